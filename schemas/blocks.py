@@ -1,0 +1,184 @@
+"""Verified reads of any block of a shard, through its index."""
+
+import threading
+import zlib
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardwright.schemas import index, storage
+from shardwright.schemas.checksums import crc32c, named
+from shardwright.schemas.errors import ShardwrightError
+from shardwright.schemas.features import variable_names
+from shardwright.schemas.manifest import Dataset, File, Shard
+
+_REMEDY = "Restore it from a copy, or prepare the dataset again."
+_INFLATE_CHUNK = 1 << 20
+
+
+class DamagedShardError(ShardwrightError):
+    """A shard or its index is missing, or is not what the manifest describes."""
+
+
+@dataclass(frozen=True)
+class BlockEntry:
+    """What the index says of one block. Each array has an element a record."""
+
+    number: int
+    offset: int
+    stored_bytes: int
+    crc: int
+    sizes: NDArray[np.int64]
+    """Of the serialized Examples, without framing."""
+    lengths: dict[str, NDArray[np.unsignedinteger]]
+    """In steps, for each variable-length feature."""
+    document_starts: NDArray[np.bool_]
+
+    @property
+    def starts(self) -> NDArray[np.int64]:
+        """Where each serialized Example starts in the block's bytes."""
+        framed = self.sizes + index.FRAMING
+        return np.cumsum(framed) - framed + index.FRAMING_BEFORE
+
+    def examples(self, data: bytes) -> list[bytes]:
+        """The serialized Examples in the block's bytes."""
+        spans = zip(self.starts.tolist(), self.sizes.tolist(), strict=True)
+        return [data[start : start + size] for start, size in spans]
+
+
+def check_size(dataset: Dataset, file: File, size: int | None) -> None:
+    """Refuse a file whose `size` (None if it is missing) is not the manifest's."""
+    path = dataset.path(file)
+    if size is None:
+        raise DamagedShardError(
+            f"{path}: the file is missing. If the dataset was overwritten meanwhile, start again from its "
+            "new manifest; if not, restore the file or prepare the dataset again."
+        )
+    if size != file.num_bytes:
+        cause = "it was cut short" if size < file.num_bytes else "it was changed"
+        raise DamagedShardError(
+            f"{path}: the file has {size:,} bytes and the manifest says {file.num_bytes:,}: {cause}. {_REMEDY}"
+        )
+
+
+class ShardReader:
+    """Reads one shard. It opens nothing until asked, keeps no file open, and may be shared by threads."""
+
+    def __init__(self, dataset: Dataset, shard: Shard) -> None:
+        self._dataset = dataset
+        self._shard = shard
+        self._variable = variable_names(dataset.manifest.features)
+        self._layout: index.Layout | None = None
+        self._inflating = threading.Lock()
+        self._inflater: _Inflater | None = None
+
+    def entry(self, block: int) -> BlockEntry:
+        """Read a block's entry in the index. The shard itself is not opened."""
+        shard = self._shard
+        try:
+            layout = self._layout = self._layout or self._read_layout()
+            data = self._read(shard.index, layout.entry_offset(block), layout.entry.itemsize)
+            entry = layout.parse_entry(block, data)
+        except index.DamagedIndexError as error:
+            path = self._dataset.path(shard.index)
+            raise DamagedShardError(f"{path}: the index cannot be used: {error}. {_REMEDY}") from None
+        count = min(shard.block_records, shard.num_examples - block * shard.block_records)
+        starts = np.unpackbits(entry["document_starts"], count=count, bitorder="little").view(np.bool_)
+        if block == 0 and shard.continues_document:
+            starts[0] = False
+        return BlockEntry(
+            number=block,
+            offset=int(entry["offset"]),
+            stored_bytes=int(entry["stored_bytes"]),
+            crc=int(entry["crc"]),
+            sizes=entry["sizes"][:count].astype(np.int64),
+            lengths=dict(zip(self._variable, entry["lengths"][:, :count], strict=True)),
+            document_starts=starts,
+        )
+
+    def data(self, entry: BlockEntry) -> bytes:
+        """Read a block's framed records, uncompressed, and check them against the index."""
+        shard = self._shard
+        try:
+            if shard.sequential:
+                data = self._read_sequential(entry)
+            else:
+                data = self._read(shard, entry.offset, entry.stored_bytes)
+                if shard.compression:
+                    expected = int(entry.sizes.sum()) + index.FRAMING * len(entry.sizes)
+                    data = zlib.decompressobj(-zlib.MAX_WBITS).decompress(data, expected)
+        except zlib.error:
+            data = b""
+        if crc32c(data) != entry.crc:
+            first = entry.number * shard.block_records
+            raise DamagedShardError(
+                f"{self._dataset.path(shard)}: records {first:,} to {first + len(entry.sizes) - 1:,} "
+                f"(from byte {entry.offset:,}) fail their checksum. {_REMEDY}"
+            )
+        return data
+
+    def _read_layout(self) -> index.Layout:
+        shard = self._shard
+        layout = index.Layout.parse(self._read(shard.index, 0, index.HEADER_BYTES))
+        found = named(layout.shard_crc), layout.num_records, layout.block_records, layout.num_variable
+        if found != (shard.checksum, shard.num_examples, shard.block_records, len(self._variable)):
+            raise index.DamagedIndexError("it describes another shard than the manifest does")
+        return layout
+
+    def _read(self, file: File, offset: int, length: int) -> bytes:
+        path = self._dataset.path(file)
+        try:
+            data = storage.read(path, offset, length)
+        except storage.MissingFileError:
+            data = b""
+        if len(data) < length:
+            check_size(self._dataset, file, storage.size(path))
+        return data
+
+    def _read_sequential(self, entry: BlockEntry) -> bytes:
+        """Going forward costs the distance; going back starts again from the shard's first byte."""
+        with self._inflating:
+            if self._inflater is None or self._inflater.position > entry.offset:
+                self._inflater = _Inflater()
+            inflater, self._inflater = self._inflater, None
+            parts = []
+            end = entry.offset + entry.stored_bytes
+            while inflater.position < end:
+                if not inflater.pending and inflater.consumed < self._shard.num_bytes:
+                    length = min(_INFLATE_CHUNK, self._shard.num_bytes - inflater.consumed)
+                    inflater.feed(self._read(self._shard, inflater.consumed, length))
+                skipping = inflater.position < entry.offset
+                had_input = bool(inflater.pending)
+                part = inflater.take((entry.offset if skipping else end) - inflater.position)
+                if not part and not had_input:
+                    break
+                if not skipping:
+                    parts.append(part)
+            self._inflater = inflater
+            return b"".join(parts)
+
+
+class _Inflater:
+    """A place in a gzip or zlib stream, which may have several members."""
+
+    _EITHER_HEADER = zlib.MAX_WBITS | 32
+
+    def __init__(self) -> None:
+        self._stream = zlib.decompressobj(self._EITHER_HEADER)
+        self.pending = b""
+        self.consumed = 0
+        self.position = 0
+
+    def feed(self, data: bytes) -> None:
+        self.pending = data
+        self.consumed += len(data)
+
+    def take(self, most: int) -> bytes:
+        part = self._stream.decompress(self.pending, min(most, _INFLATE_CHUNK))
+        self.position += len(part)
+        self.pending = self._stream.unconsumed_tail
+        if self._stream.eof:
+            self.pending = self._stream.unused_data
+            self._stream = zlib.decompressobj(self._EITHER_HEADER)
+        return part

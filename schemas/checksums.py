@@ -1,0 +1,36 @@
+"""The checksum of every stored file: CRC32C, which is fast in hardware and which object stores report."""
+
+from typing import Any
+
+import google_crc32c
+
+from shardwright.schemas import storage
+from shardwright.schemas.errors import ShardwrightError
+from shardwright.schemas.manifest import Dataset, File
+
+
+def crc32c(data: Any, crc: int = 0) -> int:
+    """The CRC32C of `bytes` or a contiguous numpy array, continuing from `crc`."""
+    return google_crc32c.extend(crc, data)
+
+
+def named(crc: int) -> str:
+    """A checksum as the manifest spells it."""
+    return f"crc32c:{crc:08x}"
+
+
+def write_checked(folder: str, name: str, data: bytes) -> File:
+    """Write a small file, and describe it for a manifest."""
+    storage.write(storage.join(folder, name), data)
+    return File(path=name, num_bytes=len(data), checksum=named(crc32c(data)))
+
+
+def read_checked(dataset: Dataset, file: File) -> bytes:
+    """Read a whole file of a dataset, and refuse it unless it is the one that the manifest describes."""
+    data = storage.read(dataset.path(file))
+    if len(data) != file.num_bytes or named(crc32c(data)) != file.checksum:
+        raise ShardwrightError(
+            f"{dataset.path(file)}: the file does not match its checksum in the manifest. "
+            "Restore it from a copy, or prepare the dataset again."
+        )
+    return data

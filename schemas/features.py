@@ -1,0 +1,109 @@
+"""A feature's type, and how that type is laid out in a `tf.train.Example`."""
+
+import math
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+import pydantic
+
+from shardwright.schemas.stored import Stored
+
+DType = Literal[
+    "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
+    "float16", "float32", "float64", "string", "bytes",
+]  # fmt: skip
+Encoding = Literal["int64_list", "float_list", "bytes_list", "raw"]
+Shape = tuple[Annotated[int, pydantic.Field(ge=1)] | None, ...]
+
+_LISTS: dict[str, Encoding] = {
+    "bool": "int64_list",
+    "int64": "int64_list",
+    "float32": "float_list",
+    "string": "bytes_list",
+    "bytes": "bytes_list",
+}
+
+
+def encoding_of(dtype: str) -> Encoding:
+    """Types that an Example has a list for use it. The rest are `raw`: one value of little-endian bytes."""
+    return _LISTS.get(dtype, "raw")
+
+
+def length_name(name: str) -> str:
+    """The key under which a batch gives the lengths of a variable-length feature."""
+    return f"{name}_length"
+
+
+class Feature(Stored):
+    """One named value that every record has."""
+
+    dtype: DType
+    shape: Shape = pydantic.Field(description="Row-major. Only the first dimension may be null: it varies.")
+    encoding: Encoding = pydantic.Field(
+        default="raw", description="Follows from dtype; stated for the benefit of other readers."
+    )
+    classes: tuple[str, ...] | None = pydantic.Field(
+        default=None, description="The values are positions in this list of names."
+    )
+    tokens: Literal[True] | None = pydantic.Field(
+        default=None, description="The values are ids in the dataset's vocabulary."
+    )
+    present: str | None = pydantic.Field(
+        default=None, description="The feature that is 0 where this one is missing and holds a fill value."
+    )
+    mask: str | None = pydantic.Field(
+        default=None, description="The feature that is 0 at the steps of this one that are padding."
+    )
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _state_encoding(cls, fields: Any) -> Any:
+        if isinstance(fields, dict) and isinstance(fields.get("dtype"), str):
+            return {"encoding": encoding_of(fields["dtype"])} | fields
+        return fields
+
+    @pydantic.model_validator(mode="after")
+    def _check(self) -> "Feature":
+        if None in self.shape[1:]:
+            raise ValueError("only the first dimension may vary")
+        if self.encoding != encoding_of(self.dtype):
+            raise ValueError(f"{self.dtype} is stored as {encoding_of(self.dtype)}, not {self.encoding}")
+        if (self.tokens or self.classes is not None) and self.dtype != "int64":
+            raise ValueError("ids of tokens and classes must be int64")
+        return self
+
+    @property
+    def is_variable(self) -> bool:
+        return bool(self.shape) and self.shape[0] is None
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.encoding != "bytes_list"
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype.startswith("float")
+
+    @property
+    def fixed_shape(self) -> tuple[int, ...]:
+        """The shape without its varying dimension: one step of a sequence, or else the whole value."""
+        return tuple(size for size in self.shape if size is not None)
+
+    @property
+    def width(self) -> int:
+        """The number of values in `fixed_shape`."""
+        return math.prod(self.fixed_shape)
+
+    def __str__(self) -> str:
+        sizes = ", ".join("null" if size is None else str(size) for size in self.shape)
+        return f"{self.dtype}[{sizes}]" if self.shape else self.dtype
+
+
+def companions(features: Mapping[str, Feature]) -> set[str]:
+    """The features that only say where another is present or padded."""
+    return {name for f in features.values() for name in (f.present, f.mask) if name is not None}
+
+
+def variable_names(features: Mapping[str, Feature]) -> list[str]:
+    """The variable-length features, in the order in which an index stores their lengths."""
+    return sorted(name for name, feature in features.items() if feature.is_variable)

@@ -1,0 +1,38 @@
+"""One writer at a time for a local folder."""
+
+import contextlib
+import fcntl
+import os
+from collections.abc import Iterator
+
+from shardwright.schemas import storage
+from shardwright.schemas.errors import ShardwrightError
+
+
+@contextlib.contextmanager
+def sole_writer(folder: str) -> Iterator[None]:
+    """Hold `folder`, making it if need be, or refuse if another process holds it.
+
+    The lock is on the folder itself, so it leaves no file behind, and it dies with its process.
+    An object store has no such lock: there, users must keep to one writer.
+    """
+    if storage.is_remote(folder):
+        yield
+        return
+    try:
+        os.makedirs(folder, exist_ok=True)
+        descriptor = os.open(folder, os.O_RDONLY)
+    except OSError as error:
+        raise storage.StorageError(
+            f"{folder}: cannot make this folder: {error.strerror}. Choose another path."
+        ) from error
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise ShardwrightError(
+                f"{folder}: another process is writing here. Wait for it to end, or choose another folder."
+            ) from None
+        yield
+    finally:
+        os.close(descriptor)

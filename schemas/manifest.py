@@ -1,0 +1,187 @@
+"""The manifest: all that is known of a dataset without opening a shard."""
+
+import json
+import os
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import pydantic
+from pydantic import Field, JsonValue, NonNegativeInt, PositiveInt
+
+from shardwright.schemas import naming, storage, stored
+from shardwright.schemas.errors import ShardwrightError, quote, suggest
+from shardwright.schemas.features import Feature
+from shardwright.schemas.statistics import Statistics
+from shardwright.schemas.stored import Stored
+from shardwright.schemas.tokenizer import Tokenizer
+
+FORMAT_VERSION = 1
+
+Checksum = Annotated[str, Field(pattern=r"^crc32c:[0-9a-f]{8}$")]
+
+
+class File(Stored):
+    path: str = Field(min_length=1, description="Relative to the manifest's folder.")
+    num_bytes: NonNegativeInt
+    checksum: Checksum = Field(description="Of the whole file, as stored.")
+
+
+class Shard(File):
+    num_examples: PositiveInt
+    index: File
+    block_records: PositiveInt = Field(description="Records in each block of the index but the last.")
+    record_bytes: PositiveInt = Field(description="The size of the framed records before compression.")
+    compression: Literal["gzip", "zlib"] | None = None
+    sequential: Literal[True] | None = Field(
+        default=None, description="The shard is compressed in one piece, so no block can be read alone."
+    )
+    continues_document: Literal[True] | None = Field(
+        default=None, description="The first record is in the document that the previous shard ends with."
+    )
+
+    @property
+    def num_blocks(self) -> int:
+        return -(-self.num_examples // self.block_records)
+
+
+class Split(Stored):
+    num_examples: PositiveInt
+    num_documents: PositiveInt | None = Field(
+        default=None, description="Absent if neighbouring records are unrelated, as in a shuffled dataset."
+    )
+    shards: tuple[Shard, ...]
+    statistics: dict[str, Statistics]
+
+    @pydantic.model_validator(mode="after")
+    def _check(self) -> "Split":
+        if (total := sum(shard.num_examples for shard in self.shards)) != self.num_examples:
+            raise ValueError(f"num_examples is {self.num_examples}, but the shards hold {total}")
+        return self
+
+    @property
+    def num_bytes(self) -> int:
+        return sum(shard.num_bytes for shard in self.shards)
+
+
+class Embeddings(File):
+    """A `.npy` matrix of float32 with one row an id. A token that had no vector has zeros."""
+
+    dimension: PositiveInt
+    found: NonNegativeInt = Field(description="Tokens that had a vector.")
+
+
+class StoredVocabulary(File):
+    """The dataset's own copy of its vocabulary: a token a line, id = line number from 0."""
+
+    size: PositiveInt
+    pad_id: NonNegativeInt
+    unk_id: NonNegativeInt
+    sidecar: File
+    tokenizer: Tokenizer
+    tokenizer_json: File | None = Field(default=None, description="For the tokenizer named huggingface.")
+    embeddings: Embeddings | None = None
+
+
+class Input(Stored):
+    name: str = Field(description="Relative to the deepest folder that holds all inputs of its command.")
+    num_bytes: NonNegativeInt
+    digest: str = Field(pattern=r"^sha256-16m:[0-9a-f]{64}$")
+    role: str = Field(default="data", description="`data`, or the option that named the file.")
+    split: str | None = Field(default=None, description="The split that the file was given to as a whole.")
+
+
+class Rows(Stored):
+    read: NonNegativeInt
+    written: NonNegativeInt
+    rejected: NonNegativeInt = Field(description="Bad rows, which are listed in the rejects files.")
+    skipped: NonNegativeInt = Field(description="Rows that hold nothing, such as blank lines.")
+    skipped_because: dict[str, PositiveInt] = {}
+
+    @pydantic.model_validator(mode="after")
+    def _check(self) -> "Rows":
+        if self.read != self.written + self.rejected + self.skipped:
+            raise ValueError("read is not written + rejected + skipped")
+        return self
+
+
+class Manifest(Stored):
+    """A Shardwright dataset. docs/format.md gives the meaning of each field."""
+
+    format_version: Literal[1]
+    generation: str = Field(pattern=f"^{naming.GENERATION_PATTERN}$")
+    features: dict[str, Feature] = Field(min_length=1)
+    label: str | None = Field(default=None, description="The feature that is to be predicted.")
+    splits: dict[Annotated[str, Field(pattern=f"^{naming.SPLIT_PATTERN}$")], Split] = Field(min_length=1)
+    vocabulary: StoredVocabulary | None = None
+    rows: Rows
+    rejects: tuple[File, ...] = ()
+    adopted: Literal[True] | None = Field(
+        default=None, description="Another program wrote the shards, and Shardwright never deletes them."
+    )
+    options: dict[str, JsonValue] = Field(description="The options that shaped the data.")
+    inputs: tuple[Input, ...]
+
+    @pydantic.model_validator(mode="after")
+    def _check(self) -> "Manifest":
+        named = [self.label, *(name for f in self.features.values() for name in (f.present, f.mask))]
+        if unknown := [name for name in named if name is not None and name not in self.features]:
+            raise ValueError(f"there is no feature {quote(unknown[0])}")
+        if self.vocabulary is None and any(f.tokens for f in self.features.values()):
+            raise ValueError("a feature holds token ids, but there is no vocabulary")
+        if self.rows.written != sum(split.num_examples for split in self.splits.values()):
+            raise ValueError("rows.written is not the sum of the splits' num_examples")
+        return self
+
+    def own_files(self) -> list[File]:
+        """Every file that was written for this dataset, but the manifest."""
+        shards = [shard for split in self.splits.values() for shard in split.shards]
+        files: list[File | None] = [*self.rejects, *(shard.index for shard in shards)]
+        if not self.adopted:
+            files += shards
+        if vocabulary := self.vocabulary:
+            files += [vocabulary, vocabulary.sidecar, vocabulary.tokenizer_json, vocabulary.embeddings]
+        return [file for file in files if file is not None]
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """A manifest, and the folder that its paths start from."""
+
+    folder: str
+    manifest: Manifest
+
+    @classmethod
+    def open(cls, location: str | os.PathLike[str]) -> "Dataset":
+        """Read the manifest at `location`, which may also be its folder. No other file is opened."""
+        path = os.fspath(location)
+        if not storage.exists(path) and storage.exists(storage.join(path, naming.MANIFEST)):
+            path = storage.join(path, naming.MANIFEST)
+        try:
+            return cls(storage.parent(path), read_manifest(path))
+        except storage.StorageError as error:
+            if storage.exists(path):
+                raise
+            raise storage.MissingFileError(
+                f"{path}: no manifest here. Give the manifest.json that `prep to-tfrecord` wrote."
+            ) from error
+
+    def path(self, file: File) -> str:
+        return storage.join(self.folder, file.path)
+
+    def split(self, name: str) -> Split:
+        if name not in self.manifest.splits:
+            raise ShardwrightError(
+                f"{self.folder or '.'}: there is no split {quote(name)}. {suggest(name, self.manifest.splits)}"
+            )
+        return self.manifest.splits[name]
+
+
+def read_manifest(path: str) -> Manifest:
+    remedy = "Restore it from a copy, or prepare the dataset again."
+    return stored.load(Manifest, path, what="manifest", newest=FORMAT_VERSION, remedy=remedy)
+
+
+def json_schema() -> str:
+    """The text of manifest.schema.json, which is published beside this module."""
+    schema = {"$schema": "https://json-schema.org/draft/2020-12/schema"} | Manifest.model_json_schema()
+    return json.dumps(schema, indent=2) + "\n"

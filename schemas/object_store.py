@@ -1,0 +1,91 @@
+"""Google Cloud Storage and S3 for `storage`, through `pyarrow.fs`, which retries passing errors.
+
+`STORAGE_EMULATOR_HOST` and `AWS_ENDPOINT_URL` name other servers, as they do for the vendors' clients.
+"""
+
+import contextlib
+import io
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from pyarrow import fs
+
+_ATTEMPTS = 8
+_RETRY_SECONDS = 120
+_UPLOAD_CHUNK = 8 << 20
+_SPOOL_IN_MEMORY = 32 << 20
+
+
+def _connect(scheme: str, bucket: str) -> fs.FileSystem:
+    if scheme == "gs":
+        import datetime
+
+        limit = datetime.timedelta(seconds=_RETRY_SECONDS)
+        if emulator := os.environ.get("STORAGE_EMULATOR_HOST"):
+            protocol, _, host = emulator.rpartition("://")
+            return fs.GcsFileSystem(
+                anonymous=True, scheme=protocol or "http", endpoint_override=host, retry_time_limit=limit
+            )
+        return fs.GcsFileSystem(retry_time_limit=limit)
+    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+    return fs.S3FileSystem(
+        endpoint_override=endpoint,
+        region=region or ("us-east-1" if endpoint else fs.resolve_s3_region(bucket)),
+        retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=_ATTEMPTS),
+    )
+
+
+def _key(path: str) -> str:
+    return path.partition("://")[2].rstrip("/")
+
+
+class ObjectStore:
+    """One bucket."""
+
+    def __init__(self, scheme: str, bucket: str) -> None:
+        self._fs = _connect(scheme, bucket)
+
+    def size(self, path: str) -> int | None:
+        info = self._fs.get_file_info(_key(path))
+        return info.size if info.type == fs.FileType.File else None
+
+    def open(self, path: str) -> BinaryIO:
+        return io.BufferedReader(self._fs.open_input_file(_key(path)))
+
+    def read(self, path: str, offset: int, length: int | None) -> bytes:
+        with self._fs.open_input_file(_key(path)) as file:
+            left = file.size() - offset
+            length = left if length is None else min(length, left)
+            return file.read_at(length, offset) if length > 0 else b""
+
+    @contextlib.contextmanager
+    def create(self, path: str) -> Iterator[BinaryIO]:
+        # pyarrow publishes an upload when its stream closes, even after an error in the writer.
+        # So nothing is sent until the writer has finished.
+        with tempfile.SpooledTemporaryFile(_SPOOL_IN_MEMORY) as spool:
+            yield spool  # type: ignore[misc]
+            spool.seek(0)
+            with self._fs.open_output_stream(_key(path), compression=None) as upload:
+                shutil.copyfileobj(spool, upload, _UPLOAD_CHUNK)
+
+    def files(self, folder: str, recursive: bool) -> dict[str, int]:
+        key = _key(folder)
+        listed = self._fs.get_file_info(fs.FileSelector(key, allow_not_found=True, recursive=recursive))
+        return {info.path[len(key) + 1 :]: info.size for info in listed if info.type == fs.FileType.File}
+
+    def move(self, source: str, target: str) -> None:
+        self._fs.copy_file(_key(source), _key(target))
+        self.delete(source)
+
+    def delete(self, path: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            self._fs.delete_file(_key(path))
+
+    def prune(self, folder: str) -> None:
+        # pyarrow leaves an empty object to mark a folder whose last file it deleted.
+        if self._fs.get_file_info(_key(folder)).type == fs.FileType.Directory:
+            self._fs.delete_dir(_key(folder))

@@ -1,0 +1,43 @@
+"""How a paragraph is split into sentences, in plain Python. The fast path in `prep` is held equal to it."""
+
+import re
+
+from shardwright.schemas.tokenizer import WHITESPACE
+
+VERSION = 1
+
+STOPS = ".!?…"
+WIDE_STOPS = "。！？"
+"""These end a sentence even with no space after them."""
+OPENERS = "\"'([{_*‘“«‹„「『（¿¡"
+CLOSERS = "\"')]}_*’”»›」』）"
+LOWERCASE_RANGES = (("a", "z"), ("ß", "ö"), ("ø", "ÿ"), ("ά", "ώ"), ("а", "џ"))
+ABBREVIATIONS = (
+    "Capt", "Col", "Dr", "Fig", "Gen", "Hon", "Jr", "Lieut", "Lt", "Messrs", "Mlle", "Mme", "Mr", "Mrs", "Ms",
+    "Mt", "Prof", "Rev", "Sgt", "Sr", "St", "cf", "e.g", "i.e", "viz", "vs",
+)  # fmt: skip
+INITIALS = "ABCDEFGHJKLMNOPQRSTUVWXYZ"
+"""Every capital but I, which ends sentences more often than it stands for a name."""
+
+_LOWERCASE = "".join(f"{low}-{high}" for low, high in LOWERCASE_RANGES)
+_CLOSERS = f"[{re.escape(CLOSERS)}]*+"
+_END = re.compile(
+    f"[{STOPS}]{_CLOSERS}(?=[{WHITESPACE}]++[{re.escape(OPENERS)}]*+(?![{_LOWERCASE}]))"
+    f"|[{WIDE_STOPS}]++{_CLOSERS}"
+)
+_ABBREVIATED = re.compile(f"(?<![A-Za-z0-9])(?:{'|'.join(map(re.escape, ABBREVIATIONS))}|[{INITIALS}])\\.\\Z")
+_LONGEST_ABBREVIATION = max(map(len, ABBREVIATIONS))
+
+
+def split_sentences(paragraph: str) -> list[str]:
+    """The sentences of a paragraph, without the whitespace around them.
+
+    A sentence ends at a stop and any closing marks, if whitespace follows and the next word does not begin
+    in lower case. A full stop straight after an abbreviation or an initial does not end one.
+    """
+    cuts = [0]
+    for end in _END.finditer(paragraph):
+        if not _ABBREVIATED.search(paragraph, max(end.start() - _LONGEST_ABBREVIATION, 0), end.end()):
+            cuts.append(end.end())
+    parts = (paragraph[a:b].strip(WHITESPACE) for a, b in zip(cuts, [*cuts[1:], None], strict=True))
+    return [part for part in parts if part]

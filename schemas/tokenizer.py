@@ -1,0 +1,83 @@
+"""The tokenizers, in plain Python. This is their definition: the fast path in `prep` is held equal to it.
+
+Version 1 knows the characters of Unicode 14 (unicode.json), whatever Python's own tables say, so that a
+newer Python gives the same ids. A character assigned since is left as it is, and is no part of a word.
+"""
+
+import functools
+import json
+import pathlib
+import re
+import unicodedata
+from typing import Literal
+
+import pydantic
+
+from shardwright.schemas.stored import Stored
+
+VERSION = 1
+
+WHITESPACE = (
+    "\t\n\v\f\r\x1c\x1d\x1e\x1f \x85\xa0\u1680\u2000\u2001\u2002\u2003\u2004\u2005\u2006\u2007\u2008\u2009"
+    "\u200a\u2028\u2029\u202f\u205f\u3000"
+)
+PIECE = re.compile(f"[^{WHITESPACE}]+")
+"""Text is tokenized one whitespace-separated piece at a time, and no piece affects another."""
+
+
+@functools.cache
+def _character_class(name: str) -> str:
+    table = json.loads(pathlib.Path(__file__).with_name("unicode.json").read_text())
+    spans = (span.split("-") for span in table[name].split())
+    return "[" + "".join(f"\\U{low:0>8}-\\U{high:0>8}" for low, high in spans) + "]"
+
+
+@functools.cache
+def _word() -> re.Pattern[str]:
+    return re.compile(f"{_character_class('word')}+|.")
+
+
+@functools.cache
+def _unassigned() -> re.Pattern[str]:
+    return re.compile(f"({_character_class('unassigned')})")
+
+
+class Tokenizer(Stored):
+    """The rules that turn text into tokens."""
+
+    name: Literal["word", "whitespace", "char", "huggingface"] = "word"
+    lowercase: bool = True
+    version: pydantic.PositiveInt = VERSION
+
+    @pydantic.field_validator("version")
+    @classmethod
+    def _known(cls, version: int) -> int:
+        if version > VERSION:
+            raise ValueError(f"this Shardwright knows tokenizer rules up to {VERSION}; upgrade Shardwright")
+        return version
+
+    @property
+    def separator(self) -> str | None:
+        """The token that stands between two pieces, if any does."""
+        return " " if self.name == "char" else None
+
+    def tokenize(self, text: str) -> list[str]:
+        tokens: list[str] = []
+        for piece in PIECE.findall(text):
+            if tokens and self.separator:
+                tokens.append(self.separator)
+            tokens += self.tokenize_piece(piece)
+        return tokens
+
+    def tokenize_piece(self, piece: str) -> list[str]:
+        """The tokens of a non-empty text with no whitespace in it. There is at least one."""
+        parts = [piece] if piece.isascii() else _unassigned().split(piece)
+        parts[::2] = [self._normalize(known) for known in parts[::2]]
+        piece = "".join(parts)
+        if self.name == "word":
+            return _word().findall(piece)
+        return list(piece) if self.name == "char" else [piece]
+
+    def _normalize(self, text: str) -> str:
+        text = unicodedata.normalize("NFC", text)
+        return text.lower() if self.lowercase else text

@@ -1,0 +1,24 @@
+"""Settings for every test. They must be in place before any cloud client or TensorFlow is imported."""
+
+import os
+
+from hypothesis import HealthCheck, settings
+
+os.environ |= {
+    # Cloud clients ask a metadata address for credentials unless told not to.
+    "NO_GCE_CHECK": "true",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_ACCESS_KEY_ID": "testing",
+    "AWS_SECRET_ACCESS_KEY": "testing",
+    "AWS_DEFAULT_REGION": "us-east-1",
+    # Until a test starts a server, an object store's address is a closed port on loopback.
+    "AWS_ENDPOINT_URL": "http://127.0.0.1:9",
+    "STORAGE_EMULATOR_HOST": "http://127.0.0.1:9",
+    "HF_HUB_OFFLINE": "1",
+    "TF_CPP_MIN_LOG_LEVEL": "3",
+}
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
