@@ -1,0 +1,22 @@
+"""Read a Shardwright dataset into TensorFlow, and train on it.
+
+The public names are `load_dataset`, and `Blueprint`, which a model of your own is built from.
+They load TensorFlow on first use, so that `trainer --help` does not.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from shardwright.trainer.loading import load_dataset
+    from shardwright.trainer.models.blueprint import Blueprint
+
+__all__ = ["Blueprint", "load_dataset"]
+
+_HOMES = {"Blueprint": "models.blueprint", "load_dataset": "loading"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

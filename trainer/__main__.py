@@ -1,0 +1,3 @@
+from shardwright.trainer.cli import main
+
+main(prog_name="trainer")

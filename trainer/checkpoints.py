@@ -1,0 +1,153 @@
+"""A run's checkpoints. Each is one `.npz` file, so it appears whole, checks itself, and holds no code."""
+
+import io
+import re
+import zipfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pydantic
+from numpy.typing import NDArray
+
+from shardwright.schemas import storage
+from shardwright.schemas.errors import ShardwrightError
+from shardwright.schemas.stored import Stored
+
+Variables = Mapping[str, Sequence[Any]]
+"""Keras variables, by group."""
+
+_NAME = re.compile(r"step-(\d+)\.npz")
+_STATE = "state"
+
+
+class DamagedCheckpointError(ShardwrightError):
+    """A checkpoint fails its checksums, or is no checkpoint."""
+
+
+class State(Stored):
+    """How far a run has come. The step is also its place in the data and in the schedule."""
+
+    step: pydantic.NonNegativeInt = 0
+    best_step: pydantic.PositiveInt | None = None
+    best_score: tuple[float, ...] | None = None
+    """Of the best evaluation so far. Higher is better, and a later number breaks a tie."""
+    evaluations_since_best: pydantic.NonNegativeInt = 0
+
+    def after_evaluation(self, score: tuple[float, ...]) -> "State":
+        if np.isfinite(score).all() and (self.best_score is None or score > self.best_score):
+            return self.replace(best_step=self.step, best_score=score, evaluations_since_best=0)
+        return self.replace(evaluations_since_best=self.evaluations_since_best + 1)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: str
+    state: State
+    arrays: dict[str, NDArray[Any]]
+
+    def restore(self, variables: Variables) -> None:
+        for group, members in variables.items():
+            saved = [array for name, array in self.arrays.items() if name.startswith(f"{group}/")]
+            found, wanted = ([tuple(value.shape) for value in values] for values in (saved, members))
+            if found != wanted:
+                pairs = zip([*found, "nothing"], [*wanted, "nothing"], strict=False)
+                theirs, ours = next(pair for pair in pairs if pair[0] != pair[1])
+                raise ShardwrightError(
+                    f"{self.path}: the checkpoint has {theirs} where the {group} has {ours}. "
+                    "Use the model that the run began with."
+                )
+            for variable, array in zip(members, saved, strict=True):
+                variable.assign(array)
+
+
+class Checkpoints:
+    def __init__(self, run_folder: str) -> None:
+        self.folder = storage.join(run_folder, "checkpoints")
+
+    def path(self, step: int) -> str:
+        return storage.join(self.folder, f"step-{step:09d}.npz")
+
+    def steps(self) -> list[int]:
+        """The steps that have a checkpoint, rising."""
+        return sorted(int(match[1]) for match in map(_NAME.fullmatch, storage.files(self.folder)) if match)
+
+    def save(self, state: State, variables: Variables, keep: int) -> bool:
+        """Write a checkpoint, and then delete all but the last `keep` and the best.
+
+        Returns False, and does neither, if a variable is not finite.
+        """
+        arrays = {
+            f"{group}/{number:04d}": variable.numpy()
+            for group, members in variables.items()
+            for number, variable in enumerate(members)
+        }
+        if not all(np.isfinite(array).all() for array in arrays.values()):
+            return False
+        arrays[_STATE] = np.frombuffer(state.to_json(), np.uint8)
+        with storage.create(self.path(state.step)) as file:
+            np.savez(file, allow_pickle=False, **arrays)
+        for step in self.steps()[:-keep]:
+            if step != state.best_step:
+                storage.delete(self.path(step))
+        return True
+
+    def load(self, step: int) -> Checkpoint:
+        path = self.path(step)
+        data = storage.read(path)
+        try:
+            with zipfile.ZipFile(io.BytesIO(data)) as archive:
+                # A member is read whole, and so against its CRC, before numpy believes its header.
+                arrays = {
+                    name.removesuffix(".npy"): np.load(io.BytesIO(archive.read(name)), allow_pickle=False)
+                    for name in archive.namelist()
+                }
+            state = State.model_validate_json(arrays.pop(_STATE).tobytes())
+            if state.step != step:
+                raise ValueError(f"it holds step {state.step}")
+        except (
+            Exception
+        ) as error:  # zipfile has a different exception for nearly each byte that can be wrong.
+            cause = " ".join(str(error).split())[:100]
+            raise DamagedCheckpointError(f"{path}: the checkpoint is damaged ({cause}).") from None
+        return Checkpoint(path, state, arrays)
+
+    def newest(self, warn: Callable[[str], None]) -> Checkpoint | None:
+        """The newest checkpoint that is whole, or None if there are none at all."""
+        steps = self.steps()
+        for step in reversed(steps):
+            try:
+                return self.load(step)
+            except DamagedCheckpointError as error:
+                if step == steps[0]:
+                    raise DamagedCheckpointError(
+                        f"{error} There is none before it. Restore it from a copy, or start a new run."
+                    ) from None
+                warn(f"warning: {error} Using the one before.")
+        return None
+
+    def chosen(self, which: str, warn: Callable[[str], None]) -> Checkpoint:
+        """The `best` or the `last`. The last stands in for the best of a run that was never evaluated."""
+        last = self.newest(warn)
+        if last is None:
+            raise ShardwrightError(
+                f"{self.folder}: there is no checkpoint yet. Train with `trainer run` first."
+            )
+        if which == "best" and last.state.best_step not in (None, last.state.step):
+            try:
+                return self.load(last.state.best_step or 0)
+            except (DamagedCheckpointError, storage.MissingFileError) as error:
+                raise ShardwrightError(
+                    f"{error} It was the best. For the last, pass --checkpoint last."
+                ) from None
+        return last
+
+    def tidy(self, step: int) -> None:
+        """Set aside the checkpoints after `step`, which are damaged, and delete what killed writers left."""
+        for later in self.steps():
+            if later > step:
+                storage.move(self.path(later), self.path(later) + ".damaged")
+        for name in storage.files(self.folder):
+            if name.endswith(storage.PARTIAL_SUFFIX):
+                storage.delete(storage.join(self.folder, name))

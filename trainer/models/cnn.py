@@ -1,0 +1,18 @@
+"""5x5 convolutions, each followed by 2x2 pooling, and then dense layers, where other features join."""
+
+import keras
+
+from shardwright.trainer.models.blueprint import Blueprint, joined
+from shardwright.trainer.models.layers import dense_stack, finished
+
+
+def build(blueprint: Blueprint) -> keras.Model:
+    parts = []
+    for name in blueprint.images:
+        values = blueprint.image(name)
+        for filters in blueprint.settings.filters:
+            values = keras.layers.Conv2D(filters, 5, padding="same", activation="relu")(values)
+            values = keras.layers.MaxPooling2D(2, padding="same")(values)
+        parts.append(keras.layers.Flatten()(values))
+    parts.append(blueprint.vector(images=False))
+    return finished(blueprint, dense_stack(joined(parts), blueprint.settings))

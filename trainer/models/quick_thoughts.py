@@ -1,0 +1,96 @@
+"""Quick Thoughts (Logeswaran and Lee, 2018): sentence vectors that pick out a sentence's neighbours."""
+
+import keras
+import tensorflow as tf
+from keras import ops
+
+from shardwright.schemas.errors import ShardwrightError, quote
+from shardwright.schemas.manifest import Dataset
+from shardwright.trainer.loading import Batch
+from shardwright.trainer.models.blueprint import Blueprint, joined
+from shardwright.trainer.models.columns import TRAIN, Columns
+from shardwright.trainer.models.intake import Intake
+from shardwright.trainer.models.layers import dropped, gru_stack
+from shardwright.trainer.models.learner import Learner, Scores
+from shardwright.trainer.settings import Settings
+
+_EXCLUDED = -1e9
+
+
+class QuickThoughts(Learner):
+    """The network gives a sentence's embedding: f and g joined, or the one vector of a shared encoder."""
+
+    def __init__(self, dataset: Dataset, settings: Settings) -> None:
+        self._settings = settings
+        self.feature = Columns.of(dataset.manifest, settings.inputs).tokens[0]
+        lengths = dataset.split(TRAIN).statistics[self.feature].lengths
+        longest = max(lengths.max, 1) if lengths else dataset.manifest.features[self.feature].width
+        blueprint = Blueprint(dataset.manifest, settings)
+        vectors = [
+            _encode(*blueprint.sequence(self.feature), settings, longest)
+            for _ in range(1 if settings.shared_encoder else 2)
+        ]
+        super().__init__(
+            keras.Model(blueprint.inputs, ops.cast(joined(vectors), "float32")), dataset.manifest
+        )
+
+    def scoring_intake(self, dataset: Dataset, split: str) -> Intake:
+        if dataset.split(split).num_documents is None:
+            raise ShardwrightError(
+                f"{dataset.folder or '.'}: the split {quote(split)} is not text in its order, so its sentences "
+                "have no neighbours. Prepare it without --shuffle."
+            )
+        return self.intake(dataset)
+
+    def score(self, batch: Batch, step: tf.Tensor, training: bool) -> Scores:
+        vectors = self.apply(batch.features, training)
+        f, g = (vectors, vectors) if self._settings.shared_encoder else tf.split(vectors, 2, axis=1)
+        flags = tf.cast(tf.stack([batch.real, batch.document_starts], axis=1), tf.float32)
+        replica = tf.distribute.get_replica_context()
+        if replica.num_replicas_in_sync > 1:
+            # The candidates are the whole global batch.
+            g, flags = tf.split(replica.all_gather(tf.concat([g, flags], axis=1), axis=0), [-1, 2], axis=1)
+        documents = tf.cumsum(tf.stop_gradient(flags[:, 1]))
+        distances = tf.abs(batch.rows[:, None] - tf.range(tf.shape(g)[0]))
+        candidates = (distances > 0) & (flags[:, 0] > 0)
+        neighbours = tf.cast(
+            (candidates & batch.real[:, None])
+            & (distances <= self._settings.context_size)
+            & (tf.gather(documents, batch.rows)[:, None] == documents),
+            tf.float32,
+        )
+        scores = tf.where(candidates, tf.matmul(f, g, transpose_b=True), _EXCLUDED)
+        count = tf.reduce_sum(neighbours, axis=1)
+        loss = -tf.reduce_sum(neighbours * tf.nn.log_softmax(scores), axis=1) / tf.maximum(count, 1)
+        correct = tf.gather(neighbours, tf.argmax(scores, axis=1), batch_dims=1)
+        return Scores(loss, correct, tf.minimum(count, 1))
+
+    def serving(self) -> keras.Model:
+        return keras.Model(self.network.input, {"embedding": self.network.output})
+
+
+def _encode(
+    steps: keras.KerasTensor, mask: keras.KerasTensor, settings: Settings, longest: int
+) -> keras.KerasTensor:
+    if settings.encoder == "gru":
+        return gru_stack(steps, mask, settings)
+    steps = dropped(steps, settings)
+    if settings.encoder == "transformer":
+        steps = _transformer(steps, mask, settings, longest)
+    return keras.layers.GlobalAveragePooling1D()(steps, mask=mask)
+
+
+def _transformer(
+    steps: keras.KerasTensor, mask: keras.KerasTensor, settings: Settings, longest: int
+) -> keras.KerasTensor:
+    layers, width = keras.layers, settings.units
+    places = ops.minimum(ops.cumsum(ops.cast(mask, "int32"), axis=1), longest)
+    steps = layers.Add()([layers.Dense(width)(steps), layers.Embedding(longest + 1, width)(places)])
+    for _ in range(settings.layers):
+        normal = layers.LayerNormalization()(steps)
+        attention = layers.MultiHeadAttention(settings.heads, width // settings.heads)
+        attended = attention(normal, normal, attention_mask=ops.expand_dims(mask, 1))
+        steps = layers.Add()([steps, dropped(attended, settings)])
+        widened = layers.Dense(2 * width, "relu")(layers.LayerNormalization()(steps))
+        steps = layers.Add()([steps, dropped(layers.Dense(width)(widened), settings)])
+    return steps

@@ -1,0 +1,47 @@
+"""Trains a network to predict the label: cross-entropy for classes, squared error for quantities."""
+
+import keras
+import tensorflow as tf
+
+from shardwright.schemas.manifest import Dataset, Manifest
+from shardwright.trainer.loading import Batch
+from shardwright.trainer.models.columns import Target
+from shardwright.trainer.models.intake import Intake, LabelledIntake
+from shardwright.trainer.models.learner import Learner, Scores
+
+
+class Supervised(Learner):
+    def __init__(self, network: keras.Model, manifest: Manifest, target: Target) -> None:
+        super().__init__(network, manifest)
+        self.target = target
+        self.has_accuracy = target.classes is not None
+
+    def scoring_intake(self, dataset: Dataset, split: str) -> Intake:
+        return LabelledIntake(self.manifest, self.network.input, dataset, split, self.target)
+
+    def score(self, batch: Batch, step: tf.Tensor, training: bool) -> Scores:
+        outputs = self.apply(batch.features, training)
+        label = batch.features[self.target.name]
+        if self.target.classes is None:
+            # In deviations of the train split, so that one learning rate suits labels of any scale.
+            known = batch.real & tf.reduce_all(tf.math.is_finite(label), axis=1)
+            label = tf.where(known[:, None], label, 0.0)
+            mean, std = tf.constant(self.target.mean), tf.constant(self.target.std)
+            loss = tf.reduce_mean(tf.square(outputs - (label - mean) / std), axis=1)
+            guess, correct = outputs * std + mean, tf.zeros_like(known)
+        else:
+            known = batch.real & (label >= 0)
+            loss = tf.nn.sparse_softmax_cross_entropy_with_logits(tf.maximum(label, 0), outputs)
+            guess = tf.argmax(outputs, axis=1)
+            correct = known & (guess == label)
+        weight = tf.cast(known, tf.float32)
+        return Scores(loss * weight, tf.cast(correct, tf.float32), weight, label, guess)
+
+    def serving(self) -> keras.Model:
+        outputs = tf.nest.flatten(self.network.output)[0]
+        if self.target.classes is None:
+            scale = keras.layers.Rescaling(list(self.target.std), list(self.target.mean), dtype="float32")
+            return keras.Model(self.network.input, {"value": scale(outputs)})
+        return keras.Model(
+            self.network.input, {"probabilities": keras.layers.Softmax(dtype="float32")(outputs)}
+        )
