@@ -95,7 +95,7 @@ class Rows(Stored):
     written: NonNegativeInt
     rejected: NonNegativeInt = Field(description="Bad rows, which are listed in the rejects files.")
     skipped: NonNegativeInt = Field(description="Rows that hold nothing, such as blank lines.")
-    skipped_because: dict[str, PositiveInt] = {}
+    skipped_because: dict[str, PositiveInt] = Field(default_factory=dict)
 
     @pydantic.model_validator(mode="after")
     def _check(self) -> "Rows":
@@ -170,9 +170,8 @@ class Dataset:
 
     def split(self, name: str) -> Split:
         if name not in self.manifest.splits:
-            raise ShardwrightError(
-                f"{self.folder or '.'}: there is no split {quote(name)}. {suggest(name, self.manifest.splits)}"
-            )
+            advice = suggest(name, self.manifest.splits)
+            raise ShardwrightError(f"{self.folder or '.'}: there is no split {quote(name)}. {advice}")
         return self.manifest.splits[name]
 
 

@@ -23,6 +23,7 @@ WHITESPACE = (
 )
 PIECE = re.compile(f"[^{WHITESPACE}]+")
 """Text is tokenized one whitespace-separated piece at a time, and no piece affects another."""
+_ASCII_WORD = re.compile(r"\w+|.", re.ASCII)
 
 
 @functools.cache
@@ -63,21 +64,25 @@ class Tokenizer(Stored):
 
     def tokenize(self, text: str) -> list[str]:
         tokens: list[str] = []
-        for piece in PIECE.findall(text):
+        for piece_tokens in self.tokenize_pieces(PIECE.findall(text)):
             if tokens and self.separator:
                 tokens.append(self.separator)
-            tokens += self.tokenize_piece(piece)
+            tokens += piece_tokens
         return tokens
 
-    def tokenize_piece(self, piece: str) -> list[str]:
-        """The tokens of a non-empty text with no whitespace in it. There is at least one."""
-        parts = [piece] if piece.isascii() else _unassigned().split(piece)
-        parts[::2] = [self._normalize(known) for known in parts[::2]]
-        piece = "".join(parts)
+    def tokenize_pieces(self, pieces: list[str]) -> list[list[str]]:
+        """The tokens of each of some non-empty texts that hold no whitespace. Each has at least one."""
         if self.name == "word":
-            return _word().findall(piece)
-        return list(piece) if self.name == "char" else [piece]
+            return [
+                (_ASCII_WORD if piece.isascii() else _word()).findall(piece)
+                for piece in map(self._normalize, pieces)
+            ]
+        return [list(piece) if self.name == "char" else [piece] for piece in map(self._normalize, pieces)]
 
-    def _normalize(self, text: str) -> str:
-        text = unicodedata.normalize("NFC", text)
-        return text.lower() if self.lowercase else text
+    def _normalize(self, piece: str) -> str:
+        if piece.isascii():
+            return piece.lower() if self.lowercase else piece
+        parts = _unassigned().split(piece)
+        known = [unicodedata.normalize("NFC", part) for part in parts[::2]]
+        parts[::2] = [part.lower() for part in known] if self.lowercase else known
+        return "".join(parts)

@@ -102,6 +102,5 @@ def parse_tokenizer_json(text: str) -> Any:
             "A tokenizer.json needs the tokenizers extra. Install shardwright[tokenizers]."
         ) from None
     tokenizer = tokenizers.Tokenizer.from_str(text)
-    tokenizer.no_padding()
-    tokenizer.no_truncation()
-    return tokenizer
+    tokenizer.padding = tokenizer.truncation = None
+    return tokenizer.compile()

@@ -1,0 +1,66 @@
+"""Arrow arrays as the flat numpy buffers that compiled loops take, and back."""
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+Bytes = NDArray[np.uint8]
+Ints = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+
+
+def frozen(array: NDArray) -> NDArray:
+    """A contiguous, read-only view. numba compiles a loop again for each mix of writable arguments."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view
+
+
+def as_bytes(buffer: object) -> Bytes:
+    return frozen(np.frombuffer(buffer, np.uint8))  # type: ignore[call-overload]
+
+
+def offsets_of(sizes: NDArray) -> Ints:
+    """Where each of some runs starts if they are laid end to end, and last where they end."""
+    offsets = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=offsets[1:])
+    return offsets
+
+
+def string_buffers(array: pa.Array) -> tuple[Bytes, Ints]:
+    """The bytes of an array of strings or binary values, and each value's offset in them."""
+    array = array.cast(pa.large_binary())
+    _, offsets, data = array.buffers()
+    if not len(array):
+        return as_bytes(b""), frozen(np.zeros(1, np.int64))
+    return as_bytes(data or b""), frozen(np.frombuffer(offsets, np.int64, len(array) + 1, 8 * array.offset))
+
+
+def strings_from(data: Bytes, offsets: Ints) -> pa.Array:
+    """An array of strings over the given buffers. They are neither copied nor checked for UTF-8."""
+    return pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(data))
+
+
+def list_parts(array: pa.Array) -> tuple[pa.Array, Ints]:
+    """The flat values of an array, and each row's offset in them. A row that is no list has one value."""
+    if not pa.types.is_large_list(array.type):
+        return array, frozen(np.arange(len(array) + 1))
+    offsets = array.offsets.to_numpy()
+    return array.values.slice(offsets[0], offsets[-1] - offsets[0]), frozen(offsets - offsets[0])
+
+
+def lists_from(values: pa.Array | NDArray, offsets: Ints) -> pa.Array:
+    return pa.LargeListArray.from_arrays(offsets, values)
+
+
+def numbers_of(array: pa.Array) -> NDArray:
+    """The values of an array of numbers or booleans that has no nulls."""
+    return frozen(array.to_numpy(zero_copy_only=False))
+
+
+def dtype_of(array: pa.Array) -> np.dtype:
+    return array.slice(0, 0).to_numpy(zero_copy_only=False).dtype
+
+
+def nulls_of(array: pa.Array) -> Flags:
+    return numbers_of(array.is_null()) if array.null_count else np.zeros(len(array), np.bool_)

@@ -1,0 +1,121 @@
+"""Flat values to a feature's dtype. A value that would change is a fault; a float that rounds is counted."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardwright.pipelines import buffers
+from shardwright.pipelines.buffers import Flags
+from shardwright.pipelines.columns import cells, nesting
+from shardwright.pipelines.columns.schema import Spec
+
+_WIDER = "Fix the row, choose another type with --type"
+
+
+@dataclass
+class Cast:
+    values: pa.Array
+    """Without nulls: a zero or an empty string stands for each."""
+    absent: Flags | None = None
+    rounded: Flags | None = None
+    faults: list[tuple[Flags, str, str]] = field(default_factory=list)
+    """Which values, what is wrong with them, and the remedy."""
+
+    def refuse(self, values: Flags, reason: str, remedy: str = _WIDER) -> None:
+        if self.absent is not None:
+            values = values & ~self.absent
+        if values.any():
+            self.faults.append((values, reason, remedy))
+
+
+def cast(leaves: pa.Array, spec: Spec, decimal: str) -> Cast:
+    """For a spec of tokens, the result is still text."""
+    if spec.classes is not None:
+        return _to_classes(_to_text(leaves, pa.large_string()), spec.classes)
+    if spec.tokens or spec.dtype in ("string", "bytes"):
+        return _to_text(leaves, pa.large_binary() if spec.dtype == "bytes" else pa.large_string())
+    dtype = np.dtype(spec.dtype)
+    if nesting.is_text(leaves):
+        return _from_cells(cells.parse(leaves, decimal), dtype)
+    result = Cast(leaves, buffers.nulls_of(leaves) if leaves.null_count else None)
+    if not nesting.is_number(leaves):
+        result.refuse(np.ones(len(leaves), np.bool_), "is not a number")
+        leaves = pa.array(np.zeros(len(leaves), dtype))
+    elif leaves.null_count:
+        leaves = leaves.cast(pa.float32()) if leaves.type == pa.float16() else leaves
+        leaves = leaves.fill_null(pa.scalar(0).cast(leaves.type))
+    return _to_numbers(buffers.numbers_of(leaves), dtype, result)
+
+
+def _to_text(leaves: pa.Array, target: pa.DataType) -> Cast:
+    result = Cast(leaves, buffers.nulls_of(leaves) if leaves.null_count else None)
+    if nesting.is_bytes(leaves) and target == pa.large_string():
+        raw = [value or b"" for value in leaves.to_pylist()]
+        texts = [value.decode(errors="ignore") for value in raw]
+        spoilt = np.array([text.encode() != value for text, value in zip(texts, raw, strict=True)], np.bool_)
+        result.refuse(spoilt, "is not valid UTF-8")
+        leaves = pa.array(texts, target)
+    elif nesting.is_number(leaves):
+        leaves = nesting.as_text(leaves)
+    elif not (nesting.is_text(leaves) or nesting.is_bytes(leaves)):
+        result.refuse(np.ones(len(leaves), np.bool_), "is not text")
+        leaves = pa.nulls(len(leaves), target)
+    result.values = leaves.cast(target).fill_null("") if leaves.null_count else leaves.cast(target)
+    return result
+
+
+def _to_classes(names: Cast, classes: tuple[str, ...]) -> Cast:
+    ids = pc.index_in(names.values, pa.array(classes, pa.large_string()))
+    names.refuse(buffers.nulls_of(ids), f"is not among the {len(classes):,} known classes", "Fix the row")
+    names.values = ids.fill_null(0).cast(pa.int64())
+    return names
+
+
+def _from_cells(parsed: cells.Cells, dtype: np.dtype) -> Cast:
+    kinds = parsed.kinds
+    result = Cast(pa.nulls(0), kinds <= cells.NAN)
+    if dtype.kind == "b":
+        result.refuse(kinds == cells.TEXT, "is not true or false", "Fix the row")
+    else:
+        result.refuse((kinds == cells.TEXT) | (kinds == cells.BOOL), "is not a number", "Fix the row")
+    result.refuse(kinds == cells.HUGE_FLOAT, "is too large for any float")
+    floats = np.where(kinds == cells.NAN, 0, parsed.floats)
+    if dtype.kind == "f":
+        _to_numbers(floats, dtype, result)
+        if dtype.itemsize == 8:
+            result.rounded = (kinds == cells.HUGE_INT) | (
+                (kinds == cells.INT) & _inexact(parsed.ints, floats)
+            )
+        return result
+    is_int = (kinds == cells.INT) | (kinds == cells.BOOL)
+    result.refuse(kinds == cells.HUGE_INT, "does not fit int64", "Keep the column as a string with --type")
+    result.refuse(~is_int & (floats != np.trunc(floats)), "is not a whole number")
+    result.refuse(~is_int & (np.abs(floats) >= 2**53), "cannot be read exactly as an integer")
+    whole = np.where(np.abs(floats) < 2**53, floats, 0).astype(np.int64)
+    return _to_numbers(np.where(is_int, parsed.ints, whole), dtype, result)
+
+
+def _inexact(source: np.ndarray, converted: np.ndarray) -> Flags:
+    with np.errstate(invalid="ignore", over="ignore"):
+        return converted.astype(source.dtype) != source
+
+
+def _to_numbers(source: np.ndarray, dtype: np.dtype, result: Cast) -> Cast:
+    with np.errstate(invalid="ignore", over="ignore"):
+        values = source.astype(dtype, copy=False)
+    result.values = pa.array(values)
+    if source.dtype == dtype:
+        return result
+    if dtype.kind == "f":
+        result.refuse(np.isinf(values) & ~np.isinf(source), f"is too large for {dtype.name}")
+        result.rounded = _inexact(source, values) & ~np.isnan(values)
+        return result
+    low, high = (0, 1) if dtype.kind == "b" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+    if source.dtype.kind == "f":
+        source = source.astype(np.float64)
+        result.refuse(source != np.trunc(source), "is not a whole number")
+    if source.dtype.kind != "b":
+        result.refuse((source < low) | (source >= high + 1), f"does not fit {dtype.name}")
+    return result

@@ -1,0 +1,150 @@
+"""What a cell of text spells: a number, a truth value, a missing value, or just text."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from shardwright.pipelines import buffers
+from shardwright.pipelines.buffers import Bytes, Ints
+from shardwright.pipelines.compiled import compiled, inlined
+
+EMPTY, ABSENT, NAN, BOOL, INT, FLOAT, CODE, HUGE_INT, HUGE_FLOAT, TEXT = range(10)
+"""ABSENT is a word like NA, CODE a number with a leading zero, and HUGE_* past int64 or float64."""
+
+_WORDS: dict[str, tuple[int, float]] = {
+    **dict.fromkeys(["na", "n/a", "#n/a", "<na>", "null", "none", "?", "-", "\\n"], (ABSENT, 0)),
+    **dict.fromkeys(["nan", "-nan"], (NAN, np.nan)),
+    **dict.fromkeys(["inf", "+inf", "infinity"], (FLOAT, np.inf)),
+    **dict.fromkeys(["-inf", "-infinity"], (FLOAT, -np.inf)),
+    "true": (BOOL, 1),
+    "false": (BOOL, 0),
+}
+_WORD_KINDS = np.array([kind for kind, _ in _WORDS.values()], np.uint8)
+_WORD_VALUES = np.array([value for _, value in _WORDS.values()], np.float64)
+_LONGEST_WORD = max(map(len, _WORDS))
+
+_POWERS = 10.0 ** np.arange(23)
+"""These and integers below 2^53 are exact doubles, so one multiplication or division rounds correctly."""
+_EXACT = 1 << 53
+_INT64_TENTH = (1 << 63) // 10
+_ZERO, _PLUS, _MINUS, _POINT, _COMMA, _APOSTROPHE, _LOWER_E = b"0+-.,'e"
+HAS_POINT, HAS_COMMA, _INEXACT = 1, 2, 4
+
+
+@dataclass(frozen=True)
+class Cells:
+    kinds: NDArray[np.uint8]
+    ints: Ints
+    """The value of each INT and BOOL."""
+    floats: NDArray[np.float64]
+    """The nearest double to each number."""
+    marks: NDArray[np.uint8]
+    """HAS_POINT and HAS_COMMA, for numbers."""
+
+
+def parse(cells: pa.Array, decimal: str) -> Cells:
+    """Read strings with `decimal` as the decimal mark. The other mark may group thousands."""
+    kinds, ints, floats, marks = _parse(*buffers.string_buffers(cells), ord(decimal))
+    if cells.null_count:
+        kinds[buffers.nulls_of(cells)] = EMPTY
+    if len(rows := np.flatnonzero(marks & _INEXACT)):
+        floats[rows] = _parse_long(cells.take(rows), decimal)
+        kinds[rows[np.isinf(floats[rows])]] = HUGE_FLOAT
+    if len(rows := np.flatnonzero(kinds == TEXT)):
+        offsets = buffers.string_buffers(cells)[1]
+        rows = rows[offsets[rows + 1] - offsets[rows] <= _LONGEST_WORD]
+        words = pc.index_in(pc.ascii_lower(cells.take(rows)), pa.array(_WORDS.keys(), cells.type))
+        found = buffers.numbers_of(words.fill_null(-1))
+        rows, found = rows[found >= 0], found[found >= 0]
+        kinds[rows], floats[rows], ints[rows] = (
+            _WORD_KINDS[found],
+            _WORD_VALUES[found],
+            _WORD_VALUES[found] == 1,
+        )
+    return Cells(kinds, ints, floats, marks)
+
+
+def _parse_long(cells: pa.Array, decimal: str) -> NDArray[np.float64]:
+    """Numbers with too many digits for the quick way."""
+    if decimal == ".":
+        try:
+            return buffers.numbers_of(cells.cast(pa.float64()))
+        except pa.ArrowInvalid:
+            pass
+    plain = pc.replace_substring_regex(pc.replace_substring(cells, "−", "-"), f"[^-+0-9eE{decimal}]", "")
+    return np.array([float(cell.replace(",", ".")) for cell in plain.to_pylist()])
+
+
+@inlined
+def _group_mark_size(data: Bytes, at: int, stop: int, decimal: int) -> int:
+    """The bytes in a thousands separator at `at`: the other mark, an apostrophe, or a no-break space."""
+    if data[at] == _POINT + _COMMA - decimal or data[at] == _APOSTROPHE:
+        return 1
+    if data[at] == 0xC2 and at + 1 < stop and data[at + 1] == 0xA0:
+        return 2
+    return 3 if data[at] == 0xE2 and at + 2 < stop and data[at + 1] == 0x80 and data[at + 2] == 0xAF else 0
+
+
+@compiled
+def _parse(data: Bytes, offsets: Ints, decimal: int) -> tuple[Bytes, Ints, NDArray[np.float64], Bytes]:
+    count = len(offsets) - 1
+    kinds, marks = np.full(count, TEXT, np.uint8), np.zeros(count, np.uint8)
+    ints, floats = np.zeros(count, np.int64), np.zeros(count, np.float64)
+    for cell in range(count):
+        at, stop = offsets[cell], offsets[cell + 1]
+        if at == stop:
+            kinds[cell] = EMPTY
+            continue
+        negative = data[at] == _MINUS
+        at += negative | (data[at] == _PLUS)
+        if stop - at > 3 and data[at] == 0xE2 and data[at + 1] == 0x88 and data[at + 2] == 0x92:
+            negative, at = at == offsets[cell], at + 3 * (at == offsets[cell])  # The typeset minus sign.
+        padded = at < stop and data[at] == _ZERO
+        # The mantissa is kept negative, since int64 reaches one further on that side.
+        mantissa = digits = run = mark = 0
+        whole_digits, grouped, overflow = -1, False, False
+        while at < stop:
+            digit = np.int64(data[at]) - _ZERO
+            if 0 <= digit <= 9:
+                overflow |= mantissa < -_INT64_TENTH or (mantissa == -_INT64_TENTH and digit > 7 + negative)
+                mantissa = mantissa * 10 - digit  # type: ignore[assignment]
+                digits, run, at = digits + 1, run + 1, at + 1
+            elif whole_digits >= 0 or (grouped and run != 3):
+                break
+            elif data[at] == decimal:
+                mark |= HAS_POINT if decimal == _POINT else HAS_COMMA
+                whole_digits, at = digits, at + 1
+            elif _group_mark_size(data, at, stop, decimal) and 1 <= run <= 3 and not padded:
+                mark |= (data[at] == _POINT) * HAS_POINT + (data[at] == _COMMA) * HAS_COMMA
+                grouped, run, at = True, 0, at + _group_mark_size(data, at, stop, decimal)
+            else:
+                break
+        is_whole = whole_digits < 0
+        if digits == 0 or (grouped and is_whole and run != 3):
+            continue
+        whole_digits = digits if is_whole else whole_digits
+        exponent = 0
+        if at + 1 < stop and data[at] | 0x20 == _LOWER_E:
+            is_whole, sign = False, -1 if data[at + 1] == _MINUS else 1
+            at += 1 + (at + 2 < stop and (data[at + 1] == _MINUS or data[at + 1] == _PLUS))
+            while at < stop and _ZERO <= data[at] <= _ZERO + 9:
+                exponent = min(exponent * 10 + data[at] - _ZERO, 100_000)
+                at += 1
+            exponent *= sign
+        if at < stop:
+            continue
+        exponent -= digits - whole_digits
+        if overflow or mantissa < -_EXACT or abs(exponent) >= len(_POWERS):
+            mark |= _INEXACT
+        else:
+            value = -mantissa / _POWERS[-exponent] if exponent < 0 else -mantissa * _POWERS[exponent]
+            floats[cell] = -value if negative else value
+        ints[cell], marks[cell] = mantissa if negative else -mantissa, mark
+        if padded and whole_digits > 1:
+            kinds[cell] = CODE
+        else:
+            kinds[cell] = FLOAT if not is_whole else HUGE_INT if overflow else INT
+    return kinds, ints, floats, marks

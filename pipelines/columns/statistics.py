@@ -1,0 +1,242 @@
+"""Gathering the manifest's statistics from batches, and merging those of units and of appends."""
+
+import collections
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from shardwright.pipelines import buffers
+from shardwright.pipelines.buffers import Flags, frozen
+from shardwright.pipelines.columns.conversion import Typed
+from shardwright.pipelines.compiled import compiled
+from shardwright.schemas.features import Feature, companions
+from shardwright.schemas.statistics import (
+    EXACT_LENGTHS,
+    MOST_CLASSES,
+    MOST_MOMENTS,
+    MOST_VALUE_COUNTS,
+    Lengths,
+    Moments,
+    Statistics,
+)
+
+Floats = NDArray[np.float64]
+_EVERYWHERE = frozen(np.zeros((0, 0), np.bool_))
+_LONGEST_COUNTED_VALUE = 200
+"""Longer strings are text, and no category."""
+_LENGTH_BITS = 5
+
+
+class _Moments:
+    """Counts, means and sums of squared deviations, merged by Chan's rule, which does not cancel."""
+
+    def __init__(self, width: int) -> None:
+        self.count, self.mean, self.squares = np.zeros(width), np.zeros(width), np.zeros(width)
+        self.low, self.high, self.non_finite = np.inf, -np.inf, 0
+
+    def add(
+        self, count: Floats, mean: Floats, squares: Floats, low: float, high: float, non_finite: int
+    ) -> None:
+        with np.errstate(over="ignore", invalid="ignore"):
+            share, gap = count / np.maximum(self.count + count, 1), mean - self.mean
+            self.squares = self.squares + squares + gap * gap * self.count * share
+            self.mean, self.count = self.mean + gap * share, self.count + count
+        self.low, self.high = min(self.low, low), max(self.high, high)
+        self.non_finite += non_finite
+
+    def add_stored(self, other: Moments) -> None:
+        count = np.broadcast_to(np.array(other.count, np.float64), self.count.shape)
+        low, high = (np.inf, -np.inf) if other.min is None or other.max is None else (other.min, other.max)
+        with np.errstate(over="ignore", invalid="ignore"):
+            self.add(count, np.array(other.mean), np.square(other.std) * count, low, high, other.non_finite)
+
+    def stored(self) -> Moments:
+        counts, seen = self.count.astype(np.int64).tolist(), self.low <= self.high
+        return Moments(
+            count=counts[:1] if len(set(counts)) == 1 else counts,
+            # Squares of values near float64's limit overflow, and JSON has no infinity.
+            mean=np.nan_to_num(self.mean).tolist(),
+            std=np.nan_to_num(np.sqrt(self.squares / np.maximum(self.count, 1))).tolist(),
+            min=self.low if seen else None,
+            max=self.high if seen else None,
+            non_finite=self.non_finite,
+        )
+
+
+@compiled
+def _moments_of(values: NDArray, known: Flags) -> tuple[Floats, Floats, Floats, float, float, int]:
+    """Of each column, over the finite values where `known` is set; an empty `known` means everywhere."""
+    rows, width = values.shape
+    count, mean, squares = np.zeros(width), np.zeros(width), np.zeros(width)
+    low, high = np.full(width, np.inf), np.full(width, -np.inf)
+    everywhere = known.size == 0
+    for row in range(rows):
+        for column in range(width):
+            value = np.float64(values[row, column])
+            use = (everywhere or known[row, column]) and abs(value) < np.inf
+            count[column] += use
+            mean[column] += value if use else 0.0
+            low[column] = value if use & (value < low[column]) else low[column]
+            high[column] = value if use & (value > high[column]) else high[column]
+    mean /= np.maximum(count, 1)
+    for row in range(rows):
+        for column in range(width):
+            value = np.float64(values[row, column])
+            use = (everywhere or known[row, column]) and abs(value) < np.inf
+            squares[column] += (value - mean[column]) ** 2 if use else 0.0
+    return (
+        count,
+        mean,
+        squares,
+        low.min(),
+        high.max(),
+        (values.size if everywhere else known.sum()) - int(count.sum()),
+    )
+
+
+class _Gatherer:
+    """For one feature."""
+
+    def __init__(self, feature: Feature, is_label: bool, unk_id: int | None) -> None:
+        self._feature, self._is_label, self._unk_id = feature, is_label, unk_id
+        self._missing = self._narrowed = self._unknown = self._total = self._truncated = 0
+        self._is_sequence = feature.is_variable or feature.mask is not None
+        self._step = feature.shape[1:] if self._is_sequence else feature.shape
+        self._step_width = int(np.prod(self._step))  # type: ignore[arg-type]
+        self._extremes: list[int] = []
+        self._histogram: collections.Counter[int] = collections.Counter()
+        self._moments: _Moments | None = None
+        if feature.is_numeric and not feature.tokens and feature.classes is None:
+            widths = (self._step_width, *self._step[-1:], 1)
+            self._moments = _Moments(next(width for width in widths if width and width <= MOST_MOMENTS))
+        counted = feature.dtype == "string" or (is_label and feature.is_numeric and not feature.is_float)
+        self._counts: collections.Counter[str] | None = (
+            collections.Counter() if counted and not feature.shape else None
+        )
+
+    def add_batch(self, name: str, typed: Typed) -> None:
+        feature = self._feature
+        values, offsets = buffers.list_parts(typed.columns[name])
+        known = present = None
+        if feature.present:
+            present = buffers.numbers_of(buffers.list_parts(typed.columns[feature.present])[0]) > 0
+            self._missing += int((~present).sum())
+            known = (
+                present
+                if len(present) == len(values) and not self._is_sequence
+                else np.repeat(present, np.diff(offsets))
+            )
+        if self._is_sequence:
+            steps = np.diff(offsets) // self._step_width
+            if feature.mask:
+                mask = buffers.numbers_of(buffers.list_parts(typed.columns[feature.mask])[0]) > 0
+                steps, known = mask.reshape(len(steps), -1).sum(axis=1), np.repeat(mask, self._step_width)
+            self._truncated += int((typed.lengths.get(name, steps) > steps).sum())
+            self._add_lengths(steps if present is None else steps[present])
+        self._narrowed += int(np.sum(typed.narrowed.get(name, 0)))
+        if feature.tokens:
+            self._unknown += int(np.count_nonzero(buffers.numbers_of(values) == self._unk_id))
+        if self._moments:
+            self._add_moments(self._moments, buffers.numbers_of(values), known)
+        if self._counts is not None:
+            self._count(values if known is None else values.filter(known))
+
+    def add_stored(self, other: Statistics) -> None:
+        self._missing += other.missing
+        self._narrowed += other.narrowed or 0
+        self._unknown += other.unknown_tokens or 0
+        if lengths := other.lengths:
+            self._total += lengths.total
+            self._truncated += lengths.truncated
+            self._extremes += [lengths.min, lengths.max]
+            self._histogram.update(dict(lengths.histogram))
+        if self._moments and other.moments:
+            self._moments.add_stored(other.moments)
+        self._add_counts(other.class_counts if self._is_label else other.value_counts)
+
+    def stored(self) -> Statistics:
+        counts = None
+        if self._counts is not None:
+            by_value = self._feature.dtype != "string" and self._feature.classes is None
+            counts = {key: self._counts[key] for key in sorted(self._counts, key=int if by_value else str)}
+        lengths = None
+        if self._extremes:
+            lengths = Lengths(
+                min=min(self._extremes),
+                max=max(self._extremes),
+                total=self._total,
+                truncated=self._truncated,
+                histogram=tuple(sorted(self._histogram.items())),
+            )
+        return Statistics(
+            missing=self._missing,
+            lengths=lengths,
+            moments=self._moments.stored() if self._moments else None,
+            narrowed=self._narrowed or None,
+            unknown_tokens=self._unknown if self._feature.tokens else None,
+            class_counts=counts if self._is_label else None,
+            value_counts=None if self._is_label else counts,
+        )
+
+    def _add_lengths(self, steps: NDArray) -> None:
+        if not len(steps):
+            return
+        self._total += int(steps.sum())
+        self._extremes = [min([*self._extremes, int(steps.min())]), max([*self._extremes, int(steps.max())])]
+        counts = np.bincount(np.minimum(steps, EXACT_LENGTHS + 1))[: EXACT_LENGTHS + 1]
+        self._histogram.update({length: int(counts[length]) for length in np.flatnonzero(counts).tolist()})
+        for length in steps[steps > EXACT_LENGTHS].tolist():
+            unit = 1 << (length.bit_length() - _LENGTH_BITS)
+            self._histogram[-(-length // unit) * unit] += 1
+
+    @staticmethod
+    def _add_moments(moments: _Moments, values: NDArray, known: Flags | None) -> None:
+        if values.dtype not in (np.float32, np.float64):
+            values = values.astype(np.float32 if values.itemsize <= 2 else np.float64)
+        shape = (-1, len(moments.count))
+        if len(values):
+            where = _EVERYWHERE if known is None else frozen(known.reshape(shape))
+            moments.add(*_moments_of(frozen(values.reshape(shape)), where))
+
+    def _count(self, values: pa.Array) -> None:
+        classes, is_text = self._feature.classes, self._feature.dtype == "string"
+        if is_text and (pc.max(pc.binary_length(values)).as_py() or 0) > _LONGEST_COUNTED_VALUE:
+            self._counts = None
+            return
+        found, counts = pc.value_counts(values).flatten()
+        keys = (classes[key] if classes else key if is_text else str(int(key)) for key in found.to_pylist())
+        self._add_counts(dict(zip(keys, counts.to_pylist(), strict=True)))
+
+    def _add_counts(self, counts: Mapping[str, int] | None) -> None:
+        if self._counts is not None and counts is not None:
+            self._counts.update(counts)
+        if counts is None or len(self._counts or ()) > (
+            MOST_CLASSES if self._is_label else MOST_VALUE_COUNTS
+        ):
+            self._counts = None
+
+
+class SplitStatistics:
+    """The statistics of every feature in one split."""
+
+    def __init__(self, features: Mapping[str, Feature], label: str | None, unk_id: int | None = None) -> None:
+        added = companions(features)
+        self._gatherers = {
+            name: _Gatherer(feature, name == label, unk_id)
+            for name, feature in features.items()
+            if name not in added
+        }
+
+    def add_batch(self, typed: Typed) -> None:
+        for name, gatherer in self._gatherers.items():
+            gatherer.add_batch(name, typed)
+
+    def add_stored(self, others: Iterable[tuple[str, Statistics]]) -> None:
+        for name, other in others:
+            self._gatherers[name].add_stored(other)
+
+    def stored(self) -> dict[str, Statistics]:
+        return {name: gatherer.stored() for name, gatherer in self._gatherers.items()}

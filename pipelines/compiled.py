@@ -1,0 +1,68 @@
+"""Compiled loops: the decorator that makes one, and the few machine operations that numba lacks.
+
+numba's cache notices a change only in a loop's own file. After editing a compiled function that another
+file's loops call, delete the `__pycache__` folders.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+
+def compiled(function: Callable[..., Any]) -> Any:
+    """Compile on first use, and keep the machine code on disk for later processes."""
+    try:
+        return numba.njit(nogil=True, cache=True)(function)
+    except RuntimeError:  # No folder is writable, as in some containers.
+        return numba.njit(nogil=True)(function)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """For a small function that only compiled loops call. It cannot allocate.
+
+    Without its runtime, numba does not count references to the array arguments, which would cost more than
+    the function itself.
+    """
+    return numba.njit(forceinline=True, _nrt=False)(function)
+
+
+def _address(context: Any, builder: Any, array_type: Any, array: Any, position: Any) -> Any:
+    return builder.gep(context.make_array(array_type)(context, builder, array).data, [position])
+
+
+@intrinsic
+def load_word(_typing: Any, data: Any, _position: Any) -> Any:
+    """The 8 bytes of a uint8 array from a position, as a little-endian uint64. Bounds are not checked."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = _address(context, builder, signature.args[0], *arguments)
+        return builder.load(builder.bitcast(address, ir.IntType(64).as_pointer()), align=1)
+
+    return types.uint64(data, types.int64), generate
+
+
+@intrinsic
+def copy_bytes(_typing: Any, target: Any, _to: Any, source: Any, _start: Any, _count: Any) -> Any:
+    """`target[to : to + count] = source[start : start + count]` for uint8 arrays, as one memcpy."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        to = _address(context, builder, signature.args[0], *arguments[0:2])
+        start = _address(context, builder, signature.args[2], *arguments[2:4])
+        cgutils.raw_memcpy(builder, to, start, arguments[4], 1)
+
+    return types.void(target, types.int64, source, types.int64, types.int64), generate
+
+
+@intrinsic
+def trailing_zeros(_typing: Any, _word: Any) -> Any:
+    """The number of zero bits below a uint64's lowest set bit; 64 if none is set."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], ir.Constant(ir.IntType(1), 0))
+
+    return types.int64(types.uint64), generate

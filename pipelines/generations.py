@@ -1,0 +1,70 @@
+"""What lies in an output folder: the live dataset, and what replaced or unfinished ones left behind.
+
+Before a job gives any file its final name, it keeps the manifest to be, and the one to be replaced, in its work
+folder. So every file that we wrote outside it is listed somewhere, and only listed files are ever deleted.
+"""
+
+from shardwright.pipelines.job import ATTEMPT, Job
+from shardwright.schemas import checksums, naming, storage
+from shardwright.schemas.errors import ShardwrightError
+from shardwright.schemas.manifest import Manifest, read_manifest
+
+NEW = "new-manifest.json"
+OLD = "old-manifest.json"
+
+
+def live_manifest(folder: str) -> tuple[str | None, Manifest | None]:
+    """The checksum of the folder's manifest, if it has one, and the manifest, if it can be read."""
+    path = storage.join(folder, naming.MANIFEST)
+    if not storage.exists(path):
+        return None, None
+    return checksums.named(checksums.crc32c(storage.read(path))), _readable(path)
+
+
+def _readable(path: str) -> Manifest | None:
+    try:
+        return read_manifest(path)
+    except storage.StorageError:
+        raise
+    except ShardwrightError:
+        return None
+
+
+def is_whole(folder: str, manifest: Manifest) -> bool:
+    sizes = storage.files(folder)
+    return all(sizes.get(file.path) == file.num_bytes for file in manifest.own_files())
+
+
+def occupied(folder: str, is_damaged: bool = False) -> ShardwrightError:
+    if is_damaged:
+        return ShardwrightError(
+            f"{folder}: this dataset is there, with files missing or cut. Pass --overwrite."
+        )
+    return ShardwrightError(
+        f"{folder}: another dataset is there. Pass --overwrite to replace it or --append to add to it, "
+        "or choose another --output."
+    )
+
+
+def sweep(job: Job, keep: str | None) -> None:
+    """Delete the work of every job but the one with the key `keep`, and their files that are not live."""
+    names = storage.files(job.work, recursive=True)
+    for key in sorted({name.partition("/")[0] for name in names if "/" in name} - {ATTEMPT, keep}):
+        paths = [storage.join(job.work, path) for path in (f"{key}/{NEW}", f"{key}/{OLD}") if path in names]
+        _delete_unless_live(job.plan.output, [manifest for manifest in map(_readable, paths) if manifest])
+        storage.delete_folder(storage.join(job.work, key))
+
+
+def _delete_unless_live(folder: str, manifests: list[Manifest]) -> None:
+    checksum, live = live_manifest(folder) if manifests else (None, None)
+    if checksum and not live:
+        return  # There is no telling what a manifest that we cannot read needs.
+    needed = set()
+    if live:
+        shards = [shard for split in live.splits.values() for shard in split.shards]
+        needed = {file.path for file in [*live.own_files(), *shards]}
+    for manifest in manifests:
+        for file in manifest.own_files():
+            # Our names have the generation in them and no folder. A manifest that says otherwise was edited.
+            if file.path not in needed and "/" not in file.path and manifest.generation in file.path:
+                storage.delete(storage.join(folder, file.path))

@@ -1,0 +1,58 @@
+"""The Beam graph. It moves task numbers and parcels of many records, never single rows.
+
+It keeps to what works on every runner: one chain with one output, and no tags, side inputs or metrics.
+"""
+
+import apache_beam as beam
+
+from shardwright.pipelines.job import Goal, Job
+from shardwright.pipelines.steps.execution import Stage
+from shardwright.pipelines.steps.base import Exchange, Step
+from shardwright.pipelines.steps.commit import Publish
+from shardwright.pipelines.steps.identify import Identify
+from shardwright.pipelines.steps.survey import Count, Infer
+from shardwright.pipelines.steps.vocabulary import CountTokens, StageVocabulary
+from shardwright.pipelines.steps.write import Write
+
+STEPS: dict[Goal, list[type[Step]]] = {
+    "dataset": [Identify, Infer, Count, CountTokens, StageVocabulary, Write, Publish],
+    "vocabulary": [Identify, Infer, Count, CountTokens],
+    "schema": [Identify, Infer],
+}
+
+
+def build(pipeline: beam.Pipeline, job: Job, goal: Goal, lanes: int = 1) -> None:
+    """Chain the goal's steps.
+
+    Args:
+        lanes: how many elements start the graph. Dask keeps as many partitions as it starts with.
+    """
+    go = (
+        pipeline
+        | "Start" >> beam.Create(range(lanes), reshuffle=False)
+        | "Start once" >> beam.Filter(_is_first)
+    )
+    for step in STEPS[goal]:
+        go = _run(go, Stage(job, step))
+
+
+def _is_first(lane: int) -> bool:
+    return lane == 0
+
+
+def _run(go: beam.PCollection, stage: Stage) -> beam.PCollection:
+    """One element in; and one out, once all the step's tasks are done and it has concluded."""
+    name = stage.kind.__name__
+    outcomes = (
+        go
+        | f"{name}: plan tasks" >> beam.FlatMap(stage.begin)
+        | f"{name}: spread" >> beam.GroupByKey()  # (task, _)
+        | f"{name}: work" >> beam.FlatMap(stage.perform)  # (key, parcel) or (OUTCOME, (task, fault))
+    )
+    if issubclass(stage.kind, Exchange):
+        outcomes = (
+            outcomes
+            | f"{name}: group parcels" >> beam.GroupByKey()
+            | f"{name}: gather" >> beam.FlatMap(stage.regroup)  # (OUTCOME, (task, fault))
+        )
+    return outcomes | f"{name}: wait" >> beam.GroupByKey() | f"{name}: conclude" >> beam.Map(stage.conclude)

@@ -1,0 +1,162 @@
+"""CSV and TSV: a column of untyped cells for each name in the header, or a matrix if there is no header."""
+
+import functools
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow.compute as pc
+
+from shardwright.pipelines import buffers, limits
+from shardwright.pipelines.buffers import Flags
+from shardwright.pipelines.readers import csv_layout, csv_records, matrix
+from shardwright.pipelines.readers.base import BadRow, Batch, Piece, Scan
+from shardwright.pipelines.readers.lines import Block, LineReader
+from shardwright.schemas.errors import ShardwrightError
+
+_HEAD_BYTES = 64 << 10
+_HEAD_LINES = 20
+_STRAY_QUOTES = "pass --no-quotes if quotes are plain text in this file"
+
+
+class CsvReader(LineReader):
+    extensions = (".csv",)
+    default_delimiter = ","
+
+    @functools.cached_property
+    def layout(self) -> csv_layout.Layout:
+        blocks: list[Block] = []
+        for block in self.blocks(Piece(source=0), _HEAD_BYTES):
+            blocks.append(block)
+            if sum(map(len, blocks)) >= _HEAD_LINES:
+                break
+        head = buffers.as_bytes(b"".join(block.data.data for block in blocks))
+        return csv_layout.detect(head, self.source.shown, self.options, self.default_delimiter)
+
+    @property
+    def _marks(self) -> tuple[int, int]:
+        return ord(self.layout.delimiter), csv_records.QUOTE if self.options.quotes else csv_records.NO_QUOTE
+
+    def scan(self, piece: Piece) -> Scan:
+        lines, quoted = 0, (False, True)
+        for block in self.blocks(piece):
+            lines += len(block)
+            ends = {
+                state: csv_records.record_ends(block.data, *self._marks, state)[1] for state in set(quoted)
+            }
+            quoted = ends[quoted[0]] < len(block.data), ends[quoted[1]] < len(block.data)
+        return Scan(lines=lines, ends_in_quotes=quoted)
+
+    def read(self, piece: Piece) -> Iterator[Batch]:
+        return map(self._batch, self._whole_records(piece))
+
+    def _whole_records(self, piece: Piece) -> Iterator[Block]:
+        """The records that start in the piece. The last may end beyond it."""
+        in_quotes = skipping = piece.in_quotes
+        held: list[Block] = []
+        line = piece.first_line
+        for block in self.blocks(piece):
+            line = block.first_line + len(block)
+            first, last = csv_records.record_ends(block.data, *self._marks, in_quotes)
+            in_quotes = last < len(block.data)
+            if last:
+                whole = _part(block, first if skipping else 0, last)
+                if len(whole):
+                    yield _joined([*held, whole])
+                held, skipping = [], False
+            if in_quotes and not skipping:
+                self._hold(held, _part(block, last, len(block.data)))
+        if not held:
+            return
+        beyond = Piece(source=piece.source, start=piece.stop or 0, first_line=line)
+        for block in self.blocks(beyond, _HEAD_BYTES) if piece.stop is not None else ():
+            if first := csv_records.record_ends(block.data, *self._marks, True)[0]:
+                yield _joined([*held, _part(block, 0, first)])
+                return
+            self._hold(held, block)
+        raise self._unclosed(held[0], "before the file ends")
+
+    def _hold(self, held: list[Block], block: Block) -> None:
+        held.append(block)
+        if sum(len(part.data) for part in held) > limits.LINE_BYTES:
+            raise self._unclosed(held[0], f"within {limits.megabytes(limits.LINE_BYTES)}")
+
+    def _unclosed(self, start: Block, limit: str) -> ShardwrightError:
+        return ShardwrightError(
+            f"{self.source.shown}:{start.first_line}: a quote in this row is not closed {limit}. "
+            f"Close it, or {_STRAY_QUOTES}."
+        )
+
+    def _batch(self, block: Block) -> Batch:
+        layout, table = self.layout, csv_records.split(block.data, *self._marks)
+        lines = table.lines[:-1] + block.first_line
+        batch = Batch(delimiter=layout.delimiter)
+        left = np.ones(len(lines), np.bool_)
+
+        def skip(rows: Flags, reason: str) -> None:
+            if count := int((rows & left).sum()):
+                batch.skipped[reason] = count
+            left[rows] = False
+
+        def reject(row: int, bad: BadRow) -> None:
+            if left[row]:
+                batch.bad.append(bad._replace(position=int(lines[row]), text=block.shown(table.lines[row])))
+            left[row] = False
+
+        is_header = (lines == layout.first_line) & layout.has_header
+        for number, bad in block.undecodable(self.encoding).items():
+            row = int(np.searchsorted(table.lines, number, "right")) - 1
+            if is_header[row]:
+                raise ShardwrightError(f"{self.source.shown}:{bad.position}: {bad.reason}. {bad.remedy}.")
+            if lines[row] >= layout.first_line:
+                reject(row, bad)
+        left &= ~is_header
+        skip(table.filled == 0, "empty row")
+        skip(lines < layout.first_line, "line above the header")
+        for row in np.flatnonzero(table.misquoted).tolist():
+            reject(row, BadRow(0, "text follows a closing quote", remedy=f"Fix the row, {_STRAY_QUOTES}"))
+        widths = np.diff(table.starts)
+        for row in np.flatnonzero((widths < layout.width) | (table.filled > layout.width)).tolist():
+            reason = f"the row has {widths[row]:,} cells, and line {layout.first_line} has {layout.width:,}"
+            reject(row, BadRow(0, reason))
+        skip(self._repeated_headers(table, left), "repeated header")
+
+        batch.positions, starts = lines[left], table.starts[:-1][left]
+        if layout.names is None:
+            cells = table.cells.take((starts[:, None] + np.arange(layout.width)).ravel())
+            matrix.fill_from_cells(batch, cells, layout.width, self.context)
+        else:
+            wanted = [(column, name) for column, name in enumerate(layout.names) if self.context.wanted(name)]
+            batch.columns = {name: table.cells.take(starts + column) for column, name in wanted}
+            batch.untyped = frozenset(batch.columns)
+        return batch
+
+    def _repeated_headers(self, table: csv_records.Table, candidates: Flags) -> Flags:
+        """Files that were joined end to end keep a header at each seam."""
+        repeated = np.zeros(len(candidates), np.bool_)
+        names = self.layout.names or ()
+        if self.layout.has_header and len(names) > 1:
+            rows = np.flatnonzero(candidates)
+            ends = table.cells.take(table.starts[rows] + len(names) - 1)
+            for row in rows[buffers.numbers_of(pc.equal(ends, names[-1]).fill_null(False))].tolist():
+                cells = (cell.removeprefix("\ufeff") for cell in table.record(row))
+                repeated[row] = all(cell in (name, "") for cell, name in zip(cells, names, strict=False))
+        return repeated
+
+
+class TsvReader(CsvReader):
+    extensions = (".tsv", ".tab")
+    default_delimiter = "\t"
+
+
+def _part(block: Block, start: int, stop: int) -> Block:
+    first, last = np.searchsorted(block.offsets, [start, stop]).tolist()
+    return Block(block.data[start:stop], block.offsets[first : last + 1] - start, block.first_line + first)
+
+
+def _joined(blocks: list[Block]) -> Block:
+    if len(blocks) == 1:
+        return blocks[0]
+    sizes = np.concatenate([np.diff(block.offsets) for block in blocks])
+    return Block(
+        np.concatenate([block.data for block in blocks]), buffers.offsets_of(sizes), blocks[0].first_line
+    )

@@ -1,0 +1,61 @@
+"""Telling a file's format: by its extension, else by its first bytes, else by its first lines."""
+
+import json
+import posixpath
+import re
+
+from shardwright.pipelines import readers
+from shardwright.pipelines.options import Options
+from shardwright.pipelines.readers import encodings, streams
+from shardwright.pipelines.readers.base import Source
+
+_SAMPLE_BYTES = 1 << 20
+_SAMPLE_LINES = 20
+_NUMBER = re.compile(r"[-+]?(([0-9]+[.,]?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|nan|inf)", re.IGNORECASE)
+
+
+def extension_of(source: Source) -> str:
+    """The last extension that is not a compression's, in lower case."""
+    stem, extension = posixpath.splitext(source.name.lower())
+    return posixpath.splitext(stem)[1] if extension in streams.EXTENSIONS else extension
+
+
+def detect_format(source: Source, options: Options, *, prose: bool = False) -> str:
+    """`prose` says that the command only makes sense for text, unless the file is plainly something else."""
+    classes = {name: readers.reader_class(name) for name in readers.FORMATS}
+    for name, reader in classes.items():
+        if extension_of(source) in reader.extensions:
+            return name
+    start = streams.head(source, options, _SAMPLE_BYTES)
+    for name, reader in classes.items():
+        if start.startswith(reader.magic):
+            return name
+    text = start.decode(encodings.detect(source, options) or "utf-8", errors="replace").removeprefix("\ufeff")
+    lines = [
+        line for line in re.split("[\r\n]+", text, maxsplit=_SAMPLE_LINES)[:_SAMPLE_LINES] if line.strip()
+    ]
+    if lines and _is_object(lines[0]):
+        return "jsonl"
+    names_columns = options.label or options.text or options.columns or options.drop or options.join
+    if not names_columns and (prose or options.sentences or options.vocab):
+        return "text"
+    rows = [line.split() for line in lines if not line.lstrip().startswith("#")]
+    if rows and all(len(row) > 1 and _mostly_numbers(row) for row in rows[:2]) and ", " not in lines[-1]:
+        return "matrix"
+    if names_columns or options.delimiter or options.header is not None:
+        return "csv"
+    cells = [re.split(r" *[,;] *", line.strip()) for line in lines[:2]]
+    return "csv" if cells and all(len(row) > 2 and _mostly_numbers(row) for row in cells) else "text"
+
+
+def _mostly_numbers(cells: list[str]) -> bool:
+    """All but a label at one end; with only two cells, both."""
+    numbers = [_NUMBER.fullmatch(cell) is not None for cell in cells]
+    return all(numbers) or (len(cells) > 2 and (all(numbers[1:]) or all(numbers[:-1])))
+
+
+def _is_object(line: str) -> bool:
+    try:
+        return line.lstrip().startswith("{") and isinstance(json.loads(line), dict)
+    except (ValueError, RecursionError):
+        return False

@@ -1,0 +1,144 @@
+"""EKLAVYA's pickles, one a binary: `tokens` (each an instruction's bytes in hex) and a `label`.
+
+A split file lists the examples: `file#function` for a function's own instructions, and
+`file#callee#caller#index` for those that lead to a call. Without one, every function is an example.
+"""
+
+import functools
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from shardwright.pipelines.options import Options
+from shardwright.pipelines.readers import streams, unpickling
+from shardwright.pipelines.readers.base import LABEL, BadRow, Batch, Piece, Reader, Source
+from shardwright.schemas import storage
+from shardwright.schemas.errors import ShardwrightError, UsageError, quote
+
+TOKENS = "tokens"
+MOST_INSTRUCTIONS = 500
+TYPE_CLASSES = ("char", "int", "float", "pointer", "enum", "struct", "union")
+_BATCH_ROWS = 2048
+_TYPE_WORDS = {
+    "enum": "enum", "struct": "struct", "union": "union", "char": "char", "float": "float", "double": "float",
+    **dict.fromkeys(["int", "long", "short", "signed", "unsigned", "_Bool", "bool", "__int128"], "int"),
+}  # fmt: skip
+
+
+def argument_of(label: str | None) -> int | None:
+    """The argument whose type `--label` asks for; None for `num_args`."""
+    if label in (None, "num_args"):
+        return None
+    if match := re.fullmatch(r"type#([0-9]+)", label or ""):
+        return int(match[1])
+    raise UsageError(
+        f"--label {quote(label)} is not in EKLAVYA's pickles. Give num_args, or type#0 and so on."
+    )
+
+
+def type_class(name: str) -> str:
+    """The class of a C type's name."""
+    if "*" in name or "[" in name or name == "func_ptr":
+        return "pointer"
+    words = name.split()
+    for word, kind in _TYPE_WORDS.items():
+        if word in words:
+            return kind
+    raise ValueError(f"{quote(name)} is no C type that we know")
+
+
+def key_of(source: Source) -> str:
+    """The name by which a split file knows a pickle."""
+    name = storage.name(source.path)
+    return next((name.removesuffix(end) for end in streams.EXTENSIONS if name.endswith(end)), name)
+
+
+def read_split_file(source: Source) -> dict[str, dict[str, list[str]]]:
+    """Entries by pickle, then by split."""
+    lists = unpickling.load(source, Options())
+    by_file: dict[str, dict[str, list[str]]] = {}
+    try:
+        for split, entries in lists.items():
+            for entry in entries:
+                name, rest = entry.split("#", 1)
+                by_file.setdefault(name, {}).setdefault(split, []).append(rest)
+    except (AttributeError, TypeError, ValueError):
+        raise ShardwrightError(
+            f"{source.shown}: this is no split file. It must map train and test to lists like file.pkl#function."
+        ) from None
+    return by_file
+
+
+class EklavyaReader(Reader):
+    extensions = (".pkl", ".pickle")
+
+    def read(self, piece: Piece) -> Iterator[Batch]:
+        entries: dict[Any, list[str]] = {None: list(self._functions)}
+        if self.context.split_file:
+            entries = read_split_file(self.context.split_file).get(key_of(self.source), {})
+        position = 1
+        for split, listed in entries.items():
+            for first in range(0, len(listed), _BATCH_ROWS):
+                yield self._batch(listed[first : first + _BATCH_ROWS], position + first, split)
+            position += len(listed)
+
+    @functools.cached_property
+    def _functions(self) -> dict[str, Any]:
+        contents = unpickling.load(self.source, self.options)
+        if not isinstance(contents, dict) or not isinstance(contents.get("functions"), dict):
+            raise ShardwrightError(
+                f"{self.source.shown}: the pickle has no `functions`, so it is not one of EKLAVYA's binaries. "
+                "Leave it out; a split file goes after --split-file."
+            )
+        return contents["functions"]
+
+    def _batch(self, entries: list[str], first: int, split: str | None) -> Batch:
+        argument = argument_of(self.options.label)
+        batch = Batch(split=split)
+        tokens, labels, positions = [], [], []
+        for position, entry in enumerate(entries, first):
+            try:
+                instructions, label = self._example(entry, argument)
+            except (LookupError, TypeError, ValueError, AttributeError) as error:
+                cause = f"the pickle has no {error}" if isinstance(error, KeyError) else str(error)
+                batch.bad.append(
+                    BadRow(position, f"{quote(entry)}: {cause}", text=str(entry), remedy="Fix it")
+                )
+                continue
+            if label is None:
+                reason = f"function with no argument {argument}"
+                batch.skipped[reason] = batch.skipped.get(reason, 0) + 1
+                continue
+            tokens.append(instructions)
+            labels.append(label)
+            positions.append(position)
+        batch.positions = np.array(positions, np.int64)
+        batch.columns = {
+            TOKENS: pa.array(tokens, pa.large_list(pa.large_string())),
+            LABEL: pa.array(labels, pa.int64() if argument is None else pa.large_string()),
+        }
+        return batch
+
+    def _example(self, entry: str, argument: int | None) -> tuple[list[str], int | str | None]:
+        # One more instruction than is kept goes on, so that the cut is counted like any other.
+        most = (self.options.max_length or self.options.pad_to or MOST_INSTRUCTIONS) + 1
+        name, *call = entry.split("#") if entry not in self._functions else [entry]
+        function = self._functions[name]
+        if call:
+            caller, index = call
+            code = self._functions[caller]["inst_bytes"]
+            if not 0 <= int(index) < len(code):
+                raise IndexError(f"the caller has {len(code):,} instructions")
+            instructions = code[max(int(index) - most, 0) : int(index)][::-1]
+        else:
+            instructions = function["inst_bytes"][:most]
+        tokens = [bytes(iter(instruction)).hex() for instruction in instructions]
+        if argument is None:
+            if type(count := function["num_args"]) is not int or not 0 <= count < 1 << 16:
+                raise ValueError(f"{quote(count)} is no number of arguments")
+            return tokens, count
+        types = function["args_type"]
+        return tokens, type_class(types[argument]) if argument < len(types) else None

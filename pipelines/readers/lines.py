@@ -1,0 +1,200 @@
+"""Text files as blocks of whole lines, in UTF-8 with line feeds, however they were saved.
+
+A piece of a file holds the lines that start in its byte range, so an edge may fall anywhere.
+"""
+
+import codecs
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from shardwright.pipelines import buffers, limits
+from shardwright.pipelines.buffers import Bytes, Flags, Ints
+from shardwright.pipelines.compiled import compiled, copy_bytes, inlined, load_word, trailing_zeros
+from shardwright.pipelines.readers import base, encodings, streams
+from shardwright.pipelines.readers.base import BadRow, Batch, Piece, Reader, Scan
+from shardwright.pipelines.text.utf8 import SPACES, skip_over
+from shardwright.schemas.errors import ShardwrightError
+
+_LF, _CR = 10, 13
+_ONES, _HIGH_BITS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
+_SEARCH_BYTES = 64 << 10
+_SHOWN_BYTES = 200
+
+
+@dataclass(frozen=True)
+class Block:
+    """Whole lines, each with its line feed."""
+
+    data: Bytes
+    offsets: Ints
+    first_line: int
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def line(self, row: int) -> bytes:
+        return self.data[self.offsets[row] : self.offsets[row + 1] - 1].tobytes()
+
+    def shown(self, row: int) -> str:
+        """The start of a line, for the rejects file."""
+        return self.line(row)[:_SHOWN_BYTES].decode(errors="backslashreplace")
+
+    def undecodable(self, encoding: str | None) -> dict[int, BadRow]:
+        """The lines that are not valid text, by their number in the block."""
+        try:
+            buffers.strings_from(self.data, np.array([0, len(self.data)])).validate(full=True)
+        except pa.ArrowInvalid:
+            faults = ((row, encodings.fault(self.line(row), encoding)) for row in range(len(self)))
+            return {
+                row: BadRow(self.first_line + row, fault[0], text=self.shown(row), remedy=fault[1])
+                for row, fault in faults
+                if fault
+            }
+        return {}
+
+
+class LineReader(Reader):
+    """The part that all readers of text share."""
+
+    counts = "line"
+    decimal_numbers = True
+
+    @functools.cached_property
+    def encoding(self) -> str | None:
+        """None for UTF-8, which is read as it is."""
+        return encodings.detect(self.source, self.options)
+
+    def extent(self) -> int:
+        # In other encodings and in compressed files, a line feed cannot be found from just anywhere.
+        whole = self.encoding or self.source.labels or streams.compression_of(self.source, self.options)
+        return 1 if whole else self.source.num_bytes
+
+    def scan(self, piece: Piece) -> Scan:
+        return Scan(lines=sum(map(len, self.blocks(piece))))
+
+    def blocks(self, piece: Piece, size: int | None = None) -> Iterator[Block]:
+        line = piece.first_line
+        held: list[bytes] = []
+        for chunk in self._chunks(piece, size or base.BATCH_BYTES):
+            # A carriage return at the very end may be half of a pair.
+            end = chunk.rfind(b"\n") + 1 or chunk.rfind(b"\r", 0, -1) + 1
+            if end:
+                block = _block(b"".join([*held, memoryview(chunk)[:end]]), line)
+                line += len(block)
+                held = []
+                yield block
+            held.append(chunk[end:])
+            if sum(map(len, held)) > limits.LINE_BYTES:
+                raise ShardwrightError(
+                    f"{self.source.shown}:{line}: the line is longer than "
+                    f"{limits.megabytes(limits.LINE_BYTES)}. Break it up, or check --format."
+                )
+        if any(held):
+            yield _block(b"".join([*held, b"\n"]), line)
+
+    def text_batch(self, block: Block, column: str) -> Batch:
+        """A block's lines as one column, without the lines that are blank or undecodable."""
+        bad = block.undecodable(self.encoding)
+        keep = np.ones(len(block), np.bool_)
+        keep[list(bad)] = False
+        data, offsets, rows = _filled_lines(block.data, block.offsets, keep)
+        blank = len(block) - len(rows) - len(bad)
+        return Batch(
+            {column: buffers.strings_from(data, offsets)},
+            rows + block.first_line,
+            list(bad.values()),
+            {"blank line": blank} if blank else {},
+        )
+
+    def _chunks(self, piece: Piece, size: int) -> Iterator[bytes]:
+        with streams.open_stream(self.source, self.options) as stream:
+            chunks = self._range(stream, piece, size)
+            if self.encoding:
+                chunks = encodings.to_utf8(chunks, self.encoding)
+            for number, chunk in enumerate(chunks):
+                yield chunk.removeprefix(codecs.BOM_UTF8) if number == piece.start == 0 else chunk
+
+    @staticmethod
+    def _range(stream: streams.Stream, piece: Piece, size: int) -> Iterator[bytes]:
+        if piece.start:
+            start = piece.start - 1
+            stream.skip_to(start)
+            while (chunk := stream.read(_SEARCH_BYTES)) and b"\n" not in chunk:
+                start = stream.position
+                if piece.stop is not None and start >= piece.stop:
+                    return
+            stream.skip_to(start + chunk.find(b"\n") + 1)
+        if piece.stop is None:
+            yield from iter(lambda: stream.read(size), b"")
+            return
+        # The piece's last line is the one that holds its last byte. The first read must take in a whole BOM.
+        chunk = b"\n"
+        while stream.position < piece.stop and (
+            chunk := stream.read(min(size, piece.stop - stream.position))
+        ):
+            if stream.position >= piece.stop and not chunk.endswith(b"\n"):
+                chunk += _rest_of_line(stream, _SEARCH_BYTES)
+            yield chunk
+        while chunk and not chunk.endswith(b"\n"):
+            yield (chunk := _rest_of_line(stream, size))
+
+
+def _rest_of_line(stream: streams.Stream, most: int) -> bytes:
+    return b"".join(stream.read(most).partition(b"\n")[:2])
+
+
+def _block(text: bytes, first_line: int) -> Block:
+    data, offsets = _cut_lines(buffers.as_bytes(text))
+    return Block(buffers.frozen(data), buffers.frozen(offsets), first_line)
+
+
+@inlined
+def _line_end(data: Bytes, at: int) -> int:
+    """The first line feed or carriage return from `at` on. There must be one."""
+    while at + 8 <= len(data):
+        word = load_word(data, at)
+        feeds, returns = word ^ (_ONES * np.uint64(_LF)), word ^ (_ONES * np.uint64(_CR))
+        found = (((feeds - _ONES) & ~feeds) | ((returns - _ONES) & ~returns)) & _HIGH_BITS
+        if found:
+            return at + (trailing_zeros(found) >> 3)
+        at += 8
+    while data[at] != _LF and data[at] != _CR:
+        at += 1
+    return at
+
+
+@compiled
+def _cut_lines(text: Bytes) -> tuple[Bytes, Ints]:
+    """Copy text that ends with a line's end, turning CRLF and CR into LF."""
+    data, offsets = np.empty(len(text), np.uint8), np.empty(len(text) + 1, np.int64)
+    offsets[0] = count = at = 0
+    while at < len(text):
+        end = _line_end(text, at)
+        copy_bytes(data, offsets[count], text, at, end - at)
+        offsets[count + 1] = offsets[count] + end - at + 1
+        count += 1
+        data[offsets[count] - 1] = _LF
+        at = end + 1 + (text[end] == _CR and end + 1 < len(text) and text[end + 1] == _LF)
+    return data[: offsets[count]], offsets[: count + 1].copy()
+
+
+@compiled
+def _filled_lines(text: Bytes, lines: Ints, keep: Flags) -> tuple[Bytes, Ints, Ints]:
+    """The kept lines that are not blank, without their line feeds, and their numbers."""
+    data, offsets = np.empty(len(text), np.uint8), np.zeros(len(lines), np.int64)
+    rows = np.empty(len(keep), np.int64)
+    count = 0
+    for row in range(len(keep)):
+        start, stop = lines[row], lines[row + 1] - 1
+        # Files that were joined end to end keep a byte order mark at each seam.
+        if stop - start >= 3 and text[start] == 0xEF and text[start + 1] == 0xBB and text[start + 2] == 0xBF:
+            start += 3
+        if keep[row] and skip_over(SPACES, text, start, stop) < stop:
+            copy_bytes(data, offsets[count], text, start, stop - start)
+            offsets[count + 1], rows[count] = offsets[count] + stop - start, row
+            count += 1
+    return data[: offsets[count]], offsets[: count + 1], rows[:count]

@@ -1,0 +1,43 @@
+"""NumPy's `.npy`: the column `features`, or a column for each field of a structured array."""
+
+import warnings
+
+import numpy as np
+
+from shardwright.pipelines.readers.arrays import ArrayHeader, ArrayReader
+from shardwright.pipelines.readers.base import FEATURES
+from shardwright.pipelines.readers.streams import Stream
+from shardwright.schemas.errors import ShardwrightError
+
+_MOST_HEADER_BYTES = 1 << 20
+
+
+class NpyReader(ArrayReader):
+    extensions = (".npy",)
+    magic = (b"\x93NUMPY",)
+    column = FEATURES
+
+    def header(self, stream: Stream) -> ArrayHeader:
+        return read_header(stream)
+
+
+def read_header(stream: Stream) -> ArrayHeader:
+    formats = np.lib.format
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            major, _ = formats.read_magic(stream)  # type: ignore[arg-type]
+            read = {1: formats.read_array_header_1_0, 2: formats.read_array_header_2_0}[major]
+            shape, fortran_order, dtype = read(stream, _MOST_HEADER_BYTES)  # type: ignore[operator]
+    except ShardwrightError:
+        raise
+    except Exception:  # numpy lets through whatever its parsers raise.
+        raise ShardwrightError(
+            f"{stream.shown}: this does not start as a .npy file of version 1 or 2 does. Save it again."
+        ) from None
+    for part in [dtype[name].base for name in dtype.names] if dtype.names else [dtype]:
+        if part.kind not in "biufSU" or (part.kind == "f" and part.itemsize > 8):
+            held = "pickled objects, which are never loaded" if part.hasobject else f"values of type {part}"
+            raise ShardwrightError(
+                f"{stream.shown}: the array holds {held}. Save numbers or strings instead."
+            )
+    return ArrayHeader(dtype, shape, fortran_order and len(shape) > 1).check(stream.shown)

@@ -1,0 +1,87 @@
+"""An input file as a stream of bytes, whatever its compression."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from typing import IO
+
+import pyarrow as pa
+
+from shardwright.pipelines.options import Options
+from shardwright.pipelines.readers.base import Source
+from shardwright.schemas import storage
+from shardwright.schemas.errors import ShardwrightError
+
+EXTENSIONS = {".gz": "gzip", ".gzip": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd"}
+_MAGIC = {
+    "gzip": re.compile(rb"\x1f\x8b"),
+    "bz2": re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)"),
+    "zstd": re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"),
+}
+_CHUNK = 1 << 20
+
+
+def compression_of(source: Source, options: Options) -> str | None:
+    """Told by the file's first bytes, since names lie, unless the user names it."""
+    if options.input_compression:
+        return None if options.input_compression == "none" else options.input_compression
+    start = storage.read(source.path, 0, 10)
+    return next((name for name, magic in _MAGIC.items() if magic.match(start)), None)
+
+
+class Stream:
+    """Uncompressed bytes, read forwards."""
+
+    def __init__(self, shown: str, file: IO[bytes], compression: str | None = None) -> None:
+        self.shown = shown
+        self.position = 0
+        self._compression = compression
+        self._file = pa.CompressedInputStream(file, compression) if compression else file
+
+    def read(self, size: int) -> bytes:
+        """Fewer than `size` bytes only at the end. Memory follows what is there, not what is asked for."""
+        parts = []
+        while size and (part := self._read(min(size, _CHUNK << 4))):
+            parts.append(part)
+            size -= len(part)
+        return b"".join(parts)
+
+    def read_exactly(self, size: int, what: str) -> bytes:
+        data = self.read(size)
+        if len(data) < size:
+            raise ShardwrightError(
+                f"{self.shown}: the data ends at byte {self.position:,}, inside {what}: the file was cut short. "
+                "Copy or download it again."
+            )
+        return data
+
+    def skip_to(self, position: int) -> None:
+        if self._compression is None:
+            self.position = self._file.seek(position)
+        while self.position < position and self._read(min(position - self.position, _CHUNK)):
+            pass
+
+    def _read(self, size: int) -> bytes:
+        try:
+            data = self._file.read(size)
+        except OSError as error:
+            cause = " ".join(str(error).split())
+            if self._compression is None or not re.search("truncated|compress|inflate", cause, re.IGNORECASE):
+                raise storage.StorageError(f"{self.shown}: cannot read it: {cause}. Run again.") from error
+            raise ShardwrightError(
+                f"{self.shown}: the {self._compression} data is damaged or cut short, past byte "
+                f"{self.position:,} of its contents ({cause}). Copy or download the file again."
+            ) from None
+        self.position += len(data)
+        return data
+
+
+@contextlib.contextmanager
+def open_stream(source: Source, options: Options) -> Iterator[Stream]:
+    with storage.open_file(source.path) as file:
+        yield Stream(source.shown, file, compression_of(source, options))
+
+
+def head(source: Source, options: Options, size: int) -> bytes:
+    with open_stream(source, options) as stream:
+        return stream.read(size)

@@ -1,0 +1,1 @@
+"""From typed features to TFRecord bytes and shard files."""

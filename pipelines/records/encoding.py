@@ -1,0 +1,174 @@
+"""A whole Arrow batch to framed `tf.train.Example` records, in compiled loops.
+
+Each row is sized first, so that one buffer can be filled a column at a time with nothing moved afterwards.
+Every level of an Example is a length-delimited field:
+
+    Example { features { entry { key: name, value: Feature { one of three lists { body } } } ... } }
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from shardwright.pipelines import buffers
+from shardwright.pipelines.buffers import Bytes, Ints, frozen
+from shardwright.pipelines.compiled import compiled, copy_bytes, inlined
+from shardwright.pipelines.records.framing import frame
+from shardwright.schemas.features import Encoding, Feature
+from shardwright.schemas.index import FRAMING, FRAMING_BEFORE
+
+_FIELD_1, _FIELD_2, _FIELD_3 = 0x0A, 0x12, 0x1A
+_VARINTS, _FLOATS, _STRINGS, _RAW = range(4)
+_KINDS: dict[Encoding, int] = {
+    "int64_list": _VARINTS,
+    "float_list": _FLOATS,
+    "bytes_list": _STRINGS,
+    "raw": _RAW,
+}
+_NO_BYTES = buffers.as_bytes(b"")
+_NO_INTS = frozen(np.zeros(0, np.int64))
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """Framed records, end to end."""
+
+    data: Bytes
+    offsets: Ints
+
+
+def encode(columns: Mapping[str, pa.Array], features: Mapping[str, Feature]) -> Encoded:
+    """Encode columns of one length and without nulls, each of scalars or of large lists of flat values."""
+    flat = [_flatten(name, columns[name], features[name]) for name in sorted(columns)]
+    sizes = np.zeros(len(next(iter(columns.values()))), np.int64)
+    bodies = [_size_column(sizes, len(name), kind, rows, ints) for name, kind, rows, ints, _ in flat]
+    offsets = _lay_out(sizes)
+    data = np.empty(offsets[-1], np.uint8)
+    cursors = _open_examples(data, offsets, sizes)
+    for column, body in zip(flat, bodies, strict=True):
+        _fill_column(data, cursors, body, *column)
+    frame(data, offsets)
+    return Encoded(data, offsets)
+
+
+def _flatten(name: str, array: pa.Array, feature: Feature) -> tuple[Bytes, int, Ints, Ints, Bytes]:
+    """The name, the kind, each row's offset, and the values in one of three forms.
+
+    Varints are `ints`. Strings are `data`, cut by `ints`. The rest are `data`, with offsets in bytes.
+    """
+    key, kind = buffers.as_bytes(name.encode()), _KINDS[feature.encoding]
+    values, rows = buffers.list_parts(array)
+    if kind == _STRINGS:
+        data, cuts = buffers.string_buffers(values)
+        return key, kind, rows, cuts, data
+    dtype = np.dtype("int64" if kind == _VARINTS else feature.dtype).newbyteorder("<")
+    numbers = frozen(buffers.numbers_of(values).astype(dtype, casting="safe", copy=False))
+    if kind == _VARINTS:
+        return key, kind, rows, numbers, _NO_BYTES
+    return key, kind, frozen(rows * dtype.itemsize), _NO_INTS, numbers.view(np.uint8)
+
+
+@inlined
+def _varint_size(value: int) -> int:
+    if 0 <= value < 1 << 21:
+        return 1 + (value >= 1 << 7) + (value >= 1 << 14)
+    size, rest = 1, np.uint64(value) >> np.uint64(7)
+    while rest:
+        size, rest = size + 1, rest >> np.uint64(7)
+    return size
+
+
+@inlined
+def _field_size(size: int) -> int:
+    return 1 + _varint_size(size) + size
+
+
+@inlined
+def _list_size(kind: int, body: int) -> int:
+    # Strings carry a field header each, inside the body. An empty packed list is left out altogether.
+    return body if kind == _STRINGS or (body == 0 and kind != _RAW) else _field_size(body)
+
+
+@inlined
+def _put_varint(data: Bytes, at: int, value: int) -> int:
+    rest = np.uint64(value)
+    while rest >= np.uint64(0x80):
+        data[at] = rest | np.uint64(0x80)
+        rest >>= np.uint64(7)
+        at += 1
+    data[at] = rest
+    return at + 1
+
+
+@inlined
+def _put_header(data: Bytes, at: int, field: int, size: int) -> int:
+    data[at] = field
+    return _put_varint(data, at + 1, size)
+
+
+@compiled
+def _size_column(sizes: Ints, name_size: int, kind: int, rows: Ints, ints: Ints) -> Ints:
+    """Add each row's entry to `sizes`, and return the size of each row's body."""
+    bodies = np.empty(len(sizes), np.int64)
+    for row in range(len(sizes)):
+        body = 0
+        if kind == _VARINTS:
+            for value in range(rows[row], rows[row + 1]):
+                body += _varint_size(ints[value])
+        elif kind == _STRINGS:
+            for value in range(rows[row], rows[row + 1]):
+                body += _field_size(ints[value + 1] - ints[value])
+        else:
+            body = rows[row + 1] - rows[row]
+        bodies[row] = body
+        sizes[row] += _field_size(_field_size(name_size) + _field_size(_field_size(_list_size(kind, body))))
+    return bodies
+
+
+@compiled
+def _lay_out(sizes: Ints) -> Ints:
+    offsets = np.zeros(len(sizes) + 1, np.int64)
+    for row in range(len(sizes)):
+        offsets[row + 1] = offsets[row] + _field_size(sizes[row]) + FRAMING
+    return offsets
+
+
+@compiled
+def _open_examples(data: Bytes, offsets: Ints, sizes: Ints) -> Ints:
+    cursors = np.empty(len(sizes), np.int64)
+    for row in range(len(sizes)):
+        cursors[row] = _put_header(data, offsets[row] + FRAMING_BEFORE, _FIELD_1, sizes[row])
+    return cursors
+
+
+@compiled
+def _fill_column(
+    data: Bytes, cursors: Ints, bodies: Ints, name: Bytes, kind: int, rows: Ints, ints: Ints, source: Bytes
+) -> None:
+    list_field = _FIELD_3 if kind == _VARINTS else _FIELD_2 if kind == _FLOATS else _FIELD_1
+    for row in range(len(cursors)):
+        body = bodies[row]
+        list_size = _list_size(kind, body)
+        feature_size = _field_size(list_size)
+        at = _put_header(data, cursors[row], _FIELD_1, _field_size(len(name)) + _field_size(feature_size))
+        at = _put_header(data, at, _FIELD_1, len(name))
+        copy_bytes(data, at, name, 0, len(name))
+        at = _put_header(data, at + len(name), _FIELD_2, feature_size)
+        at = _put_header(data, at, list_field, list_size)
+        if list_size != body:
+            at = _put_header(data, at, _FIELD_1, body)
+        if kind == _VARINTS:
+            for value in range(rows[row], rows[row + 1]):
+                at = _put_varint(data, at, ints[value])
+        elif kind == _STRINGS:
+            for value in range(rows[row], rows[row + 1]):
+                size = ints[value + 1] - ints[value]
+                at = _put_header(data, at, _FIELD_1, size)
+                copy_bytes(data, at, source, ints[value], size)
+                at += size
+        else:
+            copy_bytes(data, at, source, rows[row], body)
+            at += body
+        cursors[row] = at

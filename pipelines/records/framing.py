@@ -1,0 +1,123 @@
+"""TFRecord framing in compiled loops: each record's length, and its two masked CRC32C checksums."""
+
+import platform
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core.registry import cpu_target
+from numba.extending import intrinsic
+
+from shardwright.pipelines.buffers import Bytes, Ints
+from shardwright.pipelines.compiled import compiled, inlined, load_word
+from shardwright.schemas.index import FRAMING, FRAMING_BEFORE
+
+_POLYNOMIAL = 0x82F63B78
+_MASK_DELTA = 0xA282EAD8
+
+
+def _tables() -> np.ndarray:
+    """Row k advances a byte's checksum past k further bytes, so that eight look-ups do a whole word."""
+    tables = np.zeros((8, 256), np.uint64)
+    row = np.arange(256, dtype=np.uint64)
+    for level in range(8):
+        for _ in range(8):
+            row = (row >> np.uint64(1)) ^ (np.uint64(_POLYNOMIAL) * (row & np.uint64(1)))
+        tables[level] = row
+    return tables
+
+
+_TABLES = _tables()
+
+
+@inlined
+def _step_by_table(crc: Any, word: Any) -> Any:
+    mixed = crc ^ word
+    result = np.uint64(0)
+    for byte in range(8):
+        result ^= _TABLES[7 - byte, (mixed >> np.uint64(8 * byte)) & np.uint64(0xFF)]
+    return result
+
+
+@intrinsic
+def _step_by_instruction(_typing: Any, _crc: Any, _word: Any) -> Any:
+    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        word = ir.IntType(64)
+        step = builder.module.declare_intrinsic(
+            "llvm.x86.sse42.crc32.64.64", fnty=ir.FunctionType(word, [word, word])
+        )
+        return builder.call(step, arguments)
+
+    return types.uint64(types.uint64, types.uint64), generate
+
+
+def _has_instruction() -> bool:
+    # numba keys its cache by these same features, so code compiled for one choice never runs under the other.
+    features = cpu_target.target_context.codegen().magic_tuple()[2]
+    return platform.machine() == "x86_64" and "+sse4.2" in features
+
+
+_step = _step_by_instruction if _has_instruction() else _step_by_table
+
+
+@inlined
+def _masked_crc(data: Bytes, start: int, stop: int) -> int:
+    crc = np.uint64(0xFFFFFFFF)
+    while start + 8 <= stop:
+        crc = _step(crc, load_word(data, start))
+        start += 8
+    for at in range(start, stop):
+        crc = _TABLES[0, (crc ^ np.uint64(data[at])) & np.uint64(0xFF)] ^ (crc >> np.uint64(8))
+    plain = np.int64(crc) ^ 0xFFFFFFFF
+    return (((plain >> 15) | (plain << 17)) + _MASK_DELTA) & 0xFFFFFFFF  # type: ignore[return-value]
+
+
+@inlined
+def _put(data: Bytes, at: int, value: int, width: int) -> None:
+    for byte in range(width):
+        data[at + byte] = (value >> (8 * byte)) & 0xFF
+
+
+@inlined
+def _get(data: Bytes, at: int, width: int) -> int:
+    value = 0
+    for byte in range(width):
+        value |= np.int64(data[at + byte]) << (8 * byte)  # type: ignore[assignment]
+    return value
+
+
+@compiled
+def frame(data: Bytes, offsets: Ints) -> None:
+    """Fill in the framing around payloads that are already in place."""
+    for record in range(len(offsets) - 1):
+        start, stop = offsets[record], offsets[record + 1]
+        _put(data, start, stop - start - FRAMING, 8)
+        _put(data, start + 8, _masked_crc(data, start, start + 8), 4)
+        _put(data, stop - 4, _masked_crc(data, start + FRAMING_BEFORE, stop - 4), 4)
+
+
+WHOLE, BAD_LENGTH, BAD_PAYLOAD = range(3)
+
+
+@compiled
+def unframe(data: Bytes) -> tuple[Ints, int, int]:
+    """Find the whole, sound records at the start of `data`.
+
+    Returns their offsets, why the search ended, and the framed size that the next record claims (0 if its
+    length is not there to read). Nothing is allocated on the word of a length field.
+    """
+    offsets = np.zeros(len(data) // FRAMING + 1, np.int64)
+    count = at = 0
+    while at + FRAMING_BEFORE <= len(data):
+        size = _get(data, at, 8)
+        if _masked_crc(data, at, at + 8) != _get(data, at + 8, 4) or not 0 <= size < 1 << 62:
+            return offsets[: count + 1], BAD_LENGTH, 0
+        stop = at + size + FRAMING
+        if stop > len(data):
+            return offsets[: count + 1], WHOLE, size + FRAMING
+        if _masked_crc(data, at + FRAMING_BEFORE, stop - 4) != _get(data, stop - 4, 4):
+            return offsets[: count + 1], BAD_PAYLOAD, size + FRAMING
+        count += 1
+        offsets[count] = at = stop
+    return offsets[: count + 1], WHOLE, 0

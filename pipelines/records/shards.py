@@ -1,0 +1,244 @@
+"""Framed records to shard files with their indexes. The bytes do not depend on how records were batched."""
+
+import contextlib
+import struct
+import zlib
+from dataclasses import dataclass
+from types import TracebackType
+from typing import Literal
+
+import numpy as np
+
+from shardwright.pipelines.buffers import Bytes, Flags, Ints
+from shardwright.pipelines.documents import Place, Places
+from shardwright.schemas import checksums, index, storage
+from shardwright.schemas.checksums import crc32c
+from shardwright.schemas.manifest import File, Shard
+from shardwright.schemas.stored import Stored
+
+_SAMPLE_BYTES = 1 << 20
+"""A shard's block size is set by the mean size of the records that start in its first megabyte."""
+
+_GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"  # DEFLATE, and no name, time or system.
+
+
+@dataclass(frozen=True)
+class Records:
+    """Framed records, with what an index says of them."""
+
+    data: Bytes
+    offsets: Ints
+    """Into `data`; the first need not be 0."""
+    lengths: Ints
+    """A row for each variable-length feature."""
+    document_starts: Flags
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def framed(self) -> Bytes:
+        return self.data[self.offsets[0] : self.offsets[-1]]
+
+    def slice(self, start: int, stop: int) -> "Records":
+        return Records(
+            self.data,
+            self.offsets[start : stop + 1],
+            self.lengths[:, start:stop],
+            self.document_starts[start:stop],
+        )
+
+
+class StagedShard(Stored):
+    """A shard in the work folder, which has yet to be numbered."""
+
+    split: str
+    shard: Shard
+    num_documents: int = 0
+    first: Place | None = None
+    last: Place | None = None
+
+
+class IndexBuilder:
+    """Follows the records of one shard, cuts them into blocks, and makes the index."""
+
+    def __init__(self) -> None:
+        self.num_records = 0
+        self.record_bytes = 0
+        self.block_records = 0
+        self.blocks: list[tuple[int, int, int]] = []
+        self._waiting: list[Records] = []
+        self._sizes: list[np.ndarray] = []
+        self._lengths: list[np.ndarray] = []
+        self._starts: list[Flags] = []
+        self._block_count = self._block_crc = self._block_offset = self._stored = 0
+
+    def add(self, records: Records) -> None:
+        self.num_records += len(records)
+        self.record_bytes += len(records.framed)
+        self._sizes.append((np.diff(records.offsets) - index.FRAMING).astype(np.uint32))
+        self._lengths.append(records.lengths.astype(np.uint32))
+        self._starts.append(records.document_starts)
+        self._waiting.append(records)
+        if self.record_bytes >= _SAMPLE_BYTES:
+            self._drain()
+
+    def end_blocks(self) -> None:
+        self._drain()
+        if self._block_count:
+            self._close_block()
+
+    def index(self, shard_crc: int) -> bytes:
+        return index.build(
+            block_records=self.block_records,
+            blocks=self.blocks,
+            sizes=np.concatenate(self._sizes),
+            lengths=np.concatenate(self._lengths, axis=1),
+            document_starts=np.concatenate(self._starts),
+            shard_crc=shard_crc,
+        )
+
+    def _store(self, framed: Bytes) -> int:
+        """Keep part of a block, and return the bytes that it took. Here it is already in a file."""
+        return len(framed)
+
+    def _end_stored_block(self) -> int:
+        return 0
+
+    def _drain(self) -> None:
+        if not self.block_records:
+            ends = np.cumsum(np.concatenate(self._sizes) + index.FRAMING, dtype=np.int64)
+            sample = min(int(np.searchsorted(ends, _SAMPLE_BYTES)) + 1, len(ends))
+            most = 1 << (len(ends) - 1).bit_length() if ends[-1] < _SAMPLE_BYTES else index.BLOCK_BYTES
+            self.block_records = min(index.block_records_for(ends[sample - 1] / sample), most)
+        for records in self._waiting:
+            done = 0
+            while done < len(records):
+                count = min(self.block_records - self._block_count, len(records) - done)
+                framed = records.data[records.offsets[done] : records.offsets[done + count]]
+                self._block_crc = crc32c(framed, self._block_crc)
+                self._stored += self._store(framed)
+                self._block_count += count
+                done += count
+                if self._block_count == self.block_records:
+                    self._close_block()
+        self._waiting = []
+
+    def _close_block(self) -> None:
+        self._stored += self._end_stored_block()
+        self.blocks.append((self._block_offset, self._stored - self._block_offset, self._block_crc))
+        self._block_offset, self._block_count, self._block_crc = self._stored, 0, 0
+
+
+class _ShardFile(IndexBuilder):
+    """One shard as it is written."""
+
+    def __init__(self, folder: str, name: str, compression: Literal["gzip"] | None) -> None:
+        super().__init__()
+        self._folder, self._name, self._compression = folder, name, compression
+        self.closing = contextlib.ExitStack()
+        self._file = self.closing.enter_context(storage.create(storage.join(folder, f"{name}.tfrecord")))
+        self._num_bytes = self._crc = self._gzip_crc = 0
+        self._deflate = zlib.compressobj(wbits=-zlib.MAX_WBITS) if compression else None
+        if self._deflate:
+            self._stored = self._block_offset = self._write(_GZIP_HEADER)
+
+    def finish(self) -> Shard:
+        self.end_blocks()
+        if self._deflate:
+            trailer = struct.pack("<II", self._gzip_crc, self.record_bytes & 0xFFFFFFFF)
+            self._write(self._deflate.flush() + trailer)
+        self.closing.close()
+        return Shard(
+            path=f"{self._name}.tfrecord",
+            num_bytes=self._num_bytes,
+            checksum=checksums.named(self._crc),
+            num_examples=self.num_records,
+            index=self._write_index(),
+            block_records=self.block_records,
+            record_bytes=self.record_bytes,
+            compression=self._compression,
+        )
+
+    def _write_index(self) -> File:
+        return checksums.write_checked(self._folder, f"{self._name}.index", self.index(self._crc))
+
+    def _store(self, framed: Bytes) -> int:
+        if self._deflate is None:
+            return self._write(framed)
+        self._gzip_crc = zlib.crc32(framed.data, self._gzip_crc)
+        return self._write(self._deflate.compress(framed.data))
+
+    def _end_stored_block(self) -> int:
+        return self._write(self._deflate.flush(zlib.Z_FULL_FLUSH)) if self._deflate else 0
+
+    def _write(self, data: Bytes | bytes) -> int:
+        self._file.write(memoryview(data))  # type: ignore[arg-type]
+        self._crc = crc32c(data, self._crc)
+        self._num_bytes += len(data)
+        return len(data)
+
+
+class ShardWriter:
+    """Writes one split's records in order, starting another shard before one would pass `shard_size`."""
+
+    def __init__(
+        self, folder: str, prefix: str, split: str, shard_size: int, compression: Literal["gzip"] | None
+    ) -> None:
+        self._folder, self._prefix, self._split = folder, prefix, split
+        self._shard_size, self._compression = shard_size, compression
+        self._file: _ShardFile | None = None
+        self._first: Place | None = None
+        self._last: Place | None = None
+        self._documents = 0
+        self.staged: list[StagedShard] = []
+
+    def __enter__(self) -> "ShardWriter":
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        if error is None:
+            self._finish()
+        elif self._file:
+            self._file.closing.__exit__(kind, error, trace)
+
+    def write(self, records: Records, places: Places | None = None) -> None:
+        """`places` says where the records of ordered text came from."""
+        done = 0
+        while done < len(records):
+            room = self._shard_size - (self._file.record_bytes if self._file else 0)
+            stop = int(np.searchsorted(records.offsets, records.offsets[done] + room, "right")) - 1
+            if stop <= done and self._file:
+                self._finish()
+                continue
+            stop = max(stop, done + 1)
+            part = records.slice(done, stop)
+            if self._file is None:
+                name = f"{self._prefix}-{self._split}-{len(self.staged)}"
+                self._file = _ShardFile(self._folder, name, self._compression)
+                if places:
+                    self._first = places[done]
+                    part.document_starts[0] = True
+            if places:
+                self._last = places[stop - 1]
+                self._documents += int(part.document_starts.sum())
+            self._file.add(part)
+            done = stop
+
+    def _finish(self) -> None:
+        if self._file is None:
+            return
+        with self._file.closing:
+            shard = self._file.finish()
+        self.staged.append(
+            StagedShard(
+                split=self._split,
+                shard=shard,
+                num_documents=self._documents,
+                first=self._first,
+                last=self._last,
+            )
+        )
+        self._file, self._documents = None, 0

@@ -1,0 +1,93 @@
+"""The global shuffle: records are sorted by a seeded key, and a range of keys is a bucket.
+
+The order of a split depends on the keys alone, so the number of buckets only moves the edges of shards.
+"""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardwright.pipelines import buffers
+from shardwright.pipelines.buffers import Bytes, Ints, frozen
+from shardwright.pipelines.compiled import compiled, copy_bytes
+from shardwright.pipelines.records.shards import Records
+
+Keys = NDArray[np.uint64]
+
+_HELD_BYTES = 32 << 20
+"""Records wait until this many bytes have gathered, so that a parcel is not just a record or two."""
+_WRITTEN_BYTES = 8 << 20
+
+
+class Scatterer:
+    """Sorts one split's records into parcels, each for one bucket."""
+
+    def __init__(self, num_buckets: int) -> None:
+        self._num_buckets = num_buckets
+        self._held: list[tuple[Records, Keys]] = []
+
+    def add(self, records: Records, keys: Keys) -> Iterator[tuple[int, bytes]]:
+        self._held.append((records, keys))
+        if sum(len(held.framed) for held, _ in self._held) >= _HELD_BYTES:
+            yield from self.flush()
+
+    def flush(self) -> Iterator[tuple[int, bytes]]:
+        if not self._held:
+            return
+        records, keys = _join(self._held)
+        self._held = []
+        buckets = ((keys >> np.uint64(32)) * np.uint64(self._num_buckets) >> np.uint64(32)).astype(np.int32)
+        order = np.argsort(buckets, kind="stable")
+        edges = np.searchsorted(buckets[order], np.arange(self._num_buckets + 1))
+        for bucket in np.flatnonzero(np.diff(edges)).tolist():
+            rows = order[edges[bucket] : edges[bucket + 1]]
+            yield bucket, _pack(_take(records, rows), keys[rows])
+
+
+def gather(parcels: Iterable[bytes]) -> Iterator[Records]:
+    """The records of one bucket, in the order of their keys."""
+    records, keys = _join([_unpack(parcel) for parcel in parcels])
+    order = np.argsort(keys)
+    for rows in np.array_split(order, min(len(records.data) // _WRITTEN_BYTES + 1, len(order))):
+        yield _take(records, rows)
+
+
+def _pack(records: Records, keys: Keys) -> bytes:
+    counts = np.array(records.lengths.shape[::-1], "<u4")
+    numbers = np.vstack([np.diff(records.offsets), records.lengths]).astype("<u4")
+    return b"".join([counts.data, keys.astype("<u8").data, numbers.data, records.framed.data])
+
+
+def _unpack(parcel: bytes) -> tuple[Records, Keys]:
+    count, num_variable = np.frombuffer(parcel, "<u4", 2).tolist()
+    keys = np.frombuffer(parcel, "<u8", count, 8)
+    numbers = np.frombuffer(parcel, "<u4", count * (1 + num_variable), 8 + keys.nbytes).reshape(-1, count)
+    data = np.frombuffer(parcel, np.uint8, offset=8 + keys.nbytes + numbers.nbytes)
+    lengths = numbers[1:].astype(np.int64)
+    return Records(data, buffers.offsets_of(numbers[0]), lengths, np.zeros(count, np.bool_)), keys
+
+
+def _join(parts: list[tuple[Records, Keys]]) -> tuple[Records, Keys]:
+    keys = np.concatenate([keys for _, keys in parts])
+    records = Records(
+        np.concatenate([part.framed for part, _ in parts]),
+        buffers.offsets_of(np.concatenate([np.diff(part.offsets) for part, _ in parts])),
+        np.concatenate([part.lengths for part, _ in parts], axis=1),
+        np.zeros(len(keys), np.bool_),
+    )
+    return records, keys
+
+
+def _take(records: Records, rows: Ints) -> Records:
+    offsets = buffers.offsets_of(records.offsets[rows + 1] - records.offsets[rows])
+    data = _copy_records(frozen(records.data), records.offsets[rows], offsets)
+    return Records(data, offsets, records.lengths[:, rows], np.zeros(len(rows), np.bool_))
+
+
+@compiled
+def _copy_records(source: Bytes, starts: Ints, offsets: Ints) -> Bytes:
+    data = np.empty(offsets[-1], np.uint8)
+    for row in range(len(starts)):
+        copy_bytes(data, offsets[row], source, starts[row], offsets[row + 1] - offsets[row])
+    return data

@@ -1,0 +1,216 @@
+"""Building a vocabulary from the rows of train, and staging it with its vectors for the dataset.
+
+Tokens are counted in each unit, summed in partitions by their hash, and cut within each partition. So no
+worker holds more of the uncut vocabulary than its partition.
+"""
+
+import io
+import threading
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardwright.pipelines import buffers
+from shardwright.pipelines.job import Job, save
+from shardwright.pipelines.options import TRAIN
+from shardwright.pipelines.rows import Ledger
+from shardwright.pipelines.splitting import Splitter
+from shardwright.pipelines.steps import survey
+from shardwright.pipelines.steps.base import Exchange, Parcels, Step
+from shardwright.pipelines.text import embeddings, vocabulary_files
+from shardwright.pipelines.text.tokenizing import TokenCounter, TokenEncoder
+from shardwright.schemas import checksums, naming, storage
+from shardwright.schemas.errors import ShardwrightError
+from shardwright.schemas.manifest import Embeddings, StoredVocabulary
+from shardwright.schemas.vocabulary import PAD, UNK, Vocabulary
+
+T = TypeVar("T")
+
+STAGED = "staged"
+_MOST_HELD_TOKENS = 1_000_000
+"""A counter with this many tokens takes about 150 MB. It is then sent off and started afresh."""
+_PARTITION_BYTES = 64 << 20
+"""Of input, for each partition."""
+_MOST_PARTITIONS = 512
+_SUMMED_ROWS = 2_000_000
+_kept = threading.local()
+
+
+def _for_thread(job: Job, make: Callable[[], T], purpose: str, *, renew: bool = False) -> T:
+    """Tokenizers learn as they go, so each thread keeps one from a unit to the next."""
+    if renew or getattr(_kept, "key", None) != (job, purpose):
+        _kept.key, _kept.value = (job, purpose), make()
+    return _kept.value
+
+
+def vocabulary_of(job: Job) -> Vocabulary | None:
+    if job.plan.vocabulary or not job.plan.options.vocab:
+        return job.plan.vocabulary
+    return job.recall(job.path("vocabulary.json"), Vocabulary)
+
+
+def encoder_for(job: Job) -> TokenEncoder | None:
+    vocabulary = vocabulary_of(job)
+    return _for_thread(job, lambda: TokenEncoder(vocabulary), "encode") if vocabulary else None
+
+
+@dataclass
+class Partition:
+    """The best tokens of a partition, in order, and the totals of all its tokens."""
+
+    tokens: list[str] = field(default_factory=list)
+    counts: list[int] = field(default_factory=list)
+    distinct: int = 0
+    seen: int = 0
+
+
+class CountTokens(Exchange[Ledger, Partition]):
+    name, title, receipt_type = "tokens", "Counting tokens", Ledger
+    gather_title, gathered_type = "Summing counts", Partition
+
+    @property
+    def is_idle(self) -> bool:
+        return super().is_idle or self.plan.options.vocab != "auto"
+
+    def num_tasks(self) -> int:
+        return len(self.job.identity.units)
+
+    @property
+    def num_keys(self) -> int:
+        size = sum(source.num_bytes for source in self.plan.sources)
+        return min(size // _PARTITION_BYTES + 2, _MOST_PARTITIONS)
+
+    def scatter(self, task: int) -> Parcels[Ledger]:
+        job, reader = self.job, survey.typed_reader(self.job)
+        splitter = Splitter(self.plan, survey.division(job), task)
+        names = [name for name, spec in survey.inferred(job).schema.features.items() if spec.tokens]
+
+        def counter(renew: bool = False) -> TokenCounter:
+            return _for_thread(job, lambda: TokenCounter(self.plan.options.rules), "count", renew=renew)
+
+        counter().clear()  # An attempt that failed in this thread may have left counts.
+        for rows in reader.read(job.identity.units[task]):
+            picked = splitter.assign(rows).splits.get(TRAIN, np.zeros(0, np.int64))
+            for name in names:
+                column = rows.typed.columns[name]
+                counter().add(column if len(picked) == len(column) else column.take(picked))
+            if len(counter()) > _MOST_HELD_TOKENS:
+                yield from self._parcels(counter().take())
+                counter(renew=True)
+        yield from self._parcels(counter().take())
+        return reader.ledger
+
+    def _parcels(self, counts: pa.Table) -> Iterator[tuple[int, bytes]]:
+        tokens = counts["token"].cast(pa.large_binary()).to_pylist()
+        keys = np.fromiter(map(zlib.crc32, tokens), np.int64) % self.num_keys
+        for key in np.unique(keys).tolist():
+            sink = pa.BufferOutputStream()
+            with pa.ipc.new_stream(sink, counts.schema) as writer:
+                writer.write_table(counts.filter(keys == key))
+            yield key, sink.getvalue().to_pybytes()
+
+    def gather(self, key: int, parcels: Iterable[bytes]) -> Partition:
+        tables: list[pa.Table] = []
+        for parcel in parcels:
+            tables.append(pa.ipc.open_stream(parcel).read_all())
+            if sum(map(len, tables[1:])) > max(_SUMMED_ROWS, len(tables[0])):
+                tables = [_summed(tables)]
+        counts = _summed(tables)
+        # A token with a line break in it cannot be a line of the file, so it stays unknown.
+        unusable = pc.or_(
+            pc.is_in(counts["token"], pa.array([PAD, UNK, ""], pa.large_string())),
+            pc.match_substring_regex(counts["token"], "[\r\n]"),
+        )
+        usable = pc.and_not(pc.greater_equal(counts["count"], self.plan.options.min_count), unusable)
+        best = self._best(counts.filter(usable))
+        seen = pc.sum(counts["count"]).as_py()
+        return Partition(best["token"].to_pylist(), best["count"].to_pylist(), len(counts), seen)
+
+    def _best(self, counts: pa.Table) -> pa.Table:
+        size = self.plan.options.max_size
+        ranked = counts.sort_by([("count", "descending"), ("token", "ascending")])
+        return ranked.slice(0, size - 2) if size else ranked
+
+    def conclude(self) -> None:
+        plan, ledger = self.plan, Ledger()
+        for receipt in self.receipts():
+            ledger.merge(receipt)
+        ledger.check(plan.options.max_bad_share)
+        schema = pa.schema({"token": pa.large_string(), "count": pa.int64()})
+        best, distinct, seen = schema.empty_table(), 0, 0
+        for part in self.gathered():
+            best = pa.concat_tables([best, pa.table([part.tokens, part.counts], schema=schema)])
+            best = self._best(best) if plan.options.max_size else best
+            distinct, seen = distinct + part.distinct, seen + part.seen
+        best = self._best(best)
+        if not len(best):
+            cause = (
+                f"No token appears {plan.options.min_count:,} times"
+                if seen
+                else "The train split has no tokens"
+            )
+            raise ShardwrightError(f"{cause}, so there is no vocabulary. Check the inputs and --min-count.")
+        counts = buffers.numbers_of(best["count"].combine_chunks()).tolist()
+        tokens = (PAD, UNK, *best["token"].to_pylist())
+        vocabulary = Vocabulary(tokens, 0, 1, plan.options.rules, (0, seen - sum(counts), *counts))
+        notes = [f"Found {distinct:,} distinct tokens."]
+        if plan.goal == "vocabulary" and ledger.rejected:
+            notes.append(f"Passed over {ledger.rejected:,} bad rows. The first: {ledger.first_fault}.")
+        self.job.note("tokens", notes)
+        if plan.goal == "vocabulary":
+            vocabulary_files.write_vocabulary(vocabulary, plan.output)
+            self.job.end()
+        else:
+            save(self.job.path("vocabulary.json"), vocabulary)
+
+
+def _summed(tables: list[pa.Table]) -> pa.Table:
+    summed = pa.concat_tables(tables).group_by("token", use_threads=False).aggregate([("count", "sum")])
+    return summed.rename_columns({"count_sum": "count"})
+
+
+class StageVocabulary(Step[StoredVocabulary]):
+    name, title, receipt_type = "assets", "Storing the vocabulary", StoredVocabulary
+
+    def num_tasks(self) -> int:
+        return int(self.plan.options.vocab is not None and not self.plan.base)
+
+    def work(self, task: int) -> StoredVocabulary:
+        folder, generation = self.job.path(STAGED), self.job.identity.generation
+        vocabulary = vocabulary_of(self.job)
+        assert vocabulary is not None
+        name, rules = naming.vocabulary(generation), vocabulary.tokenizer_json
+        return StoredVocabulary(
+            **dict(checksums.write_checked(folder, name, vocabulary.text())),
+            size=len(vocabulary.tokens),
+            pad_id=vocabulary.pad_id,
+            unk_id=vocabulary.unk_id,
+            sidecar=checksums.write_checked(folder, naming.sidecar(name), vocabulary.sidecar().to_json()),
+            tokenizer=vocabulary.tokenizer,
+            tokenizer_json=checksums.write_checked(folder, naming.tokenizer_json(generation), rules.encode())
+            if rules
+            else None,
+            embeddings=self._embeddings(folder, naming.embeddings(generation), vocabulary),
+        )
+
+    def _embeddings(self, folder: str, name: str, vocabulary: Vocabulary) -> Embeddings | None:
+        source, found = self.plan.embeddings, self.plan.embeddings_found
+        if source is None:
+            return None
+        if found is None:
+            matrix, found = embeddings.align(source, vocabulary)
+        else:
+            matrix = np.load(io.BytesIO(storage.read(source.path)), allow_pickle=False)
+        saved = io.BytesIO()
+        np.save(saved, matrix.astype("<f4", copy=False), allow_pickle=False)
+        file = checksums.write_checked(folder, name, saved.getvalue())
+        return Embeddings(**dict(file), dimension=matrix.shape[1], found=found)
+
+    def conclude(self) -> None:
+        if self.plan.vocabulary and not self.plan.is_inherited:
+            self.job.note("vocabulary", vocabulary_files.advice_on(self.plan.vocabulary))

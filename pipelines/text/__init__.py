@@ -1,0 +1,1 @@
+"""Tokens, sentences, vocabulary files and pretrained vectors."""

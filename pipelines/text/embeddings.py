@@ -1,0 +1,149 @@
+"""Pretrained vectors, aligned to a vocabulary: GloVe, word2vec (text and binary), and EKLAVYA's pickle.
+
+Files are streamed, and only the vocabulary's vectors are kept.
+"""
+
+import json
+import re
+from collections.abc import Container, Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardwright.pipelines.options import Options
+from shardwright.pipelines.readers import streams, unpickling
+from shardwright.pipelines.readers.base import Context, Piece, Source
+from shardwright.pipelines.readers.detection import extension_of
+from shardwright.pipelines.readers.eklavya import EklavyaReader
+from shardwright.pipelines.readers.text import TEXT, TextReader
+from shardwright.schemas.errors import ShardwrightError, quote
+from shardwright.schemas.vocabulary import Vocabulary
+
+_Vectors = Iterator[tuple[str, str, NDArray]]
+"""Each token, where it is in the file, and its vector."""
+
+_HEADER = re.compile(rb"([0-9]+) +([1-9][0-9]*) *\r?\n")
+_TEXT_ROW = re.compile(rb"[^\n]*?( +[-+0-9.eE]+)+ *\r?(\n|\Z)")
+_CHUNK = 1 << 20
+_LONGEST_TOKEN = 1 << 16
+
+
+def align(source: Source, vocabulary: Vocabulary) -> tuple[NDArray[np.float32], int]:
+    """A row for each id, and the number of tokens that had a vector. A token's first vector counts."""
+    wanted = dict(vocabulary.ids)
+    matrix: NDArray[np.float32] | None = None
+    for token, where, vector in _vectors(source, wanted):
+        if matrix is None:
+            matrix = np.zeros((len(vocabulary.tokens), vector.size), np.float32)
+        if vector.shape != matrix.shape[1:] or not (np.abs(vector) <= np.finfo(np.float32).max).all():
+            raise ShardwrightError(
+                f"{where}: the vector of {quote(token)} is not {matrix.shape[1]} finite float32 numbers. Mend it."
+            )
+        matrix[wanted.pop(token)] = vector
+    if matrix is None:
+        raise ShardwrightError(
+            f"{source.shown}: no token of the vocabulary has a vector here. Check --embeddings."
+        )
+    return matrix, len(vocabulary.ids) - len(wanted)
+
+
+def _vectors(source: Source, wanted: Container[str]) -> _Vectors:
+    start = streams.head(source, Options(), _CHUNK)
+    if extension_of(source) in EklavyaReader.extensions or start[:1] == b"\x80":
+        return _from_pickle(source, wanted)
+    if header := _HEADER.match(start):
+        count, dimension = int(header[1]), int(header[2])
+        row = _TEXT_ROW.match(start, header.end())
+        if not row or len(row[0].split()) <= dimension:
+            return _from_binary(source, wanted, header.end(), count, dimension)
+    return _from_text(source, wanted)
+
+
+def _from_text(source: Source, wanted: Container[str]) -> _Vectors:
+    count, dimension, rows = None, 0, 0
+    for batch in TextReader(source, Context()).read(Piece(source=0)):
+        if batch.bad:
+            raise ShardwrightError(
+                f"{source.shown}:{batch.bad[0].position}: {batch.bad[0].reason}. Save it as UTF-8."
+            )
+        for line, text in zip(batch.positions.tolist(), batch.columns[TEXT].to_pylist(), strict=True):
+            text = text.replace("\t", " ").rstrip(" ")
+            if not dimension:
+                if header := _HEADER.fullmatch(f"{text}\n".encode()):
+                    count, dimension = int(header[1]), int(header[2])
+                    continue
+                dimension = _numbers_at_end(text.split(" ")[1:])
+            # A token may hold spaces, so the vector is the last fields.
+            token, *fields = (
+                text.rsplit(" ", dimension) if text.count(" ") != dimension else text.split(" ", 1)
+            )
+            rows += 1
+            if not dimension or text.count(" ") < dimension:
+                raise _bad_vector(source, line, dimension)
+            if token in wanted:
+                try:
+                    yield token, f"{source.shown}:{line}", np.array(" ".join(fields).split(" "), np.float64)
+                except ValueError:
+                    raise _bad_vector(source, line, dimension) from None
+    if count not in (None, rows):
+        raise ShardwrightError(
+            f"{source.shown}:1: the header counts {count:,} vectors, and {rows:,} follow. Copy the file again."
+        )
+
+
+def _numbers_at_end(fields: list[str]) -> int:
+    for count, text in enumerate(reversed(fields)):
+        try:
+            float(text)
+        except ValueError:
+            return count
+    return len(fields)
+
+
+def _bad_vector(source: Source, line: int, dimension: int) -> ShardwrightError:
+    return ShardwrightError(
+        f"{source.shown}:{line}: this is not a token and {dimension or 'some'} numbers. Mend it."
+    )
+
+
+def _from_binary(source: Source, wanted: Container[str], start: int, count: int, dimension: int) -> _Vectors:
+    with streams.open_stream(source, Options()) as stream:
+        stream.skip_to(start)
+        data, at = b"", 0
+        for number in range(1, count + 1):
+            if len(data) - at < _LONGEST_TOKEN + 4 * dimension:
+                data, at = data[at:] + stream.read(_CHUNK + 4 * dimension), 0
+            space = data.find(b" ", at, at + _LONGEST_TOKEN)
+            if space < 0 or space + 1 + 4 * dimension > len(data):
+                raise ShardwrightError(
+                    f"{source.shown}: vector {number:,} of {count:,} is cut short or damaged. Copy the file again."
+                )
+            # Some writers end each vector with a line feed, and some do not.
+            token = data[at:space].removeprefix(b"\n").decode(errors="surrogateescape")
+            if token in wanted:
+                yield (
+                    token,
+                    f"{source.shown}: vector {number:,}",
+                    np.frombuffer(data, "<f4", dimension, space + 1),
+                )
+            at = space + 1 + 4 * dimension
+        if (data[at:] + stream.read(_CHUNK)).strip():
+            raise ShardwrightError(
+                f"{source.shown}: more data follows its {count:,} vectors. Check its header."
+            )
+
+
+def _from_pickle(source: Source, wanted: Container[str]) -> _Vectors:
+    contents = unpickling.load(source, Options())
+    key = None
+    try:
+        for key, entry in contents.items():
+            # Keys are an instruction's bytes, like "[72, 137, 229]", or words like "UNK".
+            token = bytes(json.loads(key)).hex() if key.startswith("[") and key[1:2].isdigit() else key
+            if token in wanted:
+                yield token, source.shown, np.array(entry["vector"], np.float64)
+    except (AttributeError, LookupError, TypeError, ValueError):
+        raise ShardwrightError(
+            f'{source.shown}: the entry {quote(key)} is not like "[72, 137, 229]": {{"vector": [...]}}. '
+            "Check --embeddings."
+        ) from None

@@ -1,0 +1,47 @@
+"""Characters of valid UTF-8, for compiled loops."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardwright.pipelines.buffers import Bytes
+from shardwright.pipelines.compiled import inlined
+from shardwright.schemas.tokenizer import WHITESPACE
+
+
+def character_set(characters: str) -> NDArray[np.bool_]:
+    """A table by code point for `is_in`."""
+    table = np.zeros(max(map(ord, characters)) + 1, np.bool_)
+    table[list(map(ord, characters))] = True
+    return table
+
+
+SPACES = character_set(WHITESPACE)
+
+
+@inlined
+def is_in(table: NDArray[np.bool_], code: int) -> bool:
+    return code < len(table) and table[code]
+
+
+@inlined
+def character_at(data: Bytes, at: int) -> tuple[int, int]:
+    """The code point that starts at `at`, and where the next one starts."""
+    code = np.int64(data[at])
+    if code < 0x80:
+        return code, at + 1
+    size = 2 if code < 0xE0 else 3 if code < 0xF0 else 4
+    code &= 0x7F >> size
+    for follower in range(at + 1, at + size):
+        code = (code << 6) | (np.int64(data[follower]) & 0x3F)
+    return code, at + size
+
+
+@inlined
+def skip_over(table: NDArray[np.bool_], data: Bytes, at: int, stop: int) -> int:
+    """Where the run of characters from `table` that starts at `at` ends."""
+    while at < stop:
+        code, following = character_at(data, at)
+        if not is_in(table, code):
+            break
+        at = following
+    return at

@@ -1,0 +1,161 @@
+"""Reading vocabulary files, ours and other tools'. Ids are line numbers, and are never shifted."""
+
+import json
+import re
+from collections.abc import Sequence
+
+from shardwright.pipelines.options import Options
+from shardwright.pipelines.readers import encodings, streams
+from shardwright.pipelines.readers.base import Source
+from shardwright.schemas import checksums, naming, storage, stored
+from shardwright.schemas.errors import ShardwrightError, UsageError, quote
+from shardwright.schemas.tokenizer import Tokenizer
+from shardwright.schemas.vocabulary import (
+    PAD,
+    SIDECAR_VERSION,
+    UNK,
+    Sidecar,
+    Vocabulary,
+    parse_tokenizer_json,
+)
+
+_PAD_NAMES = (PAD, "<pad>", "<PAD>", "[pad]", "_PAD", "<|pad|>", "<blank>", "@@PADDING@@")
+_UNK_NAMES = (UNK, "<unk>", "<UNK>", "[unk]", "_UNK", "<|unk|>", "<oov>", "<OOV>", "@@UNKNOWN@@")
+_COUNTED = re.compile(r"(.+)[ \t]([0-9]+)", re.DOTALL)
+_MOST_BYTES = 1 << 30
+
+
+def write_vocabulary(vocabulary: Vocabulary, path: str) -> None:
+    # The sidecar goes first. If the writer dies in between, its checksum shows that the two do not belong.
+    storage.write(naming.sidecar(path), vocabulary.sidecar().to_json())
+    storage.write(path, vocabulary.text())
+
+
+def read_vocabulary(source: Source, options: Options) -> Vocabulary:
+    text = _decode(source)
+    if source.name.lower().endswith(".json"):
+        return _from_tokenizer_json(source, text, options)
+    # Only the terminator is stripped: str.splitlines would also cut at U+0085 and others, and shift the ids.
+    lines = re.split(r"\r?\n" if "\n" in text else "\r", text)
+    while lines and not lines[-1]:
+        lines.pop()
+    if not lines:
+        raise ShardwrightError(f"{source.shown}: the vocabulary is empty. Build one with `prep build-vocab`.")
+    if storage.exists(naming.sidecar(source.path)):
+        return _with_sidecar(source, _distinct(source, lines), options)
+    return _with_specials(_distinct(source, _without_counts(source, lines, options)), options.rules)
+
+
+def advice_on(vocabulary: Vocabulary) -> list[str]:
+    """Warnings about another tool's vocabulary, which does not say how its text was tokenized."""
+    tokens = [token for token in vocabulary.tokens if token[:1] not in "[<_"]
+    if vocabulary.counts is not None or vocabulary.tokenizer_json:
+        return []
+    notes = []
+    if vocabulary.tokenizer.lowercase and sum(token != token.lower() for token in tokens) > len(tokens) / 20:
+        notes.append("The vocabulary has capitals, and the text is lower-cased. You may want --keep-case.")
+    if sum(token.startswith(("##", "▁", "Ġ")) for token in tokens) > len(tokens) / 20:
+        notes.append(
+            "The vocabulary holds parts of words, which only its own tokenizer.json would make use of."
+        )
+    return notes
+
+
+def _decode(source: Source) -> str:
+    data = streams.head(source, Options(), _MOST_BYTES + 1)
+    if len(data) > _MOST_BYTES:
+        raise ShardwrightError(f"{source.shown}: this is too large for a vocabulary. Check --vocab.")
+    try:
+        return data.decode(encodings.detect(source, Options()) or "utf-8").removeprefix("\ufeff")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ShardwrightError(
+            f"{source.shown}:{line}: this is not valid UTF-8. Save the file as UTF-8."
+        ) from None
+
+
+def _distinct(source: Source, tokens: list[str]) -> list[str]:
+    lines: dict[str, int] = {}
+    for line, token in enumerate(tokens, 1):
+        if (earlier := lines.setdefault(token, line)) != line:
+            raise ShardwrightError(
+                f"{source.shown}:{line}: the token {quote(token)} is on line {earlier} too. Remove one of them."
+            )
+    return tokens
+
+
+def _without_counts(source: Source, lines: list[str], options: Options) -> list[str]:
+    matches = [_COUNTED.fullmatch(line) for line in lines]
+    plain = [n for n, line in enumerate(lines) if not matches[n] and line not in (*_PAD_NAMES, *_UNK_NAMES)]
+    if options.vocab_format == "tokens" or (options.vocab_format is None and len(plain) >= len(lines) / 2):
+        return lines
+    if plain:
+        raise ShardwrightError(
+            f"{source.shown}:{plain[0] + 1}: {quote(lines[plain[0]])} has no count, and other lines do. "
+            "Mend it, or pass --vocab-format tokens if the numbers are part of the tokens."
+        )
+    numbers = {number: int(match[2]) for number, match in enumerate(matches) if match}
+    are_ids = sorted(numbers.values()) in (list(range(len(lines))), list(range(1, len(lines) + 1)))
+    falling = list(numbers.values()) == sorted(numbers.values(), reverse=True)
+    if options.vocab_format is None and are_ids and not falling and any(n != at for at, n in numbers.items()):
+        raise ShardwrightError(
+            f"{source.shown}:1: the numbers look like ids, but are not the line numbers from 0, which are the ids "
+            "here. Order the lines by id, or pass --vocab-format counts to ignore the numbers."
+        )
+    return [match[1] if match else line for match, line in zip(matches, lines, strict=True)]
+
+
+def _with_specials(
+    tokens: Sequence[str], rules: Tokenizer, pad: str = PAD, unk: str = UNK, tokenizer_json: str | None = None
+) -> Vocabulary:
+    """Find padding and unknown by name. One that is not there is added at the end, where it shifts nothing."""
+    listed = list(tokens)
+    ids = []
+    for names in ((pad, *_PAD_NAMES), (unk, *_UNK_NAMES)):
+        if (name := next((name for name in names if name in listed), None)) is None:
+            listed.append(name := names[1])
+        ids.append(listed.index(name))
+    return Vocabulary(tuple(listed), ids[0], ids[1], rules, tokenizer_json=tokenizer_json)
+
+
+def _with_sidecar(source: Source, tokens: list[str], options: Options) -> Vocabulary:
+    path = naming.sidecar(source.path)
+    remedy = "Build the vocabulary again, or delete the sidecar and name the --tokenizer."
+    sidecar = stored.load(Sidecar, path, what="vocabulary's sidecar", newest=SIDECAR_VERSION, remedy=remedy)
+    vocabulary = Vocabulary(tuple(tokens), sidecar.pad_id, sidecar.unk_id, sidecar.tokenizer, sidecar.counts)
+    if checksums.named(checksums.crc32c(vocabulary.text())) != sidecar.checksum:
+        raise ShardwrightError(f"{source.shown}: it changed since {storage.name(path)} was written. {remedy}")
+    rules = sidecar.tokenizer
+    if rules.name == "huggingface":
+        raise UsageError(
+            f"{source.shown} only lists the tokens of a tokenizer.json. Give that file, or use --like."
+        )
+    if (options.tokenizer or rules.name) != rules.name or (options.keep_case and rules.lowercase):
+        case = "in lower case" if rules.lowercase else "with --keep-case"
+        raise UsageError(
+            f"{source.shown} was built by the {rules.name} tokenizer {case}. "
+            "Leave out --tokenizer and --keep-case, or build another vocabulary."
+        )
+    return vocabulary
+
+
+def _from_tokenizer_json(source: Source, text: str, options: Options) -> Vocabulary:
+    if options.tokenizer or options.keep_case:
+        raise UsageError(f"{source.shown} has rules of its own. Leave out --tokenizer and --keep-case.")
+    try:
+        ids = parse_tokenizer_json(text).get_vocab()
+        settings = json.loads(text)
+    except ShardwrightError:
+        raise
+    except Exception as error:  # The tokenizers library raises plain Exceptions.
+        raise ShardwrightError(
+            f"{source.shown}: this is no Hugging Face tokenizer.json ({quote(error)}). "
+            "Give one, or a text file with a token a line."
+        ) from None
+    if settings["model"].get("dropout"):
+        raise ShardwrightError(f"{source.shown}: its dropout makes the ids random. Set the dropout to null.")
+    by_id = {number: token.replace("\n", "\\n").replace("\r", "\\r") for token, number in ids.items()}
+    tokens = [by_id.get(number, f"[unused id {number}]") for number in range(max(by_id, default=0) + 1)]
+    pad = (settings.get("padding") or {}).get("pad_token", PAD)
+    unk = settings["model"].get("unk_token") or UNK
+    return _with_specials(tokens, Tokenizer(name="huggingface", lowercase=False), pad, unk, text)

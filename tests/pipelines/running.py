@@ -1,0 +1,124 @@
+"""Running `prep` from tests, and reading what it wrote with TensorFlow and the manifest's JSON alone."""
+
+import json
+import shlex
+import sys
+from pathlib import Path
+
+import numpy as np
+from click.testing import CliRunner
+
+from shardwright.pipelines.cli import main
+
+PREP = str(Path(sys.executable).with_name("prep"))
+_PIPELINES = ("to-tfrecord", "build-vocab", "infer-schema")
+
+
+class Prep:
+    def run(self, command, code=0):
+        words = shlex.split(command)
+        if words[0] in _PIPELINES and not {"--workers", "--runner"} & set(words):
+            words += ["--workers", "1"]
+        result = CliRunner().invoke(main, words, catch_exceptions=False)
+        assert result.exit_code == code, result.output
+        return result
+
+    def convert(self, arguments, output="out"):
+        self.run(f"to-tfrecord {arguments} --output {output}")
+        return Written(output)
+
+    def refuse(self, arguments, code=1):
+        """The one line of a conversion's error. Nothing may be left behind."""
+        result = self.run(f"to-tfrecord {arguments} --output refused", code)
+        assert not Path("refused").exists()
+        assert result.stdout == ""
+        (error,) = [line for line in result.stderr.splitlines() if line.startswith("error: ")]
+        assert result.stderr.endswith(error + "\n")
+        return error
+
+
+def write(name, content):
+    path = Path(name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return name
+
+
+def write_jsonl(name, rows):
+    return write(name, "".join(json.dumps(row) + "\n" for row in rows))
+
+
+def contents(folder):
+    """Every file under a folder, hidden ones too, by relative name."""
+    paths = sorted(path for path in Path(folder).rglob("*") if path.is_file())
+    return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
+
+
+class Written:
+    """A dataset, as docs/format.md says to read it."""
+
+    def __init__(self, folder):
+        self.folder = Path(folder)
+        self.manifest = json.loads((self.folder / "manifest.json").read_text())
+        self.features = self.manifest["features"]
+        rows = self.manifest["rows"]
+        assert rows["read"] == rows["written"] + rows["rejected"] + rows["skipped"]
+
+    def shards(self, split="train"):
+        return self.manifest["splits"][split]["shards"]
+
+    def statistics(self, name, split="train"):
+        return self.manifest["splits"][split]["statistics"][name]
+
+    def types(self):
+        return {name: (feature["dtype"], feature["shape"]) for name, feature in self.features.items()}
+
+    def vocabulary(self):
+        return (self.folder / self.manifest["vocabulary"]["path"]).read_bytes().decode().split("\n")[:-1]
+
+    def rejects(self):
+        files = [self.folder / file["path"] for file in self.manifest["rejects"]]
+        return [json.loads(line) for file in files for line in file.read_text().splitlines()]
+
+    def serialized(self, split="train"):
+        import tensorflow as tf
+
+        records = []
+        for shard in self.shards(split):
+            compression = shard.get("compression", "").upper()
+            reader = tf.data.TFRecordDataset(str(self.folder / shard["path"]), compression)
+            found = [record for batch in reader.batch(4096) for record in batch.numpy()]
+            assert len(found) == shard["num_examples"] > 0
+            records += found
+        assert len(records) == self.manifest["splits"][split]["num_examples"]
+        return records
+
+    def records(self, split="train"):
+        from tensorflow.core.example.example_pb2 import Example
+
+        parsed = [Example.FromString(record).features.feature for record in self.serialized(split)]
+        assert all(set(record) == set(self.features) for record in parsed)
+        return [
+            {name: decode(record[name], spec) for name, spec in self.features.items()} for record in parsed
+        ]
+
+    def column(self, name, split="train"):
+        return [record[name] for record in self.records(split)]
+
+    def tokens(self, name="ids", split="train"):
+        vocabulary = self.vocabulary()
+        return [[vocabulary[number] for number in ids] for ids in self.column(name, split)]
+
+
+def decode(feature, spec):
+    kind = "bytes_list" if spec["encoding"] == "raw" else spec["encoding"]
+    assert feature.WhichOneof("kind") == kind
+    values = list(getattr(feature, kind).value)
+    if spec["encoding"] == "raw":
+        (data,) = values
+        array = np.frombuffer(data, np.dtype(spec["dtype"]).newbyteorder("<"))
+    elif kind == "bytes_list":
+        array = np.array([value.decode() if spec["dtype"] == "string" else value for value in values], object)
+    else:
+        array = np.array(values, spec["dtype"])
+    return array.reshape([-1 if size is None else size for size in spec["shape"]]).tolist()
