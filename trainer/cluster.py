@@ -30,6 +30,7 @@ class Cluster:
             return cls(len(places), places.index((task["type"], int(task["index"]))))
         except (AttributeError, KeyError, TypeError, ValueError):
             raise UsageError(
-                "TF_CONFIG does not place this process in a cluster of workers and at most one chief. It should "
-                'look like {"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}.'
+                "TF_CONFIG does not place this process in a cluster of workers and at most one chief. "
+                'It should look like {"cluster": {"worker": ["a:2222", "b:2222"]}, '
+                '"task": {"type": "worker", "index": 0}}.'
             ) from None

@@ -1,5 +1,6 @@
 """Where a run computes: one device, several, or several workers."""
 
+import functools
 from dataclasses import dataclass
 
 import tensorflow as tf
@@ -35,11 +36,11 @@ def all_devices(device: str, cluster: Cluster) -> Devices:
     kind, names = _visible(device)
     if cluster.workers == 1:
         return _local(kind, names)
-    strategy = tf.distribute.MultiWorkerMirroredStrategy()
+    strategy = _multi_worker()
     count = len(strategy.extended.worker_devices)
     share = Share(cluster.rank * count, count, strategy.num_replicas_in_sync)
     description = f"worker {cluster.rank} of {cluster.workers}, {_describe(kind, names, count)}"
-    return Devices(_even(strategy), share, kind == "GPU", description)
+    return Devices(strategy, share, kind == "GPU", description)
 
 
 def _visible(device: str) -> tuple[str, list[str]]:
@@ -66,13 +67,25 @@ def _visible(device: str) -> tuple[str, list[str]]:
 def _local(kind: str, names: list[str], most: int | None = None) -> Devices:
     devices = [device.name for device in tf.config.list_logical_devices(kind)][:most]
     if len(devices) > 1:
-        strategy = _even(tf.distribute.MirroredStrategy(devices))
+        strategy = _mirrored(tuple(devices))
     elif kind == "GPU":
         strategy = _even(tf.distribute.OneDeviceStrategy(devices[0]))  # It prefetches to the device.
     else:
         strategy = tf.distribute.get_strategy()
     count = len(devices)
     return Devices(strategy, Share(0, count, count), kind == "GPU", _describe(kind, names[:most], count))
+
+
+@functools.cache
+def _mirrored(devices: tuple[str, ...]) -> tf.distribute.Strategy:
+    """A process has one: a second would number its collective operations as the first did, and clash."""
+    return _even(tf.distribute.MirroredStrategy(list(devices)))
+
+
+@functools.cache
+def _multi_worker() -> tf.distribute.Strategy:
+    """A process has one: a second would restart the server that the other workers are calling."""
+    return _even(tf.distribute.MultiWorkerMirroredStrategy())
 
 
 def _even(strategy: tf.distribute.Strategy) -> tf.distribute.Strategy:

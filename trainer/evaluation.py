@@ -24,7 +24,7 @@ class Evaluation:
     """The predictions that the figures are over. It is 0 if no example has a label, and they are then NaN."""
     loss: float
     accuracy: float | None
-    """None for a regression."""
+    """None for a regression and for skip-gram."""
 
     @property
     def score(self) -> tuple[float, ...]:

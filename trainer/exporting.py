@@ -1,6 +1,7 @@
 """Writes a trained model in forms that load without Shardwright."""
 
 import json
+import re
 import tempfile
 import warnings
 from pathlib import Path
@@ -15,6 +16,7 @@ from shardwright.trainer.models.skip_gram import SkipGram
 from shardwright.trainer.trained import Trained
 
 DESCRIPTION = "export.json"
+_SIGNATURE_NAME = re.compile("[A-Za-z][A-Za-z0-9_]*")
 
 
 def export(trained: Trained, folder: str, overwrite: bool = False) -> list[str]:
@@ -24,7 +26,8 @@ def export(trained: Trained, folder: str, overwrite: bool = False) -> list[str]:
         names = sorted(storage.files(staging, recursive=True), key=lambda name: name == DESCRIPTION)
         if not overwrite and (taken := set(names) & storage.files(folder, recursive=True).keys()):
             raise ShardwrightError(
-                f"{storage.join(folder, min(taken))}: the file exists. Choose another --output, or pass --overwrite."
+                f"{storage.join(folder, min(taken))}: the file exists. "
+                "Choose another --output, or pass --overwrite."
             )
         storage.delete(storage.join(folder, DESCRIPTION))
         for name in names:
@@ -34,7 +37,10 @@ def export(trained: Trained, folder: str, overwrite: bool = False) -> list[str]:
 
 def _stage(trained: Trained, folder: Path) -> None:
     model = trained.learner.serving()
-    signature = {key: tf.TensorSpec(t.shape, t.dtype, name=t.name) for key, t in model.input.items()}
+    signature = {
+        key: tf.TensorSpec(t.shape, t.dtype, key if _SIGNATURE_NAME.fullmatch(key) else f"input_{number}")
+        for number, (key, t) in enumerate(model.input.items())
+    }
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Keras and numpy warn of each other's deprecations.
         model.save(folder / "model.keras")
@@ -50,7 +56,9 @@ def _stage(trained: Trained, folder: Path) -> None:
         "format_version": 1,
         "model": storage.name(trained.run.settings.model),
         "step": trained.step,
-        "inputs": {key: described(t) | {"signature_name": t.name} for key, t in model.input.items()},
+        "inputs": {
+            key: described(t) | {"signature_name": signature[key].name} for key, t in model.input.items()
+        },
         "outputs": {key: described(tensor) for key, tensor in model.output.items()},
     }
     if trained.target and trained.target.classes:

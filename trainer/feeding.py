@@ -66,7 +66,7 @@ def feed(
 ) -> Fed:
     """Read batches until `steps`, or else `epochs`, are done in all, and `show` each as a line of JSON.
 
-    `given` has fields of a `Place`. With a `folder`, reading starts and stops at the place that is kept there.
+    `given` has fields of a `Place`. With a `folder`, reading goes on from the place that is kept there.
     """
     with sole_writer(folder) if folder else contextlib.nullcontext():
         dataset, place = _resume(folder, dataset, given) if folder else (dataset, Place(**given))

@@ -1,4 +1,4 @@
-"""`trainer run`, up to the point where it needs TensorFlow: all that can be refused is refused in a moment."""
+"""`trainer run` up to where it needs TensorFlow, so that most refusals come in a moment."""
 
 import contextlib
 from collections.abc import Callable
@@ -37,7 +37,8 @@ class Ending:
             )
         if self.trained:
             return f"{self.run.folder}: {what}"
-        return f"{self.run.folder}: already {what}. To go on, raise {'--patience' if early else '--epochs or --steps'}."
+        limit = "--patience" if early else "--epochs or --steps"
+        return f"{self.run.folder}: already {what}. To go on, raise {limit}."
 
 
 def launch(dataset: Dataset, folder: str, given: Given, say: Callable[[str], None]) -> Ending:

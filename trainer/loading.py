@@ -1,4 +1,4 @@
-"""A split as a `tf.data.Dataset`: Python reads and verifies windows, and TensorFlow cuts and parses batches."""
+"""A split as a `tf.data.Dataset`: Python reads and verifies windows, and TensorFlow parses batches."""
 
 import contextlib
 import os
@@ -39,7 +39,7 @@ class Share:
 
 
 class Batches:
-    """The batches of an order, from `first_step` to before `last_step`, counted from the start of epoch 0."""
+    """The batches of an order, at `steps`, which are counted from the start of epoch 0."""
 
     def __init__(
         self, dataset: Dataset, order: Order, steps: range, names: Collection[str] | None = None
@@ -98,8 +98,7 @@ class Batches:
     def _cut(self, parcel: Parcel, number: tf.Tensor, share: Share) -> Batch:
         first = number // share.count * self.order.batch_size
         starts, sizes, lengths, document_starts = (
-            column[first : first + self.order.batch_size]  # type: ignore[index]
-            for column in parcel[1:]
+            column[first : first + self.order.batch_size] for column in parcel.columns
         )
         longest = tf.reduce_max(lengths, axis=0)
         count = tf.size(sizes)

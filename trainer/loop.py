@@ -28,7 +28,7 @@ class Loop:
     interruption: Interruption
 
     def train(self, state: State, inputs: Any) -> State:
-        """Go on from `state` until the run is done, out of patience or interrupted. It ends on a checkpoint."""
+        """Go on from `state` until the run is over or interrupted, and end on a checkpoint."""
         settings, total, per_epoch = self.run.settings, self.run.total_steps, self.run.order.steps_per_epoch
         saved_at = time.monotonic()
         for step in range(state.step + 1, total + 1):

@@ -64,7 +64,7 @@ class _GrowingFile:
 
 
 class MetricsLog:
-    """The log of a run that goes on from `step`. Later lines are dropped, since their steps will be redone."""
+    """The log of a run that goes on from `step`. Later lines are dropped: their steps will be redone."""
 
     def __init__(self, run: Run, step: int) -> None:
         kept = list(_lines_until(run.path(METRICS), step))

@@ -24,8 +24,8 @@ def learning_rate(settings: Settings, step: int, steps_per_epoch: int, planned_s
 def build_optimizer(settings: Settings, network: keras.Model, replicas: int) -> keras.Optimizer:
     """An optimizer with all its variables made.
 
-    Keras clips before it sums over the replicas. So where there is a limit, each replica must pass it an equal
-    part of the whole gradient, which is then clipped at that part of the limit.
+    Keras clips before it sums over the replicas. So where there is a limit, each replica must pass it an
+    equal part of the whole gradient, which is then clipped at that part of the limit.
     """
     options = {
         "learning_rate": settings.learning_rate,

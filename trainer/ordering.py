@@ -1,7 +1,8 @@
 """The order of an epoch: a pure function of the manifest, the seed, the epoch and the batch size.
 
 An epoch is a row of windows. A window names the blocks to read and the order of their records. The records
-of all windows, end to end, are cut into batches. Nothing here opens a file. docs/reading.md gives the reasons.
+of all windows, end to end, are cut into batches. Nothing here opens a file.
+docs/reading.md gives the reasons.
 """
 
 import functools

@@ -2,7 +2,7 @@
 
 import concurrent.futures
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,8 +28,12 @@ class Parcel(NamedTuple):
     """A column for each variable-length feature."""
     document_starts: NDArray[np.bool_]
 
+    @property
+    def columns(self) -> tuple[Any, ...]:
+        return self[1:]
+
     def select(self, rows: slice | Numbers) -> "Parcel":
-        return Parcel(self.data, *(column[rows] for column in self[1:]))  # type: ignore[index]
+        return Parcel(self.data, *(column[rows] for column in self.columns))
 
     def compact(self) -> "Parcel":
         """The same records without the bytes around them."""
@@ -39,7 +43,8 @@ class Parcel(NamedTuple):
 
     def followed_by(self, other: "Parcel") -> "Parcel":
         other = other._replace(starts=other.starts + len(self.data))
-        return Parcel(self.data + other.data, *map(np.concatenate, zip(self[1:], other[1:], strict=True)))
+        columns: Iterator[Any] = map(np.concatenate, zip(self.columns, other.columns, strict=True))
+        return Parcel(self.data + other.data, *columns)
 
 
 def check_files(dataset: Dataset, split: Split) -> None:

@@ -10,7 +10,7 @@ from shardwright.schemas.manifest import Manifest, Split
 Tensors = dict[str, tf.Tensor]
 
 _LIST_TYPES = {"int64_list": tf.int64, "float_list": tf.float32, "bytes_list": tf.string}
-_DECODED_AS = {"uint32": tf.int32, "uint64": tf.int64}
+_DECODED_AS = {"float16": tf.int16, "uint32": tf.int32, "uint64": tf.int64}
 """`decode_raw` lacks these types, so their bits are read as another's."""
 
 

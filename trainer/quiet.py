@@ -1,12 +1,18 @@
 """Loads TensorFlow without its chatter."""
 
+import logging
 import os
 import sys
+import warnings
 
 
 def load_tensorflow() -> None:
     """Import TensorFlow for a command. Setting TF_CPP_MIN_LOG_LEVEL to 0, 1 or 2 brings its logs back."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
+    # A GRU obeys the mask that it is given, and then warns of not passing it on.
+    warnings.filterwarnings("ignore", "Layer .* was passed an input with a mask")
+    # A layer's name cannot hold a slash, and a feature's can. Inputs are matched by their keys all the same.
+    warnings.filterwarnings("ignore", "When providing `inputs` as a dict")
     if "tensorflow" in sys.modules or os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3":
         return
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
@@ -19,4 +25,5 @@ def load_tensorflow() -> None:
     finally:
         os.dup2(stderr, 2)
         os.close(stderr)
-    tf.get_logger().setLevel("ERROR")
+    for logger in tf.get_logger(), logging.getLogger("absl"):
+        logger.setLevel(logging.ERROR)

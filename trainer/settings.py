@@ -22,62 +22,86 @@ class Settings(Stored):
     """A model's own defaults, in `models.catalog`, come before the ones here."""
 
     model: str = Field(
-        "mlp", description="linear, mlp, cnn, gru, quick-thoughts, skip-gram, or FILE.py:FUNCTION."
+        default="mlp", description="linear, mlp, cnn, gru, quick-thoughts, skip-gram, or FILE.py:FUNCTION."
     )
-    inputs: tuple[str, ...] | None = Field(None, description="The features to use, if not all.")
-    regression: bool = Field(False, description="Take an integer label as a quantity, and not as classes.")
-    epochs: PositiveInt | None = Field(None, description="Train until this many epochs are done.")
-    steps: PositiveInt | None = Field(None, description="Train until this many steps are done.")
-    batch_size: PositiveInt = Field(100, description="Examples in a step, over all devices together.")
-    seed: Annotated[int, Field(ge=0, lt=2**31)] = Field(0, description="Of the order, weights and dropout.")
+    inputs: tuple[str, ...] | None = Field(default=None, description="The features to use, if not all.")
+    regression: bool = Field(
+        default=False, description="Take an integer label as a quantity, and not as classes."
+    )
+    epochs: PositiveInt | None = Field(default=None, description="Train until this many epochs are done.")
+    steps: PositiveInt | None = Field(default=None, description="Train until this many steps are done.")
+    batch_size: PositiveInt = Field(default=100, description="Examples in a step, over all devices together.")
+    seed: Annotated[int, Field(ge=0, lt=2**31)] = Field(
+        default=0, description="Of the order, weights and dropout."
+    )
 
-    optimizer: Literal["adam", "sgd", "rmsprop", "adagrad"] = Field("adam", description="The update rule.")
-    learning_rate: PositiveFloat = Field(0.001, description="The rate before any decay.")
-    momentum: Fraction = Field(0.9, description="Of sgd.")
+    optimizer: Literal["adam", "sgd", "rmsprop", "adagrad"] = Field(
+        default="adam", description="The update rule."
+    )
+    learning_rate: PositiveFloat = Field(default=0.001, description="The rate before any decay.")
+    momentum: Fraction = Field(default=0.9, description="Of sgd.")
     schedule: Literal["constant", "exponential", "cosine"] = Field(
-        "constant", description="How the rate falls."
+        default="constant", description="How the rate falls."
     )
     decay_rate: Annotated[float, Field(gt=0, le=1)] = Field(
-        0.95, description="The exponential schedule multiplies the rate by this after each epoch."
+        default=0.95, description="The exponential schedule multiplies the rate by this after each epoch."
     )
-    warmup_steps: NonNegativeInt = Field(0, description="The rate rises from zero over this many steps.")
-    weight_decay: NonNegativeFloat = Field(0, description="Decoupled decay of all weights but biases.")
-    l2: NonNegativeFloat = Field(0, description="Penalty on half the squared sum of the dense weights.")
-    clip_norm: NonNegativeFloat = Field(0, description="Limit of the gradient's global norm; 0 for none.")
+    warmup_steps: NonNegativeInt = Field(
+        default=0, description="The rate rises from zero over this many steps."
+    )
+    weight_decay: NonNegativeFloat = Field(
+        default=0, description="Decoupled decay of all weights but biases."
+    )
+    l2: NonNegativeFloat = Field(
+        default=0, description="Penalty on half the squared sum of the dense weights."
+    )
+    clip_norm: NonNegativeFloat = Field(
+        default=0, description="Limit of the gradient's global norm; 0 for none."
+    )
     patience: NonNegativeInt = Field(
-        0, description="Stop after this many evaluations with no new best; 0 for never."
+        default=0, description="Stop after this many evaluations with no new best; 0 for never."
     )
 
-    hidden: tuple[PositiveInt, ...] = Field((256, 256), description="Widths of the dense layers.")
-    filters: tuple[PositiveInt, ...] = Field((32, 64), description="Filters of each 5x5 convolution.")
-    dropout: Fraction = Field(0, description="The share of activations dropped in training.")
-    units: PositiveInt = Field(100, description="Width of a recurrent or Transformer layer.")
-    layers: PositiveInt = Field(1, description="Recurrent or Transformer layers in a stack.")
-    bidirectional: bool = Field(False, description="Run each recurrent layer in both directions.")
-    embedding_size: PositiveInt = Field(100, description="Width of a token's vector, unless pretrained.")
+    hidden: tuple[PositiveInt, ...] = Field(default=(256, 256), description="Widths of the dense layers.")
+    filters: tuple[PositiveInt, ...] = Field(default=(32, 64), description="Filters of each 5x5 convolution.")
+    dropout: Fraction = Field(default=0, description="The share of activations dropped in training.")
+    units: PositiveInt = Field(default=100, description="Width of a recurrent or Transformer layer.")
+    layers: PositiveInt = Field(default=1, description="Recurrent or Transformer layers in a stack.")
+    bidirectional: bool = Field(default=False, description="Run each recurrent layer in both directions.")
+    embedding_size: PositiveInt = Field(
+        default=100, description="Width of a token's vector, unless pretrained."
+    )
     embeddings: Literal["frozen", "tuned", "fresh"] = Field(
-        "fresh", description="Keep the dataset's pretrained vectors, train them, or do without."
+        default="fresh", description="Keep the dataset's pretrained vectors, train them, or do without."
     )
-    encoder: Literal["gru", "bow", "transformer"] = Field("gru", description="The sentence encoder.")
-    shared_encoder: bool = Field(False, description="One encoder for a sentence and its candidates.")
-    heads: PositiveInt = Field(4, description="Attention heads of the Transformer.")
-    context_size: PositiveInt = Field(1, description="Sentences on each side that are neighbours.")
-    window: PositiveInt = Field(5, description="Tokens on each side that are context.")
-    negatives: PositiveInt = Field(25, description="Noise tokens for each context token.")
+    encoder: Literal["gru", "bow", "transformer"] = Field(default="gru", description="The sentence encoder.")
+    shared_encoder: bool = Field(default=False, description="One encoder for a sentence and its candidates.")
+    heads: PositiveInt = Field(default=4, description="Attention heads of the Transformer.")
+    context_size: PositiveInt = Field(default=1, description="Sentences on each side that are neighbours.")
+    window: PositiveInt = Field(default=5, description="Tokens on each side that are context.")
+    negatives: PositiveInt = Field(default=25, description="Noise tokens for each context token.")
 
-    device: Literal["auto", "cpu", "gpu"] = Field("auto", description="auto takes all visible GPUs, if any.")
+    device: Literal["auto", "cpu", "gpu"] = Field(
+        default="auto", description="auto takes all visible GPUs, if any."
+    )
     precision: Literal["float32", "float16", "bfloat16"] = Field(
-        "float32", description="The type to compute in. Weights stay float32."
+        default="float32", description="The type to compute in. Weights stay float32."
     )
-    xla: bool | None = Field(None, description="Compile with XLA. Default: for dense models on a GPU.")
-    deterministic: bool = Field(False, description="Use only kernels that repeat bit for bit on a GPU.")
+    xla: bool | None = Field(
+        default=None, description="Compile with XLA. Default: for dense models on a GPU."
+    )
+    deterministic: bool = Field(
+        default=False, description="Use only kernels that repeat bit for bit on a GPU."
+    )
 
-    eval_every: NonNegativeInt = Field(0, description="Steps between evaluations; 0 for each epoch.")
-    log_every: PositiveInt = Field(1, description="Steps between lines of metrics.jsonl.")
-    checkpoint_every: NonNegativeInt = Field(0, description="Steps between checkpoints; 0 for by time only.")
-    checkpoint_minutes: PositiveFloat = Field(5, description="The longest time between checkpoints.")
+    eval_every: NonNegativeInt = Field(default=0, description="Steps between evaluations; 0 for each epoch.")
+    log_every: PositiveInt = Field(default=1, description="Steps between lines of metrics.jsonl.")
+    checkpoint_every: NonNegativeInt = Field(
+        default=0, description="Steps between checkpoints; 0 for by time only."
+    )
+    checkpoint_minutes: PositiveFloat = Field(default=5, description="The longest time between checkpoints.")
     keep_checkpoints: Annotated[int, Field(ge=2)] = Field(
-        3, description="How many of the last checkpoints to keep, beside the best."
+        default=3, description="How many of the last checkpoints to keep, beside the best."
     )
 
 

@@ -1,6 +1,6 @@
 """One training step, compiled, on any number of replicas."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import keras
@@ -40,7 +40,7 @@ def sums(scores: Scores, batch: Batch) -> tf.Tensor:
     return tf.reduce_sum(tf.stack(parts), axis=1)
 
 
-def distributed(devices: Devices, batches: Batches, intake: Intake) -> Iterator[Any]:
+def distributed(devices: Devices, batches: Batches, intake: Intake) -> tf.distribute.DistributedDataset:
     """Each step's batch, as this process's replicas take it."""
     dataset = batches.dataset(devices.share, intake)
     return devices.strategy.distribute_datasets_from_function(lambda _: dataset)
@@ -59,8 +59,12 @@ def uses_xla(settings: Settings, learner: Learner, devices: Devices) -> bool:
     return settings.xla
 
 
+def _compiled(function: Callable[..., Any], xla: bool) -> Callable[..., Any]:
+    return tf.function(function, jit_compile=True, autograph=False) if xla else function
+
+
 class Stepper:
-    """Updates a learner from batches of `spec`. It is made in the scope of the devices' strategy."""
+    """Updates a learner. It is made in the scope of the devices' strategy."""
 
     def __init__(self, learner: Learner, settings: Settings, devices: Devices) -> None:
         self._learner = learner
@@ -77,36 +81,33 @@ class Stepper:
         return {"model": self._learner.network.variables, "optimizer": self.optimizer.variables}
 
     def compile(self, spec: Any) -> None:
-        """Trace the step, once for every shape of batch."""
-        signature = [spec, tf.TensorSpec([3], tf.float64)]
+        """Trace the step, once for all shapes of batch that `spec` allows."""
+        # XLA cannot compile the exchange between replicas, so with several it gets only what comes before.
         alone = self._replicas == 1
-        gradients = (
-            tf.function(self._gradients, jit_compile=True, autograph=False)
-            if self.xla and not alone
-            else self._gradients
-        )
+        differentiate = _compiled(self._differentiate, self.xla and not alone)
 
-        def on_replica(batch: Batch, step: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
-            return self._update(*gradients(batch, step), rate)
+        def update(batch: Batch, step: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
+            gradients, totals = differentiate(batch, step)
+            self._apply(gradients, totals[2], rate)
+            return totals
 
-        if self.xla and alone:
-            on_replica = tf.function(on_replica, jit_compile=True, autograph=False)
+        def on_replica(batch: Batch, controls: tf.Tensor) -> tf.Tensor:
+            step = tf.cast(controls[0], tf.int64)
+            rate, stop = tf.unstack(tf.cast(controls[1:], tf.float32))
+            return tf.concat([_compiled(update, self.xla and alone)(batch, step, rate), [stop]], axis=0)
 
-        def step(batch: Batch, controls: tf.Tensor) -> tf.Tensor:
-            def voting(batch: Batch) -> tf.Tensor:
-                totals = on_replica(batch, tf.cast(controls[0], tf.int64), tf.cast(controls[1], tf.float32))
-                return tf.concat([totals, tf.cast(controls[2:], tf.float32)], axis=0)
+        @tf.function(input_signature=[spec, tf.TensorSpec([3], tf.float64)], autograph=False)
+        def on_all(batch: Batch, controls: tf.Tensor) -> tf.Tensor:
+            return self._strategy.reduce("SUM", self._strategy.run(on_replica, (batch, controls)), axis=None)
 
-            return self._strategy.reduce("SUM", self._strategy.run(voting, (batch,)), axis=None)
-
-        self._step = tf.function(step, input_signature=signature, autograph=False).get_concrete_function()
+        self._step = on_all.get_concrete_function()
 
     def step(self, batch: Batch, number: int, rate: float, stop: bool) -> Outcome:
         """Make the update that follows `number` steps."""
         *totals, votes = self._step(batch, tf.constant([number, rate, stop], tf.float64)).numpy().tolist()
         return Outcome(Totals(*totals), votes > 0)
 
-    def _gradients(self, batch: Batch, step: tf.Tensor) -> tuple[list[tf.Tensor], tf.Tensor]:
+    def _differentiate(self, batch: Batch, step: tf.Tensor) -> tuple[list[tf.Tensor], tf.Tensor]:
         network, settings = self._learner.network, self._settings
         variables = [variable.value for variable in network.trainable_variables]
         with tf.GradientTape() as tape:
@@ -117,22 +118,21 @@ class Stepper:
                 dense = (v for v in network.trainable_variables if v.name == "kernel" and len(v.shape) == 2)
                 penalties += [settings.l2 * tf.nn.l2_loss(kernel.value) for kernel in dense]
             weight = tf.stop_gradient(totals[2])
-            # One of several replicas does not know the whole batch's weight yet. `_update` makes up for that.
+            # One of several replicas does not know the whole batch's weight yet. `_apply` makes up for that.
             divisor = tf.maximum(weight, 1) if self._replicas == 1 else settings.batch_size
             objective = self.optimizer.scale_loss((totals[0] + weight * sum(penalties)) / divisor)
         gradients = tape.gradient(objective, variables, unconnected_gradients="zero")
         # Keras squares the slices of an embedding's gradient before it sums those of a repeated token.
         return [tf.convert_to_tensor(gradient) for gradient in gradients], totals
 
-    def _update(self, gradients: list[tf.Tensor], totals: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
+    def _apply(self, gradients: list[tf.Tensor], weight: tf.Tensor, rate: tf.Tensor) -> None:
         settings = self._settings
         if self._replicas > 1:
             replica = tf.distribute.get_replica_context()
-            scale = settings.batch_size / tf.maximum(replica.all_reduce("SUM", totals[2]), 1)
+            scale = settings.batch_size / tf.maximum(replica.all_reduce("SUM", weight), 1)
             gradients = [gradient * scale for gradient in gradients]
             if settings.clip_norm or settings.precision == "float16":
                 # All replicas must clip alike, and skip the same steps after an overflow.
                 gradients = replica.all_reduce("MEAN", gradients)
         getattr(self.optimizer, "inner_optimizer", self.optimizer).learning_rate = rate
         self.optimizer.apply(gradients, self._learner.network.trainable_variables)
-        return totals

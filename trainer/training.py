@@ -33,7 +33,7 @@ _MAY_DIFFER_BY_WORKER = {"model", "device", "checkpoint_every", "checkpoint_minu
 def train(
     run: Run, checkpoint: Checkpoint | None, cluster: Cluster, say: Callable[[str], None]
 ) -> tuple[State, int | None]:
-    """Train a planned run, whose folder the chief's caller holds. Returns also the signal that cut it short."""
+    """Train a planned run, whose folder the chief holds. Also returns any signal that cut it short."""
     settings, dataset = run.settings, run.dataset
     state = checkpoint.state if checkpoint else State()
     if settings.deterministic:
@@ -71,7 +71,9 @@ def train(
             progress = stack.enter_context(Progress(state.step, run.total_steps, silent=not cluster.is_chief))
             loop = Loop(run, stepper, evaluator, learner.has_accuracy, log, progress, interruption)
             state = loop.train(state, iterator)
-        devices.all_agree(state.step)  # No worker leaves while the chief still writes.
+        # No worker leaves while the chief still writes. All is saved, so it is no matter who hangs up first.
+        with contextlib.suppress(tf.errors.OpError):
+            devices.all_agree(state.step)
     return state, None if run.is_over(state) else interruption.signal or signal.SIGTERM
 
 
@@ -127,5 +129,5 @@ def _introduction(run: Run, state: State, learner: Learner, devices: Devices, xl
     if dev_split(manifest) is None:
         yield "note: the dataset has no dev split, so nothing is evaluated during training"
     if settings.schedule == "cosine" and run.total_steps > run.record.planned_steps:
-        yield f"note: the cosine schedule ends at step {run.record.planned_steps:,}, and then keeps its last rate"
+        yield f"note: the cosine schedule ends at step {run.record.planned_steps:,}, and then stays level"
     yield f"run: {run.folder}" + (f", going on from step {state.step:,}" if state.step else "")

@@ -32,7 +32,7 @@ def write_dataset(
     compression=None,
     generation="0123456789ab",
 ):
-    """`splits` maps a name to columns. The column `_starts`, if there is one, marks the starts of documents."""
+    """`splits` maps a name to columns. A column `_starts` marks the starts of documents."""
     folder.mkdir(parents=True, exist_ok=True)
     written = {}
     for name, columns in splits.items():

@@ -58,7 +58,8 @@ class Blueprint:
             if name not in types:
                 raise UsageError(f"{quote(name)} is no input feature. {suggest(name, types)}")
             shape, dtype = types[name]
-            self.inputs[name] = keras.Input(shape, dtype=dtype, name=_layer_name(name, len(self.inputs)))
+            layer_name = f"input_{len(self.inputs)}" if "/" in name or not name else name
+            self.inputs[name] = keras.Input(shape, dtype=dtype, name=layer_name)
         return self.inputs[name]
 
     def vector(self, *, images: bool = True) -> keras.KerasTensor | None:
@@ -176,10 +177,3 @@ def joined(parts: list[Any]) -> keras.KerasTensor:
     """Those of `parts` that are not None, side by side."""
     present = [part for part in parts if part is not None]
     return present[0] if len(present) == 1 else keras.layers.Concatenate()(present)
-
-
-def _layer_name(feature: str, number: int) -> str:
-    """Keras and SavedModel signatures take only some names, and a feature may have any."""
-    return (
-        feature if feature.isascii() and feature.isidentifier() and feature[0] != "_" else f"input_{number}"
-    )

@@ -68,7 +68,8 @@ KINDS = {
     "gru": Kind(
         (_LABEL, _SEQUENCE),
         ("regression", *_STACK, *_EMBEDDING),
-        {"units": 128, "dropout": 0.2, "batch_size": 64, "learning_rate": 0.003, "clip_norm": 5},
+        {"units": 128, "bidirectional": True, "dropout": 0.4, "batch_size": 64, "epochs": 6, "clip_norm": 5}
+        | {"learning_rate": 0.004, "schedule": "exponential"},
     ),
     "mlp": Kind(
         (_LABEL, _FIXED),
@@ -173,8 +174,8 @@ def check(dataset: Dataset, settings: Settings, given: Given) -> None:
         Target.of(manifest, settings)
     if settings.embeddings != "fresh" and not (manifest.vocabulary and manifest.vocabulary.embeddings):
         raise ShardwrightError(
-            f"{where}: --embeddings {settings.embeddings} needs pretrained vectors, which this dataset lacks. "
-            "Prepare it with `prep to-tfrecord --embeddings FILE`."
+            f"{where}: --embeddings {settings.embeddings} needs pretrained vectors, and there are none. "
+            "Prepare the dataset with `prep to-tfrecord --embeddings FILE`."
         )
     if settings.patience and dev_split(manifest) is None:
         raise ShardwrightError(

@@ -102,8 +102,8 @@ class Target:
         feature = manifest.features[name]
         if feature.is_variable or (feature.shape and not feature.is_float):
             raise ShardwrightError(
-                f"The label {quote(name)} is {feature}, and only one class or a fixed number of floats can be "
-                "predicted. Prepare the dataset with another --label, or read it with load_dataset."
+                f"The label {quote(name)} is {feature}, and only one class or a fixed number of floats can "
+                "be predicted. Prepare the dataset with another --label, or read it with load_dataset."
             )
         if feature.is_float or settings.regression:
             return cls._quantity(name, feature, manifest.splits[TRAIN].statistics[name])

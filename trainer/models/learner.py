@@ -13,7 +13,7 @@ from shardwright.trainer.parsing import Tensors
 
 
 class Scores(NamedTuple):
-    """Float32, with an element a row. A batch's mean loss is `sum(loss) / sum(weight)`, and so its accuracy."""
+    """Float32, with an element a row. A batch's mean loss is `sum(loss) / sum(weight)`."""
 
     loss: tf.Tensor
     correct: tf.Tensor

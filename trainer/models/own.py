@@ -72,7 +72,7 @@ def _check(model: str, network: Any, blueprint: Blueprint) -> None:
 
 
 def architecture(network: keras.Model) -> bytes | None:
-    """The network without its weights, as JSON; or None if it could not be rebuilt without the user's code."""
+    """The network without its weights, as JSON; or None if rebuilding it would take the user's code."""
     try:
         text = json.dumps(keras.saving.serialize_keras_object(network))
     except (TypeError, ValueError, NotImplementedError):

@@ -37,8 +37,8 @@ class QuickThoughts(Learner):
     def scoring_intake(self, dataset: Dataset, split: str) -> Intake:
         if dataset.split(split).num_documents is None:
             raise ShardwrightError(
-                f"{dataset.folder or '.'}: the split {quote(split)} is not text in its order, so its sentences "
-                "have no neighbours. Prepare it without --shuffle."
+                f"{dataset.folder or '.'}: the split {quote(split)} is not text in its order, so its "
+                "sentences have no neighbours. Prepare it without --shuffle."
             )
         return self.intake(dataset)
 

@@ -15,13 +15,16 @@ from shardwright.trainer.models.learner import Learner, Scores
 from shardwright.trainer.settings import Settings
 
 _NOISE_POWER = 0.75
+_DRAWS = 1 << 30
 
 
 class SkipGram(Learner):
-    """Each pair of a token and one in its window is a prediction, which is correct if it beats all the noise.
+    """Each pair of a token and one in its window is one prediction.
 
     The pairs of a sequence share their noise tokens, so that scoring those is one matrix product.
     """
+
+    has_accuracy = False
 
     def __init__(self, dataset: Dataset, settings: Settings) -> None:
         self._settings = settings
@@ -45,10 +48,8 @@ class SkipGram(Learner):
         settings = self._settings
         centres, contexts, mask = self.apply(batch.features, training)
         mask *= tf.cast(batch.real[:, None], tf.float32)
-        noise = tf.cast(self._contexts(self._draw(batch.rows, step, training)), tf.float32)
-        noise_scores = tf.matmul(centres, noise, transpose_b=True)
-        noise_loss = tf.reduce_sum(tf.nn.softplus(noise_scores), axis=2)
-        best_noise = tf.reduce_max(noise_scores, axis=2)
+        noise = tf.cast(self._contexts(self.noise(batch.rows, step, training)), tf.float32)
+        noise_loss = tf.reduce_sum(tf.nn.softplus(tf.matmul(centres, noise, transpose_b=True)), axis=2)
 
         margins = [[0, 0], [settings.window] * 2]
         contexts, nearby = tf.pad(contexts, [*margins, [0, 0]]), tf.pad(mask, margins)
@@ -56,18 +57,16 @@ class SkipGram(Learner):
         shifts = [shift for shift in range(2 * settings.window + 1) if shift != settings.window]
         pairs = tf.stack([mask * nearby[:, shift : shift + steps] for shift in shifts])
         scores = tf.stack([tf.reduce_sum(centres * contexts[:, s : s + steps], axis=2) for s in shifts])
-        return Scores(
-            tf.reduce_sum(pairs * (tf.nn.softplus(-scores) + noise_loss), axis=[0, 2]),
-            tf.reduce_sum(pairs * tf.cast(scores > best_noise, tf.float32), axis=[0, 2]),
-            tf.reduce_sum(pairs, axis=[0, 2]),
-        )
+        loss = tf.reduce_sum(pairs * (tf.nn.softplus(-scores) + noise_loss), axis=[0, 2])
+        return Scores(loss, tf.zeros_like(loss), tf.reduce_sum(pairs, axis=[0, 2]))
 
-    def _draw(self, rows: tf.Tensor, step: tf.Tensor, training: bool) -> tf.Tensor:
+    def noise(self, rows: tf.Tensor, step: tf.Tensor, training: bool) -> tf.Tensor:
         """Noise for the global batch is drawn and then sliced, so that it does not depend on the replicas."""
         settings = self._settings
         seed = tf.stack([tf.constant(2 * settings.seed + training, tf.int64), step])
         shape = [settings.batch_size, settings.negatives]
-        draws = tf.random.stateless_uniform(shape, seed, dtype=tf.float64, alg="philox")
+        # Whole numbers, because XLA makes other doubles of the same bits.
+        draws = tf.random.stateless_uniform(shape, seed, 0, _DRAWS, tf.int32, alg="philox")
         draws = tf.gather(draws, tf.minimum(rows, settings.batch_size - 1))
         ids = tf.searchsorted(self._noise, tf.reshape(draws, [-1]), side="right")
         return tf.reshape(ids, [-1, settings.negatives])
@@ -78,10 +77,10 @@ class SkipGram(Learner):
         return keras.Model(self.network.input, {"embedding": ops.cast(mean, "float32")})
 
 
-def _noise_bounds(vocabulary: Vocabulary) -> NDArray[np.float64]:
-    """Where in [0, 1) each token's share of the noise ends, but the last's."""
+def _noise_bounds(vocabulary: Vocabulary) -> NDArray[np.int32]:
+    """Where in range(_DRAWS) each token's share of the noise ends, but the last's."""
     # A vocabulary from elsewhere has no counts. Zipf's law stands in: such files go by falling frequency.
     counts = vocabulary.counts or 1 / np.arange(1, len(vocabulary.tokens) + 1)
     shares = np.array(counts, np.float64) ** _NOISE_POWER
     shares[vocabulary.pad_id] = 0
-    return np.cumsum(shares / shares.sum())[:-1]
+    return np.rint(_DRAWS * np.cumsum(shares / shares.sum())[:-1]).astype(np.int32)

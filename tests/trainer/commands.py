@@ -1,0 +1,73 @@
+"""Runs `trainer` in this process or in one of its own, and reads what it leaves."""
+
+import json
+import multiprocessing
+import os
+import shlex
+
+from click.testing import CliRunner
+
+from shardwright.trainer import cli
+from shardwright.trainer.checkpoints import Checkpoints
+
+# Forking from a process that has imported TensorFlow, but not started it, saves seconds for each process.
+_FORKING = multiprocessing.get_context("forkserver")
+_FORKING.set_forkserver_preload(["shardwright.trainer.training", "tests.trainer.commands"])
+
+
+def trainer(command, exit_code=0):
+    result = CliRunner().invoke(cli.main, shlex.split(command), catch_exceptions=False)
+    assert result.exit_code == exit_code, result.output
+    return result
+
+
+def refused(command, exit_code=1):
+    """The one line with which a command fails."""
+    result = trainer(command, exit_code)
+    [line] = [line for line in result.stderr.splitlines() if line.startswith("error: ")]
+    assert result.stderr.endswith(line + "\n")
+    return line
+
+
+def evaluate(run, options=""):
+    return json.loads(trainer(f"evaluate --run-dir {run} --json {options}").stdout)
+
+
+def start(*commands, log, environment=None, cpus=1):
+    """A process that runs the commands in turn on `cpus` logical devices, until one fails."""
+    process = _FORKING.Process(target=_run, args=(commands, str(log), environment or {}, cpus), daemon=True)
+    process.start()
+    return process
+
+
+def _run(commands, log, environment, cpus):
+    import tensorflow as tf
+
+    os.environ |= environment
+    output = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    if cpus > 1:
+        [cpu] = tf.config.list_physical_devices("CPU")
+        tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * cpus)
+    for command in commands:
+        if code := cli.main(shlex.split(command), standalone_mode=False):
+            raise SystemExit(code)
+
+
+def finish(process, seconds=240):
+    """The process's exit code. One that hangs is killed, so that it fails its test and no other."""
+    process.join(seconds)
+    process.kill()
+    process.join()
+    return process.exitcode
+
+
+def metrics(run):
+    return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+
+
+def last_arrays(run):
+    """The bytes of every variable in a run's last checkpoint."""
+    checkpoints = Checkpoints(str(run))
+    return {name: array.tobytes() for name, array in checkpoints.load(checkpoints.steps()[-1]).arrays.items()}

@@ -1,0 +1,132 @@
+"""Small seeded datasets, each with something in it for a model to learn."""
+
+import numpy as np
+
+from shardwright.schemas.vocabulary import Vocabulary
+from tests.trainer.writing import feature, write_dataset
+
+TOPICS = 6
+WORDS_A_TOPIC = 5
+# Padding is not id 0, as in some vocabularies from elsewhere.
+VOCABULARY = Vocabulary(
+    ("<unk>", *(f"{topic}{word}" for topic in "abcdef" for word in range(WORDS_A_TOPIC)), "[PAD]"),
+    pad_id=TOPICS * WORDS_A_TOPIC + 1,
+    unk_id=0,
+)
+SIZES = {"train": 203, "dev": 45}
+
+
+def words(rng, topic, count):
+    return (1 + topic * WORDS_A_TOPIC + rng.integers(WORDS_A_TOPIC, size=count)).tolist()
+
+
+def points(folder, sizes=SIZES, seed=0, **options):
+    """Three clusters far from the origin, with the source's own sparse numbers for labels."""
+    rng = np.random.default_rng(seed)
+
+    def split(count):
+        cluster = rng.integers(3, size=count)
+        x = 1000 + 50 * (rng.normal(size=(count, 4)) + 3 * np.eye(4)[cluster])
+        return {"x": x, "label": np.array([-1, 2, 10])[cluster]}
+
+    features = {"x": feature("float32", 4), "label": feature("int64")}
+    return write_dataset(folder, features, {k: split(n) for k, n in sizes.items()}, label="label", **options)
+
+
+def images(folder):
+    rng = np.random.default_rng(0)
+
+    def split(count):
+        label = rng.integers(2, size=count)
+        image = rng.integers(60, size=(count, 8, 9))
+        image[label == 0, 3, :] = image[label == 1, :, 4] = 255
+        return {"image": image, "label": label}
+
+    features = {"image": feature("uint8", 8, 9), "label": feature("int64", classes=("row", "column"))}
+    return write_dataset(folder, features, {k: split(n) for k, n in SIZES.items()}, label="label")
+
+
+def table(folder, sizes=SIZES, missing=True):
+    """A price that follows from a number, which can be missing, and a category."""
+    rng = np.random.default_rng(0)
+    features = {
+        "floor area/m²": feature("float64", present="floor area/m²_present" if missing else None),
+        "town": feature("string"),
+        "sold": feature("bool"),
+        "photo": feature("bytes"),
+        "price": feature("float32"),
+    } | ({"floor area/m²_present": feature("int64")} if missing else {})
+
+    def split(count):
+        area, town = rng.uniform(50, 150, count), rng.integers(3, size=count)
+        present = rng.random(count) > 0.1 * missing
+        return {
+            "floor area/m²": area * present,
+            "floor area/m²_present": present,
+            "town": [["Åre", "[UNK]", "two\nlines"][number] for number in town],
+            "sold": rng.random(count) > 0.5,
+            "photo": [b"\xff"] * count,
+            "price": 1000 * np.where(present, area, 100) + 50_000 * town,
+        }
+
+    return write_dataset(folder, features, {k: split(n) for k, n in sizes.items()}, label="price")
+
+
+def sentences(folder, sizes=SIZES, vocabulary=VOCABULARY, **options):
+    """Token ids whose label is their topic. Some are empty."""
+    rng = np.random.default_rng(0)
+
+    def split(count):
+        topics = rng.integers(3, size=count)
+        return {"ids": [words(rng, topic, rng.integers(12)) for topic in topics], "label": topics}
+
+    features = {
+        "ids": feature("int64", None, tokens=True),
+        "label": feature("int64", classes=("a", "b", "c")),
+    }
+    splits = {k: split(n) for k, n in sizes.items()}
+    return write_dataset(folder, features, splits, label="label", vocabulary=vocabulary, **options)
+
+
+def frames(folder):
+    """Float sequences at a fixed length with a mask, whose label is the sign of their last real step."""
+    rng = np.random.default_rng(0)
+
+    def split(count):
+        lengths, label = rng.integers(1, 7, size=count), rng.integers(2, size=count)
+        mask = np.arange(6) < lengths[:, None]
+        values = rng.normal(size=(count, 6, 2))
+        values[np.arange(count), lengths - 1, 0] = 4 * label - 2
+        return {"frames": values * mask[..., None], "frames_mask": mask, "label": label}
+
+    features = {
+        "frames": feature("float32", 6, 2, mask="frames_mask"),
+        "frames_mask": feature("int64", 6),
+        "label": feature("int64"),
+    }
+    return write_dataset(folder, features, {k: split(n) for k, n in SIZES.items()}, label="label")
+
+
+def prose(folder, **options):
+    """Documents of one to five sentences, each document on one topic."""
+    rng = np.random.default_rng(0)
+
+    def split(count):
+        ids, starts = [], []
+        while len(ids) < count:
+            length, topic = rng.integers(1, 6), rng.integers(TOPICS)
+            ids += [words(rng, topic, rng.integers(2, 8)) for _ in range(length)]
+            starts += [True] + [False] * (length - 1)
+        return {"ids": ids[:count], "_starts": starts[:count]}
+
+    features = {"ids": feature("int64", None, tokens=True)}
+    splits = {k: split(n) for k, n in SIZES.items()}
+    return write_dataset(folder, features, splits, vocabulary=VOCABULARY, shard_records=70, **options)
+
+
+def numbered(folder, count, seed=0, **options):
+    """Record n holds n, and a sequence of that number."""
+    lengths = np.random.default_rng(seed).integers(20, size=count)
+    columns = {"n": np.arange(count), "ids": [[n] * length for n, length in enumerate(lengths)]}
+    features = {"n": feature("int64"), "ids": feature("int64", None)}
+    return write_dataset(folder, features, {"train": columns}, **options)

@@ -1,0 +1,235 @@
+import itertools
+import pathlib
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from shardwright.schemas import storage
+from shardwright.schemas.errors import ShardwrightError
+from shardwright.trainer import load_dataset
+from shardwright.trainer.loading import Batches, Share
+from shardwright.trainer.ordering import Order
+from shardwright.trainer.parcels import ParcelReader
+from shardwright.trainer.parsing import padded_lengths
+from tests.trainer import samples
+from tests.trainer.writing import feature, write_dataset
+
+
+def numbers(dataset):
+    return [batch["n"].tolist() for batch in dataset.as_numpy_iterator()]
+
+
+@pytest.fixture
+def reads(monkeypatch):
+    """The path and size of each read."""
+    made, read = [], storage.read
+
+    def recording(path, *span):
+        data = read(path, *span)
+        made.append((path, len(data)))
+        return data
+
+    monkeypatch.setattr(storage, "read", recording)
+    return made
+
+
+@pytest.fixture(scope="module", params=[None, "gzip", "sequential"])
+def stored(request, tmp_path_factory):
+    """A dataset, and its records as TensorFlow's own reader finds them."""
+    folder = tmp_path_factory.mktemp("numbered")
+    dataset = samples.numbered(folder, 157, shard_records=60, block_records=4, compression=request.param)
+    paths = [dataset.path(shard) for shard in dataset.split("train").shards]
+    return dataset, list(tf.data.TFRecordDataset(paths, request.param and "GZIP").as_numpy_iterator())
+
+
+@settings(max_examples=30)
+@given(
+    batch_size=st.integers(1, 170),
+    seed=st.none() | st.integers(0, 9),
+    consecutive=st.booleans(),
+    window_bytes=st.sampled_from([100, 900, 4_000, 10**6]),
+    data=st.data(),
+)
+def test_any_range_of_steps_is_that_part_of_the_whole(
+    stored, batch_size, seed, consecutive, window_bytes, data
+):
+    dataset, expected = stored
+    order = Order(dataset.split("train"), batch_size, seed, consecutive, window_bytes)
+
+    def batches(first, last):
+        found = []
+        for parcel in ParcelReader(dataset, order).parcels(first, last):
+            records = [
+                parcel.data[at : at + size] for at, size in zip(parcel.starts, parcel.sizes, strict=True)
+            ]
+            found += [records[at : at + batch_size] for at in range(0, len(records), batch_size)]
+        return found
+
+    steps = order.steps_per_epoch
+    whole = batches(0, 2 * steps)
+    for epoch in whole[:steps], whole[steps:]:
+        assert sorted(itertools.chain(*epoch)) == sorted(expected)
+        assert {len(batch) for batch in epoch[:-1]} <= {batch_size}
+    first = data.draw(st.integers(0, 2 * steps))
+    last = data.draw(st.integers(first, 2 * steps))
+    assert batches(first, last) == whole[first:last]
+
+
+def test_epochs_and_start_step_name_the_same_batches_however_they_are_asked_for(tmp_path):
+    folder = samples.numbered(tmp_path, 50, shard_records=20).folder
+    options = {"batch_size": 8, "shuffle_seed": 3}
+    dataset = load_dataset(folder, epochs=3, **options)
+    whole = numbers(dataset)
+    assert dataset.cardinality() == 21
+    assert [len(batch) for batch in whole] == ([8] * 6 + [2]) * 3
+    assert numbers(dataset) == whole
+    assert whole[:7] != whole[7:14]
+    assert numbers(load_dataset(folder, epoch=1, epochs=2, start_step=9, **options)) == whole[16:]
+    assert numbers(load_dataset(folder, epochs=3, start_step=21, **options)) == []
+    assert numbers(load_dataset(folder, batch_size=np.int64(8), shuffle_seed=np.int64(3))) == whole[:7]
+    assert numbers(load_dataset(tmp_path / "manifest.json", batch_size=30)) == [
+        [*range(30)],
+        [*range(30, 50)],
+    ]
+
+
+def test_every_type_and_shape_comes_back_as_it_was_written(tmp_path):
+    rng = np.random.default_rng(0)
+    features, columns, lengths = {}, {}, [3, 0, 5, 0, 0]
+
+    def values(dtype, shape):
+        if dtype in ("string", "bytes"):
+            choices = ["", "é\n", "end\0"] if dtype == "string" else [b"", b"\xff\0"]
+            return np.array(choices, object)[rng.integers(len(choices), size=shape)]
+        if dtype == "bool":
+            return rng.random(shape) > 0.5
+        if dtype.startswith("float"):
+            return rng.choice([np.nan, -np.inf, 0.1, -3.5], shape).astype(dtype)
+        return rng.choice(np.array([np.iinfo(dtype).min, 1, np.iinfo(dtype).max], dtype), shape)
+
+    dtypes = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+    dtypes += ["bool", "float16", "float32", "float64", "string", "bytes"]
+    for dtype, shape in itertools.product(dtypes, [(), (2, 3), (None,), (None, 2)]):
+        name = f"{dtype} {shape}"
+        features[name] = feature(dtype, *shape)
+        columns[name] = [values(dtype, [n if size is None else size for size in shape]) for n in lengths]
+    write_dataset(tmp_path, features, {"train": columns})
+
+    batches = list(load_dataset(tmp_path, batch_size=3).as_numpy_iterator())
+    for name, f in features.items():
+        for row, written in enumerate(columns[name]):
+            batch = batches[row // 3]
+            found = batch[name][row % 3]
+            if f.is_variable:
+                assert batch[f"{name}_length"][row % 3] == lengths[row]
+                found, padding = np.split(found, [lengths[row]])
+                assert not any(padding.ravel()), name
+            if f.dtype == "string":
+                written = np.frompyfunc(str.encode, 1, 1)(np.array(written, object))
+            assert not f.is_numeric or batch[name].dtype == f.dtype
+            np.testing.assert_array_equal(
+                np.array(found, batch[name].dtype), np.array(written, batch[name].dtype), name
+            )
+
+
+def test_tokens_are_padded_with_the_vocabularys_pad_to_few_shapes(sample):
+    widths = set()
+    for batch in load_dataset(sample("sentences"), batch_size=4, shuffle_seed=0).as_numpy_iterator():
+        padding = np.arange(batch["ids"].shape[1]) >= batch["ids_length"][:, None]
+        np.testing.assert_array_equal(batch["ids"] == samples.VOCABULARY.pad_id, padding)
+        widths.add(batch["ids"].shape[1])
+    assert widths == {4, 8, 11}
+    assert padded_lengths(500) == [4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 500]
+    assert padded_lengths(0) == [1]
+
+
+def test_consecutive_batches_mark_documents_and_not_the_edges_of_shards(tmp_path):
+    columns = {"n": np.arange(40), "_starts": np.isin(np.arange(40), [0, 7, 20, 33])}
+    write_dataset(tmp_path, {"n": feature("int64")}, {"train": columns}, shard_records=10, block_records=4)
+    batches = list(load_dataset(tmp_path, batch_size=6, shuffle_seed=1, consecutive=True).as_numpy_iterator())
+    assert sorted(n for batch in batches for n in batch["n"][batch["document_start"]]) == [0, 7, 20, 33]
+    firsts = [batch["n"][0] for batch in batches]
+    assert firsts != sorted(firsts) == list(range(0, 40, 6))
+
+
+def test_keras_fits_it_with_no_step_count(sample):
+    pairs = load_dataset(sample("images"), batch_size=16, shuffle_seed=0, as_supervised=True)
+    keras.utils.set_random_seed(0)
+    image = keras.Input((8, 9), name="image")
+    model = keras.Model({"image": image}, keras.layers.Dense(2)(keras.layers.Flatten()(image / 255)))
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    model.compile(keras.optimizers.Adam(0.05), loss, metrics=["accuracy"])
+    history = model.fit(pairs, epochs=2, verbose=0, shuffle=False).history
+    assert model.optimizer.iterations.numpy() == 2 * 13
+    assert history["accuracy"][-1] > 0.95
+
+
+def test_replicas_slices_make_up_the_global_batch(tmp_path):
+    dataset = samples.numbered(tmp_path, 15)
+    batches = Batches(dataset, Order(dataset.split("train"), 7, seed=0), range(3))
+    first, others = (list(batches.dataset(share)) for share in (Share(0, 1, 3), Share(1, 2, 3)))
+    for step, whole in enumerate(batches.dataset(Share())):
+        slices = [first[step], *others[2 * step : 2 * step + 2]]
+        assert len({tuple(part.features["ids"].shape) for part in slices}) == 1
+        real = np.concatenate([part.features["ids"][part.real] for part in slices])
+        np.testing.assert_array_equal(real, whole.features["ids"])
+
+
+def test_a_late_start_reads_one_window_and_its_index_entries(tmp_path, reads):
+    dataset = samples.numbered(tmp_path, 4000, shard_records=1000)
+    split = dataset.split("train")
+    order = Order(split, 10, seed=0, window_bytes=split.num_bytes // 20 + 1)
+    for step in (0, 365):
+        reads.clear()
+        next(ParcelReader(dataset, order).parcels(step, 400))
+        for suffix, total in (
+            (".tfrecord", split.num_bytes),
+            (".index", sum(s.index.num_bytes for s in split.shards)),
+        ):
+            assert 0 < sum(size for path, size in reads if path.endswith(suffix)) < total / 14
+
+
+def test_the_cardinality_is_known_without_opening_a_shard(tmp_path, reads):
+    samples.numbered(tmp_path, 50)
+    reads.clear()
+    assert len(load_dataset(tmp_path, batch_size=8, shuffle_seed=0, epochs=2)) == 14
+    assert [pathlib.Path(path).name for path, _ in reads] == ["manifest.json"]
+
+
+@pytest.mark.parametrize(("suffix", "cause"), [(".tfrecord", "fail their checksum"), (".index", "index")])
+def test_a_flipped_bit_is_an_error_that_names_the_file(tmp_path, suffix, cause):
+    samples.numbered(tmp_path, 50, shard_records=20)
+    [path] = tmp_path.glob(f"*-00001{suffix}")
+    data = bytearray(path.read_bytes())
+    data[-30] ^= 1
+    path.write_bytes(data)
+    with pytest.raises(tf.errors.OpError, match=f"{path.name}.*{cause}"):
+        numbers(load_dataset(tmp_path, batch_size=8))
+
+
+def test_a_reader_left_on_an_overwritten_dataset_says_so(tmp_path):
+    samples.numbered(tmp_path, 20)
+    dataset = load_dataset(tmp_path, batch_size=8)
+    for path in tmp_path.glob("train-*"):
+        path.unlink()
+    samples.numbered(tmp_path, 20, generation="ffffffffffff")
+    with pytest.raises(tf.errors.OpError, match="overwritten"):
+        numbers(dataset)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"split": "trian"}, 'Did you mean "train"'),
+        ({"batch_size": 0}, "batch_size is 0"),
+        ({"start_step": 28}, "only 26 steps"),
+        ({"as_supervised": True}, "needs a label"),
+    ],
+)
+def test_bad_arguments_fail_at_the_call(sample, options, message):
+    with pytest.raises(ShardwrightError, match=message):
+        load_dataset(sample("prose"), **{"batch_size": 8} | options)
