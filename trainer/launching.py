@@ -12,7 +12,7 @@ from shardwright.trainer.cluster import Cluster
 from shardwright.trainer.models.columns import TRAIN, dev_split
 from shardwright.trainer.parcels import check_files
 from shardwright.trainer.runs import Run
-from shardwright.trainer.settings import Given
+from shardwright.trainer.settings import Given, flag, idle
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,9 @@ def launch(dataset: Dataset, folder: str, given: Given, say: Callable[[str], Non
         run = Run.plan(folder, dataset, given)
         if added := dataset.manifest.rows.written - run.dataset.manifest.rows.written:
             say(f"note: the run goes on without the {added:,} examples that were appended since it began")
+        for name, needed in idle(run.settings).items():
+            if name in given:
+                say(f"warning: {flag(name)} has no effect without {needed}")
         checkpoint = run.checkpoints.newest(say)
         if checkpoint and run.is_over(checkpoint.state):
             return Ending(run, checkpoint.state, trained=False)

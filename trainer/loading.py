@@ -48,6 +48,7 @@ class Batches:
         self.steps = steps
         self._dataset = dataset
         self._parser = Parser(dataset.manifest, order.split, names)
+        self._reader = ParcelReader(dataset, order)
         self._failure: ShardwrightError | None = None
 
     def dataset(self, share: Share, finish: Callable[[Batch], Any] = lambda batch: batch) -> tf.data.Dataset:
@@ -64,16 +65,17 @@ class Batches:
 
         def unpack(parcel: Parcel) -> tf.data.Dataset:
             batches = -(-tf.size(parcel.sizes, tf.int64) // self.order.batch_size)
-            return tf.data.Dataset.range(batches * share.count).map(
-                _traced(lambda number: finish(self._cut(parcel, number, share))),
-                num_parallel_calls=tf.data.AUTOTUNE,
-                deterministic=True,
-            )
+            cut = _traced(lambda number: self._cut(parcel, number, share))
+            return tf.data.Dataset.range(batches * share.count).map(cut)
+
+        def parse(batch: Batch) -> Any:
+            return finish(batch._replace(features=self._parser.parse(**batch.features)))
 
         return (
             tf.data.Dataset.from_generator(self._parcels, output_signature=signature)
-            .prefetch(1)
+            .prefetch(self._reader.parcels_a_window)
             .flat_map(_traced(unpack))
+            .map(_traced(parse), num_parallel_calls=tf.data.AUTOTUNE, deterministic=True)
             .apply(tf.data.experimental.assert_cardinality(len(self.steps) * share.count))
             .prefetch(tf.data.AUTOTUNE)
         )
@@ -90,15 +92,16 @@ class Batches:
 
     def _parcels(self) -> Iterator[Parcel]:
         try:
-            yield from ParcelReader(self._dataset, self.order).parcels(self.steps.start, self.steps.stop)
+            yield from self._reader.parcels(self.steps.start, self.steps.stop)
         except ShardwrightError as failure:
             self._failure = failure
             raise
 
     def _cut(self, parcel: Parcel, number: tf.Tensor, share: Share) -> Batch:
+        """A slice of a batch. In place of features it has the arguments of `Parser.parse`."""
         first = number // share.count * self.order.batch_size
         starts, sizes, lengths, document_starts = (
-            column[first : first + self.order.batch_size] for column in parcel.columns
+            column[first : first + self.order.batch_size] for column in parcel[1:]
         )
         longest = tf.reduce_max(lengths, axis=0)
         count = tf.size(sizes)
@@ -110,8 +113,10 @@ class Batches:
                 tf.gather(column, tf.minimum(rows, count - 1))
                 for column in (starts, sizes, lengths, document_starts)
             )
-        features = self._parser.parse(tf.strings.substr(parcel.data, starts, sizes), lengths, longest)
-        return Batch(features, rows < count, rows, document_starts)
+        records = tf.strings.substr(parcel.data, starts, sizes)
+        return Batch(
+            {"records": records, "lengths": lengths, "longest": longest}, rows < count, rows, document_starts
+        )
 
 
 def _traced(function: Callable[..., Any]) -> Callable[..., Any]:

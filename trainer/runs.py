@@ -25,6 +25,7 @@ ARCHITECTURE = "model.json"
 METRICS = "metrics.jsonl"
 EVENTS = "tensorboard"
 FEED = "feed.json"
+_FILES = (RECORD, CONFIG, ARCHITECTURE, METRICS, FEED, naming.MANIFEST)
 
 _START_ANOTHER = "or start another run with --name or --run-dir"
 
@@ -79,11 +80,9 @@ def check_continues(folder: str, ordering_version: int, began: Manifest, now: Ma
 
 def check_unused(folder: str) -> None:
     """Refuse to start in a folder that holds files which are not a run's, since we would write among them."""
-    names = [
-        name for name in storage.files(folder, recursive=True) if not name.endswith(storage.PARTIAL_SUFFIX)
-    ]
-    ours = (CONFIG, ARCHITECTURE, METRICS, naming.MANIFEST, FEED, f"{EVENTS}/", "checkpoints/")
-    if clashing := [name for name in names if name.startswith((RECORD, *ours))]:
+    clashing = [name for name in storage.files(folder) if name in _FILES]
+    clashing += [storage.name(Checkpoints(folder).path(step)) for step in Checkpoints(folder).steps()]
+    if clashing:
         raise ShardwrightError(
             f"{folder}: this folder has a {clashing[0]} that is not this command's. Choose another --run-dir."
         )
@@ -135,7 +134,8 @@ class Run:
             )
         record = _read_record(path)
         manifest = read_manifest(storage.join(folder, naming.MANIFEST))
-        return cls(folder, record, Dataset(storage.join(folder, record.dataset), manifest))
+        data = record.dataset if os.path.isabs(record.dataset) else storage.join(folder, record.dataset)
+        return cls(folder, record, Dataset(data, manifest))
 
     @classmethod
     def plan(cls, folder: str, dataset: Dataset, given: Given) -> "Run":
@@ -193,6 +193,9 @@ class Run:
         storage.write(self.path(RECORD), self.record.to_json())
         names = catalog.kind_of(self.settings.model).setting_names
         storage.write(self.path(CONFIG), to_toml(self.settings, names))
+        for name in storage.files(self.folder):
+            if name.endswith(storage.PARTIAL_SUFFIX) and name[1:].startswith(_FILES):
+                storage.delete(self.path(name))
         if self.checkpoints.steps():
             return
         storage.write(self.path(naming.MANIFEST), self.dataset.manifest.to_json())

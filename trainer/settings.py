@@ -112,6 +112,21 @@ CHANGEABLE = frozenset(
 """The settings that may differ when a run continues."""
 
 
+_ONLY_WITH = {
+    "momentum": ("optimizer", "sgd"),
+    "decay_rate": ("schedule", "exponential"),
+    "heads": ("encoder", "transformer"),
+}
+
+
+def idle(settings: Settings) -> dict[str, str]:
+    """The settings that have no effect as the others stand, and the option that would give each one."""
+    needs = _ONLY_WITH.items()
+    return {
+        name: f"{flag(other)} {value}" for name, (other, value) in needs if getattr(settings, other) != value
+    }
+
+
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
@@ -163,5 +178,5 @@ def _checked(given: Given, path: str | None) -> dict[str, Any]:
 
 def to_toml(settings: Settings, names: Iterable[str]) -> bytes:
     """A configuration that gives the settings in `names` again."""
-    fields = settings.model_dump(mode="json", include=set(names), exclude_none=True)
+    fields = settings.model_dump(mode="json", include=set(names) - idle(settings).keys(), exclude_none=True)
     return "".join(f"{name} = {spell(value)}\n" for name, value in fields.items()).encode()

@@ -23,6 +23,7 @@ from shardwright.trainer.models.blueprint import load_pretrained
 from shardwright.trainer.models.catalog import is_own
 from shardwright.trainer.models.columns import TRAIN, Columns, dev_split
 from shardwright.trainer.models.learner import Learner
+from shardwright.trainer.models.supervised import Supervised
 from shardwright.trainer.progress import Progress
 from shardwright.trainer.runs import Run
 from shardwright.trainer.stepping import Stepper, distributed
@@ -116,6 +117,9 @@ def _introduction(run: Run, state: State, learner: Learner, devices: Devices, xl
     shown = ", ".join(f"{name} {manifest.features[name]}" for name in used[:6])
     more = f" and {len(used) - 6} more" if len(used) > 6 else ""
     yield f"model: {settings.model}, {learner.network.count_params():,} weights, from {shown}{more}"
+    if isinstance(learner, Supervised):
+        target = learner.target
+        yield f"label: {target.name}, " + (f"{target.size:,} classes" if target.classes else "by regression")
     columns = Columns.of(manifest, settings.inputs)
     for name in (*columns.unusable, *columns.fixed, *columns.sequences):
         if name not in used:

@@ -56,7 +56,7 @@ def test_one_device_two_devices_and_two_workers_train_alike(sample, tmp_path):
 
     extras = [
         command("linear", "xla", "--epochs 2 --xla"),
-        command("mlp", "half", "--epochs 2 --precision float16"),
+        command("mlp", "half", "--epochs 2 --precision float16 --deterministic"),
     ]
     mirrored = start(
         *(command(case, "devices") for case in CASES), *extras, log=tmp_path / "devices.log", cpus=2

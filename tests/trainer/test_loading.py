@@ -1,5 +1,6 @@
 import itertools
 import pathlib
+from unittest import mock
 
 import keras
 import numpy as np
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 
 from shardwright.schemas import storage
 from shardwright.schemas.errors import ShardwrightError
-from shardwright.trainer import load_dataset
+from shardwright.trainer import load_dataset, parcels
 from shardwright.trainer.loading import Batches, Share
 from shardwright.trainer.ordering import Order
 from shardwright.trainer.parcels import ParcelReader
@@ -46,23 +47,26 @@ def stored(request, tmp_path_factory):
     return dataset, list(tf.data.TFRecordDataset(paths, request.param and "GZIP").as_numpy_iterator())
 
 
-@settings(max_examples=30)
+@settings(max_examples=40)
 @given(
     batch_size=st.integers(1, 170),
     seed=st.none() | st.integers(0, 9),
     consecutive=st.booleans(),
     window_bytes=st.sampled_from([100, 900, 4_000, 10**6]),
+    long_record_bytes=st.sampled_from([1, 10**6]),
     data=st.data(),
 )
 def test_any_range_of_steps_is_that_part_of_the_whole(
-    stored, batch_size, seed, consecutive, window_bytes, data
+    stored, batch_size, seed, consecutive, window_bytes, long_record_bytes, data
 ):
     dataset, expected = stored
     order = Order(dataset.split("train"), batch_size, seed, consecutive, window_bytes)
 
     def batches(first, last):
         found = []
-        for parcel in ParcelReader(dataset, order).parcels(first, last):
+        with mock.patch.multiple(parcels, _LONG_RECORD_BYTES=long_record_bytes, _PARCEL_BYTES=500):
+            reader = ParcelReader(dataset, order)
+        for parcel in reader.parcels(first, last):
             records = [
                 parcel.data[at : at + size] for at, size in zip(parcel.starts, parcel.sizes, strict=True)
             ]

@@ -29,7 +29,7 @@ CASES = {
     "cnn": ("images", "--model cnn --filters 4,4 --hidden 8 --dropout 0.1", 0.3),
     "gru": ("sentences", f"--model gru {SMALL} --layers 2", 0.5),
     "gru-floats": ("frames", "--model gru --units 8 --bidirectional", 0.3),
-    "quick-thoughts": ("prose", f"--model quick-thoughts {SMALL} --dropout 0.1", 2.2),
+    "quick-thoughts": ("prose", f"--model quick-thoughts {SMALL} --dropout 0.1 --no-shared-encoder", 2.2),
     "bag-of-words": ("prose", f"--encoder bow {SMALL} --shared-encoder --context-size 2", 2.2),
     "transformer": ("prose", f"--encoder transformer {SMALL} --heads 2 --shared-encoder", 2.2),
     "skip-gram": ("prose", "--model skip-gram --embedding-size 8 --window 2 --negatives 3", 1.9),
@@ -255,3 +255,7 @@ def test_a_model_that_does_not_fit_is_refused_with_those_that_do(sample, tmp_pat
 def test_raw_text_is_told_to_get_a_vocabulary(tmp_path):
     write_dataset(tmp_path, {"text": feature("string")}, {"train": {"text": ["one", "two"]}})
     assert "--vocab auto" in refused(f"run --manifest {tmp_path}")
+    columns = {"review": [f"opinion {n}" for n in range(50)], "stars": [n % 5 for n in range(50)]}
+    features = {"review": feature("string"), "stars": feature("int64")}
+    write_dataset(tmp_path, features, {"train": columns}, label="stars")
+    assert '"review" is raw text' in refused(f"run --manifest {tmp_path}")

@@ -121,7 +121,7 @@ def test_runs_a_b_a_do_not_disturb_each_other(command, undisturbed, tmp_path, mo
 def test_a_recurrent_model_resumes_bit_for_bit(sample, tmp_path):
     command = f"run --manifest {sample('prose')} --units 4 --embedding-size 4 --dropout 0.3 --batch-size 32"
     for name, steps in ("parts", 4), ("parts", 9), ("whole", 9):
-        trainer(f"{command} --shared-encoder --run-dir {tmp_path / name} --steps {steps}")
+        trainer(f"{command} --run-dir {tmp_path / name} --steps {steps}")
     assert last_arrays(tmp_path / "parts") == last_arrays(tmp_path / "whole")
 
 

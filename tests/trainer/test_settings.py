@@ -1,5 +1,6 @@
 """Settings from flags and files, and that each does what it says."""
 
+import functools
 import subprocess
 import sys
 import tomllib
@@ -10,14 +11,16 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from shardwright.schemas import storage
 from shardwright.schemas.manifest import Dataset
-from shardwright.trainer import load_dataset
+from shardwright.trainer import load_dataset, ordering
 from shardwright.trainer.checkpoints import Checkpoints
 from shardwright.trainer.models import building
 from shardwright.trainer.optimizers import learning_rate
+from shardwright.trainer.ordering import Order
 from shardwright.trainer.runs import Run
 from shardwright.trainer.settings import Settings
 from tests.trainer import samples
 from tests.trainer.commands import evaluate, last_arrays, metrics, refused, trainer
+from tests.trainer.writing import feature, write_dataset
 
 
 def test_with_no_option_a_run_is_named_trains_and_logs_no_noise(sample, tmp_path):
@@ -34,6 +37,7 @@ def test_with_no_option_a_run_is_named_trains_and_logs_no_noise(sample, tmp_path
     assert done.stderr.startswith("model: mlp")
     assert {line.split()[0] for line in done.stderr.splitlines()} <= {
         "model:",
+        "label:",
         "device:",
         "data:",
         "run:",
@@ -69,12 +73,13 @@ def test_every_count_and_size_is_known_without_opening_a_shard(data, tmp_path):
 def test_flags_beat_the_file_and_a_runs_config_starts_its_twin(sample, tmp_path):
     (tmp_path / "given.toml").write_text('hidden = [5, 4]\nepochs = 9\nseed = 3\noptimizer = "rmsprop"\n')
     command = f"run --manifest {sample('points')} --run-dir {tmp_path}"
-    trainer(f"{command}/first --config {tmp_path}/given.toml --steps 3 --seed 4")
+    said = trainer(f"{command}/first --config {tmp_path}/given.toml --steps 3 --seed 4 --momentum 0.5").stderr
+    assert "warning: --momentum has no effect without --optimizer sgd" in said
     saved = tomllib.loads((tmp_path / "first/config.toml").read_text())
     assert (
         saved.items() >= {"model": "mlp", "hidden": [5, 4], "steps": 3, "seed": 4, "batch_size": 16}.items()
     )
-    assert not {"epochs", "units"} & saved.keys()
+    assert not {"epochs", "units", "momentum"} & saved.keys()
     trainer(f"{command}/twin --config {tmp_path}/first/config.toml")
     assert last_arrays(tmp_path / "twin") == last_arrays(tmp_path / "first")
 
@@ -134,6 +139,26 @@ def test_bad_data_gets_one_line_that_names_the_file(tmp_path, damage, message):
 def edit(folder, pattern, change):
     path = next(folder.glob(pattern))
     path.write_bytes(change(path.read_bytes()))
+
+
+def test_data_sorted_by_label_over_ten_windows_trains_as_well_as_shuffled_data(tmp_path, monkeypatch):
+    rng = np.random.default_rng(0)
+    labels = np.arange(6000) // 600
+    x = rng.normal(size=(6000, 10)) + 3 * np.eye(10)[labels]
+    features = {"x": feature("float32", 10), "label": feature("int64")}
+    dev = {"x": rng.normal(size=(3000, 10)) + 3 * np.eye(10)[labels[::2]], "label": labels[::2]}
+    accuracies = []
+    for name, rows in ("sorted", np.arange(6000)), ("shuffled", rng.permutation(6000)):
+        splits = {"train": {"x": x[rows], "label": labels[rows]}, "dev": dev}
+        dataset = write_dataset(tmp_path / name, features, splits, label="label")
+        window = dataset.split("train").num_bytes // 10
+        monkeypatch.setattr(ordering, "Order", functools.partial(Order, window_bytes=window))
+        run = tmp_path / f"run-{name}"
+        trainer(
+            f"run --manifest {dataset.folder} --run-dir {run} --model linear --epochs 1 --learning-rate 0.05"
+        )
+        accuracies.append(metrics(run)[-1]["dev_accuracy"])
+    assert accuracies[0] > accuracies[1] - 0.01 > 0.85
 
 
 def test_schedules():

@@ -80,7 +80,8 @@ KINDS = {
     "quick-thoughts": Kind(
         (_TOKENS, _IN_ORDER),
         ("encoder", "shared_encoder", "heads", "context_size", *_STACK, *_EMBEDDING),
-        {"batch_size": 300, "clip_norm": 5, "epochs": 3},
+        {"shared_encoder": True, "batch_size": 300, "epochs": 3, "clip_norm": 5}
+        | {"learning_rate": 0.006, "schedule": "exponential", "decay_rate": 0.5},
         consecutive=True,
     ),
     "skip-gram": Kind(
@@ -147,15 +148,15 @@ def resolve(dataset: Dataset, given: Given) -> Settings:
     model = choose(dataset, given)
     kind, manifest = kind_of(model), dataset.manifest
     examples = dataset.split(TRAIN).num_examples
-    defaults: dict[str, Any] = {"model": model, "epochs": 10, "batch_size": Settings().batch_size}
-    defaults |= kind.defaults
+    defaults: dict[str, Any] = Settings(model=model, epochs=10).model_dump() | dict(kind.defaults)
     if not kind.consecutive:
         fitted = max(examples // _FEWEST_STEPS_AN_EPOCH, _SMALLEST_DEFAULT_BATCH)
         defaults["batch_size"] = min(defaults["batch_size"], fitted)
     steps_per_epoch = -(-examples // given.get("batch_size", defaults["batch_size"]))
-    defaults["epochs"] = max(
-        defaults["epochs"], min(-(-_FEWEST_STEPS // steps_per_epoch), _MOST_DEFAULT_EPOCHS)
-    )
+    if (needed := min(-(-_FEWEST_STEPS // steps_per_epoch), _MOST_DEFAULT_EPOCHS)) > defaults["epochs"]:
+        # The rate falls as far over these epochs as it would have over the usual number.
+        defaults["decay_rate"] = round(defaults["decay_rate"] ** (defaults["epochs"] / needed), 3)
+        defaults["epochs"] = needed
     if "embeddings" in kind.settings and manifest.vocabulary and manifest.vocabulary.embeddings:
         defaults["embeddings"] = "frozen"
     settings = Settings(**overlay(defaults, given))

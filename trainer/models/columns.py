@@ -6,13 +6,15 @@ import numpy as np
 
 from shardwright.schemas.errors import ShardwrightError, UsageError, quote, suggest
 from shardwright.schemas.features import Feature, companions
-from shardwright.schemas.manifest import Manifest
-from shardwright.schemas.statistics import MOST_CLASSES, MOST_VALUE_COUNTS, Statistics
+from shardwright.schemas.manifest import Manifest, Split
+from shardwright.schemas.statistics import MOST_CLASSES, Statistics
 from shardwright.trainer.settings import Settings
 
 TRAIN = "train"
 _DEV_NAMES = ("dev", "validation", "valid", "val")
 _SMALLEST_IMAGE = 8
+_FEW_VALUES = 20
+"""A string with no more values than this is a category, even if they seldom repeat."""
 
 
 def dev_split(manifest: Manifest) -> str | None:
@@ -47,8 +49,7 @@ class Columns:
             if name not in offered:
                 raise UsageError(f"--inputs: {quote(name)} is no input feature. {suggest(name, offered)}")
         features = {name: manifest.features[name] for name in offered if not chosen or name in chosen}
-        statistics = manifest.splits[TRAIN].statistics
-        reasons = {n: _why_unusable(f, statistics.get(n, Statistics())) for n, f in features.items()}
+        reasons = {name: _why_unusable(name, f, manifest.splits[TRAIN]) for name, f in features.items()}
         usable = {name: f for name, f in features.items() if reasons[name] is None}
         sequences = [name for name, f in usable.items() if f.is_variable or f.mask or f.tokens]
         return cls(
@@ -60,13 +61,17 @@ class Columns:
         )
 
 
-def _why_unusable(feature: Feature, statistics: Statistics) -> str | None:
+def _why_unusable(name: str, feature: Feature, train: Split) -> str | None:
     if feature.dtype == "bytes":
         return "it holds undecoded bytes"
     if feature.dtype == "string" and feature.shape:
         return "it is a list of strings, and not of ids in a vocabulary"
-    if feature.dtype == "string" and statistics.value_counts is None:
-        return f"it is text with over {MOST_VALUE_COUNTS:,} values, and not ids in a vocabulary"
+    if feature.dtype == "string":
+        values = train.statistics.get(name, Statistics()).value_counts
+        if name == "text" or values is None or len(values) > max(train.num_examples / 2, _FEW_VALUES):
+            return (
+                "it is free text or a name for each row, and no category. For text, use `prep --vocab auto`"
+            )
     if feature.tokens and len(feature.shape) != 1:
         return "its token ids are not one sequence"
     return None

@@ -1,0 +1,121 @@
+"""Runs every command and snippet on the pages in examples/, with the real `prep`, on small made-up files."""
+
+import gzip
+import json
+import pathlib
+import pickle
+import re
+import shlex
+import struct
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from tests.trainer.commands import evaluate, trainer
+
+EXAMPLES = pathlib.Path(__file__).parents[2] / "examples"
+PREP = pathlib.Path(sys.executable).with_name("prep")
+
+
+def write_prose(data, rng):
+    words = ["she", "opened", "the", "door", "and", "went", "out", "into", "rain", "he"]
+    for name in "train/one.txt", "train/two.txt", "dev/three.txt":
+        sentences = [" ".join(rng.choice(words, rng.integers(3, 9))).capitalize() + "." for _ in range(40)]
+        (data / name).parent.mkdir(exist_ok=True)
+        (data / name).write_text("".join(" ".join(sentences[at : at + 4]) + "\n" for at in range(0, 40, 4)))
+
+
+def write_images(data, rng):
+    for prefix, count in ("train", 60), ("t10k", 10):
+        pixels = rng.integers(256, size=(count, 28, 28), dtype=np.uint8).tobytes()
+        images = struct.pack(">4I", 0x803, count, 28, 28) + pixels
+        (data / f"{prefix}-images-idx3-ubyte.gz").write_bytes(gzip.compress(images))
+        labels = struct.pack(">2I", 0x801, count) + bytes(n % 10 for n in range(count))
+        (data / f"{prefix}-labels-idx1-ubyte.gz").write_bytes(gzip.compress(labels))
+
+
+def write_matrix(data, rng):
+    rows = [[*(rng.normal(size=7) + label).round(3), label] for label in range(3) for _ in range(20)]
+    (data / "isolet.txt").write_text("".join(" ".join(map(str, row)) + "\n" for row in rows))
+
+
+def write_sequences(data, rng):
+    (data / "japanese-vowels").mkdir()
+    for split in "train", "test":
+        rows = [
+            {"frames": rng.normal(size=(7 + n % 3, 12)).tolist(), "speaker": 1 + n % 3} for n in range(30)
+        ]
+        (data / f"japanese-vowels/{split}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+    def function(number):
+        types = [["int"], ["char*", "int"], ["float", "enum e", "func_ptr"]][number % 3]
+        body = [[72, int(byte)] for byte in rng.integers(8, size=9)]
+        return {"num_args": len(types), "args_type": types, "inst_bytes": body}
+
+    names = [f"f{number}" for number in range(40)]
+    binary = {
+        "functions": {name: function(number) for number, name in enumerate(names)},
+        "function_calls": {name: [{"caller": "f0", "call_instr_indices": [6]}] for name in names},
+    }
+    (data / "functions/pickles").mkdir(parents=True)
+    (data / "functions/pickles/a.pkl").write_bytes(pickle.dumps(binary, 2))
+    for mode, suffix in ("callee", ""), ("caller", "#f0#6"):
+        entries = [f"a.pkl#{name}{suffix}" for name in names]
+        split = {"train": entries[:33], "test": entries[33:]}
+        (data / f"functions/split_{mode}.pkl").write_bytes(pickle.dumps(split, 2))
+
+
+def made_small(command):
+    """The command for 60 images, and for two steps of a narrow model."""
+    command = command.replace("train=55000,dev=5000", "train=55,dev=5").replace("2048,2048", "8,8")
+    if command.startswith("trainer run"):
+        command = re.sub(r" --epochs \d+", "", command) + " --steps 2"
+        if re.search("(functions|sentences).toml", command):
+            command += " --units 8 --no-bidirectional --no-xla"
+    return command
+
+
+PAGES = {
+    "lines.md": (write_prose, {}),
+    "images.md": (write_images, {"fashion-cnn": 5, "fashion-residual": 5}),
+    "sentences.md": (write_prose, {"novels": 40}),
+    "dense.md": (write_matrix, {"isolet-linear": 12, "isolet-mlp": 12}),
+    "sequences.md": (write_sequences, {"vowels-gru": 6}),
+}
+
+
+def test_every_page_and_settings_file_is_used():
+    assert {path.name for path in EXAMPLES.glob("*.md")} == {"README.md", *PAGES}
+    text = "".join((EXAMPLES / page).read_text() for page in PAGES)
+    assert set(re.findall(r"settings/(\S+\.toml)", text)) == {p.name for p in EXAMPLES.glob("settings/*")}
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_page_runs(page, tmp_path, monkeypatch, capsys):
+    write, dev_examples = PAGES[page]
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "examples").symlink_to(EXAMPLES)
+    (tmp_path / "data").mkdir()
+    write(tmp_path / "data", np.random.default_rng(0))
+    blocks = re.findall(r"```(sh|python)\n(.*?)```", (EXAMPLES / page).read_text(), re.DOTALL)
+    assert blocks
+    for language, code in blocks:
+        if language == "python":
+            exec(code, {})
+            assert "Tensor" in capsys.readouterr().out
+            continue
+        for line in filter(None, code.replace("\\\n", " ").replace("$DATA", "data").splitlines()):
+            program, _, arguments = made_small(line).partition(" ")
+            if program == "prep":
+                done = subprocess.run([PREP, *shlex.split(arguments)], capture_output=True, text=True)
+                assert done.returncode == 0, done.stderr
+            else:
+                assert trainer(arguments).stdout
+    for name, examples in dev_examples.items():
+        assert evaluate(f"runs/{name}")["examples"] == examples
+    if page == "sequences.md":
+        assert 'embeddings = "frozen"' in (tmp_path / "runs/pretrained-gru/config.toml").read_text()
+        manifest = json.loads((tmp_path / "datasets/pretrained/manifest.json").read_text())
+        assert manifest["vocabulary"]["embeddings"]["found"] >= 8
