@@ -7,6 +7,7 @@ import click
 
 from shardwright.pipelines import flags
 from shardwright.pipelines.flags import PipelineCommand, flag, section
+from shardwright.pipelines.tools.commands import COMMANDS
 from shardwright.schemas.commands import Commands, show
 
 inputs = click.argument("inputs", nargs=-1, metavar="INPUT...")
@@ -17,7 +18,11 @@ def _show_all(lines: Iterable[str]) -> None:
         show(line)
 
 
-@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(
+    cls=Commands,
+    commands=COMMANDS,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
 @click.version_option(package_name="shardwright")
 def main() -> None:
     """Turn raw files into TFRecord shards with a counted manifest."""

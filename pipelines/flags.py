@@ -77,6 +77,20 @@ SPLIT_INPUTS = flag(
     "--input", "split_inputs", multiple=True, metavar="SPLIT=GLOB", help="Files for one split."
 )
 TEXT = flag("--text", multiple=True, metavar="COLUMN", help="A column of text or of token lists.")
+TOKENIZER = flag(
+    "--tokenizer", type=click.Choice(["word", "whitespace", "char"]), help="How text is cut (word)."
+)
+KEEP_CASE = flag("--keep-case", is_flag=True, help="Do not lower-case.")
+RUNNING = "Running (any Beam pipeline option is taken too)"
+WORKERS = flag(
+    "--workers",
+    type=_POSITIVE,
+    metavar="N",
+    help="Processes on this machine (all cores), or the most on a cluster.",
+)
+RUNNER = flag(
+    "--runner", metavar="NAME", help="DataflowRunner, DaskRunner, FlinkRunner, SparkRunner or PortableRunner."
+)
 
 reading = section(
     "Reading (detected unless named)",
@@ -145,23 +159,11 @@ tokens = section(
         "--max-size", type=click.IntRange(min=3), metavar="N", help="The most ids, counting [PAD] and [UNK]."
     ),
     flag("--min-count", type=_POSITIVE, metavar="N", help="Leave out rarer tokens."),
-    flag("--tokenizer", type=click.Choice(["word", "whitespace", "char"]), help="How text is cut (word)."),
-    flag("--keep-case", is_flag=True, help="Do not lower-case."),
+    TOKENIZER,
+    KEEP_CASE,
 )
 running = section(
-    "Running (any Beam pipeline option is taken too)",
-    flag(
-        "--workers",
-        type=_POSITIVE,
-        metavar="N",
-        help="Processes on this machine (all cores), or the most on a cluster.",
-    ),
-    flag(
-        "--runner",
-        metavar="NAME",
-        help="DataflowRunner, DaskRunner, FlinkRunner, SparkRunner or PortableRunner.",
-    ),
-    flag("--no-wait", is_flag=True, help="On Dataflow: submit the job and exit."),
+    RUNNING, WORKERS, RUNNER, flag("--no-wait", is_flag=True, help="On Dataflow: submit the job and exit.")
 )
 
 

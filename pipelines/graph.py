@@ -13,11 +13,15 @@ from shardwright.pipelines.steps.identify import Identify
 from shardwright.pipelines.steps.survey import Count, Infer
 from shardwright.pipelines.steps.vocabulary import CountTokens, StageVocabulary
 from shardwright.pipelines.steps.write import Write
+from shardwright.pipelines.tools.adopting import IndexShards, ScanShards
+from shardwright.pipelines.tools.verification import Verify
 
 STEPS: dict[Goal, list[type[Step]]] = {
     "dataset": [Identify, Infer, Count, CountTokens, StageVocabulary, Write, Publish],
     "vocabulary": [Identify, Infer, Count, CountTokens],
     "schema": [Identify, Infer],
+    "adopt": [Identify, ScanShards, StageVocabulary, IndexShards, Publish],
+    "verify": [Verify],
 }
 
 

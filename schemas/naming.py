@@ -3,6 +3,8 @@
 import re
 
 MANIFEST = "manifest.json"
+TFDS_INFO = "dataset_info.json"
+TFDS_FEATURES = "features.json"
 SPLIT_PATTERN = "[A-Za-z0-9_]+"
 GENERATION_LENGTH = 12
 """Hex digits. Two of a folder's generations share a name by chance once in 2^48 overwrites."""

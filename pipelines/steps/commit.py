@@ -12,6 +12,7 @@ from shardwright.pipelines.records.shards import StagedShard
 from shardwright.pipelines.rows import Ledger
 from shardwright.pipelines.steps.base import Step
 from shardwright.pipelines.steps.vocabulary import STAGED, StageVocabulary
+from shardwright.pipelines.tools import tfds
 from shardwright.schemas import naming, storage
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.features import Feature
@@ -179,6 +180,7 @@ class Publish(Step[int]):
         job, new = self.job, storage.read(self.job.path(generations.NEW))
         self._check_alone()
         storage.write(storage.join(self.plan.output, naming.MANIFEST), new)
+        job.note("tfds", tfds.refresh(self.plan.output))
         generations.sweep(job, keep=None)
         job.end()
 

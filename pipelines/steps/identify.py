@@ -15,6 +15,7 @@ from shardwright.pipelines.job import Identity, Job, Plan, save
 from shardwright.pipelines.readers.base import Scan, Source
 from shardwright.pipelines.readers.labels import label_from_name
 from shardwright.pipelines.steps.base import Step
+from shardwright.pipelines.tools import tfds
 from shardwright.pipelines.units import Unit
 from shardwright.schemas import naming, storage
 from shardwright.schemas.errors import ShardwrightError
@@ -97,6 +98,8 @@ class Identify(Step[Receipt]):
         identity = Identity(key, generation, inputs, units, replaces=None)
         if plan.goal in ("dataset", "adopt"):
             identity = self._beside_existing(self._appended(identity, plan.base) if plan.base else identity)
+        if identity.is_done:  # The job that committed may have been killed before it wrote these.
+            self.job.note("tfds", tfds.refresh(plan.output))
         generations.sweep(self.job, keep=None if identity.is_done else key)
         save(self.job.attempt_path("identity.json"), identity)
         if identity.is_done:

@@ -1,0 +1,150 @@
+"""`prep head`: records from any position, through the index. It loads no compiled code, and so starts at once."""
+
+import base64
+import bisect
+import functools
+import itertools
+import json
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardwright.pipelines.summary import counted, table
+from shardwright.pipelines.tools import examples, figures
+from shardwright.schemas.blocks import ShardReader
+from shardwright.schemas.errors import ShardwrightError
+from shardwright.schemas.features import Feature
+from shardwright.schemas.manifest import Dataset
+from shardwright.schemas.vocabulary import Vocabulary
+
+Record = dict[str, NDArray]
+"""Stored values by feature, each in its type and shape."""
+
+MISSING = "(missing)"
+_MOST_CHARACTERS = 400
+_MOST_VALUES = 12
+_MOST_BYTES = 16
+
+
+def read_records(dataset: Dataset, split: str, start: int, count: int) -> Iterator[tuple[int, Record]]:
+    """Up to `count` records with their positions. A negative `start` counts from the split's end."""
+    total = dataset.split(split).num_examples
+    if start >= total:
+        raise ShardwrightError(
+            f"The split {split} has {counted(total, 'record')}, numbered from 0, so there is none at {start:,}. "
+            "Give a lower --start."
+        )
+    first = max(total + start, 0) if start < 0 else start
+    return read_at(dataset, split, range(first, min(first + count, total)))
+
+
+def read_at(dataset: Dataset, split: str, positions: Iterable[int]) -> Iterator[tuple[int, Record]]:
+    """The records at some rising positions. No block is read twice."""
+    shards = dataset.split(split).shards
+    firsts = list(itertools.accumulate((shard.num_examples for shard in shards), initial=0))
+    for number, in_shard in itertools.groupby(
+        positions, lambda position: bisect.bisect(firsts, position) - 1
+    ):
+        shard, first = shards[number], firsts[number]
+        reader = ShardReader(dataset, shard)
+        entry, serialized = None, []
+        for position in in_shard:
+            block, row = divmod(position - first, shard.block_records)
+            if entry is None or entry.number != block:
+                entry = reader.entry(block)
+                serialized = entry.examples(reader.data(entry))
+            try:
+                yield position, _parsed(serialized[row], dataset.manifest.features)
+            except examples.ExampleError as error:
+                raise ShardwrightError(
+                    f"{dataset.path(shard)}: record {position - first:,}: {error}. Prepare the dataset again."
+                ) from None
+
+
+def _parsed(serialized: bytes, features: dict[str, Feature]) -> Record:
+    stored = examples.parse(serialized)
+    return {name: examples.as_array(name, feature, stored.get(name)) for name, feature in features.items()}
+
+
+def as_json(record: Record) -> str:
+    """One line. What JSON lacks is spelled as protocol buffers do: bytes in base64, and "NaN" as a string."""
+    return json.dumps({name: _plain(values.tolist()) for name, values in record.items()})
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+class Wording:
+    """Values as a person would read them: ids as tokens, labels as names, and long ones in short."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self._dataset = dataset
+        self._features = dataset.manifest.features
+        self._names = figures.main_features(dataset.manifest)
+
+    @functools.cached_property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary.of(self._dataset)
+
+    def lines(self, split: str, position: int, record: Record) -> Iterator[str]:
+        yield f"{split}[{position}]"
+        yield from table([(name, self.text(name, record)) for name in self._names])
+
+    def text(self, name: str, record: Record) -> str:
+        feature, values = self._features[name], record[name]
+        known = record[feature.present] > 0 if feature.present else np.True_
+        if not known.any():
+            return MISSING
+        if feature.mask:
+            values = values[record[feature.mask] > 0]
+        if not values.size:
+            return "(empty)"
+        if feature.tokens:
+            tokens = [_named(self.vocabulary.tokens, number) for number in values.reshape(-1).tolist()]
+            return _cut(("" if self.vocabulary.tokenizer.name == "char" else " ").join(tokens))
+        if not values.shape:
+            return _cut(_scalar(feature, values[()]))
+        return _cut(_tensor(feature, values, np.broadcast_to(known, values.shape)))
+
+
+def _named(names: tuple[str, ...], number: int) -> str:
+    return names[number] if 0 <= number < len(names) else f"(id {number})"
+
+
+def _cut(text: str) -> str:
+    if len(text) <= _MOST_CHARACTERS:
+        return text
+    return f"{text[:_MOST_CHARACTERS]}... ({len(text):,} characters)"
+
+
+def _scalar(feature: Feature, value: Any) -> str:
+    if feature.classes is not None:
+        return _named(feature.classes, int(value))
+    if isinstance(value, bytes):
+        more = "..." * (len(value) > _MOST_BYTES)
+        return f"{value[:_MOST_BYTES]!r}{more} ({counted(len(value), 'byte')})"
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, str) else str(value)
+
+
+def _tensor(feature: Feature, values: NDArray, known: NDArray) -> str:
+    pairs = zip(values.flat[:_MOST_VALUES], known.flat, strict=False)
+    words = [_scalar(feature, value) if is_known else MISSING for value, is_known in pairs]
+    size = " x ".join(f"{size:,}" for size in values.shape)
+    if values.size <= _MOST_VALUES:
+        return f"[{', '.join(words)}]" + (f" ({size})" if values.ndim > 1 else "")
+    about = f"{size} values"
+    if (
+        feature.is_numeric
+        and feature.classes is None
+        and (finite := values[known & np.isfinite(values)]).size
+    ):
+        about += f" from {finite.min()!s} to {finite.max()!s}, mean {finite.mean(dtype=np.float64):.4g}"
+    return f"[{', '.join(words[: _MOST_VALUES // 2])}, ...] ({about})"

@@ -1,0 +1,78 @@
+"""What `prep verify` finds, and the checks that need no knowledge of what a file holds."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from shardwright.pipelines.summary import counted, size_text
+from shardwright.schemas import checksums, storage
+from shardwright.schemas.manifest import Dataset, File, Manifest, Shard
+
+_REQUESTS = 32
+_CHUNK_BYTES = 8 << 20
+
+
+@dataclass(frozen=True)
+class Damage:
+    path: str
+    """As the manifest has it."""
+    problem: str
+    record: int | None = None
+    """The first bad record of a shard, from 0, if one is to blame."""
+
+
+def shards_of(manifest: Manifest) -> list[Shard]:
+    return [shard for split in manifest.splits.values() for shard in split.shards]
+
+
+def other_files(manifest: Manifest) -> list[File]:
+    """The listed files that are neither shards nor indexes."""
+    taken = {file.path for shard in shards_of(manifest) for file in (shard, shard.index)}
+    return [file for file in manifest.own_files() if file.path not in taken]
+
+
+def listed_files(manifest: Manifest) -> list[File]:
+    return [file for shard in shards_of(manifest) for file in (shard, shard.index)] + other_files(manifest)
+
+
+def size_problem(dataset: Dataset, file: File) -> str | None:
+    size = storage.size(dataset.path(file))
+    if size is None:
+        return "the file is missing"
+    if size != file.num_bytes:
+        return f"the file has {counted(size, 'byte')}, and the manifest says {file.num_bytes:,}"
+    return None
+
+
+def check_sizes(dataset: Dataset) -> list[Damage]:
+    """Find files that are missing, cut or grown. None is opened."""
+    files = listed_files(dataset.manifest)
+    with ThreadPoolExecutor(_REQUESTS) as pool:
+        problems = pool.map(lambda file: size_problem(dataset, file), files)
+        return [Damage(file.path, problem) for file, problem in zip(files, problems, strict=True) if problem]
+
+
+def check_file(dataset: Dataset, file: File) -> list[Damage]:
+    """Hold a file to its size and checksum."""
+    if problem := size_problem(dataset, file):
+        return [Damage(file.path, problem)]
+    crc = 0
+    for offset in range(0, file.num_bytes, _CHUNK_BYTES):
+        crc = checksums.crc32c(storage.read(dataset.path(file), offset, _CHUNK_BYTES), crc)
+    return [] if checksums.named(crc) == file.checksum else [Damage(file.path, "the file fails its checksum")]
+
+
+def verdict(dataset: Dataset, found: list[Damage], sizes_only: bool) -> Iterator[str]:
+    """A line for each damaged file, or else one that says what was checked."""
+    yield from (f"{storage.join(dataset.folder, damage.path)}: {damage.problem}" for damage in found)
+    if found:
+        return
+    manifest, files = dataset.manifest, listed_files(dataset.manifest)
+    checked = f"{counted(len(files), 'file')} ({size_text(sum(file.num_bytes for file in files))})"
+    if sizes_only:
+        yield f"OK: {checked} have the right sizes. Their contents were not read."
+    else:
+        records = (
+            f"{counted(manifest.rows.written, 'record')} in {counted(len(shards_of(manifest)), 'shard')}"
+        )
+        yield f"OK: {records}. All {checked} match the manifest."
