@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from shardwright.schemas.errors import ShardwrightError, UsageError
-from shardwright.schemas.features import variable_names
+from shardwright.schemas.errors import UsageError
 from shardwright.schemas.manifest import Dataset
+from shardwright.trainer.bridge import Bridge, traced
 from shardwright.trainer.ordering import Order
 from shardwright.trainer.parcels import Parcel, ParcelReader
 from shardwright.trainer.parsing import Parser, Tensors
@@ -46,36 +46,24 @@ class Batches:
     ) -> None:
         self.order = order
         self.steps = steps
-        self._dataset = dataset
         self._parser = Parser(dataset.manifest, order.split, names)
-        self._reader = ParcelReader(dataset, order)
-        self._failure: ShardwrightError | None = None
+        self._bridge = Bridge(ParcelReader(dataset, order), steps, order.batch_size)
 
     def dataset(self, share: Share, finish: Callable[[Batch], Any] = lambda batch: batch) -> tf.data.Dataset:
         """For each step, `finish` of each slice in `share`."""
-        columns = len(variable_names(self._dataset.manifest.features))
-        numbers = tf.TensorSpec([None], tf.int64)
-        signature = Parcel(
-            tf.TensorSpec([], tf.string),
-            numbers,
-            numbers,
-            tf.TensorSpec([None, columns], tf.int64),
-            tf.TensorSpec([None], tf.bool),
-        )
 
         def unpack(parcel: Parcel) -> tf.data.Dataset:
             batches = -(-tf.size(parcel.sizes, tf.int64) // self.order.batch_size)
-            cut = _traced(lambda number: self._cut(parcel, number, share))
+            cut = traced(lambda number: self._cut(parcel, number, share))
             return tf.data.Dataset.range(batches * share.count).map(cut)
 
         def parse(batch: Batch) -> Any:
             return finish(batch._replace(features=self._parser.parse(**batch.features)))
 
         return (
-            tf.data.Dataset.from_generator(self._parcels, output_signature=signature)
-            .prefetch(self._reader.parcels_a_window)
-            .flat_map(_traced(unpack))
-            .map(_traced(parse), num_parallel_calls=tf.data.AUTOTUNE, deterministic=True)
+            self._bridge.dataset()
+            .flat_map(traced(unpack))
+            .map(traced(parse), num_parallel_calls=tf.data.AUTOTUNE, deterministic=True)
             .apply(tf.data.experimental.assert_cardinality(len(self.steps) * share.count))
             .prefetch(tf.data.AUTOTUNE)
         )
@@ -86,16 +74,9 @@ class Batches:
         try:
             yield
         except tf.errors.OpError:
-            if self._failure is None:
+            if self._bridge.failure is None:
                 raise
-            raise self._failure from None
-
-    def _parcels(self) -> Iterator[Parcel]:
-        try:
-            yield from self._reader.parcels(self.steps.start, self.steps.stop)
-        except ShardwrightError as failure:
-            self._failure = failure
-            raise
+            raise self._bridge.failure from None
 
     def _cut(self, parcel: Parcel, number: tf.Tensor, share: Share) -> Batch:
         """A slice of a batch. In place of features it has the arguments of `Parser.parse`."""
@@ -117,11 +98,6 @@ class Batches:
         return Batch(
             {"records": records, "lengths": lengths, "longest": longest}, rows < count, rows, document_starts
         )
-
-
-def _traced(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Spare `function` AutoGraph's rewriting of its source, which it has no use for."""
-    return tf.autograph.experimental.do_not_convert(function)
 
 
 def load_dataset(

@@ -97,6 +97,7 @@ class ParcelReader:
         self._order = order
         self._shards = [ShardReader(dataset, shard) for shard in order.split.shards]
         self._variable = variable_names(dataset.manifest.features)
+        self.columns = len(self._variable)
         self._remote = any(storage.is_remote(dataset.path(shard)) for shard in order.split.shards)
         self._parcel_records: int | None = None
         # So many must be read ahead, for the next window to be ready when this one is used up.
@@ -139,7 +140,7 @@ class ParcelReader:
     def _read(self, window: Window) -> _Records:
         entries, blocks = zip(*self._read_blocks(window.blocks), strict=True)
         sizes = np.concatenate([entry.sizes for entry in entries])
-        lengths = np.empty((len(sizes), len(self._variable)), np.int64)
+        lengths = np.empty((len(sizes), self.columns), np.int64)
         for column, name in enumerate(self._variable):
             lengths[:, column] = np.concatenate([entry.lengths[name] for entry in entries])
         starts = np.cumsum(sizes + FRAMING) - sizes - (FRAMING - FRAMING_BEFORE)

@@ -1,5 +1,7 @@
 import itertools
 import pathlib
+import subprocess
+import sys
 from unittest import mock
 
 import keras
@@ -158,6 +160,44 @@ def test_consecutive_batches_mark_documents_and_not_the_edges_of_shards(tmp_path
     assert sorted(n for batch in batches for n in batch["n"][batch["document_start"]]) == [0, 7, 20, 33]
     firsts = [batch["n"][0] for batch in batches]
     assert firsts != sorted(firsts) == list(range(0, 40, 6))
+
+
+def test_many_iterators_of_one_dataset_do_not_disturb_each_other(tmp_path):
+    dataset = samples.numbered(tmp_path, 60)
+    order = Order(dataset.split("train"), 4, seed=0, window_bytes=500)
+    batches = Batches(dataset, order, range(30)).dataset(Share(), lambda batch: batch.features)
+    expected = numbers(batches)
+    for step, found in enumerate(zip(*(batches.skip(n).as_numpy_iterator() for n in range(7)), strict=False)):
+        assert [batch["n"].tolist() for batch in found] == expected[step : step + 7]
+
+
+EXIT_WHILE_READING = """
+import sys, threading, time
+from shardwright.schemas import storage
+from shardwright.trainer import load_dataset
+
+batches = load_dataset(sys.argv[1], batch_size=8, epochs=9)
+read, reading = storage.read, threading.Event()
+
+def slowly(*arguments):
+    reading.set()
+    time.sleep(0.05)
+    return read(*arguments)
+
+storage.read = slowly
+left_open = iter(batches)
+next(left_open)
+reading.clear()
+reading.wait()
+"""
+
+
+def test_a_program_that_ends_while_the_next_window_is_read_does_not_hang(tmp_path):
+    samples.numbered(tmp_path, 40)
+    done = subprocess.run(
+        [sys.executable, "-c", EXIT_WHILE_READING, tmp_path], capture_output=True, timeout=90
+    )
+    assert done.returncode == 0, done.stderr
 
 
 def test_keras_fits_it_with_no_step_count(sample):

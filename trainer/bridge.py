@@ -1,0 +1,116 @@
+"""Hands parcels from Python to tf.data.
+
+`Dataset.from_generator` would do, but for two faults. Its kernel lowers malloc's thresholds for the whole
+process, after which every large tensor is paged in afresh. And a program hangs if it ends while reading ahead.
+"""
+
+import atexit
+import contextlib
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from shardwright.schemas.errors import ShardwrightError
+from shardwright.trainer.parcels import Parcel, ParcelReader
+
+_PAUSED_READERS = 4
+"""So many iterators of one dataset can run at once without reading a window twice. Each holds a window."""
+
+_GRACE_SECONDS = 0.05
+
+
+class _Gate:
+    """Keeps TensorFlow's threads out of Python once it is exiting.
+
+    Python ends any thread that is still inside it then, and TensorFlow would wait for that thread for ever.
+    """
+
+    def __init__(self) -> None:
+        self.closed = False
+        self._used = False
+        self._inside = 0
+        self._changed = threading.Condition()
+        atexit.register(self._close)
+
+    @contextlib.contextmanager
+    def passing(self) -> Iterator[None]:
+        with self._changed:
+            self._used = True
+            self._inside += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._inside -= 1
+                self._changed.notify_all()
+
+    def _close(self) -> None:
+        self.closed = True
+        with self._changed:
+            self._changed.wait_for(lambda: not self._inside)
+        if self._used:
+            time.sleep(_GRACE_SECONDS)  # For a thread that is on its way in or out. It will not come back.
+
+
+_GATE = _Gate()
+
+
+class Bridge:
+    """The parcels of a range of steps. An iterator's only state is a step, so there is nothing to clean up."""
+
+    def __init__(self, reader: ParcelReader, steps: range, batch_size: int) -> None:
+        self.failure: ShardwrightError | None = None
+        self._reader = reader
+        self._steps = steps
+        self._batch_size = batch_size
+        self._paused: list[tuple[int, Iterator[Parcel]]] = []
+        self._lock = threading.Lock()
+
+    def dataset(self) -> tf.data.Dataset:
+        types = Parcel(tf.string, tf.int64, tf.int64, tf.int64, tf.bool)
+        shapes = [], [None], [None], [None, self._reader.columns], [None]
+
+        def advance(step: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, Parcel]:
+            after, *fields = tf.numpy_function(self._parcel_at, [step], [tf.int64, *types])
+            return tf.ensure_shape(after, []), Parcel(*map(tf.ensure_shape, fields, shapes))
+
+        return (
+            tf.data.Dataset.range(len(self._steps))
+            .scan(tf.constant(self._steps.start, tf.int64), traced(advance))
+            .take_while(traced(lambda parcel: tf.size(parcel.sizes) > 0))
+            .prefetch(self._reader.parcels_a_window)
+        )
+
+    def _parcel_at(self, step: np.int64) -> tuple[Any, ...]:
+        """The step after the parcel that starts at `step`, and that parcel's fields. After the last, none."""
+        with _GATE.passing():
+            if _GATE.closed or step >= self._steps.stop:
+                none = np.empty(0, np.int64)
+                return step, b"", none, none, none.reshape(0, self._reader.columns), none.astype(bool)
+            parcels = self._resume(int(step))
+            try:
+                parcel = next(parcels)
+            except ShardwrightError as failure:
+                self.failure = failure
+                raise
+            after = step + -(-len(parcel.sizes) // self._batch_size)
+            if after < self._steps.stop:
+                with self._lock:
+                    self._paused = [*self._paused, (after, parcels)][-_PAUSED_READERS:]
+            return after, np.array(parcel.data, object), *parcel[1:]
+
+    def _resume(self, step: int) -> Iterator[Parcel]:
+        with self._lock:
+            for place, (paused_at, _) in enumerate(self._paused):
+                if paused_at == step:
+                    return self._paused.pop(place)[1]
+        return self._reader.parcels(step, self._steps.stop)
+
+
+def traced(function: Any) -> Any:
+    """Spare `function` AutoGraph's rewriting of its source, which it has no use for."""
+    return tf.autograph.experimental.do_not_convert(function)
