@@ -1,7 +1,8 @@
 """Hands parcels from Python to tf.data.
 
 `Dataset.from_generator` would do, but for two faults. Its kernel lowers malloc's thresholds for the whole
-process, after which every large tensor is paged in afresh. And a program hangs if it ends while reading ahead.
+process, after which every large tensor is paged in afresh. And a program that ends while it reads
+ahead hangs.
 """
 
 import atexit
@@ -60,7 +61,7 @@ _GATE = _Gate()
 
 
 class Bridge:
-    """The parcels of a range of steps. An iterator's only state is a step, so there is nothing to clean up."""
+    """The parcels of a range of steps. An iterator's only state is a step, so it needs no cleaning up."""
 
     def __init__(self, reader: ParcelReader, steps: range, batch_size: int) -> None:
         self.failure: ShardwrightError | None = None
@@ -72,7 +73,7 @@ class Bridge:
 
     def dataset(self) -> tf.data.Dataset:
         types = Parcel(tf.string, tf.int64, tf.int64, tf.int64, tf.bool)
-        shapes = [], [None], [None], [None, self._reader.columns], [None]
+        shapes = (), (None,), (None,), (None, self._reader.columns), (None,)
 
         def advance(step: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, Parcel]:
             after, *fields = tf.numpy_function(self._parcel_at, [step], [tf.int64, *types])
@@ -97,11 +98,11 @@ class Bridge:
             except ShardwrightError as failure:
                 self.failure = failure
                 raise
-            after = step + -(-len(parcel.sizes) // self._batch_size)
+            after = int(step) + -(-len(parcel.sizes) // self._batch_size)
             if after < self._steps.stop:
                 with self._lock:
                     self._paused = [*self._paused, (after, parcels)][-_PAUSED_READERS:]
-            return after, np.array(parcel.data, object), *parcel[1:]
+            return np.int64(after), np.array(parcel.data, object), *parcel[1:]
 
     def _resume(self, step: int) -> Iterator[Parcel]:
         with self._lock:

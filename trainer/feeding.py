@@ -96,9 +96,8 @@ def feed(
                     progress.advance(step, count)
                     if interruption.signal:
                         break
-                    if (
-                        checkpoint_every and step % checkpoint_every == 0
-                    ) or time.monotonic() > saved_at + _SAVE_SECONDS:
+                    due = checkpoint_every and step % checkpoint_every == 0
+                    if due or time.monotonic() > saved_at + _SAVE_SECONDS:
                         save()
                         saved_at = time.monotonic()
             finally:

@@ -57,8 +57,8 @@ class Batches:
             cut = traced(lambda number: self._cut(parcel, number, share))
             return tf.data.Dataset.range(batches * share.count).map(cut)
 
-        def parse(batch: Batch) -> Any:
-            return finish(batch._replace(features=self._parser.parse(**batch.features)))
+        def parse(unparsed: tuple[tf.Tensor, ...], batch: Batch) -> Any:
+            return finish(batch._replace(features=self._parser.parse(*unparsed)))
 
         return (
             self._bridge.dataset()
@@ -78,8 +78,8 @@ class Batches:
                 raise
             raise self._bridge.failure from None
 
-    def _cut(self, parcel: Parcel, number: tf.Tensor, share: Share) -> Batch:
-        """A slice of a batch. In place of features it has the arguments of `Parser.parse`."""
+    def _cut(self, parcel: Parcel, number: tf.Tensor, share: Share) -> tuple[tuple[tf.Tensor, ...], Batch]:
+        """A slice of a batch: the arguments of `Parser.parse`, and all of it but the features."""
         first = number // share.count * self.order.batch_size
         starts, sizes, lengths, document_starts = (
             column[first : first + self.order.batch_size] for column in parcel[1:]
@@ -95,9 +95,7 @@ class Batches:
                 for column in (starts, sizes, lengths, document_starts)
             )
         records = tf.strings.substr(parcel.data, starts, sizes)
-        return Batch(
-            {"records": records, "lengths": lengths, "longest": longest}, rows < count, rows, document_starts
-        )
+        return (records, lengths, longest), Batch({}, rows < count, rows, document_starts)
 
 
 def load_dataset(

@@ -12,7 +12,8 @@ import tensorflow as tf
 
 from shardwright.trainer import devices
 from shardwright.trainer.checkpoints import Checkpoints
-from tests.trainer.commands import evaluate, finish, metrics, refused, start, trainer
+from tests.trainer.commands import evaluate, finish, last_arrays, metrics, refused, start, trainer
+from tests.trainer.test_own_model import PLAIN
 
 # 203 examples in batches of 25 leave 3, and 45 in dev leave 20. No batch divides evenly between two replicas.
 CASES = {
@@ -87,6 +88,14 @@ def test_one_device_two_devices_and_two_workers_train_alike(sample, tmp_path):
         *([line["loss"] for line in lines] for lines in (handed_over, reference)), rtol=1e-4
     )
     assert sum(line["examples"] for line in handed_over if line["epoch"] == 1) == 203
+
+
+def test_dropout_and_batch_normalization_resume_bit_for_bit_on_two_devices(sample, tmp_path):
+    (tmp_path / "mine.py").write_text("import keras\n" + PLAIN)
+    command = f"run --manifest {sample('points')} --model {tmp_path}/mine.py --run-dir {tmp_path}"
+    commands = f"{command}/parts --steps 3", f"{command}/parts --steps 7", f"{command}/whole --steps 7"
+    assert finish(start(*commands, log=tmp_path / "log", cpus=2)) == 0, (tmp_path / "log").read_text()
+    assert last_arrays(tmp_path / "parts") == last_arrays(tmp_path / "whole")
 
 
 def test_a_signal_to_one_worker_stops_both_on_a_checkpoint(sample, tmp_path):

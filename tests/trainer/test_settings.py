@@ -1,6 +1,7 @@
 """Settings from flags and files, and that each does what it says."""
 
 import functools
+import pathlib
 import subprocess
 import sys
 import tomllib
@@ -25,9 +26,7 @@ from tests.trainer.writing import feature, write_dataset
 
 def test_with_no_option_a_run_is_named_trains_and_logs_no_noise(sample, tmp_path):
     command = [
-        sys.executable,
-        "-m",
-        "shardwright.trainer",
+        pathlib.Path(sys.executable).with_name("trainer"),
         "run",
         "--manifest",
         f"{sample('points')}/manifest.json",

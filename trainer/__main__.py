@@ -1,3 +1,0 @@
-from shardwright.trainer.cli import main
-
-main(prog_name="trainer")
