@@ -1,4 +1,4 @@
-"""`prep adopt`: plan a manifest and indexes for shards that another program wrote. Those are only ever read."""
+"""`prep adopt`: a manifest and indexes for shards that another program wrote. Those are only ever read."""
 
 import dataclasses
 import os
@@ -109,12 +109,12 @@ def _is_metadata(source: Source) -> bool:
     return (
         source.name.lower().endswith(_METADATA)
         and not scanning.starts_with_record(storage.read(source.path, 0, FRAMING_BEFORE))
-        and scanning.compression_of(source.path) is None
+        and scanning.compression_of(source.path) != "gzip"
     )
 
 
 def _check_not_ours(plan: Plan) -> None:
-    """Refuse files that the output folder's own dataset, live or unfinished, would take with it when it goes."""
+    """Refuse files that would be deleted with the output folder's own dataset, live or unfinished."""
     work = storage.join(plan.output, WORK_FOLDER)
     left = [
         read_manifest(storage.join(work, name))
@@ -126,6 +126,6 @@ def _check_not_ours(plan: Plan) -> None:
     for source in plan.sources:
         if source.path in ours or _resolved(source.path) in ours:
             raise ShardwrightError(
-                f"{source.shown}: it belongs to the dataset in {plan.shown_output}, and would be deleted with "
-                "it. Choose another --output."
+                f"{source.shown}: it belongs to the dataset in {plan.shown_output}, and would be deleted "
+                "with it. Choose another --output."
             )

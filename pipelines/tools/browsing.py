@@ -1,4 +1,4 @@
-"""`prep head`: records from any position, through the index. It loads no compiled code, and so starts at once."""
+"""`prep head`: records from any position, through the index. No compiled code loads, so it is quick."""
 
 import base64
 import bisect
@@ -34,8 +34,8 @@ def read_records(dataset: Dataset, split: str, start: int, count: int) -> Iterat
     total = dataset.split(split).num_examples
     if start >= total:
         raise ShardwrightError(
-            f"The split {split} has {counted(total, 'record')}, numbered from 0, so there is none at {start:,}. "
-            "Give a lower --start."
+            f"The split {split} has {counted(total, 'record')}, numbered from 0, so there is none at "
+            f"{start:,}. Give a lower --start."
         )
     first = max(total + start, 0) if start < 0 else start
     return read_at(dataset, split, range(first, min(first + count, total)))

@@ -1,4 +1,4 @@
-"""The report's drawings, as inline SVG and data addresses, so that the page needs no script and no other file."""
+"""The report's drawings, as inline SVG and data addresses, so that the page needs no script or file."""
 
 import base64
 import struct

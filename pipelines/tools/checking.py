@@ -65,7 +65,8 @@ def _explained(dataset: Dataset, shard: Shard, error: BadRecordError) -> str:
     if error.position.record == 0:
         found = scanning.compression_of(dataset.path(shard))
         if found and found != shard.compression:
-            return f"the file is compressed with {found}, and the manifest says {shard.compression or 'it is not'}"
+            listed = shard.compression or "that it is not"
+            return f"the file is compressed with {found}, and the manifest says {listed}"
     if error.position.record == shard.num_examples:
         return f"after its last record: {size_problem(dataset, shard) or error.problem}"
     return str(error)

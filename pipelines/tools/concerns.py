@@ -48,7 +48,8 @@ def _constants(manifest: Manifest, samples: dict[str, Sample]) -> Iterator[str]:
         if _is_constant(manifest, name, looks_so=len(values) == 1):
             names.append(name)
         elif count := _constant_elements(manifest, name):
-            yield f"{count:,} of the {manifest.features[name].width:,} elements of {quote(name)} never change."
+            width = manifest.features[name].width
+            yield f"{count:,} of the {width:,} elements of {quote(name)} never change."
     if names:
         is_exact = all(sample.is_whole for sample in samples.values())
         have = "has" if len(names) == 1 else "each have"
@@ -56,7 +57,7 @@ def _constants(manifest: Manifest, samples: dict[str, Sample]) -> Iterator[str]:
 
 
 def _is_constant(manifest: Manifest, name: str, looks_so: bool) -> bool:
-    """A scalar's statistics cover every record, and tell fill values from real ones, so they decide if they can."""
+    """A scalar's statistics decide where they can: they cover every record, and leave out fill values."""
     feature, parts = manifest.features[name], figures.by_split(manifest, name).values()
     counts = [part.value_counts if part.class_counts is None else part.class_counts for part in parts]
     if all(count is not None for count in counts):

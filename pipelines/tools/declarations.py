@@ -51,7 +51,7 @@ def _check(name: str, spec: Spec, has_vocabulary: bool) -> None:
     asked += ["missing"] * (spec.missing not in (None, "never"))
     if asked:
         raise UsageError(
-            f"The schema sets {asked[0]} for {quote(name)}, and adopted records are never rewritten. Remove it."
+            f"The schema sets {asked[0]} for {quote(name)}, and adopting rewrites no record. Remove it."
         )
     if spec.tokens and not has_vocabulary:
         raise UsageError(f"The schema says that {quote(name)} holds tokens. Add --vocab FILE.")

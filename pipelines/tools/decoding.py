@@ -73,7 +73,7 @@ class Column:
 
 
 def decode(data: Bytes, offsets: Ints, wanted: Callable[[str], bool]) -> Iterator[Column]:
-    """The wanted features of the records that `offsets` cut from `data`, one at a time. Raises `BatchError`."""
+    """The wanted features of some framed records, one at a time. Raises `BatchError`."""
     data, offsets = frozen(data), frozen(offsets)
     entries = _entries(data, offsets)
     coded = pc.dictionary_encode(buffers.strings_from(*_names(data, entries)).view(pa.large_binary()))
@@ -126,7 +126,7 @@ def _column(name: str, data: Bytes, entries: Ints) -> Column:
 
 @inlined
 def _body(data: Bytes, at: int, stop: int) -> tuple[int, int]:
-    """The span of the sized field whose tag is at `at`; or _BAD twice, unless all of it lies before `stop`."""
+    """The span of the sized field whose tag is at `at`; or _BAD twice, if it goes past `stop`."""
     size = 0
     for count in range(min(SIZE_BYTES, stop - at - 1)):
         byte = np.int64(data[at + 1 + count])
@@ -171,7 +171,7 @@ def _count(data: Bytes, kind: int, at: int, stop: int, tagged: int) -> int:
 
 @inlined
 def _list(data: Bytes, at: int, stop: int) -> tuple[int, int, int, int]:
-    """Of the Feature in a span: its kind, where its elements start, whether each has a tag, and their count."""
+    """A Feature's kind, where its elements start, whether each has a tag, and their count."""
     if at == stop:
         return 0, at, 0, 0
     kind = np.int64(data[at])
@@ -180,7 +180,7 @@ def _list(data: Bytes, at: int, stop: int) -> tuple[int, int, int, int]:
     if end == stop and kind != FIELD_1 and start < stop and data[start] == FIELD_1:
         start, end = _body(data, start, stop)
         tagged = 0
-    if end != stop or not (kind == FIELD_1 or kind == FIELD_2 or kind == FIELD_3):
+    if end != stop or kind not in (FIELD_1, FIELD_2, FIELD_3):
         return 0, at, 0, _BAD
     return kind, start, tagged, _count(data, kind, start, stop, tagged)  # type: ignore[return-value]
 

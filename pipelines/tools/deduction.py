@@ -54,8 +54,8 @@ class Deduction:
             known = self._evidence.setdefault(name, _Evidence(seen.kind, absent_before))
             if seen.kind != known.kind:
                 raise ShardwrightError(
-                    f"{file}: {seen.first}: {two_kinds(name, seen.kind, known.kind)}. Adopt the files apart, or "
-                    "leave the feature out with --drop."
+                    f"{file}: {seen.first}: {two_kinds(name, seen.kind, known.kind)}. Adopt the files "
+                    "apart, or leave the feature out with --drop."
                 )
             known.records += seen.records
             known.counts |= {seen.fewest, seen.most}
@@ -89,8 +89,8 @@ class Deduction:
         lacking = {name: self._records - self._evidence[name].records for name in specs}
         absent = {name: count for name, count in lacking.items() if count}
         notes = [
-            f"{self._evidence[name].first_absent}: {quote(name)} is absent from {count:,} of {self._records:,} "
-            "records, first here. So its length varies, and is 0 in those."
+            f"{self._evidence[name].first_absent}: {quote(name)} is absent from {count:,} of "
+            f"{self._records:,} records, first here. So its length varies, and is 0 in those."
             for name, count in absent.items()
         ]
         return Deduced(Schema(features=specs).stored_features(), absent, notes)
@@ -100,14 +100,14 @@ class Deduction:
         dtype = spec.dtype or (DTYPES[known.kind] if known.is_text else "bytes")
         if known.first_absent and name == self._plan.label:
             raise ShardwrightError(
-                f"{known.first_absent}: the label {quote(name)} is absent. Adopt files without labels on their "
-                "own, with no --label."
+                f"{known.first_absent}: the label {quote(name)} is absent. Adopt files without labels "
+                "on their own, with no --label."
             )
         is_declared_fixed = spec.shape is not None and not spec.is_variable
         if known.first_absent and (is_declared_fixed or encoding_of(dtype) == "raw"):
             raise ShardwrightError(
-                f"{known.first_absent}: {quote(name)} is absent, and its declared type needs it in every record. "
-                "Leave its type to be inferred."
+                f"{known.first_absent}: {quote(name)} is absent, and its declared type needs it in every "
+                "record. Leave its type to be inferred."
             )
         shape = spec.shape
         if shape is None:

@@ -1,7 +1,7 @@
 """One serialized `tf.train.Example` to its values, in plain Python. This defines what `decoding` must give.
 
-Protocol buffers allow spellings that TensorFlow's own parser refuses or reads differently, such as unknown fields,
-a value before its key, or a list that is packed in part. No writer uses them, and they are refused here:
+Protocol buffers allow spellings that TensorFlow's own parser refuses or reads differently, such as unknown
+fields, a value before its key, or a list that is packed in part. They are refused here, which leaves:
 
     Example = features*      features = entry*      entry = name, feature      feature = nothing, or one list
     a list of numbers = one packed field, or a field a number
@@ -55,7 +55,7 @@ SEQUENCE_EXAMPLE = "it is a tf.train.SequenceExample, and only tf.train.Example 
 
 
 def parse(serialized: bytes) -> dict[str, Values]:
-    """The lists of a record, by name. A feature without a list counts as absent, and the last of a name wins."""
+    """A record's lists by name. The last of a name wins, and a feature without a list counts as absent."""
     found: dict[str, Values | None] = {}
     for tag, features in _fields(serialized):
         if tag != FIELD_1:

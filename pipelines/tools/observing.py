@@ -1,7 +1,7 @@
 """What one file's records show of a feature.
 
-Whether a feature has a fixed size is known only once every file is read. So that none is read again, statistics
-are kept both ways for as long as both are possible.
+Whether a feature has a fixed size is known only once every file is read. So that none is read again,
+statistics are kept both ways for as long as both are possible.
 """
 
 from dataclasses import dataclass

@@ -99,9 +99,7 @@ class _Page:
             _faint(sampled) if sampled else None,
             tag("ul", (tag("li", warning) for warning in warnings), class_="warnings")
             if warnings
-            else tag(
-                "p", "None. No example is in two splits, no feature is constant, and no split lacks a class."
-            ),
+            else tag("p", "None found: no example in two splits, no constant feature, no absent class."),
             _section("Sample records", self._records()),
             _section("Class balance", self._classes()),
             *(_section(f"Lengths of {name}", self._lengths(name)) for name in self._names),
@@ -115,8 +113,8 @@ class _Page:
     def _subtitle(self) -> str:
         rows = self._manifest.rows
         return (
-            f"{rows.read:,} rows read: {rows.written:,} written, {rows.rejected:,} rejected, {rows.skipped:,} "
-            "skipped. Figures cover every record unless they say that they come from a sample."
+            f"{rows.read:,} rows read: {rows.written:,} written, {rows.rejected:,} rejected, "
+            f"{rows.skipped:,} skipped. Figures cover every record unless marked as from a sample."
         )
 
     def _splits(self) -> Html:
@@ -135,7 +133,7 @@ class _Page:
                 values = counted(len(feature.classes), "class")
             elif feature.tokens and self._manifest.vocabulary:
                 values = counted(self._manifest.vocabulary.size, "token")
-            role = tag("span", " the label", class_="faint") if name == self._manifest.label else None
+            role = tag("span", " (the label)", class_="faint") if name == self._manifest.label else None
             rows.append(([name, role], str(feature), values))
         left_out = _left_out(len(rows), len(self._all_names), "features")
         return _card(None, table(("feature", "type", "values"), rows, "plain"), left_out)
@@ -207,7 +205,7 @@ class _Page:
             remarks += f" {counted(cut, 'record')} had to be cut when the dataset was made."
         if longest > EXACT_LENGTHS:
             remarks += f" Lengths above {EXACT_LENGTHS} are rounded up by at most a sixteenth."
-        drawn = charts.histogram(counts, titles, "0", f"{firsts[-1] + width - 1:,}")
+        drawn = charts.histogram(counts, titles, "0", f"{longest:,}")
         yield _card("Records by length", drawn, _faint(remarks))
         costs = map(lengths.padding_cost, sorted({max(lengths.percentile(each), 1) for each in _PERCENTILES}))
         rows = [
@@ -246,13 +244,13 @@ class _Page:
             ]
             is_float = self._manifest.features[name].is_float
             titles = [f"from {_number(edge if is_float else round(edge))}" for edge in edges]
-            ends = _number(bins.low), _number(bins.high if is_float else bins.high - 1)
+            ends = map(_number, figures.value_range(self._manifest, name) or ())
             yield _card(name, charts.histogram(counts.tolist(), titles, *ends))
 
     def _categories(self) -> Iterator[Html]:
         for name in self._names:
             parts = [part.value_counts for part in figures.by_split(self._manifest, name).values()]
-            counts = sum(map(collections.Counter, parts), collections.Counter[str]())
+            counts = sum((collections.Counter(part) for part in parts), collections.Counter[str]())
             if None not in parts and counts:
                 ranking = _ranking("value", counts.most_common(_COMMONEST), counts.total())
                 yield _card(name, ranking, _left_out(_COMMONEST, len(counts), "values"))

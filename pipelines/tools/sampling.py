@@ -29,7 +29,7 @@ MOST_RECORDS = 5_000_000
 """Of a split. Each leaves a hash and a position, so this is 80 MB."""
 MOST_BYTES = 1 << 30
 _BATCH_BYTES = 4 << 20
-BINS = 48
+BINS = 64
 
 
 @dataclass(frozen=True)
@@ -167,14 +167,15 @@ def _add_hashes(sample: Sample, manifest: Manifest, columns: dict[str, Column], 
     answers = {manifest.label, label.present, label.mask} if label else set()
     if answers >= manifest.features.keys():
         answers = set()
-    inputs = []
+    whole = np.zeros(count, np.uint64)
     for name in manifest.features:
         own = _hashes_of(columns.get(name), count)
         seen = sample.contents.setdefault(name, set())
         if len(seen) < 2:
             seen.update({int(own.min()), int(own.max())})
-        inputs += [] if name in answers else [own]
-    return _hash_rows(np.stack(inputs, axis=1), np.full(count, len(inputs)))
+        if name not in answers:
+            whole = _hash_rows(np.stack([whole, own], axis=1), np.full(count, 2))
+    return whole
 
 
 def _hashes_of(column: Column | None, count: int) -> Hashes:

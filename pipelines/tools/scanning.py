@@ -60,7 +60,7 @@ def starts_with_record(start: bytes) -> bool:
 
 
 def compression_of(path: str) -> Compression:
-    """Told by the file's first bytes, since names lie. A plain file may start like either, so it is tried first."""
+    """Told by the file's first bytes, since names lie. Plain is tried first: it may start like either."""
     start = storage.read(path, 0, FRAMING_BEFORE)
     if len(start) < 2 or starts_with_record(start):
         return None

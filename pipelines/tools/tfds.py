@@ -1,4 +1,4 @@
-"""The two files with which `tfds.builder_from_directory` opens a dataset. They follow from the manifest alone."""
+"""The two files with which `tfds.builder_from_directory` opens a dataset, derived from its manifest."""
 
 import json
 from typing import Any
@@ -8,7 +8,7 @@ from shardwright.schemas.features import Feature
 from shardwright.schemas.manifest import Dataset, Manifest
 
 _SIGNATURE = "Derived from manifest.json by Shardwright, which replaces this file when the dataset changes."
-"""The `description` in both files, by which they are known to be ours. Datasets have it, so it cannot change."""
+"""The `description` by which both files are known to be ours. Datasets have it, so it cannot change."""
 _MOST_SHARDS = 99_999
 """With more in a split, TensorFlow Datasets expects more digits in every shard's name."""
 _CLASSES = "tensorflow_datasets.core.features"
@@ -21,16 +21,16 @@ def refresh(folder: str) -> list[str]:
     """
     manifest = Dataset.open(folder).manifest
     paths = [storage.join(folder, name) for name in (naming.TFDS_FEATURES, naming.TFDS_INFO)]
-    there = {path: storage.read(path) for path in paths if storage.exists(path)}
-    foreign = [path for path, data in there.items() if not _is_ours(data)]
+    there = [path for path in paths if storage.exists(path)]
+    ours = {path: storage.read(path) for path in there if _is_ours(path)}
+    foreign = [path for path in there if path not in ours]
     can_open = _can_open(manifest)
     wanted = {}
     if can_open and not foreign:
         wanted = dict(zip(paths, map(_signed, (_features(manifest), _info(manifest))), strict=True))
-    if there != wanted:
-        for path in reversed(there):
-            if path not in foreign:
-                storage.delete(path)
+    if ours != wanted:
+        for path in reversed(ours):
+            storage.delete(path)
         for path, data in wanted.items():
             storage.write(path, data)
     return [
@@ -53,12 +53,9 @@ def _signed(fields: dict[str, Any]) -> bytes:
     return (json.dumps({"description": _SIGNATURE} | fields, indent=2) + "\n").encode()
 
 
-def _is_ours(data: bytes) -> bool:
-    try:
-        fields = json.loads(data)
-    except (ValueError, RecursionError):
-        return False
-    return isinstance(fields, dict) and fields.get("description") == _SIGNATURE
+def _is_ours(path: str) -> bool:
+    start = _signed({}).removesuffix(b"\n}\n")
+    return storage.read(path, 0, len(start)) == start
 
 
 def _info(manifest: Manifest) -> dict[str, Any]:

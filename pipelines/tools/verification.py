@@ -1,4 +1,4 @@
-"""`prep verify` as a job: a task for each shard, on any runner. Nothing is written to the dataset's folder."""
+"""`prep verify` as a job: a task for each shard, on any runner. The dataset's folder is only read."""
 
 import contextlib
 import tempfile
@@ -20,7 +20,7 @@ def verify(dataset: Dataset, execution: Execution, work_dir: str | None = None) 
     """Every damaged file, in the manifest's order.
 
     Args:
-        work_dir: where the job may keep a folder of its own while it runs. Workers must be able to write there.
+        work_dir: where the job may keep a folder of its own while it runs. Workers write there.
     """
     runner = runners.choose(execution)
     if runner.is_detached and not storage.is_remote(work_dir or ""):
