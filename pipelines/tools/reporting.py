@@ -94,7 +94,7 @@ class _Page:
         body = [
             tag("h1", title),
             _faint(self._subtitle()),
-            tag("div", self._splits(), self._features(), class_="cards"),
+            tag("div", self._splits(), self._features(), class_="cards overview"),
             tag("h2", "Warnings"),
             _faint(sampled) if sampled else None,
             tag("ul", (tag("li", warning) for warning in warnings), class_="warnings")
