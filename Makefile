@@ -31,8 +31,11 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/hadolint docker/*.Dockerfile
 
 # Needs uv on the PATH. Existing pins are kept; delete the file first to upgrade them all.
 pins:
 	uv pip compile setup.cfg requirements/tools.in --extra gcp --extra dask --extra tokenizers \
 		--python-version 3.11 --no-header --no-annotate --quiet --output-file requirements/dev.txt
+	echo 'tensorflow[and-cuda]' | uv pip compile - --constraint requirements/dev.txt --python-platform linux \
+		--python-version 3.11 --no-header --no-annotate --quiet | grep '^nvidia' > requirements/cuda.txt

@@ -66,7 +66,7 @@ class PipelineCommand(click.Command):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[tuple[str, str]]] = {}
         for param in self.get_params(ctx):
-            if record := param.get_help_record(ctx):
+            if isinstance(param, click.Option) and (record := param.get_help_record(ctx)):
                 sections.setdefault(getattr(param, "heading", Flag.heading), []).append(record)
         for heading, records in sections.items():
             with formatter.section(heading):
@@ -149,6 +149,7 @@ features = section(
         help="Such as zip=string or x=float64[null,12].",
     ),
     TEXT,
+    flag("--unwrap", is_flag=True, help="Join the lines of hard-wrapped text, up to each blank line."),
     flag("--sentences", is_flag=True, help="Split each line of text into sentences."),
     flag("--max-length", type=_POSITIVE, metavar="N", help="Cut longer sequences. Cuts are counted."),
     flag("--pad-to", type=_POSITIVE, metavar="N", help="Store sequences at this length, with a mask."),

@@ -4,7 +4,7 @@ Before a job gives any file its final name, it keeps the manifest to be, and the
 folder. So every file that we wrote outside it is listed somewhere, and only listed files are ever deleted.
 """
 
-from shardwright.pipelines.job import ATTEMPT, Job
+from shardwright.pipelines.job import ATTEMPT, VOID, Job
 from shardwright.schemas import checksums, naming, storage
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.manifest import Manifest, read_manifest
@@ -49,10 +49,12 @@ def occupied(folder: str, is_damaged: bool = False) -> ShardwrightError:
 def sweep(job: Job, keep: str | None) -> None:
     """Delete the work of every job but the one with the key `keep`, and their files that are not live."""
     names = storage.files(job.work, recursive=True)
-    for key in sorted({name.partition("/")[0] for name in names if "/" in name} - {ATTEMPT, keep}):
+    for key in sorted({name.partition("/")[0] for name in names if "/" in name} - {ATTEMPT}):
+        if key == keep and f"{key}/{VOID}" not in names:
+            continue
         paths = [storage.join(job.work, path) for path in (f"{key}/{NEW}", f"{key}/{OLD}") if path in names]
         _delete_unless_live(job.plan.output, [manifest for manifest in map(_readable, paths) if manifest])
-        storage.delete_folder(storage.join(job.work, key))
+        job.discard(key)
 
 
 def _delete_unless_live(folder: str, manifests: list[Manifest]) -> None:

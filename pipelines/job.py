@@ -27,6 +27,7 @@ T = TypeVar("T")
 
 WORK_FOLDER = ".shardwright-work"
 ATTEMPT = "attempt"
+VOID = "void"
 Goal = Literal["dataset", "vocabulary", "schema", "adopt", "verify"]
 
 
@@ -61,8 +62,9 @@ class Plan:
     is_detached: bool = False
     """Whether the launcher may be gone by the end, so that the job must remove the whole work folder."""
 
-    def context(self, schema: Schema | None) -> Context:
-        """For readers, once `schema` is known."""
+    def context(self) -> Context:
+        """For readers. It is the same in every pass, so that all passes find the same rows bad."""
+        schema = self.schema
         matrix = schema.features.get(FEATURES) if schema else None
         width = matrix.shape[0] if matrix and matrix.shape and len(matrix.shape) == 1 else None
         return Context(self.options, selection.column_filter(self.options, schema), width, self.split_file)
@@ -165,10 +167,18 @@ class Job:
         if notes:
             save(self.attempt_path(f"notes/{topic}.json"), notes, list[str])
 
+    def discard(self, key: str) -> None:
+        """Delete one key's work. It is marked first, so that no rerun trusts half of it."""
+        folder = storage.join(self.work, key)
+        storage.write(storage.join(folder, VOID), b"")
+        for name in storage.files(folder, recursive=True).keys() - {VOID}:
+            storage.delete(storage.join(folder, name))
+        storage.delete_folder(folder)
+
     def end(self) -> None:
         """Delete the work folder. A waiting launcher deletes the last of it, after reading the notes."""
         storage.write(self.end_path, b"")
         for key in {name.partition("/")[0] for name in storage.files(self.work, recursive=True)} - {ATTEMPT}:
-            storage.delete_folder(storage.join(self.work, key))
+            self.discard(key)
         if self.plan.is_detached:
             storage.delete_folder(self.work)

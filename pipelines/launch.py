@@ -64,6 +64,8 @@ def run(plan: Plan, execution: Execution, work: str, held: str) -> bool:
     job, existed = Job(work, uuid.uuid4().hex), storage.is_remote(held) or os.path.exists(held)
     with sole_writer(held):
         storage.delete_folder(storage.join(work, ATTEMPT))
+        for path in _written_in_place(plan):
+            storage.delete_partial(path)
         if plan.base and plan.goal == "dataset" and plan.base != generations.live_manifest(plan.output)[1]:
             raise ShardwrightError(
                 f"{plan.shown_output}: another job has just changed the dataset. Run again."
@@ -81,8 +83,24 @@ def run(plan: Plan, execution: Execution, work: str, held: str) -> bool:
                 _abandon(job, None if existed else held)
             raise
         if has_finished:
+            if storage.exists(job.plan_path) and not storage.exists(job.end_path):
+                _abandon(job, None if existed else held)
+                raise ShardwrightError(
+                    f"{plan.shown_output}: the job ended without doing its work. It was cancelled, or its workers "
+                    "cannot see this folder. Use a folder that they share, or gs:// or s3://."
+                )
             storage.delete_folder(work)
         return has_finished
+
+
+def _written_in_place(plan: Plan) -> list[str]:
+    """The files that a job may write outside its work folder, other than by moving them."""
+    if plan.goal in ("dataset", "adopt"):
+        return [
+            storage.join(plan.output, name)
+            for name in (naming.MANIFEST, naming.TFDS_FEATURES, naming.TFDS_INFO)
+        ]
+    return [plan.output, naming.sidecar(plan.output)] if plan.goal in ("vocabulary", "schema") else []
 
 
 def _abandon(job: Job, made_folder: str | None) -> None:

@@ -28,6 +28,7 @@ class Options(Stored):
     decimal: Literal[".", ","] | None = None
     header: bool | None = None
     quotes: bool = True
+    unwrap: bool = False
     sentences: bool = False
     documents: Literal["file", "blank-line", "line"] = "file"
     on_bad_row: Literal["stop", "skip"] = "stop"

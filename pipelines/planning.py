@@ -19,7 +19,7 @@ from shardwright.schemas.vocabulary import Vocabulary
 
 IDS = "ids"
 _MAKE_FEATURES = (
-    "sentences", "label", "label_from_name", "columns", "drop", "join", "types", "text", "max_length", "pad_to",
+    "unwrap", "sentences", "label", "label_from_name", "columns", "drop", "join", "types", "text", "max_length", "pad_to",
     "tokenizer", "keep_case", "max_size", "min_count",
 )  # fmt: skip
 """An existing dataset fixes these for `--like` and `--append`."""
@@ -51,7 +51,7 @@ def make_plan(goal: Goal, request: Request) -> Plan:
     )
     _check_fit(plan)
     plan = _with_schema(_with_vocabulary(plan, request, model), request, model)
-    return dataclasses.replace(plan, units=units.plan_units(sources, plan.context(plan.schema)))
+    return dataclasses.replace(plan, units=units.plan_units(sources, plan.context()))
 
 
 def recorded_options(options: Options) -> dict[str, Any]:
@@ -90,7 +90,11 @@ def _inherit(options: Options, model: Manifest, appending: bool) -> Options:
 
 def _check_fit(plan: Plan) -> None:
     options, first = plan.options, plan.sources[0]
-    for_text = {"--sentences": options.sentences, "--documents": options.documents != "file"}
+    for_text = {
+        "--sentences": options.sentences,
+        "--unwrap": options.unwrap,
+        "--documents": options.documents != "file",
+    }
     for_text[f"--split-by {options.split_by}"] = options.split_by in ("stretch", "document")
     for option in (option for option, given in for_text.items() if given and not plan.is_text):
         raise UsageError(

@@ -38,16 +38,19 @@ class Ledger:
         self.skip(other.skipped)
         self.first_fault = self.first_fault or other.first_fault
 
-    def check(self, most_bad: float) -> None:
+    def check(self, plan: Plan) -> None:
         """Refuse an input with no good row, or with too many bad ones."""
-        rows = self.read - sum(self.skipped.values())
+        rows, most_bad = self.read - sum(self.skipped.values()), plan.options.max_bad_share
         if self.rejected and (self.rejected > most_bad * rows or self.rejected == rows):
             raise ShardwrightError(
                 f"{self.rejected:,} of {rows:,} rows are bad, and --max-bad-share allows {most_bad:g}. "
                 f"Fix them, or raise it. The first: {self.first_fault}."
             )
         if not rows:
-            raise ShardwrightError("The inputs hold no rows. Check that they are the right files.")
+            others = " or in any other input" * (len(plan.sources) > 1)
+            raise ShardwrightError(
+                f"{plan.sources[0].shown}: there are no rows in it{others}. Check the paths."
+            )
 
 
 @dataclass
@@ -78,7 +81,7 @@ class RowReader:
     ledger: Ledger = field(default_factory=Ledger)
 
     def read(self, unit: Unit) -> Iterator[Rows]:
-        context = self.plan.context(self.schema or self.plan.schema)
+        context = self.plan.context()
         for piece in unit:
             source = self.plan.sources[piece.source]
             reader = readers.reader_for(source, context)

@@ -6,6 +6,7 @@ that appears whole or not at all. There is no append, and no rename of a folder.
 
 import contextlib
 import functools
+import glob
 import io
 import os
 import posixpath
@@ -42,6 +43,11 @@ class Store(Protocol):
     def prune(self, folder: str) -> None: ...
 
 
+def _hidden(path: str) -> str:
+    folder, name = os.path.split(path)
+    return os.path.join(folder, f".{name}")
+
+
 class _Disk:
     def size(self, path: str) -> int | None:
         try:
@@ -66,9 +72,8 @@ class _Disk:
 
     @contextlib.contextmanager
     def create(self, path: str) -> Iterator[BinaryIO]:
-        folder, name = os.path.split(path)
-        os.makedirs(folder or ".", exist_ok=True)
-        partial = os.path.join(folder, f".{name}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
+        os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+        partial = f"{_hidden(path)}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}"
         try:
             with open(partial, "xb") as file:
                 yield file
@@ -219,6 +224,13 @@ def delete(path: str) -> None:
     """Delete a file, if it is there."""
     with _explained(path, "delete"):
         _store(path).delete(path)
+
+
+def delete_partial(path: str) -> None:
+    """Delete what killed writers of a local file left beside it. No one may be writing it now."""
+    if not is_remote(path):
+        for partial in glob.glob(f"{glob.escape(_hidden(path))}.{'[0-9a-f]' * 8}{PARTIAL_SUFFIX}"):
+            delete(partial)
 
 
 def delete_folder(folder: str) -> None:

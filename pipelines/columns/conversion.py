@@ -155,9 +155,7 @@ def take_or_fill(values: pa.Array, sources: Ints, number: int = 0) -> pa.Array:
     """`values` at `sources`, where one past the end means `number`, or an empty string."""
     is_number = nesting.is_number(values)
     last = (
-        pa.array(np.array([number], buffers.dtype_of(values)))
-        if is_number
-        else pa.array([""], values.type)
+        pa.array(np.array([number], buffers.dtype_of(values))) if is_number else pa.array([""], values.type)
     )
     return pa.concat_arrays([values, last]).take(sources)
 

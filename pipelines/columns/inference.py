@@ -5,6 +5,7 @@ other rows are then found as bad rows, each at its own place.
 """
 
 import json
+import re
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -20,7 +21,11 @@ from shardwright.schemas.statistics import MOST_CLASSES
 _FLOAT32_WHOLE = 2.0**24
 """Above this, float32 changes even whole numbers."""
 _FLOAT32_SMALLEST = float(np.finfo(np.float32).tiny)
-_MOSTLY = 0.8
+_MOSTLY = 0.5
+_FEW_CLASSES = 100
+_WHOLE = re.compile(r"-?[0-9]+([.,]0*)?")
+_DRESSED_NUMBER = re.compile(r"[-(]?[$€£¥] ?\d[\d.,]*\)?|-?\d[\d.,．]*( ?[%$€£¥]|\s[^\W\d]{1,3})?")
+"""With a currency, a unit, or the digits of another script."""
 _WORDS = ("text", "code")
 
 
@@ -128,7 +133,7 @@ def _decimal_mark(profiles: list[Profile], delimiters: list[str]) -> str:
         point, comma = profile.readings["."], profile.readings[","]
         strays = [reading.kinds["text"].count if "text" in reading.kinds else 0 for reading in (point, comma)]
         better = comma if strays[1] < strays[0] else point
-        if _number_share(better) < _MOSTLY:
+        if _number_share(better) <= _MOSTLY:
             continue
         if strays[1] < strays[0] and "," in comma.marks:
             evidence.setdefault(",", (profile, comma.marks[","]))
@@ -155,7 +160,7 @@ def _number_share(reading: Reading) -> float:
 
 
 def _complete(name: str, spec: Spec, profiles: list[Profile], findings: Findings, result: Inferred) -> Spec:
-    reading = Reading()
+    reading, first, is_label = Reading(), profiles[0], name == result.schema.label
     for profile in profiles:
         reading.merge(profile.readings[result.decimal])
     for kind, seen in reading.kinds.items():
@@ -164,43 +169,69 @@ def _complete(name: str, spec: Spec, profiles: list[Profile], findings: Findings
                 f"{seen.where}: column {quote(name)} holds {quote(kind.removeprefix(UNSUPPORTED))}, "
                 "which makes no feature. Leave it out with --drop."
             )
-    first, is_label = profiles[0], name == result.schema.label
-    is_declared = spec != Spec(column=spec.column, tokens=spec.tokens)
-    result.may_reject |= is_declared or len(first.shapes) > 1 or first.holes > 0
-    result.may_reject |= any(
-        0 in shape or (bool(spec.tokens) and len(shape) > 1) for shape in map(json.loads, first.shapes)
-    )
-    result.may_reject |= (
-        bool(first.lengths) and first.lengths[0] == 0 and not any("null" in shape for shape in first.shapes)
-    )
-    result.may_reject |= "bytes" in reading.kinds and bool(spec.tokens)
-    result.may_reject |= any(kind.startswith("huge") for kind in reading.kinds)
-    shape = (None,) if spec.tokens else (len(spec.join),) if spec.join else spec.shape
-    if shape is None:
-        shape = _commonest_shape(first)
-        if shape[:1] == (None,) and first.lengths[0] == first.lengths[1] > 0:
-            shape = (first.lengths[0], *shape[1:])
+    shape = _shape(spec, first)
     dtype = "int64" if spec.tokens or spec.classes is not None else spec.dtype
     if dtype is None:
         dtype = _dtype(reading, bool(shape), joined=bool(spec.join))
-        if dtype == "string" and _MOSTLY <= _number_share(reading) < 1:
-            seen = reading.kinds.get("text") or reading.kinds["bool"]
-            result.notes.append(
-                f"{seen.where}: column {quote(name)} is mostly numbers, but {quote(seen.text)} is not one, so all "
-                "of it is kept as text. To get numbers, fix the row, or pass --type with --on-bad-row skip."
-            )
+        result.notes += _doubts(name, dtype, reading, first.values if is_label else None)
     is_numeric = dtype not in ("string", "bytes") and not spec.tokens and spec.classes is None
     absent = "absent" in reading.kinds and is_numeric
     lacking = absent or any(profile.rows < findings.rows for profile in profiles)
+    result.may_reject |= (is_label and lacking) or not _surely_fits(spec, shape, first, reading)
     if is_label:
         # A training row must have its label. Other splits may go without.
-        result.may_reject |= lacking
         elsewhere = findings.rows - findings.train_rows
         lacking = first.rows - first.train_rows < elsewhere or (absent and elsewhere > 0)
     by_element = None not in shape and bool(shape) and (first.holes > 0 or (bool(spec.join) and lacking))
     missing = spec.missing or ("elements" if by_element and not is_label else "rows" if lacking else "never")
     spec = spec.replace(dtype=dtype, shape=shape, missing=missing)
     return _with_classes(name, spec, first) if is_label and dtype == "string" and not shape else spec
+
+
+def _shape(spec: Spec, profile: Profile) -> Shape:
+    if spec.tokens or spec.join:
+        return (len(spec.join) if spec.join else None,)
+    if spec.shape is not None:
+        return spec.shape
+    shape = _commonest_shape(profile)
+    is_steady = shape[:1] == (None,) and profile.lengths[0] == profile.lengths[1] > 0
+    return (profile.lengths[0], *shape[1:]) if is_steady and not (spec.max_length or spec.pad_to) else shape
+
+
+def _surely_fits(given: Spec, shape: Shape, profile: Profile, reading: Reading) -> bool:
+    """Whether the profile shows that no row will be refused."""
+    if given != Spec(column=given.column, tokens=given.tokens) or profile.holes:
+        return False
+    if any(kind.startswith("huge") or kind in ("bytes", "uint64") for kind in reading.kinds):
+        return False
+    if profile.lengths[:1] == [0] and shape[:1] != (None,):
+        return False
+    fitting = [(), (None,)] if given.tokens else [shape, (None, *shape[1:])] if shape else [()]
+    return all(tuple(json.loads(seen)) in fitting for seen in profile.shapes) and len(profile.shapes) < 2
+
+
+def _doubts(name: str, dtype: str, reading: Reading, labels: list[str] | None) -> list[str]:
+    """Warnings where the type that holds every value is probably not the one that was meant."""
+    stray = reading.kinds.get("text") or reading.kinds.get("bool")
+    if dtype == "string" and stray and _number_share(reading) > _MOSTLY:
+        return [
+            f"{stray.where}: column {quote(name)} is mostly numbers, but {quote(stray.text)} is not one, so all of "
+            "it is kept as text. To get numbers, fix the row, or pass --type with --on-bad-row skip."
+        ]
+    if dtype == "string" and stray and _DRESSED_NUMBER.fullmatch(stray.text):
+        return [
+            f"{stray.where}: column {quote(name)} is kept as text, since {quote(stray.text)} is no plain number."
+        ]
+    if (
+        dtype.startswith("float")
+        and labels
+        and len(labels) <= _FEW_CLASSES
+        and all(map(_WHOLE.fullmatch, labels))
+    ):
+        return [
+            f"The label {quote(name)} holds floats, which means regression. For classes, pass --type {name}=int64."
+        ]
+    return []
 
 
 def _commonest_shape(profile: Profile) -> Shape:

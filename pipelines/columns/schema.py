@@ -54,7 +54,8 @@ class Spec(Stored):
 
     @property
     def is_complete(self) -> bool:
-        return None not in (self.dtype, self.shape, self.missing)
+        is_settled = self.classes is None or self.dtype == "int64"
+        return is_settled and None not in (self.dtype, self.shape, self.missing)
 
     @property
     def longest(self) -> int | None:

@@ -65,16 +65,18 @@ def choose(columns: list[str], pattern: str, option: str) -> list[str]:
     return chosen
 
 
-def draft(columns: list[str], label: str | None, options: Options) -> Schema:
+def draft(columns: list[str], unread: list[str], label: str | None, options: Options) -> Schema:
     """A schema with a feature for each chosen column, in the order of the input."""
-    joins = {
-        name: list(dict.fromkeys(c for p in patterns for c in choose(columns, p, "--join") if c != label))
-        for name, patterns in options.join
-    }
-    kept = {column for pattern in options.columns for column in choose(columns, pattern, "--columns")}
-    kept = (kept or set(columns)) - {column for joined in joins.values() for column in joined}
-    kept -= {column for pattern in options.drop for column in choose(columns, pattern, "--drop")}
-    kept |= {column for pattern in options.text for column in choose(columns, pattern, "--text")}
+
+    def chosen(patterns: Iterable[str], option: str) -> list[str]:
+        return list(
+            dict.fromkeys(c for pattern in patterns for c in choose(columns + unread, pattern, option))
+        )
+
+    joins = {name: [c for c in chosen(patterns, "--join") if c != label] for name, patterns in options.join}
+    texts = chosen(options.text, "--text")
+    kept = set(chosen(options.columns, "--columns") or columns).difference(*joins.values())
+    kept = kept.difference(chosen(options.drop, "--drop")).union(texts)
     specs = {column: Spec() for column in columns if column in kept or column == label}
     for name, joined in joins.items():
         if name in specs or not joined:

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.pipelines.buffers import Ints
+from shardwright.pipelines.limits import COLUMNS
 from shardwright.pipelines.options import TRAIN, Options
 from shardwright.schemas.errors import UsageError, quote
 from shardwright.schemas.stored import Stored
@@ -123,6 +124,13 @@ class Reader(ABC):
         self.source = source
         self.context = context
         self.options = context.options
+        self.unread: dict[str, None] = {}
+        """The columns that the file has, and that were not wanted."""
+
+    def wants(self, column: str) -> bool:
+        if not (wanted := self.context.wanted(column)) and len(self.unread) < COLUMNS:
+            self.unread[column] = None
+        return wanted
 
     def extent(self) -> int:
         """Pieces of the file may start at any number below this. 1 if it must be read whole."""

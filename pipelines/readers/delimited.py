@@ -116,7 +116,7 @@ class CsvReader(LineReader):
             reject(row, BadRow(0, "text follows a closing quote", remedy=f"Fix the row, {_STRAY_QUOTES}"))
         widths = np.diff(table.starts)
         for row in np.flatnonzero((widths < layout.width) | (table.filled > layout.width)).tolist():
-            reason = f"the row has {widths[row]:,} cells, and line {layout.first_line} has {layout.width:,}"
+            reason = f"line {layout.first_line} has {layout.width:,} cells, and this row has {widths[row]:,}"
             reject(row, BadRow(0, reason))
         skip(self._repeated_headers(table, left), "repeated header")
 
@@ -125,7 +125,7 @@ class CsvReader(LineReader):
             cells = table.cells.take((starts[:, None] + np.arange(layout.width)).ravel())
             matrix.fill_from_cells(batch, cells, layout.width, self.context)
         else:
-            wanted = [(column, name) for column, name in enumerate(layout.names) if self.context.wanted(name)]
+            wanted = [(column, name) for column, name in enumerate(layout.names) if self.wants(name)]
             batch.columns = {name: table.cells.take(starts + column) for column, name in wanted}
             batch.untyped = frozenset(batch.columns)
         return batch

@@ -37,7 +37,7 @@ def detect_format(source: Source, options: Options, *, prose: bool = False) -> s
     if lines and _is_object(lines[0]):
         return "jsonl"
     names_columns = options.label or options.text or options.columns or options.drop or options.join
-    if not names_columns and (prose or options.sentences or options.vocab):
+    if not names_columns and (prose or options.sentences or options.unwrap or options.vocab):
         return "text"
     rows = [line.split() for line in lines if not line.lstrip().startswith("#")]
     if rows and all(len(row) > 1 and _mostly_numbers(row) for row in rows[:2]) and ", " not in lines[-1]:

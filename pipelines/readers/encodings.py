@@ -50,7 +50,7 @@ def detect(source: Source, options: Options) -> str | None:
         return "utf-16-be" if even > odd else "utf-16-le"
     raise ShardwrightError(
         f"{source.shown}: byte {start.index(0):,} is zero, so this does not look like text. "
-        "Name its --format or its --encoding, or leave it out."
+        "Name its --format, or pass --encoding utf-8 if it is text."
     )
 
 

@@ -132,7 +132,7 @@ class JsonLinesReader(LineReader):
             )
         for key in keys:
             name = prefix + key
-            if not self.context.wanted(name):
+            if not self.wants(name):
                 continue
             if not name.isprintable() and any("\ud800" <= character <= "\udfff" for character in name):
                 raise _UnfitError("a key holds half of a surrogate pair")

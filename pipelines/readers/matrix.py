@@ -26,7 +26,7 @@ class MatrixReader(LineReader):
                 widths = buffers.numbers_of(pc.list_value_length(rows))
                 for row in np.flatnonzero(widths != width).tolist():
                     line = int(batch.positions[row])
-                    reason = f"the row has {widths[row]:,} values, and line {first_line} has {width:,}"
+                    reason = f"line {first_line} has {width:,} values, and this row has {widths[row]:,}"
                     batch.bad.append(BadRow(line, reason, text=block.shown(line - block.first_line)))
                 fitting = np.flatnonzero(widths == width)
                 batch.positions = batch.positions[fitting]

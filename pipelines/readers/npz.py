@@ -33,7 +33,7 @@ class NpzReader(Reader):
             streams = {
                 name: Stream(f"{self.source.shown}[{name}]", opened.enter_context(archive.open(member)))
                 for member in archive.namelist()
-                if self.context.wanted(name := member.removesuffix(".npy"))
+                if self.wants(name := member.removesuffix(".npy"))
             }
             headers = {name: read_header(stream) for name, stream in streams.items()}
             counts = {header.shape[0]: name for name, header in headers.items()}

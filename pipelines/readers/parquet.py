@@ -33,7 +33,7 @@ class ParquetReader(Reader):
             names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
             if len(set(map(base.fold, names))) < len(names):
                 raise ShardwrightError(f"{self.source.shown}: two columns have one name. Rename one of them.")
-            wanted = list(filter(self.context.wanted, names)) or names[:1]
+            wanted = list(filter(self.wants, names)) or names[:1]
             for number in range(len(groups))[piece.start : piece.stop]:
                 group = groups[number]
                 values = sum(group.column(column).num_values for column in range(group.num_columns))
@@ -48,7 +48,7 @@ class ParquetReader(Reader):
 
     def _flat(self, names: list[str], arrays: list[pa.Array]) -> Iterator[tuple[str, pa.Array]]:
         for name, array in zip(names, arrays, strict=True):
-            if not self.context.wanted(name):
+            if not self.wants(name):
                 continue
             if pa.types.is_struct(array.type):
                 yield from self._flat([f"{name}.{field.name}" for field in array.type], array.flatten())

@@ -40,7 +40,7 @@ _LONGEST_SOCKET_FOLDER = 70
 def run_graph(job: Job, arguments: list[str], environment: Any = None) -> None:
     # By name: with no runner given, Beam would try to download another one.
     pipeline = beam.Pipeline(FnApiRunner(environment), PipelineOptions(arguments, save_main_session=False))
-    graph.build(pipeline, job, job.plan.goal)
+    graph.build(pipeline, job)
     pipeline.run(test_runner_api=False)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, ClassVar, Generic, TypeVar
 
-from shardwright.pipelines.job import Job, load
+from shardwright.pipelines.job import Job, Plan, load
 from shardwright.schemas import storage
 
 R = TypeVar("R")
@@ -26,6 +26,11 @@ class Step(ABC, Generic[R]):
 
     def __init__(self, job: Job) -> None:
         self.job, self.plan = job, job.plan
+
+    @classmethod
+    def may_have_tasks(cls, plan: Plan) -> bool:
+        """False if the plan alone shows that there will be none, which keeps the graph small."""
+        return True
 
     @abstractmethod
     def num_tasks(self) -> int: ...
@@ -58,6 +63,10 @@ class Exchange(Step[R], Generic[R, G]):
 
     gathered_type: ClassVar[Any]
     gather_title: ClassVar[str]
+
+    @classmethod
+    def may_send(cls, plan: Plan) -> bool:
+        return True
 
     @property
     def num_keys(self) -> int:

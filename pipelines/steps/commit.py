@@ -86,7 +86,7 @@ class Draft:
     def save(self, recipe: dict[str, Any]) -> None:
         """Check the whole, and leave the manifest in the work folder. `recipe` joins the recorded options."""
         job, plan, base = self._job, self._plan, self._plan.base
-        self._ledger.check(plan.options.max_bad_share)
+        self._ledger.check(plan)
         given = {source.split for source in plan.sources if not plan.split_file}
         expected = (
             (given - {TRAIN}) | {name for name, _ in plan.options.split} if plan.options.split else given

@@ -105,13 +105,14 @@ class Stage:
                 _gather(step, key, values)
         yield OUTCOME, (OUTCOME, "")
 
-    def conclude(self, grouped: tuple[int, Any]) -> int:
+    def conclude(self, grouped: tuple[int, Any]) -> tuple[int, Any]:
+        """Takes the tasks' outcomes, and gives none, so that a step without tasks can follow at once."""
         if faults := sorted(outcome for outcome in grouped[1] if outcome[1]):
             raise JobError(faults[0][1])
         with _reported():
             if step := self._open():
                 step.conclude()
-        return 0
+        return OUTCOME, []
 
     def _open(self) -> Step | None:
         """None if there is nothing to do, or if the job is over and a runner repeats a task that it lost."""
@@ -130,14 +131,25 @@ def _perform(step: Step, task: int) -> Iterator[tuple[int, Any]]:
         if not storage.exists(receipt):
             save(receipt, step.work(task), step.receipt_type)
     elif not step.plan.spills:
-        save(receipt, (yield from step.scatter(task)), step.receipt_type)
+        parcels = _Scattering(step, task)
+        yield from ((key, (task, number, parcel)) for number, (key, parcel) in enumerate(parcels))
+        save(receipt, parcels.receipt, step.receipt_type)
     else:
         if not storage.exists(receipt):
             _spill(step, task)
-        spans: dict[int, list[int]] = {}
-        for key, offset, size in load(_spill_path(step, task) + ".json", _Spans):
-            spans.setdefault(key, [task]).extend([offset, size])
-        yield from spans.items()
+        spans = load(_spill_path(step, task) + ".json", _Spans)
+        yield from ((key, (task, offset, size)) for key, offset, size in spans)
+
+
+class _Scattering:
+    """A task's parcels, and afterwards its receipt."""
+
+    def __init__(self, step: Exchange, task: int) -> None:
+        self._parcels = step.scatter(task)
+        self.receipt: Any = None
+
+    def __iter__(self) -> Iterator[tuple[int, bytes]]:
+        self.receipt = yield from self._parcels
 
 
 def _spill_path(step: Step, task: int) -> str:
@@ -145,32 +157,27 @@ def _spill_path(step: Step, task: int) -> str:
 
 
 def _spill(step: Exchange, task: int) -> None:
-    parcels, offset = step.scatter(task), 0
-    spans: _Spans = []
+    parcels = _Scattering(step, task)
     with storage.create(_spill_path(step, task)) as file:
-        try:
-            while True:
-                key, parcel = next(parcels)
-                spans.append((key, offset, file.write(parcel)))
-                offset += len(parcel)
-        except StopIteration as end:
-            receipt = end.value
+        spans = [(key, file.tell(), file.write(parcel)) for key, parcel in parcels]
     save(_spill_path(step, task) + ".json", spans, _Spans)
-    save(step.receipt_path(task), receipt, step.receipt_type)
+    save(step.receipt_path(task), parcels.receipt, step.receipt_type)
 
 
-def _gather(step: Exchange, key: int, values: Iterable[Any]) -> None:
+def _gather(step: Exchange, key: int, values: Iterable[tuple[int, int, Any]]) -> None:
     if not storage.exists(_progress_path(step, "keys")):
         _announce(step, "keys", step.gather_title, step.num_keys)
     if not storage.exists(step.gathered_path(key)):
-        parcels = _unspilled(step, values) if step.plan.spills else values
-        save(step.gathered_path(key), step.gather(key, parcels), step.gathered_type)
+        save(step.gathered_path(key), step.gather(key, _parcels(step, values)), step.gathered_type)
 
 
-def _unspilled(step: Step, references: Iterable[list[int]]) -> Iterator[bytes]:
-    for task, *spans in references:
-        for offset, size in zip(spans[::2], spans[1::2], strict=True):
-            yield storage.read(_spill_path(step, task), offset, size)
+def _parcels(step: Step, values: Iterable[tuple[int, int, Any]]) -> Iterator[bytes]:
+    """Each parcel once, even from a runner that delivers a repeated task's output twice."""
+    seen = set()
+    for task, place, content in values:
+        if (task, place) not in seen:
+            seen.add((task, place))
+            yield storage.read(_spill_path(step, task), place, content) if step.plan.spills else content
 
 
 def _progress_path(step: Step, part: str) -> str:

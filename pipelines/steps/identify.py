@@ -70,7 +70,7 @@ class Identify(Step[Receipt]):
         return len(self.plan.units)
 
     def work(self, task: int) -> Receipt:
-        context = self.plan.context(self.plan.schema)
+        context = self.plan.context()
         return Receipt(
             [digests.chunk_digest(file, number) for file, number in _chunks_by_task(self.job)[task]],
             [

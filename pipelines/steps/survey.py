@@ -11,7 +11,7 @@ from shardwright.pipelines.columns import inference, nesting, profile, selection
 from shardwright.pipelines.columns.inference import Findings, Inferred
 from shardwright.pipelines.columns.profile import Profile
 from shardwright.pipelines.columns.schema import Schema
-from shardwright.pipelines.job import Job, save
+from shardwright.pipelines.job import Job, Plan, save
 from shardwright.pipelines.limits import COLUMNS
 from shardwright.pipelines.options import TRAIN
 from shardwright.pipelines.readers.base import fold
@@ -49,6 +49,7 @@ class Header:
 class Observations:
     findings: Findings = field(default_factory=Findings)
     headers: list[Header] = field(default_factory=list)
+    unread: dict[str, None] = field(default_factory=dict)
     tally: Tally = field(default_factory=Tally)
     ledger: Ledger = field(default_factory=Ledger)
 
@@ -74,20 +75,19 @@ class Observations:
 class Infer(Step[Observations]):
     name, title, receipt_type = "infer", "Inferring types", Observations
 
-    def num_tasks(self) -> int:
-        plan, schema = self.plan, self.plan.schema
+    @classmethod
+    def may_have_tasks(cls, plan: Plan) -> bool:
+        schema = plan.schema
         if schema is None or not all(spec.is_complete for spec in schema.features.values()):
-            return len(self.job.identity.units)
-        has_cells = (
-            any(source.format in ("csv", "tsv") for source in plan.sources) and not plan.options.decimal
-        )
+            return True
         label = schema.features[schema.label] if schema.label else None
         lacks_classes = label is not None and label.dtype == "string" and not label.shape
-        may_lack_label = plan.is_inherited and label is not None and not plan.base
-        has_classes_to_type = any(spec.classes and spec.dtype != "int64" for spec in schema.features.values())
-        return len(self.job.identity.units) * (
-            has_cells or lacks_classes or may_lack_label or has_classes_to_type
-        )
+        may_lack_label = label is not None and plan.is_inherited and not plan.base
+        has_cells = any(source.format in ("csv", "tsv") for source in plan.sources)
+        return lacks_classes or may_lack_label or (has_cells and not plan.options.decimal)
+
+    def num_tasks(self) -> int:
+        return len(self.job.identity.units) if self.may_have_tasks(self.plan) else 0
 
     def work(self, task: int) -> Observations:
         # With declared types an earlier row may be bad too, and only a later pass can tell.
@@ -117,6 +117,7 @@ class Infer(Step[Observations]):
                 )
             )
         seen.add_counts(len(batch), len(batch) * in_train, list(batch.delimiter))
+        seen.unread |= rows.reader.unread
         if rows.reader.same_columns:
             seen.add_header(Header(list(names), rows.reader.source.shown, in_train))
 
@@ -146,12 +147,14 @@ class Infer(Step[Observations]):
                 seen.add_header(header)
             seen.add_counts(unit.findings.rows, unit.findings.train_rows, unit.findings.delimiters)
             seen.ledger.merge(unit.ledger)
+            seen.unread |= unit.unread
         if not seen.findings.rows and seen.ledger.first_fault and plan.options.on_bad_row == "stop":
             raise ShardwrightError(
                 f"{seen.ledger.first_fault}. No row is good: check --format and --encoding."
             )
-        seen.ledger.check(plan.options.max_bad_share if plan.options.on_bad_row == "skip" else 1)
-        schema = self._draft(seen.findings)
+        if plan.options.on_bad_row == "skip" or not seen.findings.rows:
+            seen.ledger.check(plan)
+        schema = self._draft(seen.findings, list(seen.unread))
         _check_headers(schema, seen.headers)
         result = inference.infer(schema, seen.findings, plan.options, keeps_lengths=plan.is_inherited)
         if plan.options.group:
@@ -160,7 +163,7 @@ class Infer(Step[Observations]):
             result.may_reject |= seen.findings.profiles[group].rows < seen.findings.rows
         return result
 
-    def _draft(self, findings: Findings) -> Schema:
+    def _draft(self, findings: Findings, unread: list[str]) -> Schema:
         plan, schema = self.plan, self.plan.schema
         # Spreadsheets save the empty columns around a table.
         columns = [p.name for p in findings.profiles.values() if p.rows or not UNNAMED.fullmatch(p.name)]
@@ -168,9 +171,9 @@ class Infer(Step[Observations]):
         if schema is None:
             if plan.label and label is None:
                 raise ShardwrightError(
-                    f"--label {quote(plan.label)} is no column. {suggest(plan.label, columns)}"
+                    f"--label {quote(plan.label)} is no column. {suggest(plan.label, columns + unread)}"
                 )
-            return selection.with_options(selection.draft(columns, label, plan.options), plan.options)
+            return selection.with_options(selection.draft(columns, unread, label, plan.options), plan.options)
         if (
             plan.is_inherited
             and not plan.base
@@ -198,15 +201,15 @@ def _check_headers(schema: Schema, headers: list[Header]) -> None:
 class Count(Step[Tally]):
     name, title, receipt_type = "count", "Counting rows", Tally
 
-    @property
-    def _is_needed(self) -> bool:
-        return bool(self.plan.options.split or self.plan.options.shuffle)
+    @classmethod
+    def may_have_tasks(cls, plan: Plan) -> bool:
+        return bool(plan.options.split or plan.options.shuffle)
 
     def num_tasks(self) -> int:
         is_known = not (inferred(self.job).may_reject or self.plan.options.stratify)
         if self.plan.options.stratify:
             _check_classes(inferred(self.job).schema)
-        return len(self.job.identity.units) if self._is_needed and not is_known else 0
+        return len(self.job.identity.units) if self.may_have_tasks(self.plan) and not is_known else 0
 
     def work(self, task: int) -> Tally:
         tally = Tally()
@@ -216,7 +219,7 @@ class Count(Step[Tally]):
 
     def conclude(self) -> None:
         result = Division()
-        if self._is_needed:
+        if self.may_have_tasks(self.plan):
             tallies = (
                 self.receipts() if self.num_tasks() else (seen.tally for seen in Infer(self.job).receipts())
             )

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardwright.pipelines import buffers
-from shardwright.pipelines.job import Job, save
+from shardwright.pipelines.job import Job, Plan, save
 from shardwright.pipelines.options import TRAIN
 from shardwright.pipelines.rows import Ledger
 from shardwright.pipelines.splitting import Splitter
@@ -73,9 +73,13 @@ class CountTokens(Exchange[Ledger, Partition]):
     name, title, receipt_type = "tokens", "Counting tokens", Ledger
     gather_title, gathered_type = "Summing counts", Partition
 
+    @classmethod
+    def may_have_tasks(cls, plan: Plan) -> bool:
+        return plan.options.vocab == "auto"
+
     @property
     def is_idle(self) -> bool:
-        return super().is_idle or self.plan.options.vocab != "auto"
+        return super().is_idle or not self.may_have_tasks(self.plan)
 
     def num_tasks(self) -> int:
         return len(self.job.identity.units)
@@ -140,7 +144,7 @@ class CountTokens(Exchange[Ledger, Partition]):
         plan, ledger = self.plan, Ledger()
         for receipt in self.receipts():
             ledger.merge(receipt)
-        ledger.check(plan.options.max_bad_share)
+        ledger.check(plan)
         schema = pa.schema({"token": pa.large_string(), "count": pa.int64()})
         best, distinct, seen = schema.empty_table(), 0, 0
         for part in self.gathered():
@@ -177,8 +181,12 @@ def _summed(tables: list[pa.Table]) -> pa.Table:
 class StageVocabulary(Step[StoredVocabulary]):
     name, title, receipt_type = "assets", "Storing the vocabulary", StoredVocabulary
 
+    @classmethod
+    def may_have_tasks(cls, plan: Plan) -> bool:
+        return plan.options.vocab is not None and not plan.base
+
     def num_tasks(self) -> int:
-        return int(self.plan.options.vocab is not None and not self.plan.base)
+        return int(self.may_have_tasks(self.plan))
 
     def work(self, task: int) -> StoredVocabulary:
         folder, generation = self.job.path(STAGED), self.job.identity.generation

@@ -13,6 +13,7 @@ from shardwright.pipelines.columns import sequences
 from shardwright.pipelines.columns.conversion import Typed
 from shardwright.pipelines.columns.statistics import SplitStatistics
 from shardwright.pipelines.documents import Place, Places
+from shardwright.pipelines.job import Plan
 from shardwright.pipelines.records import shuffling
 from shardwright.pipelines.records.encoding import encode
 from shardwright.pipelines.records.shards import Records, ShardWriter, StagedShard
@@ -63,6 +64,10 @@ class Write(Exchange[Receipt, list[StagedShard]]):
 
     def num_tasks(self) -> int:
         return len(self.job.identity.units)
+
+    @classmethod
+    def may_send(cls, plan: Plan) -> bool:
+        return plan.options.shuffle
 
     @property
     def num_keys(self) -> int:

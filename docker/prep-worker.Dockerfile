@@ -1,0 +1,18 @@
+# A Beam worker with Shardwright's prep side, for --sdk_container_image. Build it from the repository's root:
+#   docker build --file docker/prep-worker.Dockerfile --tag IMAGE .
+# Its Beam version and Python minor version must be the launcher's.
+FROM apache/beam_python3.11_sdk:2.78.0
+
+WORKDIR /tmp/shardwright
+COPY requirements/dev.txt pins.txt
+RUN pip install --no-cache-dir --constraint pins.txt \
+        "apache-beam[gcp]" click google-crc32c numba numpy pyarrow pydantic rich tokenizers
+COPY LICENSE README.md pyproject.toml setup.cfg ./
+COPY schemas schemas
+COPY pipelines pipelines
+COPY trainer trainer
+# Without its dependencies, which would bring TensorFlow.
+RUN pip install --no-cache-dir --no-deps .
+
+# The base image's entry point, Beam's boot program, stays.
+WORKDIR /

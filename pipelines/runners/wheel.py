@@ -1,0 +1,51 @@
+"""The wheel that remote workers install: the prep side of this very installation, and no TensorFlow."""
+
+import base64
+import contextlib
+import hashlib
+import importlib.metadata
+import pathlib
+import tempfile
+import zipfile
+from collections.abc import Iterator
+
+from shardwright import pipelines, schemas
+
+_NEEDED = ("click", "google-crc32c", "numba", "numpy", "pyarrow", "pydantic")
+"""Beam itself is in the worker's image. Pinned to the launcher's versions, so that both give the same bytes."""
+_SHIPPED = (".py", ".json")
+
+
+@contextlib.contextmanager
+def worker_wheel(needs_tokenizers: bool) -> Iterator[str]:
+    """The path of a wheel that lasts for the block."""
+    version = importlib.metadata.version("shardwright")
+    files = {}
+    for package in (schemas, pipelines):
+        root = pathlib.Path(package.__path__[0])
+        for path in sorted(path for path in root.rglob("*") if path.suffix in _SHIPPED):
+            files[f"{package.__name__.replace('.', '/')}/{path.relative_to(root).as_posix()}"] = (
+                path.read_bytes()
+            )
+    needed = [*_NEEDED, *["tokenizers"] * needs_tokenizers]
+    metadata = ["Metadata-Version: 2.1", "Name: shardwright-worker", f"Version: {version}"]
+    metadata += [f"Requires-Dist: {name}=={importlib.metadata.version(name)}" for name in needed]
+    tags = ["Wheel-Version: 1.0", "Generator: shardwright", "Root-Is-Purelib: true", "Tag: py3-none-any"]
+    about = f"shardwright_worker-{version}.dist-info"
+    files |= {f"{about}/METADATA": _lines(metadata), f"{about}/WHEEL": _lines(tags)}
+    record = [f"{name},sha256={_digest(data)},{len(data)}" for name, data in files.items()]
+    files[f"{about}/RECORD"] = _lines([*record, f"{about}/RECORD,,"])
+    with tempfile.TemporaryDirectory(prefix="shardwright-") as folder:
+        wheel = f"{folder}/shardwright_worker-{version}-py3-none-any.whl"
+        with zipfile.ZipFile(wheel, "w", zipfile.ZIP_DEFLATED) as archive:
+            for name, data in files.items():
+                archive.writestr(name, data)
+        yield wheel
+
+
+def _lines(lines: list[str]) -> bytes:
+    return "".join(f"{line}\n" for line in lines).encode()
+
+
+def _digest(data: bytes) -> str:
+    return base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()

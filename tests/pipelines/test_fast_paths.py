@@ -1,0 +1,164 @@
+"""Each compiled path equals its plain definition."""
+
+import collections
+import csv
+import io
+import math
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from shardwright.pipelines import buffers
+from shardwright.pipelines.columns import cells
+from shardwright.pipelines.readers import csv_records
+from shardwright.pipelines.text import tokenizing
+from shardwright.pipelines.text.sentences import split_sentences
+from shardwright.schemas import sentences
+from shardwright.schemas.tokenizer import WHITESPACE, Tokenizer
+from shardwright.schemas.vocabulary import Vocabulary
+
+WORDS = [
+    "the",
+    "The",
+    "ΟΔΟΣ",
+    "İ",
+    "e\u0301",
+    "don't",
+    "[PAD]",
+    "[UNK]",
+    "\0",
+    "a\0",
+    "abcdefgh",
+    "abcdefghi",
+    "日本",
+]
+prose = st.lists(
+    st.sampled_from([*WORDS, *WHITESPACE, " ", ",", "!"]) | st.text(max_size=4), max_size=20
+).map("".join)
+tokenizers = st.builds(
+    Tokenizer, name=st.sampled_from(["word", "whitespace", "char"]), lowercase=st.booleans()
+)
+
+
+def strings(texts):
+    return pa.array(["sliced off", *texts], pa.large_string()).slice(1)
+
+
+@settings(max_examples=200)
+@given(tokenizers, st.lists(st.lists(prose, max_size=5), min_size=1, max_size=3))
+def test_ids_and_counts_equal_the_plain_tokenizers(tokenizer, batches):
+    counts = collections.Counter(
+        token for batch in batches for text in batch for token in tokenizer.tokenize(text)
+    )
+    known = [token for token in list(counts)[::2] if token not in ("[PAD]", "[UNK]")]
+    vocabulary = Vocabulary(("[PAD]", "[UNK]", *known), tokenizer=tokenizer)
+    encoder, counter = tokenizing.TokenEncoder(vocabulary), tokenizing.TokenCounter(tokenizer)
+    for batch in batches:
+        assert encoder(strings(batch)).to_pylist() == [vocabulary.encode(text) for text in batch]
+        counter.add(strings(batch))
+    assert {row["token"]: row["count"] for row in counter.take().to_pylist()} == counts
+
+
+def test_ids_survive_the_table_growing_and_being_forgotten(monkeypatch):
+    monkeypatch.setattr(tokenizing, "_MOST_PIECES", 15_000)
+    random = np.random.default_rng(0)
+    words = [f"{'long-prefix' * (n % 3)}{n}é"[: 3 + n % 30] for n in range(30_000)]
+    vocabulary = Vocabulary(
+        ("[PAD]", "[UNK]", *dict.fromkeys(words[::2])), tokenizer=Tokenizer(name="whitespace")
+    )
+    encoder = tokenizing.TokenEncoder(vocabulary)
+    for _ in range(6):
+        lines = [" ".join(words[n] for n in random.integers(len(words), size=50)) for _ in range(300)]
+        assert encoder(strings(lines)).to_pylist() == [vocabulary.encode(line) for line in lines]
+
+
+MARKS = [*sentences.STOPS, *sentences.WIDE_STOPS, *"\"'()”“_", " ", " ", " ", "\xa0", "\u3000", "\n"]
+PIECES = [
+    "Mr",
+    "Messrs",
+    "e.g",
+    "i.e",
+    "I",
+    "J",
+    "x",
+    "word",
+    "Word",
+    "é",
+    "Я",
+    "я",
+    "3",
+    "\0",
+    *MARKS,
+    ". ",
+    ". ",
+]
+
+
+@settings(max_examples=500)
+@given(st.lists(st.lists(st.sampled_from(PIECES), max_size=16).map("".join), max_size=4))
+def test_sentences_equal_the_plain_rules(paragraphs):
+    found, parents = split_sentences(strings(paragraphs))
+    expected = [
+        (n, text) for n, paragraph in enumerate(paragraphs) for text in sentences.split_sentences(paragraph)
+    ]
+    assert list(zip(parents.tolist(), found.to_pylist(), strict=True)) == expected
+
+
+@settings(max_examples=300)
+@given(
+    st.lists(
+        st.from_regex(r"[-+]?[0-9]{0,22}(\.[0-9]{0,22})?([eE][-+]?[0-9]{0,3})?", fullmatch=True), max_size=8
+    )
+)
+def test_cells_read_as_python_reads_them(texts):
+    parsed = cells.parse(strings(texts), ".")
+    for text, kind, whole, number in zip(texts, parsed.kinds, parsed.ints, parsed.floats, strict=True):
+        try:
+            expected = float(text)
+        except ValueError:
+            assert kind in (cells.EMPTY, cells.ABSENT, cells.TEXT)
+            continue
+        assert (number, math.copysign(1, number)) == (expected, math.copysign(1, expected))
+        assert (kind == cells.HUGE_FLOAT) == math.isinf(expected)
+        assert kind != cells.INT or whole == int(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "decimal", "kind", "value"),
+    [
+        ("9223372036854775807", ".", cells.INT, 2**63 - 1),
+        ("-9223372036854775808", ".", cells.INT, -(2**63)),
+        ("9223372036854775808", ".", cells.HUGE_INT, 2.0**63),
+        ("1,234,567.5", ".", cells.FLOAT, 1234567.5),
+        ("1.234,5", ",", cells.FLOAT, 1234.5),
+        ("1\u202f234", ",", cells.INT, 1234),
+        ("0,12345678901234567890", ",", cells.FLOAT, 0.1234567890123456789),
+        ("−2.5", ".", cells.FLOAT, -2.5),
+        ("007", ".", cells.CODE, 7),
+        ("12,5", ".", cells.TEXT, 0),
+        ("1,23,456", ".", cells.TEXT, 0),
+        ("0,123", ".", cells.TEXT, 0),
+        ("1_000", ".", cells.TEXT, 0),
+        ("TRUE", ".", cells.BOOL, 1),
+    ],
+)
+def test_cells_that_people_type(text, decimal, kind, value):
+    parsed = cells.parse(strings([text]), decimal)
+    assert (parsed.kinds[0], (parsed.ints if kind == cells.INT else parsed.floats)[0].item()) == (kind, value)
+
+
+@settings(max_examples=200)
+@given(
+    st.lists(st.lists(st.text('ab,;"\né', max_size=5), min_size=1, max_size=4), min_size=1, max_size=5),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+)
+def test_records_are_what_pythons_csv_module_wrote(rows, quoting):
+    file = io.StringIO()
+    csv.writer(file, quoting=quoting, lineterminator="\n").writerows(rows)
+    text = buffers.as_bytes(file.getvalue().encode())
+    assert csv_records.record_ends(text, ord(","), csv_records.QUOTE, False)[1] == len(text)
+    table = csv_records.split(text, ord(","), csv_records.QUOTE)
+    assert [table.record(row) for row in range(len(table.filled))] == rows

@@ -1,0 +1,156 @@
+"""Stored datasets open for ever, and docs/format.md is enough to read one."""
+
+import gzip
+import json
+import shutil
+import struct
+import zlib
+from pathlib import Path
+
+import google_crc32c
+import pytest
+
+from shardwright.schemas import manifest
+from shardwright.schemas.blocks import ShardReader
+from shardwright.schemas.errors import ShardwrightError
+from shardwright.schemas.manifest import Dataset
+from shardwright.schemas.vocabulary import Vocabulary
+from tests.pipelines.running import Prep, Written, contents
+
+FIXTURES = Path(__file__).parents[1] / "fixtures/dataset-v1"
+COMMANDS = {
+    "text": "prose.txt --vocab auto --embeddings vectors.txt --sentences --documents blank-line --shard-size 150",
+    "table": "rows.jsonl --label kind --type exact=float64 --type pixels=uint8 --split train=3,dev=1 --shuffle "
+    "--compression gzip --on-bad-row skip --max-bad-share 0.5",
+}
+
+
+def by_the_document(folder, shard, variable):
+    """Each record's bytes, lengths and document bit, by nothing but docs/format.md."""
+    index, stored = ((folder / file["path"]).read_bytes() for file in (shard["index"], shard))
+    magic, version, s, width, r, count, v, whole_crc, crc = struct.unpack_from("<8sHBBIQIII", index)
+    assert (magic, version, r, count, v) == (
+        b"SWINDEX\0",
+        1,
+        shard["block_records"],
+        shard["num_examples"],
+        variable,
+    )
+    assert (crc, f"crc32c:{whole_crc:08x}") == (google_crc32c.value(index[:32]), shard["checksum"])
+    assert whole_crc == google_crc32c.value(stored)
+    size = 20 + r * s + v * r * width + (r + 7) // 8 + 4
+    assert len(index) == 36 + size * -(-count // r)
+    for block in range(-(-count // r)):
+        entry = index[36 + block * size :][:size]
+        assert google_crc32c.value(struct.pack("<Q", block) + entry[:-4]) == int.from_bytes(
+            entry[-4:], "little"
+        )
+        offset, length, crc = struct.unpack_from("<QQI", entry)
+        data = stored[offset : offset + length]
+        if shard.get("compression"):
+            data = zlib.decompressobj(-15).decompress(data)
+            assert data in gzip.decompress(stored)
+        assert google_crc32c.value(data) == crc
+        for n in range(min(r, count - block * r)):
+            payload = int.from_bytes(entry[20 + n * s :][:s], "little")
+            lengths = [
+                int.from_bytes(entry[20 + r * s + (k * r + n) * width :][:width], "little") for k in range(v)
+            ]
+            bit = entry[20 + r * s + v * r * width + n // 8] >> n % 8 & 1
+            yield (
+                data[12 : 12 + payload],
+                lengths,
+                bit and not (block == n == 0 and shard.get("continues_document")),
+            )
+            data = data[payload + 16 :]
+
+
+@pytest.mark.parametrize("compression", ["none", "gzip"])
+def test_the_documented_index_agrees_with_tensorflow_and_with_our_reader(tmp_path, compression):
+    lines = [f"{'word ' * (n % 300)}end\n" + "\n" * (n % 50 == 49) for n in range(3000)]
+    (tmp_path / "a.txt").write_text("".join(lines))
+    options = f"--vocab auto --documents blank-line --shard-size 2MB --compression {compression}"
+    written = Prep().convert(f"{tmp_path}/a.txt {options}", tmp_path / "out")
+    found = [record for shard in written.shards() for record in by_the_document(written.folder, shard, 1)]
+    assert [record for record, _, _ in found] == written.serialized()
+    assert [(lengths, bool(bit)) for _, lengths, bit in found] == [
+        ([n % 300 + 1], n % 50 == 0) for n in range(3000)
+    ]
+    dataset = Dataset.open(written.folder)
+    shard = dataset.split("train").shards[0]
+    reader, last = ShardReader(dataset, shard), shard.num_blocks - 1
+    assert (
+        last > 0
+        and reader.entry(last).examples(reader.data(reader.entry(last)))[-1]
+        == found[shard.num_examples - 1][0]
+    )
+
+
+def test_version_1_datasets_still_open_whole():
+    text, table = Written(FIXTURES / "text"), Written(FIXTURES / "table")
+    assert [" ".join(tokens) for tokens in text.tokens()][:3] == [
+        "the cat sat .",
+        "the café shut !",
+        "dr . who left .",
+    ]
+    assert Vocabulary.of(Dataset.open(text.folder)).encode("The CAFÉ") == text.column("ids")[1][:2]
+    assert {
+        "frames": [[0.5, 1.5]], "pixels": [[0, 255], [7, 8]], "exact": 0.1, "note": "", "note_present": 0, "kind": 1
+    } in table.records() + table.records("dev")  # fmt: skip
+    for written in (text, table):
+        dataset = Dataset.open(written.folder)
+        assert dataset.manifest.to_json() == (written.folder / "manifest.json").read_bytes()
+        readers = [ShardReader(dataset, shard) for shard in dataset.split("train").shards]
+        records = [record for r in readers for record in r.entry(0).examples(r.data(r.entry(0)))]
+        assert records == written.serialized()
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_the_same_command_still_gives_the_stored_records(name, tmp_path, monkeypatch):
+    """If this fails on purpose, raise `RECIPE`, and keep these fixtures for the test above."""
+    monkeypatch.chdir(FIXTURES / "inputs")
+    made, stored = Prep().convert(COMMANDS[name], tmp_path / "out"), Written(FIXTURES / name)
+    assert (made.serialized(), made.manifest["generation"]) == (
+        stored.serialized(),
+        stored.manifest["generation"],
+    )
+    assert name == "table" or contents(made.folder) == contents(
+        stored.folder
+    )  # gzip's bytes are zlib's affair.
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        (
+            '"format_version": 1',
+            '"format_version": 2',
+            "format version 2, and this Shardwright knows up to 1",
+        ),
+        ('"splits": {', '"splits": {,', r"manifest.json:\d+:\d+: the manifest is not valid JSON"),
+        ('"num_examples": ', '"num_examples": 1', "splits.train: num_examples is"),
+        ('"dtype": "int64"', '"dtype": "int65"', "features.ids.dtype"),
+        ('"tokens": true', '"sparse": true', "features.ids.sparse"),
+        ('"format_version": 1', '"name": "web app"', "this is no manifest"),
+    ],
+)
+def test_a_manifest_that_is_damaged_or_too_new_is_refused(tmp_path, old, new, words):
+    (tmp_path / "manifest.json").write_text(
+        (FIXTURES / "text/manifest.json").read_text().replace(old, new, 1)
+    )
+    with pytest.raises(ShardwrightError, match=words):
+        Dataset.open(tmp_path)
+
+
+def test_a_short_shard_is_named_with_its_cause(tmp_path):
+    dataset = Dataset.open(shutil.copytree(FIXTURES / "text", tmp_path / "copy"))
+    shard = dataset.split("train").shards[0]
+    Path(dataset.path(shard)).write_bytes(Path(dataset.path(shard)).read_bytes()[:-5])
+    reader = ShardReader(dataset, shard)
+    with pytest.raises(ShardwrightError, match=f"{shard.path}: .* it was cut short"):
+        reader.data(reader.entry(0))
+
+
+def test_the_published_json_schema_is_the_models():
+    published = Path(manifest.__file__).with_name("manifest.schema.json").read_text()
+    assert json.loads(published) == json.loads(manifest.json_schema())

@@ -1,0 +1,103 @@
+"""One contract for the disk and for both object stores, and both commands on top of it."""
+
+import contextlib
+import json
+import os
+import select
+import socket
+import socketserver
+import subprocess
+import threading
+
+import pytest
+
+from shardwright.schemas import storage
+from tests.pipelines.running import Prep, contents, write
+from tests.pipelines.samples import parquet
+from tests.servers import BIN, object_store
+
+
+@pytest.fixture(params=["disk", "s3", "gs"])
+def root(request, tmp_path, monkeypatch):
+    local = contextlib.nullcontext(str(tmp_path / "store"))
+    with local if request.param == "disk" else object_store(request.param, monkeypatch) as address:
+        yield address
+
+
+def test_a_file_appears_whole_or_not_at_all(root):
+    path = f"{root}/folder/a.gz"
+    with pytest.raises(KeyError), storage.create(path) as file:
+        file.write(b"half")
+        raise KeyError
+    assert storage.files(root, recursive=True) == {} and storage.size(path) is None
+    with pytest.raises(storage.MissingFileError, match=r"a\.gz: no such file"):
+        storage.read(path)
+    storage.write(path, b"0123456789")
+    storage.write(f"{root}/empty", b"")
+    assert [storage.read(path, *span) for span in [(0, None), (2, 3), (8, 5), (20, 1)]] == [
+        b"0123456789",
+        b"234",
+        b"89",
+        b"",
+    ]
+    assert (storage.files(root), storage.size(f"{root}/folder")) == ({"empty": 0}, None)
+    storage.move(path, f"{root}/other/deep/b")
+    assert storage.files(root, recursive=True) == {"empty": 0, "other/deep/b": 10}
+    storage.delete_folder(f"{root}/other")
+    storage.delete(path)
+    assert storage.files(root, recursive=True) == {"empty": 0}
+
+
+@pytest.mark.parametrize("root", ["s3", "gs"], indirect=True)
+def test_inputs_datasets_and_runs_work_in_an_object_store(root, tmp_path):
+    for part in (0, 1):
+        columns = {"x": [float(n + part) for n in range(40)], "y": [n // 20 for n in range(40)]}
+        storage.copy(
+            str(write(tmp_path / f"in/{part}.parquet", parquet(columns))), f"{root}/in/{part}.parquet"
+        )
+    options = "--label y --split train=0.8,dev=0.2 --shuffle"
+    Prep().convert(f"{tmp_path}/in {options}", tmp_path / "local")
+    Prep().run(f"to-tfrecord '{root}/in/*.parquet' {options} --output {root}/data")
+    names = storage.files(f"{root}/data", recursive=True)
+    assert {name: storage.read(f"{root}/data/{name}") for name in names} == contents(tmp_path / "local")
+
+    train = [BIN / "trainer", "run", "--manifest", f"{root}/data/manifest.json", "--run-dir", f"{root}/run"]
+    for steps in ("3", "6"):
+        done = subprocess.run(
+            [*train, "--model", "linear", "--batch-size", "8", "--steps", steps],
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 0, done.stderr
+    assert "step 3" in done.stderr
+    logged = [json.loads(line)["step"] for line in storage.read(f"{root}/run/metrics.jsonl").splitlines()]
+    assert logged == sorted(logged) and (logged[0] <= 3, logged[-1]) == (True, 6)
+
+
+@pytest.mark.parametrize("root", ["s3", "gs"], indirect=True)
+def test_passing_errors_of_an_object_store_are_retried(root, monkeypatch):
+    variable = "AWS_ENDPOINT_URL" if root.startswith("s3") else "STORAGE_EMULATOR_HOST"
+    port, refusals = int(os.environ[variable].rpartition(":")[2]), [None] * 2
+
+    class Flaky(socketserver.BaseRequestHandler):
+        """Refuses the first connections, and passes the rest on to the real server."""
+
+        def handle(self):
+            if refusals:
+                refusals.pop()
+                self.request.recv(1 << 16)
+                self.request.sendall(b"HTTP/1.1 503 Busy\r\nContent-Length: 0\r\nConnection: close\r\n\r\n")
+                return
+            with socket.create_connection(("127.0.0.1", port)) as server:
+                other = {server: self.request, self.request: server}
+                while data := (ready := select.select(other, [], [])[0][0]).recv(1 << 16):
+                    other[ready].sendall(data)
+
+    storage.write(f"{root}/a", b"data")
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Flaky) as proxy:
+        proxy.daemon_threads = True
+        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        monkeypatch.setenv(variable, f"http://127.0.0.1:{proxy.server_address[1]}")
+        storage._object_store.cache_clear()
+        assert (storage.read(f"{root}/a"), refusals) == (b"data", [])
+        proxy.shutdown()
