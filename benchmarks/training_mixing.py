@@ -1,0 +1,76 @@
+"""Does a model trained on label-sorted data, over ten shuffle windows of it, match one on shuffled data?
+
+    python benchmarks/training_mixing.py FOLDER
+
+FOLDER has Fashion-MNIST's four gzipped IDX files. The pixels are stored as float64, which makes the train
+split 11 windows long. Each run is one epoch of the default `mlp`, and its last weights are scored on the test
+set: one epoch leaves the least chance to make up for a bad order.
+"""
+
+import argparse
+import gzip
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from shardwright.schemas.manifest import Dataset
+from shardwright.trainer.ordering import WINDOW_BYTES
+
+
+def command(program: str, *arguments: object) -> str:
+    line = [Path(sys.executable).with_name(program), *map(str, arguments)]
+    return subprocess.run(line, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def write_sorted(source: Path, prefix: str, path: Path) -> None:
+    def values(name: str, header_bytes: int) -> np.ndarray:
+        data = gzip.decompress((source / f"{prefix}-{name}-ubyte.gz").read_bytes())
+        return np.frombuffer(data, np.uint8, offset=header_bytes)
+
+    images, labels = values("images-idx3", 16), values("labels-idx1", 8)
+    order = np.argsort(labels, kind="stable")
+    np.savez(path, image=images.reshape(-1, 28, 28)[order] / 255, label=labels[order].astype(np.int64))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--seeds", type=int, default=3)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        inputs = ["--label", "label", "--type", "image=float64[28,28]"]
+        for split, prefix in ("train", "train"), ("test", "t10k"):
+            write_sorted(options.folder, prefix, path := Path(scratch, f"{split}.npz"))
+            inputs += ["--input", f"{split}={path}"]
+        print("| stored order | windows | test accuracy by seed | mean |\n| --- | --- | --- | --- |")
+        for name, shuffle in ("sorted by label", []), ("shuffled", ["--shuffle"]):
+            data, scores = Path(scratch, name), []
+            command("prep", "to-tfrecord", *inputs, *shuffle, "--output", data)
+            for seed in range(options.seeds):
+                run = ["--run-dir", Path(scratch, f"{name} {seed}")]
+                command(
+                    "trainer",
+                    "run",
+                    *run,
+                    "--manifest",
+                    data,
+                    "--model",
+                    "mlp",
+                    "--epochs",
+                    1,
+                    "--seed",
+                    seed,
+                )
+                scores.append(json.loads(command("trainer", "evaluate", *run, "--json"))["accuracy"])
+            windows = Dataset.open(data).split("train").num_bytes / WINDOW_BYTES
+            each = ", ".join(f"{score:.4f}" for score in scores)
+            print(f"| {name} | {windows:.1f} | {each} | {statistics.mean(scores):.4f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
