@@ -71,16 +71,12 @@ def build_vocab(**values: Any) -> None:
         type=click.Choice(["tokens", "counts"]),
         help="Whether FILE's lines end in a count (detected).",
     ),
-    flag(
-        "--embeddings", metavar="FILE", help="GloVe, word2vec or EKLAVYA vectors, to store with the dataset."
-    ),
+    flag("--embeddings", metavar="FILE", help="GloVe, word2vec or EKLAVYA vectors, to store with the dataset."),
 )
 @flags.tokens
 @section(
     "Splits and order",
-    flag(
-        "--split", metavar="NAME=N,...", help="Divide train, as in train=0.8,dev=0.2 or train=rest,dev=5000."
-    ),
+    flag("--split", metavar="NAME=N,...", help="Divide train, as in train=0.8,dev=0.2 or train=rest,dev=5000."),
     flag(
         "--split-by",
         type=click.Choice(["row", "stretch", "document"]),

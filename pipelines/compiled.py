@@ -1,5 +1,7 @@
 """Compiled loops: the decorator that makes one, and the few machine operations that numba lacks.
 
+Hot loops index with unsigned numbers, which spares numba's check for negative indexes.
+
 numba's cache notices a change only in a loop's own file. After editing a compiled function that another
 file's loops call, delete the `__pycache__` folders.
 """

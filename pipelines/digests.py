@@ -50,6 +50,4 @@ def describe(source: Source, role: str, digest: str | None = None) -> Input:
 
 
 def changed(source: Source) -> ShardwrightError:
-    return ShardwrightError(
-        f"{source.shown}: the file changed while it was read. Run again once it is complete."
-    )
+    return ShardwrightError(f"{source.shown}: the file changed while it was read. Run again once it is complete.")

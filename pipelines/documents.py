@@ -41,6 +41,4 @@ class Places:
 
 def continues(boundary: Boundary, previous: Place | None, place: Place) -> bool:
     """Whether the record at `place` is in the same document as the one before it."""
-    return not Places(place.source, np.array([place.line]), np.array([place.ordinal])).starts(
-        boundary, previous
-    )[0]
+    return not Places(place.source, np.array([place.line]), np.array([place.ordinal])).starts(boundary, previous)[0]

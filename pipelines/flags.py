@@ -45,9 +45,7 @@ class PipelineCommand(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         options = [param for param in self.get_params(ctx) if isinstance(param, click.Option)]
-        takes_value = {
-            name: not option.is_flag for option in options for name in option.opts + option.secondary_opts
-        }
+        takes_value = {name: not option.is_flag for option in options for name in option.opts + option.secondary_opts}
         ours: list[str] = []
         theirs: list[str] = []
         left = list(args)
@@ -73,13 +71,9 @@ class PipelineCommand(click.Command):
                 formatter.write_dl(records)
 
 
-SPLIT_INPUTS = flag(
-    "--input", "split_inputs", multiple=True, metavar="SPLIT=GLOB", help="Files for one split."
-)
+SPLIT_INPUTS = flag("--input", "split_inputs", multiple=True, metavar="SPLIT=GLOB", help="Files for one split.")
 TEXT = flag("--text", multiple=True, metavar="COLUMN", help="A column of text or of token lists.")
-TOKENIZER = flag(
-    "--tokenizer", type=click.Choice(["word", "whitespace", "char"]), help="How text is cut (word)."
-)
+TOKENIZER = flag("--tokenizer", type=click.Choice(["word", "whitespace", "char"]), help="How text is cut (word).")
 KEEP_CASE = flag("--keep-case", is_flag=True, help="Do not lower-case.")
 RUNNING = "Running (any Beam pipeline option is taken too)"
 WORKERS = flag(
@@ -156,9 +150,7 @@ features = section(
 )
 tokens = section(
     "Vocabulary",
-    flag(
-        "--max-size", type=click.IntRange(min=3), metavar="N", help="The most ids, counting [PAD] and [UNK]."
-    ),
+    flag("--max-size", type=click.IntRange(min=3), metavar="N", help="The most ids, counting [PAD] and [UNK]."),
     flag("--min-count", type=_POSITIVE, metavar="N", help="Leave out rarer tokens."),
     TOKENIZER,
     KEEP_CASE,
@@ -197,12 +189,8 @@ def parse_request(values: dict[str, Any]) -> Request:
         given["vocab_file"], given["vocab"] = given["vocab"], "given"
     if given.get("compression") == "none":
         del given["compression"]
-    chosen = options.Options(
-        **{name: given[name] for name in given.keys() & options.Options.model_fields.keys()}
-    )
-    named = {
-        field.name: given[field.name] for field in dataclasses.fields(options.Request) if field.name in given
-    }
+    chosen = options.Options(**{name: given[name] for name in given.keys() & options.Options.model_fields.keys()})
+    named = {field.name: given[field.name] for field in dataclasses.fields(options.Request) if field.name in given}
     return options.Request(**named, options=chosen)
 
 

@@ -37,9 +37,7 @@ def is_whole(folder: str, manifest: Manifest) -> bool:
 
 def occupied(folder: str, is_damaged: bool = False) -> ShardwrightError:
     if is_damaged:
-        return ShardwrightError(
-            f"{folder}: this dataset is there, with files missing or cut. Pass --overwrite."
-        )
+        return ShardwrightError(f"{folder}: this dataset is there, with files missing or cut. Pass --overwrite.")
     return ShardwrightError(
         f"{folder}: another dataset is there. Pass --overwrite to replace it or --append to add to it, "
         "or choose another --output."

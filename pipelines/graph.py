@@ -34,11 +34,7 @@ def build(pipeline: beam.Pipeline, job: Job, lanes: int = 1) -> None:
     Args:
         lanes: how many elements start the graph. Dask keeps as many partitions as it starts with.
     """
-    go = (
-        pipeline
-        | "Start" >> beam.Create(range(lanes), reshuffle=False)
-        | "Start once" >> beam.FlatMap(_start)
-    )
+    go = pipeline | "Start" >> beam.Create(range(lanes), reshuffle=False) | "Start once" >> beam.FlatMap(_start)
     for step in STEPS[job.plan.goal]:
         stage = Stage(job, step)
         if step.may_have_tasks(job.plan):

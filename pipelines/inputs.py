@@ -25,9 +25,7 @@ def single_file(path: str) -> Source:
 
 def _source(path: str, size: int) -> Source:
     if not storage.is_remote(path) and not os.path.isfile(path):
-        raise ShardwrightError(
-            f"{path}: inputs are read more than once, so a pipe will not do. Save it to a file."
-        )
+        raise ShardwrightError(f"{path}: inputs are read more than once, so a pipe will not do. Save it to a file.")
     if not path.isprintable() and any("\ud800" <= character <= "\udfff" for character in path):
         raise ShardwrightError(f"{path}: the file's name is not valid UTF-8. Rename it.")
     return Source(path=storage.absolute(path), shown=path, name=storage.name(path), num_bytes=size)
@@ -89,9 +87,7 @@ def gather(request: Request) -> list[Source]:
             if source.shown != pattern and (source.path in excluded or source.path.startswith(f"{output}/")):
                 continue
             if (earlier := sources.setdefault(source.path, source.replace(split=split))).split != split:
-                raise UsageError(
-                    f"{source.shown} is given to both {earlier.split} and {split}. Give it to one."
-                )
+                raise UsageError(f"{source.shown} is given to both {earlier.split} and {split}. Give it to one.")
     if not sources:
         raise UsageError("There is no input. Name files, folders or globs.")
     root = posixpath.commonprefix([storage.parent(path) + "/" for path in sources]).rpartition("/")[0]
@@ -102,29 +98,22 @@ def with_formats(sources: list[Source], request: Request, options: Options, pros
     """Tell each file's format, and pair it with its labels. One file decides for all that share its extension."""
     labels = [source for pattern in request.labels for source in expand(pattern)]
     customary = {idx.labels_path(source.path) for source in sources}
-    sources = [
-        source for source in sources if source.path not in customary | {label.path for label in labels}
-    ]
+    sources = [source for source in sources if source.path not in customary | {label.path for label in labels}]
     decided: dict[str, str] = {}
     for source in sorted(sources, key=lambda source: not source.num_bytes):
         if (extension := detection.extension_of(source)) not in decided:
             decided[extension] = options.format or detection.detect_format(source, options, prose=prose)
     sources = [source.replace(format=decided[detection.extension_of(source)]) for source in sources]
     if labels and len(labels) != len(sources):
-        raise UsageError(
-            f"There are {len(labels)} --labels files for {len(sources)} inputs. Give one each, in order."
-        )
+        raise UsageError(f"There are {len(labels)} --labels files for {len(sources)} inputs. Give one each, in order.")
     for source in sources:
         if {source.format, sources[0].format} & {"text", "eklavya"} and source.format != sources[0].format:
             raise ShardwrightError(
                 f"{source.shown} looks like {source.format}, and {sources[0].shown} like {sources[0].format}. "
                 "Leave one out, or name the --format."
             )
-    found = labels or [_customary_labels(source, options) for source in sources]
-    return [
-        source.replace(labels=label and _as_labels(label))
-        for source, label in zip(sources, found, strict=True)
-    ]
+    found: list[Source | None] = [*labels] or [_customary_labels(source, options) for source in sources]
+    return [source.replace(labels=label and _as_labels(label)) for source, label in zip(sources, found, strict=True)]
 
 
 def _customary_labels(source: Source, options: Options) -> Source | None:

@@ -72,9 +72,7 @@ class Plan:
     @property
     def num_tasks(self) -> int:
         """How many workers the job can keep busy."""
-        return len(self.units) or sum(
-            len(split.shards) for split in (self.base.splits.values() if self.base else ())
-        )
+        return len(self.units) or sum(len(split.shards) for split in (self.base.splits.values() if self.base else ()))
 
     @property
     def is_text(self) -> bool:
@@ -85,9 +83,7 @@ class Plan:
         options = self.options
         if options.stratify or options.group:
             return "label" if options.stratify else "group"
-        return options.split_by or (
-            "stretch" if self.is_text and not (self.label or options.shuffle) else "row"
-        )
+        return options.split_by or ("stretch" if self.is_text and not (self.label or options.shuffle) else "row")
 
     @property
     def is_ordered(self) -> bool:
@@ -117,7 +113,8 @@ def _adapter(kind: Any) -> pydantic.TypeAdapter:
 
 
 def save(path: str, value: Any, kind: Any = None) -> None:
-    storage.write(path, _adapter(kind or type(value)).dump_json(value))
+    kind = kind or type(value)
+    storage.write(path, _adapter(kind).dump_json(value))
 
 
 def load(path: str, kind: type[T]) -> T:

@@ -41,12 +41,8 @@ def build_vocabulary(request: Request, execution: Execution) -> Sidecar | None:
 
 def infer_schema(request: Request, execution: Execution) -> Schema | None:
     if storage.exists(request.output) and not request.overwrite:
-        raise ShardwrightError(
-            f"{request.output}: the file is there, and may hold your edits. Pass --overwrite."
-        )
-    return (
-        read_schema(request.output) if _make_file(planning.make_plan("schema", request), execution) else None
-    )
+        raise ShardwrightError(f"{request.output}: the file is there, and may hold your edits. Pass --overwrite.")
+    return read_schema(request.output) if _make_file(planning.make_plan("schema", request), execution) else None
 
 
 def _make_file(plan: Plan, execution: Execution) -> bool:
@@ -67,9 +63,7 @@ def run(plan: Plan, execution: Execution, work: str, held: str) -> bool:
         for path in _written_in_place(plan):
             storage.delete_partial(path)
         if plan.base and plan.goal == "dataset" and plan.base != generations.live_manifest(plan.output)[1]:
-            raise ShardwrightError(
-                f"{plan.shown_output}: another job has just changed the dataset. Run again."
-            )
+            raise ShardwrightError(f"{plan.shown_output}: another job has just changed the dataset. Run again.")
         save(job.plan_path, plan)
         if plan.sources:
             formats = ", ".join(sorted({source.format for source in plan.sources}))
@@ -96,10 +90,7 @@ def run(plan: Plan, execution: Execution, work: str, held: str) -> bool:
 def _written_in_place(plan: Plan) -> list[str]:
     """The files that a job may write outside its work folder, other than by moving them."""
     if plan.goal in ("dataset", "adopt"):
-        return [
-            storage.join(plan.output, name)
-            for name in (naming.MANIFEST, naming.TFDS_FEATURES, naming.TFDS_INFO)
-        ]
+        return [storage.join(plan.output, name) for name in (naming.MANIFEST, naming.TFDS_FEATURES, naming.TFDS_INFO)]
     return [plan.output, naming.sidecar(plan.output)] if plan.goal in ("vocabulary", "schema") else []
 
 

@@ -140,9 +140,7 @@ def parse_split(text: str) -> tuple[tuple[str, Share], ...]:
                 f"--split cannot use {quote(part)}. Give each split once, with a fraction, a count or `rest`, "
                 "as in train=0.8,dev=0.2."
             )
-        shares[check_split_name(name)] = (
-            "rest" if value == "rest" else float(value) if "." in value else int(value)
-        )
+        shares[check_split_name(name)] = "rest" if value == "rest" else float(value) if "." in value else int(value)
     numbers = [share for share in shares.values() if share != "rest"]
     rests = len(shares) - len(numbers)
     if rests > 1 or 0 in numbers or len(set(map(type, numbers))) > 1:
@@ -150,9 +148,7 @@ def parse_split(text: str) -> tuple[tuple[str, Share], ...]:
     if numbers and isinstance(numbers[0], float):
         total = sum(numbers)
         if total >= 1 if rests else not math.isclose(total, 1, abs_tol=1e-6):
-            raise UsageError(
-                f"The fractions in --split add up to {total:g}. With any `rest`, they must make 1."
-            )
+            raise UsageError(f"The fractions in --split add up to {total:g}. With any `rest`, they must make 1.")
     return tuple(shares.items())
 
 

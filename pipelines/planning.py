@@ -32,9 +32,7 @@ _CARRY_OVER = ("split", "split_by", "stratify", "shard_size")
 def make_plan(goal: Goal, request: Request) -> Plan:
     base = _base(request) if goal == "dataset" else None
     model = Dataset(request.output, base) if base else Dataset.open(request.like) if request.like else None
-    options = (
-        _inherit(request.options, model.manifest, appending=base is not None) if model else request.options
-    )
+    options = _inherit(request.options, model.manifest, appending=base is not None) if model else request.options
     options.check()
     sources = inputs.with_formats(inputs.gather(request), request, options, prose=goal == "vocabulary")
     plan = Plan(
@@ -62,9 +60,7 @@ def recorded_options(options: Options) -> dict[str, Any]:
 
 def _base(request: Request) -> Manifest | None:
     if request.append and (request.overwrite or request.like):
-        raise UsageError(
-            "--append adds to a dataset as it is, so it goes with neither --overwrite nor --like."
-        )
+        raise UsageError("--append adds to a dataset as it is, so it goes with neither --overwrite nor --like.")
     if request.append and storage.exists(storage.join(request.output, naming.MANIFEST)):
         return Dataset.open(request.output).manifest
     return None
@@ -72,9 +68,7 @@ def _base(request: Request) -> Manifest | None:
 
 def _inherit(options: Options, model: Manifest, appending: bool) -> Options:
     if "schema" not in model.options:
-        raise ShardwrightError(
-            "That dataset was adopted, so there is no recipe to repeat. Use --schema instead."
-        )
+        raise ShardwrightError("That dataset was adopted, so there is no recipe to repeat. Use --schema instead.")
     recorded = Options.model_validate({k: v for k, v in model.options.items() if k in Options.model_fields})
     fixed = _MAKE_FEATURES + (_MAKE_LAYOUT + ("split",) * bool(recorded.group) if appending else ())
     for name, value in options.given().items():
@@ -97,18 +91,14 @@ def _check_fit(plan: Plan) -> None:
     }
     for_text[f"--split-by {options.split_by}"] = options.split_by in ("stretch", "document")
     for option in (option for option, given in for_text.items() if given and not plan.is_text):
-        raise UsageError(
-            f"{option} is for plain text, and {first.shown} looks like {first.format}. Check --format."
-        )
+        raise UsageError(f"{option} is for plain text, and {first.shown} looks like {first.format}. Check --format.")
     has_labels = [source.labels is not None for source in plan.sources]
     if any(has_labels) and options.label_from_name:
         raise UsageError("--labels and --label-from-name are two sources of labels. Choose one.")
     if plan.embeddings and not options.vocab:
         raise UsageError("--embeddings are aligned to a vocabulary. Add --vocab auto, or --vocab FILE.")
     if plan.split_file and first.format != "eklavya":
-        raise UsageError(
-            f"--split-file goes with EKLAVYA's pickles, and {first.shown} looks like {first.format}."
-        )
+        raise UsageError(f"--split-file goes with EKLAVYA's pickles, and {first.shown} looks like {first.format}.")
     if plan.split_file:
         _check_split_file(plan.split_file, plan.sources)
 
@@ -116,9 +106,7 @@ def _check_fit(plan: Plan) -> None:
 def _check_split_file(split_file: Source, sources: list[Source]) -> None:
     listed = eklavya.read_split_file(split_file)
     if absent := sorted(listed.keys() - set(map(eklavya.key_of, sources))):
-        raise ShardwrightError(
-            f"{split_file.shown}: it lists {quote(absent[0])}, which is not an input. Add it."
-        )
+        raise ShardwrightError(f"{split_file.shown}: it lists {quote(absent[0])}, which is not an input. Add it.")
     for split in {split for splits in listed.values() for split in splits}:
         check_split_name(str(split))
 
@@ -133,9 +121,7 @@ def _with_vocabulary(plan: Plan, request: Request, model: Dataset | None) -> Pla
     stored = model.manifest.vocabulary
     kept = Vocabulary.of(model) if stored else None
     if given and (kept is None or (given.tokens, given.tokenizer) != (kept.tokens, kept.tokenizer)):
-        raise UsageError(
-            f"{request.vocab_file} is not the vocabulary that the dataset has. Leave out --vocab."
-        )
+        raise UsageError(f"{request.vocab_file} is not the vocabulary that the dataset has. Leave out --vocab.")
     if stored and stored.embeddings and not (plan.base or plan.embeddings):
         matrix = inputs.single_file(model.path(stored.embeddings))
         plan = dataclasses.replace(plan, embeddings=matrix, embeddings_found=stored.embeddings.found)
@@ -162,11 +148,7 @@ def _with_schema(plan: Plan, request: Request, model: Dataset | None) -> Plan:
         schema = _own_schema(first.format, options, label)
     if schema and not model:
         schema = selection.with_options(schema, options)
-        if (
-            any(spec.tokens for spec in schema.features.values())
-            and not options.vocab
-            and plan.goal != "schema"
-        ):
+        if any(spec.tokens for spec in schema.features.values()) and not options.vocab and plan.goal != "schema":
             raise UsageError(f"{request.schema} has a feature of tokens. Add --vocab auto, or --vocab FILE.")
         if all(spec.is_complete for spec in schema.features.values()):
             schema = inference.with_lengths(schema, options)
@@ -189,9 +171,7 @@ def _own_schema(format_name: str, options: Options, label: str | None) -> Schema
     if format_name == "eklavya":
         code = tokens if options.vocab else tokens.replace(dtype="string", tokens=None)
         classes = None if eklavya.argument_of(options.label) is None else eklavya.TYPE_CLASSES
-        features = {
-            eklavya.TOKENS: code.replace(max_length=None if options.pad_to else eklavya.MOST_INSTRUCTIONS)
-        }
+        features = {eklavya.TOKENS: code.replace(max_length=None if options.pad_to else eklavya.MOST_INSTRUCTIONS)}
         answer = Spec(dtype="int64", shape=(), classes=classes, missing="never")
         return Schema(label=label, features=features | ({LABEL: answer} if label else {}))
     return None

@@ -48,9 +48,7 @@ class Ledger:
             )
         if not rows:
             others = " or in any other input" * (len(plan.sources) > 1)
-            raise ShardwrightError(
-                f"{plan.sources[0].shown}: there are no rows in it{others}. Check the paths."
-            )
+            raise ShardwrightError(f"{plan.sources[0].shown}: there are no rows in it{others}. Check the paths.")
 
 
 @dataclass

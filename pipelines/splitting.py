@@ -54,9 +54,7 @@ class Tally:
         self.rows += count
         self.by_split[rows.split] = self.by_split.get(rows.split, 0) + count
         self.num_bytes += count * (_RECORD_OVERHEAD + 4 * (plan.options.pad_to or 0))
-        self.num_bytes += sum(
-            array.nbytes + count * (len(name) + _FEATURE_OVERHEAD) for name, array in columns.items()
-        )
+        self.num_bytes += sum(array.nbytes + count * (len(name) + _FEATURE_OVERHEAD) for name, array in columns.items())
         if rows.split != TRAIN or not plan.options.split or plan.split_by in ("row", "stretch"):
             return np.zeros(0)
         if plan.split_by == "document":
@@ -94,9 +92,7 @@ def _group_bins(rows: Rows, plan: Plan) -> Ints:
     nested = nesting.flatten(found[0], untyped=False) if found else None
     if nested is None:
         return np.zeros(len(rows.batch), np.int64)  # These rows are found to be bad once there is a schema.
-    if nested.depth or not (
-        nesting.is_text(nested.leaves) or nesting.is_number(nested.leaves) or nested.missing.all()
-    ):
+    if nested.depth or not (nesting.is_text(nested.leaves) or nesting.is_number(nested.leaves) or nested.missing.all()):
         raise ShardwrightError(f"{rows.where(0)}: --group {quote(group)} must be one string or number a row.")
     coded = pc.dictionary_encode(nesting.as_text(nested.leaves).fill_null(""))
     prefix = f"{plan.options.seed}:"
@@ -130,13 +126,9 @@ def divide(plan: Plan, tallies: list[Tally]) -> Division:
     expected = collections.Counter(total.by_split)
     if options.split and (pool := expected.pop(TRAIN, 0)):
         sizes = _cut(plan, total, division)
-        expected.update(
-            {name: -(-pool * size // sum(sizes)) for name, size in zip(division.names, sizes, strict=True)}
-        )
+        expected.update({name: -(-pool * size // sum(sizes)) for name, size in zip(division.names, sizes, strict=True)})
     elif options.split and not plan.base:
-        raise ShardwrightError(
-            "--split divides the rows of train, and there are none. Give inputs without a split."
-        )
+        raise ShardwrightError("--split divides the rows of train, and there are none. Give inputs without a split.")
     if options.shuffle:
         bucket_bytes = min(options.shard_size // 2 + 1, _BUCKET_BYTES)
         for name, count in sorted(expected.items()):
@@ -148,9 +140,7 @@ def _cut(plan: Plan, total: Tally, division: Division) -> list[int]:
     """Fill in the cuts, and return the splits' sizes."""
     way = plan.split_by
     count, what = (total.documents, "documents") if way == "document" else (total.by_split[TRAIN], "rows")
-    sizes = _sizes(
-        [share for _, share in plan.options.split], count, what, may_be_empty=plan.base is not None
-    )
+    sizes = _sizes([share for _, share in plan.options.split], count, what, may_be_empty=plan.base is not None)
     if way == "group":
         recorded = plan.base.options.get("group_cuts") if plan.base else None
         division.cuts[0] = recorded if isinstance(recorded, list) else _group_cuts(total.strata, sizes)  # type: ignore[assignment]
@@ -174,15 +164,9 @@ def _sizes(shares: list[Share], count: int, what: str, may_be_empty: bool) -> li
             )
         return sizes
     fractions = np.array([1 - sum(numbers) if share == "rest" else share for share in shares], np.float64)
-    sizes = (
-        np.diff(np.floor(np.cumsum(fractions) / fractions.sum() * count + 0.5), prepend=0)
-        .astype(int)
-        .tolist()
-    )
+    sizes = np.diff(np.floor(np.cumsum(fractions) / fractions.sum() * count + 0.5), prepend=0).astype(int).tolist()
     if count < len(sizes) and not may_be_empty:
-        raise ShardwrightError(
-            f"There are {count:,} {what} for {len(sizes)} splits. Add data, or split another way."
-        )
+        raise ShardwrightError(f"There are {count:,} {what} for {len(sizes)} splits. Add data, or split another way.")
     while 0 in sizes and not may_be_empty:
         sizes[sizes.index(max(sizes))] -= 1
         sizes[sizes.index(0)] = 1

@@ -29,9 +29,7 @@ def table(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> Iterator[
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
-        padded = (
-            cell.rjust(widths[n]) if n in right else cell.ljust(widths[n]) for n, cell in enumerate(row)
-        )
+        padded = (cell.rjust(widths[n]) if n in right else cell.ljust(widths[n]) for n, cell in enumerate(row))
         yield "  " + "  ".join(padded).rstrip()
 
 
@@ -67,13 +65,9 @@ def dataset_summary(dataset: Dataset, most_features: int | None = _MOST_FEATURES
     yield "Features"
     names = [name for name in manifest.features if name not in companions(manifest.features)]
     shown = [
-        name
-        for number, name in enumerate(names)
-        if number < (most_features or len(names)) or name == manifest.label
+        name for number, name in enumerate(names) if number < (most_features or len(names)) or name == manifest.label
     ]
-    yield from table(
-        [(name, str(manifest.features[name]), "; ".join(_facts(manifest, name))) for name in shown]
-    )
+    yield from table([(name, str(manifest.features[name]), "; ".join(_facts(manifest, name))) for name in shown])
     if len(shown) < len(names):
         yield f"  ...and {len(names) - len(shown):,} more, which `prep inspect` lists"
     if vocabulary := manifest.vocabulary:

@@ -1,7 +1,5 @@
 """Dividing the inputs into units of work. The result depends on the files and the shard size alone."""
 
-import itertools
-
 from shardwright.pipelines import readers
 from shardwright.pipelines.options import Options
 from shardwright.pipelines.readers import streams
@@ -51,6 +49,4 @@ def _cut(number: int, source: Source, parts: int, context: Context) -> list[Piec
     extent = readers.reader_for(source, context).extent() if parts > 1 else 1
     parts = max(min(parts, extent), 1)
     edges = [extent * part // parts for part in range(parts)]
-    return [
-        Piece(source=number, start=start, stop=stop) for start, stop in itertools.pairwise([*edges, None])
-    ]
+    return [Piece(source=number, start=start, stop=stop) for start, stop in zip(edges, [*edges[1:], None], strict=True)]

@@ -58,8 +58,7 @@ def check_size(dataset: Dataset, file: File, size: int | None) -> None:
     if size != file.num_bytes:
         cause = "it was cut short" if size < file.num_bytes else "it was changed"
         raise DamagedShardError(
-            f"{path}: the file has {size:,} bytes and the manifest says {file.num_bytes:,}: {cause}. "
-            + _REMEDY
+            f"{path}: the file has {size:,} bytes and the manifest says {file.num_bytes:,}: {cause}. " + _REMEDY
         )
 
 

@@ -3,7 +3,7 @@
 import json
 import os
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Final, Literal
 
 import pydantic
 from pydantic import Field, JsonValue, NonNegativeInt, PositiveInt
@@ -15,7 +15,7 @@ from shardwright.schemas.statistics import Statistics
 from shardwright.schemas.stored import Stored
 from shardwright.schemas.tokenizer import Tokenizer
 
-FORMAT_VERSION = 1
+FORMAT_VERSION: Final = 1
 
 Checksum = Annotated[str, Field(pattern=r"^crc32c:[0-9a-f]{8}$")]
 

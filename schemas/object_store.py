@@ -4,10 +4,13 @@
 """
 
 import contextlib
+import datetime
+import importlib
 import io
 import os
 import shutil
 import tempfile
+import threading
 from collections.abc import Iterator
 from typing import BinaryIO
 
@@ -21,8 +24,6 @@ _SPOOL_IN_MEMORY = 32 << 20
 
 def _connect(scheme: str, bucket: str) -> fs.FileSystem:
     if scheme == "gs":
-        import datetime
-
         limit = datetime.timedelta(seconds=_RETRY_SECONDS)
         if emulator := os.environ.get("STORAGE_EMULATOR_HOST"):
             protocol, _, host = emulator.rpartition("://")
@@ -54,6 +55,8 @@ class ObjectStore:
         return info.size if info.type == fs.FileType.File else None
 
     def open(self, path: str) -> BinaryIO:
+        if self.size(path) is None:  # Cloud Storage would only say so at the first read.
+            raise FileNotFoundError(path)
         return io.BufferedReader(self._fs.open_input_file(_key(path)))
 
     def read(self, path: str, offset: int, length: int | None) -> bytes:
@@ -89,3 +92,45 @@ class ObjectStore:
         # pyarrow leaves an empty object to mark a folder whose last file it deleted.
         if self._fs.get_file_info(_key(folder)).type == fs.FileType.Directory:
             self._fs.delete_dir(_key(folder))
+
+
+class _CloudStorage(ObjectStore):
+    """Reads ranges with Google's own client, in one request each.
+
+    For every range, pyarrow also asks for the object's metadata and begins to download all of it, and holds
+    Python's lock meanwhile, so that threads cannot overlap their reads.
+    """
+
+    def __init__(self, bucket: str) -> None:
+        super().__init__("gs", bucket)
+        self._bucket, self._threads = bucket, threading.local()
+
+    def read(self, path: str, offset: int, length: int | None) -> bytes:
+        from google.api_core import exceptions
+        from google.auth.exceptions import GoogleAuthError
+        from google.cloud.storage import Client
+
+        if length == 0:
+            return b""
+        try:
+            if not hasattr(self._threads, "bucket"):
+                self._threads.bucket = Client(project=None).bucket(self._bucket)
+            blob = self._threads.bucket.blob(_key(path).partition("/")[2])
+            end = None if length is None else offset + length - 1
+            return blob.download_as_bytes(
+                start=offset if offset or end is not None else None, end=end, raw_download=True, checksum=None
+            )
+        except exceptions.NotFound:
+            raise FileNotFoundError(path) from None
+        except exceptions.RequestRangeNotSatisfiable:
+            return b""
+        except (exceptions.GoogleAPIError, GoogleAuthError) as error:
+            raise OSError(str(error)) from error
+
+
+def open_store(scheme: str, bucket: str) -> ObjectStore:
+    if scheme == "gs":
+        with contextlib.suppress(ImportError):  # It comes with the gcp extra.
+            importlib.import_module("google.cloud.storage")
+            return _CloudStorage(bucket)
+    return ObjectStore(scheme, bucket)

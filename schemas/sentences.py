@@ -22,8 +22,7 @@ INITIALS = "ABCDEFGHJKLMNOPQRSTUVWXYZ"
 _LOWERCASE = "".join(f"{low}-{high}" for low, high in LOWERCASE_RANGES)
 _CLOSERS = f"[{re.escape(CLOSERS)}]*+"
 _END = re.compile(
-    f"[{STOPS}]{_CLOSERS}(?=[{WHITESPACE}]++[{re.escape(OPENERS)}]*+(?![{_LOWERCASE}]))"
-    f"|[{WIDE_STOPS}]++{_CLOSERS}"
+    f"[{STOPS}]{_CLOSERS}(?=[{WHITESPACE}]++[{re.escape(OPENERS)}]*+(?![{_LOWERCASE}]))|[{WIDE_STOPS}]++{_CLOSERS}"
 )
 _ABBREVIATED = re.compile(f"(?<![A-Za-z0-9])(?:{'|'.join(map(re.escape, ABBREVIATIONS))}|[{INITIALS}])\\.\\Z")
 _LONGEST_ABBREVIATION = max(map(len, ABBREVIATIONS))

@@ -64,9 +64,7 @@ class _Disk:
                 file.seek(offset)
                 return file.readall()
             data = os.pread(file.fileno(), length, offset)
-            while len(data) < length and (
-                more := os.pread(file.fileno(), length - len(data), offset + len(data))
-            ):
+            while len(data) < length and (more := os.pread(file.fileno(), length - len(data), offset + len(data))):
                 data += more
             return data
 
@@ -130,9 +128,9 @@ def _store(path: str) -> Store:
 
 @functools.cache
 def _object_store(scheme: str, bucket: str) -> Store:
-    from shardwright.schemas.object_store import ObjectStore  # Loads pyarrow, which local work can spare.
+    from shardwright.schemas.object_store import open_store  # Loads pyarrow, which local work can spare.
 
-    return ObjectStore(scheme, bucket)
+    return open_store(scheme, bucket)
 
 
 @contextlib.contextmanager

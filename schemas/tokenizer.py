@@ -74,8 +74,7 @@ class Tokenizer(Stored):
         """The tokens of each of some non-empty texts that hold no whitespace. Each has at least one."""
         if self.name == "word":
             return [
-                (_ASCII_WORD if piece.isascii() else _word()).findall(piece)
-                for piece in map(self._normalize, pieces)
+                (_ASCII_WORD if piece.isascii() else _word()).findall(piece) for piece in map(self._normalize, pieces)
             ]
         return [list(piece) if self.name == "char" else [piece] for piece in map(self._normalize, pieces)]
 

@@ -36,9 +36,7 @@ def is_listening(port):
 def serving(command, port=None, **settings):
     environment = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    process = subprocess.Popen(
-        list(map(str, command)), env=environment, start_new_session=True, **quiet | settings
-    )
+    process = subprocess.Popen(list(map(str, command)), env=environment, start_new_session=True, **quiet | settings)
     try:
         if port:
             wait_for(lambda: is_listening(port), process)

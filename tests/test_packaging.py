@@ -78,9 +78,7 @@ def test_the_pins_are_within_the_declared_ranges():
 
 def test_the_images_have_the_pinned_beam_and_python():
     (python,) = set(re.findall(r"--python-version (\S+)", (ROOT / "Makefile").read_text()))
-    worker, trainer = (
-        (ROOT / f"docker/{name}.Dockerfile").read_text() for name in ("prep-worker", "trainer")
-    )
+    worker, trainer = ((ROOT / f"docker/{name}.Dockerfile").read_text() for name in ("prep-worker", "trainer"))
     assert f"\nFROM apache/beam_python{python}_sdk:{PINS['apache-beam']}\n" in worker
     assert f"\nFROM python:{python}-" in trainer
     assert all("requirements/dev.txt" in image and "--constraint" in image for image in (worker, trainer))

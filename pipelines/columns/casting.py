@@ -85,9 +85,7 @@ def _from_cells(parsed: cells.Cells, dtype: np.dtype) -> Cast:
     if dtype.kind == "f":
         _to_numbers(floats, dtype, result)
         if dtype.itemsize == 8:
-            result.rounded = (kinds == cells.HUGE_INT) | (
-                (kinds == cells.INT) & _inexact(parsed.ints, floats)
-            )
+            result.rounded = (kinds == cells.HUGE_INT) | ((kinds == cells.INT) & _inexact(parsed.ints, floats))
         return result
     is_int = (kinds == cells.INT) | (kinds == cells.BOOL)
     result.refuse(kinds == cells.HUGE_INT, "does not fit int64", "Keep the column as a string with --type")

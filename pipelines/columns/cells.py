@@ -31,7 +31,7 @@ _POWERS = 10.0 ** np.arange(23)
 _EXACT = 1 << 53
 _INT64_TENTH = (1 << 63) // 10
 _ZERO, _PLUS, _MINUS, _POINT, _COMMA, _APOSTROPHE, _LOWER_E = b"0+-.,'e"
-HAS_POINT, HAS_COMMA, _INEXACT = 1, 2, 4
+HAS_POINT, HAS_COMMA, SURELY_DECIMAL, _INEXACT = 1, 2, 4, 8
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Cells:
     floats: NDArray[np.float64]
     """The nearest double to each number."""
     marks: NDArray[np.uint8]
-    """HAS_POINT and HAS_COMMA, for numbers."""
+    """For numbers: HAS_POINT, HAS_COMMA, and SURELY_DECIMAL if the mark could not be grouping thousands."""
 
 
 def parse(cells: pa.Array, decimal: str) -> Cells:
@@ -107,7 +107,7 @@ def _parse(data: Bytes, offsets: Ints, decimal: int) -> tuple[Bytes, Ints, NDArr
         mantissa = digits = run = mark = 0
         whole_digits, grouped, overflow = -1, False, False
         while at < stop:
-            digit = np.int64(data[at]) - _ZERO
+            digit = np.int64(data[np.uint64(at)]) - _ZERO
             if 0 <= digit <= 9:
                 overflow |= mantissa < -_INT64_TENTH or (mantissa == -_INT64_TENTH and digit > 7 + negative)
                 mantissa = mantissa * 10 - digit  # type: ignore[assignment]
@@ -126,6 +126,8 @@ def _parse(data: Bytes, offsets: Ints, decimal: int) -> tuple[Bytes, Ints, NDArr
         if digits == 0 or (grouped and is_whole and run != 3):
             continue
         whole_digits = digits if is_whole else whole_digits
+        if not is_whole and (digits - whole_digits != 3 or not 1 <= whole_digits <= 3 or padded):
+            mark |= SURELY_DECIMAL
         exponent = 0
         if at + 1 < stop and data[at] | 0x20 == _LOWER_E:
             is_whole, sign = False, -1 if data[at + 1] == _MINUS else 1

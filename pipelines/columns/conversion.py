@@ -57,11 +57,7 @@ def convert(batch: Batch, schema: Schema, decimal: str, *, needs_label: bool, gr
 
     for name, spec in schema.features.items():
         required = spec.missing == "never" or (needs_label and name == schema.label)
-        why = (
-            "the label is missing"
-            if name == schema.label
-            else "the value is missing, which the schema forbids"
-        )
+        why = "the label is missing" if name == schema.label else "the value is missing, which the schema forbids"
         each = spec.replace(shape=(), missing="rows") if spec.join else spec
         parts = [_column(column, nested(column), each, decimal, faults) for column in spec.columns(name)]
         for column, part in zip(spec.columns(name), parts, strict=True):
@@ -154,9 +150,7 @@ def _filled(column: _Column, nested: Nested, empty: Flags, shape: tuple[int | No
 def take_or_fill(values: pa.Array, sources: Ints, number: int = 0) -> pa.Array:
     """`values` at `sources`, where one past the end means `number`, or an empty string."""
     is_number = nesting.is_number(values)
-    last = (
-        pa.array(np.array([number], buffers.dtype_of(values))) if is_number else pa.array([""], values.type)
-    )
+    last = pa.array(np.array([number], buffers.dtype_of(values))) if is_number else pa.array([""], values.type)
     return pa.concat_arrays([values, last]).take(sources)
 
 
@@ -168,7 +162,7 @@ def _joined(parts: list[_Column]) -> _Column:
     return _Column(
         pa.concat_arrays([part.values for part in parts]).take(order),
         np.arange(rows + 1) * len(parts),
-        holes.any(axis=1),
+        np.logical_or.reduce(holes, axis=1),
         holes.ravel(),
         np.stack(rounded, axis=1).ravel(),
     )

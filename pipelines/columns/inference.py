@@ -49,9 +49,7 @@ class Inferred:
 
 
 def infer(schema: Schema, findings: Findings, options: Options, keeps_lengths: bool = False) -> Inferred:
-    profiles = {
-        name: [_profile(findings, c) for c in spec.columns(name)] for name, spec in schema.features.items()
-    }
+    profiles = {name: [_profile(findings, c) for c in spec.columns(name)] for name, spec in schema.features.items()}
     schema = _with_tokens(schema, profiles, options)
     undecided = [
         profile
@@ -60,10 +58,7 @@ def infer(schema: Schema, findings: Findings, options: Options, keeps_lengths: b
         if not (spec.tokens or spec.classes or spec.dtype in ("string", "bytes"))
     ]
     result = Inferred(schema, options.decimal or _decimal_mark(undecided, findings.delimiters))
-    specs = {
-        name: _complete(name, spec, profiles[name], findings, result)
-        for name, spec in schema.features.items()
-    }
+    specs = {name: _complete(name, spec, profiles[name], findings, result) for name, spec in schema.features.items()}
     result.schema = schema.replace(features=specs)
     if not keeps_lengths:
         result.schema = with_lengths(result.schema, options, _stretchable(schema, profiles))
@@ -78,9 +73,7 @@ def with_lengths(schema: Schema, options: Options, stretchable: tuple[str, ...] 
     specs = dict(schema.features)
     names = [name for name, spec in specs.items() if spec.is_variable] or stretchable
     if not names:
-        raise UsageError(
-            "--max-length and --pad-to count steps, and no feature is a sequence. Text needs --vocab."
-        )
+        raise UsageError("--max-length and --pad-to count steps, and no feature is a sequence. Text needs --vocab.")
     for name in names:
         specs[name] = specs[name].replace(shape=(None, *(specs[name].shape or ())[1:]), **lengths)
     return schema.replace(features=specs)
@@ -91,9 +84,7 @@ def _stretchable(schema: Schema, profiles: dict[str, list[Profile]]) -> tuple[st
     return tuple(
         name
         for name, spec in schema.features.items()
-        if spec.shape is None
-        and not profiles[name][0].holes
-        and _commonest_shape(profiles[name][0])[:1] == (None,)
+        if spec.shape is None and not profiles[name][0].holes and _commonest_shape(profiles[name][0])[:1] == (None,)
     )
 
 
@@ -111,9 +102,7 @@ def _with_tokens(schema: Schema, profiles: dict[str, list[Profile]], options: Op
     strings = [
         name
         for name, spec in schema.features.items()
-        if name != schema.label
-        and not (spec.join or spec.classes)
-        and "text" in profiles[name][0].readings["."].kinds
+        if name != schema.label and not (spec.join or spec.classes) and "text" in profiles[name][0].readings["."].kinds
     ]
     chosen = [name for name in strings if profiles[name][0].lengths]
     chosen = chosen or [name for name in strings if fold(name) == "text" or len(strings) == 1]
@@ -219,18 +208,9 @@ def _doubts(name: str, dtype: str, reading: Reading, labels: list[str] | None) -
             "it is kept as text. To get numbers, fix the row, or pass --type with --on-bad-row skip."
         ]
     if dtype == "string" and stray and _DRESSED_NUMBER.fullmatch(stray.text):
-        return [
-            f"{stray.where}: column {quote(name)} is kept as text, since {quote(stray.text)} is no plain number."
-        ]
-    if (
-        dtype.startswith("float")
-        and labels
-        and len(labels) <= _FEW_CLASSES
-        and all(map(_WHOLE.fullmatch, labels))
-    ):
-        return [
-            f"The label {quote(name)} holds floats, which means regression. For classes, pass --type {name}=int64."
-        ]
+        return [f"{stray.where}: column {quote(name)} is kept as text, since {quote(stray.text)} is no plain number."]
+    if dtype.startswith("float") and labels and len(labels) <= _FEW_CLASSES and all(map(_WHOLE.fullmatch, labels)):
+        return [f"The label {quote(name)} holds floats, which means regression. For classes, pass --type {name}=int64."]
     return []
 
 
@@ -249,9 +229,7 @@ def _dtype(reading: Reading, is_tensor: bool, joined: bool) -> DType:
         return "bytes"
     if kinds.intersection(_WORDS) or ("bool" in kinds and len(kinds) > 1):
         return "string"
-    is_wide = (
-        reading.largest > _FLOAT32_WHOLE or reading.smallest < _FLOAT32_SMALLEST or "huge float" in kinds
-    )
+    is_wide = reading.largest > _FLOAT32_WHOLE or reading.smallest < _FLOAT32_SMALLEST or "huge float" in kinds
     if kinds & {"float", "huge float"}:
         kinds = kinds - {"float", "huge float", "int", "huge int"} | {"float64" if is_wide else "float32"}
     names = ["int64" if kind in ("int", "huge int") else kind for kind in kinds]

@@ -123,11 +123,12 @@ def observe(
     if nested.untyped:
         parsed = cells.parse(leaves, ".")
         point = _read_cells(parsed, sighting)
-        is_plain = not parsed.marks.any() and "text" not in point.kinds
-        profile.readings = {
-            ".": point,
-            ",": point if is_plain else _read_cells(cells.parse(leaves, ","), sighting),
-        }
+        sure = parsed.marks & cells.SURELY_DECIMAL > 0
+        if "text" in point.kinds or "," in point.marks or (point.marks and not sure.any()):
+            comma = _read_cells(cells.parse(leaves, ","), sighting)
+        else:  # The usual case, which needs no second reading: whole numbers, or points that only fit one way.
+            comma = Reading({"text": sighting(sure)}) if point.marks else point
+        profile.readings = {".": point, ",": comma}
     else:
         reading = Reading({_kind_of(leaves, decimal): sighting(~buffers.nulls_of(leaves))})
         if decimal and nesting.is_number(leaves):

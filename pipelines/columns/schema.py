@@ -115,9 +115,7 @@ def parse_type(text: str) -> Spec:
     """`float64`, `uint8[28,28]` or `float32[null,12]`."""
     match = re.fullmatch(r"(\w+)(?:\[((?:null|[1-9][0-9]*)(?:,[1-9][0-9]*)*)?\])?", text.replace(" ", ""))
     if not match:
-        raise UsageError(
-            f"{quote(text)} is no type. Give one like float64, uint8[28,28] or float32[null,12]."
-        )
+        raise UsageError(f"{quote(text)} is no type. Give one like float64, uint8[28,28] or float32[null,12].")
     if (dtype := _SPELLINGS.get(match[1], match[1])) not in get_args(DType):
         raise UsageError(f"{quote(dtype)} is no type. {suggest(dtype, get_args(DType))}")
     sizes = [None if size == "null" else int(size) for size in (match[2] or "").split(",") if size]

@@ -33,9 +33,7 @@ def column_filter(options: Options, schema: Schema | None) -> Callable[[str], bo
     needed = _needed(options)
 
     def among(column: str, patterns: Iterable[str]) -> bool:
-        return any(
-            _matches(column, pattern) or fold(pattern).startswith(f"{fold(column)}.") for pattern in patterns
-        )
+        return any(_matches(column, pattern) or fold(pattern).startswith(f"{fold(column)}.") for pattern in patterns)
 
     return lambda column: (
         among(column, needed)
@@ -69,9 +67,7 @@ def draft(columns: list[str], unread: list[str], label: str | None, options: Opt
     """A schema with a feature for each chosen column, in the order of the input."""
 
     def chosen(patterns: Iterable[str], option: str) -> list[str]:
-        return list(
-            dict.fromkeys(c for pattern in patterns for c in choose(columns + unread, pattern, option))
-        )
+        return list(dict.fromkeys(c for pattern in patterns for c in choose(columns + unread, pattern, option)))
 
     joins = {name: [c for c in chosen(patterns, "--join") if c != label] for name, patterns in options.join}
     texts = chosen(options.text, "--text")
@@ -80,9 +76,7 @@ def draft(columns: list[str], unread: list[str], label: str | None, options: Opt
     specs = {column: Spec() for column in columns if column in kept or column == label}
     for name, joined in joins.items():
         if name in specs or not joined:
-            raise UsageError(
-                f"--join {quote(name)} needs a name of its own, and columns other than the label."
-            )
+            raise UsageError(f"--join {quote(name)} needs a name of its own, and columns other than the label.")
         specs[name] = Spec(join=tuple(joined))
     if not specs:
         raise UsageError("No column is left. Check --columns and --drop.")
@@ -92,9 +86,7 @@ def draft(columns: list[str], unread: list[str], label: str | None, options: Opt
 def with_options(schema: Schema, options: Options) -> Schema:
     """Apply `--type` and `--text`."""
     specs = dict(schema.features)
-    changes = [
-        ("--type", pattern, parse_type(text).model_dump(exclude_none=True)) for pattern, text in options.types
-    ]
+    changes = [("--type", pattern, parse_type(text).model_dump(exclude_none=True)) for pattern, text in options.types]
     changes += [("--text", pattern, {"tokens": True}) for pattern in options.text]
     for option, pattern, fields in changes:
         for name in choose(list(specs), pattern, option):

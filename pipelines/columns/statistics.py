@@ -37,9 +37,7 @@ class _Moments:
         self.count, self.mean, self.squares = np.zeros(width), np.zeros(width), np.zeros(width)
         self.low, self.high, self.non_finite = np.inf, -np.inf, 0
 
-    def add(
-        self, count: Floats, mean: Floats, squares: Floats, low: float, high: float, non_finite: int
-    ) -> None:
+    def add(self, count: Floats, mean: Floats, squares: Floats, low: float, high: float, non_finite: int) -> None:
         with np.errstate(over="ignore", invalid="ignore"):
             share, gap = count / np.maximum(self.count + count, 1), mean - self.mean
             self.squares = self.squares + squares + gap * gap * self.count * share
@@ -56,7 +54,7 @@ class _Moments:
     def stored(self) -> Moments:
         counts, seen = self.count.astype(np.int64).tolist(), self.low <= self.high
         return Moments(
-            count=counts[:1] if len(set(counts)) == 1 else counts,
+            count=tuple(counts[:1] if len(set(counts)) == 1 else counts),
             # Squares of values near float64's limit overflow, and JSON has no infinity.
             mean=np.nan_to_num(self.mean).tolist(),
             std=np.nan_to_num(np.sqrt(self.squares / np.maximum(self.count, 1))).tolist(),
@@ -113,9 +111,7 @@ class _Gatherer:
             widths = (self._step_width, *self._step[-1:], 1)
             self._moments = _Moments(next(width for width in widths if width and width <= MOST_MOMENTS))
         counted = feature.dtype == "string" or (is_label and feature.is_numeric and not feature.is_float)
-        self._counts: collections.Counter[str] | None = (
-            collections.Counter() if counted and not feature.shape else None
-        )
+        self._counts: collections.Counter[str] | None = collections.Counter() if counted and not feature.shape else None
 
     def add_batch(self, name: str, typed: Typed) -> None:
         feature = self._feature
@@ -213,9 +209,7 @@ class _Gatherer:
     def _add_counts(self, counts: Mapping[str, int] | None) -> None:
         if self._counts is not None and counts is not None:
             self._counts.update(counts)
-        if counts is None or len(self._counts or ()) > (
-            MOST_CLASSES if self._is_label else MOST_VALUE_COUNTS
-        ):
+        if counts is None or len(self._counts or ()) > (MOST_CLASSES if self._is_label else MOST_VALUE_COUNTS):
             self._counts = None
 
 
@@ -225,9 +219,7 @@ class SplitStatistics:
     def __init__(self, features: Mapping[str, Feature], label: str | None, unk_id: int | None = None) -> None:
         added = companions(features)
         self._gatherers = {
-            name: _Gatherer(feature, name == label, unk_id)
-            for name, feature in features.items()
-            if name not in added
+            name: _Gatherer(feature, name == label, unk_id) for name, feature in features.items() if name not in added
         }
 
     def add_batch(self, typed: Typed) -> None:

@@ -28,9 +28,7 @@ class ArrayHeader:
 
     def check(self, shown: str) -> "ArrayHeader":
         if not self.shape or min(self.shape) < 0 or not self.row_bytes or len(self.shape) > limits.NESTING:
-            raise ShardwrightError(
-                f"{shown}: an array of shape {self.shape} has no rows to read. Save it again."
-            )
+            raise ShardwrightError(f"{shown}: an array of shape {self.shape} has no rows to read. Save it again.")
         if self.row_bytes > limits.RECORD_BYTES:
             raise ShardwrightError(
                 f"{shown}: a row has {self.row_bytes:,} bytes, and a record holds at most "
@@ -97,9 +95,7 @@ class ArrayReader(Reader):
         with streams.open_stream(self.source, self.options) as stream:
             header = self.header(stream)
             position, stop = piece.start + 1, header.shape[0] if piece.stop is None else piece.stop
-            for rows in read_rows(
-                stream, header, piece.start, stop, base.BATCH_BYTES // header.row_bytes + 1
-            ):
+            for rows in read_rows(stream, header, piece.start, stop, base.BATCH_BYTES // header.row_bytes + 1):
                 yield self._batch(rows, np.arange(position, position + len(rows)))
                 position += len(rows)
 

@@ -1,12 +1,13 @@
 """Telling a delimited file's delimiter, header and width from its first lines."""
 
 import collections
+import functools
 import re
 from dataclasses import dataclass
 
 import pyarrow as pa
 
-from shardwright.pipelines import limits
+from shardwright.pipelines import buffers, limits
 from shardwright.pipelines.buffers import Bytes
 from shardwright.pipelines.columns import cells as spelled
 from shardwright.pipelines.options import Options
@@ -35,12 +36,13 @@ class Layout:
 _Sample = list[tuple[int, list[str]]]
 
 
-def detect(head: Bytes, shown: str, options: Options, default_delimiter: str) -> Layout:
+@functools.lru_cache(maxsize=2)  # Every piece of a file asks, in every pass.
+def detect(head: bytes, shown: str, options: Options, default_delimiter: str) -> Layout:
     """`head` is the file's first whole lines."""
     quote_byte = csv_records.QUOTE if options.quotes else csv_records.NO_QUOTE
-    stated = _STATED.match(head[:20].tobytes())
+    stated = _STATED.match(head)
     choices = options.delimiter or (stated[1].decode() if stated else _DELIMITERS)
-    samples = {choice: _sample(head, choice, quote_byte)[bool(stated) :] for choice in choices}
+    samples = {choice: _sample(buffers.as_bytes(head), choice, quote_byte)[bool(stated) :] for choice in choices}
     delimiter = max(choices, key=lambda choice: _fit(samples[choice]))
     if not _fit(samples[delimiter]) and len(choices) > 1:
         delimiter = default_delimiter
@@ -102,8 +104,7 @@ def _are_numbers(cells: list[str], blank: bool = False) -> list[bool]:
     array = pa.array(cells, pa.large_string())
     kinds = zip(*(spelled.parse(array, decimal).kinds.tolist() for decimal in ".,"), strict=True)
     return [
-        any(spelled.INT <= kind < spelled.TEXT or (blank and kind <= spelled.NAN) for kind in both)
-        for both in kinds
+        any(spelled.INT <= kind < spelled.TEXT or (blank and kind <= spelled.NAN) for kind in both) for both in kinds
     ]
 
 
@@ -125,9 +126,7 @@ def _has_header(first: list[str], rest: list[list[str]], where: str, titled: boo
         return True
     # Data frames name their columns 0, 1, 2 when they have no other names.
     counted = [cell for cell in first if cell] == [str(number) for number in range(sum(map(bool, first)))]
-    if all(_are_numbers(_without_label(first, options), blank=True)) and not (
-        titled or (counted and len(first) > 1)
-    ):
+    if all(_are_numbers(_without_label(first, options), blank=True)) and not (titled or (counted and len(first) > 1)):
         return False
     raise ShardwrightError(
         f"{where}: this row could be column names or data: it holds numbers, as the next rows do. "

@@ -11,10 +11,11 @@ import pyarrow as pa
 
 from shardwright.pipelines import buffers
 from shardwright.pipelines.buffers import Bytes, Flags, Ints
-from shardwright.pipelines.compiled import compiled, inlined
+from shardwright.pipelines.compiled import compiled, copy_bytes, inlined
 
 QUOTE = ord('"')
 NO_QUOTE = -1
+_ONE = np.uint64(1)
 _LF, _SPACE, _TAB = b"\n \t"
 
 
@@ -33,6 +34,12 @@ class Table:
     misquoted: Flags
     """Whether text follows a closing quote."""
 
+    def columns(self, records: Ints, places: list[int]) -> list[pa.Array]:
+        """The cells at some places in some records, a column for each place."""
+        data, offsets = _transpose(*buffers.string_buffers(self.cells), self.starts[records], np.array(places, np.int64))
+        count = len(records)
+        return [_cells(data, offsets[number * count : (number + 1) * count + 1]) for number in range(len(places))]
+
     def record(self, row: int) -> list[str]:
         cells = self.cells.slice(self.starts[row], self.starts[row + 1] - self.starts[row])
         return [(cell or b"").decode(errors="replace") for cell in cells.cast(pa.large_binary()).to_pylist()]
@@ -41,11 +48,32 @@ class Table:
 def split(text: Bytes, delimiter: int, quote: int) -> Table:
     """`text` must be whole records, each with its line feed."""
     data, offsets, starts, filled, lines, misquoted = _split(buffers.frozen(text), delimiter, quote)
+    return Table(_cells(data, offsets), starts, filled, lines, misquoted)
+
+
+def _cells(data: Bytes, offsets: Ints) -> pa.Array:
     valid = pa.py_buffer(np.packbits(offsets[1:] > offsets[:-1], bitorder="little"))
-    cells = pa.LargeStringArray.from_buffers(
-        len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(data), valid
-    )
-    return Table(cells, starts, filled, lines, misquoted)
+    return pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(data), valid)
+
+
+@compiled
+def _transpose(text: Bytes, cells: Ints, starts: Ints, places: Ints) -> tuple[Bytes, Ints]:
+    """One pass in the order of the file, where a pass for each column would miss the cache at every cell."""
+    ends = np.zeros(len(places) + 1, np.int64)
+    for start in starts:
+        for column in range(len(places)):
+            cell = np.uint64(start + places[column])
+            ends[column + 1] += cells[cell + _ONE] - cells[cell]
+    ends = np.cumsum(ends)
+    data, offsets = np.empty(ends[-1], np.uint8), np.zeros(len(places) * len(starts) + 1, np.int64)
+    for row in range(len(starts)):
+        for column in range(len(places)):
+            cell = np.uint64(starts[row] + places[column])
+            size = cells[cell + _ONE] - cells[cell]
+            copy_bytes(data, ends[column], text, cells[cell], size)
+            ends[column] += size
+            offsets[np.uint64(column * len(starts) + row + 1)] = ends[column]
+    return data, offsets
 
 
 @inlined
@@ -56,9 +84,13 @@ def _is_padding(byte: int, delimiter: int) -> bool:
 @compiled
 def record_ends(text: Bytes, delimiter: int, quote: int, in_quotes: bool) -> tuple[int, int]:
     """Where the first and the last record end in whole lines that start in quotes or not; 0 if none does."""
-    if not in_quotes and not (text == quote).any():
-        return np.argmax(text == _LF) + 1, len(text)  # type: ignore[return-value]
-    first = last = 0
+    first = last = quotes = 0
+    for at in range(len(text)):
+        quotes += text[np.uint64(at)] == quote
+    if quotes == 0 and not in_quotes:
+        while text[first] != _LF:
+            first += 1
+        return first + 1, len(text)
     may_open = True
     at = 0
     while at < len(text):
@@ -87,33 +119,35 @@ def _split(text: Bytes, delimiter: int, quote: int) -> tuple[Bytes, Ints, Ints, 
     data, offsets = np.empty(len(text), np.uint8), np.zeros(most_cells + most_records + 1, np.int64)
     starts, lines = np.zeros(most_records + 1, np.int64), np.zeros(most_records + 1, np.int64)
     filled, misquoted = np.zeros(most_records, np.int64), np.zeros(most_records, np.bool_)
-    at = size = cell = record = line = 0
-    while at < len(text):
+    at = size = np.uint64(0)
+    cell = record = line = 0
+    while at < np.uint64(len(text)):
         while _is_padding(text[at], delimiter):
-            at += 1
+            at += _ONE
         quoted = text[at] == quote
         if quoted:
-            at += 1
-            while text[at] != quote or text[at + 1] == quote:
+            at += _ONE
+            while text[at] != quote or text[at + _ONE] == quote:
                 line += text[at] == _LF
                 data[size] = text[at]
-                size, at = size + 1, at + 1 + (text[at] == quote)
-            at += 1
+                size, at = size + _ONE, at + _ONE + np.uint64(text[at] == quote)
+            at += _ONE
         kept = size
         while text[at] != delimiter and text[at] != _LF:
             data[size] = text[at]
-            size, at = size + 1, at + 1
-        while size > kept and _is_padding(data[size - 1], delimiter):
-            size -= 1
-        misquoted[record] |= quoted and size > kept
+            size, at = size + _ONE, at + _ONE
+        while size > kept and _is_padding(data[size - _ONE], delimiter):
+            size -= _ONE
+        if quoted and size > kept:
+            misquoted[record] = True
         cell += 1
         offsets[cell] = size
-        if size > offsets[cell - 1]:
+        if offsets[cell] > offsets[cell - 1]:
             filled[record] = cell - starts[record]
         if text[at] == _LF:
             record, line = record + 1, line + 1
             starts[record], lines[record] = cell, line
-        at += 1
+        at += _ONE
     return (
         data[:size],
         offsets[: cell + 1],

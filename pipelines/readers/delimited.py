@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterator
+from typing import ClassVar
 
 import numpy as np
 import pyarrow.compute as pc
@@ -19,7 +20,7 @@ _STRAY_QUOTES = "pass --no-quotes if quotes are plain text in this file"
 
 
 class CsvReader(LineReader):
-    extensions = (".csv",)
+    extensions: ClassVar[tuple[str, ...]] = (".csv",)
     default_delimiter = ","
 
     @functools.cached_property
@@ -29,7 +30,7 @@ class CsvReader(LineReader):
             blocks.append(block)
             if sum(map(len, blocks)) >= _HEAD_LINES:
                 break
-        head = buffers.as_bytes(b"".join(block.data.data for block in blocks))
+        head = b"".join(block.data.data for block in blocks)
         return csv_layout.detect(head, self.source.shown, self.options, self.default_delimiter)
 
     @property
@@ -40,9 +41,7 @@ class CsvReader(LineReader):
         lines, quoted = 0, (False, True)
         for block in self.blocks(piece):
             lines += len(block)
-            ends = {
-                state: csv_records.record_ends(block.data, *self._marks, state)[1] for state in set(quoted)
-            }
+            ends = {state: csv_records.record_ends(block.data, *self._marks, state)[1] for state in set(quoted)}
             quoted = ends[quoted[0]] < len(block.data), ends[quoted[1]] < len(block.data)
         return Scan(lines=lines, ends_in_quotes=quoted)
 
@@ -120,13 +119,13 @@ class CsvReader(LineReader):
             reject(row, BadRow(0, reason))
         skip(self._repeated_headers(table, left), "repeated header")
 
-        batch.positions, starts = lines[left], table.starts[:-1][left]
+        batch.positions = lines[left]
         if layout.names is None:
-            cells = table.cells.take((starts[:, None] + np.arange(layout.width)).ravel())
+            cells = table.cells.take((table.starts[:-1][left, None] + np.arange(layout.width)).ravel())
             matrix.fill_from_cells(batch, cells, layout.width, self.context)
         else:
-            wanted = [(column, name) for column, name in enumerate(layout.names) if self.wants(name)]
-            batch.columns = {name: table.cells.take(starts + column) for column, name in wanted}
+            wanted = {name: place for place, name in enumerate(layout.names) if self.wants(name)}
+            batch.columns = dict(zip(wanted, table.columns(np.flatnonzero(left), [*wanted.values()]), strict=True))
             batch.untyped = frozenset(batch.columns)
         return batch
 
@@ -157,6 +156,4 @@ def _joined(blocks: list[Block]) -> Block:
     if len(blocks) == 1:
         return blocks[0]
     sizes = np.concatenate([np.diff(block.offsets) for block in blocks])
-    return Block(
-        np.concatenate([block.data for block in blocks]), buffers.offsets_of(sizes), blocks[0].first_line
-    )
+    return Block(np.concatenate([block.data for block in blocks]), buffers.offsets_of(sizes), blocks[0].first_line)

@@ -31,9 +31,7 @@ def detect_format(source: Source, options: Options, *, prose: bool = False) -> s
         if start.startswith(reader.magic):
             return name
     text = start.decode(encodings.detect(source, options) or "utf-8", errors="replace").removeprefix("\ufeff")
-    lines = [
-        line for line in re.split("[\r\n]+", text, maxsplit=_SAMPLE_LINES)[:_SAMPLE_LINES] if line.strip()
-    ]
+    lines = [line for line in re.split("[\r\n]+", text, maxsplit=_SAMPLE_LINES)[:_SAMPLE_LINES] if line.strip()]
     if lines and _is_object(lines[0]):
         return "jsonl"
     names_columns = options.label or options.text or options.columns or options.drop or options.join

@@ -34,9 +34,7 @@ def argument_of(label: str | None) -> int | None:
         return None
     if match := re.fullmatch(r"type#([0-9]+)", label or ""):
         return int(match[1])
-    raise UsageError(
-        f"--label {quote(label)} is not in EKLAVYA's pickles. Give num_args, or type#0 and so on."
-    )
+    raise UsageError(f"--label {quote(label)} is not in EKLAVYA's pickles. Give num_args, or type#0 and so on.")
 
 
 def type_class(name: str) -> str:
@@ -104,9 +102,7 @@ class EklavyaReader(Reader):
                 instructions, label = self._example(entry, argument)
             except (LookupError, TypeError, ValueError, AttributeError) as error:
                 cause = f"the pickle has no {error}" if isinstance(error, KeyError) else str(error)
-                batch.bad.append(
-                    BadRow(position, f"{quote(entry)}: {cause}", text=str(entry), remedy="Fix it")
-                )
+                batch.bad.append(BadRow(position, f"{quote(entry)}: {cause}", text=str(entry), remedy="Fix it"))
                 continue
             if label is None:
                 reason = f"function with no argument {argument}"

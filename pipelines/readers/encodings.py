@@ -25,7 +25,7 @@ _SAMPLE_BYTES = 4096
 
 # An undecodable byte becomes a lone surrogate, and so invalid UTF-8, which is then found on its own line.
 _SPOIL = "shardwright.spoil"
-codecs.register_error(_SPOIL, lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]
+codecs.register_error(_SPOIL, lambda error: ("\udcff", error.end))
 
 
 def detect(source: Source, options: Options) -> str | None:
@@ -39,9 +39,7 @@ def detect(source: Source, options: Options) -> str | None:
             raise ShardwrightError(f"{source.shown}: this is {what}.")
     if options.encoding:
         name = codecs.lookup(options.encoding).name
-        return {"utf-8": None, "utf-8-sig": None, "utf-16": "utf-16-le", "utf-32": "utf-32-le"}.get(
-            name, name
-        )
+        return {"utf-8": None, "utf-8-sig": None, "utf-16": "utf-16-le", "utf-32": "utf-32-le"}.get(name, name)
     if 0 not in start:
         return None
     # Latin text in UTF-16 has a zero in every other byte, and nearly none in between.

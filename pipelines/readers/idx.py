@@ -19,9 +19,7 @@ class IdxReader(ArrayReader):
     def header(self, stream: Stream) -> ArrayHeader:
         start = stream.read_exactly(4, "the header")
         if not start.startswith(self.magic):
-            raise ShardwrightError(
-                f"{stream.shown}: this does not start as an IDX file does. Check --format."
-            )
+            raise ShardwrightError(f"{stream.shown}: this does not start as an IDX file does. Check --format.")
         shape = np.frombuffer(stream.read_exactly(4 * start[3], "the header"), ">u4")
         return ArrayHeader(np.dtype(_DTYPES[start[2]]), tuple(shape.tolist())).check(stream.shown)
 

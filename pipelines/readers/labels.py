@@ -32,9 +32,7 @@ def labelled_batches(reader: Reader, piece: Piece) -> Iterator[Batch]:
         if cursor:
             cursor.attach(batch, by_position=reader.counts == "row")
         elif part:
-            batch.columns[LABEL] = pa.repeat(
-                pa.scalar(label_from_name(source, part), pa.large_string()), len(batch)
-            )
+            batch.columns[LABEL] = pa.repeat(pa.scalar(label_from_name(source, part), pa.large_string()), len(batch))
         yield batch
     if cursor and piece.stop is None:
         cursor.check_end()
@@ -70,17 +68,11 @@ class _Cursor:
             yield array
 
     def _only_column(self, batch: Batch) -> pa.Array:
-        named = [
-            array for name, array in batch.columns.items() if fold(name) == LABEL or len(batch.columns) == 1
-        ]
+        named = [array for name, array in batch.columns.items() if fold(name) == LABEL or len(batch.columns) == 1]
         if len(named) != 1:
             raise ShardwrightError(f"{self._labels.shown}: it has several columns. Name one of them `label`.")
         array = named[0]
-        return (
-            array.flatten()
-            if pa.types.is_fixed_size_list(array.type) and array.type.list_size == 1
-            else array
-        )
+        return array.flatten() if pa.types.is_fixed_size_list(array.type) and array.type.list_size == 1 else array
 
     def attach(self, batch: Batch, by_position: bool) -> None:
         everything = np.sort(np.concatenate([batch.positions, [bad.position for bad in batch.bad]]))

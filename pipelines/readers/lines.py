@@ -133,9 +133,7 @@ class LineReader(Reader):
             return
         # The piece's last line is the one that holds its last byte. The first read must take in a whole BOM.
         chunk = b"\n"
-        while stream.position < piece.stop and (
-            chunk := stream.read(min(size, piece.stop - stream.position))
-        ):
+        while stream.position < piece.stop and (chunk := stream.read(min(size, piece.stop - stream.position))):
             if stream.position >= piece.stop and not chunk.endswith(b"\n"):
                 chunk += _rest_of_line(stream, _SEARCH_BYTES)
             yield chunk

@@ -70,9 +70,7 @@ def fill_from_cells(batch: Batch, cells: pa.Array, width: int, context: Context)
     for row in np.flatnonzero(faulty).tolist():
         column = int(faults[row].argmax())
         cell = row * width + column
-        fault = (
-            "is too large for any float" if parsed.kinds[cell] == spelled.HUGE_FLOAT else "is not a number"
-        )
+        fault = "is too large for any float" if parsed.kinds[cell] == spelled.HUGE_FLOAT else "is not a number"
         remedy = "Fix the row, name the --decimal mark or the --format"
         reason = f"value {column + 1:,}: {quote(cells[cell].as_py())} {fault}"
         batch.bad.append(BadRow(int(batch.positions[row]), reason, FEATURES, remedy=remedy))

@@ -27,7 +27,7 @@ def read_header(stream: Stream) -> ArrayHeader:
         with warnings.catch_warnings(action="ignore"):
             major, _ = formats.read_magic(stream)  # type: ignore[arg-type]
             read = {1: formats.read_array_header_1_0, 2: formats.read_array_header_2_0}[major]
-            shape, fortran_order, dtype = read(stream, _MOST_HEADER_BYTES)  # type: ignore[operator]
+            shape, fortran_order, dtype = read(stream, _MOST_HEADER_BYTES)  # type: ignore[arg-type]
     except ShardwrightError:
         raise
     except Exception:  # numpy lets through whatever its parsers raise.
@@ -37,7 +37,5 @@ def read_header(stream: Stream) -> ArrayHeader:
     for part in [dtype[name].base for name in dtype.names] if dtype.names else [dtype]:
         if part.kind not in "biufSU" or (part.kind == "f" and part.itemsize > 8):
             held = "pickled objects, which are never loaded" if part.hasobject else f"values of type {part}"
-            raise ShardwrightError(
-                f"{stream.shown}: the array holds {held}. Save numbers or strings instead."
-            )
+            raise ShardwrightError(f"{stream.shown}: the array holds {held}. Save numbers or strings instead.")
     return ArrayHeader(dtype, shape, fortran_order and len(shape) > 1).check(stream.shown)

@@ -39,17 +39,11 @@ class NpzReader(Reader):
             counts = {header.shape[0]: name for name, header in headers.items()}
             if len(counts) > 1:
                 held = " and ".join(f"{quote(name)} has {count:,} rows" for count, name in counts.items())
-                raise ShardwrightError(
-                    f"{self.source.shown}: {held}. Choose arrays of one length with --columns."
-                )
+                raise ShardwrightError(f"{self.source.shown}: {held}. Choose arrays of one length with --columns.")
             if any(header.dtype.names for header in headers.values()):
-                raise ShardwrightError(
-                    f"{self.source.shown}: an array has named fields. Save it as a .npy file."
-                )
+                raise ShardwrightError(f"{self.source.shown}: an array has named fields. Save it as a .npy file.")
             step = base.BATCH_BYTES // max(sum(header.row_bytes for header in headers.values()), 1) + 1
-            parts = [
-                read_rows(streams[name], header, 0, header.shape[0], step) for name, header in headers.items()
-            ]
+            parts = [read_rows(streams[name], header, 0, header.shape[0], step) for name, header in headers.items()]
             for number, rows in enumerate(zip(*parts, strict=True)):
                 columns = dict(zip(headers, map(arrays_of, rows), strict=True))
                 yield Batch(columns, np.arange(len(rows[0])) + number * step + 1)

@@ -38,9 +38,7 @@ class ParquetReader(Reader):
                 group = groups[number]
                 values = sum(group.column(column).num_values for column in range(group.num_columns))
                 rows = base.BATCH_BYTES * group.num_rows // max(group.total_byte_size, 4 * values, 1)
-                for batch in file.iter_batches(
-                    min(rows + 1, _MOST_ROWS), [number], wanted, use_threads=False
-                ):
+                for batch in file.iter_batches(min(rows + 1, _MOST_ROWS), [number], wanted, use_threads=False):
                     batch.validate(full=True)
                     columns = dict(self._flat(batch.schema.names, batch.columns))
                     yield Batch(columns, np.arange(position, position + len(batch)))

@@ -28,9 +28,7 @@ class TextReader(LineReader):
         for batch in batches:
             lines = pa.concat_arrays([held, pc.ascii_trim_whitespace(batch.columns[TEXT])])
             positions = np.concatenate([positions, batch.positions])
-            starts = (
-                np.flatnonzero(np.diff(positions, prepend=-1) > 1) if len(lines) else np.zeros(1, np.int64)
-            )
+            starts = np.flatnonzero(np.diff(positions, prepend=-1) > 1) if len(lines) else np.zeros(1, np.int64)
             batch.columns[TEXT], batch.positions = _joined(lines, starts), positions[starts[:-1]]
             yield batch
             held, positions = lines.slice(starts[-1]), positions[starts[-1] :]

@@ -41,9 +41,7 @@ class PickledArray:
 
     def __setstate__(self, state: tuple) -> None:
         shape, dtype, fortran_order, data = state[-4:]
-        self.values = np.frombuffer(_bytes(data), dtype.dtype).reshape(
-            shape, order="F" if fortran_order else "C"
-        )
+        self.values = np.frombuffer(_bytes(data), dtype.dtype).reshape(shape, order="F" if fortran_order else "C")
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         return np.asarray(self.values, dtype)

@@ -44,9 +44,7 @@ def _step_by_table(crc: Any, word: Any) -> Any:
 def _step_by_instruction(_typing: Any, _crc: Any, _word: Any) -> Any:
     def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         word = ir.IntType(64)
-        step = builder.module.declare_intrinsic(
-            "llvm.x86.sse42.crc32.64.64", fnty=ir.FunctionType(word, [word, word])
-        )
+        step = builder.module.declare_intrinsic("llvm.x86.sse42.crc32.64.64", fnty=ir.FunctionType(word, [word, word]))
         return builder.call(step, arguments)
 
     return types.uint64(types.uint64, types.uint64), generate

@@ -72,9 +72,7 @@ class DaskRunner(Runner):
         self._options = pipeline_options(execution.beam_arguments)
         dask = self._options.view_as(dask_runner.DaskOptions)
         if not (dask.address or dask.scheduler_file):
-            raise UsageError(
-                "DaskRunner needs a cluster. Give --dask_client_address or --dask_scheduler_file."
-            )
+            raise UsageError("DaskRunner needs a cluster. Give --dask_client_address or --dask_scheduler_file.")
         if not dask.npartitions:
             dask.partition_size = dask.partition_size or 1
 
@@ -93,9 +91,7 @@ class PortableRunner(Runner):
         given = execution.runner or ""
         if (name := _PORTABLE.get(given.rpartition(".")[2].lower().removesuffix("runner"))) is None:
             raise UsageError(f"There is no runner {quote(given)}. {suggest(given, _ALL_NAMES)}")
-        workers = (
-            [f"--parallelism={execution.workers}"] if execution.workers and name == "FlinkRunner" else []
-        )
+        workers = [f"--parallelism={execution.workers}"] if execution.workers and name == "FlinkRunner" else []
         self._name, self._options = name, pipeline_options([*workers, *execution.beam_arguments])
         self._given = self._options.get_all_options()
         if name == "PortableRunner" and not self._given["job_endpoint"]:

@@ -28,11 +28,7 @@ class DataflowRunner(Runner):
         super().__init__(execution)
         if not _has_extra():
             raise UsageError("DataflowRunner needs the gcp extra. Install shardwright[gcp].")
-        workers = [
-            f"--{name}={execution.workers}"
-            for name in ("num_workers", "max_num_workers")
-            if execution.workers
-        ]
+        workers = [f"--{name}={execution.workers}" for name in ("num_workers", "max_num_workers") if execution.workers]
         self._options = pipeline_options([*workers, *execution.beam_arguments])
         given = self._given = self._options.get_all_options()
         given["temp_location"] = given["temp_location"] or given["staging_location"]
@@ -51,9 +47,7 @@ class DataflowRunner(Runner):
         files = [file for file in (*plan.sources, *labels, plan.split_file, plan.embeddings) if file]
         for shown, path in [(plan.shown_output, plan.output), *((file.shown, file.path) for file in files)]:
             if not storage.is_remote(path):
-                raise UsageError(
-                    f"{shown} is on this machine, where Dataflow's workers cannot see it. Use gs://."
-                )
+                raise UsageError(f"{shown} is on this machine, where Dataflow's workers cannot see it. Use gs://.")
 
     def run(self, job: Job, say: Callable[[str], None]) -> bool:
         from apache_beam.options.pipeline_options import GoogleCloudOptions

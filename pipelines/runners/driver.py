@@ -64,9 +64,7 @@ class _Workers:
         # Forking is safe only on Linux, and only now, before gRPC has started a thread.
         context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
         pipes = [context.Pipe(duplex=False) for _ in range(count)]
-        self._processes = [
-            context.Process(target=_serve, args=(receiving,), daemon=True) for receiving, _ in pipes
-        ]
+        self._processes = [context.Process(target=_serve, args=(receiving,), daemon=True) for receiving, _ in pipes]
         for process in self._processes:
             process.start()
         self._idle = [sending for _, sending in pipes]

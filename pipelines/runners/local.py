@@ -30,9 +30,7 @@ class LocalRunner(Runner):
         parser.add_argument("--direct_num_workers", type=int)
         parser.add_argument("--direct_running_mode")
         direct, arguments = parser.parse_known_args(self.execution.beam_arguments)
-        workers = (
-            self.execution.workers or direct.direct_num_workers or min(available_cores(), job.plan.num_tasks)
-        )
+        workers = self.execution.workers or direct.direct_num_workers or min(available_cores(), job.plan.num_tasks)
         if workers == 1:
             with quiet_beam():
                 from shardwright.pipelines.runners import driver
@@ -61,8 +59,6 @@ class LocalRunner(Runner):
             log.seek(0)
             output = log.read().decode(errors="replace")
         if code < 0:
-            raise StorageError(
-                f"The job's driver was killed by signal {-code}. Run the command again to go on."
-            )
+            raise StorageError(f"The job's driver was killed by signal {-code}. Run the command again to go on.")
         if code:
             raise error_in(output) or RuntimeError(f"The pipeline failed:\n{output}")

@@ -24,9 +24,7 @@ def worker_wheel(needs_tokenizers: bool) -> Iterator[str]:
     for package in (schemas, pipelines):
         root = pathlib.Path(package.__path__[0])
         for path in sorted(path for path in root.rglob("*") if path.suffix in _SHIPPED):
-            files[f"{package.__name__.replace('.', '/')}/{path.relative_to(root).as_posix()}"] = (
-                path.read_bytes()
-            )
+            files[f"{package.__name__.replace('.', '/')}/{path.relative_to(root).as_posix()}"] = path.read_bytes()
     needed = [*_NEEDED, *["tokenizers"] * needs_tokenizers]
     metadata = ["Metadata-Version: 2.1", "Name: shardwright-worker", f"Version: {version}"]
     metadata += [f"Requires-Dist: {name}=={importlib.metadata.version(name)}" for name in needed]

@@ -74,9 +74,7 @@ class Draft:
 
     def _add_shard(self, split: _DraftSplit, staged: StagedShard) -> None:
         shard, place = staged.shard, (staged.split, self._generation, len(split.shards))
-        goes_on = staged.first is not None and continues(
-            self._plan.options.documents, split.last, staged.first
-        )
+        goes_on = staged.first is not None and continues(self._plan.options.documents, split.last, staged.first)
         index = self._named(shard.index, naming.index(*place))
         if self._plan.goal != "adopt":
             shard = self._named(shard, naming.shard(*place, shard.compression))
@@ -88,9 +86,7 @@ class Draft:
         job, plan, base = self._job, self._plan, self._plan.base
         self._ledger.check(plan)
         given = {source.split for source in plan.sources if not plan.split_file}
-        expected = (
-            (given - {TRAIN}) | {name for name, _ in plan.options.split} if plan.options.split else given
-        )
+        expected = (given - {TRAIN}) | {name for name, _ in plan.options.split} if plan.options.split else given
         if not base and (empty := sorted(expected - self._splits.keys())):
             raise ShardwrightError(f"The split {empty[0]} has no rows. Check its inputs, or leave it out.")
         options = planning.recorded_options(plan.options) | recipe
@@ -106,10 +102,7 @@ class Draft:
             ]
             options, vocabulary = recipe | base.options | {"appends": appends}, base.vocabulary
             self._ledger.merge(Ledger(base.rows.read, base.rows.rejected, base.rows.skipped_because))
-        splits = {
-            name: self._finished(name)
-            for name in sorted(self._splits, key=lambda name: (name != TRAIN, name))
-        }
+        splits = {name: self._finished(name) for name in sorted(self._splits, key=lambda name: (name != TRAIN, name))}
         manifest = Manifest(
             format_version=FORMAT_VERSION,
             generation=self._generation,
@@ -171,9 +164,7 @@ class Publish(Step[int]):
                     raise
             # If it was not there to move, an earlier attempt should have moved it.
             if storage.size(target) != size:
-                raise ShardwrightError(
-                    f"{target}: the file was removed or changed while the job ran. Run again."
-                )
+                raise ShardwrightError(f"{target}: the file was removed or changed while the job ran. Run again.")
         return len(moves)
 
     def conclude(self) -> None:
@@ -189,6 +180,5 @@ class Publish(Step[int]):
         is_ours = live is not None and live.to_json() == storage.read(self.job.path(generations.NEW))
         if checksum != self.job.identity.replaces and not is_ours:
             raise ShardwrightError(
-                f"{self.plan.shown_output}: another job changed the dataset while this one ran. "
-                "Run one at a time."
+                f"{self.plan.shown_output}: another job changed the dataset while this one ran. Run one at a time."
             )

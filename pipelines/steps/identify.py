@@ -44,9 +44,7 @@ def _files(plan: Plan) -> list[tuple[str, Source]]:
 @functools.lru_cache(maxsize=1)
 def _chunks_by_task(job: Job) -> list[list[tuple[Source, int]]]:
     chunks = [(file, n) for _, file in _files(job.plan) for n in range(digests.num_chunks(file.num_bytes))]
-    costs = [
-        min(digests.CHUNK_BYTES, file.num_bytes - n * digests.CHUNK_BYTES) + _FILE_COST for file, n in chunks
-    ]
+    costs = [min(digests.CHUNK_BYTES, file.num_bytes - n * digests.CHUNK_BYTES) + _FILE_COST for file, n in chunks]
     tasks: list[list[tuple[Source, int]]] = [[] for _ in job.plan.units]
     done, total = 0, sum(costs)
     for chunk, cost in zip(chunks, costs, strict=True):
@@ -92,9 +90,7 @@ class Identify(Step[Receipt]):
         ] + plan.described
         units = _numbered(plan.units, [receipt.scans for receipt in receipts])
         generation = _digest(plan, inputs)[: naming.GENERATION_LENGTH]
-        key = _digest(plan, inputs, plan.spills, plan.base and plan.base.to_json().decode(), _shown(plan))[
-            :16
-        ]
+        key = _digest(plan, inputs, plan.spills, plan.base and plan.base.to_json().decode(), _shown(plan))[:16]
         identity = Identity(key, generation, inputs, units, replaces=None)
         if plan.goal in ("dataset", "adopt"):
             identity = self._beside_existing(self._appended(identity, plan.base) if plan.base else identity)
@@ -130,19 +126,13 @@ class Identify(Step[Receipt]):
         new, notes = set(), []
         for number, (source, entry) in enumerate(zip(self.plan.sources, identity.inputs, strict=False)):
             if (same := known.setdefault(entry.digest, entry)) is not entry:
-                notes.append(
-                    f"{source.shown} is in the dataset already, as {same.name}, and is not added again."
-                )
+                notes.append(f"{source.shown} is in the dataset already, as {same.name}, and is not added again.")
                 continue
             if old := by_name.get(entry.name):
                 _check_not_grown(source, old)
-                notes.append(
-                    f"{source.shown} is added beside an earlier input of the same name and other contents."
-                )
+                notes.append(f"{source.shown} is added beside an earlier input of the same name and other contents.")
             new.add(number)
-        self.job.note(
-            "append", notes if len(notes) < 10 else [*notes[:5], f"...and {len(notes) - 5:,} more like it."]
-        )
+        self.job.note("append", notes if len(notes) < 10 else [*notes[:5], f"...and {len(notes) - 5:,} more like it."])
         others = [entry for entry in identity.inputs if entry.role != "data" and entry not in base.inputs]
         kept = ([piece for piece in unit if piece.source in new] for unit in identity.units)
         return dataclasses.replace(
@@ -190,10 +180,7 @@ def _digest(plan: Plan, inputs: list[Input], *more: object) -> str:
         plan.schema and plan.schema.model_dump(exclude_none=True),
         vocabulary and [vocabulary.sidecar().model_dump(), vocabulary.tokenizer_json],
         [entry.model_dump() for entry in inputs],
-        [
-            [source.format, source.labels is None, part and label_from_name(source, part)]
-            for source in plan.sources
-        ],
+        [[source.format, source.labels is None, part and label_from_name(source, part)] for source in plan.sources],
         *more,
     ]
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()

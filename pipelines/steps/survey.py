@@ -56,14 +56,10 @@ class Observations:
     def add_profile(self, seen: Profile) -> None:
         self.findings.profiles.setdefault(fold(seen.name), Profile(seen.name)).merge(seen)
         if len(self.findings.profiles) > COLUMNS:
-            raise ShardwrightError(
-                f"The input has more than {COLUMNS:,} columns. Choose some with --columns."
-            )
+            raise ShardwrightError(f"The input has more than {COLUMNS:,} columns. Choose some with --columns.")
 
     def add_header(self, header: Header) -> None:
-        if all(
-            (known.columns, known.in_train) != (header.columns, header.in_train) for known in self.headers
-        ):
+        if all((known.columns, known.in_train) != (header.columns, header.in_train) for known in self.headers):
             self.headers.append(header)
 
     def add_counts(self, rows: int, train_rows: int, delimiters: list[str]) -> None:
@@ -112,9 +108,7 @@ class Infer(Step[Observations]):
             nested = nesting.flatten(array, name in batch.untyped)
             decimal = rows.reader.decimal_numbers
             seen.add_profile(
-                profile.observe(
-                    name, nested, rows.where, in_train=in_train, decimal=decimal, list_values=name == label
-                )
+                profile.observe(name, nested, rows.where, in_train=in_train, decimal=decimal, list_values=name == label)
             )
         seen.add_counts(len(batch), len(batch) * in_train, list(batch.delimiter))
         seen.unread |= rows.reader.unread
@@ -149,9 +143,7 @@ class Infer(Step[Observations]):
             seen.ledger.merge(unit.ledger)
             seen.unread |= unit.unread
         if not seen.findings.rows and seen.ledger.first_fault and plan.options.on_bad_row == "stop":
-            raise ShardwrightError(
-                f"{seen.ledger.first_fault}. No row is good: check --format and --encoding."
-            )
+            raise ShardwrightError(f"{seen.ledger.first_fault}. No row is good: check --format and --encoding.")
         if plan.options.on_bad_row == "skip" or not seen.findings.rows:
             seen.ledger.check(plan)
         schema = self._draft(seen.findings, list(seen.unread))
@@ -174,15 +166,8 @@ class Infer(Step[Observations]):
                     f"--label {quote(plan.label)} is no column. {suggest(plan.label, columns + unread)}"
                 )
             return selection.with_options(selection.draft(columns, unread, label, plan.options), plan.options)
-        if (
-            plan.is_inherited
-            and not plan.base
-            and schema.label
-            and not (label and findings.profiles[fold(label)].rows)
-        ):
-            return Schema(
-                features={name: spec for name, spec in schema.features.items() if name != schema.label}
-            )
+        if plan.is_inherited and not plan.base and schema.label and not (label and findings.profiles[fold(label)].rows):
+            return Schema(features={name: spec for name, spec in schema.features.items() if name != schema.label})
         return schema
 
 
@@ -220,9 +205,7 @@ class Count(Step[Tally]):
     def conclude(self) -> None:
         result = Division()
         if self.may_have_tasks(self.plan):
-            tallies = (
-                self.receipts() if self.num_tasks() else (seen.tally for seen in Infer(self.job).receipts())
-            )
+            tallies = self.receipts() if self.num_tasks() else (seen.tally for seen in Infer(self.job).receipts())
             result = splitting.divide(self.plan, list(tallies))
         save(self.job.path("division.json"), result)
 
@@ -230,6 +213,4 @@ class Count(Step[Tally]):
 def _check_classes(schema: Schema) -> None:
     label = schema.features[schema.label] if schema.label else None
     if label is None or label.shape or (label.dtype or "").startswith(("float", "bytes")):
-        raise ShardwrightError(
-            "--stratify needs a label that is one class a row. Leave it out, or check --label."
-        )
+        raise ShardwrightError("--stratify needs a label that is one class a row. Leave it out, or check --label.")

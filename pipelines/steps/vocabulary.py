@@ -153,11 +153,7 @@ class CountTokens(Exchange[Ledger, Partition]):
             distinct, seen = distinct + part.distinct, seen + part.seen
         best = self._best(best)
         if not len(best):
-            cause = (
-                f"No token appears {plan.options.min_count:,} times"
-                if seen
-                else "The train split has no tokens"
-            )
+            cause = f"No token appears {plan.options.min_count:,} times" if seen else "The train split has no tokens"
             raise ShardwrightError(f"{cause}, so there is no vocabulary. Check the inputs and --min-count.")
         counts = buffers.numbers_of(best["count"].combine_chunks()).tolist()
         tokens = (PAD, UNK, *best["token"].to_pylist())

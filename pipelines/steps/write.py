@@ -80,17 +80,13 @@ class Write(Exchange[Receipt, list[StagedShard]]):
 
     def _writer(self, prefix: str, split: str) -> ShardWriter:
         options = self.plan.options
-        return ShardWriter(
-            self.job.path(vocabulary.STAGED), prefix, split, options.shard_size, options.compression
-        )
+        return ShardWriter(self.job.path(vocabulary.STAGED), prefix, split, options.shard_size, options.compression)
 
     def scatter(self, task: int) -> Parcels[Receipt]:
         job, options = self.job, self.plan.options
         reader, encoder = survey.typed_reader(job), _Encoder(self)
         splitter, first_keys = Splitter(self.plan, survey.division(job), task), self._first_keys()
-        scatterers = {
-            split: shuffling.Scatterer(count) for split, count in survey.division(job).buckets.items()
-        }
+        scatterers = {split: shuffling.Scatterer(count) for split, count in survey.division(job).buckets.items()}
         writers: dict[str, ShardWriter] = {}
         with contextlib.ExitStack() as closing:
             rejects = _Rejects(job.path(vocabulary.STAGED), f"rejects-{task}.jsonl", closing)
@@ -145,9 +141,7 @@ class _Encoder:
         self._last: dict[str, Place] = {}
         self.statistics: dict[str, SplitStatistics] = {}
 
-    def encode(
-        self, rows: Rows, splits: dict[str, Ints], ledger: Ledger
-    ) -> Iterator[tuple[str, Ints, Records]]:
+    def encode(self, rows: Rows, splits: dict[str, Ints], ledger: Ledger) -> Iterator[tuple[str, Ints, Records]]:
         """Yields a split, the rows that go to it, and their records."""
         padded = sum(feature.width for feature in self._features.values() if feature.mask)
         for split, all_picked in splits.items():
@@ -156,11 +150,7 @@ class _Encoder:
             ):
                 typed = rows.typed if len(picked) == len(rows.batch) else rows.typed.take(picked)
                 sequences.finish(typed, self._schema, self._tokens)
-                if (
-                    self._plan.is_text
-                    and typed.lengths
-                    and not (lengths := next(iter(typed.lengths.values()))).all()
-                ):
+                if self._plan.is_text and typed.lengths and not (lengths := next(iter(typed.lengths.values()))).all():
                     kept = np.flatnonzero(lengths)
                     ledger.skip({"line with no tokens": len(picked) - len(kept)})
                     typed, picked = typed.take(kept), picked[kept]

@@ -41,9 +41,7 @@ def align(source: Source, vocabulary: Vocabulary) -> tuple[NDArray[np.float32], 
             )
         matrix[wanted.pop(token)] = vector
     if matrix is None:
-        raise ShardwrightError(
-            f"{source.shown}: no token of the vocabulary has a vector here. Check --embeddings."
-        )
+        raise ShardwrightError(f"{source.shown}: no token of the vocabulary has a vector here. Check --embeddings.")
     return matrix, len(vocabulary.ids) - len(wanted)
 
 
@@ -63,9 +61,7 @@ def _from_text(source: Source, wanted: Container[str]) -> _Vectors:
     count, dimension, rows = None, 0, 0
     for batch in TextReader(source, Context()).read(Piece(source=0)):
         if batch.bad:
-            raise ShardwrightError(
-                f"{source.shown}:{batch.bad[0].position}: {batch.bad[0].reason}. Save it as UTF-8."
-            )
+            raise ShardwrightError(f"{source.shown}:{batch.bad[0].position}: {batch.bad[0].reason}. Save it as UTF-8.")
         for line, text in zip(batch.positions.tolist(), batch.columns[TEXT].to_pylist(), strict=True):
             text = text.replace("\t", " ").rstrip(" ")
             if not dimension:
@@ -74,9 +70,7 @@ def _from_text(source: Source, wanted: Container[str]) -> _Vectors:
                     continue
                 dimension = _numbers_at_end(text.split(" ")[1:])
             # A token may hold spaces, so the vector is the last fields.
-            token, *fields = (
-                text.rsplit(" ", dimension) if text.count(" ") != dimension else text.split(" ", 1)
-            )
+            token, *fields = text.rsplit(" ", dimension) if text.count(" ") != dimension else text.split(" ", 1)
             rows += 1
             if not dimension or text.count(" ") < dimension:
                 raise _bad_vector(source, line, dimension)
@@ -101,9 +95,7 @@ def _numbers_at_end(fields: list[str]) -> int:
 
 
 def _bad_vector(source: Source, line: int, dimension: int) -> ShardwrightError:
-    return ShardwrightError(
-        f"{source.shown}:{line}: this is not a token and {dimension or 'some'} numbers. Mend it."
-    )
+    return ShardwrightError(f"{source.shown}:{line}: this is not a token and {dimension or 'some'} numbers. Mend it.")
 
 
 def _from_binary(source: Source, wanted: Container[str], start: int, count: int, dimension: int) -> _Vectors:
@@ -128,9 +120,7 @@ def _from_binary(source: Source, wanted: Container[str], start: int, count: int,
                 )
             at = space + 1 + 4 * dimension
         if (data[at:] + stream.read(_CHUNK)).strip():
-            raise ShardwrightError(
-                f"{source.shown}: more data follows its {count:,} vectors. Check its header."
-            )
+            raise ShardwrightError(f"{source.shown}: more data follows its {count:,} vectors. Check its header.")
 
 
 def _from_pickle(source: Source, wanted: Container[str]) -> _Vectors:

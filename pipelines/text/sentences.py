@@ -19,9 +19,7 @@ _LOWERCASE = character_set(
 _ALPHANUMERIC = np.array([bytes([byte]).isalnum() for byte in range(256)])
 _STARTS_STOP = np.isin(np.arange(256), [stop.encode()[0] for stop in rules.STOPS + rules.WIDE_STOPS])
 _FULL_STOP = ord(".")
-_ABBREVIATIONS = np.sort(
-    [int.from_bytes(a.encode(), "little") for a in (*rules.ABBREVIATIONS, *rules.INITIALS)]
-)
+_ABBREVIATIONS = np.sort([int.from_bytes(a.encode(), "little") for a in (*rules.ABBREVIATIONS, *rules.INITIALS)])
 _LONGEST_ABBREVIATION = max(map(len, rules.ABBREVIATIONS))
 assert _LONGEST_ABBREVIATION < 8, "an abbreviation must fit one integer"
 

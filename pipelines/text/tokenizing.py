@@ -31,8 +31,9 @@ class _Numberer:
 
     def _forget(self) -> None:
         self._pieces = Pieces()
-        self._starts = np.zeros(1, np.int32)
-        self._tokens = np.zeros(0, np.int32)
+        self._entries = np.zeros((0, 4), np.int32)
+        """For each piece: its count of tokens, the first two, and where all of them are in `_tokens`."""
+        self._tokens, self._num_tokens = np.zeros(0, np.int32), 0
 
     def __call__(self, array: pa.Array) -> tuple[Ints, Ints]:
         """All rows' numbers, and each row's offset in them."""
@@ -46,33 +47,47 @@ class _Numberer:
         known = self._pieces.count
         pieces, offsets = self._pieces.intern(*buffers.string_buffers(array))
         if new := self._tokenizer.tokenize_pieces(self._pieces.since(known)):
-            ends = self._starts[-1] + np.cumsum(np.fromiter(map(len, new), np.int32), dtype=np.int32)
-            numbers = np.fromiter(self._number(list(itertools.chain.from_iterable(new))), np.int32)
-            self._starts = np.concatenate([self._starts, ends])
-            self._tokens = np.concatenate([self._tokens, numbers])
+            self._learn(known, new)
         separator = self._tokenizer.separator
         between = next(iter(self._number([separator]))) if separator else -1
-        return _gather(pieces, offsets, self._starts, self._tokens, between)
+        return _gather(pieces, offsets, self._entries, self._tokens, between)
+
+    def _learn(self, known: int, pieces: list[list[str]]) -> None:
+        counts = np.fromiter(map(len, pieces), np.int32)
+        numbers = np.fromiter(self._number(list(itertools.chain.from_iterable(pieces))), np.int32)
+        firsts = buffers.offsets_of(counts)[:-1]
+        entries = [counts, numbers[firsts], numbers[firsts + (counts > 1)], firsts + self._num_tokens]
+        self._entries = _extended(self._entries, known, np.stack(entries, axis=1))
+        self._tokens = _extended(self._tokens, self._num_tokens, numbers)
+        self._num_tokens += len(numbers)
+
+
+def _extended(array: Numbers, used: int, more: np.ndarray) -> Numbers:
+    if len(array) < used + len(more):
+        array = np.resize(array, (2 * (used + len(more)), *array.shape[1:]))
+    array[used : used + len(more)] = more
+    return array
 
 
 @compiled
-def _gather(pieces: Numbers, rows: Ints, starts: Numbers, tokens: Numbers, between: int) -> tuple[Ints, Ints]:
+def _gather(pieces: Numbers, rows: Ints, entries: Numbers, tokens: Numbers, between: int) -> tuple[Ints, Ints]:
     total = len(pieces) if between >= 0 else 0
     for piece in pieces:
-        total += starts[piece + 1] - starts[piece]
+        total += entries[np.uint32(piece), 0]
     numbers, offsets = np.empty(total + 1, np.int64), np.zeros(len(rows), np.int64)
-    at = 0
+    at, one = np.uint64(0), np.uint64(1)
     for row in range(len(rows) - 1):
         for position in range(rows[row], rows[row + 1]):
             if between >= 0 and position > rows[row]:
                 numbers[at] = between
-                at += 1
-            first, stop = starts[pieces[position]], starts[pieces[position] + 1]
+                at += one
+            piece = np.uint32(pieces[np.uint64(position)])
             # Nearly every piece has one token or two. Writing two either way spares a mispredicted branch.
-            numbers[at], numbers[at + 1] = tokens[first], tokens[min(first + 1, stop - 1)]
-            for extra in range(2, stop - first):
-                numbers[at + extra] = tokens[first + extra]
-            at += stop - first
+            count, numbers[at], numbers[at + one] = entries[piece, 0], entries[piece, 1], entries[piece, 2]
+            if count > 2:
+                for extra in range(2, count):
+                    numbers[at + np.uint64(extra)] = tokens[entries[piece, 3] + extra]
+            at += np.uint64(count)
         offsets[row + 1] = at
     return numbers[:at], offsets
 
@@ -83,9 +98,7 @@ class TokenEncoder:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
         unknown = itertools.repeat(vocabulary.unk_id)
-        self._numberer = _Numberer(
-            vocabulary.tokenizer, lambda tokens: map(vocabulary.ids.get, tokens, unknown)
-        )
+        self._numberer = _Numberer(vocabulary.tokenizer, lambda tokens: map(vocabulary.ids.get, tokens, unknown))
 
     def __call__(self, array: pa.Array) -> pa.Array:
         vocabulary = self.vocabulary
@@ -125,6 +138,4 @@ class TokenCounter:
         """The counts since the last call, as columns `token` and `count`. Known pieces stay known."""
         counts, self._counts = self._counts, np.zeros(0, np.int64)
         seen = np.flatnonzero(counts)
-        return pa.table(
-            {"token": pa.array(self._numbers.keys(), pa.large_string()).take(seen), "count": counts[seen]}
-        )
+        return pa.table({"token": pa.array(self._numbers.keys(), pa.large_string()).take(seen), "count": counts[seen]})

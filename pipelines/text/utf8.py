@@ -1,5 +1,7 @@
 """Characters of valid UTF-8, for compiled loops."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -26,7 +28,7 @@ def is_in(table: NDArray[np.bool_], code: int) -> bool:
 @inlined
 def character_at(data: Bytes, at: int) -> tuple[int, int]:
     """The code point that starts at `at`, and where the next one starts."""
-    code = np.int64(data[at])
+    code: Any = np.int64(data[at])
     if code < 0x80:
         return code, at + 1
     size = 2 if code < 0xE0 else 3 if code < 0xF0 else 4

@@ -55,9 +55,7 @@ def advice_on(vocabulary: Vocabulary) -> list[str]:
     if vocabulary.tokenizer.lowercase and sum(token != token.lower() for token in tokens) > len(tokens) / 20:
         notes.append("The vocabulary has capitals, and the text is lower-cased. You may want --keep-case.")
     if sum(token.startswith(("##", "▁", "Ġ")) for token in tokens) > len(tokens) / 20:
-        notes.append(
-            "The vocabulary holds parts of words, which only its own tokenizer.json would make use of."
-        )
+        notes.append("The vocabulary holds parts of words, which only its own tokenizer.json would make use of.")
     return notes
 
 
@@ -69,9 +67,7 @@ def _decode(source: Source) -> str:
         return data.decode(encodings.detect(source, Options()) or "utf-8").removeprefix("\ufeff")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise ShardwrightError(
-            f"{source.shown}:{line}: this is not valid UTF-8. Save the file as UTF-8."
-        ) from None
+        raise ShardwrightError(f"{source.shown}:{line}: this is not valid UTF-8. Save the file as UTF-8.") from None
 
 
 def _distinct(source: Source, tokens: list[str]) -> list[str]:
@@ -127,9 +123,7 @@ def _with_sidecar(source: Source, tokens: list[str], options: Options) -> Vocabu
         raise ShardwrightError(f"{source.shown}: it changed since {storage.name(path)} was written. {remedy}")
     rules = sidecar.tokenizer
     if rules.name == "huggingface":
-        raise UsageError(
-            f"{source.shown} only lists the tokens of a tokenizer.json. Give that file, or use --like."
-        )
+        raise UsageError(f"{source.shown} only lists the tokens of a tokenizer.json. Give that file, or use --like.")
     if (options.tokenizer or rules.name) != rules.name or (options.keep_case and rules.lowercase):
         case = "in lower case" if rules.lowercase else "with --keep-case"
         raise UsageError(

@@ -99,9 +99,7 @@ def _read(source: Source, scan: scanning.Scan, reader: _FileReader) -> None:
             except decoding.BatchError as error:
                 is_foreign = str(error) in (examples.NO_EXAMPLE, examples.SEQUENCE_EXAMPLE)
                 remedy = "Leave the file out" if is_foreign else "Check the feature's type, or --drop it"
-                raise ShardwrightError(
-                    f"{source.shown}: {batch.position(error.row)}: {error}. {remedy}."
-                ) from None
+                raise ShardwrightError(f"{source.shown}: {batch.position(error.row)}: {error}. {remedy}.") from None
             check_feature_count(source.shown, len(reader.observers) + len(reader.left_out))
     except scanning.BadRecordError as error:
         remedy = "Restore it from a copy" if error.position.record else "Check that it is a TFRecord file"
@@ -177,9 +175,7 @@ def _splits(plan: Plan, sizes: list[int]) -> list[str]:
     ranks = permute(np.arange(len(pool)), len(pool), derive_key("split", plan.options.seed)).tolist()
     strata = {rank: sizes[number] for number, rank in zip(pool, ranks, strict=True)}
     tally = splitting.Tally(sum(strata.values()), by_split={TRAIN: sum(strata.values())}, strata=strata)
-    division = splitting.divide(
-        dataclasses.replace(plan, options=plan.options.replace(group="file")), [tally]
-    )
+    division = splitting.divide(dataclasses.replace(plan, options=plan.options.replace(group="file")), [tally])
     for number, chosen in zip(pool, np.searchsorted(division.cuts[0][:-1], ranks, "right"), strict=True):
         splits[number] = division.names[chosen]
     return splits
@@ -235,8 +231,7 @@ def _statistics(feature: Feature, seen: Observed) -> Statistics:
 def _of_absent(deduced: Deduced, shard: Shard, observed: dict[str, Observed]) -> dict[str, Statistics]:
     """The records of a file that lack a feature are so many empty sequences."""
     lacking = {
-        name: shard.num_examples - (observed[name].records if name in observed else 0)
-        for name in deduced.absent
+        name: shard.num_examples - (observed[name].records if name in observed else 0) for name in deduced.absent
     }
     return {
         name: Statistics(lengths=Lengths(min=0, max=0, total=0, truncated=0, histogram=((0, count),)))

@@ -33,9 +33,7 @@ def adopt(request: Request, execution: Execution) -> Dataset | None:
     _, live = generations.live_manifest(plan.output)
     paths = {adopting.listed_path(source, plan.output) for source in plan.sources}
     if live and not plan.overwrite and not {shard.path for shard in shards_of(live)} <= paths:
-        raise ShardwrightError(
-            f"{request.output}: a dataset of other files is there. Pass --overwrite to replace it."
-        )
+        raise ShardwrightError(f"{request.output}: a dataset of other files is there. Pass --overwrite to replace it.")
     return launch.make_dataset(plan, execution)
 
 
@@ -44,9 +42,7 @@ def _make_plan(request: Request) -> Plan:
     if options.vocab == "auto":
         raise UsageError("Adopted records hold their ids already. Give --vocab the file that they came from.")
     if any(isinstance(share, int) for _, share in options.split):
-        raise UsageError(
-            "Adopted files go to a split whole, so they cannot meet counts. Give --split fractions."
-        )
+        raise UsageError("Adopted files go to a split whole, so they cannot meet counts. Give --split fractions.")
     options.check()
     sources = _sources(request)
     vocabulary = inputs.single_file(request.vocab_file) if request.vocab_file else None
@@ -79,22 +75,16 @@ def _sources(request: Request) -> list[Source]:
     others = [source for source in named if _is_metadata(source)]
     sources = [source for source in named if source not in others]
     if not sources:
-        raise ShardwrightError(
-            f"{named[0].shown}: this is no TFRecord file. For raw data, use `prep to-tfrecord`."
-        )
+        raise ShardwrightError(f"{named[0].shown}: this is no TFRecord file. For raw data, use `prep to-tfrecord`.")
     if others:
         say(f"Leaving out {counted(len(others), 'file')} that hold no records, such as {others[0].shown}")
     for source in sources:
         if storage.is_remote(request.output) and not storage.is_remote(source.path):
-            raise UsageError(
-                f"{source.shown} is local, and a manifest in a bucket cannot name it. Upload it first."
-            )
+            raise UsageError(f"{source.shown} is local, and a manifest in a bucket cannot name it. Upload it first.")
     held_out = [each for each in sources if each.split == TRAIN and _HELD_OUT.search(each.name.lower())]
     if held_out and request.inputs:
         say(f"{held_out[0].shown} goes to train. To keep it apart, name its split, as in --input test=GLOB.")
-    root = posixpath.commonprefix([storage.parent(source.path) + "/" for source in sources]).rpartition("/")[
-        0
-    ]
+    root = posixpath.commonprefix([storage.parent(source.path) + "/" for source in sources]).rpartition("/")[0]
     return [
         source.replace(
             path=storage.join(_resolved(storage.parent(source.path)), storage.name(source.path)),

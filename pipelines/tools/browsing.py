@@ -45,9 +45,7 @@ def read_at(dataset: Dataset, split: str, positions: Iterable[int]) -> Iterator[
     """The records at some rising positions. No block is read twice."""
     shards = dataset.split(split).shards
     firsts = list(itertools.accumulate((shard.num_examples for shard in shards), initial=0))
-    for number, in_shard in itertools.groupby(
-        positions, lambda position: bisect.bisect(firsts, position) - 1
-    ):
+    for number, in_shard in itertools.groupby(positions, lambda position: bisect.bisect(firsts, position) - 1):
         shard, first = shards[number], firsts[number]
         reader = ShardReader(dataset, shard)
         entry, serialized = None, []
@@ -141,10 +139,6 @@ def _tensor(feature: Feature, values: NDArray, known: NDArray) -> str:
     if values.size <= _MOST_VALUES:
         return f"[{', '.join(words)}]" + (f" ({size})" if values.ndim > 1 else "")
     about = f"{size} values"
-    if (
-        feature.is_numeric
-        and feature.classes is None
-        and (finite := values[known & np.isfinite(values)]).size
-    ):
+    if feature.is_numeric and feature.classes is None and (finite := values[known & np.isfinite(values)]).size:
         about += f" from {finite.min()!s} to {finite.max()!s}, mean {finite.mean(dtype=np.float64):.4g}"
     return f"[{', '.join(words[: _MOST_VALUES // 2])}, ...] ({about})"

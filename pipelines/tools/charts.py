@@ -37,9 +37,7 @@ def histogram(counts: Sequence[int], titles: Sequence[str], left: str, right: st
         for place, (count, title, height) in enumerate(zip(counts, titles, heights, strict=True))
         if count
     )
-    ends = tag(
-        "div", tag("span", left), tag("span", f"tallest: {max(counts):,}"), tag("span", right), class_="ends"
-    )
+    ends = tag("div", tag("span", left), tag("span", f"tallest: {max(counts):,}"), tag("span", right), class_="ends")
     return tag("div", _drawing(list(bars), "histogram"), ends)
 
 
@@ -98,6 +96,4 @@ def _png(pixels: NDArray[np.uint8]) -> bytes:
     header = struct.pack(">IIBBBBB", width, height, 8, _PNG_COLOURS[channels], 0, 0, 0)
     rows = np.pad(pixels.reshape(height, -1), ((0, 0), (1, 0)))  # Each starts with its filter: none.
     chunks = (b"IHDR" + header, b"IDAT" + zlib.compress(rows.tobytes()), b"IEND")
-    return _PNG + b"".join(
-        (len(chunk) - 4).to_bytes(4) + chunk + zlib.crc32(chunk).to_bytes(4) for chunk in chunks
-    )
+    return _PNG + b"".join((len(chunk) - 4).to_bytes(4) + chunk + zlib.crc32(chunk).to_bytes(4) for chunk in chunks)

@@ -31,9 +31,7 @@ def inspect(manifest: str, as_json: bool) -> None:
 
 @click.command()
 @manifest
-@click.option(
-    "-n", "count", type=click.IntRange(min=0), default=10, metavar="N", help="How many records (10)."
-)
+@click.option("-n", "count", type=click.IntRange(min=0), default=10, metavar="N", help="How many records (10).")
 @click.option("--split", metavar="NAME", help="Which split (train, or else the first).")
 @click.option("--start", type=int, default=0, metavar="N", help="The first record, from 0. -1 is the last.")
 @click.option("--json", "as_json", is_flag=True, help="Print an object a line, with the stored values.")
@@ -106,9 +104,7 @@ def report(manifest: str, output: str, sample: int | None) -> None:
 @click.argument("inputs", nargs=-1, metavar="FILE...")
 @section(
     "Files",
-    flag(
-        "--output", required=True, metavar="DIR", help="For the manifest and indexes. It may hold the files."
-    ),
+    flag("--output", required=True, metavar="DIR", help="For the manifest and indexes. It may hold the files."),
     flags.SPLIT_INPUTS,
     flag("--overwrite", is_flag=True, help="Replace a dataset that is already there."),
 )

@@ -72,7 +72,5 @@ def verdict(dataset: Dataset, found: list[Damage], sizes_only: bool) -> Iterator
     if sizes_only:
         yield f"OK: {checked} have the right sizes. Their contents were not read."
     else:
-        records = (
-            f"{counted(manifest.rows.written, 'record')} in {counted(len(shards_of(manifest)), 'shard')}"
-        )
+        records = f"{counted(manifest.rows.written, 'record')} in {counted(len(shards_of(manifest)), 'shard')}"
         yield f"OK: {records}. All {checked} match the manifest."

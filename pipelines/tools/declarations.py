@@ -50,12 +50,8 @@ def _check(name: str, spec: Spec, has_vocabulary: bool) -> None:
     asked = [field for field in _REWRITING if getattr(spec, field)]
     asked += ["missing"] * (spec.missing not in (None, "never"))
     if asked:
-        raise UsageError(
-            f"The schema sets {asked[0]} for {quote(name)}, and adopting rewrites no record. Remove it."
-        )
+        raise UsageError(f"The schema sets {asked[0]} for {quote(name)}, and adopting rewrites no record. Remove it.")
     if spec.tokens and not has_vocabulary:
         raise UsageError(f"The schema says that {quote(name)} holds tokens. Add --vocab FILE.")
     if spec.classes is not None and spec.dtype == "string":
-        raise UsageError(
-            f"classes name the numbers of an int64 feature, and {quote(name)} is a string. Remove them."
-        )
+        raise UsageError(f"classes name the numbers of an int64 feature, and {quote(name)} is a string. Remove them.")

@@ -63,9 +63,7 @@ class Deduction:
             if seen.stray and not known.stray:
                 known.stray = f"{file}: {seen.stray[0]}", seen.stray[1]
         for name, known in self._evidence.items():
-            if not known.first_absent and (
-                position := observed[name].first_absent if name in observed else START
-            ):
+            if not known.first_absent and (position := observed[name].first_absent if name in observed else START):
                 known.first_absent = f"{file}: {position}"
         self._first_file = self._first_file or file
         self._records += num_records

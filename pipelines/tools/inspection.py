@@ -39,8 +39,7 @@ def as_json(dataset: Dataset) -> dict[str, Any]:
     manifest = dataset.manifest
     return {
         "features": {
-            name: feature.model_dump(mode="json", exclude_none=True)
-            for name, feature in manifest.features.items()
+            name: feature.model_dump(mode="json", exclude_none=True) for name, feature in manifest.features.items()
         },
         "label": manifest.label,
         "splits": {name: _split_json(split) for name, split in manifest.splits.items()},
@@ -82,9 +81,7 @@ def _lengths(manifest: Manifest, name: str) -> Iterator[str]:
     if not (lengths := figures.lengths_by_split(manifest, name)):
         return
     has_tokens = bool(manifest.features[name].tokens)
-    rows = [
-        ["", "min", *(f"{percent}%" for percent in _PERCENTILES), "max", "cut", *["unknown"] * has_tokens]
-    ]
+    rows = [["", "min", *(f"{percent}%" for percent in _PERCENTILES), "max", "cut", *["unknown"] * has_tokens]]
     for split, part in lengths.items():
         percentiles = map(figures.LengthHistogram([part]).percentile, _PERCENTILES)
         rate = figures.unknown_rate(manifest.splits[split].statistics[name]) or 0

@@ -56,14 +56,10 @@ def stray_id(name: str, value: int, vocabulary: Vocabulary) -> str:
 class Observer:
     """Follows one feature through one file. A record that contradicts its `spec` raises `BatchError`."""
 
-    def __init__(
-        self, first: Column, batch: Batch, spec: Spec, is_label: bool, vocabulary: Vocabulary | None
-    ):
+    def __init__(self, first: Column, batch: Batch, spec: Spec, is_label: bool, vocabulary: Vocabulary | None):
         self._name, self._spec, self._is_label, self._vocabulary = first.name, spec, is_label, vocabulary
         self._dtype = spec.dtype or DTYPES[first.kind]
-        self._seen = Observed(
-            first.kind, batch.position(first.rows[0]), START if batch.first.record else None
-        )
+        self._seen = Observed(first.kind, batch.position(first.rows[0]), START if batch.first.record else None)
         self._sequence: SplitStatistics | None = None
         self._fixed: SplitStatistics | None = None
         self._counts: list[tuple[range | Ints, Ints]] = []
@@ -135,17 +131,13 @@ class Observer:
 
     def _as_text(self, column: Column) -> Column:
         try:
-            return Column(
-                column.name, column.kind, column.rows, column.counts, column.values.cast(pa.large_string())
-            )
+            return Column(column.name, column.kind, column.rows, column.counts, column.values.cast(pa.large_string()))
         except pa.ArrowInvalid:
             self._seen.is_text = False
         if self._spec.dtype == "string":
             values = enumerate(column.values.to_pylist())
             wrong = next(at for at, value in values if value.decode(errors="ignore").encode() != value)
-            raise BatchError(
-                column.row_of(wrong), f"{quote(self._name)} is not valid UTF-8, so its type is bytes"
-            )
+            raise BatchError(column.row_of(wrong), f"{quote(self._name)} is not valid UTF-8, so its type is bytes")
         return column
 
     def _check_range(self, column: Column, batch: Batch) -> None:
@@ -153,9 +145,7 @@ class Observer:
         if self._dtype == "bool" or classes is not None:
             limit = 2 if classes is None else len(classes)
             if (wrong := np.flatnonzero((values < 0) | (values >= limit))).size:
-                problem = (
-                    f"{quote(self._name)} holds {values[wrong[0]]}, and its values go from 0 to {limit - 1}"
-                )
+                problem = f"{quote(self._name)} holds {values[wrong[0]]}, and its values go from 0 to {limit - 1}"
                 raise BatchError(column.row_of(wrong[0]), problem)
         elif vocabulary and not self._seen.stray:
             self._seen.unknown += int(np.count_nonzero(values == vocabulary.unk_id))

@@ -49,9 +49,7 @@ def _faint(text: str) -> Html:
 def _section(title: str, cards: Iterable[Html], remark: str = "") -> Html | None:
     if not (shown := list(cards)):
         return None
-    return tag(
-        "section", tag("h2", title), _faint(remark) if remark else None, tag("div", shown, class_="cards")
-    )
+    return tag("section", tag("h2", title), _faint(remark) if remark else None, tag("div", shown, class_="cards"))
 
 
 def _left_out(shown: int, total: int, what: str) -> Html | None:
@@ -63,9 +61,7 @@ def _number(value: float) -> str:
 
 
 def _ranking(noun: str, counts: list[tuple[str, int]], total: int) -> Html:
-    rows = [
-        (name, charts.bar(count / counts[0][1], f"{count:,} ({count / total:.1%})")) for name, count in counts
-    ]
+    rows = [(name, charts.bar(count / counts[0][1], f"{count:,} ({count / total:.1%})")) for name, count in counts]
     return table((noun, "count"), rows, "bars")
 
 
@@ -152,9 +148,7 @@ class _Page:
         galleries = []
         for split in self._manifest.splits:
             records = self._spread(split, _PICTURES)
-            pictures = [
-                charts.picture(features[inputs[0]], record[inputs[0]]) for _, record in records if inputs
-            ]
+            pictures = [charts.picture(features[inputs[0]], record[inputs[0]]) for _, record in records if inputs]
             if len(inputs) == 1 and all(pictures):
                 figured = (
                     tag("figure", picture, self._wording.text(label, record) if label else None, title=place)
@@ -179,9 +173,7 @@ class _Page:
         if not (balance := figures.class_balance(self._manifest)):
             return
         totals, shown = figures.split_totals(balance), figures.commonest_classes(balance, _MOST_CLASSES)
-        shares = {
-            name: [count / (totals[split] or 1) for split, count in balance[name].items()] for name in shown
-        }
+        shares = {name: [count / (totals[split] or 1) for split, count in balance[name].items()] for name in shown}
         largest = max(map(max, shares.values())) or 1
         rows = []
         for name in shown:
@@ -222,11 +214,7 @@ class _Page:
         for name in self._names:
             if not self._manifest.features[name].tokens or (counts := self._histogram(name)) is None:
                 continue
-            ids = [
-                number
-                for number in np.argsort(-counts, kind="stable")[:_COMMONEST].tolist()
-                if counts[number]
-            ]
+            ids = [number for number in np.argsort(-counts, kind="stable")[:_COMMONEST].tolist() if counts[number]]
             top = [(self._wording.vocabulary.tokens[number], int(counts[number])) for number in ids]
             parts = figures.by_split(self._manifest, name).items()
             rates = ", ".join(f"{figures.unknown_rate(part) or 0:.2%} of {split}" for split, part in parts)
@@ -239,9 +227,7 @@ class _Page:
             is_class = name == self._manifest.label and figures.class_balance(self._manifest)
             if bins is None or counts is None or is_class:
                 continue
-            edges = [
-                bins.low * (1 - at / bins.count) + bins.high * (at / bins.count) for at in range(bins.count)
-            ]
+            edges = [bins.low * (1 - at / bins.count) + bins.high * (at / bins.count) for at in range(bins.count)]
             is_float = self._manifest.features[name].is_float
             titles = [f"from {_number(edge if is_float else round(edge))}" for edge in edges]
             ends = map(_number, figures.value_range(self._manifest, name) or ())
@@ -261,16 +247,9 @@ class _Page:
         for name in self._all_names:
             parts, present = figures.by_split(manifest, name), manifest.features[name].present
             if present and any(part.missing for part in parts.values()):
-                places = (
-                    split.num_examples * manifest.features[present].width
-                    for split in manifest.splits.values()
-                )
-                shares = [
-                    (part.missing, part.missing / n) for part, n in zip(parts.values(), places, strict=True)
-                ]
-                rows.append(
-                    [name, *(charts.bar(share, f"{count:,} ({share:.1%})") for count, share in shares)]
-                )
+                places = (split.num_examples * manifest.features[present].width for split in manifest.splits.values())
+                shares = [(part.missing, part.missing / n) for part, n in zip(parts.values(), places, strict=True)]
+                rows.append([name, *(charts.bar(share, f"{count:,} ({share:.1%})") for count, share in shares)])
         if rows:
             bars = table(["feature", *manifest.splits], rows[:_MOST_FEATURES], "bars")
             yield _card(None, bars, _left_out(_MOST_FEATURES, len(rows), "features with missing values"))

@@ -91,9 +91,7 @@ class Scan:
                 data = buffers.as_bytes(joined)
                 offsets, ending, needed = framing.unframe(data)
                 if count := len(offsets) - 1:
-                    records = Records(
-                        data, offsets, np.zeros((0, count), np.int64), np.zeros(count, np.bool_)
-                    )
+                    records = Records(data, offsets, np.zeros((0, count), np.int64), np.zeros(count, np.bool_))
                     yield Batch(records, at)
                     at = Position(at.record + count, at.byte + int(offsets[-1]))
                 _check(at, ending, needed)
@@ -102,11 +100,7 @@ class Scan:
         except _BrokenStreamError as error:
             raise BadRecordError(at, f"the {self._compression} data {error}") from None
         if held:
-            lacking = (
-                f"{needed - held:,} of its {needed:,} bytes are missing"
-                if needed
-                else "it ends in its header"
-            )
+            lacking = f"{needed - held:,} of its {needed:,} bytes are missing" if needed else "it ends in its header"
             raise BadRecordError(at, f"the file was cut short: {lacking}")
 
     def _stored(self) -> Iterator[bytes]:

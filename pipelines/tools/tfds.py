@@ -44,9 +44,7 @@ def refresh(folder: str) -> list[str]:
 def _can_open(manifest: Manifest) -> bool:
     splits = manifest.splits.values()
     is_compressed = any(shard.compression for split in splits for shard in split.shards)
-    return not (
-        manifest.adopted or is_compressed or any(len(split.shards) > _MOST_SHARDS for split in splits)
-    )
+    return not (manifest.adopted or is_compressed or any(len(split.shards) > _MOST_SHARDS for split in splits))
 
 
 def _signed(fields: dict[str, Any]) -> bytes:

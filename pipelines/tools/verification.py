@@ -24,9 +24,7 @@ def verify(dataset: Dataset, execution: Execution, work_dir: str | None = None) 
     """
     runner = runners.choose(execution)
     if runner.is_detached and not storage.is_remote(work_dir or ""):
-        raise UsageError(
-            f"{execution.runner} needs a bucket for its results. Pass --work-dir gs://BUCKET/FOLDER."
-        )
+        raise UsageError(f"{execution.runner} needs a bucket for its results. Pass --work-dir gs://BUCKET/FOLDER.")
     if work_dir is None and not isinstance(runner, LocalRunner):
         raise UsageError(
             f"{execution.runner} needs a place for its results. Pass --work-dir, with a folder or a bucket "
@@ -78,8 +76,6 @@ class Verify(Step[list[Damage]]):
 
     def conclude(self) -> None:
         places = {file.path: place for place, file in enumerate(damage.listed_files(self._dataset.manifest))}
-        found = sorted(
-            (each for some in self.receipts() for each in some), key=lambda each: places[each.path]
-        )
+        found = sorted((each for some in self.receipts() for each in some), key=lambda each: places[each.path])
         save(_result_path(self.job.work), found, list[Damage])
         self.job.end()

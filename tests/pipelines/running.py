@@ -98,9 +98,7 @@ class Written:
 
         parsed = [Example.FromString(record).features.feature for record in self.serialized(split)]
         assert all(set(record) == set(self.features) for record in parsed)
-        return [
-            {name: decode(record[name], spec) for name, spec in self.features.items()} for record in parsed
-        ]
+        return [{name: decode(record[name], spec) for name, spec in self.features.items()} for record in parsed]
 
     def column(self, name, split="train"):
         return [record[name] for record in self.records(split)]

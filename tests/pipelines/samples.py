@@ -84,13 +84,9 @@ def samples(count=40):
         "text": Sample("a.txt", "\n".join(lines).encode(), [{"text": line} for line in lines]),
         "csv": Sample("a.csv", delimited(rows).encode(), rows),
         "tsv": Sample("a.tsv", delimited(rows, "\t").encode(), rows),
-        "matrix": Sample(
-            "a.dat", saved(np.savetxt, np.c_[flat[:, :5], np.arange(count) % 3]), matrix, "--label last"
-        ),
+        "matrix": Sample("a.dat", saved(np.savetxt, np.c_[flat[:, :5], np.arange(count) % 3]), matrix, "--label last"),
         "jsonl": Sample("a.jsonl", "".join(json.dumps(row) + "\n" for row in rows).encode(), rows),
-        "parquet": Sample(
-            "a.parquet", parquet({k: [r[k] for r in rows] for k in rows[0]}, row_group_size=7), rows
-        ),
+        "parquet": Sample("a.parquet", parquet({k: [r[k] for r in rows] for k in rows[0]}, row_group_size=7), rows),
         "npy": Sample("a.npy", saved(np.save, flat), [{"features": row} for row in flat.tolist()]),
         "npz": Sample(
             "a.npz",

@@ -49,9 +49,7 @@ def test_labels_must_number_as_many_as_rows(prep, size, count, words):
 def test_an_array_that_is_cut_or_too_long_is_refused(prep, size):
     error = prep.refuse(write("x", idx(IMAGES)[:-800]) + f" --shard-size {size}")
     assert "x: the data ends at byte 7,056, inside row 9 of 10" in error
-    assert "more data follows the 10 rows" in prep.refuse(
-        write("x", idx(IMAGES) + b"!") + f" --shard-size {size}"
-    )
+    assert "more data follows the 10 rows" in prep.refuse(write("x", idx(IMAGES) + b"!") + f" --shard-size {size}")
 
 
 @pytest.mark.parametrize(
@@ -75,9 +73,7 @@ def test_arrays_keep_every_value_in_any_byte_or_axis_order(prep, dtype, stored, 
 
 
 def test_values_that_are_not_finite_are_kept_and_left_out_of_the_statistics(prep):
-    written = prep.convert(
-        write("a.npy", saved(np.save, np.array([[1, np.nan], [3, np.inf], [1e308, -1e308]])))
-    )
+    written = prep.convert(write("a.npy", saved(np.save, np.array([[1, np.nan], [3, np.inf], [1e308, -1e308]]))))
     assert np.isnan(written.column("features")[0][1]) and written.column("features")[1] == [3, np.inf]
     moments = written.statistics("features")["moments"]
     assert (moments["count"], moments["non_finite"], moments["max"]) == ([3, 1], 2, 1e308)

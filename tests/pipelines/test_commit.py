@@ -1,6 +1,7 @@
 """The output folder: what replaces what, appends, and work that is repeated or cut short."""
 
 import errno
+import functools
 import json
 import os
 import shutil
@@ -27,10 +28,7 @@ class Killed(BaseException):
 
 
 def rows(start, stop):
-    return [
-        {"n": n, "text": f"w{n % 9} w{n % 4}", "y": "ab"[n % 2] if n % 40 else None}
-        for n in range(start, stop)
-    ]
+    return [{"n": n, "text": f"w{n % 9} w{n % 4}", "y": "ab"[n % 2] if n % 40 else None} for n in range(start, stop)]
 
 
 def assert_whole(folder):
@@ -43,9 +41,7 @@ def assert_whole(folder):
 
 def test_the_manifest_fits_its_published_schema_and_says_nothing_of_the_machine(prep, tmp_path):
     written = prep.convert(f"{write_jsonl(tmp_path / 'in/a.jsonl', rows(1, 100))} {TABLE}")
-    jsonschema.validate(
-        written.manifest, json.loads((Path(schemas.__path__[0]) / "manifest.schema.json").read_text())
-    )
+    jsonschema.validate(written.manifest, json.loads((Path(schemas.__path__[0]) / "manifest.schema.json").read_text()))
     assert [entry["name"] for entry in written.manifest["inputs"]] == ["a.jsonl"]
     assert not any(tmp_path.name.encode() in data for data in contents("out").values())
     generation = written.manifest["generation"]
@@ -112,14 +108,10 @@ def test_an_append_keeps_what_is_there_and_adds_each_input_once(prep):
     assert all(after[name] == data for name, data in before.items() if first.manifest["generation"] in name)
     assert (second.features, second.vocabulary()) == (first.features, first.vocabulary())
     found = {split: second.column("n", split) for split in splits}
-    assert all(
-        found[split][: len(old)] == old and len(found[split]) > len(old) for split, old in splits.items()
-    )
+    assert all(found[split][: len(old)] == old and len(found[split]) > len(old) for split, old in splits.items())
     assert sorted(found["train"] + found["dev"]) == [n for n in range(200) if n % 40]
     moments = second.statistics("n")["moments"]
-    np.testing.assert_allclose(
-        moments["mean"] + moments["std"], [np.mean(found["train"]), np.std(found["train"])]
-    )
+    np.testing.assert_allclose(moments["mean"] + moments["std"], [np.mean(found["train"]), np.std(found["train"])])
     assert second.statistics("text")["unknown_tokens"] == len(found["train"]) - len(splits["train"])
     assert [reject["line"] for reject in second.rejects()] == [1, 41, 81, 21, 61]
     assert "Nothing was written" in prep.run("to-tfrecord in --append --output out").stderr
@@ -146,9 +138,7 @@ def test_an_append_finds_each_group_in_its_split(prep):
 def test_an_append_that_does_not_fit_changes_nothing(prep, text, options, code, words):
     prep.convert(write("a.csv", "x,y\n1,a\n2,b\n") + " --label y")
     before = contents("out")
-    assert (
-        words in prep.run(f"to-tfrecord {write('a.csv', text)} {options} --append --output out", code).stderr
-    )
+    assert words in prep.run(f"to-tfrecord {write('a.csv', text)} {options} --append --output out", code).stderr
     assert contents("out") == before
 
 
@@ -162,9 +152,7 @@ def test_tasks_that_fail_after_writing_or_run_twice_at_once_add_nothing(prep, mo
 
     def call(function, element):
         with monkeypatch.context() as failing, pytest.raises(Killed):
-            failing.setattr(
-                "shardwright.pipelines.steps.execution.save", kill
-            )  # Shards, and then no receipt.
+            failing.setattr("shardwright.pipelines.steps.execution.save", kill)  # Shards, and then no receipt.
             list(function(element))
             kill()
         with ThreadPoolExecutor(2) as pool:
@@ -184,18 +172,16 @@ def kill(*_):
 def kill_at(monkeypatch, moment):
     """Die just before the `moment`th change to any file."""
     changes = iter(range(1 << 30))
+
+    def change(real, *arguments):
+        return kill() if next(changes) >= moment else real(*arguments)
+
     for name in ("replace", "unlink"):
-
-        def change(*arguments, real=getattr(os, name)):
-            return kill() if next(changes) >= moment else real(*arguments)
-
-        monkeypatch.setattr(os, name, change)
+        monkeypatch.setattr(os, name, functools.partial(change, getattr(os, name)))
 
 
 @pytest.mark.parametrize("mode", ["--overwrite", "--append"])
-def test_a_kill_at_any_write_leaves_the_old_dataset_or_the_new_and_a_rerun_ends_the_same(
-    prep, monkeypatch, mode
-):
+def test_a_kill_at_any_write_leaves_the_old_dataset_or_the_new_and_a_rerun_ends_the_same(prep, monkeypatch, mode):
     options = "--label y --vocab auto --on-bad-row skip --max-bad-share 0.5"
     prep.convert(f"{write_jsonl('a.jsonl', rows(0, 10))} {options}", "old")
     command = f"{write_jsonl('b.jsonl', rows(40, 50))} {options} {mode}"
@@ -222,18 +208,14 @@ def test_files_of_a_killed_commit_are_removed_by_the_next_command(prep, monkeypa
     with monkeypatch.context() as dying, pytest.raises(Killed):
         dying.setattr("shardwright.pipelines.steps.commit.Publish.conclude", kill)
         prep.convert(write("a.txt", "one\n"))
-    assert any(name.endswith(".tfrecord") for name in os.listdir("out")) and not os.path.exists(
-        "out/manifest.json"
-    )
+    assert any(name.endswith(".tfrecord") for name in os.listdir("out")) and not os.path.exists("out/manifest.json")
     prep.convert(write("b.txt", "two\n"))
     prep.convert("b.txt", "clean")
     assert contents("out") == contents("clean")
 
 
 @pytest.mark.parametrize("is_changed", [False, True])
-def test_after_a_full_disk_a_rerun_redoes_only_unfinished_units_unless_an_input_changed(
-    prep, monkeypatch, is_changed
-):
+def test_after_a_full_disk_a_rerun_redoes_only_unfinished_units_unless_an_input_changed(prep, monkeypatch, is_changed):
     arguments = write("a.txt", "".join(f"line {n}\n" for n in range(100, 200))) + " --shard-size 300"
     done, scatter = [], Write.scatter
 
@@ -270,8 +252,7 @@ def test_a_plan_for_many_files_keeps_the_graph_and_the_tasks_small(tmp_path):
     sizes = []
     for count in (1, 100_000):
         sources = [
-            Source(path=f"gs://b/{n}", shown="", name=str(n), num_bytes=10_000, format="text")
-            for n in range(count)
+            Source(path=f"gs://b/{n}", shown="", name=str(n), num_bytes=10_000, format="text") for n in range(count)
         ]
         plan = Plan("dataset", "gs://b/out", "", sources=sources, units=units.plan_units(sources, Context()))
         job, pipeline = Job(str(tmp_path), f"{count:06d}"), beam.Pipeline("FnApiRunner")

@@ -31,18 +31,14 @@ def tables(draw):
         dtype = draw(st.sampled_from([*NUMBERS, "string", "bytes"]))
         shape = draw(st.sampled_from([(), (3,), (None,)]))
         least, most = (0, 40) if shape == (None,) else (shape or (1,)) * 2
-        rows = st.lists(
-            st.lists(values_of(dtype), min_size=least, max_size=most), min_size=count, max_size=count
-        )
+        rows = st.lists(st.lists(values_of(dtype), min_size=least, max_size=most), min_size=count, max_size=count)
         table[name] = Feature(dtype=dtype, shape=shape), draw(rows)
     return table
 
 
 def arrow(feature, rows):
     flat = [value for row in rows for value in row]
-    values = (
-        pa.array(np.array(flat, feature.dtype)) if feature.is_numeric else pa.array(flat, pa.large_binary())
-    )
+    values = pa.array(np.array(flat, feature.dtype)) if feature.is_numeric else pa.array(flat, pa.large_binary())
     return pa.LargeListArray.from_arrays(np.cumsum([0, *map(len, rows)]), values) if feature.shape else values
 
 
@@ -68,10 +64,7 @@ def examples(table, start=0):
 
 
 def payloads(encoded):
-    return [
-        encoded.data[a + 12 : b - 4].tobytes()
-        for a, b in zip(encoded.offsets, encoded.offsets[1:], strict=False)
-    ]
+    return [encoded.data[a + 12 : b - 4].tobytes() for a, b in zip(encoded.offsets, encoded.offsets[1:], strict=False)]
 
 
 def quiet(table):
@@ -127,7 +120,5 @@ def test_checksums_are_the_same_on_a_processor_without_the_crc_instruction(tmp_p
         "NUMBA_CPU_FEATURES": "",
         "NUMBA_CACHE_DIR": str(tmp_path),
     }
-    ours = subprocess.run(
-        [sys.executable, "-c", script], input=payload, env=generic, capture_output=True, check=True
-    )
+    ours = subprocess.run([sys.executable, "-c", script], input=payload, env=generic, capture_output=True, check=True)
     assert ours.stdout == (tmp_path / "theirs").read_bytes()

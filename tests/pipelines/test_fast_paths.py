@@ -3,6 +3,7 @@
 import collections
 import csv
 import io
+import json
 import math
 
 import numpy as np
@@ -13,7 +14,7 @@ from hypothesis import strategies as st
 
 from shardwright.pipelines import buffers
 from shardwright.pipelines.columns import cells
-from shardwright.pipelines.readers import csv_records
+from shardwright.pipelines.readers import csv_records, jsonl
 from shardwright.pipelines.text import tokenizing
 from shardwright.pipelines.text.sentences import split_sentences
 from shardwright.schemas import sentences
@@ -33,14 +34,13 @@ WORDS = [
     "a\0",
     "abcdefgh",
     "abcdefghi",
+    "x" * 16,
+    "x" * 17,
+    "x" * 70,
     "日本",
 ]
-prose = st.lists(
-    st.sampled_from([*WORDS, *WHITESPACE, " ", ",", "!"]) | st.text(max_size=4), max_size=20
-).map("".join)
-tokenizers = st.builds(
-    Tokenizer, name=st.sampled_from(["word", "whitespace", "char"]), lowercase=st.booleans()
-)
+prose = st.lists(st.sampled_from([*WORDS, *WHITESPACE, " ", ",", "!"]) | st.text(max_size=4), max_size=20).map("".join)
+tokenizers = st.builds(Tokenizer, name=st.sampled_from(["word", "whitespace", "char"]), lowercase=st.booleans())
 
 
 def strings(texts):
@@ -50,9 +50,7 @@ def strings(texts):
 @settings(max_examples=200)
 @given(tokenizers, st.lists(st.lists(prose, max_size=5), min_size=1, max_size=3))
 def test_ids_and_counts_equal_the_plain_tokenizers(tokenizer, batches):
-    counts = collections.Counter(
-        token for batch in batches for text in batch for token in tokenizer.tokenize(text)
-    )
+    counts = collections.Counter(token for batch in batches for text in batch for token in tokenizer.tokenize(text))
     known = [token for token in list(counts)[::2] if token not in ("[PAD]", "[UNK]")]
     vocabulary = Vocabulary(("[PAD]", "[UNK]", *known), tokenizer=tokenizer)
     encoder, counter = tokenizing.TokenEncoder(vocabulary), tokenizing.TokenCounter(tokenizer)
@@ -66,9 +64,7 @@ def test_ids_survive_the_table_growing_and_being_forgotten(monkeypatch):
     monkeypatch.setattr(tokenizing, "_MOST_PIECES", 15_000)
     random = np.random.default_rng(0)
     words = [f"{'long-prefix' * (n % 3)}{n}é"[: 3 + n % 30] for n in range(30_000)]
-    vocabulary = Vocabulary(
-        ("[PAD]", "[UNK]", *dict.fromkeys(words[::2])), tokenizer=Tokenizer(name="whitespace")
-    )
+    vocabulary = Vocabulary(("[PAD]", "[UNK]", *dict.fromkeys(words[::2])), tokenizer=Tokenizer(name="whitespace"))
     encoder = tokenizing.TokenEncoder(vocabulary)
     for _ in range(6):
         lines = [" ".join(words[n] for n in random.integers(len(words), size=50)) for _ in range(300)]
@@ -101,18 +97,12 @@ PIECES = [
 @given(st.lists(st.lists(st.sampled_from(PIECES), max_size=16).map("".join), max_size=4))
 def test_sentences_equal_the_plain_rules(paragraphs):
     found, parents = split_sentences(strings(paragraphs))
-    expected = [
-        (n, text) for n, paragraph in enumerate(paragraphs) for text in sentences.split_sentences(paragraph)
-    ]
+    expected = [(n, text) for n, paragraph in enumerate(paragraphs) for text in sentences.split_sentences(paragraph)]
     assert list(zip(parents.tolist(), found.to_pylist(), strict=True)) == expected
 
 
 @settings(max_examples=300)
-@given(
-    st.lists(
-        st.from_regex(r"[-+]?[0-9]{0,22}(\.[0-9]{0,22})?([eE][-+]?[0-9]{0,3})?", fullmatch=True), max_size=8
-    )
-)
+@given(st.lists(st.from_regex(r"[-+]?[0-9]{0,22}(\.[0-9]{0,22})?([eE][-+]?[0-9]{0,3})?", fullmatch=True), max_size=8))
 def test_cells_read_as_python_reads_them(texts):
     parsed = cells.parse(strings(texts), ".")
     for text, kind, whole, number in zip(texts, parsed.kinds, parsed.ints, parsed.floats, strict=True):
@@ -162,3 +152,22 @@ def test_records_are_what_pythons_csv_module_wrote(rows, quoting):
     assert csv_records.record_ends(text, ord(","), csv_records.QUOTE, False)[1] == len(text)
     table = csv_records.split(text, ord(","), csv_records.QUOTE)
     assert [table.record(row) for row in range(len(table.filled))] == rows
+
+
+ODD_VALUES = [
+    "1", "-0", "1.0", "1e2", "0.1", "01", "1.", "9007199254740993", "9223372036854775808", "1e999", "NaN", "Inf",
+    "true", "null", '"x"', '"1.5"', '"2020-01-02"', '"\\u00e9\\n"', '"\\ud800"', '"\\udc00"', '"a\tb"', "[]", "[null]",
+    "[1]", "[0.5, 2]", "[[1]]", "[true]", "{}", '1, "v": 2', '1, "w": 2', '1}{"v": 2', "[" * 5000,
+]  # fmt: skip
+
+
+def test_arrows_json_parser_is_used_only_where_it_gives_what_pythons_would():
+    used = 0
+    for usual in ["1", "0.5", '"2020-01-01"', "true", "[1]", "[0.5]", "[]", "[[1]]"]:
+        for odd in ODD_VALUES:
+            lines = [f'{{"v": {value}}}' for value in [usual] * 70 + [odd]]
+            if (columns := jsonl._read_uniform(strings(lines))) is not None:
+                plain = jsonl._array([jsonl._CAREFUL(line)["v"] for line in lines], "v", 0)
+                assert json.dumps(columns["v"].to_pylist()) == json.dumps(plain.to_pylist()), lines[-1]
+                used += 1
+    assert used > 20

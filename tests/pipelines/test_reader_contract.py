@@ -101,8 +101,6 @@ def test_damage_gives_a_dataset_or_one_line_that_names_the_file(prep, name):
         assert Path("out/manifest.json").exists() == (result.exit_code == 0)
         if result.exit_code:
             refusals += 1
-            assert result.exit_code == 1 and result.stderr.splitlines()[-1].startswith(
-                f"error: {sample.name}"
-            )
+            assert result.exit_code == 1 and result.stderr.splitlines()[-1].startswith(f"error: {sample.name}")
         shutil.rmtree("out", ignore_errors=True)
     assert refusals

@@ -133,9 +133,7 @@ assert run([*arguments, "--output", "out"]) == 0
 
 def test_twenty_kills_never_spoil_the_manifest_and_the_end_is_the_same(prep, reference):
     arguments = [*shlex.split(JOBS["table"].format(reference)), "--overwrite"]
-    subprocess.run(
-        [sys.executable, "-c", _KILLER, reference / "text", *arguments], check=True, capture_output=True
-    )
+    subprocess.run([sys.executable, "-c", _KILLER, reference / "text", *arguments], check=True, capture_output=True)
     manifests = [Written(reference / name).manifest for name in JOBS]
     killed = list(Path().glob("killed-*"))
     assert len(killed) == 20 and any((folder / ".shardwright-work").exists() for folder in killed)
@@ -194,9 +192,7 @@ def test_the_portable_job_service_gives_the_same_bytes(beam_prep, reference):
     service, pool, python = free_port(), free_port(), [sys.executable, "-c", _ON_LOOPBACK]
     with (
         serving([*python, "apache_beam.runners.worker.worker_pool_main", "--service_port", pool], pool),
-        serving(
-            [*python, "apache_beam.runners.portability.local_job_service_main", "--port", service], service
-        ),
+        serving([*python, "apache_beam.runners.portability.local_job_service_main", "--port", service], service),
     ):
         environment = f"--environment_type EXTERNAL --environment_config localhost:{pool}"
         assert_same_bytes(
@@ -258,9 +254,7 @@ def worker_environment(wheel, folder):
                 link.parent.mkdir(exist_ok=True)
                 link.symlink_to(installed.locate_file(Path(*top)))
         for needed in map(Requirement, installed.requires or []):
-            if not needed.marker or any(
-                needed.marker.evaluate({"extra": e}) for e in ["", *requirement.extras]
-            ):
+            if not needed.marker or any(needed.marker.evaluate({"extra": e}) for e in ["", *requirement.extras]):
                 wanted.append(needed)
 
 
@@ -287,9 +281,7 @@ def dataflow(monkeypatch):
         server.shutdown()
 
 
-def test_a_staged_dataflow_job_commits_the_same_bytes_from_the_wheel_alone(
-    beam_prep, reference, dataflow, tmp_path
-):
+def test_a_staged_dataflow_job_commits_the_same_bytes_from_the_wheel_alone(beam_prep, reference, dataflow, tmp_path):
     server, options = dataflow
 
     def staged(suffix):
@@ -324,9 +316,7 @@ def test_a_staged_dataflow_job_commits_the_same_bytes_from_the_wheel_alone(
             assert not storage.exists("gs://bucket/text/manifest.json")
             replay()
         names = storage.files(f"gs://bucket/{name}", recursive=True)
-        assert {file: storage.read(f"gs://bucket/{name}/{file}") for file in names} == contents(
-            reference / name
-        )
+        assert {file: storage.read(f"gs://bucket/{name}/{file}") for file in names} == contents(reference / name)
     assert "720 examples" in result.stdout
     beam_prep.run(
         f"build-vocab gs://bucket/in/a.txt --output gs://bucket/v.txt {options} --no-wait --sdk_container_image my/image"

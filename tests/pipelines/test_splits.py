@@ -52,9 +52,7 @@ def test_strata_and_groups_do_not_depend_on_units(prep, rows):
         if way == "--stratify":
             assert whole.statistics("y", "dev")["class_counts"] == {"a": 100, "b": 80, "c": 20}
     groups = [{n % 37 for n in part} for part in found.values()]
-    assert (
-        sum(map(len, groups)) == 37 and abs(len(found["train"]) - 600) < 28 and "user" not in whole.features
-    )
+    assert sum(map(len, groups)) == 37 and abs(len(found["train"]) - 600) < 28 and "user" not in whole.features
 
 
 @given(
@@ -62,9 +60,7 @@ def test_strata_and_groups_do_not_depend_on_units(prep, rows):
     st.lists(st.floats(0.05, 1), min_size=2, max_size=4),
 )
 def test_stratified_cuts_meet_every_size_and_stay_near_each_share(counts, weights):
-    sizes = splitting._sizes(
-        [weight / sum(weights) for weight in weights], sum(counts), "rows", may_be_empty=True
-    )
+    sizes = splitting._sizes([weight / sum(weights) for weight in weights], sum(counts), "rows", may_be_empty=True)
     taken = np.diff(list(splitting._stratified_cuts(dict(enumerate(counts)), sizes).values()), prepend=0)
     assert (taken >= 0).all() and taken.sum(axis=1).tolist() == counts and taken.sum(axis=0).tolist() == sizes
     assert np.abs(taken - np.outer(counts, sizes) / sum(counts)).max() < len(sizes)
@@ -74,10 +70,7 @@ def test_the_shuffle_mixes_the_whole_input(prep, rows):
     written = prep.convert(f"{rows} --shuffle --shard-size 16KB --compression gzip")
     order = numbers(written)["train"]
     assert len(written.shards()) > 4 and written.shards()[0]["path"].endswith("-00000.tfrecord.gz")
-    assert (
-        abs(np.corrcoef(order, range(1000))[0, 1]) < 0.1
-        and abs(np.corrcoef(order[1:], order[:-1])[0, 1]) < 0.1
-    )
+    assert abs(np.corrcoef(order, range(1000))[0, 1]) < 0.1 and abs(np.corrcoef(order[1:], order[:-1])[0, 1]) < 0.1
     assert set(collections.Counter(written.column("y")[:100])) == {0, 1, 2}
     assert numbers(prep.convert(f"{rows} --shuffle --seed 1", "other"))["train"] != order
 
@@ -111,8 +104,7 @@ def test_an_inferred_schema_can_be_edited_and_given_back(prep):
     write("a.csv", "zip,x,size,junk,y\n123,0.1,S,?,b\n456,,L,?,a\n")
     prep.run("infer-schema a.csv --label y --output schema.json")
     assert (
-        prep.convert("a.csv --schema schema.json", "same").serialized()
-        == prep.convert("a.csv --label y").serialized()
+        prep.convert("a.csv --schema schema.json", "same").serialized() == prep.convert("a.csv --label y").serialized()
     )
     schema = json.loads(Path("schema.json").read_text())
     del schema["features"]["junk"]
@@ -138,9 +130,7 @@ def test_new_data_gets_an_existing_datasets_schema_vocabulary_and_class_ids(prep
     assert new.records() == [{"text": [2, 1], "x": 2.0, "y": 1}]
     unlabelled = prep.convert(write("c.csv", "x,text\n2,fox\n") + " --like out", "unlabelled")
     assert unlabelled.records() == [{"text": [3], "x": 2.0}] and "label" not in unlabelled.manifest
-    assert '"z" is not among the 2 known classes' in prep.refuse(
-        write("d.csv", "y,x,text\nz,2,a\n") + " --like out"
-    )
+    assert '"z" is not among the 2 known classes' in prep.refuse(write("d.csv", "y,x,text\nz,2,a\n") + " --like out")
     assert "Leave out --max-length" in prep.refuse("b.csv --like out --max-length 5", 2)
 
 

@@ -44,10 +44,7 @@ def test_every_way_of_saving_a_table_gives_the_same_records(prep, way, size):
 
 def test_a_quoted_line_break_is_one_record_wherever_a_units_edge_falls(prep):
     rows = table(7)
-    assert (
-        prep.convert(write("a.csv", delimited(rows, lineterminator="\r\n")) + " --shard-size 2").records()
-        == rows
-    )
+    assert prep.convert(write("a.csv", delimited(rows, lineterminator="\r\n")) + " --shard-size 2").records() == rows
 
 
 @pytest.mark.parametrize(
@@ -190,9 +187,7 @@ def test_sequences_are_padded_with_a_mask(prep):
 
 
 def test_inner_objects_become_dotted_names(prep):
-    write_jsonl(
-        "a.jsonl", [{"user": {"id": 1, "tags": ["a"]}, "junk": [{"x": 1}]}, {"user": {"id": 2, "tags": []}}]
-    )
+    write_jsonl("a.jsonl", [{"user": {"id": 1, "tags": ["a"]}, "junk": [{"x": 1}]}, {"user": {"id": 2, "tags": []}}])
     assert prep.convert("a.jsonl --drop junk").records() == [
         {"user.id": 1, "user.tags": ["a"]},
         {"user.id": 2, "user.tags": []},
@@ -225,9 +220,7 @@ def test_a_json_row_that_does_not_fit_is_named_or_set_aside(prep, line, words):
     error = prep.refuse("a.jsonl")
     assert "a.jsonl:21: " in error and words in error
     written = prep.convert("a.jsonl --on-bad-row skip --split train=20,dev=10")
-    assert sorted(v[0][0] for split in ("train", "dev") for v in written.column("v", split)) == list(
-        range(30)
-    )
+    assert sorted(v[0][0] for split in ("train", "dev") for v in written.column("v", split)) == list(range(30))
     assert [(reject["file"], reject["line"]) for reject in written.rejects()] == [("a.jsonl", 21)]
 
 
@@ -269,9 +262,7 @@ def test_a_matrix_gives_features_and_a_label(prep, text):
     ],
 )
 def test_a_bad_matrix_row_is_named_in_any_unit(prep, row, words):
-    assert words in prep.refuse(
-        write("a.txt", "1 2 3\n" * 40 + row + "\n1 2 3\n") + " --label last --shard-size 100"
-    )
+    assert words in prep.refuse(write("a.txt", "1 2 3\n" * 40 + row + "\n1 2 3\n") + " --label last --shard-size 100")
 
 
 def test_matrices_of_two_widths_make_no_sequence(prep):

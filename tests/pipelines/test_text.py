@@ -99,9 +99,7 @@ def test_document_boundaries_do_not_depend_on_shards(prep, size, boundary, start
 def test_ordered_text_is_split_in_stretches_that_never_join_strangers(prep):
     write("a.txt", "".join(f"line {n}\n" for n in range(1003)))
     written = prep.convert("a.txt --split train=0.8,dev=0.2 --shard-size 4KB")
-    numbers = {
-        split: [int(text.split()[1]) for text in written.column("text", split)] for split in ("train", "dev")
-    }
+    numbers = {split: [int(text.split()[1]) for text in written.column("text", split)] for split in ("train", "dev")}
     assert (len(numbers["dev"]), sorted(numbers["train"] + numbers["dev"])) == (201, list(range(1003)))
     for split, kept in numbers.items():
         assert kept == sorted(kept)
@@ -111,9 +109,7 @@ def test_ordered_text_is_split_in_stretches_that_never_join_strangers(prep):
 
 @pytest.mark.parametrize("size", ["1MB", "150"])
 def test_a_split_by_document_keeps_each_whole(prep, size):
-    write(
-        "a.txt", "\n".join("".join(f"doc {doc} line {n}\n" for n in range(1 + doc % 4)) for doc in range(20))
-    )
+    write("a.txt", "\n".join("".join(f"doc {doc} line {n}\n" for n in range(1 + doc % 4)) for doc in range(20)))
     written = prep.convert(
         f"a.txt --documents blank-line --split-by document --split train=0.75,dev=0.25 --shard-size {size}"
     )
@@ -136,9 +132,7 @@ def test_wrapped_lines_are_joined_up_to_each_blank_line(prep, monkeypatch, batch
 
 
 def test_shuffled_text_claims_no_documents(prep):
-    assert (
-        "num_documents" not in prep.convert(write("a.txt", TEXT) + " --shuffle").manifest["splits"]["train"]
-    )
+    assert "num_documents" not in prep.convert(write("a.txt", TEXT) + " --shuffle").manifest["splits"]["train"]
 
 
 def test_labels_come_from_names_or_from_a_second_file(prep):

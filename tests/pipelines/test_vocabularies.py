@@ -71,17 +71,13 @@ def test_keras_agrees_with_our_ids(prep):
 
 
 def test_text_that_spells_the_padding_token_is_unknown(prep):
-    written = prep.convert(
-        write("a.txt", "[PAD] a [UNK]") + " --vocab auto --tokenizer whitespace --keep-case"
-    )
+    written = prep.convert(write("a.txt", "[PAD] a [UNK]") + " --vocab auto --tokenizer whitespace --keep-case")
     assert (written.vocabulary(), written.column("ids")) == (["[PAD]", "[UNK]", "a"], [[1, 2, 1]])
 
 
 def test_an_automatic_vocabulary_sees_only_train(prep):
     write("a.txt", "".join(f"w{n}\n" for n in range(40)))
-    written = prep.convert(
-        f"a.txt --input test={write('b.txt', 'secret')} --split train=0.5,dev=0.5 --vocab auto"
-    )
+    written = prep.convert(f"a.txt --input test={write('b.txt', 'secret')} --split train=0.5,dev=0.5 --vocab auto")
     assert sorted(written.vocabulary()[2:]) == sorted(token for (token,) in written.tokens())
     assert written.column("ids", "dev") + written.column("ids", "test") == [[1]] * 21
     assert written.statistics("ids", "dev")["unknown_tokens"] == 20
@@ -172,11 +168,7 @@ def test_a_hugging_face_tokenizer_gives_its_own_ids(prep):
     write("tokenizer.json", json.dumps(settings))
     written = prep.convert(write("a.txt", "Unable cat dog\n\x07\n") + " --vocab tokenizer.json")
     theirs = tokenizers.Tokenizer.from_file("tokenizer.json").compile()
-    assert (
-        written.column("ids")
-        == [list(theirs.encode("Unable cat dog", truncation=None).ids)]
-        == [[2, 3, 4, 0]]
-    )
+    assert written.column("ids") == [list(theirs.encode("Unable cat dog", truncation=None).ids)] == [[2, 3, 4, 0]]
     assert written.manifest["rows"]["skipped_because"] == {"line with no tokens": 1}
     assert (written.manifest["vocabulary"]["pad_id"], written.vocabulary()[5]) == (1, "a\\nb")
     assert prep.convert("a.txt --like out", "again").column("ids") == [[2, 3, 4, 0]]
@@ -189,9 +181,7 @@ GLOVE = "".join(f"{token} {x} {y}\n" for token, (x, y) in VECTORS.items())
 
 def word2vec(ending):
     rows = (
-        f"{token} ".encode() + np.array(v, "<f4").tobytes() + ending
-        for token, v in VECTORS.items()
-        if " " not in token
+        f"{token} ".encode() + np.array(v, "<f4").tobytes() + ending for token, v in VECTORS.items() if " " not in token
     )
     return b"3 2\n" + b"".join(rows)
 

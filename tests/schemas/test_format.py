@@ -42,9 +42,7 @@ def by_the_document(folder, shard, variable):
     assert len(index) == 36 + size * -(-count // r)
     for block in range(-(-count // r)):
         entry = index[36 + block * size :][:size]
-        assert google_crc32c.value(struct.pack("<Q", block) + entry[:-4]) == int.from_bytes(
-            entry[-4:], "little"
-        )
+        assert google_crc32c.value(struct.pack("<Q", block) + entry[:-4]) == int.from_bytes(entry[-4:], "little")
         offset, length, crc = struct.unpack_from("<QQI", entry)
         data = stored[offset : offset + length]
         if shard.get("compression"):
@@ -53,9 +51,7 @@ def by_the_document(folder, shard, variable):
         assert google_crc32c.value(data) == crc
         for n in range(min(r, count - block * r)):
             payload = int.from_bytes(entry[20 + n * s :][:s], "little")
-            lengths = [
-                int.from_bytes(entry[20 + r * s + (k * r + n) * width :][:width], "little") for k in range(v)
-            ]
+            lengths = [int.from_bytes(entry[20 + r * s + (k * r + n) * width :][:width], "little") for k in range(v)]
             bit = entry[20 + r * s + v * r * width + n // 8] >> n % 8 & 1
             yield (
                 data[12 : 12 + payload],
@@ -73,16 +69,13 @@ def test_the_documented_index_agrees_with_tensorflow_and_with_our_reader(tmp_pat
     written = Prep().convert(f"{tmp_path}/a.txt {options}", tmp_path / "out")
     found = [record for shard in written.shards() for record in by_the_document(written.folder, shard, 1)]
     assert [record for record, _, _ in found] == written.serialized()
-    assert [(lengths, bool(bit)) for _, lengths, bit in found] == [
-        ([n % 300 + 1], n % 50 == 0) for n in range(3000)
-    ]
+    assert [(lengths, bool(bit)) for _, lengths, bit in found] == [([n % 300 + 1], n % 50 == 0) for n in range(3000)]
     dataset = Dataset.open(written.folder)
     shard = dataset.split("train").shards[0]
     reader, last = ShardReader(dataset, shard), shard.num_blocks - 1
     assert (
         last > 0
-        and reader.entry(last).examples(reader.data(reader.entry(last)))[-1]
-        == found[shard.num_examples - 1][0]
+        and reader.entry(last).examples(reader.data(reader.entry(last)))[-1] == found[shard.num_examples - 1][0]
     )
 
 
@@ -114,9 +107,7 @@ def test_the_same_command_still_gives_the_stored_records(name, tmp_path, monkeyp
         stored.serialized(),
         stored.manifest["generation"],
     )
-    assert name == "table" or contents(made.folder) == contents(
-        stored.folder
-    )  # gzip's bytes are zlib's affair.
+    assert name == "table" or contents(made.folder) == contents(stored.folder)  # gzip's bytes are zlib's affair.
 
 
 @pytest.mark.parametrize(
@@ -135,9 +126,7 @@ def test_the_same_command_still_gives_the_stored_records(name, tmp_path, monkeyp
     ],
 )
 def test_a_manifest_that_is_damaged_or_too_new_is_refused(tmp_path, old, new, words):
-    (tmp_path / "manifest.json").write_text(
-        (FIXTURES / "text/manifest.json").read_text().replace(old, new, 1)
-    )
+    (tmp_path / "manifest.json").write_text((FIXTURES / "text/manifest.json").read_text().replace(old, new, 1))
     with pytest.raises(ShardwrightError, match=words):
         Dataset.open(tmp_path)
 

@@ -52,9 +52,7 @@ def test_a_file_appears_whole_or_not_at_all(root):
 def test_inputs_datasets_and_runs_work_in_an_object_store(root, tmp_path):
     for part in (0, 1):
         columns = {"x": [float(n + part) for n in range(40)], "y": [n // 20 for n in range(40)]}
-        storage.copy(
-            str(write(tmp_path / f"in/{part}.parquet", parquet(columns))), f"{root}/in/{part}.parquet"
-        )
+        storage.copy(str(write(tmp_path / f"in/{part}.parquet", parquet(columns))), f"{root}/in/{part}.parquet")
     options = "--label y --split train=0.8,dev=0.2 --shuffle"
     Prep().convert(f"{tmp_path}/in {options}", tmp_path / "local")
     Prep().run(f"to-tfrecord '{root}/in/*.parquet' {options} --output {root}/data")
@@ -77,7 +75,7 @@ def test_inputs_datasets_and_runs_work_in_an_object_store(root, tmp_path):
 @pytest.mark.parametrize("root", ["s3", "gs"], indirect=True)
 def test_passing_errors_of_an_object_store_are_retried(root, monkeypatch):
     variable = "AWS_ENDPOINT_URL" if root.startswith("s3") else "STORAGE_EMULATOR_HOST"
-    port, refusals = int(os.environ[variable].rpartition(":")[2]), [None] * 2
+    port, refusals = int(os.environ[variable].rpartition(":")[2]), [None]
 
     class Flaky(socketserver.BaseRequestHandler):
         """Refuses the first connections, and passes the rest on to the real server."""
@@ -99,5 +97,8 @@ def test_passing_errors_of_an_object_store_are_retried(root, monkeypatch):
         threading.Thread(target=proxy.serve_forever, daemon=True).start()
         monkeypatch.setenv(variable, f"http://127.0.0.1:{proxy.server_address[1]}")
         storage._object_store.cache_clear()
-        assert (storage.read(f"{root}/a"), refusals) == (b"data", [])
+        assert (storage.size(f"{root}/a"), refusals) == (4, [])
+        refusals.append(None)
+        storage._object_store.cache_clear()
+        assert (storage.read(f"{root}/a", 1, 2), refusals) == (b"at", [])
         proxy.shutdown()

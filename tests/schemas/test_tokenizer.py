@@ -29,9 +29,7 @@ def test_word_tokens(text, tokens):
 @pytest.mark.skipif(unicodedata.unidata_version != "14.0.0", reason="needs Python's tables to be Unicode 14")
 def test_the_shipped_tables_are_unicode_14s():
     assert {character for character in CHARACTERS if character.isspace()} == set(WHITESPACE)
-    stable = [
-        c for c in CHARACTERS[:0x32000] if not c.isspace() and unicodedata.is_normalized("NFC", f"_{c}")
-    ]
+    stable = [c for c in CHARACTERS[:0x32000] if not c.isspace() and unicodedata.is_normalized("NFC", f"_{c}")]
     found = Tokenizer(lowercase=False).tokenize_pieces([f"_{character}" for character in stable])
     joined = {character for character, tokens in zip(stable, found, strict=True) if len(tokens) == 1}
     categories = ((c, unicodedata.category(c)) for c in stable)

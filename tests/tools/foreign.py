@@ -16,9 +16,7 @@ def example(**lists):
     for name, values in lists.items():
         values = values if isinstance(values, list) else [values]
         values = [value.encode() if isinstance(value, str) else value for value in values]
-        kind = {int: "int64_list", float: "float_list", bytes: "bytes_list"}[
-            type(values[0]) if values else int
-        ]
+        kind = {int: "int64_list", float: "float_list", bytes: "bytes_list"}[type(values[0]) if values else int]
         getattr(message.features.feature[name], kind).value.extend(values)
     return message.SerializeToString(deterministic=True)
 

@@ -28,9 +28,7 @@ def head(prep, options=""):
 def indexed_lengths(name):
     dataset = Dataset.open("out")
     readers = [(ShardReader(dataset, shard), shard.num_blocks) for shard in dataset.split("train").shards]
-    return [
-        int(n) for reader, blocks in readers for b in range(blocks) for n in reader.entry(b).lengths[name]
-    ]
+    return [int(n) for reader, blocks in readers for b in range(blocks) for n in reader.entry(b).lengths[name]]
 
 
 @pytest.mark.parametrize("batch_bytes", [300, 1 << 20])
@@ -47,9 +45,7 @@ def test_features_and_statistics_are_those_of_converting_the_same_rows(prep, mon
         for number in range(90)
     ]
     for number, compression in enumerate(["", "GZIP", "ZLIB"]):
-        write_records(
-            f"data/{number}.tfrecord", [example(**row) for row in rows[30 * number :][:30]], compression
-        )
+        write_records(f"data/{number}.tfrecord", [example(**row) for row in rows[30 * number :][:30]], compression)
     adopted = adopt(prep, "data --label label")
     converted = prep.convert(f"{write_jsonl('rows.jsonl', rows)} --label label", "converted")
     assert adopted.features == converted.features
@@ -95,9 +91,7 @@ def test_a_feature_absent_from_some_records_becomes_variable_and_is_recorded(pre
 
 def test_a_schema_gives_types_shapes_and_class_names_and_chooses_features(prep):
     pixels = np.arange(2 * 6, dtype="<u2").reshape(2, 6)
-    write_records(
-        "a", [example(image=pixels[n].tobytes(), y=n, pairs=[1.0] * 2 * (n + 1), id=n) for n in (0, 1)]
-    )
+    write_records("a", [example(image=pixels[n].tobytes(), y=n, pairs=[1.0] * 2 * (n + 1), id=n) for n in (0, 1)])
     features = {
         "image": {"dtype": "uint16", "shape": [2, 3]},
         "y": {"classes": ["cat", "dog"]},

@@ -17,10 +17,7 @@ from tests.trainer.commands import evaluate, trainer
 def rows(count, seed):
     rng = random.Random(seed)
     labels = [rng.randrange(2) for _ in range(count)]
-    return [
-        {"x": [4.0 * y + rng.random(), rng.random()], "steps": [y] * rng.randint(1, 3), "y": y}
-        for y in labels
-    ]
+    return [{"x": [4.0 * y + rng.random(), rng.random()], "steps": [y] * rng.randint(1, 3), "y": y} for y in labels]
 
 
 def by_tensorflow(splits):

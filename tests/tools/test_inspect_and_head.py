@@ -100,9 +100,7 @@ def test_head_shows_tokens_class_names_and_missing_values(prep, reviews, options
 @pytest.mark.parametrize("options", ["", "--compression gzip"])
 def test_head_gives_the_stored_values_from_any_position(prep, monkeypatch, options):
     monkeypatch.setattr(index, "BLOCK_BYTES", 512)
-    rows = [
-        {"n": n, "x": [[n / 10, 1]] * (n % 3), "s": f"é\x85{n}", "b": n < 9, "w": 1e300} for n in range(70)
-    ]
+    rows = [{"n": n, "x": [[n / 10, 1]] * (n % 3), "s": f"é\x85{n}", "b": n < 9, "w": 1e300} for n in range(70)]
     written = prep.convert(f"{write_jsonl('a.jsonl', rows)} --shard-size 2KB {options}")
     assert len(written.shards()) > 2
     records = written.records()
@@ -123,9 +121,7 @@ def test_head_reads_only_the_block_it_shows_and_refuses_a_damaged_one(prep, monk
 
 
 def test_head_spells_what_json_lacks_and_what_a_terminal_would_obey(prep):
-    write_records(
-        "a", [example(x=[float("nan"), float("-inf")], raw=b"\xff\x1b", **{"\x1b[2J": "\x1b[31m\u202e"})]
-    )
+    write_records("a", [example(x=[float("nan"), float("-inf")], raw=b"\xff\x1b", **{"\x1b[2J": "\x1b[31m\u202e"})])
     adopt(prep, "a")
     line = prep.run("head out --json").stdout
     assert json.loads(line) == {"x": ["NaN", "-Infinity"], "raw": "/xs=", "\x1b[2J": "\x1b[31m\u202e"}

@@ -35,9 +35,7 @@ def comparable(kind, values):
 def by_protobuf(record):
     features = tf.train.Example.FromString(record).features.feature
     kinds = {name: features[name].WhichOneof("kind") for name in features}
-    return {
-        name: comparable(kind, getattr(features[name], kind).value) for name, kind in kinds.items() if kind
-    }
+    return {name: comparable(kind, getattr(features[name], kind).value) for name, kind in kinds.items() if kind}
 
 
 def by_definition(record):
@@ -131,9 +129,7 @@ def scan(path):
 
 @pytest.mark.parametrize("compression", ["", "GZIP", "ZLIB"])
 @pytest.mark.parametrize("batch_bytes", [7, 1000, 1 << 20])
-def test_a_scan_finds_tensorflows_records_wherever_its_reads_end(
-    tmp_path, monkeypatch, compression, batch_bytes
-):
+def test_a_scan_finds_tensorflows_records_wherever_its_reads_end(tmp_path, monkeypatch, compression, batch_bytes):
     monkeypatch.setattr(scanning, "_BATCH_BYTES", batch_bytes)
     rng = random.Random(0)
     records = [rng.choice([bytes, rng.randbytes])(rng.choice([0, 1, 30, 3000])) for _ in range(30)]

@@ -40,9 +40,7 @@ class Page(html.parser.HTMLParser):
 
 
 def convert(prep, train, test, options=""):
-    return prep.convert(
-        f"{write_jsonl('a.jsonl', train)} --input test={write_jsonl('b.jsonl', test)} {options}"
-    )
+    return prep.convert(f"{write_jsonl('a.jsonl', train)} --input test={write_jsonl('b.jsonl', test)} {options}")
 
 
 def points(count, seed):
@@ -134,16 +132,12 @@ def test_a_large_split_is_sampled_evenly_and_the_page_says_so(prep, monkeypatch,
     written = convert(prep, [{"x": n % 100} for n in range(4000)], [{"x": n} for n in range(100)])
     most = 400 if limit == "--sample" else None
     if not most:
-        monkeypatch.setattr(
-            sampling, limit, written.shards()[0]["num_bytes"] // 10 if "BYTES" in limit else 400
-        )
+        monkeypatch.setattr(sampling, limit, written.shards()[0]["num_bytes"] // 10 if "BYTES" in limit else 400)
     positions = sampling.take_sample(Dataset.open("out"), "train", most).positions
     assert collections.Counter((positions // 800).tolist()) == dict.fromkeys(range(5), 80)
     page = Page(prep, f"--sample {most}" if most else "")
     assert "Values | From a sample of 500 of the 4,100 records." in page.text
-    assert re.fullmatch(
-        r"At least \d+ examples of test are .* Only samples were compared\.", page.warnings[0]
-    )
+    assert re.fullmatch(r"At least \d+ examples of test are .* Only samples were compared\.", page.warnings[0])
 
 
 @pytest.mark.parametrize("shape", [(9, 12), (9, 12, 3)])
@@ -182,9 +176,7 @@ def test_markup_in_tokens_labels_names_and_values_stays_text_and_nothing_is_fetc
     names = {name for _, attributes in page.elements for name in attributes}
     assert not [name for name in names if name in ("src", "href") or name.startswith("on")]
     assert not re.search(r"url\(|@import", page.text)
-    assert any(
-        attributes.get("content", "").startswith("default-src 'none'") for _, attributes in page.elements
-    )
+    assert any(attributes.get("content", "").startswith("default-src 'none'") for _, attributes in page.elements)
 
 
 def test_a_damaged_shard_or_a_wrong_output_writes_nothing(prep):

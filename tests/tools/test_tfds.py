@@ -16,9 +16,7 @@ FILES = ("dataset_info.json", "features.json")
 
 def read(split="train", **options):
     in_order = tfds.ReadConfig(interleave_cycle_length=1, try_autocache=False)
-    return list(
-        tfds.as_numpy(tfds.builder_from_directory("out").as_dataset(split, read_config=in_order, **options))
-    )
+    return list(tfds.as_numpy(tfds.builder_from_directory("out").as_dataset(split, read_config=in_order, **options)))
 
 
 def plain(value):
@@ -55,9 +53,7 @@ def test_values_are_equal_with_missing_ones_slices_and_after_an_append(prep):
     written = prep.convert("b.jsonl --input test=c.jsonl --append")
     found = plain(read())
     assert found == written.records()
-    assert [row["maybe"] if row["maybe_present"] else None for row in found] == [
-        r["maybe"] for r in rows(0, 60)
-    ]
+    assert [row["maybe"] if row["maybe_present"] else None for row in found] == [r["maybe"] for r in rows(0, 60)]
     assert plain(read("train[:50%]")) == found[:30]
     assert plain(read("test")) == written.records("test")
     inputs, label = read(as_supervised=True)[1]
@@ -67,9 +63,7 @@ def test_values_are_equal_with_missing_ones_slices_and_after_an_append(prep):
 def test_every_type_is_read_in_fixed_and_variable_shapes(prep):
     dtypes = ["int8", "int16", "int32", "uint8", "uint16", "uint64", "float16", "float64"]
     row = {name + end: [[1, 2], [3, 100]] for name in [*dtypes, "uint32"] for end in ("", "_steps")}
-    write_jsonl(
-        "a.jsonl", [row, row | {f"{name}_steps": [] for name in dtypes} | {"uint64": [[2**62, 0]] * 2}]
-    )
+    write_jsonl("a.jsonl", [row, row | {f"{name}_steps": [] for name in dtypes} | {"uint64": [[2**62, 0]] * 2}])
     types = " ".join(f"--type {t}={t}[2,2] --type {t}_steps={t}[null,2]" for t in [*dtypes, "uint32"])
     written = prep.convert(f"a.jsonl {types}")
     for found, expected in zip(read(), written.records(), strict=True):

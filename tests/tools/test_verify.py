@@ -52,9 +52,7 @@ def flip(path, at, bits=1):
 def test_each_of_1000_changed_bytes_is_caught_in_the_right_file(made, options):
     dataset, rng = made(options), random.Random(1)
     shards = shards_of(dataset.manifest)
-    edges = {
-        shard.path: starts(plain_scan([dataset.path(shard)], "GZIP" * bool(options))) for shard in shards
-    }
+    edges = {shard.path: starts(plain_scan([dataset.path(shard)], "GZIP" * bool(options))) for shard in shards}
     for _ in range(1000):
         shard = rng.choice(shards)
         file = rng.choice([shard, shard.index])
@@ -188,6 +186,4 @@ def test_on_beam_it_takes_no_lock_and_leaves_nothing_anywhere(beam_prep, monkeyp
 
 def test_a_cluster_needs_a_work_folder(prep, made):
     made()
-    assert "--work-dir" in refusal(
-        prep, "verify out --runner PortableRunner --job_endpoint 127.0.0.1:9", code=2
-    )
+    assert "--work-dir" in refusal(prep, "verify out --runner PortableRunner --job_endpoint 127.0.0.1:9", code=2)
