@@ -126,15 +126,11 @@ def main() -> None:
             train = dataset.split("train")
             for share in 0, 0.9:
                 step, further = int(share * train.num_examples / BATCH_SIZE), options.examples // BATCH_SIZE
-                runs = [
-                    in_fresh_process(start, dataset.folder, step, further) for _ in range(options.repeats)
-                ]
+                runs = [in_fresh_process(start, dataset.folder, step, further) for _ in range(options.repeats)]
                 seconds, read, grown = map(statistics.median, zip(*runs, strict=True))
                 where = f"| {train.num_examples:,} | {train.num_bytes / MB:,.0f} | {share:.0%}"
                 print(f"{where} | {seconds:.2f} | {read:.1f} | {grown:.0f} |", flush=True)
-        print(
-            f"\nMemory is the peak over the next {options.examples:,} examples. In one epoch of the smaller:"
-        )
+        print(f"\nMemory is the peak over the next {options.examples:,} examples. In one epoch of the smaller:")
         for rank in range(2):
             examples, read = in_fresh_process(epoch_of_worker, small.folder, rank)
             print(f"worker {rank} of 2 gets {examples:,} examples and reads {read:.1f} MB")

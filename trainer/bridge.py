@@ -22,6 +22,9 @@ _PAUSED_READERS = 4
 """So many iterators of one dataset can run at once without reading a window twice. Each holds a window."""
 
 _GRACE_SECONDS = 0.05
+_LONGEST_WAIT_SECONDS = 10
+"""For a read to end at exit. One never does if the garbage collector, running in the reading thread, frees
+that thread's own abandoned iterator: TensorFlow then has the thread wait for itself. It is safe to leave."""
 
 
 class _Gate:
@@ -52,7 +55,7 @@ class _Gate:
     def _close(self) -> None:
         self.closed = True
         with self._changed:
-            self._changed.wait_for(lambda: not self._inside)
+            self._changed.wait_for(lambda: not self._inside, _LONGEST_WAIT_SECONDS)
         if self._used:
             time.sleep(_GRACE_SECONDS)  # For a thread that is on its way in or out. It will not come back.
 
@@ -96,7 +99,8 @@ class Bridge:
             try:
                 parcel = next(parcels)
             except ShardwrightError as failure:
-                self.failure = failure
+                # Keep the first. Once raised again it holds the iterator, which this thread must not free.
+                self.failure = self.failure or failure
                 raise
             after = int(step) + -(-len(parcel.sizes) // self._batch_size)
             if after < self._steps.stop:

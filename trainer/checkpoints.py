@@ -106,9 +106,7 @@ class Checkpoints:
             state = State.model_validate_json(arrays.pop(_STATE).tobytes())
             if state.step != step:
                 raise ValueError(f"it holds step {state.step}")
-        except (
-            Exception
-        ) as error:  # zipfile has a different exception for nearly each byte that can be wrong.
+        except Exception as error:  # zipfile has a different exception for nearly each byte that can be wrong.
             cause = " ".join(str(error).split())[:100]
             raise DamagedCheckpointError(f"{path}: the checkpoint is damaged ({cause}).") from None
         return Checkpoint(path, state, arrays)
@@ -131,16 +129,12 @@ class Checkpoints:
         """The `best` or the `last`. The last stands in for the best of a run that was never evaluated."""
         last = self.newest(warn)
         if last is None:
-            raise ShardwrightError(
-                f"{self.folder}: there is no checkpoint yet. Train with `trainer run` first."
-            )
+            raise ShardwrightError(f"{self.folder}: there is no checkpoint yet. Train with `trainer run` first.")
         if which == "best" and last.state.best_step not in (None, last.state.step):
             try:
                 return self.load(last.state.best_step or 0)
             except (DamagedCheckpointError, storage.MissingFileError) as error:
-                raise ShardwrightError(
-                    f"{error} It was the best. For the last, pass --checkpoint last."
-                ) from None
+                raise ShardwrightError(f"{error} It was the best. For the last, pass --checkpoint last.") from None
         return last
 
     def tidy(self, step: int) -> None:

@@ -97,9 +97,7 @@ def predict(batch_size: int | None, output: str | None, **choices: Any) -> None:
 
     chosen = _select(prefer=("test", "dev", "train"), **choices)
     trained = chosen.load()
-    outputs = (
-        values for _, values in trained.outputs(chosen.dataset, chosen.split, batch_size, bool(output))
-    )
+    outputs = (values for _, values in trained.outputs(chosen.dataset, chosen.split, batch_size, bool(output)))
     if output is None:
         for line in prediction.lines(outputs, trained.target):
             show(line)
@@ -127,9 +125,7 @@ def export(output: str, overwrite: bool, **choices: Any) -> None:
 @click.argument("query")
 @options.trained_model
 @options.examples("train")
-@click.option(
-    "-n", "count", type=options.COUNT, default=10, metavar="N", help="How many to show. Default: 10."
-)
+@click.option("-n", "count", type=options.COUNT, default=10, metavar="N", help="How many to show. Default: 10.")
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON object a line.")
 def neighbors(query: str, count: int, as_json: bool, **choices: Any) -> None:
     """Show the sentences nearest to QUERY; for skip-gram, the tokens."""
@@ -150,13 +146,9 @@ def neighbors(query: str, count: int, as_json: bool, **choices: Any) -> None:
 @click.option("--batch-size", type=options.COUNT, metavar="N", help="Default: 100.")
 @click.option("--seed", type=click.IntRange(min=0), metavar="N", help="Of the order. Default: 0.")
 @click.option("--shuffle/--no-shuffle", default=None, help="Default: shuffle.")
-@click.option(
-    "--consecutive", is_flag=True, default=None, help="Batch adjacent records, and shuffle the batches."
-)
+@click.option("--consecutive", is_flag=True, default=None, help="Batch adjacent records, and shuffle the batches.")
 @click.option("--checkpoint-every", type=options.COUNT, metavar="STEPS", help="Default: each second.")
-@click.option(
-    "--print", "printing", is_flag=True, help="Print each batch as a line of JSON, and not the rate."
-)
+@click.option("--print", "printing", is_flag=True, help="Print each batch as a line of JSON, and not the rate.")
 def feed(
     manifest: str,
     name: str | None,

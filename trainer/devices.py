@@ -59,9 +59,7 @@ def _visible(device: str) -> tuple[str, list[str]]:
         # TensorFlow refuses memory growth for a GPU that was given a memory limit.
         if not tf.config.get_logical_device_configuration(gpu):
             tf.config.experimental.set_memory_growth(gpu, True)
-    return "GPU", [
-        tf.config.experimental.get_device_details(gpu).get("device_name", gpu.name) for gpu in gpus
-    ]
+    return "GPU", [tf.config.experimental.get_device_details(gpu).get("device_name", gpu.name) for gpu in gpus]
 
 
 def _local(kind: str, names: list[str], most: int | None = None) -> Devices:

@@ -67,9 +67,7 @@ class Tally:
             guessed[guess] += count
             confusion.setdefault(names[truth], {})[names[guess]] = count
         classes = {}
-        for number, (name, real, claimed) in enumerate(
-            zip(names, actual.tolist(), guessed.tolist(), strict=True)
-        ):
+        for number, (name, real, claimed) in enumerate(zip(names, actual.tolist(), guessed.tolist(), strict=True)):
             right = self._pairs[number, number]
             classes[name] = {
                 "examples": real,
@@ -83,9 +81,7 @@ class Tally:
 class Evaluator:
     """Scores a split in its stored order, as often as asked."""
 
-    def __init__(
-        self, learner: Learner, devices: Devices, dataset: Dataset, split: str, batch_size: int
-    ) -> None:
+    def __init__(self, learner: Learner, devices: Devices, dataset: Dataset, split: str, batch_size: int) -> None:
         order = Order(dataset.split(split), batch_size)
         intake = learner.scoring_intake(dataset, split)
         self._has_accuracy = learner.has_accuracy

@@ -26,8 +26,7 @@ def export(trained: Trained, folder: str, overwrite: bool = False) -> list[str]:
         names = sorted(storage.files(staging, recursive=True), key=lambda name: name == DESCRIPTION)
         if not overwrite and (taken := set(names) & storage.files(folder, recursive=True).keys()):
             raise ShardwrightError(
-                f"{storage.join(folder, min(taken))}: the file exists. "
-                "Choose another --output, or pass --overwrite."
+                f"{storage.join(folder, min(taken))}: the file exists. Choose another --output, or pass --overwrite."
             )
         storage.delete(storage.join(folder, DESCRIPTION))
         for name in names:
@@ -56,9 +55,7 @@ def _stage(trained: Trained, folder: Path) -> None:
         "format_version": 1,
         "model": storage.name(trained.run.settings.model),
         "step": trained.step,
-        "inputs": {
-            key: described(t) | {"signature_name": signature[key].name} for key, t in model.input.items()
-        },
+        "inputs": {key: described(t) | {"signature_name": signature[key].name} for key, t in model.input.items()},
         "outputs": {key: described(tensor) for key, tensor in model.output.items()},
     }
     if trained.target and trained.target.classes:

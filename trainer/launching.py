@@ -32,9 +32,7 @@ class Ending:
         what = f"{'stopped early' if early else 'finished'} at step {state.step:,}"
         if state.best_score:
             measure = "accuracy" if len(state.best_score) > 1 else "loss"
-            what += (
-                f"; the best dev {measure} was {abs(state.best_score[0]):.4f}, at step {state.best_step:,}"
-            )
+            what += f"; the best dev {measure} was {abs(state.best_score[0]):.4f}, at step {state.best_step:,}"
         if self.trained:
             return f"{self.run.folder}: {what}"
         limit = "--patience" if early else "--epochs or --steps"

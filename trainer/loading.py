@@ -41,9 +41,7 @@ class Share:
 class Batches:
     """The batches of an order, at `steps`, which are counted from the start of epoch 0."""
 
-    def __init__(
-        self, dataset: Dataset, order: Order, steps: range, names: Collection[str] | None = None
-    ) -> None:
+    def __init__(self, dataset: Dataset, order: Order, steps: range, names: Collection[str] | None = None) -> None:
         self.order = order
         self.steps = steps
         self._parser = Parser(dataset.manifest, order.split, names)
@@ -91,8 +89,7 @@ class Batches:
         if share.replicas > 1:
             rows += (share.first + tf.cast(number % share.count, tf.int32)) * each
             starts, sizes, lengths, document_starts = (
-                tf.gather(column, tf.minimum(rows, count - 1))
-                for column in (starts, sizes, lengths, document_starts)
+                tf.gather(column, tf.minimum(rows, count - 1)) for column in (starts, sizes, lengths, document_starts)
             )
         records = tf.strings.substr(parcel.data, starts, sizes)
         return (records, lengths, longest), Batch({}, rows < count, rows, document_starts)

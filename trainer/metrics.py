@@ -116,15 +116,11 @@ def _event(line: Line, side: str) -> bytes:
     values = [
         {"tag": key.removeprefix(_DEV), "simple_value": value}
         for key, value in line.items()
-        if key not in _NOT_SCALARS
-        and isinstance(value, int | float)
-        and key.startswith(_DEV) == (side == "dev")
+        if key not in _NOT_SCALARS and isinstance(value, int | float) and key.startswith(_DEV) == (side == "dev")
     ]
     if not values:
         return b""
-    return _framed(
-        tf.compat.v1.Event(wall_time=line.get("time"), step=line["step"], summary={"value": values})
-    )
+    return _framed(tf.compat.v1.Event(wall_time=line.get("time"), step=line["step"], summary={"value": values}))
 
 
 def _framed(event: tf.compat.v1.Event) -> bytes:

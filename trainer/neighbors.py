@@ -39,12 +39,9 @@ def nearest(trained: Trained, query: str, dataset: Dataset, split: str, count: i
 
     if isinstance(learner, SkipGram):
         cosines = _cosines(learner.vectors(), wanted)
-        others = (
-            n for n in np.argsort(-cosines).tolist() if n not in (*ids, vocabulary.pad_id, vocabulary.unk_id)
-        )
+        others = (n for n in np.argsort(-cosines).tolist() if n not in (*ids, vocabulary.pad_id, vocabulary.unk_id))
         return [
-            Neighbor(float(cosines[n]), n, vocabulary.tokens[n])
-            for n, _ in zip(others, range(count), strict=False)
+            Neighbor(float(cosines[n]), n, vocabulary.tokens[n]) for n, _ in zip(others, range(count), strict=False)
         ]
 
     best: list[Neighbor] = []

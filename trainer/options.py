@@ -47,9 +47,7 @@ def _setting(name: str) -> Decorator:
 
 settings = together(*map(_setting, Settings.model_fields))
 
-manifest = click.option(
-    "--manifest", required=True, metavar="PATH", help="A dataset's manifest.json, or its folder."
-)
+manifest = click.option("--manifest", required=True, metavar="PATH", help="A dataset's manifest.json, or its folder.")
 
 run_folder = together(
     click.option("--name", metavar="RUN", help="The run in the folder runs/RUN."),
@@ -64,21 +62,15 @@ trained_model = together(
         default="best",
         help="The best on the dev split (the default), or the last.",
     ),
-    click.option(
-        "--model", metavar="FILE.py:FUNCTION", help="The run's model, if it has layers of your own."
-    ),
+    click.option("--model", metavar="FILE.py:FUNCTION", help="The run's model, if it has layers of your own."),
 )
 
 
 def examples(default_split: str) -> Decorator:
     return together(
-        click.option(
-            "--manifest", metavar="PATH", help="Another dataset than the run's, with like features."
-        ),
+        click.option("--manifest", metavar="PATH", help="Another dataset than the run's, with like features."),
         click.option("--split", metavar="NAME", help=f"Default: {default_split}."),
-        click.option(
-            "--device", type=click.Choice(["auto", "cpu", "gpu"]), default="auto", help="Where to compute."
-        ),
+        click.option("--device", type=click.Choice(["auto", "cpu", "gpu"]), default="auto", help="Where to compute."),
     )
 
 

@@ -77,9 +77,7 @@ class _Deal:
     def __init__(self, count: int, hands: int, key: int) -> None:
         self._count = count
         self._stretches = np.arange(0, count, hands)
-        self._turns = (scramble(self._stretches, derive_key(key, "turns")) % np.uint64(hands)).astype(
-            np.int64
-        )
+        self._turns = (scramble(self._stretches, derive_key(key, "turns")) % np.uint64(hands)).astype(np.int64)
         # Hands in rising order would each take the things just after the last hand's.
         self._seats = _shuffled(hands, derive_key(key, "seats"))
 

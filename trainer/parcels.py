@@ -69,9 +69,7 @@ class _Records:
         """The same records in one block of their own."""
         edges = self._edges()
         holders = np.searchsorted(edges, self.starts, side="right") - 1
-        spans = zip(
-            holders.tolist(), (self.starts - edges[holders]).tolist(), self.sizes.tolist(), strict=True
-        )
+        spans = zip(holders.tolist(), (self.starts - edges[holders]).tolist(), self.sizes.tolist(), strict=True)
         data = b"".join([memoryview(self.blocks[block])[at : at + size] for block, at, size in spans])
         return replace(self, blocks=[data], starts=np.cumsum(self.sizes) - self.sizes)
 

@@ -47,9 +47,7 @@ class Progress:
 
     def say(self, message: str) -> None:
         if self._bar:
-            self._bar.console.print(
-                printable(message), markup=False, highlight=False, emoji=False, soft_wrap=True
-            )
+            self._bar.console.print(printable(message), markup=False, highlight=False, emoji=False, soft_wrap=True)
         elif not self._silent:
             say(message)
 

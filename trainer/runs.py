@@ -73,9 +73,7 @@ def check_continues(folder: str, ordering_version: int, began: Manifest, now: Ma
         for name, split in began.splits.items()
     )
     if not kept:
-        raise refusal(
-            folder, "the dataset", *(f"{m.generation} ({m.rows.written:,} examples)" for m in (began, now))
-        )
+        raise refusal(folder, "the dataset", *(f"{m.generation} ({m.rows.written:,} examples)" for m in (began, now)))
 
 
 def check_unused(folder: str) -> None:
@@ -129,9 +127,7 @@ class Run:
     def open(cls, folder: str) -> "Run":
         path = storage.join(folder, RECORD)
         if not storage.exists(path):
-            raise ShardwrightError(
-                f"{folder}: there is no run here. Give the folder that `trainer run` wrote."
-            )
+            raise ShardwrightError(f"{folder}: there is no run here. Give the folder that `trainer run` wrote.")
         record = _read_record(path)
         manifest = read_manifest(storage.join(folder, naming.MANIFEST))
         data = record.dataset if os.path.isabs(record.dataset) else storage.join(folder, record.dataset)

@@ -25,19 +25,13 @@ class Settings(Stored):
         default="mlp", description="linear, mlp, cnn, gru, quick-thoughts, skip-gram, or FILE.py:FUNCTION."
     )
     inputs: tuple[str, ...] | None = Field(default=None, description="The features to use, if not all.")
-    regression: bool = Field(
-        default=False, description="Take an integer label as a quantity, and not as classes."
-    )
+    regression: bool = Field(default=False, description="Take an integer label as a quantity, and not as classes.")
     epochs: PositiveInt | None = Field(default=None, description="Train until this many epochs are done.")
     steps: PositiveInt | None = Field(default=None, description="Train until this many steps are done.")
     batch_size: PositiveInt = Field(default=100, description="Examples in a step, over all devices together.")
-    seed: Annotated[int, Field(ge=0, lt=2**31)] = Field(
-        default=0, description="Of the order, weights and dropout."
-    )
+    seed: Annotated[int, Field(ge=0, lt=2**31)] = Field(default=0, description="Of the order, weights and dropout.")
 
-    optimizer: Literal["adam", "sgd", "rmsprop", "adagrad"] = Field(
-        default="adam", description="The update rule."
-    )
+    optimizer: Literal["adam", "sgd", "rmsprop", "adagrad"] = Field(default="adam", description="The update rule.")
     learning_rate: PositiveFloat = Field(default=0.001, description="The rate before any decay.")
     momentum: Fraction = Field(default=0.9, description="Of sgd.")
     schedule: Literal["constant", "exponential", "cosine"] = Field(
@@ -46,18 +40,10 @@ class Settings(Stored):
     decay_rate: Annotated[float, Field(gt=0, le=1)] = Field(
         default=0.95, description="The exponential schedule multiplies the rate by this after each epoch."
     )
-    warmup_steps: NonNegativeInt = Field(
-        default=0, description="The rate rises from zero over this many steps."
-    )
-    weight_decay: NonNegativeFloat = Field(
-        default=0, description="Decoupled decay of all weights but biases."
-    )
-    l2: NonNegativeFloat = Field(
-        default=0, description="Penalty on half the squared sum of the dense weights."
-    )
-    clip_norm: NonNegativeFloat = Field(
-        default=0, description="Limit of the gradient's global norm; 0 for none."
-    )
+    warmup_steps: NonNegativeInt = Field(default=0, description="The rate rises from zero over this many steps.")
+    weight_decay: NonNegativeFloat = Field(default=0, description="Decoupled decay of all weights but biases.")
+    l2: NonNegativeFloat = Field(default=0, description="Penalty on half the squared sum of the dense weights.")
+    clip_norm: NonNegativeFloat = Field(default=0, description="Limit of the gradient's global norm; 0 for none.")
     patience: NonNegativeInt = Field(
         default=0, description="Stop after this many evaluations with no new best; 0 for never."
     )
@@ -68,9 +54,7 @@ class Settings(Stored):
     units: PositiveInt = Field(default=100, description="Width of a recurrent or Transformer layer.")
     layers: PositiveInt = Field(default=1, description="Recurrent or Transformer layers in a stack.")
     bidirectional: bool = Field(default=False, description="Run each recurrent layer in both directions.")
-    embedding_size: PositiveInt = Field(
-        default=100, description="Width of a token's vector, unless pretrained."
-    )
+    embedding_size: PositiveInt = Field(default=100, description="Width of a token's vector, unless pretrained.")
     embeddings: Literal["frozen", "tuned", "fresh"] = Field(
         default="fresh", description="Keep the dataset's pretrained vectors, train them, or do without."
     )
@@ -81,24 +65,16 @@ class Settings(Stored):
     window: PositiveInt = Field(default=5, description="Tokens on each side that are context.")
     negatives: PositiveInt = Field(default=25, description="Noise tokens for each context token.")
 
-    device: Literal["auto", "cpu", "gpu"] = Field(
-        default="auto", description="auto takes all visible GPUs, if any."
-    )
+    device: Literal["auto", "cpu", "gpu"] = Field(default="auto", description="auto takes all visible GPUs, if any.")
     precision: Literal["float32", "float16", "bfloat16"] = Field(
         default="float32", description="The type to compute in. Weights stay float32."
     )
-    xla: bool | None = Field(
-        default=None, description="Compile with XLA. Default: for dense models on a GPU."
-    )
-    deterministic: bool = Field(
-        default=False, description="Use only kernels that repeat bit for bit on a GPU."
-    )
+    xla: bool | None = Field(default=None, description="Compile with XLA. Default: for dense models on a GPU.")
+    deterministic: bool = Field(default=False, description="Use only kernels that repeat bit for bit on a GPU.")
 
     eval_every: NonNegativeInt = Field(default=0, description="Steps between evaluations; 0 for each epoch.")
     log_every: PositiveInt = Field(default=1, description="Steps between lines of metrics.jsonl.")
-    checkpoint_every: NonNegativeInt = Field(
-        default=0, description="Steps between checkpoints; 0 for by time only."
-    )
+    checkpoint_every: NonNegativeInt = Field(default=0, description="Steps between checkpoints; 0 for by time only.")
     checkpoint_minutes: PositiveFloat = Field(default=5, description="The longest time between checkpoints.")
     keep_checkpoints: Annotated[int, Field(ge=2)] = Field(
         default=3, description="How many of the last checkpoints to keep, beside the best."
@@ -122,9 +98,7 @@ _ONLY_WITH = {
 def idle(settings: Settings) -> dict[str, str]:
     """The settings that have no effect as the others stand, and the option that would give each one."""
     needs = _ONLY_WITH.items()
-    return {
-        name: f"{flag(other)} {value}" for name, (other, value) in needs if getattr(settings, other) != value
-    }
+    return {name: f"{flag(other)} {value}" for name, (other, value) in needs if getattr(settings, other) != value}
 
 
 def flag(name: str) -> str:
@@ -155,9 +129,7 @@ def _read(path: str) -> Given:
         raise UsageError(f"{path}: this is not valid TOML: {error}. Mend the file.") from None
     for name in table:
         if name not in Settings.model_fields:
-            raise UsageError(
-                f"{path}: there is no setting {quote(name)}. {suggest(name, Settings.model_fields)}"
-            )
+            raise UsageError(f"{path}: there is no setting {quote(name)}. {suggest(name, Settings.model_fields)}")
     return table
 
 

@@ -28,14 +28,10 @@ def lines(figures: dict[str, Any]) -> Iterator[str]:
     ]
     yield from _table([["class", "examples", *shares], *rows])
     if len(classes) <= _MOST_IN_A_MATRIX:
-        rows = [
-            [true, *(str(confusion.get(true, {}).get(guess, ".")) for guess in classes)] for true in classes
-        ]
+        rows = [[true, *(str(confusion.get(true, {}).get(guess, ".")) for guess in classes)] for true in classes]
         yield from _table([["true \\ predicted", *classes], *rows])
     else:
-        wrong = [
-            (n, true, guess) for true, row in confusion.items() for guess, n in row.items() if guess != true
-        ]
+        wrong = [(n, true, guess) for true, row in confusion.items() for guess, n in row.items() if guess != true]
         rows = [[true, guess, f"{n:,}"] for n, true, guess in sorted(wrong, reverse=True)[:_MOST_CONFUSIONS]]
         yield from _table([["true", "most often taken for", "examples"], *rows])
 

@@ -36,9 +36,7 @@ class Trained:
     devices: Devices
 
     @classmethod
-    def load(
-        cls, run: Run, checkpoint: Checkpoint, device: str = "auto", model: str | None = None
-    ) -> "Trained":
+    def load(cls, run: Run, checkpoint: Checkpoint, device: str = "auto", model: str | None = None) -> "Trained":
         """`model` names a user's function again, which is needed only if the network holds code."""
         settings, manifest = run.settings.replace(precision="float32"), run.dataset.manifest
         devices = one_device(device)

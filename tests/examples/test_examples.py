@@ -44,9 +44,7 @@ def write_matrix(data, rng):
 def write_sequences(data, rng):
     (data / "japanese-vowels").mkdir()
     for split in "train", "test":
-        rows = [
-            {"frames": rng.normal(size=(7 + n % 3, 12)).tolist(), "speaker": 1 + n % 3} for n in range(30)
-        ]
+        rows = [{"frames": rng.normal(size=(7 + n % 3, 12)).tolist(), "speaker": 1 + n % 3} for n in range(30)]
         (data / f"japanese-vowels/{split}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
 
     def function(number):

@@ -59,9 +59,7 @@ def test_one_device_two_devices_and_two_workers_train_alike(sample, tmp_path):
         command("linear", "xla", "--epochs 2 --xla"),
         command("mlp", "half", "--epochs 2 --precision float16 --deterministic"),
     ]
-    mirrored = start(
-        *(command(case, "devices") for case in CASES), *extras, log=tmp_path / "devices.log", cpus=2
-    )
+    mirrored = start(*(command(case, "devices") for case in CASES), *extras, log=tmp_path / "devices.log", cpus=2)
     begun = command("mlp", "handed-over", "--steps 4")
     pair = workers(*(command(case, "workers") for case in CASES), begun, logs=tmp_path)
     for case in CASES:
@@ -84,9 +82,7 @@ def test_one_device_two_devices_and_two_workers_train_alike(sample, tmp_path):
     # Equal losses at every step mean equal batches, so each example of an epoch was seen once.
     assert "going on from step 4" in trainer(command("mlp", "handed-over")).stderr
     handed_over, reference = (metrics(tmp_path / where / "mlp") for where in ("handed-over", "one"))
-    np.testing.assert_allclose(
-        *([line["loss"] for line in lines] for lines in (handed_over, reference)), rtol=1e-4
-    )
+    np.testing.assert_allclose(*([line["loss"] for line in lines] for lines in (handed_over, reference)), rtol=1e-4)
     assert sum(line["examples"] for line in handed_over if line["epoch"] == 1) == 203
 
 
@@ -100,9 +96,7 @@ def test_dropout_and_batch_normalization_resume_bit_for_bit_on_two_devices(sampl
 
 def test_a_signal_to_one_worker_stops_both_on_a_checkpoint(sample, tmp_path):
     run = tmp_path / "run"
-    pair = workers(
-        f"run --manifest {sample('points')} --hidden 4 --steps 1000000 --run-dir {run}", logs=tmp_path
-    )
+    pair = workers(f"run --manifest {sample('points')} --hidden 4 --steps 1000000 --run-dir {run}", logs=tmp_path)
     deadline = time.monotonic() + 120
     while not Checkpoints(str(run)).steps() and time.monotonic() < deadline and pair[0].is_alive():
         time.sleep(0.01)
@@ -121,9 +115,7 @@ def test_a_signal_to_one_worker_stops_both_on_a_checkpoint(sample, tmp_path):
     ],
 )
 def test_mixed_precision_and_xla_learn_and_keep_float32_weights(sample, tmp_path, data, options):
-    command = (
-        f"run --manifest {sample(data)} --run-dir {tmp_path} --learning-rate 0.03 --batch-size 29 --epochs 6"
-    )
+    command = f"run --manifest {sample(data)} --run-dir {tmp_path} --learning-rate 0.03 --batch-size 29 --epochs 6"
     said = trainer(f"{command} {options}").stderr
     assert f"device: CPU, {options.partition('precision ')[2].replace(' --xla', ', XLA')}\n" in said
     assert evaluate(tmp_path)["accuracy"] > 0.9
@@ -146,9 +138,7 @@ def test_options_that_this_machine_or_model_cannot_serve_are_refused(sample, tmp
     assert "XLA cannot compile a model that looks up strings" in refused(f"{command} --xla", 2)
     monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: [])
     assert "sees no GPU" in refused(f"{command} --device gpu")
-    monkeypatch.setenv(
-        "TF_CONFIG", '{"cluster": {"worker": ["a:1"]}, "task": {"type": "worker", "index": 3}}'
-    )
+    monkeypatch.setenv("TF_CONFIG", '{"cluster": {"worker": ["a:1"]}, "task": {"type": "worker", "index": 3}}')
     assert "TF_CONFIG does not place this process" in refused(command, 2)
 
 

@@ -69,9 +69,7 @@ def test_any_range_of_steps_is_that_part_of_the_whole(
         with mock.patch.multiple(parcels, _LONG_RECORD_BYTES=long_record_bytes, _PARCEL_BYTES=500):
             reader = ParcelReader(dataset, order)
         for parcel in reader.parcels(first, last):
-            records = [
-                parcel.data[at : at + size] for at, size in zip(parcel.starts, parcel.sizes, strict=True)
-            ]
+            records = [parcel.data[at : at + size] for at, size in zip(parcel.starts, parcel.sizes, strict=True)]
             found += [records[at : at + batch_size] for at in range(0, len(records), batch_size)]
         return found
 
@@ -194,9 +192,7 @@ reading.wait()
 
 def test_a_program_that_ends_while_the_next_window_is_read_does_not_hang(tmp_path):
     samples.numbered(tmp_path, 40)
-    done = subprocess.run(
-        [sys.executable, "-c", EXIT_WHILE_READING, tmp_path], capture_output=True, timeout=90
-    )
+    done = subprocess.run([sys.executable, "-c", EXIT_WHILE_READING, tmp_path], capture_output=True, timeout=90)
     assert done.returncode == 0, done.stderr
 
 

@@ -59,11 +59,7 @@ for folder in map(pathlib.Path, sys.argv[1:]):
 
 def test_the_contract_covers_every_model(sample):
     def model(data, options):
-        return (
-            options.split()[1]
-            if options.startswith("--model")
-            else catalog.choose(Dataset.open(sample(data)), {})
-        )
+        return options.split()[1] if options.startswith("--model") else catalog.choose(Dataset.open(sample(data)), {})
 
     assert {model(data, options) for data, options, _ in CASES.values()} == set(catalog.KINDS)
 
@@ -94,9 +90,7 @@ def test_a_model_learns_and_ignores_padding_and_batching(case, sample, run_of):
     outputs = trained.serve(inputs).numpy()
     assert np.isfinite(outputs).all()
     # One row alone gives the same, so dropout is off and nothing leaks between rows.
-    np.testing.assert_allclose(
-        trained.serve({k: v[3:4] for k, v in inputs.items()}), outputs[3:4], 1e-4, 1e-5
-    )
+    np.testing.assert_allclose(trained.serve({k: v[3:4] for k, v in inputs.items()}), outputs[3:4], 1e-4, 1e-5)
     if "ids" in inputs:
         longer = np.pad(inputs["ids"], [(0, 0), (0, 9)], constant_values=samples.VOCABULARY.pad_id)
         np.testing.assert_allclose(trained.serve(inputs | {"ids": longer}), outputs, 1e-4, 1e-5)
@@ -110,9 +104,7 @@ def test_a_model_learns_and_ignores_padding_and_batching(case, sample, run_of):
             assert layer.get_config().items() >= wanted.items(), "Keras's conditions for cuDNN"
 
 
-def test_every_exported_model_gives_what_predict_does_where_shardwright_cannot_be_imported(
-    sample, run_of, tmp_path
-):
+def test_every_exported_model_gives_what_predict_does_where_shardwright_cannot_be_imported(sample, run_of, tmp_path):
     for case, (data, _, _) in CASES.items():
         run, folder = run_of(case), tmp_path / case
         trainer(f"export --run-dir {run} --output {folder}")
@@ -140,9 +132,7 @@ def test_the_quick_thoughts_loss_equals_a_plain_computation(tmp_path, context_si
     columns = {"ids": [samples.words(rng, d, 1 + n % 4) for n, d in enumerate(documents)]}
     columns["_starts"] = np.diff(documents, prepend=-1) > 0
     features = {"ids": feature("int64", None, tokens=True)}
-    dataset = write_dataset(
-        tmp_path, features, {"train": columns}, vocabulary=samples.VOCABULARY, shard_records=3
-    )
+    dataset = write_dataset(tmp_path, features, {"train": columns}, vocabulary=samples.VOCABULARY, shard_records=3)
     given = {"encoder": "bow", "embedding_size": 5, "context_size": context_size, "shared_encoder": False}
     learner, _, scores = scores_of(dataset, given, 11)
 
@@ -169,13 +159,10 @@ def test_the_skip_gram_loss_equals_a_plain_computation(sample):
     [contexts] = [table for table in learner.network.get_weights() if not np.array_equal(table, centres)]
     noise = learner.noise(batch.rows, tf.constant(0, tf.int64), training=False).numpy()
     assert samples.VOCABULARY.pad_id not in noise
-    for row, (ids, length) in enumerate(
-        zip(batch.features["ids"].numpy(), batch.features["ids_length"], strict=True)
-    ):
+    for row, (ids, length) in enumerate(zip(batch.features["ids"].numpy(), batch.features["ids_length"], strict=True)):
         pairs = [(ids[i], ids[j]) for i in range(length) for j in range(length) if 0 < abs(i - j) <= 2]
         loss = sum(
-            np.logaddexp(0, -centres[a] @ contexts[b])
-            + np.logaddexp(0, contexts[noise[row]] @ centres[a]).sum()
+            np.logaddexp(0, -centres[a] @ contexts[b]) + np.logaddexp(0, contexts[noise[row]] @ centres[a]).sum()
             for a, b in pairs
         )
         assert scores.weight[row] == len(pairs)
@@ -212,9 +199,7 @@ def test_pretrained_vectors_stay_frozen_unless_tuned(tmp_path, mode):
 
 
 def test_an_integer_label_can_be_a_quantity(sample, tmp_path):
-    trainer(
-        f"run --manifest {sample('points')} --run-dir {tmp_path} --regression --epochs 3 --learning-rate 0.01"
-    )
+    trainer(f"run --manifest {sample('points')} --run-dir {tmp_path} --regression --epochs 3 --learning-rate 0.01")
     figures = evaluate(tmp_path)
     assert figures["accuracy"] is None
     assert figures["mae"] < figures["rmse"] < 2.5  # The labels' own deviation is 4.6.

@@ -39,9 +39,7 @@ def test_it_resumes_exactly_and_is_used_afterwards_without_running_the_file(comm
     assert figures["accuracy"] > 0.9
     trainer(f"export --run-dir {run} --output out")
     assert keras.saving.load_model("out/model.keras").output["probabilities"].shape == (None, 3)
-    assert "runs only if you name it" in refused(
-        f"run --manifest {sample('points')} --run-dir {run} --steps 31", 2
-    )
+    assert "runs only if you name it" in refused(f"run --manifest {sample('points')} --run-dir {run} --steps 31", 2)
     assert not (tmp_path / "ran").exists()
     assert evaluate(run, "--model mine.py") == figures
 

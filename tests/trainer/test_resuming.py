@@ -185,9 +185,7 @@ def test_a_changed_dataset_or_ordering_is_refused_with_both_values(command, copy
     message = refused(f"run --manifest {other} --run-dir {copy}")
     assert "0123456789ab (248 examples), and this is ffffffffffff (55 examples)" in message
     monkeypatch.setattr(ordering, "VERSION", 2)
-    assert "version 1 of the ordering, and this Shardwright has version 2" in refused(
-        f"{command} --run-dir {copy}"
-    )
+    assert "version 1 of the ordering, and this Shardwright has version 2" in refused(f"{command} --run-dir {copy}")
 
 
 def test_a_run_goes_on_with_its_own_shards_after_an_append_and_a_move(undisturbed, tmp_path):

@@ -29,7 +29,5 @@ def test_a_newer_format_is_refused_and_left_alone(run):
     newer = json.dumps(json.loads((run / "run.json").read_text()) | {"format_version": 2, "more": 1})
     (run / "run.json").write_text(newer)
     for command in "evaluate", f"run --manifest {run.parent}/dataset --steps 12":
-        assert "has format version 2, and this Shardwright knows up to 1" in refused(
-            f"{command} --run-dir {run}"
-        )
+        assert "has format version 2, and this Shardwright knows up to 1" in refused(f"{command} --run-dir {run}")
     assert (run / "run.json").read_text() == newer

@@ -47,9 +47,7 @@ def test_with_no_option_a_run_is_named_trains_and_logs_no_noise(sample, tmp_path
 
 
 def test_help_loads_nothing_heavy():
-    code = (
-        "from shardwright.trainer import cli; import sys; cli.main(['run', '--help'], standalone_mode=False)"
-    )
+    code = "from shardwright.trainer import cli; import sys; cli.main(['run', '--help'], standalone_mode=False)"
     code += "; print({'tensorflow', 'keras', 'numpy', 'pyarrow', 'rich'} & set(sys.modules))"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "--learning-rate" in done.stdout
@@ -75,9 +73,7 @@ def test_flags_beat_the_file_and_a_runs_config_starts_its_twin(sample, tmp_path)
     said = trainer(f"{command}/first --config {tmp_path}/given.toml --steps 3 --seed 4 --momentum 0.5").stderr
     assert "warning: --momentum has no effect without --optimizer sgd" in said
     saved = tomllib.loads((tmp_path / "first/config.toml").read_text())
-    assert (
-        saved.items() >= {"model": "mlp", "hidden": [5, 4], "steps": 3, "seed": 4, "batch_size": 16}.items()
-    )
+    assert saved.items() >= {"model": "mlp", "hidden": [5, 4], "steps": 3, "seed": 4, "batch_size": 16}.items()
     assert not {"epochs", "units", "momentum"} & saved.keys()
     trainer(f"{command}/twin --config {tmp_path}/first/config.toml")
     assert last_arrays(tmp_path / "twin") == last_arrays(tmp_path / "first")
@@ -103,9 +99,7 @@ def test_flags_beat_the_file_and_a_runs_config_starts_its_twin(sample, tmp_path)
         ("", "--name ../up", "is no name for a folder"),
     ],
 )
-def test_a_bad_setting_is_refused_before_anything_is_written(
-    sample, tmp_path, monkeypatch, config, options, message
-):
+def test_a_bad_setting_is_refused_before_anything_is_written(sample, tmp_path, monkeypatch, config, options, message):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "c.toml").write_text(config)
     assert message in refused(f"run --manifest {sample('points')} --config c.toml {options}", 2)
@@ -153,9 +147,7 @@ def test_data_sorted_by_label_over_ten_windows_trains_as_well_as_shuffled_data(t
         window = dataset.split("train").num_bytes // 10
         monkeypatch.setattr(ordering, "Order", functools.partial(Order, window_bytes=window))
         run = tmp_path / f"run-{name}"
-        trainer(
-            f"run --manifest {dataset.folder} --run-dir {run} --model linear --epochs 1 --learning-rate 0.05"
-        )
+        trainer(f"run --manifest {dataset.folder} --run-dir {run} --model linear --epochs 1 --learning-rate 0.05")
         accuracies.append(metrics(run)[-1]["dev_accuracy"])
     assert accuracies[0] > accuracies[1] - 0.01 > 0.85
 
@@ -193,15 +185,11 @@ def test_updates_equal_a_plain_computation_with_momentum_decay_penalty_and_clipp
 
 def test_patience_stops_a_run_whose_best_is_then_evaluated(sample, tmp_path):
     command = f"run --manifest {sample('points')} --run-dir {tmp_path} --hidden 8 --learning-rate 0.1"
-    assert (
-        "stopped early" in trainer(f"{command} --steps 900 --eval-every 2 --patience 3 --log-every 5").stdout
-    )
+    assert "stopped early" in trainer(f"{command} --steps 900 --eval-every 2 --patience 3 --log-every 5").stdout
     lines = metrics(tmp_path)
     best = max(lines, key=lambda line: (line.get("dev_accuracy", 0), -line.get("dev_loss", 0)))
     assert lines[-1]["step"] == best["step"] + 6
-    assert [line["step"] for line in lines] == [
-        n for n in range(1, best["step"] + 7) if n % 2 == 0 or n % 5 == 0
-    ]
+    assert [line["step"] for line in lines] == [n for n in range(1, best["step"] + 7) if n % 2 == 0 or n % 5 == 0]
     figures = evaluate(tmp_path)
     assert (figures["step"], figures["loss"]) == (best["step"], pytest.approx(best["dev_loss"]))
     assert "raise --patience" in trainer(command).stdout

@@ -81,18 +81,14 @@ def test_predict_needs_no_label_and_keeps_the_input_order(classifier, tmp_path):
     trainer(f"predict --run-dir {classifier} --manifest {tmp_path} --output {tmp_path}/out.jsonl")
     rows = [json.loads(line) for line in (tmp_path / "out.jsonl").read_text().splitlines()]
     assert [row["class"] for row in rows] == [["-1", "2", "10"][cluster] for cluster in clusters]
-    assert 'no label "label" to score against' in refused(
-        f"evaluate --run-dir {classifier} --manifest {tmp_path}"
-    )
+    assert 'no label "label" to score against' in refused(f"evaluate --run-dir {classifier} --manifest {tmp_path}")
 
 
 def test_a_failed_prediction_leaves_no_file(classifier, tmp_path):
     samples.points(tmp_path / "data")
     path = next(tmp_path.glob("data/dev*.tfrecord"))
     path.write_bytes(path.read_bytes()[::-1])
-    assert path.name in refused(
-        f"predict --run-dir {classifier} --manifest {tmp_path}/data --output {tmp_path}/o.npy"
-    )
+    assert path.name in refused(f"predict --run-dir {classifier} --manifest {tmp_path}/data --output {tmp_path}/o.npy")
     assert [path.name for path in tmp_path.iterdir()] == ["data"]
 
 
@@ -133,9 +129,7 @@ def test_a_dataset_that_would_be_misread_is_refused(classifier, encoder, sample,
 
 def test_class_names_stay_text_in_the_table(tmp_path):
     features = {"x": feature("float32"), "label": feature("string")}
-    write_dataset(
-        tmp_path / "data", features, {"train": {"x": [0, 1], "label": [ESCAPE, "plain"]}}, label="label"
-    )
+    write_dataset(tmp_path / "data", features, {"train": {"x": [0, 1], "label": [ESCAPE, "plain"]}}, label="label")
     trainer(f"run --manifest {tmp_path}/data --run-dir {tmp_path}/run --steps 20 --learning-rate 0.01")
     lines = trainer(f"evaluate --run-dir {tmp_path}/run").stdout.splitlines()
     assert [line.split() for line in lines[-2:]] == [["\\x1b[31m[bold]red", "1", "."], ["plain", ".", "1"]]
@@ -151,9 +145,7 @@ def test_neighbors_are_the_nearest_by_cosine_and_on_the_querys_topic(encoder, sa
     shown = trainer(f"neighbors --run-dir {encoder} -n 6 --json '{query.upper()}'").stdout
     found = [json.loads(line) for line in shown.splitlines()]
     assert (found[0]["number"], found[0]["text"]) == (150, query)
-    assert [row["similarity"] for row in found] == pytest.approx(
-        np.sort(vectors @ vectors[150])[:-7:-1], abs=1e-5
-    )
+    assert [row["similarity"] for row in found] == pytest.approx(np.sort(vectors @ vectors[150])[:-7:-1], abs=1e-5)
     assert {row["text"][0] for row in found} == {query[0]}
 
 

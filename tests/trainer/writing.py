@@ -155,9 +155,7 @@ def _statistics(name, f, columns, is_label):
         steps = np.concatenate([np.asarray(value, np.float64).reshape(-1, f.width) for value in values])
         steps = steps[np.isfinite(steps).all(axis=1) & (np.abs(steps) < 1e100).all(axis=1)]
         if len(steps):
-            fields["moments"] = Moments(
-                count=[len(steps)], mean=steps.mean(0).tolist(), std=steps.std(0).tolist()
-            )
+            fields["moments"] = Moments(count=[len(steps)], mean=steps.mean(0).tolist(), std=steps.std(0).tolist())
     return Statistics(**fields)
 
 

@@ -166,9 +166,7 @@ def load_pretrained(network: keras.Model, dataset: Dataset) -> None:
     """Fill a new network's pretrained embeddings. After that they are in its checkpoints."""
     layers = [layer for layer in network.layers if layer.name.startswith(_PRETRAINED)]
     if layers and (vocabulary := dataset.manifest.vocabulary) and vocabulary.embeddings:
-        matrix = np.load(
-            io.BytesIO(checksums.read_checked(dataset, vocabulary.embeddings)), allow_pickle=False
-        )
+        matrix = np.load(io.BytesIO(checksums.read_checked(dataset, vocabulary.embeddings)), allow_pickle=False)
         for layer in layers:
             layer.set_weights([matrix])
 

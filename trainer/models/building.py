@@ -21,9 +21,7 @@ def build(dataset: Dataset, settings: Settings) -> Learner:
     """A learner whose first weights and dropout follow from the seed. No shard is opened."""
     keras.utils.set_random_seed(settings.seed)
     before = keras.config.dtype_policy()
-    keras.config.set_dtype_policy(
-        "float32" if settings.precision == "float32" else f"mixed_{settings.precision}"
-    )
+    keras.config.set_dtype_policy("float32" if settings.precision == "float32" else f"mixed_{settings.precision}")
     try:
         if settings.model in _UNSUPERVISED:
             return _UNSUPERVISED[settings.model](dataset, settings)

@@ -69,9 +69,7 @@ def _why_unusable(name: str, feature: Feature, train: Split) -> str | None:
     if feature.dtype == "string":
         values = train.statistics.get(name, Statistics()).value_counts
         if name == "text" or values is None or len(values) > max(train.num_examples / 2, _FEW_VALUES):
-            return (
-                "it is free text or a name for each row, and no category. For text, use `prep --vocab auto`"
-            )
+            return "it is free text or a name for each row, and no category. For text, use `prep --vocab auto`"
     if feature.tokens and len(feature.shape) != 1:
         return "its token ids are not one sequence"
     return None
@@ -127,9 +125,7 @@ class Target:
         if feature.classes is not None or not feature.is_numeric:
             raise UsageError(f"The label {quote(name)} holds class names. Leave out --regression.")
         if statistics.moments:
-            mean, std = (
-                np.resize(v, feature.width) for v in (statistics.moments.mean, statistics.moments.std)
-            )
+            mean, std = (np.resize(v, feature.width) for v in (statistics.moments.mean, statistics.moments.std))
         else:
             values, counts = np.array([(int(k), n) for k, n in (statistics.class_counts or {}).items()]).T
             mean = np.average(values, weights=counts, keepdims=True)

@@ -15,9 +15,7 @@ from shardwright.trainer.loading import Batch
 from shardwright.trainer.models.columns import Target, label_values
 
 
-def _unfit(
-    dataset: Dataset, problem: str, remedy: str = "Prepare it with --like the run's manifest"
-) -> Exception:
+def _unfit(dataset: Dataset, problem: str, remedy: str = "Prepare it with --like the run's manifest") -> Exception:
     return ShardwrightError(f"{dataset.folder or '.'}: {problem}. {remedy}.")
 
 
@@ -61,9 +59,7 @@ class Intake:
         if (theirs.dtype, theirs.shape) != (ours.dtype, ours.shape):
             raise _unfit(dataset, f"{quote(name)} is {theirs}, and the model takes {ours}")
         if (theirs.classes, theirs.tokens, theirs.mask) != (ours.classes, ours.tokens, ours.mask):
-            raise _unfit(
-                dataset, f"the values of {quote(name)} are numbered or padded otherwise than in training"
-            )
+            raise _unfit(dataset, f"the values of {quote(name)} are numbered or padded otherwise than in training")
         if ours.tokens and trained_on.vocabulary and (vocabulary := dataset.manifest.vocabulary):
             began = trained_on.vocabulary
             if (vocabulary.checksum, vocabulary.tokenizer) != (began.checksum, began.tokenizer):
@@ -91,9 +87,7 @@ class LabelledIntake(Intake):
             raise _unfit(dataset, problem, "Prepare it with --label, or use `trainer predict`")
         quantity = feature.is_numeric and feature.classes is None and feature.width == target.size
         if feature.is_variable or (feature.is_float or feature.shape if target.classes else not quantity):
-            raise _unfit(
-                dataset, f"the label is {feature}, and was {trained_on.features[target.name]} in training"
-            )
+            raise _unfit(dataset, f"the label is {feature}, and was {trained_on.features[target.name]} in training")
         self.names += [target.name, *filter(None, [feature.present])]
         self._target = target
         self._present = feature.present
@@ -107,9 +101,7 @@ class LabelledIntake(Intake):
         else:
             label, missing = self._numbers.lookup(tf.cast(label, self._numbers.key_dtype)), -1
         if self._present:
-            label = tf.where(
-                _spread(features[self._present], label), label, tf.constant(missing, label.dtype)
-            )
+            label = tf.where(_spread(features[self._present], label), label, tf.constant(missing, label.dtype))
         if self._numbers is None:
             label = tf.reshape(label, [-1, self._target.size])
         return batch._replace(features=features | {self._target.name: label})

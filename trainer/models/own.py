@@ -42,9 +42,7 @@ def build(model: str, blueprint: Blueprint) -> keras.Model:
     except ShardwrightError:
         raise
     except Exception as error:
-        lines = [
-            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path
-        ]
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
         where = f"{path}:{lines[-1]}" if lines else path
         cause = " ".join(str(error).split())
         raise ShardwrightError(f"{where}: {type(error).__name__}: {cause}. Mend the model.") from error
@@ -99,9 +97,7 @@ def _foreign(config: Any) -> Iterator[str]:
     if isinstance(config, dict):
         name, module = config.get("class_name"), config.get("module")
         if isinstance(name, str):
-            trusted = isinstance(module, str) and (
-                module in _TRUSTED_PARTS or module.startswith(_TRUSTED_MODULES)
-            )
+            trusted = isinstance(module, str) and (module in _TRUSTED_PARTS or module.startswith(_TRUSTED_MODULES))
             if name in _RUN_CODE or name == "function" or not (trusted or name.startswith("__")):
                 yield name
         config = list(config.values())

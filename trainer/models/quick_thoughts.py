@@ -30,9 +30,7 @@ class QuickThoughts(Learner):
             _encode(*blueprint.sequence(self.feature), settings, longest)
             for _ in range(1 if settings.shared_encoder else 2)
         ]
-        super().__init__(
-            keras.Model(blueprint.inputs, ops.cast(joined(vectors), "float32")), dataset.manifest
-        )
+        super().__init__(keras.Model(blueprint.inputs, ops.cast(joined(vectors), "float32")), dataset.manifest)
 
     def scoring_intake(self, dataset: Dataset, split: str) -> Intake:
         if dataset.split(split).num_documents is None:
@@ -69,9 +67,7 @@ class QuickThoughts(Learner):
         return keras.Model(self.network.input, {"embedding": self.network.output})
 
 
-def _encode(
-    steps: keras.KerasTensor, mask: keras.KerasTensor, settings: Settings, longest: int
-) -> keras.KerasTensor:
+def _encode(steps: keras.KerasTensor, mask: keras.KerasTensor, settings: Settings, longest: int) -> keras.KerasTensor:
     if settings.encoder == "gru":
         return gru_stack(steps, mask, settings)
     steps = dropped(steps, settings)

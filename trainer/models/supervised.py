@@ -42,6 +42,4 @@ class Supervised(Learner):
         if self.target.classes is None:
             scale = keras.layers.Rescaling(list(self.target.std), list(self.target.mean), dtype="float32")
             return keras.Model(self.network.input, {"value": scale(outputs)})
-        return keras.Model(
-            self.network.input, {"probabilities": keras.layers.Softmax(dtype="float32")(outputs)}
-        )
+        return keras.Model(self.network.input, {"probabilities": keras.layers.Softmax(dtype="float32")(outputs)})
