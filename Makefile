@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint pins
+.PHONY: install demo test lint bench pins
 
 install: $(INSTALLED)
 
@@ -33,9 +33,21 @@ lint: install
 	$(BIN)/lint-imports
 	$(BIN)/hadolint docker/*.Dockerfile
 
+# The peers need another TensorFlow than ours, so they get an environment of their own.
+.venv-peers/.installed: requirements/peers.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/python -m pip install --quiet --no-deps -r requirements/peers.txt
+	touch $@
+
+bench: install .venv-peers/.installed
+	$(if $(DATA),,$(error Give the folder of real data, as in: make bench DATA=FOLDER))
+	$(BIN)/python benchmarks/run.py $(DATA) $(ARGS)
+
 # Needs uv on the PATH. Existing pins are kept; delete the file first to upgrade them all.
 pins:
 	uv pip compile setup.cfg requirements/tools.in --extra gcp --extra dask --extra tokenizers \
 		--python-version 3.11 --no-header --no-annotate --quiet --output-file requirements/dev.txt
 	echo 'tensorflow[and-cuda]' | uv pip compile - --constraint requirements/dev.txt --python-platform linux \
 		--python-version 3.11 --no-header --no-annotate --quiet | grep '^nvidia' > requirements/cuda.txt
+	uv pip compile requirements/peers.in --python-version 3.11 --no-header --no-annotate --quiet \
+		--output-file requirements/peers.txt

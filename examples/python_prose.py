@@ -27,9 +27,7 @@ def documents() -> Iterator[str]:
     for path in sorted(library.rglob("*.py")):
         if _NOT_PROSE.isdisjoint(path.relative_to(library).parts):
             with warnings.catch_warnings(action="ignore"):
-                nodes = [
-                    node for node in ast.walk(ast.parse(path.read_bytes())) if isinstance(node, _DOCUMENTED)
-                ]
+                nodes = [node for node in ast.walk(ast.parse(path.read_bytes())) if isinstance(node, _DOCUMENTED)]
             nodes.sort(key=lambda node: getattr(node, "lineno", 0))
             yield "\n\n".join(ast.get_docstring(node) or "" for node in nodes)
 

@@ -19,8 +19,8 @@ from shardwright.schemas.vocabulary import Vocabulary
 
 IDS = "ids"
 _MAKE_FEATURES = (
-    "unwrap", "sentences", "label", "label_from_name", "columns", "drop", "join", "types", "text", "max_length", "pad_to",
-    "tokenizer", "keep_case", "max_size", "min_count",
+    "unwrap", "sentences", "label", "label_from_name", "columns", "drop", "join", "types", "text", "max_length",
+    "pad_to", "tokenizer", "keep_case", "max_size", "min_count",
 )  # fmt: skip
 """An existing dataset fixes these for `--like` and `--append`."""
 _MAKE_LAYOUT = ("documents", "group", "shuffle", "seed", "compression")

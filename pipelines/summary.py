@@ -108,7 +108,8 @@ def _length_facts(feature: Feature, parts: list[Statistics]) -> Iterator[str]:
         sum(part.total for part in lengths),
         sum(n for part in lengths for _, n in part.histogram),
     )
-    yield f"length {min(part.min for part in lengths):,} to {max(part.max for part in lengths):,}, mean {total / records:,.1f}"
+    shortest, longest = min(part.min for part in lengths), max(part.max for part in lengths)
+    yield f"length {shortest:,} to {longest:,}, mean {total / records:,.1f}"
     if cut := sum(part.truncated for part in lengths):
         yield f"{cut:,} cut"
     if feature.tokens and total:

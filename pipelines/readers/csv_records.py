@@ -36,7 +36,9 @@ class Table:
 
     def columns(self, records: Ints, places: list[int]) -> list[pa.Array]:
         """The cells at some places in some records, a column for each place."""
-        data, offsets = _transpose(*buffers.string_buffers(self.cells), self.starts[records], np.array(places, np.int64))
+        data, offsets = _transpose(
+            *buffers.string_buffers(self.cells), self.starts[records], np.array(places, np.int64)
+        )
         count = len(records)
         return [_cells(data, offsets[number * count : (number + 1) * count + 1]) for number in range(len(places))]
 

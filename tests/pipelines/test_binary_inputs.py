@@ -114,8 +114,9 @@ def test_parquet_types_become_features(prep):
     written = prep.convert("a.parquet --label kind --drop lookup")
     first, second = written.records()
     assert first == {
-        "small": 1, "small_present": 1, "exact": 0.1, "blob": b"\xff\0", "kind": 1, "day": "2020-01-02", "day_present": 1,
-        "price": 1.5, "frames": [[1.0, 2.0]], "user.id": 7, "user.id_present": 1, "tensor": [[0, 1], [2, 3]],
+        "small": 1, "small_present": 1, "exact": 0.1, "blob": b"\xff\0", "kind": 1, "day": "2020-01-02",
+        "day_present": 1, "price": 1.5, "frames": [[1.0, 2.0]], "user.id": 7, "user.id_present": 1,
+        "tensor": [[0, 1], [2, 3]],
     }  # fmt: skip
     assert (second["frames"], second["small_present"], second["user.id_present"]) == ([], 0, 0)
 
@@ -164,7 +165,8 @@ def test_entries_that_lead_nowhere_are_not_dropped(prep, entry, words):
 
 def test_python_2_pickles_load(prep):
     # As Python 2 writes them: its str, which has bytes that are not ASCII.
-    text = b"(dp0\nS'functions'\np1\n(dp2\nS'caf\\xe9'\np3\n(dp4\nS'num_args'\np5\nL2L\nsS'inst_bytes'\np6\n(lp7\n(lp8\nI85\naasss."
+    text = b"(dp0\nS'functions'\np1\n(dp2\nS'caf\\xe9'\np3\n(dp4\n"
+    text += b"S'num_args'\np5\nL2L\nsS'inst_bytes'\np6\n(lp7\n(lp8\nI85\naasss."
     assert prep.convert(write("a.pkl", text)).records() == [{"tokens": ["55"], "label": 2}]
 
 

@@ -319,7 +319,7 @@ def test_a_staged_dataflow_job_commits_the_same_bytes_from_the_wheel_alone(beam_
         assert {file: storage.read(f"gs://bucket/{name}/{file}") for file in names} == contents(reference / name)
     assert "720 examples" in result.stdout
     beam_prep.run(
-        f"build-vocab gs://bucket/in/a.txt --output gs://bucket/v.txt {options} --no-wait --sdk_container_image my/image"
+        f"build-vocab gs://bucket/in/a.txt --output gs://bucket/v {options} --no-wait --sdk_container_image my/image"
     )
     assert ".whl" not in json.dumps(server.jobs[-1]) and "my/image" in json.dumps(server.jobs[-1])
 

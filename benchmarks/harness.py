@@ -1,0 +1,106 @@
+"""Timing whole processes, and printing what was measured."""
+
+import contextlib
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from shardwright.schemas.manifest import Dataset
+
+HERE = Path(__file__).parent
+PREP, TRAINER = (Path(sys.executable).with_name(name) for name in ("prep", "trainer"))
+PEER_PYTHON = HERE.parent / ".venv-peers/bin/python"
+WORKERS = 2
+MB = 1_000_000
+_MEMORY_SECONDS = 0.25
+
+
+@dataclass(frozen=True)
+class Bench:
+    scratch: Path
+    data: Path
+    """Holds `novels/` and `functions/`."""
+    images: Path | None
+    scale: float
+    repeats: int
+    device: str
+
+    def size(self, full: int) -> int:
+        return max(int(full * self.scale), 1)
+
+    def prep(self, command: str, *arguments: object, workers: int = WORKERS, repeats: int = 0) -> float:
+        """The median seconds of a command that writes `self.scratch / "ours"`."""
+        return statistics.median(
+            run(*self.prep_command(command, *arguments, workers=workers)).seconds
+            for _ in range(repeats or self.repeats)
+        )
+
+    def prep_command(self, command: str, *arguments: object, workers: int = WORKERS) -> list[object]:
+        return [PREP, command, *arguments, "--output", self.fresh("ours"), "--workers", workers]
+
+    def fresh(self, name: str) -> Path:
+        """A path with nothing at it, and no earlier writes waiting for the disk."""
+        path = self.scratch / name
+        shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+        os.sync()
+        return path
+
+    def keep(self, name: str) -> Path:
+        """Set aside what `prep` last wrote."""
+        return (self.scratch / "ours").rename(self.fresh(name))
+
+
+@dataclass(frozen=True)
+class Finished:
+    seconds: float
+    peak_bytes: int
+    output: str
+
+    def json(self) -> dict:
+        return json.loads(self.output.splitlines()[-1])
+
+
+def run(*command: object, watch_memory: bool = False) -> Finished:
+    """Memory is the sum of the proportional set sizes of the process and all that it starts."""
+    quiet = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "3"}
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+        began, peak = time.perf_counter(), 0
+        process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=errors, env=quiet)
+        while watch_memory and process.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                family = [top := psutil.Process(process.pid), *top.children(recursive=True)]
+                peak = max(peak, sum(member.memory_full_info().pss for member in family))
+            time.sleep(_MEMORY_SECONDS)
+        code, seconds = process.wait(), time.perf_counter() - began
+        output.seek(0)
+        errors.seek(0)
+        if code:
+            raise SystemExit(f"{' '.join(map(str, command))} failed:\n{errors.read()[-3000:]}")
+        return Finished(seconds, peak, output.read())
+
+
+def peer(script: str, *arguments: object) -> Finished:
+    return run(PEER_PYTHON, HERE / "peers" / f"{script}.py", *arguments)
+
+
+def shard_paths(folder: Path) -> list[str]:
+    dataset = Dataset.open(folder)
+    return [dataset.path(shard) for shard in dataset.split("train").shards]
+
+
+def agree(what: str, ours: object, theirs: object) -> None:
+    if ours != theirs:
+        raise SystemExit(f"The outputs differ ({what}): ours {str(ours)[:300]}, theirs {str(theirs)[:300]}")
+
+
+def report(work: str, figures: str, ratio: float | None = None) -> None:
+    print(f"{work:<58} {figures}" + ("" if ratio is None else f"  ratio {ratio:.2f}"), flush=True)

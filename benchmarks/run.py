@@ -1,0 +1,53 @@
+"""Run Shardwright beside its peers, check that their outputs agree, and print medians and ratios.
+
+    make bench DATA=FOLDER [ARGS="text tables --scale 0.1"]
+
+FOLDER holds `novels/train` (any books as .txt files) and, for `training`, `functions/train.jsonl` (rows of
+`tokens` and `num_args`). A ratio above 1 is in our favour. Linux only; it needs 20 GB of disk.
+"""
+
+import argparse
+import os
+import tempfile
+from pathlib import Path
+
+import feeding
+import scaling
+import training
+import writing
+from harness import WORKERS, Bench
+
+GROUPS = {
+    "text": writing.text,
+    "growing": writing.growing_text,
+    "tables": writing.tables,
+    "encoding": writing.encoding,
+    "copying": writing.copying,
+    "feeding": feeding.rates,
+    "training": training.rates,
+    "small": scaling.small,
+    "large": scaling.large,
+    "awkward": scaling.awkward,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("groups", nargs="*", help=f"{', '.join(GROUPS)} (all)")
+    parser.add_argument("--images", type=Path, help="an IDX file of images with its labels beside it, for `cnn`")
+    parser.add_argument("--scale", type=float, default=1, help="multiplies the size of every input")
+    parser.add_argument("--repeats", type=int, default=3, help="of whatever takes seconds; longer work runs once")
+    parser.add_argument("--device", default="cpu", choices=["cpu", "gpu"], help="for `training`")
+    given = parser.parse_intermixed_args()
+    if unknown := set(given.groups) - GROUPS.keys():
+        parser.error(f"there is no group {unknown.pop()}")
+    if given.device == "cpu":
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:WORKERS])
+    for name in given.groups or GROUPS:
+        with tempfile.TemporaryDirectory(prefix="shardwright-bench-") as scratch:
+            GROUPS[name](Bench(Path(scratch), given.data, given.images, given.scale, given.repeats, given.device))
+
+
+if __name__ == "__main__":
+    main()

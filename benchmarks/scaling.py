@@ -1,0 +1,59 @@
+"""How time and memory go with the size and the kind of input."""
+
+import statistics
+import sys
+
+import corpora
+from harness import HERE, MB, PREP, TRAINER, Bench, agree, peer, report, run, shard_paths
+
+from shardwright.schemas.manifest import Dataset
+
+
+def small(bench: Bench) -> None:
+    for command in (PREP, TRAINER):
+        seconds = statistics.median(run(command, "--help").seconds for _ in range(5))
+        report(f"{command.name} --help", f"{seconds:.2f} s")
+    prose = corpora.prose(bench.data / "novels/train")
+    path = corpora.repeated(prose, MB, bench.scratch / "text.txt")
+    report(
+        "to-tfrecord --vocab auto, 1 MB, one process",
+        f"{bench.prep('to-tfrecord', path, '--vocab', 'auto', workers=1):.1f} s",
+    )
+    corpora.repeated(prose, bench.size(1000 * MB), path)
+    one, two = (bench.prep("to-tfrecord", path, "--vocab", "auto", workers=count, repeats=1) for count in (1, 2))
+    report(f"to-tfrecord --vocab auto, {bench.size(1000):,} MB", f"one worker {one:.1f} s, two {two:.1f} s", one / two)
+
+
+def _watch(bench: Bench, work: str, *arguments: object) -> None:
+    finished = run(*bench.prep_command(*map(str, arguments)), watch_memory=True)
+    report(work, f"{finished.seconds:.1f} s, peak {finished.peak_bytes / MB:,.0f} MB")
+
+
+def large(bench: Bench) -> None:
+    prose = corpora.prose(bench.data / "novels/train")
+    for size in (bench.size(500 * MB), bench.size(5000 * MB)):
+        path = corpora.repeated(prose, size, bench.scratch / "text.txt")
+        for order in (["--shuffle"], []):
+            work = f"to-tfrecord --vocab auto {' '.join(order)}, {size / MB:,.0f} MB"
+            _watch(bench, work, "to-tfrecord", path, "--vocab", "auto", *order)
+    folder = bench.scratch / "ours"
+    print(run(sys.executable, HERE / "inspecting.py", folder).output, flush=True)
+    shards, counted = [], 0
+    for path, shard in zip(shard_paths(folder), Dataset.open(folder).split("train").shards, strict=True):
+        if counted < bench.size(30_000_000):
+            shards, counted = [*shards, path], counted + shard.num_examples
+    scan = peer("tf_data", "count", *shards).json()
+    agree("counts", counted, scan["count"])
+    report(f"counting {counted:,} examples by a scan, after imports", f"{scan['seconds']:.1f} s")
+
+
+def awkward(bench: Bench) -> None:
+    for count in (bench.size(2_000_000), bench.size(20_000_000)):
+        path = corpora.distinct_tokens(count, bench.scratch / "text.txt")
+        _watch(bench, f"build-vocab, {count:,} distinct tokens", "build-vocab", path, "--max-size", 100_000)
+    prose = corpora.prose(bench.data / "novels/train")
+    for count in (bench.size(1_000), bench.size(10_000)):
+        folder = corpora.tiny_files(prose, count, bench.fresh("files"))
+        _watch(
+            bench, f"to-tfrecord --vocab auto, {count:,} files of ten lines", "to-tfrecord", folder, "--vocab", "auto"
+        )

@@ -1,0 +1,184 @@
+"""`prep` against the usual Beam pipeline, tf.Transform, tfx-bsl and `cp`."""
+
+import json
+import os
+import statistics
+import time
+from pathlib import Path
+
+import corpora
+import numpy as np
+import pyarrow as pa
+from harness import MB, WORKERS, Bench, agree, peer, report, run, shard_paths
+
+from shardwright.pipelines import buffers
+from shardwright.pipelines.readers.base import BATCH_BYTES
+from shardwright.pipelines.records import framing
+from shardwright.pipelines.records.encoding import encode
+from shardwright.schemas.features import Feature
+
+VOCABULARY_SIZE = 20_000
+_COMPARED_RECORDS = 20_000
+
+
+def _fingerprint(paths: list) -> tuple[int, int]:
+    """The number of records and the sum of their checksums, which does not depend on their order."""
+    count = total = 0
+    for path in paths:
+        data = buffers.as_bytes(Path(path).read_bytes())
+        ends = framing.unframe(data)[0][1:]
+        count, total = count + len(ends), total + int(data[ends[:, None] - np.arange(4, 0, -1)].view("<u4").sum())
+    return count, total
+
+
+def _our_counts(vocabulary: Path) -> dict[str, int]:
+    counts = json.loads(Path(f"{vocabulary}.meta.json").read_text())["counts"]
+    return dict(zip(vocabulary.read_text().split("\n")[2:], counts[2:], strict=False))
+
+
+def _time_ours(bench: Bench, text: Path) -> tuple[float, float]:
+    """Leaves the vocabulary at `vocab.txt`, and the dataset at `ours`."""
+    counting = bench.prep("build-vocab", text, "--max-size", VOCABULARY_SIZE)
+    (bench.scratch / "ours.meta.json").rename(f"{bench.keep('vocab.txt')}.meta.json")
+    return counting, bench.prep("to-tfrecord", text, "--vocab", bench.scratch / "vocab.txt")
+
+
+def _time_peer(bench: Bench, script: str, text: Path) -> tuple[float, float]:
+    """Also checks its outputs against what `_time_ours` left for the same text."""
+    vocabulary, output = bench.scratch / "vocab.txt", bench.fresh("theirs")
+    counting = peer(script, "count", text, output / "counts", WORKERS, VOCABULARY_SIZE).seconds
+    lines = (line.split(" ") for path in output.glob("counts*") for line in path.read_text().splitlines())
+    theirs, ours = {token: int(count) for count, token in lines}, _our_counts(vocabulary)
+    least = min(ours.values())  # Ties for the last places fall either way.
+    agree("token counts", *({token: n for token, n in counts.items() if n > least} for counts in (ours, theirs)))
+    writing = peer(script, "ids", text, output / "ids", WORKERS, vocabulary).seconds
+    agree("records", _fingerprint(shard_paths(bench.scratch / "ours")), _fingerprint(list(output.glob("ids*"))))
+    return counting, writing
+
+
+def _compare(work: str, size: int, ours: tuple[float, ...], theirs: tuple[float, ...]) -> None:
+    for command, mine, other in zip(("build-vocab", "to-tfrecord"), ours, theirs, strict=True):
+        report(f"{command}, {size / MB:,.0f} MB, {work}", f"ours {mine:.1f} s, theirs {other:.1f} s", other / mine)
+
+
+def _against_peers(bench: Bench, make, kind: str, peer_sizes: dict[str, int]) -> None:
+    """Each peer runs on what it can finish in minutes. Its time less its start-up is then scaled to 1 GB."""
+    prose, full = corpora.prose(bench.data / "novels/train"), bench.size(1000 * MB)
+    path, scaled = bench.scratch / "text.txt", {}
+    for script, size in peer_sizes.items():
+        make(prose, 10_000, path)
+        start = [
+            peer(script, mode, path, bench.fresh("theirs") / mode, WORKERS, last).seconds
+            for mode, last in (("count", VOCABULARY_SIZE), ("ids", _tiny_vocabulary(bench)))
+        ]
+        ours = _time_ours(bench, make(prose, bench.size(size), path))
+        theirs = _time_peer(bench, script, path)
+        _compare(f"{kind}, {script}", bench.size(size), ours, theirs)
+        scaled[script] = tuple(
+            (whole - idle) * full / bench.size(size) for whole, idle in zip(theirs, start, strict=True)
+        )
+    ours = _time_ours(bench, make(prose, full, path))
+    for script, theirs in scaled.items():
+        _compare(f"{kind}, {script} scaled", full, ours, theirs)
+    run(*bench.prep_command("build-vocab", path))
+    report(
+        f"distinct tokens, {kind}",
+        f"{len(_our_counts(bench.scratch / 'ours')):,}, from {len(prose) / MB:.1f} MB of prose",
+    )
+
+
+def _tiny_vocabulary(bench: Bench) -> Path:
+    (path := bench.scratch / "tiny.txt").write_text("[PAD]\n[UNK]\nthe\n")
+    return path
+
+
+def text(bench: Bench) -> None:
+    _against_peers(bench, corpora.repeated, "repeated", {"usual_beam": 500 * MB, "transform": 100 * MB})
+
+
+def growing_text(bench: Bench) -> None:
+    _against_peers(bench, corpora.growing, "growing", {"usual_beam": 100 * MB})
+
+
+def _column_sums(paths: list) -> dict:
+    return peer("tf_data", "sums", *paths).json()
+
+
+def tables(bench: Bench) -> None:
+    rows = bench.size(1_500_000)
+    for extension in ("csv", "parquet", "jsonl"):
+        path, output = corpora.table_file(rows, bench.scratch / f"table.{extension}"), bench.fresh("theirs")
+        ours = bench.prep("to-tfrecord", path, "--label", "label")
+        theirs = peer("usual_beam", extension, path, output / "rows", WORKERS, "").seconds
+        agree("column sums", _column_sums(shard_paths(bench.scratch / "ours")), _column_sums(list(output.glob("*"))))
+        figures = f"ours {ours:.1f} s, theirs {theirs:.1f} s"
+        report(f"{extension}, {rows:,} rows, {path.stat().st_size / MB:,.0f} MB, usual_beam", figures, theirs / ours)
+        path.unlink()
+
+
+def shapes(bench: Bench) -> dict[str, pa.Table]:
+    """The three shapes of record, about 150 MB of each once encoded."""
+    random, count = np.random.default_rng(0), bench.size(2_500_000)
+    offsets = buffers.offsets_of(random.integers(4, 33, count))
+    ids = buffers.lists_from(np.minimum(random.zipf(1.2, offsets[-1]), VOCABULARY_SIZE), offsets)
+    count = bench.size(4_500)
+    values = random.normal(size=count * corpora.FLOATS).astype(np.float32)
+    floats = buffers.lists_from(values, np.arange(count + 1) * corpora.FLOATS)
+    columns = corpora.narrowed(corpora.columns(bench.size(250_000)))
+    return {"ids": pa.table({"ids": ids}), "floats": pa.table({"features": floats}), "columns": columns}
+
+
+def encoding(bench: Bench) -> None:
+    cores = os.sched_getaffinity(0)
+    for name, table in shapes(bench).items():
+        batches = table.to_batches(max(len(table) * BATCH_BYTES // table.nbytes, 1))
+        with pa.ipc.new_file(path := str(bench.fresh("batches.arrow")), table.schema) as file:
+            for batch in batches:
+                file.write_batch(batch)
+        features = {field.name: _feature_of(field.type) for field in table.schema}
+        os.sched_setaffinity(0, [min(cores)])
+        ours = statistics.median(
+            [_encode(batches, features, bench.fresh("ours")) for _ in range(bench.repeats + 1)][1:]
+        )
+        theirs = peer("tfx_encoder", path, bench.fresh("theirs"), bench.repeats).json()["seconds"]
+        os.sched_setaffinity(0, cores)
+        agree(
+            "records",
+            *(peer("tf_data", "first", bench.scratch / f, _COMPARED_RECORDS).json() for f in ("ours", "theirs")),
+        )
+        figures = f"ours {len(table) / ours:,.0f}/s, theirs {len(table) / theirs:,.0f}/s"
+        report(f"Arrow batches to a file, one core, {name}, tfx-bsl", figures, theirs / ours)
+
+
+def _feature_of(kind: pa.DataType) -> Feature:
+    is_list = pa.types.is_large_list(kind)
+    is_float = pa.types.is_floating(kind.value_type if is_list else kind)
+    return Feature(dtype="float32" if is_float else "int64", shape=(None,) if is_list else ())
+
+
+def _encode(batches: list[pa.RecordBatch], features: dict[str, Feature], path: Path) -> float:
+    began = time.perf_counter()
+    with path.open("wb") as file:
+        for batch in batches:
+            file.write(encode(dict(zip(batch.schema.names, batch.columns, strict=True)), features).data.data)
+    return time.perf_counter() - began
+
+
+def copying(bench: Bench) -> None:
+    path = corpora.floats(bench.size(4000 * MB), bench.scratch / "floats.npy")
+
+    def synced(*command: object) -> float:
+        began = time.perf_counter()
+        run(*command)
+        os.sync()
+        return time.perf_counter() - began
+
+    ours, theirs = [], []
+    for _ in range(bench.repeats):
+        theirs.append(synced("cp", "--reflink=never", path, bench.fresh("ours")))
+        ours.append(synced(*bench.prep_command("to-tfrecord", path)))
+    source, shards = np.load(path, mmap_mode="r"), shard_paths(bench.scratch / "ours")
+    agree("the last row", Path(shards[-1]).read_bytes()[-4 - source[-1].nbytes : -4], source[-1].tobytes())
+    agree("rows", _fingerprint(shards)[0], len(source))
+    mine, other = statistics.median(ours), statistics.median(theirs)
+    report(f"npy, {path.stat().st_size / MB:,.0f} MB, cp", f"ours {mine:.1f} s, theirs {other:.1f} s", other / mine)

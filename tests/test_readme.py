@@ -1,0 +1,41 @@
+"""The README's commands work as they are shown, and the manual's links lead somewhere."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from tests.pipelines.running import Prep, write
+from tests.trainer.commands import evaluate, trainer
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_the_readme_takes_a_new_user_to_trained_models(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    random = np.random.default_rng(0)
+    write("books/one.txt", "".join(f"Line {n % 9} is here. It has {n % 4} words.\n" for n in range(40)))
+    flowers = (f"{random.normal(kind * 5):.2f},{random.normal():.2f},{'abc'[kind]}\n" for kind in [0, 1, 2] * 50)
+    write("flowers.csv", "petal,sepal,species\n" + "".join(flowers))
+    names = {}
+    for language, code in re.findall(r"```(sh|python)\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL):
+        if language == "python":
+            exec(code, names)
+        for program, arguments in re.findall(r"^(prep|trainer) (.*)", code, re.MULTILINE):
+            (Prep().run if program == "prep" else trainer)(arguments)
+        for target in re.findall(r"^make (\w+)", code, re.MULTILINE):
+            assert f"\n{target}: install" in (ROOT / "Makefile").read_text()
+    assert evaluate("runs/first")["accuracy"] > 0.8 and evaluate("runs/prose-quick-thoughts")["examples"] == 8
+    assert sum(len(labels) for _, labels in names["batches"]) == 120 and Path("report.html").exists()
+
+
+def test_every_link_in_the_manual_has_its_page_and_heading():
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*.md")]
+    links = [(page, *link) for page in pages for link in re.findall(r"]\(([^):#]*)#?([^):]*)\)", page.read_text())]
+    assert len(links) > 20
+    for page, name, anchor in links:
+        target = page.parent / name if name else page
+        assert target.exists(), (page, name)
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings], (page, anchor)
