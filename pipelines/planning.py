@@ -19,13 +19,13 @@ from shardwright.schemas.vocabulary import Vocabulary
 
 IDS = "ids"
 _MAKE_FEATURES = (
-    "unwrap", "sentences", "label", "label_from_name", "columns", "drop", "join", "types", "text", "max_length",
+    "unwrap", "sentences", "label", "columns", "drop", "join", "types", "text", "max_length",
     "pad_to", "tokenizer", "keep_case", "max_size", "min_count",
 )  # fmt: skip
 """An existing dataset fixes these for `--like` and `--append`."""
 _MAKE_LAYOUT = ("documents", "group", "shuffle", "seed", "compression")
 """It fixes these too for `--append`."""
-_CARRY_OVER = ("split", "split_by", "stratify", "shard_size")
+_CARRY_OVER = ("label_from_name", "split", "split_by", "stratify", "shard_size")
 """`--append` uses these again unless they are given."""
 
 
@@ -69,6 +69,8 @@ def _base(request: Request) -> Manifest | None:
 def _inherit(options: Options, model: Manifest, appending: bool) -> Options:
     if "schema" not in model.options:
         raise ShardwrightError("That dataset was adopted, so there is no recipe to repeat. Use --schema instead.")
+    if model.options.get("sentence_rules", sentences.VERSION) != sentences.VERSION:
+        raise ShardwrightError("That dataset's sentences were split by newer rules than these. Upgrade Shardwright.")
     recorded = Options.model_validate({k: v for k, v in model.options.items() if k in Options.model_fields})
     fixed = _MAKE_FEATURES + (_MAKE_LAYOUT + ("split",) * bool(recorded.group) if appending else ())
     for name, value in options.given().items():

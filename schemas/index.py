@@ -23,7 +23,10 @@ _HEADER = struct.Struct("<8sHBBIQII")
 HEADER_BYTES = _HEADER.size + 4
 
 BLOCK_BYTES = 128 << 10
-"""Large enough that one read serves many records; small enough that 64 MB mixes 512 places of a dataset."""
+"""Large enough that one read serves many records; small enough that 32 MiB mixes 256 places of a dataset."""
+
+_FEWEST_RECORDS = 16
+"""Reading a block has a fixed cost, so for long records a block grows up to fourfold to hold this many."""
 
 
 class DamagedIndexError(Exception):
@@ -31,8 +34,9 @@ class DamagedIndexError(Exception):
 
 
 def block_records_for(mean_record_bytes: float) -> int:
-    """The largest power of two of records that stays within `BLOCK_BYTES`, and at least one."""
-    return 1 << max(int(BLOCK_BYTES // mean_record_bytes).bit_length() - 1, 0)
+    """The largest power of two of records that stays within a block's size, and at least one."""
+    size = min(max(BLOCK_BYTES, _FEWEST_RECORDS * mean_record_bytes), 4 * BLOCK_BYTES)
+    return 1 << max(int(size // mean_record_bytes).bit_length() - 1, 0)
 
 
 @dataclass(frozen=True)

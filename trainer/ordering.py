@@ -19,7 +19,7 @@ VERSION = 1
 """Stored with every run. Raise it with any change that moves a record, the constants below included."""
 
 WINDOW_BYTES = 32 << 20
-"""Blocks hold up to 128 KiB, so a window mixes 256 places of the dataset or more."""
+"""Blocks hold up to 128 KiB, so a window mixes 256 places of the dataset or more; 64 with very long records."""
 
 POOL_BATCHES = 16
 """Records are sorted by length among this many batches: more would pad less, and mix less."""

@@ -95,11 +95,28 @@ def _list_size(kind: int, body: int) -> int:
 def _put_varint(data: Bytes, at: int, value: int) -> int:
     rest = np.uint64(value)
     while rest >= np.uint64(0x80):
-        data[at] = rest | np.uint64(0x80)
+        data[np.uint64(at)] = rest | np.uint64(0x80)
         rest >>= np.uint64(7)
         at += 1
-    data[at] = rest
+    data[np.uint64(at)] = rest
     return at + 1
+
+
+@inlined
+def _put_varints(data: Bytes, at: int, ints: Ints, start: int, stop: int) -> int:
+    """Ids of one byte and of two are mixed at random, so both are written as two, with no branch to mispredict.
+
+    The spare byte is overwritten by whatever comes next. At the least, that is the record's checksum.
+    """
+    for place in range(start, stop):
+        value = ints[np.uint64(place)]
+        if 0 <= value < 1 << 14:
+            is_long = value >= 1 << 7
+            data[np.uint64(at)], data[np.uint64(at + 1)] = value & 0x7F | is_long << 7, value >> 7
+            at += 1 + is_long
+        else:
+            at = _put_varint(data, at, value)
+    return at
 
 
 @inlined
@@ -116,7 +133,7 @@ def _size_column(sizes: Ints, name_size: int, kind: int, rows: Ints, ints: Ints)
         body = 0
         if kind == _VARINTS:
             for value in range(rows[row], rows[row + 1]):
-                body += _varint_size(ints[value])
+                body += _varint_size(ints[np.uint64(value)])
         elif kind == _STRINGS:
             for value in range(rows[row], rows[row + 1]):
                 body += _field_size(ints[value + 1] - ints[value])
@@ -160,8 +177,7 @@ def _fill_column(
         if list_size != body:
             at = _put_header(data, at, _FIELD_1, body)
         if kind == _VARINTS:
-            for value in range(rows[row], rows[row + 1]):
-                at = _put_varint(data, at, ints[value])
+            at = _put_varints(data, at, ints, rows[row], rows[row + 1])
         elif kind == _STRINGS:
             for value in range(rows[row], rows[row + 1]):
                 size = ints[value + 1] - ints[value]

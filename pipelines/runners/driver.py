@@ -134,7 +134,3 @@ def main() -> None:
     except BaseException:
         workers.end(1, traceback.format_exc())
     workers.end(0)
-
-
-if __name__ == "__main__":
-    main()

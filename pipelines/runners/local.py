@@ -15,6 +15,12 @@ from shardwright.pipelines.steps.execution import error_in
 from shardwright.schemas.storage import StorageError
 
 _ONE_THREAD_EACH = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "RAYON_NUM_THREADS": "1"}
+_KEEP_FREED_MEMORY = {
+    "MALLOC_ARENA_MAX": "1",
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
+}
+"""Otherwise glibc hands each batch's buffers back to the system, and the next batch pages them in again."""
 
 
 def available_cores() -> int:
@@ -45,14 +51,14 @@ class LocalRunner(Runner):
         """Beam's runner waits for ever for a dead worker. In a process of its own, it can be ended."""
         order = json.dumps({"job": dataclasses.asdict(job), "workers": workers, "arguments": arguments})
         # -P keeps the working directory, with whatever modules the user has there, off the path.
-        command = [sys.executable, "-P", "-m", "shardwright.pipelines.runners.driver", order]
+        command = [sys.executable, "-P", "-m", "shardwright.pipelines.runners.driver_start", order]
         with tempfile.TemporaryFile() as log:
             process = subprocess.Popen(
                 command,
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=None if os.environ.get("SHARDWRIGHT_DEBUG") else log,
-                env=_ONE_THREAD_EACH | os.environ,
+                env=_ONE_THREAD_EACH | _KEEP_FREED_MEMORY | os.environ,
             )
             with process:  # Leaving closes the driver's stdin, which ends it and its workers, and then waits.
                 code = process.wait()

@@ -56,7 +56,7 @@ class _Numberer:
         counts = np.fromiter(map(len, pieces), np.int32)
         numbers = np.fromiter(self._number(list(itertools.chain.from_iterable(pieces))), np.int32)
         firsts = buffers.offsets_of(counts)[:-1]
-        entries = [counts, numbers[firsts], numbers[firsts + (counts > 1)], firsts + self._num_tokens]
+        entries: list[np.ndarray] = [counts, numbers[firsts], numbers[firsts + (counts > 1)], firsts + self._num_tokens]
         self._entries = _extended(self._entries, known, np.stack(entries, axis=1))
         self._tokens = _extended(self._tokens, self._num_tokens, numbers)
         self._num_tokens += len(numbers)

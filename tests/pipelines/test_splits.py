@@ -134,6 +134,17 @@ def test_new_data_gets_an_existing_datasets_schema_vocabulary_and_class_ids(prep
     assert "Leave out --max-length" in prep.refuse("b.csv --like out --max-length 5", 2)
 
 
+def test_text_like_a_dataset_labelled_by_name_needs_no_labels(prep):
+    prep.convert(write("spam/a.txt", "buy now") + " --label-from-name folder --vocab auto --sentences")
+    assert prep.convert(write("new/b.txt", "Now. Buy") + " --like out", "bare").records() == [
+        {"ids": [3, 1]},
+        {"ids": [2]},
+    ]
+    manifest = Path("out/manifest.json")
+    manifest.write_text(manifest.read_text().replace('"sentence_rules": 1', '"sentence_rules": 2'))
+    assert "Upgrade Shardwright" in prep.refuse("new/b.txt --like out")
+
+
 def test_a_matrix_like_another_may_lack_the_label(prep):
     prep.convert(write("a.txt", "0.5 1 7\n1.5 2 8\n") + " --label last")
     assert prep.convert(write("b.txt", "3 4\n") + " --like out", "bare").records() == [{"features": [3, 4]}]
