@@ -71,7 +71,8 @@ class Finished:
 
 def run(*command: object, watch_memory: bool = False) -> Finished:
     """Memory is the sum of the proportional set sizes of the process and all that it starts."""
-    quiet = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "3"}
+    # An installed package has its bytecode, so let a checkout keep it too.
+    quiet = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "3", "PYTHONDONTWRITEBYTECODE": ""}
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         began, peak = time.perf_counter(), 0
         process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=errors, env=quiet)

@@ -105,7 +105,7 @@ def _column_sums(paths: list) -> dict:
 
 
 def tables(bench: Bench) -> None:
-    rows = bench.size(1_500_000)
+    rows = bench.size(1_000_000)
     for extension in ("csv", "parquet", "jsonl"):
         path, output = corpora.table_file(rows, bench.scratch / f"table.{extension}"), bench.fresh("theirs")
         ours = bench.prep("to-tfrecord", path, "--label", "label")

@@ -14,7 +14,8 @@ from pathlib import Path
 
 import tensorflow as tf
 
-_PLAIN_BATCHES = 1_000
+_TRIAL_BATCHES = 200
+_PLAIN_BATCHES = 500
 """The plain way is too slow for a whole epoch."""
 
 
@@ -58,13 +59,18 @@ def read(way, manifest_path, batch_size, repeats, *paths):
         batches = records.map(lambda record: tf.io.parse_single_example(record, specs)).padded_batch(batch_size)
         return {"rate": _PLAIN_BATCHES * batch_size / _seconds(batches.repeat().take(_PLAIN_BATCHES))}
     files = tf.data.Dataset.from_tensor_slices(list(paths)).shuffle(len(paths))
-    batches = (
-        files.interleave(tf.data.TFRecordDataset, num_parallel_calls=tf.data.AUTOTUNE, deterministic=False)
-        .shuffle(10_000)
+    ways = [
+        interleaved.shuffle(10_000)
         .batch(batch_size)
         .map(lambda records: tf.io.parse_example(records, specs), tf.data.AUTOTUNE, deterministic=False)
         .prefetch(tf.data.AUTOTUNE)
-    )
+        for interleaved in (
+            files.interleave(tf.data.TFRecordDataset, num_parallel_calls=tf.data.AUTOTUNE, deterministic=False),
+            files.interleave(tf.data.TFRecordDataset, cycle_length=4),
+        )
+    ]
+    # The guide's parallel interleave is several times slower on short records, so take the faster of the two.
+    batches = min(ways, key=lambda way: _seconds(way.take(_TRIAL_BATCHES)))
     return measure(batches, list(specs), manifest["rows"]["written"], int(repeats))
 
 

@@ -11,6 +11,7 @@ from collections.abc import Callable
 
 from shardwright.pipelines.job import Job
 from shardwright.pipelines.runners.base import Runner, quiet_beam
+from shardwright.pipelines.runners.driver_start import load_driver
 from shardwright.pipelines.steps.execution import error_in
 from shardwright.schemas.storage import StorageError
 
@@ -39,9 +40,7 @@ class LocalRunner(Runner):
         workers = self.execution.workers or direct.direct_num_workers or min(available_cores(), job.plan.num_tasks)
         if workers == 1:
             with quiet_beam():
-                from shardwright.pipelines.runners import driver
-
-                driver.run_graph(job, arguments)
+                load_driver().run_graph(job, arguments)
         else:
             self._drive(job, workers, arguments)
         return True
