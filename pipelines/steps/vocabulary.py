@@ -33,7 +33,7 @@ T = TypeVar("T")
 
 STAGED = "staged"
 _MOST_HELD_TOKENS = 1_000_000
-"""A counter with this many tokens takes about 150 MB. It is then sent off and started afresh."""
+"""A counter with this many tokens is sent off and started afresh, which bounds its memory."""
 _PARTITION_BYTES = 64 << 20
 """Of input, for each partition."""
 _MOST_PARTITIONS = 512
