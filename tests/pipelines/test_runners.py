@@ -106,7 +106,8 @@ from shardwright.pipelines.runners import driver
 def run(arguments, seconds=None):
     # Forked, so that twenty runs pay once for the imports. Each is still a process that really dies.
     if not (child := os.fork()):
-        main(["to-tfrecord", *arguments, "--workers", "1"])
+        # With no teardown, which would take longer than the job and catch most of the kills.
+        os._exit(main(["to-tfrecord", *arguments, "--workers", "1"], standalone_mode=False) or 0)
     if seconds is not None:
         time.sleep(seconds)
         os.kill(child, signal.SIGKILL)
@@ -119,12 +120,14 @@ assert run([*arguments, "--output", "timed"]) == 0
 whole, kills, chance = time.monotonic() - began, 0, random.Random(0)
 shutil.copytree(old, "out")
 while kills < 20:
-    if run([*arguments, "--output", "out"], chance.uniform(0.2, 1) * whole) == 0:
+    code = run([*arguments, "--output", "out"], chance.uniform(0.2, 1) * whole)
+    assert code in (0, -signal.SIGKILL)
+    if code == 0:
         shutil.copytree("out", f"finished-{kills}", dirs_exist_ok=True)
         shutil.rmtree("out")
         shutil.copytree(old, "out")
-        whole *= 0.95
-    else:
+        whole *= 0.9
+    elif os.path.exists("out/.shardwright-work"):  # Only a kill in mid-job counts.
         kills += 1
         shutil.copytree("out", f"killed-{kills}")
 assert run([*arguments, "--output", "out"]) == 0
