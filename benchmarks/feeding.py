@@ -10,11 +10,15 @@ import writing
 from harness import Bench, agree, peer, report, run, shard_paths
 
 BATCH_SIZE = 256
+_COPIES = {"ids": 2, "floats": 10, "columns": 2}
+"""An epoch must be several times the peer's shuffle buffer, or its reading and parsing never overlap."""
 
 
 def rates(bench: Bench) -> None:
     for name, table in writing.shapes(bench).items():
-        pyarrow.parquet.write_table(pa.concat_tables([table] * 2), path := bench.fresh("table.parquet"), 1 << 14)
+        pyarrow.parquet.write_table(
+            pa.concat_tables([table] * _COPIES[name]), path := bench.fresh("table.parquet"), len(table) // 32 + 1
+        )
         bench.prep("to-tfrecord", path, repeats=1)
         folder = bench.scratch / "ours"
         ours = run(sys.executable, __file__, folder, bench.repeats).json()

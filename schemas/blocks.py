@@ -1,5 +1,6 @@
 """Verified reads of any block of a shard, through its index."""
 
+import concurrent.futures
 import threading
 import zlib
 from dataclasses import dataclass
@@ -11,7 +12,10 @@ from shardwright.schemas import index, storage
 from shardwright.schemas.checksums import crc32c, named
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.features import variable_names
-from shardwright.schemas.manifest import Dataset, File, Shard
+from shardwright.schemas.manifest import Dataset, File, Shard, Split
+
+REQUESTS = 32
+"""Reads in flight to an object store, where each waits tens of milliseconds for its first byte."""
 
 _REMEDY = "Restore it from a copy, or prepare the dataset again."
 _INFLATE_CHUNK = 1 << 20
@@ -62,6 +66,14 @@ def check_size(dataset: Dataset, file: File, size: int | None) -> None:
         )
 
 
+def check_files(dataset: Dataset, split: Split) -> None:
+    """Refuse a split with a missing or short file now, and not hours into a run. No file is opened."""
+    files = [file for shard in split.shards for file in (shard, shard.index)]
+    with concurrent.futures.ThreadPoolExecutor(REQUESTS if storage.is_remote(dataset.folder) else 1) as pool:
+        for file, size in zip(files, pool.map(storage.size, map(dataset.path, files)), strict=True):
+            check_size(dataset, file, size)
+
+
 class ShardReader:
     """Reads one shard. It opens nothing until asked, keeps no file open, and may be shared by threads."""
 
@@ -79,23 +91,16 @@ class ShardReader:
         try:
             layout = self._layout = self._layout or self._read_layout()
             data = self._read(shard.index, layout.entry_offset(block), layout.entry.itemsize)
-            entry = layout.parse_entry(block, data)
+            offset, stored_bytes, crc, sizes, lengths, start_bits, _ = layout.parse_entry(block, data).item()
         except index.DamagedIndexError as error:
             path = self._dataset.path(shard.index)
             raise DamagedShardError(f"{path}: the index cannot be used: {error}. {_REMEDY}") from None
         count = min(shard.block_records, shard.num_examples - block * shard.block_records)
-        starts = np.unpackbits(entry["document_starts"], count=count, bitorder="little").view(np.bool_)
+        starts = np.unpackbits(start_bits, count=count, bitorder="little").view(np.bool_)
         if block == 0 and shard.continues_document:
             starts[0] = False
-        return BlockEntry(
-            number=block,
-            offset=int(entry["offset"]),
-            stored_bytes=int(entry["stored_bytes"]),
-            crc=int(entry["crc"]),
-            sizes=entry["sizes"][:count].astype(np.int64),
-            lengths=dict(zip(self._variable, entry["lengths"][:, :count], strict=True)),
-            document_starts=starts,
-        )
+        by_name = dict(zip(self._variable, lengths[:, :count], strict=True)) if self._variable else {}
+        return BlockEntry(block, offset, stored_bytes, crc, sizes[:count].astype(np.int64), by_name, starts)
 
     def data(self, entry: BlockEntry) -> bytes:
         """Read a block's framed records, uncompressed, and check them against the index."""

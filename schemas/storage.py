@@ -59,14 +59,18 @@ class _Disk:
         return open(path, "rb")
 
     def read(self, path: str, offset: int, length: int | None) -> bytes:
-        with open(path, "rb", buffering=0) as file:
-            if length is None:
+        if length is None:
+            with open(path, "rb", buffering=0) as file:
                 file.seek(offset)
                 return file.readall()
-            data = os.pread(file.fileno(), length, offset)
-            while len(data) < length and (more := os.pread(file.fileno(), length - len(data), offset + len(data))):
+        descriptor = os.open(path, os.O_RDONLY)  # A file object would cost as much as reading a small block.
+        try:
+            data = os.pread(descriptor, length, offset)
+            while len(data) < length and (more := os.pread(descriptor, length - len(data), offset + len(data))):
                 data += more
             return data
+        finally:
+            os.close(descriptor)
 
     @contextlib.contextmanager
     def create(self, path: str) -> Iterator[BinaryIO]:

@@ -75,12 +75,14 @@ class Bridge:
         self._lock = threading.Lock()
 
     def dataset(self) -> tf.data.Dataset:
-        types = Parcel(tf.string, tf.int64, tf.int64, tf.int64, tf.bool)
-        shapes = (), (None,), (None,), (None, self._reader.columns), (None,)
+        empty = self._reader.empty_parcel()
+        specs = [tf.TensorSpec([], tf.string)]
+        specs += [tf.TensorSpec([None, *column.shape[1:]], column.dtype) for column in tf.nest.flatten(empty)[1:]]
 
         def advance(step: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, Parcel]:
-            after, *fields = tf.numpy_function(self._parcel_at, [step], [tf.int64, *types])
-            return tf.ensure_shape(after, []), Parcel(*map(tf.ensure_shape, fields, shapes))
+            after, *fields = tf.numpy_function(self._parcel_at, [step], [tf.int64, *(spec.dtype for spec in specs)])
+            fields = [tf.ensure_shape(field, spec.shape) for field, spec in zip(fields, specs, strict=True)]
+            return tf.ensure_shape(after, []), tf.nest.pack_sequence_as(empty, fields)
 
         return (
             tf.data.Dataset.range(len(self._steps))
@@ -93,8 +95,7 @@ class Bridge:
         """The step after the parcel that starts at `step`, and that parcel's fields. After the last, none."""
         with _GATE.passing():
             if _GATE.closed or step >= self._steps.stop:
-                none = np.empty(0, np.int64)
-                return step, b"", none, none, none.reshape(0, self._reader.columns), none.astype(bool)
+                return step, *tf.nest.flatten(self._reader.empty_parcel())
             parcels = self._resume(int(step))
             try:
                 parcel = next(parcels)
@@ -106,7 +107,7 @@ class Bridge:
             if after < self._steps.stop:
                 with self._lock:
                     self._paused = [*self._paused, (after, parcels)][-_PAUSED_READERS:]
-            return np.int64(after), np.array(parcel.data, object), *parcel[1:]
+            return np.int64(after), np.array(parcel.data, object), *tf.nest.flatten(parcel)[1:]
 
     def _resume(self, step: int) -> Iterator[Parcel]:
         with self._lock:

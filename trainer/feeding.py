@@ -12,13 +12,13 @@ from typing import Any, Literal
 from pydantic import NonNegativeInt, PositiveInt
 
 from shardwright.schemas import naming, storage, stored
+from shardwright.schemas.blocks import check_files
 from shardwright.schemas.features import length_name
 from shardwright.schemas.locking import sole_writer
 from shardwright.schemas.manifest import Dataset, Manifest, read_manifest
 from shardwright.schemas.stored import Stored
 from shardwright.trainer import ordering, quiet, runs
 from shardwright.trainer.interruption import interruptible
-from shardwright.trainer.parcels import check_files
 from shardwright.trainer.progress import Progress
 from shardwright.trainer.settings import Given, flag, spell
 

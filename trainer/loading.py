@@ -1,4 +1,4 @@
-"""A split as a `tf.data.Dataset`: Python reads and verifies windows, and TensorFlow parses batches."""
+"""A split as a `tf.data.Dataset`: Python reads and verifies windows, and TensorFlow cuts them into batches."""
 
 import contextlib
 import os
@@ -45,7 +45,7 @@ class Batches:
         self.order = order
         self.steps = steps
         self._parser = Parser(dataset.manifest, order.split, names)
-        self._bridge = Bridge(ParcelReader(dataset, order), steps, order.batch_size)
+        self._bridge = Bridge(ParcelReader(dataset, order, self._parser.tables), steps, order.batch_size)
 
     def dataset(self, share: Share, finish: Callable[[Batch], Any] = lambda batch: batch) -> tf.data.Dataset:
         """For each step, `finish` of each slice in `share`."""
@@ -55,8 +55,9 @@ class Batches:
             cut = traced(lambda number: self._cut(parcel, number, share))
             return tf.data.Dataset.range(batches * share.count).map(cut)
 
-        def parse(unparsed: tuple[tf.Tensor, ...], batch: Batch) -> Any:
-            return finish(batch._replace(features=self._parser.parse(*unparsed)))
+        def parse(rows: tuple[tf.Tensor, ...], batch: Batch) -> Any:
+            parser = self._parser
+            return finish(batch._replace(features=parser.split(rows) if parser.tables else parser.parse(*rows)))
 
         return (
             self._bridge.dataset()
@@ -77,22 +78,18 @@ class Batches:
             raise self._bridge.failure from None
 
     def _cut(self, parcel: Parcel, number: tf.Tensor, share: Share) -> tuple[tuple[tf.Tensor, ...], Batch]:
-        """A slice of a batch: the arguments of `Parser.parse`, and all of it but the features."""
+        """A slice of a batch: what the parser takes, and all of it but the features."""
         first = number // share.count * self.order.batch_size
-        starts, sizes, lengths, document_starts = (
-            column[first : first + self.order.batch_size] for column in parcel[1:]
-        )
-        longest = tf.reduce_max(lengths, axis=0)
-        count = tf.size(sizes)
+        batch = parcel.mapped(lambda column: column[first : first + self.order.batch_size])
+        longest = tf.reduce_max(batch.lengths, axis=0)
+        count = tf.size(batch.sizes)
         each = -(-count // share.replicas)
         rows = tf.range(each)
         if share.replicas > 1:
             rows += (share.first + tf.cast(number % share.count, tf.int32)) * each
-            starts, sizes, lengths, document_starts = (
-                tf.gather(column, tf.minimum(rows, count - 1)) for column in (starts, sizes, lengths, document_starts)
-            )
-        records = tf.strings.substr(parcel.data, starts, sizes)
-        return (records, lengths, longest), Batch({}, rows < count, rows, document_starts)
+            batch = batch.mapped(lambda column: tf.gather(column, tf.minimum(rows, count - 1)))
+        unparsed = batch.tables or (tf.strings.substr(batch.data, batch.starts, batch.sizes), batch.lengths, longest)
+        return unparsed, Batch({}, rows < count, rows, batch.document_starts)
 
 
 def load_dataset(

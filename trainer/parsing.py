@@ -1,6 +1,7 @@
-"""Turns a batch of serialized Examples into padded tensors, as the manifest's features describe."""
+"""Turns a batch of serialized Examples, or of decoded tables, into the tensors that the manifest describes."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
 import tensorflow as tf
 
@@ -27,6 +28,27 @@ def padded_lengths(longest: int) -> list[int]:
     return [*sorted(rung for rung in rungs if rung < longest), max(longest, 1)]
 
 
+class Table(NamedTuple):
+    """Features of one type, side by side in a matrix with a row a record."""
+
+    dtype: str
+    widths: dict[str, int]
+
+    @property
+    def width(self) -> int:
+        return sum(self.widths.values())
+
+
+def _tables(features: Mapping[str, Feature]) -> list[Table]:
+    """Tables that hold all of `features`, or none if any has strings or varies in length."""
+    by_type: dict[str, dict[str, int]] = {}
+    for name, feature in sorted(features.items()):
+        if feature.is_variable or not feature.is_numeric:
+            return []
+        by_type.setdefault("int64" if feature.dtype == "bool" else feature.dtype, {})[name] = feature.width
+    return [Table(*pair) for pair in by_type.items()]
+
+
 class Parser:
     def __init__(self, manifest: Manifest, split: Split, names: Collection[str] | None = None) -> None:
         """Parse the features in `names`, or else all."""
@@ -34,6 +56,20 @@ class Parser:
         self._variable = variable_names(manifest.features)
         self._pad_id = manifest.vocabulary.pad_id if manifest.vocabulary else 0
         self._longest = {name: s.lengths.max for name, s in split.statistics.items() if s.lengths}
+        self.tables = _tables(self._features)
+        """If there are any, records should be decoded into them and given to `split`, in place of `parse`."""
+
+    def split(self, matrices: Sequence[tf.Tensor]) -> Tensors:
+        """The features in a batch's rows of `tables`."""
+        batch = {}
+        for table, matrix in zip(self.tables, matrices, strict=True):
+            # One operation gives all the columns of scalars, where a reshape for each would cost as much again.
+            scalars = not any(self._features[name].shape for name in table.widths)
+            parts = tf.unstack(matrix, axis=1) if scalars else tf.split(matrix, list(table.widths.values()), axis=1)
+            for name, part in zip(table.widths, parts, strict=True):
+                feature = self._features[name]
+                batch[name] = tf.cast(part if scalars else tf.reshape(part, [-1, *feature.shape]), feature.dtype)
+        return {name: batch[name] for name in self._features}
 
     def parse(self, records: tf.Tensor, lengths: tf.Tensor, longest: tf.Tensor) -> Tensors:
         """Parse `records`, whose `lengths` have a column a variable-length feature.

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from shardwright.schemas import storage
+from shardwright.schemas.blocks import check_files
 from shardwright.schemas.manifest import Dataset
 from shardwright.trainer.checkpoints import Checkpoint
 from shardwright.trainer.devices import Devices, one_device
@@ -20,7 +21,6 @@ from shardwright.trainer.models.columns import Target
 from shardwright.trainer.models.learner import Learner
 from shardwright.trainer.models.supervised import Supervised
 from shardwright.trainer.ordering import Order
-from shardwright.trainer.parcels import check_files
 from shardwright.trainer.parsing import Tensors
 from shardwright.trainer.progress import Progress
 from shardwright.trainer.runs import ARCHITECTURE, Run

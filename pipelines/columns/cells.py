@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from shardwright.pipelines import buffers
 from shardwright.pipelines.buffers import Bytes, Ints
-from shardwright.pipelines.compiled import compiled, inlined
+from shardwright.schemas.compiled import compiled, inlined
 
 EMPTY, ABSENT, NAN, BOOL, INT, FLOAT, CODE, HUGE_INT, HUGE_FLOAT, TEXT = range(10)
 """ABSENT is a word like NA, CODE a number with a leading zero, and HUGE_* past int64 or float64."""

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from shardwright.pipelines import buffers
 from shardwright.pipelines.buffers import Flags, frozen
 from shardwright.pipelines.columns.conversion import Typed
-from shardwright.pipelines.compiled import compiled
+from shardwright.schemas.compiled import compiled
 from shardwright.schemas.features import Feature, companions
 from shardwright.schemas.statistics import (
     EXACT_LENGTHS,

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from shardwright.pipelines import buffers
 from shardwright.pipelines.buffers import Bytes, Flags, Ints
-from shardwright.pipelines.compiled import compiled, copy_bytes, inlined
+from shardwright.schemas.compiled import compiled, copy_bytes, inlined
 
 QUOTE = ord('"')
 NO_QUOTE = -1

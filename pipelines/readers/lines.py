@@ -13,10 +13,10 @@ import pyarrow as pa
 
 from shardwright.pipelines import buffers, limits
 from shardwright.pipelines.buffers import Bytes, Flags, Ints
-from shardwright.pipelines.compiled import compiled, copy_bytes, inlined, load_word, trailing_zeros
 from shardwright.pipelines.readers import base, encodings, streams
 from shardwright.pipelines.readers.base import BadRow, Batch, Piece, Reader, Scan
 from shardwright.pipelines.text.utf8 import SPACES, skip_over
+from shardwright.schemas.compiled import compiled, copy_bytes, inlined, load_word, trailing_zeros
 from shardwright.schemas.errors import ShardwrightError
 
 _LF, _CR = 10, 13

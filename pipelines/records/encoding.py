@@ -14,8 +14,8 @@ import pyarrow as pa
 
 from shardwright.pipelines import buffers
 from shardwright.pipelines.buffers import Bytes, Ints, frozen
-from shardwright.pipelines.compiled import compiled, copy_bytes, inlined
 from shardwright.pipelines.records.framing import frame
+from shardwright.schemas.compiled import compiled, copy_bytes, inlined
 from shardwright.schemas.features import Encoding, Feature
 from shardwright.schemas.index import FRAMING, FRAMING_BEFORE
 

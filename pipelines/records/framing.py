@@ -10,7 +10,7 @@ from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from shardwright.pipelines.buffers import Bytes, Ints
-from shardwright.pipelines.compiled import compiled, inlined, load_word
+from shardwright.schemas.compiled import compiled, inlined, load_word
 from shardwright.schemas.index import FRAMING, FRAMING_BEFORE
 
 _POLYNOMIAL = 0x82F63B78

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from shardwright.pipelines import buffers
 from shardwright.pipelines.buffers import Bytes, Ints, frozen
-from shardwright.pipelines.compiled import compiled, copy_bytes
 from shardwright.pipelines.records.shards import Records
+from shardwright.schemas.compiled import compiled, copy_bytes
 
 Keys = NDArray[np.uint64]
 

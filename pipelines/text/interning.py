@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardwright.pipelines.buffers import Bytes, Ints
-from shardwright.pipelines.compiled import compiled, copy_bytes, inlined, load_word, trailing_zeros
 from shardwright.pipelines.text.utf8 import SPACES, character_at, is_in
+from shardwright.schemas.compiled import compiled, copy_bytes, inlined, load_word, trailing_zeros
 
 Numbers = NDArray[np.int32]
 _Slots = NDArray[np.uint64]

@@ -5,9 +5,9 @@ import pyarrow as pa
 
 from shardwright.pipelines import buffers
 from shardwright.pipelines.buffers import Bytes, Ints
-from shardwright.pipelines.compiled import compiled, copy_bytes, inlined
 from shardwright.pipelines.text.utf8 import SPACES, character_at, character_set, is_in, skip_over
 from shardwright.schemas import sentences as rules
+from shardwright.schemas.compiled import compiled, copy_bytes, inlined
 
 _STOPS = character_set(rules.STOPS)
 _WIDE_STOPS = character_set(rules.WIDE_STOPS)

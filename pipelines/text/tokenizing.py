@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 
 from shardwright.pipelines import buffers
 from shardwright.pipelines.buffers import Ints
-from shardwright.pipelines.compiled import compiled
 from shardwright.pipelines.text.interning import Numbers, Pieces
+from shardwright.schemas.compiled import compiled
 from shardwright.schemas.tokenizer import Tokenizer
 from shardwright.schemas.vocabulary import Vocabulary
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardwright.pipelines.buffers import Bytes
-from shardwright.pipelines.compiled import inlined
+from shardwright.schemas.compiled import inlined
 from shardwright.schemas.tokenizer import WHITESPACE
 
 

@@ -13,7 +13,6 @@ import pyarrow.compute as pc
 
 from shardwright.pipelines import buffers
 from shardwright.pipelines.buffers import Bytes, Ints, frozen
-from shardwright.pipelines.compiled import compiled, copy_bytes, inlined
 from shardwright.pipelines.tools.examples import (
     FIELD_1,
     FIELD_2,
@@ -27,6 +26,7 @@ from shardwright.pipelines.tools.examples import (
     ExampleError,
     Kind,
 )
+from shardwright.schemas.compiled import compiled, copy_bytes, inlined
 from shardwright.schemas.errors import quote
 from shardwright.schemas.index import FRAMING, FRAMING_BEFORE
 

@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 
 from shardwright.pipelines import buffers
 from shardwright.pipelines.buffers import Bytes, Ints, frozen
-from shardwright.pipelines.compiled import compiled, inlined, load_word
 from shardwright.pipelines.tools import decoding, figures
 from shardwright.pipelines.tools.decoding import Column
 from shardwright.pipelines.tools.examples import Kind
 from shardwright.schemas.blocks import ShardReader
+from shardwright.schemas.compiled import compiled, inlined, load_word
 from shardwright.schemas.errors import ShardwrightError, quote
 from shardwright.schemas.features import Feature
 from shardwright.schemas.index import FRAMING

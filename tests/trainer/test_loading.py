@@ -17,7 +17,7 @@ from shardwright.trainer import load_dataset, parcels
 from shardwright.trainer.loading import Batches, Share
 from shardwright.trainer.ordering import Order
 from shardwright.trainer.parcels import ParcelReader
-from shardwright.trainer.parsing import padded_lengths
+from shardwright.trainer.parsing import Parser, padded_lengths
 from tests.trainer import samples
 from tests.trainer.writing import feature, write_dataset
 
@@ -49,27 +49,34 @@ def stored(request, tmp_path_factory):
     return dataset, list(tf.data.TFRecordDataset(paths, request.param and "GZIP").as_numpy_iterator())
 
 
-@settings(max_examples=40)
+@settings(max_examples=60)
 @given(
     batch_size=st.integers(1, 170),
     seed=st.none() | st.integers(0, 9),
     consecutive=st.booleans(),
     window_bytes=st.sampled_from([100, 900, 4_000, 10**6]),
     long_record_bytes=st.sampled_from([1, 10**6]),
+    decodes=st.booleans(),
     data=st.data(),
 )
 def test_any_range_of_steps_is_that_part_of_the_whole(
-    stored, batch_size, seed, consecutive, window_bytes, long_record_bytes, data
+    stored, batch_size, seed, consecutive, window_bytes, long_record_bytes, decodes, data
 ):
     dataset, expected = stored
     order = Order(dataset.split("train"), batch_size, seed, consecutive, window_bytes)
+    tables = Parser(dataset.manifest, order.split, ["n"]).tables if decodes else []
+    if decodes:
+        expected = [
+            tf.train.Example.FromString(record).features.feature["n"].int64_list.value[0] for record in expected
+        ]
 
     def batches(first, last):
         found = []
         with mock.patch.multiple(parcels, _LONG_RECORD_BYTES=long_record_bytes, _PARCEL_BYTES=500):
-            reader = ParcelReader(dataset, order)
+            reader = ParcelReader(dataset, order, tables)
         for parcel in reader.parcels(first, last):
             records = [parcel.data[at : at + size] for at, size in zip(parcel.starts, parcel.sizes, strict=True)]
+            records = parcel.tables[0].ravel().tolist() if decodes else records
             found += [records[at : at + batch_size] for at in range(0, len(records), batch_size)]
         return found
 
@@ -101,7 +108,8 @@ def test_epochs_and_start_step_name_the_same_batches_however_they_are_asked_for(
     ]
 
 
-def test_every_type_and_shape_comes_back_as_it_was_written(tmp_path):
+@pytest.mark.parametrize("decodes", [False, True])
+def test_every_type_and_shape_comes_back_as_it_was_written(tmp_path, decodes):
     rng = np.random.default_rng(0)
     features, columns, lengths = {}, {}, [3, 0, 5, 0, 0]
 
@@ -119,6 +127,8 @@ def test_every_type_and_shape_comes_back_as_it_was_written(tmp_path):
     dtypes += ["bool", "float16", "float32", "float64", "string", "bytes"]
     for dtype, shape in itertools.product(dtypes, [(), (2, 3), (None,), (None, 2)]):
         name = f"{dtype} {shape}"
+        if decodes and (None in shape or dtype in ("string", "bytes")):
+            continue
         features[name] = feature(dtype, *shape)
         columns[name] = [values(dtype, [n if size is None else size for size in shape]) for n in lengths]
     write_dataset(tmp_path, features, {"train": columns})

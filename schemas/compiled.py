@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -31,6 +32,12 @@ def inlined(function: Callable[..., Any]) -> Any:
     the function itself.
     """
     return numba.njit(forceinline=True, _nrt=False)(function)
+
+
+@inlined
+def byte_at(data: Any, at: int) -> int:
+    """A byte of a uint8 array as a signed number, since numba makes a float of signed and unsigned together."""
+    return np.int64(data[np.uint64(at)])  # type: ignore[return-value]
 
 
 def _address(context: Any, builder: Any, array_type: Any, array: Any, position: Any) -> Any:
