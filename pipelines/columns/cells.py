@@ -26,9 +26,9 @@ _WORD_KINDS = np.array([kind for kind, _ in _WORDS.values()], np.uint8)
 _WORD_VALUES = np.array([value for _, value in _WORDS.values()], np.float64)
 _LONGEST_WORD = max(map(len, _WORDS))
 
-_POWERS = 10.0 ** np.arange(23)
+POWERS = 10.0 ** np.arange(23)
 """These and integers below 2^53 are exact doubles, so one multiplication or division rounds correctly."""
-_EXACT = 1 << 53
+EXACT = 1 << 53
 _INT64_TENTH = (1 << 63) // 10
 _ZERO, _PLUS, _MINUS, _POINT, _COMMA, _APOSTROPHE, _LOWER_E = b"0+-.,'e"
 HAS_POINT, HAS_COMMA, SURELY_DECIMAL, _INEXACT = 1, 2, 4, 8
@@ -139,10 +139,10 @@ def _parse(data: Bytes, offsets: Ints, decimal: int) -> tuple[Bytes, Ints, NDArr
         if at < stop:
             continue
         exponent -= digits - whole_digits
-        if overflow or mantissa < -_EXACT or abs(exponent) >= len(_POWERS):
+        if overflow or mantissa < -EXACT or abs(exponent) >= len(POWERS):
             mark |= _INEXACT
         else:
-            value = -mantissa / _POWERS[-exponent] if exponent < 0 else -mantissa * _POWERS[exponent]
+            value = -mantissa / POWERS[-exponent] if exponent < 0 else -mantissa * POWERS[exponent]
             floats[cell] = -value if negative else value
         ints[cell], marks[cell] = mantissa if negative else -mantissa, mark
         if padded and whole_digits > 1:

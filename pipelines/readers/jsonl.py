@@ -7,9 +7,9 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.json
 
-from shardwright.pipelines import buffers, limits
+from shardwright.pipelines import limits
+from shardwright.pipelines.readers import json_records
 from shardwright.pipelines.readers.base import BadRow, Batch, Piece
 from shardwright.pipelines.readers.lines import Block, LineReader
 from shardwright.schemas.errors import ShardwrightError, quote
@@ -31,7 +31,6 @@ _NAMES = {
     dict: "objects",
 }
 _TOO_DEEP = f"the value is nested more than {limits.NESTING} deep"
-_SAMPLE_LINES = 64
 _Row = dict[str, Any]
 
 
@@ -68,7 +67,7 @@ class JsonLinesReader(LineReader):
         for block in self.blocks(piece):
             batch = self.text_batch(block, "")
             lines = batch.columns.pop("")
-            if (columns := _read_uniform(lines)) is not None:
+            if (columns := json_records.read_columns(lines)) is not None:
                 batch.columns = {name: array for name, array in columns.items() if self.wants(name)}
                 yield batch
                 continue
@@ -148,50 +147,6 @@ class JsonLinesReader(LineReader):
                     if inner.removeprefix(prefix) in keys:
                         raise _UnfitError("both a key and a key of an inner object have this name", inner)
                     yield inner, array
-
-
-def _read_uniform(lines: pa.Array) -> dict[str, pa.Array] | None:
-    """The columns by Arrow's far faster parser; None unless it is sure to give what Python's would.
-
-    It is held to the keys and types of the first lines, since its own guesses make strings into times and
-    large integers into floats.
-    """
-    if len(lines) <= _SAMPLE_LINES:
-        return None
-    # No value can go on from a line that ends in } to one that starts with {.
-    if not pc.all(pc.and_(pc.starts_with(lines, "{"), pc.ends_with(lines, "}"))).as_py():
-        return None
-    if pc.any(pc.match_substring_regex(lines, r"-0[\s,\]}]")).as_py():  # An integer to Python, which has no sign.
-        return None
-    data, offsets = buffers.string_buffers(lines)
-    try:
-        rows = [_PLAIN(text) for text in lines[:_SAMPLE_LINES].to_pylist()]
-        keys = dict.fromkeys(itertools.chain.from_iterable(rows))
-        schema = pa.schema({key: _small(_array([row.get(key) for row in rows], key, 0).type) for key in keys})
-        table = pyarrow.json.read_json(
-            pa.BufferReader(data[offsets[0] : offsets[-1]]),
-            pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
-            pyarrow.json.ParseOptions(schema, newlines_in_values=True, unexpected_field_behavior="error"),
-        )
-        table.validate(full=True)
-    except (_UnfitError, ValueError, RecursionError, pa.ArrowException):
-        return None
-    columns = {name: column.combine_chunks() for name, column in zip(keys, table.columns, strict=True)}
-    return columns if len(table) == len(lines) and all(map(_is_exact, columns.values())) else None
-
-
-def _small(arrow_type: pa.DataType) -> pa.DataType:
-    if pa.types.is_large_list(arrow_type):
-        return pa.list_(_small(arrow_type.value_type))
-    if pa.types.is_null(arrow_type):
-        raise _UnfitError("the first lines do not show the type")
-    return arrow_type
-
-
-def _is_exact(array: pa.Array) -> bool:
-    while pa.types.is_list(array.type):
-        array = array.flatten()
-    return array.type != pa.float64() or pc.all(pc.less(pc.abs(array), 2.0**53)).as_py()
 
 
 def _array(values: list[Any], name: str, depth: int) -> pa.Array:

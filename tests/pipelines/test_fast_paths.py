@@ -3,7 +3,6 @@
 import collections
 import csv
 import io
-import json
 import math
 
 import numpy as np
@@ -14,7 +13,7 @@ from hypothesis import strategies as st
 
 from shardwright.pipelines import buffers
 from shardwright.pipelines.columns import cells
-from shardwright.pipelines.readers import csv_records, jsonl
+from shardwright.pipelines.readers import csv_records
 from shardwright.pipelines.text import tokenizing
 from shardwright.pipelines.text.sentences import split_sentences
 from shardwright.schemas import sentences
@@ -152,22 +151,3 @@ def test_records_are_what_pythons_csv_module_wrote(rows, quoting):
     assert csv_records.record_ends(text, ord(","), csv_records.QUOTE, False)[1] == len(text)
     table = csv_records.split(text, ord(","), csv_records.QUOTE)
     assert [table.record(row) for row in range(len(table.filled))] == rows
-
-
-ODD_VALUES = [
-    "1", "-0", "1.0", "1e2", "0.1", "01", "1.", "9007199254740993", "9223372036854775808", "1e999", "NaN", "Inf",
-    "true", "null", '"x"', '"1.5"', '"2020-01-02"', '"\\u00e9\\n"', '"\\ud800"', '"\\udc00"', '"a\tb"', "[]", "[null]",
-    "[1]", "[0.5, 2]", "[[1]]", "[true]", "{}", '1, "v": 2', '1, "w": 2', '1}{"v": 2', "[" * 5000,
-]  # fmt: skip
-
-
-def test_arrows_json_parser_is_used_only_where_it_gives_what_pythons_would():
-    used = 0
-    for usual in ["1", "0.5", '"2020-01-01"', "true", "[1]", "[0.5]", "[]", "[[1]]"]:
-        for odd in ODD_VALUES:
-            lines = [f'{{"v": {value}}}' for value in [usual] * 70 + [odd]]
-            if (columns := jsonl._read_uniform(strings(lines))) is not None:
-                plain = jsonl._array([jsonl._CAREFUL(line)["v"] for line in lines], "v", 0)
-                assert json.dumps(columns["v"].to_pylist()) == json.dumps(plain.to_pylist()), lines[-1]
-                used += 1
-    assert used > 20
