@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from shardwright.pipelines.readers import FORMATS
+from shardwright.pipelines.runners import driver_process
 from shardwright.schemas.errors import UsageError, quote
 
 if TYPE_CHECKING:
@@ -60,6 +62,12 @@ class PipelineCommand(click.Command):
             del left[:count]
         ctx.meta[_BEAM_ARGUMENTS] = tuple(theirs)
         return super().parse_args(ctx, ours + left)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        workers = ctx.params["workers"] or driver_process.available_cores()
+        may_drive = ctx.params["runner"] is None and workers > 1 and not ctx.params.get("quick")
+        with driver_process.started_early() if may_drive else contextlib.nullcontext():
+            return super().invoke(ctx)
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[tuple[str, str]]] = {}

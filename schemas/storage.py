@@ -13,13 +13,14 @@ import posixpath
 import re
 import uuid
 from collections.abc import Iterator
-from typing import BinaryIO, Protocol
+from typing import Any, BinaryIO, Protocol
 
 from shardwright.schemas.errors import ShardwrightError, UsageError
 
 _SCHEME = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]*)://")
 PARTIAL_SUFFIX = ".partial"
 """Ends the name of a local file that is still being written, or whose writer was killed."""
+_WRITE_BACK_BYTES = 4 << 20
 
 
 class StorageError(ShardwrightError):
@@ -46,6 +47,20 @@ class Store(Protocol):
 def _hidden(path: str) -> str:
     folder, name = os.path.split(path)
     return os.path.join(folder, f".{name}")
+
+
+class _EagerFile(io.FileIO):
+    """Starts the disk on what has been written as it goes, so that the `fsync` at the end has little to wait for."""
+
+    _started = 0
+
+    def write(self, data: Any) -> int:
+        count = super().write(data)
+        if hasattr(os, "posix_fadvise") and (size := self.tell() - self._started) >= _WRITE_BACK_BYTES:
+            # Linux starts writing the dirty pages of the range, and keeps them in the cache.
+            os.posix_fadvise(self.fileno(), self._started, size, os.POSIX_FADV_DONTNEED)
+            self._started += size
+        return count
 
 
 class _Disk:
@@ -77,7 +92,7 @@ class _Disk:
         os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
         partial = f"{_hidden(path)}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}"
         try:
-            with open(partial, "xb") as file:
+            with io.BufferedWriter(_EagerFile(partial, "x")) as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())

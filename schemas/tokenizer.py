@@ -26,21 +26,26 @@ PIECE = re.compile(f"[^{WHITESPACE}]+")
 _ASCII_WORD = re.compile(r"\w+|.", re.ASCII)
 
 
-@functools.cache
-def _character_class(name: str) -> str:
+def _character_classes(name: str) -> tuple[str, str]:
+    """Patterns for a table's characters up to U+FFFF, and for the rest.
+
+    `re` tries the rest one range at a time, so in one class they would slow down every character that is not in it.
+    """
     table = json.loads(pathlib.Path(__file__).with_name("unicode.json").read_text())
-    spans = (span.split("-") for span in table[name].split())
-    return "[" + "".join(f"\\U{low:0>8}-\\U{high:0>8}" for low, high in spans) + "]"
+    spans = [[int(code, 16) for code in span.split("-")] for span in table[name].split()]
+    basic = "".join(f"\\u{low:04x}-\\u{min(high, 0xFFFF):04x}" for low, high in spans if low <= 0xFFFF)
+    rest = "".join(f"\\U{low:08x}-\\U{high:08x}" for low, high in spans if high > 0xFFFF)
+    return f"[{basic}]", f"(?=[^\\0-\\uffff])[{rest}]"
 
 
 @functools.cache
 def _word() -> re.Pattern[str]:
-    return re.compile(f"{_character_class('word')}+|.")
+    return re.compile("(?:{}+|{})+|.".format(*_character_classes("word")))
 
 
 @functools.cache
 def _unassigned() -> re.Pattern[str]:
-    return re.compile(f"({_character_class('unassigned')})")
+    return re.compile("({}|{})".format(*_character_classes("unassigned")))
 
 
 class Tokenizer(Stored):

@@ -16,11 +16,10 @@ from shardwright.pipelines.buffers import Bytes, Flags, Ints
 from shardwright.pipelines.readers import base, encodings, streams
 from shardwright.pipelines.readers.base import BadRow, Batch, Piece, Reader, Scan
 from shardwright.pipelines.text.utf8 import SPACES, skip_over
-from shardwright.schemas.compiled import compiled, copy_bytes, inlined, load_word, trailing_zeros
+from shardwright.schemas.compiled import STRIDE, bytes_equal, compiled, copy_bytes, count_bits, inlined, trailing_zeros
 from shardwright.schemas.errors import ShardwrightError
 
 _LF, _CR = 10, 13
-_ONES, _HIGH_BITS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
 _SEARCH_BYTES = 64 << 10
 _SHOWN_BYTES = 200
 
@@ -146,38 +145,55 @@ def _rest_of_line(stream: streams.Stream, most: int) -> bytes:
 
 
 def _block(text: bytes, first_line: int) -> Block:
-    data, offsets = _cut_lines(buffers.as_bytes(text))
-    return Block(buffers.frozen(data), buffers.frozen(offsets), first_line)
+    data = buffers.as_bytes(text)
+    if b"\r" in text:
+        data = buffers.frozen(_with_line_feeds(data))
+    return Block(data, buffers.frozen(_line_offsets(data)), first_line)
 
 
 @inlined
-def _line_end(data: Bytes, at: int) -> int:
-    """The first line feed or carriage return from `at` on. There must be one."""
-    while at + 8 <= len(data):
-        word = load_word(data, at)
-        feeds, returns = word ^ (_ONES * np.uint64(_LF)), word ^ (_ONES * np.uint64(_CR))
-        found = (((feeds - _ONES) & ~feeds) | ((returns - _ONES) & ~returns)) & _HIGH_BITS
-        if found:
-            return at + (trailing_zeros(found) >> 3)
-        at += 8
-    while data[at] != _LF and data[at] != _CR:
-        at += 1
-    return at
+def _places(text: Bytes, block: int, byte: int) -> np.uint64:
+    """A bit for each of a stride's bytes that is `byte`."""
+    if block + STRIDE <= len(text):
+        return bytes_equal(text, block, byte)
+    found = np.uint64(0)
+    for at in range(block, len(text)):
+        found |= np.uint64(text[at] == byte) << np.uint64(at - block)
+    return found
 
 
 @compiled
-def _cut_lines(text: Bytes) -> tuple[Bytes, Ints]:
-    """Copy text that ends with a line's end, turning CRLF and CR into LF."""
-    data, offsets = np.empty(len(text), np.uint8), np.empty(len(text) + 1, np.int64)
-    offsets[0] = count = at = 0
-    while at < len(text):
-        end = _line_end(text, at)
-        copy_bytes(data, offsets[count], text, at, end - at)
-        offsets[count + 1] = offsets[count] + end - at + 1
-        count += 1
-        data[offsets[count] - 1] = _LF
-        at = end + 1 + (text[end] == _CR and end + 1 < len(text) and text[end + 1] == _LF)
-    return data[: offsets[count]], offsets[: count + 1].copy()
+def _with_line_feeds(text: Bytes) -> Bytes:
+    """A copy with LF for each CRLF and CR."""
+    data, size, start = np.empty(len(text), np.uint8), 0, 0
+    for block in range(0, len(text), STRIDE):
+        returns = _places(text, block, _CR)
+        while returns:
+            end = block + trailing_zeros(returns)
+            returns &= returns - np.uint64(1)
+            copy_bytes(data, size, text, start, end - start)
+            size += end - start + 1
+            data[size - 1] = _LF
+            start = end + 1 + (end + 1 < len(text) and text[end + 1] == _LF)
+    copy_bytes(data, size, text, start, len(text) - start)
+    return data[: size + len(text) - start]
+
+
+@compiled
+def _line_offsets(text: Bytes) -> Ints:
+    offsets = np.empty(len(text) + 3, np.int64)
+    offsets[0], count = 0, 1
+    for block in range(0, len(text), STRIDE):
+        feeds = _places(text, block, _LF)
+        at, count = count, count + count_bits(feeds)
+        while True:  # Two at a time, found or not, which spares most mispredicted branches.
+            for spare in range(2):
+                offsets[np.uint64(at + spare)] = block + trailing_zeros(feeds) + 1
+                feeds &= feeds - np.uint64(1)
+            at += 2
+            if at >= count:
+                break
+    return offsets[:count].copy()
 
 
 @compiled

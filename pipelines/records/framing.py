@@ -15,6 +15,8 @@ from shardwright.schemas.index import FRAMING, FRAMING_BEFORE
 
 _POLYNOMIAL = 0x82F63B78
 _MASK_DELTA = 0xA282EAD8
+_FRESH = np.uint64(0xFFFFFFFF)
+_LONG_BYTES = 256
 
 
 def _tables() -> np.ndarray:
@@ -60,8 +62,7 @@ _step = _step_by_instruction if _has_instruction() else _step_by_table
 
 
 @inlined
-def _masked_crc(data: Bytes, start: int, stop: int) -> int:
-    crc = np.uint64(0xFFFFFFFF)
+def _masked_crc(data: Bytes, start: int, stop: int, crc: Any) -> int:
     while start + 8 <= stop:
         crc = _step(crc, load_word(data, start))
         start += 8
@@ -85,14 +86,33 @@ def _get(data: Bytes, at: int, width: int) -> int:
     return value
 
 
+@inlined
+def _frame_one(data: Bytes, start: int, stop: int, done: int, crc: Any) -> None:
+    """`crc` covers the first `done` bytes of the payload."""
+    _put(data, start, stop - start - FRAMING, 8)
+    _put(data, start + 8, _masked_crc(data, start, start + 8, _FRESH), 4)
+    _put(data, stop - 4, _masked_crc(data, start + FRAMING_BEFORE + done, stop - 4, crc), 4)
+
+
 @compiled
 def frame(data: Bytes, offsets: Ints) -> None:
     """Fill in the framing around payloads that are already in place."""
-    for record in range(len(offsets) - 1):
-        start, stop = offsets[record], offsets[record + 1]
-        _put(data, start, stop - start - FRAMING, 8)
-        _put(data, start + 8, _masked_crc(data, start, start + 8), 4)
-        _put(data, stop - 4, _masked_crc(data, start + FRAMING_BEFORE, stop - 4), 4)
+    count = len(offsets) - 1
+    for record in range(0, count - 2, 3):
+        # A step takes three cycles, and one can start in each. So three long records go as fast as one.
+        first, second, third, stop = offsets[record], offsets[record + 1], offsets[record + 2], offsets[record + 3]
+        shortest = min(second - first, third - second, stop - third) - FRAMING
+        done, crcs = shortest // 8 * 8 if shortest >= _LONG_BYTES else 0, (_FRESH, _FRESH, _FRESH)
+        for at in range(FRAMING_BEFORE, FRAMING_BEFORE + done, 8):
+            crcs = (
+                _step(crcs[0], load_word(data, first + at)),
+                _step(crcs[1], load_word(data, second + at)),
+                _step(crcs[2], load_word(data, third + at)),
+            )
+        for turn in range(3):
+            _frame_one(data, offsets[record + turn], offsets[record + turn + 1], done, crcs[turn])
+    for record in range(count - count % 3, count):
+        _frame_one(data, offsets[record], offsets[record + 1], 0, _FRESH)
 
 
 WHOLE, BAD_LENGTH, BAD_PAYLOAD = range(3)
@@ -109,12 +129,12 @@ def unframe(data: Bytes) -> tuple[Ints, int, int]:
     count = at = 0
     while at + FRAMING_BEFORE <= len(data):
         size = _get(data, at, 8)
-        if _masked_crc(data, at, at + 8) != _get(data, at + 8, 4) or not 0 <= size < 1 << 62:
+        if _masked_crc(data, at, at + 8, _FRESH) != _get(data, at + 8, 4) or not 0 <= size < 1 << 62:
             return offsets[: count + 1], BAD_LENGTH, 0
         stop = at + size + FRAMING
         if stop > len(data):
             return offsets[: count + 1], WHOLE, size + FRAMING
-        if _masked_crc(data, at + FRAMING_BEFORE, stop - 4) != _get(data, stop - 4, 4):
+        if _masked_crc(data, at + FRAMING_BEFORE, stop - 4, _FRESH) != _get(data, stop - 4, 4):
             return offsets[: count + 1], BAD_PAYLOAD, size + FRAMING
         count += 1
         offsets[count] = at = stop

@@ -1,7 +1,12 @@
 """Where a graph runs: this machine, Dask, Dataflow, or any other Beam runner."""
 
-from shardwright.pipelines.options import Execution
-from shardwright.pipelines.runners.base import Runner
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:  # `driver_process` is imported before anything heavy.
+    from shardwright.pipelines.options import Execution
+    from shardwright.pipelines.runners.base import Runner
 
 _LOCAL = ("direct", "fnapi", "local")
 

@@ -6,6 +6,7 @@ When the launcher, the driver or any worker dies, all the others end at once.
 """
 
 import contextlib
+import functools
 import itertools
 import json
 import multiprocessing
@@ -23,6 +24,7 @@ import grpc
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.portability import python_urns
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner, worker_handlers
+from apache_beam.runners.worker import statesampler
 from apache_beam.runners.worker.sdk_worker import SdkHarness
 from apache_beam.transforms.environments import SubprocessSDKEnvironment
 
@@ -30,16 +32,20 @@ from shardwright.pipelines import graph
 from shardwright.pipelines.job import Job
 from shardwright.pipelines.runners.base import quiet_beam
 from shardwright.pipelines.steps.execution import marked
+from shardwright.schemas import compiled
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.storage import StorageError
 
 _LONGEST_SOCKET_FOLDER = 70
 """A socket's whole path must stay near 100 bytes."""
+_SAMPLING_MILLISECONDS = 10
+"""Every stage waits at its end for Beam's profiling thread to wake, which by default takes up to 200 ms."""
 
 
 def run_graph(job: Job, arguments: list[str], environment: Any = None) -> None:
     # By name: with no runner given, Beam would try to download another one.
-    pipeline = beam.Pipeline(FnApiRunner(environment), PipelineOptions(arguments, save_main_session=False))
+    options = PipelineOptions(arguments, save_main_session=False, pipeline_type_check=False)
+    pipeline = beam.Pipeline(FnApiRunner(environment), options)
     graph.build(pipeline, job)
     pipeline.run(test_runner_api=False)
 
@@ -49,7 +55,9 @@ def _serve(connection: Connection) -> None:
     parent = multiprocessing.parent_process()
     assert parent is not None
     threading.Thread(target=lambda: (wait([parent.sentinel]), os._exit(1)), daemon=True).start()
+    statesampler.StateSampler = functools.partial(statesampler.StateSampler, sampling_period_ms=_SAMPLING_MILLISECONDS)
     with quiet_beam(), contextlib.suppress(KeyboardInterrupt):
+        compiled.warm_up()  # While the driver builds the graph.
         address, worker_id = connection.recv()
         SdkHarness(address, worker_id=worker_id).run()
     os._exit(0)
@@ -122,7 +130,7 @@ class _Workers:
 
 
 def main() -> None:
-    order = json.loads(sys.argv[1])
+    order = json.loads(sys.stdin.readline() or sys.exit(1))
     workers = _Workers(order["workers"])
     try:
         workers.lend_to_beam()

@@ -11,6 +11,9 @@ _UNUSED = (
     "apache_beam.io.azure.blobstoragefilesystem",
     "apache_beam.io.gcp.bigquery",
     "apache_beam.io.gcp.gcsfilesystem",
+    "apitools",
+    "bson",
+    "google.cloud.dataflow",
 )
 """Beam loads these, with their cloud clients, if it can. A local job's files go through `storage` instead."""
 

@@ -2,30 +2,14 @@
 
 import argparse
 import dataclasses
-import json
-import os
-import subprocess
-import sys
-import tempfile
 from collections.abc import Callable
 
 from shardwright.pipelines.job import Job
+from shardwright.pipelines.runners import driver_process
 from shardwright.pipelines.runners.base import Runner, quiet_beam
 from shardwright.pipelines.runners.driver_start import load_driver
 from shardwright.pipelines.steps.execution import error_in
 from shardwright.schemas.storage import StorageError
-
-_ONE_THREAD_EACH = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "RAYON_NUM_THREADS": "1"}
-_KEEP_FREED_MEMORY = {
-    "MALLOC_ARENA_MAX": "1",
-    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
-}
-"""Otherwise glibc hands each batch's buffers back to the system, and the next batch pages them in again."""
-
-
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class LocalRunner(Runner):
@@ -37,8 +21,10 @@ class LocalRunner(Runner):
         parser.add_argument("--direct_num_workers", type=int)
         parser.add_argument("--direct_running_mode")
         direct, arguments = parser.parse_known_args(self.execution.beam_arguments)
-        workers = self.execution.workers or direct.direct_num_workers or min(available_cores(), job.plan.num_tasks)
+        most = min(driver_process.available_cores(), job.plan.num_tasks)
+        workers = self.execution.workers or direct.direct_num_workers or most
         if workers == 1:
+            driver_process.dismiss()
             with quiet_beam():
                 load_driver().run_graph(job, arguments)
         else:
@@ -48,21 +34,7 @@ class LocalRunner(Runner):
     @staticmethod
     def _drive(job: Job, workers: int, arguments: list[str]) -> None:
         """Beam's runner waits for ever for a dead worker. In a process of its own, it can be ended."""
-        order = json.dumps({"job": dataclasses.asdict(job), "workers": workers, "arguments": arguments})
-        # -P keeps the working directory, with whatever modules the user has there, off the path.
-        command = [sys.executable, "-P", "-m", "shardwright.pipelines.runners.driver_start", order]
-        with tempfile.TemporaryFile() as log:
-            process = subprocess.Popen(
-                command,
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=None if os.environ.get("SHARDWRIGHT_DEBUG") else log,
-                env=_ONE_THREAD_EACH | _KEEP_FREED_MEMORY | os.environ,
-            )
-            with process:  # Leaving closes the driver's stdin, which ends it and its workers, and then waits.
-                code = process.wait()
-            log.seek(0)
-            output = log.read().decode(errors="replace")
+        code, output = driver_process.run({"job": dataclasses.asdict(job), "workers": workers, "arguments": arguments})
         if code < 0:
             raise StorageError(f"The job's driver was killed by signal {-code}. Run the command again to go on.")
         if code:

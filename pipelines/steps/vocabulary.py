@@ -32,8 +32,6 @@ from shardwright.schemas.vocabulary import PAD, UNK, Vocabulary
 T = TypeVar("T")
 
 STAGED = "staged"
-_MOST_HELD_TOKENS = 1_000_000
-"""A counter with this many tokens is sent off and started afresh, which bounds its memory."""
 _PARTITION_BYTES = 64 << 20
 """Of input, for each partition."""
 _MOST_PARTITIONS = 512
@@ -103,7 +101,7 @@ class CountTokens(Exchange[Ledger, Partition]):
             for name in names:
                 column = rows.typed.columns[name]
                 counter().add(column if len(picked) == len(column) else column.take(picked))
-            if len(counter()) > _MOST_HELD_TOKENS:
+            if counter().is_full:
                 yield from self._parcels(counter().take())
                 counter(renew=True)
         yield from self._parcels(counter().take())
