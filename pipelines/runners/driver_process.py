@@ -11,6 +11,7 @@ from typing import Any
 
 _ONE_THREAD_EACH = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "RAYON_NUM_THREADS": "1"}
 _KEEP_FREED_MEMORY = {
+    "ARROW_DEFAULT_MEMORY_POOL": "system",  # In a pool of its own, Arrow would keep as much again.
     "MALLOC_ARENA_MAX": "1",
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(128 << 20),

@@ -24,6 +24,9 @@ from shardwright.schemas.manifest import Input, Manifest
 RECIPE = 1
 """Raise this whenever the same inputs and options come to give other bytes, so that they get other names."""
 
+_WORK_LAYOUT = 2
+"""Raise this whenever receipts or parcels change their meaning, so that no rerun uses an older release's."""
+
 _FILE_COST = 256 << 10
 """Opening a file takes about as long as digesting this many bytes."""
 
@@ -90,7 +93,8 @@ class Identify(Step[Receipt]):
         ] + plan.described
         units = _numbered(plan.units, [receipt.scans for receipt in receipts])
         generation = _digest(plan, inputs)[: naming.GENERATION_LENGTH]
-        key = _digest(plan, inputs, plan.spills, plan.base and plan.base.to_json().decode(), _shown(plan))[:16]
+        base = plan.base and plan.base.to_json().decode()
+        key = _digest(plan, inputs, _WORK_LAYOUT, plan.spills, base, _shown(plan))[:16]
         identity = Identity(key, generation, inputs, units, replaces=None)
         if plan.goal in ("dataset", "adopt"):
             identity = self._beside_existing(self._appended(identity, plan.base) if plan.base else identity)

@@ -32,10 +32,11 @@ from shardwright.schemas.vocabulary import PAD, UNK, Vocabulary
 T = TypeVar("T")
 
 STAGED = "staged"
-_PARTITION_BYTES = 64 << 20
+_PARTITION_BYTES = 32 << 20
 """Of input, for each partition."""
 _MOST_PARTITIONS = 512
-_SUMMED_ROWS = 2_000_000
+_SUMMED_ROWS = 1_000_000
+_RANKING = [("count", "descending"), ("token", "ascending")]
 _kept = threading.local()
 
 
@@ -117,6 +118,7 @@ class CountTokens(Exchange[Ledger, Partition]):
             yield key, sink.getvalue().to_pybytes()
 
     def gather(self, key: int, parcels: Iterable[bytes]) -> Partition:
+        _kept.key = _kept.value = None  # The counting is over, and its memory is needed here.
         tables: list[pa.Table] = []
         for parcel in parcels:
             tables.append(pa.ipc.open_stream(parcel).read_all())
@@ -135,8 +137,9 @@ class CountTokens(Exchange[Ledger, Partition]):
 
     def _best(self, counts: pa.Table) -> pa.Table:
         size = self.plan.options.max_size
-        ranked = counts.sort_by([("count", "descending"), ("token", "ascending")])
-        return ranked.slice(0, size - 2) if size else ranked
+        if size and len(counts) > size - 2:
+            return counts.take(pc.select_k_unstable(counts.combine_chunks(), size - 2, _RANKING))
+        return counts.sort_by(_RANKING)
 
     def conclude(self) -> None:
         plan, ledger = self.plan, Ledger()
@@ -168,8 +171,12 @@ class CountTokens(Exchange[Ledger, Partition]):
 
 
 def _summed(tables: list[pa.Table]) -> pa.Table:
-    summed = pa.concat_tables(tables).group_by("token", use_threads=False).aggregate([("count", "sum")])
-    return summed.rename_columns({"count_sum": "count"})
+    """Arrow's own grouping of large strings takes several times the time and the memory."""
+    table = pa.concat_tables(tables)
+    coded = pc.dictionary_encode(table["token"]).combine_chunks()
+    sums = np.zeros(len(coded.dictionary), np.int64)
+    np.add.at(sums, buffers.numbers_of(coded.indices), table["count"].to_numpy())
+    return pa.table({"token": coded.dictionary, "count": sums})
 
 
 class StageVocabulary(Step[StoredVocabulary]):
