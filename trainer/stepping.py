@@ -1,6 +1,7 @@
 """One training step, compiled, on any number of replicas."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import keras
@@ -9,9 +10,10 @@ import tensorflow as tf
 from shardwright.schemas.errors import UsageError
 from shardwright.trainer.devices import Devices
 from shardwright.trainer.loading import Batch, Batches
-from shardwright.trainer.models.catalog import kind_of
+from shardwright.trainer.models.catalog import is_own, kind_of
 from shardwright.trainer.models.intake import Intake
 from shardwright.trainer.models.learner import Learner, Scores
+from shardwright.trainer.models.packing import skip_padding
 from shardwright.trainer.optimizers import build_optimizer
 from shardwright.trainer.settings import Settings
 
@@ -46,6 +48,15 @@ def distributed(devices: Devices, batches: Batches, intake: Intake) -> tf.distri
     return devices.strategy.distribute_datasets_from_function(lambda _: dataset)
 
 
+def one_ahead(batches: Iterator[Batch]) -> Generator[Batch, None, None]:
+    """Fetch each batch during the step before it. Even one that is ready takes Python half a millisecond."""
+    with ThreadPoolExecutor(1) as pool:
+        fetching = pool.submit(next, batches, None)
+        while (batch := fetching.result()) is not None:
+            fetching = pool.submit(next, batches, None)
+            yield batch
+
+
 def uses_xla(settings: Settings, learner: Learner, devices: Devices) -> bool:
     obstacle = None
     if any(tensor.dtype == "string" for tensor in learner.network.inputs):
@@ -72,6 +83,8 @@ class Stepper:
         self._strategy = devices.strategy
         self._replicas = devices.share.replicas
         self.xla = uses_xla(settings, learner, devices)
+        if not (devices.on_gpu or self.xla or is_own(settings.model)) and settings.precision == "float32":
+            skip_padding(learner.network)
         self.optimizer = build_optimizer(settings, learner.network, self._replicas)
         self._step: Any = None
 

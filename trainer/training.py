@@ -26,7 +26,7 @@ from shardwright.trainer.models.learner import Learner
 from shardwright.trainer.models.supervised import Supervised
 from shardwright.trainer.progress import Progress
 from shardwright.trainer.runs import Run
-from shardwright.trainer.stepping import Stepper, distributed
+from shardwright.trainer.stepping import Stepper, distributed, one_ahead
 
 _MAY_DIFFER_BY_WORKER = {"model", "device", "checkpoint_every", "checkpoint_minutes", "keep_checkpoints"}
 
@@ -71,7 +71,7 @@ def train(
                 log = stack.enter_context(contextlib.closing(MetricsLog(run, state.step)))
             progress = stack.enter_context(Progress(state.step, run.total_steps, silent=not cluster.is_chief))
             loop = Loop(run, stepper, evaluator, learner.has_accuracy, log, progress, interruption)
-            state = loop.train(state, iterator)
+            state = loop.train(state, stack.enter_context(contextlib.closing(one_ahead(iterator))))
         # No worker leaves while the chief still writes. All is saved, so it is no matter who hangs up first.
         with contextlib.suppress(tf.errors.OpError):
             devices.all_agree(state.step)

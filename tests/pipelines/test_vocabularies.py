@@ -49,7 +49,7 @@ def test_the_sidecar_carries_the_rules_to_the_second_command(prep, options, toke
 
 
 def test_counts_are_exact_when_counters_overflow_and_partitions_are_many(prep, monkeypatch):
-    monkeypatch.setattr(counting, "_MOST_HELD_TOKENS", 50)
+    monkeypatch.setattr("shardwright.pipelines.text.tokenizing._MOST_HELD_TOKENS", 50)
     monkeypatch.setattr(counting, "_PARTITION_BYTES", 3000)
     monkeypatch.setattr(counting, "_SUMMED_ROWS", 20)
     monkeypatch.setattr("shardwright.pipelines.units._SMALLEST_BYTES", 4000)
