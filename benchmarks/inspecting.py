@@ -8,20 +8,10 @@ cache. `prep --version` shows how much of the time is Python's start.
 
 import argparse
 import statistics
-import subprocess
-import sys
-import time
-from pathlib import Path
+
+from harness import PREP, run
 
 from shardwright.schemas.manifest import Dataset
-
-PREP = str(Path(sys.executable).with_name("prep"))
-
-
-def seconds(arguments: list[str]) -> float:
-    began = time.perf_counter()
-    subprocess.run([PREP, *arguments], check=True, stdout=subprocess.DEVNULL)
-    return time.perf_counter() - began
 
 
 def main() -> None:
@@ -42,7 +32,7 @@ def main() -> None:
         "head MANIFEST --start -10 --json",
     ):
         arguments = [options.manifest if word == "MANIFEST" else word for word in command.split()]
-        _, *times = (seconds(arguments) for _ in range(options.repeats + 1))
+        _, *times = (run(PREP, *arguments).seconds for _ in range(options.repeats + 1))
         print(f"| `prep {command}` | {statistics.median(times):.2f} | {max(times):.2f} |")
 
 

@@ -14,8 +14,6 @@ import itertools
 import multiprocessing
 import shutil
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -23,6 +21,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from harness import MB, PREP, run
 
 from shardwright.schemas import naming, storage
 from shardwright.schemas.manifest import Dataset
@@ -30,7 +29,6 @@ from shardwright.trainer import quiet
 
 BATCH_SIZE = 256
 COPIES = 10
-MB = 1e6
 
 
 def prepare(folder: Path, examples: int) -> Dataset:
@@ -40,9 +38,7 @@ def prepare(folder: Path, examples: int) -> Dataset:
     with open(text := folder / "lines.txt", "w") as file:
         spans = zip(starts.tolist(), (starts + lengths).tolist(), strict=True)
         file.writelines(" ".join(words[start:end]) + "\n" for start, end in spans)
-    prep = Path(sys.executable).with_name("prep")
-    command = [prep, "to-tfrecord", text, "--vocab", "auto", "--output", folder / "small"]
-    subprocess.run(command, check=True, stdout=sys.stderr)
+    run(PREP, "to-tfrecord", text, "--vocab", "auto", "--output", folder / "small")
     text.unlink()
     return Dataset.open(folder / "small")
 

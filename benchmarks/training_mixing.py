@@ -9,22 +9,15 @@ set: one epoch leaves the least chance to make up for a bad order.
 
 import argparse
 import gzip
-import json
 import statistics
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
+from harness import PREP, TRAINER, run
 
 from shardwright.schemas.manifest import Dataset
 from shardwright.trainer.ordering import WINDOW_BYTES
-
-
-def command(program: str, *arguments: object) -> str:
-    line = [Path(sys.executable).with_name(program), *map(str, arguments)]
-    return subprocess.run(line, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
 def write_sorted(source: Path, prefix: str, path: Path) -> None:
@@ -50,23 +43,11 @@ def main() -> None:
         print("| stored order | windows | test accuracy by seed | mean |\n| --- | --- | --- | --- |")
         for name, shuffle in ("sorted by label", []), ("shuffled", ["--shuffle"]):
             data, scores = Path(scratch, name), []
-            command("prep", "to-tfrecord", *inputs, *shuffle, "--output", data)
+            run(PREP, "to-tfrecord", *inputs, *shuffle, "--output", data)
             for seed in range(options.seeds):
-                run = ["--run-dir", Path(scratch, f"{name} {seed}")]
-                command(
-                    "trainer",
-                    "run",
-                    *run,
-                    "--manifest",
-                    data,
-                    "--model",
-                    "mlp",
-                    "--epochs",
-                    1,
-                    "--seed",
-                    seed,
-                )
-                scores.append(json.loads(command("trainer", "evaluate", *run, "--json"))["accuracy"])
+                folder = ["--run-dir", Path(scratch, f"{name} {seed}")]
+                run(TRAINER, "run", *folder, "--manifest", data, "--model", "mlp", "--epochs", 1, "--seed", seed)
+                scores.append(run(TRAINER, "evaluate", *folder, "--json").json()["accuracy"])
             windows = Dataset.open(data).split("train").num_bytes / WINDOW_BYTES
             each = ", ".join(f"{score:.4f}" for score in scores)
             print(f"| {name} | {windows:.1f} | {each} | {statistics.mean(scores):.4f} |", flush=True)

@@ -19,9 +19,7 @@ def _show_all(lines: Iterable[str]) -> None:
 
 
 @click.group(
-    cls=Commands,
-    commands=COMMANDS,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    cls=Commands, commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
 )
 @click.version_option(package_name="shardwright")
 def main() -> None:
@@ -61,11 +59,7 @@ def build_vocab(**values: Any) -> None:
 @flags.features
 @section(
     "Vocabulary",
-    flag(
-        "--vocab",
-        metavar="FILE|auto",
-        help="A vocabulary or tokenizer.json, or auto to build one from train.",
-    ),
+    flag("--vocab", metavar="FILE|auto", help="A vocabulary or tokenizer.json, or auto to build one from train."),
     flag(
         "--vocab-format",
         type=click.Choice(["tokens", "counts"]),
@@ -84,11 +78,7 @@ def build_vocab(**values: Any) -> None:
     ),
     flag("--stratify", is_flag=True, help="Give each split the same shares of the classes."),
     flag("--group", metavar="COLUMN", help="Keep rows with one value of this column in one split."),
-    flag(
-        "--documents",
-        type=click.Choice(["file", "blank-line", "line"]),
-        help="What ends a document in text (file).",
-    ),
+    flag("--documents", type=click.Choice(["file", "blank-line", "line"]), help="What ends a document in text (file)."),
     flag("--shuffle", is_flag=True, help="Shuffle each split as a whole."),
     flag("--seed", type=int, metavar="N", help="For splits and the shuffle (0)."),
     flag("--shard-size", metavar="SIZE", help="The most in a shard, before compression (128MB)."),

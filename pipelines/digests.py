@@ -41,11 +41,7 @@ def describe(source: Source, role: str, digest: str | None = None) -> Input:
     """The manifest's entry for an input."""
     split = source.split if role == "data" else None
     return Input(
-        name=source.name,
-        num_bytes=source.num_bytes,
-        digest=digest or digest_of(source),
-        role=role,
-        split=split,
+        name=source.name, num_bytes=source.num_bytes, digest=digest or digest_of(source), role=role, split=split
     )
 
 

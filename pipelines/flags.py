@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -85,10 +86,7 @@ TOKENIZER = flag("--tokenizer", type=click.Choice(["word", "whitespace", "char"]
 KEEP_CASE = flag("--keep-case", is_flag=True, help="Do not lower-case.")
 RUNNING = "Running (any Beam pipeline option is taken too)"
 WORKERS = flag(
-    "--workers",
-    type=_POSITIVE,
-    metavar="N",
-    help="Processes on this machine (all cores), or the most on a cluster.",
+    "--workers", type=_POSITIVE, metavar="N", help="Processes on this machine (all cores), or the most on a cluster."
 )
 RUNNER = flag(
     "--runner", metavar="NAME", help="DataflowRunner, DaskRunner, FlinkRunner, SparkRunner or PortableRunner."
@@ -105,12 +103,7 @@ reading = section(
     ),
     flag("--encoding", metavar="NAME", help="Of text that is not UTF-8 or UTF-16, such as cp1252."),
     flag("--delimiter", metavar="CHAR", help="Between cells: one character, or `tab`."),
-    flag(
-        "--decimal",
-        type=click.Choice([".", ","]),
-        metavar="CHAR",
-        help="The decimal mark: a point or a comma.",
-    ),
+    flag("--decimal", type=click.Choice([".", ","]), metavar="CHAR", help="The decimal mark: a point or a comma."),
     flag("--header/--no-header", default=None, help="Whether a CSV's first row holds names."),
     flag("--no-quotes", is_flag=True, help="Quotes in a CSV or TSV are plain text."),
     flag("--split-file", metavar="FILE", help="EKLAVYA's list of train and test examples."),
@@ -129,12 +122,7 @@ reading = section(
 features = section(
     "Features",
     flag("--label", metavar="COLUMN", help="What is to be predicted: a name, or `first` or `last`."),
-    flag(
-        "--labels",
-        multiple=True,
-        metavar="FILE",
-        help="Labels in a second file: one for each input, in order.",
-    ),
+    flag("--labels", multiple=True, metavar="FILE", help="Labels in a second file: one for each input, in order."),
     flag(
         "--label-from-name",
         type=click.Choice(["file", "folder"]),
@@ -143,13 +131,7 @@ features = section(
     flag("--columns", multiple=True, metavar="A,B", help="Keep only these. Names may be globs."),
     flag("--drop", multiple=True, metavar="A,B", help="Leave these out."),
     flag("--join", multiple=True, metavar="NAME=A,B", help="Make one vector of columns of numbers."),
-    flag(
-        "--type",
-        "types",
-        multiple=True,
-        metavar="NAME=TYPE",
-        help="Such as zip=string or x=float64[null,12].",
-    ),
+    flag("--type", "types", multiple=True, metavar="NAME=TYPE", help="Such as zip=string or x=float64[null,12]."),
     TEXT,
     flag("--unwrap", is_flag=True, help="Join the lines of hard-wrapped text, up to each blank line."),
     flag("--sentences", is_flag=True, help="Split each line of text into sentences."),
@@ -179,6 +161,9 @@ def parse_request(values: dict[str, Any]) -> Request:
     from shardwright.pipelines import options
 
     given = {name: value for name, value in values.items() if value is not None and value != ()}
+    if math.isnan(given.get("max_bad_share", 0)):
+        raise UsageError("--max-bad-share takes a number from 0 to 1.")
+    given["typed"] = frozenset(n for n, v in given.items() if v is not False and n in options.Options.model_fields)
     given["quotes"] = not given.get("no_quotes")
     for name in given.keys() & {"columns", "drop"}:
         given[name] = [column for listed in given[name] for column in listed.split(",")]
@@ -205,10 +190,6 @@ def parse_request(values: dict[str, Any]) -> Request:
 def _pair(option: str, text: str) -> tuple[str, str]:
     name, _, value = text.partition("=")
     if not name or not value:
-        example = {
-            "join": "--join x=a,b,c",
-            "types": "--type zip=string",
-            "split_inputs": "--input dev=dev/*.txt",
-        }
+        example = {"join": "--join x=a,b,c", "types": "--type zip=string", "split_inputs": "--input dev=dev/*.txt"}
         raise UsageError(f"{quote(text)} needs a name and a value, as in {example[option]}.")
     return name, value

@@ -59,10 +59,7 @@ def _delete_unless_live(folder: str, manifests: list[Manifest]) -> None:
     checksum, live = live_manifest(folder) if manifests else (None, None)
     if checksum and not live:
         return  # There is no telling what a manifest that we cannot read needs.
-    needed = set()
-    if live:
-        shards = [shard for split in live.splits.values() for shard in split.shards]
-        needed = {file.path for file in [*live.own_files(), *shards]}
+    needed = {file.path for file in [*live.own_files(), *live.shards]} if live else set()
     for manifest in manifests:
         for file in manifest.own_files():
             # Our names have the generation in them and no folder. A manifest that says otherwise was edited.

@@ -8,6 +8,7 @@ from typing import Any
 
 import apache_beam as beam
 
+from shardwright.pipelines.adopt.steps import IndexShards, ScanShards
 from shardwright.pipelines.job import Goal, Job
 from shardwright.pipelines.steps.base import Exchange, Step
 from shardwright.pipelines.steps.commit import Publish
@@ -16,7 +17,6 @@ from shardwright.pipelines.steps.identify import Identify
 from shardwright.pipelines.steps.survey import Count, Infer
 from shardwright.pipelines.steps.vocabulary import CountTokens, StageVocabulary
 from shardwright.pipelines.steps.write import Write
-from shardwright.pipelines.tools.adopting import IndexShards, ScanShards
 from shardwright.pipelines.tools.verification import Verify
 
 STEPS: dict[Goal, list[type[Step]]] = {

@@ -6,11 +6,12 @@ import os
 import posixpath
 import re
 
-from shardwright.pipelines.options import TRAIN, Options, Request
+from shardwright.pipelines.options import Options, Request
 from shardwright.pipelines.readers import detection, idx
 from shardwright.pipelines.readers.base import Source
 from shardwright.schemas import naming, storage
 from shardwright.schemas.errors import ShardwrightError, UsageError
+from shardwright.schemas.naming import TRAIN
 
 _WILDCARD = re.compile(r"[*?\[]")
 _MARKER_FILES = ("_SUCCESS", "Thumbs.db", "desktop.ini")
@@ -83,6 +84,8 @@ def gather(request: Request) -> list[Source]:
         if storage.absolute(pattern) == output:
             raise UsageError(f"{pattern} is both an input and the --output. Choose another output.")
         for source in expand(pattern):
+            if source.path == output and not (request.overwrite or storage.exists(naming.sidecar(output))):
+                raise UsageError(f"--output {request.output} would replace one of the inputs. Choose another output.")
             # What we write, and what an option names, may well lie in the folder of inputs.
             if source.shown != pattern and (source.path in excluded or source.path.startswith(f"{output}/")):
                 continue
@@ -90,8 +93,13 @@ def gather(request: Request) -> list[Source]:
                 raise UsageError(f"{source.shown} is given to both {earlier.split} and {split}. Give it to one.")
     if not sources:
         raise UsageError("There is no input. Name files, folders or globs.")
-    root = posixpath.commonprefix([storage.parent(path) + "/" for path in sources]).rpartition("/")[0]
-    return [source.replace(name=path[len(root) + 1 :]) for path, source in sources.items()]
+    return named(list(sources.values()))
+
+
+def named(sources: list[Source]) -> list[Source]:
+    """The sources, named by their paths from the deepest folder that holds them all."""
+    root = posixpath.commonprefix([storage.parent(source.path) + "/" for source in sources]).rpartition("/")[0]
+    return [source.replace(name=source.path[len(root) + 1 :]) for source in sources]
 
 
 def with_formats(sources: list[Source], request: Request, options: Options, prose: bool) -> list[Source]:

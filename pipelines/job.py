@@ -72,7 +72,7 @@ class Plan:
     @property
     def num_tasks(self) -> int:
         """How many workers the job can keep busy."""
-        return len(self.units) or sum(len(split.shards) for split in (self.base.splits.values() if self.base else ()))
+        return len(self.units) or len(self.base.shards if self.base else ())
 
     @property
     def is_text(self) -> bool:

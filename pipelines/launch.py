@@ -70,7 +70,7 @@ def run(plan: Plan, execution: Execution, work: str, held: str) -> bool:
             say(f"Reading {len(plan.sources):,} {'file' if len(plan.sources) == 1 else 'files'} as {formats}")
         try:
             with progress.following(job):
-                has_finished = runner.run(job, say)
+                has_finished = runner.run(job)
         except ShardwrightError as error:
             # After a full disk or a dead worker the finished units are still good, so they stay for a rerun.
             if type(error) is not storage.StorageError:

@@ -7,14 +7,12 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from shardwright.schemas import naming
-from shardwright.schemas.errors import UsageError, quote
+from shardwright.schemas.errors import UsageError, flag, quote
 from shardwright.schemas.stored import Stored
 from shardwright.schemas.tokenizer import Tokenizer
 
 Share = int | float | Literal["rest"]
 """Of a split: a count, a fraction, or whatever the other splits leave."""
-
-TRAIN = "train"
 
 
 class Options(Stored):
@@ -108,6 +106,8 @@ class Request:
     like: str | None = None
     append: bool = False
     overwrite: bool = False
+    typed: frozenset[str] = frozenset()
+    """The options that were given a value, even if it is their default."""
 
 
 @dataclass(frozen=True)
@@ -118,10 +118,6 @@ class Execution:
     workers: int | None = None
     beam_arguments: tuple[str, ...] = ()
     wait: bool = True
-
-
-def flag(option: str) -> str:
-    return "--" + option.replace("_", "-")
 
 
 def check_split_name(name: str) -> str:

@@ -7,13 +7,14 @@ from shardwright.pipelines import digests, inputs, units
 from shardwright.pipelines.columns import inference, selection
 from shardwright.pipelines.columns.schema import Schema, Spec, read_schema
 from shardwright.pipelines.job import Goal, Plan
-from shardwright.pipelines.options import Options, Request, check_split_name, flag
+from shardwright.pipelines.options import Options, Request, check_split_name
 from shardwright.pipelines.readers import eklavya
 from shardwright.pipelines.readers.base import LABEL, Source
 from shardwright.pipelines.readers.text import TEXT
 from shardwright.pipelines.text import vocabulary_files
-from shardwright.schemas import naming, sentences, storage
-from shardwright.schemas.errors import ShardwrightError, UsageError, quote
+from shardwright.schemas import checksums, naming, sentences, storage
+from shardwright.schemas.commands import say
+from shardwright.schemas.errors import ShardwrightError, UsageError, flag, quote
 from shardwright.schemas.manifest import Dataset, Manifest
 from shardwright.schemas.vocabulary import Vocabulary
 
@@ -32,8 +33,9 @@ _CARRY_OVER = ("label_from_name", "split", "split_by", "stratify", "shard_size")
 def make_plan(goal: Goal, request: Request) -> Plan:
     base = _base(request) if goal == "dataset" else None
     model = Dataset(request.output, base) if base else Dataset.open(request.like) if request.like else None
-    options = _inherit(request.options, model.manifest, appending=base is not None) if model else request.options
+    options = _inherit(request, model.manifest, appending=base is not None) if model else request.options
     options.check()
+    _check_all_used(request, is_appending=base is not None)
     sources = inputs.with_formats(inputs.gather(request), request, options, prose=goal == "vocabulary")
     plan = Plan(
         goal,
@@ -66,22 +68,36 @@ def _base(request: Request) -> Manifest | None:
     return None
 
 
-def _inherit(options: Options, model: Manifest, appending: bool) -> Options:
+def _inherit(request: Request, model: Manifest, appending: bool) -> Options:
     if "schema" not in model.options:
         raise ShardwrightError("That dataset was adopted, so there is no recipe to repeat. Use --schema instead.")
     if model.options.get("sentence_rules", sentences.VERSION) != sentences.VERSION:
         raise ShardwrightError("That dataset's sentences were split by newer rules than these. Upgrade Shardwright.")
     recorded = Options.model_validate({k: v for k, v in model.options.items() if k in Options.model_fields})
     fixed = _MAKE_FEATURES + (_MAKE_LAYOUT + ("split",) * bool(recorded.group) if appending else ())
-    for name, value in options.given().items():
+    options = request.options
+    given = options.given() | {name: getattr(options, name) for name in request.typed}
+    for name, value in given.items():
         if name in fixed and value != getattr(recorded, name):
             raise UsageError(
                 f"The dataset was made with {flag(name)} {getattr(recorded, name)}, and this command has {value}. "
                 f"Leave out {flag(name)}."
             )
     inherited = {name: getattr(recorded, name) for name in fixed + (_CARRY_OVER if appending else ())}
-    merged = options.replace(**inherited | options.given())
+    merged = options.replace(**inherited | given)
     return merged.replace(vocab="given" if model.vocabulary else None, max_size=None, min_count=1)
+
+
+def _check_all_used(request: Request, is_appending: bool) -> None:
+    elsewhere = "--labels" if request.labels else "--label-from-name" if request.options.label_from_name else None
+    if elsewhere and request.options.label not in (None, LABEL):
+        raise UsageError(f"--label and {elsewhere} are two sources of labels. Choose one.")
+    if request.like and request.schema:
+        raise UsageError("--like and --schema both give the features. Choose one.")
+    # A script may give the same command each time, and only the first makes the dataset.
+    for name in ("schema", "embeddings"):
+        if is_appending and getattr(request, name):
+            say(f"The dataset keeps the {name} that it has, so {flag(name)} is not used.")
 
 
 def _check_fit(plan: Plan) -> None:
@@ -125,6 +141,7 @@ def _with_vocabulary(plan: Plan, request: Request, model: Dataset | None) -> Pla
     if given and (kept is None or (given.tokens, given.tokenizer) != (kept.tokens, kept.tokenizer)):
         raise UsageError(f"{request.vocab_file} is not the vocabulary that the dataset has. Leave out --vocab.")
     if stored and stored.embeddings and not (plan.base or plan.embeddings):
+        checksums.read_checked(model, stored.embeddings)  # Or its copy would get a checksum that hides the damage.
         matrix = inputs.single_file(model.path(stored.embeddings))
         plan = dataclasses.replace(plan, embeddings=matrix, embeddings_found=stored.embeddings.found)
     return dataclasses.replace(plan, vocabulary=kept)

@@ -38,11 +38,7 @@ class _Bar:
         from rich import console, progress
 
         columns = [progress.TextColumn("{task.description}", markup=False), progress.BarColumn()]
-        columns += [
-            progress.MofNCompleteColumn(),
-            progress.TimeElapsedColumn(),
-            progress.TimeRemainingColumn(),
-        ]
+        columns += [progress.MofNCompleteColumn(), progress.TimeElapsedColumn(), progress.TimeRemainingColumn()]
         self._bar = progress.Progress(
             *columns, console=console.Console(stderr=True), transient=True, refresh_per_second=4
         )

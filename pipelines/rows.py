@@ -10,7 +10,6 @@ from shardwright.pipelines.columns import conversion
 from shardwright.pipelines.columns.conversion import Typed
 from shardwright.pipelines.columns.schema import Schema
 from shardwright.pipelines.job import Plan
-from shardwright.pipelines.options import TRAIN
 from shardwright.pipelines.readers.base import Batch, Reader
 from shardwright.pipelines.readers.labels import labelled_batches
 from shardwright.pipelines.readers.text import TEXT
@@ -18,6 +17,7 @@ from shardwright.pipelines.text.sentences import split_sentences
 from shardwright.pipelines.units import Unit
 from shardwright.schemas import storage
 from shardwright.schemas.errors import ShardwrightError
+from shardwright.schemas.naming import TRAIN
 
 
 @dataclass

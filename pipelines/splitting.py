@@ -18,10 +18,11 @@ from shardwright.pipelines.buffers import Ints
 from shardwright.pipelines.columns import nesting
 from shardwright.pipelines.documents import Place, Places, continues
 from shardwright.pipelines.job import Plan
-from shardwright.pipelines.options import TRAIN, Share
+from shardwright.pipelines.options import Share
 from shardwright.pipelines.readers.base import fold
 from shardwright.pipelines.rows import Rows
 from shardwright.schemas.errors import ShardwrightError, quote
+from shardwright.schemas.naming import TRAIN
 from shardwright.schemas.permutation import derive_key, permute
 
 _STRETCH_ROWS = 1_000

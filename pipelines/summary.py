@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from shardwright.schemas import naming, storage
 from shardwright.schemas.errors import printable
-from shardwright.schemas.features import Feature, companions
+from shardwright.schemas.features import Feature
 from shardwright.schemas.manifest import Dataset, Manifest
 from shardwright.schemas.statistics import Statistics
 from shardwright.schemas.vocabulary import Sidecar
@@ -63,7 +63,7 @@ def dataset_summary(dataset: Dataset, most_features: int | None = _MOST_FEATURES
         right=(1, 2, 3),
     )
     yield "Features"
-    names = [name for name in manifest.features if name not in companions(manifest.features)]
+    names = manifest.main_features
     shown = [
         name for number, name in enumerate(names) if number < (most_features or len(names)) or name == manifest.label
     ]
@@ -88,7 +88,7 @@ def dataset_summary(dataset: Dataset, most_features: int | None = _MOST_FEATURES
 
 
 def _facts(manifest: Manifest, name: str) -> Iterator[str]:
-    feature, parts = manifest.features[name], [split.statistics[name] for split in manifest.splits.values()]
+    feature, parts = manifest.features[name], [split.statistics_of(name) for split in manifest.splits.values()]
     if name == manifest.label:
         classes = feature.classes or {key for part in parts for key in part.class_counts or ()}
         yield f"the label, with {counted(len(classes), 'class')}" if classes else "the label"
@@ -104,10 +104,7 @@ def _facts(manifest: Manifest, name: str) -> Iterator[str]:
 def _length_facts(feature: Feature, parts: list[Statistics]) -> Iterator[str]:
     if not (lengths := [part.lengths for part in parts if part.lengths]):
         return
-    total, records = (
-        sum(part.total for part in lengths),
-        sum(n for part in lengths for _, n in part.histogram),
-    )
+    total, records = (sum(part.total for part in lengths), sum(n for part in lengths for _, n in part.histogram))
     shortest, longest = min(part.min for part in lengths), max(part.max for part in lengths)
     yield f"length {shortest:,} to {longest:,}, mean {total / records:,.1f}"
     if cut := sum(part.truncated for part in lengths):

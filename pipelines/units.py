@@ -33,7 +33,7 @@ def plan_units(sources: list[Source], context: Context) -> list[Unit]:
 
 
 def _weight(source: Source) -> int:
-    is_compressed = source.name.lower().endswith(tuple(streams.EXTENSIONS))
+    is_compressed = streams.plain_name(source.name) != source.name
     return max(source.num_bytes, 1) * (_COMPRESSION_RATIO if is_compressed else 1)
 
 

@@ -66,6 +66,12 @@ def check_size(dataset: Dataset, file: File, size: int | None) -> None:
         )
 
 
+def check_layout(layout: index.Layout, shard: Shard, num_variable: int) -> None:
+    found = named(layout.shard_crc), layout.num_records, layout.block_records, layout.num_variable
+    if found != (shard.checksum, shard.num_examples, shard.block_records, num_variable):
+        raise index.DamagedIndexError("it describes another shard than the manifest does")
+
+
 def check_files(dataset: Dataset, split: Split) -> None:
     """Refuse a split with a missing or short file now, and not hours into a run. No file is opened."""
     files = [file for shard in split.shards for file in (shard, shard.index)]
@@ -124,11 +130,8 @@ class ShardReader:
         return data
 
     def _read_layout(self) -> index.Layout:
-        shard = self._shard
-        layout = index.Layout.parse(self._read(shard.index, 0, index.HEADER_BYTES))
-        found = named(layout.shard_crc), layout.num_records, layout.block_records, layout.num_variable
-        if found != (shard.checksum, shard.num_examples, shard.block_records, len(self._variable)):
-            raise index.DamagedIndexError("it describes another shard than the manifest does")
+        layout = index.Layout.parse(self._read(self._shard.index, 0, index.HEADER_BYTES))
+        check_layout(layout, self._shard, len(self._variable))
         return layout
 
     def _read(self, file: File, offset: int, length: int) -> bytes:

@@ -37,3 +37,8 @@ def suggest(name: str, choices: Iterable[str]) -> str:
         return f"Did you mean {quote(near[0])}?"
     more = f" and {len(known) - 12} more" if len(known) > 12 else ""
     return f"Choose from {', '.join(quote(choice) for choice in known[:12])}{more}."
+
+
+def flag(name: str) -> str:
+    """The command line's spelling of an option or a setting."""
+    return "--" + name.replace("_", "-")

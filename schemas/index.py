@@ -6,6 +6,7 @@ Entries have one size so that a reader can fetch any block's entry alone, howeve
 import functools
 import struct
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -91,7 +92,7 @@ class Layout:
             raise DamagedIndexError(f"it has version {version}, and this Shardwright knows up to {VERSION}")
         return cls(*fields)
 
-    def parse_entry(self, block: int, data: bytes) -> np.void:
+    def parse_entry(self, block: int, data: bytes) -> Any:
         if len(data) != self.entry.itemsize:
             raise DamagedIndexError(f"it ends inside the entry of block {block}")
         if self.entry_crc(block, data).to_bytes(4, "little") != data[-4:]:

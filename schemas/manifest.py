@@ -10,7 +10,7 @@ from pydantic import Field, JsonValue, NonNegativeInt, PositiveInt
 
 from shardwright.schemas import naming, storage, stored
 from shardwright.schemas.errors import ShardwrightError, quote, suggest
-from shardwright.schemas.features import Feature
+from shardwright.schemas.features import Feature, companions
 from shardwright.schemas.statistics import Statistics
 from shardwright.schemas.stored import Stored
 from shardwright.schemas.tokenizer import Tokenizer
@@ -61,6 +61,10 @@ class Split(Stored):
     @property
     def num_bytes(self) -> int:
         return sum(shard.num_bytes for shard in self.shards)
+
+    def statistics_of(self, name: str) -> Statistics:
+        """Empty for a companion, or where the manifest's writer gathered none."""
+        return self.statistics.get(name) or Statistics()
 
 
 class Embeddings(File):
@@ -132,12 +136,21 @@ class Manifest(Stored):
             raise ValueError("rows.written is not the sum of the splits' num_examples")
         return self
 
+    @property
+    def shards(self) -> list[Shard]:
+        return [shard for split in self.splits.values() for shard in split.shards]
+
+    @property
+    def main_features(self) -> list[str]:
+        """All but the companions that mark missing values and padding."""
+        added = companions(self.features)
+        return [name for name in self.features if name not in added]
+
     def own_files(self) -> list[File]:
         """Every file that was written for this dataset, but the manifest."""
-        shards = [shard for split in self.splits.values() for shard in split.shards]
-        files: list[File | None] = [*self.rejects, *(shard.index for shard in shards)]
+        files: list[File | None] = [*self.rejects, *(shard.index for shard in self.shards)]
         if not self.adopted:
-            files += shards
+            files += self.shards
         if vocabulary := self.vocabulary:
             files += [vocabulary, vocabulary.sidecar, vocabulary.tokenizer_json, vocabulary.embeddings]
         return [file for file in files if file is not None]

@@ -2,6 +2,9 @@
 
 import re
 
+TRAIN = "train"
+"""The split of every row that is given no other."""
+
 MANIFEST = "manifest.json"
 TFDS_INFO = "dataset_info.json"
 TFDS_FEATURES = "features.json"

@@ -53,12 +53,7 @@ class Vocabulary:
         sidecar = Sidecar.model_validate_json(checksums.read_checked(dataset, stored.sidecar))
         rules = checksums.read_checked(dataset, stored.tokenizer_json) if stored.tokenizer_json else b""
         return cls(
-            tuple(tokens),
-            stored.pad_id,
-            stored.unk_id,
-            stored.tokenizer,
-            sidecar.counts,
-            rules.decode() or None,
+            tuple(tokens), stored.pad_id, stored.unk_id, stored.tokenizer, sidecar.counts, rules.decode() or None
         )
 
     @functools.cached_property

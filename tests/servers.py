@@ -57,15 +57,7 @@ def object_store(scheme, monkeypatch):
     if scheme == "s3":
         command, variable = [BIN / "moto_server", "-H", "127.0.0.1", "-p", port], "AWS_ENDPOINT_URL"
     else:
-        command = [
-            BIN / "gcp-storage-emulator",
-            "start",
-            "--host",
-            "127.0.0.1",
-            "--port",
-            port,
-            "--in-memory",
-        ]
+        command = [BIN / "gcp-storage-emulator", "start", "--host", "127.0.0.1", "--port", port, "--in-memory"]
         command, variable = [*command, "--default-bucket", "bucket"], "STORAGE_EMULATOR_HOST"
     with serving(command, port):
         if scheme == "s3":

@@ -28,16 +28,7 @@ def test_a_built_wheel_runs_all_three_commands_beside_the_users_own_modules(tmp_
     for name in ("setup.cfg", "pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
     files = {f"shardwright/{path.relative_to(source)}" for path in source.glob("*/**/*") if path.is_file()}
-    build = [
-        "pip",
-        "wheel",
-        "--no-deps",
-        "--no-build-isolation",
-        "--no-index",
-        "--wheel-dir",
-        tmp_path,
-        source,
-    ]
+    build = ["pip", "wheel", "--no-deps", "--no-build-isolation", "--no-index", "--wheel-dir", tmp_path, source]
     subprocess.run([sys.executable, "-m", *build], check=True, capture_output=True)
     (wheel,) = tmp_path.glob("shardwright-*-py3-none-any.whl")
     assert {name for name in zipfile.ZipFile(wheel).namelist() if name.startswith("shardwright/")} == files

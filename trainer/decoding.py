@@ -16,13 +16,13 @@ from numpy.typing import NDArray
 
 from shardwright.schemas.compiled import byte_at, compiled, copy_bytes, inlined
 from shardwright.schemas.features import Feature
+from shardwright.schemas.wire import FIELD_1, FIELD_2, FIELD_3
 from shardwright.trainer.ordering import Numbers
 from shardwright.trainer.parsing import Table
 
 _Bytes = NDArray[np.uint8]
 
-_FIELD_1, _FIELD_2, _FIELD_3 = 0x0A, 0x12, 0x1A
-_LIST_FIELDS = {"raw": _FIELD_1, "float_list": _FIELD_2, "int64_list": _FIELD_3}
+_LIST_FIELDS = {"raw": FIELD_1, "float_list": FIELD_2, "int64_list": FIELD_3}
 _NAME_START, _NAME_STOP, _LIST_FIELD, _NUM_BYTES, _TABLE, _OFFSET = range(6)
 """The columns of a layout, which has a row for each feature of the dataset. An unwanted one has no bytes."""
 _BAD = -1
@@ -177,25 +177,25 @@ def _copy_records(
         if rows[record] < 0:
             continue
         end = starts[record] + sizes[record]
-        at, stop = _field(data, starts[record], min(end, len(data)), _FIELD_1)
+        at, stop = _field(data, starts[record], min(end, len(data)), FIELD_1)
         if stop != end:
             return record
         found, feature = 0, _BAD
         while at < end:
-            entry, at = _field(data, at, end, _FIELD_1)
-            name, name_stop = _field(data, entry, at, _FIELD_1)
-            value, stop = _field(data, name_stop, at, _FIELD_2)
+            entry, at = _field(data, at, end, FIELD_1)
+            name, name_stop = _field(data, entry, at, FIELD_1)
+            value, stop = _field(data, name_stop, at, FIELD_2)
             if value < 0 or stop != at:
                 return record
             feature = _find(data, name, name_stop, names, layout, feature + 1)
             if feature < 0 or layout[feature, _NUM_BYTES] == 0:
                 continue
             kind, size, table = layout[feature, _LIST_FIELD], layout[feature, _NUM_BYTES], layout[feature, _TABLE]
-            start, stop = _field(data, _field(data, value, at, kind)[0], at, _FIELD_1)
+            start, stop = _field(data, _field(data, value, at, kind)[0], at, FIELD_1)
             if stop != at or _field(data, value, at, kind)[1] != at or last_seen_in[feature] == record:
                 return record
             to = places[0, table] + rows[record] * places[1, table] + layout[feature, _OFFSET]
-            if kind == _FIELD_3:
+            if kind == FIELD_3:
                 if not _copy_integers(data, start, stop, memory, to >> 3, size >> 3):
                     return record
             elif stop - start != size:

@@ -13,6 +13,7 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from shardwright.schemas import naming, storage, stored
 from shardwright.schemas.blocks import check_files
+from shardwright.schemas.errors import flag
 from shardwright.schemas.features import length_name
 from shardwright.schemas.locking import sole_writer
 from shardwright.schemas.manifest import Dataset, Manifest, read_manifest
@@ -20,7 +21,7 @@ from shardwright.schemas.stored import Stored
 from shardwright.trainer import ordering, quiet, runs
 from shardwright.trainer.interruption import interruptible
 from shardwright.trainer.progress import Progress
-from shardwright.trainer.settings import Given, flag, spell
+from shardwright.trainer.settings import Given, spell
 
 _SAVE_SECONDS = 1
 
@@ -147,4 +148,4 @@ def _spelled(value: Any, dtype: str) -> Any:
         return [_spelled(item, dtype) for item in value]
     if isinstance(value, bytes):
         return value.decode() if dtype == "string" else base64.b64encode(value).decode()
-    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+    return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value

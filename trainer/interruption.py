@@ -2,7 +2,6 @@
 
 import contextlib
 import signal
-import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -20,9 +19,6 @@ class Interruption:
 def interruptible() -> Iterator[Interruption]:
     """Note a signal, and go on. Ctrl-C for a second time ends the process at once."""
     interruption = Interruption()
-    if threading.current_thread() is not threading.main_thread():
-        yield interruption
-        return
 
     def note(number: int, frame: Any) -> None:
         interruption.signal = number

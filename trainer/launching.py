@@ -5,14 +5,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from shardwright.schemas.blocks import check_files
+from shardwright.schemas.errors import flag
 from shardwright.schemas.locking import sole_writer
 from shardwright.schemas.manifest import Dataset
+from shardwright.schemas.naming import TRAIN
 from shardwright.trainer import quiet
 from shardwright.trainer.checkpoints import State
 from shardwright.trainer.cluster import Cluster
-from shardwright.trainer.models.columns import TRAIN, dev_split
+from shardwright.trainer.models.columns import dev_split
 from shardwright.trainer.runs import Run
-from shardwright.trainer.settings import Given, flag, idle
+from shardwright.trainer.settings import Given, idle
 
 
 @dataclass(frozen=True)

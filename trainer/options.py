@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 import click
 
-from shardwright.trainer.settings import Settings, flag
+from shardwright.schemas.errors import flag
+from shardwright.trainer.settings import Settings
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 

@@ -9,14 +9,14 @@ from typing import Any, Literal
 from pydantic import Field, PositiveInt
 
 from shardwright.schemas import checksums, naming, storage, stored
-from shardwright.schemas.errors import ShardwrightError, UsageError, quote
+from shardwright.schemas.errors import ShardwrightError, UsageError, flag, quote
 from shardwright.schemas.manifest import Dataset, Manifest, read_manifest
+from shardwright.schemas.naming import TRAIN
 from shardwright.schemas.stored import Stored
 from shardwright.trainer import ordering
 from shardwright.trainer.checkpoints import Checkpoints, State
 from shardwright.trainer.models import catalog
-from shardwright.trainer.models.columns import TRAIN
-from shardwright.trainer.settings import CHANGEABLE, Given, Settings, flag, overlay, spell, to_toml
+from shardwright.trainer.settings import CHANGEABLE, Given, Settings, overlay, spell, to_toml
 
 FORMAT_VERSION = 1
 RECORD = "run.json"

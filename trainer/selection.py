@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from shardwright.schemas.manifest import Dataset
+from shardwright.schemas.naming import TRAIN
 from shardwright.trainer import quiet
 from shardwright.trainer.checkpoints import Checkpoint
-from shardwright.trainer.models.columns import TRAIN, dev_split
+from shardwright.trainer.models.columns import dev_split
 from shardwright.trainer.runs import Run
 
 if TYPE_CHECKING:

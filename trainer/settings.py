@@ -9,7 +9,7 @@ import pydantic
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from shardwright.schemas import storage
-from shardwright.schemas.errors import UsageError, quote, suggest
+from shardwright.schemas.errors import UsageError, flag, quote, suggest
 from shardwright.schemas.stored import Stored
 
 Given = Mapping[str, Any]
@@ -99,10 +99,6 @@ def idle(settings: Settings) -> dict[str, str]:
     """The settings that have no effect as the others stand, and the option that would give each one."""
     needs = _ONLY_WITH.items()
     return {name: f"{flag(other)} {value}" for name, (other, value) in needs if getattr(settings, other) != value}
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
 
 
 def spell(value: Any) -> str:

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from shardwright.schemas.errors import ShardwrightError, quote
 from shardwright.schemas.features import companions
+from shardwright.schemas.naming import TRAIN
 from shardwright.schemas.permutation import derive_key
 from shardwright.trainer.checkpoints import Checkpoint, State
 from shardwright.trainer.cluster import Cluster
@@ -21,7 +22,7 @@ from shardwright.trainer.metrics import MetricsLog
 from shardwright.trainer.models import building, own
 from shardwright.trainer.models.blueprint import load_pretrained
 from shardwright.trainer.models.catalog import is_own
-from shardwright.trainer.models.columns import TRAIN, Columns, dev_split
+from shardwright.trainer.models.columns import Columns, dev_split
 from shardwright.trainer.models.learner import Learner
 from shardwright.trainer.models.supervised import Supervised
 from shardwright.trainer.progress import Progress
@@ -113,8 +114,9 @@ def _lost_workers_explained(cluster: Cluster) -> Iterator[None]:
 
 def _introduction(run: Run, state: State, learner: Learner, devices: Devices, xla: bool) -> Iterator[str]:
     settings, manifest, order = run.settings, run.dataset.manifest, run.order
-    used = [name for name in learner.intake(run.dataset).names if name not in companions(manifest.features)]
-    shown = ", ".join(f"{name} {manifest.features[name]}" for name in used[:6])
+    added = companions(manifest.features)
+    used = dict.fromkeys(name for name in learner.intake(run.dataset).names if name not in added)
+    shown = ", ".join(f"{name} {manifest.features[name]}" for name in list(used)[:6])
     more = f" and {len(used) - 6} more" if len(used) > 6 else ""
     yield f"model: {settings.model}, {learner.network.count_params():,} weights, from {shown}{more}"
     if isinstance(learner, Supervised):

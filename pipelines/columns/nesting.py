@@ -9,6 +9,8 @@ import pyarrow.compute as pc
 from shardwright.pipelines import buffers
 from shardwright.pipelines.buffers import Flags, Ints
 
+_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
+
 
 @dataclass(frozen=True)
 class Nested:
@@ -36,9 +38,7 @@ def flatten(array: pa.Array, untyped: bool) -> Nested:
     count, array = len(array), _unwrapped(array)
     missing, rigid = buffers.nulls_of(array), pa.types.is_fixed_size_list(array.type)
     offsets, ragged, sizes = np.arange(count + 1), np.zeros(count, np.bool_), []
-    while isinstance(array.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and not pa.types.is_map(
-        array.type
-    ):
+    while isinstance(array.type, _LISTS) and not pa.types.is_map(array.type):
         lengths = buffers.numbers_of(pc.list_value_length(array).fill_null(-1))
         filled = np.flatnonzero(offsets[1:] > offsets[:-1])
         sizes.append(np.full(count, -1, np.int64))

@@ -91,13 +91,7 @@ def _merge(mine: Sightings, others: Sightings) -> None:
 
 
 def observe(
-    name: str,
-    nested: Nested,
-    where: Callable[[int], str],
-    *,
-    in_train: bool,
-    decimal: bool,
-    list_values: bool,
+    name: str, nested: Nested, where: Callable[[int], str], *, in_train: bool, decimal: bool, list_values: bool
 ) -> Profile:
     """Profile one batch of a column.
 

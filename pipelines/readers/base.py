@@ -10,8 +10,9 @@ import pyarrow as pa
 
 from shardwright.pipelines.buffers import Ints
 from shardwright.pipelines.limits import COLUMNS
-from shardwright.pipelines.options import TRAIN, Options
+from shardwright.pipelines.options import Options
 from shardwright.schemas.errors import UsageError, quote
+from shardwright.schemas.naming import TRAIN
 from shardwright.schemas.stored import Stored
 
 BATCH_BYTES = 4 << 20

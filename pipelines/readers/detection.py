@@ -16,8 +16,7 @@ _NUMBER = re.compile(r"[-+]?(([0-9]+[.,]?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|nan|
 
 def extension_of(source: Source) -> str:
     """The last extension that is not a compression's, in lower case."""
-    stem, extension = posixpath.splitext(source.name.lower())
-    return posixpath.splitext(stem)[1] if extension in streams.EXTENSIONS else extension
+    return posixpath.splitext(streams.plain_name(source.name))[1].lower()
 
 
 def detect_format(source: Source, options: Options, *, prose: bool = False) -> str:

@@ -50,8 +50,7 @@ def type_class(name: str) -> str:
 
 def key_of(source: Source) -> str:
     """The name by which a split file knows a pickle."""
-    name = storage.name(source.path)
-    return next((name.removesuffix(end) for end in streams.EXTENSIONS if name.endswith(end)), name)
+    return streams.plain_name(storage.name(source.path))
 
 
 def read_split_file(source: Source) -> dict[str, dict[str, list[str]]]:

@@ -22,14 +22,7 @@ _LEAF_TYPES = {
     frozenset([int, float]): pa.float64(),
     frozenset([str]): pa.large_string(),
 }
-_NAMES = {
-    bool: "truth values",
-    int: "numbers",
-    float: "numbers",
-    str: "strings",
-    list: "lists",
-    dict: "objects",
-}
+_NAMES = {bool: "truth values", int: "numbers", float: "numbers", str: "strings", list: "lists", dict: "objects"}
 _TOO_DEEP = f"the value is nested more than {limits.NESTING} deep"
 _Row = dict[str, Any]
 

@@ -18,8 +18,7 @@ from shardwright.schemas.errors import ShardwrightError
 def label_from_name(source: Source, part: str) -> str:
     if part == "folder":
         return storage.name(storage.parent(source.path))
-    stem, extension = posixpath.splitext(storage.name(source.path))
-    return posixpath.splitext(stem)[0] if extension in streams.EXTENSIONS else stem
+    return posixpath.splitext(streams.plain_name(storage.name(source.path)))[0]
 
 
 def labelled_batches(reader: Reader, piece: Piece) -> Iterator[Batch]:

@@ -1,6 +1,7 @@
 """An input file as a stream of bytes, whatever its compression."""
 
 import contextlib
+import posixpath
 import re
 from collections.abc import Iterator
 from typing import IO
@@ -12,13 +13,19 @@ from shardwright.pipelines.readers.base import Source
 from shardwright.schemas import storage
 from shardwright.schemas.errors import ShardwrightError
 
-EXTENSIONS = {".gz": "gzip", ".gzip": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd"}
+_EXTENSIONS = (".gz", ".gzip", ".bz2", ".zst", ".zstd")
 _MAGIC = {
     "gzip": re.compile(rb"\x1f\x8b"),
     "bz2": re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)"),
     "zstd": re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"),
 }
 _CHUNK = 1 << 20
+
+
+def plain_name(name: str) -> str:
+    """A file's name without any extension of a compression."""
+    stem, extension = posixpath.splitext(name)
+    return stem if extension.lower() in _EXTENSIONS else name
 
 
 def compression_of(source: Source, options: Options) -> str | None:

@@ -1,1 +1,1 @@
-"""From typed features to TFRecord bytes and shard files."""
+"""From typed features to TFRecord bytes and shard files, and back."""

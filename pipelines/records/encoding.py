@@ -18,15 +18,10 @@ from shardwright.pipelines.records.framing import frame
 from shardwright.schemas.compiled import compiled, copy_bytes, inlined
 from shardwright.schemas.features import Encoding, Feature
 from shardwright.schemas.index import FRAMING, FRAMING_BEFORE
+from shardwright.schemas.wire import FIELD_1, FIELD_2, FIELD_3
 
-_FIELD_1, _FIELD_2, _FIELD_3 = 0x0A, 0x12, 0x1A
 _VARINTS, _FLOATS, _STRINGS, _RAW = range(4)
-_KINDS: dict[Encoding, int] = {
-    "int64_list": _VARINTS,
-    "float_list": _FLOATS,
-    "bytes_list": _STRINGS,
-    "raw": _RAW,
-}
+_KINDS: dict[Encoding, int] = {"int64_list": _VARINTS, "float_list": _FLOATS, "bytes_list": _STRINGS, "raw": _RAW}
 _NO_BYTES = buffers.as_bytes(b"")
 _NO_INTS = frozen(np.zeros(0, np.int64))
 
@@ -156,7 +151,7 @@ def _lay_out(sizes: Ints) -> Ints:
 def _open_examples(data: Bytes, offsets: Ints, sizes: Ints) -> Ints:
     cursors = np.empty(len(sizes), np.int64)
     for row in range(len(sizes)):
-        cursors[row] = _put_header(data, offsets[row] + FRAMING_BEFORE, _FIELD_1, sizes[row])
+        cursors[row] = _put_header(data, offsets[row] + FRAMING_BEFORE, FIELD_1, sizes[row])
     return cursors
 
 
@@ -164,24 +159,24 @@ def _open_examples(data: Bytes, offsets: Ints, sizes: Ints) -> Ints:
 def _fill_column(
     data: Bytes, cursors: Ints, bodies: Ints, name: Bytes, kind: int, rows: Ints, ints: Ints, source: Bytes
 ) -> None:
-    list_field = _FIELD_3 if kind == _VARINTS else _FIELD_2 if kind == _FLOATS else _FIELD_1
+    list_field = FIELD_3 if kind == _VARINTS else FIELD_2 if kind == _FLOATS else FIELD_1
     for row in range(len(cursors)):
         body = bodies[row]
         list_size = _list_size(kind, body)
         feature_size = _field_size(list_size)
-        at = _put_header(data, cursors[row], _FIELD_1, _field_size(len(name)) + _field_size(feature_size))
-        at = _put_header(data, at, _FIELD_1, len(name))
+        at = _put_header(data, cursors[row], FIELD_1, _field_size(len(name)) + _field_size(feature_size))
+        at = _put_header(data, at, FIELD_1, len(name))
         copy_bytes(data, at, name, 0, len(name))
-        at = _put_header(data, at + len(name), _FIELD_2, feature_size)
+        at = _put_header(data, at + len(name), FIELD_2, feature_size)
         at = _put_header(data, at, list_field, list_size)
         if list_size != body:
-            at = _put_header(data, at, _FIELD_1, body)
+            at = _put_header(data, at, FIELD_1, body)
         if kind == _VARINTS:
             at = _put_varints(data, at, ints, rows[row], rows[row + 1])
         elif kind == _STRINGS:
             for value in range(rows[row], rows[row + 1]):
                 size = ints[value + 1] - ints[value]
-                at = _put_header(data, at, _FIELD_1, size)
+                at = _put_header(data, at, FIELD_1, size)
                 copy_bytes(data, at, source, ints[value], size)
                 at += size
         else:

@@ -42,10 +42,7 @@ class Records:
 
     def slice(self, start: int, stop: int) -> "Records":
         return Records(
-            self.data,
-            self.offsets[start : stop + 1],
-            self.lengths[:, start:stop],
-            self.document_starts[start:stop],
+            self.data, self.offsets[start : stop + 1], self.lengths[:, start:stop], self.document_starts[start:stop]
         )
 
 
@@ -234,11 +231,7 @@ class ShardWriter:
             shard = self._file.finish()
         self.staged.append(
             StagedShard(
-                split=self._split,
-                shard=shard,
-                num_documents=self._documents,
-                first=self._first,
-                last=self._last,
+                split=self._split, shard=shard, num_documents=self._documents, first=self._first, last=self._last
             )
         )
         self._file, self._documents = None, 0

@@ -24,4 +24,4 @@ def choose(execution: Execution) -> Runner:
         return DataflowRunner(execution)
     from shardwright.pipelines.runners.clusters import DaskRunner, PortableRunner
 
-    return DaskRunner(execution) if name == "dask" else PortableRunner(execution)
+    return DaskRunner(execution) if name == "dask" else PortableRunner(execution, name)

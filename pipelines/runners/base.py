@@ -5,7 +5,7 @@ import logging
 import os
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import ClassVar
 
 from shardwright.pipelines.job import Job, Plan
@@ -24,7 +24,7 @@ class Runner(ABC):
         """Refuse a plan that would fail later."""
 
     @abstractmethod
-    def run(self, job: Job, say: Callable[[str], None]) -> bool:
+    def run(self, job: Job) -> bool:
         """Run the job's graph. Returns whether it has finished, or only been submitted."""
 
 

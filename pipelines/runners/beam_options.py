@@ -38,13 +38,13 @@ def words_taken(words: list[str], own_options: list[str]) -> int:
     return count
 
 
-def pipeline_options(arguments: list[str] | tuple[str, ...], **settings: Any) -> Any:
+def pipeline_options(arguments: list[str] | tuple[str, ...]) -> Any:
     """Beam's `PipelineOptions`, with any complaint about a value as a usage error."""
     from apache_beam.options.pipeline_options import PipelineOptions
 
     try:
         with quiet_beam(), contextlib.redirect_stderr(io.StringIO()) as complaint:
-            options = PipelineOptions(list(arguments), **{"save_main_session": False} | settings)
+            options = PipelineOptions(list(arguments), save_main_session=False)
             options.get_all_options()
     except SystemExit:
         raise UsageError(complaint.getvalue().rpartition("error: ")[2].strip() + ".") from None

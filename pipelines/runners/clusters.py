@@ -1,7 +1,7 @@
 """Running on Dask, and on Flink, Spark or any other job service through Beam's portable runners."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from shardwright.pipelines.job import Job
@@ -76,7 +76,7 @@ class DaskRunner(Runner):
         if not dask.npartitions:
             dask.partition_size = dask.partition_size or 1
 
-    def run(self, job: Job, say: Callable[[str], None]) -> bool:
+    def run(self, job: Job) -> bool:
         lanes = self.execution.workers or min(job.plan.num_tasks, _MOST_LANES)
         with remote_failures("Dask"):
             result = build_pipeline(self._runner, self._options, job, lanes).run(test_runner_api=False)
@@ -86,10 +86,10 @@ class DaskRunner(Runner):
 
 
 class PortableRunner(Runner):
-    def __init__(self, execution: Execution) -> None:
+    def __init__(self, execution: Execution, short_name: str) -> None:
         super().__init__(execution)
         given = execution.runner or ""
-        if (name := _PORTABLE.get(given.rpartition(".")[2].lower().removesuffix("runner"))) is None:
+        if (name := _PORTABLE.get(short_name)) is None:
             raise UsageError(f"There is no runner {quote(given)}. {suggest(given, _ALL_NAMES)}")
         workers = [f"--parallelism={execution.workers}"] if execution.workers and name == "FlinkRunner" else []
         self._name, self._options = name, pipeline_options([*workers, *execution.beam_arguments])
@@ -97,7 +97,7 @@ class PortableRunner(Runner):
         if name == "PortableRunner" and not self._given["job_endpoint"]:
             raise UsageError("PortableRunner needs a job service. Give its address with --job_endpoint.")
 
-    def run(self, job: Job, say: Callable[[str], None]) -> bool:
+    def run(self, job: Job) -> bool:
         # Any other environment is the user's own, and has Shardwright installed.
         is_stock_image = self._given["environment_type"] in (None, "DOCKER") and not any(
             self._given[name] for name in ("environment_config", "environment_options", "sdk_container_image")

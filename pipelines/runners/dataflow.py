@@ -1,7 +1,6 @@
 """Submitting to Google Cloud Dataflow. What would fail there after minutes is refused here at once."""
 
 import importlib.util
-from collections.abc import Callable
 
 from shardwright.pipelines.job import Job, Plan
 from shardwright.pipelines.options import Execution
@@ -9,6 +8,7 @@ from shardwright.pipelines.runners.base import Runner
 from shardwright.pipelines.runners.beam_options import pipeline_options
 from shardwright.pipelines.runners.clusters import build_pipeline, remote_failures, shipping_code
 from shardwright.schemas import storage
+from shardwright.schemas.commands import say
 from shardwright.schemas.errors import UsageError
 
 _REQUIRED = {"project": "PROJECT_ID", "region": "us-central1", "temp_location": "gs://BUCKET/tmp"}
@@ -49,7 +49,7 @@ class DataflowRunner(Runner):
             if not storage.is_remote(path):
                 raise UsageError(f"{shown} is on this machine, where Dataflow's workers cannot see it. Use gs://.")
 
-    def run(self, job: Job, say: Callable[[str], None]) -> bool:
+    def run(self, job: Job) -> bool:
         from apache_beam.options.pipeline_options import GoogleCloudOptions
 
         cloud, given = self._options.view_as(GoogleCloudOptions), self._given

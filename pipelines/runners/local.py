@@ -2,7 +2,6 @@
 
 import argparse
 import dataclasses
-from collections.abc import Callable
 
 from shardwright.pipelines.job import Job
 from shardwright.pipelines.runners import driver_process
@@ -15,7 +14,7 @@ from shardwright.schemas.storage import StorageError
 class LocalRunner(Runner):
     spills = True
 
-    def run(self, job: Job, say: Callable[[str], None]) -> bool:
+    def run(self, job: Job) -> bool:
         # Beam's own ways to ask for workers mean the same as ours.
         parser = argparse.ArgumentParser(allow_abbrev=False, add_help=False)
         parser.add_argument("--direct_num_workers", type=int)

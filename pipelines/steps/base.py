@@ -23,6 +23,10 @@ class Step(ABC, Generic[R]):
     name: ClassVar[str]
     title: ClassVar[str]
     receipt_type: ClassVar[Any]
+    is_first: ClassVar[bool] = False
+    """Whether it runs before the job has an identity."""
+    keeps_receipts: ClassVar[bool] = True
+    """Whether a rerun may use them."""
 
     def __init__(self, job: Job) -> None:
         self.job, self.plan = job, job.plan
@@ -44,11 +48,11 @@ class Step(ABC, Generic[R]):
 
     @property
     def is_idle(self) -> bool:
-        return self.job.identity.is_done
+        return not self.is_first and self.job.identity.is_done
 
     @property
     def folder(self) -> str:
-        return self.job.path(self.name)
+        return self.job.path(self.name) if self.keeps_receipts else self.job.attempt_path(self.name)
 
     def receipt_path(self, task: int) -> str:
         return storage.join(self.folder, f"tasks/{task}.json")
@@ -69,9 +73,9 @@ class Exchange(Step[R], Generic[R, G]):
         return True
 
     @property
+    @abstractmethod
     def num_keys(self) -> int:
         """0 if no task will send anything."""
-        return 0
 
     @abstractmethod
     def scatter(self, task: int) -> Parcels[R]: ...

@@ -3,20 +3,19 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from shardwright.pipelines import generations, planning
+from shardwright.pipelines import generations, planning, tfds
 from shardwright.pipelines.columns.statistics import SplitStatistics
 from shardwright.pipelines.documents import Place, continues
 from shardwright.pipelines.job import Job, save
-from shardwright.pipelines.options import TRAIN
 from shardwright.pipelines.records.shards import StagedShard
 from shardwright.pipelines.rows import Ledger
 from shardwright.pipelines.steps.base import Step
 from shardwright.pipelines.steps.vocabulary import STAGED, StageVocabulary
-from shardwright.pipelines.tools import tfds
 from shardwright.schemas import naming, storage
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.features import Feature
 from shardwright.schemas.manifest import FORMAT_VERSION, File, Manifest, Rows, Shard, Split
+from shardwright.schemas.naming import TRAIN
 from shardwright.schemas.statistics import Statistics
 
 _Moves = list[tuple[str, str, int]]
@@ -96,10 +95,7 @@ class Draft:
                 self._moves += [(file.path, file.path, file.num_bytes)] if file else []
         if base:
             earlier = base.options.get("appends")
-            appends = [
-                *(earlier if isinstance(earlier, list) else []),
-                planning.recorded_options(plan.options),
-            ]
+            appends = [*(earlier if isinstance(earlier, list) else []), planning.recorded_options(plan.options)]
             options, vocabulary = recipe | base.options | {"appends": appends}, base.vocabulary
             self._ledger.merge(Ledger(base.rows.read, base.rows.rejected, base.rows.skipped_because))
         splits = {name: self._finished(name) for name in sorted(self._splits, key=lambda name: (name != TRAIN, name))}
@@ -141,10 +137,7 @@ class Draft:
 
 class Publish(Step[int]):
     name, title, receipt_type = "publish", "Committing", int
-
-    @property
-    def folder(self) -> str:
-        return self.job.attempt_path(self.name)  # A rerun looks at every file again.
+    keeps_receipts = False  # A rerun looks at every file again.
 
     def _moves(self) -> _Moves:
         return self.job.recall(self.job.path("moves.json"), _Moves)

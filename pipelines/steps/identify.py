@@ -10,12 +10,11 @@ import hashlib
 import json
 from dataclasses import dataclass, field
 
-from shardwright.pipelines import digests, generations, readers
+from shardwright.pipelines import digests, generations, readers, tfds
 from shardwright.pipelines.job import Identity, Job, Plan, save
 from shardwright.pipelines.readers.base import Scan, Source
 from shardwright.pipelines.readers.labels import label_from_name
 from shardwright.pipelines.steps.base import Step
-from shardwright.pipelines.tools import tfds
 from shardwright.pipelines.units import Unit
 from shardwright.schemas import naming, storage
 from shardwright.schemas.errors import ShardwrightError
@@ -58,29 +57,19 @@ def _chunks_by_task(job: Job) -> list[list[tuple[Source, int]]]:
 
 class Identify(Step[Receipt]):
     name, title, receipt_type = "identify", "Checking inputs", Receipt
-
-    @property
-    def is_idle(self) -> bool:
-        return False
-
-    @property
-    def folder(self) -> str:
-        return self.job.attempt_path(self.name)
+    is_first, keeps_receipts = True, False
 
     def num_tasks(self) -> int:
         return len(self.plan.units)
 
     def work(self, task: int) -> Receipt:
-        context = self.plan.context()
-        return Receipt(
-            [digests.chunk_digest(file, number) for file, number in _chunks_by_task(self.job)[task]],
-            [
-                Scan()
-                if piece.stop is None
-                else readers.reader_for(self.plan.sources[piece.source], context).scan(piece)
-                for piece in self.plan.units[task]
-            ],
-        )
+        context, sources = self.plan.context(), self.plan.sources
+        chunks = [digests.chunk_digest(file, number) for file, number in _chunks_by_task(self.job)[task]]
+        scans = [
+            Scan() if piece.stop is None else readers.reader_for(sources[piece.source], context).scan(piece)
+            for piece in self.plan.units[task]
+        ]
+        return Receipt(chunks, scans)
 
     def conclude(self) -> None:
         plan, receipts = self.plan, list(self.receipts())
@@ -112,10 +101,7 @@ class Identify(Step[Receipt]):
         identity = dataclasses.replace(identity, replaces=checksum)
         if checksum is None or plan.base:
             return identity
-        is_same = live is not None and (live.generation, list(live.inputs)) == (
-            identity.generation,
-            identity.inputs,
-        )
+        is_same = live is not None and (live.generation, list(live.inputs)) == (identity.generation, identity.inputs)
         # With --overwrite the user may be mending damage, so only a commit that was cut short counts as done.
         was_ours = storage.exists(storage.join(self.job.work, f"{identity.key}/{generations.NEW}"))
         if live and is_same and (was_ours or not plan.overwrite) and generations.is_whole(plan.output, live):

@@ -13,7 +13,6 @@ from shardwright.pipelines.columns.profile import Profile
 from shardwright.pipelines.columns.schema import Schema
 from shardwright.pipelines.job import Job, Plan, save
 from shardwright.pipelines.limits import COLUMNS
-from shardwright.pipelines.options import TRAIN
 from shardwright.pipelines.readers.base import fold
 from shardwright.pipelines.readers.csv_layout import UNNAMED
 from shardwright.pipelines.rows import Ledger, RowReader, Rows
@@ -21,6 +20,7 @@ from shardwright.pipelines.splitting import Division, Tally
 from shardwright.pipelines.steps.base import Step
 from shardwright.schemas import storage
 from shardwright.schemas.errors import ShardwrightError, quote, suggest
+from shardwright.schemas.naming import TRAIN
 
 
 def inferred(job: Job) -> Inferred:

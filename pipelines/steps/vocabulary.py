@@ -17,7 +17,6 @@ import pyarrow.compute as pc
 
 from shardwright.pipelines import buffers
 from shardwright.pipelines.job import Job, Plan, save
-from shardwright.pipelines.options import TRAIN
 from shardwright.pipelines.rows import Ledger
 from shardwright.pipelines.splitting import Splitter
 from shardwright.pipelines.steps import survey
@@ -27,6 +26,7 @@ from shardwright.pipelines.text.tokenizing import TokenCounter, TokenEncoder
 from shardwright.schemas import checksums, naming, storage
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.manifest import Embeddings, StoredVocabulary
+from shardwright.schemas.naming import TRAIN
 from shardwright.schemas.vocabulary import PAD, UNK, Vocabulary
 
 T = TypeVar("T")
@@ -194,6 +194,7 @@ class StageVocabulary(Step[StoredVocabulary]):
         vocabulary = vocabulary_of(self.job)
         assert vocabulary is not None
         name, rules = naming.vocabulary(generation), vocabulary.tokenizer_json
+        copy = checksums.write_checked(folder, naming.tokenizer_json(generation), rules.encode()) if rules else None
         return StoredVocabulary(
             **dict(checksums.write_checked(folder, name, vocabulary.text())),
             size=len(vocabulary.tokens),
@@ -201,9 +202,7 @@ class StageVocabulary(Step[StoredVocabulary]):
             unk_id=vocabulary.unk_id,
             sidecar=checksums.write_checked(folder, naming.sidecar(name), vocabulary.sidecar().to_json()),
             tokenizer=vocabulary.tokenizer,
-            tokenizer_json=checksums.write_checked(folder, naming.tokenizer_json(generation), rules.encode())
-            if rules
-            else None,
+            tokenizer_json=copy,
             embeddings=self._embeddings(folder, naming.embeddings(generation), vocabulary),
         )
 

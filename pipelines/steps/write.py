@@ -145,9 +145,8 @@ class _Encoder:
         """Yields a split, the rows that go to it, and their records."""
         padded = sum(feature.width for feature in self._features.values() if feature.mask)
         for split, all_picked in splits.items():
-            for picked in np.array_split(
-                all_picked, min(len(all_picked) * padded // _MOST_PADDED_VALUES + 1, len(all_picked))
-            ):
+            parts = min(len(all_picked) * padded // _MOST_PADDED_VALUES + 1, len(all_picked))
+            for picked in np.array_split(all_picked, parts):
                 typed = rows.typed if len(picked) == len(rows.batch) else rows.typed.take(picked)
                 sequences.finish(typed, self._schema, self._tokens)
                 if self._plan.is_text and typed.lengths and not (lengths := next(iter(typed.lengths.values()))).all():

@@ -162,7 +162,7 @@ class TokenCounter:
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._numbers: dict[str, int] = {}
         self._numberer = _Numberer(tokenizer, self._number)
-        self.clear()
+        self._counts, self._piece_counts = np.zeros(0, np.int64), np.zeros(0, np.int64)
 
     @property
     def is_full(self) -> bool:
@@ -182,7 +182,7 @@ class TokenCounter:
         self._piece_counts = _padded(self._piece_counts, len(self._numberer.entries))
         _tally(pieces, self._piece_counts)
         if self._numberer.between >= 0:
-            self._add([self._numberer.between], len(pieces) - np.count_nonzero(np.diff(rows)))
+            self._add([self._numberer.between], len(pieces) - int(np.count_nonzero(np.diff(rows))))
 
     def _add(self, distinct: list[int], counts: Ints | int) -> None:
         self._counts = _padded(self._counts, len(self._numbers))

@@ -10,14 +10,7 @@ from shardwright.pipelines.readers.base import Source
 from shardwright.schemas import checksums, naming, storage, stored
 from shardwright.schemas.errors import ShardwrightError, UsageError, quote
 from shardwright.schemas.tokenizer import Tokenizer
-from shardwright.schemas.vocabulary import (
-    PAD,
-    SIDECAR_VERSION,
-    UNK,
-    Sidecar,
-    Vocabulary,
-    parse_tokenizer_json,
-)
+from shardwright.schemas.vocabulary import PAD, SIDECAR_VERSION, UNK, Sidecar, Vocabulary, parse_tokenizer_json
 
 _PAD_NAMES = (PAD, "<pad>", "<PAD>", "[pad]", "_PAD", "<|pad|>", "<blank>", "@@PADDING@@")
 _UNK_NAMES = (UNK, "<unk>", "<UNK>", "[unk]", "_UNK", "<|unk|>", "<oov>", "<OOV>", "@@UNKNOWN@@")

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from shardwright.pipelines.records import examples
 from shardwright.pipelines.summary import counted, table
-from shardwright.pipelines.tools import examples, figures
 from shardwright.schemas.blocks import ShardReader
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.features import Feature
@@ -86,7 +86,7 @@ class Wording:
     def __init__(self, dataset: Dataset) -> None:
         self._dataset = dataset
         self._features = dataset.manifest.features
-        self._names = figures.main_features(dataset.manifest)
+        self._names = dataset.manifest.main_features
 
     @functools.cached_property
     def vocabulary(self) -> Vocabulary:

@@ -2,12 +2,13 @@
 
 import numpy as np
 
+from shardwright.pipelines.records import scanning
+from shardwright.pipelines.records.indexes import WholeIndex
+from shardwright.pipelines.records.scanning import BadRecordError, Position
 from shardwright.pipelines.records.shards import IndexBuilder
-from shardwright.pipelines.tools import scanning
-from shardwright.pipelines.tools.damage import Damage, shards_of, size_problem
-from shardwright.pipelines.tools.indexes import WholeIndex
-from shardwright.pipelines.tools.scanning import BadRecordError, Position
+from shardwright.pipelines.tools.damage import Damage, size_problem
 from shardwright.schemas import checksums, storage
+from shardwright.schemas.blocks import check_layout
 from shardwright.schemas.features import variable_names
 from shardwright.schemas.index import FRAMING, DamagedIndexError
 from shardwright.schemas.manifest import Dataset, Shard
@@ -25,11 +26,11 @@ def check_shard(dataset: Dataset, shard: Shard) -> list[Damage]:
         differing = _first_difference(shard, listed, scanned) if listed and scanned else None
         if problem := _whole_file_problem(dataset, shard, scanned):
             where = f"; the first block that differs starts at {differing}" if differing else ""
-            found.append(Damage(shard.path, problem + where, differing.record if differing else None))
+            found.append(Damage(shard.path, problem + where))
         elif differing:
             index_problem = f"it does not describe the shard's block that starts at {differing}"
     except BadRecordError as error:
-        found.append(Damage(shard.path, _explained(dataset, shard, error), error.position.record))
+        found.append(Damage(shard.path, _explained(dataset, shard, error)))
     return found + ([Damage(shard.index.path, index_problem)] if index_problem else [])
 
 
@@ -38,10 +39,7 @@ def _read_index(dataset: Dataset, shard: Shard) -> WholeIndex:
         raise DamagedIndexError(problem)
     data = storage.read(dataset.path(shard.index))
     listed = WholeIndex.parse(data)
-    layout, num_variable = listed.layout, len(variable_names(dataset.manifest.features))
-    found = checksums.named(layout.shard_crc), layout.num_records, layout.block_records, layout.num_variable
-    if found != (shard.checksum, shard.num_examples, shard.block_records, num_variable):
-        raise DamagedIndexError("it describes another shard than the manifest does")
+    check_layout(listed.layout, shard, len(variable_names(dataset.manifest.features)))
     if checksums.named(checksums.crc32c(data)) != shard.index.checksum:
         raise DamagedIndexError("the file fails its checksum")
     return listed
@@ -79,7 +77,7 @@ def _whole_file_problem(dataset: Dataset, shard: Shard, scanned: WholeIndex | No
         return size or "the file holds no records"
     checksum, count = checksums.named(scanned.layout.shard_crc), scanned.layout.num_records
     if checksum != shard.checksum:
-        for other in (other for other in shards_of(dataset.manifest) if other.checksum == checksum):
+        for other in (other for other in dataset.manifest.shards if other.checksum == checksum):
             return f"the file holds what {other.path} should"
     if count != shard.num_examples:
         return f"the file has {count:,} records, and the manifest says {shard.num_examples:,}"

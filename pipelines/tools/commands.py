@@ -112,13 +112,7 @@ def report(manifest: str, output: str, sample: int | None) -> None:
     "Features (inferred unless named)",
     flag("--label", metavar="FEATURE", help="What is to be predicted."),
     flag("--schema", metavar="FILE", help="The features to use, with any types, shapes and class names."),
-    flag(
-        "--type",
-        "types",
-        multiple=True,
-        metavar="NAME=TYPE",
-        help="Such as image=uint8[28,28] for raw bytes.",
-    ),
+    flag("--type", "types", multiple=True, metavar="NAME=TYPE", help="Such as image=uint8[28,28] for raw bytes."),
     flag("--drop", multiple=True, metavar="A,B", help="Leave these out of the manifest. Names may be globs."),
 )
 @section(
@@ -137,9 +131,9 @@ def report(manifest: str, output: str, sample: int | None) -> None:
 def adopt(**values: Any) -> None:
     """Count and index TFRecord files that another program wrote, where they are."""
     from shardwright.pipelines import summary
-    from shardwright.pipelines.tools import adoption
+    from shardwright.pipelines.adopt import planning
 
-    if dataset := adoption.adopt(flags.parse_request(values), flags.parse_execution(values)):
+    if dataset := planning.adopt(flags.parse_request(values), flags.parse_execution(values)):
         for line in summary.dataset_summary(dataset):
             show(line)
 

@@ -43,7 +43,7 @@ def _constants(manifest: Manifest, samples: dict[str, Sample]) -> Iterator[str]:
     if manifest.rows.written == 1:
         return
     names = []
-    for name in figures.main_features(manifest):
+    for name in manifest.main_features:
         values = set().union(*(sample.contents[name] for sample in samples.values()))
         if _is_constant(manifest, name, looks_so=len(values) == 1):
             names.append(name)

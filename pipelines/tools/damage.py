@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from shardwright.pipelines.summary import counted, size_text
 from shardwright.schemas import checksums, storage
-from shardwright.schemas.manifest import Dataset, File, Manifest, Shard
+from shardwright.schemas.blocks import REQUESTS
+from shardwright.schemas.manifest import Dataset, File, Manifest
 
-_REQUESTS = 32
 _CHUNK_BYTES = 8 << 20
 
 
@@ -17,22 +17,16 @@ class Damage:
     path: str
     """As the manifest has it."""
     problem: str
-    record: int | None = None
-    """The first bad record of a shard, from 0, if one is to blame."""
-
-
-def shards_of(manifest: Manifest) -> list[Shard]:
-    return [shard for split in manifest.splits.values() for shard in split.shards]
 
 
 def other_files(manifest: Manifest) -> list[File]:
     """The listed files that are neither shards nor indexes."""
-    taken = {file.path for shard in shards_of(manifest) for file in (shard, shard.index)}
+    taken = {file.path for shard in manifest.shards for file in (shard, shard.index)}
     return [file for file in manifest.own_files() if file.path not in taken]
 
 
 def listed_files(manifest: Manifest) -> list[File]:
-    return [file for shard in shards_of(manifest) for file in (shard, shard.index)] + other_files(manifest)
+    return [file for shard in manifest.shards for file in (shard, shard.index)] + other_files(manifest)
 
 
 def size_problem(dataset: Dataset, file: File) -> str | None:
@@ -47,7 +41,7 @@ def size_problem(dataset: Dataset, file: File) -> str | None:
 def check_sizes(dataset: Dataset) -> list[Damage]:
     """Find files that are missing, cut or grown. None is opened."""
     files = listed_files(dataset.manifest)
-    with ThreadPoolExecutor(_REQUESTS) as pool:
+    with ThreadPoolExecutor(REQUESTS) as pool:
         problems = pool.map(lambda file: size_problem(dataset, file), files)
         return [Damage(file.path, problem) for file, problem in zip(files, problems, strict=True) if problem]
 
@@ -72,5 +66,5 @@ def verdict(dataset: Dataset, found: list[Damage], sizes_only: bool) -> Iterator
     if sizes_only:
         yield f"OK: {checked} have the right sizes. Their contents were not read."
     else:
-        records = f"{counted(manifest.rows.written, 'record')} in {counted(len(shards_of(manifest)), 'shard')}"
+        records = f"{counted(manifest.rows.written, 'record')} in {counted(len(manifest.shards), 'shard')}"
         yield f"OK: {records}. All {checked} match the manifest."

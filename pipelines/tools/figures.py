@@ -4,19 +4,12 @@ import collections
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from shardwright.schemas.features import companions
 from shardwright.schemas.manifest import Manifest
 from shardwright.schemas.statistics import Lengths, Statistics
 
 
-def main_features(manifest: Manifest) -> list[str]:
-    """All but the companions that mark missing values and padding."""
-    added = companions(manifest.features)
-    return [name for name in manifest.features if name not in added]
-
-
 def by_split(manifest: Manifest, name: str) -> dict[str, Statistics]:
-    return {split: part.statistics[name] for split, part in manifest.splits.items()}
+    return {split: part.statistics_of(name) for split, part in manifest.splits.items()}
 
 
 def lengths_by_split(manifest: Manifest, name: str) -> dict[str, Lengths]:

@@ -23,7 +23,7 @@ def describe(dataset: Dataset) -> Iterator[str]:
         yield "Adopted: another program wrote the shards"
         for name, count in absent_counts(manifest).items():
             yield f"  {quote(name)} is absent from {count:,} of the records, where it reads as empty"
-    for name in figures.main_features(manifest):
+    for name in manifest.main_features:
         yield from _lengths(manifest, name)
     yield from _classes(manifest)
 
@@ -84,7 +84,7 @@ def _lengths(manifest: Manifest, name: str) -> Iterator[str]:
     rows = [["", "min", *(f"{percent}%" for percent in _PERCENTILES), "max", "cut", *["unknown"] * has_tokens]]
     for split, part in lengths.items():
         percentiles = map(figures.LengthHistogram([part]).percentile, _PERCENTILES)
-        rate = figures.unknown_rate(manifest.splits[split].statistics[name]) or 0
+        rate = figures.unknown_rate(manifest.splits[split].statistics_of(name)) or 0
         numbers = [f"{number:,}" for number in (part.min, *percentiles, part.max, part.truncated)]
         rows.append([split, *numbers, *[f"{rate:.2%}"] * has_tokens])
     yield f"Lengths of {quote(name)}"

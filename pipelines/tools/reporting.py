@@ -69,7 +69,7 @@ class _Page:
     def __init__(self, dataset: Dataset, samples: dict[str, Sample]) -> None:
         self._dataset, self._manifest, self._samples = dataset, dataset.manifest, samples
         self._wording = browsing.Wording(dataset)
-        self._all_names = figures.main_features(self._manifest)
+        self._all_names = self._manifest.main_features
         self._names = self._first(_MOST_FEATURES)
         self._read = sum(len(sample.hashes) for sample in samples.values())
 
@@ -255,8 +255,7 @@ class _Page:
             yield _card(None, bars, _left_out(_MOST_FEATURES, len(rows), "features with missing values"))
         if absent := sorted(absent_counts(manifest).items(), key=lambda item: -item[1]):
             yield _card(
-                "Records without the feature",
-                _ranking("feature", absent[:_MOST_FEATURES], manifest.rows.written),
+                "Records without the feature", _ranking("feature", absent[:_MOST_FEATURES], manifest.rows.written)
             )
         if not rows and not absent:
             yield _card(None, "None.")

@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 
 from shardwright.pipelines import buffers
 from shardwright.pipelines.buffers import Bytes, Ints, frozen
-from shardwright.pipelines.tools import decoding, figures
-from shardwright.pipelines.tools.decoding import Column
-from shardwright.pipelines.tools.examples import Kind
+from shardwright.pipelines.records import decoding
+from shardwright.pipelines.records.decoding import Column
+from shardwright.pipelines.records.examples import Kind
+from shardwright.pipelines.tools import figures
 from shardwright.schemas.blocks import ShardReader
 from shardwright.schemas.compiled import compiled, inlined, load_word
 from shardwright.schemas.errors import ShardwrightError, quote
@@ -82,7 +83,7 @@ def take_sample(dataset: Dataset, name: str, most: int | None) -> Sample:
     if most is None:
         most = min(MOST_RECORDS, MOST_BYTES * split.num_examples // sum(s.record_bytes for s in split.shards))
     sample = Sample(split.num_examples, np.zeros(0, np.uint64), np.zeros(0, np.int64))
-    bins = {feature: Bins.of(manifest, feature) for feature in figures.main_features(manifest)}
+    bins = {feature: Bins.of(manifest, feature) for feature in manifest.main_features}
     hashes, positions = [], []
     for data, offsets, numbers in _batches(dataset, split, most):
         try:

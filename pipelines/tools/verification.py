@@ -50,25 +50,18 @@ def _result_path(work: str) -> str:
 
 class Verify(Step[list[Damage]]):
     name, title, receipt_type = "verify", "Checking shards", list[Damage]
+    is_first, keeps_receipts = True, False
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         assert self.plan.base is not None
         self._dataset = Dataset(self.plan.output, self.plan.base)
 
-    @property
-    def is_idle(self) -> bool:
-        return False
-
-    @property
-    def folder(self) -> str:
-        return self.job.attempt_path(self.name)
-
     def num_tasks(self) -> int:
         return self.plan.num_tasks
 
     def work(self, task: int) -> list[Damage]:
-        dataset, shard = self._dataset, damage.shards_of(self._dataset.manifest)[task]
+        dataset, shard = self._dataset, self._dataset.manifest.shards[task]
         found = checking.check_shard(dataset, shard)
         for file in damage.other_files(dataset.manifest)[task :: self.num_tasks()]:
             found += damage.check_file(dataset, file)

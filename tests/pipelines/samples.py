@@ -98,10 +98,7 @@ def samples(count=40):
             "a.pkl",
             pickle.dumps(functions, protocol=2),
             [
-                {
-                    "tokens": [bytes(code).hex() for code in function["inst_bytes"]],
-                    "label": function["num_args"],
-                }
+                {"tokens": [bytes(code).hex() for code in function["inst_bytes"]], "label": function["num_args"]}
                 for function in functions["functions"].values()
             ],
         ),

@@ -35,10 +35,7 @@ def test_images_are_stored_compactly_with_the_labels_beside_them(prep):
 @pytest.mark.parametrize("size", ["1MB", "4KB"])
 @pytest.mark.parametrize(
     ("count", "words"),
-    [
-        (9, "there are 9 labels for x, and row 10 has none"),
-        (11, "there are 11 labels for x, and it has 10 rows"),
-    ],
+    [(9, "there are 9 labels for x, and row 10 has none"), (11, "there are 11 labels for x, and it has 10 rows")],
 )
 def test_labels_must_number_as_many_as_rows(prep, size, count, words):
     write("x", idx(IMAGES))
@@ -126,21 +123,10 @@ def test_a_split_file_gives_callee_and_caller_examples(prep):
     lists = {"train": ["a.pkl#f1", "a.pkl#f3#f5#2", "a.pkl#f2"], "test": ["a.pkl#f0"]}
     arguments = f"in --split-file {write('in/split.pkl', pickle.dumps(lists))}"
     written = prep.convert(arguments)
-    assert written.records()[:2] == [
-        {"tokens": ["488901", "55"], "label": 1},
-        {"tokens": ["55", "488905"], "label": 3},
-    ]
+    assert written.records()[:2] == [{"tokens": ["488901", "55"], "label": 1}, {"tokens": ["55", "488905"], "label": 3}]
     assert written.records("test") == [{"tokens": ["488900"], "label": 2}]
     typed = prep.convert(f"{arguments} --label type#0 --vocab auto --max-length 1", "typed")
-    assert typed.features["label"]["classes"] == [
-        "char",
-        "int",
-        "float",
-        "pointer",
-        "enum",
-        "struct",
-        "union",
-    ]
+    assert typed.features["label"]["classes"] == ["char", "int", "float", "pointer", "enum", "struct", "union"]
     assert (typed.column("label"), typed.column("label", "test"), typed.tokens("tokens")) == (
         [4, 2],
         [3],

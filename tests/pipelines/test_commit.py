@@ -261,3 +261,17 @@ def test_a_plan_for_many_files_keeps_the_graph_and_the_tasks_small(tmp_path):
         sizes.append(pipeline.to_runner_api().ByteSize())
     assert abs(sizes[1] - sizes[0]) < 500 and sizes[1] < 100_000
     assert {len(unit) for unit in plan.units} == {6250}
+
+
+@pytest.mark.parametrize("default", ["--seed 0", "--compression none"])
+def test_an_append_refuses_another_option_even_if_it_is_the_default(prep, default):
+    prep.convert(write("a.csv", "x\n1\n") + " --seed 5 --compression gzip")
+    write("b.csv", "x\n2\n")
+    assert f"Leave out {default.split()[0]}" in prep.run(f"to-tfrecord b.csv {default} --append --output out", 2).stderr
+
+
+def test_an_append_says_that_it_keeps_the_schema(prep):
+    prep.run(f"infer-schema {write_jsonl('a.jsonl', [{'x': 1}])} --output schema.json")
+    command = "--schema schema.json --append --output out"
+    assert "is not used" not in prep.run(f"to-tfrecord a.jsonl {command}").stderr
+    assert "--schema is not used" in prep.run(f"to-tfrecord {write_jsonl('b.jsonl', [{'x': 2}])} {command}").stderr

@@ -6,11 +6,13 @@ import sys
 
 import numpy as np
 import pyarrow as pa
+import pytest
 import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
+from shardwright.pipelines.records import framing
 from shardwright.pipelines.records.encoding import encode
 from shardwright.schemas.features import Feature
 
@@ -70,10 +72,7 @@ def payloads(encoded):
 def quiet(table):
     """Python's floats turn a signalling NaN into a quiet one, so the reference could not carry one."""
     return {
-        name: (
-            f,
-            [[np.float32("nan") if f.dtype == "float32" and v != v else v for v in row] for row in rows],
-        )
+        name: (f, [[np.float32("nan") if f.dtype == "float32" and v != v else v for v in row] for row in rows])
         for name, (f, rows) in table.items()
     }
 
@@ -115,10 +114,18 @@ def test_checksums_are_the_same_on_a_processor_without_the_crc_instruction(tmp_p
         "framing.frame(data, np.array([0, len(data)]))\n"
         "sys.stdout.buffer.write(data.tobytes())"
     )
-    generic = os.environ | {
-        "NUMBA_CPU_NAME": "generic",
-        "NUMBA_CPU_FEATURES": "",
-        "NUMBA_CACHE_DIR": str(tmp_path),
-    }
+    generic = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": "", "NUMBA_CACHE_DIR": str(tmp_path)}
     ours = subprocess.run([sys.executable, "-c", script], input=payload, env=generic, capture_output=True, check=True)
     assert ours.stdout == (tmp_path / "theirs").read_bytes()
+
+
+@pytest.mark.parametrize("count", range(1, 9))
+def test_long_records_are_framed_as_tensorflow_frames_them(tmp_path, count):
+    random = np.random.default_rng(count)
+    payloads = [random.bytes(size) for size in random.integers(240, 600, count)]
+    with tf.io.TFRecordWriter(str(tmp_path / "theirs")) as writer:
+        for payload in payloads:
+            writer.write(payload)
+    data = np.frombuffer(b"".join(bytes(12) + payload + bytes(4) for payload in payloads), np.uint8).copy()
+    framing.frame(data, np.cumsum([0, *(len(payload) + 16 for payload in payloads)]))
+    assert data.tobytes() == (tmp_path / "theirs").read_bytes()

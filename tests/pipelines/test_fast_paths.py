@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from shardwright.pipelines import buffers
 from shardwright.pipelines.columns import cells
-from shardwright.pipelines.readers import csv_records
-from shardwright.pipelines.text import tokenizing
+from shardwright.pipelines.readers import csv_records, lines
+from shardwright.pipelines.text import interning, tokenizing
 from shardwright.pipelines.text.sentences import split_sentences
 from shardwright.schemas import sentences
 from shardwright.schemas.tokenizer import WHITESPACE, Tokenizer
@@ -66,30 +66,12 @@ def test_ids_survive_the_table_growing_and_being_forgotten(monkeypatch):
     vocabulary = Vocabulary(("[PAD]", "[UNK]", *dict.fromkeys(words[::2])), tokenizer=Tokenizer(name="whitespace"))
     encoder = tokenizing.TokenEncoder(vocabulary)
     for _ in range(6):
-        lines = [" ".join(words[n] for n in random.integers(len(words), size=50)) for _ in range(300)]
-        assert encoder(strings(lines)).to_pylist() == [vocabulary.encode(line) for line in lines]
+        texts = [" ".join(words[n] for n in random.integers(len(words), size=50)) for _ in range(300)]
+        assert encoder(strings(texts)).to_pylist() == [vocabulary.encode(text) for text in texts]
 
 
 MARKS = [*sentences.STOPS, *sentences.WIDE_STOPS, *"\"'()”“_", " ", " ", " ", "\xa0", "\u3000", "\n"]
-PIECES = [
-    "Mr",
-    "Messrs",
-    "e.g",
-    "i.e",
-    "I",
-    "J",
-    "x",
-    "word",
-    "Word",
-    "é",
-    "Я",
-    "я",
-    "3",
-    "\0",
-    *MARKS,
-    ". ",
-    ". ",
-]
+PIECES = ["Mr", "Messrs", "e.g", "i.e", "I", "J", "x", "word", "Word", "é", "Я", "я", "3", "\0", *MARKS, ". ", ". "]
 
 
 @settings(max_examples=500)
@@ -151,3 +133,20 @@ def test_records_are_what_pythons_csv_module_wrote(rows, quoting):
     assert csv_records.record_ends(text, ord(","), csv_records.QUOTE, False)[1] == len(text)
     table = csv_records.split(text, ord(","), csv_records.QUOTE)
     assert [table.record(row) for row in range(len(table.filled))] == rows
+
+
+@settings(max_examples=200)
+@given(st.lists(st.sampled_from([b"\n", b"\r", b"\r\n", b"x", b"y" * 30, b"\n" * 64]), max_size=20).map(b"".join))
+def test_lines_end_where_python_ends_them(text):
+    block = lines._block(text + b"\r", 1)
+    assert [block.line(row) for row in range(len(block))] == (text + b"\r").splitlines()
+
+
+def test_pieces_that_differ_in_one_byte_or_in_size_are_told_apart():
+    sizes = [*range(1, 30), 254, 255, 256, 300]
+    words = ["\0" * size for size in sizes] + ["x" * at + "y" + "x" * (n - at - 1) for n in sizes for at in range(n)]
+    pieces = interning.Pieces()
+    for _ in range(2):
+        numbers, _ = pieces.intern(*buffers.string_buffers(strings(words)))
+        assert numbers.tolist() == list(range(len(words)))
+    assert pieces.spelled(0, len(words)) == words

@@ -87,16 +87,7 @@ def test_damage_gives_a_dataset_or_one_line_that_names_the_file(prep, name):
         for at in random.integers(len(data) if trial % 2 else 64, size=3):
             data[at] = random.integers(256)
         write(sample.name, bytes(data[: random.integers(len(data))] if trial % 4 == 3 else data))
-        words = [
-            sample.name,
-            *sample.arguments.split(),
-            "--format",
-            name,
-            "--output",
-            "out",
-            "--workers",
-            "1",
-        ]
+        words = [sample.name, *sample.arguments.split(), "--format", name, "--output", "out", "--workers", "1"]
         result = CliRunner().invoke(main, ["to-tfrecord", *words], catch_exceptions=False)
         assert Path("out/manifest.json").exists() == (result.exit_code == 0)
         if result.exit_code:

@@ -16,8 +16,10 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+from click.testing import CliRunner
 from packaging.requirements import Requirement
 
+from shardwright.pipelines.cli import main
 from shardwright.schemas import storage
 from tests.pipelines.plain_runner import run_plainly
 from tests.pipelines.running import PREP, Prep, Written, contents, write
@@ -268,10 +270,7 @@ def dataflow(monkeypatch):
     from google.auth.credentials import AnonymousCredentials
 
     monkeypatch.setattr(google.auth, "default", lambda *_, **__: (AnonymousCredentials(), "project"))
-    with (
-        http.server.ThreadingHTTPServer(("127.0.0.1", 0), FakeDataflow) as server,
-        object_store("gs", monkeypatch),
-    ):
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), FakeDataflow) as server, object_store("gs", monkeypatch):
         threading.Thread(target=server.serve_forever, daemon=True).start()
         server.jobs = []
         yield (
@@ -349,3 +348,15 @@ def test_what_would_fail_on_a_cluster_is_refused_before_submitting(beam_prep, op
 def test_a_missing_extra_is_named(beam_prep, monkeypatch):
     monkeypatch.setitem(sys.modules, "google.cloud.dataflow_v1beta3", None)
     assert "shardwright[gcp]" in beam_prep.refuse(f"{write('a.txt', 'one')} {CLOUD}", 2)
+
+
+@pytest.mark.parametrize(("name", "code"), [("a.txt", 0), ("missing.txt", 1)])
+def test_a_driver_that_was_started_early_and_not_needed_is_ended(prep, monkeypatch, name, code):
+    started, popen = [], subprocess.Popen
+    monkeypatch.setattr(
+        subprocess, "Popen", lambda *args, **more: started.append(popen(*args, **more)) or started[-1]
+    )
+    write("a.txt", "one unit")
+    monkeypatch.setattr("shardwright.pipelines.runners.driver_process.available_cores", lambda: 2)
+    assert CliRunner().invoke(main, ["to-tfrecord", name, "--output", "out"]).exit_code == code
+    assert [process.returncode for process in started] == [-signal.SIGKILL]

@@ -55,10 +55,7 @@ def test_strata_and_groups_do_not_depend_on_units(prep, rows):
     assert sum(map(len, groups)) == 37 and abs(len(found["train"]) - 600) < 28 and "user" not in whole.features
 
 
-@given(
-    st.lists(st.integers(1, 50), min_size=1, max_size=12),
-    st.lists(st.floats(0.05, 1), min_size=2, max_size=4),
-)
+@given(st.lists(st.integers(1, 50), min_size=1, max_size=12), st.lists(st.floats(0.05, 1), min_size=2, max_size=4))
 def test_stratified_cuts_meet_every_size_and_stay_near_each_share(counts, weights):
     sizes = splitting._sizes([weight / sum(weights) for weight in weights], sum(counts), "rows", may_be_empty=True)
     taken = np.diff(list(splitting._stratified_cuts(dict(enumerate(counts)), sizes).values()), prepend=0)
@@ -112,10 +109,7 @@ def test_an_inferred_schema_can_be_edited_and_given_back(prep):
     schema["features"]["x"]["dtype"], schema["features"]["y"]["classes"] = "float64", ["b", "a"]
     write("schema.json", json.dumps(schema))
     first, second = prep.convert("a.csv --schema schema.json", "edited").records()
-    assert (first, second["size"]) == (
-        {"zip": 123, "code": "123", "x": 0.1, "x_present": 1, "size": 0, "y": 0},
-        2,
-    )
+    assert (first, second["size"]) == ({"zip": 123, "code": "123", "x": 0.1, "x_present": 1, "size": 0, "y": 0}, 2)
     assert "may hold your edits" in prep.run("infer-schema a.csv --output schema.json", 1).stderr
     write("schema.json", json.dumps(schema).replace("float64", "real"))
     assert "schema.json: the schema is damaged: features.x.dtype" in prep.refuse("a.csv --schema schema.json")

@@ -94,12 +94,7 @@ def test_files_are_matched_by_column_name_in_any_order_or_case(prep):
 
 @pytest.mark.parametrize(
     ("last", "dtype", "value"),
-    [
-        ("2.5", "float32", 2.5),
-        ("x17", "string", "x17"),
-        ("16777217.0", "float64", 16777217),
-        ("1e39", "float64", 1e39),
-    ],
+    [("2.5", "float32", 2.5), ("x17", "string", "x17"), ("16777217.0", "float64", 16777217), ("1e39", "float64", 1e39)],
 )
 def test_the_last_row_of_a_long_file_still_decides_the_type(prep, last, dtype, value):
     written = prep.convert(write("a.csv", "a\n" + "1\n" * 3000 + last) + " --shard-size 4KB")
@@ -138,10 +133,7 @@ def test_missing_values_are_marked_and_counted(prep):
     assert (written.column("n"), written.column("n_present")) == ([1, 0, 0, 5], [1, 0, 0, 1])
     assert (written.column("s"), written.column("s_present")) == (["NA", "", "x", "y"], [1, 0, 1, 1])
     assert written.statistics("n")["missing"] == 2
-    assert (written.statistics("n")["moments"]["mean"], written.statistics("n")["moments"]["std"]) == (
-        [3],
-        [2],
-    )
+    assert (written.statistics("n")["moments"]["mean"], written.statistics("n")["moments"]["std"]) == ([3], [2])
     assert written.statistics("s")["value_counts"] == {"NA": 1, "x": 1, "y": 1}
 
 
@@ -178,10 +170,7 @@ def test_sequences_are_padded_with_a_mask(prep):
     write_jsonl("a.jsonl", [{"f": [[1.5, 2]]}, {"f": [[1, 2], [3, 4], [5, 6]]}])
     assert prep.convert("a.jsonl", "plain").types()["f"] == ("float32", [None, 2])
     written = prep.convert("a.jsonl --pad-to 2")
-    assert written.records() == [
-        {"f": [[1.5, 2], [0, 0]], "f_mask": [1, 0]},
-        {"f": [[1, 2], [3, 4]], "f_mask": [1, 1]},
-    ]
+    assert written.records() == [{"f": [[1.5, 2], [0, 0]], "f_mask": [1, 0]}, {"f": [[1, 2], [3, 4]], "f_mask": [1, 1]}]
     statistics = written.statistics("f")
     assert (statistics["lengths"]["truncated"], statistics["moments"]["count"]) == (1, [3])
 
@@ -243,11 +232,7 @@ def test_bad_rows_are_listed_and_counted_or_the_first_stops_the_job(prep, size):
 
 @pytest.mark.parametrize(
     "text",
-    [
-        "# x y label\n0.5  1\t2 rock\n\n1.5 3 4 mine\n",
-        "0.5,1,2,rock\n1.5,3,4,mine\n",
-        "0,5;1;2;rock\n1,5;3;4;mine\n",
-    ],
+    ["# x y label\n0.5  1\t2 rock\n\n1.5 3 4 mine\n", "0.5,1,2,rock\n1.5,3,4,mine\n", "0,5;1;2;rock\n1,5;3;4;mine\n"],
 )
 def test_a_matrix_gives_features_and_a_label(prep, text):
     written = prep.convert(write("a.data", text) + " --label last")
@@ -281,3 +266,17 @@ def test_statistics_equal_numpys_across_many_units(prep):
     np.testing.assert_allclose(moments["std"], values.std(axis=0), rtol=1e-6)
     assert (moments["min"], moments["max"], moments["count"]) == (values.min(), values.max(), [500])
     assert written.statistics("label")["class_counts"] == {str(n): (labels == n).sum() for n in range(-1, 3)}
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ("--label y --label-from-name file", "--label and --label-from-name are two sources"),
+        ("--label y --labels a.csv", "--label and --labels are two sources"),
+        ("--like out --schema any.json", "--like and --schema both"),
+        ("--max-bad-share nan", "from 0 to 1"),
+    ],
+)
+def test_an_option_that_could_not_be_obeyed_is_refused(prep, options, words):
+    prep.convert(write("a.csv", "x,y\n1,a\n"))
+    assert words in prep.refuse(f"a.csv {options}", 2)

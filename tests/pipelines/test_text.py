@@ -170,8 +170,7 @@ def test_a_record_past_the_limit_is_refused(prep, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("start", "named"),
-    [(b"PK\x03\x04", "zip archive"), (b"\x7fELF\x02\x01\x01\0abcdefgh", "not look like text")],
+    ("start", "named"), [(b"PK\x03\x04", "zip archive"), (b"\x7fELF\x02\x01\x01\0abcdefgh", "not look like text")]
 )
 def test_binary_files_are_not_read_as_text(prep, start, named):
     assert named in prep.refuse(write("a.txt", start + b"more"))

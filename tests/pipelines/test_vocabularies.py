@@ -85,16 +85,12 @@ def test_an_automatic_vocabulary_sees_only_train(prep):
 
 def test_columns_of_text_and_of_tokens_go_through_a_vocabulary(prep):
     write_jsonl(
-        "a.jsonl",
-        [{"code": ["A b", "x\ny"], "title": "Hi there", "y": "p"}, {"code": [], "title": "", "y": "q"}],
+        "a.jsonl", [{"code": ["A b", "x\ny"], "title": "Hi there", "y": "p"}, {"code": [], "title": "", "y": "q"}]
     )
     assert build(prep, "a.jsonl")[0][2:] == ["A b"]
     assert build(prep, "a.jsonl --text title")[0][2:] == ["hi", "there"]
     written = prep.convert("a.jsonl --label y --vocab auto --text code --text title")
-    assert (written.tokens("code"), written.tokens("title")) == (
-        [["A b", "[UNK]"], []],
-        [["hi", "there"], []],
-    )
+    assert (written.tokens("code"), written.tokens("title")) == ([["A b", "[UNK]"], []], [["hi", "there"], []])
     assert "--text COLUMN" in prep.refuse(write("b.csv", "a,b\nx,y\n") + " --vocab auto")
 
 
@@ -202,17 +198,23 @@ def test_vectors_are_aligned_to_the_vocabulary_and_stored_once(prep, data, found
     result = prep.run(f"to-tfrecord a.jsonl --vocab auto --embeddings {write('vectors', data)} --output out")
     stored = json.loads(Path("out/manifest.json").read_text())["vocabulary"]["embeddings"]
     spaced = VECTORS["x 1"] if found == 3 else [0, 0]
-    assert np.load(f"out/{stored['path']}").tolist() == [
-        [0, 0],
-        [0, 0],
-        VECTORS["é"],
-        VECTORS["b"],
-        spaced,
-        [0, 0],
-    ]
+    assert np.load(f"out/{stored['path']}").tolist() == [[0, 0], [0, 0], VECTORS["é"], VECTORS["b"], spaced, [0, 0]]
     assert stored["found"] == found and f"vectors for {found} tokens" in result.stdout
     again = prep.convert("a.jsonl --like out", "again").manifest["vocabulary"]["embeddings"]
     assert (again["checksum"], again["found"]) == (stored["checksum"], found)
+    matrix = Path(f"out/{stored['path']}")
+    matrix.write_bytes(matrix.read_bytes()[:-1] + b"?")
+    assert f"{matrix}: the file does not match its checksum" in prep.refuse("a.jsonl --like out")
+
+
+def test_a_vocabulary_replaces_an_earlier_one_among_the_inputs_and_never_an_input(prep):
+    write("books/a.txt", "one two")
+    write("books/b.txt", "three")
+    assert "would replace one of the inputs" in prep.run("build-vocab books --output books/a.txt", 2).stderr
+    assert Path("books/a.txt").read_text() == "one two"
+    for _ in range(2):
+        prep.run("build-vocab books --output books/vocab.txt")
+        assert Path("books/vocab.txt").read_text().split() == ["[PAD]", "[UNK]", "one", "three", "two"]
 
 
 @pytest.mark.parametrize("protocol", [0, 2, 5])

@@ -29,13 +29,7 @@ def by_the_document(folder, shard, variable):
     """Each record's bytes, lengths and document bit, by nothing but docs/format.md."""
     index, stored = ((folder / file["path"]).read_bytes() for file in (shard["index"], shard))
     magic, version, s, width, r, count, v, whole_crc, crc = struct.unpack_from("<8sHBBIQIII", index)
-    assert (magic, version, r, count, v) == (
-        b"SWINDEX\0",
-        1,
-        shard["block_records"],
-        shard["num_examples"],
-        variable,
-    )
+    assert (magic, version, r, count, v) == (b"SWINDEX\0", 1, shard["block_records"], shard["num_examples"], variable)
     assert (crc, f"crc32c:{whole_crc:08x}") == (google_crc32c.value(index[:32]), shard["checksum"])
     assert whole_crc == google_crc32c.value(stored)
     size = 20 + r * s + v * r * width + (r + 7) // 8 + 4
@@ -53,11 +47,7 @@ def by_the_document(folder, shard, variable):
             payload = int.from_bytes(entry[20 + n * s :][:s], "little")
             lengths = [int.from_bytes(entry[20 + r * s + (k * r + n) * width :][:width], "little") for k in range(v)]
             bit = entry[20 + r * s + v * r * width + n // 8] >> n % 8 & 1
-            yield (
-                data[12 : 12 + payload],
-                lengths,
-                bit and not (block == n == 0 and shard.get("continues_document")),
-            )
+            yield (data[12 : 12 + payload], lengths, bit and not (block == n == 0 and shard.get("continues_document")))
             data = data[payload + 16 :]
 
 
@@ -81,11 +71,7 @@ def test_the_documented_index_agrees_with_tensorflow_and_with_our_reader(tmp_pat
 
 def test_version_1_datasets_still_open_whole():
     text, table = Written(FIXTURES / "text"), Written(FIXTURES / "table")
-    assert [" ".join(tokens) for tokens in text.tokens()][:3] == [
-        "the cat sat .",
-        "the café shut !",
-        "dr . who left .",
-    ]
+    assert [" ".join(tokens) for tokens in text.tokens()][:3] == ["the cat sat .", "the café shut !", "dr . who left ."]
     assert Vocabulary.of(Dataset.open(text.folder)).encode("The CAFÉ") == text.column("ids")[1][:2]
     assert {
         "frames": [[0.5, 1.5]], "pixels": [[0, 255], [7, 8]], "exact": 0.1, "note": "", "note_present": 0, "kind": 1
@@ -103,21 +89,14 @@ def test_the_same_command_still_gives_the_stored_records(name, tmp_path, monkeyp
     """If this fails on purpose, raise `RECIPE`, and keep these fixtures for the test above."""
     monkeypatch.chdir(FIXTURES / "inputs")
     made, stored = Prep().convert(COMMANDS[name], tmp_path / "out"), Written(FIXTURES / name)
-    assert (made.serialized(), made.manifest["generation"]) == (
-        stored.serialized(),
-        stored.manifest["generation"],
-    )
+    assert (made.serialized(), made.manifest["generation"]) == (stored.serialized(), stored.manifest["generation"])
     assert name == "table" or contents(made.folder) == contents(stored.folder)  # gzip's bytes are zlib's affair.
 
 
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        (
-            '"format_version": 1',
-            '"format_version": 2',
-            "format version 2, and this Shardwright knows up to 1",
-        ),
+        ('"format_version": 1', '"format_version": 2', "format version 2, and this Shardwright knows up to 1"),
         ('"splits": {', '"splits": {,', r"manifest.json:\d+:\d+: the manifest is not valid JSON"),
         ('"num_examples": ', '"num_examples": 1', "splits.train: num_examples is"),
         ('"dtype": "int64"', '"dtype": "int65"', "features.ids.dtype"),

@@ -62,9 +62,7 @@ def test_inputs_datasets_and_runs_work_in_an_object_store(root, tmp_path):
     train = [BIN / "trainer", "run", "--manifest", f"{root}/data/manifest.json", "--run-dir", f"{root}/run"]
     for steps in ("3", "6"):
         done = subprocess.run(
-            [*train, "--model", "linear", "--batch-size", "8", "--steps", steps],
-            capture_output=True,
-            text=True,
+            [*train, "--model", "linear", "--batch-size", "8", "--steps", steps], capture_output=True, text=True
         )
         assert done.returncode == 0, done.stderr
     assert "step 3" in done.stderr

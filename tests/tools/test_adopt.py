@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from shardwright.pipelines.tools import adopting, scanning
+from shardwright.pipelines.adopt import steps
+from shardwright.pipelines.records import scanning
 from shardwright.schemas import storage
 from shardwright.schemas.blocks import ShardReader
 from shardwright.schemas.manifest import Dataset
@@ -99,11 +100,7 @@ def test_a_schema_gives_types_shapes_and_class_names_and_chooses_features(prep):
     }
     write("schema.json", json.dumps({"format_version": 1, "label": "y", "features": features}))
     adopted = adopt(prep, "a --schema schema.json")
-    assert adopted.types() == {
-        "image": ("uint16", [2, 3]),
-        "pairs": ("float32", [None, 2]),
-        "y": ("int64", []),
-    }
+    assert adopted.types() == {"image": ("uint16", [2, 3]), "pairs": ("float32", [None, 2]), "y": ("int64", [])}
     assert adopted.statistics("y")["class_counts"] == {"cat": 1, "dog": 1}
     assert adopted.statistics("image")["moments"]["mean"] == pixels.mean(axis=0).tolist()
     assert indexed_lengths("pairs") == [1, 2]
@@ -131,11 +128,7 @@ def test_splits_are_named_or_take_whole_files(prep):
     arguments = "data/0* data/empty --input test=data/10 --split train=0.8,dev=0.2"
     adopted = adopt(prep, arguments)
     found = {split: sorted(set(adopted.column("x", split))) for split in ("train", "dev", "test")}
-    assert (len(found["dev"]), sorted(found["train"] + found["dev"]), found["test"]) == (
-        2,
-        list(range(10)),
-        [10],
-    )
+    assert (len(found["dev"]), sorted(found["train"] + found["dev"]), found["test"]) == (2, list(range(10)), [10])
     assert sorted(set(adopt(prep, f"{arguments} --seed 1", "other").column("x", "dev"))) != found["dev"]
     assert "train has 1 file for 2 splits" in refuse(prep, "data/00 --split train=0.5,dev=0.5")
 
@@ -250,7 +243,7 @@ def test_paths_hold_through_a_link_and_a_move_and_a_stale_one_is_not_taken_for_d
 def test_a_rerun_reads_only_the_files_that_a_killed_job_had_not(prep, monkeypatch):
     for name in "abc":
         write_records(f"data/{name}", [example(x=[1] * n) for n in range(4)])
-    work, tasks = adopting.ScanShards.work, []
+    work, tasks = steps.ScanShards.work, []
 
     def dying_once(step, task):
         tasks.append(task)
@@ -258,7 +251,7 @@ def test_a_rerun_reads_only_the_files_that_a_killed_job_had_not(prep, monkeypatc
             raise SystemError
         return work(step, task)
 
-    monkeypatch.setattr(adopting.ScanShards, "work", dying_once)
+    monkeypatch.setattr(steps.ScanShards, "work", dying_once)
     with pytest.raises(SystemError):
         adopt(prep, "data")
     adopt(prep, "data")

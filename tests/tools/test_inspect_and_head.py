@@ -142,3 +142,11 @@ print(sorted({"apache_beam", "numba", "pyarrow", "tensorflow"} & set(sys.modules
     lines = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert "train[2]" in lines
     assert lines.endswith("were not read.\n[]\n")
+
+
+def test_a_manifest_without_statistics_is_described(prep):
+    prep.convert(write("a.csv", "x,y\n1,a\n") + " --label y")
+    manifest = json.loads(Path("out/manifest.json").read_text())
+    manifest["splits"]["train"]["statistics"] = {}
+    write("out/manifest.json", json.dumps(manifest))
+    assert "1 example" in prep.run("inspect out").stdout

@@ -13,9 +13,9 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardwright.pipelines.tools import decoding, examples, scanning
-from shardwright.pipelines.tools.examples import ExampleError
-from shardwright.pipelines.tools.scanning import BadRecordError, Position
+from shardwright.pipelines.records import decoding, examples, scanning
+from shardwright.pipelines.records.examples import ExampleError
+from shardwright.pipelines.records.scanning import BadRecordError, Position
 from tests.tools.foreign import entry, example, field, framed, header, starts, unpacked, write_records
 
 ROWS = st.fixed_dictionaries(
@@ -170,8 +170,7 @@ def test_records_before_a_fault_in_compressed_data_are_found(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("length", "problem"),
-    [(400 << 20, "cut short"), (1 << 40, "at most 512 MiB"), ((1 << 64) - 1, "its length")],
+    ("length", "problem"), [(400 << 20, "cut short"), (1 << 40, "at most 512 MiB"), ((1 << 64) - 1, "its length")]
 )
 def test_a_false_length_with_a_true_checksum_allocates_nothing_large(tmp_path, length, problem):
     (tmp_path / "a").write_bytes(framed(b"one") + header(length) + bytes(100))

@@ -71,14 +71,7 @@ def test_leaks_are_found_by_value_and_not_by_spelling(prep):
 def test_constant_features_and_absent_classes_are_warned_of(prep):
     def rows(labels, first):
         return [
-            {
-                "one": 0.1,
-                "same": "x" * 300,
-                "gaps": 2 if n % 2 else None,
-                "v": [n, 7],
-                "big": 2**60 + n,
-                "y": y,
-            }
+            {"one": 0.1, "same": "x" * 300, "gaps": 2 if n % 2 else None, "v": [n, 7], "big": 2**60 + n, "y": y}
             for n, y in enumerate(labels, first)
         ]
 

@@ -7,9 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from shardwright.pipelines.records.indexes import WholeIndex
 from shardwright.pipelines.tools.checking import check_shard
-from shardwright.pipelines.tools.damage import shards_of
-from shardwright.pipelines.tools.indexes import WholeIndex
 from shardwright.schemas import checksums, index
 from shardwright.schemas.locking import sole_writer
 from shardwright.schemas.manifest import Dataset
@@ -27,15 +26,15 @@ def made(prep, monkeypatch):
     def make(options=""):
         prep.convert(f"a.txt --vocab auto --shard-size 5KB {options}")
         dataset = Dataset.open("out")
-        assert len(shards_of(dataset.manifest)) > 2
-        assert shards_of(dataset.manifest)[0].num_blocks > 2
+        assert len(dataset.manifest.shards) > 2
+        assert dataset.manifest.shards[0].num_blocks > 2
         return dataset
 
     return make
 
 
 def files(dataset):
-    return [Path(dataset.path(shard)) for shard in shards_of(dataset.manifest)]
+    return [Path(dataset.path(shard)) for shard in dataset.manifest.shards]
 
 
 def damaged(prep, options=""):
@@ -51,7 +50,7 @@ def flip(path, at, bits=1):
 @pytest.mark.parametrize("options", ["", "--compression gzip"])
 def test_each_of_1000_changed_bytes_is_caught_in_the_right_file(made, options):
     dataset, rng = made(options), random.Random(1)
-    shards = shards_of(dataset.manifest)
+    shards = dataset.manifest.shards
     edges = {shard.path: starts(plain_scan([dataset.path(shard)], "GZIP" * bool(options))) for shard in shards}
     for _ in range(1000):
         shard = rng.choice(shards)
@@ -62,14 +61,14 @@ def test_each_of_1000_changed_bytes_is_caught_in_the_right_file(made, options):
         flip(Path(dataset.path(file)), at, bits)
         assert damage.path == file.path
         if file is shard and not options:
-            assert damage.record == bisect.bisect(edges[shard.path], at) - 1
+            assert f"record {bisect.bisect(edges[shard.path], at) - 1:,} (" in damage.problem
     assert [check_shard(dataset, shard) for shard in shards] == [[]] * len(shards)
 
 
 @pytest.mark.parametrize("options", ["", "--compression gzip"])
 def test_a_file_cut_at_any_length_is_caught(made, options):
     dataset = made(options)
-    shard = min(shards_of(dataset.manifest), key=lambda shard: shard.num_bytes)
+    shard = min(dataset.manifest.shards, key=lambda shard: shard.num_bytes)
     for file in (shard, shard.index):
         path = Path(dataset.path(file))
         whole = path.read_bytes()
@@ -122,7 +121,7 @@ def test_swapped_shards_of_one_size_are_caught_even_with_their_indexes(prep):
 
 def test_a_shard_whose_records_are_each_sound_is_still_held_to_the_manifest(made):
     dataset = made()
-    shard, path = shards_of(dataset.manifest)[0], files(dataset)[0]
+    shard, path = dataset.manifest.shards[0], files(dataset)[0]
     records, block = plain_scan([path]), shard.block_records
 
     def found(data):
@@ -136,12 +135,12 @@ def test_a_shard_whose_records_are_each_sound_is_still_held_to_the_manifest(made
     assert found(whole + b"\n").problem.startswith("after its last record: the file has")
     assert found(gzip.compress(whole)).problem.startswith("the file is compressed with gzip")
     records[block : block + 2] = records[block + 1], records[block]
-    assert found(b"".join(map(framed, records))).record == block
+    assert f"record {block:,} (" in found(b"".join(map(framed, records))).problem
 
 
 def test_an_index_that_matches_its_checksum_is_still_held_to_the_records(made):
     dataset = made()
-    shard = shards_of(dataset.manifest)[0]
+    shard = dataset.manifest.shards[0]
     listed = WholeIndex.parse(Path(dataset.path(shard.index)).read_bytes())
     entries = listed.entries.copy()
     entries["sizes"][1, 0] += 1

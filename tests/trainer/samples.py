@@ -80,10 +80,7 @@ def sentences(folder, sizes=SIZES, vocabulary=VOCABULARY, **options):
         topics = rng.integers(3, size=count)
         return {"ids": [words(rng, topic, rng.integers(12)) for topic in topics], "label": topics}
 
-    features = {
-        "ids": feature("int64", None, tokens=True),
-        "label": feature("int64", classes=("a", "b", "c")),
-    }
+    features = {"ids": feature("int64", None, tokens=True), "label": feature("int64", classes=("a", "b", "c"))}
     splits = {k: split(n) for k, n in sizes.items()}
     return write_dataset(folder, features, splits, label="label", vocabulary=vocabulary, **options)
 

@@ -31,10 +31,6 @@ def test_batches_are_printed_as_stored_and_a_rate_otherwise(tmp_path):
     features = {"ids": feature("int64", None), "x": feature("float32"), "blob": feature("bytes")}
     write_dataset(tmp_path, features, {"dev": {"ids": [[7], []], "x": [0.5, float("nan")], "blob": [b"\xff", b""]}})
     [batch] = printed(f"--manifest {tmp_path} --split dev --no-shuffle")
-    assert batch == {
-        "step": 1,
-        "epoch": 1,
-        "features": {"ids": [[7], []], "x": [0.5, "nan"], "blob": ["/w==", ""]},
-    }
+    assert batch == {"step": 1, "epoch": 1, "features": {"ids": [[7], []], "x": [0.5, "NaN"], "blob": ["/w==", ""]}}
     rate = trainer(f"feed --manifest {tmp_path} --split dev --epochs 3").stdout
     assert re.fullmatch(r"steps 1 to 3: 6 examples in [\d.]+ s, [\d,]+ examples/s\n", rate)

@@ -102,10 +102,7 @@ def test_epochs_and_start_step_name_the_same_batches_however_they_are_asked_for(
     assert numbers(load_dataset(folder, epoch=1, epochs=2, start_step=9, **options)) == whole[16:]
     assert numbers(load_dataset(folder, epochs=3, start_step=21, **options)) == []
     assert numbers(load_dataset(folder, batch_size=np.int64(8), shuffle_seed=np.int64(3))) == whole[:7]
-    assert numbers(load_dataset(tmp_path / "manifest.json", batch_size=30)) == [
-        [*range(30)],
-        [*range(30, 50)],
-    ]
+    assert numbers(load_dataset(tmp_path / "manifest.json", batch_size=30)) == [[*range(30)], [*range(30, 50)]]
 
 
 @pytest.mark.parametrize("decodes", [False, True])
@@ -236,10 +233,7 @@ def test_a_late_start_reads_one_window_and_its_index_entries(tmp_path, reads):
     for step in (0, 365):
         reads.clear()
         next(ParcelReader(dataset, order).parcels(step, 400))
-        for suffix, total in (
-            (".tfrecord", split.num_bytes),
-            (".index", sum(s.index.num_bytes for s in split.shards)),
-        ):
+        for suffix, total in ((".tfrecord", split.num_bytes), (".index", sum(s.index.num_bytes for s in split.shards))):
             assert 0 < sum(size for path, size in reads if path.endswith(suffix)) < total / 14
 
 

@@ -180,10 +180,7 @@ def test_a_missing_or_infinite_number_is_the_mean_of_the_train_split(tmp_path):
     dataset = write_dataset(tmp_path, features, {"train": train, "dev": dev}, label="y")
     blueprint = Blueprint(dataset.manifest, catalog.resolve(dataset, {}))
     vector = blueprint.vector()
-    inputs = {
-        "x": np.array([[40, 8], [0, np.inf], [np.nan, 7]]),
-        "x_present": np.array([[1, 1], [0, 1], [1, 1]]),
-    }
+    inputs = {"x": np.array([[40, 8], [0, np.inf], [np.nan, 7]]), "x_present": np.array([[1, 1], [0, 1], [1, 1]])}
     found = keras.Model(blueprint.inputs, vector)(inputs)
     np.testing.assert_allclose(found, [[2, 1, 1, 1], [0, 0, 0, 1], [0, 0, 1, 1]])
 
@@ -224,11 +221,7 @@ def test_the_default_model_follows_from_the_features(sample, data, model):
     ("data", "model", "message"),
     [
         ("points", "cnn", "cnn needs an image, which this dataset lacks. These models fit: mlp, linear."),
-        (
-            "prose",
-            "gru",
-            "gru needs a label, which this dataset lacks. These models fit: quick-thoughts, skip-gram.",
-        ),
+        ("prose", "gru", "gru needs a label, which this dataset lacks. These models fit: quick-thoughts, skip-gram."),
         ("sentences", "quick-thoughts", "needs text in its order"),
     ],
 )

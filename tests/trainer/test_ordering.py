@@ -14,13 +14,7 @@ def split_of(*shards, record_bytes=100):
     """A split of (records, records a block) shards that exist only on paper."""
     file = File(path="nowhere", num_bytes=1, checksum="crc32c:00000000")
     described = [
-        Shard(
-            **file.model_dump(),
-            index=file,
-            num_examples=n,
-            block_records=block,
-            record_bytes=n * record_bytes,
-        )
+        Shard(**file.model_dump(), index=file, num_examples=n, block_records=block, record_bytes=n * record_bytes)
         for n, block in shards
     ]
     return Split(num_examples=sum(n for n, _ in shards), shards=described, statistics={})
@@ -112,7 +106,4 @@ def test_the_order_changes_only_with_its_version():
     """If this fails, runs in progress would skip and repeat examples: raise VERSION, or undo the change."""
     split, lengths = split_of((3000, 16), (1234, 64), record_bytes=40_000), np.arange(4234) * 7919 % 83
     found = [records(Order(split, 24, 5, consecutive), 2, lengths=lengths) for consecutive in (False, True)]
-    assert (ordering.VERSION, hashlib.sha256(repr(found).encode()).hexdigest()[:16]) == (
-        1,
-        "b959ec7040f6c429",
-    )
+    assert (ordering.VERSION, hashlib.sha256(repr(found).encode()).hexdigest()[:16]) == (1, "b959ec7040f6c429")

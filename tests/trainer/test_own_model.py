@@ -5,6 +5,9 @@ import json
 import keras
 import pytest
 
+from shardwright.schemas.manifest import Dataset
+from shardwright.trainer import Blueprint
+from shardwright.trainer.settings import Settings
 from tests.trainer.commands import evaluate, last_arrays, refused, trainer
 
 HEAD = "import keras, pathlib\npathlib.Path(__file__).with_name('ran').touch()\n"
@@ -73,3 +76,20 @@ def test_a_network_that_holds_code_must_be_named_again(command, tmp_path):
 def test_a_faulty_file_gets_one_line(command, tmp_path, source, exit_code, message):
     (tmp_path / "mine.py").write_text(HEAD + source)
     assert message in refused(command, exit_code)
+
+
+def test_the_blueprint_has_the_members_that_the_manual_promises(sample):
+    def of(name):
+        return Blueprint(Dataset.open(sample(name)).manifest, Settings.model_construct(embedding_size=5))
+
+    images, sentences = of("images"), of("sentences")
+    assert (images.images, images.sequences, images.outputs) == (("image",), (), 2)
+    assert images.vector(images=False) is None and images.vector(images=True).shape == (None, 72)
+    assert images.image("image").shape == (None, 8, 9, 1) and images.input("image") is images.inputs["image"]
+    steps, mask = sentences.sequence(sentences.sequences[0])
+    assert (steps.shape, mask.shape, mask.dtype) == (
+        (None, None, sentences.settings.embedding_size),
+        (None, None),
+        "bool",
+    )
+    assert list(sentences.inputs) == ["ids", "ids_length"]

@@ -10,6 +10,7 @@ from shardwright.trainer.models.packing import skip_padding
 from shardwright.trainer.settings import Settings
 
 
+@pytest.mark.filterwarnings("ignore:Layer .* was passed an input with a mask")
 @pytest.mark.parametrize(("layers", "bidirectional"), [(1, False), (2, True)])
 def test_outputs_and_gradients_equal_those_of_keras(layers, bidirectional):
     random = np.random.default_rng(0)

@@ -82,11 +82,7 @@ def test_flags_beat_the_file_and_a_runs_config_starts_its_twin(sample, tmp_path)
 @pytest.mark.parametrize(
     ("config", "options", "message"),
     [
-        (
-            "learning_rat = 0.1",
-            "",
-            'c.toml: there is no setting "learning_rat". Did you mean "learning_rate"?',
-        ),
+        ("learning_rat = 0.1", "", 'c.toml: there is no setting "learning_rat". Did you mean "learning_rate"?'),
         ("dropout = 1.5", "", 'c.toml: dropout cannot be "1.5". Input should be less than 1.'),
         ("epochs = ", "", "c.toml: this is not valid TOML"),
         ("", "--model linaer", 'There is no model "linaer". Did you mean "linear"?'),
@@ -114,10 +110,7 @@ def test_a_bad_setting_is_refused_before_anything_is_written(sample, tmp_path, m
         (lambda folder: edit(folder, "train*.tfrecord", lambda data: data[::-1]), "fail their checksum"),
         (lambda folder: edit(folder, "dev*.tfrecord", lambda data: data[::-1]), "fail their checksum"),
         (lambda folder: edit(folder, "manifest.json", lambda data: data[:200]), "not valid JSON"),
-        (
-            lambda folder: edit(folder, "manifest.json", lambda data: data.replace(b": 1,", b": 2,", 1)),
-            "Upgrade",
-        ),
+        (lambda folder: edit(folder, "manifest.json", lambda data: data.replace(b": 1,", b": 2,", 1)), "Upgrade"),
         (lambda folder: (folder / "manifest.json").unlink(), "no manifest here"),
     ],
 )
@@ -200,10 +193,7 @@ def test_patience_stops_a_run_whose_best_is_then_evaluated(sample, tmp_path):
 def test_tensorboard_reads_the_same_numbers_as_metrics_jsonl(sample, tmp_path):
     trainer(f"run --manifest {sample('points')} --run-dir {tmp_path} --epochs 2 --optimizer adagrad")
     lines = metrics(tmp_path)
-    for side, prefix, tags in (
-        ("train", "", ["loss", "learning_rate", "input_wait"]),
-        ("dev", "dev_", ["accuracy"]),
-    ):
+    for side, prefix, tags in (("train", "", ["loss", "learning_rate", "input_wait"]), ("dev", "dev_", ["accuracy"])):
         events = EventAccumulator(str(tmp_path / "tensorboard" / side)).Reload()
         for tag in tags:
             expected = {line["step"]: line[prefix + tag] for line in lines if prefix + tag in line}

@@ -34,9 +34,7 @@ _classifier = trained("classifier", "points", "--model linear --steps 8 --learni
 _regression = trained("regression", "table", "--model linear --epochs 6 --learning-rate 0.1")
 _sentences = trained("encoder", "prose", "--encoder bow --shared-encoder --epochs 4 --learning-rate 0.03")
 _tokens = trained(
-    "skip_gram",
-    "prose",
-    "--model skip-gram --embedding-size 8 --negatives 3 --epochs 10 --learning-rate 0.05",
+    "skip_gram", "prose", "--model skip-gram --embedding-size 8 --negatives 3 --epochs 10 --learning-rate 0.05"
 )
 
 

@@ -151,7 +151,7 @@ def _statistics(name, f, columns, is_label):
         fields["class_counts"] = dict(collections.Counter(names))
     elif f.dtype == "string" and not f.shape and len(set(values)) <= 1000:
         fields["value_counts"] = dict(collections.Counter(values))
-    elif f.is_numeric and not f.tokens and not f.classes and len(values):
+    if f.is_numeric and not f.tokens and not f.classes and len(values):
         steps = np.concatenate([np.asarray(value, np.float64).reshape(-1, f.width) for value in values])
         steps = steps[np.isfinite(steps).all(axis=1) & (np.abs(steps) < 1e100).all(axis=1)]
         if len(steps):

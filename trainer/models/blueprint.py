@@ -15,8 +15,9 @@ from shardwright.schemas import checksums
 from shardwright.schemas.errors import UsageError, quote, suggest
 from shardwright.schemas.features import length_name
 from shardwright.schemas.manifest import Dataset, Manifest
+from shardwright.schemas.naming import TRAIN
 from shardwright.schemas.statistics import Statistics
-from shardwright.trainer.models.columns import TRAIN, Columns, Target, is_image
+from shardwright.trainer.models.columns import Columns, Target, is_image
 from shardwright.trainer.parsing import tensor_type
 from shardwright.trainer.settings import Settings
 
@@ -98,7 +99,7 @@ class Blueprint:
         return steps, ops.less_equal(ops.cumsum(ones, axis=1), ops.maximum(ops.cast(lengths, "int32"), 1))
 
     def _statistics(self, name: str) -> Statistics:
-        return self._manifest.splits[TRAIN].statistics.get(name, Statistics())
+        return self._manifest.splits[TRAIN].statistics_of(name)
 
     def _encoded(self, name: str) -> list[keras.KerasTensor]:
         """A feature's values as floats, and then its `present` flags if it has any."""

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from shardwright.schemas import storage
-from shardwright.schemas.errors import ShardwrightError, UsageError, quote, suggest
+from shardwright.schemas.errors import ShardwrightError, UsageError, flag, quote, suggest
 from shardwright.schemas.manifest import Dataset, Manifest
-from shardwright.trainer.models.columns import TRAIN, Columns, Target, dev_split
-from shardwright.trainer.settings import Given, Settings, flag, overlay
+from shardwright.schemas.naming import TRAIN
+from shardwright.trainer.models.columns import Columns, Target, dev_split
+from shardwright.trainer.settings import Given, Settings, overlay
 
 _FEWEST_STEPS = 1_000
 _MOST_DEFAULT_EPOCHS = 100
@@ -71,11 +72,7 @@ KINDS = {
         {"units": 128, "bidirectional": True, "dropout": 0.4, "batch_size": 64, "epochs": 6, "clip_norm": 5}
         | {"learning_rate": 0.004, "schedule": "exponential"},
     ),
-    "mlp": Kind(
-        (_LABEL, _FIXED),
-        ("regression", "hidden", "dropout"),
-        {"dropout": 0.2, "schedule": "exponential"},
-    ),
+    "mlp": Kind((_LABEL, _FIXED), ("regression", "hidden", "dropout"), {"dropout": 0.2, "schedule": "exponential"}),
     "linear": Kind((_LABEL, _FIXED), ("regression",), {"schedule": "exponential"}),
     "quick-thoughts": Kind(
         (_TOKENS, _IN_ORDER),

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from shardwright.schemas.errors import ShardwrightError, UsageError, quote, suggest
-from shardwright.schemas.features import Feature, companions
+from shardwright.schemas.features import Feature
 from shardwright.schemas.manifest import Manifest, Split
+from shardwright.schemas.naming import TRAIN
 from shardwright.schemas.statistics import MOST_CLASSES, Statistics
 from shardwright.trainer.settings import Settings
 
-TRAIN = "train"
 _DEV_NAMES = ("dev", "validation", "valid", "val")
 _SMALLEST_IMAGE = 8
 _FEW_VALUES = 20
@@ -44,19 +44,19 @@ class Columns:
 
     @classmethod
     def of(cls, manifest: Manifest, chosen: tuple[str, ...] | None = None) -> "Columns":
-        offered = [n for n in manifest.features if n not in {manifest.label, *companions(manifest.features)}]
+        offered = [name for name in manifest.main_features if name != manifest.label]
         for name in chosen or ():
             if name not in offered:
                 raise UsageError(f"--inputs: {quote(name)} is no input feature. {suggest(name, offered)}")
         features = {name: manifest.features[name] for name in offered if not chosen or name in chosen}
         reasons = {name: _why_unusable(name, f, manifest.splits[TRAIN]) for name, f in features.items()}
         usable = {name: f for name, f in features.items() if reasons[name] is None}
-        sequences = [name for name, f in usable.items() if f.is_variable or f.mask or f.tokens]
+        sequences = {name: f for name, f in usable.items() if f.is_variable or f.mask or f.tokens}
         return cls(
             fixed=tuple(name for name in usable if name not in sequences),
             images=tuple(name for name, f in usable.items() if is_image(f)),
             sequences=tuple(sequences),
-            tokens=tuple(name for name in sequences if usable[name].tokens),
+            tokens=tuple(name for name, f in sequences.items() if f.tokens),
             unusable={name: reason for name, reason in reasons.items() if reason},
         )
 
@@ -67,7 +67,7 @@ def _why_unusable(name: str, feature: Feature, train: Split) -> str | None:
     if feature.dtype == "string" and feature.shape:
         return "it is a list of strings, and not of ids in a vocabulary"
     if feature.dtype == "string":
-        values = train.statistics.get(name, Statistics()).value_counts
+        values = train.statistics_of(name).value_counts
         if name == "text" or values is None or len(values) > max(train.num_examples / 2, _FEW_VALUES):
             return "it is free text or a name for each row, and no category. For text, use `prep --vocab auto`"
     if feature.tokens and len(feature.shape) != 1:
@@ -78,7 +78,7 @@ def _why_unusable(name: str, feature: Feature, train: Split) -> str | None:
 def label_values(manifest: Manifest, label: str, split: str) -> dict[str, int | str]:
     """The values that a split stores for its label, by class name."""
     feature = manifest.features[label]
-    counts = manifest.splits[split].statistics.get(label, Statistics()).class_counts or {}
+    counts = manifest.splits[split].statistics_of(label).class_counts or {}
     if feature.classes is not None:
         return {name: number for number, name in enumerate(feature.classes) if counts.get(name)}
     return {name: int(name) if feature.is_numeric else name for name, count in counts.items() if count}
@@ -109,7 +109,7 @@ class Target:
                 "be predicted. Prepare the dataset with another --label, or read it with load_dataset."
             )
         if feature.is_float or settings.regression:
-            return cls._quantity(name, feature, manifest.splits[TRAIN].statistics[name])
+            return cls._quantity(name, feature, manifest.splits[TRAIN].statistics_of(name))
         if feature.classes is not None:
             return cls(name, feature.classes)
         values = {k: v for split in manifest.splits for k, v in label_values(manifest, name, split).items()}
@@ -124,10 +124,7 @@ class Target:
     def _quantity(cls, name: str, feature: Feature, statistics: Statistics) -> "Target":
         if feature.classes is not None or not feature.is_numeric:
             raise UsageError(f"The label {quote(name)} holds class names. Leave out --regression.")
-        if statistics.moments:
-            mean, std = (np.resize(v, feature.width) for v in (statistics.moments.mean, statistics.moments.std))
-        else:
-            values, counts = np.array([(int(k), n) for k, n in (statistics.class_counts or {}).items()]).T
-            mean = np.average(values, weights=counts, keepdims=True)
-            std = np.sqrt(np.average((values - mean) ** 2, weights=counts, keepdims=True))
+        if statistics.moments is None:
+            raise ShardwrightError(f"The manifest has no mean for the label {quote(name)}. Prepare the dataset again.")
+        mean, std = (np.resize(v, feature.width) for v in (statistics.moments.mean, statistics.moments.std))
         return cls(name, None, tuple(mean.tolist()), tuple(np.where(std > 0, std, 1.0).tolist()))

@@ -17,13 +17,7 @@ from shardwright.trainer.models.catalog import own_source
 _MODULE = "shardwright_own_model"
 _RUN_CODE = {"Lambda", "__lambda__", "TFSMLayer", "TorchModuleWrapper", "JaxLayer", "FlaxLayer"}
 _TRUSTED_MODULES = ("keras.layers", "keras.src.ops.", "keras.ops", "keras.src.models.", "keras.src.layers.")
-_TRUSTED_PARTS = {
-    "keras",
-    "keras.initializers",
-    "keras.regularizers",
-    "keras.constraints",
-    "keras.activations",
-}
+_TRUSTED_PARTS = {"keras", "keras.initializers", "keras.regularizers", "keras.constraints", "keras.activations"}
 
 
 def build(model: str, blueprint: Blueprint) -> keras.Model:

@@ -6,9 +6,10 @@ from keras import ops
 
 from shardwright.schemas.errors import ShardwrightError, quote
 from shardwright.schemas.manifest import Dataset
+from shardwright.schemas.naming import TRAIN
 from shardwright.trainer.loading import Batch
 from shardwright.trainer.models.blueprint import Blueprint, joined
-from shardwright.trainer.models.columns import TRAIN, Columns
+from shardwright.trainer.models.columns import Columns
 from shardwright.trainer.models.intake import Intake
 from shardwright.trainer.models.layers import dropped, gru_stack
 from shardwright.trainer.models.learner import Learner, Scores
@@ -23,7 +24,7 @@ class QuickThoughts(Learner):
     def __init__(self, dataset: Dataset, settings: Settings) -> None:
         self._settings = settings
         self.feature = Columns.of(dataset.manifest, settings.inputs).tokens[0]
-        lengths = dataset.split(TRAIN).statistics[self.feature].lengths
+        lengths = dataset.split(TRAIN).statistics_of(self.feature).lengths
         longest = max(lengths.max, 1) if lengths else dataset.manifest.features[self.feature].width
         blueprint = Blueprint(dataset.manifest, settings)
         vectors = [

@@ -12,25 +12,25 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from shardwright.pipelines import digests, splitting
+from shardwright.pipelines.adopt.declarations import Declarations
+from shardwright.pipelines.adopt.deduction import Deduced, Deduction, check_feature_count
+from shardwright.pipelines.adopt.observing import Observed, Observer
 from shardwright.pipelines.job import Plan, load, save
-from shardwright.pipelines.options import TRAIN
 from shardwright.pipelines.readers.base import Source
+from shardwright.pipelines.records import decoding, examples, scanning
+from shardwright.pipelines.records.indexes import WholeIndex
 from shardwright.pipelines.records.shards import IndexBuilder, StagedShard
 from shardwright.pipelines.rows import Ledger
 from shardwright.pipelines.steps import commit
 from shardwright.pipelines.steps.base import Step
 from shardwright.pipelines.steps.vocabulary import STAGED
 from shardwright.pipelines.summary import counted
-from shardwright.pipelines.tools import decoding, examples, scanning
-from shardwright.pipelines.tools.declarations import Declarations
-from shardwright.pipelines.tools.deduction import Deduced, Deduction, check_feature_count
-from shardwright.pipelines.tools.indexes import WholeIndex
 from shardwright.pipelines.tools.inspection import ABSENT
-from shardwright.pipelines.tools.observing import Observed, Observer
 from shardwright.schemas import checksums, storage
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.features import Feature, variable_names
 from shardwright.schemas.manifest import File, Shard
+from shardwright.schemas.naming import TRAIN
 from shardwright.schemas.permutation import derive_key, permute
 from shardwright.schemas.statistics import Lengths, Statistics
 

@@ -17,11 +17,8 @@ from numpy.typing import NDArray
 
 from shardwright.schemas.errors import quote
 from shardwright.schemas.features import Feature
+from shardwright.schemas.wire import FIELD_1, FIELD_2, FIELD_3, ONE_FLOAT, ONE_INTEGER
 
-FIELD_1, FIELD_2, FIELD_3 = 0x0A, 0x12, 0x1A
-"""The tags of fields that start with their size."""
-ONE_INTEGER, ONE_FLOAT = 0x08, 0x0D
-"""The tags of the elements of an unpacked list."""
 SIZE_BYTES, INTEGER_BYTES = 5, 10
 """The longest varints of 32 and of 64 bits."""
 

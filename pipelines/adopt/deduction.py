@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field
 
 from shardwright.pipelines import limits
+from shardwright.pipelines.adopt.declarations import Declarations
+from shardwright.pipelines.adopt.observing import DTYPES, START, Observed, fixed_shape, stray_id
 from shardwright.pipelines.columns.schema import Schema, Spec
 from shardwright.pipelines.job import Plan
-from shardwright.pipelines.tools.declarations import Declarations
-from shardwright.pipelines.tools.decoding import two_kinds
-from shardwright.pipelines.tools.examples import Kind
-from shardwright.pipelines.tools.observing import DTYPES, START, Observed, fixed_shape, stray_id
+from shardwright.pipelines.records.decoding import two_kinds
+from shardwright.pipelines.records.examples import Kind
 from shardwright.schemas.errors import ShardwrightError, quote, suggest
 from shardwright.schemas.features import Feature, encoding_of
 

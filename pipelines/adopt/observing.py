@@ -14,9 +14,9 @@ from shardwright.pipelines.buffers import Ints
 from shardwright.pipelines.columns.conversion import Typed
 from shardwright.pipelines.columns.schema import Spec
 from shardwright.pipelines.columns.statistics import SplitStatistics
-from shardwright.pipelines.tools.decoding import BatchError, Column, two_kinds
-from shardwright.pipelines.tools.examples import Kind
-from shardwright.pipelines.tools.scanning import Batch, Position
+from shardwright.pipelines.records.decoding import BatchError, Column, two_kinds
+from shardwright.pipelines.records.examples import Kind
+from shardwright.pipelines.records.scanning import Batch, Position
 from shardwright.schemas.errors import quote
 from shardwright.schemas.features import DType, Feature, Shape, encoding_of
 from shardwright.schemas.statistics import Statistics

@@ -13,14 +13,9 @@ import pyarrow.compute as pc
 
 from shardwright.pipelines import buffers
 from shardwright.pipelines.buffers import Bytes, Ints, frozen
-from shardwright.pipelines.tools.examples import (
-    FIELD_1,
-    FIELD_2,
-    FIELD_3,
+from shardwright.pipelines.records.examples import (
     INTEGER_BYTES,
     NO_EXAMPLE,
-    ONE_FLOAT,
-    ONE_INTEGER,
     SEQUENCE_EXAMPLE,
     SIZE_BYTES,
     ExampleError,
@@ -29,6 +24,7 @@ from shardwright.pipelines.tools.examples import (
 from shardwright.schemas.compiled import compiled, copy_bytes, inlined
 from shardwright.schemas.errors import quote
 from shardwright.schemas.index import FRAMING, FRAMING_BEFORE
+from shardwright.schemas.wire import FIELD_1, FIELD_2, FIELD_3, ONE_FLOAT, ONE_INTEGER
 
 # What the walk notes of an entry. A list's span is that of its elements, and _TAGGED says if each has a tag.
 _ROW, _NAME_START, _NAME_STOP, _KIND, _START, _STOP, _TAGGED, _COUNT, _NOTES = range(9)

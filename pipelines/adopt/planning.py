@@ -2,24 +2,24 @@
 
 import dataclasses
 import os
-import posixpath
 import re
 
 from shardwright.pipelines import digests, generations, inputs, launch
+from shardwright.pipelines.adopt import steps
+from shardwright.pipelines.adopt.declarations import Declarations
 from shardwright.pipelines.columns.schema import read_schema
 from shardwright.pipelines.job import WORK_FOLDER, Plan
-from shardwright.pipelines.options import TRAIN, Execution, Request
+from shardwright.pipelines.options import Execution, Request
 from shardwright.pipelines.readers.base import Piece, Source
+from shardwright.pipelines.records import scanning
 from shardwright.pipelines.summary import counted
 from shardwright.pipelines.text import vocabulary_files
-from shardwright.pipelines.tools import adopting, scanning
-from shardwright.pipelines.tools.damage import shards_of
-from shardwright.pipelines.tools.declarations import Declarations
 from shardwright.schemas import storage
 from shardwright.schemas.commands import say
 from shardwright.schemas.errors import ShardwrightError, UsageError
 from shardwright.schemas.index import FRAMING_BEFORE
 from shardwright.schemas.manifest import Dataset, read_manifest
+from shardwright.schemas.naming import TRAIN
 
 _METADATA = (".json", ".jsonl", ".txt", ".md", ".index", ".idx", ".npy")
 """The endings of what often lies beside shards, ours or those of TensorFlow Datasets."""
@@ -31,8 +31,8 @@ def adopt(request: Request, execution: Execution) -> Dataset | None:
     plan = _make_plan(request)
     _check_not_ours(plan)
     _, live = generations.live_manifest(plan.output)
-    paths = {adopting.listed_path(source, plan.output) for source in plan.sources}
-    if live and not plan.overwrite and not {shard.path for shard in shards_of(live)} <= paths:
+    paths = {steps.listed_path(source, plan.output) for source in plan.sources}
+    if live and not plan.overwrite and not {shard.path for shard in live.shards} <= paths:
         raise ShardwrightError(f"{request.output}: a dataset of other files is there. Pass --overwrite to replace it.")
     return launch.make_dataset(plan, execution)
 
@@ -84,14 +84,11 @@ def _sources(request: Request) -> list[Source]:
     held_out = [each for each in sources if each.split == TRAIN and _HELD_OUT.search(each.name.lower())]
     if held_out and request.inputs:
         say(f"{held_out[0].shown} goes to train. To keep it apart, name its split, as in --input test=GLOB.")
-    root = posixpath.commonprefix([storage.parent(source.path) + "/" for source in sources]).rpartition("/")[0]
     return [
         source.replace(
-            path=storage.join(_resolved(storage.parent(source.path)), storage.name(source.path)),
-            name=source.path[len(root) + 1 :],
-            format="tfrecord",
+            path=storage.join(_resolved(storage.parent(source.path)), storage.name(source.path)), format="tfrecord"
         )
-        for source in sources
+        for source in inputs.named(sources)
     ]
 
 

@@ -1,0 +1,1 @@
+"""`prep adopt`: a dataset made of shards that another program wrote."""
