@@ -19,9 +19,10 @@ def small(bench: Bench) -> None:
         "to-tfrecord --vocab auto, 1 MB, one process",
         f"{bench.prep('to-tfrecord', path, '--vocab', 'auto', workers=1):.1f} s",
     )
-    corpora.repeated(prose, bench.size(1000 * MB), path)
-    one, two = (bench.prep("to-tfrecord", path, "--vocab", "auto", workers=count, repeats=1) for count in (1, 2))
-    report(f"to-tfrecord --vocab auto, {bench.size(1000):,} MB", f"one worker {one:.1f} s, two {two:.1f} s", one / two)
+    for size, repeats in (bench.size(1000 * MB), bench.repeats), (bench.size(5000 * MB), 1):
+        corpora.repeated(prose, size, path)
+        one, two = (bench.prep("to-tfrecord", path, "--vocab", "auto", workers=n, repeats=repeats) for n in (1, 2))
+        report(f"to-tfrecord --vocab auto, {size / MB:,.0f} MB", f"one worker {one:.1f} s, two {two:.1f} s", one / two)
 
 
 def _watch(bench: Bench, work: str, *arguments: object) -> None:
@@ -30,6 +31,13 @@ def _watch(bench: Bench, work: str, *arguments: object) -> None:
 
 
 def large(bench: Bench) -> None:
+    path = corpora.table_file(bench.size(1_000_000), bench.scratch / "table.csv")
+    rows = path.read_bytes().partition(b"\n")[2]
+    for more_copies in (0, 9):
+        with path.open("ab") as file:
+            file.writelines([rows] * more_copies)
+        _watch(bench, f"to-tfrecord, {path.stat().st_size / MB:,.0f} MB of CSV", "to-tfrecord", path)
+    path.unlink()
     prose = corpora.prose(bench.data / "novels/train")
     for size in (bench.size(500 * MB), bench.size(5000 * MB)):
         path = corpora.repeated(prose, size, bench.scratch / "text.txt")

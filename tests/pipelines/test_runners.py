@@ -353,9 +353,7 @@ def test_a_missing_extra_is_named(beam_prep, monkeypatch):
 @pytest.mark.parametrize(("name", "code"), [("a.txt", 0), ("missing.txt", 1)])
 def test_a_driver_that_was_started_early_and_not_needed_is_ended(prep, monkeypatch, name, code):
     started, popen = [], subprocess.Popen
-    monkeypatch.setattr(
-        subprocess, "Popen", lambda *args, **more: started.append(popen(*args, **more)) or started[-1]
-    )
+    monkeypatch.setattr(subprocess, "Popen", lambda *args, **more: started.append(popen(*args, **more)) or started[-1])
     write("a.txt", "one unit")
     monkeypatch.setattr("shardwright.pipelines.runners.driver_process.available_cores", lambda: 2)
     assert CliRunner().invoke(main, ["to-tfrecord", name, "--output", "out"]).exit_code == code
