@@ -56,7 +56,7 @@ def large(bench: Bench) -> None:
 
 
 def awkward(bench: Bench) -> None:
-    for count in (bench.size(2_000_000), bench.size(20_000_000)):
+    for count in (bench.size(2_000_000), bench.size(20_000_000), bench.size(50_000_000)):
         path = corpora.distinct_tokens(count, bench.scratch / "text.txt")
         _watch(bench, f"build-vocab, {count:,} distinct tokens", "build-vocab", path, "--max-size", 100_000)
     prose = corpora.prose(bench.data / "novels/train")

@@ -32,7 +32,7 @@ from shardwright.schemas.vocabulary import PAD, UNK, Vocabulary
 T = TypeVar("T")
 
 STAGED = "staged"
-_PARTITION_BYTES = 32 << 20
+_PARTITION_BYTES = 16 << 20
 """Of input, for each partition."""
 _MOST_PARTITIONS = 512
 _SUMMED_ROWS = 1_000_000
