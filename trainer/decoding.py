@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from shardwright.schemas.compiled import byte_at, compiled, copy_bytes, inlined
 from shardwright.schemas.features import Feature
+from shardwright.schemas.fields import BAD, field_at
 from shardwright.schemas.wire import FIELD_1, FIELD_2, FIELD_3
 from shardwright.trainer.ordering import Numbers
 from shardwright.trainer.parsing import Table
@@ -25,7 +26,6 @@ _Bytes = NDArray[np.uint8]
 _LIST_FIELDS = {"raw": FIELD_1, "float_list": FIELD_2, "int64_list": FIELD_3}
 _NAME_START, _NAME_STOP, _LIST_FIELD, _NUM_BYTES, _TABLE, _OFFSET = range(6)
 """The columns of a layout, which has a row for each feature of the dataset. An unwanted one has no bytes."""
-_BAD = -1
 _SPARE_SHEETS = 3
 _ALIGNMENT = 64
 """TensorFlow takes over an array that starts at a multiple of this, and copies any other."""
@@ -42,9 +42,11 @@ class Decoder:
                 size = width * np.dtype(table.dtype).itemsize
                 wanted[name] = _LIST_FIELDS[features[name].encoding], size, number, offset
                 offset += size
-        names, layout = b"", []
+        names, layout = bytearray(), []
         for name in sorted(features):
-            layout.append((len(names), len(names := names + name.encode()), *wanted.get(name, (0, 0, 0, 0))))
+            start = len(names)
+            names += name.encode()
+            layout.append((start, len(names), *wanted.get(name, (0, 0, 0, 0))))
         self._names, self._layout = np.frombuffer(names, np.uint8), np.array(layout, np.int64)
         self._strides = [table.width * np.dtype(table.dtype).itemsize for table in tables]
         self._spare: collections.deque[Numbers] = collections.deque(maxlen=_SPARE_SHEETS)
@@ -111,21 +113,6 @@ class Sheet:
 
 
 @inlined
-def _field(data: _Bytes, at: int, stop: int, tag: int) -> tuple[int, int]:
-    """The body of the sized field at `at`; or _BAD twice, unless it has `tag` and ends by `stop`."""
-    if at < 0 or at + 1 >= stop or byte_at(data, at) != tag:
-        return _BAD, _BAD
-    size, start = byte_at(data, at + 1), at + 2
-    if size >= 0x80:
-        size, shift = size & 0x7F, 7
-        while data[start - 1] >= 0x80:
-            if start == stop or shift > 28:
-                return _BAD, _BAD
-            size, start, shift = size | (byte_at(data, start) & 0x7F) << shift, start + 1, shift + 7
-    return (start, start + size) if start + size <= stop else (_BAD, _BAD)
-
-
-@inlined
 def _compare(data: _Bytes, start: int, stop: int, names: _Bytes, other: int, other_stop: int) -> int:
     while start < stop and other < other_stop:
         if byte_at(data, start) != byte_at(names, other):
@@ -136,7 +123,7 @@ def _compare(data: _Bytes, start: int, stop: int, names: _Bytes, other: int, oth
 
 @inlined
 def _find(data: _Bytes, start: int, stop: int, names: _Bytes, layout: Numbers, likely: int) -> int:
-    """The feature with a name, or _BAD. The search begins at `likely`, which is right if entries are sorted."""
+    """The feature with a name, or BAD. The search begins at `likely`, which is right if entries are sorted."""
     low, high, middle = 0, len(layout), min(likely, len(layout) - 1)
     while low < high:
         order = _compare(data, start, stop, names, layout[middle, _NAME_START], layout[middle, _NAME_STOP])
@@ -144,7 +131,7 @@ def _find(data: _Bytes, start: int, stop: int, names: _Bytes, layout: Numbers, l
             return middle
         low, high = (low, middle) if order < 0 else (middle + 1, high)
         middle = (low + high) // 2
-    return _BAD
+    return BAD
 
 
 @inlined
@@ -177,22 +164,23 @@ def _copy_records(
         if rows[record] < 0:
             continue
         end = starts[record] + sizes[record]
-        at, stop = _field(data, starts[record], min(end, len(data)), FIELD_1)
+        at, stop = field_at(data, starts[record], min(end, len(data)), FIELD_1)
         if stop != end:
             return record
-        found, feature = 0, _BAD
+        found, feature = 0, BAD
         while at < end:
-            entry, at = _field(data, at, end, FIELD_1)
-            name, name_stop = _field(data, entry, at, FIELD_1)
-            value, stop = _field(data, name_stop, at, FIELD_2)
+            entry, at = field_at(data, at, end, FIELD_1)
+            name, name_stop = field_at(data, entry, at, FIELD_1)
+            value, stop = field_at(data, name_stop, at, FIELD_2)
             if value < 0 or stop != at:
                 return record
             feature = _find(data, name, name_stop, names, layout, feature + 1)
             if feature < 0 or layout[feature, _NUM_BYTES] == 0:
                 continue
             kind, size, table = layout[feature, _LIST_FIELD], layout[feature, _NUM_BYTES], layout[feature, _TABLE]
-            start, stop = _field(data, _field(data, value, at, kind)[0], at, FIELD_1)
-            if stop != at or _field(data, value, at, kind)[1] != at or last_seen_in[feature] == record:
+            elements, list_stop = field_at(data, value, at, kind)
+            start, stop = field_at(data, elements, at, FIELD_1)
+            if stop != at or list_stop != at or last_seen_in[feature] == record:
                 return record
             to = places[0, table] + rows[record] * places[1, table] + layout[feature, _OFFSET]
             if kind == FIELD_3:

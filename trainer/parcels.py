@@ -151,8 +151,8 @@ class ParcelReader:
         sheet, rows, done = self._decoder.sheet(len(places), first_batch), np.full(len(sizes), -1), 0
         rows[places] = np.arange(len(places))
         for shard, entry, block in zip(shards, entries, blocks, strict=True):
-            own = slice(done, done := done + len(entry.sizes))
-            unfit = sheet.fill(block, starts[own] - (starts[own.start] - FRAMING_BEFORE), entry.sizes, rows[own])
+            unfit = sheet.fill(block, entry.starts, entry.sizes, rows[done : done + len(entry.sizes)])
+            done += len(entry.sizes)
             if unfit is not None:
                 raise self._unfit(shard, entry.number, unfit)
         return _Records([], arranged._replace(tables=sheet.tables))

@@ -59,7 +59,7 @@ def parse(cells: pa.Array, decimal: str) -> Cells:
         words = pc.index_in(pc.ascii_lower(cells.take(rows)), pa.array(_WORDS.keys(), cells.type))
         found = buffers.numbers_of(words.fill_null(-1))
         rows, found = rows[found >= 0], found[found >= 0]
-        kinds[rows], floats[rows], ints[rows] = (_WORD_KINDS[found], _WORD_VALUES[found], _WORD_VALUES[found] == 1)
+        kinds[rows], floats[rows], ints[rows] = _WORD_KINDS[found], _WORD_VALUES[found], _WORD_VALUES[found] == 1
     return Cells(kinds, ints, floats, marks)
 
 

@@ -13,22 +13,16 @@ import pyarrow.compute as pc
 
 from shardwright.pipelines import buffers
 from shardwright.pipelines.buffers import Bytes, Ints, frozen
-from shardwright.pipelines.records.examples import (
-    INTEGER_BYTES,
-    NO_EXAMPLE,
-    SEQUENCE_EXAMPLE,
-    SIZE_BYTES,
-    ExampleError,
-    Kind,
-)
+from shardwright.pipelines.records.examples import NO_EXAMPLE, SEQUENCE_EXAMPLE, ExampleError, Kind
 from shardwright.schemas.compiled import compiled, copy_bytes, inlined
 from shardwright.schemas.errors import quote
+from shardwright.schemas.fields import BAD, body_at, field_at
 from shardwright.schemas.index import FRAMING, FRAMING_BEFORE
-from shardwright.schemas.wire import FIELD_1, FIELD_2, FIELD_3, ONE_FLOAT, ONE_INTEGER
+from shardwright.schemas.wire import FIELD_1, FIELD_2, FIELD_3, INTEGER_BYTES, ONE_FLOAT, ONE_INTEGER
 
 # What the walk notes of an entry. A list's span is that of its elements, and _TAGGED says if each has a tag.
 _ROW, _NAME_START, _NAME_STOP, _KIND, _START, _STOP, _TAGGED, _COUNT, _NOTES = range(9)
-_BAD, _SEQUENCE = -1, -2
+_SEQUENCE = BAD - 1
 _USUAL_ENTRY_BYTES = 16
 
 
@@ -121,46 +115,26 @@ def _column(name: str, data: Bytes, entries: Ints) -> Column:
 
 
 @inlined
-def _body(data: Bytes, at: int, stop: int) -> tuple[int, int]:
-    """The span of the sized field whose tag is at `at`; or _BAD twice, if it goes past `stop`."""
-    size = 0
-    for count in range(min(SIZE_BYTES, stop - at - 1)):
-        byte = np.int64(data[at + 1 + count])
-        size |= (byte & 0x7F) << (7 * count)  # type: ignore[assignment]
-        if byte < 0x80:
-            start = at + 2 + count
-            return (start, start + size) if start + size <= stop else (_BAD, _BAD)
-    return _BAD, _BAD
-
-
-@inlined
-def _field(data: Bytes, at: int, stop: int, tag: int) -> tuple[int, int]:
-    if at < 0 or at >= stop or data[at] != tag:
-        return _BAD, _BAD
-    return _body(data, at, stop)
-
-
-@inlined
 def _count(data: Bytes, kind: int, at: int, stop: int, tagged: int) -> int:
-    """The elements of a list, or _BAD."""
+    """The elements of a list, or BAD."""
     if kind == FIELD_2 and not tagged:
-        return _BAD if (stop - at) % 4 else (stop - at) // 4
+        return BAD if (stop - at) % 4 else (stop - at) // 4
     count = 0
     while at < stop:
         if kind == FIELD_1:
-            at = _field(data, at, stop, FIELD_1)[1]
+            at = field_at(data, at, stop, FIELD_1)[1]
         elif kind == FIELD_2:
-            at = at + 5 if data[at] == ONE_FLOAT else _BAD
+            at = at + 5 if data[at] == ONE_FLOAT else BAD
         elif tagged and data[at] != ONE_INTEGER:
-            at = _BAD
+            at = BAD
         else:
             at += tagged
             last = at + INTEGER_BYTES - 1
             while at < stop and at < last and data[at] >= 0x80:
                 at += 1
-            at = _BAD if at >= stop or (at == last and data[at] > 1) else at + 1
+            at = BAD if at >= stop or (at == last and data[at] > 1) else at + 1
         if at < 0 or at > stop:
-            return _BAD
+            return BAD
         count += 1
     return count
 
@@ -171,13 +145,13 @@ def _list(data: Bytes, at: int, stop: int) -> tuple[int, int, int, int]:
     if at == stop:
         return 0, at, 0, 0
     kind = np.int64(data[at])
-    start, end = _body(data, at, stop)
+    start, end = body_at(data, at, stop)
     tagged = 1
     if end == stop and kind != FIELD_1 and start < stop and data[start] == FIELD_1:
-        start, end = _body(data, start, stop)
+        start, end = body_at(data, start, stop)
         tagged = 0
     if end != stop or kind not in (FIELD_1, FIELD_2, FIELD_3):
-        return 0, at, 0, _BAD
+        return 0, at, 0, BAD
     return kind, start, tagged, _count(data, kind, start, stop, tagged)  # type: ignore[return-value]
 
 
@@ -189,18 +163,18 @@ def _walk(data: Bytes, offsets: Ints, entries: Ints) -> tuple[int, int]:
         at, end = offsets[row] + FRAMING_BEFORE, offsets[row + 1] - (FRAMING - FRAMING_BEFORE)
         while at < end:
             tag = data[at]
-            at, features_stop = _body(data, at, end)
+            at, features_stop = body_at(data, at, end)
             if at < 0 or tag != FIELD_1:
-                return _SEQUENCE if at >= 0 and tag == FIELD_2 else _BAD, row
+                return _SEQUENCE if at >= 0 and tag == FIELD_2 else BAD, row
             while at < features_stop:
-                start, at = _field(data, at, features_stop, FIELD_1)
-                name_start, name_stop = _field(data, start, at, FIELD_1)
-                start, stop = _field(data, name_stop, at, FIELD_2)
+                start, at = field_at(data, at, features_stop, FIELD_1)
+                name_start, name_stop = field_at(data, start, at, FIELD_1)
+                start, stop = field_at(data, name_stop, at, FIELD_2)
                 if start < 0 or stop != at:
-                    return _BAD, row
+                    return BAD, row
                 kind, start, tagged, count = _list(data, start, stop)
                 if count < 0:
-                    return _BAD, row
+                    return BAD, row
                 if found < len(entries):
                     notes = (np.int64(row), name_start, name_stop, kind, start, stop, tagged, count)
                     for place in range(_NOTES):
@@ -260,7 +234,7 @@ def _strings(data: Bytes, entries: Ints, total: int) -> tuple[Bytes, Ints]:
     for entry in range(len(entries)):
         at = entries[entry, _START]
         for _ in range(entries[entry, _COUNT]):
-            start, at = _body(data, at, entries[entry, _STOP])
+            start, at = body_at(data, at, entries[entry, _STOP])
             copy_bytes(values, cuts[done], data, start, at - start)
             cuts[done + 1] = cuts[done] + at - start
             done += 1

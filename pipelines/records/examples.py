@@ -17,10 +17,7 @@ from numpy.typing import NDArray
 
 from shardwright.schemas.errors import quote
 from shardwright.schemas.features import Feature
-from shardwright.schemas.wire import FIELD_1, FIELD_2, FIELD_3, ONE_FLOAT, ONE_INTEGER
-
-SIZE_BYTES, INTEGER_BYTES = 5, 10
-"""The longest varints of 32 and of 64 bits."""
+from shardwright.schemas.wire import FIELD_1, FIELD_2, FIELD_3, INTEGER_BYTES, ONE_FLOAT, ONE_INTEGER, SIZE_BYTES
 
 
 class Kind(enum.IntEnum):

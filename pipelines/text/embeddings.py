@@ -113,7 +113,7 @@ def _from_binary(source: Source, wanted: Container[str], start: int, count: int,
             # Some writers end each vector with a line feed, and some do not.
             token = data[at:space].removeprefix(b"\n").decode(errors="surrogateescape")
             if token in wanted:
-                yield (token, f"{source.shown}: vector {number:,}", np.frombuffer(data, "<f4", dimension, space + 1))
+                yield token, f"{source.shown}: vector {number:,}", np.frombuffer(data, "<f4", dimension, space + 1)
             at = space + 1 + 4 * dimension
         if (data[at:] + stream.read(_CHUNK)).strip():
             raise ShardwrightError(f"{source.shown}: more data follows its {count:,} vectors. Check its header.")

@@ -107,6 +107,8 @@ class TokenEncoder:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
         self._numberer = _Numberer(vocabulary.tokenizer, self._number)
+        self._room = 2
+        """For the tokens of an average piece. It follows the last batch, so that few are gathered twice."""
 
     def _number(self, tokens: list[str]) -> Iterable[int]:
         return map(self.vocabulary.ids.get, tokens, itertools.repeat(self.vocabulary.unk_id))
@@ -122,9 +124,10 @@ class TokenEncoder:
             self._numberer = _Numberer(self.vocabulary.tokenizer, self._number)
         known = self._numberer
         pieces, rows = known.pieces_of(array)
-        ids, offsets = np.empty(2 * len(pieces) + 2, np.int64), np.zeros(len(rows), np.int64)
+        ids, offsets = np.empty(self._room * len(pieces) + 2, np.int64), np.zeros(len(rows), np.int64)
         while not _gather(pieces, rows, known.entries, known.tokens, known.between, ids, offsets):
             ids = np.empty(4 * len(ids), np.int64)
+        self._room = max(int(offsets[-1]) // max(len(pieces), 1) + 1, 2)
         return buffers.lists_from(ids[: offsets[-1]], offsets)
 
     def _by_huggingface(self, array: pa.Array) -> pa.Array:

@@ -14,6 +14,8 @@ from shardwright.trainer.decoding import Decoder
 from shardwright.trainer.loading import Batches, Share
 from shardwright.trainer.ordering import Order
 from shardwright.trainer.parsing import Table
+from tests.tools import foreign
+from tests.tools.foreign import field, varint
 from tests.trainer.writing import feature, write_dataset
 
 FEATURES = {"a": feature("int64", 2), "ab": feature("float32", 40), "b": feature("string"), "é": feature("uint8", 3)}
@@ -25,17 +27,8 @@ SPECS = {
 }
 
 
-def varint(number):
-    number &= 2**64 - 1
-    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
-
-
-def field(number, body):
-    return bytes([number << 3 | 2]) + varint(len(body)) + body
-
-
 def entry(name, kind, elements):
-    return field(1, field(1, name.encode()) + field(2, field(kind, elements)))
+    return foreign.entry(name, field(kind, elements))
 
 
 @st.composite
