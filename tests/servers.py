@@ -67,3 +67,23 @@ def object_store(scheme, monkeypatch):
         storage._object_store.cache_clear()
         yield f"{scheme}://bucket"
         storage._object_store.cache_clear()
+
+
+@contextlib.contextmanager
+def dask_cluster():
+    """A scheduler and two workers of one thread. Gives a client, and the workers' processes by their addresses."""
+    from distributed import Client
+
+    port = free_port()
+    address = f"tcp://127.0.0.1:{port}"
+    private = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    worker = [BIN / "dask", "worker", address, "--nthreads", 1, "--no-nanny", *private]
+    with (
+        serving([BIN / "dask", "scheduler", "--port", port, *private], port),
+        serving(worker) as first,
+        serving(worker) as second,
+        Client(address, set_as_default=False) as client,
+    ):
+        client.wait_for_workers(2, timeout=_START_SECONDS)
+        processes = {first.pid: first, second.pid: second}
+        yield client, {worker: processes[pid] for worker, pid in client.run(os.getpid).items()}

@@ -17,6 +17,7 @@ _MOST_LANES = 256
 _PORTABLE = {name.lower(): f"{name}Runner" for name in ("Flink", "Spark", "Portable", "Prism")}
 _ALL_NAMES = ("DataflowRunner", "DaskRunner", "DirectRunner", *_PORTABLE.values())
 _LONGEST_CAUSE = 400
+_DASK_POLL_SECONDS = 2
 
 
 def build_pipeline(runner: Any, options: Any, job: Job, lanes: int = 1) -> Any:
@@ -81,8 +82,27 @@ class DaskRunner(Runner):
         with remote_failures("Dask"):
             result = build_pipeline(self._runner, self._options, job, lanes).run(test_runner_api=False)
             with result.client:
+                _wait_for_dask(result.client, result.futures)
                 result.wait_until_finish()
         return True
+
+
+def _wait_for_dask(client: Any, futures: Any) -> None:
+    """Wait for the job to end, and meanwhile keep the scheduler looking at its queue.
+
+    When a worker dies, the scheduler queues the tasks whose results were lost, and takes the tasks that needed
+    them away from the other workers. It looks at the queue again only when a task ends or a client releases a
+    future, so if that leaves every worker idle, the job stalls for good. Releasing a trivial task restarts it.
+    """
+    import distributed
+
+    while True:
+        try:
+            with client.as_current():
+                distributed.wait(futures, timeout=_DASK_POLL_SECONDS)
+            return
+        except TimeoutError:
+            client.submit(int, pure=False).release()
 
 
 class PortableRunner(Runner):

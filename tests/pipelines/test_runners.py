@@ -20,12 +20,13 @@ from click.testing import CliRunner
 from packaging.requirements import Requirement
 
 from shardwright.pipelines.cli import main
+from shardwright.pipelines.runners.clusters import _wait_for_dask
 from shardwright.schemas import storage
 from tests.pipelines.plain_runner import run_plainly
 from tests.pipelines.running import PREP, Prep, Written, contents, write
 from tests.pipelines.samples import delimited, table
 from tests.pipelines.test_commit import RUN_GRAPH, assert_whole
-from tests.servers import BIN, free_port, object_store, serving, wait_for
+from tests.servers import dask_cluster, free_port, object_store, serving, wait_for
 
 JOBS = {
     "text": "{}/a.txt --vocab auto --sentences --split train=0.9,dev=0.1 --shard-size 16KB",
@@ -150,22 +151,9 @@ def test_twenty_kills_never_spoil_the_manifest_and_the_end_is_the_same(prep, ref
 
 
 def test_a_dask_cluster_gives_the_same_bytes_even_if_a_worker_is_killed(beam_prep, reference):
-    port = free_port()
-    address, private = (
-        f"tcp://127.0.0.1:{port}",
-        ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"],
-    )
-    worker = [BIN / "dask", "worker", address, "--nthreads", 1, "--no-nanny", *private]
-    options = f"--runner DaskRunner --dask_client_address {address}"
-    with (
-        serving([BIN / "dask", "scheduler", "--port", port, *private], port),
-        serving(worker) as first,
-        serving(worker),
-    ):
-        from distributed import Client
-
-        with Client(address) as client:
-            client.wait_for_workers(2, timeout=120)
+    with dask_cluster() as (client, workers):
+        first, _ = workers.values()
+        options = f"--runner DaskRunner --dask_client_address {client.scheduler.address}"
         assert_same_bytes(beam_prep, reference, options)
         assert "a.txt:2: " in beam_prep.refuse(f"{write('a.txt', b'ok' + bytes([10, 255]))} {options}")
 
@@ -178,6 +166,29 @@ def test_a_dask_cluster_gives_the_same_bytes_even_if_a_worker_is_killed(beam_pre
         beam_prep.convert(f"{JOBS['table'].format(reference)} {options}", "rough")
         killer.join()
         assert first.poll() == -signal.SIGKILL and contents("rough") == contents(reference / "table")
+
+
+def test_a_dask_scheduler_that_forgot_its_queue_after_a_worker_died_is_woken():
+    with dask_cluster() as (client, workers):
+        victim, survivor = workers
+        on_victim = {"workers": [victim], "allow_other_workers": True}
+        # Two results that only the victim holds. Computing either again starts from tasks that Dask queues.
+        roots = client.map(abs, range(8))
+        needed = client.submit(sum, roots, **on_victim)
+        needed.result()
+        other = client.submit(max, roots, **on_victim)
+        other.result()
+        del roots
+        wait_for(lambda: sum(map(len, client.has_what().values())) == 2)
+        # The survivor's slots fill with tasks that wait for the victim's data.
+        workers[victim].send_signal(signal.SIGSTOP)
+        futures = [client.submit(pow, needed, power, workers=[survivor]) for power in (1, 2)]
+        wait_for(lambda: len(client.processing()[survivor]) == 2)
+        workers[victim].kill()
+        wait_for(lambda: victim not in client.nthreads())
+        assert not client.processing()[survivor], "Dask no longer stalls here, so the polling can go."
+        _wait_for_dask(client, futures)
+        assert client.gather(futures) == [28, 784]
 
 
 # Beam's servers listen on every interface, and tell workers the host's name. Hold both to loopback.
