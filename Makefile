@@ -12,7 +12,7 @@ $(INSTALLED): requirements/dev.txt setup.cfg
 	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
 	@# mypy and editors cannot follow setup.cfg's package_dir, so give them the installed layout as links.
 	mkdir -p .venv/links/shardwright
-	for folder in schemas pipelines trainer; do ln -sfn ../../../$$folder .venv/links/shardwright/$$folder; done
+	for folder in schemas reader pipelines trainer; do ln -sfn ../../../$$folder .venv/links/shardwright/$$folder; done
 	touch $@
 
 demo: install

@@ -34,7 +34,7 @@ def rates(bench: Bench) -> None:
 def main(folder: Path, repeats: int) -> None:
     from peers.tf_data import measure
 
-    from shardwright.schemas.manifest import Dataset
+    from shardwright.schemas.format.manifest import Dataset
     from shardwright.trainer import load_dataset
 
     manifest = Dataset.open(folder).manifest

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from shardwright.schemas.manifest import Dataset
+from shardwright.schemas.format.manifest import Dataset
 
 HERE = Path(__file__).parent
 PREP, TRAINER = (Path(sys.executable).with_name(name) for name in ("prep", "trainer"))

@@ -11,7 +11,7 @@ import statistics
 
 from harness import PREP, run
 
-from shardwright.schemas.manifest import Dataset
+from shardwright.schemas.format.manifest import Dataset
 
 
 def main() -> None:

@@ -23,8 +23,9 @@ from typing import Any
 import numpy as np
 from harness import MB, PREP, run
 
-from shardwright.schemas import naming, storage
-from shardwright.schemas.manifest import Dataset
+from shardwright.schemas.format import naming
+from shardwright.schemas.format.manifest import Dataset
+from shardwright.schemas.io import storage
 from shardwright.trainer import quiet
 
 BATCH_SIZE = 256
@@ -95,8 +96,8 @@ def start(folder: str, step: int, further_steps: int) -> tuple[float, float, flo
 def epoch_of_worker(folder: str, rank: int) -> tuple[int, float]:
     """The examples that one of two workers gets in an epoch, and the MB that it reads."""
     quiet.load_tensorflow()
-    from shardwright.trainer.loading import Batches, Share
-    from shardwright.trainer.ordering import Order
+    from shardwright.reader.ordering import Order
+    from shardwright.trainer.data.loading import Batches, Share
 
     dataset = Dataset.open(folder)
     order, reads = Order(dataset.split("train"), BATCH_SIZE, seed=0), count_reads()

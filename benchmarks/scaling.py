@@ -6,7 +6,7 @@ import sys
 import corpora
 from harness import HERE, MB, PREP, TRAINER, Bench, agree, peer, report, run, shard_paths
 
-from shardwright.schemas.manifest import Dataset
+from shardwright.schemas.format.manifest import Dataset
 
 
 def small(bench: Bench) -> None:

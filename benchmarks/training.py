@@ -5,7 +5,7 @@ import sys
 
 from harness import HERE, TRAINER, Bench, agree, report, run, shard_paths
 
-from shardwright.schemas.manifest import Dataset
+from shardwright.schemas.format.manifest import Dataset
 
 
 def _ours(bench: Bench, warm_steps: int, steps: int, *settings: object) -> tuple[float, float]:

@@ -16,8 +16,8 @@ from pathlib import Path
 import numpy as np
 from harness import PREP, TRAINER, run
 
-from shardwright.schemas.manifest import Dataset
-from shardwright.trainer.ordering import WINDOW_BYTES
+from shardwright.reader.ordering import WINDOW_BYTES
+from shardwright.schemas.format.manifest import Dataset
 
 
 def write_sorted(source: Path, prefix: str, path: Path) -> None:

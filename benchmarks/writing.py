@@ -11,11 +11,11 @@ import numpy as np
 import pyarrow as pa
 from harness import MB, WORKERS, Bench, agree, peer, report, run, shard_paths
 
-from shardwright.pipelines import buffers
 from shardwright.pipelines.readers.base import BATCH_BYTES
 from shardwright.pipelines.records import framing
 from shardwright.pipelines.records.encoding import encode
-from shardwright.schemas.features import Feature
+from shardwright.schemas.format.features import Feature
+from shardwright.schemas.kernels import buffers, ndarrays
 
 VOCABULARY_SIZE = 20_000
 _COMPARED_RECORDS = 20_000
@@ -25,7 +25,7 @@ def _fingerprint(paths: list) -> tuple[int, int]:
     """The number of records and the sum of their checksums, which does not depend on their order."""
     count = total = 0
     for path in paths:
-        data = buffers.as_bytes(Path(path).read_bytes())
+        data = ndarrays.as_bytes(Path(path).read_bytes())
         ends = framing.unframe(data)[0][1:]
         count, total = count + len(ends), total + int(data[ends[:, None] - np.arange(4, 0, -1)].view("<u4").sum())
     return count, total
@@ -119,7 +119,7 @@ def tables(bench: Bench) -> None:
 def shapes(bench: Bench) -> dict[str, pa.Table]:
     """The three shapes of record, about 150 MB of each once encoded."""
     random, count = np.random.default_rng(0), bench.size(2_500_000)
-    offsets = buffers.offsets_of(random.integers(4, 33, count))
+    offsets = ndarrays.offsets_of(random.integers(4, 33, count))
     ids = buffers.lists_from(np.minimum(random.zipf(1.2, offsets[-1]), VOCABULARY_SIZE), offsets)
     count = bench.size(4_500)
     values = random.normal(size=count * corpora.FLOATS).astype(np.float32)

@@ -6,9 +6,10 @@ FROM apache/beam_python3.11_sdk:2.78.0
 WORKDIR /tmp/shardwright
 COPY requirements/dev.txt pins.txt
 RUN pip install --no-cache-dir --constraint pins.txt \
-        "apache-beam[gcp]" click google-crc32c numba numpy pyarrow pydantic rich tokenizers
+        "apache-beam[gcp]" click cloudpickle google-crc32c numba numpy pyarrow pydantic rich tokenizers
 COPY LICENSE README.md pyproject.toml setup.cfg ./
 COPY schemas schemas
+COPY reader reader
 COPY pipelines pipelines
 COPY trainer trainer
 # Without its dependencies, which would bring TensorFlow.

@@ -6,10 +6,11 @@ FROM python:3.11-slim-bookworm
 WORKDIR /tmp/shardwright
 COPY requirements/dev.txt requirements/cuda.txt ./
 RUN pip install --no-cache-dir --constraint dev.txt --constraint cuda.txt \
-        "tensorflow[and-cuda]" click google-cloud-storage google-crc32c keras numpy pyarrow pydantic rich \
+        "tensorflow[and-cuda]" click google-cloud-storage google-crc32c keras numba numpy pyarrow pydantic rich \
         tensorboard tokenizers
 COPY LICENSE README.md pyproject.toml setup.cfg ./
 COPY schemas schemas
+COPY reader reader
 COPY pipelines pipelines
 COPY trainer trainer
 # Without its dependencies, which would bring Beam.

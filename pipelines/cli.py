@@ -8,7 +8,7 @@ import click
 from shardwright.pipelines import flags
 from shardwright.pipelines.flags import PipelineCommand, flag, section
 from shardwright.pipelines.tools.commands import COMMANDS
-from shardwright.schemas.commands import Commands, show
+from shardwright.schemas.console import Commands, show
 
 inputs = click.argument("inputs", nargs=-1, metavar="INPUT...")
 
@@ -107,9 +107,10 @@ def to_tfrecord(**values: Any) -> None:
 @flags.running
 def infer_schema(**values: Any) -> None:
     """Write the types that to-tfrecord would infer, to edit and pass as --schema."""
-    from shardwright.pipelines import launch, summary
+    from shardwright.pipelines import launch
+    from shardwright.schemas import formatting
 
     request = flags.parse_request(values | {"vocab": "auto" if values["text"] else None})
     if schema := launch.infer_schema(request, flags.parse_execution(values)):
         show(f"Wrote {request.output}")
-        _show_all(summary.table([(name, str(feature)) for name, feature in schema.stored_features().items()]))
+        _show_all(formatting.table([(name, str(feature)) for name, feature in schema.stored_features().items()]))

@@ -4,9 +4,9 @@ import hashlib
 from collections.abc import Iterable
 
 from shardwright.pipelines.readers.base import Source
-from shardwright.schemas import storage
 from shardwright.schemas.errors import ShardwrightError
-from shardwright.schemas.manifest import Input
+from shardwright.schemas.format.manifest import Input
+from shardwright.schemas.io import storage
 
 CHUNK_BYTES = 16 << 20
 _LOCAL_READ_BYTES = 1 << 20

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from shardwright.pipelines.buffers import Flags, Ints
+from shardwright.schemas.kernels.ndarrays import Flags, Ints
 
 Boundary = Literal["file", "blank-line", "line"]
 

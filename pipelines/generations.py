@@ -5,9 +5,10 @@ folder. So every file that we wrote outside it is listed somewhere, and only lis
 """
 
 from shardwright.pipelines.job import ATTEMPT, VOID, Job
-from shardwright.schemas import checksums, naming, storage
 from shardwright.schemas.errors import ShardwrightError
-from shardwright.schemas.manifest import Manifest, read_manifest
+from shardwright.schemas.format import checksums, naming
+from shardwright.schemas.format.manifest import Manifest, read_manifest
+from shardwright.schemas.io import storage
 
 NEW = "new-manifest.json"
 OLD = "old-manifest.json"
@@ -18,7 +19,7 @@ def live_manifest(folder: str) -> tuple[str | None, Manifest | None]:
     path = storage.join(folder, naming.MANIFEST)
     if not storage.exists(path):
         return None, None
-    return checksums.named(checksums.crc32c(storage.read(path))), _readable(path)
+    return checksums.checksum_text(checksums.crc32c(storage.read(path))), _readable(path)
 
 
 def _readable(path: str) -> Manifest | None:

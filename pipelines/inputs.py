@@ -9,9 +9,10 @@ import re
 from shardwright.pipelines.options import Options, Request
 from shardwright.pipelines.readers import detection, idx
 from shardwright.pipelines.readers.base import Source
-from shardwright.schemas import naming, storage
 from shardwright.schemas.errors import ShardwrightError, UsageError
-from shardwright.schemas.naming import TRAIN
+from shardwright.schemas.format import naming
+from shardwright.schemas.format.naming import TRAIN
+from shardwright.schemas.io import storage
 
 _WILDCARD = re.compile(r"[*?\[]")
 _MARKER_FILES = ("_SUCCESS", "Thumbs.db", "desktop.ini")

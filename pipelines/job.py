@@ -19,9 +19,9 @@ from shardwright.pipelines.columns.schema import Schema
 from shardwright.pipelines.options import Options
 from shardwright.pipelines.readers.base import FEATURES, Context, Source
 from shardwright.pipelines.units import Unit
-from shardwright.schemas import storage
-from shardwright.schemas.manifest import Input, Manifest
-from shardwright.schemas.vocabulary import Vocabulary
+from shardwright.schemas.format.manifest import Input, Manifest
+from shardwright.schemas.io import storage
+from shardwright.schemas.text.vocabulary import Vocabulary
 
 T = TypeVar("T")
 

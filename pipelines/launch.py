@@ -9,12 +9,13 @@ from shardwright.pipelines import generations, planning, progress, runners
 from shardwright.pipelines.columns.schema import Schema, read_schema
 from shardwright.pipelines.job import ATTEMPT, WORK_FOLDER, Job, Plan, save
 from shardwright.pipelines.options import Execution, Request
-from shardwright.schemas import naming, storage
-from shardwright.schemas.commands import say
+from shardwright.schemas.console import say
 from shardwright.schemas.errors import ShardwrightError, UsageError
-from shardwright.schemas.locking import sole_writer
-from shardwright.schemas.manifest import Dataset
-from shardwright.schemas.vocabulary import Sidecar
+from shardwright.schemas.format import naming
+from shardwright.schemas.format.manifest import Dataset
+from shardwright.schemas.format.vocabulary import Sidecar
+from shardwright.schemas.io import storage
+from shardwright.schemas.io.locking import sole_writer
 
 
 def to_tfrecord(request: Request, execution: Execution) -> Dataset | None:

@@ -6,10 +6,10 @@ import re
 from dataclasses import dataclass, field
 from typing import Literal
 
-from shardwright.schemas import naming
 from shardwright.schemas.errors import UsageError, flag, quote
-from shardwright.schemas.stored import Stored
-from shardwright.schemas.tokenizer import Tokenizer
+from shardwright.schemas.format import naming
+from shardwright.schemas.io.stored import Stored
+from shardwright.schemas.text.tokenizer import Tokenizer
 
 Share = int | float | Literal["rest"]
 """Of a split: a count, a fraction, or whatever the other splits leave."""

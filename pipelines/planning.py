@@ -12,11 +12,13 @@ from shardwright.pipelines.readers import eklavya
 from shardwright.pipelines.readers.base import LABEL, Source
 from shardwright.pipelines.readers.text import TEXT
 from shardwright.pipelines.text import vocabulary_files
-from shardwright.schemas import checksums, naming, sentences, storage
-from shardwright.schemas.commands import say
+from shardwright.schemas.console import say
 from shardwright.schemas.errors import ShardwrightError, UsageError, flag, quote
-from shardwright.schemas.manifest import Dataset, Manifest
-from shardwright.schemas.vocabulary import Vocabulary
+from shardwright.schemas.format import checksums, naming
+from shardwright.schemas.format.manifest import Dataset, Manifest
+from shardwright.schemas.format.vocabulary import load_vocabulary
+from shardwright.schemas.io import storage
+from shardwright.schemas.text import sentences
 
 IDS = "ids"
 _MAKE_FEATURES = (
@@ -137,7 +139,7 @@ def _with_vocabulary(plan: Plan, request: Request, model: Dataset | None) -> Pla
             plan, vocabulary=given, described=[digests.describe(source, "vocab")] if source else []
         )
     stored = model.manifest.vocabulary
-    kept = Vocabulary.of(model) if stored else None
+    kept = load_vocabulary(model) if stored else None
     if given and (kept is None or (given.tokens, given.tokenizer) != (kept.tokens, kept.tokenizer)):
         raise UsageError(f"{request.vocab_file} is not the vocabulary that the dataset has. Leave out --vocab.")
     if stored and stored.embeddings and not (plan.base or plan.embeddings):
@@ -190,7 +192,7 @@ def _own_schema(format_name: str, options: Options, label: str | None) -> Schema
     if format_name == "eklavya":
         code = tokens if options.vocab else tokens.replace(dtype="string", tokens=None)
         classes = None if eklavya.argument_of(options.label) is None else eklavya.TYPE_CLASSES
-        features = {eklavya.TOKENS: code.replace(max_length=None if options.pad_to else eklavya.MOST_INSTRUCTIONS)}
+        features = {eklavya.TOKENS: code.replace(max_length=None if options.pad_to else eklavya.MAX_INSTRUCTIONS)}
         answer = Spec(dtype="int64", shape=(), classes=classes, missing="never")
         return Schema(label=label, features=features | ({LABEL: answer} if label else {}))
     return None

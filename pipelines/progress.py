@@ -9,8 +9,8 @@ from typing import Any
 
 from shardwright.pipelines.job import Job, load
 from shardwright.pipelines.steps.execution import Progress
-from shardwright.schemas import storage
-from shardwright.schemas.commands import say
+from shardwright.schemas.console import say
+from shardwright.schemas.io import storage
 
 _LOCAL_SECONDS, _REMOTE_SECONDS = 0.2, 3.0
 _PLAIN_LINE_SECONDS = 10

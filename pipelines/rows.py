@@ -15,9 +15,9 @@ from shardwright.pipelines.readers.labels import labelled_batches
 from shardwright.pipelines.readers.text import TEXT
 from shardwright.pipelines.text.sentences import split_sentences
 from shardwright.pipelines.units import Unit
-from shardwright.schemas import storage
 from shardwright.schemas.errors import ShardwrightError
-from shardwright.schemas.naming import TRAIN
+from shardwright.schemas.format.naming import TRAIN
+from shardwright.schemas.io import storage
 
 
 @dataclass

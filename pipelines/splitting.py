@@ -13,8 +13,6 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow.compute as pc
 
-from shardwright.pipelines import buffers
-from shardwright.pipelines.buffers import Ints
 from shardwright.pipelines.columns import nesting
 from shardwright.pipelines.documents import Place, Places, continues
 from shardwright.pipelines.job import Plan
@@ -22,8 +20,10 @@ from shardwright.pipelines.options import Share
 from shardwright.pipelines.readers.base import fold
 from shardwright.pipelines.rows import Rows
 from shardwright.schemas.errors import ShardwrightError, quote
-from shardwright.schemas.naming import TRAIN
-from shardwright.schemas.permutation import derive_key, permute
+from shardwright.schemas.format.naming import TRAIN
+from shardwright.schemas.format.permutation import derive_key, permute
+from shardwright.schemas.kernels import buffers
+from shardwright.schemas.kernels.ndarrays import Ints
 
 _STRETCH_ROWS = 1_000
 """Several batches of consecutive sentences, and short enough that each split samples the whole text."""

@@ -1,36 +1,16 @@
 """What commands print about their results. A dataset is described from its manifest alone."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from shardwright.schemas import naming, storage
-from shardwright.schemas.errors import printable
-from shardwright.schemas.features import Feature
-from shardwright.schemas.manifest import Dataset, Manifest
-from shardwright.schemas.statistics import Statistics
-from shardwright.schemas.vocabulary import Sidecar
+from shardwright.schemas.format import naming
+from shardwright.schemas.format.features import Feature
+from shardwright.schemas.format.manifest import Dataset, Manifest
+from shardwright.schemas.format.statistics import Statistics
+from shardwright.schemas.format.vocabulary import Sidecar
+from shardwright.schemas.formatting import counted, size_text, table
+from shardwright.schemas.io import storage
 
-_MOST_FEATURES = 50
-
-
-def size_text(num_bytes: float) -> str:
-    for unit in ("B", "KB", "MB", "GB"):
-        if num_bytes < 1024:
-            return f"{num_bytes:,.{unit != 'B':d}f} {unit}"
-        num_bytes /= 1024
-    return f"{num_bytes:,.1f} TB"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
-
-
-def table(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> Iterator[str]:
-    """Indented lines of aligned columns. Those numbered in `right` are aligned to the right."""
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        padded = (cell.rjust(widths[n]) if n in right else cell.ljust(widths[n]) for n, cell in enumerate(row))
-        yield "  " + "  ".join(padded).rstrip()
+_MAX_FEATURES = 50
 
 
 def vocabulary_summary(path: str, sidecar: Sidecar) -> Iterator[str]:
@@ -46,7 +26,7 @@ def vocabulary_summary(path: str, sidecar: Sidecar) -> Iterator[str]:
     )
 
 
-def dataset_summary(dataset: Dataset, most_features: int | None = _MOST_FEATURES) -> Iterator[str]:
+def dataset_summary(dataset: Dataset, most_features: int | None = _MAX_FEATURES) -> Iterator[str]:
     manifest = dataset.manifest
     yield f"Dataset {storage.join(dataset.folder, naming.MANIFEST)}"
     yield from table(

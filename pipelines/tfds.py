@@ -3,13 +3,14 @@
 import json
 from typing import Any
 
-from shardwright.schemas import naming, storage
-from shardwright.schemas.features import Feature
-from shardwright.schemas.manifest import Dataset, Manifest
+from shardwright.schemas.format import naming
+from shardwright.schemas.format.features import Feature
+from shardwright.schemas.format.manifest import Dataset, Manifest
+from shardwright.schemas.io import storage
 
 _SIGNATURE = "Derived from manifest.json by Shardwright, which replaces this file when the dataset changes."
 """The `description` by which both files are known to be ours. Datasets have it, so it cannot change."""
-_MOST_SHARDS = 99_999
+_MAX_SHARDS = 99_999
 """With more in a split, TensorFlow Datasets expects more digits in every shard's name."""
 _CLASSES = "tensorflow_datasets.core.features"
 
@@ -44,7 +45,7 @@ def refresh(folder: str) -> list[str]:
 def _can_open(manifest: Manifest) -> bool:
     splits = manifest.splits.values()
     is_compressed = any(shard.compression for split in splits for shard in split.shards)
-    return not (manifest.adopted or is_compressed or any(len(split.shards) > _MOST_SHARDS for split in splits))
+    return not (manifest.adopted or is_compressed or any(len(split.shards) > _MAX_SHARDS for split in splits))
 
 
 def _signed(fields: dict[str, Any]) -> bytes:

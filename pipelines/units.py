@@ -7,10 +7,10 @@ from shardwright.pipelines.readers.base import Context, Piece, Source
 
 Unit = list[Piece]
 
-_SMALLEST_BYTES = 4 << 20
+_MIN_BYTES = 4 << 20
 _ENOUGH_UNITS = 16
 """Unless a shard size is given, modest inputs are cut this fine, so that a laptop's cores all have work."""
-_MOST_UNITS = 1 << 20
+_MAX_UNITS = 1 << 20
 _COMPRESSION_RATIO = 4
 
 
@@ -41,8 +41,8 @@ def _count(total: int, options: Options) -> int:
     # Half a shard's worth of input nearly always fits one shard. An even count keeps two workers level.
     count = -(-2 * total // options.shard_size)
     if "shard_size" not in options.given():
-        count = max(count, min(total // _SMALLEST_BYTES, _ENOUGH_UNITS))
-    return min(count + count % 2 if count > 1 else 1, _MOST_UNITS)
+        count = max(count, min(total // _MIN_BYTES, _ENOUGH_UNITS))
+    return min(count + count % 2 if count > 1 else 1, _MAX_UNITS)
 
 
 def _cut(number: int, source: Source, parts: int, context: Context) -> list[Piece]:

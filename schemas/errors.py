@@ -2,13 +2,43 @@
 
 import difflib
 import json
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
 
-_LONGEST_QUOTE = 60
+_MAX_QUOTE_LENGTH = 60
+_OPTION = re.compile("\0<(\\[[ -~]*\\])>\0")
+"""What `option` puts in a message. No path holds a zero byte and `quote` escapes it, so data cannot forge one."""
+
+OptionSpelling = Callable[[str, Any], str]
+"""Writes an option from its name and its value. The value is None where the message gives only the name."""
+
+
+def option(name: str, value: Any = None) -> str:
+    """A placeholder for an option in a message. Python callers see a keyword there, and commands show a flag."""
+    return f"\0<{json.dumps([name, value])}>\0"
+
+
+def as_keyword(name: str, value: Any) -> str:
+    return name if value is None else f"{name}={value!r}"
+
+
+def spell_options(message: str, spelling: OptionSpelling = as_keyword) -> str:
+    """Replace the placeholders that `option` left in a message."""
+    return _OPTION.sub(lambda match: spelling(*json.loads(match[1])), message)
 
 
 class ShardwrightError(Exception):
-    """Bad data or a failed check. Commands print the message and exit 1."""
+    """Bad data or a failed check. Commands print the message and exit 1.
+
+    Attributes:
+        template: The message, with its options still as placeholders.
+        details: Further lines, such as the traceback of a user's own function.
+    """
+
+    def __init__(self, message: str, details: str = "") -> None:
+        super().__init__(spell_options(message) + (f"\n{details}" if details else ""))
+        self.template, self.details = message, details
 
 
 class UsageError(ShardwrightError):
@@ -25,8 +55,8 @@ def printable(text: str) -> str:
 def quote(value: object) -> str:
     """A user's value as a message shows it: quoted, on one line, and cut if long."""
     text = str(value)
-    if len(text) > _LONGEST_QUOTE:
-        text = text[:_LONGEST_QUOTE] + "..."
+    if len(text) > _MAX_QUOTE_LENGTH:
+        text = text[:_MAX_QUOTE_LENGTH] + "..."
     return printable(json.dumps(text, ensure_ascii=False))
 
 

@@ -50,7 +50,7 @@ def serving(command, port=None, **settings):
 @contextlib.contextmanager
 def object_store(scheme, monkeypatch):
     """moto's S3 or the GCS emulator. Gives the address of a new bucket."""
-    from shardwright.schemas import storage
+    from shardwright.schemas.io import storage
 
     port = free_port()
     address = f"http://127.0.0.1:{port}"

@@ -16,7 +16,7 @@ from packaging.requirements import Requirement
 from tests.pipelines.running import write
 
 ROOT = Path(__file__).parents[1]
-FOLDERS = ("schemas", "pipelines", "trainer")
+FOLDERS = ("schemas", "reader", "pipelines", "trainer")
 PINS = dict(line.split("==") for line in (ROOT / "requirements/dev.txt").read_text().split())
 
 

@@ -8,12 +8,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from shardwright.trainer.loading import load_dataset
+    from shardwright.trainer.data.loading import load_dataset
     from shardwright.trainer.models.blueprint import Blueprint
 
 __all__ = ["Blueprint", "load_dataset"]
 
-_HOMES = {"Blueprint": "models.blueprint", "load_dataset": "loading"}
+_HOMES = {"Blueprint": "models.blueprint", "load_dataset": "data.loading"}
 
 
 def __getattr__(name: str) -> Any:

@@ -11,9 +11,9 @@ import numpy as np
 import pydantic
 from numpy.typing import NDArray
 
-from shardwright.schemas import storage
 from shardwright.schemas.errors import ShardwrightError
-from shardwright.schemas.stored import Stored
+from shardwright.schemas.io import storage
+from shardwright.schemas.io.stored import Stored
 
 Variables = Mapping[str, Sequence[Any]]
 """Keras variables, by group."""

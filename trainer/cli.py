@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from shardwright.schemas.commands import Commands, say, show
+from shardwright.schemas.console import Commands, say, show
 from shardwright.schemas.errors import UsageError
 from shardwright.trainer import options
 
@@ -57,7 +57,7 @@ def run(manifest: str, name: str | None, run_dir: str | None, config: str | None
     With no --model, one is chosen from the features. Defaults depend on the model and on the dataset's size;
     the run's config.toml shows what they came to.
     """
-    from shardwright.schemas.manifest import Dataset
+    from shardwright.schemas.format.manifest import Dataset
     from shardwright.trainer import launching, runs, settings
 
     given = settings.gather(config, _given(flags))
@@ -160,7 +160,7 @@ def feed(
     **flags: Any,
 ) -> None:
     """Run the input pipeline with no model. With a name, go on where it stopped."""
-    from shardwright.schemas.manifest import Dataset
+    from shardwright.schemas.format.manifest import Dataset
     from shardwright.trainer import feeding
 
     if epochs and steps:

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.trainer.cluster import Cluster
-from shardwright.trainer.loading import Share
+from shardwright.trainer.data.loading import Share
 
 
 @dataclass(frozen=True)

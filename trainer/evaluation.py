@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from shardwright.schemas.manifest import Dataset
+from shardwright.reader.ordering import Order
+from shardwright.schemas.format.manifest import Dataset
+from shardwright.trainer.data.loading import Batch, Batches
 from shardwright.trainer.devices import Devices
-from shardwright.trainer.loading import Batch, Batches
 from shardwright.trainer.models.columns import Target
 from shardwright.trainer.models.learner import Learner
-from shardwright.trainer.ordering import Order
 from shardwright.trainer.stepping import Totals, distributed, sums
 
 

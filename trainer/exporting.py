@@ -9,9 +9,11 @@ from pathlib import Path
 import keras
 import tensorflow as tf
 
-from shardwright.schemas import naming, storage
 from shardwright.schemas.errors import ShardwrightError
-from shardwright.schemas.vocabulary import Vocabulary
+from shardwright.schemas.format import naming
+from shardwright.schemas.format.vocabulary import Sidecar, load_vocabulary
+from shardwright.schemas.io import storage
+from shardwright.schemas.text.vocabulary import Vocabulary
 from shardwright.trainer.models.skip_gram import SkipGram
 from shardwright.trainer.trained import Trained
 
@@ -61,9 +63,9 @@ def _stage(trained: Trained, folder: Path) -> None:
     if trained.target and trained.target.classes:
         description["classes"] = trained.target.classes
     if trained.run.dataset.manifest.vocabulary:
-        vocabulary = Vocabulary.of(trained.run.copy)
+        vocabulary = load_vocabulary(trained.run.copy)
         (folder / "vocab.txt").write_bytes(vocabulary.text())
-        (folder / naming.sidecar("vocab.txt")).write_bytes(vocabulary.sidecar().to_json())
+        (folder / naming.sidecar("vocab.txt")).write_bytes(Sidecar.of(vocabulary).to_json())
         if vocabulary.tokenizer_json:
             (folder / "tokenizer.json").write_bytes(vocabulary.tokenizer_json.encode())
         if isinstance(trained.learner, SkipGram):

@@ -11,14 +11,16 @@ from typing import Any, Literal
 
 from pydantic import NonNegativeInt, PositiveInt
 
-from shardwright.schemas import naming, storage, stored
-from shardwright.schemas.blocks import check_files
+from shardwright.reader import ordering
+from shardwright.reader.blocks import check_files
 from shardwright.schemas.errors import flag
-from shardwright.schemas.features import length_name
-from shardwright.schemas.locking import sole_writer
-from shardwright.schemas.manifest import Dataset, Manifest, read_manifest
-from shardwright.schemas.stored import Stored
-from shardwright.trainer import ordering, quiet, runs
+from shardwright.schemas.format import naming
+from shardwright.schemas.format.features import length_name
+from shardwright.schemas.format.manifest import Dataset, Manifest, read_manifest
+from shardwright.schemas.io import storage, stored
+from shardwright.schemas.io.locking import sole_writer
+from shardwright.schemas.io.stored import Stored
+from shardwright.trainer import quiet, runs
 from shardwright.trainer.interruption import interruptible
 from shardwright.trainer.progress import Progress
 from shardwright.trainer.settings import Given, spell
@@ -125,7 +127,7 @@ def _resume(folder: str, dataset: Dataset, given: Given) -> tuple[Dataset, Place
 
 
 def _batches(dataset: Dataset, order: ordering.Order, steps: range) -> Iterator[dict[str, Any]]:
-    from shardwright.trainer.loading import Batches, Share
+    from shardwright.trainer.data.loading import Batches, Share
 
     batches = Batches(dataset, order, steps)
     with batches.plain_errors():

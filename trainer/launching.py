@@ -4,11 +4,11 @@ import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from shardwright.schemas.blocks import check_files
+from shardwright.reader.blocks import check_files
 from shardwright.schemas.errors import flag
-from shardwright.schemas.locking import sole_writer
-from shardwright.schemas.manifest import Dataset
-from shardwright.schemas.naming import TRAIN
+from shardwright.schemas.format.manifest import Dataset
+from shardwright.schemas.format.naming import TRAIN
+from shardwright.schemas.io.locking import sole_writer
 from shardwright.trainer import quiet
 from shardwright.trainer.checkpoints import State
 from shardwright.trainer.cluster import Cluster

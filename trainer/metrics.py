@@ -12,8 +12,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from shardwright.schemas import storage
-from shardwright.schemas.checksums import crc32c
+from shardwright.schemas.format.checksums import crc32c
+from shardwright.schemas.io import storage
 from shardwright.trainer.runs import EVENTS, METRICS, Run
 
 Line = dict[str, Any]

@@ -6,12 +6,13 @@ import numpy as np
 import tensorflow as tf
 
 from shardwright.schemas.errors import ShardwrightError, UsageError, quote
-from shardwright.schemas.features import length_name
-from shardwright.schemas.manifest import Dataset
-from shardwright.schemas.vocabulary import Vocabulary
+from shardwright.schemas.format.features import length_name
+from shardwright.schemas.format.manifest import Dataset
+from shardwright.schemas.format.vocabulary import load_vocabulary
+from shardwright.schemas.text.vocabulary import Vocabulary
+from shardwright.trainer.data.parsing import Tensors
 from shardwright.trainer.models.quick_thoughts import QuickThoughts
 from shardwright.trainer.models.skip_gram import SkipGram
-from shardwright.trainer.parsing import Tensors
 from shardwright.trainer.trained import Trained
 
 
@@ -31,7 +32,7 @@ def nearest(trained: Trained, query: str, dataset: Dataset, split: str, count: i
             f"{trained.run.folder}: {trained.run.settings.model} gives no embeddings. "
             "Use a run of quick-thoughts or skip-gram."
         )
-    vocabulary = Vocabulary.of(trained.run.copy)
+    vocabulary = load_vocabulary(trained.run.copy)
     ids = vocabulary.encode(query)
     if set(ids) <= {vocabulary.unk_id}:
         raise ShardwrightError(f"No token of {quote(query)} is in the vocabulary. Try other words.")

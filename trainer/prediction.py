@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from shardwright.schemas import storage
+from shardwright.schemas.io import storage
 from shardwright.trainer.models.columns import Target
 
 

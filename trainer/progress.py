@@ -8,7 +8,7 @@ from types import TracebackType
 import rich.console
 import rich.progress
 
-from shardwright.schemas.commands import say
+from shardwright.schemas.console import say
 from shardwright.schemas.errors import printable
 
 _FIRST_LINE_SECONDS = 5

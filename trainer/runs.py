@@ -8,12 +8,13 @@ from typing import Any, Literal
 
 from pydantic import Field, PositiveInt
 
-from shardwright.schemas import checksums, naming, storage, stored
+from shardwright.reader import ordering
 from shardwright.schemas.errors import ShardwrightError, UsageError, flag, quote
-from shardwright.schemas.manifest import Dataset, Manifest, read_manifest
-from shardwright.schemas.naming import TRAIN
-from shardwright.schemas.stored import Stored
-from shardwright.trainer import ordering
+from shardwright.schemas.format import checksums, naming
+from shardwright.schemas.format.manifest import Dataset, Manifest, read_manifest
+from shardwright.schemas.format.naming import TRAIN
+from shardwright.schemas.io import storage, stored
+from shardwright.schemas.io.stored import Stored
 from shardwright.trainer.checkpoints import Checkpoints, State
 from shardwright.trainer.models import catalog
 from shardwright.trainer.settings import CHANGEABLE, Given, Settings, overlay, spell, to_toml

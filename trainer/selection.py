@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from shardwright.schemas.manifest import Dataset
-from shardwright.schemas.naming import TRAIN
+from shardwright.schemas.format.manifest import Dataset
+from shardwright.schemas.format.naming import TRAIN
 from shardwright.trainer import quiet
 from shardwright.trainer.checkpoints import Checkpoint
 from shardwright.trainer.models.columns import dev_split

@@ -8,9 +8,9 @@ from typing import Annotated, Any, Literal
 import pydantic
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from shardwright.schemas import storage
 from shardwright.schemas.errors import UsageError, flag, quote, suggest
-from shardwright.schemas.stored import Stored
+from shardwright.schemas.io import storage
+from shardwright.schemas.io.stored import Stored
 
 Given = Mapping[str, Any]
 """The settings that a user gave, by name. The rest come from the run that is resumed, or from the model."""

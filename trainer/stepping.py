@@ -8,8 +8,8 @@ import keras
 import tensorflow as tf
 
 from shardwright.schemas.errors import UsageError
+from shardwright.trainer.data.loading import Batch, Batches
 from shardwright.trainer.devices import Devices
-from shardwright.trainer.loading import Batch, Batches
 from shardwright.trainer.models.catalog import is_own, kind_of
 from shardwright.trainer.models.intake import Intake
 from shardwright.trainer.models.learner import Learner, Scores

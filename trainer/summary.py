@@ -5,8 +5,8 @@ from typing import Any
 
 from shardwright.schemas.errors import printable
 
-_MOST_IN_A_MATRIX = 30
-_MOST_CONFUSIONS = 20
+_MAX_IN_A_MATRIX = 30
+_MAX_CONFUSIONS = 20
 
 
 def lines(figures: dict[str, Any]) -> Iterator[str]:
@@ -27,12 +27,12 @@ def lines(figures: dict[str, Any]) -> Iterator[str]:
         for name, of in classes.items()
     ]
     yield from _table([["class", "examples", *shares], *rows])
-    if len(classes) <= _MOST_IN_A_MATRIX:
+    if len(classes) <= _MAX_IN_A_MATRIX:
         rows = [[true, *(str(confusion.get(true, {}).get(guess, ".")) for guess in classes)] for true in classes]
         yield from _table([["true \\ predicted", *classes], *rows])
     else:
         wrong = [(n, true, guess) for true, row in confusion.items() for guess, n in row.items() if guess != true]
-        rows = [[true, guess, f"{n:,}"] for n, true, guess in sorted(wrong, reverse=True)[:_MOST_CONFUSIONS]]
+        rows = [[true, guess, f"{n:,}"] for n, true, guess in sorted(wrong, reverse=True)[:_MAX_CONFUSIONS]]
         yield from _table([["true", "most often taken for", "examples"], *rows])
 
 

@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from shardwright.schemas import storage
-from shardwright.schemas.blocks import check_files
-from shardwright.schemas.manifest import Dataset
+from shardwright.reader.blocks import check_files
+from shardwright.reader.ordering import Order
+from shardwright.schemas.format.manifest import Dataset
+from shardwright.schemas.io import storage
 from shardwright.trainer.checkpoints import Checkpoint
+from shardwright.trainer.data.loading import Batches, Share
+from shardwright.trainer.data.parsing import Tensors
 from shardwright.trainer.devices import Devices, one_device
 from shardwright.trainer.evaluation import Evaluator, Tally
-from shardwright.trainer.loading import Batches, Share
 from shardwright.trainer.models import building, own
 from shardwright.trainer.models.catalog import is_own
 from shardwright.trainer.models.columns import Target
 from shardwright.trainer.models.learner import Learner
 from shardwright.trainer.models.supervised import Supervised
-from shardwright.trainer.ordering import Order
-from shardwright.trainer.parsing import Tensors
 from shardwright.trainer.progress import Progress
 from shardwright.trainer.runs import ARCHITECTURE, Run
 

@@ -8,15 +8,15 @@ import keras
 import tensorflow as tf
 
 from shardwright.schemas.errors import ShardwrightError, quote
-from shardwright.schemas.features import companions
-from shardwright.schemas.naming import TRAIN
-from shardwright.schemas.permutation import derive_key
+from shardwright.schemas.format.features import companions
+from shardwright.schemas.format.naming import TRAIN
+from shardwright.schemas.format.permutation import derive_key
 from shardwright.trainer.checkpoints import Checkpoint, State
 from shardwright.trainer.cluster import Cluster
+from shardwright.trainer.data.loading import Batches
 from shardwright.trainer.devices import Devices, all_devices
 from shardwright.trainer.evaluation import Evaluator
 from shardwright.trainer.interruption import interruptible
-from shardwright.trainer.loading import Batches
 from shardwright.trainer.loop import Loop
 from shardwright.trainer.metrics import MetricsLog
 from shardwright.trainer.models import building, own

@@ -8,11 +8,11 @@ from shardwright.pipelines.adopt.observing import DTYPES, START, Observed, fixed
 from shardwright.pipelines.columns.schema import Schema, Spec
 from shardwright.pipelines.job import Plan
 from shardwright.pipelines.records.decoding import two_kinds
-from shardwright.pipelines.records.examples import Kind
+from shardwright.reader.examples import ListKind
 from shardwright.schemas.errors import ShardwrightError, quote, suggest
-from shardwright.schemas.features import Feature, encoding_of
+from shardwright.schemas.format.features import Feature, encoding_of
 
-_MOST_SEQUENCES = 1_000
+_MAX_SEQUENCES = 1_000
 """An index holds a length for each, for every record. Many more means that the names themselves are data."""
 
 
@@ -28,7 +28,7 @@ class Deduced:
 class _Evidence:
     """Of one feature in all files so far. Places are spelled out with their file."""
 
-    kind: Kind
+    kind: ListKind
     first_absent: str | None
     records: int = 0
     counts: set[int] = field(default_factory=set)
@@ -79,10 +79,10 @@ class Deduction:
         specs = {name: self._complete(name) for name in sorted(self._evidence)}
         if self._plan.vocabulary:
             specs |= self._tokens(specs)
-        if (sequences := sum(spec.is_variable for spec in specs.values())) > _MOST_SEQUENCES:
+        if (sequences := sum(spec.is_variable for spec in specs.values())) > _MAX_SEQUENCES:
             raise ShardwrightError(
                 f"{sequences:,} features vary in length or are absent from some records, and an index takes "
-                f"{_MOST_SEQUENCES:,}. Choose some with --schema, or leave some out with --drop."
+                f"{_MAX_SEQUENCES:,}. Choose some with --schema, or leave some out with --drop."
             )
         lacking = {name: self._records - self._evidence[name].records for name in specs}
         absent = {name: count for name, count in lacking.items() if count}

@@ -9,26 +9,30 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from shardwright.pipelines import buffers
-from shardwright.pipelines.buffers import Ints
 from shardwright.pipelines.columns.conversion import Typed
 from shardwright.pipelines.columns.schema import Spec
 from shardwright.pipelines.columns.statistics import SplitStatistics
 from shardwright.pipelines.records.decoding import BatchError, Column, two_kinds
-from shardwright.pipelines.records.examples import Kind
 from shardwright.pipelines.records.scanning import Batch, Position
+from shardwright.reader.examples import ListKind
 from shardwright.schemas.errors import quote
-from shardwright.schemas.features import DType, Feature, Shape, encoding_of
-from shardwright.schemas.statistics import Statistics
-from shardwright.schemas.vocabulary import Vocabulary
+from shardwright.schemas.format.features import DType, Feature, Shape, encoding_of
+from shardwright.schemas.format.statistics import Statistics
+from shardwright.schemas.kernels import buffers, ndarrays
+from shardwright.schemas.kernels.ndarrays import Ints
+from shardwright.schemas.text.vocabulary import Vocabulary
 
-DTYPES: dict[Kind, DType] = {Kind.INT64_LIST: "int64", Kind.FLOAT_LIST: "float32", Kind.BYTES_LIST: "string"}
+DTYPES: dict[ListKind, DType] = {
+    ListKind.INT64_LIST: "int64",
+    ListKind.FLOAT_LIST: "float32",
+    ListKind.BYTES_LIST: "string",
+}
 START = Position(0, 0)
 
 
 @dataclass
 class Observed:
-    kind: Kind
+    kind: ListKind
     first: Position
     first_absent: Position | None
     records: int = 0
@@ -79,7 +83,7 @@ class Observer:
         # Most features have one count in every record, which takes no memory this way.
         rows = range(first, first + len(column.rows)) if is_everywhere else first + column.rows
         self._counts.append((rows, np.broadcast_to(most, len(rows)) if fewest == most else column.counts))
-        typed = Typed({self._name: buffers.lists_from(column.values, buffers.offsets_of(column.counts))})
+        typed = Typed({self._name: buffers.lists_from(column.values, ndarrays.offsets_of(column.counts))})
         for gathered in filter(None, (self._sequence, self._fixed if seen.is_text else None)):
             gathered.add_batch(typed)
 
@@ -116,14 +120,14 @@ class Observer:
         encoding, first_row = encoding_of(self._dtype), int(column.rows[0])
         if column.kind != self._seen.kind:
             raise BatchError(first_row, two_kinds(self._name, column.kind, self._seen.kind))
-        if column.kind != Kind.of(encoding):
-            wanted = f"{self._dtype} is read from {Kind.of(encoding)}"
+        if column.kind != ListKind.of(encoding):
+            wanted = f"{self._dtype} is read from {ListKind.of(encoding)}"
             raise BatchError(first_row, f"{quote(self._name)} is stored as {column.kind}, and {wanted}")
         if encoding == "raw":
             column = column.as_numbers(self._dtype)
         elif self._dtype == "string":
             column = self._as_text(column)
-        elif column.kind == Kind.INT64_LIST:
+        elif column.kind == ListKind.INT64_LIST:
             self._check_range(column, batch)
         if self._spec.shape is not None:
             self._check_shape(column, Feature(dtype=self._dtype, shape=self._spec.shape))

@@ -12,14 +12,14 @@ from shardwright.pipelines.job import WORK_FOLDER, Plan
 from shardwright.pipelines.options import Execution, Request
 from shardwright.pipelines.readers.base import Piece, Source
 from shardwright.pipelines.records import scanning
-from shardwright.pipelines.summary import counted
 from shardwright.pipelines.text import vocabulary_files
-from shardwright.schemas import storage
-from shardwright.schemas.commands import say
+from shardwright.schemas.console import say
 from shardwright.schemas.errors import ShardwrightError, UsageError
-from shardwright.schemas.index import FRAMING_BEFORE
-from shardwright.schemas.manifest import Dataset, read_manifest
-from shardwright.schemas.naming import TRAIN
+from shardwright.schemas.format.index import FRAMING_BEFORE
+from shardwright.schemas.format.manifest import Dataset, read_manifest
+from shardwright.schemas.format.naming import TRAIN
+from shardwright.schemas.formatting import counted
+from shardwright.schemas.io import storage
 
 _METADATA = (".json", ".jsonl", ".txt", ".md", ".index", ".idx", ".npy")
 """The endings of what often lies beside shards, ours or those of TensorFlow Datasets."""

@@ -17,24 +17,26 @@ from shardwright.pipelines.adopt.deduction import Deduced, Deduction, check_feat
 from shardwright.pipelines.adopt.observing import Observed, Observer
 from shardwright.pipelines.job import Plan, load, save
 from shardwright.pipelines.readers.base import Source
-from shardwright.pipelines.records import decoding, examples, scanning
+from shardwright.pipelines.records import decoding, scanning
 from shardwright.pipelines.records.indexes import WholeIndex
 from shardwright.pipelines.records.shards import IndexBuilder, StagedShard
 from shardwright.pipelines.rows import Ledger
 from shardwright.pipelines.steps import commit
 from shardwright.pipelines.steps.base import Step
 from shardwright.pipelines.steps.vocabulary import STAGED
-from shardwright.pipelines.summary import counted
 from shardwright.pipelines.tools.inspection import ABSENT
-from shardwright.schemas import checksums, storage
+from shardwright.reader import examples
 from shardwright.schemas.errors import ShardwrightError
-from shardwright.schemas.features import Feature, variable_names
-from shardwright.schemas.manifest import File, Shard
-from shardwright.schemas.naming import TRAIN
-from shardwright.schemas.permutation import derive_key, permute
-from shardwright.schemas.statistics import Lengths, Statistics
+from shardwright.schemas.format import checksums
+from shardwright.schemas.format.features import Feature, variable_names
+from shardwright.schemas.format.manifest import File, Shard
+from shardwright.schemas.format.naming import TRAIN
+from shardwright.schemas.format.permutation import derive_key, permute
+from shardwright.schemas.format.statistics import Lengths, Statistics
+from shardwright.schemas.formatting import counted
+from shardwright.schemas.io import storage
 
-_MOST_NOTES = 10
+_MAX_NOTES = 10
 
 
 def listed_path(source: Source, folder: str) -> str:
@@ -135,7 +137,7 @@ class ScanShards(Step[Scanned]):
         shard = Shard(
             path=listed_path(source, self.plan.output),
             num_bytes=scan.num_bytes,
-            checksum=checksums.named(scan.crc),
+            checksum=checksums.checksum_text(scan.crc),
             num_examples=builder.num_records,
             index=checksums.write_checked(self.folder, f"{task}.index", builder.index(scan.crc)),
             block_records=builder.block_records,
@@ -152,8 +154,8 @@ class ScanShards(Step[Scanned]):
             if scanned.shard:
                 deduction.add(source.shown, sizes[-1], scanned.observed, scanned.left_out)
         deduced = deduction.conclude()
-        notes = deduced.notes[:_MOST_NOTES]
-        if more := deduced.notes[_MOST_NOTES:]:
+        notes = deduced.notes[:_MAX_NOTES]
+        if more := deduced.notes[_MAX_NOTES:]:
             notes.append(f"...and {len(more):,} more like it, which `prep inspect` lists.")
         if empty := [source for source, size in zip(self.plan.sources, sizes, strict=True) if not size]:
             notes.append(f"{counted(len(empty), 'file')} with no records left out, such as {empty[0].shown}.")

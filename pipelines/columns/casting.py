@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwright.pipelines import buffers
-from shardwright.pipelines.buffers import Flags
 from shardwright.pipelines.columns import cells, nesting
 from shardwright.pipelines.columns.schema import Spec
+from shardwright.schemas.kernels import buffers
+from shardwright.schemas.kernels.ndarrays import Flags
 
 _WIDER = "Fix the row, choose another type with --type"
 

@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from shardwright.pipelines import buffers
-from shardwright.pipelines.buffers import Bytes, Ints
-from shardwright.schemas.compiled import compiled, inlined
+from shardwright.schemas.kernels import buffers
+from shardwright.schemas.kernels.compiled import compiled, inlined
+from shardwright.schemas.kernels.ndarrays import Bytes, Ints
 
 EMPTY, ABSENT, NAN, BOOL, INT, FLOAT, CODE, HUGE_INT, HUGE_FLOAT, TEXT = range(10)
 """ABSENT is a word like NA, CODE a number with a leading zero, and HUGE_* past int64 or float64."""
@@ -24,7 +24,7 @@ _WORDS: dict[str, tuple[int, float]] = {
 }
 _WORD_KINDS = np.array([kind for kind, _ in _WORDS.values()], np.uint8)
 _WORD_VALUES = np.array([value for _, value in _WORDS.values()], np.float64)
-_LONGEST_WORD = max(map(len, _WORDS))
+_MAX_WORD_LENGTH = max(map(len, _WORDS))
 
 POWERS = 10.0 ** np.arange(23)
 """These and integers below 2^53 are exact doubles, so one multiplication or division rounds correctly."""
@@ -55,7 +55,7 @@ def parse(cells: pa.Array, decimal: str) -> Cells:
         kinds[rows[np.isinf(floats[rows])]] = HUGE_FLOAT
     if len(rows := np.flatnonzero(kinds == TEXT)):
         offsets = buffers.string_buffers(cells)[1]
-        rows = rows[offsets[rows + 1] - offsets[rows] <= _LONGEST_WORD]
+        rows = rows[offsets[rows + 1] - offsets[rows] <= _MAX_WORD_LENGTH]
         words = pc.index_in(pc.ascii_lower(cells.take(rows)), pa.array(_WORDS.keys(), cells.type))
         found = buffers.numbers_of(words.fill_null(-1))
         rows, found = rows[found >= 0], found[found >= 0]

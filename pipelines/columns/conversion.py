@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from shardwright.pipelines import buffers
-from shardwright.pipelines.buffers import Flags, Ints
 from shardwright.pipelines.columns import casting, nesting
 from shardwright.pipelines.columns.nesting import Nested
 from shardwright.pipelines.columns.schema import Schema, Spec, shape_text
 from shardwright.pipelines.readers.base import BadRow, Batch, fold
 from shardwright.schemas.errors import quote
+from shardwright.schemas.kernels import buffers, ndarrays
+from shardwright.schemas.kernels.ndarrays import Flags, Ints
 
 
 @dataclass
@@ -130,7 +130,7 @@ def _filled(column: _Column, nested: Nested, empty: Flags, shape: tuple[int | No
     """Give each `empty` row the fill value of the shape."""
     fill = 0 if None in shape else math.prod(filter(None, shape))
     counts = np.where(empty, fill, np.diff(nested.offsets))
-    offsets = buffers.offsets_of(counts)
+    offsets = ndarrays.offsets_of(counts)
     filler = np.repeat(empty, counts)
     sources = np.arange(offsets[-1]) + np.repeat(nested.offsets[:-1] - offsets[:-1], counts)
     sources[filler] = len(column.values)
@@ -178,5 +178,5 @@ def _store(typed: Typed, name: str, spec: Spec, column: _Column) -> None:
         holes = np.zeros(len(column.values), np.bool_) if column.holes is None else column.holes
         typed.columns[f"{name}_present"] = buffers.lists_from((~holes).astype(np.int64), offsets)
     if column.rounded is not None and column.rounded.any():
-        counts = column.rounded if offsets is None else np.diff(buffers.offsets_of(column.rounded)[offsets])
+        counts = column.rounded if offsets is None else np.diff(ndarrays.offsets_of(column.rounded)[offsets])
         typed.narrowed[name] = counts.astype(np.int64)

@@ -15,8 +15,8 @@ from shardwright.pipelines.columns.schema import Schema, Spec
 from shardwright.pipelines.options import Options
 from shardwright.pipelines.readers.base import fold
 from shardwright.schemas.errors import ShardwrightError, UsageError, quote, suggest
-from shardwright.schemas.features import DType, Shape
-from shardwright.schemas.statistics import MOST_CLASSES
+from shardwright.schemas.format.features import DType, Shape
+from shardwright.schemas.format.statistics import MAX_CLASSES
 
 _FLOAT32_WHOLE = 2.0**24
 """Above this, float32 changes even whole numbers."""
@@ -245,7 +245,7 @@ def _dtype(reading: Reading, is_tensor: bool, joined: bool) -> DType:
 def _with_classes(name: str, spec: Spec, profile: Profile) -> Spec:
     if profile.values is None:
         raise ShardwrightError(
-            f"The label {quote(name)} has more than {MOST_CLASSES:,} different values, too many for classes. "
+            f"The label {quote(name)} has more than {MAX_CLASSES:,} different values, too many for classes. "
             "Check --label."
         )
     return spec.replace(dtype="int64", classes=tuple(sorted(profile.values)))

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwright.pipelines import buffers
-from shardwright.pipelines.buffers import Flags, Ints
+from shardwright.schemas.kernels import buffers, ndarrays
+from shardwright.schemas.kernels.ndarrays import Flags, Ints
 
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 
@@ -46,7 +46,7 @@ def flatten(array: pa.Array, untyped: bool) -> Nested:
             sizes[-1][filled] = longest = np.maximum.reduceat(lengths, offsets[filled])
             shortest = np.minimum.reduceat(lengths, offsets[filled])
             ragged[filled] |= (shortest != longest) | (shortest < 0)
-        offsets = buffers.offsets_of(np.maximum(lengths, 0))[offsets]
+        offsets = ndarrays.offsets_of(np.maximum(lengths, 0))[offsets]
         array = _unwrapped(array.flatten())
     untyped = untyped or pa.types.is_decimal(array.type)
     shape = np.stack(sizes, axis=1) if sizes else np.zeros((count, 0), np.int64)

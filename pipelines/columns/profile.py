@@ -8,16 +8,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwright.pipelines import buffers
 from shardwright.pipelines.columns import cells, nesting
 from shardwright.pipelines.columns.nesting import Nested
-from shardwright.schemas.statistics import MOST_CLASSES
+from shardwright.schemas.format.statistics import MAX_CLASSES
+from shardwright.schemas.kernels import buffers
 
 _KIND_NAMES = {
     cells.ABSENT: "absent", cells.NAN: "absent", cells.BOOL: "bool", cells.INT: "int", cells.FLOAT: "float",
     cells.CODE: "code", cells.HUGE_INT: "huge int", cells.HUGE_FLOAT: "huge float", cells.TEXT: "text",
 }  # fmt: skip
-_MOST_SHAPES = 32
+_MAX_SHAPES = 32
 _SHOWN_CHARACTERS = 80
 UNSUPPORTED = "unsupported "
 
@@ -73,7 +73,7 @@ class Profile:
         self.train_rows += other.train_rows
         self.holes += other.holes
         _merge(self.shapes, other.shapes)
-        self.shapes = dict(list(self.shapes.items())[:_MOST_SHAPES])
+        self.shapes = dict(list(self.shapes.items())[:_MAX_SHAPES])
         if lengths := self.lengths + other.lengths:
             self.lengths = [min(lengths), max(lengths)]
         for mark, reading in self.readings.items():
@@ -82,7 +82,7 @@ class Profile:
             self.values = None
         elif other.values:
             both = list(dict.fromkeys(self.values + other.values))
-            self.values = both if len(both) <= MOST_CLASSES else None
+            self.values = both if len(both) <= MAX_CLASSES else None
 
 
 def _merge(mine: Sightings, others: Sightings) -> None:
@@ -169,7 +169,7 @@ def _shapes(nested: Nested, where: Callable[[int], str]) -> Sightings:
     rows = np.flatnonzero(known)
     inner = nested.sizes[rows, 0 if nested.rigid else 1 :]
     shapes: Sightings = {}
-    while len(rows) and len(shapes) < _MOST_SHAPES:
+    while len(rows) and len(shapes) < _MAX_SHAPES:
         same = (inner == inner[0]).all(axis=1)
         shape = [None] * (nested.depth - inner.shape[1]) + inner[0].tolist()
         shapes[json.dumps(shape)] = Sighting(int(same.sum()), where(int(rows[0])))

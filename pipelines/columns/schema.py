@@ -6,10 +6,10 @@ from typing import Literal, get_args
 import pydantic
 from pydantic import PositiveInt
 
-from shardwright.schemas import stored
 from shardwright.schemas.errors import ShardwrightError, UsageError, quote, suggest
-from shardwright.schemas.features import DType, Feature, Shape, length_name
-from shardwright.schemas.stored import Stored
+from shardwright.schemas.format.features import DType, Feature, Shape, length_name
+from shardwright.schemas.io import stored
+from shardwright.schemas.io.stored import Stored
 
 VERSION = 1
 _SPELLINGS = {"int": "int64", "float": "float32", "double": "float64", "str": "string"}

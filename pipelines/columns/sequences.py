@@ -5,11 +5,11 @@ import math
 import numpy as np
 import pyarrow as pa
 
-from shardwright.pipelines import buffers
-from shardwright.pipelines.buffers import Ints
 from shardwright.pipelines.columns.conversion import Typed, take_or_fill
 from shardwright.pipelines.columns.schema import Schema
 from shardwright.pipelines.text.tokenizing import TokenEncoder
+from shardwright.schemas.kernels import buffers, ndarrays
+from shardwright.schemas.kernels.ndarrays import Ints
 
 
 def finish(typed: Typed, schema: Schema, encoder: TokenEncoder | None) -> None:
@@ -25,7 +25,7 @@ def finish(typed: Typed, schema: Schema, encoder: TokenEncoder | None) -> None:
         lengths = typed.lengths[name] = np.diff(offsets) // width
         if spec.longest and (lengths > spec.longest).any():
             lengths = np.minimum(lengths, spec.longest)
-            values, offsets = _cut(values, offsets, lengths * width), buffers.offsets_of(lengths * width)
+            values, offsets = _cut(values, offsets, lengths * width), ndarrays.offsets_of(lengths * width)
         if spec.pad_to:
             steps = np.arange(spec.pad_to * width)
             sources = np.where(steps < (lengths * width)[:, None], offsets[:-1, None] + steps, len(values))

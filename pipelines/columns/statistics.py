@@ -8,24 +8,24 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from shardwright.pipelines import buffers
-from shardwright.pipelines.buffers import Flags, frozen
 from shardwright.pipelines.columns.conversion import Typed
-from shardwright.schemas.compiled import compiled
-from shardwright.schemas.features import Feature, companions
-from shardwright.schemas.statistics import (
+from shardwright.schemas.format.features import Feature, companions
+from shardwright.schemas.format.statistics import (
     EXACT_LENGTHS,
-    MOST_CLASSES,
-    MOST_MOMENTS,
-    MOST_VALUE_COUNTS,
+    MAX_CLASSES,
+    MAX_MOMENTS,
+    MAX_VALUE_COUNTS,
     Lengths,
     Moments,
     Statistics,
 )
+from shardwright.schemas.kernels import buffers
+from shardwright.schemas.kernels.compiled import compiled
+from shardwright.schemas.kernels.ndarrays import Flags, frozen
 
 Floats = NDArray[np.float64]
 _EVERYWHERE = frozen(np.zeros((0, 0), np.bool_))
-_LONGEST_COUNTED_VALUE = 200
+_MAX_COUNTED_VALUE_LENGTH = 200
 """Longer strings are text, and no category."""
 _LENGTH_BITS = 5
 
@@ -109,7 +109,7 @@ class _Gatherer:
         self._moments: _Moments | None = None
         if feature.is_numeric and not feature.tokens and feature.classes is None:
             widths = (self._step_width, *self._step[-1:], 1)
-            self._moments = _Moments(next(width for width in widths if width and width <= MOST_MOMENTS))
+            self._moments = _Moments(next(width for width in widths if width and width <= MAX_MOMENTS))
         counted = feature.dtype == "string" or (is_label and feature.is_numeric and not feature.is_float)
         self._counts: collections.Counter[str] | None = collections.Counter() if counted and not feature.shape else None
 
@@ -199,7 +199,7 @@ class _Gatherer:
 
     def _count(self, values: pa.Array) -> None:
         classes, is_text = self._feature.classes, self._feature.dtype == "string"
-        if is_text and (pc.max(pc.binary_length(values)).as_py() or 0) > _LONGEST_COUNTED_VALUE:
+        if is_text and (pc.max(pc.binary_length(values)).as_py() or 0) > _MAX_COUNTED_VALUE_LENGTH:
             self._counts = None
             return
         found, counts = pc.value_counts(values).flatten()
@@ -209,7 +209,7 @@ class _Gatherer:
     def _add_counts(self, counts: Mapping[str, int] | None) -> None:
         if self._counts is not None and counts is not None:
             self._counts.update(counts)
-        if counts is None or len(self._counts or ()) > (MOST_CLASSES if self._is_label else MOST_VALUE_COUNTS):
+        if counts is None or len(self._counts or ()) > (MAX_CLASSES if self._is_label else MAX_VALUE_COUNTS):
             self._counts = None
 
 

@@ -8,12 +8,12 @@ from typing import ClassVar, Literal, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from shardwright.pipelines.buffers import Ints
 from shardwright.pipelines.limits import COLUMNS
 from shardwright.pipelines.options import Options
 from shardwright.schemas.errors import UsageError, quote
-from shardwright.schemas.naming import TRAIN
-from shardwright.schemas.stored import Stored
+from shardwright.schemas.format.naming import TRAIN
+from shardwright.schemas.io.stored import Stored
+from shardwright.schemas.kernels.ndarrays import Ints
 
 BATCH_BYTES = 4 << 20
 """Of input in a batch: enough to hide Python's overhead, and little enough to stay in the CPU's cache."""

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from shardwright.pipelines import buffers, limits
-from shardwright.pipelines.buffers import Bytes
+from shardwright.pipelines import limits
 from shardwright.pipelines.columns import cells as spelled
 from shardwright.pipelines.options import Options
 from shardwright.pipelines.readers import csv_records
 from shardwright.pipelines.readers.base import fold
 from shardwright.schemas.errors import ShardwrightError, quote
+from shardwright.schemas.kernels import ndarrays
+from shardwright.schemas.kernels.ndarrays import Bytes
 
 _DELIMITERS = "\t;,|"
 """In order of preference among those that fit equally: commas also appear inside numbers."""
@@ -42,7 +43,7 @@ def detect(head: bytes, shown: str, options: Options, default_delimiter: str) ->
     quote_byte = csv_records.QUOTE if options.quotes else csv_records.NO_QUOTE
     stated = _STATED.match(head)
     choices = options.delimiter or (stated[1].decode() if stated else _DELIMITERS)
-    samples = {choice: _sample(buffers.as_bytes(head), choice, quote_byte)[bool(stated) :] for choice in choices}
+    samples = {choice: _sample(ndarrays.as_bytes(head), choice, quote_byte)[bool(stated) :] for choice in choices}
     delimiter = max(choices, key=lambda choice: _fit(samples[choice]))
     if not _fit(samples[delimiter]) and len(choices) > 1:
         delimiter = default_delimiter

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from shardwright.pipelines import buffers
-from shardwright.pipelines.buffers import Bytes, Flags, Ints
-from shardwright.schemas.compiled import compiled, copy_bytes, inlined
+from shardwright.schemas.kernels import buffers, ndarrays
+from shardwright.schemas.kernels.compiled import compiled, copy_bytes, inlined
+from shardwright.schemas.kernels.ndarrays import Bytes, Flags, Ints
 
 QUOTE = ord('"')
 NO_QUOTE = -1
@@ -49,7 +49,7 @@ class Table:
 
 def split(text: Bytes, delimiter: int, quote: int) -> Table:
     """`text` must be whole records, each with its line feed."""
-    data, offsets, starts, filled, lines, misquoted = _split(buffers.frozen(text), delimiter, quote)
+    data, offsets, starts, filled, lines, misquoted = _split(ndarrays.frozen(text), delimiter, quote)
     return Table(_cells(data, offsets), starts, filled, lines, misquoted)
 
 

@@ -7,12 +7,13 @@ from typing import ClassVar
 import numpy as np
 import pyarrow.compute as pc
 
-from shardwright.pipelines import buffers, limits
-from shardwright.pipelines.buffers import Flags
+from shardwright.pipelines import limits
 from shardwright.pipelines.readers import csv_layout, csv_records, matrix
 from shardwright.pipelines.readers.base import BadRow, Batch, Piece, Scan
 from shardwright.pipelines.readers.lines import Block, LineReader
 from shardwright.schemas.errors import ShardwrightError
+from shardwright.schemas.kernels import buffers, ndarrays
+from shardwright.schemas.kernels.ndarrays import Flags
 
 _HEAD_BYTES = 64 << 10
 _HEAD_LINES = 20
@@ -156,4 +157,4 @@ def _joined(blocks: list[Block]) -> Block:
     if len(blocks) == 1:
         return blocks[0]
     sizes = np.concatenate([np.diff(block.offsets) for block in blocks])
-    return Block(np.concatenate([block.data for block in blocks]), buffers.offsets_of(sizes), blocks[0].first_line)
+    return Block(np.concatenate([block.data for block in blocks]), ndarrays.offsets_of(sizes), blocks[0].first_line)

@@ -15,11 +15,11 @@ import pyarrow as pa
 from shardwright.pipelines.options import Options
 from shardwright.pipelines.readers import streams, unpickling
 from shardwright.pipelines.readers.base import LABEL, BadRow, Batch, Piece, Reader, Source
-from shardwright.schemas import storage
 from shardwright.schemas.errors import ShardwrightError, UsageError, quote
+from shardwright.schemas.io import storage
 
 TOKENS = "tokens"
-MOST_INSTRUCTIONS = 500
+MAX_INSTRUCTIONS = 500
 TYPE_CLASSES = ("char", "int", "float", "pointer", "enum", "struct", "union")
 _BATCH_ROWS = 2048
 _TYPE_WORDS = {
@@ -119,7 +119,7 @@ class EklavyaReader(Reader):
 
     def _example(self, entry: str, argument: int | None) -> tuple[list[str], int | str | None]:
         # One more instruction than is kept goes on, so that the cut is counted like any other.
-        most = (self.options.max_length or self.options.pad_to or MOST_INSTRUCTIONS) + 1
+        most = (self.options.max_length or self.options.pad_to or MAX_INSTRUCTIONS) + 1
         name, *call = entry.split("#") if entry not in self._functions else [entry]
         function = self._functions[name]
         if call:

@@ -12,8 +12,6 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardwright.pipelines import buffers
-from shardwright.pipelines.buffers import Bytes, Ints
 from shardwright.pipelines.columns.cells import EXACT
 from shardwright.pipelines.limits import NESTING
 from shardwright.pipelines.readers.json_scalars import (
@@ -29,10 +27,12 @@ from shardwright.pipelines.readers.json_scalars import (
     read_scalar,
     read_string,
 )
-from shardwright.schemas.compiled import byte_at, compiled, inlined
+from shardwright.schemas.kernels import buffers, ndarrays
+from shardwright.schemas.kernels.compiled import byte_at, compiled, inlined
+from shardwright.schemas.kernels.ndarrays import Bytes, Ints
 
 _OPEN_OBJECT, _CLOSE_OBJECT, _OPEN_LIST, _CLOSE_LIST, _COLON, _COMMA, _QUOTE = b'{}[]:,"'
-_MOST_LANES = 8192
+_MAX_LANES = 8192
 _KEY, _INNER, _NEXT_KEY, _LAST_ROW = range(4)
 """The columns of the table of lanes: the number of its key among the texts, or -1 for a lane inside lists; the lane
 of its lists' elements; the lane of the key that last followed it; and the last row that had its key."""
@@ -76,7 +76,7 @@ def _array(lane: int, lanes: Ints, nodes: _Nodes, texts: pa.Array) -> pa.Array |
     if found == LIST:
         elements = _array(lanes[lane, _INNER], lanes, nodes, texts)
         mask = None if nulls is None else pa.array(nulls)
-        offsets = buffers.offsets_of(values)
+        offsets = ndarrays.offsets_of(values)
         return None if elements is None else pa.LargeListArray.from_arrays(offsets, elements, mask=mask)
     if found in (BOOL, INT, STRING):
         array = pa.array(values != 0 if found == BOOL else values, mask=nulls)
@@ -124,7 +124,7 @@ def _walk(data: Bytes, lines: Ints) -> tuple[Any, ...]:
     node_lanes, kinds = np.empty(most, np.int32), np.empty(most, np.uint8)
     values, rows = np.empty(most, np.int64), np.empty(most, np.int32)
     text, cuts = np.empty(size + 8, np.uint8), np.empty(most, np.int64)
-    lanes, open_lists = np.full((_MOST_LANES + NESTING, 4), -1, np.int64), np.empty(NESTING, np.int64)
+    lanes, open_lists = np.full((_MAX_LANES + NESTING, 4), -1, np.int64), np.empty(NESTING, np.int64)
     # Lane 0 stands for the start of a line.
     cuts[0], count, num_texts, num_lanes, is_usual = 0, 0, 0, 1, True
     for row in range(len(lines) - 1):
@@ -136,7 +136,7 @@ def _walk(data: Bytes, lines: Ints) -> tuple[Any, ...]:
         while is_usual and mark != _CLOSE_OBJECT:
             is_usual = False
             mark, at = next_mark(data, at, stop)
-            if mark != _QUOTE or num_lanes >= _MOST_LANES:
+            if mark != _QUOTE or num_lanes >= _MAX_LANES:
                 break
             at, cuts[num_texts + 1] = read_string(data, at, stop, text, cuts[num_texts])
             mark, at = next_mark(data, at, stop)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from shardwright.pipelines.buffers import Bytes
 from shardwright.pipelines.columns.cells import EXACT, POWERS
-from shardwright.schemas.compiled import byte_at, copy_bytes, inlined
+from shardwright.schemas.kernels.compiled import byte_at, copy_bytes, inlined
+from shardwright.schemas.kernels.ndarrays import Bytes
 
 UNUSUAL, NULL, BOOL, INT, FLOAT, LONG_FLOAT, STRING, LIST = 0, 1, 2, 4, 8, 16, 32, 64
 """The kinds of value, as bits. A LONG_FLOAT has too many digits for one exact division, and is kept as text."""
@@ -16,7 +16,7 @@ _ESCAPES = np.zeros(257, np.uint8)
 _ESCAPES[list(b'"\\/bfnrt')] = list(b'"\\/\b\f\n\r\t')
 _HEX_DIGITS = np.full(257, -1)
 _HEX_DIGITS[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
-_MOST_DIGITS = 19
+_MAX_DIGITS = 19
 """So many fit 64 bits, if without a sign."""
 
 
@@ -102,7 +102,7 @@ def _read_number(data: Bytes, start: int, stop: int) -> tuple[int, int, int]:
         first = at + 1 + (sign in (_PLUS, _MINUS))
         power, at = _digits(data, first, stop, 0)
         exponent, kind = exponent + (-power if sign == _MINUS else power), FLOAT if 0 < at - first < 4 else UNUSUAL
-    fits = digits <= _MOST_DIGITS and mantissa >= 0
+    fits = digits <= _MAX_DIGITS and mantissa >= 0
     if kind != FLOAT:
         return kind if fits else UNUSUAL, -mantissa if is_negative else mantissa, at
     if not fits or mantissa > EXACT or abs(exponent) >= len(POWERS):

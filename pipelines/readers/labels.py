@@ -11,8 +11,8 @@ from shardwright.pipelines import readers
 from shardwright.pipelines.options import Options
 from shardwright.pipelines.readers import streams
 from shardwright.pipelines.readers.base import LABEL, Batch, Context, Piece, Reader, Source, fold
-from shardwright.schemas import storage
 from shardwright.schemas.errors import ShardwrightError
+from shardwright.schemas.io import storage
 
 
 def label_from_name(source: Source, part: str) -> str:

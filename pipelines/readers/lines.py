@@ -11,13 +11,22 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from shardwright.pipelines import buffers, limits
-from shardwright.pipelines.buffers import Bytes, Flags, Ints
+from shardwright.pipelines import limits
 from shardwright.pipelines.readers import base, encodings, streams
 from shardwright.pipelines.readers.base import BadRow, Batch, Piece, Reader, Scan
 from shardwright.pipelines.text.utf8 import SPACES, skip_over
-from shardwright.schemas.compiled import STRIDE, bytes_equal, compiled, copy_bytes, count_bits, inlined, trailing_zeros
 from shardwright.schemas.errors import ShardwrightError
+from shardwright.schemas.kernels import buffers, ndarrays
+from shardwright.schemas.kernels.compiled import (
+    STRIDE,
+    bytes_equal,
+    compiled,
+    copy_bytes,
+    count_bits,
+    inlined,
+    trailing_zeros,
+)
+from shardwright.schemas.kernels.ndarrays import Bytes, Flags, Ints
 
 _LF, _CR = 10, 13
 _SEARCH_BYTES = 64 << 10
@@ -145,10 +154,10 @@ def _rest_of_line(stream: streams.Stream, most: int) -> bytes:
 
 
 def _block(text: bytes, first_line: int) -> Block:
-    data = buffers.as_bytes(text)
+    data = ndarrays.as_bytes(text)
     if b"\r" in text:
-        data = buffers.frozen(_with_line_feeds(data))
-    return Block(data, buffers.frozen(_line_offsets(data)), first_line)
+        data = ndarrays.frozen(_with_line_feeds(data))
+    return Block(data, ndarrays.frozen(_line_offsets(data)), first_line)
 
 
 @inlined

@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwright.pipelines import buffers
-from shardwright.pipelines.buffers import Ints
 from shardwright.pipelines.columns import cells as spelled
 from shardwright.pipelines.readers.base import FEATURES, LABEL, BadRow, Batch, Context, Piece, label_place
 from shardwright.pipelines.readers.lines import Block, LineReader
 from shardwright.schemas.errors import quote
+from shardwright.schemas.kernels import buffers
+from shardwright.schemas.kernels.ndarrays import Ints
 
 _HEAD_BYTES = 64 << 10
 

@@ -9,7 +9,7 @@ from shardwright.pipelines.readers.base import FEATURES
 from shardwright.pipelines.readers.streams import Stream
 from shardwright.schemas.errors import ShardwrightError
 
-_MOST_HEADER_BYTES = 1 << 20
+_MAX_HEADER_BYTES = 1 << 20
 
 
 class NpyReader(ArrayReader):
@@ -27,7 +27,7 @@ def read_header(stream: Stream) -> ArrayHeader:
         with warnings.catch_warnings(action="ignore"):
             major, _ = formats.read_magic(stream)  # type: ignore[arg-type]
             read = {1: formats.read_array_header_1_0, 2: formats.read_array_header_2_0}[major]
-            shape, fortran_order, dtype = read(stream, _MOST_HEADER_BYTES)  # type: ignore[arg-type]
+            shape, fortran_order, dtype = read(stream, _MAX_HEADER_BYTES)  # type: ignore[arg-type]
     except ShardwrightError:
         raise
     except Exception:  # numpy lets through whatever its parsers raise.

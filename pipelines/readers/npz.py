@@ -12,8 +12,8 @@ from shardwright.pipelines.readers.arrays import arrays_of, read_rows
 from shardwright.pipelines.readers.base import Batch, Piece, Reader
 from shardwright.pipelines.readers.npy import read_header
 from shardwright.pipelines.readers.streams import Stream
-from shardwright.schemas import storage
 from shardwright.schemas.errors import ShardwrightError, quote
+from shardwright.schemas.io import storage
 
 
 class NpzReader(Reader):

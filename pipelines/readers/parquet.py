@@ -9,11 +9,11 @@ import pyarrow as pa
 from shardwright.pipelines.readers import base, streams
 from shardwright.pipelines.readers.arrays import arrays_of
 from shardwright.pipelines.readers.base import Batch, Piece, Reader
-from shardwright.schemas import storage
 from shardwright.schemas.errors import ShardwrightError
+from shardwright.schemas.io import storage
 
 _PAGE_BUFFER = 1 << 20
-_MOST_ROWS = 1 << 16
+_MAX_ROWS = 1 << 16
 """Dictionaries and runs make a row look far smaller in the file than it is in memory."""
 
 
@@ -38,7 +38,7 @@ class ParquetReader(Reader):
                 group = groups[number]
                 values = sum(group.column(column).num_values for column in range(group.num_columns))
                 rows = base.BATCH_BYTES * group.num_rows // max(group.total_byte_size, 4 * values, 1)
-                for batch in file.iter_batches(min(rows + 1, _MOST_ROWS), [number], wanted, use_threads=False):
+                for batch in file.iter_batches(min(rows + 1, _MAX_ROWS), [number], wanted, use_threads=False):
                     batch.validate(full=True)
                     columns = dict(self._flat(batch.schema.names, batch.columns))
                     yield Batch(columns, np.arange(position, position + len(batch)))

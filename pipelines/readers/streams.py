@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from shardwright.pipelines.options import Options
 from shardwright.pipelines.readers.base import Source
-from shardwright.schemas import storage
 from shardwright.schemas.errors import ShardwrightError
+from shardwright.schemas.io import storage
 
 _EXTENSIONS = (".gz", ".gzip", ".bz2", ".zst", ".zstd")
 _MAGIC = {

@@ -6,10 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwright.pipelines import buffers, limits
+from shardwright.pipelines import limits
 from shardwright.pipelines.readers.base import Batch, Piece
 from shardwright.pipelines.readers.lines import LineReader
 from shardwright.schemas.errors import ShardwrightError
+from shardwright.schemas.kernels import buffers
 
 TEXT = "text"
 

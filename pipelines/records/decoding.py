@@ -11,14 +11,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwright.pipelines import buffers
-from shardwright.pipelines.buffers import Bytes, Ints, frozen
-from shardwright.pipelines.records.examples import NO_EXAMPLE, SEQUENCE_EXAMPLE, ExampleError, Kind
-from shardwright.schemas.compiled import compiled, copy_bytes, inlined
+from shardwright.reader.examples import NO_EXAMPLE, SEQUENCE_EXAMPLE, ExampleError, ListKind
 from shardwright.schemas.errors import quote
-from shardwright.schemas.fields import BAD, body_at, field_at
-from shardwright.schemas.index import FRAMING, FRAMING_BEFORE
-from shardwright.schemas.wire import FIELD_1, FIELD_2, FIELD_3, INTEGER_BYTES, ONE_FLOAT, ONE_INTEGER
+from shardwright.schemas.format.index import FRAMING, FRAMING_BEFORE
+from shardwright.schemas.kernels import buffers, ndarrays
+from shardwright.schemas.kernels.compiled import compiled, copy_bytes, inlined
+from shardwright.schemas.kernels.fields import BAD, body_at, field_at
+from shardwright.schemas.kernels.ndarrays import Bytes, Ints, frozen
+from shardwright.schemas.kernels.wire import FIELD_1, FIELD_2, FIELD_3, INTEGER_BYTES, ONE_FLOAT, ONE_INTEGER
 
 # What the walk notes of an entry. A list's span is that of its elements, and _TAGGED says if each has a tag.
 _ROW, _NAME_START, _NAME_STOP, _KIND, _START, _STOP, _TAGGED, _COUNT, _NOTES = range(9)
@@ -37,7 +37,7 @@ class Column:
     """One feature, in the records of a batch that have it."""
 
     name: str
-    kind: Kind
+    kind: ListKind
     rows: Ints
     counts: Ints
     """Of the values in each of those rows."""
@@ -68,7 +68,7 @@ def decode(data: Bytes, offsets: Ints, wanted: Callable[[str], bool]) -> Iterato
     entries = _entries(data, offsets)
     coded = pc.dictionary_encode(buffers.strings_from(*_names(data, entries)).view(pa.large_binary()))
     codes = buffers.numbers_of(coded.indices)
-    order, edges = np.argsort(codes, kind="stable"), buffers.offsets_of(np.bincount(codes))
+    order, edges = np.argsort(codes, kind="stable"), ndarrays.offsets_of(np.bincount(codes))
     for code, spelled in enumerate(coded.dictionary.to_pylist()):
         own = entries[order[edges[code] : edges[code + 1]]]
         try:
@@ -80,12 +80,12 @@ def decode(data: Bytes, offsets: Ints, wanted: Callable[[str], bool]) -> Iterato
             yield _column(name, data, own if counts.all() else own[counts])
 
 
-def two_kinds(name: str, here: Kind, before: Kind) -> str:
+def two_kinds(name: str, here: ListKind, before: ListKind) -> str:
     return f"{quote(name)} is {_a(here)} here, and {_a(before)} before"
 
 
-def _a(kind: Kind) -> str:
-    return f"an {kind}" if kind == Kind.INT64_LIST else f"a {kind}"
+def _a(kind: ListKind) -> str:
+    return f"an {kind}" if kind == ListKind.INT64_LIST else f"a {kind}"
 
 
 def _entries(data: Bytes, offsets: Ints) -> Ints:
@@ -101,13 +101,13 @@ def _entries(data: Bytes, offsets: Ints) -> Ints:
 
 
 def _column(name: str, data: Bytes, entries: Ints) -> Column:
-    kind, counts = Kind(entries[0, _KIND]), entries[:, _COUNT].copy()
+    kind, counts = ListKind(entries[0, _KIND]), entries[:, _COUNT].copy()
     if (others := np.flatnonzero(entries[:, _KIND] != kind)).size:
         other = entries[others[0]]
-        raise BatchError(int(other[_ROW]), two_kinds(name, Kind(other[_KIND]), kind))
-    if kind == Kind.INT64_LIST:
+        raise BatchError(int(other[_ROW]), two_kinds(name, ListKind(other[_KIND]), kind))
+    if kind == ListKind.INT64_LIST:
         values = pa.array(_integers(data, entries, counts.sum()))
-    elif kind == Kind.FLOAT_LIST:
+    elif kind == ListKind.FLOAT_LIST:
         values = pa.array(_floats(data, entries, counts.sum()).view("<f4"))
     else:
         values = buffers.strings_from(*_strings(data, entries, counts.sum())).view(pa.large_binary())

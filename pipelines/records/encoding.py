@@ -12,17 +12,17 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from shardwright.pipelines import buffers
-from shardwright.pipelines.buffers import Bytes, Ints, frozen
 from shardwright.pipelines.records.framing import frame
-from shardwright.schemas.compiled import compiled, copy_bytes, inlined
-from shardwright.schemas.features import Encoding, Feature
-from shardwright.schemas.index import FRAMING, FRAMING_BEFORE
-from shardwright.schemas.wire import FIELD_1, FIELD_2, FIELD_3
+from shardwright.schemas.format.features import Encoding, Feature
+from shardwright.schemas.format.index import FRAMING, FRAMING_BEFORE
+from shardwright.schemas.kernels import buffers, ndarrays
+from shardwright.schemas.kernels.compiled import compiled, copy_bytes, inlined
+from shardwright.schemas.kernels.ndarrays import Bytes, Ints, frozen
+from shardwright.schemas.kernels.wire import FIELD_1, FIELD_2, FIELD_3
 
 _VARINTS, _FLOATS, _STRINGS, _RAW = range(4)
 _KINDS: dict[Encoding, int] = {"int64_list": _VARINTS, "float_list": _FLOATS, "bytes_list": _STRINGS, "raw": _RAW}
-_NO_BYTES = buffers.as_bytes(b"")
+_NO_BYTES = ndarrays.as_bytes(b"")
 _NO_INTS = frozen(np.zeros(0, np.int64))
 
 
@@ -53,7 +53,7 @@ def _flatten(name: str, array: pa.Array, feature: Feature) -> tuple[Bytes, int, 
 
     Varints are `ints`. Strings are `data`, cut by `ints`. The rest are `data`, with offsets in bytes.
     """
-    key, kind = buffers.as_bytes(name.encode()), _KINDS[feature.encoding]
+    key, kind = ndarrays.as_bytes(name.encode()), _KINDS[feature.encoding]
     values, rows = buffers.list_parts(array)
     if kind == _STRINGS:
         data, cuts = buffers.string_buffers(values)

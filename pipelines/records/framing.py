@@ -9,9 +9,9 @@ from numba import types
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
-from shardwright.pipelines.buffers import Bytes, Ints
-from shardwright.schemas.compiled import compiled, inlined, load_word
-from shardwright.schemas.index import FRAMING, FRAMING_BEFORE
+from shardwright.schemas.format.index import FRAMING, FRAMING_BEFORE
+from shardwright.schemas.kernels.compiled import compiled, inlined, load_word
+from shardwright.schemas.kernels.ndarrays import Bytes, Ints
 
 _POLYNOMIAL = 0x82F63B78
 _MASK_DELTA = 0xA282EAD8

@@ -5,18 +5,18 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from shardwright.schemas import index
+from shardwright.schemas.format import index
 
 
 @dataclass(frozen=True)
 class WholeIndex:
-    layout: index.Layout
+    layout: index.IndexHeader
     entries: NDArray[np.void]
 
     @classmethod
     def parse(cls, data: bytes) -> "WholeIndex":
         """Raises `DamagedIndexError` unless the header and every entry are sound."""
-        layout = index.Layout.parse(data)
+        layout = index.IndexHeader.parse(data)
         blocks = -(-layout.num_records // layout.block_records)
         for block in range(blocks):
             layout.parse_entry(block, data[layout.entry_offset(block) : layout.entry_offset(block + 1)])

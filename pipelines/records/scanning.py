@@ -7,12 +7,13 @@ from typing import Literal
 
 import numpy as np
 
-from shardwright.pipelines import buffers, limits
+from shardwright.pipelines import limits
 from shardwright.pipelines.records import framing
 from shardwright.pipelines.records.shards import Records
-from shardwright.schemas import storage
-from shardwright.schemas.checksums import crc32c
-from shardwright.schemas.index import FRAMING, FRAMING_BEFORE
+from shardwright.schemas.format.checksums import crc32c
+from shardwright.schemas.format.index import FRAMING, FRAMING_BEFORE
+from shardwright.schemas.io import storage
+from shardwright.schemas.kernels import ndarrays
 
 Compression = Literal["gzip", "zlib"] | None
 
@@ -56,7 +57,7 @@ class Batch:
 
 
 def starts_with_record(start: bytes) -> bool:
-    return len(start) >= FRAMING_BEFORE and framing.unframe(buffers.as_bytes(start[:FRAMING_BEFORE]))[2] > 0
+    return len(start) >= FRAMING_BEFORE and framing.unframe(ndarrays.as_bytes(start[:FRAMING_BEFORE]))[2] > 0
 
 
 def compression_of(path: str) -> Compression:
@@ -88,7 +89,7 @@ class Scan:
                 if held < needed:
                     continue
                 joined = b"".join(parts)
-                data = buffers.as_bytes(joined)
+                data = ndarrays.as_bytes(joined)
                 offsets, ending, needed = framing.unframe(data)
                 if count := len(offsets) - 1:
                     records = Records(data, offsets, np.zeros((0, count), np.int64), np.zeros(count, np.bool_))

@@ -9,12 +9,13 @@ from typing import Literal
 
 import numpy as np
 
-from shardwright.pipelines.buffers import Bytes, Flags, Ints
 from shardwright.pipelines.documents import Place, Places
-from shardwright.schemas import checksums, index, storage
-from shardwright.schemas.checksums import crc32c
-from shardwright.schemas.manifest import File, Shard
-from shardwright.schemas.stored import Stored
+from shardwright.schemas.format import checksums, index
+from shardwright.schemas.format.checksums import crc32c
+from shardwright.schemas.format.manifest import File, Shard
+from shardwright.schemas.io import storage
+from shardwright.schemas.io.stored import Stored
+from shardwright.schemas.kernels.ndarrays import Bytes, Flags, Ints
 
 _SAMPLE_BYTES = 1 << 20
 """A shard's block size is set by the mean size of the records that start in its first megabyte."""
@@ -149,7 +150,7 @@ class _ShardFile(IndexBuilder):
         return Shard(
             path=f"{self._name}.tfrecord",
             num_bytes=self._num_bytes,
-            checksum=checksums.named(self._crc),
+            checksum=checksums.checksum_text(self._crc),
             num_examples=self.num_records,
             index=self._write_index(),
             block_records=self.block_records,

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from shardwright.pipelines import buffers
-from shardwright.pipelines.buffers import Bytes, Ints, frozen
 from shardwright.pipelines.records.shards import Records
-from shardwright.schemas.compiled import compiled, copy_bytes
+from shardwright.schemas.kernels import ndarrays
+from shardwright.schemas.kernels.compiled import compiled, copy_bytes
+from shardwright.schemas.kernels.ndarrays import Bytes, Ints, frozen
 
 Keys = NDArray[np.uint64]
 
@@ -65,14 +65,14 @@ def _unpack(parcel: bytes) -> tuple[Records, Keys]:
     numbers = np.frombuffer(parcel, "<u4", count * (1 + num_variable), 8 + keys.nbytes).reshape(-1, count)
     data = np.frombuffer(parcel, np.uint8, offset=8 + keys.nbytes + numbers.nbytes)
     lengths = numbers[1:].astype(np.int64)
-    return Records(data, buffers.offsets_of(numbers[0]), lengths, np.zeros(count, np.bool_)), keys
+    return Records(data, ndarrays.offsets_of(numbers[0]), lengths, np.zeros(count, np.bool_)), keys
 
 
 def _join(parts: list[tuple[Records, Keys]]) -> tuple[Records, Keys]:
     keys = np.concatenate([keys for _, keys in parts])
     records = Records(
         np.concatenate([part.framed for part, _ in parts]),
-        buffers.offsets_of(np.concatenate([np.diff(part.offsets) for part, _ in parts])),
+        ndarrays.offsets_of(np.concatenate([np.diff(part.offsets) for part, _ in parts])),
         np.concatenate([part.lengths for part, _ in parts], axis=1),
         np.zeros(len(keys), np.bool_),
     )
@@ -80,7 +80,7 @@ def _join(parts: list[tuple[Records, Keys]]) -> tuple[Records, Keys]:
 
 
 def _take(records: Records, rows: Ints) -> Records:
-    offsets = buffers.offsets_of(records.offsets[rows + 1] - records.offsets[rows])
+    offsets = ndarrays.offsets_of(records.offsets[rows + 1] - records.offsets[rows])
     data = _copy_records(frozen(records.data), records.offsets[rows], offsets)
     return Records(data, offsets, records.lengths[:, rows], np.zeros(len(rows), np.bool_))
 

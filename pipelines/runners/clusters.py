@@ -10,13 +10,13 @@ from shardwright.pipelines.runners.base import Runner, quiet_beam
 from shardwright.pipelines.runners.beam_options import pipeline_options
 from shardwright.pipelines.runners.wheel import worker_wheel
 from shardwright.schemas.errors import ShardwrightError, UsageError, quote, suggest
-from shardwright.schemas.storage import StorageError
+from shardwright.schemas.io.storage import StorageError
 
-_MOST_LANES = 256
+_MAX_LANES = 256
 """Dask's grouping costs a few tasks for each partition, and more than this many gain nothing."""
 _PORTABLE = {name.lower(): f"{name}Runner" for name in ("Flink", "Spark", "Portable", "Prism")}
 _ALL_NAMES = ("DataflowRunner", "DaskRunner", "DirectRunner", *_PORTABLE.values())
-_LONGEST_CAUSE = 400
+_MAX_CAUSE_LENGTH = 400
 _DASK_POLL_SECONDS = 2
 
 
@@ -54,7 +54,7 @@ def remote_failures(engine: str) -> Iterator[None]:
     except ShardwrightError:
         raise
     except Exception as error:
-        cause = " ".join(str(error).split())[-_LONGEST_CAUSE:].rstrip(".")
+        cause = " ".join(str(error).split())[-_MAX_CAUSE_LENGTH:].rstrip(".")
         raise StorageError(
             f"The job failed on {engine}: {type(error).__name__}: {cause}. "
             "Mend that, and run the command again to go on."
@@ -78,7 +78,7 @@ class DaskRunner(Runner):
             dask.partition_size = dask.partition_size or 1
 
     def run(self, job: Job) -> bool:
-        lanes = self.execution.workers or min(job.plan.num_tasks, _MOST_LANES)
+        lanes = self.execution.workers or min(job.plan.num_tasks, _MAX_LANES)
         with remote_failures("Dask"):
             result = build_pipeline(self._runner, self._options, job, lanes).run(test_runner_api=False)
             with result.client:

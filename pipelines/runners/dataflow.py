@@ -7,9 +7,9 @@ from shardwright.pipelines.options import Execution
 from shardwright.pipelines.runners.base import Runner
 from shardwright.pipelines.runners.beam_options import pipeline_options
 from shardwright.pipelines.runners.clusters import build_pipeline, remote_failures, shipping_code
-from shardwright.schemas import storage
-from shardwright.schemas.commands import say
+from shardwright.schemas.console import say
 from shardwright.schemas.errors import UsageError
+from shardwright.schemas.io import storage
 
 _REQUIRED = {"project": "PROJECT_ID", "region": "us-central1", "temp_location": "gs://BUCKET/tmp"}
 

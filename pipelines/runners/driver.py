@@ -32,11 +32,11 @@ from shardwright.pipelines import graph
 from shardwright.pipelines.job import Job
 from shardwright.pipelines.runners.base import quiet_beam
 from shardwright.pipelines.steps.execution import marked
-from shardwright.schemas import compiled
 from shardwright.schemas.errors import ShardwrightError
-from shardwright.schemas.storage import StorageError
+from shardwright.schemas.io.storage import StorageError
+from shardwright.schemas.kernels import compiled
 
-_LONGEST_SOCKET_FOLDER = 70
+_MAX_SOCKET_DIR_LENGTH = 70
 """A socket's whole path must stay near 100 bytes."""
 _SAMPLING_MILLISECONDS = 10
 """Every stage waits at its end for Beam's profiling thread to wake, which by default takes up to 200 ms."""
@@ -67,7 +67,7 @@ class _Workers:
     def __init__(self, count: int) -> None:
         temporary = tempfile.gettempdir()
         self._folder = tempfile.mkdtemp(
-            prefix="shardwright-", dir=temporary if len(temporary) < _LONGEST_SOCKET_FOLDER else "/tmp"
+            prefix="shardwright-", dir=temporary if len(temporary) < _MAX_SOCKET_DIR_LENGTH else "/tmp"
         )
         # Forking is safe only on Linux, and only now, before gRPC has started a thread.
         context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")

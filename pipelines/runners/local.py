@@ -8,7 +8,7 @@ from shardwright.pipelines.runners import driver_process
 from shardwright.pipelines.runners.base import Runner, quiet_beam
 from shardwright.pipelines.runners.driver_start import load_driver
 from shardwright.pipelines.steps.execution import error_in
-from shardwright.schemas.storage import StorageError
+from shardwright.schemas.io.storage import StorageError
 
 
 class LocalRunner(Runner):

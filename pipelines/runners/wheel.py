@@ -9,7 +9,7 @@ import tempfile
 import zipfile
 from collections.abc import Iterator
 
-from shardwright import pipelines, schemas
+from shardwright import pipelines, reader, schemas
 
 _NEEDED = ("click", "google-crc32c", "numba", "numpy", "pyarrow", "pydantic")
 """Beam itself is in the worker's image. Pinned to the launcher's versions, so that both give the same bytes."""
@@ -21,7 +21,7 @@ def worker_wheel(needs_tokenizers: bool) -> Iterator[str]:
     """The path of a wheel that lasts for the block."""
     version = importlib.metadata.version("shardwright")
     files = {}
-    for package in (schemas, pipelines):
+    for package in (schemas, reader, pipelines):
         root = pathlib.Path(package.__path__[0])
         for path in sorted(path for path in root.rglob("*") if path.suffix in _SHIPPED):
             files[f"{package.__name__.replace('.', '/')}/{path.relative_to(root).as_posix()}"] = path.read_bytes()

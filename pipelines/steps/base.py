@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, ClassVar, Generic, TypeVar
 
 from shardwright.pipelines.job import Job, Plan, load
-from shardwright.schemas import storage
+from shardwright.schemas.io import storage
 
 R = TypeVar("R")
 G = TypeVar("G")

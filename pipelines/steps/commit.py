@@ -11,12 +11,13 @@ from shardwright.pipelines.records.shards import StagedShard
 from shardwright.pipelines.rows import Ledger
 from shardwright.pipelines.steps.base import Step
 from shardwright.pipelines.steps.vocabulary import STAGED, StageVocabulary
-from shardwright.schemas import naming, storage
 from shardwright.schemas.errors import ShardwrightError
-from shardwright.schemas.features import Feature
-from shardwright.schemas.manifest import FORMAT_VERSION, File, Manifest, Rows, Shard, Split
-from shardwright.schemas.naming import TRAIN
-from shardwright.schemas.statistics import Statistics
+from shardwright.schemas.format import naming
+from shardwright.schemas.format.features import Feature
+from shardwright.schemas.format.manifest import FORMAT_VERSION, File, Manifest, RowCounts, Shard, Split
+from shardwright.schemas.format.naming import TRAIN
+from shardwright.schemas.format.statistics import Statistics
+from shardwright.schemas.io import storage
 
 _Moves = list[tuple[str, str, int]]
 """Each file's staged name, final name and size."""
@@ -106,7 +107,7 @@ class Draft:
             label=self._label,
             splits=splits,
             vocabulary=vocabulary,
-            rows=Rows(
+            rows=RowCounts(
                 read=self._ledger.read,
                 written=sum(split.num_examples for split in splits.values()),
                 rejected=self._ledger.rejected,

@@ -14,8 +14,8 @@ from typing import Any
 
 from shardwright.pipelines.job import Job, load, save
 from shardwright.pipelines.steps.base import Exchange, Step
-from shardwright.schemas import storage
 from shardwright.schemas.errors import ShardwrightError, UsageError
+from shardwright.schemas.io import storage
 
 OUTCOME = -1
 """The key under which tasks report, and the number of a task that does nothing but keep the graph going."""

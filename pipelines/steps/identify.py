@@ -16,9 +16,11 @@ from shardwright.pipelines.readers.base import Scan, Source
 from shardwright.pipelines.readers.labels import label_from_name
 from shardwright.pipelines.steps.base import Step
 from shardwright.pipelines.units import Unit
-from shardwright.schemas import naming, storage
 from shardwright.schemas.errors import ShardwrightError
-from shardwright.schemas.manifest import Input, Manifest
+from shardwright.schemas.format import naming
+from shardwright.schemas.format.manifest import Input, Manifest
+from shardwright.schemas.format.vocabulary import Sidecar
+from shardwright.schemas.io import storage
 
 RECIPE = 1
 """Raise this whenever the same inputs and options come to give other bytes, so that they get other names."""
@@ -168,7 +170,7 @@ def _digest(plan: Plan, inputs: list[Input], *more: object) -> str:
         plan.goal,
         plan.options.model_dump(exclude_defaults=True),
         plan.schema and plan.schema.model_dump(exclude_none=True),
-        vocabulary and [vocabulary.sidecar().model_dump(), vocabulary.tokenizer_json],
+        vocabulary and [Sidecar.of(vocabulary).model_dump(), vocabulary.tokenizer_json],
         [entry.model_dump() for entry in inputs],
         [[source.format, source.labels is None, part and label_from_name(source, part)] for source in plan.sources],
         *more,

@@ -18,9 +18,9 @@ from shardwright.pipelines.readers.csv_layout import UNNAMED
 from shardwright.pipelines.rows import Ledger, RowReader, Rows
 from shardwright.pipelines.splitting import Division, Tally
 from shardwright.pipelines.steps.base import Step
-from shardwright.schemas import storage
 from shardwright.schemas.errors import ShardwrightError, quote, suggest
-from shardwright.schemas.naming import TRAIN
+from shardwright.schemas.format.naming import TRAIN
+from shardwright.schemas.io import storage
 
 
 def inferred(job: Job) -> Inferred:

@@ -15,7 +15,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwright.pipelines import buffers
 from shardwright.pipelines.job import Job, Plan, save
 from shardwright.pipelines.rows import Ledger
 from shardwright.pipelines.splitting import Splitter
@@ -23,18 +22,21 @@ from shardwright.pipelines.steps import survey
 from shardwright.pipelines.steps.base import Exchange, Parcels, Step
 from shardwright.pipelines.text import embeddings, vocabulary_files
 from shardwright.pipelines.text.tokenizing import TokenCounter, TokenEncoder
-from shardwright.schemas import checksums, naming, storage
 from shardwright.schemas.errors import ShardwrightError
-from shardwright.schemas.manifest import Embeddings, StoredVocabulary
-from shardwright.schemas.naming import TRAIN
-from shardwright.schemas.vocabulary import PAD, UNK, Vocabulary
+from shardwright.schemas.format import checksums, naming
+from shardwright.schemas.format.manifest import Embeddings, StoredVocabulary
+from shardwright.schemas.format.naming import TRAIN
+from shardwright.schemas.format.vocabulary import Sidecar
+from shardwright.schemas.io import storage
+from shardwright.schemas.kernels import buffers
+from shardwright.schemas.text.vocabulary import PAD, UNK, Vocabulary
 
 T = TypeVar("T")
 
 STAGED = "staged"
 _PARTITION_BYTES = 16 << 20
 """Of input, for each partition."""
-_MOST_PARTITIONS = 512
+_MAX_PARTITIONS = 512
 _SUMMED_ROWS = 1_000_000
 _RANKING = [("count", "descending"), ("token", "ascending")]
 _kept = threading.local()
@@ -86,7 +88,7 @@ class CountTokens(Exchange[Ledger, Partition]):
     @property
     def num_keys(self) -> int:
         size = sum(source.num_bytes for source in self.plan.sources)
-        return min(size // _PARTITION_BYTES + 2, _MOST_PARTITIONS)
+        return min(size // _PARTITION_BYTES + 2, _MAX_PARTITIONS)
 
     def scatter(self, task: int) -> Parcels[Ledger]:
         job, reader = self.job, survey.typed_reader(self.job)
@@ -200,7 +202,7 @@ class StageVocabulary(Step[StoredVocabulary]):
             size=len(vocabulary.tokens),
             pad_id=vocabulary.pad_id,
             unk_id=vocabulary.unk_id,
-            sidecar=checksums.write_checked(folder, naming.sidecar(name), vocabulary.sidecar().to_json()),
+            sidecar=checksums.write_checked(folder, naming.sidecar(name), Sidecar.of(vocabulary).to_json()),
             tokenizer=vocabulary.tokenizer,
             tokenizer_json=copy,
             embeddings=self._embeddings(folder, naming.embeddings(generation), vocabulary),

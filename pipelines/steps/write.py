@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from shardwright.pipelines import limits
-from shardwright.pipelines.buffers import Ints
 from shardwright.pipelines.columns import sequences
 from shardwright.pipelines.columns.conversion import Typed
 from shardwright.pipelines.columns.statistics import SplitStatistics
@@ -21,14 +20,16 @@ from shardwright.pipelines.rows import Ledger, Rows
 from shardwright.pipelines.splitting import Splitter
 from shardwright.pipelines.steps import commit, survey, vocabulary
 from shardwright.pipelines.steps.base import Exchange, Parcels
-from shardwright.schemas import checksums, storage
 from shardwright.schemas.errors import ShardwrightError
-from shardwright.schemas.features import variable_names
-from shardwright.schemas.manifest import File
-from shardwright.schemas.permutation import derive_key, scramble
-from shardwright.schemas.statistics import Statistics
+from shardwright.schemas.format import checksums
+from shardwright.schemas.format.features import variable_names
+from shardwright.schemas.format.manifest import File
+from shardwright.schemas.format.permutation import derive_key, scramble
+from shardwright.schemas.format.statistics import Statistics
+from shardwright.schemas.io import storage
+from shardwright.schemas.kernels.ndarrays import Ints
 
-_MOST_PADDED_VALUES = 4 << 20
+_MAX_PADDED_VALUES = 4 << 20
 """In a batch. Padding short rows to a great length would otherwise multiply its size."""
 
 
@@ -54,7 +55,7 @@ class _Rejects:
         self._crc = checksums.crc32c(line, self._crc)
 
     def described(self) -> File | None:
-        file = File(path=self._name, num_bytes=self._num_bytes, checksum=checksums.named(self._crc))
+        file = File(path=self._name, num_bytes=self._num_bytes, checksum=checksums.checksum_text(self._crc))
         return file if self._num_bytes else None
 
 
@@ -145,7 +146,7 @@ class _Encoder:
         """Yields a split, the rows that go to it, and their records."""
         padded = sum(feature.width for feature in self._features.values() if feature.mask)
         for split, all_picked in splits.items():
-            parts = min(len(all_picked) * padded // _MOST_PADDED_VALUES + 1, len(all_picked))
+            parts = min(len(all_picked) * padded // _MAX_PADDED_VALUES + 1, len(all_picked))
             for picked in np.array_split(all_picked, parts):
                 typed = rows.typed if len(picked) == len(rows.batch) else rows.typed.take(picked)
                 sequences.finish(typed, self._schema, self._tokens)

@@ -17,7 +17,7 @@ from shardwright.pipelines.readers.detection import extension_of
 from shardwright.pipelines.readers.eklavya import EklavyaReader
 from shardwright.pipelines.readers.text import TEXT, TextReader
 from shardwright.schemas.errors import ShardwrightError, quote
-from shardwright.schemas.vocabulary import Vocabulary
+from shardwright.schemas.text.vocabulary import Vocabulary
 
 _Vectors = Iterator[tuple[str, str, NDArray]]
 """Each token, where it is in the file, and its vector."""
@@ -25,7 +25,7 @@ _Vectors = Iterator[tuple[str, str, NDArray]]
 _HEADER = re.compile(rb"([0-9]+) +([1-9][0-9]*) *\r?\n")
 _TEXT_ROW = re.compile(rb"[^\n]*?( +[-+0-9.eE]+)+ *\r?(\n|\Z)")
 _CHUNK = 1 << 20
-_LONGEST_TOKEN = 1 << 16
+_MAX_TOKEN_LENGTH = 1 << 16
 
 
 def align(source: Source, vocabulary: Vocabulary) -> tuple[NDArray[np.float32], int]:
@@ -103,9 +103,9 @@ def _from_binary(source: Source, wanted: Container[str], start: int, count: int,
         stream.skip_to(start)
         data, at = b"", 0
         for number in range(1, count + 1):
-            if len(data) - at < _LONGEST_TOKEN + 4 * dimension:
+            if len(data) - at < _MAX_TOKEN_LENGTH + 4 * dimension:
                 data, at = data[at:] + stream.read(_CHUNK + 4 * dimension), 0
-            space = data.find(b" ", at, at + _LONGEST_TOKEN)
+            space = data.find(b" ", at, at + _MAX_TOKEN_LENGTH)
             if space < 0 or space + 1 + 4 * dimension > len(data):
                 raise ShardwrightError(
                     f"{source.shown}: vector {number:,} of {count:,} is cut short or damaged. Copy the file again."

@@ -7,9 +7,8 @@ and a slot is already in the processor's cache when its turn comes.
 import numpy as np
 from numpy.typing import NDArray
 
-from shardwright.pipelines.buffers import Bytes, Ints
 from shardwright.pipelines.text.utf8 import SPACES, character_at, is_in
-from shardwright.schemas.compiled import (
+from shardwright.schemas.kernels.compiled import (
     STRIDE,
     bytes_below,
     bytes_equal,
@@ -21,6 +20,7 @@ from shardwright.schemas.compiled import (
     prefetch,
     trailing_zeros,
 )
+from shardwright.schemas.kernels.ndarrays import Bytes, Ints
 
 Numbers = NDArray[np.int32]
 _Slots = NDArray[np.uint64]

@@ -3,11 +3,11 @@
 import numpy as np
 import pyarrow as pa
 
-from shardwright.pipelines import buffers
-from shardwright.pipelines.buffers import Bytes, Ints
 from shardwright.pipelines.text.utf8 import SPACES, character_at, character_set, is_in, skip_over
-from shardwright.schemas import sentences as rules
-from shardwright.schemas.compiled import compiled, copy_bytes, inlined
+from shardwright.schemas.kernels import buffers
+from shardwright.schemas.kernels.compiled import compiled, copy_bytes, inlined
+from shardwright.schemas.kernels.ndarrays import Bytes, Ints
+from shardwright.schemas.text import sentences as rules
 
 _STOPS = character_set(rules.STOPS)
 _WIDE_STOPS = character_set(rules.WIDE_STOPS)
@@ -20,8 +20,8 @@ _ALPHANUMERIC = np.array([bytes([byte]).isalnum() for byte in range(256)])
 _STARTS_STOP = np.isin(np.arange(256), [stop.encode()[0] for stop in rules.STOPS + rules.WIDE_STOPS])
 _FULL_STOP = ord(".")
 _ABBREVIATIONS = np.sort([int.from_bytes(a.encode(), "little") for a in (*rules.ABBREVIATIONS, *rules.INITIALS)])
-_LONGEST_ABBREVIATION = max(map(len, rules.ABBREVIATIONS))
-assert _LONGEST_ABBREVIATION < 8, "an abbreviation must fit one integer"
+_MAX_ABBREVIATION_LENGTH = max(map(len, rules.ABBREVIATIONS))
+assert _MAX_ABBREVIATION_LENGTH < 8, "an abbreviation must fit one integer"
 
 
 def split_sentences(paragraphs: pa.Array) -> tuple[pa.Array, Ints]:
@@ -33,7 +33,7 @@ def split_sentences(paragraphs: pa.Array) -> tuple[pa.Array, Ints]:
 @inlined
 def _is_abbreviated(data: Bytes, start: int, stop: int) -> bool:
     word = 0
-    for at in range(stop - 1, max(stop - _LONGEST_ABBREVIATION, start) - 1, -1):
+    for at in range(stop - 1, max(stop - _MAX_ABBREVIATION_LENGTH, start) - 1, -1):
         if not (_ALPHANUMERIC[data[at]] or data[at] == _FULL_STOP):
             break
         word = (word << 8) | int(data[at])

@@ -10,17 +10,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwright.pipelines import buffers
-from shardwright.pipelines.buffers import Ints
 from shardwright.pipelines.text.interning import Numbers, Pieces
-from shardwright.schemas.compiled import compiled, prefetch
-from shardwright.schemas.tokenizer import Tokenizer
-from shardwright.schemas.vocabulary import Vocabulary
+from shardwright.schemas.kernels import buffers, ndarrays
+from shardwright.schemas.kernels.compiled import compiled, prefetch
+from shardwright.schemas.kernels.ndarrays import Ints
+from shardwright.schemas.text.tokenizer import Tokenizer
+from shardwright.schemas.text.vocabulary import Vocabulary
 
-_MOST_PIECES = 1_000_000
-_MOST_PIECE_BYTES = 32 << 20
+_MAX_PIECES = 1_000_000
+_MAX_PIECE_BYTES = 32 << 20
 """Past either of these the known pieces are forgotten, which holds their memory to about 150 MB."""
-_MOST_HELD_TOKENS = 400_000
+_MAX_HELD_TOKENS = 400_000
 """In a counter, where each takes about 200 bytes."""
 _LEARNT_AT_ONCE = 10_000
 _AHEAD = 32
@@ -41,7 +41,7 @@ class _Numberer:
 
     @property
     def is_full(self) -> bool:
-        return self._pieces.count > _MOST_PIECES or self._pieces.num_bytes > _MOST_PIECE_BYTES
+        return self._pieces.count > _MAX_PIECES or self._pieces.num_bytes > _MAX_PIECE_BYTES
 
     def pieces_of(self, strings: pa.Array) -> tuple[Numbers, Ints]:
         """All rows' pieces, and each row's offset in them."""
@@ -54,7 +54,7 @@ class _Numberer:
     def _learn(self, known: int, pieces: list[list[str]]) -> None:
         counts = np.fromiter(map(len, pieces), np.int32)
         numbers = np.fromiter(self._number(list(itertools.chain.from_iterable(pieces))), np.int32)
-        firsts = buffers.offsets_of(counts)[:-1]
+        firsts = ndarrays.offsets_of(counts)[:-1]
         entries: list[np.ndarray] = [counts, numbers[firsts], numbers[firsts + (counts > 1)], firsts + self._num_tokens]
         self.entries = _extended(self.entries, known, np.stack(entries, axis=1))
         self.tokens = _extended(self.tokens, self._num_tokens, numbers)
@@ -135,7 +135,7 @@ class TokenEncoder:
         rows = [encoding.ids for encoding in vocabulary.huggingface.encode_batch(array.to_pylist())]
         ids = np.concatenate([np.zeros(0, np.int64), *rows], dtype=np.int64, casting="unsafe")
         ids[ids == vocabulary.pad_id] = vocabulary.unk_id
-        return buffers.lists_from(ids, buffers.offsets_of(np.fromiter(map(len, rows), np.int64)))
+        return buffers.lists_from(ids, ndarrays.offsets_of(np.fromiter(map(len, rows), np.int64)))
 
 
 @compiled
@@ -170,7 +170,7 @@ class TokenCounter:
     @property
     def is_full(self) -> bool:
         """Whether it is time to take the counts and go on with a new counter, to bound the memory."""
-        return self._numberer.is_full or len(self._numbers) > _MOST_HELD_TOKENS
+        return self._numberer.is_full or len(self._numbers) > _MAX_HELD_TOKENS
 
     def _number(self, tokens: list[str]) -> list[int]:
         numbers = self._numbers

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardwright.pipelines.buffers import Bytes
-from shardwright.schemas.compiled import inlined
-from shardwright.schemas.tokenizer import WHITESPACE
+from shardwright.schemas.kernels.compiled import inlined
+from shardwright.schemas.kernels.ndarrays import Bytes
+from shardwright.schemas.text.tokenizer import WHITESPACE
 
 
 def character_set(characters: str) -> NDArray[np.bool_]:

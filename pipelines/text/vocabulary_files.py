@@ -7,20 +7,22 @@ from collections.abc import Sequence
 from shardwright.pipelines.options import Options
 from shardwright.pipelines.readers import encodings, streams
 from shardwright.pipelines.readers.base import Source
-from shardwright.schemas import checksums, naming, storage, stored
 from shardwright.schemas.errors import ShardwrightError, UsageError, quote
-from shardwright.schemas.tokenizer import Tokenizer
-from shardwright.schemas.vocabulary import PAD, SIDECAR_VERSION, UNK, Sidecar, Vocabulary, parse_tokenizer_json
+from shardwright.schemas.format import checksums, naming
+from shardwright.schemas.format.vocabulary import SIDECAR_VERSION, Sidecar
+from shardwright.schemas.io import storage, stored
+from shardwright.schemas.text.tokenizer import Tokenizer
+from shardwright.schemas.text.vocabulary import PAD, UNK, Vocabulary, parse_tokenizer_json
 
 _PAD_NAMES = (PAD, "<pad>", "<PAD>", "[pad]", "_PAD", "<|pad|>", "<blank>", "@@PADDING@@")
 _UNK_NAMES = (UNK, "<unk>", "<UNK>", "[unk]", "_UNK", "<|unk|>", "<oov>", "<OOV>", "@@UNKNOWN@@")
 _COUNTED = re.compile(r"(.+)[ \t]([0-9]+)", re.DOTALL)
-_MOST_BYTES = 1 << 30
+_MAX_BYTES = 1 << 30
 
 
 def write_vocabulary(vocabulary: Vocabulary, path: str) -> None:
     # The sidecar goes first. If the writer dies in between, its checksum shows that the two do not belong.
-    storage.write(naming.sidecar(path), vocabulary.sidecar().to_json())
+    storage.write(naming.sidecar(path), Sidecar.of(vocabulary).to_json())
     storage.write(path, vocabulary.text())
 
 
@@ -53,8 +55,8 @@ def advice_on(vocabulary: Vocabulary) -> list[str]:
 
 
 def _decode(source: Source) -> str:
-    data = streams.head(source, Options(), _MOST_BYTES + 1)
-    if len(data) > _MOST_BYTES:
+    data = streams.head(source, Options(), _MAX_BYTES + 1)
+    if len(data) > _MAX_BYTES:
         raise ShardwrightError(f"{source.shown}: this is too large for a vocabulary. Check --vocab.")
     try:
         return data.decode(encodings.detect(source, Options()) or "utf-8").removeprefix("\ufeff")
@@ -112,7 +114,7 @@ def _with_sidecar(source: Source, tokens: list[str], options: Options) -> Vocabu
     remedy = "Build the vocabulary again, or delete the sidecar and name the --tokenizer."
     sidecar = stored.load(Sidecar, path, what="vocabulary's sidecar", newest=SIDECAR_VERSION, remedy=remedy)
     vocabulary = Vocabulary(tuple(tokens), sidecar.pad_id, sidecar.unk_id, sidecar.tokenizer, sidecar.counts)
-    if checksums.named(checksums.crc32c(vocabulary.text())) != sidecar.checksum:
+    if checksums.checksum_text(checksums.crc32c(vocabulary.text())) != sidecar.checksum:
         raise ShardwrightError(f"{source.shown}: it changed since {storage.name(path)} was written. {remedy}")
     rules = sidecar.tokenizer
     if rules.name == "huggingface":

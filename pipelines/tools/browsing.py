@@ -12,21 +12,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardwright.pipelines.records import examples
-from shardwright.pipelines.summary import counted, table
-from shardwright.schemas.blocks import ShardReader
+from shardwright.reader import examples
+from shardwright.reader.blocks import ShardReader
 from shardwright.schemas.errors import ShardwrightError
-from shardwright.schemas.features import Feature
-from shardwright.schemas.manifest import Dataset
-from shardwright.schemas.vocabulary import Vocabulary
+from shardwright.schemas.format.features import Feature
+from shardwright.schemas.format.manifest import Dataset
+from shardwright.schemas.format.vocabulary import load_vocabulary
+from shardwright.schemas.formatting import counted, table
+from shardwright.schemas.text.vocabulary import Vocabulary
 
 Record = dict[str, NDArray]
 """Stored values by feature, each in its type and shape."""
 
 MISSING = "(missing)"
-_MOST_CHARACTERS = 400
-_MOST_VALUES = 12
-_MOST_BYTES = 16
+_MAX_CHARACTERS = 400
+_MAX_VALUES = 12
+_MAX_BYTES = 16
 
 
 def read_records(dataset: Dataset, split: str, start: int, count: int) -> Iterator[tuple[int, Record]]:
@@ -90,7 +91,7 @@ class Wording:
 
     @functools.cached_property
     def vocabulary(self) -> Vocabulary:
-        return Vocabulary.of(self._dataset)
+        return load_vocabulary(self._dataset)
 
     def lines(self, split: str, position: int, record: Record) -> Iterator[str]:
         yield f"{split}[{position}]"
@@ -118,27 +119,27 @@ def _named(names: tuple[str, ...], number: int) -> str:
 
 
 def _cut(text: str) -> str:
-    if len(text) <= _MOST_CHARACTERS:
+    if len(text) <= _MAX_CHARACTERS:
         return text
-    return f"{text[:_MOST_CHARACTERS]}... ({len(text):,} characters)"
+    return f"{text[:_MAX_CHARACTERS]}... ({len(text):,} characters)"
 
 
 def _scalar(feature: Feature, value: Any) -> str:
     if feature.classes is not None:
         return _named(feature.classes, int(value))
     if isinstance(value, bytes):
-        more = "..." * (len(value) > _MOST_BYTES)
-        return f"{value[:_MOST_BYTES]!r}{more} ({counted(len(value), 'byte')})"
+        more = "..." * (len(value) > _MAX_BYTES)
+        return f"{value[:_MAX_BYTES]!r}{more} ({counted(len(value), 'byte')})"
     return json.dumps(value, ensure_ascii=False) if isinstance(value, str) else str(value)
 
 
 def _tensor(feature: Feature, values: NDArray, known: NDArray) -> str:
-    pairs = zip(values.flat[:_MOST_VALUES], known.flat, strict=False)
+    pairs = zip(values.flat[:_MAX_VALUES], known.flat, strict=False)
     words = [_scalar(feature, value) if is_known else MISSING for value, is_known in pairs]
     size = " x ".join(f"{size:,}" for size in values.shape)
-    if values.size <= _MOST_VALUES:
+    if values.size <= _MAX_VALUES:
         return f"[{', '.join(words)}]" + (f" ({size})" if values.ndim > 1 else "")
     about = f"{size} values"
     if feature.is_numeric and feature.classes is None and (finite := values[known & np.isfinite(values)]).size:
         about += f" from {finite.min()!s} to {finite.max()!s}, mean {finite.mean(dtype=np.float64):.4g}"
-    return f"[{', '.join(words[: _MOST_VALUES // 2])}, ...] ({about})"
+    return f"[{', '.join(words[: _MAX_VALUES // 2])}, ...] ({about})"

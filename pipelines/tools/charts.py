@@ -9,16 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardwright.pipelines.tools.markup import Html, tag
-from shardwright.schemas.features import Feature
+from shardwright.schemas.format.features import Feature
 
 _WIDTH, _HEIGHT = 480, 110
-_MOST_POINTS = 1_000
-_SMALLEST_SIDE, _LONGEST_SIDE = 8, 256
+_MAX_POINTS = 1_000
+_MIN_SIDE, _MAX_SIDE = 8, 256
 _PNG = b"\x89PNG\r\n\x1a\n"
 _PNG_COLOURS = {1: 0, 3: 2, 4: 6}
 """PNG's colour type, by channels."""
 _ENCODED = {_PNG: "png", b"\xff\xd8\xff": "jpeg", b"GIF8": "gif"}
-_MOST_ENCODED_BYTES = 512 << 10
+_MAX_ENCODED_BYTES = 512 << 10
 
 
 def histogram(counts: Sequence[int], titles: Sequence[str], left: str, right: str) -> Html:
@@ -48,7 +48,7 @@ def bar(share: float, label: str) -> Html:
 
 def curve(values: NDArray) -> Html:
     """A vector's values from left to right."""
-    shown = np.nan_to_num(values[:: -(-len(values) // _MOST_POINTS)].astype(np.float64), posinf=0, neginf=0)
+    shown = np.nan_to_num(values[:: -(-len(values) // _MAX_POINTS)].astype(np.float64), posinf=0, neginf=0)
     across, down = np.linspace(0, _WIDTH, len(shown)), (1 - _scaled(shown)) * _HEIGHT
     points = " ".join(f"{x:.1f},{y:.0f}" for x, y in zip(across, down, strict=True))
     return _drawing([tag("polyline", points=points)], "curve")
@@ -69,7 +69,7 @@ def picture(feature: Feature, values: NDArray) -> Html | None:
     if feature.dtype == "bytes" and not feature.shape:
         data = values.item()
         kind = next((kind for start, kind in _ENCODED.items() if data.startswith(start)), None)
-        return _image(kind, data) if kind and len(data) <= _MOST_ENCODED_BYTES else None
+        return _image(kind, data) if kind and len(data) <= _MAX_ENCODED_BYTES else None
     pixels = values[..., None] if values.ndim == 2 else values
     if (
         not feature.is_numeric
@@ -77,10 +77,10 @@ def picture(feature: Feature, values: NDArray) -> Html | None:
         or feature.mask
         or pixels.ndim != 3
         or pixels.shape[2] not in _PNG_COLOURS
-        or min(pixels.shape[:2]) < _SMALLEST_SIDE
+        or min(pixels.shape[:2]) < _MIN_SIDE
     ):
         return None
-    stride = -(-max(pixels.shape[:2]) // _LONGEST_SIDE)
+    stride = -(-max(pixels.shape[:2]) // _MAX_SIDE)
     pixels = pixels[::stride, ::stride]
     if pixels.dtype != np.uint8:
         pixels = np.round(255 * _scaled(np.nan_to_num(pixels.astype(np.float64), posinf=0, neginf=0)))

@@ -7,11 +7,12 @@ from shardwright.pipelines.records.indexes import WholeIndex
 from shardwright.pipelines.records.scanning import BadRecordError, Position
 from shardwright.pipelines.records.shards import IndexBuilder
 from shardwright.pipelines.tools.damage import Damage, size_problem
-from shardwright.schemas import checksums, storage
-from shardwright.schemas.blocks import check_layout
-from shardwright.schemas.features import variable_names
-from shardwright.schemas.index import FRAMING, DamagedIndexError
-from shardwright.schemas.manifest import Dataset, Shard
+from shardwright.reader.blocks import check_layout
+from shardwright.schemas.format import checksums
+from shardwright.schemas.format.features import variable_names
+from shardwright.schemas.format.index import FRAMING, DamagedIndexError
+from shardwright.schemas.format.manifest import Dataset, Shard
+from shardwright.schemas.io import storage
 
 
 def check_shard(dataset: Dataset, shard: Shard) -> list[Damage]:
@@ -40,7 +41,7 @@ def _read_index(dataset: Dataset, shard: Shard) -> WholeIndex:
     data = storage.read(dataset.path(shard.index))
     listed = WholeIndex.parse(data)
     check_layout(listed.layout, shard, len(variable_names(dataset.manifest.features)))
-    if checksums.named(checksums.crc32c(data)) != shard.index.checksum:
+    if checksums.checksum_text(checksums.crc32c(data)) != shard.index.checksum:
         raise DamagedIndexError("the file fails its checksum")
     return listed
 
@@ -75,7 +76,7 @@ def _whole_file_problem(dataset: Dataset, shard: Shard, scanned: WholeIndex | No
     size = size_problem(dataset, shard)
     if scanned is None:
         return size or "the file holds no records"
-    checksum, count = checksums.named(scanned.layout.shard_crc), scanned.layout.num_records
+    checksum, count = checksums.checksum_text(scanned.layout.shard_crc), scanned.layout.num_records
     if checksum != shard.checksum:
         for other in (other for other in dataset.manifest.shards if other.checksum == checksum):
             return f"the file holds what {other.path} should"

@@ -7,7 +7,7 @@ import click
 
 from shardwright.pipelines import flags
 from shardwright.pipelines.flags import PipelineCommand, flag, section
-from shardwright.schemas.commands import show
+from shardwright.schemas.console import show
 from shardwright.schemas.errors import ShardwrightError, UsageError
 
 manifest = click.argument("manifest")
@@ -19,7 +19,7 @@ manifest = click.argument("manifest")
 def inspect(manifest: str, as_json: bool) -> None:
     """Describe a dataset from its manifest alone."""
     from shardwright.pipelines.tools import inspection
-    from shardwright.schemas.manifest import Dataset
+    from shardwright.schemas.format.manifest import Dataset
 
     dataset = Dataset.open(manifest)
     if as_json:
@@ -38,7 +38,7 @@ def inspect(manifest: str, as_json: bool) -> None:
 def head(manifest: str, count: int, split: str | None, start: int, as_json: bool) -> None:
     """Print records, with ids as tokens and labels as names."""
     from shardwright.pipelines.tools import browsing
-    from shardwright.schemas.manifest import Dataset
+    from shardwright.schemas.format.manifest import Dataset
 
     dataset = Dataset.open(manifest)
     split, wording = split or next(iter(dataset.manifest.splits)), browsing.Wording(dataset)
@@ -58,9 +58,9 @@ def head(manifest: str, count: int, split: str | None, start: int, as_json: bool
 )
 def verify(manifest: str, quick: bool, work_dir: str | None, **values: Any) -> None:
     """Check every file of a dataset, and list the damaged ones."""
-    from shardwright.pipelines.summary import counted
     from shardwright.pipelines.tools import damage
-    from shardwright.schemas.manifest import Dataset
+    from shardwright.schemas.format.manifest import Dataset
+    from shardwright.schemas.formatting import counted
 
     dataset = Dataset.open(manifest)
     if quick:
@@ -90,7 +90,7 @@ def verify(manifest: str, quick: bool, work_dir: str | None, **values: Any) -> N
 def report(manifest: str, output: str, sample: int | None) -> None:
     """Write one HTML page of histograms, samples and warnings."""
     from shardwright.pipelines.tools import reporting
-    from shardwright.schemas.manifest import Dataset
+    from shardwright.schemas.format.manifest import Dataset
 
     if not output.lower().endswith((".html", ".htm")):
         raise UsageError(f"--output {output} is not the name of a page. Give one like report.html.")

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from shardwright.pipelines.summary import counted
 from shardwright.pipelines.tools import figures
 from shardwright.pipelines.tools.sampling import Sample
 from shardwright.schemas.errors import quote
-from shardwright.schemas.manifest import Manifest
+from shardwright.schemas.format.manifest import Manifest
+from shardwright.schemas.formatting import counted
 
-_MOST_NAMES = 8
+_MAX_NAMES = 8
 
 
 def find(manifest: Manifest, samples: dict[str, Sample]) -> list[str]:
@@ -20,8 +20,8 @@ def find(manifest: Manifest, samples: dict[str, Sample]) -> list[str]:
 
 def _listed(names: Iterable[str]) -> str:
     every = list(names)
-    more = f" and {len(every) - _MOST_NAMES:,} more" if every[_MOST_NAMES:] else ""
-    return ", ".join(map(quote, every[:_MOST_NAMES])) + more
+    more = f" and {len(every) - _MAX_NAMES:,} more" if every[_MAX_NAMES:] else ""
+    return ", ".join(map(quote, every[:_MAX_NAMES])) + more
 
 
 def _leaks(manifest: Manifest, samples: dict[str, Sample]) -> Iterator[str]:

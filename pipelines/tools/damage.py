@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from shardwright.pipelines.summary import counted, size_text
-from shardwright.schemas import checksums, storage
-from shardwright.schemas.blocks import REQUESTS
-from shardwright.schemas.manifest import Dataset, File, Manifest
+from shardwright.reader.blocks import REQUESTS
+from shardwright.schemas.format import checksums
+from shardwright.schemas.format.manifest import Dataset, File, Manifest
+from shardwright.schemas.formatting import counted, size_text
+from shardwright.schemas.io import storage
 
 _CHUNK_BYTES = 8 << 20
 
@@ -53,7 +54,7 @@ def check_file(dataset: Dataset, file: File) -> list[Damage]:
     crc = 0
     for offset in range(0, file.num_bytes, _CHUNK_BYTES):
         crc = checksums.crc32c(storage.read(dataset.path(file), offset, _CHUNK_BYTES), crc)
-    return [] if checksums.named(crc) == file.checksum else [Damage(file.path, "the file fails its checksum")]
+    return [] if checksums.checksum_text(crc) == file.checksum else [Damage(file.path, "the file fails its checksum")]
 
 
 def verdict(dataset: Dataset, found: list[Damage], sizes_only: bool) -> Iterator[str]:

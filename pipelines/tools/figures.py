@@ -4,8 +4,8 @@ import collections
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from shardwright.schemas.manifest import Manifest
-from shardwright.schemas.statistics import Lengths, Statistics
+from shardwright.schemas.format.manifest import Manifest
+from shardwright.schemas.format.statistics import Lengths, Statistics
 
 
 def by_split(manifest: Manifest, name: str) -> dict[str, Statistics]:

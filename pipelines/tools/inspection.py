@@ -3,16 +3,17 @@
 from collections.abc import Iterator
 from typing import Any
 
-from shardwright.pipelines.summary import counted, dataset_summary, table
+from shardwright.pipelines.summary import dataset_summary
 from shardwright.pipelines.tools import figures
 from shardwright.schemas.errors import quote
-from shardwright.schemas.manifest import Dataset, Manifest, Split
-from shardwright.schemas.statistics import Statistics
+from shardwright.schemas.format.manifest import Dataset, Manifest, Split
+from shardwright.schemas.format.statistics import Statistics
+from shardwright.schemas.formatting import counted, table
 
 ABSENT = "absent"
 """The recorded option that counts, by feature, the adopted records that lack it."""
 
-_MOST_CLASSES = 30
+_MAX_CLASSES = 30
 _PERCENTILES = (50, 90, 99)
 
 
@@ -94,7 +95,7 @@ def _lengths(manifest: Manifest, name: str) -> Iterator[str]:
 def _classes(manifest: Manifest) -> Iterator[str]:
     if not (balance := figures.class_balance(manifest)):
         return
-    totals, shown = figures.split_totals(balance), figures.commonest_classes(balance, _MOST_CLASSES)
+    totals, shown = figures.split_totals(balance), figures.commonest_classes(balance, _MAX_CLASSES)
     rows = [["", *(cell for split in manifest.splits for cell in (split, ""))]]
     for name in shown:
         cells = ((f"{n:,}", f"{n / totals[split]:.1%}" if n else "") for split, n in balance[name].items())

@@ -6,25 +6,25 @@ from importlib import resources
 
 import numpy as np
 
-from shardwright.pipelines.summary import counted, size_text
 from shardwright.pipelines.tools import browsing, charts, concerns, figures, sampling
 from shardwright.pipelines.tools.inspection import absent_counts
 from shardwright.pipelines.tools.markup import Content, Html, table, tag
 from shardwright.pipelines.tools.sampling import Sample
-from shardwright.schemas import storage
-from shardwright.schemas.commands import say
-from shardwright.schemas.manifest import Dataset
-from shardwright.schemas.statistics import EXACT_LENGTHS
+from shardwright.schemas.console import say
+from shardwright.schemas.format.manifest import Dataset
+from shardwright.schemas.format.statistics import EXACT_LENGTHS
+from shardwright.schemas.formatting import counted, size_text
+from shardwright.schemas.io import storage
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 """A second guard, after escaping: the browser runs no script and fetches nothing."""
-_MOST_FEATURES = 60
-_MOST_CLASSES = 50
-_MOST_COLUMNS = 12
+_MAX_FEATURES = 60
+_MAX_CLASSES = 50
+_MAX_COLUMNS = 12
 _COMMONEST = 15
 _RECORDS, _PICTURES = 6, 12
 _PERCENTILES = (50, 75, 90, 95, 99, 100)
-_SHORTEST_CURVE = 16
+_MIN_CURVE = 16
 
 
 def write_report(dataset: Dataset, output: str, most_records: int | None = None) -> list[str]:
@@ -70,7 +70,7 @@ class _Page:
         self._dataset, self._manifest, self._samples = dataset, dataset.manifest, samples
         self._wording = browsing.Wording(dataset)
         self._all_names = self._manifest.main_features
-        self._names = self._first(_MOST_FEATURES)
+        self._names = self._first(_MAX_FEATURES)
         self._read = sum(len(sample.hashes) for sample in samples.values())
 
     def _first(self, count: int) -> list[str]:
@@ -142,7 +142,7 @@ class _Page:
         return [(f"{split}[{position}]", record) for position, record in records]
 
     def _records(self) -> Iterator[Html]:
-        names, label, features = self._first(_MOST_COLUMNS), self._manifest.label, self._manifest.features
+        names, label, features = self._first(_MAX_COLUMNS), self._manifest.label, self._manifest.features
         inputs = [name for name in names if name != label]
         rows: list[list[Content]] = []
         galleries = []
@@ -165,14 +165,14 @@ class _Page:
         feature, values, text = self._manifest.features[name], record[name], self._wording.text(name, record)
         if text == browsing.MISSING:
             return text
-        if feature.is_float and values.ndim == 1 and len(values) >= _SHORTEST_CURVE and not feature.mask:
+        if feature.is_float and values.ndim == 1 and len(values) >= _MIN_CURVE and not feature.mask:
             return tag("div", charts.curve(values), title=text)
         return charts.picture(feature, values) or text
 
     def _classes(self) -> Iterator[Html]:
         if not (balance := figures.class_balance(self._manifest)):
             return
-        totals, shown = figures.split_totals(balance), figures.commonest_classes(balance, _MOST_CLASSES)
+        totals, shown = figures.split_totals(balance), figures.commonest_classes(balance, _MAX_CLASSES)
         shares = {name: [count / (totals[split] or 1) for split, count in balance[name].items()] for name in shown}
         largest = max(map(max, shares.values())) or 1
         rows = []
@@ -251,11 +251,11 @@ class _Page:
                 shares = [(part.missing, part.missing / n) for part, n in zip(parts.values(), places, strict=True)]
                 rows.append([name, *(charts.bar(share, f"{count:,} ({share:.1%})") for count, share in shares)])
         if rows:
-            bars = table(["feature", *manifest.splits], rows[:_MOST_FEATURES], "bars")
-            yield _card(None, bars, _left_out(_MOST_FEATURES, len(rows), "features with missing values"))
+            bars = table(["feature", *manifest.splits], rows[:_MAX_FEATURES], "bars")
+            yield _card(None, bars, _left_out(_MAX_FEATURES, len(rows), "features with missing values"))
         if absent := sorted(absent_counts(manifest).items(), key=lambda item: -item[1]):
             yield _card(
-                "Records without the feature", _ranking("feature", absent[:_MOST_FEATURES], manifest.rows.written)
+                "Records without the feature", _ranking("feature", absent[:_MAX_FEATURES], manifest.rows.written)
             )
         if not rows and not absent:
             yield _card(None, "None.")

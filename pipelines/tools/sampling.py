@@ -11,24 +11,24 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardwright.pipelines import buffers
-from shardwright.pipelines.buffers import Bytes, Ints, frozen
 from shardwright.pipelines.records import decoding
 from shardwright.pipelines.records.decoding import Column
-from shardwright.pipelines.records.examples import Kind
 from shardwright.pipelines.tools import figures
-from shardwright.schemas.blocks import ShardReader
-from shardwright.schemas.compiled import compiled, inlined, load_word
+from shardwright.reader.blocks import ShardReader
+from shardwright.reader.examples import ListKind
 from shardwright.schemas.errors import ShardwrightError, quote
-from shardwright.schemas.features import Feature
-from shardwright.schemas.index import FRAMING
-from shardwright.schemas.manifest import Dataset, Manifest, Split
+from shardwright.schemas.format.features import Feature
+from shardwright.schemas.format.index import FRAMING
+from shardwright.schemas.format.manifest import Dataset, Manifest, Split
+from shardwright.schemas.kernels import buffers, ndarrays
+from shardwright.schemas.kernels.compiled import compiled, inlined, load_word
+from shardwright.schemas.kernels.ndarrays import Bytes, Ints, frozen
 
 Hashes = NDArray[np.uint64]
 
-MOST_RECORDS = 5_000_000
+MAX_RECORDS = 5_000_000
 """Of a split. Each leaves a hash and a position, so this is 80 MB."""
-MOST_BYTES = 1 << 30
+MAX_BYTES = 1 << 30
 _BATCH_BYTES = 4 << 20
 BINS = 64
 
@@ -81,7 +81,7 @@ def take_sample(dataset: Dataset, name: str, most: int | None) -> Sample:
     """Read about `most` records of a split, or else as many as the limits allow."""
     manifest, split = dataset.manifest, dataset.split(name)
     if most is None:
-        most = min(MOST_RECORDS, MOST_BYTES * split.num_examples // sum(s.record_bytes for s in split.shards))
+        most = min(MAX_RECORDS, MAX_BYTES * split.num_examples // sum(s.record_bytes for s in split.shards))
     sample = Sample(split.num_examples, np.zeros(0, np.uint64), np.zeros(0, np.int64))
     bins = {feature: Bins.of(manifest, feature) for feature in manifest.main_features}
     hashes, positions = [], []
@@ -104,7 +104,7 @@ def take_sample(dataset: Dataset, name: str, most: int | None) -> Sample:
 
 def _chosen_blocks(split: Split, most: int) -> Iterator[tuple[int, Ints]]:
     """Each shard's number with some of its blocks."""
-    counts = buffers.offsets_of(np.array([shard.num_blocks for shard in split.shards]))
+    counts = ndarrays.offsets_of(np.array([shard.num_blocks for shard in split.shards]))
     total = int(counts[-1])
     wanted = min(max(-(-total * most // split.num_examples), 1), total)
     chosen = (2 * np.arange(wanted) + 1) * total // (2 * wanted)
@@ -117,14 +117,14 @@ def _chosen_blocks(split: Split, most: int) -> Iterator[tuple[int, Ints]]:
 
 def _batches(dataset: Dataset, split: Split, most: int) -> Iterator[tuple[Bytes, Ints, Ints]]:
     """Framed records, their offsets, and their positions in the split."""
-    firsts = buffers.offsets_of(np.array([shard.num_examples for shard in split.shards]))
+    firsts = ndarrays.offsets_of(np.array([shard.num_examples for shard in split.shards]))
     held: list[tuple[bytes, Ints, Ints]] = []
     held_bytes = 0
 
     def joined() -> tuple[Bytes, Ints, Ints]:
         data, sizes, positions = zip(*held, strict=True)
-        offsets = buffers.offsets_of(np.concatenate(sizes) + FRAMING)
-        return buffers.as_bytes(b"".join(data)), offsets, np.concatenate(positions)
+        offsets = ndarrays.offsets_of(np.concatenate(sizes) + FRAMING)
+        return ndarrays.as_bytes(b"".join(data)), offsets, np.concatenate(positions)
 
     for number, blocks in _chosen_blocks(split, most):
         shard = split.shards[number]
@@ -141,7 +141,7 @@ def _batches(dataset: Dataset, split: Split, most: int) -> Iterator[tuple[Bytes,
 
 
 def _typed(column: Column, feature: Feature) -> Column:
-    if column.kind != Kind.of(feature.encoding):
+    if column.kind != ListKind.of(feature.encoding):
         problem = f"its {quote(column.name)} is not the {feature} that the manifest describes"
         raise decoding.BatchError(int(column.rows[0]), problem)
     return column.as_numbers(feature.dtype) if feature.encoding == "raw" else column
@@ -190,7 +190,7 @@ def _hashes_of(column: Column | None, count: int) -> Hashes:
 
 
 def _hash_rows(values: NDArray, counts: Ints) -> Hashes:
-    cuts = buffers.offsets_of(counts) * values.itemsize
+    cuts = ndarrays.offsets_of(counts) * values.itemsize
     return _hash_spans(frozen(values.reshape(-1).view(np.uint8)), frozen(cuts))
 
 

@@ -11,9 +11,9 @@ from shardwright.pipelines.runners.local import LocalRunner
 from shardwright.pipelines.steps.base import Step
 from shardwright.pipelines.tools import checking, damage
 from shardwright.pipelines.tools.damage import Damage
-from shardwright.schemas import storage
 from shardwright.schemas.errors import UsageError
-from shardwright.schemas.manifest import Dataset
+from shardwright.schemas.format.manifest import Dataset
+from shardwright.schemas.io import storage
 
 
 def verify(dataset: Dataset, execution: Execution, work_dir: str | None = None) -> list[Damage]:

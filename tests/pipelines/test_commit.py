@@ -13,9 +13,9 @@ import pytest
 
 from shardwright import schemas
 from shardwright.pipelines.steps.write import Write
-from shardwright.schemas import locking, storage
-from shardwright.schemas.blocks import DamagedShardError, ShardReader
-from shardwright.schemas.manifest import Dataset
+from shardwright.reader.blocks import DamagedShardError, ShardReader
+from shardwright.schemas.format.manifest import Dataset
+from shardwright.schemas.io import locking, storage
 from tests.pipelines.plain_runner import run_plainly
 from tests.pipelines.running import Written, contents, write, write_jsonl
 

@@ -14,7 +14,7 @@ from hypothesis.extra import numpy as arrays
 
 from shardwright.pipelines.records import framing
 from shardwright.pipelines.records.encoding import encode
-from shardwright.schemas.features import Feature
+from shardwright.schemas.format.features import Feature
 
 NUMBERS = ["int64", "float32", "bool", "uint8", "int16", "int32", "uint64", "float16", "float64"]
 

@@ -11,14 +11,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardwright.pipelines import buffers
 from shardwright.pipelines.columns import cells
 from shardwright.pipelines.readers import csv_records, lines
 from shardwright.pipelines.text import interning, tokenizing
 from shardwright.pipelines.text.sentences import split_sentences
-from shardwright.schemas import sentences
-from shardwright.schemas.tokenizer import WHITESPACE, Tokenizer
-from shardwright.schemas.vocabulary import Vocabulary
+from shardwright.schemas.kernels import buffers, ndarrays
+from shardwright.schemas.text import sentences
+from shardwright.schemas.text.tokenizer import WHITESPACE, Tokenizer
+from shardwright.schemas.text.vocabulary import Vocabulary
 
 WORDS = [
     "the",
@@ -60,7 +60,7 @@ def test_ids_and_counts_equal_the_plain_tokenizers(tokenizer, batches):
 
 
 def test_ids_survive_the_table_growing_and_being_forgotten(monkeypatch):
-    monkeypatch.setattr(tokenizing, "_MOST_PIECES", 15_000)
+    monkeypatch.setattr(tokenizing, "_MAX_PIECES", 15_000)
     random = np.random.default_rng(0)
     words = [f"{'long-prefix' * (n % 3)}{n}é"[: 3 + n % 30] for n in range(30_000)]
     vocabulary = Vocabulary(("[PAD]", "[UNK]", *dict.fromkeys(words[::2])), tokenizer=Tokenizer(name="whitespace"))
@@ -129,7 +129,7 @@ def test_cells_that_people_type(text, decimal, kind, value):
 def test_records_are_what_pythons_csv_module_wrote(rows, quoting):
     file = io.StringIO()
     csv.writer(file, quoting=quoting, lineterminator="\n").writerows(rows)
-    text = buffers.as_bytes(file.getvalue().encode())
+    text = ndarrays.as_bytes(file.getvalue().encode())
     assert csv_records.record_ends(text, ord(","), csv_records.QUOTE, False)[1] == len(text)
     table = csv_records.split(text, ord(","), csv_records.QUOTE)
     assert [table.record(row) for row in range(len(table.filled))] == rows

@@ -21,7 +21,7 @@ from packaging.requirements import Requirement
 
 from shardwright.pipelines.cli import main
 from shardwright.pipelines.runners.clusters import _wait_for_dask
-from shardwright.schemas import storage
+from shardwright.schemas.io import storage
 from tests.pipelines.plain_runner import run_plainly
 from tests.pipelines.running import PREP, Prep, Written, contents, write
 from tests.pipelines.samples import delimited, table

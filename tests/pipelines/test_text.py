@@ -7,8 +7,8 @@ import pytest
 
 from shardwright.pipelines import limits
 from shardwright.pipelines.readers import base
-from shardwright.schemas.blocks import ShardReader
-from shardwright.schemas.manifest import Dataset
+from shardwright.reader.blocks import ShardReader
+from shardwright.schemas.format.manifest import Dataset
 from tests.pipelines.running import write
 
 LINES = ["naïve ☃ café", "  indented", "𝄞 clef", "x", "last line"]

@@ -49,10 +49,10 @@ def test_the_sidecar_carries_the_rules_to_the_second_command(prep, options, toke
 
 
 def test_counts_are_exact_when_counters_overflow_and_partitions_are_many(prep, monkeypatch):
-    monkeypatch.setattr("shardwright.pipelines.text.tokenizing._MOST_HELD_TOKENS", 50)
+    monkeypatch.setattr("shardwright.pipelines.text.tokenizing._MAX_HELD_TOKENS", 50)
     monkeypatch.setattr(counting, "_PARTITION_BYTES", 3000)
     monkeypatch.setattr(counting, "_SUMMED_ROWS", 20)
-    monkeypatch.setattr("shardwright.pipelines.units._SMALLEST_BYTES", 4000)
+    monkeypatch.setattr("shardwright.pipelines.units._MIN_BYTES", 4000)
     monkeypatch.setattr("shardwright.pipelines.readers.base.BATCH_BYTES", 900)
     words = [f"w{n}" for n in np.random.default_rng(0).zipf(1.3, 5000)]
     write("a.txt", "\n".join(" ".join(words[n : n + 10]) for n in range(0, 5000, 10)))

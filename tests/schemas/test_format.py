@@ -10,11 +10,11 @@ from pathlib import Path
 import google_crc32c
 import pytest
 
-from shardwright.schemas import manifest
-from shardwright.schemas.blocks import ShardReader
+from shardwright.reader.blocks import ShardReader
 from shardwright.schemas.errors import ShardwrightError
-from shardwright.schemas.manifest import Dataset
-from shardwright.schemas.vocabulary import Vocabulary
+from shardwright.schemas.format import manifest
+from shardwright.schemas.format.manifest import Dataset
+from shardwright.schemas.format.vocabulary import load_vocabulary
 from tests.pipelines.running import Prep, Written, contents
 
 FIXTURES = Path(__file__).parents[1] / "fixtures/dataset-v1"
@@ -72,7 +72,7 @@ def test_the_documented_index_agrees_with_tensorflow_and_with_our_reader(tmp_pat
 def test_version_1_datasets_still_open_whole():
     text, table = Written(FIXTURES / "text"), Written(FIXTURES / "table")
     assert [" ".join(tokens) for tokens in text.tokens()][:3] == ["the cat sat .", "the café shut !", "dr . who left ."]
-    assert Vocabulary.of(Dataset.open(text.folder)).encode("The CAFÉ") == text.column("ids")[1][:2]
+    assert load_vocabulary(Dataset.open(text.folder)).encode("The CAFÉ") == text.column("ids")[1][:2]
     assert {
         "frames": [[0.5, 1.5]], "pixels": [[0, 255], [7, 8]], "exact": 0.1, "note": "", "note_present": 0, "kind": 1
     } in table.records() + table.records("dev")  # fmt: skip
@@ -120,5 +120,5 @@ def test_a_short_shard_is_named_with_its_cause(tmp_path):
 
 
 def test_the_published_json_schema_is_the_models():
-    published = Path(manifest.__file__).with_name("manifest.schema.json").read_text()
+    published = (Path(manifest.__file__).parents[1] / "manifest.schema.json").read_text()
     assert json.loads(published) == json.loads(manifest.json_schema())

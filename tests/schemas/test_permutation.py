@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shardwright.schemas.permutation import permute, scramble
+from shardwright.schemas.format.permutation import permute, scramble
 
 
 @given(st.integers(1, 3000), st.integers(0, 2**64 - 1))

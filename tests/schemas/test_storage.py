@@ -11,7 +11,7 @@ import threading
 
 import pytest
 
-from shardwright.schemas import storage
+from shardwright.schemas.io import storage
 from tests.pipelines.running import Prep, contents, write
 from tests.pipelines.samples import parquet
 from tests.servers import BIN, object_store

@@ -7,8 +7,8 @@ import unicodedata
 
 import pytest
 
-from shardwright.schemas.sentences import split_sentences
-from shardwright.schemas.tokenizer import WHITESPACE, Tokenizer
+from shardwright.schemas.text.sentences import split_sentences
+from shardwright.schemas.text.tokenizer import WHITESPACE, Tokenizer
 
 CHARACTERS = [chr(code) for code in range(sys.maxunicode + 1) if not 0xD800 <= code <= 0xDFFF]
 

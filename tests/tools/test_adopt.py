@@ -9,9 +9,9 @@ import tensorflow as tf
 
 from shardwright.pipelines.adopt import steps
 from shardwright.pipelines.records import scanning
-from shardwright.schemas import storage
-from shardwright.schemas.blocks import ShardReader
-from shardwright.schemas.manifest import Dataset
+from shardwright.reader.blocks import ShardReader
+from shardwright.schemas.format.manifest import Dataset
+from shardwright.schemas.io import storage
 from tests.pipelines.running import contents, write, write_jsonl
 from tests.tools.foreign import adopt, example, plain_scan, refusal, starts, unpacked, write_records
 

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shardwright.pipelines.tools.figures import LengthHistogram
-from shardwright.schemas import index
-from shardwright.schemas.statistics import Lengths
+from shardwright.schemas.format import index
+from shardwright.schemas.format.statistics import Lengths
 from tests.pipelines.running import write, write_jsonl
 from tests.tools.foreign import adopt, example, refusal, write_records
 

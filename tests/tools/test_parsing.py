@@ -13,9 +13,10 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardwright.pipelines.records import decoding, examples, scanning
-from shardwright.pipelines.records.examples import ExampleError
+from shardwright.pipelines.records import decoding, scanning
 from shardwright.pipelines.records.scanning import BadRecordError, Position
+from shardwright.reader import examples
+from shardwright.reader.examples import ExampleError
 from tests.tools.foreign import entry, example, field, framed, header, starts, unpacked, write_records
 
 ROWS = st.fixed_dictionaries(

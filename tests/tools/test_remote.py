@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from shardwright.schemas import storage
+from shardwright.schemas.io import storage
 from tests.pipelines.running import contents
 from tests.servers import BIN, free_port, object_store, serving
 from tests.tools.foreign import adopt, example, framed, refusal, write_records

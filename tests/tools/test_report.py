@@ -10,8 +10,8 @@ import pytest
 import tensorflow as tf
 
 from shardwright.pipelines.tools import sampling
-from shardwright.schemas import index
-from shardwright.schemas.manifest import Dataset
+from shardwright.schemas.format import index
+from shardwright.schemas.format.manifest import Dataset
 from tests.pipelines.running import write, write_jsonl
 from tests.tools.foreign import adopt, example, refusal, unpacked, write_records
 
@@ -119,7 +119,7 @@ def test_the_histogram_of_floats_is_numpys_and_extremes_do_not_break_it(prep):
     assert all(re.fullmatch("[0-9., ]+", curve) for curve in curves)
 
 
-@pytest.mark.parametrize("limit", ["--sample", "MOST_RECORDS", "MOST_BYTES"])
+@pytest.mark.parametrize("limit", ["--sample", "MAX_RECORDS", "MAX_BYTES"])
 def test_a_large_split_is_sampled_evenly_and_the_page_says_so(prep, monkeypatch, limit):
     monkeypatch.setattr(index, "BLOCK_BYTES", 512)
     written = convert(prep, [{"x": n % 100} for n in range(4000)], [{"x": n} for n in range(100)])

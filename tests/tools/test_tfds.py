@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tensorflow_datasets as tfds
 
-from shardwright.schemas import storage
+from shardwright.schemas.io import storage
 from tests.pipelines.running import contents, write, write_jsonl
 from tests.tools.foreign import adopt, example, write_records
 

@@ -9,9 +9,9 @@ import pytest
 
 from shardwright.pipelines.records.indexes import WholeIndex
 from shardwright.pipelines.tools.checking import check_shard
-from shardwright.schemas import checksums, index
-from shardwright.schemas.locking import sole_writer
-from shardwright.schemas.manifest import Dataset
+from shardwright.schemas.format import checksums, index
+from shardwright.schemas.format.manifest import Dataset
+from shardwright.schemas.io.locking import sole_writer
 from tests.pipelines.running import contents, write, write_jsonl
 from tests.tools.foreign import adopt, example, framed, plain_scan, refusal, starts, write_records
 

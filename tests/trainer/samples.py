@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shardwright.schemas.vocabulary import Vocabulary
+from shardwright.schemas.text.vocabulary import Vocabulary
 from tests.trainer.writing import feature, write_dataset
 
 TOPICS = 6

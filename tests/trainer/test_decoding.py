@@ -8,12 +8,12 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardwright.schemas.manifest import Dataset
+from shardwright.reader.ordering import Order
+from shardwright.schemas.format.manifest import Dataset
 from shardwright.trainer import load_dataset
-from shardwright.trainer.decoding import Decoder
-from shardwright.trainer.loading import Batches, Share
-from shardwright.trainer.ordering import Order
-from shardwright.trainer.parsing import Table
+from shardwright.trainer.data.decoding import Decoder
+from shardwright.trainer.data.loading import Batches, Share
+from shardwright.trainer.data.parsing import Table
 from tests.tools import foreign
 from tests.tools.foreign import field, varint
 from tests.trainer.writing import feature, write_dataset

@@ -11,13 +11,14 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardwright.schemas import storage
+from shardwright.reader.ordering import Order
 from shardwright.schemas.errors import ShardwrightError
-from shardwright.trainer import load_dataset, parcels
-from shardwright.trainer.loading import Batches, Share
-from shardwright.trainer.ordering import Order
-from shardwright.trainer.parcels import ParcelReader
-from shardwright.trainer.parsing import Parser, padded_lengths
+from shardwright.schemas.io import storage
+from shardwright.trainer import load_dataset
+from shardwright.trainer.data import parcels
+from shardwright.trainer.data.loading import Batches, Share
+from shardwright.trainer.data.parcels import ParcelReader
+from shardwright.trainer.data.parsing import Parser, padded_lengths
 from tests.trainer import samples
 from tests.trainer.writing import feature, write_dataset
 
@@ -178,7 +179,7 @@ def test_many_iterators_of_one_dataset_do_not_disturb_each_other(tmp_path):
 
 EXIT_WHILE_READING = """
 import sys, threading, time
-from shardwright.schemas import storage
+from shardwright.schemas.io import storage
 from shardwright.trainer import load_dataset
 
 batches = load_dataset(sys.argv[1], batch_size=8, epochs=9)

@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from shardwright.schemas.manifest import Dataset
+from shardwright.reader.ordering import Order
+from shardwright.schemas.format.manifest import Dataset
 from shardwright.trainer import Blueprint, load_dataset
-from shardwright.trainer.loading import Batches, Share
+from shardwright.trainer.data.loading import Batches, Share
 from shardwright.trainer.models import building, catalog
-from shardwright.trainer.ordering import Order
 from shardwright.trainer.selection import Selection
 from tests.trainer import samples
 from tests.trainer.commands import evaluate, metrics, refused, trainer

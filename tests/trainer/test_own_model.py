@@ -5,7 +5,7 @@ import json
 import keras
 import pytest
 
-from shardwright.schemas.manifest import Dataset
+from shardwright.schemas.format.manifest import Dataset
 from shardwright.trainer import Blueprint
 from shardwright.trainer.settings import Settings
 from tests.trainer.commands import evaluate, last_arrays, refused, trainer

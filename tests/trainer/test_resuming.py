@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from shardwright.schemas.locking import sole_writer
-from shardwright.trainer import ordering
+from shardwright.reader import ordering
+from shardwright.schemas.io.locking import sole_writer
 from shardwright.trainer.checkpoints import Checkpoints, State
 from tests.trainer import samples
 from tests.trainer.commands import evaluate, finish, last_arrays, metrics, refused, start, trainer

@@ -10,13 +10,14 @@ import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from shardwright.schemas import storage
-from shardwright.schemas.manifest import Dataset
-from shardwright.trainer import load_dataset, ordering
+from shardwright.reader import ordering
+from shardwright.reader.ordering import Order
+from shardwright.schemas.format.manifest import Dataset
+from shardwright.schemas.io import storage
+from shardwright.trainer import load_dataset
 from shardwright.trainer.checkpoints import Checkpoints
 from shardwright.trainer.models import building
 from shardwright.trainer.optimizers import learning_rate
-from shardwright.trainer.ordering import Order
 from shardwright.trainer.runs import Run
 from shardwright.trainer.settings import Settings
 from tests.trainer import samples

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 
-from shardwright.schemas.vocabulary import Vocabulary
+from shardwright.schemas.text.vocabulary import Vocabulary
 from shardwright.trainer import load_dataset
 from shardwright.trainer.selection import Selection
 from tests.trainer import samples

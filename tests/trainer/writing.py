@@ -9,10 +9,11 @@ import zlib
 import numpy as np
 import tensorflow as tf
 
-from shardwright.schemas import checksums, index, naming
-from shardwright.schemas.features import Feature, variable_names
-from shardwright.schemas.manifest import Dataset, Embeddings, Manifest, Rows, Shard, Split, StoredVocabulary
-from shardwright.schemas.statistics import Lengths, Moments, Statistics
+from shardwright.schemas.format import checksums, index, naming
+from shardwright.schemas.format.features import Feature, variable_names
+from shardwright.schemas.format.manifest import Dataset, Embeddings, Manifest, RowCounts, Shard, Split, StoredVocabulary
+from shardwright.schemas.format.statistics import Lengths, Moments, Statistics
+from shardwright.schemas.format.vocabulary import Sidecar
 
 
 def feature(dtype, *shape, **fields):
@@ -62,7 +63,7 @@ def write_dataset(
         label=label,
         splits=written,
         vocabulary=vocabulary and _write_vocabulary(str(folder), generation, vocabulary, embeddings),
-        rows=Rows(read=total, written=total, rejected=0, skipped=0),
+        rows=RowCounts(read=total, written=total, rejected=0, skipped=0),
         options={},
         inputs=(),
     )
@@ -171,7 +172,7 @@ def _write_vocabulary(folder, generation, vocabulary, matrix):
         size=len(vocabulary.tokens),
         pad_id=vocabulary.pad_id,
         unk_id=vocabulary.unk_id,
-        sidecar=checksums.write_checked(folder, naming.sidecar(name), vocabulary.sidecar().to_json()),
+        sidecar=checksums.write_checked(folder, naming.sidecar(name), Sidecar.of(vocabulary).to_json()),
         tokenizer=vocabulary.tokenizer,
         embeddings=embeddings,
     )

@@ -11,14 +11,14 @@ import keras
 import numpy as np
 from keras import ops
 
-from shardwright.schemas import checksums
 from shardwright.schemas.errors import UsageError, quote, suggest
-from shardwright.schemas.features import length_name
-from shardwright.schemas.manifest import Dataset, Manifest
-from shardwright.schemas.naming import TRAIN
-from shardwright.schemas.statistics import Statistics
+from shardwright.schemas.format import checksums
+from shardwright.schemas.format.features import length_name
+from shardwright.schemas.format.manifest import Dataset, Manifest
+from shardwright.schemas.format.naming import TRAIN
+from shardwright.schemas.format.statistics import Statistics
+from shardwright.trainer.data.parsing import tensor_type
 from shardwright.trainer.models.columns import Columns, Target, is_image
-from shardwright.trainer.parsing import tensor_type
 from shardwright.trainer.settings import Settings
 
 _WIDER_THAN_FLOAT32 = ("float64", "int32", "int64", "uint32", "uint64")

@@ -2,7 +2,7 @@
 
 import keras
 
-from shardwright.schemas.manifest import Dataset
+from shardwright.schemas.format.manifest import Dataset
 from shardwright.trainer.models import cnn, gru, linear, mlp, own
 from shardwright.trainer.models.blueprint import Blueprint
 from shardwright.trainer.models.catalog import is_own

@@ -4,19 +4,19 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from shardwright.schemas import storage
 from shardwright.schemas.errors import ShardwrightError, UsageError, flag, quote, suggest
-from shardwright.schemas.manifest import Dataset, Manifest
-from shardwright.schemas.naming import TRAIN
+from shardwright.schemas.format.manifest import Dataset, Manifest
+from shardwright.schemas.format.naming import TRAIN
+from shardwright.schemas.io import storage
 from shardwright.trainer.models.columns import Columns, Target, dev_split
 from shardwright.trainer.settings import Given, Settings, overlay
 
-_FEWEST_STEPS = 1_000
-_MOST_DEFAULT_EPOCHS = 100
-"""By default a small dataset gets the epochs that `_FEWEST_STEPS` take, up to this many."""
-_FEWEST_STEPS_AN_EPOCH = 40
-_SMALLEST_DEFAULT_BATCH = 16
-"""By default a small dataset gets the batch size that gives it `_FEWEST_STEPS_AN_EPOCH`, down to this."""
+_MIN_STEPS = 1_000
+_MAX_DEFAULT_EPOCHS = 100
+"""By default a small dataset gets the epochs that `_MIN_STEPS` take, up to this many."""
+_MIN_STEPS_AN_EPOCH = 40
+_MIN_DEFAULT_BATCH = 16
+"""By default a small dataset gets the batch size that gives it `_MIN_STEPS_AN_EPOCH`, down to this."""
 
 
 @dataclass(frozen=True)
@@ -147,10 +147,10 @@ def resolve(dataset: Dataset, given: Given) -> Settings:
     examples = dataset.split(TRAIN).num_examples
     defaults: dict[str, Any] = Settings(model=model, epochs=10).model_dump() | dict(kind.defaults)
     if not kind.consecutive:
-        fitted = max(examples // _FEWEST_STEPS_AN_EPOCH, _SMALLEST_DEFAULT_BATCH)
+        fitted = max(examples // _MIN_STEPS_AN_EPOCH, _MIN_DEFAULT_BATCH)
         defaults["batch_size"] = min(defaults["batch_size"], fitted)
     steps_per_epoch = -(-examples // given.get("batch_size", defaults["batch_size"]))
-    if (needed := min(-(-_FEWEST_STEPS // steps_per_epoch), _MOST_DEFAULT_EPOCHS)) > defaults["epochs"]:
+    if (needed := min(-(-_MIN_STEPS // steps_per_epoch), _MAX_DEFAULT_EPOCHS)) > defaults["epochs"]:
         # The rate falls as far over these epochs as it would have over the usual number.
         defaults["decay_rate"] = round(defaults["decay_rate"] ** (defaults["epochs"] / needed), 3)
         defaults["epochs"] = needed

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from shardwright.schemas.errors import ShardwrightError, UsageError, quote, suggest
-from shardwright.schemas.features import Feature
-from shardwright.schemas.manifest import Manifest, Split
-from shardwright.schemas.naming import TRAIN
-from shardwright.schemas.statistics import MOST_CLASSES, Statistics
+from shardwright.schemas.format.features import Feature
+from shardwright.schemas.format.manifest import Manifest, Split
+from shardwright.schemas.format.naming import TRAIN
+from shardwright.schemas.format.statistics import MAX_CLASSES, Statistics
 from shardwright.trainer.settings import Settings
 
 _DEV_NAMES = ("dev", "validation", "valid", "val")
-_SMALLEST_IMAGE = 8
+_MIN_IMAGE = 8
 _FEW_VALUES = 20
 """A string with no more values than this is a category, even if they seldom repeat."""
 
@@ -25,7 +25,7 @@ def dev_split(manifest: Manifest) -> str | None:
 def is_image(feature: Feature) -> bool:
     if feature.is_variable or feature.mask or not feature.is_numeric or feature.tokens:
         return False
-    return len(feature.shape) in (2, 3) and min(feature.fixed_shape[:2]) >= _SMALLEST_IMAGE
+    return len(feature.shape) in (2, 3) and min(feature.fixed_shape[:2]) >= _MIN_IMAGE
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ class Target:
         values = {k: v for split in manifest.splits for k, v in label_values(manifest, name, split).items()}
         if not values:
             raise ShardwrightError(
-                f"The label {quote(name)} has no counted classes: there may be over {MOST_CLASSES:,}. "
+                f"The label {quote(name)} has no counted classes: there may be over {MAX_CLASSES:,}. "
                 "If it is a quantity, pass --regression."
             )
         return cls(name, tuple(sorted(values, key=values.__getitem__)))

@@ -9,9 +9,9 @@ import numpy as np
 import tensorflow as tf
 
 from shardwright.schemas.errors import ShardwrightError, quote
-from shardwright.schemas.features import length_name, variable_names
-from shardwright.schemas.manifest import Dataset, Manifest
-from shardwright.trainer.loading import Batch
+from shardwright.schemas.format.features import length_name, variable_names
+from shardwright.schemas.format.manifest import Dataset, Manifest
+from shardwright.trainer.data.loading import Batch
 from shardwright.trainer.models.columns import Target, label_values
 
 

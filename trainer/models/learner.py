@@ -6,10 +6,10 @@ from typing import NamedTuple
 import keras
 import tensorflow as tf
 
-from shardwright.schemas.manifest import Dataset, Manifest
-from shardwright.trainer.loading import Batch
+from shardwright.schemas.format.manifest import Dataset, Manifest
+from shardwright.trainer.data.loading import Batch
+from shardwright.trainer.data.parsing import Tensors
 from shardwright.trainer.models.intake import Intake
-from shardwright.trainer.parsing import Tensors
 
 
 class Scores(NamedTuple):

@@ -5,9 +5,9 @@ import tensorflow as tf
 from keras import ops
 
 from shardwright.schemas.errors import ShardwrightError, quote
-from shardwright.schemas.manifest import Dataset
-from shardwright.schemas.naming import TRAIN
-from shardwright.trainer.loading import Batch
+from shardwright.schemas.format.manifest import Dataset
+from shardwright.schemas.format.naming import TRAIN
+from shardwright.trainer.data.loading import Batch
 from shardwright.trainer.models.blueprint import Blueprint, joined
 from shardwright.trainer.models.columns import Columns
 from shardwright.trainer.models.intake import Intake

@@ -6,9 +6,10 @@ import tensorflow as tf
 from keras import ops
 from numpy.typing import NDArray
 
-from shardwright.schemas.manifest import Dataset
-from shardwright.schemas.vocabulary import Vocabulary
-from shardwright.trainer.loading import Batch
+from shardwright.schemas.format.manifest import Dataset
+from shardwright.schemas.format.vocabulary import load_vocabulary
+from shardwright.schemas.text.vocabulary import Vocabulary
+from shardwright.trainer.data.loading import Batch
 from shardwright.trainer.models.blueprint import Blueprint
 from shardwright.trainer.models.columns import Columns
 from shardwright.trainer.models.learner import Learner, Scores
@@ -29,7 +30,7 @@ class SkipGram(Learner):
     def __init__(self, dataset: Dataset, settings: Settings) -> None:
         self._settings = settings
         self.feature = Columns.of(dataset.manifest, settings.inputs).tokens[0]
-        vocabulary = Vocabulary.of(dataset)
+        vocabulary = load_vocabulary(dataset)
         self._noise = _noise_bounds(vocabulary)
         blueprint = Blueprint(dataset.manifest, settings)
         steps, mask = blueprint.sequence(self.feature)

@@ -3,8 +3,8 @@
 import keras
 import tensorflow as tf
 
-from shardwright.schemas.manifest import Dataset, Manifest
-from shardwright.trainer.loading import Batch
+from shardwright.schemas.format.manifest import Dataset, Manifest
+from shardwright.trainer.data.loading import Batch
 from shardwright.trainer.models.columns import Target
 from shardwright.trainer.models.intake import Intake, LabelledIntake
 from shardwright.trainer.models.learner import Learner, Scores

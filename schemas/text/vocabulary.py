@@ -2,33 +2,13 @@
 
 import functools
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
-from pydantic import Field, NonNegativeInt
-
-from shardwright.schemas import checksums
 from shardwright.schemas.errors import ShardwrightError
-from shardwright.schemas.manifest import Checksum, Dataset
-from shardwright.schemas.stored import Stored
-from shardwright.schemas.tokenizer import Tokenizer
+from shardwright.schemas.text.tokenizer import Tokenizer
 
 PAD = "[PAD]"
 UNK = "[UNK]"
-SIDECAR_VERSION = 1
-
-
-class Sidecar(Stored):
-    """The file beside a vocabulary that says how it was made."""
-
-    format_version: Literal[1]
-    tokenizer: Tokenizer
-    checksum: Checksum = Field(description="Of the tokens in UTF-8, with a line feed after each.")
-    pad_id: NonNegativeInt
-    unk_id: NonNegativeInt
-    tokens_seen: NonNegativeInt | None = None
-    counts: tuple[NonNegativeInt, ...] | None = Field(
-        default=None, description="By id. The unknown token counts all that were left out."
-    )
 
 
 @dataclass(frozen=True)
@@ -40,21 +20,6 @@ class Vocabulary:
     counts: tuple[int, ...] | None = None
     tokenizer_json: str | None = None
     """The text of a Hugging Face tokenizer.json, which then does the tokenizing."""
-
-    @classmethod
-    def of(cls, dataset: Dataset) -> "Vocabulary":
-        """Read a dataset's own copy of its vocabulary."""
-        stored = dataset.manifest.vocabulary
-        if stored is None:
-            raise ShardwrightError(
-                f"{dataset.folder or '.'}: the dataset has no vocabulary. Prepare it with --vocab auto."
-            )
-        tokens = checksums.read_checked(dataset, stored).decode().split("\n")[:-1]
-        sidecar = Sidecar.model_validate_json(checksums.read_checked(dataset, stored.sidecar))
-        rules = checksums.read_checked(dataset, stored.tokenizer_json) if stored.tokenizer_json else b""
-        return cls(
-            tuple(tokens), stored.pad_id, stored.unk_id, stored.tokenizer, sidecar.counts, rules.decode() or None
-        )
 
     @functools.cached_property
     def ids(self) -> dict[str, int]:
@@ -75,17 +40,6 @@ class Vocabulary:
     def text(self) -> bytes:
         """The vocabulary as a file."""
         return "".join(f"{token}\n" for token in self.tokens).encode()
-
-    def sidecar(self) -> Sidecar:
-        return Sidecar(
-            format_version=1,
-            tokenizer=self.tokenizer,
-            checksum=checksums.named(checksums.crc32c(self.text())),
-            pad_id=self.pad_id,
-            unk_id=self.unk_id,
-            tokens_seen=None if self.counts is None else sum(self.counts),
-            counts=self.counts,
-        )
 
 
 def parse_tokenizer_json(text: str) -> Any:

@@ -16,13 +16,13 @@ import numpy as np
 import tensorflow as tf
 
 from shardwright.schemas.errors import ShardwrightError
-from shardwright.trainer.parcels import Parcel, ParcelReader
+from shardwright.trainer.data.parcels import Parcel, ParcelReader
 
 _PAUSED_READERS = 4
 """So many iterators of one dataset can run at once without reading a window twice. Each holds a window."""
 
 _GRACE_SECONDS = 0.05
-_LONGEST_WAIT_SECONDS = 10
+_MAX_WAIT_SECONDS = 10
 """For a read to end at exit. One never does if the garbage collector, running in the reading thread, frees
 that thread's own abandoned iterator: TensorFlow then has the thread wait for itself. It is safe to leave."""
 
@@ -55,7 +55,7 @@ class _Gate:
     def _close(self) -> None:
         self.closed = True
         with self._changed:
-            self._changed.wait_for(lambda: not self._inside, _LONGEST_WAIT_SECONDS)
+            self._changed.wait_for(lambda: not self._inside, _MAX_WAIT_SECONDS)
         if self._used:
             time.sleep(_GRACE_SECONDS)  # For a thread that is on its way in or out. It will not come back.
 

@@ -5,8 +5,8 @@ import fcntl
 import os
 from collections.abc import Iterator
 
-from shardwright.schemas import storage
 from shardwright.schemas.errors import ShardwrightError
+from shardwright.schemas.io import storage
 
 
 @contextlib.contextmanager

@@ -2,7 +2,7 @@
 
 import re
 
-from shardwright.schemas.tokenizer import WHITESPACE
+from shardwright.schemas.text.tokenizer import WHITESPACE
 
 VERSION = 1
 
@@ -25,7 +25,7 @@ _END = re.compile(
     f"[{STOPS}]{_CLOSERS}(?=[{WHITESPACE}]++[{re.escape(OPENERS)}]*+(?![{_LOWERCASE}]))|[{WIDE_STOPS}]++{_CLOSERS}"
 )
 _ABBREVIATED = re.compile(f"(?<![A-Za-z0-9])(?:{'|'.join(map(re.escape, ABBREVIATIONS))}|[{INITIALS}])\\.\\Z")
-_LONGEST_ABBREVIATION = max(map(len, ABBREVIATIONS))
+_MAX_ABBREVIATION_LENGTH = max(map(len, ABBREVIATIONS))
 
 
 def split_sentences(paragraph: str) -> list[str]:
@@ -36,7 +36,7 @@ def split_sentences(paragraph: str) -> list[str]:
     """
     cuts = [0]
     for end in _END.finditer(paragraph):
-        if not _ABBREVIATED.search(paragraph, max(end.start() - _LONGEST_ABBREVIATION, 0), end.end()):
+        if not _ABBREVIATED.search(paragraph, max(end.start() - _MAX_ABBREVIATION_LENGTH, 0), end.end()):
             cuts.append(end.end())
     parts = (paragraph[a:b].strip(WHITESPACE) for a, b in zip(cuts, [*cuts[1:], None], strict=True))
     return [part for part in parts if part]

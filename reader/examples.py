@@ -16,11 +16,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardwright.schemas.errors import quote
-from shardwright.schemas.features import Feature
-from shardwright.schemas.wire import FIELD_1, FIELD_2, FIELD_3, INTEGER_BYTES, ONE_FLOAT, ONE_INTEGER, SIZE_BYTES
+from shardwright.schemas.format.features import Feature
+from shardwright.schemas.kernels.wire import (
+    FIELD_1,
+    FIELD_2,
+    FIELD_3,
+    INTEGER_BYTES,
+    ONE_FLOAT,
+    ONE_INTEGER,
+    SIZE_BYTES,
+)
 
 
-class Kind(enum.IntEnum):
+class ListKind(enum.IntEnum):
     """The three lists, by their tags."""
 
     BYTES_LIST = FIELD_1
@@ -28,7 +36,7 @@ class Kind(enum.IntEnum):
     INT64_LIST = FIELD_3
 
     @classmethod
-    def of(cls, encoding: str) -> "Kind":
+    def of(cls, encoding: str) -> "ListKind":
         return cls.BYTES_LIST if encoding == "raw" else cls[encoding.upper()]
 
     def __str__(self) -> str:
@@ -36,7 +44,7 @@ class Kind(enum.IntEnum):
 
 
 class Values(NamedTuple):
-    kind: Kind
+    kind: ListKind
     values: list[Any]
 
 
@@ -66,7 +74,7 @@ def parse(serialized: bytes) -> dict[str, Values]:
 
 def as_array(name: str, feature: Feature, stored: Values | None) -> NDArray:
     """A list in the type and shape of its feature. Strings and bytes make an array of objects."""
-    kind = Kind.of(feature.encoding)
+    kind = ListKind.of(feature.encoding)
     stored = stored or Values(kind, [])
     try:
         if stored.kind != kind:
@@ -118,13 +126,13 @@ def _feature(data: bytes) -> Values | None:
         return None
     (tag, body), *others = _fields(data)
     _require(not others and tag in (FIELD_1, FIELD_2, FIELD_3))
-    if tag == Kind.BYTES_LIST:
-        return Values(Kind.BYTES_LIST, _repeated(body))
+    if tag == ListKind.BYTES_LIST:
+        return Values(ListKind.BYTES_LIST, _repeated(body))
     is_packed = body[:1] == bytes([FIELD_1])
     if is_packed:
         body, *more = _repeated(body)
         _require(not more)
-    return Values(Kind(tag), (_floats if tag == Kind.FLOAT_LIST else _integers)(body, is_packed))
+    return Values(ListKind(tag), (_floats if tag == ListKind.FLOAT_LIST else _integers)(body, is_packed))
 
 
 def _floats(data: bytes, is_packed: bool) -> list[Any]:

@@ -13,7 +13,7 @@ from typing import Literal
 
 import pydantic
 
-from shardwright.schemas.stored import Stored
+from shardwright.schemas.io.stored import Stored
 
 VERSION = 1
 

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardwright.schemas.manifest import File, Shard, Split
-from shardwright.trainer import ordering
-from shardwright.trainer.ordering import Order
+from shardwright.reader import ordering
+from shardwright.reader.ordering import Order
+from shardwright.schemas.format.manifest import File, Shard, Split
 
 
 def split_of(*shards, record_bytes=100):

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from shardwright.schemas import storage
-from shardwright.schemas.blocks import REQUESTS, DamagedShardError, ShardReader
-from shardwright.schemas.features import variable_names
-from shardwright.schemas.index import FRAMING, FRAMING_BEFORE
-from shardwright.schemas.manifest import Dataset
-from shardwright.trainer.ordering import Numbers, Order, Window
-from shardwright.trainer.parsing import Table
+from shardwright.reader.blocks import REQUESTS, DamagedShardError, ShardReader
+from shardwright.reader.ordering import Numbers, Order, Window
+from shardwright.schemas.format.features import variable_names
+from shardwright.schemas.format.index import FRAMING, FRAMING_BEFORE
+from shardwright.schemas.format.manifest import Dataset
+from shardwright.schemas.io import storage
+from shardwright.trainer.data.parsing import Table
 
 T = TypeVar("T")
 
@@ -90,7 +90,7 @@ class ParcelReader:
         self.parcels_a_window = 1
         mean = sum(shard.record_bytes for shard in order.split.shards) // order.split.num_examples
         if tables:
-            from shardwright.trainer.decoding import Decoder  # Loads numba, which other datasets can spare.
+            from shardwright.trainer.data.decoding import Decoder  # Loads numba, which other datasets can spare.
 
             self._decoder = Decoder(dataset.manifest.features, tables)
         if mean >= _LONG_RECORD_BYTES:

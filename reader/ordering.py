@@ -12,8 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from shardwright.schemas.manifest import Split
-from shardwright.schemas.permutation import derive_key, scramble
+from shardwright.schemas.format.manifest import Split
+from shardwright.schemas.format.permutation import derive_key, scramble
 
 VERSION = 1
 """Stored with every run. Raise it with any change that moves a record, the constants below included."""

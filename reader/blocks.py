@@ -8,11 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from shardwright.schemas import index, storage
-from shardwright.schemas.checksums import crc32c, named
 from shardwright.schemas.errors import ShardwrightError
-from shardwright.schemas.features import variable_names
-from shardwright.schemas.manifest import Dataset, File, Shard, Split
+from shardwright.schemas.format import index
+from shardwright.schemas.format.checksums import checksum_text, crc32c
+from shardwright.schemas.format.features import variable_names
+from shardwright.schemas.format.manifest import Dataset, File, Shard, Split
+from shardwright.schemas.io import storage
 
 REQUESTS = 32
 """Reads in flight to an object store, where each waits tens of milliseconds for its first byte."""
@@ -66,8 +67,8 @@ def check_size(dataset: Dataset, file: File, size: int | None) -> None:
         )
 
 
-def check_layout(layout: index.Layout, shard: Shard, num_variable: int) -> None:
-    found = named(layout.shard_crc), layout.num_records, layout.block_records, layout.num_variable
+def check_layout(layout: index.IndexHeader, shard: Shard, num_variable: int) -> None:
+    found = checksum_text(layout.shard_crc), layout.num_records, layout.block_records, layout.num_variable
     if found != (shard.checksum, shard.num_examples, shard.block_records, num_variable):
         raise index.DamagedIndexError("it describes another shard than the manifest does")
 
@@ -87,7 +88,7 @@ class ShardReader:
         self._dataset = dataset
         self._shard = shard
         self._variable = variable_names(dataset.manifest.features)
-        self._layout: index.Layout | None = None
+        self._layout: index.IndexHeader | None = None
         self._inflating = threading.Lock()
         self._inflater: _Inflater | None = None
 
@@ -129,8 +130,8 @@ class ShardReader:
             )
         return data
 
-    def _read_layout(self) -> index.Layout:
-        layout = index.Layout.parse(self._read(self._shard.index, 0, index.HEADER_BYTES))
+    def _read_layout(self) -> index.IndexHeader:
+        layout = index.IndexHeader.parse(self._read(self._shard.index, 0, index.HEADER_BYTES))
         check_layout(layout, self._shard, len(self._variable))
         return layout
 

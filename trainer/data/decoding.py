@@ -14,12 +14,12 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
-from shardwright.schemas.compiled import byte_at, compiled, copy_bytes, inlined
-from shardwright.schemas.features import Feature
-from shardwright.schemas.fields import BAD, field_at
-from shardwright.schemas.wire import FIELD_1, FIELD_2, FIELD_3
-from shardwright.trainer.ordering import Numbers
-from shardwright.trainer.parsing import Table
+from shardwright.reader.ordering import Numbers
+from shardwright.schemas.format.features import Feature
+from shardwright.schemas.kernels.compiled import byte_at, compiled, copy_bytes, inlined
+from shardwright.schemas.kernels.fields import BAD, field_at
+from shardwright.schemas.kernels.wire import FIELD_1, FIELD_2, FIELD_3
+from shardwright.trainer.data.parsing import Table
 
 _Bytes = NDArray[np.uint8]
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import google_crc32c
 
-from shardwright.schemas import storage
 from shardwright.schemas.errors import ShardwrightError
-from shardwright.schemas.manifest import Dataset, File
+from shardwright.schemas.format.manifest import Dataset, File
+from shardwright.schemas.io import storage
 
 
 def crc32c(data: Any, crc: int = 0) -> int:
@@ -14,7 +14,7 @@ def crc32c(data: Any, crc: int = 0) -> int:
     return google_crc32c.extend(crc, data)
 
 
-def named(crc: int) -> str:
+def checksum_text(crc: int) -> str:
     """A checksum as the manifest spells it."""
     return f"crc32c:{crc:08x}"
 
@@ -22,13 +22,13 @@ def named(crc: int) -> str:
 def write_checked(folder: str, name: str, data: bytes) -> File:
     """Write a small file, and describe it for a manifest."""
     storage.write(storage.join(folder, name), data)
-    return File(path=name, num_bytes=len(data), checksum=named(crc32c(data)))
+    return File(path=name, num_bytes=len(data), checksum=checksum_text(crc32c(data)))
 
 
 def read_checked(dataset: Dataset, file: File) -> bytes:
     """Read a whole file of a dataset, and refuse it unless it is the one that the manifest describes."""
     data = storage.read(dataset.path(file))
-    if len(data) != file.num_bytes or named(crc32c(data)) != file.checksum:
+    if len(data) != file.num_bytes or checksum_text(crc32c(data)) != file.checksum:
         raise ShardwrightError(
             f"{dataset.path(file)}: the file does not match its checksum in the manifest. "
             "Restore it from a copy, or prepare the dataset again."

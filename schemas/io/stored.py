@@ -5,8 +5,8 @@ from typing import Any, TypeVar
 
 import pydantic
 
-from shardwright.schemas import storage
 from shardwright.schemas.errors import ShardwrightError
+from shardwright.schemas.io import storage
 
 M = TypeVar("M", bound="Stored")
 

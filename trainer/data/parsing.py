@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from shardwright.schemas.features import Feature, length_name, variable_names
-from shardwright.schemas.manifest import Manifest, Split
+from shardwright.schemas.format.features import Feature, length_name, variable_names
+from shardwright.schemas.format.manifest import Manifest, Split
 
 Tensors = dict[str, tf.Tensor]
 

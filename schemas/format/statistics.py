@@ -2,17 +2,17 @@
 
 from pydantic import Field, NonNegativeInt
 
-from shardwright.schemas.stored import Stored
+from shardwright.schemas.io.stored import Stored
 
 EXACT_LENGTHS = 512
 """Lengths up to this have a histogram bin each. Longer ones are rounded up by less than one sixteenth."""
 
-MOST_VALUE_COUNTS = 1_000
+MAX_VALUE_COUNTS = 1_000
 """A string feature with more distinct values than this has no `value_counts`."""
 
-MOST_CLASSES = 100_000
+MAX_CLASSES = 100_000
 
-MOST_MOMENTS = 65_536
+MAX_MOMENTS = 65_536
 """A wider feature has moments along its last axis alone, or one overall if that is too wide as well."""
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from shardwright.schemas.compiled import byte_at, inlined
-from shardwright.schemas.wire import SIZE_BYTES
+from shardwright.schemas.kernels.compiled import byte_at, inlined
+from shardwright.schemas.kernels.wire import SIZE_BYTES
 
 BAD = -1
 

@@ -147,7 +147,7 @@ def _store(path: str) -> Store:
 
 @functools.cache
 def _object_store(scheme: str, bucket: str) -> Store:
-    from shardwright.schemas.object_store import open_store  # Loads pyarrow, which local work can spare.
+    from shardwright.schemas.io.object_store import open_store  # Loads pyarrow, which local work can spare.
 
     return open_store(scheme, bucket)
 

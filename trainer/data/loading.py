@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from shardwright.reader.ordering import Order
 from shardwright.schemas.errors import UsageError
-from shardwright.schemas.manifest import Dataset
-from shardwright.trainer.bridge import Bridge, traced
-from shardwright.trainer.ordering import Order
-from shardwright.trainer.parcels import Parcel, ParcelReader
-from shardwright.trainer.parsing import Parser, Tensors
+from shardwright.schemas.format.manifest import Dataset
+from shardwright.trainer.data.bridge import Bridge, traced
+from shardwright.trainer.data.parcels import Parcel, ParcelReader
+from shardwright.trainer.data.parsing import Parser, Tensors
 
 DOCUMENT_START = "document_start"
 

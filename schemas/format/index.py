@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardwright.schemas.checksums import crc32c
+from shardwright.schemas.format.checksums import crc32c
 
 VERSION = 1
 MAGIC = b"SWINDEX\0"
@@ -26,7 +26,7 @@ HEADER_BYTES = _HEADER.size + 4
 BLOCK_BYTES = 128 << 10
 """Large enough that one read serves many records; small enough that 32 MiB mixes 256 places of a dataset."""
 
-_FEWEST_RECORDS = 16
+_MIN_RECORDS = 16
 """Reading a block has a fixed cost, so for long records a block grows up to fourfold to hold this many."""
 
 
@@ -36,12 +36,12 @@ class DamagedIndexError(Exception):
 
 def block_records_for(mean_record_bytes: float) -> int:
     """The largest power of two of records that stays within a block's size, and at least one."""
-    size = min(max(BLOCK_BYTES, _FEWEST_RECORDS * mean_record_bytes), 4 * BLOCK_BYTES)
+    size = min(max(BLOCK_BYTES, _MIN_RECORDS * mean_record_bytes), 4 * BLOCK_BYTES)
     return 1 << max(int(size // mean_record_bytes).bit_length() - 1, 0)
 
 
 @dataclass(frozen=True)
-class Layout:
+class IndexHeader:
     """What an index's header says."""
 
     size_width: int
@@ -82,7 +82,7 @@ class Layout:
         return fields + crc32c(fields).to_bytes(4, "little")
 
     @classmethod
-    def parse(cls, header: bytes) -> "Layout":
+    def parse(cls, header: bytes) -> "IndexHeader":
         if len(header) < HEADER_BYTES or not header.startswith(MAGIC):
             raise DamagedIndexError("it does not start as an index does")
         _, version, *fields = _HEADER.unpack_from(header)
@@ -125,7 +125,7 @@ def build(
         sizes: each record's payload size, without framing.
         lengths: a row of lengths for each variable-length feature.
     """
-    layout = Layout(_width(sizes), _width(lengths), block_records, len(sizes), len(lengths), shard_crc)
+    layout = IndexHeader(_width(sizes), _width(lengths), block_records, len(sizes), len(lengths), shard_crc)
 
     def by_block(values: NDArray) -> NDArray:
         return np.pad(values, (0, -len(values) % block_records)).reshape(-1, block_records)

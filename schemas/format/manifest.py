@@ -8,12 +8,13 @@ from typing import Annotated, Final, Literal
 import pydantic
 from pydantic import Field, JsonValue, NonNegativeInt, PositiveInt
 
-from shardwright.schemas import naming, storage, stored
 from shardwright.schemas.errors import ShardwrightError, quote, suggest
-from shardwright.schemas.features import Feature, companions
-from shardwright.schemas.statistics import Statistics
-from shardwright.schemas.stored import Stored
-from shardwright.schemas.tokenizer import Tokenizer
+from shardwright.schemas.format import naming
+from shardwright.schemas.format.features import Feature, companions
+from shardwright.schemas.format.statistics import Statistics
+from shardwright.schemas.io import storage, stored
+from shardwright.schemas.io.stored import Stored
+from shardwright.schemas.text.tokenizer import Tokenizer
 
 FORMAT_VERSION: Final = 1
 
@@ -94,7 +95,7 @@ class Input(Stored):
     split: str | None = Field(default=None, description="The split that the file was given to as a whole.")
 
 
-class Rows(Stored):
+class RowCounts(Stored):
     read: NonNegativeInt
     written: NonNegativeInt
     rejected: NonNegativeInt = Field(description="Bad rows, which are listed in the rejects files.")
@@ -102,7 +103,7 @@ class Rows(Stored):
     skipped_because: dict[str, PositiveInt] = Field(default_factory=dict)
 
     @pydantic.model_validator(mode="after")
-    def _check(self) -> "Rows":
+    def _check(self) -> "RowCounts":
         if self.read != self.written + self.rejected + self.skipped:
             raise ValueError("read is not written + rejected + skipped")
         return self
@@ -117,7 +118,7 @@ class Manifest(Stored):
     label: str | None = Field(default=None, description="The feature that is to be predicted.")
     splits: dict[Annotated[str, Field(pattern=f"^{naming.SPLIT_PATTERN}$")], Split] = Field(min_length=1)
     vocabulary: StoredVocabulary | None = None
-    rows: Rows
+    rows: RowCounts
     rejects: tuple[File, ...] = ()
     adopted: Literal[True] | None = Field(
         default=None, description="Another program wrote the shards, and Shardwright never deletes them."
@@ -194,6 +195,6 @@ def read_manifest(path: str) -> Manifest:
 
 
 def json_schema() -> str:
-    """The text of manifest.schema.json, which is published beside this module."""
+    """The text of the published file schemas/manifest.schema.json."""
     schema = {"$schema": "https://json-schema.org/draft/2020-12/schema"} | Manifest.model_json_schema()
     return json.dumps(schema, indent=2) + "\n"

@@ -1,0 +1,1 @@
+"""The dataset format of docs/format.md: the manifest, features, statistics, indexes, names and checksums."""

@@ -1,0 +1,1 @@
+"""The plain definitions of tokenizers, sentence splitting and vocabularies."""
