@@ -2,10 +2,10 @@
 
 from collections.abc import Collection
 
+from shardwright.pipelines.adopt.plan import AdoptPlan
 from shardwright.pipelines.columns import selection
-from shardwright.pipelines.columns.schema import Schema, Spec
-from shardwright.pipelines.job import Plan
-from shardwright.pipelines.options import Options
+from shardwright.pipelines.core.options import Options
+from shardwright.pipelines.core.schema import FeatureSpec, Schema
 from shardwright.schemas.errors import ShardwrightError, UsageError, quote, suggest
 
 _REWRITING = ("column", "join", "max_length", "pad_to")
@@ -14,14 +14,14 @@ _REWRITING = ("column", "join", "max_length", "pad_to")
 class Declarations:
     """Features are named exactly, as in the records. Only `--drop` takes globs."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: AdoptPlan) -> None:
         options, schema = plan.options, plan.schema
         if schema and options.drop:
             raise UsageError("A --schema says which features to use. Leave out --drop.")
         named = [*(name for name, _ in options.types), *options.text, *filter(None, [plan.label])]
         for name in (name for name in named if schema and name not in schema.features):
             raise UsageError(f"The schema has no feature {quote(name)}. Add it there.")
-        self._specs = dict(schema.features) if schema else {name: Spec() for name in named}
+        self._specs = dict(schema.features) if schema else {name: FeatureSpec() for name in named}
         if self._specs:
             self._specs = selection.with_options(Schema(features=self._specs), options).features
         self._is_closed, self._drop = schema is not None, options.drop
@@ -32,8 +32,8 @@ class Declarations:
     def wants(self, name: str) -> bool:
         return name in self._specs or (not self._is_closed and self._is_kept(name))
 
-    def spec(self, name: str) -> Spec:
-        spec = self._specs.get(name, Spec())
+    def spec(self, name: str) -> FeatureSpec:
+        spec = self._specs.get(name, FeatureSpec())
         if spec.tokens:
             return spec.replace(dtype="int64", shape=(None,))
         return spec if spec.classes is None else spec.replace(dtype="int64")
@@ -46,7 +46,7 @@ class Declarations:
             selection.choose(list(names), pattern, "--drop")
 
 
-def _check(name: str, spec: Spec, has_vocabulary: bool) -> None:
+def _check(name: str, spec: FeatureSpec, has_vocabulary: bool) -> None:
     asked = [field for field in _REWRITING if getattr(spec, field)]
     asked += ["missing"] * (spec.missing not in (None, "never"))
     if asked:

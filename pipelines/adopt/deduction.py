@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from shardwright.pipelines import limits
 from shardwright.pipelines.adopt.declarations import Declarations
-from shardwright.pipelines.adopt.observing import DTYPES, START, Observed, fixed_shape, stray_id
-from shardwright.pipelines.columns.schema import Schema, Spec
-from shardwright.pipelines.job import Plan
+from shardwright.pipelines.adopt.observing import DTYPES, START, ObservedFeature, fixed_shape, stray_id
+from shardwright.pipelines.adopt.plan import AdoptPlan
+from shardwright.pipelines.core import limits
+from shardwright.pipelines.core.schema import FeatureSpec, Schema
 from shardwright.pipelines.records.decoding import two_kinds
 from shardwright.reader.examples import ListKind
 from shardwright.schemas.errors import ShardwrightError, quote, suggest
@@ -38,14 +38,14 @@ class _Evidence:
 
 
 class Deduction:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: AdoptPlan) -> None:
         self._plan, self._declared = plan, Declarations(plan)
         self._evidence: dict[str, _Evidence] = {}
         self._names: set[str] = set()
         self._first_file: str | None = None
         self._records = 0
 
-    def add(self, file: str, num_records: int, observed: dict[str, Observed], left_out: list[str]) -> None:
+    def add(self, file: str, num_records: int, observed: dict[str, ObservedFeature], left_out: list[str]) -> None:
         """Take in a file that has records."""
         self._names.update(observed, left_out)
         check_feature_count(file, len(self._names))
@@ -93,7 +93,7 @@ class Deduction:
         ]
         return Deduced(Schema(features=specs).stored_features(), absent, notes)
 
-    def _complete(self, name: str) -> Spec:
+    def _complete(self, name: str) -> FeatureSpec:
         spec, known = self._declared.spec(name), self._evidence[name]
         dtype = spec.dtype or (DTYPES[known.kind] if known.is_text else "bytes")
         if known.first_absent and name == self._plan.label:
@@ -113,7 +113,7 @@ class Deduction:
             shape = fixed_shape(max(known.counts)) if is_fixed else (None,)
         return spec.replace(dtype=dtype, shape=shape, missing="never")
 
-    def _tokens(self, specs: dict[str, Spec]) -> dict[str, Spec]:
+    def _tokens(self, specs: dict[str, FeatureSpec]) -> dict[str, FeatureSpec]:
         """The features that hold the vocabulary's ids: those declared, or else the only one that can."""
         chosen = [name for name, spec in specs.items() if spec.tokens]
         if not chosen:

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from shardwright.pipelines.columns.conversion import Typed
-from shardwright.pipelines.columns.schema import Spec
+from shardwright.pipelines.columns.conversion import FeatureBatch
 from shardwright.pipelines.columns.statistics import SplitStatistics
+from shardwright.pipelines.core.schema import FeatureSpec
 from shardwright.pipelines.records.decoding import BatchError, Column, two_kinds
 from shardwright.pipelines.records.scanning import Batch, Position
 from shardwright.reader.examples import ListKind
@@ -31,7 +31,7 @@ START = Position(0, 0)
 
 
 @dataclass
-class Observed:
+class ObservedFeature:
     kind: ListKind
     first: Position
     first_absent: Position | None
@@ -60,10 +60,10 @@ def stray_id(name: str, value: int, vocabulary: Vocabulary) -> str:
 class Observer:
     """Follows one feature through one file. A record that contradicts its `spec` raises `BatchError`."""
 
-    def __init__(self, first: Column, batch: Batch, spec: Spec, is_label: bool, vocabulary: Vocabulary | None):
+    def __init__(self, first: Column, batch: Batch, spec: FeatureSpec, is_label: bool, vocabulary: Vocabulary | None):
         self._name, self._spec, self._is_label, self._vocabulary = first.name, spec, is_label, vocabulary
         self._dtype = spec.dtype or DTYPES[first.kind]
-        self._seen = Observed(first.kind, batch.position(first.rows[0]), START if batch.first.record else None)
+        self._seen = ObservedFeature(first.kind, batch.position(first.rows[0]), START if batch.first.record else None)
         self._sequence: SplitStatistics | None = None
         self._fixed: SplitStatistics | None = None
         self._counts: list[tuple[range | Ints, Ints]] = []
@@ -83,14 +83,14 @@ class Observer:
         # Most features have one count in every record, which takes no memory this way.
         rows = range(first, first + len(column.rows)) if is_everywhere else first + column.rows
         self._counts.append((rows, np.broadcast_to(most, len(rows)) if fewest == most else column.counts))
-        typed = Typed({self._name: buffers.lists_from(column.values, ndarrays.offsets_of(column.counts))})
+        typed = FeatureBatch({self._name: buffers.lists_from(column.values, ndarrays.offsets_of(column.counts))})
         for gathered in filter(None, (self._sequence, self._fixed if seen.is_text else None)):
             gathered.add_batch(typed)
 
     def add_absent(self, position: Position) -> None:
         self._seen.first_absent = self._seen.first_absent or position
 
-    def finish(self) -> Observed:
+    def finish(self) -> ObservedFeature:
         seen = self._seen
         seen.as_sequence = self._sequence.stored()[self._name] if self._sequence else None
         seen.as_fixed = self._fixed.stored()[self._name] if self._fixed else None

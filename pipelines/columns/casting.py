@@ -6,8 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwright.pipelines.columns import cells, nesting
-from shardwright.pipelines.columns.schema import Spec
+from shardwright.pipelines.columns import nesting
+from shardwright.pipelines.core import cells
+from shardwright.pipelines.core.schema import FeatureSpec
 from shardwright.schemas.kernels import buffers
 from shardwright.schemas.kernels.ndarrays import Flags
 
@@ -30,7 +31,7 @@ class Cast:
             self.faults.append((values, reason, remedy))
 
 
-def cast(leaves: pa.Array, spec: Spec, decimal: str) -> Cast:
+def cast(leaves: pa.Array, spec: FeatureSpec, decimal: str) -> Cast:
     """For a spec of tokens, the result is still text."""
     if spec.classes is not None:
         return _to_classes(_to_text(leaves, pa.large_string()), spec.classes)

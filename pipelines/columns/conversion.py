@@ -8,15 +8,16 @@ import pyarrow as pa
 
 from shardwright.pipelines.columns import casting, nesting
 from shardwright.pipelines.columns.nesting import Nested
-from shardwright.pipelines.columns.schema import Schema, Spec, shape_text
-from shardwright.pipelines.readers.base import BadRow, Batch, fold
+from shardwright.pipelines.core.names import fold_name
+from shardwright.pipelines.core.schema import FeatureSpec, Schema, shape_text
+from shardwright.pipelines.readers.base import BadRow, RowBatch
 from shardwright.schemas.errors import quote
 from shardwright.schemas.kernels import buffers, ndarrays
 from shardwright.schemas.kernels.ndarrays import Flags, Ints
 
 
 @dataclass
-class Typed:
+class FeatureBatch:
     """Rows as features. A scalar is a plain array; anything else is a large list of flat values."""
 
     columns: dict[str, pa.Array] = field(default_factory=dict)
@@ -26,8 +27,8 @@ class Typed:
     """Of sequences, in steps, before they were cut."""
     label: str | None = None
 
-    def take(self, rows: Ints) -> "Typed":
-        return Typed(
+    def take(self, rows: Ints) -> "FeatureBatch":
+        return FeatureBatch(
             {name: column.take(rows) for name, column in self.columns.items()},
             {name: counts[rows] for name, counts in self.narrowed.items()},
             {name: lengths[rows] for name, lengths in self.lengths.items()},
@@ -38,7 +39,7 @@ class Typed:
 class _Faults:
     """The first fault of each row of a batch."""
 
-    def __init__(self, batch: Batch) -> None:
+    def __init__(self, batch: RowBatch) -> None:
         self._positions = batch.positions
         self.by_row: dict[int, BadRow] = {}
 
@@ -46,13 +47,13 @@ class _Faults:
         self.by_row.setdefault(row, BadRow(int(self._positions[row]), reason, column, remedy=remedy))
 
 
-def convert(batch: Batch, schema: Schema, decimal: str, *, needs_label: bool, group: str | None) -> Typed:
+def convert(batch: RowBatch, schema: Schema, decimal: str, *, needs_label: bool, group: str | None) -> FeatureBatch:
     """Convert a batch's rows. Those that do not fit move to the batch's `bad`."""
-    names = {fold(name): name for name in batch.columns}
-    faults, typed = _Faults(batch), Typed(label=schema.label)
+    names = {fold_name(name): name for name in batch.columns}
+    faults, typed = _Faults(batch), FeatureBatch(label=schema.label)
 
     def nested(column: str) -> Nested:
-        name = names.get(fold(column), "")
+        name = names.get(fold_name(column), "")
         return nesting.flatten(batch.columns.get(name, pa.nulls(len(batch))), name in batch.untyped)
 
     for name, spec in schema.features.items():
@@ -86,7 +87,7 @@ class _Column:
     rounded: Flags | None = None
 
 
-def _column(name: str, nested: Nested, spec: Spec, decimal: str, faults: _Faults) -> _Column:
+def _column(name: str, nested: Nested, spec: FeatureSpec, decimal: str, faults: _Faults) -> _Column:
     assert spec.shape is not None
     shape = () if spec.tokens and not nested.depth else spec.shape
     misshapen = _check_shapes(name, nested, shape, faults)
@@ -168,7 +169,7 @@ def _joined(parts: list[_Column]) -> _Column:
     )
 
 
-def _store(typed: Typed, name: str, spec: Spec, column: _Column) -> None:
+def _store(typed: FeatureBatch, name: str, spec: FeatureSpec, column: _Column) -> None:
     offsets = column.offsets
     typed.columns[name] = column.values if offsets is None else buffers.lists_from(column.values, offsets)
     if spec.missing == "rows":

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from shardwright.pipelines.columns.profile import UNSUPPORTED, Profile, Reading, Sighting
-from shardwright.pipelines.columns.schema import Schema, Spec
-from shardwright.pipelines.options import Options
-from shardwright.pipelines.readers.base import fold
+from shardwright.pipelines.columns.profile import UNSUPPORTED, Occurrence, Profile, Reading
+from shardwright.pipelines.core.names import fold_name
+from shardwright.pipelines.core.options import Options
+from shardwright.pipelines.core.schema import FeatureSpec, Schema
 from shardwright.schemas.errors import ShardwrightError, UsageError, quote, suggest
 from shardwright.schemas.format.features import DType, Shape
 from shardwright.schemas.format.statistics import MAX_CLASSES
@@ -89,10 +89,10 @@ def _stretchable(schema: Schema, profiles: dict[str, list[Profile]]) -> tuple[st
 
 
 def _profile(findings: Findings, column: str) -> Profile:
-    if fold(column) not in findings.profiles:
+    if fold_name(column) not in findings.profiles:
         advice = suggest(column, [profile.name for profile in findings.profiles.values()])
         raise ShardwrightError(f"The input has no column {quote(column)}, which the schema needs. {advice}")
-    return findings.profiles[fold(column)]
+    return findings.profiles[fold_name(column)]
 
 
 def _with_tokens(schema: Schema, profiles: dict[str, list[Profile]], options: Options) -> Schema:
@@ -105,7 +105,7 @@ def _with_tokens(schema: Schema, profiles: dict[str, list[Profile]], options: Op
         if name != schema.label and not (spec.join or spec.classes) and "text" in profiles[name][0].readings["."].kinds
     ]
     chosen = [name for name in strings if profiles[name][0].lengths]
-    chosen = chosen or [name for name in strings if fold(name) == "text" or len(strings) == 1]
+    chosen = chosen or [name for name in strings if fold_name(name) == "text" or len(strings) == 1]
     if not chosen:
         raise ShardwrightError(
             "Say which column holds the text, with --text COLUMN. "
@@ -117,7 +117,7 @@ def _with_tokens(schema: Schema, profiles: dict[str, list[Profile]], options: Op
 
 def _decimal_mark(profiles: list[Profile], delimiters: list[str]) -> str:
     """One column that is numbers under only one mark settles it for all."""
-    evidence: dict[str, tuple[Profile, Sighting]] = {}
+    evidence: dict[str, tuple[Profile, Occurrence]] = {}
     for profile in profiles:
         point, comma = profile.readings["."], profile.readings[","]
         strays = [reading.kinds["text"].count if "text" in reading.kinds else 0 for reading in (point, comma)]
@@ -148,7 +148,9 @@ def _number_share(reading: Reading) -> float:
     return 1 - others / max(sum(counts.values()), 1)
 
 
-def _complete(name: str, spec: Spec, profiles: list[Profile], findings: Findings, result: Inferred) -> Spec:
+def _complete(
+    name: str, spec: FeatureSpec, profiles: list[Profile], findings: Findings, result: Inferred
+) -> FeatureSpec:
     reading, first, is_label = Reading(), profiles[0], name == result.schema.label
     for profile in profiles:
         reading.merge(profile.readings[result.decimal])
@@ -177,7 +179,7 @@ def _complete(name: str, spec: Spec, profiles: list[Profile], findings: Findings
     return _with_classes(name, spec, first) if is_label and dtype == "string" and not shape else spec
 
 
-def _shape(spec: Spec, profile: Profile) -> Shape:
+def _shape(spec: FeatureSpec, profile: Profile) -> Shape:
     if spec.tokens or spec.join:
         return (len(spec.join) if spec.join else None,)
     if spec.shape is not None:
@@ -187,9 +189,9 @@ def _shape(spec: Spec, profile: Profile) -> Shape:
     return (profile.lengths[0], *shape[1:]) if is_steady and not (spec.max_length or spec.pad_to) else shape
 
 
-def _surely_fits(given: Spec, shape: Shape, profile: Profile, reading: Reading) -> bool:
+def _surely_fits(given: FeatureSpec, shape: Shape, profile: Profile, reading: Reading) -> bool:
     """Whether the profile shows that no row will be refused."""
-    if given != Spec(column=given.column, tokens=given.tokens) or profile.holes:
+    if given != FeatureSpec(column=given.column, tokens=given.tokens) or profile.holes:
         return False
     if any(kind.startswith("huge") or kind in ("bytes", "uint64") for kind in reading.kinds):
         return False
@@ -242,7 +244,7 @@ def _dtype(reading: Reading, is_tensor: bool, joined: bool) -> DType:
     return "float32" if dtype == np.float16 and not is_tensor else dtype.name  # type: ignore[return-value]
 
 
-def _with_classes(name: str, spec: Spec, profile: Profile) -> Spec:
+def _with_classes(name: str, spec: FeatureSpec, profile: Profile) -> FeatureSpec:
     if profile.values is None:
         raise ShardwrightError(
             f"The label {quote(name)} has more than {MAX_CLASSES:,} different values, too many for classes. "

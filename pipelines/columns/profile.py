@@ -8,8 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwright.pipelines.columns import cells, nesting
+from shardwright.pipelines.columns import nesting
 from shardwright.pipelines.columns.nesting import Nested
+from shardwright.pipelines.core import cells
 from shardwright.schemas.format.statistics import MAX_CLASSES
 from shardwright.schemas.kernels import buffers
 
@@ -23,7 +24,7 @@ UNSUPPORTED = "unsupported "
 
 
 @dataclass
-class Sighting:
+class Occurrence:
     """How often something was seen, and the first time."""
 
     count: int
@@ -31,16 +32,16 @@ class Sighting:
     text: str = ""
 
 
-Sightings = dict[str, Sighting]
+Occurrences = dict[str, Occurrence]
 
 
 @dataclass
 class Reading:
     """The leaves, if read with one decimal mark."""
 
-    kinds: Sightings = field(default_factory=dict)
+    kinds: Occurrences = field(default_factory=dict)
     """By a cell's kind, or for a binary file by dtype."""
-    marks: Sightings = field(default_factory=dict)
+    marks: Occurrences = field(default_factory=dict)
     """Numbers with a point in them, and with a comma."""
     largest: float = 0
     smallest: float = 1
@@ -60,7 +61,7 @@ class Profile:
     train_rows: int = 0
     holes: int = 0
     """Nulls inside lists, and lists whose inner lists differ in size."""
-    shapes: Sightings = field(default_factory=dict)
+    shapes: Occurrences = field(default_factory=dict)
     """By shape in JSON. An empty list fits any shape, and is not here."""
     lengths: list[int] = field(default_factory=list)
     """The shortest and longest list."""
@@ -85,9 +86,9 @@ class Profile:
             self.values = both if len(both) <= MAX_CLASSES else None
 
 
-def _merge(mine: Sightings, others: Sightings) -> None:
+def _merge(mine: Occurrences, others: Occurrences) -> None:
     for key, other in others.items():
-        mine.setdefault(key, Sighting(0, other.where, other.text)).count += other.count
+        mine.setdefault(key, Occurrence(0, other.where, other.text)).count += other.count
 
 
 def observe(
@@ -109,10 +110,10 @@ def observe(
     if leaves.null_count == len(leaves):
         return profile
 
-    def sighting(found: np.ndarray) -> Sighting:
+    def sighting(found: np.ndarray) -> Occurrence:
         first = int(found.argmax())
         text = str(leaves[first].as_py())[:_SHOWN_CHARACTERS]
-        return Sighting(int(np.count_nonzero(found)), where(int(nested.rows_of(np.array(first)))), text)
+        return Occurrence(int(np.count_nonzero(found)), where(int(nested.rows_of(np.array(first)))), text)
 
     if nested.untyped:
         parsed = cells.parse(leaves, ".")
@@ -144,7 +145,7 @@ def _kind_of(leaves: pa.Array, decimal: bool) -> str:
     return dtype.removesuffix("64") if decimal else dtype
 
 
-def _read_cells(parsed: cells.Cells, sighting: Callable[[np.ndarray], Sighting]) -> Reading:
+def _read_cells(parsed: cells.Cells, sighting: Callable[[np.ndarray], Occurrence]) -> Reading:
     reading = Reading()
     for kind in np.flatnonzero(np.bincount(parsed.kinds)).tolist():
         if kind != cells.EMPTY:
@@ -162,16 +163,16 @@ def _measure(reading: Reading, values: np.ndarray) -> None:
     reading.smallest = float(sizes.min(initial=1, where=sizes > 0))
 
 
-def _shapes(nested: Nested, where: Callable[[int], str]) -> Sightings:
+def _shapes(nested: Nested, where: Callable[[int], str]) -> Occurrences:
     known = ~nested.missing & ~nested.ragged
     if nested.depth:
         known &= nested.sizes[:, 0] > 0
     rows = np.flatnonzero(known)
     inner = nested.sizes[rows, 0 if nested.rigid else 1 :]
-    shapes: Sightings = {}
+    shapes: Occurrences = {}
     while len(rows) and len(shapes) < _MAX_SHAPES:
         same = (inner == inner[0]).all(axis=1)
         shape = [None] * (nested.depth - inner.shape[1]) + inner[0].tolist()
-        shapes[json.dumps(shape)] = Sighting(int(same.sum()), where(int(rows[0])))
+        shapes[json.dumps(shape)] = Occurrence(int(same.sum()), where(int(rows[0])))
         rows, inner = rows[~same], inner[~same]
     return shapes

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from shardwright.pipelines.columns.conversion import Typed
+from shardwright.pipelines.columns.conversion import FeatureBatch
 from shardwright.schemas.format.features import Feature, companions
 from shardwright.schemas.format.statistics import (
     EXACT_LENGTHS,
@@ -113,7 +113,7 @@ class _Gatherer:
         counted = feature.dtype == "string" or (is_label and feature.is_numeric and not feature.is_float)
         self._counts: collections.Counter[str] | None = collections.Counter() if counted and not feature.shape else None
 
-    def add_batch(self, name: str, typed: Typed) -> None:
+    def add_batch(self, name: str, typed: FeatureBatch) -> None:
         feature = self._feature
         values, offsets = buffers.list_parts(typed.columns[name])
         known = present = None
@@ -222,7 +222,7 @@ class SplitStatistics:
             name: _Gatherer(feature, name == label, unk_id) for name, feature in features.items() if name not in added
         }
 
-    def add_batch(self, typed: Typed) -> None:
+    def add_batch(self, typed: FeatureBatch) -> None:
         for name, gatherer in self._gatherers.items():
             gatherer.add_batch(name, typed)
 

@@ -9,9 +9,11 @@ from typing import ClassVar
 import numpy as np
 import pyarrow as pa
 
-from shardwright.pipelines import limits
+from shardwright.pipelines.core import limits
+from shardwright.pipelines.core.names import LABEL
+from shardwright.pipelines.core.sources import FileRange
 from shardwright.pipelines.readers import base, streams
-from shardwright.pipelines.readers.base import LABEL, Batch, Piece, Reader
+from shardwright.pipelines.readers.base import Reader, RowBatch
 from shardwright.pipelines.readers.streams import Stream
 from shardwright.schemas.errors import ShardwrightError
 
@@ -91,7 +93,7 @@ class ArrayReader(Reader):
             header = self.header(stream)
         return 1 if header.fortran_order else max(header.shape[0], 1)
 
-    def read(self, piece: Piece) -> Iterator[Batch]:
+    def read(self, piece: FileRange) -> Iterator[RowBatch]:
         with streams.open_stream(self.source, self.options) as stream:
             header = self.header(stream)
             position, stop = piece.start + 1, header.shape[0] if piece.stop is None else piece.stop
@@ -99,16 +101,16 @@ class ArrayReader(Reader):
                 yield self._batch(rows, np.arange(position, position + len(rows)))
                 position += len(rows)
 
-    def _batch(self, rows: np.ndarray, positions: np.ndarray) -> Batch:
+    def _batch(self, rows: np.ndarray, positions: np.ndarray) -> RowBatch:
         if rows.dtype.names:
-            return Batch({name: arrays_of(rows[name]) for name in rows.dtype.names}, positions)
-        label = base.label_place(self.context, rows.shape[1]) if rows.ndim == 2 else None
+            return RowBatch({name: arrays_of(rows[name]) for name in rows.dtype.names}, positions)
+        label = base.label_index(self.context, rows.shape[1]) if rows.ndim == 2 else None
         if label is None:
-            return Batch({self.column: arrays_of(rows)}, positions)
+            return RowBatch({self.column: arrays_of(rows)}, positions)
         # All columns have one type, so a class is saved as 3.0. As text it is 3, and infers as an integer.
         labels = rows[:, label].astype(np.float64) if rows.dtype.kind == "f" else rows[:, label]
         columns = {
             self.column: arrays_of(np.delete(rows, label, axis=1)),
             LABEL: arrays_of(labels).cast(pa.large_string()),
         }
-        return Batch(columns, positions, untyped=frozenset([LABEL]))
+        return RowBatch(columns, positions, untyped=frozenset([LABEL]))

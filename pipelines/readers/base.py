@@ -1,4 +1,4 @@
-"""What every reader is: it says how a file can be divided, and yields Arrow batches for a piece of it."""
+"""The interface of every reader: it says how a file can be divided, and yields Arrow batches for a range of it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -8,61 +8,26 @@ from typing import ClassVar, Literal, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from shardwright.pipelines.limits import COLUMNS
-from shardwright.pipelines.options import Options
-from shardwright.schemas.errors import UsageError, quote
-from shardwright.schemas.format.naming import TRAIN
-from shardwright.schemas.io.stored import Stored
+from shardwright.pipelines.core.limits import COLUMNS
+from shardwright.pipelines.core.names import FEATURES, LABEL_POSITIONS
+from shardwright.pipelines.core.options import ReadOptions
+from shardwright.pipelines.core.schema import Schema
+from shardwright.pipelines.core.sources import FileRange, RangeScan, Source
+from shardwright.schemas.errors import UsageError, option, quote
 from shardwright.schemas.kernels.ndarrays import Ints
 
 BATCH_BYTES = 4 << 20
-"""Of input in a batch: enough to hide Python's overhead, and little enough to stay in the CPU's cache."""
-
-LABEL = "label"
-FEATURES = "features"
-ENDS = ("first", "last")
-"""What `--label` may be for columns without names."""
-
-
-class Source(Stored):
-    """An input file."""
-
-    path: str
-    shown: str
-    """The path as the user gave it, for messages."""
-    name: str
-    """For the manifest."""
-    num_bytes: int
-    format: str = ""
-    split: str = TRAIN
-    labels: "Source | None" = None
-
-
-class Piece(Stored):
-    """Part of a source, in whatever its reader counts: bytes, rows or row groups."""
-
-    source: int
-    start: int = 0
-    stop: int | None = None
-    """None for the end of the file."""
-    first_line: int = 1
-    in_quotes: bool = False
-    """Whether the piece's first line starts inside a quoted cell."""
-
-
-class Scan(Stored):
-    """What a piece of a text file does to the `first_line` and `in_quotes` of the next."""
-
-    lines: int = 0
-    ends_in_quotes: tuple[bool, bool] = (False, True)
-    """If it starts outside quotes, and if it starts inside."""
+"""The input in one batch: enough to hide Python's overhead, and little enough to stay in the CPU's cache."""
 
 
 class BadRow(NamedTuple):
+    """A row that cannot be used, with the reason and the remedy."""
+
     position: int
     reason: str
     column: str | None = None
     text: str | None = None
+    """The start of the row, for the rejects file."""
     remedy: str = "Fix the row"
 
     def describe(self, where: str) -> str:
@@ -70,16 +35,16 @@ class BadRow(NamedTuple):
         return f"{where}: {column}{self.reason}"
 
     def explain(self, where: str) -> str:
-        return f"{self.describe(where)}. {self.remedy}, or pass --on-bad-row skip."
+        return f"{self.describe(where)}. {self.remedy}, or pass {option('on_bad_row', 'skip')}."
 
 
 @dataclass
-class Batch:
+class RowBatch:
     """Some rows of one file, in order. Each row that was read is in `positions`, `bad` or `skipped`."""
 
     columns: dict[str, pa.Array] = field(default_factory=dict)
     positions: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
-    """Each row's line, or its number in a file without lines; from 1."""
+    """Each row's line number, or its row number in a file without lines. Both count from 1."""
     bad: list[BadRow] = field(default_factory=list)
     skipped: dict[str, int] = field(default_factory=dict)
     """Counts by reason."""
@@ -87,46 +52,72 @@ class Batch:
     """The columns of text cells that may spell numbers."""
     delimiter: str = ""
     split: str | None = None
-    """If the file itself says which split these rows are in."""
+    """The rows' split, if the file itself gives one."""
 
     def __len__(self) -> int:
         return len(self.positions)
 
     def keep(self, rows: np.ndarray) -> None:
-        """Keep only the rows with these numbers."""
+        """Keep only the rows with these indices."""
         self.columns = {name: column.take(rows) for name, column in self.columns.items()}
         self.positions = self.positions[rows]
 
 
 @dataclass(frozen=True)
-class Context:
-    """What a reader may know beside its file."""
+class ReadContext:
+    """What a reader may know besides its file."""
 
-    options: Options = field(default_factory=Options)
+    options: ReadOptions = field(default_factory=ReadOptions)
     wanted: Callable[[str], bool] = lambda column: True
-    """A reader need not yield the columns that this refuses."""
-    matrix_width: int | None = None
-    """The number of features in a matrix, if an existing schema fixes it."""
+    """A reader need not yield the columns for which this is false."""
+    schema: Schema | None = None
+    """As much of the schema as is known."""
     split_file: Source | None = None
 
 
 class Reader(ABC):
-    """Reads one file. A damaged file raises `ShardwrightError`; a bad row is reported in its batch."""
+    """Reads one file. A damaged file raises `ShardwrightError`, and a bad row is reported in its batch."""
 
     extensions: ClassVar[tuple[str, ...]] = ()
     magic: ClassVar[tuple[bytes, ...]] = ()
+    """The bytes with which such a file may start."""
     counts: ClassVar[Literal["line", "row"]] = "row"
+    """What a row's position counts."""
     decimal_numbers: ClassVar[bool] = False
     """Whether its numbers were parsed from text, so that their Arrow types say nothing of their precision."""
+    needs_decimal_mark: ClassVar[bool] = False
+    """Whether its cells can be read as numbers only once the decimal mark is known."""
     same_columns: ClassVar[bool] = True
     """Whether every row has every column, so that a file without one is probably the wrong file."""
+    mixes_with_others: ClassVar[bool] = True
+    """Whether one dataset may have files of this format and of others."""
+    has_own_label: ClassVar[bool] = False
+    """Whether the reader interprets the `label` option itself, and always yields a column named `label`."""
 
-    def __init__(self, source: Source, context: Context) -> None:
+    def __init__(self, source: Source, context: ReadContext) -> None:
         self.source = source
         self.context = context
         self.options = context.options
         self.unread: dict[str, None] = {}
         """The columns that the file has, and that were not wanted."""
+
+    @classmethod
+    def fixed_schema(cls, options: ReadOptions, label: str | None, tokenized: bool) -> Schema | None:
+        """The schema of a format whose columns are always the same. None means that it must be inferred.
+
+        Args:
+            label: The label's column, if the dataset has a label.
+            tokenized: Whether the dataset has a vocabulary.
+        """
+        return None
+
+    @classmethod
+    def check_split_file(cls, split_file: Source, sources: list[Source]) -> None:
+        """Refuse a split file that does not fit the sources."""
+        raise UsageError(
+            f"{sources[0].shown} looks like {sources[0].format}, which takes no {option('split_file')}. "
+            f"Leave it out, or name the {option('format')}."
+        )
 
     def wants(self, column: str) -> bool:
         if not (wanted := self.context.wanted(column)) and len(self.unread) < COLUMNS:
@@ -134,33 +125,30 @@ class Reader(ABC):
         return wanted
 
     def extent(self) -> int:
-        """Pieces of the file may start at any number below this. 1 if it must be read whole."""
+        """Ranges of the file may start at any number below this. It is 1 if the file must be read whole."""
         return 1
 
-    def scan(self, piece: Piece) -> Scan:
-        return Scan()
+    def scan(self, piece: FileRange) -> RangeScan:
+        return RangeScan()
 
     @abstractmethod
-    def read(self, piece: Piece) -> Iterator[Batch]: ...
+    def read(self, piece: FileRange) -> Iterator[RowBatch]: ...
 
     @classmethod
     def where(cls, shown: str, position: int) -> str:
+        """A row's location, as messages give it."""
         return f"{shown}:{position}" if cls.counts == "line" else f"{shown}: row {position}"
 
 
-def fold(column: str) -> str:
-    """Names that fold to the same text are the same column."""
-    return " ".join(column.split()).casefold()
-
-
-def label_place(context: Context, width: int) -> int | None:
-    """The column of a matrix that is its label, if one is."""
-    label = context.options.label
-    if label is None or width == context.matrix_width:
+def label_index(context: ReadContext, width: int) -> int | None:
+    """The index of the label among a matrix's columns, or None if it has no label."""
+    label, matrix = context.options.label, context.schema.features.get(FEATURES) if context.schema else None
+    if label is None or (matrix and matrix.shape == (width,)):
         return None
-    if label not in ENDS or width < 2:
+    if label not in LABEL_POSITIONS or width < 2:
         raise UsageError(
-            f"--label {quote(label)} does not fit a matrix of {width:,} columns with no names. "
-            "Give --label last or --label first, or --header if the first row holds names."
+            f"{option('label')} {quote(label)} does not fit a matrix of {width:,} columns with no names. Give "
+            f"{option('label', 'last')} or {option('label', 'first')}, or {option('header', True)} if the first "
+            "row holds names."
         )
     return 0 if label == "first" else width - 1

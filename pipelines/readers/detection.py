@@ -3,11 +3,14 @@
 import json
 import posixpath
 import re
+from typing import Literal
 
-from shardwright.pipelines import readers
-from shardwright.pipelines.options import Options
-from shardwright.pipelines.readers import encodings, streams
-from shardwright.pipelines.readers.base import Source
+from shardwright.pipelines.core.options import ReadOptions
+from shardwright.pipelines.core.sources import Source
+from shardwright.pipelines.readers import encodings, registry, streams
+
+Expected = Literal["table", "text"] | None
+"""What the other options suggest that the inputs are."""
 
 _SAMPLE_BYTES = 1 << 20
 _SAMPLE_LINES = 20
@@ -19,9 +22,9 @@ def extension_of(source: Source) -> str:
     return posixpath.splitext(streams.plain_name(source.name))[1].lower()
 
 
-def detect_format(source: Source, options: Options, *, prose: bool = False) -> str:
-    """`prose` says that the command only makes sense for text, unless the file is plainly something else."""
-    classes = {name: readers.reader_class(name) for name in readers.FORMATS}
+def detect_format(source: Source, options: ReadOptions, expected: Expected) -> str:
+    """The name of a file's format. `expected` decides only where the file itself does not."""
+    classes = {name: registry.reader_class(name) for name in registry.FORMATS}
     for name, reader in classes.items():
         if extension_of(source) in reader.extensions:
             return name
@@ -33,13 +36,12 @@ def detect_format(source: Source, options: Options, *, prose: bool = False) -> s
     lines = [line for line in re.split("[\r\n]+", text, maxsplit=_SAMPLE_LINES)[:_SAMPLE_LINES] if line.strip()]
     if lines and _is_object(lines[0]):
         return "jsonl"
-    names_columns = options.label or options.text or options.columns or options.drop or options.join
-    if not names_columns and (prose or options.sentences or options.unwrap or options.vocab):
+    if expected == "text":
         return "text"
     rows = [line.split() for line in lines if not line.lstrip().startswith("#")]
     if rows and all(len(row) > 1 and _mostly_numbers(row) for row in rows[:2]) and ", " not in lines[-1]:
         return "matrix"
-    if names_columns or options.delimiter or options.header is not None:
+    if expected == "table" or options.delimiter or options.header is not None:
         return "csv"
     cells = [re.split(r" *[,;] *", line.strip()) for line in lines[:2]]
     return "csv" if cells and all(len(row) > 2 and _mostly_numbers(row) for row in cells) else "text"

@@ -3,9 +3,9 @@
 import codecs
 from collections.abc import Iterable, Iterator
 
-from shardwright.pipelines.options import Options
+from shardwright.pipelines.core.options import ReadOptions
+from shardwright.pipelines.core.sources import Source
 from shardwright.pipelines.readers import streams
-from shardwright.pipelines.readers.base import Source
 from shardwright.schemas.errors import ShardwrightError
 
 _MARKS = (
@@ -23,12 +23,8 @@ _OTHER_FILES = {
 }
 _SAMPLE_BYTES = 4096
 
-# An undecodable byte becomes a lone surrogate, and so invalid UTF-8, which is then found on its own line.
-_SPOIL = "shardwright.spoil"
-codecs.register_error(_SPOIL, lambda error: ("\udcff", error.end))
 
-
-def detect(source: Source, options: Options) -> str | None:
+def detect(source: Source, options: ReadOptions) -> str | None:
     """The file's encoding; None for UTF-8. A byte order mark outranks `--encoding`."""
     start = streams.head(source, options, _SAMPLE_BYTES)
     for mark, name in _MARKS:
@@ -53,8 +49,17 @@ def detect(source: Source, options: Options) -> str | None:
 
 
 def to_utf8(chunks: Iterable[bytes], encoding: str) -> Iterator[bytes]:
-    for text in codecs.iterdecode(chunks, encoding, errors=_SPOIL):
-        yield text.encode(errors="surrogatepass")
+    """An undecodable byte becomes a lone surrogate, and so invalid UTF-8, which is later found on its own line.
+
+    Raises:
+        UnicodeDecodeError: For the few faults that Python cannot carry as a surrogate.
+    """
+    errors = "surrogatepass" if encoding.startswith(("utf-16", "utf-32")) else "surrogateescape"
+    decoder = codecs.getincrementaldecoder(encoding)(errors)
+    for chunk in chunks:
+        yield decoder.decode(chunk).encode(errors="surrogatepass")
+    if decoder.getstate()[0]:  # The file ends in the middle of a character.
+        yield b"\xff"
 
 
 def fault(line: bytes, encoding: str | None) -> tuple[str, str] | None:

@@ -7,10 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwright.pipelines import readers
-from shardwright.pipelines.options import Options
-from shardwright.pipelines.readers import streams
-from shardwright.pipelines.readers.base import LABEL, Batch, Context, Piece, Reader, Source, fold
+from shardwright.pipelines.core.names import LABEL, fold_name
+from shardwright.pipelines.core.options import ReadOptions
+from shardwright.pipelines.core.sources import FileRange, Source
+from shardwright.pipelines.readers import registry, streams
+from shardwright.pipelines.readers.base import ReadContext, Reader, RowBatch
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.io import storage
 
@@ -21,12 +22,12 @@ def label_from_name(source: Source, part: str) -> str:
     return posixpath.splitext(streams.plain_name(storage.name(source.path)))[0]
 
 
-def labelled_batches(reader: Reader, piece: Piece) -> Iterator[Batch]:
+def labelled_batches(reader: Reader, piece: FileRange) -> Iterator[RowBatch]:
     """A piece's batches, with the column `label` added if the labels come from elsewhere."""
     source, part = reader.source, reader.options.label_from_name
     cursor = _Cursor(source, source.labels, reader.context) if source.labels else None
     for batch in reader.read(piece):
-        if (cursor or part) and LABEL in map(fold, batch.columns):
+        if (cursor or part) and LABEL in map(fold_name, batch.columns):
             raise ShardwrightError(f"{source.shown}: it has a column `label` already. Use --label label.")
         if cursor:
             cursor.attach(batch, by_position=reader.counts == "row")
@@ -40,17 +41,17 @@ def labelled_batches(reader: Reader, piece: Piece) -> Iterator[Batch]:
 class _Cursor:
     """Goes through a labels file in step with its data file: label N belongs to row N, good or bad."""
 
-    def __init__(self, data: Source, labels: Source, context: Context) -> None:
+    def __init__(self, data: Source, labels: Source, context: ReadContext) -> None:
         self._data, self._labels = data, labels
         shared = {name: getattr(context.options, name) for name in ("encoding", "decimal")}
-        self._arrays = self._read(Context(Options(**shared)))
+        self._arrays = self._read(ReadContext(ReadOptions(**shared)))
         self._held: list[pa.Array] = []
         self._first = self._rows = 0
         self._untyped = False
 
-    def _read(self, context: Context) -> Iterator[pa.Array]:
+    def _read(self, context: ReadContext) -> Iterator[pa.Array]:
         line = 1
-        for batch in readers.reader_for(self._labels, context).read(Piece(source=0)):
+        for batch in registry.reader_for(self._labels, context).read(FileRange(source=0)):
             if batch.bad:
                 bad = min(batch.bad)
                 raise ShardwrightError(f"{self._labels.shown}:{bad.position}: {bad.reason}. {bad.remedy}.")
@@ -66,14 +67,14 @@ class _Cursor:
             self._untyped = self._labels.format == "text" or bool(batch.untyped)
             yield array
 
-    def _only_column(self, batch: Batch) -> pa.Array:
-        named = [array for name, array in batch.columns.items() if fold(name) == LABEL or len(batch.columns) == 1]
+    def _only_column(self, batch: RowBatch) -> pa.Array:
+        named = [array for name, array in batch.columns.items() if fold_name(name) == LABEL or len(batch.columns) == 1]
         if len(named) != 1:
             raise ShardwrightError(f"{self._labels.shown}: it has several columns. Name one of them `label`.")
         array = named[0]
         return array.flatten() if pa.types.is_fixed_size_list(array.type) and array.type.list_size == 1 else array
 
-    def attach(self, batch: Batch, by_position: bool) -> None:
+    def attach(self, batch: RowBatch, by_position: bool) -> None:
         everything = np.sort(np.concatenate([batch.positions, [bad.position for bad in batch.bad]]))
         if not len(everything):
             return

@@ -11,11 +11,12 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from shardwright.pipelines import limits
+from shardwright.pipelines.core import limits
+from shardwright.pipelines.core.sources import FileRange, RangeScan
+from shardwright.pipelines.core.utf8 import SPACES, skip_over
 from shardwright.pipelines.readers import base, encodings, streams
-from shardwright.pipelines.readers.base import BadRow, Batch, Piece, Reader, Scan
-from shardwright.pipelines.text.utf8 import SPACES, skip_over
-from shardwright.schemas.errors import ShardwrightError
+from shardwright.pipelines.readers.base import BadRow, Reader, RowBatch
+from shardwright.schemas.errors import ShardwrightError, option
 from shardwright.schemas.kernels import buffers, ndarrays
 from shardwright.schemas.kernels.compiled import (
     STRIDE,
@@ -34,7 +35,7 @@ _SHOWN_BYTES = 200
 
 
 @dataclass(frozen=True)
-class Block:
+class LineBlock:
     """Whole lines, each with its line feed."""
 
     data: Bytes
@@ -81,10 +82,10 @@ class LineReader(Reader):
         whole = self.encoding or self.source.labels or streams.compression_of(self.source, self.options)
         return 1 if whole else self.source.num_bytes
 
-    def scan(self, piece: Piece) -> Scan:
-        return Scan(lines=sum(map(len, self.blocks(piece))))
+    def scan(self, piece: FileRange) -> RangeScan:
+        return RangeScan(lines=sum(map(len, self.blocks(piece))))
 
-    def blocks(self, piece: Piece, size: int | None = None) -> Iterator[Block]:
+    def blocks(self, piece: FileRange, size: int | None = None) -> Iterator[LineBlock]:
         line = piece.first_line
         held: list[bytes] = []
         for chunk in self._chunks(piece, size or base.BATCH_BYTES):
@@ -104,30 +105,37 @@ class LineReader(Reader):
         if any(held):
             yield _block(b"".join([*held, b"\n"]), line)
 
-    def text_batch(self, block: Block, column: str) -> Batch:
+    def text_batch(self, block: LineBlock, column: str) -> RowBatch:
         """A block's lines as one column, without the lines that are blank or undecodable."""
         bad = block.undecodable(self.encoding)
         keep = np.ones(len(block), np.bool_)
         keep[list(bad)] = False
         data, offsets, rows = _filled_lines(block.data, block.offsets, keep)
         blank = len(block) - len(rows) - len(bad)
-        return Batch(
+        return RowBatch(
             {column: buffers.strings_from(data, offsets)},
             rows + block.first_line,
             list(bad.values()),
             {"blank line": blank} if blank else {},
         )
 
-    def _chunks(self, piece: Piece, size: int) -> Iterator[bytes]:
+    def _chunks(self, piece: FileRange, size: int) -> Iterator[bytes]:
         with streams.open_stream(self.source, self.options) as stream:
             chunks = self._range(stream, piece, size)
             if self.encoding:
                 chunks = encodings.to_utf8(chunks, self.encoding)
-            for number, chunk in enumerate(chunks):
-                yield chunk.removeprefix(codecs.BOM_UTF8) if number == piece.start == 0 else chunk
+            try:
+                for number, chunk in enumerate(filter(None, chunks)):
+                    yield chunk.removeprefix(codecs.BOM_UTF8) if number == piece.start == 0 else chunk
+            except UnicodeDecodeError as error:
+                byte = stream.position - len(error.object) + error.start
+                raise ShardwrightError(
+                    f"{self.source.shown}: byte {byte:,} is not valid {self.encoding}. Mend the file, or name the "
+                    f"right {option('encoding')}."
+                ) from None
 
     @staticmethod
-    def _range(stream: streams.Stream, piece: Piece, size: int) -> Iterator[bytes]:
+    def _range(stream: streams.Stream, piece: FileRange, size: int) -> Iterator[bytes]:
         if piece.start:
             start = piece.start - 1
             stream.skip_to(start)
@@ -153,11 +161,11 @@ def _rest_of_line(stream: streams.Stream, most: int) -> bytes:
     return b"".join(stream.read(most).partition(b"\n")[:2])
 
 
-def _block(text: bytes, first_line: int) -> Block:
+def _block(text: bytes, first_line: int) -> LineBlock:
     data = ndarrays.as_bytes(text)
     if b"\r" in text:
         data = ndarrays.frozen(_with_line_feeds(data))
-    return Block(data, ndarrays.frozen(_line_offsets(data)), first_line)
+    return LineBlock(data, ndarrays.frozen(_line_offsets(data)), first_line)
 
 
 @inlined

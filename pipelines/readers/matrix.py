@@ -7,9 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwright.pipelines.columns import cells as spelled
-from shardwright.pipelines.readers.base import FEATURES, LABEL, BadRow, Batch, Context, Piece, label_place
-from shardwright.pipelines.readers.lines import Block, LineReader
+from shardwright.pipelines.core import cells as spelled
+from shardwright.pipelines.core.names import FEATURES, LABEL
+from shardwright.pipelines.core.sources import FileRange
+from shardwright.pipelines.readers.base import BadRow, ReadContext, RowBatch, label_index
+from shardwright.pipelines.readers.lines import LineBlock, LineReader
 from shardwright.schemas.errors import quote
 from shardwright.schemas.kernels import buffers
 from shardwright.schemas.kernels.ndarrays import Ints
@@ -18,7 +20,7 @@ _HEAD_BYTES = 64 << 10
 
 
 class MatrixReader(LineReader):
-    def read(self, piece: Piece) -> Iterator[Batch]:
+    def read(self, piece: FileRange) -> Iterator[RowBatch]:
         for block in self.blocks(piece):
             batch, rows = self._rows(block)
             if len(batch):
@@ -33,7 +35,7 @@ class MatrixReader(LineReader):
                 fill_from_cells(batch, rows.take(fitting).flatten(), width, self.context)
             yield batch
 
-    def _rows(self, block: Block) -> tuple[Batch, pa.Array]:
+    def _rows(self, block: LineBlock) -> tuple[RowBatch, pa.Array]:
         batch = self.text_batch(block, "")
         lines = batch.columns[""] = pc.ascii_trim_whitespace(batch.columns[""])
         comments = buffers.numbers_of(pc.starts_with(lines, "#"))
@@ -45,11 +47,11 @@ class MatrixReader(LineReader):
     @functools.cached_property
     def _first_row(self) -> tuple[int, int]:
         """The line and the width of the file's first row, which every piece holds its rows to."""
-        blocks = map(self._rows, self.blocks(Piece(source=0), _HEAD_BYTES))
+        blocks = map(self._rows, self.blocks(FileRange(source=0), _HEAD_BYTES))
         return next((int(batch.positions[0]), len(rows[0])) for batch, rows in blocks if len(batch))
 
 
-def fill_from_cells(batch: Batch, cells: pa.Array, width: int, context: Context) -> None:
+def fill_from_cells(batch: RowBatch, cells: pa.Array, width: int, context: ReadContext) -> None:
     """Give a batch its columns from the cells of its rows, row by row."""
     decimal = context.options.decimal or ("," if batch.delimiter == ";" else ".")
     parsed = spelled.parse(cells, decimal)
@@ -58,7 +60,7 @@ def fill_from_cells(batch: Batch, cells: pa.Array, width: int, context: Context)
     grouped = parsed.marks.reshape(-1, width) & (spelled.HAS_COMMA if decimal == "." else spelled.HAS_POINT)
     faults = (kinds == spelled.BOOL) | (kinds >= spelled.HUGE_FLOAT) | (grouped > 0)
     features = slice(None)
-    if (label := label_place(context, width)) is not None:
+    if (label := label_index(context, width)) is not None:
         features = slice(1, None) if label == 0 else slice(-1)
         faults[:, label] = False
         batch.columns[LABEL] = _labels(cells, np.arange(label, len(cells), width), parsed)

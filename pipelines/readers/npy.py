@@ -4,8 +4,8 @@ import warnings
 
 import numpy as np
 
+from shardwright.pipelines.core.names import FEATURES
 from shardwright.pipelines.readers.arrays import ArrayHeader, ArrayReader
-from shardwright.pipelines.readers.base import FEATURES
 from shardwright.pipelines.readers.streams import Stream
 from shardwright.schemas.errors import ShardwrightError
 

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from shardwright.pipelines.core.sources import FileRange
 from shardwright.pipelines.readers import base
 from shardwright.pipelines.readers.arrays import arrays_of, read_rows
-from shardwright.pipelines.readers.base import Batch, Piece, Reader
+from shardwright.pipelines.readers.base import Reader, RowBatch
 from shardwright.pipelines.readers.npy import read_header
 from shardwright.pipelines.readers.streams import Stream
 from shardwright.schemas.errors import ShardwrightError, quote
@@ -19,7 +20,7 @@ from shardwright.schemas.io import storage
 class NpzReader(Reader):
     extensions = (".npz",)
 
-    def read(self, piece: Piece) -> Iterator[Batch]:
+    def read(self, piece: FileRange) -> Iterator[RowBatch]:
         try:
             with storage.open_file(self.source.path) as file, zipfile.ZipFile(file) as archive:
                 yield from self._read(archive)
@@ -28,7 +29,7 @@ class NpzReader(Reader):
                 f"{self.source.shown}: cannot read this as an .npz archive ({error}). Copy or save it again."
             ) from None
 
-    def _read(self, archive: zipfile.ZipFile) -> Iterator[Batch]:
+    def _read(self, archive: zipfile.ZipFile) -> Iterator[RowBatch]:
         with contextlib.ExitStack() as opened:
             streams = {
                 name: Stream(f"{self.source.shown}[{name}]", opened.enter_context(archive.open(member)))
@@ -46,4 +47,4 @@ class NpzReader(Reader):
             parts = [read_rows(streams[name], header, 0, header.shape[0], step) for name, header in headers.items()]
             for number, rows in enumerate(zip(*parts, strict=True)):
                 columns = dict(zip(headers, map(arrays_of, rows), strict=True))
-                yield Batch(columns, np.arange(len(rows[0])) + number * step + 1)
+                yield RowBatch(columns, np.arange(len(rows[0])) + number * step + 1)

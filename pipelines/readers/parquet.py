@@ -6,9 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
+from shardwright.pipelines.core.names import fold_name
+from shardwright.pipelines.core.sources import FileRange
 from shardwright.pipelines.readers import base, streams
 from shardwright.pipelines.readers.arrays import arrays_of
-from shardwright.pipelines.readers.base import Batch, Piece, Reader
+from shardwright.pipelines.readers.base import Reader, RowBatch
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.io import storage
 
@@ -25,13 +27,13 @@ class ParquetReader(Reader):
         with self._open() as file:
             return max(file.num_row_groups, 1)
 
-    def read(self, piece: Piece) -> Iterator[Batch]:
+    def read(self, piece: FileRange) -> Iterator[RowBatch]:
         with self._open() as file:
             groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
             position = 1 + sum(group.num_rows for group in groups[: piece.start])
             # pandas stores an unnamed index as a column of its own.
             names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
-            if len(set(map(base.fold, names))) < len(names):
+            if len(set(map(fold_name, names))) < len(names):
                 raise ShardwrightError(f"{self.source.shown}: two columns have one name. Rename one of them.")
             wanted = list(filter(self.wants, names)) or names[:1]
             for number in range(len(groups))[piece.start : piece.stop]:
@@ -41,7 +43,7 @@ class ParquetReader(Reader):
                 for batch in file.iter_batches(min(rows + 1, _MAX_ROWS), [number], wanted, use_threads=False):
                     batch.validate(full=True)
                     columns = dict(self._flat(batch.schema.names, batch.columns))
-                    yield Batch(columns, np.arange(position, position + len(batch)))
+                    yield RowBatch(columns, np.arange(position, position + len(batch)))
                     position += len(batch)
 
     def _flat(self, names: list[str], arrays: list[pa.Array]) -> Iterator[tuple[str, pa.Array]]:

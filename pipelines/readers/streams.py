@@ -8,8 +8,8 @@ from typing import IO
 
 import pyarrow as pa
 
-from shardwright.pipelines.options import Options
-from shardwright.pipelines.readers.base import Source
+from shardwright.pipelines.core.options import ReadOptions
+from shardwright.pipelines.core.sources import Source
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.io import storage
 
@@ -28,7 +28,7 @@ def plain_name(name: str) -> str:
     return stem if extension.lower() in _EXTENSIONS else name
 
 
-def compression_of(source: Source, options: Options) -> str | None:
+def compression_of(source: Source, options: ReadOptions) -> str | None:
     """Told by the file's first bytes, since names lie, unless the user names it."""
     if options.input_compression:
         return None if options.input_compression == "none" else options.input_compression
@@ -84,11 +84,11 @@ class Stream:
 
 
 @contextlib.contextmanager
-def open_stream(source: Source, options: Options) -> Iterator[Stream]:
+def open_stream(source: Source, options: ReadOptions) -> Iterator[Stream]:
     with storage.open_file(source.path) as file:
         yield Stream(source.shown, file, compression_of(source, options))
 
 
-def head(source: Source, options: Options, size: int) -> bytes:
+def head(source: Source, options: ReadOptions, size: int) -> bytes:
     with open_stream(source, options) as stream:
         return stream.read(size)

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from shardwright.pipelines import limits
+from shardwright.pipelines.core import limits
 from shardwright.pipelines.records import framing
 from shardwright.pipelines.records.shards import Records
 from shardwright.schemas.format.checksums import crc32c

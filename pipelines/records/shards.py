@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from shardwright.pipelines.documents import Place, Places
+from shardwright.pipelines.core.documents import RowLocation, RowLocations
 from shardwright.schemas.format import checksums, index
 from shardwright.schemas.format.checksums import crc32c
 from shardwright.schemas.format.manifest import File, Shard
@@ -53,8 +53,8 @@ class StagedShard(Stored):
     split: str
     shard: Shard
     num_documents: int = 0
-    first: Place | None = None
-    last: Place | None = None
+    first: RowLocation | None = None
+    last: RowLocation | None = None
 
 
 class IndexBuilder:
@@ -186,8 +186,8 @@ class ShardWriter:
         self._folder, self._prefix, self._split = folder, prefix, split
         self._shard_size, self._compression = shard_size, compression
         self._file: _ShardFile | None = None
-        self._first: Place | None = None
-        self._last: Place | None = None
+        self._first: RowLocation | None = None
+        self._last: RowLocation | None = None
         self._documents = 0
         self.staged: list[StagedShard] = []
 
@@ -202,7 +202,7 @@ class ShardWriter:
         elif self._file:
             self._file.closing.__exit__(kind, error, trace)
 
-    def write(self, records: Records, places: Places | None = None) -> None:
+    def write(self, records: Records, places: RowLocations | None = None) -> None:
         """`places` says where the records of ordered text came from."""
         done = 0
         while done < len(records):

@@ -1,4 +1,8 @@
-"""What the launcher needs of a runner."""
+"""The interface of every runner.
+
+A runner class can be imported without Beam. Its instances import Beam and silence its logging, so they are made
+only in a process of our own: see `driver`.
+"""
 
 import contextlib
 import logging
@@ -6,26 +10,55 @@ import os
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import ClassVar
+from typing import ClassVar, NoReturn, Protocol
 
-from shardwright.pipelines.job import Job, Plan
-from shardwright.pipelines.options import Execution
-from shardwright.pipelines.steps.execution import error_in
+from shardwright.pipelines.core.request import Execution
+from shardwright.pipelines.engine.failures import find_error
+from shardwright.pipelines.engine.plan import Plan
+from shardwright.pipelines.engine.step import Workflow
+from shardwright.schemas.errors import ShardwrightError
+
+
+class Launcher(Protocol):
+    """The process that started the job, as a runner sees it."""
+
+    def note(self, message: str) -> None:
+        """Pass a line on to the user."""
+
+    def abort(self, error: ShardwrightError) -> NoReturn:
+        """End the job at once, from any thread."""
 
 
 class Runner(ABC):
+    """The constructor checks the options, so that a mistake in them is found before any work."""
+
     spills: ClassVar[bool] = False
     is_detached: ClassVar[bool] = False
+    """These two are as in `Job`."""
 
     def __init__(self, execution: Execution) -> None:
         self.execution = execution
 
-    def check(self, plan: Plan) -> None:  # noqa: B027 - most runners can run any plan
+    @classmethod
+    def with_workers(cls, execution: Execution, plan: Plan) -> Execution:
+        """Fill in the number of workers, if the runner has a default that depends on the plan."""
+        return execution
+
+    @classmethod
+    def forks(cls, execution: Execution) -> bool:
+        """Whether it forks workers, which needs a new process that it may also end."""
+        return False
+
+    @classmethod  # noqa: B027 - most runners can run any plan
+    def check(cls, plan: Plan) -> None:
         """Refuse a plan that would fail later."""
 
     @abstractmethod
-    def run(self, job: Job) -> bool:
-        """Run the job's graph. Returns whether it has finished, or only been submitted."""
+    def run(self, workflow: Workflow, launcher: Launcher) -> bool:
+        """Run the workflow's graph. Returns True if it has finished, and False if it was only submitted."""
+
+    def stop(self) -> None:  # noqa: B027 - most runners start no process
+        """End any processes that `run` started. It is called from any thread, just before this process exits."""
 
 
 @contextlib.contextmanager
@@ -37,7 +70,7 @@ def quiet_beam() -> Iterator[None]:
         with warnings.catch_warnings(action="ignore"):
             yield
     except Exception as failure:
-        if error := error_in(f"{failure} {failure.args}"):
+        if error := find_error(f"{failure} {failure.args}"):
             raise error from None
         raise
     finally:

@@ -1,4 +1,4 @@
-"""Beam's own options on our command line. Beam ignores an option that it does not know, and we refuse it."""
+"""Checking the options that go to Beam. Beam ignores an option that it does not know, and we refuse it."""
 
 import argparse
 import contextlib
@@ -29,13 +29,21 @@ def words_taken(words: list[str], own_options: list[str]) -> int:
     name, has_value, _ = words[0].partition("=")
     if (action := _actions().get(name)) is None:
         advice = suggest(name, [*own_options, *_actions()])
-        raise UsageError(f"There is no option {name}. {advice if advice.endswith('?') else 'See --help.'}")
+        otherwise = "See --help." if own_options else "Give only Beam's pipeline options here."
+        raise UsageError(f"There is no option {name}. {advice if advice.endswith('?') else otherwise}")
     takes_value = action.nargs != 0 and not has_value
     if takes_value and (len(words) < 2 or words[1].startswith("--")):
         raise UsageError(f"{name} needs a value.")
     count = 1 + takes_value
     pipeline_options(words[:count])
     return count
+
+
+def check_all(arguments: tuple[str, ...]) -> None:
+    """Refuse any word that is not one of Beam's options or its value."""
+    left = list(arguments)
+    while left:
+        del left[: words_taken(left, [])]
 
 
 def pipeline_options(arguments: list[str] | tuple[str, ...]) -> Any:

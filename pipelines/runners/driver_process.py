@@ -1,4 +1,4 @@
-"""The launcher's end of a driver process. Nothing heavy loads here, so that the two can start at the same time."""
+"""Starting the driver process. Nothing heavy is imported here, so that a command can start one before it plans."""
 
 import contextlib
 import json
@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from typing import Any
+from multiprocessing import Pipe
 
 _ONE_THREAD_EACH = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "RAYON_NUM_THREADS": "1"}
 _KEEP_FREED_MEMORY = {
@@ -18,60 +18,86 @@ _KEEP_FREED_MEMORY = {
 }
 """Otherwise glibc hands each batch's buffers back to the system, and the next batch pages them in again."""
 
+# The driver finds modules exactly where its parent does. It never imports the parent's main script.
+_PROGRAM = (
+    "import json, sys; sys.path[:] = json.loads(sys.argv[1]); {}from {}.driver import serve; serve(int(sys.argv[2]))"
+)
+_LOCAL_START = f"from {__package__}.beam_import import import_without_cloud_clients as start; start(); "
+
 
 def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-class _Driver:
-    """A process that imports Beam, and then waits for its order."""
+class DriverProcess:
+    """A child that runs `driver.serve`. It ends, with its workers, as soon as `connection` is closed.
 
-    def __init__(self) -> None:
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115 - `run` and `dismiss` close it
-        self._process = subprocess.Popen(
-            # -P keeps the working directory, with whatever modules the user has there, off the path.
-            [sys.executable, "-P", "-m", "shardwright.pipelines.runners.driver_start"],
-            bufsize=0,
-            stdin=subprocess.PIPE,
-            stdout=self._log,
-            stderr=None if os.environ.get("SHARDWRIGHT_DEBUG") else self._log,
-            env=_ONE_THREAD_EACH | _KEEP_FREED_MEMORY | os.environ,
-        )
+    Its stdout is ours, so that what a user's transform prints is seen. Its stderr is kept for `log`.
+    """
 
-    def run(self, order: dict[str, Any]) -> tuple[int, str]:
-        assert self._process.stdin is not None
-        with self._log:
-            with self._process:  # Leaving closes the driver's stdin, which ends it and its workers, and then waits.
-                with contextlib.suppress(BrokenPipeError):  # It has died, and its exit code will say how.
-                    self._process.stdin.write(json.dumps(order).encode() + b"\n")
-                code = self._process.wait()
-            self._log.seek(0)
-            return code, self._log.read().decode(errors="replace")
+    def __init__(self, is_local: bool) -> None:
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 - `close` closes it
+        self.connection, theirs = Pipe()
+        program = _PROGRAM.format(_LOCAL_START * is_local, __package__)
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-u", "-c", program, json.dumps(sys.path, default=str), str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                stderr=None if os.environ.get("SHARDWRIGHT_DEBUG") else self._log,
+                pass_fds=[theirs.fileno()],
+                env=_ONE_THREAD_EACH | _KEEP_FREED_MEMORY | os.environ,
+            )
 
-    def dismiss(self) -> None:
-        with self._log, self._process:
-            self._process.kill()
+    def wait(self) -> int:
+        return self._process.wait()
+
+    def log(self) -> str:
+        self._log.seek(0)
+        return self._log.read().decode(errors="replace")
+
+    def kill(self) -> None:
+        """Only for a driver that has no workers yet."""
+        self._process.kill()
+
+    def close(self) -> None:
+        self.connection.close()
+        self._process.wait()
+        self._log.close()
 
 
-_waiting: list[_Driver] = []
+_spare: list[DriverProcess] = []
+_in_command = False
 
 
 @contextlib.contextmanager
-def started_early() -> Iterator[None]:
-    """Have a driver load while the block plans a job, which takes about as long."""
-    _waiting.append(_Driver())
+def running_a_command(may_fork: bool) -> Iterator[None]:
+    """Declare that this process is `prep`'s own, so that a job that forks no workers may run in it.
+
+    Args:
+        may_fork: Start a driver now. It imports Beam while the block plans a job, which takes about as long.
+    """
+    global _in_command
+    _in_command = True
+    if may_fork:
+        _spare.append(DriverProcess(is_local=True))
     try:
         yield
     finally:
-        dismiss()
+        _in_command = False
+        discard_spare()
 
 
-def dismiss() -> None:
-    """End a driver that was started early, and is not needed."""
-    while _waiting:
-        _waiting.pop().dismiss()
+def is_own_process() -> bool:
+    return _in_command
 
 
-def run(order: dict[str, Any]) -> tuple[int, str]:
-    """Have a driver carry out an order. Returns its exit code and its output."""
-    return (_waiting.pop() if _waiting else _Driver()).run(order)
+def start(is_local: bool) -> DriverProcess:
+    return _spare.pop() if _spare else DriverProcess(is_local)
+
+
+def discard_spare() -> None:
+    """End a driver that was started early and is not needed."""
+    while _spare:
+        driver = _spare.pop()
+        driver.kill()
+        driver.close()

@@ -1,40 +1,68 @@
-"""Running on this machine: in this process, or with a driver process and its workers."""
+"""Running on this machine with Beam's FnApiRunner, in one process or with forked workers."""
 
 import argparse
 import dataclasses
+from typing import TYPE_CHECKING, Any
 
-from shardwright.pipelines.job import Job
-from shardwright.pipelines.runners import driver_process
-from shardwright.pipelines.runners.base import Runner, quiet_beam
-from shardwright.pipelines.runners.driver_start import load_driver
-from shardwright.pipelines.steps.execution import error_in
-from shardwright.schemas.io.storage import StorageError
+from shardwright.pipelines.core.request import Execution
+from shardwright.pipelines.engine.plan import Plan
+from shardwright.pipelines.engine.step import Workflow
+from shardwright.pipelines.runners import beam_import
+from shardwright.pipelines.runners.base import Launcher, Runner, quiet_beam
+from shardwright.pipelines.runners.driver_process import available_cores
+from shardwright.schemas.errors import UsageError
+
+if TYPE_CHECKING:
+    from shardwright.pipelines.runners.workers import WorkerPool
 
 
 class LocalRunner(Runner):
     spills = True
+    _pool: "WorkerPool | None" = None
 
-    def run(self, job: Job) -> bool:
+    @classmethod
+    def with_workers(cls, execution: Execution, plan: Plan) -> Execution:
         # Beam's own ways to ask for workers mean the same as ours.
-        parser = argparse.ArgumentParser(allow_abbrev=False, add_help=False)
+        parser = argparse.ArgumentParser(allow_abbrev=False, add_help=False, exit_on_error=False)
         parser.add_argument("--direct_num_workers", type=int)
         parser.add_argument("--direct_running_mode")
-        direct, arguments = parser.parse_known_args(self.execution.beam_arguments)
-        most = min(driver_process.available_cores(), job.plan.num_tasks)
-        workers = self.execution.workers or direct.direct_num_workers or most
-        if workers == 1:
-            driver_process.dismiss()
-            with quiet_beam():
-                load_driver().run_graph(job, arguments)
-        else:
-            self._drive(job, workers, arguments)
+        try:
+            direct, arguments = parser.parse_known_args(execution.beam_arguments)
+        except argparse.ArgumentError as error:
+            raise UsageError(f"{error}.") from None
+        workers = execution.workers or direct.direct_num_workers or min(available_cores(), plan.num_tasks)
+        return dataclasses.replace(execution, workers=workers, beam_arguments=tuple(arguments))
+
+    @classmethod
+    def forks(cls, execution: Execution) -> bool:
+        return (execution.workers or 1) > 1
+
+    def run(self, workflow: Workflow, launcher: Launcher) -> bool:
+        arguments, environment = list(self.execution.beam_arguments), None
+        with quiet_beam():
+            beam_import.import_without_cloud_clients()
+            if self.forks(self.execution):
+                from shardwright.pipelines.runners.workers import WorkerPool
+
+                self._pool = WorkerPool(self.execution.workers or 1, on_death=launcher.abort)
+                environment = self._pool.register_workers()
+                arguments.append(f"--direct_num_workers={self.execution.workers}")
+            run_graph(workflow, arguments, environment)
         return True
 
-    @staticmethod
-    def _drive(job: Job, workers: int, arguments: list[str]) -> None:
-        """Beam's runner waits for ever for a dead worker. In a process of its own, it can be ended."""
-        code, output = driver_process.run({"job": dataclasses.asdict(job), "workers": workers, "arguments": arguments})
-        if code < 0:
-            raise StorageError(f"The job's driver was killed by signal {-code}. Run the command again to go on.")
-        if code:
-            raise error_in(output) or RuntimeError(f"The pipeline failed:\n{output}")
+    def stop(self) -> None:
+        if self._pool:
+            self._pool.kill()
+
+
+def run_graph(workflow: Workflow, arguments: list[str], environment: Any) -> None:
+    import apache_beam as beam
+    from apache_beam.options.pipeline_options import PipelineOptions
+    from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+
+    from shardwright.pipelines.engine import graph
+
+    options = PipelineOptions(arguments, save_main_session=False, pipeline_type_check=False)
+    pipeline = beam.Pipeline(FnApiRunner(environment), options)  # With no runner, Beam would download another one.
+    graph.build(pipeline, workflow)
+    pipeline.run(test_runner_api=False)

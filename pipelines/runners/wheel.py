@@ -9,23 +9,22 @@ import tempfile
 import zipfile
 from collections.abc import Iterator
 
-from shardwright import pipelines, reader, schemas
-
+_PACKAGES = ("shardwright.schemas", "shardwright.reader", "shardwright.pipelines")
 _NEEDED = ("click", "google-crc32c", "numba", "numpy", "pyarrow", "pydantic")
 """Beam itself is in the worker's image. Pinned to the launcher's versions, so that both give the same bytes."""
 _SHIPPED = (".py", ".json")
 
 
 @contextlib.contextmanager
-def worker_wheel(needs_tokenizers: bool) -> Iterator[str]:
-    """The path of a wheel that lasts for the block."""
+def worker_wheel(optional_packages: list[str]) -> Iterator[str]:
+    """Build the wheel, and give its path. It is deleted when the block ends."""
     version = importlib.metadata.version("shardwright")
     files = {}
-    for package in (schemas, reader, pipelines):
-        root = pathlib.Path(package.__path__[0])
+    for package in _PACKAGES:
+        root = pathlib.Path(importlib.import_module(package).__path__[0])
         for path in sorted(path for path in root.rglob("*") if path.suffix in _SHIPPED):
-            files[f"{package.__name__.replace('.', '/')}/{path.relative_to(root).as_posix()}"] = path.read_bytes()
-    needed = [*_NEEDED, *["tokenizers"] * needs_tokenizers]
+            files[f"{package.replace('.', '/')}/{path.relative_to(root).as_posix()}"] = path.read_bytes()
+    needed = [*_NEEDED, *optional_packages]
     metadata = ["Metadata-Version: 2.1", "Name: shardwright-worker", f"Version: {version}"]
     metadata += [f"Requires-Dist: {name}=={importlib.metadata.version(name)}" for name in needed]
     tags = ["Wheel-Version: 1.0", "Generator: shardwright", "Root-Is-Purelib: true", "Tag: py3-none-any"]

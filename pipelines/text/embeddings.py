@@ -3,19 +3,19 @@
 Files are streamed, and only the vocabulary's vectors are kept.
 """
 
-import json
 import re
 from collections.abc import Container, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shardwright.pipelines.options import Options
-from shardwright.pipelines.readers import streams, unpickling
-from shardwright.pipelines.readers.base import Context, Piece, Source
-from shardwright.pipelines.readers.detection import extension_of
-from shardwright.pipelines.readers.eklavya import EklavyaReader
-from shardwright.pipelines.readers.text import TEXT, TextReader
+from shardwright.pipelines.core.names import TEXT
+from shardwright.pipelines.core.options import ReadOptions
+from shardwright.pipelines.core.sources import FileRange, Source
+from shardwright.pipelines.readers import streams
+from shardwright.pipelines.readers.base import ReadContext
+from shardwright.pipelines.readers.eklavya import vectors as eklavya
+from shardwright.pipelines.readers.text import TextReader
 from shardwright.schemas.errors import ShardwrightError, quote
 from shardwright.schemas.text.vocabulary import Vocabulary
 
@@ -46,9 +46,9 @@ def align(source: Source, vocabulary: Vocabulary) -> tuple[NDArray[np.float32], 
 
 
 def _vectors(source: Source, wanted: Container[str]) -> _Vectors:
-    start = streams.head(source, Options(), _CHUNK)
-    if extension_of(source) in EklavyaReader.extensions or start[:1] == b"\x80":
-        return _from_pickle(source, wanted)
+    start = streams.head(source, ReadOptions(), _CHUNK)
+    if eklavya.is_pickle(source, start):
+        return eklavya.read_vectors(source, wanted)
     if header := _HEADER.match(start):
         count, dimension = int(header[1]), int(header[2])
         row = _TEXT_ROW.match(start, header.end())
@@ -59,7 +59,7 @@ def _vectors(source: Source, wanted: Container[str]) -> _Vectors:
 
 def _from_text(source: Source, wanted: Container[str]) -> _Vectors:
     count, dimension, rows = None, 0, 0
-    for batch in TextReader(source, Context()).read(Piece(source=0)):
+    for batch in TextReader(source, ReadContext()).read(FileRange(source=0)):
         if batch.bad:
             raise ShardwrightError(f"{source.shown}:{batch.bad[0].position}: {batch.bad[0].reason}. Save it as UTF-8.")
         for line, text in zip(batch.positions.tolist(), batch.columns[TEXT].to_pylist(), strict=True):
@@ -99,7 +99,7 @@ def _bad_vector(source: Source, line: int, dimension: int) -> ShardwrightError:
 
 
 def _from_binary(source: Source, wanted: Container[str], start: int, count: int, dimension: int) -> _Vectors:
-    with streams.open_stream(source, Options()) as stream:
+    with streams.open_stream(source, ReadOptions()) as stream:
         stream.skip_to(start)
         data, at = b"", 0
         for number in range(1, count + 1):
@@ -117,19 +117,3 @@ def _from_binary(source: Source, wanted: Container[str], start: int, count: int,
             at = space + 1 + 4 * dimension
         if (data[at:] + stream.read(_CHUNK)).strip():
             raise ShardwrightError(f"{source.shown}: more data follows its {count:,} vectors. Check its header.")
-
-
-def _from_pickle(source: Source, wanted: Container[str]) -> _Vectors:
-    contents = unpickling.load(source, Options())
-    key = None
-    try:
-        for key, entry in contents.items():
-            # Keys are an instruction's bytes, like "[72, 137, 229]", or words like "UNK".
-            token = bytes(json.loads(key)).hex() if key.startswith("[") and key[1:2].isdigit() else key
-            if token in wanted:
-                yield token, source.shown, np.array(entry["vector"], np.float64)
-    except (AttributeError, LookupError, TypeError, ValueError):
-        raise ShardwrightError(
-            f'{source.shown}: the entry {quote(key)} is not like "[72, 137, 229]": {{"vector": [...]}}. '
-            "Check --embeddings."
-        ) from None

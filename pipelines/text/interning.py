@@ -7,7 +7,7 @@ and a slot is already in the processor's cache when its turn comes.
 import numpy as np
 from numpy.typing import NDArray
 
-from shardwright.pipelines.text.utf8 import SPACES, character_at, is_in
+from shardwright.pipelines.core.utf8 import SPACES, character_at, is_in
 from shardwright.schemas.kernels.compiled import (
     STRIDE,
     bytes_below,

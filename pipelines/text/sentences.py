@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from shardwright.pipelines.text.utf8 import SPACES, character_at, character_set, is_in, skip_over
+from shardwright.pipelines.core.utf8 import SPACES, character_at, character_set, is_in, skip_over
 from shardwright.schemas.kernels import buffers
 from shardwright.schemas.kernels.compiled import compiled, copy_bytes, inlined
 from shardwright.schemas.kernels.ndarrays import Bytes, Ints

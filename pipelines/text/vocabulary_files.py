@@ -4,9 +4,9 @@ import json
 import re
 from collections.abc import Sequence
 
-from shardwright.pipelines.options import Options
+from shardwright.pipelines.core.options import ReadOptions, VocabularyOptions
+from shardwright.pipelines.core.sources import Source
 from shardwright.pipelines.readers import encodings, streams
-from shardwright.pipelines.readers.base import Source
 from shardwright.schemas.errors import ShardwrightError, UsageError, quote
 from shardwright.schemas.format import checksums, naming
 from shardwright.schemas.format.vocabulary import SIDECAR_VERSION, Sidecar
@@ -26,7 +26,12 @@ def write_vocabulary(vocabulary: Vocabulary, path: str) -> None:
     storage.write(path, vocabulary.text())
 
 
-def read_vocabulary(source: Source, options: Options) -> Vocabulary:
+def read_sidecar(vocabulary_path: str) -> Sidecar:
+    """The sidecar of a vocabulary that a job has just written."""
+    return Sidecar.model_validate_json(storage.read(naming.sidecar(vocabulary_path)))
+
+
+def read_vocabulary(source: Source, options: VocabularyOptions) -> Vocabulary:
     text = _decode(source)
     if source.name.lower().endswith(".json"):
         return _from_tokenizer_json(source, text, options)
@@ -55,11 +60,11 @@ def advice_on(vocabulary: Vocabulary) -> list[str]:
 
 
 def _decode(source: Source) -> str:
-    data = streams.head(source, Options(), _MAX_BYTES + 1)
+    data = streams.head(source, ReadOptions(), _MAX_BYTES + 1)
     if len(data) > _MAX_BYTES:
         raise ShardwrightError(f"{source.shown}: this is too large for a vocabulary. Check --vocab.")
     try:
-        return data.decode(encodings.detect(source, Options()) or "utf-8").removeprefix("\ufeff")
+        return data.decode(encodings.detect(source, ReadOptions()) or "utf-8").removeprefix("\ufeff")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ShardwrightError(f"{source.shown}:{line}: this is not valid UTF-8. Save the file as UTF-8.") from None
@@ -75,7 +80,7 @@ def _distinct(source: Source, tokens: list[str]) -> list[str]:
     return tokens
 
 
-def _without_counts(source: Source, lines: list[str], options: Options) -> list[str]:
+def _without_counts(source: Source, lines: list[str], options: VocabularyOptions) -> list[str]:
     matches = [_COUNTED.fullmatch(line) for line in lines]
     plain = [n for n, line in enumerate(lines) if not matches[n] and line not in (*_PAD_NAMES, *_UNK_NAMES)]
     if options.vocab_format == "tokens" or (options.vocab_format is None and len(plain) >= len(lines) / 2):
@@ -109,7 +114,7 @@ def _with_specials(
     return Vocabulary(tuple(listed), ids[0], ids[1], rules, tokenizer_json=tokenizer_json)
 
 
-def _with_sidecar(source: Source, tokens: list[str], options: Options) -> Vocabulary:
+def _with_sidecar(source: Source, tokens: list[str], options: VocabularyOptions) -> Vocabulary:
     path = naming.sidecar(source.path)
     remedy = "Build the vocabulary again, or delete the sidecar and name the --tokenizer."
     sidecar = stored.load(Sidecar, path, what="vocabulary's sidecar", newest=SIDECAR_VERSION, remedy=remedy)
@@ -128,7 +133,7 @@ def _with_sidecar(source: Source, tokens: list[str], options: Options) -> Vocabu
     return vocabulary
 
 
-def _from_tokenizer_json(source: Source, text: str, options: Options) -> Vocabulary:
+def _from_tokenizer_json(source: Source, text: str, options: VocabularyOptions) -> Vocabulary:
     if options.tokenizer or options.keep_case:
         raise UsageError(f"{source.shown} has rules of its own. Leave out --tokenizer and --keep-case.")
     try:

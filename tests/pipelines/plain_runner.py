@@ -5,9 +5,11 @@ test_runners.py holds it to the same bytes as Beam.
 
 import collections
 
-from shardwright.pipelines.graph import STEPS
-from shardwright.pipelines.steps.base import Exchange
-from shardwright.pipelines.steps.execution import OUTCOME, Stage
+from shardwright.pipelines.engine.stage import OUTCOME, Stage
+from shardwright.pipelines.engine.step import Exchange
+
+RUN_GRAPH = "shardwright.pipelines.runners.local.run_graph"
+"""The function that `run_plainly` stands in for."""
 
 
 def group(pairs):
@@ -17,13 +19,14 @@ def group(pairs):
     return list(groups.items())
 
 
-def run_plainly(job, _arguments=(), *, arrange=list, call=lambda function, element: list(function(element))):
+def run_plainly(workflow, *_, arrange=list, call=lambda function, element: list(function(element))):
     """`arrange` may reorder or repeat a stage's elements, and `call` runs a function on one of them."""
-    for step in STEPS[job.plan.goal]:
+    job, plan = workflow.job, workflow.job.plan
+    for step in workflow.steps:
         stage, outcomes = Stage(job, step), (OUTCOME, [])
-        if step.may_have_tasks(job.plan):
+        if step.may_have_tasks(plan):
             pairs = [pair for task in arrange(group(stage.begin(None))) for pair in call(stage.perform, task)]
-            if issubclass(step, Exchange) and step.may_send(job.plan):
+            if issubclass(step, Exchange) and step.may_send(plan):
                 pairs = [pair for keyed in arrange(group(pairs)) for pair in call(stage.regroup, keyed)]
             (outcomes,) = group(pairs)
         stage.conclude(outcomes)

@@ -11,8 +11,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardwright.pipelines.columns import cells
-from shardwright.pipelines.readers import csv_records, lines
+from shardwright.pipelines.core import cells
+from shardwright.pipelines.readers import lines
+from shardwright.pipelines.readers.csv import records
 from shardwright.pipelines.text import interning, tokenizing
 from shardwright.pipelines.text.sentences import split_sentences
 from shardwright.schemas.kernels import buffers, ndarrays
@@ -130,8 +131,8 @@ def test_records_are_what_pythons_csv_module_wrote(rows, quoting):
     file = io.StringIO()
     csv.writer(file, quoting=quoting, lineterminator="\n").writerows(rows)
     text = ndarrays.as_bytes(file.getvalue().encode())
-    assert csv_records.record_ends(text, ord(","), csv_records.QUOTE, False)[1] == len(text)
-    table = csv_records.split(text, ord(","), csv_records.QUOTE)
+    assert records.record_ends(text, ord(","), records.QUOTE, False)[1] == len(text)
+    table = records.split(text, ord(","), records.QUOTE)
     assert [table.record(row) for row in range(len(table.filled))] == rows
 
 

@@ -1,0 +1,132 @@
+"""`prep adopt`: a manifest and indexes for shards that another program wrote. Those are only ever read."""
+
+import dataclasses
+import os
+import re
+
+from shardwright.pipelines.adopt.declarations import Declarations
+from shardwright.pipelines.adopt.index import IndexShards
+from shardwright.pipelines.adopt.plan import AdoptPlan
+from shardwright.pipelines.adopt.scan import ScanShards, listed_path
+from shardwright.pipelines.core import digests
+from shardwright.pipelines.core.progress import Progress, ProgressCallback
+from shardwright.pipelines.core.request import Execution, Request
+from shardwright.pipelines.core.schema import read_schema
+from shardwright.pipelines.core.sources import FileRange, Source
+from shardwright.pipelines.dataset import generations
+from shardwright.pipelines.dataset.commit import Publish
+from shardwright.pipelines.dataset.identify import IdentifyDataset
+from shardwright.pipelines.engine.job import WORK_FOLDER
+from shardwright.pipelines.engine.step import Steps
+from shardwright.pipelines.readers import discovery
+from shardwright.pipelines.records import scanning
+from shardwright.pipelines.runners.launch import Workspace
+from shardwright.pipelines.text import vocabulary_files
+from shardwright.schemas.errors import ShardwrightError, UsageError
+from shardwright.schemas.format.index import FRAMING_BEFORE
+from shardwright.schemas.format.manifest import read_manifest
+from shardwright.schemas.format.naming import TRAIN
+from shardwright.schemas.formatting import counted
+from shardwright.schemas.io import storage
+
+_METADATA = (".json", ".jsonl", ".txt", ".md", ".index", ".idx", ".npy")
+"""The endings of what often lies beside shards, ours or those of TensorFlow Datasets."""
+_HELD_OUT = re.compile(r"(?<![a-z])(test|dev|val|valid|validation|eval)(?![a-z])")
+
+
+STEPS: Steps = (IdentifyDataset, ScanShards, IndexShards, Publish)
+
+
+def run(request: Request, execution: Execution, report: ProgressCallback) -> bool:
+    """Returns True if the job has finished, and False if it was only submitted."""
+    plan = _make_plan(request, report)
+    _check_not_ours(plan)
+    _, live = generations.live_manifest(plan.output)
+    paths = {listed_path(source, plan.output) for source in plan.sources}
+    if live and not plan.overwrite and not {shard.path for shard in live.shards} <= paths:
+        raise ShardwrightError(f"{request.output}: a dataset of other files is there. Pass --overwrite to replace it.")
+    plan.check_vacant()
+    with Workspace.for_folder(plan.output) as workspace:
+        return workspace.run(plan, STEPS, execution, report)
+
+
+def _make_plan(request: Request, report: ProgressCallback) -> AdoptPlan:
+    options = request.options
+    if options.vocab == "auto":
+        raise UsageError("Adopted records hold their ids already. Give --vocab the file that they came from.")
+    if any(isinstance(share, int) for _, share in options.split):
+        raise UsageError("Adopted files go to a split whole, so they cannot meet counts. Give --split fractions.")
+    options.check()
+    sources = _sources(request, report)
+    vocabulary = discovery.single_file(request.vocab_file) if request.vocab_file else None
+    schema = read_schema(request.schema) if request.schema else None
+    plan = AdoptPlan(
+        output=_resolved(request.output),
+        shown_output=request.output,
+        options=options,
+        sources=sources,
+        units=[[FileRange(source=number)] for number in range(len(sources))],
+        schema=schema,
+        label=options.label or (schema.label if schema else None),
+        vocabulary=vocabulary_files.read_vocabulary(vocabulary, options) if vocabulary else None,
+        launcher_inputs=[digests.describe(vocabulary, "vocab")] if vocabulary else [],
+        overwrite=request.overwrite,
+    )
+    Declarations(plan)  # It refuses what cannot be done without rewriting records.
+    return plan
+
+
+def _resolved(folder: str) -> str:
+    """Without links, since `..` in a shard's path leads out of the real folder."""
+    return storage.absolute(folder) if storage.is_remote(folder) else os.path.realpath(folder)
+
+
+def _sources(request: Request, report: ProgressCallback) -> list[Source]:
+    # Here the output may be the inputs' own folder. Only the work folder holds no input.
+    named = discovery.gather(dataclasses.replace(request, output=storage.join(request.output, WORK_FOLDER)))
+    others = [source for source in named if _is_metadata(source)]
+    sources = [source for source in named if source not in others]
+    if not sources:
+        raise ShardwrightError(f"{named[0].shown}: this is no TFRecord file. For raw data, use `prep to-tfrecord`.")
+    if others:
+        report(Progress(f"Leaving out {counted(len(others), 'file')} that hold no records, such as {others[0].shown}"))
+    for source in sources:
+        if storage.is_remote(request.output) and not storage.is_remote(source.path):
+            raise UsageError(f"{source.shown} is local, and a manifest in a bucket cannot name it. Upload it first.")
+    held_out = [each for each in sources if each.split == TRAIN and _HELD_OUT.search(each.name.lower())]
+    if held_out and any(given.split is None for given in request.inputs):
+        report(
+            Progress(f"{held_out[0].shown} goes to train. To keep it apart, name its split, as in --input test=GLOB.")
+        )
+    return [
+        source.replace(
+            path=storage.join(_resolved(storage.parent(source.path)), storage.name(source.path)), format="tfrecord"
+        )
+        for source in discovery.named(sources)
+    ]
+
+
+def _is_metadata(source: Source) -> bool:
+    return (
+        source.name.lower().endswith(_METADATA)
+        and not scanning.starts_with_record(storage.read(source.path, 0, FRAMING_BEFORE))
+        and scanning.compression_of(source.path) != "gzip"
+    )
+
+
+def _check_not_ours(plan: AdoptPlan) -> None:
+    """Refuse files that would be deleted with the output folder's own dataset, live or unfinished."""
+    work = storage.join(plan.output, WORK_FOLDER)
+    left = [
+        read_manifest(storage.join(work, name))
+        for name in storage.files(work, recursive=True)
+        if storage.name(name) in (generations.NEW, generations.OLD)
+    ]
+    manifests = filter(None, [generations.live_manifest(plan.output)[1], *left])
+    ours = {storage.join(plan.output, file.path) for manifest in manifests for file in manifest.own_files()}
+    for source in plan.sources:
+        if source.path in ours or _resolved(source.path) in ours:
+            raise ShardwrightError(
+                f"{source.shown}: it belongs to the dataset in {plan.shown_output}, and would be deleted "
+                "with it. Choose another --output."
+            )

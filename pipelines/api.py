@@ -1,0 +1,232 @@
+"""The public functions. The commands of `prep` call them, with a keyword for each flag."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from shardwright.pipelines.build import dataset_job, vocabulary_job
+from shardwright.pipelines.core.keywords import make_execution, make_request
+from shardwright.pipelines.core.progress import Progress, ProgressCallback
+from shardwright.pipelines.runners.launch import Workspace
+from shardwright.pipelines.text.vocabulary_files import read_sidecar
+from shardwright.schemas.format import naming
+from shardwright.schemas.format.manifest import Dataset
+from shardwright.schemas.io import storage
+
+FilePath = str | os.PathLike[str]
+Input = FilePath
+Inputs = Input | Mapping[str, Input | Iterable[Input]] | Iterable[Input | Mapping[str, Input]]
+Names = str | Sequence[str]
+
+
+@dataclass(frozen=True)
+class DatasetResult:
+    """What `to_tfrecord` made.
+
+    Attributes:
+        manifest_path: The path to give to `load_dataset` and to `trainer run --manifest`.
+        num_examples: The number of examples in each split. It is empty if the job has not finished.
+        notes: The job's remarks and warnings, such as a column of numbers that had to be kept as text.
+        is_finished: False if the job was only submitted.
+    """
+
+    manifest_path: str
+    num_examples: dict[str, int]
+    notes: list[str] = field(repr=False)
+    is_finished: bool = field(repr=False)
+
+
+@dataclass(frozen=True)
+class VocabularyResult:
+    """What `build_vocab` made. It can itself be used as a path, as in `to_tfrecord(..., vocab=result)`.
+
+    Attributes:
+        path: The vocabulary's file. Its sidecar lies beside it.
+        size: The number of ids, counting [PAD] and [UNK]. It is 0 if the job has not finished.
+        notes: The job's remarks and warnings.
+        is_finished: False if the job was only submitted.
+    """
+
+    path: str
+    size: int
+    notes: list[str] = field(repr=False)
+    is_finished: bool = field(repr=False)
+
+    def __fspath__(self) -> str:
+        return self.path
+
+
+class _Reporter:
+    """Passes progress on to the caller's callback, and keeps the notes for the result."""
+
+    def __init__(self, callback: ProgressCallback | None) -> None:
+        self._callback = callback
+        self.notes: list[str] = []
+
+    def __call__(self, progress: Progress) -> None:
+        if progress.total is None:
+            self.notes.append(progress.message)
+        if self._callback:
+            self._callback(progress)
+
+
+def to_tfrecord(
+    inputs: Inputs,
+    output: FilePath,
+    *,
+    schema: FilePath | None = None,
+    like: FilePath | None = None,
+    append: bool = False,
+    overwrite: bool = False,
+    label: str | None = None,
+    labels: FilePath | Sequence[FilePath] | None = None,
+    label_from_name: Literal["file", "folder"] | None = None,
+    columns: Names | None = None,
+    drop: Names | None = None,
+    join: Mapping[str, Sequence[str]] | None = None,
+    types: Mapping[str, str] | None = None,
+    text: Names | None = None,
+    unwrap: bool = False,
+    sentences: bool = False,
+    max_length: int | None = None,
+    pad_to: int | None = None,
+    vocab: FilePath | None = None,
+    vocab_format: Literal["tokens", "counts"] | None = None,
+    embeddings: FilePath | None = None,
+    max_size: int | None = None,
+    min_count: int | None = None,
+    tokenizer: Literal["word", "whitespace", "char"] | None = None,
+    keep_case: bool = False,
+    split: Mapping[str, int | float | Literal["rest"]] | None = None,
+    split_by: Literal["row", "stretch", "document"] | None = None,
+    stratify: bool = False,
+    group: str | None = None,
+    documents: Literal["file", "blank-line", "line"] | None = None,
+    shuffle: bool = False,
+    seed: int | None = None,
+    shard_size: int | str | None = None,
+    compression: Literal["none", "gzip"] | None = None,
+    format: str | None = None,
+    input_compression: Literal["none", "gzip", "bz2", "zstd"] | None = None,
+    encoding: str | None = None,
+    delimiter: str | None = None,
+    decimal: Literal[".", ","] | None = None,
+    header: bool | None = None,
+    quotes: bool = True,
+    split_file: FilePath | None = None,
+    on_bad_row: Literal["stop", "skip"] | None = None,
+    max_bad_share: float | None = None,
+    workers: int | None = None,
+    runner: str | None = None,
+    beam_options: Sequence[str] | None = None,
+    wait: bool = True,
+    progress: ProgressCallback | None = None,
+) -> DatasetResult:
+    """Convert text, tables or arrays to TFRecord shards, their indexes and a manifest.
+
+    The dataset appears whole or not at all. If the call is killed, the same call goes on from the finished work.
+    Beam runs in a child process, so the caller's process is not changed and needs no `__main__` guard. An option
+    that is None takes its default, or with `append` and `like` the value that the dataset was made with.
+
+    Args:
+        inputs: A file, folder or glob, a list of those, or a dict of them by split.
+        output: The dataset's folder. It may be local, or on `gs://` or `s3://`.
+        schema: A file from `prep infer-schema`, to use instead of inferring the types.
+        like: Another dataset's manifest, whose schema, vocabulary and class ids are to be used.
+        append: Add the inputs that the dataset in `output` does not have yet.
+        overwrite: Replace a dataset that is already in `output`.
+        label: The column to predict: a name, or "first" or "last".
+        labels: A file of labels for each input file, in order.
+        label_from_name: Label rows by the name of their file, or of its folder.
+        columns: Keep only these columns. Names may be globs.
+        drop: Leave these columns out. Names may be globs.
+        join: Make one vector from several columns of numbers, as in `{"position": ["x", "y"]}`.
+        types: The types of some features, as in `{"zip": "string", "x": "float64[null,12]"}`.
+        text: The columns of text, or of lists of tokens, that become token ids.
+        unwrap: Join the lines of hard-wrapped text, up to each blank line.
+        sentences: Split each line of text into sentences.
+        max_length: Cut sequences to this length. Cuts are counted in the manifest.
+        pad_to: Store every sequence at this length, with a mask.
+        vocab: A vocabulary file or a tokenizer.json, or "auto" to build a vocabulary from the train split.
+        vocab_format: Whether the lines of that file end in a count. By default this is detected.
+        embeddings: GloVe, word2vec or EKLAVYA vectors, to store with the dataset.
+        max_size: The maximum number of ids in a new vocabulary, counting [PAD] and [UNK].
+        min_count: Leave tokens that appear fewer times than this out of a new vocabulary.
+        tokenizer: How text is split into tokens. The default is "word".
+        keep_case: Do not convert text to lower case.
+        split: Divide the rows of train, as in `{"train": 0.8, "dev": 0.2}` or `{"train": "rest", "dev": 5000}`.
+        split_by: What stays together in a split. The default is "stretch" for ordered text, and otherwise "row".
+        stratify: Give each split the same shares of the classes.
+        group: Keep all rows that have the same value in this column in one split.
+        documents: What ends a document in plain text. The default is "file".
+        shuffle: Shuffle each split as a whole.
+        seed: The seed for splitting and shuffling. The default is 0.
+        shard_size: The maximum size of a shard before compression, in bytes or as in "128MB", the default.
+        compression: How shards are compressed. The default is "none".
+        format: The inputs' format, such as "csv". By default it is detected, as are the next five.
+        input_compression: How the inputs are compressed.
+        encoding: The encoding of text that is not UTF-8 or UTF-16, such as "cp1252".
+        delimiter: The character between the cells of a CSV file.
+        decimal: The decimal mark.
+        header: Whether the first row of a CSV file holds names.
+        quotes: False if quotes in a CSV or TSV file are plain text.
+        split_file: EKLAVYA's list of train and test examples.
+        on_bad_row: "stop" at the first bad row, which is the default, or "skip" bad rows and list them in a file.
+        max_bad_share: Fail if more than this share of the rows is skipped as bad. The default is 0.05.
+        workers: The number of processes on this machine, by default one for each core, or the maximum on a cluster.
+        runner: "DataflowRunner", "DaskRunner", "FlinkRunner", "SparkRunner" or "PortableRunner".
+        beam_options: Beam's own pipeline options, as in `["--project=my-project", "--region=us-central1"]`.
+        wait: False submits a Dataflow job and returns at once.
+        progress: A function that is called with each `Progress`, perhaps from another thread. `print` will do.
+
+    Raises:
+        ShardwrightError: For bad data or options. The message names the file, the position and the remedy.
+    """
+    keywords: dict[str, Any] = dict(locals())
+    request, execution, report = make_request(inputs, output, keywords), make_execution(keywords), _Reporter(progress)
+    with Workspace.for_folder(request.output) as workspace:
+        plan = dataset_job.make_plan(request, report)
+        plan.check_vacant()
+        is_finished = workspace.run(plan, dataset_job.STEPS, execution, report)
+        path = storage.join(request.output, naming.MANIFEST)
+        splits = Dataset.open(path).manifest.splits if is_finished else {}
+    return DatasetResult(path, {name: each.num_examples for name, each in splits.items()}, report.notes, is_finished)
+
+
+def build_vocab(
+    inputs: Inputs,
+    output: FilePath,
+    *,
+    text: Names | None = None,
+    max_size: int | None = None,
+    min_count: int | None = None,
+    tokenizer: Literal["word", "whitespace", "char"] | None = None,
+    keep_case: bool = False,
+    format: str | None = None,
+    input_compression: Literal["none", "gzip", "bz2", "zstd"] | None = None,
+    encoding: str | None = None,
+    delimiter: str | None = None,
+    decimal: Literal[".", ","] | None = None,
+    header: bool | None = None,
+    quotes: bool = True,
+    split_file: FilePath | None = None,
+    on_bad_row: Literal["stop", "skip"] | None = None,
+    max_bad_share: float | None = None,
+    workers: int | None = None,
+    runner: str | None = None,
+    beam_options: Sequence[str] | None = None,
+    wait: bool = True,
+    progress: ProgressCallback | None = None,
+) -> VocabularyResult:
+    """Count the tokens of the inputs, and write a vocabulary with the most frequent first.
+
+    `output` is the vocabulary's file, and any file that is there is replaced. Every other argument is as in
+    `to_tfrecord`. If the inputs are given by split, only train is counted.
+    """
+    keywords: dict[str, Any] = dict(locals(), vocab="auto", columns=text)
+    request, execution, report = make_request(inputs, output, keywords), make_execution(keywords), _Reporter(progress)
+    with Workspace.for_file(request.output) as workspace:
+        is_finished = workspace.run(vocabulary_job.make_plan(request), vocabulary_job.STEPS, execution, report)
+    size = len(read_sidecar(request.output).counts or ()) if is_finished else 0
+    return VocabularyResult(request.output, size, report.notes, is_finished)

@@ -1,0 +1,53 @@
+"""The pass that counts good rows, to fix the splits and the shuffle's buckets.
+
+It has no tasks if nothing needs counts, or if those from the inference pass still hold.
+"""
+
+from shardwright.pipelines.build import splitting
+from shardwright.pipelines.build.infer import INFERRED, PROFILED_COUNTS, typed_reader
+from shardwright.pipelines.build.plans import DatasetPlan, RowPlan
+from shardwright.pipelines.build.rows import num_units
+from shardwright.pipelines.build.splitting import SplitCounts, SplitPlan
+from shardwright.pipelines.core.schema import Schema
+from shardwright.pipelines.engine.job import Artifact, Job
+from shardwright.pipelines.engine.step import Step
+from shardwright.schemas.errors import ShardwrightError, option
+
+_SPLIT_PLAN = Artifact("splits", SplitPlan)
+
+
+def split_plan_of(job: Job[RowPlan]) -> SplitPlan:
+    return _SPLIT_PLAN.load(job) if job.plan.needs_counts else SplitPlan()
+
+
+class Count(Step[DatasetPlan, SplitCounts]):
+    name, title, receipt_type = "count", "Counting rows", SplitCounts
+
+    @classmethod
+    def may_have_tasks(cls, plan: DatasetPlan) -> bool:
+        return plan.needs_counts
+
+    def num_tasks(self) -> int:
+        inferred, stratify = INFERRED.load(self.job), self.plan.options.stratify
+        if stratify:
+            _check_classes(inferred.schema)
+        return num_units(self.job) if self.plan.needs_counts and (inferred.may_reject or stratify) else 0
+
+    def work(self, task: int) -> SplitCounts:
+        counts = SplitCounts()
+        for rows in typed_reader(self.job).read(task):
+            counts.add(rows, self.plan)
+        return counts
+
+    def conclude(self) -> None:
+        if self.plan.needs_counts:
+            counts = list(self.receipts()) if self.num_tasks() else PROFILED_COUNTS.load(self.job)
+            _SPLIT_PLAN.save(self.job, splitting.divide(self.plan, counts))
+
+
+def _check_classes(schema: Schema) -> None:
+    label = schema.features[schema.label] if schema.label else None
+    if label is None or label.shape or (label.dtype or "").startswith(("float", "bytes")):
+        raise ShardwrightError(
+            f"{option('stratify')} needs a label that is one class a row. Leave it out, or check {option('label')}."
+        )

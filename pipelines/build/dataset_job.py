@@ -1,0 +1,68 @@
+"""The job that builds a dataset from raw rows."""
+
+import dataclasses
+
+from shardwright.pipelines.build import inheritance, planning
+from shardwright.pipelines.build.append import IdentifyNewInputs
+from shardwright.pipelines.build.count import Count
+from shardwright.pipelines.build.infer import Infer
+from shardwright.pipelines.build.plans import DatasetPlan
+from shardwright.pipelines.build.store_vocabulary import StoreVocabulary
+from shardwright.pipelines.build.tokens import CountTokens
+from shardwright.pipelines.build.write import Write
+from shardwright.pipelines.core import digests
+from shardwright.pipelines.core.progress import Progress, ProgressCallback
+from shardwright.pipelines.core.request import Request
+from shardwright.pipelines.dataset.commit import Publish
+from shardwright.pipelines.engine.step import Steps
+from shardwright.pipelines.readers import discovery
+from shardwright.pipelines.text import vocabulary_files
+from shardwright.schemas.errors import UsageError, option
+from shardwright.schemas.format import naming
+from shardwright.schemas.format.manifest import Dataset
+from shardwright.schemas.io import storage
+
+STEPS: Steps = (IdentifyNewInputs, Infer, Count, CountTokens, StoreVocabulary, Write, Publish)
+
+
+def make_plan(request: Request, report: ProgressCallback) -> DatasetPlan:
+    base = _base(request)
+    model = base or (Dataset.open(request.like) if request.like else None)
+    options = inheritance.options_of(model.manifest, request, appending=base is not None) if model else request.options
+    plan = dataclasses.replace(
+        planning.start_plan(DatasetPlan, request, options),
+        base=base.manifest if base else None,
+        overwrite=request.overwrite,
+        embeddings=discovery.single_file(request.embeddings) if request.embeddings and not base else None,
+    )
+    if plan.embeddings and not options.vocab:
+        raise UsageError(
+            f"{option('embeddings')} are aligned to a vocabulary. Add {option('vocab', 'auto')}, or "
+            f"{option('vocab', 'FILE')}."
+        )
+    # A script may make the same call each time, and only the first one creates the dataset.
+    for name in (name for name in ("schema", "embeddings") if base and getattr(request, name)):
+        report(Progress(f"The dataset keeps the {name} that it has, so {option(name)} is not used."))
+    if request.vocab_file:
+        source = discovery.single_file(request.vocab_file)
+        described = [] if model else [digests.describe(source, "vocab")]
+        vocabulary = vocabulary_files.read_vocabulary(source, options)
+        plan = dataclasses.replace(plan, vocabulary=vocabulary, launcher_inputs=described)
+    label = planning.label_column(plan)
+    if model:
+        plan = inheritance.inherit(plan, model, request)
+    schema = plan.schema if model else planning.declared_schema(plan, label, request.schema)
+    return planning.finish_plan(plan, schema, label)
+
+
+def _base(request: Request) -> Dataset | None:
+    """The dataset to append to, if there is one yet."""
+    if request.like and request.schema:
+        raise UsageError(f"{option('like')} and {option('schema')} both give the features. Choose one.")
+    if request.append and (request.overwrite or request.like):
+        raise UsageError(
+            f"{option('append')} adds to a dataset as it is, so it goes with neither {option('overwrite')} nor "
+            f"{option('like')}."
+        )
+    exists = request.append and storage.exists(storage.join(request.output, naming.MANIFEST))
+    return Dataset.open(request.output) if exists else None

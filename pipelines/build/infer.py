@@ -1,0 +1,193 @@
+"""The pass that profiles every column, to complete the schema. It is skipped if the schema is complete already."""
+
+from dataclasses import dataclass, field
+
+from shardwright.pipelines.build.plans import RowPlan
+from shardwright.pipelines.build.rows import RowReader, SourceRows, num_units
+from shardwright.pipelines.build.splitting import SplitCounts
+from shardwright.pipelines.columns import inference, nesting, profile, selection
+from shardwright.pipelines.columns.inference import Findings, Inferred
+from shardwright.pipelines.columns.profile import Profile
+from shardwright.pipelines.core.ledger import RowLedger
+from shardwright.pipelines.core.limits import COLUMNS
+from shardwright.pipelines.core.names import UNNAMED, fold_name
+from shardwright.pipelines.core.schema import Schema
+from shardwright.pipelines.engine.job import Artifact, Job
+from shardwright.pipelines.engine.step import Step
+from shardwright.pipelines.readers import registry
+from shardwright.schemas.errors import ShardwrightError, option, quote, suggest
+from shardwright.schemas.format.naming import TRAIN
+
+INFERRED = Artifact("schema", Inferred)
+PROFILED_COUNTS = Artifact("profiled-counts", list[SplitCounts])
+"""Each unit's counts, if the plan needs counts. They hold unless the schema then rejects some rows."""
+
+
+def typed_reader(job: Job[RowPlan]) -> RowReader:
+    """A reader that converts rows to the inferred schema's features."""
+    inferred = INFERRED.load(job)
+    return RowReader(job, inferred.schema, inferred.decimal)
+
+
+@dataclass
+class _Header:
+    """A list of columns that some files have."""
+
+    columns: list[str]
+    file: str
+    """The first file that has them."""
+    in_train: bool
+
+
+@dataclass
+class _Observations:
+    """What was seen in one unit, or in all of them."""
+
+    findings: Findings = field(default_factory=Findings)
+    headers: list[_Header] = field(default_factory=list)
+    unread: dict[str, None] = field(default_factory=dict)
+    counts: SplitCounts = field(default_factory=SplitCounts)
+    ledger: RowLedger = field(default_factory=RowLedger)
+
+    def add_profile(self, seen: Profile) -> None:
+        self.findings.profiles.setdefault(fold_name(seen.name), Profile(seen.name)).merge(seen)
+        if len(self.findings.profiles) > COLUMNS:
+            raise ShardwrightError(
+                f"The input has more than {COLUMNS:,} columns. Choose some with {option('columns')}."
+            )
+
+    def add_header(self, header: _Header) -> None:
+        if all((known.columns, known.in_train) != (header.columns, header.in_train) for known in self.headers):
+            self.headers.append(header)
+
+    def add_rows(self, rows: int, train_rows: int, delimiters: list[str]) -> None:
+        self.findings.rows += rows
+        self.findings.train_rows += train_rows
+        self.findings.delimiters = sorted({*self.findings.delimiters, *delimiters})
+
+    def merge(self, unit: "_Observations") -> None:
+        for column in unit.findings.profiles.values():
+            self.add_profile(column)
+        for header in unit.headers:
+            self.add_header(header)
+        self.add_rows(unit.findings.rows, unit.findings.train_rows, unit.findings.delimiters)
+        self.ledger.merge(unit.ledger)
+        self.unread |= unit.unread
+
+
+class Infer(Step[RowPlan, _Observations]):
+    """Saves `INFERRED` and `PROFILED_COUNTS`."""
+
+    name, title, receipt_type = "infer", "Inferring types", _Observations
+
+    @classmethod
+    def may_have_tasks(cls, plan: RowPlan) -> bool:
+        schema = plan.schema
+        if schema is None or not schema.is_complete:
+            return True
+        label = schema.features[schema.label] if schema.label else None
+        lacks_classes = label is not None and label.dtype == "string" and not label.shape
+        may_lack_label = label is not None and plan.label_is_optional
+        formats = {source.format for source in plan.sources}
+        has_cells = any(registry.reader_class(name).needs_decimal_mark for name in formats)
+        return lacks_classes or may_lack_label or (has_cells and not plan.options.decimal)
+
+    def num_tasks(self) -> int:
+        return num_units(self.job) if self.may_have_tasks(self.plan) else 0
+
+    def work(self, task: int) -> _Observations:
+        # With declared types an earlier row may be bad too, and only a later pass can tell.
+        reader = RowReader(self.job, stops=self.plan.schema is None and not self.plan.options.types)
+        seen = _Observations(ledger=reader.ledger)
+        for rows in reader.read(task):
+            self._observe(rows, seen)
+            if not self.plan.options.stratify:
+                seen.counts.add(rows, self.plan)
+        return seen
+
+    def _observe(self, rows: SourceRows, seen: _Observations) -> None:
+        batch, in_train = rows.batch, rows.split == TRAIN
+        label = selection.label_among(batch.columns, self.plan.label)
+        names: dict[str, str] = {}
+        for name, array in batch.columns.items():
+            if (other := names.setdefault(fold_name(name), name)) != name:
+                raise ShardwrightError(
+                    f"{rows.where(0)}: from here on, both {quote(other)} and {quote(name)} appear, which are one "
+                    "column's name. Spell them alike, or rename one."
+                )
+            nested = nesting.flatten(array, name in batch.untyped)
+            decimal = rows.reader.decimal_numbers
+            seen.add_profile(
+                profile.observe(name, nested, rows.where, in_train=in_train, decimal=decimal, list_values=name == label)
+            )
+        seen.add_rows(len(batch), len(batch) * in_train, list(batch.delimiter))
+        seen.unread |= rows.reader.unread
+        if rows.reader.same_columns:
+            seen.add_header(_Header(list(names), rows.reader.source.shown, in_train))
+
+    def conclude(self) -> None:
+        plan, seen, counts = self.plan, _Observations(), []
+        for unit in self.receipts():
+            seen.merge(unit)
+            counts.append(unit.counts)
+        if self.num_tasks():
+            result = self._infer(seen)
+        else:
+            assert plan.schema is not None
+            result = Inferred(plan.schema, plan.options.decimal or ".", may_reject=True)
+        result.schema.stored_features()  # Names that clash are refused here, before any shard is written.
+        result = self.revised(result)
+        self.job.note("schema", result.notes)
+        INFERRED.save(self.job, result)
+        if plan.needs_counts:
+            PROFILED_COUNTS.save(self.job, counts)
+
+    def revised(self, result: Inferred) -> Inferred:
+        """Lets a job keep only the part of the schema that it needs."""
+        return result
+
+    def _infer(self, seen: _Observations) -> Inferred:
+        plan, options, findings = self.plan, self.plan.options, seen.findings
+        if not findings.rows and seen.ledger.first_fault and options.on_bad_row == "stop":
+            raise ShardwrightError(
+                f"{seen.ledger.first_fault}. No row is good: check {option('format')} and {option('encoding')}."
+            )
+        if options.on_bad_row == "skip" or not findings.rows:
+            seen.ledger.check(options.max_bad_share, plan.sources)
+        schema = self._draft(findings, list(seen.unread))
+        _check_headers(schema, seen.headers)
+        result = inference.infer(schema, findings, options, keeps_lengths=plan.is_inherited)
+        if options.group:
+            columns = [column.name for column in findings.profiles.values()]
+            group = fold_name(selection.choose(columns, options.group, option("group"))[0])
+            result.may_reject |= findings.profiles[group].rows < findings.rows
+        return result
+
+    def _draft(self, findings: Findings, unread: list[str]) -> Schema:
+        """The features to infer."""
+        plan, schema = self.plan, self.plan.schema
+        # Spreadsheets save the empty columns around a table.
+        columns = [p.name for p in findings.profiles.values() if p.rows or not UNNAMED.fullmatch(p.name)]
+        label = selection.label_among(columns, plan.label)
+        if schema is None:
+            if plan.label and label is None:
+                raise ShardwrightError(
+                    f"{option('label')} {quote(plan.label)} is not a column. {suggest(plan.label, columns + unread)}"
+                )
+            return selection.with_options(selection.draft(columns, unread, label, plan.options), plan.options)
+        if plan.label_is_optional and schema.label and not (label and findings.profiles[fold_name(label)].rows):
+            return Schema(features={name: spec for name, spec in schema.features.items() if name != schema.label})
+        return schema
+
+
+def _check_headers(schema: Schema, headers: list[_Header]) -> None:
+    """Refuse a file that lacks a column which another file has. Only train must have the label."""
+    for name, spec in schema.features.items():
+        for column in spec.columns(name):
+            having = [header for header in headers if fold_name(column) in header.columns]
+            lacking = [h for h in headers if h not in having and (h.in_train or name != schema.label)]
+            if having and lacking:
+                raise ShardwrightError(
+                    f"{lacking[0].file}: there is no column {quote(column)}, and {having[0].file} has one. "
+                    f"Add it, or leave it out with {option('drop')}."
+                )

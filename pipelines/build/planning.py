@@ -1,0 +1,111 @@
+"""The planning that all three jobs share: whatever can be decided, or refused, before any worker starts."""
+
+import dataclasses
+from typing import TypeVar
+
+from shardwright.pipelines.build.plans import RowPlan
+from shardwright.pipelines.columns import inference, selection
+from shardwright.pipelines.core.names import LABEL
+from shardwright.pipelines.core.options import Options
+from shardwright.pipelines.core.request import Request
+from shardwright.pipelines.core.schema import Schema, read_schema
+from shardwright.pipelines.readers import discovery, partitioning, registry
+from shardwright.pipelines.readers.detection import Expected
+from shardwright.schemas.errors import UsageError, option, quote
+from shardwright.schemas.io import storage
+
+P = TypeVar("P", bound=RowPlan)
+
+
+def start_plan(kind: type[P], request: Request, options: Options) -> P:
+    """A plan with its sources, but without its schema and its units."""
+    options.check()
+    elsewhere = "labels" if request.labels else "label_from_name" if request.options.label_from_name else None
+    if elsewhere and request.options.label not in (None, LABEL):
+        raise UsageError(f"{option('label')} and {option(elsewhere)} are two sources of labels. Choose one.")
+    plan = kind(
+        output=storage.absolute(request.output),
+        shown_output=request.output,
+        options=options,
+        sources=discovery.with_formats(discovery.gather(request), request, options, _expected_format(options)),
+        split_file=discovery.single_file(request.split_file) if request.split_file else None,
+    )
+    _check_options_fit_format(plan)
+    return plan
+
+
+def _expected_format(options: Options) -> Expected:
+    if options.label or options.text or options.columns or options.drop or options.join:
+        return "table"
+    return "text" if options.sentences or options.unwrap or options.vocab else None
+
+
+def _check_options_fit_format(plan: RowPlan) -> None:
+    options, first = plan.options, plan.sources[0]
+    for_text = {
+        option("sentences"): options.sentences,
+        option("unwrap"): options.unwrap,
+        option("documents"): options.documents != "file",
+        option("split_by", options.split_by): options.split_by in ("stretch", "document"),
+    }
+    for name in (name for name, is_given in for_text.items() if is_given and not plan.is_text):
+        raise UsageError(
+            f"{name} is for plain text, and {first.shown} looks like {first.format}. Check {option('format')}."
+        )
+    if options.label_from_name and any(source.labels for source in plan.sources):
+        raise UsageError(f"{option('labels')} and {option('label_from_name')} are two sources of labels. Choose one.")
+    if plan.split_file:
+        registry.reader_class(first.format).check_split_file(plan.split_file, plan.sources)
+
+
+def label_column(plan: RowPlan) -> str | None:
+    """The column that the options make the label."""
+    is_added = plan.options.label_from_name or any(source.labels for source in plan.sources)
+    return LABEL if is_added or registry.reader_class(plan.sources[0].format).has_own_label else plan.options.label
+
+
+def declared_schema(plan: RowPlan, label: str | None, schema_file: str | None) -> Schema | None:
+    """As much of the schema as the user's file or the input's format fixes, with the options applied to it."""
+    options = plan.options
+    schema = _schema_from_file(schema_file, label, options) if schema_file else _schema_of_format(plan, label)
+    if schema is None:
+        return None
+    schema = selection.with_options(schema, options)
+    return inference.with_lengths(schema, options) if schema.is_complete else schema
+
+
+def _schema_from_file(path: str, label: str | None, options: Options) -> Schema:
+    if options.columns or options.drop or options.join:
+        raise UsageError(
+            f"A {option('schema')} says which columns to use. Leave out {option('columns')}, {option('drop')} and "
+            f"{option('join')}."
+        )
+    schema = read_schema(path)
+    if any(spec.tokens for spec in schema.features.values()) and not options.vocab:
+        raise UsageError(
+            f"{path} has a feature of tokens. Add {option('vocab', 'auto')}, or {option('vocab', 'FILE')}."
+        )
+    if label is None:
+        return schema
+    if named := selection.label_among(schema.features, label):
+        return schema.replace(label=named)
+    raise UsageError(f"{path} has no feature {quote(label)} to be the label. Add it there.")
+
+
+def _schema_of_format(plan: RowPlan, label: str | None) -> Schema | None:
+    options = plan.options
+    schema = registry.reader_class(plan.sources[0].format).fixed_schema(options, label, tokenized=bool(options.vocab))
+    if schema and options.pad_to:  # The user's length replaces any that the format suggests.
+        return schema.replace(features={name: spec.replace(max_length=None) for name, spec in schema.features.items()})
+    return schema
+
+
+def finish_plan(plan: P, schema: Schema | None, label: str | None) -> P:
+    """Add the schema and the label, and divide the sources into units."""
+    if schema and schema.label:
+        label = schema.features[schema.label].columns(schema.label)[0]
+    if plan.options.stratify and not label:
+        raise UsageError(f"{option('stratify')} keeps the classes' shares, so it needs a {option('label')}.")
+    plan = dataclasses.replace(plan, schema=schema, label=label)
+    units = partitioning.plan_units(plan.sources, plan.read_context(), plan.options.shard_size)
+    return dataclasses.replace(plan, units=units)

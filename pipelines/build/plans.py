@@ -1,0 +1,101 @@
+"""The plans of the three jobs that read raw rows."""
+
+from dataclasses import dataclass
+
+from shardwright.pipelines.columns import selection
+from shardwright.pipelines.core.schema import Schema
+from shardwright.pipelines.core.sources import Source
+from shardwright.pipelines.dataset import generations
+from shardwright.pipelines.dataset.plans import CommitPlan, InputPlan
+from shardwright.pipelines.readers.base import ReadContext
+from shardwright.schemas.errors import ShardwrightError
+from shardwright.schemas.format import naming
+from shardwright.schemas.format.manifest import Manifest
+from shardwright.schemas.io import storage
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowPlan(InputPlan):
+    """What all three share."""
+
+    split_file: Source | None = None
+    is_inherited: bool = False
+    """Whether the schema is an existing dataset's, and so is final."""
+    label_is_optional: bool = False
+    """Whether the input may lack the schema's label, as new data to predict on does."""
+
+    def read_context(self, schema: Schema | None = None) -> ReadContext:
+        """The wanted columns are the same in every pass, so that all passes find the same rows bad.
+
+        Args:
+            schema: The complete schema, in the passes that have it.
+        """
+        wanted = selection.column_filter(self.options, self.schema)
+        return ReadContext(self.options, wanted, schema or self.schema, self.split_file)
+
+    def files(self) -> list[tuple[str, Source]]:
+        others = [*(("labels", source.labels) for source in self.sources), ("split-file", self.split_file)]
+        return super().files() + [(role, file) for role, file in others if file]
+
+    @property
+    def is_text(self) -> bool:
+        return self.sources[0].format == "text"
+
+    @property
+    def split_by(self) -> str:
+        """What stays together in a split: `row`, `stretch`, `document`, `group`, or `label` if it is stratified."""
+        options = self.options
+        if options.stratify or options.group:
+            return "label" if options.stratify else "group"
+        return options.split_by or ("stretch" if self.is_text and not (self.label or options.shuffle) else "row")
+
+    @property
+    def needs_counts(self) -> bool:
+        """Whether rows must be counted before they can be assigned to splits or shuffled."""
+        return bool(self.options.split or self.options.shuffle)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SchemaPlan(RowPlan):
+    name = "schema"
+
+    def prepare_output(self) -> None:
+        storage.delete_partial(self.output)
+
+
+@dataclass(frozen=True, kw_only=True)
+class VocabularyPlan(RowPlan):
+    name = "vocabulary"
+
+    def prepare_output(self) -> None:
+        for path in (self.output, naming.sidecar(self.output)):
+            storage.delete_partial(path)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DatasetPlan(RowPlan, CommitPlan):
+    name = "dataset"
+
+    base: Manifest | None = None
+    """The dataset that is appended to."""
+    embeddings: Source | None = None
+    embeddings_found: int | None = None
+    """The number of tokens with a vector, if `embeddings` is another dataset's matrix and so is already aligned."""
+
+    def files(self) -> list[tuple[str, Source]]:
+        return super().files() + ([("embeddings", self.embeddings)] if self.embeddings else [])
+
+    def check_vacant(self) -> None:
+        if not self.base:
+            super().check_vacant()
+
+    def prepare_output(self) -> None:
+        super().prepare_output()
+        if self.base and self.base != generations.live_manifest(self.output)[1]:
+            raise ShardwrightError(f"{self.shown_output}: another job has just changed the dataset. Run again.")
+
+    @property
+    def is_ordered(self) -> bool:
+        """Whether adjacent records will be neighbours in a document."""
+        keeps_neighbours = not self.options.split or self.split_by in ("stretch", "document")
+        return self.is_text and keeps_neighbours and not self.options.shuffle

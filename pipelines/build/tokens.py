@@ -1,0 +1,177 @@
+"""The pass that counts the tokens of train, to build a vocabulary.
+
+Tokens are counted in each unit, summed in partitions by their hash, and cut within each partition. So no
+worker holds more of the uncut vocabulary than its partition.
+"""
+
+import threading
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardwright.pipelines.build.count import split_plan_of
+from shardwright.pipelines.build.infer import INFERRED, typed_reader
+from shardwright.pipelines.build.plans import RowPlan
+from shardwright.pipelines.build.rows import num_units
+from shardwright.pipelines.build.splitting import Splitter
+from shardwright.pipelines.core.ledger import RowLedger
+from shardwright.pipelines.engine.job import Artifact, Job
+from shardwright.pipelines.engine.step import Exchange, Payloads
+from shardwright.pipelines.text.tokenizing import TokenCounter, TokenEncoder
+from shardwright.schemas.errors import ShardwrightError, option
+from shardwright.schemas.format.naming import TRAIN
+from shardwright.schemas.kernels import buffers
+from shardwright.schemas.text.vocabulary import PAD, UNK, Vocabulary
+
+T = TypeVar("T")
+
+_PARTITION_BYTES = 16 << 20
+"""There is one partition for this many bytes of input."""
+_MAX_PARTITIONS = 512
+_SUMMED_ROWS = 1_000_000
+"""A partition's counts are summed whenever this many new ones have arrived."""
+_RANKING = [("count", "descending"), ("token", "ascending")]
+_per_thread = threading.local()
+
+
+def _for_thread(job: Job, make: Callable[[], T], purpose: str, *, renew: bool = False) -> T:
+    """Encoders and counters cache the text that they have seen, so each thread keeps one from a unit to the next."""
+    if renew or getattr(_per_thread, "key", None) != (job, purpose):
+        _per_thread.key, _per_thread.value = (job, purpose), make()
+    return _per_thread.value
+
+
+@dataclass
+class CountedTokens:
+    vocabulary: Vocabulary
+    ledger: RowLedger
+
+
+COUNTED = Artifact("vocabulary", CountedTokens)
+
+
+def vocabulary_of(job: Job[RowPlan]) -> Vocabulary | None:
+    """The vocabulary that the job built or was given."""
+    return COUNTED.load(job).vocabulary if job.plan.options.vocab == "auto" else job.plan.vocabulary
+
+
+def encoder_for(job: Job[RowPlan]) -> TokenEncoder | None:
+    vocabulary = vocabulary_of(job)
+    return _for_thread(job, lambda: TokenEncoder(vocabulary), "encode") if vocabulary else None
+
+
+@dataclass
+class Partition:
+    """The most frequent tokens of a partition, in order, and the totals of all its tokens."""
+
+    tokens: list[str] = field(default_factory=list)
+    counts: list[int] = field(default_factory=list)
+    distinct: int = 0
+    seen: int = 0
+
+
+class CountTokens(Exchange[RowPlan, RowLedger, Partition]):
+    name, title, receipt_type = "tokens", "Counting tokens", RowLedger
+    gather_title, gathered_type = "Summing counts", Partition
+
+    @classmethod
+    def may_have_tasks(cls, plan: RowPlan) -> bool:
+        return plan.options.vocab == "auto"
+
+    def num_tasks(self) -> int:
+        return num_units(self.job) if self.may_have_tasks(self.plan) else 0
+
+    @property
+    def num_keys(self) -> int:
+        size = sum(source.num_bytes for source in self.plan.sources)
+        return min(size // _PARTITION_BYTES + 2, _MAX_PARTITIONS)
+
+    def scatter(self, task: int) -> Payloads[RowLedger]:
+        job, reader = self.job, typed_reader(self.job)
+        splitter = Splitter(self.plan, split_plan_of(job), task)
+        names = [name for name, spec in INFERRED.load(job).schema.features.items() if spec.tokens]
+
+        def counter(renew: bool = False) -> TokenCounter:
+            return _for_thread(job, lambda: TokenCounter(self.plan.options.rules), "count", renew=renew)
+
+        counter().clear()  # An attempt that failed in this thread may have left counts.
+        for rows in reader.read(task):
+            picked = splitter.assign(rows).splits.get(TRAIN, np.zeros(0, np.int64))
+            for name in names:
+                column = rows.typed.columns[name]
+                counter().add(column if len(picked) == len(column) else column.take(picked))
+            if counter().is_full:
+                yield from self._payloads(counter().take())
+                counter(renew=True)
+        yield from self._payloads(counter().take())
+        return reader.ledger
+
+    def _payloads(self, counts: pa.Table) -> Iterator[tuple[int, bytes]]:
+        tokens = counts["token"].cast(pa.large_binary()).to_pylist()
+        keys = np.fromiter(map(zlib.crc32, tokens), np.int64) % self.num_keys
+        for key in np.unique(keys).tolist():
+            sink = pa.BufferOutputStream()
+            with pa.ipc.new_stream(sink, counts.schema) as writer:
+                writer.write_table(counts.filter(keys == key))
+            yield key, sink.getvalue().to_pybytes()
+
+    def gather(self, key: int, payloads: Iterable[bytes]) -> Partition:
+        _per_thread.key = _per_thread.value = None  # The counting is over, and its memory is needed here.
+        tables: list[pa.Table] = []
+        for payload in payloads:
+            tables.append(pa.ipc.open_stream(payload).read_all())
+            if sum(map(len, tables[1:])) > max(_SUMMED_ROWS, len(tables[0])):
+                tables = [_summed(tables)]
+        counts = _summed(tables)
+        # A token with a line break in it cannot be a line of the file, so it stays unknown.
+        unusable = pc.or_(
+            pc.is_in(counts["token"], pa.array([PAD, UNK, ""], pa.large_string())),
+            pc.match_substring_regex(counts["token"], "[\r\n]"),
+        )
+        usable = pc.and_not(pc.greater_equal(counts["count"], self.plan.options.min_count), unusable)
+        best = self._most_frequent(counts.filter(usable))
+        seen = pc.sum(counts["count"]).as_py()
+        return Partition(best["token"].to_pylist(), best["count"].to_pylist(), len(counts), seen)
+
+    def _most_frequent(self, counts: pa.Table) -> pa.Table:
+        size = self.plan.options.max_size
+        if size and len(counts) > size - 2:
+            return counts.take(pc.select_k_unstable(counts.combine_chunks(), size - 2, _RANKING))
+        return counts.sort_by(_RANKING)
+
+    def conclude(self) -> None:
+        if not self.may_have_tasks(self.plan):
+            return
+        plan, ledger = self.plan, RowLedger()
+        for receipt in self.receipts():
+            ledger.merge(receipt)
+        ledger.check(plan.options.max_bad_share, plan.sources)
+        schema = pa.schema({"token": pa.large_string(), "count": pa.int64()})
+        best, distinct, seen = schema.empty_table(), 0, 0
+        for part in self.gathered():
+            best = pa.concat_tables([best, pa.table([part.tokens, part.counts], schema=schema)])
+            best = self._most_frequent(best) if plan.options.max_size else best
+            distinct, seen = distinct + part.distinct, seen + part.seen
+        best = self._most_frequent(best)
+        if not len(best):
+            cause = f"No token appears {plan.options.min_count:,} times" if seen else "The train split has no tokens"
+            raise ShardwrightError(f"{cause}, so there is no vocabulary. Check the inputs and {option('min_count')}.")
+        counts = buffers.numbers_of(best["count"].combine_chunks()).tolist()
+        tokens = (PAD, UNK, *best["token"].to_pylist())
+        vocabulary = Vocabulary(tokens, 0, 1, plan.options.rules, (0, seen - sum(counts), *counts))
+        self.job.note("tokens", [f"Found {distinct:,} distinct tokens."])
+        COUNTED.save(self.job, CountedTokens(vocabulary, ledger))
+
+
+def _summed(tables: list[pa.Table]) -> pa.Table:
+    """Arrow's own grouping of large strings takes several times the time and the memory."""
+    table = pa.concat_tables(tables)
+    coded = pc.dictionary_encode(table["token"]).combine_chunks()
+    sums = np.zeros(len(coded.dictionary), np.int64)
+    np.add.at(sums, buffers.numbers_of(coded.indices), table["count"].to_numpy())
+    return pa.table({"token": coded.dictionary, "count": sums})

@@ -1,0 +1,98 @@
+"""The kind of command that runs a job, and how its flags become the API's keywords. Nothing heavy is imported here."""
+
+import re
+from typing import Any
+
+import click
+
+from shardwright.pipelines.cli.flags import Flag
+from shardwright.pipelines.runners import driver_process
+from shardwright.schemas.console import show
+from shardwright.schemas.errors import UsageError, quote
+
+_BEAM_ARGUMENTS = "shardwright.beam_arguments"
+_PAIR_EXAMPLES = {"join": "--join x=a,b,c", "types": "--type zip=string", "split_inputs": "--input dev=dev/*.txt"}
+
+
+class JobCommand(click.Command):
+    """A command that also takes any of Beam's options.
+
+    Its function receives the API's keywords, and returns the lines to print once the progress bar is gone.
+    """
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        options = [param for param in self.get_params(ctx) if isinstance(param, click.Option)]
+        takes_value = {name: not option.is_flag for option in options for name in option.opts + option.secondary_opts}
+        ours: list[str] = []
+        beams: list[str] = []
+        left = list(args)
+        while left and left[0] != "--":
+            name, has_value, _ = left[0].partition("=")
+            target, count = ours, 1 + (takes_value.get(name, False) and not has_value)
+            if name.startswith("--") and name not in takes_value:
+                from shardwright.pipelines.runners.beam_options import words_taken
+
+                target, count = beams, words_taken(left, list(takes_value))
+            target += left[:count]
+            del left[:count]
+        ctx.meta[_BEAM_ARGUMENTS] = beams
+        return super().parse_args(ctx, ours + left)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        workers = ctx.params["workers"] or driver_process.available_cores()
+        may_fork = ctx.params["runner"] is None and workers > 1 and not ctx.params.get("quick")
+        with driver_process.running_a_command(may_fork):
+            from shardwright.pipelines.cli.progress import showing_progress
+
+            with showing_progress() as progress:
+                ctx.params = _keywords(ctx.params) | {"beam_options": ctx.meta[_BEAM_ARGUMENTS], "progress": progress}
+                lines = super().invoke(ctx)
+        for line in lines:
+            show(line)
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for param in self.get_params(ctx):
+            if isinstance(param, click.Option) and (record := param.get_help_record(ctx)):
+                sections.setdefault(getattr(param, "heading", Flag.heading), []).append(record)
+        for heading, records in sections.items():
+            with formatter.section(heading):
+                formatter.write_dl(records)
+
+
+def _keywords(values: dict[str, Any]) -> dict[str, Any]:
+    given = {name: value for name, value in values.items() if value is not None and value != ()}
+    for name in given.keys() & {"no_quotes", "no_wait"}:
+        given[name.removeprefix("no_")] = not given.pop(name)
+    for name in given.keys() & {"columns", "drop"}:
+        given[name] = [column for listed in given[name] for column in listed.split(",")]
+    for name in given.keys() & _PAIR_EXAMPLES.keys():
+        given[name] = [_pair(text, _PAIR_EXAMPLES[name]) for text in given[name]]
+    if "join" in given:
+        given["join"] = [(name, columns.split(",")) for name, columns in given["join"]]
+    if "split" in given:
+        given["split"] = _split_shares(given["split"])
+    if "inputs" in values:
+        given["inputs"] = [*values["inputs"], *({split: glob} for split, glob in given.pop("split_inputs", ()))]
+    return given
+
+
+def _pair(text: str, example: str) -> tuple[str, str]:
+    name, _, value = text.partition("=")
+    if not name or not value:
+        raise UsageError(f"{quote(text)} needs a name and a value, as in {example}.")
+    return name, value
+
+
+def _split_shares(text: str) -> dict[str, int | float | str]:
+    """Parse `train=0.8,dev=0.2`, `train=55000,dev=5000` or `train=rest,dev=5000`."""
+    shares: dict[str, int | float | str] = {}
+    for part in text.split(","):
+        name, _, value = (word.strip() for word in part.partition("="))
+        if not re.fullmatch(r"rest|[0-9]+|[0-9]*\.[0-9]+", value) or name in shares:
+            raise UsageError(
+                f"--split cannot use {quote(part)}. Give each split once, with a fraction, a count or `rest`, "
+                "as in train=0.8,dev=0.2."
+            )
+        shares[name] = value if value == "rest" else float(value) if "." in value else int(value)
+    return shares

@@ -1,0 +1,159 @@
+"""The commands for shards and datasets that already exist."""
+
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import click
+
+from shardwright.pipelines.cli import flags
+from shardwright.pipelines.cli.command import JobCommand
+from shardwright.pipelines.cli.flags import flag, section
+from shardwright.schemas.console import show
+from shardwright.schemas.errors import ShardwrightError, UsageError
+
+_manifest = click.argument("manifest")
+
+
+@click.command()
+@_manifest
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def inspect(manifest: str, as_json: bool) -> None:
+    """Describe a dataset from its manifest alone."""
+    from shardwright.pipelines.cli import summary
+    from shardwright.pipelines.inspect import inspection
+    from shardwright.schemas.format.manifest import Dataset
+
+    dataset = Dataset.open(manifest)
+    if as_json:
+        click.echo(json.dumps(inspection.as_json(dataset), indent=2))
+    else:
+        for line in [*summary.dataset_summary(dataset, max_features=None), *inspection.describe(dataset)]:
+            show(line)
+
+
+@click.command()
+@_manifest
+@click.option(
+    "-n", "count", type=click.IntRange(min=0), default=10, metavar="N", help="Number of records (default: 10)."
+)
+@click.option("--split", metavar="NAME", help="The split to read (default: train, or else the first).")
+@click.option("--start", type=int, default=0, metavar="N", help="Index of the first record, from 0. The last is -1.")
+@click.option("--json", "as_json", is_flag=True, help="Print one object on each line, with the stored values.")
+def head(manifest: str, count: int, split: str | None, start: int, as_json: bool) -> None:
+    """Print records, with ids as tokens and labels as names."""
+    from shardwright.pipelines.dataset import browsing
+    from shardwright.schemas.format.manifest import Dataset
+
+    dataset = Dataset.open(manifest)
+    split, wording = split or next(iter(dataset.manifest.splits)), browsing.Wording(dataset)
+    for position, record in browsing.read_records(dataset, split, start, count):
+        for line in [browsing.as_json(record)] if as_json else wording.lines(split, position, record):
+            show(line)
+
+
+@click.command(cls=JobCommand)
+@_manifest
+@section("Checks", flag("--quick", is_flag=True, help="Check only that each file exists and has the right size."))
+@section(
+    flags.RUNNING,
+    flags.WORKERS,
+    flags.RUNNER,
+    flag("--work-dir", metavar="DIR", help="A folder for the job's own files. A cluster needs one that it can write."),
+)
+def verify(manifest: str, quick: bool, work_dir: str | None = None, **keywords: Any) -> Iterable[str]:
+    """Check every file of a dataset, and list the damaged ones."""
+    from shardwright.pipelines.verify import damage
+    from shardwright.schemas.format.manifest import Dataset
+    from shardwright.schemas.formatting import counted
+
+    dataset = Dataset.open(manifest)
+    if quick:
+        found = damage.check_sizes(dataset)
+    else:
+        from shardwright.pipelines.core.keywords import make_execution
+        from shardwright.pipelines.verify import job
+
+        found = job.run(dataset, work_dir, make_execution(keywords), keywords["progress"])
+
+    def verdict_then_error() -> Iterator[str]:
+        yield from damage.verdict(dataset, found, sizes_only=quick)
+        if found:
+            raise ShardwrightError(
+                f"{manifest}: {counted(len(found), 'damaged file')}. Restore from a copy, or prepare the dataset "
+                "again with --overwrite."
+            )
+
+    return verdict_then_error()
+
+
+@click.command()
+@_manifest
+@click.option("--output", required=True, metavar="FILE", help="The page to write, such as report.html.")
+@click.option(
+    "--sample",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Read about N records of each split (default: up to 5 million records and 1 GB).",
+)
+def report(manifest: str, output: str, sample: int | None) -> None:
+    """Write one HTML page of histograms, samples and warnings."""
+    from shardwright.pipelines.cli.progress import showing_progress
+    from shardwright.pipelines.report import page
+    from shardwright.schemas.format.manifest import Dataset
+
+    if not output.lower().endswith((".html", ".htm")):
+        raise UsageError(f"--output {output} is not the name of a page. Give one like report.html.")
+    with showing_progress() as progress:
+        warnings = page.write_report(Dataset.open(manifest), output, sample, progress)
+    show(f"Wrote {output}")
+    for warning in warnings:
+        show(f"  warning: {warning}")
+
+
+@click.command(cls=JobCommand)
+@click.argument("inputs", nargs=-1, metavar="FILE...")
+@section(
+    "Files",
+    flag("--output", required=True, metavar="DIR", help="The folder for the manifest and indexes. It may hold FILEs."),
+    flags.SPLIT_INPUTS,
+    flags.OVERWRITE,
+)
+@section(
+    "Features (inferred unless given)",
+    flag("--label", metavar="FEATURE", help="The feature to predict."),
+    flag("--schema", metavar="FILE", help="The features to use, with any types, shapes and class names."),
+    flag(
+        "--type",
+        "types",
+        multiple=True,
+        metavar="NAME=TYPE",
+        help="The type of a feature, such as image=uint8[28,28] for raw bytes.",
+    ),
+    flag("--drop", multiple=True, metavar="A,B", help="Leave these features out of the manifest. Names may be globs."),
+)
+@section(
+    "Vocabulary",
+    flag("--vocab", metavar="FILE", help="The vocabulary or tokenizer.json that made the records' ids."),
+    flag("--text", multiple=True, metavar="FEATURE", help="A feature that holds those ids."),
+    flags.TOKENIZER,
+    flags.KEEP_CASE,
+)
+@section(
+    "Splits",
+    flag("--split", metavar="NAME=X,...", help="Divide the files of train, as in train=0.8,dev=0.2."),
+    flag("--seed", type=int, metavar="N", help="Seed for that division (default: 0)."),
+)
+@flags.running
+def adopt(inputs: Any, output: str, **keywords: Any) -> Iterable[str]:
+    """Count and index TFRecord files that another program wrote, without moving them."""
+    from shardwright.pipelines.adopt import job
+    from shardwright.pipelines.cli import summary
+    from shardwright.pipelines.core.keywords import make_execution, make_request
+    from shardwright.schemas.format.manifest import Dataset
+
+    is_finished = job.run(make_request(inputs, output, keywords), make_execution(keywords), keywords["progress"])
+    return summary.dataset_summary(Dataset.open(output)) if is_finished else []
+
+
+COMMANDS = [inspect, head, verify, report, adopt]

@@ -1,0 +1,106 @@
+"""The flags that several of `prep`'s commands share. Nothing heavy is imported here."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from shardwright.pipelines.readers.registry import FORMATS
+
+_Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+_FlagSettings = tuple[tuple[str, ...], dict[str, Any]]
+_POSITIVE = click.IntRange(min=1)
+
+
+class Flag(click.Option):
+    """An option that `--help` lists under a heading."""
+
+    heading = "Options"
+
+
+def section(heading: str, *flags: _FlagSettings) -> _Decorator:
+    """A decorator that adds flags to a command, under one heading."""
+    kind = type("Flag", (Flag,), {"heading": heading})
+
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        for names, settings in reversed(flags):
+            command = click.option(*names, cls=kind, **settings)(command)
+        return command
+
+    return decorate
+
+
+def flag(*names: str, help: str, **settings: Any) -> _FlagSettings:
+    return names, {"help": help, **settings}
+
+
+def choice(name: str, values: str, help: str, **settings: Any) -> _FlagSettings:
+    """A flag that takes one of the space-separated `values`."""
+    return flag(name, type=click.Choice(values.split()), help=help, **settings)
+
+
+SPLIT_INPUTS = flag("--input", "split_inputs", multiple=True, metavar="SPLIT=GLOB", help="Input files for one split.")
+OVERWRITE = flag("--overwrite", is_flag=True, help="Replace a dataset that is already there.")
+TEXT = flag("--text", multiple=True, metavar="COLUMN", help="A column of text, or of lists of tokens, to tokenize.")
+TOKENIZER = choice("--tokenizer", "word whitespace char", "How text is split into tokens (default: word).")
+KEEP_CASE = flag("--keep-case", is_flag=True, help="Do not convert text to lower case.")
+RUNNING = "Running (any Beam pipeline option is accepted too)"
+WORKERS = flag(
+    "--workers",
+    type=_POSITIVE,
+    metavar="N",
+    help="Number of processes on this machine (default: all cores), or maximum number of workers on a cluster.",
+)
+RUNNER = flag(
+    "--runner", metavar="NAME", help="DataflowRunner, DaskRunner, FlinkRunner, SparkRunner or PortableRunner."
+)
+
+reading = section(
+    "Reading (detected unless given)",
+    flag("--format", type=click.Choice(FORMATS), metavar="NAME", help=f"One of {', '.join(FORMATS)}."),
+    choice("--input-compression", "none gzip bz2 zstd", "One of none, gzip, bz2, zstd.", metavar="NAME"),
+    flag("--encoding", metavar="NAME", help="Encoding of text that is not UTF-8 or UTF-16, such as cp1252."),
+    flag("--delimiter", metavar="CHAR", help="Delimiter between cells: one character, or `tab`."),
+    choice("--decimal", ". ,", "Decimal mark: a point or a comma.", metavar="CHAR"),
+    flag("--header/--no-header", default=None, help="Whether the first row of a CSV file holds names."),
+    flag("--no-quotes", is_flag=True, help="Treat quotes in a CSV or TSV file as plain text."),
+    flag("--split-file", metavar="FILE", help="EKLAVYA's list of train and test examples."),
+    choice("--on-bad-row", "stop skip", "Stop at the first bad row (default), or skip bad rows and list them."),
+    flag(
+        "--max-bad-share",
+        type=click.FloatRange(0, 1),
+        metavar="X",
+        help="Fail if more than this share of the rows is skipped as bad (default: 0.05).",
+    ),
+)
+features = section(
+    "Features",
+    flag("--label", metavar="COLUMN", help="The column to predict: a name, or `first` or `last`."),
+    flag("--labels", multiple=True, metavar="FILE", help="A file of labels. Give one for each input, in order."),
+    choice("--label-from-name", "file folder", "Label rows by the name of their file, or of its folder."),
+    flag("--columns", multiple=True, metavar="A,B", help="Keep only these columns. Names may be globs."),
+    flag("--drop", multiple=True, metavar="A,B", help="Leave these columns out. Names may be globs."),
+    flag("--join", multiple=True, metavar="NAME=A,B", help="Make one vector from several columns of numbers."),
+    flag(
+        "--type",
+        "types",
+        multiple=True,
+        metavar="NAME=TYPE",
+        help="The type of a feature, such as zip=string or x=float64[null,12].",
+    ),
+    TEXT,
+    flag("--unwrap", is_flag=True, help="Join the lines of hard-wrapped text, up to each blank line."),
+    flag("--sentences", is_flag=True, help="Split each line of text into sentences."),
+    flag("--max-length", type=_POSITIVE, metavar="N", help="Cut sequences to this length. Cuts are counted."),
+    flag("--pad-to", type=_POSITIVE, metavar="N", help="Store every sequence at this length, with a mask."),
+)
+tokens = section(
+    "Vocabulary",
+    flag("--max-size", type=click.IntRange(min=3), metavar="N", help="Maximum number of ids, with [PAD] and [UNK]."),
+    flag("--min-count", type=_POSITIVE, metavar="N", help="Leave out tokens that appear fewer than N times."),
+    TOKENIZER,
+    KEEP_CASE,
+)
+running = section(
+    RUNNING, WORKERS, RUNNER, flag("--no-wait", is_flag=True, help="On Dataflow, submit the job and exit.")
+)

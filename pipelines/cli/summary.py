@@ -1,0 +1,102 @@
+"""What commands print about their results. A dataset is described from its manifest alone."""
+
+from collections.abc import Iterator
+
+from shardwright.schemas.format import naming
+from shardwright.schemas.format.features import Feature
+from shardwright.schemas.format.manifest import Dataset, Manifest
+from shardwright.schemas.format.statistics import Statistics
+from shardwright.schemas.formatting import counted, size_text, table
+from shardwright.schemas.io import storage
+
+_MAX_FEATURES = 50
+
+
+def schema_summary(path: str) -> Iterator[str]:
+    from shardwright.pipelines.core.schema import read_schema
+
+    yield f"Wrote {path}"
+    yield from table([(name, str(feature)) for name, feature in read_schema(path).stored_features().items()])
+
+
+def vocabulary_summary(path: str) -> Iterator[str]:
+    from shardwright.pipelines.text.vocabulary_files import read_sidecar
+
+    sidecar = read_sidecar(path)
+    counts, seen = sidecar.counts or (), sidecar.tokens_seen or 0
+    covered = seen - counts[sidecar.unk_id]
+    yield f"Wrote {path}"
+    yield from table(
+        [
+            ("tokens seen", f"{seen:,}"),
+            ("tokens kept", f"{len(counts) - 2:,} distinct, after [PAD] and [UNK]"),
+            ("coverage", f"{covered / seen:.2%} ({seen - covered:,} of the tokens seen are unknown)"),
+        ]
+    )
+
+
+def dataset_summary(dataset: Dataset, max_features: int | None = _MAX_FEATURES) -> Iterator[str]:
+    manifest = dataset.manifest
+    yield f"Dataset {storage.join(dataset.folder, naming.MANIFEST)}"
+    yield from table(
+        [
+            (
+                name,
+                counted(split.num_examples, "example"),
+                counted(len(split.shards), "shard"),
+                size_text(split.num_bytes),
+                counted(split.num_documents, "document") if split.num_documents else "",
+            )
+            for name, split in manifest.splits.items()
+        ],
+        right=(1, 2, 3),
+    )
+    yield "Features"
+    names = manifest.main_features
+    shown = [
+        name for number, name in enumerate(names) if number < (max_features or len(names)) or name == manifest.label
+    ]
+    yield from table([(name, str(manifest.features[name]), "; ".join(_facts(manifest, name))) for name in shown])
+    if len(shown) < len(names):
+        yield f"  ...and {len(names) - len(shown):,} more, which `prep inspect` lists"
+    if vocabulary := manifest.vocabulary:
+        rules = vocabulary.tokenizer
+        yield f"Vocabulary: {vocabulary.size:,} ids, by the {rules.name} tokenizer{', lower-cased' * rules.lowercase}"
+        if vectors := vocabulary.embeddings:
+            coverage = f"{vectors.found:,} tokens ({vectors.found / vocabulary.size:.1%})"
+            yield f"Embeddings: {vectors.dimension:,} wide, with vectors for {coverage}"
+    rows = manifest.rows
+    reasons = ", ".join(f"{reason}: {count:,}" for reason, count in rows.skipped_because.items())
+    yield (
+        f"Rows: {rows.read:,} read = {rows.written:,} written + {rows.rejected:,} rejected + {rows.skipped:,} skipped"
+        + (f" ({reasons})" if reasons else "")
+    )
+    if manifest.rejects:
+        more = f" and {counted(len(manifest.rejects) - 1, 'more file')}" if manifest.rejects[1:] else ""
+        yield f"Rejects: {dataset.path(manifest.rejects[0])}{more}"
+
+
+def _facts(manifest: Manifest, name: str) -> Iterator[str]:
+    feature, parts = manifest.features[name], [split.statistics_of(name) for split in manifest.splits.values()]
+    if name == manifest.label:
+        classes = feature.classes or {key for part in parts for key in part.class_counts or ()}
+        yield f"the label, with {counted(len(classes), 'class')}" if classes else "the label"
+    yield from _length_facts(feature, parts)
+    if missing := sum(part.missing for part in parts):
+        yield f"{missing:,} missing"
+    if narrowed := sum(part.narrowed or 0 for part in parts):
+        yield f"{counted(narrowed, 'value')} rounded to {feature.dtype}"
+    if non_finite := sum(part.moments.non_finite for part in parts if part.moments):
+        yield f"{non_finite:,} NaN or infinite"
+
+
+def _length_facts(feature: Feature, parts: list[Statistics]) -> Iterator[str]:
+    if not (lengths := [part.lengths for part in parts if part.lengths]):
+        return
+    total, records = (sum(part.total for part in lengths), sum(n for part in lengths for _, n in part.histogram))
+    shortest, longest = min(part.min for part in lengths), max(part.max for part in lengths)
+    yield f"length {shortest:,} to {longest:,}, mean {total / records:,.1f}"
+    if cut := sum(part.truncated for part in lengths):
+        yield f"{cut:,} cut"
+    if feature.tokens and total:
+        yield f"{sum(part.unknown_tokens or 0 for part in parts) / total:.2%} unknown"

@@ -1,0 +1,1 @@
+"""The values that every other folder of `pipelines` shares: options, limits, sources and schemas."""

@@ -1,0 +1,117 @@
+"""Checking the API's keyword arguments, and turning them into a `Request` and an `Execution`."""
+
+import math
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import pydantic
+
+from shardwright.pipelines.core.options import EXAMPLE_SPLIT, Options, SplitShare
+from shardwright.pipelines.core.request import Execution, InputPattern, Request, check_split_name
+from shardwright.schemas.errors import UsageError, option, quote
+
+_PATHS = ("split_file", "embeddings", "schema", "like")
+_SWITCHES = ("append", "overwrite")
+_NAME_LISTS = ("columns", "drop", "text")
+
+
+def make_request(inputs: Any, output: Any, keywords: Mapping[str, Any]) -> Request:
+    """`keywords` may hold any of the API's. One that is None counts as not given, and so does a default bool."""
+    given = {name: value for name, value in keywords.items() if value is not None}
+    fields: dict[str, Any] = {name: _path(name, given[name]) for name in given.keys() & _PATHS}
+    fields |= {name: bool(given[name]) for name in given.keys() & _SWITCHES}
+    fields["labels"] = tuple(_path("labels", path) for path in _one_or_many(given.get("labels", ())))
+    if given.get("vocab", "auto") != "auto":
+        fields["vocab_file"], given["vocab"] = _path("vocab", given["vocab"]), "given"
+    values = {name: _option_value(name, given[name]) for name in Options.model_fields if name in given}
+    explicit = {name for name, value in values.items() if not isinstance(value, bool) and value != ()}
+    try:
+        options = Options(**values)
+    except pydantic.ValidationError as error:
+        problem = error.errors()[0]
+        name = str(problem["loc"][0])
+        raise UsageError(f"{option(name)} cannot be {quote(given[name])}. {problem['msg']}.") from None
+    return Request(
+        _path("output", output), tuple(_inputs(inputs, None)), options, explicit=frozenset(explicit), **fields
+    )
+
+
+def make_execution(keywords: Mapping[str, Any]) -> Execution:
+    runner, workers, arguments = (keywords.get(name) for name in ("runner", "workers", "beam_options"))
+    if workers is not None and not (isinstance(workers, int) and workers > 0):
+        raise UsageError(f"{option('workers')} cannot be {quote(workers)}. Give a whole number above 0.")
+    if runner is not None and not isinstance(runner, str):
+        raise UsageError(f"{option('runner')} takes a name, as in {option('runner', 'DaskRunner')}.")
+    if not isinstance(arguments or [], list | tuple) or not all(isinstance(word, str) for word in arguments or ()):
+        raise UsageError(f"{option('beam_options')} takes a list of strings, such as ['--project=my-project'].")
+    return Execution(runner, workers, tuple(arguments or ()), wait=keywords.get("wait", True))
+
+
+def _path(name: str, value: Any) -> str:
+    if not (isinstance(value, str | os.PathLike) and isinstance(path := os.fspath(value), str) and path):
+        raise UsageError(f"{option(name)} takes a path, and was given {quote(value)}.")
+    return path
+
+
+def _one_or_many(value: Any) -> Sequence[Any]:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _inputs(value: Any, split: str | None) -> Iterator[InputPattern]:
+    if isinstance(value, str | os.PathLike):
+        yield InputPattern(_path("inputs", value), split)
+    elif isinstance(value, Mapping) and split is None:
+        for name, of_split in value.items():
+            yield from _inputs(of_split, check_split_name(str(name)))
+    elif isinstance(value, Sequence | Iterator) and not isinstance(value, bytes):
+        for item in value:
+            yield from _inputs(item, split)
+    else:
+        raise UsageError(
+            f"{option('inputs')} holds a value of type {type(value).__name__}. Give a path, a list of them, or a dict "
+            "of them by split."
+        )
+
+
+def _option_value(name: str, value: Any) -> Any:
+    """An option's value in the form that `Options` holds."""
+    if name in _NAME_LISTS:
+        return (value,) if isinstance(value, str) else value
+    if name in ("types", "join") and isinstance(value, Mapping):
+        return tuple(value.items())
+    if name == "split":
+        return _split_shares(value)
+    if name == "shard_size" and isinstance(value, str):
+        return _parse_size(value)
+    if name == "delimiter" and value in ("tab", "\\t"):
+        return "\t"
+    return None if name == "compression" and value == "none" else value
+
+
+def _split_shares(value: Any) -> tuple[tuple[str, SplitShare], ...]:
+    shares: list[Any] = list(value.values()) if isinstance(value, Mapping) else [None]
+    numbers = [share for share in shares if share != "rest"]
+    kinds = {float if isinstance(number, float) else type(number) for number in numbers}
+    if not kinds <= {int, float}:
+        raise UsageError(
+            f"{option('split')} takes a fraction, a count or `rest` for each split, as in "
+            f"{option('split', EXAMPLE_SPLIT)}."
+        )
+    rests = len(shares) - len(numbers)
+    if rests > 1 or len(kinds) > 1 or not all(number > 0 for number in numbers):
+        raise UsageError(f"{option('split')} takes all fractions or all counts, each above 0, and at most one `rest`.")
+    total = sum(numbers)
+    if kinds == {float} and (total >= 1 if rests else not math.isclose(total, 1, abs_tol=1e-6)):
+        raise UsageError(f"The fractions in {option('split')} add up to {total:g}. With any `rest`, they must make 1.")
+    return tuple((check_split_name(str(name)), share) for name, share in value.items())
+
+
+def _parse_size(text: str) -> int:
+    """The bytes in `64MB`, `1.5GiB` or `4096`. A kilobyte is 1,024 bytes, however it is spelled."""
+    match = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([kmg]?)i?b?", text.strip().lower())
+    size = int(float(match[1]) * 1024 ** " kmg".index(match[2] or " ")) if match else 0
+    if size < 1:
+        raise UsageError(f"{quote(text)} is not a size. Give one like 64MB.")
+    return size

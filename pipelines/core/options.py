@@ -1,0 +1,121 @@
+"""The options that shape the data, in groups, so that each layer sees only the group that concerns it.
+
+The order of the fields is part of a dataset's generation. Add new fields anywhere, but never reorder these.
+"""
+
+import codecs
+import re
+from typing import Literal
+
+from pydantic import Field, PositiveInt
+
+from shardwright.schemas.errors import UsageError, option, quote
+from shardwright.schemas.io.stored import Stored
+from shardwright.schemas.text.tokenizer import Tokenizer
+
+SplitShare = int | float | Literal["rest"]
+"""The size of a split: a count, a fraction, or whatever the other splits leave."""
+
+DEFAULT_SHARD_SIZE = 128 << 20
+EXAMPLE_SPLIT = {"train": 0.8, "dev": 0.2}
+"""A value of `split` for messages to show."""
+
+
+class ReadOptions(Stored):
+    """How files become rows."""
+
+    format: str | None = None
+    input_compression: Literal["none", "gzip", "bz2", "zstd"] | None = None
+    encoding: str | None = None
+    delimiter: str | None = None
+    decimal: Literal[".", ","] | None = None
+    header: bool | None = None
+    quotes: bool = True
+    unwrap: bool = False
+    sentences: bool = False
+    documents: Literal["file", "blank-line", "line"] = "file"
+    on_bad_row: Literal["stop", "skip"] = "stop"
+    max_bad_share: float = Field(default=0.05, ge=0, le=1)
+    label: str | None = None
+    label_from_name: Literal["file", "folder"] | None = None
+
+
+class FeatureOptions(Stored):
+    """How columns become features."""
+
+    columns: tuple[str, ...] = ()
+    drop: tuple[str, ...] = ()
+    join: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    types: tuple[tuple[str, str], ...] = ()
+    text: tuple[str, ...] = ()
+    max_length: PositiveInt | None = None
+    pad_to: PositiveInt | None = None
+
+
+class VocabularyOptions(Stored):
+    """How text becomes token ids."""
+
+    vocab: Literal["auto", "given"] | None = None
+    vocab_format: Literal["tokens", "counts"] | None = None
+    tokenizer: Literal["word", "whitespace", "char"] | None = None
+    keep_case: bool = False
+    max_size: int | None = Field(default=None, ge=3)
+    min_count: PositiveInt = 1
+
+    @property
+    def rules(self) -> Tokenizer:
+        return Tokenizer(name=self.tokenizer or "word", lowercase=not self.keep_case)
+
+
+class LayoutOptions(Stored):
+    """How records are divided into splits and shards, and in what order."""
+
+    split: tuple[tuple[str, SplitShare], ...] = ()
+    split_by: Literal["row", "stretch", "document"] | None = None
+    stratify: bool = False
+    group: str | None = None
+    shuffle: bool = False
+    seed: int = 0
+    shard_size: PositiveInt = DEFAULT_SHARD_SIZE
+    compression: Literal["gzip"] | None = None
+
+
+# Pydantic lists the fields of the last base first.
+class Options(LayoutOptions, VocabularyOptions, FeatureOptions, ReadOptions):
+    """Every option that shapes the data. It holds no path, so the manifest can record it."""
+
+    def non_defaults(self) -> dict:
+        """The options that differ from their defaults."""
+        return {name: value for name, value in self if value != Options.model_fields[name].default}
+
+    def check(self) -> None:
+        """Refuse options that contradict each other."""
+        self._check_split()
+        auto, from_file = option("vocab", "auto"), option("vocab", "FILE")
+        if self.vocab != "auto" and (self.max_size or self.min_count > 1):
+            raise UsageError(f"{option('max_size')} and {option('min_count')} shape a new vocabulary. Add {auto}.")
+        if not self.vocab and (self.text or self.tokenizer or self.keep_case):
+            raise UsageError(f"Tokens need a vocabulary. Add {auto}, or {from_file}.")
+        if self.max_length and self.pad_to and self.max_length > self.pad_to:
+            raise UsageError(f"{option('pad_to')} cuts longer sequences, so {option('max_length')} cannot exceed it.")
+        if self.delimiter is not None and not re.fullmatch(r"[\x01-\x09\x0b\x0c\x0e-!#-~]", self.delimiter):
+            raise UsageError(f"{option('delimiter')} takes one ASCII character, or the word tab.")
+        try:
+            codecs.getincrementaldecoder(self.encoding or "utf-8")().decode(b"") + ""
+        except (LookupError, TypeError):
+            raise UsageError(
+                f"{option('encoding')} {quote(self.encoding)} is not a text encoding. Try cp1252."
+            ) from None
+
+    def _check_split(self) -> None:
+        ways = [option(name) for name in ("stratify", "group", "split_by") if getattr(self, name)]
+        if ways and not self.split:
+            raise UsageError(
+                f"{ways[0]} says how to split. Add {option('split')}, as in {option('split', EXAMPLE_SPLIT)}."
+            )
+        if len(ways) > 1:
+            raise UsageError(f"{ways[0]} and {ways[1]} are two ways to split. Choose one.")
+        if self.group and any(isinstance(share, int) for _, share in self.split):
+            raise UsageError(
+                f"Whole groups cannot meet exact counts. With {option('group')}, give {option('split')} fractions."
+            )

@@ -1,0 +1,130 @@
+"""A schema says which columns become which features. `prep infer-schema` writes one for users to edit."""
+
+import re
+from typing import Literal, get_args
+
+import pydantic
+from pydantic import PositiveInt
+
+from shardwright.schemas.errors import ShardwrightError, UsageError, quote, suggest
+from shardwright.schemas.format.features import DType, Feature, Shape, length_name
+from shardwright.schemas.io import stored
+from shardwright.schemas.io.stored import Stored
+
+VERSION = 1
+_SPELLINGS = {"int": "int64", "float": "float32", "double": "float64", "str": "string"}
+
+
+class FeatureSpec(Stored):
+    """How one feature is made. What is left out is inferred."""
+
+    dtype: DType | None = None
+    shape: Shape | None = None
+    column: str | None = None
+    """If it is not the feature's own name."""
+    join: tuple[str, ...] | None = pydantic.Field(default=None, min_length=1)
+    """Columns of numbers that make one vector."""
+    tokens: bool | None = None
+    classes: tuple[str, ...] | None = None
+    missing: Literal["never", "rows", "elements"] | None = None
+    max_length: PositiveInt | None = None
+    pad_to: PositiveInt | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _check(self) -> "FeatureSpec":
+        if self.shape and None in self.shape[1:]:
+            raise ValueError("only the first dimension may be null")
+        if self.tokens and (self.dtype not in (None, "int64") or self.shape not in (None, (None,))):
+            raise ValueError("tokens make an int64 feature of shape [null]")
+        if self.classes is not None and len(set(self.classes)) < len(self.classes):
+            raise ValueError("a class is named twice")
+        if self.classes is not None and self.dtype not in (None, "int64", "string"):
+            raise ValueError("classes make an int64 feature")
+        if self.join and (self.column or self.tokens or self.shape not in (None, (len(self.join),))):
+            raise ValueError(f"these joined columns make a vector of shape [{len(self.join)}]")
+        if self.shape is not None and not self.is_variable and (self.max_length or self.pad_to):
+            raise ValueError("max_length and pad_to need a shape that starts with null")
+        if self.missing == "elements" and self.shape is not None and (self.is_variable or not self.shape):
+            raise ValueError("only a feature of a fixed shape can miss single elements")
+        return self
+
+    @property
+    def is_variable(self) -> bool:
+        return self.shape is not None and self.shape[:1] == (None,)
+
+    @property
+    def is_complete(self) -> bool:
+        is_settled = self.classes is None or self.dtype == "int64"
+        return is_settled and None not in (self.dtype, self.shape, self.missing)
+
+    @property
+    def longest(self) -> int | None:
+        return min(filter(None, (self.max_length, self.pad_to)), default=None)
+
+    def columns(self, name: str) -> tuple[str, ...]:
+        """The columns that the feature called `name` is made from."""
+        return self.join or (self.column or name,)
+
+
+class Schema(Stored):
+    format_version: Literal[1] = 1
+    label: str | None = None
+    features: dict[str, FeatureSpec] = pydantic.Field(min_length=1)
+
+    @pydantic.model_validator(mode="after")
+    def _check(self) -> "Schema":
+        if self.label is not None and self.label not in self.features:
+            raise ValueError(f"the label {quote(self.label)} is not among the features")
+        return self
+
+    @property
+    def is_complete(self) -> bool:
+        return all(spec.is_complete for spec in self.features.values())
+
+    def stored_features(self) -> dict[str, Feature]:
+        """The features of a complete schema as the records hold them, with their companions."""
+        features: dict[str, Feature] = {}
+        for name, spec in self.features.items():
+            assert spec.dtype is not None and spec.shape is not None
+            shape = (spec.pad_to, *spec.shape[1:]) if spec.pad_to else spec.shape
+            present = None if spec.missing == "never" else f"{name}_present"
+            mask = f"{name}_mask" if spec.pad_to else None
+            for added in (present, mask, length_name(name) if spec.is_variable else None):
+                if added in self.features:
+                    raise ShardwrightError(
+                        f"The feature {quote(name)} needs the name {quote(added)} for itself, and a column has "
+                        "it. Rename that column, or --drop it."
+                    )
+            features[name] = Feature(
+                dtype=spec.dtype,
+                shape=shape,
+                classes=spec.classes,
+                tokens=spec.tokens or None,
+                present=present,
+                mask=mask,
+            )
+            if present:
+                features[present] = Feature(dtype="int64", shape=shape if spec.missing == "elements" else ())
+            if mask:
+                features[mask] = Feature(dtype="int64", shape=shape[:1])
+        return features
+
+
+def read_schema(path: str) -> Schema:
+    remedy = "Mend it, or start again from `prep infer-schema`."
+    return stored.load(Schema, path, what="schema", newest=VERSION, remedy=remedy)
+
+
+def parse_type(text: str) -> FeatureSpec:
+    """`float64`, `uint8[28,28]` or `float32[null,12]`."""
+    match = re.fullmatch(r"(\w+)(?:\[((?:null|[1-9][0-9]*)(?:,[1-9][0-9]*)*)?\])?", text.replace(" ", ""))
+    if not match:
+        raise UsageError(f"{quote(text)} is no type. Give one like float64, uint8[28,28] or float32[null,12].")
+    if (dtype := _SPELLINGS.get(match[1], match[1])) not in get_args(DType):
+        raise UsageError(f"{quote(dtype)} is no type. {suggest(dtype, get_args(DType))}")
+    sizes = [None if size == "null" else int(size) for size in (match[2] or "").split(",") if size]
+    return FeatureSpec.model_validate({"dtype": dtype, "shape": sizes if "[" in text else None})
+
+
+def shape_text(shape: Shape) -> str:
+    return "[" + ", ".join("null" if size is None else str(size) for size in shape) + "]"

@@ -1,0 +1,159 @@
+"""Building the manifest from tasks' receipts, and numbering the staged shards."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from shardwright.pipelines.columns.statistics import SplitStatistics
+from shardwright.pipelines.core.documents import RowLocation, continues
+from shardwright.pipelines.core.ledger import RowLedger
+from shardwright.pipelines.core.options import Options
+from shardwright.pipelines.dataset import commit
+from shardwright.pipelines.dataset.commit import Move
+from shardwright.pipelines.dataset.identify import IDENTITY
+from shardwright.pipelines.dataset.plans import CommitPlan
+from shardwright.pipelines.engine.job import Job
+from shardwright.pipelines.records.shards import StagedShard
+from shardwright.schemas.errors import ShardwrightError
+from shardwright.schemas.format import naming
+from shardwright.schemas.format.features import Feature
+from shardwright.schemas.format.manifest import File, Manifest, RowCounts, Shard, Split, StoredVocabulary
+from shardwright.schemas.format.naming import TRAIN
+from shardwright.schemas.format.statistics import Statistics
+from shardwright.schemas.text import sentences
+
+
+def recorded_options(options: Options) -> dict[str, Any]:
+    """Options as a manifest holds them."""
+    recorded = options.model_dump(mode="json", exclude_none=True)
+    return recorded | ({"sentence_rules": sentences.VERSION} if options.sentences else {})
+
+
+@dataclass
+class _DraftSplit:
+    statistics: SplitStatistics
+    shards: list[Shard] = field(default_factory=list)
+    documents: int = 0
+    last: RowLocation | None = None
+
+
+class ManifestDraft:
+    """The manifest, as it grows from receipts in the order of the plan.
+
+    Args:
+        base: The manifest that is appended to.
+        adopted: Whether another program wrote the shards, which then stay where they are.
+        ordered: Whether adjacent records are neighbours in a document.
+    """
+
+    def __init__(
+        self,
+        job: Job[CommitPlan],
+        features: dict[str, Feature],
+        label: str | None,
+        *,
+        base: Manifest | None = None,
+        adopted: bool = False,
+        ordered: bool = False,
+    ) -> None:
+        self._job, self._options, self._features, self._label = job, job.plan.options, features, label
+        self._base, self._adopted, self._ordered = base, adopted, ordered
+        self._identity = IDENTITY.load(job)
+        self._splits: dict[str, _DraftSplit] = {}
+        self._moves: list[Move] = []
+        self._ledger = RowLedger()
+        self._rejects = list(base.rejects) if base else []
+        self._vocabulary = base.vocabulary if base else None
+        for name, old in base.splits.items() if base else ():
+            split = self._split(name)
+            split.shards, split.documents = list(old.shards), old.num_documents or 0
+            split.statistics.add_stored(old.statistics.items())
+
+    def _split(self, name: str) -> _DraftSplit:
+        if name not in self._splits:
+            self._splits[name] = _DraftSplit(SplitStatistics(self._features, self._label))
+        return self._splits[name]
+
+    def _renamed(self, file: File, name: str) -> Any:
+        self._moves.append(Move(file.path, name, file.num_bytes))
+        return file.replace(path=name)
+
+    def add(
+        self,
+        ledger: RowLedger,
+        statistics: dict[str, dict[str, Statistics]],
+        shards: list[StagedShard],
+        rejects: File | None = None,
+    ) -> None:
+        """Add one task's results. `statistics` are by split, and then by feature."""
+        self._ledger.merge(ledger)
+        for name, by_feature in statistics.items():
+            self._split(name).statistics.add_stored(by_feature.items())
+        for staged in shards:
+            self._add_shard(self._split(staged.split), staged)
+        if rejects:
+            self._rejects.append(self._renamed(rejects, naming.rejects(self._identity.generation, len(self._rejects))))
+
+    def _add_shard(self, split: _DraftSplit, staged: StagedShard) -> None:
+        shard, name_parts = staged.shard, (staged.split, self._identity.generation, len(split.shards))
+        goes_on = staged.first is not None and continues(self._options.documents, split.last, staged.first)
+        index = self._renamed(shard.index, naming.index(*name_parts))
+        if not self._adopted:
+            shard = self._renamed(shard, naming.shard(*name_parts, shard.compression))
+        split.shards.append(shard.replace(index=index, continues_document=goes_on or None))
+        split.documents, split.last = split.documents + staged.num_documents - goes_on, staged.last
+
+    def add_vocabulary(self, vocabulary: StoredVocabulary) -> None:
+        """Its files are staged under their final names."""
+        self._vocabulary = vocabulary
+        for file in filter(None, [vocabulary, vocabulary.sidecar, vocabulary.tokenizer_json, vocabulary.embeddings]):
+            self._renamed(file, file.path)
+
+    def save(self, given_splits: set[str], recipe: dict[str, Any]) -> None:
+        """Check the whole dataset, and leave its manifest in the work folder for `Publish`.
+
+        Args:
+            given_splits: The splits that the user gave inputs to. None of them may be empty.
+            recipe: What to record beside the options.
+        """
+        base, ledger, divided = self._base, self._ledger, {name for name, _ in self._options.split}
+        ledger.check(self._options.max_bad_share, self._job.plan.sources)
+        expected = (given_splits - {TRAIN}) | divided if divided else given_splits
+        if not base and (empty := sorted(expected - self._splits.keys())):
+            raise ShardwrightError(f"The split {empty[0]} has no rows. Check its inputs, or leave it out.")
+        options = recorded_options(self._options) | recipe
+        if base:
+            earlier = base.options.get("appends")
+            appends = [*(earlier if isinstance(earlier, list) else []), recorded_options(self._options)]
+            options = recipe | base.options | {"appends": appends}
+            ledger.merge(RowLedger(base.rows.read, base.rows.rejected, base.rows.skipped_because))
+        splits = {name: self._finished(name) for name in sorted(self._splits, key=lambda name: (name != TRAIN, name))}
+        manifest = Manifest(
+            format_version=1,
+            generation=self._identity.generation,
+            features=self._features,
+            label=self._label,
+            splits=splits,
+            vocabulary=self._vocabulary,
+            rows=RowCounts(
+                read=ledger.read,
+                written=sum(split.num_examples for split in splits.values()),
+                rejected=ledger.rejected,
+                skipped=sum(ledger.skipped.values()),
+                skipped_because=dict(sorted(ledger.skipped.items())),
+            ),
+            rejects=tuple(self._rejects),
+            adopted=self._adopted or None,
+            options=dict(sorted(options.items())),
+            inputs=tuple(self._identity.inputs),
+        )
+        commit.prepare(self._job, manifest, self._moves)
+
+    def _finished(self, name: str) -> Split:
+        split, base = self._splits[name], self._base
+        was_ordered = not base or name not in base.splits or base.splits[name].num_documents is not None
+        return Split(
+            num_examples=sum(shard.num_examples for shard in split.shards),
+            num_documents=split.documents if self._ordered and was_ordered else None,
+            shards=tuple(split.shards),
+            statistics=split.statistics.stored(),
+        )

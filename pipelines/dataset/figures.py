@@ -1,0 +1,104 @@
+"""Figures that `inspect` and `report` both derive from a manifest's statistics."""
+
+import collections
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from shardwright.schemas.format.manifest import Manifest
+from shardwright.schemas.format.statistics import Lengths, Statistics
+
+ABSENT = "absent"
+"""The recorded option that counts, by feature, the adopted records that lack it."""
+
+
+def absent_counts(manifest: Manifest) -> dict[str, int]:
+    recorded = manifest.options.get(ABSENT)
+    counts = recorded.items() if isinstance(recorded, dict) else ()
+    return {name: count for name, count in counts if isinstance(count, int)}
+
+
+def by_split(manifest: Manifest, name: str) -> dict[str, Statistics]:
+    return {split: part.statistics_of(name) for split, part in manifest.splits.items()}
+
+
+def lengths_by_split(manifest: Manifest, name: str) -> dict[str, Lengths]:
+    return {split: part.lengths for split, part in by_split(manifest, name).items() if part.lengths}
+
+
+def value_range(manifest: Manifest, name: str) -> tuple[float, float] | None:
+    """The least and the greatest finite value in any split."""
+    moments = [part.moments for part in by_split(manifest, name).values() if part.moments]
+    ends = [end for part in moments for end in (part.min, part.max) if end is not None]
+    return (min(ends), max(ends)) if ends else None
+
+
+def unknown_rate(statistics: Statistics) -> float | None:
+    if statistics.unknown_tokens is None or not statistics.lengths or not statistics.lengths.total:
+        return None
+    return statistics.unknown_tokens / statistics.lengths.total
+
+
+def class_balance(manifest: Manifest) -> dict[str, dict[str, int]]:
+    """Records by class and then by split. It is empty unless the label's classes were counted."""
+    if manifest.label is None:
+        return {}
+    feature = manifest.features[manifest.label]
+    counts = {split: part.class_counts for split, part in by_split(manifest, manifest.label).items()}
+    known = {split: counted for split, counted in counts.items() if counted is not None}
+    if len(known) < len(counts):
+        return {}
+    seen = {name for counted in known.values() for name in counted}
+    names = feature.classes or sorted(seen, key=int if feature.is_numeric else str)
+    return {name: {split: counted.get(name, 0) for split, counted in known.items()} for name in names}
+
+
+def commonest_classes(balance: dict[str, dict[str, int]], most: int) -> list[str]:
+    """In their own order."""
+    kept = set(sorted(balance, key=lambda name: -sum(balance[name].values()))[:most])
+    return [name for name in balance if name in kept]
+
+
+def split_totals(balance: dict[str, dict[str, int]]) -> collections.Counter[str]:
+    """The labelled records of each split."""
+    totals: collections.Counter[str] = collections.Counter()
+    for counts in balance.values():
+        totals.update(counts)
+    return totals
+
+
+@dataclass(frozen=True)
+class PaddingCost:
+    """What it would mean to cut and pad every record to `length`. All are shares."""
+
+    length: int
+    records_cut: float
+    steps_lost: float
+    padding: float
+
+
+class LengthHistogram:
+    """Of one or more splits. Long lengths are as the manifest rounds them, but never above the longest."""
+
+    def __init__(self, parts: Iterable[Lengths]) -> None:
+        counts: collections.Counter[int] = collections.Counter()
+        for part in parts:
+            for length, records in part.histogram:
+                counts[min(length, part.max)] += records
+        self.counts = dict(sorted(counts.items()))
+        self.records = counts.total()
+
+    def percentile(self, percent: int) -> int:
+        """The least length that so many percent of the records do not exceed."""
+        seen = 0
+        for length, records in self.counts.items():
+            seen += records
+            if 100 * seen >= percent * self.records:
+                return length
+        raise ValueError(f"{percent} is no percentage")
+
+    def padding_cost(self, length: int) -> PaddingCost:
+        steps = sum(own * records for own, records in self.counts.items())
+        kept = sum(min(own, length) * records for own, records in self.counts.items())
+        cut = sum(records for own, records in self.counts.items() if own > length)
+        lost = (steps - kept) / steps if steps else 0.0
+        return PaddingCost(length, cut / self.records, lost, 1 - kept / (length * self.records))

@@ -1,0 +1,60 @@
+"""What lies in an output folder: the live dataset, and what replaced or unfinished ones left behind.
+
+Before a job gives any file its final name, it keeps the new manifest and the one that it replaces in its work
+folder. So every file that we wrote outside it is listed somewhere, and only listed files are ever deleted.
+"""
+
+from shardwright.schemas.errors import ShardwrightError, option
+from shardwright.schemas.format import checksums, naming
+from shardwright.schemas.format.manifest import Manifest, read_manifest
+from shardwright.schemas.io import storage
+
+NEW = "new-manifest.json"
+OLD = "old-manifest.json"
+
+
+def live_manifest(folder: str) -> tuple[str | None, Manifest | None]:
+    """The checksum of the folder's manifest, if it has one, and the manifest, if it can be read."""
+    path = storage.join(folder, naming.MANIFEST)
+    if not storage.exists(path):
+        return None, None
+    return checksums.checksum_text(checksums.crc32c(storage.read(path))), _readable(path)
+
+
+def _readable(path: str) -> Manifest | None:
+    try:
+        return read_manifest(path)
+    except storage.StorageError:
+        raise
+    except ShardwrightError:
+        return None
+
+
+def is_whole(folder: str, manifest: Manifest) -> bool:
+    sizes = storage.files(folder)
+    return all(sizes.get(file.path) == file.num_bytes for file in manifest.own_files())
+
+
+def occupied(folder: str, is_damaged: bool = False) -> ShardwrightError:
+    overwrite = option("overwrite", True)
+    if is_damaged:
+        return ShardwrightError(f"{folder}: this dataset is there, with files missing or cut. Pass {overwrite}.")
+    return ShardwrightError(
+        f"{folder}: another dataset is there. Pass {overwrite} to replace it or {option('append', True)} to add to "
+        f"it, or choose another {option('output')}."
+    )
+
+
+def delete_unless_live(folder: str, work: str) -> None:
+    """Delete from `folder` the files that the manifests in `work` list, except those of the live dataset."""
+    paths = [path for name in (NEW, OLD) if storage.exists(path := storage.join(work, name))]
+    manifests = [manifest for manifest in map(_readable, paths) if manifest]
+    checksum, live = live_manifest(folder) if manifests else (None, None)
+    if checksum and not live:
+        return  # There is no telling what a manifest that we cannot read needs.
+    needed = {file.path for file in [*live.own_files(), *live.shards]} if live else set()
+    for manifest in manifests:
+        for file in manifest.own_files():
+            # Our names have the generation in them and no folder. A manifest that says otherwise was edited.
+            if file.path not in needed and "/" not in file.path and manifest.generation in file.path:
+                storage.delete(storage.join(folder, file.path))

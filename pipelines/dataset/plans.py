@@ -1,0 +1,76 @@
+"""The parts of a plan that are shared by the jobs that read input files, and by those that commit a dataset."""
+
+from dataclasses import dataclass, field
+
+from shardwright.pipelines.core.options import Options
+from shardwright.pipelines.core.schema import Schema
+from shardwright.pipelines.core.sources import Source, WorkUnit
+from shardwright.pipelines.dataset import generations
+from shardwright.pipelines.engine.plan import Plan
+from shardwright.pipelines.readers.base import ReadContext
+from shardwright.schemas.format import naming
+from shardwright.schemas.format.manifest import Input
+from shardwright.schemas.formatting import counted
+from shardwright.schemas.io import storage
+from shardwright.schemas.text.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True, kw_only=True)
+class InputPlan(Plan):
+    """The plan of a job that reads input files."""
+
+    options: Options
+    sources: list[Source]
+    units: list[WorkUnit] = field(default_factory=list)
+    schema: Schema | None = None
+    """What is known of the schema before any row is read."""
+    label: str | None = None
+    """The label's column, or `first` or `last`."""
+    vocabulary: Vocabulary | None = None
+    """An existing vocabulary. It is None if there is none, or if the job builds one."""
+    launcher_inputs: list[Input] = field(default_factory=list)
+    """The inputs that only the launcher reads, such as that vocabulary."""
+
+    @property
+    def num_tasks(self) -> int:
+        return len(self.units)
+
+    def read_context(self) -> ReadContext:
+        return ReadContext(self.options)
+
+    def files(self) -> list[tuple[str, Source]]:
+        """Every file that workers read, with its role in the manifest. The data files come first."""
+        return [("data", source) for source in self.sources]
+
+    def opening_notes(self) -> list[str]:
+        formats = ", ".join(sorted({source.format for source in self.sources}))
+        return [f"Reading {counted(len(self.sources), 'file')} as {formats}"]
+
+    def shared_paths(self) -> list[tuple[str, str]]:
+        return [*super().shared_paths(), *((file.shown, file.path) for _, file in self.files())]
+
+    def worker_packages(self) -> list[str]:
+        return ["tokenizers"] if self.vocabulary and self.vocabulary.tokenizer_json else []
+
+
+@dataclass(frozen=True, kw_only=True)
+class CommitPlan(InputPlan):
+    """The plan of a job whose output is a dataset's folder."""
+
+    overwrite: bool = False
+
+    def check_vacant(self) -> None:
+        """Refuse at once if the folder holds a dataset of other inputs, and may not be overwritten."""
+        checksum, live = generations.live_manifest(self.output)
+        if checksum and not self.overwrite:
+            # If the names and sizes agree, only the digests can tell whether this is the same job again.
+            there = live and [(entry.name, entry.num_bytes) for entry in live.inputs if entry.role == "data"]
+            if there != [(source.name, source.num_bytes) for source in self.sources]:
+                raise generations.occupied(self.shown_output)
+
+    def prepare_output(self) -> None:
+        for name in (naming.MANIFEST, naming.TFDS_FEATURES, naming.TFDS_INFO):
+            storage.delete_partial(storage.join(self.output, name))
+
+    def delete_leftovers(self, folder: str) -> None:
+        generations.delete_unless_live(self.output, folder)

@@ -1,0 +1,30 @@
+"""Carrying a user's error out of a job. Runners lose an exception's type, but all of them pass on its text."""
+
+import base64
+import json
+import re
+
+from shardwright.schemas.errors import ShardwrightError, UsageError
+from shardwright.schemas.io.storage import StorageError
+
+_KINDS: dict[str, type[ShardwrightError]] = {"usage": UsageError, "storage": StorageError, "data": ShardwrightError}
+_MARKER = re.compile(r"\[shardwright:(usage|storage|data):([A-Za-z0-9+/=]*)\]")
+
+
+class JobError(Exception):
+    """A user's error on its way through a runner. Its text comes from `encode_error`."""
+
+
+def encode_error(error: ShardwrightError) -> str:
+    """The error's text for a runner's log, after a marker from which `find_error` restores it."""
+    kind = next(name for name, kind in _KINDS.items() if isinstance(error, kind))
+    return (
+        f"[shardwright:{kind}:{base64.b64encode(json.dumps([error.template, error.details]).encode()).decode()}] "
+        + (str(error).encode(errors="backslashreplace").decode())
+    )
+
+
+def find_error(text: str) -> ShardwrightError | None:
+    """The user's error in what a runner said about a failed job, if there is one."""
+    found = _MARKER.search(text)
+    return _KINDS[found[1]](*json.loads(base64.b64decode(found[2]))) if found else None

@@ -1,0 +1,62 @@
+"""The Beam graph. It moves task numbers and payloads of many records, never single rows.
+
+It keeps to what works on every runner: one chain with one output, and no tags, side inputs or metrics.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import apache_beam as beam
+
+from shardwright.pipelines.engine.plan import Plan
+from shardwright.pipelines.engine.stage import OUTCOME, Stage
+from shardwright.pipelines.engine.step import Exchange, Workflow
+
+
+def build(pipeline: beam.Pipeline, workflow: Workflow, partitions: int = 1) -> None:
+    """Add a workflow's steps to a pipeline.
+
+    Args:
+        partitions: How many elements start the graph. Dask keeps as many partitions as it starts with.
+    """
+    signal = (
+        pipeline | "Start" >> beam.Create(range(partitions), reshuffle=False) | "Start once" >> beam.FlatMap(_start)
+    )
+    chain(signal, [Stage(workflow.job, step) for step in workflow.steps], workflow.job.plan)
+
+
+def chain(signal: beam.PCollection, stages: list[Stage], plan: Plan | None) -> beam.PCollection:
+    """Run the stages in order, once the one element `(OUTCOME, [])` arrives. The result is that element again.
+
+    Args:
+        plan: Shows which parts of the graph can be left out. If it is not known yet, none is.
+    """
+    for stage in stages:
+        step = stage.step_type
+        if plan is None or step.may_have_tasks(plan):
+            signal = _fan_out(signal, stage, issubclass(step, Exchange) and (plan is None or step.may_send(plan)))
+        signal = signal | f"{step.__name__}: conclude" >> beam.Map(stage.conclude)
+    return signal
+
+
+def _start(partition: int) -> Iterator[tuple[int, Any]]:
+    if partition == 0:
+        yield OUTCOME, []
+
+
+def _fan_out(signal: beam.PCollection, stage: Stage, sends: bool) -> beam.PCollection:
+    """Take one element, and give one once all of the step's tasks are done."""
+    name = stage.step_type.__name__
+    outcomes = (
+        signal
+        | f"{name}: plan tasks" >> beam.FlatMap(stage.begin)
+        | f"{name}: spread" >> beam.GroupByKey()  # (task, _)
+        | f"{name}: work" >> beam.FlatMap(stage.perform)  # (key, payload) or (OUTCOME, (task, fault))
+    )
+    if sends:
+        outcomes = (
+            outcomes
+            | f"{name}: group payloads" >> beam.GroupByKey()
+            | f"{name}: gather" >> beam.FlatMap(stage.regroup)  # (OUTCOME, (task, fault))
+        )
+    return outcomes | f"{name}: wait" >> beam.GroupByKey()

@@ -1,0 +1,134 @@
+"""One run of a plan, and the work folder through which its steps and its launcher share data.
+
+The Beam graph carries only a `Job`, which is a few strings, so it stays small however many files there are.
+
+    attempt/    The plan, progress, notes and whatever else a rerun must not use. Each launch clears it.
+    <key>/      Receipts and staged files. The key is a digest of the inputs and options, so a rerun finds them.
+
+All of it is JSON or plain bytes. Nothing in a work folder is ever executed.
+"""
+
+import functools
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import pydantic
+
+from shardwright.pipelines.engine.plan import Plan
+from shardwright.schemas.io import storage
+
+T = TypeVar("T")
+P_co = TypeVar("P_co", bound=Plan, covariant=True)
+
+WORK_FOLDER = ".shardwright-work"
+ATTEMPT = "attempt"
+_VOID = "void"
+"""Marks a key's folder that is being deleted."""
+
+
+@functools.cache
+def _adapter(kind: Any) -> pydantic.TypeAdapter:
+    return pydantic.TypeAdapter(kind)
+
+
+def save(path: str, value: Any, kind: Any = None) -> None:
+    kind = kind or type(value)
+    storage.write(path, _adapter(kind).dump_json(value))
+
+
+def load(path: str, kind: type[T]) -> T:
+    return _adapter(kind).validate_json(storage.read(path))  # type: ignore[arg-type]
+
+
+@functools.lru_cache(maxsize=12)
+def _load_once(attempt: str, path: str, kind: Any) -> Any:
+    return load(path, kind)
+
+
+@dataclass(frozen=True)
+class Job(Generic[P_co]):
+    plan_type: type[P_co]
+    work: str
+    """The work folder."""
+    attempt: str
+    """Unique to one launch, so that a process that outlives a job never serves the next from its cache."""
+    spills: bool = False
+    """Whether grouped data waits in files. Beam's local runner would hold all of it in memory."""
+    is_detached: bool = False
+    """Whether the launcher may be gone by the end, so that the job itself must remove the whole work folder."""
+
+    def attempt_path(self, name: str) -> str:
+        """The path of a file that only this attempt may use."""
+        return storage.join(self.work, f"{ATTEMPT}/{name}")
+
+    def path(self, name: str) -> str:
+        """The path of a file that a rerun may use. It is known once a step has called `set_key`."""
+        return storage.join(self.work, f"{_KEY.load(self)}/{name}")
+
+    @property
+    def plan(self) -> P_co:
+        return _load_once(self.attempt, self._plan_path, self.plan_type)
+
+    @property
+    def _plan_path(self) -> str:
+        return self.attempt_path(f"plan-{self.attempt}.json")
+
+    @property
+    def is_running(self) -> bool:
+        """False once the job has ended, or another attempt has replaced it."""
+        return storage.exists(self._plan_path) and not storage.exists(self.attempt_path("ended"))
+
+    def begin(self, plan: Plan) -> None:
+        """Replace any earlier attempt with this one."""
+        storage.delete_folder(storage.join(self.work, ATTEMPT))
+        plan.prepare_output()
+        save(self._plan_path, plan)
+
+    def set_key(self, key: str) -> None:
+        """Name the job's work. Earlier work under the same key is used again, and any other is deleted."""
+        self.sweep(keep=key)
+        _KEY.save(self, key)
+
+    def note(self, topic: str, notes: list[str]) -> None:
+        """Leave lines for the launcher to pass on to the user."""
+        if notes:
+            save(self.attempt_path(f"notes/{topic}.json"), notes, list[str])
+
+    def sweep(self, keep: str | None = None) -> None:
+        """Delete the work under every key but `keep`, and any files that it left in the output."""
+        names = storage.files(self.work, recursive=True)
+        for key in sorted({name.partition("/")[0] for name in names if "/" in name} - {ATTEMPT}):
+            if key != keep or f"{key}/{_VOID}" in names:
+                self._discard(storage.join(self.work, key))
+
+    def _discard(self, folder: str) -> None:
+        self.plan.delete_leftovers(folder)
+        storage.write(storage.join(folder, _VOID), b"")  # So that no rerun trusts a folder that is half deleted.
+        for name in storage.files(folder, recursive=True).keys() - {_VOID}:
+            storage.delete(storage.join(folder, name))
+        storage.delete_folder(folder)
+
+    def end(self) -> None:
+        """Skip any later steps, and delete the work. A waiting launcher deletes the rest after reading the notes."""
+        storage.write(self.attempt_path("ended"), b"")
+        self.sweep()
+        if self.is_detached:
+            storage.delete_folder(self.work)
+
+
+@dataclass(frozen=True)
+class Artifact(Generic[T]):
+    """A value that one step's conclusion saves, and that later steps load."""
+
+    name: str
+    kind: type[T]
+
+    def save(self, job: Job, value: T) -> None:
+        save(job.attempt_path(f"{self.name}.json"), value, self.kind)
+
+    def load(self, job: Job) -> T:
+        """The file is read once in each process."""
+        return _load_once(job.attempt, job.attempt_path(f"{self.name}.json"), self.kind)  # type: ignore[arg-type]
+
+
+_KEY = Artifact("key", str)

@@ -1,0 +1,145 @@
+"""The four functions that the graph calls for every step: begin, perform, regroup and conclude.
+
+They add what all steps share: receipts that let a rerun skip work, spill files, and the rule that a job fails with
+the first fault in input order, whichever worker meets one first.
+"""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from shardwright.pipelines.engine import failures, progress
+from shardwright.pipelines.engine.job import Job, load, save
+from shardwright.pipelines.engine.step import Exchange, Step
+from shardwright.schemas.errors import ShardwrightError
+from shardwright.schemas.io import storage
+
+OUTCOME = -1
+"""The key under which tasks report, and the number of a task that does nothing but keep the graph going."""
+
+_Spans = list[tuple[int, int, int]]
+"""The key, offset and size of each payload in a spill file."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One step of one job. Beam pickles it for its workers."""
+
+    job: Job
+    step_type: type[Step]
+
+    def begin(self, _: Any) -> Iterator[tuple[int, Any]]:
+        """Yield the numbers of the step's tasks."""
+        with self.reporting_errors():
+            step = self.open_step()
+            total = step.num_tasks() if step else 0
+            if step and total:
+                progress.announce(step, "tasks", step.title, total)
+        yield from ((task, 0) for task in [*range(total), OUTCOME])
+
+    def perform(self, keyed: tuple[int, Any]) -> Iterator[tuple[int, Any]]:
+        """Run one task. Yield any payloads, and last the task's number with its fault or an empty string."""
+        task, fault = keyed[0], ""
+        with self.reporting_errors():
+            step = self.open_step() if task != OUTCOME else None
+            if step and not any(failed < task for failed in _failed_tasks(step.job)):
+                try:
+                    yield from _perform(step, task)
+                except ShardwrightError as error:
+                    if type(error) is storage.StorageError:  # It may be temporary, so let the runner try again.
+                        raise
+                    fault = failures.encode_error(error)
+                    storage.write(step.job.attempt_path(f"failed/{task}"), b"")
+        yield OUTCOME, (task, fault)
+
+    def regroup(self, grouped: tuple[int, Any]) -> Iterator[tuple[int, Any]]:
+        """Gather one key's payloads. Outcomes pass through."""
+        key, values = grouped
+        if key == OUTCOME:
+            yield from ((OUTCOME, outcome) for outcome in values)
+            return
+        with self.reporting_errors():
+            step = self.open_step()
+            if isinstance(step, Exchange) and not _failed_tasks(step.job):
+                _gather(step, key, values)
+        yield OUTCOME, (OUTCOME, "")
+
+    def conclude(self, grouped: tuple[int, Any]) -> tuple[int, Any]:
+        """Take the tasks' outcomes, and return an empty list of them, so that a step without tasks can follow."""
+        with self.reporting_errors():
+            if faults := sorted(outcome for outcome in grouped[1] if outcome[1]):
+                raise failures.find_error(faults[0][1]) or AssertionError(faults[0][1])
+            if step := self.open_step():
+                step.conclude()
+        return OUTCOME, []
+
+    def open_step(self) -> Step | None:
+        """None if the job ended early, or if it is over and a runner repeats a task whose result it lost."""
+        return self.step_type(self.job) if self.job.is_running else None
+
+    @contextlib.contextmanager
+    def reporting_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except ShardwrightError as error:
+            raise failures.JobError(failures.encode_error(error)) from None
+
+
+def _failed_tasks(job: Job) -> list[int]:
+    return [int(name) for name in storage.files(job.attempt_path("failed")) if name.isdigit()]
+
+
+def _perform(step: Step, task: int) -> Iterator[tuple[int, Any]]:
+    receipt = step.receipt_path(task)
+    if not (isinstance(step, Exchange) and step.num_keys):
+        if not storage.exists(receipt):
+            save(receipt, step.work(task), step.receipt_type)
+    elif not step.job.spills:
+        payloads = _TaskPayloads(step, task)
+        yield from ((key, (task, number, payload)) for number, (key, payload) in enumerate(payloads))
+        save(receipt, payloads.receipt, step.receipt_type)
+    else:
+        if not storage.exists(receipt):
+            _spill(step, task)
+        spans = load(_spill_path(step, task) + ".json", _Spans)
+        yield from ((key, (task, offset, size)) for key, offset, size in spans)
+
+
+class _TaskPayloads:
+    """Iterates over a task's payloads, and afterwards holds its receipt."""
+
+    def __init__(self, step: Exchange, task: int) -> None:
+        self._payloads = step.scatter(task)
+        self.receipt: Any = None
+
+    def __iter__(self) -> Iterator[tuple[int, bytes]]:
+        self.receipt = yield from self._payloads
+
+
+def _spill_path(step: Step, task: int) -> str:
+    return storage.join(step.folder, f"spills/{task}")
+
+
+def _spill(step: Exchange, task: int) -> None:
+    payloads = _TaskPayloads(step, task)
+    with storage.create(_spill_path(step, task)) as file:
+        spans = [(key, file.tell(), file.write(payload)) for key, payload in payloads]
+    save(_spill_path(step, task) + ".json", spans, _Spans)
+    save(step.receipt_path(task), payloads.receipt, step.receipt_type)
+
+
+def _gather(step: Exchange, key: int, values: Iterable[tuple[int, int, Any]]) -> None:
+    if not progress.is_announced(step, "keys"):
+        progress.announce(step, "keys", step.gather_title, step.num_keys)
+    if not storage.exists(step.gathered_path(key)):
+        save(step.gathered_path(key), step.gather(key, _distinct_payloads(step, values)), step.gathered_type)
+
+
+def _distinct_payloads(step: Step, values: Iterable[tuple[int, int, Any]]) -> Iterator[bytes]:
+    """Yield each payload once, even if a runner delivers a repeated task's output twice."""
+    seen = set()
+    for task, position, content in values:
+        if (task, position) not in seen:
+            seen.add((task, position))
+            yield storage.read(_spill_path(step, task), position, content) if step.job.spills else content

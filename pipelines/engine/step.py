@@ -1,0 +1,159 @@
+"""A step is a set of tasks that may run anywhere, in any order and more than once, followed by one conclusion."""
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, TypeVar
+
+from shardwright.pipelines.engine.job import Job, load
+from shardwright.pipelines.engine.plan import Plan
+from shardwright.schemas.io import storage
+
+P = TypeVar("P", bound=Plan)
+R = TypeVar("R")
+G = TypeVar("G")
+Payloads = Generator[tuple[int, bytes], None, R]
+"""Yields bytes under keys of 0 or more, and returns the task's receipt."""
+
+_READ_AHEAD = 16
+
+
+class Step(ABC, Generic[P, R]):
+    """Each task returns a receipt, which is kept in the work folder. A task that has one is not done again."""
+
+    name: ClassVar[str]
+    """The folder of its receipts."""
+    title: ClassVar[str]
+    """What the progress bar says."""
+    receipt_type: ClassVar[Any]
+    keeps_receipts: ClassVar[bool] = True
+    """Whether a rerun may use them."""
+
+    def __init__(self, job: Job[P]) -> None:
+        self.job, self.plan = job, job.plan
+
+    @classmethod
+    def may_have_tasks(cls, plan: P) -> bool:
+        """False if the plan alone shows that there will be none, which keeps the graph small."""
+        return True
+
+    @abstractmethod
+    def num_tasks(self) -> int: ...
+
+    @abstractmethod
+    def work(self, task: int) -> R: ...
+
+    @abstractmethod
+    def conclude(self) -> None:
+        """Runs once all tasks are done, even if there were none."""
+
+    @property
+    def folder(self) -> str:
+        return self.job.path(self.name) if self.keeps_receipts else self.job.attempt_path(self.name)
+
+    def receipt_path(self, task: int) -> str:
+        return _receipt_path(self.folder, task)
+
+    def receipts(self) -> Iterator[R]:
+        """This step's receipts in the order of its tasks, read a few at a time."""
+        return load_all(map(self.receipt_path, range(self.num_tasks())), self.receipt_type)
+
+
+class FinalStep(Step[P, None]):
+    """A step with no tasks, whose conclusion writes the job's result."""
+
+    @classmethod
+    def may_have_tasks(cls, plan: P) -> bool:
+        return False
+
+    def num_tasks(self) -> int:
+        return 0
+
+    def work(self, task: int) -> None:
+        raise AssertionError(f"{type(self).__name__} has no tasks")
+
+    def conclude(self) -> None:
+        self.write_result()
+        self.job.end()
+
+    @abstractmethod
+    def write_result(self) -> None: ...
+
+
+class Exchange(Step[P, R], Generic[P, R, G]):
+    """A step whose tasks send payloads, which Beam groups by key for a second round of tasks to gather."""
+
+    gathered_type: ClassVar[Any]
+    gather_title: ClassVar[str]
+
+    @classmethod
+    def may_send(cls, plan: P) -> bool:
+        """False if the plan alone shows that nothing will be sent."""
+        return True
+
+    @property
+    @abstractmethod
+    def num_keys(self) -> int:
+        """It is 0 if no task will send anything."""
+
+    @abstractmethod
+    def scatter(self, task: int) -> Payloads[R]: ...
+
+    @abstractmethod
+    def gather(self, key: int, payloads: Iterable[bytes]) -> G:
+        """The payloads come in any order."""
+
+    def work(self, task: int) -> R:
+        """Run a task that sends nothing."""
+        try:
+            next(self.scatter(task))
+        except StopIteration as end:
+            return end.value
+        raise AssertionError(f"{self.name} sent a payload, and has no keys")
+
+    def gathered_path(self, key: int) -> str:
+        return storage.join(self.folder, f"keys/{key}.json")
+
+    def gathered(self) -> Iterator[G]:
+        """The results of `gather`, in the order of the keys that had payloads."""
+        names = storage.files(storage.join(self.folder, "keys"))
+        keys = sorted(int(name.removesuffix(".json")) for name in names if name.endswith(".json"))
+        return load_all(map(self.gathered_path, keys), self.gathered_type)
+
+
+@dataclass(frozen=True)
+class Receipts(Generic[R]):
+    """A step's receipts as later steps read them, for results that are too large to gather in one `Artifact`."""
+
+    step_name: str
+    kind: type[R]
+
+    def load(self, job: Job, task: int) -> R:
+        return load(_receipt_path(job.path(self.step_name), task), self.kind)
+
+    def load_all(self, job: Job, num_tasks: int) -> Iterator[R]:
+        return load_all((_receipt_path(job.path(self.step_name), task) for task in range(num_tasks)), self.kind)
+
+
+def _receipt_path(folder: str, task: int) -> str:
+    return storage.join(folder, f"tasks/{task}.json")
+
+
+Steps = tuple[type[Step], ...]
+
+
+@dataclass(frozen=True)
+class Workflow:
+    """What a runner is given: a job, and the steps to run for it in order."""
+
+    job: Job
+    steps: Steps
+
+
+def load_all(paths: Iterator[str], kind: Any) -> Iterator[Any]:
+    """Load files in order, several at once from an object store."""
+    with ThreadPoolExecutor(_READ_AHEAD) as pool:
+        while some := list(itertools.islice(paths, _READ_AHEAD)):
+            yield from (pool.map if storage.is_remote(some[0]) else map)(lambda path: load(path, kind), some)

@@ -1,0 +1,1 @@
+"""Describing a dataset from its manifest."""

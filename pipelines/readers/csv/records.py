@@ -1,0 +1,160 @@
+"""Cutting delimited text into records and cells, in compiled loops.
+
+A quote opens only at the start of a cell, after any spaces. Inside, two quotes are one, and delimiters and
+line feeds are text. Spaces around a cell are not part of it unless they are quoted.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from shardwright.schemas.kernels import buffers, ndarrays
+from shardwright.schemas.kernels.compiled import compiled, copy_bytes, inlined
+from shardwright.schemas.kernels.ndarrays import Bytes, Flags, Ints
+
+QUOTE = ord('"')
+NO_QUOTE = -1
+_ONE = np.uint64(1)
+_LF, _SPACE, _TAB = b"\n \t"
+
+
+@dataclass(frozen=True)
+class CsvRecords:
+    """Records of any widths."""
+
+    cells: pa.Array
+    """Of all records, end to end. An empty cell is null."""
+    starts: Ints
+    """Each record's first cell, and last the number of cells."""
+    filled: Ints
+    """Each record's width, up to its last cell that is not empty."""
+    lines: Ints
+    """Each record's first line, from 0, and last the number of lines."""
+    misquoted: Flags
+    """Whether text follows a closing quote."""
+
+    def columns(self, records: Ints, places: list[int]) -> list[pa.Array]:
+        """The cells at some places in some records, a column for each place."""
+        data, offsets = _transpose(
+            *buffers.string_buffers(self.cells), self.starts[records], np.array(places, np.int64)
+        )
+        count = len(records)
+        return [_cells(data, offsets[number * count : (number + 1) * count + 1]) for number in range(len(places))]
+
+    def record(self, row: int) -> list[str]:
+        cells = self.cells.slice(self.starts[row], self.starts[row + 1] - self.starts[row])
+        return [(cell or b"").decode(errors="replace") for cell in cells.cast(pa.large_binary()).to_pylist()]
+
+
+def split(text: Bytes, delimiter: int, quote: int) -> CsvRecords:
+    """`text` must be whole records, each with its line feed."""
+    data, offsets, starts, filled, lines, misquoted = _split(ndarrays.frozen(text), delimiter, quote)
+    return CsvRecords(_cells(data, offsets), starts, filled, lines, misquoted)
+
+
+def _cells(data: Bytes, offsets: Ints) -> pa.Array:
+    valid = pa.py_buffer(np.packbits(offsets[1:] > offsets[:-1], bitorder="little"))
+    return pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(data), valid)
+
+
+@compiled
+def _transpose(text: Bytes, cells: Ints, starts: Ints, places: Ints) -> tuple[Bytes, Ints]:
+    """One pass in the order of the file, where a pass for each column would miss the cache at every cell."""
+    ends = np.zeros(len(places) + 1, np.int64)
+    for start in starts:
+        for column in range(len(places)):
+            cell = np.uint64(start + places[column])
+            ends[column + 1] += cells[cell + _ONE] - cells[cell]
+    ends = np.cumsum(ends)
+    data, offsets = np.empty(ends[-1], np.uint8), np.zeros(len(places) * len(starts) + 1, np.int64)
+    for row in range(len(starts)):
+        for column in range(len(places)):
+            cell = np.uint64(starts[row] + places[column])
+            size = cells[cell + _ONE] - cells[cell]
+            copy_bytes(data, ends[column], text, cells[cell], size)
+            ends[column] += size
+            offsets[np.uint64(column * len(starts) + row + 1)] = ends[column]
+    return data, offsets
+
+
+@inlined
+def _is_padding(byte: int, delimiter: int) -> bool:
+    return (byte == _SPACE) | (byte == _TAB) and byte != delimiter
+
+
+@compiled
+def record_ends(text: Bytes, delimiter: int, quote: int, in_quotes: bool) -> tuple[int, int]:
+    """Where the first and the last record end in whole lines that start in quotes or not; 0 if none does."""
+    first = last = quotes = 0
+    for at in range(len(text)):
+        quotes += text[np.uint64(at)] == quote
+    if quotes == 0 and not in_quotes:
+        while text[first] != _LF:
+            first += 1
+        return first + 1, len(text)
+    may_open = True
+    at = 0
+    while at < len(text):
+        byte = text[at]
+        at += 1
+        if in_quotes:
+            if byte == quote and text[at] == quote:
+                at += 1
+            elif byte == quote:
+                in_quotes = may_open = False
+        elif byte == _LF:
+            first, last, may_open = first or at, at, True
+        elif byte == quote and may_open:
+            in_quotes = True
+        else:
+            may_open = byte == delimiter or (may_open and _is_padding(byte, delimiter))
+    return first, last
+
+
+@compiled
+def _split(text: Bytes, delimiter: int, quote: int) -> tuple[Bytes, Ints, Ints, Ints, Ints, Flags]:
+    most_records = most_cells = 0
+    for byte in text:
+        most_records += byte == _LF
+        most_cells += byte == delimiter
+    data, offsets = np.empty(len(text), np.uint8), np.zeros(most_cells + most_records + 1, np.int64)
+    starts, lines = np.zeros(most_records + 1, np.int64), np.zeros(most_records + 1, np.int64)
+    filled, misquoted = np.zeros(most_records, np.int64), np.zeros(most_records, np.bool_)
+    at = size = np.uint64(0)
+    cell = record = line = 0
+    while at < np.uint64(len(text)):
+        while _is_padding(text[at], delimiter):
+            at += _ONE
+        quoted = text[at] == quote
+        if quoted:
+            at += _ONE
+            while text[at] != quote or text[at + _ONE] == quote:
+                line += text[at] == _LF
+                data[size] = text[at]
+                size, at = size + _ONE, at + _ONE + np.uint64(text[at] == quote)
+            at += _ONE
+        kept = size
+        while text[at] != delimiter and text[at] != _LF:
+            data[size] = text[at]
+            size, at = size + _ONE, at + _ONE
+        while size > kept and _is_padding(data[size - _ONE], delimiter):
+            size -= _ONE
+        if quoted and size > kept:
+            misquoted[record] = True
+        cell += 1
+        offsets[cell] = size
+        if offsets[cell] > offsets[cell - 1]:
+            filled[record] = cell - starts[record]
+        if text[at] == _LF:
+            record, line = record + 1, line + 1
+            starts[record], lines[record] = cell, line
+        at += _ONE
+    return (
+        data[:size],
+        offsets[: cell + 1],
+        starts[: record + 1],
+        filled[:record],
+        lines[: record + 1],
+        misquoted[:record],
+    )

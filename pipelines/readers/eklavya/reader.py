@@ -1,0 +1,167 @@
+"""EKLAVYA's pickles, one a binary: `tokens` (each an instruction's bytes in hex) and a `label`.
+
+A split file lists the examples: `file#function` for a function's own instructions, and
+`file#callee#caller#index` for those that lead to a call. Without one, every function is an example.
+"""
+
+import functools
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from shardwright.pipelines.core.names import LABEL
+from shardwright.pipelines.core.options import ReadOptions
+from shardwright.pipelines.core.request import check_split_name
+from shardwright.pipelines.core.schema import FeatureSpec, Schema
+from shardwright.pipelines.core.sources import FileRange, Source
+from shardwright.pipelines.readers import streams
+from shardwright.pipelines.readers.base import BadRow, Reader, RowBatch
+from shardwright.pipelines.readers.eklavya import unpickling
+from shardwright.schemas.errors import ShardwrightError, UsageError, quote
+from shardwright.schemas.io import storage
+
+TOKENS = "tokens"
+MAX_INSTRUCTIONS = 500
+TYPE_CLASSES = ("char", "int", "float", "pointer", "enum", "struct", "union")
+_BATCH_ROWS = 2048
+_TYPE_WORDS = {
+    "enum": "enum", "struct": "struct", "union": "union", "char": "char", "float": "float", "double": "float",
+    **dict.fromkeys(["int", "long", "short", "signed", "unsigned", "_Bool", "bool", "__int128"], "int"),
+}  # fmt: skip
+
+
+def argument_of(label: str | None) -> int | None:
+    """The argument whose type `--label` asks for; None for `num_args`."""
+    if label in (None, "num_args"):
+        return None
+    if match := re.fullmatch(r"type#([0-9]+)", label or ""):
+        return int(match[1])
+    raise UsageError(f"--label {quote(label)} is not in EKLAVYA's pickles. Give num_args, or type#0 and so on.")
+
+
+def type_class(name: str) -> str:
+    """The class of a C type's name."""
+    if "*" in name or "[" in name or name == "func_ptr":
+        return "pointer"
+    words = name.split()
+    for word, kind in _TYPE_WORDS.items():
+        if word in words:
+            return kind
+    raise ValueError(f"{quote(name)} is no C type that we know")
+
+
+def key_of(source: Source) -> str:
+    """The name by which a split file knows a pickle."""
+    return streams.plain_name(storage.name(source.path))
+
+
+def read_split_file(source: Source) -> dict[str, dict[str, list[str]]]:
+    """Entries by pickle, then by split."""
+    lists = unpickling.load(source, ReadOptions())
+    by_file: dict[str, dict[str, list[str]]] = {}
+    try:
+        for split, entries in lists.items():
+            for entry in entries:
+                name, rest = entry.split("#", 1)
+                by_file.setdefault(name, {}).setdefault(split, []).append(rest)
+    except (AttributeError, TypeError, ValueError):
+        raise ShardwrightError(
+            f"{source.shown}: this is no split file. It must map train and test to lists like file.pkl#function."
+        ) from None
+    return by_file
+
+
+class EklavyaReader(Reader):
+    extensions = (".pkl", ".pickle")
+    mixes_with_others = False
+    has_own_label = True
+
+    @classmethod
+    def fixed_schema(cls, options: ReadOptions, label: str | None, tokenized: bool) -> Schema:
+        code = FeatureSpec(dtype="string", shape=(None,), missing="never", max_length=MAX_INSTRUCTIONS)
+        features = {TOKENS: code.replace(dtype="int64", tokens=True) if tokenized else code}
+        classes = None if argument_of(options.label) is None else TYPE_CLASSES
+        answer = FeatureSpec(dtype="int64", shape=(), classes=classes, missing="never")
+        return Schema(label=label, features=features | ({LABEL: answer} if label else {}))
+
+    @classmethod
+    def check_split_file(cls, split_file: Source, sources: list[Source]) -> None:
+        listed = read_split_file(split_file)
+        if absent := sorted(listed.keys() - set(map(key_of, sources))):
+            raise ShardwrightError(f"{split_file.shown}: it lists {quote(absent[0])}, which is not an input. Add it.")
+        for split in {split for splits in listed.values() for split in splits}:
+            check_split_name(str(split))
+
+    @functools.cached_property
+    def _max_instructions(self) -> int:
+        """One more instruction than the schema keeps, so that a cut is counted like that of any other sequence."""
+        specs = self.context.schema.features.items() if self.context.schema else ()
+        limits = [spec.longest or MAX_INSTRUCTIONS for name, spec in specs if TOKENS in spec.columns(name)]
+        return max(limits, default=MAX_INSTRUCTIONS) + 1
+
+    def read(self, piece: FileRange) -> Iterator[RowBatch]:
+        entries: dict[Any, list[str]] = {None: list(self._functions)}
+        if self.context.split_file:
+            entries = read_split_file(self.context.split_file).get(key_of(self.source), {})
+        position = 1
+        for split, listed in entries.items():
+            for first in range(0, len(listed), _BATCH_ROWS):
+                yield self._batch(listed[first : first + _BATCH_ROWS], position + first, split)
+            position += len(listed)
+
+    @functools.cached_property
+    def _functions(self) -> dict[str, Any]:
+        contents = unpickling.load(self.source, self.options)
+        if not isinstance(contents, dict) or not isinstance(contents.get("functions"), dict):
+            raise ShardwrightError(
+                f"{self.source.shown}: the pickle has no `functions`, so it is not one of EKLAVYA's binaries. "
+                "Leave it out; a split file goes after --split-file."
+            )
+        return contents["functions"]
+
+    def _batch(self, entries: list[str], first: int, split: str | None) -> RowBatch:
+        argument = argument_of(self.options.label)
+        batch = RowBatch(split=split)
+        tokens, labels, positions = [], [], []
+        for position, entry in enumerate(entries, first):
+            try:
+                instructions, label = self._example(entry, argument)
+            except (LookupError, TypeError, ValueError, AttributeError) as error:
+                cause = f"the pickle has no {error}" if isinstance(error, KeyError) else str(error)
+                batch.bad.append(BadRow(position, f"{quote(entry)}: {cause}", text=str(entry), remedy="Fix it"))
+                continue
+            if label is None:
+                reason = f"function with no argument {argument}"
+                batch.skipped[reason] = batch.skipped.get(reason, 0) + 1
+                continue
+            tokens.append(instructions)
+            labels.append(label)
+            positions.append(position)
+        batch.positions = np.array(positions, np.int64)
+        batch.columns = {
+            TOKENS: pa.array(tokens, pa.large_list(pa.large_string())),
+            LABEL: pa.array(labels, pa.int64() if argument is None else pa.large_string()),
+        }
+        return batch
+
+    def _example(self, entry: str, argument: int | None) -> tuple[list[str], int | str | None]:
+        name, *call = entry.split("#") if entry not in self._functions else [entry]
+        function = self._functions[name]
+        if call:
+            caller, index = call
+            code = self._functions[caller]["inst_bytes"]
+            if not 0 <= int(index) < len(code):
+                raise IndexError(f"the caller has {len(code):,} instructions")
+            instructions = code[max(int(index) - self._max_instructions, 0) : int(index)][::-1]
+        else:
+            instructions = function["inst_bytes"][: self._max_instructions]
+        tokens = [bytes(iter(instruction)).hex() for instruction in instructions]
+        if argument is None:
+            if type(count := function["num_args"]) is not int or not 0 <= count < 1 << 16:
+                raise ValueError(f"{quote(count)} is no number of arguments")
+            return tokens, count
+        types = function["args_type"]
+        return tokens, type_class(types[argument]) if argument < len(types) else None

@@ -1,0 +1,167 @@
+"""JSON Lines: an object a line, and a column for each key. The keys of inner objects are joined with dots."""
+
+import itertools
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardwright.pipelines.core import limits
+from shardwright.pipelines.core.sources import FileRange
+from shardwright.pipelines.readers.base import BadRow, RowBatch
+from shardwright.pipelines.readers.jsonl import records
+from shardwright.pipelines.readers.lines import LineBlock, LineReader
+from shardwright.schemas.errors import ShardwrightError, quote
+
+_LEAF_TYPES = {
+    frozenset(): pa.null(),
+    frozenset([bool]): pa.bool_(),
+    frozenset([int]): pa.int64(),
+    frozenset([float]): pa.float64(),
+    frozenset([int, float]): pa.float64(),
+    frozenset([str]): pa.large_string(),
+}
+_NAMES = {bool: "truth values", int: "numbers", float: "numbers", str: "strings", list: "lists", dict: "objects"}
+_TOO_DEEP = f"the value is nested more than {limits.NESTING} deep"
+_Row = dict[str, Any]
+
+
+class _UnfitError(Exception):
+    """Some values make no column together."""
+
+    def __init__(self, reason: str, column: str | None = None, remedy: str = "Fix the row") -> None:
+        self.bad_row = BadRow(0, reason, column, remedy=remedy)
+
+
+def _object(pairs: list[tuple[str, Any]]) -> _Row:
+    row = dict(pairs)
+    if len(row) < len(pairs):
+        keys = [key for key, _ in pairs]
+        raise _UnfitError("the key appears twice", next(key for key in keys if keys.count(key) > 1))
+    return row
+
+
+def _float(text: str) -> float:
+    if abs(value := float(text)) == float("inf"):
+        raise _UnfitError(f"{quote(text)} is too large for any float")
+    return value
+
+
+_PLAIN = json.JSONDecoder(object_pairs_hook=_object).decode
+_CAREFUL = json.JSONDecoder(object_pairs_hook=_object, parse_float=_float).decode
+
+
+class JsonLinesReader(LineReader):
+    extensions = (".jsonl", ".ndjson", ".json")
+    same_columns = False
+
+    def read(self, piece: FileRange) -> Iterator[RowBatch]:
+        for block in self.blocks(piece):
+            batch = self.text_batch(block, "")
+            lines = batch.columns.pop("")
+            if (columns := records.read_columns(lines)) is not None:
+                batch.columns = {name: array for name, array in columns.items() if self.wants(name)}
+                yield batch
+                continue
+            # Python reads 1e999 as infinity. Checking each float is slow, so do it only where one could be.
+            huge = pc.any(pc.match_substring_regex(lines, r"[0-9][eE]\+?[0-9]{3}")).as_py()
+            decode = _CAREFUL if huge else _PLAIN
+            rows, kept = [], []
+            for number, (line, text) in enumerate(zip(batch.positions.tolist(), lines.to_pylist(), strict=True)):
+                try:
+                    rows.append(self._parse(decode, text, line))
+                    kept.append(number)
+                except _UnfitError as error:
+                    batch.bad.append(_located(error, block, line))
+            batch.positions = batch.positions[kept]
+            yield from self._batches(rows, batch, block)
+
+    def _parse(self, decode: Any, text: str, line: int) -> _Row:
+        try:
+            row = decode(text)
+        except json.JSONDecodeError as error:
+            if line == 1 and text.strip() in ("[", "{", "[{"):
+                raise self._one_document() from None
+            raise _UnfitError(f"character {error.pos + 1:,} is not valid JSON ({error.msg})") from None
+        except RecursionError:
+            raise _UnfitError(_TOO_DEEP) from None
+        except ValueError:
+            raise _UnfitError("a number has too many digits") from None
+        if type(row) is not dict:
+            if line == 1 and type(row) is list and row and type(row[0]) is dict:
+                raise self._one_document()
+            raise _UnfitError('the line is not an object like {"name": value}')
+        return row
+
+    def _one_document(self) -> ShardwrightError:
+        return ShardwrightError(
+            f"{self.source.shown}:1: this is one JSON document, and not an object a line. "
+            "Convert it, for example with: jq -c '.[]'"
+        )
+
+    def _batches(self, rows: list[_Row], batch: RowBatch, block: LineBlock) -> Iterator[RowBatch]:
+        """Rows whose values fit no column together are halved until they do, or until one row is at fault."""
+        try:
+            batch.columns = dict(self._columns(rows, "", 0))
+        except _UnfitError as error:
+            if len(rows) > 1:
+                half = len(rows) // 2
+                edge = batch.positions[half]
+                early = [bad for bad in batch.bad if bad.position < edge]
+                late = [bad for bad in batch.bad if bad.position > edge]
+                yield from self._batches(rows[:half], RowBatch({}, batch.positions[:half], early, batch.skipped), block)
+                yield from self._batches(rows[half:], RowBatch({}, batch.positions[half:], late), block)
+                return
+            batch.bad.append(_located(error, block, int(batch.positions[0])))
+            batch.positions = batch.positions[:0]
+        yield batch
+
+    def _columns(self, rows: list[_Row], prefix: str, depth: int) -> Iterator[tuple[str, pa.Array]]:
+        keys = dict.fromkeys(itertools.chain.from_iterable(rows))
+        if len(keys) > limits.COLUMNS:
+            raise ShardwrightError(
+                f"{self.source.shown}: the objects have more than {limits.COLUMNS:,} different keys. "
+                "Store such data as a list of keys and a list of values."
+            )
+        for key in keys:
+            name = prefix + key
+            if not self.wants(name):
+                continue
+            if not name.isprintable() and any("\ud800" <= character <= "\udfff" for character in name):
+                raise _UnfitError("a key holds half of a surrogate pair")
+            values = [row.get(key) for row in rows]
+            if set(map(type, values)) - {type(None)} != {dict}:
+                yield name, _array(values, name, depth)
+            elif depth >= limits.NESTING:
+                raise _UnfitError(_TOO_DEEP, name)
+            else:
+                for inner, array in self._columns([value or {} for value in values], f"{name}.", depth + 1):
+                    if inner.removeprefix(prefix) in keys:
+                        raise _UnfitError("both a key and a key of an inner object have this name", inner)
+                    yield inner, array
+
+
+def _array(values: list[Any], name: str, depth: int) -> pa.Array:
+    leaves, levels = values, 0
+    while (types := frozenset(map(type, leaves)) - {type(None)}) == {list}:
+        leaves, levels = list(itertools.chain.from_iterable(filter(None, leaves))), levels + 1
+        if depth + levels > limits.NESTING:
+            raise _UnfitError(_TOO_DEEP, name)
+    if (arrow_type := _LEAF_TYPES.get(types)) is None:
+        held = " and ".join(sorted({_NAMES[kind] for kind in types}))
+        raise _UnfitError(f"a feature cannot be a list of {held}", name, "Fix the row, --drop the column")
+    for _ in range(levels):
+        arrow_type = pa.large_list(arrow_type)
+    try:
+        return pa.array(values, arrow_type)
+    except (OverflowError, pa.ArrowInvalid):
+        reason = f"{max((leaf for leaf in leaves if type(leaf) is int), key=abs)} cannot be stored exactly"
+        raise _UnfitError(reason[-200:], name, "Write it as a string") from None
+    except UnicodeEncodeError:
+        raise _UnfitError("the string holds half of a surrogate pair", name) from None
+
+
+def _located(error: _UnfitError, block: LineBlock, line: int) -> BadRow:
+    return error.bad_row._replace(position=line, text=block.shown(line - block.first_line))

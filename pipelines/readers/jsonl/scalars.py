@@ -1,0 +1,132 @@
+"""JSON's strings, numbers and words, for compiled loops. Each function reads up to `stop`, the end of a line."""
+
+import numpy as np
+
+from shardwright.pipelines.core.cells import EXACT, POWERS
+from shardwright.schemas.kernels.compiled import byte_at, copy_bytes, inlined
+from shardwright.schemas.kernels.ndarrays import Bytes
+
+UNUSUAL, NULL, BOOL, INT, FLOAT, LONG_FLOAT, STRING, LIST = 0, 1, 2, 4, 8, 16, 32, 64
+"""The kinds of value, as bits. A LONG_FLOAT has too many digits for one exact division, and is kept as text."""
+
+_END = -1
+_SPACE, _TAB, _QUOTE, _BACKSLASH, _ZERO, _PLUS, _MINUS, _POINT, _LOWER_E, _LOWER_U = b' \t"\\0+-.eu'
+_TRUE, _FALSE, _NULL = (int.from_bytes(word) for word in (b"true", b"false", b"null"))
+_ESCAPES = np.zeros(257, np.uint8)
+_ESCAPES[list(b'"\\/bfnrt')] = list(b'"\\/\b\f\n\r\t')
+_HEX_DIGITS = np.full(257, -1)
+_HEX_DIGITS[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
+_MAX_DIGITS = 19
+"""So many fit 64 bits, if without a sign."""
+
+
+@inlined
+def _peek(data: Bytes, at: int, stop: int) -> int:
+    return byte_at(data, at) if at < stop else _END
+
+
+@inlined
+def next_mark(data: Bytes, at: int, stop: int) -> tuple[int, int]:
+    """The first byte that is no space, or -1 past the line's end; and the place after it."""
+    while _peek(data, at, stop) == _SPACE or _peek(data, at, stop) == _TAB:
+        at += 1
+    return _peek(data, at, stop), at + 1
+
+
+@inlined
+def _code_unit(data: Bytes, at: int, stop: int) -> int:
+    """The number in an escape like \\u00e9 at `at`; negative if there is none."""
+    code = 0 if _peek(data, at, stop) == _BACKSLASH and _peek(data, at + 1, stop) == _LOWER_U else -1
+    for digit in range(at + 2, at + 6):
+        code = code << 4 | _HEX_DIGITS[_peek(data, digit, stop)]
+    return code
+
+
+@inlined
+def _put_character(text: Bytes, end: int, code: int) -> int:
+    followers = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000)
+    text[end] = code >> 6 * followers | (0xFF80 >> followers & 0xFF if followers else 0)
+    for follower in range(1, followers + 1):
+        text[end + follower] = 0x80 | code >> 6 * (followers - follower) & 0x3F
+    return end + followers + 1
+
+
+@inlined
+def read_string(data: Bytes, at: int, stop: int, text: Bytes, end: int) -> tuple[int, int]:
+    """Add the string that goes on at `at` to `text`, from `end`. Returns where each ends.
+
+    For a faulty one, or one with half of a surrogate pair, the first is past `stop`.
+    """
+    while True:
+        byte = _peek(data, at, stop)
+        if byte == _QUOTE:
+            return at + 1, end
+        if byte < _SPACE:
+            return stop + 1, end
+        if byte != _BACKSLASH:
+            text[np.uint64(end)], at, end = byte, at + 1, end + 1
+        elif _ESCAPES[_peek(data, at + 1, stop)]:
+            text[end], at, end = _ESCAPES[data[at + 1]], at + 2, end + 1
+        else:
+            code, at = _code_unit(data, at, stop), at + 6
+            if 0xD800 <= code < 0xDC00 <= _code_unit(data, at, stop) < 0xE000:
+                code, at = 0x10000 + (code - 0xD800 << 10) + _code_unit(data, at, stop) - 0xDC00, at + 6
+            if code < 0 or 0xD800 <= code < 0xE000:
+                return stop + 1, end
+            end = _put_character(text, end, code)
+
+
+@inlined
+def _digits(data: Bytes, at: int, stop: int, number: int) -> tuple[int, int]:
+    """`number` with the digits from `at` written after it, modulo 2^64; and where they end."""
+    while _ZERO <= _peek(data, at, stop) <= _ZERO + 9:
+        number = np.int64(np.uint64(number) * np.uint64(10) + np.uint64(byte_at(data, at) - _ZERO))  # type: ignore[assignment]
+        at += 1
+    return number, at
+
+
+@inlined
+def _read_number(data: Bytes, start: int, stop: int) -> tuple[int, int, int]:
+    is_negative = _peek(data, start, stop) == _MINUS
+    first = start + is_negative
+    mantissa, at = _digits(data, first, stop, 0)
+    digits, exponent, kind = at - first, 0, INT
+    if digits == 0 or (digits > 1 and data[first] == _ZERO):
+        return UNUSUAL, 0, at
+    if _peek(data, at, stop) == _POINT:
+        point = at + 1
+        mantissa, at = _digits(data, point, stop, mantissa)
+        digits, exponent, kind = digits + at - point, point - at, FLOAT if at > point else UNUSUAL
+    if kind != UNUSUAL and _peek(data, at, stop) | 0x20 == _LOWER_E:
+        sign = _peek(data, at + 1, stop)
+        first = at + 1 + (sign in (_PLUS, _MINUS))
+        power, at = _digits(data, first, stop, 0)
+        exponent, kind = exponent + (-power if sign == _MINUS else power), FLOAT if 0 < at - first < 4 else UNUSUAL
+    fits = digits <= _MAX_DIGITS and mantissa >= 0
+    if kind != FLOAT:
+        return kind if fits else UNUSUAL, -mantissa if is_negative else mantissa, at
+    if not fits or mantissa > EXACT or abs(exponent) >= len(POWERS):
+        return LONG_FLOAT, 0, at
+    value = mantissa / POWERS[-exponent] if exponent < 0 else mantissa * POWERS[exponent]
+    return FLOAT, np.float64(-value if is_negative else value).view(np.int64), at  # type: ignore[return-value]
+
+
+@inlined
+def read_scalar(data: Bytes, mark: int, at: int, stop: int, text: Bytes, end: int) -> tuple[int, int, int, int]:
+    """The value that starts with the byte `mark`, just before `at`: its kind, its bits, and where it ends.
+
+    Last comes the new end of `text`, to which a STRING or a LONG_FLOAT is added.
+    """
+    if mark == _QUOTE:
+        at, end = read_string(data, at, stop, text, end)
+        return STRING if at <= stop else UNUSUAL, 0, at, end
+    if mark <= _ZERO + 9:
+        kind, value, after = _read_number(data, at - 1, stop)
+        if kind == LONG_FLOAT:
+            copy_bytes(text, end, data, at - 1, after - at + 1)
+            end += after - at + 1
+        return kind, value, after, end
+    word = mark
+    while word not in (_TRUE, _FALSE, _NULL) and word < _FALSE and at < stop:
+        word, at = word << 8 | byte_at(data, at), at + 1
+    return NULL if word == _NULL else BOOL if word in (_TRUE, _FALSE) else UNUSUAL, int(word == _TRUE), at, end

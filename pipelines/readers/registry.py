@@ -1,0 +1,33 @@
+"""The input formats. A new format is one reader class, and one line in `_READERS`."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:  # `prep --help` lists the formats, and should not wait for Arrow to load.
+    from shardwright.pipelines.core.sources import Source
+    from shardwright.pipelines.readers.base import ReadContext, Reader
+
+_READERS = {
+    "text": "text.TextReader",
+    "csv": "csv.reader.CsvReader",
+    "tsv": "csv.reader.TsvReader",
+    "matrix": "matrix.MatrixReader",
+    "jsonl": "jsonl.reader.JsonLinesReader",
+    "parquet": "parquet.ParquetReader",
+    "npy": "npy.NpyReader",
+    "npz": "npz.NpzReader",
+    "idx": "idx.IdxReader",
+    "eklavya": "eklavya.reader.EklavyaReader",
+}
+FORMATS = tuple(_READERS)
+
+
+def reader_class(format_name: str) -> type[Reader]:
+    module, _, name = _READERS[format_name].rpartition(".")
+    return getattr(importlib.import_module(f"{__package__}.{module}"), name)
+
+
+def reader_for(source: Source, context: ReadContext) -> Reader:
+    return reader_class(source.format)(source, context)

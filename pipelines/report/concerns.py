@@ -1,0 +1,86 @@
+"""The report's warnings: what is probably wrong with a dataset, though each record is sound."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from shardwright.pipelines.dataset import figures
+from shardwright.pipelines.report.sampling import Sample
+from shardwright.schemas.errors import quote
+from shardwright.schemas.format.manifest import Manifest
+from shardwright.schemas.formatting import counted
+
+_MAX_NAMES = 8
+
+
+def find(manifest: Manifest, samples: dict[str, Sample]) -> list[str]:
+    return [*_leaks(manifest, samples), *_constants(manifest, samples), *_absent_classes(manifest)]
+
+
+def _listed(names: Iterable[str]) -> str:
+    every = list(names)
+    more = f" and {len(every) - _MAX_NAMES:,} more" if every[_MAX_NAMES:] else ""
+    return ", ".join(map(quote, every[:_MAX_NAMES])) + more
+
+
+def _leaks(manifest: Manifest, samples: dict[str, Sample]) -> Iterator[str]:
+    for (one, first), (other, second) in itertools.combinations(samples.items(), 2):
+        if not (shared := np.flatnonzero(np.isin(second.hashes, first.hashes))).size:
+            continue
+        twin = first.positions[np.argmax(first.hashes == second.hashes[shared[0]])]
+        is_exact = first.is_whole and second.is_whole
+        share = f" ({len(shared) / second.total:.2%})" if is_exact else ""
+        yield (
+            f"{'' if is_exact else 'At least '}{counted(len(shared), 'example')} of {other}{share} "
+            f"{'is' if len(shared) == 1 else 'are'} also in {one}{', labels aside' * bool(manifest.label)}: "
+            f"{other}[{second.positions[shared[0]]}] equals {one}[{twin}]."
+            + ("" if is_exact else " Only samples were compared.")
+        )
+
+
+def _constants(manifest: Manifest, samples: dict[str, Sample]) -> Iterator[str]:
+    if manifest.rows.written == 1:
+        return
+    names = []
+    for name in manifest.main_features:
+        values = set().union(*(sample.contents[name] for sample in samples.values()))
+        if _is_constant(manifest, name, looks_so=len(values) == 1):
+            names.append(name)
+        elif count := _constant_elements(manifest, name):
+            width = manifest.features[name].width
+            yield f"{count:,} of the {width:,} elements of {quote(name)} never change."
+    if names:
+        is_exact = all(sample.is_whole for sample in samples.values())
+        have = "has" if len(names) == 1 else "each have"
+        yield f"{_listed(names)} {have} the same value in every record{'' if is_exact else ' of the sample'}."
+
+
+def _is_constant(manifest: Manifest, name: str, looks_so: bool) -> bool:
+    """A scalar's statistics decide where they can: they cover every record, and leave out fill values."""
+    feature, parts = manifest.features[name], figures.by_split(manifest, name).values()
+    counts = [part.value_counts if part.class_counts is None else part.class_counts for part in parts]
+    if all(count is not None for count in counts):
+        return len({value for count in counts for value in count or ()}) <= 1
+    if not feature.shape and (ends := figures.value_range(manifest, name)):
+        # Statistics are in float64, which cannot tell large integers apart.
+        return ends[0] == ends[1] and (looks_so or feature.present is not None)
+    return looks_so
+
+
+def _constant_elements(manifest: Manifest, name: str) -> int:
+    width = manifest.features[name].width
+    moments = [part.moments for part in figures.by_split(manifest, name).values() if part.moments]
+    if width == 1 or not moments or len(moments[0].std) != width:
+        return 0
+    means, deviations = np.array([part.mean for part in moments]), np.array([part.std for part in moments])
+    return int(((deviations == 0) & (means == means[0])).all(axis=0).sum())
+
+
+def _absent_classes(manifest: Manifest) -> Iterator[str]:
+    balance = figures.class_balance(manifest)
+    for split, labelled in figures.split_totals(balance).items():
+        if not labelled:
+            yield f"No example of {split} has a label."
+        elif absent := [name for name, counts in balance.items() if not counts[split]]:
+            yield f"{split} has no example of {counted(len(absent), 'class')}: {_listed(absent)}."

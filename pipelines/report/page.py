@@ -1,0 +1,262 @@
+"""`prep report`: one HTML page that needs nothing else. Each section is a function that yields its cards."""
+
+import collections
+from collections.abc import Iterable, Iterator
+from importlib import resources
+
+import numpy as np
+
+from shardwright.pipelines.core.progress import Progress, ProgressCallback
+from shardwright.pipelines.dataset import browsing, figures
+from shardwright.pipelines.dataset.figures import absent_counts
+from shardwright.pipelines.report import charts, concerns, sampling
+from shardwright.pipelines.report.markup import Content, Html, table, tag
+from shardwright.pipelines.report.sampling import Sample
+from shardwright.schemas.format.manifest import Dataset
+from shardwright.schemas.format.statistics import EXACT_LENGTHS
+from shardwright.schemas.formatting import counted, size_text
+from shardwright.schemas.io import storage
+
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+"""A second guard, after escaping: the browser runs no script and fetches nothing."""
+_MAX_FEATURES = 60
+_MAX_CLASSES = 50
+_MAX_COLUMNS = 12
+_COMMONEST = 15
+_RECORDS, _PICTURES = 6, 12
+_PERCENTILES = (50, 75, 90, 95, 99, 100)
+_MIN_CURVE = 16
+
+
+def write_report(dataset: Dataset, output: str, most_records: int | None, report: ProgressCallback) -> list[str]:
+    """Write the page, and return its warnings. `most_records` of each split are read, or a bounded number."""
+    samples = {}
+    for split in dataset.manifest.splits:
+        report(Progress(f"Reading {split}"))
+        samples[split] = sampling.take_sample(dataset, split, most_records)
+    warnings = concerns.find(dataset.manifest, samples)
+    storage.write(output, _Page(dataset, samples).render(warnings).encode())
+    return warnings
+
+
+def _card(title: str | None, *content: Content) -> Html:
+    return tag("div", tag("h3", title) if title is not None else None, content, class_="card")
+
+
+def _faint(text: str) -> Html:
+    return tag("p", text, class_="faint")
+
+
+def _section(title: str, cards: Iterable[Html], remark: str = "") -> Html | None:
+    if not (shown := list(cards)):
+        return None
+    return tag("section", tag("h2", title), _faint(remark) if remark else None, tag("div", shown, class_="cards"))
+
+
+def _left_out(shown: int, total: int, what: str) -> Html | None:
+    return _faint(f"{shown:,} of the {total:,} {what} are shown.") if shown < total else None
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if float(value).is_integer() and abs(value) < 1e15 else f"{value:,.4g}"
+
+
+def _ranking(noun: str, counts: list[tuple[str, int]], total: int) -> Html:
+    rows = [(name, charts.bar(count / counts[0][1], f"{count:,} ({count / total:.1%})")) for name, count in counts]
+    return table((noun, "count"), rows, "bars")
+
+
+class _Page:
+    def __init__(self, dataset: Dataset, samples: dict[str, Sample]) -> None:
+        self._dataset, self._manifest, self._samples = dataset, dataset.manifest, samples
+        self._wording = browsing.Wording(dataset)
+        self._all_names = self._manifest.main_features
+        self._names = self._first(_MAX_FEATURES)
+        self._read = sum(len(sample.hashes) for sample in samples.values())
+
+    def _first(self, count: int) -> list[str]:
+        """That many features, and the label."""
+        return [name for at, name in enumerate(self._all_names) if at < count or name == self._manifest.label]
+
+    def render(self, warnings: list[str]) -> str:
+        title, total = storage.name(storage.absolute(self._dataset.folder)), self._manifest.rows.written
+        sampled = f"From a sample of {self._read:,} of the {total:,} records." if self._read < total else ""
+        head = [
+            tag("meta", charset="utf-8"),
+            tag("meta", http_equiv="Content-Security-Policy", content=_POLICY),
+            tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
+            tag("title", f"{title}: dataset report"),
+            tag("style", Html(resources.files(__package__).joinpath("report.css").read_text())),
+        ]
+        body = [
+            tag("h1", title),
+            _faint(self._subtitle()),
+            tag("div", self._splits(), self._features(), class_="cards overview"),
+            tag("h2", "Warnings"),
+            _faint(sampled) if sampled else None,
+            tag("ul", (tag("li", warning) for warning in warnings), class_="warnings")
+            if warnings
+            else tag("p", "None found: no example in two splits, no constant feature, no absent class."),
+            _section("Sample records", self._records()),
+            _section("Class balance", self._classes()),
+            *(_section(f"Lengths of {name}", self._lengths(name)) for name in self._names),
+            _section("Commonest tokens", self._tokens(), sampled),
+            _section("Values", self._values(), sampled),
+            _section("Categories", self._categories()),
+            _section("Missing values", self._missing()),
+        ]
+        return "<!doctype html>\n" + tag("html", tag("head", head), tag("body", body), lang="en") + "\n"
+
+    def _subtitle(self) -> str:
+        rows = self._manifest.rows
+        return (
+            f"{rows.read:,} rows read: {rows.written:,} written, {rows.rejected:,} rejected, "
+            f"{rows.skipped:,} skipped. Figures cover every record unless marked as from a sample."
+        )
+
+    def _splits(self) -> Html:
+        rows = [
+            (name, f"{split.num_examples:,}", f"{len(split.shards):,}", size_text(split.num_bytes))
+            for name, split in self._manifest.splits.items()
+        ]
+        return _card(None, table(("split", "examples", "shards", "size"), rows))
+
+    def _features(self) -> Html:
+        rows = []
+        for name in self._names:
+            feature, ends = self._manifest.features[name], figures.value_range(self._manifest, name)
+            values = " to ".join(map(_number, ends or ()))
+            if feature.classes is not None:
+                values = counted(len(feature.classes), "class")
+            elif feature.tokens and self._manifest.vocabulary:
+                values = counted(self._manifest.vocabulary.size, "token")
+            role = tag("span", " (the label)", class_="faint") if name == self._manifest.label else None
+            rows.append(([name, role], str(feature), values))
+        left_out = _left_out(len(rows), len(self._all_names), "features")
+        return _card(None, table(("feature", "type", "values"), rows, "plain"), left_out)
+
+    def _spread(self, split: str, count: int) -> list[tuple[str, browsing.Record]]:
+        """Records at even intervals among those that were read."""
+        read = self._samples[split].positions
+        positions = np.unique(read[np.arange(count) * len(read) // count]).tolist()
+        records = browsing.read_at(self._dataset, split, positions)
+        return [(f"{split}[{position}]", record) for position, record in records]
+
+    def _records(self) -> Iterator[Html]:
+        names, label, features = self._first(_MAX_COLUMNS), self._manifest.label, self._manifest.features
+        inputs = [name for name in names if name != label]
+        rows: list[list[Content]] = []
+        galleries = []
+        for split in self._manifest.splits:
+            records = self._spread(split, _PICTURES)
+            pictures = [charts.picture(features[inputs[0]], record[inputs[0]]) for _, record in records if inputs]
+            if len(inputs) == 1 and all(pictures):
+                figured = (
+                    tag("figure", picture, self._wording.text(label, record) if label else None, title=place)
+                    for picture, (place, record) in zip(pictures, records, strict=True)
+                )
+                galleries.append([_faint(split), tag("div", figured, class_="gallery")])
+            else:
+                some = records[:: -(-len(records) // _RECORDS)]
+                rows += [[place, *(self._cell(name, record) for name in names)] for place, record in some]
+        left_out = _left_out(len(names), len(self._all_names), "features")
+        yield _card(None, galleries, table(["record", *names], rows, "records") if rows else None, left_out)
+
+    def _cell(self, name: str, record: browsing.Record) -> Content:
+        feature, values, text = self._manifest.features[name], record[name], self._wording.text(name, record)
+        if text == browsing.MISSING:
+            return text
+        if feature.is_float and values.ndim == 1 and len(values) >= _MIN_CURVE and not feature.mask:
+            return tag("div", charts.curve(values), title=text)
+        return charts.picture(feature, values) or text
+
+    def _classes(self) -> Iterator[Html]:
+        if not (balance := figures.class_balance(self._manifest)):
+            return
+        totals, shown = figures.split_totals(balance), figures.commonest_classes(balance, _MAX_CLASSES)
+        shares = {name: [count / (totals[split] or 1) for split, count in balance[name].items()] for name in shown}
+        largest = max(map(max, shares.values())) or 1
+        rows = []
+        for name in shown:
+            cells = zip(balance[name].values(), shares[name], strict=True)
+            rows.append([name, *(charts.bar(share / largest, f"{n:,} ({share:.1%})") for n, share in cells)])
+        bars = table([self._manifest.label, *self._manifest.splits], rows, "bars")
+        yield _card(None, bars, _left_out(len(shown), len(balance), "classes"))
+
+    def _lengths(self, name: str) -> Iterator[Html]:
+        if not (parts := figures.lengths_by_split(self._manifest, name).values()):
+            return
+        lengths, longest = figures.LengthHistogram(parts), max(part.max for part in parts)
+        width = longest // sampling.BINS + 1
+        counts = [0] * (longest // width + 1)
+        for length, records in lengths.counts.items():
+            counts[length // width] += records
+        firsts = range(0, longest + 1, width)
+        titles = [f"{first:,}" + f" to {first + width - 1:,}" * (width > 1) for first in firsts]
+        remarks = f"Median {lengths.percentile(50):,}, longest {longest:,}."
+        if cut := sum(part.truncated for part in parts):
+            remarks += f" {counted(cut, 'record')} had to be cut when the dataset was made."
+        if longest > EXACT_LENGTHS:
+            remarks += f" Lengths above {EXACT_LENGTHS} are rounded up by at most a sixteenth."
+        drawn = charts.histogram(counts, titles, "0", f"{longest:,}")
+        yield _card("Records by length", drawn, _faint(remarks))
+        costs = map(lengths.padding_cost, sorted({max(lengths.percentile(each), 1) for each in _PERCENTILES}))
+        rows = [
+            (f"{cost.length:,}", f"{cost.records_cut:.1%}", f"{cost.steps_lost:.1%}", f"{cost.padding:.1%}")
+            for cost in costs
+        ]
+        yield _card("Padding cost", table(("maximum length", "records cut", "steps lost", "padding"), rows))
+
+    def _histogram(self, name: str) -> np.ndarray | None:
+        parts = [sample.histograms[name] for sample in self._samples.values() if name in sample.histograms]
+        return np.sum(parts, axis=0) if parts else None
+
+    def _tokens(self) -> Iterator[Html]:
+        for name in self._names:
+            if not self._manifest.features[name].tokens or (counts := self._histogram(name)) is None:
+                continue
+            ids = [number for number in np.argsort(-counts, kind="stable")[:_COMMONEST].tolist() if counts[number]]
+            top = [(self._wording.vocabulary.tokens[number], int(counts[number])) for number in ids]
+            parts = figures.by_split(self._manifest, name).items()
+            rates = ", ".join(f"{figures.unknown_rate(part) or 0:.2%} of {split}" for split, part in parts)
+            remark = f"{np.count_nonzero(counts):,} different tokens seen. Unknown, in all records: {rates}."
+            yield _card(name, _ranking("token", top, int(counts.sum())), _faint(remark))
+
+    def _values(self) -> Iterator[Html]:
+        for name in self._names:
+            bins, counts = sampling.Bins.of(self._manifest, name), self._histogram(name)
+            is_class = name == self._manifest.label and figures.class_balance(self._manifest)
+            if bins is None or counts is None or is_class:
+                continue
+            edges = [bins.low * (1 - at / bins.count) + bins.high * (at / bins.count) for at in range(bins.count)]
+            is_float = self._manifest.features[name].is_float
+            titles = [f"from {_number(edge if is_float else round(edge))}" for edge in edges]
+            ends = map(_number, figures.value_range(self._manifest, name) or ())
+            yield _card(name, charts.histogram(counts.tolist(), titles, *ends))
+
+    def _categories(self) -> Iterator[Html]:
+        for name in self._names:
+            parts = [part.value_counts for part in figures.by_split(self._manifest, name).values()]
+            counts = sum((collections.Counter(part) for part in parts), collections.Counter[str]())
+            if None not in parts and counts:
+                ranking = _ranking("value", counts.most_common(_COMMONEST), counts.total())
+                yield _card(name, ranking, _left_out(_COMMONEST, len(counts), "values"))
+
+    def _missing(self) -> Iterator[Html]:
+        manifest = self._manifest
+        rows: list[list[Content]] = []
+        for name in self._all_names:
+            parts, present = figures.by_split(manifest, name), manifest.features[name].present
+            if present and any(part.missing for part in parts.values()):
+                places = (split.num_examples * manifest.features[present].width for split in manifest.splits.values())
+                shares = [(part.missing, part.missing / n) for part, n in zip(parts.values(), places, strict=True)]
+                rows.append([name, *(charts.bar(share, f"{count:,} ({share:.1%})") for count, share in shares)])
+        if rows:
+            bars = table(["feature", *manifest.splits], rows[:_MAX_FEATURES], "bars")
+            yield _card(None, bars, _left_out(_MAX_FEATURES, len(rows), "features with missing values"))
+        if absent := sorted(absent_counts(manifest).items(), key=lambda item: -item[1]):
+            yield _card(
+                "Records without the feature", _ranking("feature", absent[:_MAX_FEATURES], manifest.rows.written)
+            )
+        if not rows and not absent:
+            yield _card(None, "None.")

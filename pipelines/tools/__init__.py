@@ -1,1 +1,0 @@
-"""The commands that look into a dataset that already exists."""

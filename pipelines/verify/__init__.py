@@ -1,0 +1,1 @@
+"""The job that checks every file of a dataset."""

@@ -1,0 +1,97 @@
+"""What every reader does, whatever its format."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from shardwright.pipelines.core import sources
+from shardwright.pipelines.core.options import Options
+from shardwright.pipelines.readers import base, registry
+from tests.pipelines.running import write
+from tests.pipelines.samples import COMPRESSORS, samples
+
+SAMPLES = samples()
+STREAMED = sorted(SAMPLES.keys() - {"parquet", "npz"})
+every_format = pytest.mark.parametrize("name", registry.FORMATS)
+
+
+@every_format
+def test_the_format_is_detected_and_every_value_comes_back(prep, name):
+    assert prep.convert(SAMPLES[name].save()).records() == SAMPLES[name].records
+
+
+@every_format
+def test_a_named_format_needs_no_extension(prep, name):
+    sample = SAMPLES[name]
+    arguments = f"{write('data.bin', sample.data)} {sample.arguments} --format {name}"
+    assert prep.convert(arguments).records() == sample.records
+
+
+@pytest.mark.parametrize("suffix", COMPRESSORS)
+@pytest.mark.parametrize("name", STREAMED)
+def test_compression_changes_nothing(prep, name, suffix):
+    assert prep.convert(SAMPLES[name].save(suffix)).records() == SAMPLES[name].records
+
+
+@pytest.mark.parametrize("suffix", COMPRESSORS)
+def test_compressed_files_may_be_joined_or_misnamed_but_not_cut(prep, suffix):
+    first, second = COMPRESSORS[suffix](b"one\ntwo\n"), COMPRESSORS[suffix](b"three\n")
+    assert prep.convert(write("joined.txt", first + second)).column("text") == ["one", "two", "three"]
+    for cut in (3, len(second) - 11):
+        error = prep.refuse(write(f"cut.txt.{suffix}", (first + second)[:-cut]))
+        assert f"cut.txt.{suffix}: " in error and "cut short, past byte" in error
+
+
+@every_format
+def test_the_size_of_units_and_batches_never_changes_the_records(prep, name, monkeypatch):
+    random = np.random.default_rng(len(name))
+    for options in ("", "--split train=0.6,dev=0.4 --seed 3", "--split train=30,dev=10 --shuffle"):
+        arguments = f"{SAMPLES[name].save()} {options} --overwrite"
+        whole = prep.convert(arguments, "whole")
+        monkeypatch.setattr(base, "BATCH_BYTES", int(random.integers(16, 400)))
+        size = random.integers(len(SAMPLES[name].data) // 8, len(SAMPLES[name].data) // 2)
+        cut = prep.convert(f"{arguments} --shard-size {size}", "cut")
+        assert len(cut.shards()) > 1
+        assert (cut.manifest["rows"], cut.features) == (whole.manifest["rows"], whole.features)
+        for split, described in whole.manifest["splits"].items():
+            assert cut.serialized(split) == whole.serialized(split)
+            assert cut.manifest["splits"][split].get("num_documents") == described.get("num_documents")
+        monkeypatch.setattr(base, "BATCH_BYTES", 1 << 20)
+
+
+@every_format
+def test_batches_stay_small_however_large_the_file(tmp_path, name, monkeypatch):
+    sample = samples(250)[name]
+    (tmp_path / sample.name).write_bytes(sample.data)
+    monkeypatch.setattr(base, "BATCH_BYTES", 200)
+    monkeypatch.setattr("shardwright.pipelines.readers.eklavya.reader._BATCH_ROWS", 20)
+    path = str(tmp_path / sample.name)
+    source = sources.Source(path=path, shown=path, name=sample.name, num_bytes=len(sample.data), format=name)
+    batches = list(registry.reader_for(source, base.ReadContext(Options())).read(sources.FileRange(source=0)))
+    positions = np.concatenate([batch.positions for batch in batches])
+    assert len(positions) == 250 and (np.diff(positions) > 0).all()
+    assert max(map(len, batches)) <= 40
+
+
+@every_format
+def test_damage_gives_a_dataset_or_one_line_that_names_the_file(prep, name):
+    from click.testing import CliRunner
+
+    from shardwright.pipelines.cli import main
+
+    random, sample, refusals = np.random.default_rng(1), SAMPLES[name], 0
+    for trial in range(16):
+        data = bytearray(sample.data)
+        for at in random.integers(len(data) if trial % 2 else 64, size=3):
+            data[at] = random.integers(256)
+        write(sample.name, bytes(data[: random.integers(len(data))] if trial % 4 == 3 else data))
+        words = [sample.name, *sample.arguments.split(), "--format", name, "--output", "out", "--workers", "1"]
+        result = CliRunner().invoke(main, ["to-tfrecord", *words], catch_exceptions=False)
+        assert Path("out/manifest.json").exists() == (result.exit_code == 0)
+        if result.exit_code:
+            refusals += 1
+            assert result.exit_code == 1 and result.stderr.splitlines()[-1].startswith(f"error: {sample.name}")
+        shutil.rmtree("out", ignore_errors=True)
+    assert refusals

@@ -1,0 +1,371 @@
+"""One pipeline on every runner, and the same bytes from each."""
+
+import contextlib
+import http.server
+import importlib.metadata
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import threading
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+from click.testing import CliRunner
+from packaging.requirements import Requirement
+
+from shardwright.pipelines.cli import main
+from shardwright.pipelines.runners.dask import _wait_for_dask
+from shardwright.schemas.io import storage
+from tests.pipelines.dataset.test_commit import assert_whole
+from tests.pipelines.plain_runner import RUN_GRAPH, run_plainly
+from tests.pipelines.running import PREP, Prep, Written, contents, write
+from tests.pipelines.samples import delimited, table
+from tests.servers import dask_cluster, free_port, object_store, serving, wait_for
+
+JOBS = {
+    "text": "{}/a.txt --vocab auto --sentences --split train=0.9,dev=0.1 --shard-size 16KB",
+    "table": "{}/a.csv --label label --shuffle --split train=0.8,dev=0.2 --stratify --shard-size 16KB",
+}
+
+
+@pytest.fixture(scope="module")
+def reference(tmp_path_factory):
+    """A folder with the inputs, and each job's dataset as a plain loop makes it."""
+    folder = tmp_path_factory.mktemp("reference")
+    words = np.random.default_rng(0).zipf(1.5, (600, 8))
+    write(folder / "a.txt", "".join("W{} w{} w{}, w{}. W{} é{} w{} w{}!\n".format(*line) for line in words))
+    write(folder / "a.csv", delimited(table(900)))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(RUN_GRAPH, run_plainly)
+        for name, job in JOBS.items():
+            assert len(Prep().convert(job.format(folder), folder / name).shards()) > 2
+    return folder
+
+
+def assert_same_bytes(prep, reference, options):
+    for name, job in JOBS.items():
+        prep.convert(f"{job.format(reference)} {options}", name)
+        assert contents(name) == contents(reference / name)
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_local_workers_give_the_same_bytes(beam_prep, reference, workers):
+    assert_same_bytes(beam_prep, reference, f"--workers {workers} --job_name any-beam-option")
+
+
+def test_a_bad_row_in_a_worker_is_one_line_with_no_noise(tmp_path):
+    write(tmp_path / "a b/a.txt", b"fine\n" * 500 + b"\xff\n" + b"fine\n" * 500 + b"\xfe\n")
+    write(tmp_path / "a b/apache_beam.py", "raise SystemExit('the working directory is on the path')")
+    command = [PREP, "to-tfrecord", "a.txt", "--output", "out", "--workers", "2", "--shard-size", "2KB"]
+    done = subprocess.run(command, cwd=tmp_path / "a b", capture_output=True, text=True)
+    lines = [line for line in done.stderr.splitlines() if not line.endswith("tasks done")]
+    assert (done.returncode, done.stdout, lines[0], len(lines)) == (1, "", "Reading 1 file as text", 2)
+    assert lines[1].startswith("error: a.txt:501: ") and not (tmp_path / "a b/out").exists()
+
+
+def start(arguments, output):
+    command = [PREP, "to-tfrecord", *shlex.split(arguments), "--output", str(output)]
+    return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+
+
+def work_files(output):
+    return len(storage.files(str(output), recursive=True))
+
+
+@pytest.mark.parametrize("victim", ["worker", "launcher"])
+def test_when_one_process_dies_all_end_and_a_rerun_finishes(prep, reference, victim):
+    arguments = JOBS["table"].format(reference)
+    with start(f"{arguments} --workers 2", "out") as launcher:
+        wait_for(lambda: work_files("out") > 4, launcher)
+        family = psutil.Process(launcher.pid).children(recursive=True)
+        assert not [link for process in family for link in process.net_connections("inet")]
+        os.kill(family[-1].pid if victim == "worker" else launcher.pid, signal.SIGKILL)
+        error = launcher.communicate(timeout=60)[1]
+    wait_for(lambda: not any(map(is_alive, family)))
+    if victim == "worker":
+        assert launcher.returncode == 1 and "error: A worker was killed by signal 9" in error
+    prep.convert(arguments)
+    assert contents("out") == contents(reference / "table")
+
+
+def is_alive(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+_KILLER = """
+import json, os, random, shutil, signal, sys, time
+import apache_beam
+from shardwright.pipelines.cli import main
+from shardwright.pipelines.runners import workers
+
+def run(arguments, seconds=None):
+    # Forked, so that twenty runs pay once for the imports. Each is still a process that really dies.
+    if not (child := os.fork()):
+        # With no teardown, which would take longer than the job and catch most of the kills.
+        os._exit(main(["to-tfrecord", *arguments, "--workers", "1"], standalone_mode=False) or 0)
+    if seconds is not None:
+        time.sleep(seconds)
+        os.kill(child, signal.SIGKILL)
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+old, arguments = sys.argv[1], sys.argv[2:]
+main(["to-tfrecord", *arguments, "--workers", "1", "--output", "warm"], standalone_mode=False)
+began = time.monotonic()
+assert run([*arguments, "--output", "timed"]) == 0
+whole, kills, chance = time.monotonic() - began, 0, random.Random(0)
+shutil.copytree(old, "out")
+while kills < 20:
+    code = run([*arguments, "--output", "out"], chance.uniform(0.2, 1) * whole)
+    assert code in (0, -signal.SIGKILL)
+    if code == 0:
+        shutil.copytree("out", f"finished-{kills}", dirs_exist_ok=True)
+        shutil.rmtree("out")
+        shutil.copytree(old, "out")
+        whole *= 0.9
+    elif os.path.exists("out/.shardwright-work"):  # Only a kill in mid-job counts.
+        kills += 1
+        shutil.copytree("out", f"killed-{kills}")
+assert run([*arguments, "--output", "out"]) == 0
+"""
+
+
+def test_twenty_kills_never_spoil_the_manifest_and_the_end_is_the_same(prep, reference):
+    arguments = [*shlex.split(JOBS["table"].format(reference)), "--overwrite"]
+    subprocess.run([sys.executable, "-c", _KILLER, reference / "text", *arguments], check=True, capture_output=True)
+    manifests = [Written(reference / name).manifest for name in JOBS]
+    killed = list(Path().glob("killed-*"))
+    assert len(killed) == 20 and any((folder / ".shardwright-work").exists() for folder in killed)
+    for folder in killed:
+        assert Written(folder).manifest in manifests
+        assert_whole(str(folder))
+    for folder in ["out", *Path().glob("finished-*")]:
+        assert contents(folder) == contents(reference / "table")
+
+
+def test_a_dask_cluster_gives_the_same_bytes_even_if_a_worker_is_killed(beam_prep, reference):
+    with dask_cluster() as (client, workers):
+        first, _ = workers.values()
+        options = f"--runner DaskRunner --dask_client_address {client.scheduler.address}"
+        assert_same_bytes(beam_prep, reference, options)
+        assert "a.txt:2: " in beam_prep.refuse(f"{write('a.txt', b'ok' + bytes([10, 255]))} {options}")
+
+        def kill_in_mid_job():
+            wait_for(lambda: list(Path("rough").glob(".*/*/write/tasks/*.json")))
+            first.kill()
+
+        killer = threading.Thread(target=kill_in_mid_job)
+        killer.start()
+        beam_prep.convert(f"{JOBS['table'].format(reference)} {options}", "rough")
+        killer.join()
+        assert first.poll() == -signal.SIGKILL and contents("rough") == contents(reference / "table")
+
+
+def test_a_dask_scheduler_that_forgot_its_queue_after_a_worker_died_is_woken():
+    with dask_cluster() as (client, workers):
+        victim, survivor = workers
+        on_victim = {"workers": [victim], "allow_other_workers": True}
+        # Two results that only the victim holds. Computing either again starts from tasks that Dask queues.
+        roots = client.map(abs, range(8))
+        needed = client.submit(sum, roots, **on_victim)
+        needed.result()
+        other = client.submit(max, roots, **on_victim)
+        other.result()
+        del roots
+        wait_for(lambda: sum(map(len, client.has_what().values())) == 2)
+        # The survivor's slots fill with tasks that wait for the victim's data.
+        workers[victim].send_signal(signal.SIGSTOP)
+        futures = [client.submit(pow, needed, power, workers=[survivor]) for power in (1, 2)]
+        wait_for(lambda: len(client.processing()[survivor]) == 2)
+        workers[victim].kill()
+        wait_for(lambda: victim not in client.nthreads())
+        assert not client.processing()[survivor], "Dask no longer stalls here, so the polling can go."
+        _wait_for_dask(client, futures)
+        assert client.gather(futures) == [28, 784]
+
+
+# Beam's servers listen on every interface, and tell workers the host's name. Hold both to loopback.
+_ON_LOOPBACK = """
+import runpy, socket, sys, grpc
+def server(*arguments, make=grpc.server, **options):
+    made = make(*arguments, **options)
+    listen = made.add_insecure_port
+    made.add_insecure_port = lambda address: listen("127.0.0.1:" + address.rpartition(":")[2])
+    return made
+grpc.server, socket.getfqdn = server, lambda *_: "localhost"
+runpy.run_module(sys.argv.pop(1), run_name="__main__", alter_sys=True)
+"""
+
+
+def test_the_portable_job_service_gives_the_same_bytes(beam_prep, reference):
+    service, pool, python = free_port(), free_port(), [sys.executable, "-c", _ON_LOOPBACK]
+    with (
+        serving([*python, "apache_beam.runners.worker.worker_pool_main", "--service_port", pool], pool),
+        serving([*python, "apache_beam.runners.portability.local_job_service_main", "--port", service], service),
+    ):
+        environment = f"--environment_type EXTERNAL --environment_config localhost:{pool}"
+        assert_same_bytes(
+            beam_prep, reference, f"--runner PortableRunner --job_endpoint localhost:{service} {environment}"
+        )
+
+
+class FakeDataflow(http.server.BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.server.jobs.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        self.answer({"id": "job-1", "currentState": "JOB_STATE_PENDING"})
+
+    def do_GET(self):
+        if not self.path.partition("?")[0].endswith("/job-1"):
+            return self.answer({})
+        self.server.run_job()
+        return self.answer({"id": "job-1", "currentState": "JOB_STATE_DONE"})
+
+    def answer(self, fields):
+        body = json.dumps(fields).encode()
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+_REPLAY = """
+import importlib.util, sys
+from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.portability.api import beam_runner_api_pb2
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+from apache_beam.transforms.environments import EmbeddedPythonEnvironment
+
+assert not any(map(importlib.util.find_spec, ["tensorflow", "shardwright.trainer", "keras", "rich"]))
+graph = beam_runner_api_pb2.Pipeline.FromString(sys.stdin.buffer.read())
+for environment in graph.components.environments.values():
+    environment.CopyFrom(EmbeddedPythonEnvironment.default().to_runner_api(None))
+FnApiRunner().run_via_runner_api(graph, PipelineOptions([]))
+"""
+
+
+def worker_environment(wheel, folder):
+    """A folder with only the wheel, Beam, and links to what those two declare that they need."""
+    zipfile.ZipFile(wheel).extractall(folder)
+    (ours,) = importlib.metadata.distributions(path=[str(folder)])
+    wanted, done = [Requirement(text) for text in ["apache-beam", *ours.requires]], set()
+    while wanted:
+        requirement = wanted.pop()
+        installed = importlib.metadata.distribution(requirement.name)
+        assert requirement.specifier.contains(installed.version, prereleases=True)
+        if (key := (installed.name, *sorted(requirement.extras))) in done:
+            continue
+        done.add(key)
+        for top in {file.parts[: 2 if file.parts[0] == "google" else 1] for file in installed.files}:
+            if top[0] not in ("..", "__pycache__") and not (link := folder.joinpath(*top)).exists():
+                link.parent.mkdir(exist_ok=True)
+                link.symlink_to(installed.locate_file(Path(*top)))
+        for needed in map(Requirement, installed.requires or []):
+            if not needed.marker or any(needed.marker.evaluate({"extra": e}) for e in ["", *requirement.extras]):
+                wanted.append(needed)
+
+
+@pytest.fixture
+def dataflow(monkeypatch):
+    """A fake service and a bucket. Gives the server and the options that name them."""
+    import google.auth
+    from google.auth.credentials import AnonymousCredentials
+
+    monkeypatch.setattr(google.auth, "default", lambda *_, **__: (AnonymousCredentials(), "project"))
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), FakeDataflow) as server, object_store("gs", monkeypatch):
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        server.jobs = []
+        yield (
+            server,
+            (
+                "--runner DataflowRunner --project my-project --region us-central1 --temp_location gs://bucket/tmp "
+                f"--no_auth --dataflow_endpoint http://localhost:{server.server_port}"
+            ),
+        )
+        server.shutdown()
+
+
+def test_a_staged_dataflow_job_commits_the_same_bytes_from_the_wheel_alone(beam_prep, reference, dataflow, tmp_path):
+    server, options = dataflow
+
+    def staged(suffix):
+        folder = f"gs://bucket/tmp/{server.jobs[-1]['name']}"
+        (name,) = [
+            name
+            for name in storage.files("gs://bucket/tmp", recursive=True)
+            if f"gs://bucket/tmp/{name}".startswith(folder) and name.endswith(suffix)
+        ]
+        return storage.read(f"gs://bucket/tmp/{name}")
+
+    def replay():
+        server.run_job = lambda: None
+        if not (tmp_path / "site").exists():
+            worker_environment(write("worker.whl", staged(".whl")), tmp_path / "site")
+        isolated = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+        subprocess.run(
+            [sys.executable, "-S", "-P", "-c", _REPLAY], input=staged("pipeline.pb"), env=isolated, check=True
+        )
+
+    for name in ("a.txt", "a.csv"):
+        storage.copy(str(reference / name), f"gs://bucket/in/{name}")
+    for name, job in JOBS.items():
+        server.run_job = replay
+        command = f"to-tfrecord {job.format('gs://bucket/in')} --output gs://bucket/{name} {options}"
+        result = beam_prep.run(command + " --no-wait" * (name == "text"))
+        assert (
+            "job-1: https://console.cloud.google.com/dataflow/jobs/us-central1/job-1?project=my-project"
+            in result.stderr
+        )
+        if name == "text":  # The launcher is gone before the job starts.
+            assert not storage.exists("gs://bucket/text/manifest.json")
+            replay()
+        names = storage.files(f"gs://bucket/{name}", recursive=True)
+        assert {file: storage.read(f"gs://bucket/{name}/{file}") for file in names} == contents(reference / name)
+    assert "720 examples" in result.stdout
+    beam_prep.run(
+        f"build-vocab gs://bucket/in/a.txt --output gs://bucket/v {options} --no-wait --sdk_container_image my/image"
+    )
+    assert ".whl" not in json.dumps(server.jobs[-1]) and "my/image" in json.dumps(server.jobs[-1])
+
+
+CLOUD = "--runner DataflowRunner --project my-project --region us-central1 --temp_location gs://bucket/tmp"
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (CLOUD, "refused is on this machine"),
+        ("--runner DataflowRunner --project p", "Add --region us-central1 --temp_location gs://BUCKET/tmp"),
+        (CLOUD.replace("gs://", "/"), "not in Cloud Storage"),
+        (f"{CLOUD} --machine_typ n2", 'Did you mean "--machine_type"?'),
+        (f"{CLOUD} --num_workers many", "invalid int value"),
+        ("--runner DaskRunner", "--dask_client_address"),
+        ("--runner PortableRunner", "--job_endpoint"),
+    ],
+)
+def test_what_would_fail_on_a_cluster_is_refused_before_submitting(beam_prep, options, words):
+    assert words in beam_prep.refuse(f"{write('a.txt', 'one')} {options}", 2)
+
+
+def test_a_missing_extra_is_named(beam_prep, monkeypatch):
+    monkeypatch.setitem(sys.modules, "google.cloud.dataflow_v1beta3", None)
+    assert "shardwright[gcp]" in beam_prep.refuse(f"{write('a.txt', 'one')} {CLOUD}", 2)
+
+
+@pytest.mark.parametrize(("name", "code"), [("a.txt", 0), ("missing.txt", 1)])
+def test_a_driver_that_was_started_early_and_not_needed_is_ended(prep, monkeypatch, name, code):
+    started, popen = [], subprocess.Popen
+    monkeypatch.setattr(subprocess, "Popen", lambda *args, **more: started.append(popen(*args, **more)) or started[-1])
+    write("a.txt", "one unit")
+    monkeypatch.setattr("shardwright.pipelines.runners.driver_process.available_cores", lambda: 2)
+    assert CliRunner().invoke(main, ["to-tfrecord", name, "--output", "out"]).exit_code == code
+    assert [process.returncode for process in started] == [-signal.SIGKILL]
