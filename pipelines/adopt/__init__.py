@@ -1,1 +1,1 @@
-"""`prep adopt`: a dataset made of shards that another program wrote."""
+"""`prep adopt`, which makes a dataset from shards that another program wrote."""

@@ -1,13 +1,13 @@
-"""The second step of an adoption: complete each file's index, and draft the manifest."""
+"""The second step of `prep adopt`: complete each file's index, and draft the manifest."""
 
 import io
 
 import numpy as np
 
-from shardwright.pipelines.adopt.deduction import Deduced
+from shardwright.pipelines.adopt.deduction import InferredFeatures
 from shardwright.pipelines.adopt.observing import ObservedFeature
 from shardwright.pipelines.adopt.plan import AdoptPlan
-from shardwright.pipelines.adopt.scan import OUTLINE, SCANNED, scan_path
+from shardwright.pipelines.adopt.scan import SCAN_SUMMARY, SCANNED, scan_path
 from shardwright.pipelines.core.ledger import RowLedger
 from shardwright.pipelines.dataset.commit import staging_folder
 from shardwright.pipelines.dataset.draft import ManifestDraft
@@ -31,7 +31,7 @@ class IndexShards(Step[AdoptPlan, File | None]):
         return len(self.plan.sources)
 
     def work(self, task: int) -> File | None:
-        scanned, features = SCANNED.load(self.job, task), OUTLINE.load(self.job).deduced.features
+        scanned, features = SCANNED.load(self.job, task), SCAN_SUMMARY.load(self.job).inferred.features
         if scanned.shard is None:
             return None
         saved = io.BytesIO(storage.read(scan_path(self.job, f"{task}.counts")))
@@ -40,28 +40,28 @@ class IndexShards(Step[AdoptPlan, File | None]):
         lengths = np.zeros((len(names), scanned.shard.num_examples), np.uint32)
         for row, name in zip(lengths, names, strict=True):
             if name in scanned.observed:
-                row[:] = counts.get(name, scanned.observed[name].most)
+                row[:] = counts.get(name, scanned.observed[name].max_count)
                 row //= features[name].width
-        bare = WholeIndex.parse(storage.read(scan_path(self.job, scanned.shard.index.path)))
-        return checksums.write_checked(staging_folder(self.job), f"{task}.index", bare.with_lengths(lengths))
+        without_lengths = WholeIndex.parse(storage.read(scan_path(self.job, scanned.shard.index.path)))
+        return checksums.write_checked(staging_folder(self.job), f"{task}.index", without_lengths.with_lengths(lengths))
 
     def conclude(self) -> None:
-        job, plan, outline = self.job, self.plan, OUTLINE.load(self.job)
-        deduced = outline.deduced
-        draft = ManifestDraft(job, deduced.features, plan.label, adopted=True)
-        receipts = zip(outline.splits, SCANNED.load_all(job, self.num_tasks()), self.receipts(), strict=True)
+        job, plan, summary = self.job, self.plan, SCAN_SUMMARY.load(self.job)
+        inferred = summary.inferred
+        draft = ManifestDraft(job, inferred.features, plan.label, adopted=True)
+        receipts = zip(summary.splits, SCANNED.load_all(job, self.num_tasks()), self.receipts(), strict=True)
         for split, scanned, index in receipts:
             if shard := scanned.shard:
                 staged = StagedShard(split=split, shard=shard.replace(index=index))
                 statistics = {
-                    name: _statistics(deduced.features[name], seen) for name, seen in scanned.observed.items()
+                    name: _statistics(inferred.features[name], seen) for name, seen in scanned.observed.items()
                 }
                 draft.add(RowLedger(read=shard.num_examples), {split: statistics}, [staged])
-                draft.add(RowLedger(), {split: _of_absent(deduced, shard, scanned.observed)}, [])
+                draft.add(RowLedger(), {split: _statistics_of_absent(inferred, shard, scanned.observed)}, [])
         if plan.vocabulary:
             draft.add_vocabulary(stage_vocabulary(job, plan.vocabulary))
             job.note("vocabulary", vocabulary_files.advice_on(plan.vocabulary))
-        draft.save({source.split for source in plan.sources}, {ABSENT: deduced.absent} if deduced.absent else {})
+        draft.save({source.split for source in plan.sources}, {ABSENT: inferred.absent} if inferred.absent else {})
 
 
 def _statistics(feature: Feature, seen: ObservedFeature) -> Statistics:
@@ -70,10 +70,12 @@ def _statistics(feature: Feature, seen: ObservedFeature) -> Statistics:
     return statistics.replace(unknown_tokens=seen.unknown) if feature.tokens else statistics
 
 
-def _of_absent(deduced: Deduced, shard: Shard, observed: dict[str, ObservedFeature]) -> dict[str, Statistics]:
-    """The records of a file that lack a feature are so many empty sequences."""
+def _statistics_of_absent(
+    inferred: InferredFeatures, shard: Shard, observed: dict[str, ObservedFeature]
+) -> dict[str, Statistics]:
+    """Statistics that count each record which lacks a feature as an empty sequence."""
     lacking = {
-        name: shard.num_examples - (observed[name].records if name in observed else 0) for name in deduced.absent
+        name: shard.num_examples - (observed[name].records if name in observed else 0) for name in inferred.absent
     }
     return {
         name: Statistics(lengths=Lengths(min=0, max=0, total=0, truncated=0, histogram=((0, count),)))

@@ -1,4 +1,4 @@
-"""`prep adopt`: a manifest and indexes for shards that another program wrote. Those are only ever read."""
+"""`prep adopt`: write a manifest and indexes for shards that another program wrote, without changing them."""
 
 import dataclasses
 import os
@@ -22,29 +22,32 @@ from shardwright.pipelines.readers import discovery
 from shardwright.pipelines.records import scanning
 from shardwright.pipelines.runners.launch import Workspace
 from shardwright.pipelines.text import vocabulary_files
-from shardwright.schemas.errors import ShardwrightError, UsageError
+from shardwright.schemas.errors import ShardwrightError, UsageError, option
 from shardwright.schemas.format.index import FRAMING_BEFORE
 from shardwright.schemas.format.manifest import read_manifest
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.formatting import counted
 from shardwright.schemas.io import storage
 
-_METADATA = (".json", ".jsonl", ".txt", ".md", ".index", ".idx", ".npy")
-"""The endings of what often lies beside shards, ours or those of TensorFlow Datasets."""
-_HELD_OUT = re.compile(r"(?<![a-z])(test|dev|val|valid|validation|eval)(?![a-z])")
+_METADATA_EXTENSIONS = (".json", ".jsonl", ".txt", ".md", ".index", ".idx", ".npy")
+"""The extensions of the files that Shardwright and TensorFlow Datasets keep beside shards."""
+_HELD_OUT_NAME = re.compile(r"(?<![a-z])(test|dev|val|valid|validation|eval)(?![a-z])")
 
 
 STEPS: Steps = (IdentifyDataset, ScanShards, IndexShards, Publish)
 
 
 def run(request: Request, execution: Execution, report: ProgressCallback) -> bool:
-    """Returns True if the job has finished, and False if it was only submitted."""
+    """Run the job. Returns True if it has finished, and False if it was only submitted."""
     plan = _make_plan(request, report)
-    _check_not_ours(plan)
+    _check_not_owned_by_output(plan)
     _, live = generations.live_manifest(plan.output)
     paths = {listed_path(source, plan.output) for source in plan.sources}
     if live and not plan.overwrite and not {shard.path for shard in live.shards} <= paths:
-        raise ShardwrightError(f"{request.output}: a dataset of other files is there. Pass --overwrite to replace it.")
+        raise ShardwrightError(
+            f"{request.output}: the folder already has a dataset of other files. Pass {option('overwrite', True)} to "
+            "replace it."
+        )
     plan.check_vacant()
     with Workspace.for_folder(plan.output) as workspace:
         return workspace.run(plan, STEPS, execution, report)
@@ -53,9 +56,14 @@ def run(request: Request, execution: Execution, report: ProgressCallback) -> boo
 def _make_plan(request: Request, report: ProgressCallback) -> AdoptPlan:
     options = request.options
     if options.vocab == "auto":
-        raise UsageError("Adopted records hold their ids already. Give --vocab the file that they came from.")
+        raise UsageError(
+            f"Adopted records hold their ids already. Set {option('vocab')} to the vocabulary file that made those ids."
+        )
     if any(isinstance(share, int) for _, share in options.split):
-        raise UsageError("Adopted files go to a split whole, so they cannot meet counts. Give --split fractions.")
+        raise UsageError(
+            f"Each adopted file goes to one split whole, so exact counts cannot be met. Give {option('split')} "
+            "fractions instead."
+        )
     options.check()
     sources = _sources(request, report)
     vocabulary = discovery.single_file(request.vocab_file) if request.vocab_file else None
@@ -65,39 +73,42 @@ def _make_plan(request: Request, report: ProgressCallback) -> AdoptPlan:
         shown_output=request.output,
         options=options,
         sources=sources,
-        units=[[FileRange(source=number)] for number in range(len(sources))],
+        units=[[FileRange(source=index)] for index in range(len(sources))],
         schema=schema,
         label=options.label or (schema.label if schema else None),
         vocabulary=vocabulary_files.read_vocabulary(vocabulary, options) if vocabulary else None,
         launcher_inputs=[digests.describe(vocabulary, "vocab")] if vocabulary else [],
         overwrite=request.overwrite,
     )
-    Declarations(plan)  # It refuses what cannot be done without rewriting records.
+    Declarations(plan)  # This raises if an option would need the records to be rewritten.
     return plan
 
 
 def _resolved(folder: str) -> str:
-    """Without links, since `..` in a shard's path leads out of the real folder."""
+    """A folder's path with symbolic links resolved, because `..` in a shard's path is relative to the real folder."""
     return storage.absolute(folder) if storage.is_remote(folder) else os.path.realpath(folder)
 
 
 def _sources(request: Request, report: ProgressCallback) -> list[Source]:
-    # Here the output may be the inputs' own folder. Only the work folder holds no input.
+    # The output may be the inputs' own folder, so only the work folder is excluded from the inputs.
     named = discovery.gather(dataclasses.replace(request, output=storage.join(request.output, WORK_FOLDER)))
-    others = [source for source in named if _is_metadata(source)]
-    sources = [source for source in named if source not in others]
+    metadata = [source for source in named if _is_metadata(source)]
+    sources = [source for source in named if source not in metadata]
     if not sources:
-        raise ShardwrightError(f"{named[0].shown}: this is no TFRecord file. For raw data, use `prep to-tfrecord`.")
-    if others:
-        report(Progress(f"Leaving out {counted(len(others), 'file')} that hold no records, such as {others[0].shown}"))
+        raise ShardwrightError(f"{named[0].shown}: this is not a TFRecord file. For raw data, use `prep to-tfrecord`.")
+    if metadata:
+        report(
+            Progress(f"Leaving out {counted(len(metadata), 'file')} that hold no records, such as {metadata[0].shown}")
+        )
     for source in sources:
         if storage.is_remote(request.output) and not storage.is_remote(source.path):
-            raise UsageError(f"{source.shown} is local, and a manifest in a bucket cannot name it. Upload it first.")
-    held_out = [each for each in sources if each.split == TRAIN and _HELD_OUT.search(each.name.lower())]
+            raise UsageError(
+                f"{source.shown} is local, and a manifest in a bucket cannot refer to it. Upload it first."
+            )
+    held_out = [each for each in sources if each.split == TRAIN and _HELD_OUT_NAME.search(each.name.lower())]
     if held_out and any(given.split is None for given in request.inputs):
-        report(
-            Progress(f"{held_out[0].shown} goes to train. To keep it apart, name its split, as in --input test=GLOB.")
-        )
+        example = option("inputs", {"test": "GLOB"})
+        report(Progress(f"{held_out[0].shown} goes to train. To hold it out, name its split, as in {example}."))
     return [
         source.replace(
             path=storage.join(_resolved(storage.parent(source.path)), storage.name(source.path)), format="tfrecord"
@@ -108,25 +119,25 @@ def _sources(request: Request, report: ProgressCallback) -> list[Source]:
 
 def _is_metadata(source: Source) -> bool:
     return (
-        source.name.lower().endswith(_METADATA)
+        source.name.lower().endswith(_METADATA_EXTENSIONS)
         and not scanning.starts_with_record(storage.read(source.path, 0, FRAMING_BEFORE))
         and scanning.compression_of(source.path) != "gzip"
     )
 
 
-def _check_not_ours(plan: AdoptPlan) -> None:
-    """Refuse files that would be deleted with the output folder's own dataset, live or unfinished."""
+def _check_not_owned_by_output(plan: AdoptPlan) -> None:
+    """Refuse files that would be deleted along with the output folder's dataset, committed or unfinished."""
     work = storage.join(plan.output, WORK_FOLDER)
-    left = [
+    uncommitted = [
         read_manifest(storage.join(work, name))
         for name in storage.files(work, recursive=True)
         if storage.name(name) in (generations.NEW, generations.OLD)
     ]
-    manifests = filter(None, [generations.live_manifest(plan.output)[1], *left])
-    ours = {storage.join(plan.output, file.path) for manifest in manifests for file in manifest.own_files()}
+    manifests = filter(None, [generations.live_manifest(plan.output)[1], *uncommitted])
+    owned = {storage.join(plan.output, file.path) for manifest in manifests for file in manifest.own_files()}
     for source in plan.sources:
-        if source.path in ours or _resolved(source.path) in ours:
+        if source.path in owned or _resolved(source.path) in owned:
             raise ShardwrightError(
                 f"{source.shown}: it belongs to the dataset in {plan.shown_output}, and would be deleted "
-                "with it. Choose another --output."
+                f"with it. Choose another {option('output')}."
             )

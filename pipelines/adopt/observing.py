@@ -1,7 +1,7 @@
-"""What one file's records show of a feature.
+"""Observing the type, size and statistics of one feature in one file's records.
 
-Whether a feature has a fixed size is known only once every file is read. So that none is read again,
-statistics are kept both ways for as long as both are possible.
+Whether a feature has a fixed size is known only after every file is read. To avoid reading any file twice,
+statistics are kept both for a fixed size and for a sequence, for as long as both are possible.
 """
 
 from dataclasses import dataclass
@@ -27,24 +27,26 @@ DTYPES: dict[ListKind, DType] = {
     ListKind.FLOAT_LIST: "float32",
     ListKind.BYTES_LIST: "string",
 }
-START = Position(0, 0)
+FILE_START = Position(0, 0)
 
 
 @dataclass
 class ObservedFeature:
+    """What one file's records show about a feature."""
+
     kind: ListKind
     first: Position
     first_absent: Position | None
     records: int = 0
-    """That have the feature."""
-    fewest: int = 0
-    most: int = 0
-    """Values in one of those records."""
+    """The number of records that have the feature."""
+    min_count: int = 0
+    max_count: int = 0
+    """`min_count` and `max_count` bound the number of values in one of those records."""
     is_text: bool = True
     """Whether all its byte strings are UTF-8."""
     unknown: int = 0
-    stray: tuple[Position, int] | None = None
-    """The first value that is no id in the vocabulary."""
+    first_invalid_id: tuple[Position, int] | None = None
+    """The position and value of the first integer that is not an id in the vocabulary."""
     as_sequence: Statistics | None = None
     as_fixed: Statistics | None = None
 
@@ -53,39 +55,41 @@ def fixed_shape(count: int) -> Shape:
     return () if count == 1 else (count,)
 
 
-def stray_id(name: str, value: int, vocabulary: Vocabulary) -> str:
+def describe_invalid_id(name: str, value: int, vocabulary: Vocabulary) -> str:
     return f"{quote(name)} holds the id {value}, and the vocabulary has {len(vocabulary.tokens):,} tokens"
 
 
 class Observer:
-    """Follows one feature through one file. A record that contradicts its `spec` raises `BatchError`."""
+    """Observes one feature throughout one file. A record that contradicts its `spec` raises `BatchError`."""
 
     def __init__(self, first: Column, batch: Batch, spec: FeatureSpec, is_label: bool, vocabulary: Vocabulary | None):
         self._name, self._spec, self._is_label, self._vocabulary = first.name, spec, is_label, vocabulary
         self._dtype = spec.dtype or DTYPES[first.kind]
-        self._seen = ObservedFeature(first.kind, batch.position(first.rows[0]), START if batch.first.record else None)
+        self._seen = ObservedFeature(
+            first.kind, batch.position(first.rows[0]), FILE_START if batch.first.record else None
+        )
         self._sequence: SplitStatistics | None = None
         self._fixed: SplitStatistics | None = None
         self._counts: list[tuple[range | Ints, Ints]] = []
 
     def add(self, column: Column, batch: Batch) -> None:
         seen, column = self._seen, self._checked(column, batch)
-        fewest, most = int(column.counts.min()), int(column.counts.max())
+        min_count, max_count = int(column.counts.min()), int(column.counts.max())
         if not seen.records:
-            self._start(fewest)
-        seen.fewest, seen.most = min(seen.fewest, fewest), max(seen.most, most)
+            self._start(min_count)
+        seen.min_count, seen.max_count = min(seen.min_count, min_count), max(seen.max_count, max_count)
         seen.records += len(column.rows)
-        if seen.fewest != seen.most:
+        if seen.min_count != seen.max_count:
             self._fixed = None
-        first, is_everywhere = batch.first.record, len(column.rows) == len(batch.records)
-        if not is_everywhere:
+        first, is_in_every_record = batch.first.record, len(column.rows) == len(batch.records)
+        if not is_in_every_record:
             self.add_absent(batch.position(np.setdiff1d(np.arange(len(batch.records)), column.rows)[0]))
-        # Most features have one count in every record, which takes no memory this way.
-        rows = range(first, first + len(column.rows)) if is_everywhere else first + column.rows
-        self._counts.append((rows, np.broadcast_to(most, len(rows)) if fewest == most else column.counts))
+        # Most features have the same count in every record, and a range with a broadcast value takes no memory.
+        rows = range(first, first + len(column.rows)) if is_in_every_record else first + column.rows
+        self._counts.append((rows, np.broadcast_to(max_count, len(rows)) if min_count == max_count else column.counts))
         typed = FeatureBatch({self._name: buffers.lists_from(column.values, ndarrays.offsets_of(column.counts))})
-        for gathered in filter(None, (self._sequence, self._fixed if seen.is_text else None)):
-            gathered.add_batch(typed)
+        for statistics in filter(None, (self._sequence, self._fixed if seen.is_text else None)):
+            statistics.add_batch(typed)
 
     def add_absent(self, position: Position) -> None:
         self._seen.first_absent = self._seen.first_absent or position
@@ -97,15 +101,15 @@ class Observer:
         return seen
 
     def counts(self, num_records: int) -> np.ndarray:
-        """The values in each of the file's records."""
-        counts = np.zeros(num_records, np.min_scalar_type(self._seen.most))
-        for rows, some in self._counts:
-            counts[slice(rows.start, rows.stop) if isinstance(rows, range) else rows] = some
+        """The number of values in each of the file's records."""
+        counts = np.zeros(num_records, np.min_scalar_type(self._seen.max_count))
+        for rows, batch_counts in self._counts:
+            counts[slice(rows.start, rows.stop) if isinstance(rows, range) else rows] = batch_counts
         return counts
 
     def _start(self, count: int) -> None:
         spec = self._spec
-        self._seen.fewest = count
+        self._seen.min_count = count
         if spec.shape is None or spec.is_variable:
             self._sequence = self._statistics(spec.shape or (None,))
         if count and not spec.is_variable:
@@ -116,7 +120,7 @@ class Observer:
         return SplitStatistics({self._name: feature}, self._name if self._is_label else None)
 
     def _checked(self, column: Column, batch: Batch) -> Column:
-        """The column in the feature's type."""
+        """Check the column against the feature's spec, and return it in the feature's dtype."""
         encoding, first_row = encoding_of(self._dtype), int(column.rows[0])
         if column.kind != self._seen.kind:
             raise BatchError(first_row, two_kinds(self._name, column.kind, self._seen.kind))
@@ -149,15 +153,15 @@ class Observer:
         if self._dtype == "bool" or classes is not None:
             limit = 2 if classes is None else len(classes)
             if (wrong := np.flatnonzero((values < 0) | (values >= limit))).size:
-                problem = f"{quote(self._name)} holds {values[wrong[0]]}, and its values go from 0 to {limit - 1}"
+                problem = f"{quote(self._name)} holds {values[wrong[0]]}, but its values must be from 0 to {limit - 1}"
                 raise BatchError(column.row_of(wrong[0]), problem)
-        elif vocabulary and not self._seen.stray:
+        elif vocabulary and not self._seen.first_invalid_id:
             self._seen.unknown += int(np.count_nonzero(values == vocabulary.unk_id))
             if (wrong := np.flatnonzero((values < 0) | (values >= len(vocabulary.tokens)))).size:
-                self._seen.stray = batch.position(column.row_of(wrong[0])), int(values[wrong[0]])
+                self._seen.first_invalid_id = batch.position(column.row_of(wrong[0])), int(values[wrong[0]])
 
     def _check_shape(self, column: Column, feature: Feature) -> None:
-        misfits = column.counts % feature.width if feature.is_variable else column.counts != feature.width
-        if (wrong := np.flatnonzero(misfits)).size:
-            problem = f"{quote(self._name)} has {column.counts[wrong[0]]:,} values, which make no {feature}"
+        mismatches = column.counts % feature.width if feature.is_variable else column.counts != feature.width
+        if (wrong := np.flatnonzero(mismatches)).size:
+            problem = f"{quote(self._name)} has {column.counts[wrong[0]]:,} values, which do not fit {feature}"
             raise BatchError(int(column.rows[wrong[0]]), problem)

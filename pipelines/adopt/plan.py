@@ -1,4 +1,4 @@
-"""The plan of an adoption."""
+"""The plan of a `prep adopt` job."""
 
 from dataclasses import dataclass
 
@@ -7,6 +7,6 @@ from shardwright.pipelines.dataset.plans import CommitPlan
 
 @dataclass(frozen=True, kw_only=True)
 class AdoptPlan(CommitPlan):
-    """Its sources are the TFRecord files, and each is one unit."""
+    """The sources are the TFRecord files, and each file is one unit of work."""
 
     name = "adopt"

@@ -1,7 +1,8 @@
-"""The first step of an adoption: read every record, and deduce the features.
+"""The first step of `prep adopt`: read every record, and infer the features.
 
-An index holds the lengths of the variable features, and which those are depends on all the files. So the scan
-leaves an index without lengths, and beside it the counts of values that differ between a file's records.
+An index stores the lengths of the variable-length features, but which features those are depends on all the files.
+So this step writes an index without lengths. Beside it, it saves each record's number of values for the features
+whose count varies within the file.
 """
 
 import io
@@ -11,7 +12,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from shardwright.pipelines.adopt.declarations import Declarations
-from shardwright.pipelines.adopt.deduction import Deduced, Deduction, check_feature_count
+from shardwright.pipelines.adopt.deduction import FeatureInference, InferredFeatures, check_feature_count
 from shardwright.pipelines.adopt.observing import ObservedFeature, Observer
 from shardwright.pipelines.adopt.plan import AdoptPlan
 from shardwright.pipelines.core import digests
@@ -22,7 +23,7 @@ from shardwright.pipelines.engine.step import Receipts, Step
 from shardwright.pipelines.records import decoding, scanning
 from shardwright.pipelines.records.shards import IndexBuilder
 from shardwright.reader import examples
-from shardwright.schemas.errors import ShardwrightError
+from shardwright.schemas.errors import ShardwrightError, option
 from shardwright.schemas.format import checksums
 from shardwright.schemas.format.manifest import Shard
 from shardwright.schemas.format.naming import TRAIN
@@ -34,33 +35,35 @@ _MAX_NOTES = 10
 
 
 def listed_path(source: Source, folder: str) -> str:
-    """A shard's path in the manifest: relative, unless it is in another store than `folder`."""
+    """A shard's path in the manifest. It is relative, unless the shard is in a different store from `folder`."""
     if storage.is_remote(source.path) and source.path.split("/")[:3] != folder.split("/")[:3]:
         return source.path
     return posixpath.relpath(f"/{source.path}", f"/{folder}")
 
 
 @dataclass
-class Scanned:
+class ScannedFile:
+    """The result of scanning one file."""
+
     shard: Shard | None = None
-    """With the index that has no lengths. None for a file with no records."""
+    """The shard, whose index has no lengths yet. It is None for a file with no records."""
     observed: dict[str, ObservedFeature] = field(default_factory=dict)
     left_out: list[str] = field(default_factory=list)
     varying: list[str] = field(default_factory=list)
-    """The features whose counts are kept, in their order in that file."""
+    """The features whose counts were saved, in the order in which the file of counts holds them."""
 
 
 @dataclass
-class Outline:
-    """What is decided once all files are read."""
+class ScanSummary:
+    """What is decided after all the files have been scanned."""
 
-    deduced: Deduced
+    inferred: InferredFeatures
     splits: list[str]
-    """Of each file."""
+    """The split of each file."""
 
 
-SCANNED = Receipts("scan", Scanned)
-OUTLINE = Artifact("outline", Outline)
+SCANNED = Receipts("scan", ScannedFile)
+SCAN_SUMMARY = Artifact("scan-summary", ScanSummary)
 
 
 def scan_path(job: Job, name: str) -> str:
@@ -68,8 +71,8 @@ def scan_path(job: Job, name: str) -> str:
     return job.path(f"{SCANNED.step_name}/{name}")
 
 
-class _FileReader:
-    """Takes one file's batches to an index and to what they show of each feature."""
+class _FileObserver:
+    """Builds one file's index from its batches, and observes each of its features."""
 
     def __init__(self, plan: AdoptPlan) -> None:
         self._plan, self._declared = plan, Declarations(plan)
@@ -96,16 +99,20 @@ class _FileReader:
         return is_wanted
 
 
-def _read(source: Source, scan: scanning.Scan, reader: _FileReader) -> None:
+def _read(source: Source, scan: scanning.Scan, file_observer: _FileObserver) -> None:
     try:
         for batch in scan:
             try:
-                reader.add(batch)
+                file_observer.add(batch)
             except decoding.BatchError as error:
-                is_foreign = str(error) in (examples.NO_EXAMPLE, examples.SEQUENCE_EXAMPLE)
-                remedy = "Leave the file out" if is_foreign else "Check the feature's type, or --drop it"
+                is_not_example = str(error) in (examples.NO_EXAMPLE, examples.SEQUENCE_EXAMPLE)
+                remedy = (
+                    "Leave the file out"
+                    if is_not_example
+                    else f"Check the feature's type, or leave it out with {option('drop')}"
+                )
                 raise ShardwrightError(f"{source.shown}: {batch.position(error.row)}: {error}. {remedy}.") from None
-            check_feature_count(source.shown, len(reader.observers) + len(reader.left_out))
+            check_feature_count(source.shown, len(file_observer.observers) + len(file_observer.left_out))
     except scanning.BadRecordError as error:
         remedy = "Restore it from a copy" if error.position.record else "Check that it is a TFRecord file"
         raise ShardwrightError(f"{source.shown}: {error}. {remedy}, or leave it out.") from None
@@ -113,26 +120,26 @@ def _read(source: Source, scan: scanning.Scan, reader: _FileReader) -> None:
         raise digests.changed(source)
 
 
-class ScanShards(Step[AdoptPlan, Scanned]):
-    name, title, receipt_type = SCANNED.step_name, "Reading records", Scanned
+class ScanShards(Step[AdoptPlan, ScannedFile]):
+    name, title, receipt_type = SCANNED.step_name, "Reading records", ScannedFile
 
     def num_tasks(self) -> int:
         return len(self.plan.sources)
 
-    def work(self, task: int) -> Scanned:
-        source, reader = self.plan.sources[task], _FileReader(self.plan)
+    def work(self, task: int) -> ScannedFile:
+        source, file_observer = self.plan.sources[task], _FileObserver(self.plan)
         compression = scanning.compression_of(source.path)
-        scan, builder = scanning.Scan(source.path, compression), reader.builder
-        _read(source, scan, reader)
+        scan, builder = scanning.Scan(source.path, compression), file_observer.builder
+        _read(source, scan, file_observer)
         if not builder.num_records:
-            return Scanned()
+            return ScannedFile()
         builder.end_blocks()
-        observed = {name: observer.finish() for name, observer in reader.observers.items()}
-        varying = [name for name, seen in observed.items() if seen.first_absent or seen.fewest != seen.most]
+        observed = {name: observer.finish() for name, observer in file_observer.observers.items()}
+        varying = [name for name, seen in observed.items() if seen.first_absent or seen.min_count != seen.max_count]
         with storage.create(scan_path(self.job, f"{task}.counts")) as file:
             for name in varying:
                 saved = io.BytesIO()
-                np.save(saved, reader.observers[name].counts(builder.num_records), allow_pickle=False)
+                np.save(saved, file_observer.observers[name].counts(builder.num_records), allow_pickle=False)
                 file.write(saved.getvalue())
         shard = Shard(
             path=listed_path(source, self.plan.output),
@@ -145,39 +152,39 @@ class ScanShards(Step[AdoptPlan, Scanned]):
             compression=compression,
             sequential=True if compression else None,
         )
-        return Scanned(shard, observed, sorted(reader.left_out), varying)
+        return ScannedFile(shard, observed, sorted(file_observer.left_out), varying)
 
     def conclude(self) -> None:
-        deduction, sizes = Deduction(self.plan), []
+        inference, sizes = FeatureInference(self.plan), []
         for source, scanned in zip(self.plan.sources, self.receipts(), strict=True):
             sizes.append(scanned.shard.num_examples if scanned.shard else 0)
             if scanned.shard:
-                deduction.add(source.shown, sizes[-1], scanned.observed, scanned.left_out)
-        deduced = deduction.conclude()
-        notes = deduced.notes[:_MAX_NOTES]
-        if more := deduced.notes[_MAX_NOTES:]:
+                inference.add(source.shown, sizes[-1], scanned.observed, scanned.left_out)
+        inferred = inference.conclude()
+        notes = inferred.notes[:_MAX_NOTES]
+        if more := inferred.notes[_MAX_NOTES:]:
             notes.append(f"...and {len(more):,} more like it, which `prep inspect` lists.")
         if empty := [source for source, size in zip(self.plan.sources, sizes, strict=True) if not size]:
-            notes.append(f"{counted(len(empty), 'file')} with no records left out, such as {empty[0].shown}.")
-        OUTLINE.save(self.job, Outline(deduced, _splits(self.plan, sizes)))
+            notes.append(f"Left out {counted(len(empty), 'file')} with no records, such as {empty[0].shown}.")
+        SCAN_SUMMARY.save(self.job, ScanSummary(inferred, _splits(self.plan, sizes)))
         self.job.note("adoption", notes)
 
 
 def _splits(plan: AdoptPlan, sizes: list[int]) -> list[str]:
-    """Each file's split. `--split` divides the files of train as it would groups of rows."""
+    """Each file's split. The `split` option divides the files of train in the same way as groups of rows."""
     splits = [source.split for source in plan.sources]
     if not plan.options.split:
         return splits
-    pool = [number for number, split in enumerate(splits) if split == TRAIN and sizes[number]]
-    if len(pool) < len(plan.options.split):
+    train_files = [index for index, split in enumerate(splits) if split == TRAIN and sizes[index]]
+    if len(train_files) < len(plan.options.split):
         raise ShardwrightError(
-            f"Adopted files go to a split whole, and train has {counted(len(pool), 'file')} for "
-            f"{len(plan.options.split)} splits. Leave out --split."
+            f"Each adopted file goes to one split whole, and train has {counted(len(train_files), 'file')} for "
+            f"{len(plan.options.split)} splits. Leave out {option('split')}."
         )
-    ranks = permute(np.arange(len(pool)), len(pool), derive_key("split", plan.options.seed)).tolist()
-    strata = {rank: sizes[number] for number, rank in zip(pool, ranks, strict=True)}
+    ranks = permute(np.arange(len(train_files)), len(train_files), derive_key("split", plan.options.seed)).tolist()
+    strata = {rank: sizes[index] for index, rank in zip(train_files, ranks, strict=True)}
     names, fractions = zip(*plan.options.split, strict=True)
     cuts = shares.group_cuts(strata, shares.split_sizes(list(fractions), sum(strata.values()), "rows", False))
-    for number, chosen in zip(pool, np.searchsorted(cuts[:-1], ranks, "right"), strict=True):
-        splits[number] = names[chosen]
+    for index, chosen in zip(train_files, np.searchsorted(cuts[:-1], ranks, "right"), strict=True):
+        splits[index] = names[chosen]
     return splits

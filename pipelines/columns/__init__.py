@@ -1,1 +1,1 @@
-"""From a reader's columns to typed features: schemas, inference, conversion and statistics."""
+"""Turning a reader's columns into typed features: selection, inference, conversion and statistics."""

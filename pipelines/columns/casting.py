@@ -1,4 +1,4 @@
-"""Flat values to a feature's dtype. A value that would change is a fault; a float that rounds is counted."""
+"""Casting flat values to a feature's dtype. A value that would change is rejected, but a float may be rounded."""
 
 from dataclasses import dataclass, field
 
@@ -9,30 +9,33 @@ import pyarrow.compute as pc
 from shardwright.pipelines.columns import nesting
 from shardwright.pipelines.core import cells
 from shardwright.pipelines.core.schema import FeatureSpec
+from shardwright.schemas.errors import option
 from shardwright.schemas.kernels import buffers
 from shardwright.schemas.kernels.ndarrays import Flags
 
-_WIDER = "Fix the row, choose another type with --type"
+_CHANGE_TYPE_REMEDY = f"Fix the row, choose another type with {option('types')}"
 
 
 @dataclass
 class Cast:
+    """The result of a cast, with masks of the values that were missing, rounded or rejected."""
+
     values: pa.Array
-    """Without nulls: a zero or an empty string stands for each."""
+    """The cast values. Each null is replaced by a zero or an empty string."""
     absent: Flags | None = None
     rounded: Flags | None = None
-    faults: list[tuple[Flags, str, str]] = field(default_factory=list)
-    """Which values, what is wrong with them, and the remedy."""
+    failures: list[tuple[Flags, str, str]] = field(default_factory=list)
+    """For each kind of failure: a mask of the values, the reason and the remedy."""
 
-    def refuse(self, values: Flags, reason: str, remedy: str = _WIDER) -> None:
+    def reject(self, values: Flags, reason: str, remedy: str = _CHANGE_TYPE_REMEDY) -> None:
         if self.absent is not None:
             values = values & ~self.absent
         if values.any():
-            self.faults.append((values, reason, remedy))
+            self.failures.append((values, reason, remedy))
 
 
 def cast(leaves: pa.Array, spec: FeatureSpec, decimal: str) -> Cast:
-    """For a spec of tokens, the result is still text."""
+    """Cast values to the spec's dtype. If the spec is for tokens, the result is still text."""
     if spec.classes is not None:
         return _to_classes(_to_text(leaves, pa.large_string()), spec.classes)
     if spec.tokens or spec.dtype in ("string", "bytes"):
@@ -42,7 +45,7 @@ def cast(leaves: pa.Array, spec: FeatureSpec, decimal: str) -> Cast:
         return _from_cells(cells.parse(leaves, decimal), dtype)
     result = Cast(leaves, buffers.nulls_of(leaves) if leaves.null_count else None)
     if not nesting.is_number(leaves):
-        result.refuse(np.ones(len(leaves), np.bool_), "is not a number")
+        result.reject(np.ones(len(leaves), np.bool_), "is not a number")
         leaves = pa.array(np.zeros(len(leaves), dtype))
     elif leaves.null_count:
         leaves = leaves.cast(pa.float32()) if leaves.type == pa.float16() else leaves
@@ -55,13 +58,13 @@ def _to_text(leaves: pa.Array, target: pa.DataType) -> Cast:
     if nesting.is_bytes(leaves) and target == pa.large_string():
         raw = [value or b"" for value in leaves.to_pylist()]
         texts = [value.decode(errors="ignore") for value in raw]
-        spoilt = np.array([text.encode() != value for text, value in zip(texts, raw, strict=True)], np.bool_)
-        result.refuse(spoilt, "is not valid UTF-8")
+        is_invalid = np.array([text.encode() != value for text, value in zip(texts, raw, strict=True)], np.bool_)
+        result.reject(is_invalid, "is not valid UTF-8")
         leaves = pa.array(texts, target)
     elif nesting.is_number(leaves):
         leaves = nesting.as_text(leaves)
     elif not (nesting.is_text(leaves) or nesting.is_bytes(leaves)):
-        result.refuse(np.ones(len(leaves), np.bool_), "is not text")
+        result.reject(np.ones(len(leaves), np.bool_), "is not text")
         leaves = pa.nulls(len(leaves), target)
     result.values = leaves.cast(target).fill_null("") if leaves.null_count else leaves.cast(target)
     return result
@@ -69,7 +72,7 @@ def _to_text(leaves: pa.Array, target: pa.DataType) -> Cast:
 
 def _to_classes(names: Cast, classes: tuple[str, ...]) -> Cast:
     ids = pc.index_in(names.values, pa.array(classes, pa.large_string()))
-    names.refuse(buffers.nulls_of(ids), f"is not among the {len(classes):,} known classes", "Fix the row")
+    names.reject(buffers.nulls_of(ids), f"is not among the {len(classes):,} known classes", "Fix the row")
     names.values = ids.fill_null(0).cast(pa.int64())
     return names
 
@@ -78,10 +81,10 @@ def _from_cells(parsed: cells.Cells, dtype: np.dtype) -> Cast:
     kinds = parsed.kinds
     result = Cast(pa.nulls(0), kinds <= cells.NAN)
     if dtype.kind == "b":
-        result.refuse(kinds == cells.TEXT, "is not true or false", "Fix the row")
+        result.reject(kinds == cells.TEXT, "is not true or false", "Fix the row")
     else:
-        result.refuse((kinds == cells.TEXT) | (kinds == cells.BOOL), "is not a number", "Fix the row")
-    result.refuse(kinds == cells.HUGE_FLOAT, "is too large for any float")
+        result.reject((kinds == cells.TEXT) | (kinds == cells.BOOL), "is not a number", "Fix the row")
+    result.reject(kinds == cells.HUGE_FLOAT, "is too large for any float")
     floats = np.where(kinds == cells.NAN, 0, parsed.floats)
     if dtype.kind == "f":
         _to_numbers(floats, dtype, result)
@@ -89,9 +92,9 @@ def _from_cells(parsed: cells.Cells, dtype: np.dtype) -> Cast:
             result.rounded = (kinds == cells.HUGE_INT) | ((kinds == cells.INT) & _inexact(parsed.ints, floats))
         return result
     is_int = (kinds == cells.INT) | (kinds == cells.BOOL)
-    result.refuse(kinds == cells.HUGE_INT, "does not fit int64", "Keep the column as a string with --type")
-    result.refuse(~is_int & (floats != np.trunc(floats)), "is not a whole number")
-    result.refuse(~is_int & (np.abs(floats) >= 2**53), "cannot be read exactly as an integer")
+    result.reject(kinds == cells.HUGE_INT, "does not fit int64", f"Keep the column as a string with {option('types')}")
+    result.reject(~is_int & (floats != np.trunc(floats)), "is not a whole number")
+    result.reject(~is_int & (np.abs(floats) >= 2**53), "cannot be read exactly as an integer")
     whole = np.where(np.abs(floats) < 2**53, floats, 0).astype(np.int64)
     return _to_numbers(np.where(is_int, parsed.ints, whole), dtype, result)
 
@@ -108,13 +111,13 @@ def _to_numbers(source: np.ndarray, dtype: np.dtype, result: Cast) -> Cast:
     if source.dtype == dtype:
         return result
     if dtype.kind == "f":
-        result.refuse(np.isinf(values) & ~np.isinf(source), f"is too large for {dtype.name}")
+        result.reject(np.isinf(values) & ~np.isinf(source), f"is too large for {dtype.name}")
         result.rounded = _inexact(source, values) & ~np.isnan(values)
         return result
     low, high = (0, 1) if dtype.kind == "b" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
     if source.dtype.kind == "f":
         source = source.astype(np.float64)
-        result.refuse(source != np.trunc(source), "is not a whole number")
+        result.reject(source != np.trunc(source), "is not a whole number")
     if source.dtype.kind != "b":
-        result.refuse((source < low) | (source >= high + 1), f"does not fit {dtype.name}")
+        result.reject((source < low) | (source >= high + 1), f"does not fit {dtype.name}")
     return result

@@ -1,4 +1,4 @@
-"""Any Arrow column as flat leaves of a few plain types, with the shape of each row."""
+"""Flattening any Arrow column into leaf values of a few simple types, with the shape of each row."""
 
 from dataclasses import dataclass
 
@@ -14,16 +14,18 @@ _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 
 @dataclass(frozen=True)
 class Nested:
+    """A column as its flat leaf values, and the structure of the lists that held them."""
+
     leaves: pa.Array
     offsets: Ints
-    """Each row's first leaf."""
+    """The index of each row's first leaf."""
     missing: Flags
     sizes: Ints
-    """A column for each level of lists: the row's size there, or -1 if it has no list at that level."""
+    """The size of each row at each level of nesting, or -1 if the row has no list at that level."""
     ragged: Flags
     """Whether the row's inner lists differ in size."""
-    rigid: bool
-    """Whether the file itself fixes the first dimension."""
+    has_fixed_length: bool
+    """Whether the file's own type fixes the first dimension."""
     untyped: bool
 
     @property
@@ -36,21 +38,21 @@ class Nested:
 
 def flatten(array: pa.Array, untyped: bool) -> Nested:
     count, array = len(array), _unwrapped(array)
-    missing, rigid = buffers.nulls_of(array), pa.types.is_fixed_size_list(array.type)
+    missing, has_fixed_length = buffers.nulls_of(array), pa.types.is_fixed_size_list(array.type)
     offsets, ragged, sizes = np.arange(count + 1), np.zeros(count, np.bool_), []
     while isinstance(array.type, _LISTS) and not pa.types.is_map(array.type):
         lengths = buffers.numbers_of(pc.list_value_length(array).fill_null(-1))
-        filled = np.flatnonzero(offsets[1:] > offsets[:-1])
+        nonempty = np.flatnonzero(offsets[1:] > offsets[:-1])
         sizes.append(np.full(count, -1, np.int64))
-        if len(filled):
-            sizes[-1][filled] = longest = np.maximum.reduceat(lengths, offsets[filled])
-            shortest = np.minimum.reduceat(lengths, offsets[filled])
-            ragged[filled] |= (shortest != longest) | (shortest < 0)
+        if len(nonempty):
+            sizes[-1][nonempty] = longest = np.maximum.reduceat(lengths, offsets[nonempty])
+            shortest = np.minimum.reduceat(lengths, offsets[nonempty])
+            ragged[nonempty] |= (shortest != longest) | (shortest < 0)
         offsets = ndarrays.offsets_of(np.maximum(lengths, 0))[offsets]
         array = _unwrapped(array.flatten())
     untyped = untyped or pa.types.is_decimal(array.type)
     shape = np.stack(sizes, axis=1) if sizes else np.zeros((count, 0), np.int64)
-    return Nested(_plain(array), offsets, missing, shape, ragged & ~missing, rigid, untyped)
+    return Nested(_simplify_type(array), offsets, missing, shape, ragged & ~missing, has_fixed_length, untyped)
 
 
 def is_text(array: pa.Array) -> bool:
@@ -75,8 +77,8 @@ def _unwrapped(array: pa.Array) -> pa.Array:
     return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
 
 
-def _plain(leaves: pa.Array) -> pa.Array:
-    """Times and decimals become their text, which loses nothing."""
+def _simplify_type(leaves: pa.Array) -> pa.Array:
+    """Convert strings and bytes to their large types. Times and decimals become text, which loses nothing."""
     kind, types = leaves.type, pa.types
     if types.is_string(kind) or types.is_string_view(kind) or types.is_decimal(kind):
         return as_text(leaves)

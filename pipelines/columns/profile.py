@@ -1,4 +1,4 @@
-"""What one column holds, over every row: enough to choose its type without guessing. Profiles merge."""
+"""Profiles of what a column holds in all its rows, from which its type is chosen. Profiles can be merged."""
 
 import json
 from collections.abc import Callable
@@ -25,7 +25,7 @@ UNSUPPORTED = "unsupported "
 
 @dataclass
 class Occurrence:
-    """How often something was seen, and the first time."""
+    """How often something was seen, and the location and text of its first occurrence."""
 
     count: int
     where: str
@@ -36,18 +36,18 @@ Occurrences = dict[str, Occurrence]
 
 
 @dataclass
-class Reading:
-    """The leaves, if read with one decimal mark."""
+class ValueSummary:
+    """A summary of a column's leaf values, as parsed with one decimal mark."""
 
     kinds: Occurrences = field(default_factory=dict)
-    """By a cell's kind, or for a binary file by dtype."""
+    """Occurrences by the kind of cell, or by dtype for a binary file."""
     marks: Occurrences = field(default_factory=dict)
-    """Numbers with a point in them, and with a comma."""
+    """Occurrences of numbers that contain a point, and of those that contain a comma."""
     largest: float = 0
     smallest: float = 1
-    """The finite magnitudes, zero aside."""
+    """`largest` and `smallest` bound the magnitudes of the finite values other than zero."""
 
-    def merge(self, other: "Reading") -> None:
+    def merge(self, other: "ValueSummary") -> None:
         _merge(self.kinds, other.kinds)
         _merge(self.marks, other.marks)
         self.largest, self.smallest = max(self.largest, other.largest), min(self.smallest, other.smallest)
@@ -55,30 +55,33 @@ class Reading:
 
 @dataclass
 class Profile:
+    """What one column holds."""
+
     name: str
     rows: int = 0
-    """That have a value."""
+    """The number of rows that have a value."""
     train_rows: int = 0
-    holes: int = 0
-    """Nulls inside lists, and lists whose inner lists differ in size."""
+    num_gaps: int = 0
+    """The number of nulls inside lists, plus the number of rows whose inner lists differ in size."""
     shapes: Occurrences = field(default_factory=dict)
-    """By shape in JSON. An empty list fits any shape, and is not here."""
+    """Occurrences by shape, written as JSON. Empty lists fit any shape, and are not counted."""
     lengths: list[int] = field(default_factory=list)
-    """The shortest and longest list."""
-    readings: dict[str, Reading] = field(default_factory=lambda: {".": Reading(), ",": Reading()})
+    """The lengths of the shortest and the longest list."""
+    summaries: dict[str, ValueSummary] = field(default_factory=lambda: {".": ValueSummary(), ",": ValueSummary()})
+    """A summary for each decimal mark."""
     values: list[str] | None = field(default_factory=list)
-    """The distinct values, if they were asked for; None if there are too many."""
+    """The distinct values, if they were asked for, or None if there are too many."""
 
     def merge(self, other: "Profile") -> None:
         self.rows += other.rows
         self.train_rows += other.train_rows
-        self.holes += other.holes
+        self.num_gaps += other.num_gaps
         _merge(self.shapes, other.shapes)
         self.shapes = dict(list(self.shapes.items())[:_MAX_SHAPES])
         if lengths := self.lengths + other.lengths:
             self.lengths = [min(lengths), max(lengths)]
-        for mark, reading in self.readings.items():
-            reading.merge(other.readings[mark])
+        for mark, summary in self.summaries.items():
+            summary.merge(other.summaries[mark])
         if self.values is None or other.values is None:
             self.values = None
         elif other.values:
@@ -86,9 +89,9 @@ class Profile:
             self.values = both if len(both) <= MAX_CLASSES else None
 
 
-def _merge(mine: Occurrences, others: Occurrences) -> None:
+def _merge(totals: Occurrences, others: Occurrences) -> None:
     for key, other in others.items():
-        mine.setdefault(key, Occurrence(0, other.where, other.text)).count += other.count
+        totals.setdefault(key, Occurrence(0, other.where, other.text)).count += other.count
 
 
 def observe(
@@ -97,8 +100,8 @@ def observe(
     """Profile one batch of a column.
 
     Args:
-        where: names a row's place in its file.
-        decimal: whether the column's numbers were parsed from text.
+        where: Gives the location of a row in its file.
+        decimal: Whether the column's numbers were parsed from text.
     """
     rows = int((~nested.missing).sum())
     profile = Profile(name, rows, rows * in_train, shapes=_shapes(nested, where))
@@ -106,29 +109,29 @@ def observe(
     if nested.depth and rows:
         lengths = nested.sizes[~nested.missing, 0]
         profile.lengths = [int(lengths.min()), int(lengths.max())]
-        profile.holes = leaves.null_count + int(nested.ragged.sum())
+        profile.num_gaps = leaves.null_count + int(nested.ragged.sum())
     if leaves.null_count == len(leaves):
         return profile
 
-    def sighting(found: np.ndarray) -> Occurrence:
+    def occurrence_of(found: np.ndarray) -> Occurrence:
         first = int(found.argmax())
         text = str(leaves[first].as_py())[:_SHOWN_CHARACTERS]
         return Occurrence(int(np.count_nonzero(found)), where(int(nested.rows_of(np.array(first)))), text)
 
     if nested.untyped:
         parsed = cells.parse(leaves, ".")
-        point = _read_cells(parsed, sighting)
-        sure = parsed.marks & cells.SURELY_DECIMAL > 0
-        if "text" in point.kinds or "," in point.marks or (point.marks and not sure.any()):
-            comma = _read_cells(cells.parse(leaves, ","), sighting)
-        else:  # The usual case, which needs no second reading: whole numbers, or points that only fit one way.
-            comma = Reading({"text": sighting(sure)}) if point.marks else point
-        profile.readings = {".": point, ",": comma}
+        point = _summarize_cells(parsed, occurrence_of)
+        is_surely_decimal = parsed.marks & cells.SURELY_DECIMAL > 0
+        if "text" in point.kinds or "," in point.marks or (point.marks and not is_surely_decimal.any()):
+            comma = _summarize_cells(cells.parse(leaves, ","), occurrence_of)
+        else:  # The usual case needs no second parse: the numbers are whole, or their points must be decimal points.
+            comma = ValueSummary({"text": occurrence_of(is_surely_decimal)}) if point.marks else point
+        profile.summaries = {".": point, ",": comma}
     else:
-        reading = Reading({_kind_of(leaves, decimal): sighting(~buffers.nulls_of(leaves))})
+        summary = ValueSummary({_kind_of(leaves, decimal): occurrence_of(~buffers.nulls_of(leaves))})
         if decimal and nesting.is_number(leaves):
-            _measure(reading, buffers.numbers_of(leaves.drop_null()).astype(np.float64, copy=False))
-        profile.readings = {".": reading, ",": reading}
+            _set_magnitudes(summary, buffers.numbers_of(leaves.drop_null()).astype(np.float64, copy=False))
+        profile.summaries = {".": summary, ",": summary}
     if list_values and (nesting.is_text(leaves) or nesting.is_number(leaves)):
         profile.values = nesting.as_text(pc.unique(leaves.drop_null())).to_pylist()
     return profile
@@ -145,22 +148,22 @@ def _kind_of(leaves: pa.Array, decimal: bool) -> str:
     return dtype.removesuffix("64") if decimal else dtype
 
 
-def _read_cells(parsed: cells.Cells, sighting: Callable[[np.ndarray], Occurrence]) -> Reading:
-    reading = Reading()
+def _summarize_cells(parsed: cells.Cells, occurrence_of: Callable[[np.ndarray], Occurrence]) -> ValueSummary:
+    summary = ValueSummary()
     for kind in np.flatnonzero(np.bincount(parsed.kinds)).tolist():
         if kind != cells.EMPTY:
-            _merge(reading.kinds, {_KIND_NAMES[kind]: sighting(parsed.kinds == kind)})
+            _merge(summary.kinds, {_KIND_NAMES[kind]: occurrence_of(parsed.kinds == kind)})
     for mark, bit in ((".", cells.HAS_POINT), (",", cells.HAS_COMMA)):
         if (marked := parsed.marks & bit > 0).any():
-            reading.marks[mark] = sighting(marked)
-    _measure(reading, parsed.floats)
-    return reading
+            summary.marks[mark] = occurrence_of(marked)
+    _set_magnitudes(summary, parsed.floats)
+    return summary
 
 
-def _measure(reading: Reading, values: np.ndarray) -> None:
+def _set_magnitudes(summary: ValueSummary, values: np.ndarray) -> None:
     sizes = np.abs(values)
-    reading.largest = float(sizes.max(initial=0, where=sizes < np.inf))
-    reading.smallest = float(sizes.min(initial=1, where=sizes > 0))
+    summary.largest = float(sizes.max(initial=0, where=sizes < np.inf))
+    summary.smallest = float(sizes.min(initial=1, where=sizes > 0))
 
 
 def _shapes(nested: Nested, where: Callable[[int], str]) -> Occurrences:
@@ -168,7 +171,7 @@ def _shapes(nested: Nested, where: Callable[[int], str]) -> Occurrences:
     if nested.depth:
         known &= nested.sizes[:, 0] > 0
     rows = np.flatnonzero(known)
-    inner = nested.sizes[rows, 0 if nested.rigid else 1 :]
+    inner = nested.sizes[rows, 0 if nested.has_fixed_length else 1 :]
     shapes: Occurrences = {}
     while len(rows) and len(shapes) < _MAX_SHAPES:
         same = (inner == inner[0]).all(axis=1)

@@ -1,4 +1,4 @@
-"""Which columns become which features, by the options alone. Their types come later."""
+"""Choosing which columns become which features, from the options alone. Their types are inferred later."""
 
 import fnmatch
 import re
@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable
 from shardwright.pipelines.core.names import LABEL, LABEL_POSITIONS, fold_name
 from shardwright.pipelines.core.options import Options
 from shardwright.pipelines.core.schema import FeatureSpec, Schema, parse_type
-from shardwright.schemas.errors import ShardwrightError, UsageError, quote, suggest
+from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote, suggest
 
 
 def _matches(column: str, pattern: str) -> bool:
-    """A name also matches the fields inside it, such as `user.id` in `user`."""
+    """Whether a name or a glob matches a column. A name also matches its nested fields, as `user` does `user.id`."""
     column, pattern = fold_name(column), fold_name(pattern)
     return column == pattern or column.startswith(f"{pattern}.") or fnmatch.fnmatchcase(column, pattern)
 
@@ -22,7 +22,7 @@ def _needed(options: Options) -> list[str]:
 
 
 def column_filter(options: Options, schema: Schema | None) -> Callable[[str], bool]:
-    """Tells readers which columns are worth reading. It may let through more than are used."""
+    """A predicate that tells readers which columns to read. It may accept more columns than are used."""
     if schema:
         used = [column for name, spec in schema.features.items() for column in spec.columns(name)]
         names = {fold_name(column) for column in (*used, options.group or "")}
@@ -32,68 +32,73 @@ def column_filter(options: Options, schema: Schema | None) -> Callable[[str], bo
         return lambda column: True
     needed = _needed(options)
 
-    def among(column: str, patterns: Iterable[str]) -> bool:
+    def matches_any(column: str, patterns: Iterable[str]) -> bool:
         return any(
             _matches(column, pattern) or fold_name(pattern).startswith(f"{fold_name(column)}.") for pattern in patterns
         )
 
     return lambda column: (
-        among(column, needed)
+        matches_any(column, needed)
         or (
-            (not options.columns or among(column, options.columns))
+            (not options.columns or matches_any(column, options.columns))
             and not any(_matches(column, pattern) for pattern in options.drop)
         )
     )
 
 
 def label_among(columns: Iterable[str], label: str | None) -> str | None:
-    """The column that `label` means: by name, or else by its place."""
-    by_fold = {fold_name(column): column for column in columns}
-    if label is None or fold_name(label) in by_fold:
-        return by_fold.get(fold_name(label or ""))
-    if label in LABEL_POSITIONS and len(by_fold) > 1:
-        return by_fold.get(LABEL) or list(by_fold.values())[-(label == "last")]
+    """The column that the `label` option refers to, by name or else by position."""
+    by_folded_name = {fold_name(column): column for column in columns}
+    if label is None or fold_name(label) in by_folded_name:
+        return by_folded_name.get(fold_name(label or ""))
+    if label in LABEL_POSITIONS and len(by_folded_name) > 1:
+        return by_folded_name.get(LABEL) or list(by_folded_name.values())[-(label == "last")]
     return None
 
 
-def choose(columns: list[str], pattern: str, option: str) -> list[str]:
-    """The columns that a name or a glob means. There must be one."""
+def choose(columns: list[str], pattern: str, option_text: str) -> list[str]:
+    """The columns that a name or a glob matches. If there are none, the error blames the option `option_text`."""
     chosen = [column for column in columns if fold_name(column) == fold_name(pattern)]
     chosen = chosen or [column for column in columns if _matches(column, pattern)]
     if not chosen:
-        raise ShardwrightError(f"{option} {quote(pattern)} matches no column. {suggest(pattern, columns)}")
+        raise ShardwrightError(f"{option_text} {quote(pattern)} matches no column. {suggest(pattern, columns)}")
     return chosen
 
 
 def draft(columns: list[str], unread: list[str], label: str | None, options: Options) -> Schema:
-    """A schema with a feature for each chosen column, in the order of the input."""
+    """A schema with an untyped feature for each chosen column, in input order."""
 
-    def chosen(patterns: Iterable[str], option: str) -> list[str]:
-        return list(dict.fromkeys(c for pattern in patterns for c in choose(columns + unread, pattern, option)))
+    def chosen(patterns: Iterable[str], option_text: str) -> list[str]:
+        return list(dict.fromkeys(c for pattern in patterns for c in choose(columns + unread, pattern, option_text)))
 
-    joins = {name: [c for c in chosen(patterns, "--join") if c != label] for name, patterns in options.join}
-    texts = chosen(options.text, "--text")
-    kept = set(chosen(options.columns, "--columns") or columns).difference(*joins.values())
-    kept = kept.difference(chosen(options.drop, "--drop")).union(texts)
+    joins = {name: [c for c in chosen(patterns, option("join")) if c != label] for name, patterns in options.join}
+    texts = chosen(options.text, option("text"))
+    kept = set(chosen(options.columns, option("columns")) or columns).difference(*joins.values())
+    kept = kept.difference(chosen(options.drop, option("drop"))).union(texts)
     specs = {column: FeatureSpec() for column in columns if column in kept or column == label}
     for name, joined in joins.items():
         if name in specs or not joined:
-            raise UsageError(f"--join {quote(name)} needs a name of its own, and columns other than the label.")
+            raise UsageError(
+                f"{option('join')} {quote(name)} needs a name that no other feature has, and at least one column "
+                "other than the label."
+            )
         specs[name] = FeatureSpec(join=tuple(joined))
     if not specs:
-        raise UsageError("No column is left. Check --columns and --drop.")
+        raise UsageError(f"No column is left. Check {option('columns')} and {option('drop')}.")
     return Schema(label=label, features=specs)
 
 
 def with_options(schema: Schema, options: Options) -> Schema:
-    """Apply `--type` and `--text`."""
+    """Apply the `types` and `text` options to a schema."""
     specs = dict(schema.features)
-    changes = [("--type", pattern, parse_type(text).model_dump(exclude_none=True)) for pattern, text in options.types]
-    changes += [("--text", pattern, {"tokens": True}) for pattern in options.text]
-    for option, pattern, fields in changes:
-        for name in choose(list(specs), pattern, option):
+    changes = [
+        (option("types"), pattern, parse_type(text).model_dump(exclude_none=True)) for pattern, text in options.types
+    ]
+    changes += [(option("text"), pattern, {"tokens": True}) for pattern in options.text]
+    for option_text, pattern, fields in changes:
+        for name in choose(list(specs), pattern, option_text):
             try:
                 specs[name] = FeatureSpec.model_validate(specs[name].model_dump() | fields)
             except ValueError:
-                raise UsageError(f"{option} does not fit what else is said of {quote(name)}.") from None
+                raise UsageError(f"{option_text} conflicts with the other settings of {quote(name)}.") from None
     return schema.replace(features=specs)

@@ -1,4 +1,4 @@
-"""Gathering the manifest's statistics from batches, and merging those of units and of appends."""
+"""Computing the manifest's statistics from batches, and merging the statistics of work units and of appends."""
 
 import collections
 from collections.abc import Iterable, Mapping
@@ -24,14 +24,14 @@ from shardwright.schemas.kernels.compiled import compiled
 from shardwright.schemas.kernels.ndarrays import Flags, frozen
 
 Floats = NDArray[np.float64]
-_EVERYWHERE = frozen(np.zeros((0, 0), np.bool_))
+_NO_MASK = frozen(np.zeros((0, 0), np.bool_))
 _MAX_COUNTED_VALUE_LENGTH = 200
-"""Longer strings are text, and no category."""
-_LENGTH_BITS = 5
+"""A feature with a longer string is free text rather than a category, so its values are not counted."""
+_LENGTH_PRECISION_BITS = 5
 
 
 class _Moments:
-    """Counts, means and sums of squared deviations, merged by Chan's rule, which does not cancel."""
+    """Counts, means and sums of squared deviations. They are merged by Chan's method, which avoids cancellation."""
 
     def __init__(self, width: int) -> None:
         self.count, self.mean, self.squares = np.zeros(width), np.zeros(width), np.zeros(width)
@@ -39,9 +39,9 @@ class _Moments:
 
     def add(self, count: Floats, mean: Floats, squares: Floats, low: float, high: float, non_finite: int) -> None:
         with np.errstate(over="ignore", invalid="ignore"):
-            share, gap = count / np.maximum(self.count + count, 1), mean - self.mean
-            self.squares = self.squares + squares + gap * gap * self.count * share
-            self.mean, self.count = self.mean + gap * share, self.count + count
+            share, delta = count / np.maximum(self.count + count, 1), mean - self.mean
+            self.squares = self.squares + squares + delta * delta * self.count * share
+            self.mean, self.count = self.mean + delta * share, self.count + count
         self.low, self.high = min(self.low, low), max(self.high, high)
         self.non_finite += non_finite
 
@@ -65,16 +65,16 @@ class _Moments:
 
 
 @compiled
-def _moments_of(values: NDArray, known: Flags) -> tuple[Floats, Floats, Floats, float, float, int]:
-    """Of each column, over the finite values where `known` is set; an empty `known` means everywhere."""
+def _moments_of(values: NDArray, is_valid: Flags) -> tuple[Floats, Floats, Floats, float, float, int]:
+    """The moments of each column's finite values where `is_valid` is set. An empty mask selects every value."""
     rows, width = values.shape
     count, mean, squares = np.zeros(width), np.zeros(width), np.zeros(width)
     low, high = np.full(width, np.inf), np.full(width, -np.inf)
-    everywhere = known.size == 0
+    is_unmasked = is_valid.size == 0
     for row in range(rows):
         for column in range(width):
             value = np.float64(values[row, column])
-            use = (everywhere or known[row, column]) and abs(value) < np.inf
+            use = (is_unmasked or is_valid[row, column]) and abs(value) < np.inf
             count[column] += use
             mean[column] += value if use else 0.0
             low[column] = value if use & (value < low[column]) else low[column]
@@ -83,7 +83,7 @@ def _moments_of(values: NDArray, known: Flags) -> tuple[Floats, Floats, Floats, 
     for row in range(rows):
         for column in range(width):
             value = np.float64(values[row, column])
-            use = (everywhere or known[row, column]) and abs(value) < np.inf
+            use = (is_unmasked or is_valid[row, column]) and abs(value) < np.inf
             squares[column] += (value - mean[column]) ** 2 if use else 0.0
     return (
         count,
@@ -91,12 +91,12 @@ def _moments_of(values: NDArray, known: Flags) -> tuple[Floats, Floats, Floats, 
         squares,
         low.min(),
         high.max(),
-        (values.size if everywhere else known.sum()) - int(count.sum()),
+        (values.size if is_unmasked else is_valid.sum()) - int(count.sum()),
     )
 
 
-class _Gatherer:
-    """For one feature."""
+class _FeatureStatistics:
+    """Accumulates the statistics of one feature."""
 
     def __init__(self, feature: Feature, is_label: bool, unk_id: int | None) -> None:
         self._feature, self._is_label, self._unk_id = feature, is_label, unk_id
@@ -116,11 +116,11 @@ class _Gatherer:
     def add_batch(self, name: str, typed: FeatureBatch) -> None:
         feature = self._feature
         values, offsets = buffers.list_parts(typed.columns[name])
-        known = present = None
+        is_valid = present = None
         if feature.present:
             present = buffers.numbers_of(buffers.list_parts(typed.columns[feature.present])[0]) > 0
             self._missing += int((~present).sum())
-            known = (
+            is_valid = (
                 present
                 if len(present) == len(values) and not self._is_sequence
                 else np.repeat(present, np.diff(offsets))
@@ -129,16 +129,16 @@ class _Gatherer:
             steps = np.diff(offsets) // self._step_width
             if feature.mask:
                 mask = buffers.numbers_of(buffers.list_parts(typed.columns[feature.mask])[0]) > 0
-                steps, known = mask.reshape(len(steps), -1).sum(axis=1), np.repeat(mask, self._step_width)
+                steps, is_valid = mask.reshape(len(steps), -1).sum(axis=1), np.repeat(mask, self._step_width)
             self._truncated += int((typed.lengths.get(name, steps) > steps).sum())
             self._add_lengths(steps if present is None else steps[present])
         self._narrowed += int(np.sum(typed.narrowed.get(name, 0)))
         if feature.tokens:
             self._unknown += int(np.count_nonzero(buffers.numbers_of(values) == self._unk_id))
         if self._moments:
-            self._add_moments(self._moments, buffers.numbers_of(values), known)
+            self._add_moments(self._moments, buffers.numbers_of(values), is_valid)
         if self._counts is not None:
-            self._count(values if known is None else values.filter(known))
+            self._count(values if is_valid is None else values.filter(is_valid))
 
     def add_stored(self, other: Statistics) -> None:
         self._missing += other.missing
@@ -185,16 +185,16 @@ class _Gatherer:
         counts = np.bincount(np.minimum(steps, EXACT_LENGTHS + 1))[: EXACT_LENGTHS + 1]
         self._histogram.update({length: int(counts[length]) for length in np.flatnonzero(counts).tolist()})
         for length in steps[steps > EXACT_LENGTHS].tolist():
-            unit = 1 << (length.bit_length() - _LENGTH_BITS)
+            unit = 1 << (length.bit_length() - _LENGTH_PRECISION_BITS)
             self._histogram[-(-length // unit) * unit] += 1
 
     @staticmethod
-    def _add_moments(moments: _Moments, values: NDArray, known: Flags | None) -> None:
+    def _add_moments(moments: _Moments, values: NDArray, is_valid: Flags | None) -> None:
         if values.dtype not in (np.float32, np.float64):
             values = values.astype(np.float32 if values.itemsize <= 2 else np.float64)
         shape = (-1, len(moments.count))
         if len(values):
-            where = _EVERYWHERE if known is None else frozen(known.reshape(shape))
+            where = _NO_MASK if is_valid is None else frozen(is_valid.reshape(shape))
             moments.add(*_moments_of(frozen(values.reshape(shape)), where))
 
     def _count(self, values: pa.Array) -> None:
@@ -218,17 +218,19 @@ class SplitStatistics:
 
     def __init__(self, features: Mapping[str, Feature], label: str | None, unk_id: int | None = None) -> None:
         added = companions(features)
-        self._gatherers = {
-            name: _Gatherer(feature, name == label, unk_id) for name, feature in features.items() if name not in added
+        self._by_feature = {
+            name: _FeatureStatistics(feature, name == label, unk_id)
+            for name, feature in features.items()
+            if name not in added
         }
 
     def add_batch(self, typed: FeatureBatch) -> None:
-        for name, gatherer in self._gatherers.items():
-            gatherer.add_batch(name, typed)
+        for name, statistics in self._by_feature.items():
+            statistics.add_batch(name, typed)
 
     def add_stored(self, others: Iterable[tuple[str, Statistics]]) -> None:
         for name, other in others:
-            self._gatherers[name].add_stored(other)
+            self._by_feature[name].add_stored(other)
 
     def stored(self) -> dict[str, Statistics]:
-        return {name: gatherer.stored() for name, gatherer in self._gatherers.items()}
+        return {name: statistics.stored() for name, statistics in self._by_feature.items()}

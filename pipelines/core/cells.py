@@ -1,4 +1,4 @@
-"""What a cell of text spells: a number, a truth value, a missing value, or just text."""
+"""Parsing cells of text as numbers, booleans, missing values or plain text."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,11 @@ from shardwright.schemas.kernels.compiled import compiled, inlined
 from shardwright.schemas.kernels.ndarrays import Bytes, Ints
 
 EMPTY, ABSENT, NAN, BOOL, INT, FLOAT, CODE, HUGE_INT, HUGE_FLOAT, TEXT = range(10)
-"""ABSENT is a word like NA, CODE a number with a leading zero, and HUGE_* past int64 or float64."""
+"""The kinds of cell.
+
+ABSENT is a word such as NA. CODE is a number with a leading zero, such as a postal code. HUGE_INT and HUGE_FLOAT are
+beyond the ranges of int64 and float64.
+"""
 
 _WORDS: dict[str, tuple[int, float]] = {
     **dict.fromkeys(["na", "n/a", "#n/a", "<na>", "null", "none", "?", "-", "\\n"], (ABSENT, 0)),
@@ -27,7 +31,7 @@ _WORD_VALUES = np.array([value for _, value in _WORDS.values()], np.float64)
 _MAX_WORD_LENGTH = max(map(len, _WORDS))
 
 POWERS = 10.0 ** np.arange(23)
-"""These and integers below 2^53 are exact doubles, so one multiplication or division rounds correctly."""
+"""These powers and the integers below 2^53 are exact doubles, so one multiplication or division rounds correctly."""
 EXACT = 1 << 53
 _INT64_TENTH = (1 << 63) // 10
 _ZERO, _PLUS, _MINUS, _POINT, _COMMA, _APOSTROPHE, _LOWER_E = b"0+-.,'e"
@@ -36,17 +40,19 @@ HAS_POINT, HAS_COMMA, SURELY_DECIMAL, _INEXACT = 1, 2, 4, 8
 
 @dataclass(frozen=True)
 class Cells:
+    """The kind and value of each parsed cell."""
+
     kinds: NDArray[np.uint8]
     ints: Ints
     """The value of each INT and BOOL."""
     floats: NDArray[np.float64]
     """The nearest double to each number."""
     marks: NDArray[np.uint8]
-    """For numbers: HAS_POINT, HAS_COMMA, and SURELY_DECIMAL if the mark could not be grouping thousands."""
+    """Flags for each number: HAS_POINT, HAS_COMMA, and SURELY_DECIMAL if the mark cannot be a thousands separator."""
 
 
 def parse(cells: pa.Array, decimal: str) -> Cells:
-    """Read strings with `decimal` as the decimal mark. The other mark may group thousands."""
+    """Parse strings with `decimal` as the decimal mark. The other mark may separate thousands."""
     kinds, ints, floats, marks = _parse(*buffers.string_buffers(cells), ord(decimal))
     if cells.null_count:
         kinds[buffers.nulls_of(cells)] = EMPTY
@@ -64,7 +70,7 @@ def parse(cells: pa.Array, decimal: str) -> Cells:
 
 
 def _parse_long(cells: pa.Array, decimal: str) -> NDArray[np.float64]:
-    """Numbers with too many digits for the quick way."""
+    """Parse the numbers that the compiled loop cannot round exactly."""
     if decimal == ".":
         try:
             return buffers.numbers_of(cells.cast(pa.float64()))
@@ -75,8 +81,11 @@ def _parse_long(cells: pa.Array, decimal: str) -> NDArray[np.float64]:
 
 
 @inlined
-def _group_mark_size(data: Bytes, at: int, stop: int, decimal: int) -> int:
-    """The bytes in a thousands separator at `at`: the other mark, an apostrophe, or a no-break space."""
+def _thousands_separator_size(data: Bytes, at: int, stop: int, decimal: int) -> int:
+    """The size in bytes of the thousands separator at `at`, or 0 if there is none.
+
+    A separator is the mark that is not `decimal`, an apostrophe, or a no-break space.
+    """
     if data[at] == _POINT + _COMMA - decimal or data[at] == _APOSTROPHE:
         return 1
     if data[at] == 0xC2 and at + 1 < stop and data[at + 1] == 0xA0:
@@ -97,32 +106,32 @@ def _parse(data: Bytes, offsets: Ints, decimal: int) -> tuple[Bytes, Ints, NDArr
         negative = data[at] == _MINUS
         at += negative | (data[at] == _PLUS)
         if stop - at > 3 and data[at] == 0xE2 and data[at + 1] == 0x88 and data[at + 2] == 0x92:
-            negative, at = at == offsets[cell], at + 3 * (at == offsets[cell])  # The typeset minus sign.
-        padded = at < stop and data[at] == _ZERO
-        # The mantissa is kept negative, since int64 reaches one further on that side.
-        mantissa = digits = run = mark = 0
+            negative, at = at == offsets[cell], at + 3 * (at == offsets[cell])  # U+2212, the minus sign.
+        has_leading_zero = at < stop and data[at] == _ZERO
+        # The mantissa is kept negative, because int64 has one more negative value than positive ones.
+        mantissa = digits = group_digits = mark = 0
         whole_digits, grouped, overflow = -1, False, False
         while at < stop:
             digit = np.int64(data[np.uint64(at)]) - _ZERO
             if 0 <= digit <= 9:
                 overflow |= mantissa < -_INT64_TENTH or (mantissa == -_INT64_TENTH and digit > 7 + negative)
                 mantissa = mantissa * 10 - digit  # type: ignore[assignment]
-                digits, run, at = digits + 1, run + 1, at + 1
-            elif whole_digits >= 0 or (grouped and run != 3):
+                digits, group_digits, at = digits + 1, group_digits + 1, at + 1
+            elif whole_digits >= 0 or (grouped and group_digits != 3):
                 break
             elif data[at] == decimal:
                 mark |= HAS_POINT if decimal == _POINT else HAS_COMMA
                 whole_digits, at = digits, at + 1
-            elif _group_mark_size(data, at, stop, decimal) and 1 <= run <= 3 and not padded:
+            elif _thousands_separator_size(data, at, stop, decimal) and 1 <= group_digits <= 3 and not has_leading_zero:
                 mark |= (data[at] == _POINT) * HAS_POINT + (data[at] == _COMMA) * HAS_COMMA
-                grouped, run, at = True, 0, at + _group_mark_size(data, at, stop, decimal)
+                grouped, group_digits, at = True, 0, at + _thousands_separator_size(data, at, stop, decimal)
             else:
                 break
         is_whole = whole_digits < 0
-        if digits == 0 or (grouped and is_whole and run != 3):
+        if digits == 0 or (grouped and is_whole and group_digits != 3):
             continue
         whole_digits = digits if is_whole else whole_digits
-        if not is_whole and (digits - whole_digits != 3 or not 1 <= whole_digits <= 3 or padded):
+        if not is_whole and (digits - whole_digits != 3 or not 1 <= whole_digits <= 3 or has_leading_zero):
             mark |= SURELY_DECIMAL
         exponent = 0
         if at + 1 < stop and data[at] | 0x20 == _LOWER_E:
@@ -141,7 +150,7 @@ def _parse(data: Bytes, offsets: Ints, decimal: int) -> tuple[Bytes, Ints, NDArr
             value = -mantissa / POWERS[-exponent] if exponent < 0 else -mantissa * POWERS[exponent]
             floats[cell] = -value if negative else value
         ints[cell], marks[cell] = mantissa if negative else -mantissa, mark
-        if padded and whole_digits > 1:
+        if has_leading_zero and whole_digits > 1:
             kinds[cell] = CODE
         else:
             kinds[cell] = FLOAT if not is_whole else HUGE_INT if overflow else INT

@@ -1,4 +1,4 @@
-"""An input's digest: the SHA-256 of its chunks' SHA-256s, so that many workers can share one file."""
+"""The digest of an input: the SHA-256 of its chunks' SHA-256s, so that many workers can hash one file."""
 
 import hashlib
 from collections.abc import Iterable
@@ -16,15 +16,15 @@ def num_chunks(num_bytes: int) -> int:
     return -(-num_bytes // CHUNK_BYTES)
 
 
-def chunk_digest(source: Source, number: int) -> str:
+def chunk_digest(source: Source, index: int) -> str:
     digest = hashlib.sha256()
-    left = min(CHUNK_BYTES, source.num_bytes - number * CHUNK_BYTES)
+    remaining = min(CHUNK_BYTES, source.num_bytes - index * CHUNK_BYTES)
     step = CHUNK_BYTES if storage.is_remote(source.path) else _LOCAL_READ_BYTES
-    for offset in range(number * CHUNK_BYTES, number * CHUNK_BYTES + left, step):
-        data = storage.read(source.path, offset, min(step, left))
+    for offset in range(index * CHUNK_BYTES, index * CHUNK_BYTES + remaining, step):
+        data = storage.read(source.path, offset, min(step, remaining))
         digest.update(data)
-        left -= len(data)
-    if left:
+        remaining -= len(data)
+    if remaining:
         raise changed(source)
     return digest.hexdigest()
 
@@ -34,7 +34,7 @@ def combine(chunks: Iterable[str]) -> str:
 
 
 def digest_of(source: Source) -> str:
-    return combine(chunk_digest(source, number) for number in range(num_chunks(source.num_bytes)))
+    return combine(chunk_digest(source, index) for index in range(num_chunks(source.num_bytes)))
 
 
 def describe(source: Source, role: str, digest: str | None = None) -> Input:
@@ -46,4 +46,7 @@ def describe(source: Source, role: str, digest: str | None = None) -> Input:
 
 
 def changed(source: Source) -> ShardwrightError:
-    return ShardwrightError(f"{source.shown}: the file changed while it was read. Run again once it is complete.")
+    """The error for an input that changed during the job."""
+    return ShardwrightError(
+        f"{source.shown}: the file changed while it was read. Try again once nothing is writing to it."
+    )

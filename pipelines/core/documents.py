@@ -1,4 +1,4 @@
-"""Where documents start in ordered text, as a function of two adjacent records' places in the input."""
+"""Finding where documents start in ordered text, from the locations of adjacent records in the input."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -14,12 +14,12 @@ class RowLocation(NamedTuple):
     source: int
     line: int
     ordinal: int
-    """Among the rows that `--split` divides; 0 for a row that it does not."""
+    """The row's index among the rows that the `split` option divides, or 0 for any other row."""
 
 
 @dataclass(frozen=True)
 class RowLocations:
-    """The places of some records from one file."""
+    """The locations of some records from one file."""
 
     source: int
     lines: Ints
@@ -29,9 +29,9 @@ class RowLocations:
         return RowLocation(self.source, int(self.lines[row]), int(self.ordinals[row]))
 
     def starts(self, boundary: Boundary, previous: RowLocation | None) -> Flags:
-        """Which records start a document, given the place of the record before the first."""
+        """Which records start a document. `previous` is the location of the record before the first."""
         before = previous or RowLocation(-1, 0, 0)
-        # A gap in the ordinals is a stretch that went to another split.
+        # A gap in the ordinals means that the rows in between went to another split.
         starts = np.diff(self.ordinals, prepend=before.ordinal) > 1
         if boundary != "file":
             starts |= np.diff(self.lines, prepend=before.line) > (boundary == "blank-line")
@@ -39,8 +39,7 @@ class RowLocations:
         return starts
 
 
-def continues(boundary: Boundary, previous: RowLocation | None, place: RowLocation) -> bool:
-    """Whether the record at `place` is in the same document as the one before it."""
-    return not RowLocations(place.source, np.array([place.line]), np.array([place.ordinal])).starts(boundary, previous)[
-        0
-    ]
+def continues(boundary: Boundary, previous: RowLocation | None, location: RowLocation) -> bool:
+    """Whether the record at `location` is in the same document as the one before it."""
+    locations = RowLocations(location.source, np.array([location.line]), np.array([location.ordinal]))
+    return not locations.starts(boundary, previous)[0]

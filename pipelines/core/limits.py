@@ -1,19 +1,19 @@
-"""The most that `prep` takes. Each is far above real data, and keeps a wrong file from exhausting memory."""
+"""Limits on the input. Each is far above real data, and keeps a wrong file from exhausting memory."""
 
 LINE_BYTES = 256 << 20
-"""Of a line, or of a CSV record. The text8 corpus, which is one line, has 100 MB."""
+"""The maximum size of a line or a CSV record. The text8 corpus, which is one line, has 100 MB."""
 
 RECORD_BYTES = 512 << 20
-"""Of one serialized Example. Protocol buffers stop at 2 GiB, and a record is copied a few times."""
+"""The maximum size of a serialized Example. Protocol buffers allow 2 GiB, but a record is copied a few times."""
 
 NESTING = 16
-"""Levels of lists and objects in a value. A video has 4."""
+"""The maximum depth of lists and objects in a value. A video needs 4."""
 
 COLUMNS = 100_000
-"""Named columns. A JSON file whose keys are data reaches this, and a table does not."""
+"""The maximum number of named columns. A JSON file whose keys are data reaches this, and a table does not."""
 
 WHOLE_FILE_BYTES = 1 << 30
-"""Of what cannot be streamed: a pickle, or an array in Fortran order."""
+"""The maximum size of an input that cannot be streamed: a pickle, or an array in Fortran order."""
 
 
 def megabytes(limit: int) -> str:

@@ -6,24 +6,24 @@ from typing import Literal, get_args
 import pydantic
 from pydantic import PositiveInt
 
-from shardwright.schemas.errors import ShardwrightError, UsageError, quote, suggest
+from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote, suggest
 from shardwright.schemas.format.features import DType, Feature, Shape, length_name
 from shardwright.schemas.io import stored
 from shardwright.schemas.io.stored import Stored
 
 VERSION = 1
-_SPELLINGS = {"int": "int64", "float": "float32", "double": "float64", "str": "string"}
+_DTYPE_ALIASES = {"int": "int64", "float": "float32", "double": "float64", "str": "string"}
 
 
 class FeatureSpec(Stored):
-    """How one feature is made. What is left out is inferred."""
+    """How one feature is made from the input. Any field that is None is inferred."""
 
     dtype: DType | None = None
     shape: Shape | None = None
     column: str | None = None
-    """If it is not the feature's own name."""
+    """The column to read, if its name differs from the feature's."""
     join: tuple[str, ...] | None = pydantic.Field(default=None, min_length=1)
-    """Columns of numbers that make one vector."""
+    """Columns of numbers to join into one vector."""
     tokens: bool | None = None
     classes: tuple[str, ...] | None = None
     missing: Literal["never", "rows", "elements"] | None = None
@@ -35,17 +35,17 @@ class FeatureSpec(Stored):
         if self.shape and None in self.shape[1:]:
             raise ValueError("only the first dimension may be null")
         if self.tokens and (self.dtype not in (None, "int64") or self.shape not in (None, (None,))):
-            raise ValueError("tokens make an int64 feature of shape [null]")
+            raise ValueError("a feature of tokens must be int64 with shape [null]")
         if self.classes is not None and len(set(self.classes)) < len(self.classes):
             raise ValueError("a class is named twice")
         if self.classes is not None and self.dtype not in (None, "int64", "string"):
-            raise ValueError("classes make an int64 feature")
+            raise ValueError("a feature with classes is stored as int64")
         if self.join and (self.column or self.tokens or self.shape not in (None, (len(self.join),))):
             raise ValueError(f"these joined columns make a vector of shape [{len(self.join)}]")
         if self.shape is not None and not self.is_variable and (self.max_length or self.pad_to):
             raise ValueError("max_length and pad_to need a shape that starts with null")
         if self.missing == "elements" and self.shape is not None and (self.is_variable or not self.shape):
-            raise ValueError("only a feature of a fixed shape can miss single elements")
+            raise ValueError("only a feature with a fixed shape can have missing elements")
         return self
 
     @property
@@ -54,8 +54,8 @@ class FeatureSpec(Stored):
 
     @property
     def is_complete(self) -> bool:
-        is_settled = self.classes is None or self.dtype == "int64"
-        return is_settled and None not in (self.dtype, self.shape, self.missing)
+        has_class_ids = self.classes is None or self.dtype == "int64"
+        return has_class_ids and None not in (self.dtype, self.shape, self.missing)
 
     @property
     def longest(self) -> int | None:
@@ -82,18 +82,18 @@ class Schema(Stored):
         return all(spec.is_complete for spec in self.features.values())
 
     def stored_features(self) -> dict[str, Feature]:
-        """The features of a complete schema as the records hold them, with their companions."""
+        """The features of a complete schema as they are stored, including the `_present` and `_mask` companions."""
         features: dict[str, Feature] = {}
         for name, spec in self.features.items():
             assert spec.dtype is not None and spec.shape is not None
             shape = (spec.pad_to, *spec.shape[1:]) if spec.pad_to else spec.shape
             present = None if spec.missing == "never" else f"{name}_present"
             mask = f"{name}_mask" if spec.pad_to else None
-            for added in (present, mask, length_name(name) if spec.is_variable else None):
-                if added in self.features:
+            for companion in (present, mask, length_name(name) if spec.is_variable else None):
+                if companion in self.features:
                     raise ShardwrightError(
-                        f"The feature {quote(name)} needs the name {quote(added)} for itself, and a column has "
-                        "it. Rename that column, or --drop it."
+                        f"The feature {quote(name)} needs the name {quote(companion)} for a companion feature, but a "
+                        f"column has that name. Rename that column, or leave it out with {option('drop')}."
                     )
             features[name] = Feature(
                 dtype=spec.dtype,
@@ -111,17 +111,17 @@ class Schema(Stored):
 
 
 def read_schema(path: str) -> Schema:
-    remedy = "Mend it, or start again from `prep infer-schema`."
+    remedy = "Fix it, or start again from `prep infer-schema`."
     return stored.load(Schema, path, what="schema", newest=VERSION, remedy=remedy)
 
 
 def parse_type(text: str) -> FeatureSpec:
-    """`float64`, `uint8[28,28]` or `float32[null,12]`."""
+    """Parse a type such as `float64`, `uint8[28,28]` or `float32[null,12]`."""
     match = re.fullmatch(r"(\w+)(?:\[((?:null|[1-9][0-9]*)(?:,[1-9][0-9]*)*)?\])?", text.replace(" ", ""))
     if not match:
-        raise UsageError(f"{quote(text)} is no type. Give one like float64, uint8[28,28] or float32[null,12].")
-    if (dtype := _SPELLINGS.get(match[1], match[1])) not in get_args(DType):
-        raise UsageError(f"{quote(dtype)} is no type. {suggest(dtype, get_args(DType))}")
+        raise UsageError(f"{quote(text)} is not a type. Give one like float64, uint8[28,28] or float32[null,12].")
+    if (dtype := _DTYPE_ALIASES.get(match[1], match[1])) not in get_args(DType):
+        raise UsageError(f"{quote(dtype)} is not a type. {suggest(dtype, get_args(DType))}")
     sizes = [None if size == "null" else int(size) for size in (match[2] or "").split(",") if size]
     return FeatureSpec.model_validate({"dtype": dtype, "shape": sizes if "[" in text else None})
 

@@ -1,4 +1,4 @@
-"""`prep head`: records from any position, through the index. No compiled code loads, so it is quick."""
+"""`prep head`: read records from any position, through the index. It loads no compiled code, so it starts fast."""
 
 import base64
 import bisect
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from shardwright.reader import examples
 from shardwright.reader.blocks import ShardReader
-from shardwright.schemas.errors import ShardwrightError
+from shardwright.schemas.errors import ShardwrightError, option
 from shardwright.schemas.format.features import Feature
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.format.vocabulary import load_vocabulary
@@ -22,7 +22,7 @@ from shardwright.schemas.formatting import counted, table
 from shardwright.schemas.text.vocabulary import Vocabulary
 
 Record = dict[str, NDArray]
-"""Stored values by feature, each in its type and shape."""
+"""A record's stored values by feature, each in the feature's dtype and shape."""
 
 MISSING = "(missing)"
 _MAX_CHARACTERS = 400
@@ -35,19 +35,19 @@ def read_records(dataset: Dataset, split: str, start: int, count: int) -> Iterat
     total = dataset.split(split).num_examples
     if start >= total:
         raise ShardwrightError(
-            f"The split {split} has {counted(total, 'record')}, numbered from 0, so there is none at "
-            f"{start:,}. Give a lower --start."
+            f"The split {split} has {counted(total, 'record')}, numbered from 0, so there is no record {start:,}. "
+            f"Pass a lower {option('start')}."
         )
     first = max(total + start, 0) if start < 0 else start
     return read_at(dataset, split, range(first, min(first + count, total)))
 
 
 def read_at(dataset: Dataset, split: str, positions: Iterable[int]) -> Iterator[tuple[int, Record]]:
-    """The records at some rising positions. No block is read twice."""
+    """Yield the records at the given positions, which must be ascending. No block is read twice."""
     shards = dataset.split(split).shards
     firsts = list(itertools.accumulate((shard.num_examples for shard in shards), initial=0))
-    for number, in_shard in itertools.groupby(positions, lambda position: bisect.bisect(firsts, position) - 1):
-        shard, first = shards[number], firsts[number]
+    for shard_index, in_shard in itertools.groupby(positions, lambda position: bisect.bisect(firsts, position) - 1):
+        shard, first = shards[shard_index], firsts[shard_index]
         reader = ShardReader(dataset, shard)
         entry, serialized = None, []
         for position in in_shard:
@@ -69,20 +69,20 @@ def _parsed(serialized: bytes, features: dict[str, Feature]) -> Record:
 
 
 def as_json(record: Record) -> str:
-    """One line. What JSON lacks is spelled as protocol buffers do: bytes in base64, and "NaN" as a string."""
-    return json.dumps({name: _plain(values.tolist()) for name, values in record.items()})
+    """A record as one line of JSON. As in protocol buffers' JSON, bytes are in base64 and NaN is the string "NaN"."""
+    return json.dumps({name: _json_value(values.tolist()) for name, values in record.items()})
 
 
-def _plain(value: Any) -> Any:
+def _json_value(value: Any) -> Any:
     if isinstance(value, list):
-        return [_plain(item) for item in value]
+        return [_json_value(item) for item in value]
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()
     return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 class Wording:
-    """Values as a person would read them: ids as tokens, labels as names, and long ones in short."""
+    """Formats records for people to read: ids as tokens, labels as class names, and long values shortened."""
 
     def __init__(self, dataset: Dataset) -> None:
         self._dataset = dataset
@@ -99,47 +99,47 @@ class Wording:
 
     def text(self, name: str, record: Record) -> str:
         feature, values = self._features[name], record[name]
-        known = record[feature.present] > 0 if feature.present else np.True_
-        if not known.any():
+        is_present = record[feature.present] > 0 if feature.present else np.True_
+        if not is_present.any():
             return MISSING
         if feature.mask:
             values = values[record[feature.mask] > 0]
         if not values.size:
             return "(empty)"
         if feature.tokens:
-            tokens = [_named(self.vocabulary.tokens, number) for number in values.reshape(-1).tolist()]
-            return _cut(("" if self.vocabulary.tokenizer.name == "char" else " ").join(tokens))
+            tokens = [_name_of(self.vocabulary.tokens, number) for number in values.reshape(-1).tolist()]
+            return _shorten(("" if self.vocabulary.tokenizer.name == "char" else " ").join(tokens))
         if not values.shape:
-            return _cut(_scalar(feature, values[()]))
-        return _cut(_tensor(feature, values, np.broadcast_to(known, values.shape)))
+            return _shorten(_format_scalar(feature, values[()]))
+        return _shorten(_format_tensor(feature, values, np.broadcast_to(is_present, values.shape)))
 
 
-def _named(names: tuple[str, ...], number: int) -> str:
+def _name_of(names: tuple[str, ...], number: int) -> str:
     return names[number] if 0 <= number < len(names) else f"(id {number})"
 
 
-def _cut(text: str) -> str:
+def _shorten(text: str) -> str:
     if len(text) <= _MAX_CHARACTERS:
         return text
     return f"{text[:_MAX_CHARACTERS]}... ({len(text):,} characters)"
 
 
-def _scalar(feature: Feature, value: Any) -> str:
+def _format_scalar(feature: Feature, value: Any) -> str:
     if feature.classes is not None:
-        return _named(feature.classes, int(value))
+        return _name_of(feature.classes, int(value))
     if isinstance(value, bytes):
         more = "..." * (len(value) > _MAX_BYTES)
         return f"{value[:_MAX_BYTES]!r}{more} ({counted(len(value), 'byte')})"
     return json.dumps(value, ensure_ascii=False) if isinstance(value, str) else str(value)
 
 
-def _tensor(feature: Feature, values: NDArray, known: NDArray) -> str:
-    pairs = zip(values.flat[:_MAX_VALUES], known.flat, strict=False)
-    words = [_scalar(feature, value) if is_known else MISSING for value, is_known in pairs]
+def _format_tensor(feature: Feature, values: NDArray, is_present: NDArray) -> str:
+    pairs = zip(values.flat[:_MAX_VALUES], is_present.flat, strict=False)
+    words = [_format_scalar(feature, value) if has_value else MISSING for value, has_value in pairs]
     size = " x ".join(f"{size:,}" for size in values.shape)
     if values.size <= _MAX_VALUES:
         return f"[{', '.join(words)}]" + (f" ({size})" if values.ndim > 1 else "")
-    about = f"{size} values"
-    if feature.is_numeric and feature.classes is None and (finite := values[known & np.isfinite(values)]).size:
-        about += f" from {finite.min()!s} to {finite.max()!s}, mean {finite.mean(dtype=np.float64):.4g}"
-    return f"[{', '.join(words[: _MAX_VALUES // 2])}, ...] ({about})"
+    summary = f"{size} values"
+    if feature.is_numeric and feature.classes is None and (finite := values[is_present & np.isfinite(values)]).size:
+        summary += f" from {finite.min()!s} to {finite.max()!s}, mean {finite.mean(dtype=np.float64):.4g}"
+    return f"[{', '.join(words[: _MAX_VALUES // 2])}, ...] ({summary})"

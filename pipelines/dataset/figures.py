@@ -1,4 +1,4 @@
-"""Figures that `inspect` and `report` both derive from a manifest's statistics."""
+"""Figures that `prep inspect` and `prep report` both derive from a manifest's statistics."""
 
 import collections
 from collections.abc import Iterable
@@ -8,7 +8,7 @@ from shardwright.schemas.format.manifest import Manifest
 from shardwright.schemas.format.statistics import Lengths, Statistics
 
 ABSENT = "absent"
-"""The recorded option that counts, by feature, the adopted records that lack it."""
+"""The key in the manifest's `options` that counts, for each feature, the adopted records that lack it."""
 
 
 def absent_counts(manifest: Manifest) -> dict[str, int]:
@@ -26,10 +26,10 @@ def lengths_by_split(manifest: Manifest, name: str) -> dict[str, Lengths]:
 
 
 def value_range(manifest: Manifest, name: str) -> tuple[float, float] | None:
-    """The least and the greatest finite value in any split."""
+    """The minimum and the maximum finite value over all splits."""
     moments = [part.moments for part in by_split(manifest, name).values() if part.moments]
-    ends = [end for part in moments for end in (part.min, part.max) if end is not None]
-    return (min(ends), max(ends)) if ends else None
+    bounds = [bound for part in moments for bound in (part.min, part.max) if bound is not None]
+    return (min(bounds), max(bounds)) if bounds else None
 
 
 def unknown_rate(statistics: Statistics) -> float | None:
@@ -39,7 +39,7 @@ def unknown_rate(statistics: Statistics) -> float | None:
 
 
 def class_balance(manifest: Manifest) -> dict[str, dict[str, int]]:
-    """Records by class and then by split. It is empty unless the label's classes were counted."""
+    """The number of records by class and then by split. It is empty unless the label's classes were counted."""
     if manifest.label is None:
         return {}
     feature = manifest.features[manifest.label]
@@ -52,14 +52,14 @@ def class_balance(manifest: Manifest) -> dict[str, dict[str, int]]:
     return {name: {split: counted.get(name, 0) for split, counted in known.items()} for name in names}
 
 
-def commonest_classes(balance: dict[str, dict[str, int]], most: int) -> list[str]:
-    """In their own order."""
-    kept = set(sorted(balance, key=lambda name: -sum(balance[name].values()))[:most])
+def most_common_classes(balance: dict[str, dict[str, int]], max_classes: int) -> list[str]:
+    """The `max_classes` most common classes, in the order in which `balance` lists them."""
+    kept = set(sorted(balance, key=lambda name: -sum(balance[name].values()))[:max_classes])
     return [name for name in balance if name in kept]
 
 
 def split_totals(balance: dict[str, dict[str, int]]) -> collections.Counter[str]:
-    """The labelled records of each split."""
+    """The number of labelled records in each split."""
     totals: collections.Counter[str] = collections.Counter()
     for counts in balance.values():
         totals.update(counts)
@@ -68,7 +68,7 @@ def split_totals(balance: dict[str, dict[str, int]]) -> collections.Counter[str]
 
 @dataclass(frozen=True)
 class PaddingCost:
-    """What it would mean to cut and pad every record to `length`. All are shares."""
+    """The cost of truncating and padding every record to `length`. The other fields are shares from 0 to 1."""
 
     length: int
     records_cut: float
@@ -77,7 +77,7 @@ class PaddingCost:
 
 
 class LengthHistogram:
-    """Of one or more splits. Long lengths are as the manifest rounds them, but never above the longest."""
+    """The lengths in one or more splits. Long ones are rounded up as in the manifest, but never above the maximum."""
 
     def __init__(self, parts: Iterable[Lengths]) -> None:
         counts: collections.Counter[int] = collections.Counter()
@@ -88,17 +88,17 @@ class LengthHistogram:
         self.records = counts.total()
 
     def percentile(self, percent: int) -> int:
-        """The least length that so many percent of the records do not exceed."""
+        """The smallest length that at least `percent` percent of the records do not exceed."""
         seen = 0
         for length, records in self.counts.items():
             seen += records
             if 100 * seen >= percent * self.records:
                 return length
-        raise ValueError(f"{percent} is no percentage")
+        raise ValueError(f"{percent} is not a percentage")
 
     def padding_cost(self, length: int) -> PaddingCost:
-        steps = sum(own * records for own, records in self.counts.items())
-        kept = sum(min(own, length) * records for own, records in self.counts.items())
-        cut = sum(records for own, records in self.counts.items() if own > length)
+        steps = sum(record_length * records for record_length, records in self.counts.items())
+        kept = sum(min(record_length, length) * records for record_length, records in self.counts.items())
+        cut = sum(records for record_length, records in self.counts.items() if record_length > length)
         lost = (steps - kept) / steps if steps else 0.0
         return PaddingCost(length, cut / self.records, lost, 1 - kept / (length * self.records))

@@ -1,4 +1,4 @@
-"""The two files with which `tfds.builder_from_directory` opens a dataset, derived from its manifest."""
+"""Writing the two files that `tfds.builder_from_directory` needs. Both are derived from the manifest."""
 
 import json
 from typing import Any
@@ -9,34 +9,34 @@ from shardwright.schemas.format.manifest import Dataset, Manifest
 from shardwright.schemas.io import storage
 
 _SIGNATURE = "Derived from manifest.json by Shardwright, which replaces this file when the dataset changes."
-"""The `description` by which both files are known to be ours. Datasets have it, so it cannot change."""
+"""The `description` that marks both files as Shardwright's. Existing datasets contain it, so it cannot change."""
 _MAX_SHARDS = 99_999
-"""With more in a split, TensorFlow Datasets expects more digits in every shard's name."""
-_CLASSES = "tensorflow_datasets.core.features"
+"""If a split has more shards than this, TensorFlow Datasets expects more digits in every shard's name."""
+_FEATURES_PACKAGE = "tensorflow_datasets.core.features"
 
 
 def refresh(folder: str) -> list[str]:
     """Make the folder's files agree with its committed manifest, and return any notes for the user.
 
-    It may be killed and repeated: the two files never disagree with each other.
+    It is safe to kill this and call it again, because the two files never disagree with each other.
     """
     manifest = Dataset.open(folder).manifest
     paths = [storage.join(folder, name) for name in (naming.TFDS_FEATURES, naming.TFDS_INFO)]
-    there = [path for path in paths if storage.exists(path)]
-    ours = {path: storage.read(path) for path in there if _is_ours(path)}
-    foreign = [path for path in there if path not in ours]
+    existing = [path for path in paths if storage.exists(path)]
+    signed = {path: storage.read(path) for path in existing if _has_signature(path)}
+    foreign = [path for path in existing if path not in signed]
     can_open = _can_open(manifest)
     wanted = {}
     if can_open and not foreign:
-        wanted = dict(zip(paths, map(_signed, (_features(manifest), _info(manifest))), strict=True))
-    if ours != wanted:
-        for path in reversed(ours):
+        wanted = dict(zip(paths, map(_json_with_signature, (_features(manifest), _info(manifest))), strict=True))
+    if signed != wanted:
+        for path in reversed(signed):
             storage.delete(path)
         for path, data in wanted.items():
             storage.write(path, data)
     return [
         f"Another program's {storage.name(path)} is in the folder, and is left as it is. TensorFlow Datasets "
-        "cannot open this dataset until you remove it and run the command again."
+        "cannot open this dataset until you remove it and run the job again."
         for path in foreign
         if can_open
     ]
@@ -48,12 +48,12 @@ def _can_open(manifest: Manifest) -> bool:
     return not (manifest.adopted or is_compressed or any(len(split.shards) > _MAX_SHARDS for split in splits))
 
 
-def _signed(fields: dict[str, Any]) -> bytes:
+def _json_with_signature(fields: dict[str, Any]) -> bytes:
     return (json.dumps({"description": _SIGNATURE} | fields, indent=2) + "\n").encode()
 
 
-def _is_ours(path: str) -> bool:
-    start = _signed({}).removesuffix(b"\n}\n")
+def _has_signature(path: str) -> bool:
+    start = _json_with_signature({}).removesuffix(b"\n}\n")
     return storage.read(path, 0, len(start)) == start
 
 
@@ -73,23 +73,23 @@ def _info(manifest: Manifest) -> dict[str, Any]:
     inputs = {name: {"featureKey": name} for name in manifest.features if name != manifest.label}
     if manifest.label is None or not inputs:
         return info
-    given = {"dict": {"dict": inputs}} if len(inputs) > 1 else next(iter(inputs.values()))
-    return info | {"supervisedKeys": {"tuple": {"items": [given, {"featureKey": manifest.label}]}}}
+    input_keys = {"dict": {"dict": inputs}} if len(inputs) > 1 else next(iter(inputs.values()))
+    return info | {"supervisedKeys": {"tuple": {"items": [input_keys, {"featureKey": manifest.label}]}}}
 
 
 def _features(manifest: Manifest) -> dict[str, Any]:
     return {
-        "pythonClassName": f"{_CLASSES}.features_dict.FeaturesDict",
+        "pythonClassName": f"{_FEATURES_PACKAGE}.features_dict.FeaturesDict",
         "featuresDict": {"features": {name: _tensor(feature) for name, feature in manifest.features.items()}},
     }
 
 
 def _tensor(feature: Feature) -> dict[str, Any]:
     if feature.dtype == "uint32":
-        # `tf.io.decode_raw` has no uint32, and one such feature would keep the whole dataset from being read.
+        # `tf.io.decode_raw` does not support uint32, and one such feature would make the whole dataset unreadable.
         feature = Feature(dtype="bytes", shape=())
     return {
-        "pythonClassName": f"{_CLASSES}.tensor_feature.Tensor",
+        "pythonClassName": f"{_FEATURES_PACKAGE}.tensor_feature.Tensor",
         "tensor": {
             "shape": {"dimensions": [str(-1 if size is None else size) for size in feature.shape]},
             "dtype": feature.dtype if feature.is_numeric else "string",

@@ -1,4 +1,4 @@
-"""`prep inspect`: a dataset described from its manifest, with no other file opened."""
+"""`prep inspect`: describe a dataset from its manifest, without opening any other file."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -26,7 +26,7 @@ def describe(dataset: Dataset) -> Iterator[str]:
 
 
 def as_json(dataset: Dataset) -> dict[str, Any]:
-    """What `--json` prints. Fields may be added, and none may change."""
+    """The object that `prep inspect --json` prints. Fields may be added, but existing ones must not change."""
     manifest = dataset.manifest
     return {
         "features": {
@@ -85,7 +85,7 @@ def _lengths(manifest: Manifest, name: str) -> Iterator[str]:
 def _classes(manifest: Manifest) -> Iterator[str]:
     if not (balance := figures.class_balance(manifest)):
         return
-    totals, shown = figures.split_totals(balance), figures.commonest_classes(balance, _MAX_CLASSES)
+    totals, shown = figures.split_totals(balance), figures.most_common_classes(balance, _MAX_CLASSES)
     rows = [["", *(cell for split in manifest.splits for cell in (split, ""))]]
     for name in shown:
         cells = ((f"{n:,}", f"{n / totals[split]:.1%}" if n else "") for split, n in balance[name].items())
@@ -93,4 +93,4 @@ def _classes(manifest: Manifest) -> Iterator[str]:
     yield f"Classes of {quote(manifest.label)}"
     yield from table(rows, right=range(1, len(rows[0])))
     if len(shown) < len(balance):
-        yield f"  ...and {counted(len(balance) - len(shown), 'other class')}, which --json lists"
+        yield f"  ...and {counted(len(balance) - len(shown), 'other class')}, which `prep inspect --json` lists"

@@ -1,4 +1,4 @@
-"""Telling a file's format: by its extension, else by its first bytes, else by its first lines."""
+"""Detecting a file's format from its extension, or else its first bytes, or else its first lines."""
 
 import json
 import posixpath
@@ -10,7 +10,7 @@ from shardwright.pipelines.core.sources import Source
 from shardwright.pipelines.readers import encodings, registry, streams
 
 Expected = Literal["table", "text"] | None
-"""What the other options suggest that the inputs are."""
+"""The kind of input that the other options suggest."""
 
 _SAMPLE_BYTES = 1 << 20
 _SAMPLE_LINES = 20
@@ -18,12 +18,12 @@ _NUMBER = re.compile(r"[-+]?(([0-9]+[.,]?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|nan|
 
 
 def extension_of(source: Source) -> str:
-    """The last extension that is not a compression's, in lower case."""
+    """The file's extension in lower case, ignoring a compression suffix such as `.gz`."""
     return posixpath.splitext(streams.plain_name(source.name))[1].lower()
 
 
 def detect_format(source: Source, options: ReadOptions, expected: Expected) -> str:
-    """The name of a file's format. `expected` decides only where the file itself does not."""
+    """The name of a file's format. `expected` is used only if the file itself is ambiguous."""
     classes = {name: registry.reader_class(name) for name in registry.FORMATS}
     for name, reader in classes.items():
         if extension_of(source) in reader.extensions:
@@ -48,7 +48,7 @@ def detect_format(source: Source, options: ReadOptions, expected: Expected) -> s
 
 
 def _mostly_numbers(cells: list[str]) -> bool:
-    """All but a label at one end; with only two cells, both."""
+    """Whether all the cells are numbers. With more than two cells, one at either end may be a label instead."""
     numbers = [_NUMBER.fullmatch(cell) is not None for cell in cells]
     return all(numbers) or (len(cells) > 2 and (all(numbers[1:]) or all(numbers[:-1])))
 

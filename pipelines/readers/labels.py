@@ -1,4 +1,4 @@
-"""Labels that are not in the rows: from a second file, or from each file's name."""
+"""Labels that do not come from the rows themselves, but from a second file or from each file's name."""
 
 import posixpath
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from shardwright.pipelines.core.options import ReadOptions
 from shardwright.pipelines.core.sources import FileRange, Source
 from shardwright.pipelines.readers import registry, streams
 from shardwright.pipelines.readers.base import ReadContext, Reader, RowBatch
-from shardwright.schemas.errors import ShardwrightError
+from shardwright.schemas.errors import ShardwrightError, option
 from shardwright.schemas.io import storage
 
 
@@ -22,31 +22,33 @@ def label_from_name(source: Source, part: str) -> str:
     return posixpath.splitext(streams.plain_name(storage.name(source.path)))[0]
 
 
-def labelled_batches(reader: Reader, piece: FileRange) -> Iterator[RowBatch]:
-    """A piece's batches, with the column `label` added if the labels come from elsewhere."""
+def labelled_batches(reader: Reader, file_range: FileRange) -> Iterator[RowBatch]:
+    """Yield the batches of a range, and add the column `label` if the labels come from outside the rows."""
     source, part = reader.source, reader.options.label_from_name
-    cursor = _Cursor(source, source.labels, reader.context) if source.labels else None
-    for batch in reader.read(piece):
+    cursor = _LabelsCursor(source, source.labels, reader.context) if source.labels else None
+    for batch in reader.read(file_range):
         if (cursor or part) and LABEL in map(fold_name, batch.columns):
-            raise ShardwrightError(f"{source.shown}: it has a column `label` already. Use --label label.")
+            raise ShardwrightError(
+                f"{source.shown}: the file already has a column `label`. Pass {option('label', LABEL)} to use it."
+            )
         if cursor:
             cursor.attach(batch, by_position=reader.counts == "row")
         elif part:
             batch.columns[LABEL] = pa.repeat(pa.scalar(label_from_name(source, part), pa.large_string()), len(batch))
         yield batch
-    if cursor and piece.stop is None:
+    if cursor and file_range.stop is None:
         cursor.check_end()
 
 
-class _Cursor:
-    """Goes through a labels file in step with its data file: label N belongs to row N, good or bad."""
+class _LabelsCursor:
+    """Reads a labels file in step with its data file. Label N belongs to row N, even if that row is bad."""
 
     def __init__(self, data: Source, labels: Source, context: ReadContext) -> None:
         self._data, self._labels = data, labels
         shared = {name: getattr(context.options, name) for name in ("encoding", "decimal")}
         self._arrays = self._read(ReadContext(ReadOptions(**shared)))
-        self._held: list[pa.Array] = []
-        self._first = self._rows = 0
+        self._buffered: list[pa.Array] = []
+        self._buffer_start = self._rows_seen = 0
         self._untyped = False
 
     def _read(self, context: ReadContext) -> Iterator[pa.Array]:
@@ -59,10 +61,10 @@ class _Cursor:
                 continue
             array = self._only_column(batch)
             if self._labels.format == "text":
-                # A blank line is a missing label. To pass over it would shift all the labels after it.
-                places = np.full(batch.positions[-1] + 1 - line, -1)
-                places[batch.positions - line] = np.arange(len(batch))
-                array = pc.utf8_trim_whitespace(array).take(pa.array(places, mask=places < 0))
+                # A blank line is a missing label. Skipping it would shift all the labels after it.
+                indices = np.full(batch.positions[-1] + 1 - line, -1)
+                indices[batch.positions - line] = np.arange(len(batch))
+                array = pc.utf8_trim_whitespace(array).take(pa.array(indices, mask=indices < 0))
                 line = batch.positions[-1] + 1
             self._untyped = self._labels.format == "text" or bool(batch.untyped)
             yield array
@@ -70,35 +72,37 @@ class _Cursor:
     def _only_column(self, batch: RowBatch) -> pa.Array:
         named = [array for name, array in batch.columns.items() if fold_name(name) == LABEL or len(batch.columns) == 1]
         if len(named) != 1:
-            raise ShardwrightError(f"{self._labels.shown}: it has several columns. Name one of them `label`.")
+            raise ShardwrightError(
+                f"{self._labels.shown}: the labels file has several columns. Name one of them `label`."
+            )
         array = named[0]
         return array.flatten() if pa.types.is_fixed_size_list(array.type) and array.type.list_size == 1 else array
 
     def attach(self, batch: RowBatch, by_position: bool) -> None:
-        everything = np.sort(np.concatenate([batch.positions, [bad.position for bad in batch.bad]]))
-        if not len(everything):
+        all_positions = np.sort(np.concatenate([batch.positions, [bad.position for bad in batch.bad]]))
+        if not len(all_positions):
             return
-        first = int(everything[0]) - 1 if by_position else self._rows
-        self._rows = first + len(everything)
-        while self._first + sum(map(len, self._held)) < self._rows:
+        first = int(all_positions[0]) - 1 if by_position else self._rows_seen
+        self._rows_seen = first + len(all_positions)
+        while self._buffer_start + sum(map(len, self._buffered)) < self._rows_seen:
             if (array := next(self._arrays, None)) is None:
-                raise self._mismatch(f"row {self._first + sum(map(len, self._held)) + 1:,} has none")
-            self._held.append(array)
-            while self._held and self._first + len(self._held[0]) <= first:
-                self._first += len(self._held.pop(0))
-        labels = self._held[0] if len(self._held) == 1 else pa.concat_arrays(self._held)
-        batch.columns[LABEL] = labels.take(first - self._first + np.searchsorted(everything, batch.positions))
+                raise self._count_mismatch(f"row {self._buffer_start + sum(map(len, self._buffered)) + 1:,} has none")
+            self._buffered.append(array)
+            while self._buffered and self._buffer_start + len(self._buffered[0]) <= first:
+                self._buffer_start += len(self._buffered.pop(0))
+        labels = self._buffered[0] if len(self._buffered) == 1 else pa.concat_arrays(self._buffered)
+        batch.columns[LABEL] = labels.take(first - self._buffer_start + np.searchsorted(all_positions, batch.positions))
         batch.untyped |= {LABEL} if self._untyped else set()
-        self._held, self._first = [labels.slice(self._rows - self._first)], self._rows
+        self._buffered, self._buffer_start = [labels.slice(self._rows_seen - self._buffer_start)], self._rows_seen
 
     def check_end(self) -> None:
-        self._held += self._arrays
-        if any(map(len, self._held)):
-            raise self._mismatch(f"it has {self._rows:,} rows")
+        self._buffered += self._arrays
+        if any(map(len, self._buffered)):
+            raise self._count_mismatch(f"it has {self._rows_seen:,} rows")
 
-    def _mismatch(self, cause: str) -> ShardwrightError:
-        count = self._first + sum(map(len, self._held))
+    def _count_mismatch(self, cause: str) -> ShardwrightError:
+        count = self._buffer_start + sum(map(len, self._buffered))
         return ShardwrightError(
             f"{self._labels.shown}: there are {count:,} labels for {self._data.shown}, and {cause}. "
-            "Give the labels file that belongs to it."
+            "Pass the labels file that belongs to this input."
         )

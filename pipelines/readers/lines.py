@@ -1,6 +1,6 @@
-"""Text files as blocks of whole lines, in UTF-8 with line feeds, however they were saved.
+"""Reading text files as blocks of whole lines, converted to UTF-8 and line feeds whatever the file uses.
 
-A piece of a file holds the lines that start in its byte range, so an edge may fall anywhere.
+A range of a file holds the lines that start within it, so a range may start or end at any byte.
 """
 
 import codecs
@@ -36,7 +36,7 @@ _SHOWN_BYTES = 200
 
 @dataclass(frozen=True)
 class LineBlock:
-    """Whole lines, each with its line feed."""
+    """Consecutive whole lines, each ending in a line feed."""
 
     data: Bytes
     offsets: Ints
@@ -53,64 +53,65 @@ class LineBlock:
         return self.line(row)[:_SHOWN_BYTES].decode(errors="backslashreplace")
 
     def undecodable(self, encoding: str | None) -> dict[int, BadRow]:
-        """The lines that are not valid text, by their number in the block."""
+        """The lines that are not valid text, by their index in the block."""
         try:
             buffers.strings_from(self.data, np.array([0, len(self.data)])).validate(full=True)
         except pa.ArrowInvalid:
-            faults = ((row, encodings.fault(self.line(row), encoding)) for row in range(len(self)))
+            problems = ((row, encodings.decoding_problem(self.line(row), encoding)) for row in range(len(self)))
             return {
-                row: BadRow(self.first_line + row, fault[0], text=self.shown(row), remedy=fault[1])
-                for row, fault in faults
-                if fault
+                row: BadRow(self.first_line + row, problem[0], text=self.shown(row), remedy=problem[1])
+                for row, problem in problems
+                if problem
             }
         return {}
 
 
 class LineReader(Reader):
-    """The part that all readers of text share."""
+    """The base of all readers of text formats."""
 
     counts = "line"
     decimal_numbers = True
 
     @functools.cached_property
     def encoding(self) -> str | None:
-        """None for UTF-8, which is read as it is."""
+        """The file's encoding, or None for UTF-8, which needs no conversion."""
         return encodings.detect(self.source, self.options)
 
     def extent(self) -> int:
-        # In other encodings and in compressed files, a line feed cannot be found from just anywhere.
+        # In other encodings and in compressed files, the next line cannot be found from an arbitrary offset. A labels
+        # file is matched by counting rows from the start.
         whole = self.encoding or self.source.labels or streams.compression_of(self.source, self.options)
         return 1 if whole else self.source.num_bytes
 
-    def scan(self, piece: FileRange) -> RangeScan:
-        return RangeScan(lines=sum(map(len, self.blocks(piece))))
+    def scan(self, file_range: FileRange) -> RangeScan:
+        return RangeScan(lines=sum(map(len, self.blocks(file_range))))
 
-    def blocks(self, piece: FileRange, size: int | None = None) -> Iterator[LineBlock]:
-        line = piece.first_line
-        held: list[bytes] = []
-        for chunk in self._chunks(piece, size or base.BATCH_BYTES):
-            # A carriage return at the very end may be half of a pair.
+    def blocks(self, file_range: FileRange, size: int | None = None) -> Iterator[LineBlock]:
+        line = file_range.first_line
+        pending: list[bytes] = []
+        for chunk in self._chunks(file_range, size or base.BATCH_BYTES):
+            # A carriage return at the very end may be the first half of a CRLF.
             end = chunk.rfind(b"\n") + 1 or chunk.rfind(b"\r", 0, -1) + 1
             if end:
-                block = _block(b"".join([*held, memoryview(chunk)[:end]]), line)
+                block = _block(b"".join([*pending, memoryview(chunk)[:end]]), line)
                 line += len(block)
-                held = []
+                pending = []
                 yield block
-            held.append(chunk[end:])
-            if sum(map(len, held)) > limits.LINE_BYTES:
+            pending.append(chunk[end:])
+            if sum(map(len, pending)) > limits.LINE_BYTES:
                 raise ShardwrightError(
                     f"{self.source.shown}:{line}: the line is longer than "
-                    f"{limits.megabytes(limits.LINE_BYTES)}. Break it up, or check --format."
+                    f"{limits.megabytes(limits.LINE_BYTES)}. Split it into shorter lines, or check {option('format')}."
                 )
-        if any(held):
-            yield _block(b"".join([*held, b"\n"]), line)
+        if any(pending):
+            yield _block(b"".join([*pending, b"\n"]), line)
 
     def text_batch(self, block: LineBlock, column: str) -> RowBatch:
         """A block's lines as one column, without the lines that are blank or undecodable."""
         bad = block.undecodable(self.encoding)
         keep = np.ones(len(block), np.bool_)
         keep[list(bad)] = False
-        data, offsets, rows = _filled_lines(block.data, block.offsets, keep)
+        data, offsets, rows = _nonblank_lines(block.data, block.offsets, keep)
         blank = len(block) - len(rows) - len(bad)
         return RowBatch(
             {column: buffers.strings_from(data, offsets)},
@@ -119,46 +120,49 @@ class LineReader(Reader):
             {"blank line": blank} if blank else {},
         )
 
-    def _chunks(self, piece: FileRange, size: int) -> Iterator[bytes]:
+    def _chunks(self, file_range: FileRange, size: int) -> Iterator[bytes]:
         with streams.open_stream(self.source, self.options) as stream:
-            chunks = self._range(stream, piece, size)
+            chunks = self._read_range(stream, file_range, size)
             if self.encoding:
                 chunks = encodings.to_utf8(chunks, self.encoding)
             try:
                 for number, chunk in enumerate(filter(None, chunks)):
-                    yield chunk.removeprefix(codecs.BOM_UTF8) if number == piece.start == 0 else chunk
+                    yield chunk.removeprefix(codecs.BOM_UTF8) if number == file_range.start == 0 else chunk
             except UnicodeDecodeError as error:
                 byte = stream.position - len(error.object) + error.start
                 raise ShardwrightError(
-                    f"{self.source.shown}: byte {byte:,} is not valid {self.encoding}. Mend the file, or name the "
+                    f"{self.source.shown}: byte {byte:,} is not valid {self.encoding}. Fix the file, or pass the "
                     f"right {option('encoding')}."
                 ) from None
 
     @staticmethod
-    def _range(stream: streams.Stream, piece: FileRange, size: int) -> Iterator[bytes]:
-        if piece.start:
-            start = piece.start - 1
+    def _read_range(stream: streams.Stream, file_range: FileRange, size: int) -> Iterator[bytes]:
+        if file_range.start:
+            start = file_range.start - 1
             stream.skip_to(start)
             while (chunk := stream.read(_SEARCH_BYTES)) and b"\n" not in chunk:
                 start = stream.position
-                if piece.stop is not None and start >= piece.stop:
+                if file_range.stop is not None and start >= file_range.stop:
                     return
             stream.skip_to(start + chunk.find(b"\n") + 1)
-        if piece.stop is None:
+        if file_range.stop is None:
             yield from iter(lambda: stream.read(size), b"")
             return
-        # The piece's last line is the one that holds its last byte. The first read must take in a whole BOM.
+        # The range's last line is the one that holds its last byte. The first read must include all of a byte order
+        # mark.
         chunk = b"\n"
-        while stream.position < piece.stop and (chunk := stream.read(min(size, piece.stop - stream.position))):
-            if stream.position >= piece.stop and not chunk.endswith(b"\n"):
+        while stream.position < file_range.stop and (
+            chunk := stream.read(min(size, file_range.stop - stream.position))
+        ):
+            if stream.position >= file_range.stop and not chunk.endswith(b"\n"):
                 chunk += _rest_of_line(stream, _SEARCH_BYTES)
             yield chunk
         while chunk and not chunk.endswith(b"\n"):
             yield (chunk := _rest_of_line(stream, size))
 
 
-def _rest_of_line(stream: streams.Stream, most: int) -> bytes:
-    return b"".join(stream.read(most).partition(b"\n")[:2])
+def _rest_of_line(stream: streams.Stream, max_bytes: int) -> bytes:
+    return b"".join(stream.read(max_bytes).partition(b"\n")[:2])
 
 
 def _block(text: bytes, first_line: int) -> LineBlock:
@@ -169,8 +173,8 @@ def _block(text: bytes, first_line: int) -> LineBlock:
 
 
 @inlined
-def _places(text: Bytes, block: int, byte: int) -> np.uint64:
-    """A bit for each of a stride's bytes that is `byte`."""
+def _match_mask(text: Bytes, block: int, byte: int) -> np.uint64:
+    """A bit mask of the bytes that equal `byte`, among the `STRIDE` bytes that start at `block`."""
     if block + STRIDE <= len(text):
         return bytes_equal(text, block, byte)
     found = np.uint64(0)
@@ -181,10 +185,10 @@ def _places(text: Bytes, block: int, byte: int) -> np.uint64:
 
 @compiled
 def _with_line_feeds(text: Bytes) -> Bytes:
-    """A copy with LF for each CRLF and CR."""
+    """A copy of the text in which each CRLF and each CR is replaced by LF."""
     data, size, start = np.empty(len(text), np.uint8), 0, 0
     for block in range(0, len(text), STRIDE):
-        returns = _places(text, block, _CR)
+        returns = _match_mask(text, block, _CR)
         while returns:
             end = block + trailing_zeros(returns)
             returns &= returns - np.uint64(1)
@@ -201,11 +205,12 @@ def _line_offsets(text: Bytes) -> Ints:
     offsets = np.empty(len(text) + 3, np.int64)
     offsets[0], count = 0, 1
     for block in range(0, len(text), STRIDE):
-        feeds = _places(text, block, _LF)
+        feeds = _match_mask(text, block, _LF)
         at, count = count, count + count_bits(feeds)
-        while True:  # Two at a time, found or not, which spares most mispredicted branches.
-            for spare in range(2):
-                offsets[np.uint64(at + spare)] = block + trailing_zeros(feeds) + 1
+        # Writing two offsets at a time, whether or not both exist, avoids most mispredicted branches.
+        while True:
+            for step in range(2):
+                offsets[np.uint64(at + step)] = block + trailing_zeros(feeds) + 1
                 feeds &= feeds - np.uint64(1)
             at += 2
             if at >= count:
@@ -214,14 +219,14 @@ def _line_offsets(text: Bytes) -> Ints:
 
 
 @compiled
-def _filled_lines(text: Bytes, lines: Ints, keep: Flags) -> tuple[Bytes, Ints, Ints]:
-    """The kept lines that are not blank, without their line feeds, and their numbers."""
+def _nonblank_lines(text: Bytes, lines: Ints, keep: Flags) -> tuple[Bytes, Ints, Ints]:
+    """The bytes, offsets and indices of the lines that are kept and not blank. Line feeds are removed."""
     data, offsets = np.empty(len(text), np.uint8), np.zeros(len(lines), np.int64)
     rows = np.empty(len(keep), np.int64)
     count = 0
     for row in range(len(keep)):
         start, stop = lines[row], lines[row + 1] - 1
-        # Files that were joined end to end keep a byte order mark at each seam.
+        # Concatenated files keep a byte order mark where each one starts.
         if stop - start >= 3 and text[start] == 0xEF and text[start + 1] == 0xBB and text[start + 2] == 0xBF:
             start += 3
         if keep[row] and skip_over(SPACES, text, start, stop) < stop:

@@ -1,4 +1,4 @@
-"""A matrix of numbers separated by whitespace, with no header: `features`, and a `label` at one end."""
+"""A matrix of numbers separated by whitespace, with no header. It gives `features`, and any `label` at one end."""
 
 import functools
 from collections.abc import Iterator
@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwright.pipelines.core import cells as spelled
+from shardwright.pipelines.core import cells as cell_parsing
 from shardwright.pipelines.core.names import FEATURES, LABEL
 from shardwright.pipelines.core.sources import FileRange
 from shardwright.pipelines.readers.base import BadRow, ReadContext, RowBatch, label_index
 from shardwright.pipelines.readers.lines import LineBlock, LineReader
-from shardwright.schemas.errors import quote
+from shardwright.schemas.errors import option, quote
 from shardwright.schemas.kernels import buffers
 from shardwright.schemas.kernels.ndarrays import Ints
 
@@ -20,8 +20,8 @@ _HEAD_BYTES = 64 << 10
 
 
 class MatrixReader(LineReader):
-    def read(self, piece: FileRange) -> Iterator[RowBatch]:
-        for block in self.blocks(piece):
+    def read(self, file_range: FileRange) -> Iterator[RowBatch]:
+        for block in self.blocks(file_range):
             batch, rows = self._rows(block)
             if len(batch):
                 first_line, width = self._first_row
@@ -46,43 +46,43 @@ class MatrixReader(LineReader):
 
     @functools.cached_property
     def _first_row(self) -> tuple[int, int]:
-        """The line and the width of the file's first row, which every piece holds its rows to."""
+        """The line number and the width of the file's first row. The rows of every range must have this width."""
         blocks = map(self._rows, self.blocks(FileRange(source=0), _HEAD_BYTES))
         return next((int(batch.positions[0]), len(rows[0])) for batch, rows in blocks if len(batch))
 
 
 def fill_from_cells(batch: RowBatch, cells: pa.Array, width: int, context: ReadContext) -> None:
-    """Give a batch its columns from the cells of its rows, row by row."""
+    """Set a batch's columns from `cells`, which holds the cells of its rows in row-major order."""
     decimal = context.options.decimal or ("," if batch.delimiter == ";" else ".")
-    parsed = spelled.parse(cells, decimal)
+    parsed = cell_parsing.parse(cells, decimal)
     kinds, values = parsed.kinds.reshape(-1, width), parsed.floats.reshape(-1, width)
-    # With no header there is no evidence to settle 1,234 or 1.234 by, so only the decimal mark may appear.
-    grouped = parsed.marks.reshape(-1, width) & (spelled.HAS_COMMA if decimal == "." else spelled.HAS_POINT)
-    faults = (kinds == spelled.BOOL) | (kinds >= spelled.HUGE_FLOAT) | (grouped > 0)
+    # Without a header, nothing shows whether 1,234 or 1.234 groups thousands, so only the decimal mark is allowed.
+    grouped = parsed.marks.reshape(-1, width) & (cell_parsing.HAS_COMMA if decimal == "." else cell_parsing.HAS_POINT)
+    is_bad_cell = (kinds == cell_parsing.BOOL) | (kinds >= cell_parsing.HUGE_FLOAT) | (grouped > 0)
     features = slice(None)
     if (label := label_index(context, width)) is not None:
         features = slice(1, None) if label == 0 else slice(-1)
-        faults[:, label] = False
+        is_bad_cell[:, label] = False
         batch.columns[LABEL] = _labels(cells, np.arange(label, len(cells), width), parsed)
         batch.untyped = frozenset([LABEL])
-    absent = kinds[:, features] <= spelled.ABSENT
+    absent = kinds[:, features] <= cell_parsing.ABSENT
     flat = pa.array(values[:, features].ravel(), mask=absent.ravel() if absent.any() else None)
     batch.columns = {FEATURES: pa.FixedSizeListArray.from_arrays(flat, absent.shape[1])} | batch.columns
-    faulty = faults.any(axis=1)
-    for row in np.flatnonzero(faulty).tolist():
-        column = int(faults[row].argmax())
+    is_bad_row = is_bad_cell.any(axis=1)
+    for row in np.flatnonzero(is_bad_row).tolist():
+        column = int(is_bad_cell[row].argmax())
         cell = row * width + column
-        fault = "is too large for any float" if parsed.kinds[cell] == spelled.HUGE_FLOAT else "is not a number"
-        remedy = "Fix the row, name the --decimal mark or the --format"
-        reason = f"value {column + 1:,}: {quote(cells[cell].as_py())} {fault}"
+        problem = "is too large for any float" if parsed.kinds[cell] == cell_parsing.HUGE_FLOAT else "is not a number"
+        remedy = f"Fix the row, set {option('decimal')} or {option('format')}"
+        reason = f"value {column + 1:,}: {quote(cells[cell].as_py())} {problem}"
         batch.bad.append(BadRow(int(batch.positions[row]), reason, FEATURES, remedy=remedy))
-    if faulty.any():
-        batch.keep(np.flatnonzero(~faulty))
+    if is_bad_row.any():
+        batch.keep(np.flatnonzero(~is_bad_row))
 
 
-def _labels(cells: pa.Array, places: Ints, parsed: spelled.Cells) -> pa.Array:
-    """A matrix is saved with one number format throughout, so its 3.000e+00 is the class 3."""
-    values = parsed.floats[places]
-    whole = (parsed.kinds[places] == spelled.FLOAT) & (np.abs(values) < 2**53) & (values == np.trunc(values))
+def _labels(cells: pa.Array, indices: Ints, parsed: cell_parsing.Cells) -> pa.Array:
+    """The label cells as text. A matrix is saved in one number format throughout, so 3.000e+00 becomes class 3."""
+    values = parsed.floats[indices]
+    whole = (parsed.kinds[indices] == cell_parsing.FLOAT) & (np.abs(values) < 2**53) & (values == np.trunc(values))
     integers = pa.array(np.where(whole, values, 0).astype(np.int64)).cast(cells.type)
-    return pc.if_else(whole, integers, cells.take(places))
+    return pc.if_else(whole, integers, cells.take(indices))

@@ -1,4 +1,4 @@
-"""NumPy's `.npy`: the column `features`, or a column for each field of a structured array."""
+"""NumPy's `.npy` files. They give the column `features`, or a column for each field of a structured array."""
 
 import warnings
 
@@ -30,12 +30,12 @@ def read_header(stream: Stream) -> ArrayHeader:
             shape, fortran_order, dtype = read(stream, _MAX_HEADER_BYTES)  # type: ignore[arg-type]
     except ShardwrightError:
         raise
-    except Exception:  # numpy lets through whatever its parsers raise.
+    except Exception:  # numpy passes on whatever its parsers raise.
         raise ShardwrightError(
-            f"{stream.shown}: this does not start as a .npy file of version 1 or 2 does. Save it again."
+            f"{stream.shown}: the file does not start with a .npy header of version 1 or 2. Save it again."
         ) from None
     for part in [dtype[name].base for name in dtype.names] if dtype.names else [dtype]:
         if part.kind not in "biufSU" or (part.kind == "f" and part.itemsize > 8):
-            held = "pickled objects, which are never loaded" if part.hasobject else f"values of type {part}"
-            raise ShardwrightError(f"{stream.shown}: the array holds {held}. Save numbers or strings instead.")
+            contents = "pickled objects, which are never loaded" if part.hasobject else f"values of type {part}"
+            raise ShardwrightError(f"{stream.shown}: the array holds {contents}. Save numbers or strings instead.")
     return ArrayHeader(dtype, shape, fortran_order and len(shape) > 1).check(stream.shown)

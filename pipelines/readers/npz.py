@@ -1,4 +1,4 @@
-"""NumPy's `.npz`: a column for each array. The arrays are read side by side."""
+"""NumPy's `.npz` archives. Each array gives a column, and the arrays are read in step."""
 
 import contextlib
 import zipfile
@@ -13,14 +13,14 @@ from shardwright.pipelines.readers.arrays import arrays_of, read_rows
 from shardwright.pipelines.readers.base import Reader, RowBatch
 from shardwright.pipelines.readers.npy import read_header
 from shardwright.pipelines.readers.streams import Stream
-from shardwright.schemas.errors import ShardwrightError, quote
+from shardwright.schemas.errors import ShardwrightError, option, quote
 from shardwright.schemas.io import storage
 
 
 class NpzReader(Reader):
     extensions = (".npz",)
 
-    def read(self, piece: FileRange) -> Iterator[RowBatch]:
+    def read(self, file_range: FileRange) -> Iterator[RowBatch]:
         try:
             with storage.open_file(self.source.path) as file, zipfile.ZipFile(file) as archive:
                 yield from self._read(archive)
@@ -39,12 +39,16 @@ class NpzReader(Reader):
             headers = {name: read_header(stream) for name, stream in streams.items()}
             counts = {header.shape[0]: name for name, header in headers.items()}
             if len(counts) > 1:
-                held = " and ".join(f"{quote(name)} has {count:,} rows" for count, name in counts.items())
-                raise ShardwrightError(f"{self.source.shown}: {held}. Choose arrays of one length with --columns.")
+                lengths = " and ".join(f"{quote(name)} has {count:,} rows" for count, name in counts.items())
+                raise ShardwrightError(
+                    f"{self.source.shown}: {lengths}. Choose arrays of one length with {option('columns')}."
+                )
             if any(header.dtype.names for header in headers.values()):
                 raise ShardwrightError(f"{self.source.shown}: an array has named fields. Save it as a .npy file.")
-            step = base.BATCH_BYTES // max(sum(header.row_bytes for header in headers.values()), 1) + 1
-            parts = [read_rows(streams[name], header, 0, header.shape[0], step) for name, header in headers.items()]
-            for number, rows in enumerate(zip(*parts, strict=True)):
+            batch_rows = base.BATCH_BYTES // max(sum(header.row_bytes for header in headers.values()), 1) + 1
+            parts = [
+                read_rows(streams[name], header, 0, header.shape[0], batch_rows) for name, header in headers.items()
+            ]
+            for index, rows in enumerate(zip(*parts, strict=True)):
                 columns = dict(zip(headers, map(arrays_of, rows), strict=True))
-                yield RowBatch(columns, np.arange(len(rows[0])) + number * step + 1)
+                yield RowBatch(columns, np.arange(len(rows[0])) + index * batch_rows + 1)

@@ -1,4 +1,4 @@
-"""Dividing the inputs into units of work. The result depends on the files and the shard size alone."""
+"""Dividing the inputs into units of work. The result depends only on the files and the shard size."""
 
 from shardwright.pipelines.core.options import DEFAULT_SHARD_SIZE
 from shardwright.pipelines.core.sources import FileRange, Source, WorkUnit
@@ -6,47 +6,48 @@ from shardwright.pipelines.readers import registry, streams
 from shardwright.pipelines.readers.base import ReadContext
 
 _MIN_BYTES = 4 << 20
-_ENOUGH_UNITS = 16
-"""Unless a shard size is given, modest inputs are cut this fine, so that a laptop's cores all have work."""
+_TARGET_UNITS = 16
+"""At the default shard size, small inputs get up to this many units, so that all of a laptop's cores have work."""
 _MAX_UNITS = 1 << 20
 _COMPRESSION_RATIO = 4
 
 
 def plan_units(sources: list[Source], context: ReadContext, shard_size: int) -> list[WorkUnit]:
-    """Units of even size, in the order of the input. Large files are cut, and small ones share a unit."""
-    weights = [_weight(source) for source in sources]
-    target = sum(weights) / _count(sum(weights), shard_size)
+    """Plan units of similar size, in input order. Large files are divided, and small files share a unit."""
+    sizes = [_estimated_bytes(source) for source in sources]
+    target = sum(sizes) / _num_units(sum(sizes), shard_size)
     units: list[WorkUnit] = []
-    total = last = 0.0
-    for number, (source, weight) in enumerate(zip(sources, weights, strict=True)):
-        pieces = _cut(number, source, round(weight / target), context)
-        for piece in pieces:
-            # A piece joins the unit that its middle falls in, so that errors do not add up.
-            place = (total + weight / len(pieces) / 2) // target
-            if not units or place != last:
+    total = last_unit_index = 0.0
+    for source_index, (source, size) in enumerate(zip(sources, sizes, strict=True)):
+        file_ranges = _split_source(source_index, source, round(size / target), context)
+        for file_range in file_ranges:
+            # A range joins the unit that its midpoint falls in, so that rounding errors do not accumulate.
+            unit_index = (total + size / len(file_ranges) / 2) // target
+            if not units or unit_index != last_unit_index:
                 units.append([])
-            units[-1].append(piece)
-            total, last = total + weight / len(pieces), place
+            units[-1].append(file_range)
+            total, last_unit_index = total + size / len(file_ranges), unit_index
     return units
 
 
-def _weight(source: Source) -> int:
+def _estimated_bytes(source: Source) -> int:
     is_compressed = streams.plain_name(source.name) != source.name
     return max(source.num_bytes, 1) * (_COMPRESSION_RATIO if is_compressed else 1)
 
 
-def _count(total: int, shard_size: int) -> int:
-    # Half a shard's worth of input nearly always fits one shard. An even count keeps two workers level.
+def _num_units(total: int, shard_size: int) -> int:
+    # Half a shard's worth of input nearly always fits in one shard. An even count gives two workers equal work.
     count = -(-2 * total // shard_size)
     if shard_size == DEFAULT_SHARD_SIZE:
-        count = max(count, min(total // _MIN_BYTES, _ENOUGH_UNITS))
+        count = max(count, min(total // _MIN_BYTES, _TARGET_UNITS))
     return min(count + count % 2 if count > 1 else 1, _MAX_UNITS)
 
 
-def _cut(number: int, source: Source, parts: int, context: ReadContext) -> list[FileRange]:
+def _split_source(source_index: int, source: Source, parts: int, context: ReadContext) -> list[FileRange]:
     extent = registry.reader_for(source, context).extent() if parts > 1 else 1
     parts = max(min(parts, extent), 1)
-    edges = [extent * part // parts for part in range(parts)]
+    starts = [extent * part // parts for part in range(parts)]
     return [
-        FileRange(source=number, start=start, stop=stop) for start, stop in zip(edges, [*edges[1:], None], strict=True)
+        FileRange(source=source_index, start=start, stop=stop)
+        for start, stop in zip(starts, [*starts[1:], None], strict=True)
     ]

@@ -13,23 +13,23 @@ from shardwright.pipelines.core.sources import Source
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.io import storage
 
-_EXTENSIONS = (".gz", ".gzip", ".bz2", ".zst", ".zstd")
+_COMPRESSION_EXTENSIONS = (".gz", ".gzip", ".bz2", ".zst", ".zstd")
 _MAGIC = {
     "gzip": re.compile(rb"\x1f\x8b"),
     "bz2": re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)"),
     "zstd": re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"),
 }
-_CHUNK = 1 << 20
+_CHUNK_BYTES = 1 << 20
 
 
 def plain_name(name: str) -> str:
-    """A file's name without any extension of a compression."""
+    """A file's name without its compression suffix, if it has one."""
     stem, extension = posixpath.splitext(name)
-    return stem if extension.lower() in _EXTENSIONS else name
+    return stem if extension.lower() in _COMPRESSION_EXTENSIONS else name
 
 
 def compression_of(source: Source, options: ReadOptions) -> str | None:
-    """Told by the file's first bytes, since names lie, unless the user names it."""
+    """The compression that the options name, or else the one that the first bytes show. File names are not trusted."""
     if options.input_compression:
         return None if options.input_compression == "none" else options.input_compression
     start = storage.read(source.path, 0, 10)
@@ -37,7 +37,7 @@ def compression_of(source: Source, options: ReadOptions) -> str | None:
 
 
 class Stream:
-    """Uncompressed bytes, read forwards."""
+    """A file's uncompressed bytes, read sequentially."""
 
     def __init__(self, shown: str, file: IO[bytes], compression: str | None = None) -> None:
         self.shown = shown
@@ -46,9 +46,9 @@ class Stream:
         self._file = pa.CompressedInputStream(file, compression) if compression else file
 
     def read(self, size: int) -> bytes:
-        """Fewer than `size` bytes only at the end. Memory follows what is there, not what is asked for."""
+        """Read `size` bytes, or fewer at the end of the file. Memory is allocated only for the bytes that exist."""
         parts = []
-        while size and (part := self._read(min(size, _CHUNK << 4))):
+        while size and (part := self._read(min(size, _CHUNK_BYTES << 4))):
             parts.append(part)
             size -= len(part)
         return b"".join(parts)
@@ -65,7 +65,7 @@ class Stream:
     def skip_to(self, position: int) -> None:
         if self._compression is None:
             self.position = self._file.seek(position)
-        while self.position < position and self._read(min(position - self.position, _CHUNK)):
+        while self.position < position and self._read(min(position - self.position, _CHUNK_BYTES)):
             pass
 
     def _read(self, size: int) -> bytes:
@@ -74,7 +74,7 @@ class Stream:
         except OSError as error:
             cause = " ".join(str(error).split())
             if self._compression is None or not re.search("truncated|compress|inflate", cause, re.IGNORECASE):
-                raise storage.StorageError(f"{self.shown}: cannot read it: {cause}. Run again.") from error
+                raise storage.StorageError(f"{self.shown}: cannot read the file: {cause}. Try again.") from error
             raise ShardwrightError(
                 f"{self.shown}: the {self._compression} data is damaged or cut short, past byte "
                 f"{self.position:,} of its contents ({cause}). Copy or download the file again."
@@ -90,5 +90,6 @@ def open_stream(source: Source, options: ReadOptions) -> Iterator[Stream]:
 
 
 def head(source: Source, options: ReadOptions, size: int) -> bytes:
+    """The first `size` bytes of a file, after decompression."""
     with open_stream(source, options) as stream:
         return stream.read(size)

@@ -1,4 +1,4 @@
-"""Plain text: a row for each line that is not blank, or with `--unwrap` for each run of such lines."""
+"""Plain text. Each line that is not blank is a row, or with the `unwrap` option each run of such lines is."""
 
 from collections.abc import Iterator
 
@@ -34,28 +34,29 @@ class TextReader(LineReader):
     def extent(self) -> int:
         return 1 if self.options.unwrap else super().extent()
 
-    def read(self, piece: FileRange) -> Iterator[RowBatch]:
-        batches = (self.text_batch(block, TEXT) for block in self.blocks(piece))
+    def read(self, file_range: FileRange) -> Iterator[RowBatch]:
+        batches = (self.text_batch(block, TEXT) for block in self.blocks(file_range))
         return self._unwrapped(batches) if self.options.unwrap else batches
 
     def _unwrapped(self, batches: Iterator[RowBatch]) -> Iterator[RowBatch]:
-        """A batch's last paragraph may go on in the next, so its lines are held back."""
-        held, positions = pa.array([], pa.large_string()), np.zeros(0, np.int64)
+        """Join lines into paragraphs. A batch's last paragraph may continue in the next batch, so it is held back."""
+        pending, positions = pa.array([], pa.large_string()), np.zeros(0, np.int64)
         for batch in batches:
-            lines = pa.concat_arrays([held, pc.ascii_trim_whitespace(batch.columns[TEXT])])
+            lines = pa.concat_arrays([pending, pc.ascii_trim_whitespace(batch.columns[TEXT])])
             positions = np.concatenate([positions, batch.positions])
             starts = np.flatnonzero(np.diff(positions, prepend=-1) > 1) if len(lines) else np.zeros(1, np.int64)
-            batch.columns[TEXT], batch.positions = _joined(lines, starts), positions[starts[:-1]]
+            batch.columns[TEXT], batch.positions = _join_lines(lines, starts), positions[starts[:-1]]
             yield batch
-            held, positions = lines.slice(starts[-1]), positions[starts[-1] :]
-            if held.nbytes > limits.LINE_BYTES:
+            pending, positions = lines.slice(starts[-1]), positions[starts[-1] :]
+            if pending.nbytes > limits.LINE_BYTES:
                 raise ShardwrightError(
                     f"{self.source.shown}:{positions[0]}: no blank line follows within "
-                    f"{limits.megabytes(limits.LINE_BYTES)}. Put one between paragraphs, or leave out --unwrap."
+                    f"{limits.megabytes(limits.LINE_BYTES)}. Put one between paragraphs, or leave out "
+                    f"{option('unwrap')}."
                 )
-        if len(held):
-            yield RowBatch({TEXT: _joined(held, np.array([0, len(held)]))}, positions[:1])
+        if len(pending):
+            yield RowBatch({TEXT: _join_lines(pending, np.array([0, len(pending)]))}, positions[:1])
 
 
-def _joined(lines: pa.Array, offsets: np.ndarray) -> pa.Array:
+def _join_lines(lines: pa.Array, offsets: np.ndarray) -> pa.Array:
     return pc.binary_join(buffers.lists_from(lines, offsets), pa.scalar(" ", lines.type))

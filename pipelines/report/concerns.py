@@ -1,4 +1,4 @@
-"""The report's warnings: what is probably wrong with a dataset, though each record is sound."""
+"""The report's warnings, about problems that a dataset can have even though every record is valid."""
 
 import itertools
 from collections.abc import Iterable, Iterator
@@ -19,22 +19,22 @@ def find(manifest: Manifest, samples: dict[str, Sample]) -> list[str]:
 
 
 def _listed(names: Iterable[str]) -> str:
-    every = list(names)
-    more = f" and {len(every) - _MAX_NAMES:,} more" if every[_MAX_NAMES:] else ""
-    return ", ".join(map(quote, every[:_MAX_NAMES])) + more
+    all_names = list(names)
+    more = f" and {len(all_names) - _MAX_NAMES:,} more" if all_names[_MAX_NAMES:] else ""
+    return ", ".join(map(quote, all_names[:_MAX_NAMES])) + more
 
 
 def _leaks(manifest: Manifest, samples: dict[str, Sample]) -> Iterator[str]:
-    for (one, first), (other, second) in itertools.combinations(samples.items(), 2):
+    for (first_split, first), (second_split, second) in itertools.combinations(samples.items(), 2):
         if not (shared := np.flatnonzero(np.isin(second.hashes, first.hashes))).size:
             continue
-        twin = first.positions[np.argmax(first.hashes == second.hashes[shared[0]])]
-        is_exact = first.is_whole and second.is_whole
+        duplicate_of = first.positions[np.argmax(first.hashes == second.hashes[shared[0]])]
+        is_exact = first.is_complete and second.is_complete
         share = f" ({len(shared) / second.total:.2%})" if is_exact else ""
         yield (
-            f"{'' if is_exact else 'At least '}{counted(len(shared), 'example')} of {other}{share} "
-            f"{'is' if len(shared) == 1 else 'are'} also in {one}{', labels aside' * bool(manifest.label)}: "
-            f"{other}[{second.positions[shared[0]]}] equals {one}[{twin}]."
+            f"{'' if is_exact else 'At least '}{counted(len(shared), 'example')} of {second_split}{share} "
+            f"{'is' if len(shared) == 1 else 'are'} also in {first_split}{', ignoring labels' * bool(manifest.label)}: "
+            f"{second_split}[{second.positions[shared[0]]}] equals {first_split}[{duplicate_of}]."
             + ("" if is_exact else " Only samples were compared.")
         )
 
@@ -44,28 +44,28 @@ def _constants(manifest: Manifest, samples: dict[str, Sample]) -> Iterator[str]:
         return
     names = []
     for name in manifest.main_features:
-        values = set().union(*(sample.contents[name] for sample in samples.values()))
-        if _is_constant(manifest, name, looks_so=len(values) == 1):
+        values = set().union(*(sample.value_hashes[name] for sample in samples.values()))
+        if _is_constant(manifest, name, is_constant_in_sample=len(values) == 1):
             names.append(name)
         elif count := _constant_elements(manifest, name):
             width = manifest.features[name].width
             yield f"{count:,} of the {width:,} elements of {quote(name)} never change."
     if names:
-        is_exact = all(sample.is_whole for sample in samples.values())
+        is_exact = all(sample.is_complete for sample in samples.values())
         have = "has" if len(names) == 1 else "each have"
         yield f"{_listed(names)} {have} the same value in every record{'' if is_exact else ' of the sample'}."
 
 
-def _is_constant(manifest: Manifest, name: str, looks_so: bool) -> bool:
-    """A scalar's statistics decide where they can: they cover every record, and leave out fill values."""
+def _is_constant(manifest: Manifest, name: str, is_constant_in_sample: bool) -> bool:
+    """Prefer a scalar's statistics to the sample, because they cover every record and leave out fill values."""
     feature, parts = manifest.features[name], figures.by_split(manifest, name).values()
     counts = [part.value_counts if part.class_counts is None else part.class_counts for part in parts]
     if all(count is not None for count in counts):
         return len({value for count in counts for value in count or ()}) <= 1
-    if not feature.shape and (ends := figures.value_range(manifest, name)):
+    if not feature.shape and (bounds := figures.value_range(manifest, name)):
         # Statistics are in float64, which cannot tell large integers apart.
-        return ends[0] == ends[1] and (looks_so or feature.present is not None)
-    return looks_so
+        return bounds[0] == bounds[1] and (is_constant_in_sample or feature.present is not None)
+    return is_constant_in_sample
 
 
 def _constant_elements(manifest: Manifest, name: str) -> int:

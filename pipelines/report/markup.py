@@ -1,15 +1,15 @@
-"""HTML in which a dataset's text cannot become markup: any string that `tag` did not make is escaped."""
+"""Building HTML in which a dataset's text cannot become markup. Any string that `tag` did not make is escaped."""
 
 import html
 from collections.abc import Iterable, Sequence
 
 from shardwright.schemas.errors import printable
 
-_VOID = ("img", "meta")
+_VOID_ELEMENTS = ("img", "meta")
 
 
 class Html(str):
-    """Markup that is ready. Whatever is made from it by string operations is plain text again."""
+    """Markup that needs no escaping. String operations on it return a plain `str`, which is escaped again."""
 
     __slots__ = ()
 
@@ -24,12 +24,12 @@ def _rendered(content: Content) -> str:
 
 
 def tag(name: str, /, *children: Content, **attributes: object) -> Html:
-    """An element. `class_` gives the attribute `class`, and `http_equiv` gives `http-equiv`."""
-    spelled = "".join(
+    """An HTML element. The keyword `class_` gives the attribute `class`, and `http_equiv` gives `http-equiv`."""
+    attribute_text = "".join(
         f' {key.rstrip("_").replace("_", "-")}="{html.escape(printable(str(value)))}"'
         for key, value in attributes.items()
     )
-    return Html(f"<{name}{spelled}>" + ("" if name in _VOID else f"{_rendered(children)}</{name}>"))
+    return Html(f"<{name}{attribute_text}>" + ("" if name in _VOID_ELEMENTS else f"{_rendered(children)}</{name}>"))
 
 
 def table(header: Sequence[Content], rows: Iterable[Sequence[Content]], style: str = "figures") -> Html:

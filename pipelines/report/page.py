@@ -1,4 +1,4 @@
-"""`prep report`: one HTML page that needs nothing else. Each section is a function that yields its cards."""
+"""`prep report`: one self-contained HTML page. Each section is a method that yields its cards."""
 
 import collections
 from collections.abc import Iterable, Iterator
@@ -17,23 +17,26 @@ from shardwright.schemas.format.statistics import EXACT_LENGTHS
 from shardwright.schemas.formatting import counted, size_text
 from shardwright.schemas.io import storage
 
-_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
-"""A second guard, after escaping: the browser runs no script and fetches nothing."""
+_CONTENT_SECURITY_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+"""A second defence, after escaping: the browser runs no script and fetches nothing."""
 _MAX_FEATURES = 60
 _MAX_CLASSES = 50
 _MAX_COLUMNS = 12
-_COMMONEST = 15
-_RECORDS, _PICTURES = 6, 12
+_MAX_RANKED = 15
+_NUM_SAMPLE_RECORDS, _NUM_PICTURES = 6, 12
 _PERCENTILES = (50, 75, 90, 95, 99, 100)
-_MIN_CURVE = 16
+_MIN_CURVE_POINTS = 16
 
 
-def write_report(dataset: Dataset, output: str, most_records: int | None, report: ProgressCallback) -> list[str]:
-    """Write the page, and return its warnings. `most_records` of each split are read, or a bounded number."""
+def write_report(dataset: Dataset, output: str, max_records: int | None, report: ProgressCallback) -> list[str]:
+    """Write the page, and return its warnings.
+
+    About `max_records` of each split are read. If it is None, the limits in `sampling` apply.
+    """
     samples = {}
     for split in dataset.manifest.splits:
         report(Progress(f"Reading {split}"))
-        samples[split] = sampling.take_sample(dataset, split, most_records)
+        samples[split] = sampling.take_sample(dataset, split, max_records)
     warnings = concerns.find(dataset.manifest, samples)
     storage.write(output, _Page(dataset, samples).render(warnings).encode())
     return warnings
@@ -53,7 +56,7 @@ def _section(title: str, cards: Iterable[Html], remark: str = "") -> Html | None
     return tag("section", tag("h2", title), _faint(remark) if remark else None, tag("div", shown, class_="cards"))
 
 
-def _left_out(shown: int, total: int, what: str) -> Html | None:
+def _omission_note(shown: int, total: int, what: str) -> Html | None:
     return _faint(f"{shown:,} of the {total:,} {what} are shown.") if shown < total else None
 
 
@@ -69,21 +72,23 @@ def _ranking(noun: str, counts: list[tuple[str, int]], total: int) -> Html:
 class _Page:
     def __init__(self, dataset: Dataset, samples: dict[str, Sample]) -> None:
         self._dataset, self._manifest, self._samples = dataset, dataset.manifest, samples
-        self._wording = browsing.Wording(dataset)
+        self._formatter = browsing.Wording(dataset)
         self._all_names = self._manifest.main_features
-        self._names = self._first(_MAX_FEATURES)
-        self._read = sum(len(sample.hashes) for sample in samples.values())
+        self._names = self._first_features(_MAX_FEATURES)
+        self._num_sampled = sum(len(sample.hashes) for sample in samples.values())
 
-    def _first(self, count: int) -> list[str]:
-        """That many features, and the label."""
+    def _first_features(self, count: int) -> list[str]:
+        """The names of the first `count` features, and of the label."""
         return [name for at, name in enumerate(self._all_names) if at < count or name == self._manifest.label]
 
     def render(self, warnings: list[str]) -> str:
         title, total = storage.name(storage.absolute(self._dataset.folder)), self._manifest.rows.written
-        sampled = f"From a sample of {self._read:,} of the {total:,} records." if self._read < total else ""
+        sampled = (
+            f"From a sample of {self._num_sampled:,} of the {total:,} records." if self._num_sampled < total else ""
+        )
         head = [
             tag("meta", charset="utf-8"),
-            tag("meta", http_equiv="Content-Security-Policy", content=_POLICY),
+            tag("meta", http_equiv="Content-Security-Policy", content=_CONTENT_SECURITY_POLICY),
             tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
             tag("title", f"{title}: dataset report"),
             tag("style", Html(resources.files(__package__).joinpath("report.css").read_text())),
@@ -100,7 +105,7 @@ class _Page:
             _section("Sample records", self._records()),
             _section("Class balance", self._classes()),
             *(_section(f"Lengths of {name}", self._lengths(name)) for name in self._names),
-            _section("Commonest tokens", self._tokens(), sampled),
+            _section("Most common tokens", self._tokens(), sampled),
             _section("Values", self._values(), sampled),
             _section("Categories", self._categories()),
             _section("Missing values", self._missing()),
@@ -124,56 +129,56 @@ class _Page:
     def _features(self) -> Html:
         rows = []
         for name in self._names:
-            feature, ends = self._manifest.features[name], figures.value_range(self._manifest, name)
-            values = " to ".join(map(_number, ends or ()))
+            feature, bounds = self._manifest.features[name], figures.value_range(self._manifest, name)
+            values = " to ".join(map(_number, bounds or ()))
             if feature.classes is not None:
                 values = counted(len(feature.classes), "class")
             elif feature.tokens and self._manifest.vocabulary:
                 values = counted(self._manifest.vocabulary.size, "token")
             role = tag("span", " (the label)", class_="faint") if name == self._manifest.label else None
             rows.append(([name, role], str(feature), values))
-        left_out = _left_out(len(rows), len(self._all_names), "features")
-        return _card(None, table(("feature", "type", "values"), rows, "plain"), left_out)
+        omitted = _omission_note(len(rows), len(self._all_names), "features")
+        return _card(None, table(("feature", "type", "values"), rows, "plain"), omitted)
 
-    def _spread(self, split: str, count: int) -> list[tuple[str, browsing.Record]]:
-        """Records at even intervals among those that were read."""
+    def _evenly_spaced(self, split: str, count: int) -> list[tuple[str, browsing.Record]]:
+        """Evenly spaced records from among those that were sampled, each with its location."""
         read = self._samples[split].positions
         positions = np.unique(read[np.arange(count) * len(read) // count]).tolist()
         records = browsing.read_at(self._dataset, split, positions)
         return [(f"{split}[{position}]", record) for position, record in records]
 
     def _records(self) -> Iterator[Html]:
-        names, label, features = self._first(_MAX_COLUMNS), self._manifest.label, self._manifest.features
+        names, label, features = self._first_features(_MAX_COLUMNS), self._manifest.label, self._manifest.features
         inputs = [name for name in names if name != label]
         rows: list[list[Content]] = []
         galleries = []
         for split in self._manifest.splits:
-            records = self._spread(split, _PICTURES)
+            records = self._evenly_spaced(split, _NUM_PICTURES)
             pictures = [charts.picture(features[inputs[0]], record[inputs[0]]) for _, record in records if inputs]
             if len(inputs) == 1 and all(pictures):
-                figured = (
-                    tag("figure", picture, self._wording.text(label, record) if label else None, title=place)
-                    for picture, (place, record) in zip(pictures, records, strict=True)
+                captioned = (
+                    tag("figure", picture, self._formatter.text(label, record) if label else None, title=location)
+                    for picture, (location, record) in zip(pictures, records, strict=True)
                 )
-                galleries.append([_faint(split), tag("div", figured, class_="gallery")])
+                galleries.append([_faint(split), tag("div", captioned, class_="gallery")])
             else:
-                some = records[:: -(-len(records) // _RECORDS)]
-                rows += [[place, *(self._cell(name, record) for name in names)] for place, record in some]
-        left_out = _left_out(len(names), len(self._all_names), "features")
-        yield _card(None, galleries, table(["record", *names], rows, "records") if rows else None, left_out)
+                shown = records[:: -(-len(records) // _NUM_SAMPLE_RECORDS)]
+                rows += [[location, *(self._cell(name, record) for name in names)] for location, record in shown]
+        omitted = _omission_note(len(names), len(self._all_names), "features")
+        yield _card(None, galleries, table(["record", *names], rows, "records") if rows else None, omitted)
 
     def _cell(self, name: str, record: browsing.Record) -> Content:
-        feature, values, text = self._manifest.features[name], record[name], self._wording.text(name, record)
+        feature, values, text = self._manifest.features[name], record[name], self._formatter.text(name, record)
         if text == browsing.MISSING:
             return text
-        if feature.is_float and values.ndim == 1 and len(values) >= _MIN_CURVE and not feature.mask:
+        if feature.is_float and values.ndim == 1 and len(values) >= _MIN_CURVE_POINTS and not feature.mask:
             return tag("div", charts.curve(values), title=text)
         return charts.picture(feature, values) or text
 
     def _classes(self) -> Iterator[Html]:
         if not (balance := figures.class_balance(self._manifest)):
             return
-        totals, shown = figures.split_totals(balance), figures.commonest_classes(balance, _MAX_CLASSES)
+        totals, shown = figures.split_totals(balance), figures.most_common_classes(balance, _MAX_CLASSES)
         shares = {name: [count / (totals[split] or 1) for split, count in balance[name].items()] for name in shown}
         largest = max(map(max, shares.values())) or 1
         rows = []
@@ -181,7 +186,7 @@ class _Page:
             cells = zip(balance[name].values(), shares[name], strict=True)
             rows.append([name, *(charts.bar(share / largest, f"{n:,} ({share:.1%})") for n, share in cells)])
         bars = table([self._manifest.label, *self._manifest.splits], rows, "bars")
-        yield _card(None, bars, _left_out(len(shown), len(balance), "classes"))
+        yield _card(None, bars, _omission_note(len(shown), len(balance), "classes"))
 
     def _lengths(self, name: str) -> Iterator[Html]:
         if not (parts := figures.lengths_by_split(self._manifest, name).values()):
@@ -198,8 +203,8 @@ class _Page:
             remarks += f" {counted(cut, 'record')} had to be cut when the dataset was made."
         if longest > EXACT_LENGTHS:
             remarks += f" Lengths above {EXACT_LENGTHS} are rounded up by at most a sixteenth."
-        drawn = charts.histogram(counts, titles, "0", f"{longest:,}")
-        yield _card("Records by length", drawn, _faint(remarks))
+        chart = charts.histogram(counts, titles, "0", f"{longest:,}")
+        yield _card("Records by length", chart, _faint(remarks))
         costs = map(lengths.padding_cost, sorted({max(lengths.percentile(each), 1) for each in _PERCENTILES}))
         rows = [
             (f"{cost.length:,}", f"{cost.records_cut:.1%}", f"{cost.steps_lost:.1%}", f"{cost.padding:.1%}")
@@ -215,11 +220,11 @@ class _Page:
         for name in self._names:
             if not self._manifest.features[name].tokens or (counts := self._histogram(name)) is None:
                 continue
-            ids = [number for number in np.argsort(-counts, kind="stable")[:_COMMONEST].tolist() if counts[number]]
-            top = [(self._wording.vocabulary.tokens[number], int(counts[number])) for number in ids]
+            ids = [number for number in np.argsort(-counts, kind="stable")[:_MAX_RANKED].tolist() if counts[number]]
+            top = [(self._formatter.vocabulary.tokens[number], int(counts[number])) for number in ids]
             parts = figures.by_split(self._manifest, name).items()
             rates = ", ".join(f"{figures.unknown_rate(part) or 0:.2%} of {split}" for split, part in parts)
-            remark = f"{np.count_nonzero(counts):,} different tokens seen. Unknown, in all records: {rates}."
+            remark = f"{np.count_nonzero(counts):,} distinct tokens seen. Unknown, in all records: {rates}."
             yield _card(name, _ranking("token", top, int(counts.sum())), _faint(remark))
 
     def _values(self) -> Iterator[Html]:
@@ -231,16 +236,16 @@ class _Page:
             edges = [bins.low * (1 - at / bins.count) + bins.high * (at / bins.count) for at in range(bins.count)]
             is_float = self._manifest.features[name].is_float
             titles = [f"from {_number(edge if is_float else round(edge))}" for edge in edges]
-            ends = map(_number, figures.value_range(self._manifest, name) or ())
-            yield _card(name, charts.histogram(counts.tolist(), titles, *ends))
+            bounds = map(_number, figures.value_range(self._manifest, name) or ())
+            yield _card(name, charts.histogram(counts.tolist(), titles, *bounds))
 
     def _categories(self) -> Iterator[Html]:
         for name in self._names:
             parts = [part.value_counts for part in figures.by_split(self._manifest, name).values()]
             counts = sum((collections.Counter(part) for part in parts), collections.Counter[str]())
             if None not in parts and counts:
-                ranking = _ranking("value", counts.most_common(_COMMONEST), counts.total())
-                yield _card(name, ranking, _left_out(_COMMONEST, len(counts), "values"))
+                ranking = _ranking("value", counts.most_common(_MAX_RANKED), counts.total())
+                yield _card(name, ranking, _omission_note(_MAX_RANKED, len(counts), "values"))
 
     def _missing(self) -> Iterator[Html]:
         manifest = self._manifest
@@ -248,12 +253,12 @@ class _Page:
         for name in self._all_names:
             parts, present = figures.by_split(manifest, name), manifest.features[name].present
             if present and any(part.missing for part in parts.values()):
-                places = (split.num_examples * manifest.features[present].width for split in manifest.splits.values())
-                shares = [(part.missing, part.missing / n) for part, n in zip(parts.values(), places, strict=True)]
+                sizes = (split.num_examples * manifest.features[present].width for split in manifest.splits.values())
+                shares = [(part.missing, part.missing / n) for part, n in zip(parts.values(), sizes, strict=True)]
                 rows.append([name, *(charts.bar(share, f"{count:,} ({share:.1%})") for count, share in shares)])
         if rows:
             bars = table(["feature", *manifest.splits], rows[:_MAX_FEATURES], "bars")
-            yield _card(None, bars, _left_out(_MAX_FEATURES, len(rows), "features with missing values"))
+            yield _card(None, bars, _omission_note(_MAX_FEATURES, len(rows), "features with missing values"))
         if absent := sorted(absent_counts(manifest).items(), key=lambda item: -item[1]):
             yield _card(
                 "Records without the feature", _ranking("feature", absent[:_MAX_FEATURES], manifest.rows.written)

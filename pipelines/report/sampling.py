@@ -1,6 +1,6 @@
-"""What a report needs from the records themselves, gathered in one pass and in bounded memory.
+"""Sampling the records for a report, in one pass and in bounded memory.
 
-A small split is read whole. Of a large one, blocks are read at even intervals.
+A small split is read whole. From a large one, evenly spaced blocks are read.
 """
 
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ from shardwright.schemas.kernels.ndarrays import Bytes, Ints, frozen
 Hashes = NDArray[np.uint64]
 
 MAX_RECORDS = 5_000_000
-"""Of a split. Each leaves a hash and a position, so this is 80 MB."""
+"""The default limit for one split. Each record takes 16 bytes for its hash and position, so this is 80 MB."""
 MAX_BYTES = 1 << 30
 _BATCH_BYTES = 4 << 20
 BINS = 64
@@ -35,7 +35,7 @@ BINS = 64
 
 @dataclass(frozen=True)
 class Bins:
-    """Equal intervals over a feature's range. For integers, each holds as many of them as the next."""
+    """Bins of equal width over a feature's range. For an integer feature, the width is a whole number."""
 
     low: float
     high: float
@@ -43,49 +43,49 @@ class Bins:
 
     @classmethod
     def of(cls, manifest: Manifest, name: str) -> "Bins | None":
-        if (ends := figures.value_range(manifest, name)) is None:
+        if (bounds := figures.value_range(manifest, name)) is None:
             return None
-        low, high = ends
+        low, high = bounds
         if manifest.features[name].is_float:
             return cls(low, high, BINS if low < high else 1)
         width = -(-(high - low + 1) // BINS)
         count = int(-(-(high - low + 1) // width))
         return cls(low, low + count * width, count)
 
-    def tally(self, values: NDArray) -> Ints:
-        # In halves, since the distance between two large float64s may overflow.
+    def histogram(self, values: NDArray) -> Ints:
+        # Values are halved first, because the distance between two large float64s may overflow.
         halves = values[np.isfinite(values)].astype(np.float64) / 2 - self.low / 2
-        places = halves / ((self.high / 2 - self.low / 2) / self.count or 1)
-        return np.bincount(places.astype(np.int64).clip(0, self.count - 1), minlength=self.count)
+        indices = halves / ((self.high / 2 - self.low / 2) / self.count or 1)
+        return np.bincount(indices.astype(np.int64).clip(0, self.count - 1), minlength=self.count)
 
 
 @dataclass
 class Sample:
-    """Of one split."""
+    """What was learned from the sampled records of one split."""
 
     total: int
     hashes: Hashes
-    """Of each record that was read, over all its features but the label."""
+    """The hash of each sampled record, over all its features except the label."""
     positions: Ints
     histograms: dict[str, Ints] = field(default_factory=dict)
-    """For numbers, counts by bin; for tokens, by id. Missing values and padding are not counted."""
-    contents: dict[str, set[int]] = field(default_factory=dict)
-    """For each feature, the hashes of at most two of its different values."""
+    """Counts by bin for numbers, and by id for tokens. Missing values and padding are not counted."""
+    value_hashes: dict[str, set[int]] = field(default_factory=dict)
+    """For each feature, the hashes of a few distinct values: enough to tell whether it is constant."""
 
     @property
-    def is_whole(self) -> bool:
+    def is_complete(self) -> bool:
         return len(self.hashes) == self.total
 
 
-def take_sample(dataset: Dataset, name: str, most: int | None) -> Sample:
-    """Read about `most` records of a split, or else as many as the limits allow."""
+def take_sample(dataset: Dataset, name: str, max_records: int | None) -> Sample:
+    """Read about `max_records` records of a split, or if that is None, as many as the limits allow."""
     manifest, split = dataset.manifest, dataset.split(name)
-    if most is None:
-        most = min(MAX_RECORDS, MAX_BYTES * split.num_examples // sum(s.record_bytes for s in split.shards))
+    if max_records is None:
+        max_records = min(MAX_RECORDS, MAX_BYTES * split.num_examples // sum(s.record_bytes for s in split.shards))
     sample = Sample(split.num_examples, np.zeros(0, np.uint64), np.zeros(0, np.int64))
     bins = {feature: Bins.of(manifest, feature) for feature in manifest.main_features}
     hashes, positions = [], []
-    for data, offsets, numbers in _batches(dataset, split, most):
+    for data, offsets, numbers in _batches(dataset, split, max_records):
         try:
             decoded = decoding.decode(data, offsets, manifest.features.__contains__)
             columns = {column.name: _typed(column, manifest.features[column.name]) for column in decoded}
@@ -96,47 +96,47 @@ def take_sample(dataset: Dataset, name: str, most: int | None) -> Sample:
         hashes.append(_add_hashes(sample, manifest, columns, len(numbers)))
         positions.append(numbers)
         for feature in bins.keys() & columns.keys():
-            if (counts := _tally(manifest, feature, columns, bins[feature])) is not None:
+            if (counts := _histogram(manifest, feature, columns, bins[feature])) is not None:
                 sample.histograms[feature] = sample.histograms.get(feature, 0) + counts
     sample.hashes, sample.positions = np.concatenate(hashes), np.concatenate(positions)
     return sample
 
 
-def _chosen_blocks(split: Split, most: int) -> Iterator[tuple[int, Ints]]:
-    """Each shard's number with some of its blocks."""
+def _chosen_blocks(split: Split, max_records: int) -> Iterator[tuple[int, Ints]]:
+    """Yield each shard's index, and the blocks to read from it."""
     counts = ndarrays.offsets_of(np.array([shard.num_blocks for shard in split.shards]))
     total = int(counts[-1])
-    wanted = min(max(-(-total * most // split.num_examples), 1), total)
+    wanted = min(max(-(-total * max_records // split.num_examples), 1), total)
     chosen = (2 * np.arange(wanted) + 1) * total // (2 * wanted)
     edges = np.searchsorted(chosen, counts)
     for number, shard in enumerate(split.shards):
         blocks = chosen[edges[number] : edges[number + 1]] - counts[number]
-        # To skip a block of a sequential shard costs as much as to read it.
+        # Skipping a block of a sequential shard costs as much as reading it, so take its first blocks.
         yield number, np.arange(len(blocks)) if shard.sequential else blocks
 
 
-def _batches(dataset: Dataset, split: Split, most: int) -> Iterator[tuple[Bytes, Ints, Ints]]:
+def _batches(dataset: Dataset, split: Split, max_records: int) -> Iterator[tuple[Bytes, Ints, Ints]]:
     """Framed records, their offsets, and their positions in the split."""
     firsts = ndarrays.offsets_of(np.array([shard.num_examples for shard in split.shards]))
-    held: list[tuple[bytes, Ints, Ints]] = []
-    held_bytes = 0
+    pending: list[tuple[bytes, Ints, Ints]] = []
+    pending_bytes = 0
 
     def joined() -> tuple[Bytes, Ints, Ints]:
-        data, sizes, positions = zip(*held, strict=True)
+        data, sizes, positions = zip(*pending, strict=True)
         offsets = ndarrays.offsets_of(np.concatenate(sizes) + FRAMING)
         return ndarrays.as_bytes(b"".join(data)), offsets, np.concatenate(positions)
 
-    for number, blocks in _chosen_blocks(split, most):
+    for number, blocks in _chosen_blocks(split, max_records):
         shard = split.shards[number]
         reader = ShardReader(dataset, shard)
         for entry in map(reader.entry, blocks.tolist()):
             first = firsts[number] + entry.number * shard.block_records
-            held.append((reader.data(entry), entry.sizes, first + np.arange(len(entry.sizes))))
-            held_bytes += len(held[-1][0])
-            if held_bytes >= _BATCH_BYTES:
+            pending.append((reader.data(entry), entry.sizes, first + np.arange(len(entry.sizes))))
+            pending_bytes += len(pending[-1][0])
+            if pending_bytes >= _BATCH_BYTES:
                 yield joined()
-                held, held_bytes = [], 0
-    if held:
+                pending, pending_bytes = [], 0
+    if pending:
         yield joined()
 
 
@@ -147,39 +147,39 @@ def _typed(column: Column, feature: Feature) -> Column:
     return column.as_numbers(feature.dtype) if feature.encoding == "raw" else column
 
 
-def _tally(manifest: Manifest, name: str, columns: dict[str, Column], bins: Bins | None) -> Ints | None:
+def _histogram(manifest: Manifest, name: str, columns: dict[str, Column], bins: Bins | None) -> Ints | None:
     feature, column = manifest.features[name], columns[name]
     if not (feature.tokens or bins):
         return None
     values = buffers.numbers_of(column.values)
-    # A missing sequence is empty, or else all padding, so it needs no look at its `present` companion.
+    # A missing sequence is empty or all padding, so its `present` companion does not need to be checked.
     if companion := feature.mask or (None if feature.is_variable else feature.present):
         flags = buffers.numbers_of(columns[companion].values) > 0
         values = values[np.repeat(flags, len(values) // len(flags))]
     if bins:
-        return bins.tally(values)
+        return bins.histogram(values)
     assert manifest.vocabulary is not None
     return np.bincount(values, minlength=manifest.vocabulary.size)
 
 
 def _add_hashes(sample: Sample, manifest: Manifest, columns: dict[str, Column], count: int) -> Hashes:
     label = manifest.features[manifest.label] if manifest.label else None
-    answers = {manifest.label, label.present, label.mask} if label else set()
-    if answers >= manifest.features.keys():
-        answers = set()
-    whole = np.zeros(count, np.uint64)
+    label_features = {manifest.label, label.present, label.mask} if label else set()
+    if label_features >= manifest.features.keys():
+        label_features = set()
+    record_hashes = np.zeros(count, np.uint64)
     for name in manifest.features:
-        own = _hashes_of(columns.get(name), count)
-        seen = sample.contents.setdefault(name, set())
+        feature_hashes = _hashes_of(columns.get(name), count)
+        seen = sample.value_hashes.setdefault(name, set())
         if len(seen) < 2:
-            seen.update({int(own.min()), int(own.max())})
-        if name not in answers:
-            whole = _hash_rows(np.stack([whole, own], axis=1), np.full(count, 2))
-    return whole
+            seen.update({int(feature_hashes.min()), int(feature_hashes.max())})
+        if name not in label_features:
+            record_hashes = _hash_rows(np.stack([record_hashes, feature_hashes], axis=1), np.full(count, 2))
+    return record_hashes
 
 
 def _hashes_of(column: Column | None, count: int) -> Hashes:
-    """Of each record's values. An absent feature is the same as an empty one."""
+    """The hash of each record's values. An absent feature has the same hash as an empty one."""
     counts = np.zeros(count, np.int64)
     if column is None:
         return _hash_rows(np.zeros(0), counts)
@@ -190,28 +190,28 @@ def _hashes_of(column: Column | None, count: int) -> Hashes:
 
 
 def _hash_rows(values: NDArray, counts: Ints) -> Hashes:
-    cuts = ndarrays.offsets_of(counts) * values.itemsize
-    return _hash_spans(frozen(values.reshape(-1).view(np.uint8)), frozen(cuts))
+    offsets = ndarrays.offsets_of(counts) * values.itemsize
+    return _hash_spans(frozen(values.reshape(-1).view(np.uint8)), frozen(offsets))
 
 
 @inlined
-def _mixed(word: Any) -> Any:
-    """The finalizer of SplitMix64: one to one, and each bit moves half of the others."""
+def _mix(word: Any) -> Any:
+    """The finalizer of SplitMix64. It is a bijection, and each input bit flips about half of the output bits."""
     word = (word ^ (word >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     word = (word ^ (word >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return word ^ (word >> np.uint64(31))
 
 
 @compiled
-def _hash_spans(data: Bytes, cuts: Ints) -> Hashes:
-    hashes = np.empty(len(cuts) - 1, np.uint64)
+def _hash_spans(data: Bytes, offsets: Ints) -> Hashes:
+    hashes = np.empty(len(offsets) - 1, np.uint64)
     for span in range(len(hashes)):
-        at, stop = cuts[span], cuts[span + 1]
-        state = _mixed(np.uint64(stop - at + 1))
+        at, stop = offsets[span], offsets[span + 1]
+        state = _mix(np.uint64(stop - at + 1))
         while at + 8 <= stop:
-            state = _mixed(state ^ load_word(data, at))
+            state = _mix(state ^ load_word(data, at))
             at += 8
         for rest in range(at, stop):
-            state = _mixed(state ^ np.uint64(data[rest]))
+            state = _mix(state ^ np.uint64(data[rest]))
         hashes[span] = state
     return hashes

@@ -16,20 +16,23 @@ from shardwright.pipelines.readers import streams
 from shardwright.pipelines.readers.base import ReadContext
 from shardwright.pipelines.readers.eklavya import vectors as eklavya
 from shardwright.pipelines.readers.text import TextReader
-from shardwright.schemas.errors import ShardwrightError, quote
+from shardwright.schemas.errors import ShardwrightError, option, quote
 from shardwright.schemas.text.vocabulary import Vocabulary
 
 _Vectors = Iterator[tuple[str, str, NDArray]]
-"""Each token, where it is in the file, and its vector."""
+"""Yields each token, its location in the file, and its vector."""
 
 _HEADER = re.compile(rb"([0-9]+) +([1-9][0-9]*) *\r?\n")
 _TEXT_ROW = re.compile(rb"[^\n]*?( +[-+0-9.eE]+)+ *\r?(\n|\Z)")
-_CHUNK = 1 << 20
+_CHUNK_BYTES = 1 << 20
 _MAX_TOKEN_LENGTH = 1 << 16
 
 
 def align(source: Source, vocabulary: Vocabulary) -> tuple[NDArray[np.float32], int]:
-    """A row for each id, and the number of tokens that had a vector. A token's first vector counts."""
+    """A matrix with a row for each id, and the number of tokens that had a vector.
+
+    If the file has several vectors for a token, the first is used.
+    """
     wanted = dict(vocabulary.ids)
     matrix: NDArray[np.float32] | None = None
     for token, where, vector in _vectors(source, wanted):
@@ -37,16 +40,18 @@ def align(source: Source, vocabulary: Vocabulary) -> tuple[NDArray[np.float32], 
             matrix = np.zeros((len(vocabulary.tokens), vector.size), np.float32)
         if vector.shape != matrix.shape[1:] or not (np.abs(vector) <= np.finfo(np.float32).max).all():
             raise ShardwrightError(
-                f"{where}: the vector of {quote(token)} is not {matrix.shape[1]} finite float32 numbers. Mend it."
+                f"{where}: the vector of {quote(token)} is not {matrix.shape[1]} finite float32 numbers. Fix the file."
             )
         matrix[wanted.pop(token)] = vector
     if matrix is None:
-        raise ShardwrightError(f"{source.shown}: no token of the vocabulary has a vector here. Check --embeddings.")
+        raise ShardwrightError(
+            f"{source.shown}: no token of the vocabulary has a vector in this file. Check {option('embeddings')}."
+        )
     return matrix, len(vocabulary.ids) - len(wanted)
 
 
 def _vectors(source: Source, wanted: Container[str]) -> _Vectors:
-    start = streams.head(source, ReadOptions(), _CHUNK)
+    start = streams.head(source, ReadOptions(), _CHUNK_BYTES)
     if eklavya.is_pickle(source, start):
         return eklavya.read_vectors(source, wanted)
     if header := _HEADER.match(start):
@@ -68,8 +73,8 @@ def _from_text(source: Source, wanted: Container[str]) -> _Vectors:
                 if header := _HEADER.fullmatch(f"{text}\n".encode()):
                     count, dimension = int(header[1]), int(header[2])
                     continue
-                dimension = _numbers_at_end(text.split(" ")[1:])
-            # A token may hold spaces, so the vector is the last fields.
+                dimension = _count_trailing_numbers(text.split(" ")[1:])
+            # A token may contain spaces, so the vector is taken from the end of the line.
             token, *fields = text.rsplit(" ", dimension) if text.count(" ") != dimension else text.split(" ", 1)
             rows += 1
             if not dimension or text.count(" ") < dimension:
@@ -85,7 +90,7 @@ def _from_text(source: Source, wanted: Container[str]) -> _Vectors:
         )
 
 
-def _numbers_at_end(fields: list[str]) -> int:
+def _count_trailing_numbers(fields: list[str]) -> int:
     for count, text in enumerate(reversed(fields)):
         try:
             float(text)
@@ -95,7 +100,9 @@ def _numbers_at_end(fields: list[str]) -> int:
 
 
 def _bad_vector(source: Source, line: int, dimension: int) -> ShardwrightError:
-    return ShardwrightError(f"{source.shown}:{line}: this is not a token and {dimension or 'some'} numbers. Mend it.")
+    return ShardwrightError(
+        f"{source.shown}:{line}: this is not a token and {dimension or 'some'} numbers. Fix the line."
+    )
 
 
 def _from_binary(source: Source, wanted: Container[str], start: int, count: int, dimension: int) -> _Vectors:
@@ -104,7 +111,7 @@ def _from_binary(source: Source, wanted: Container[str], start: int, count: int,
         data, at = b"", 0
         for number in range(1, count + 1):
             if len(data) - at < _MAX_TOKEN_LENGTH + 4 * dimension:
-                data, at = data[at:] + stream.read(_CHUNK + 4 * dimension), 0
+                data, at = data[at:] + stream.read(_CHUNK_BYTES + 4 * dimension), 0
             space = data.find(b" ", at, at + _MAX_TOKEN_LENGTH)
             if space < 0 or space + 1 + 4 * dimension > len(data):
                 raise ShardwrightError(
@@ -115,5 +122,5 @@ def _from_binary(source: Source, wanted: Container[str], start: int, count: int,
             if token in wanted:
                 yield token, f"{source.shown}: vector {number:,}", np.frombuffer(data, "<f4", dimension, space + 1)
             at = space + 1 + 4 * dimension
-        if (data[at:] + stream.read(_CHUNK)).strip():
+        if (data[at:] + stream.read(_CHUNK_BYTES)).strip():
             raise ShardwrightError(f"{source.shown}: more data follows its {count:,} vectors. Check its header.")

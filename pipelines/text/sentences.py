@@ -1,4 +1,4 @@
-"""Splitting paragraphs into sentences, in one compiled loop. `schemas.sentences` defines the result."""
+"""Splitting paragraphs into sentences, in one compiled loop. `schemas.text.sentences` is the plain definition."""
 
 import numpy as np
 import pyarrow as pa
@@ -25,7 +25,7 @@ assert _MAX_ABBREVIATION_LENGTH < 8, "an abbreviation must fit one integer"
 
 
 def split_sentences(paragraphs: pa.Array) -> tuple[pa.Array, Ints]:
-    """The sentences of all paragraphs, and the paragraph that each is from."""
+    """The sentences of all the paragraphs, and the index of the paragraph that each came from."""
     data, offsets, parents = _split(*buffers.string_buffers(paragraphs))
     return buffers.strings_from(data, offsets), parents
 
@@ -46,12 +46,12 @@ def _is_abbreviated(data: Bytes, start: int, stop: int) -> bool:
 
 @inlined
 def _sentence_end(data: Bytes, start: int, at: int, stop: int) -> int:
-    """Where the sentence that goes on at `at` ends, in the paragraph from `start` to `stop`."""
+    """The end of the sentence that includes offset `at`, in the paragraph from `start` to `stop`."""
     while at < stop:
         if not _STARTS_STOP[data[at]]:
             at += 1
             continue
-        mark = at
+        punctuation_at = at
         code, at = character_at(data, at)
         if is_in(_WIDE_STOPS, code):
             return skip_over(_CLOSERS, data, skip_over(_WIDE_STOPS, data, at, stop), stop)
@@ -64,7 +64,7 @@ def _sentence_end(data: Bytes, start: int, at: int, stop: int) -> int:
         following = skip_over(_OPENERS, data, following, stop)
         if following < stop and is_in(_LOWERCASE, character_at(data, following)[0]):
             continue
-        if not (code == _FULL_STOP and end == at and _is_abbreviated(data, start, mark)):
+        if not (code == _FULL_STOP and end == at and _is_abbreviated(data, start, punctuation_at)):
             return end
     return stop
 
@@ -83,9 +83,10 @@ def _trim_end(data: Bytes, end: int) -> int:
 @compiled
 def _split(data: Bytes, rows: Ints) -> tuple[Bytes, Ints, Ints]:
     text = np.empty(rows[-1] - rows[0], np.uint8)
-    # Each sentence but a paragraph's last takes a stop and a space, or a wide stop.
-    most = len(text) // 2 + len(rows)
-    offsets, parents = np.empty(most + 1, np.int64), np.empty(most, np.int64)
+    # Every sentence except a paragraph's last takes at least two bytes: a terminator and a space, or a full-width
+    # terminator.
+    max_sentences = len(text) // 2 + len(rows)
+    offsets, parents = np.empty(max_sentences + 1, np.int64), np.empty(max_sentences, np.int64)
     offsets[0] = count = 0
     for row in range(len(rows) - 1):
         stop = rows[row + 1]

@@ -1,6 +1,7 @@
-"""Text to token numbers, fast: intern the pieces, tokenize each distinct piece once, and gather.
+"""The fast path from text to token ids: intern the pieces, tokenize each distinct piece once, and gather.
 
-The tokenizing itself is done by the definition in `schemas.tokenizer`, so the two cannot disagree.
+A piece is a run of text between whitespace. The pieces are tokenized by the plain definition in
+`schemas.text.tokenizer`, so the two cannot disagree.
 """
 
 import itertools
@@ -10,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwright.pipelines.text.interning import Numbers, Pieces
+from shardwright.pipelines.text.interning import Indices, PieceTable
 from shardwright.schemas.kernels import buffers, ndarrays
 from shardwright.schemas.kernels.compiled import compiled, prefetch
 from shardwright.schemas.kernels.ndarrays import Ints
@@ -19,83 +20,85 @@ from shardwright.schemas.text.vocabulary import Vocabulary
 
 _MAX_PIECES = 1_000_000
 _MAX_PIECE_BYTES = 32 << 20
-"""Past either of these the known pieces are forgotten, which holds their memory to about 150 MB."""
-_MAX_HELD_TOKENS = 400_000
-"""In a counter, where each takes about 200 bytes."""
-_LEARNT_AT_ONCE = 10_000
-_AHEAD = 32
-"""A piece's entry is fetched into the processor's cache this many pieces before it is needed."""
+"""Past either of these limits the cache of pieces is discarded, which keeps its memory to about 150 MB."""
+_MAX_COUNTER_TOKENS = 400_000
+"""The limit on the distinct tokens in a `TokenCounter`, where each takes about 200 bytes."""
+_TOKENIZE_BATCH_PIECES = 10_000
+_PREFETCH_DISTANCE = 32
+"""A piece's entry is prefetched into the CPU's cache this many pieces before it is needed."""
 
 
-class _Numberer:
-    """Knows the pieces of text seen so far, and the numbers that `number` gives to their tokens."""
+class _PieceCache:
+    """Caches the token ids of each piece seen so far. `to_ids` maps tokens to their ids."""
 
-    def __init__(self, tokenizer: Tokenizer, number: Callable[[list[str]], Iterable[int]]) -> None:
-        self._tokenizer, self._number = tokenizer, number
-        self._pieces = Pieces()
+    def __init__(self, tokenizer: Tokenizer, to_ids: Callable[[list[str]], Iterable[int]]) -> None:
+        self._tokenizer, self._to_ids = tokenizer, to_ids
+        self._pieces = PieceTable()
         self.entries = np.zeros((0, 4), np.int32)
-        """For each piece: its count of tokens, the first two, and where all of them are in `tokens`."""
+        """For each piece: its number of tokens, its first two ids, and the offset of all its ids in `tokens`."""
         self.tokens, self._num_tokens = np.zeros(0, np.int32), 0
-        self.between = next(iter(number([tokenizer.separator]))) if tokenizer.separator else -1
-        """The token between two pieces of a row, if there is one."""
+        self.separator_id = next(iter(to_ids([tokenizer.separator]))) if tokenizer.separator else -1
+        """The id of the token that goes between two pieces of a row, or -1 if there is none."""
 
     @property
     def is_full(self) -> bool:
         return self._pieces.count > _MAX_PIECES or self._pieces.num_bytes > _MAX_PIECE_BYTES
 
-    def pieces_of(self, strings: pa.Array) -> tuple[Numbers, Ints]:
-        """All rows' pieces, and each row's offset in them."""
-        known = self._pieces.count
+    def pieces_of(self, strings: pa.Array) -> tuple[Indices, Ints]:
+        """The indices of all the rows' pieces, and each row's offset among them. New pieces are tokenized."""
+        num_cached = self._pieces.count
         pieces, offsets = self._pieces.intern(*buffers.string_buffers(strings))
-        for first in range(known, self._pieces.count, _LEARNT_AT_ONCE):
-            self._learn(first, self._tokenizer.tokenize_pieces(self._pieces.spelled(first, first + _LEARNT_AT_ONCE)))
+        for first in range(num_cached, self._pieces.count, _TOKENIZE_BATCH_PIECES):
+            self._add_entries(
+                first, self._tokenizer.tokenize_pieces(self._pieces.strings(first, first + _TOKENIZE_BATCH_PIECES))
+            )
         return pieces, offsets
 
-    def _learn(self, known: int, pieces: list[list[str]]) -> None:
-        counts = np.fromiter(map(len, pieces), np.int32)
-        numbers = np.fromiter(self._number(list(itertools.chain.from_iterable(pieces))), np.int32)
+    def _add_entries(self, num_cached: int, tokenized: list[list[str]]) -> None:
+        counts = np.fromiter(map(len, tokenized), np.int32)
+        ids = np.fromiter(self._to_ids(list(itertools.chain.from_iterable(tokenized))), np.int32)
         firsts = ndarrays.offsets_of(counts)[:-1]
-        entries: list[np.ndarray] = [counts, numbers[firsts], numbers[firsts + (counts > 1)], firsts + self._num_tokens]
-        self.entries = _extended(self.entries, known, np.stack(entries, axis=1))
-        self.tokens = _extended(self.tokens, self._num_tokens, numbers)
-        self._num_tokens += len(numbers)
+        entries: list[np.ndarray] = [counts, ids[firsts], ids[firsts + (counts > 1)], firsts + self._num_tokens]
+        self.entries = _extended(self.entries, num_cached, np.stack(entries, axis=1))
+        self.tokens = _extended(self.tokens, self._num_tokens, ids)
+        self._num_tokens += len(ids)
 
 
-def _extended(array: Numbers, used: int, more: np.ndarray) -> Numbers:
+def _extended(array: Indices, used: int, more: np.ndarray) -> Indices:
     if len(array) < used + len(more):
         array = np.resize(array, (2 * (used + len(more)), *array.shape[1:]))
     array[used : used + len(more)] = more
     return array
 
 
-def _coded(lists: pa.Array) -> tuple[list[str], np.ndarray, Ints]:
-    """The distinct tokens of some lists, every token's place among them, and each list's offset."""
+def _dictionary_encode(lists: pa.Array) -> tuple[list[str], np.ndarray, Ints]:
+    """The distinct tokens of some lists, the index of every token among those, and each list's offset."""
     tokens, offsets = buffers.list_parts(lists)
-    coded = pc.dictionary_encode(tokens)
-    return coded.dictionary.to_pylist(), coded.indices.to_numpy(), offsets
+    encoded = pc.dictionary_encode(tokens)
+    return encoded.dictionary.to_pylist(), encoded.indices.to_numpy(), offsets
 
 
 @compiled
 def _gather(
-    pieces: Numbers, rows: Ints, entries: Numbers, tokens: Numbers, between: int, numbers: Ints, offsets: Ints
+    pieces: Indices, rows: Ints, entries: Indices, tokens: Indices, separator_id: int, ids: Ints, offsets: Ints
 ) -> bool:
-    """Fill in the rows' tokens and offsets. False if `numbers` has too little room."""
+    """Fill in the rows' token ids and offsets. Returns False if `ids` is too small."""
     at, one = np.uint64(0), np.uint64(1)
     for row in range(len(rows) - 1):
         for position in range(rows[row], rows[row + 1]):
-            prefetch(entries, 4 * np.int64(pieces[np.uint64(min(position + _AHEAD, len(pieces) - 1))]))
+            prefetch(entries, 4 * np.int64(pieces[np.uint64(min(position + _PREFETCH_DISTANCE, len(pieces) - 1))]))
             piece = np.uint32(pieces[np.uint64(position)])
             count = entries[piece, 0]
-            if np.int64(at) + count + 2 > len(numbers):
+            if np.int64(at) + count + 2 > len(ids):
                 return False
-            if between >= 0 and position > rows[row]:
-                numbers[at] = between
+            if separator_id >= 0 and position > rows[row]:
+                ids[at] = separator_id
                 at += one
-            # Nearly every piece has one token or two. Writing two either way spares a mispredicted branch.
-            numbers[at], numbers[at + one] = entries[piece, 1], entries[piece, 2]
+            # Nearly every piece has one or two tokens. Always writing two avoids a mispredicted branch.
+            ids[at], ids[at + one] = entries[piece, 1], entries[piece, 2]
             if count > 2:
                 for extra in range(2, count):
-                    numbers[at + np.uint64(extra)] = tokens[entries[piece, 3] + extra]
+                    ids[at + np.uint64(extra)] = tokens[entries[piece, 3] + extra]
             at += np.uint64(count)
         offsets[row + 1] = at
     return True
@@ -106,28 +109,28 @@ class TokenEncoder:
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
-        self._numberer = _Numberer(vocabulary.tokenizer, self._number)
-        self._room = 2
-        """For the tokens of an average piece. It follows the last batch, so that few are gathered twice."""
+        self._cache = _PieceCache(vocabulary.tokenizer, self._to_ids)
+        self._ids_per_piece = 2
+        """The ids to allocate for each piece. It adapts to the last batch, so that few batches are gathered twice."""
 
-    def _number(self, tokens: list[str]) -> Iterable[int]:
+    def _to_ids(self, tokens: list[str]) -> Iterable[int]:
         return map(self.vocabulary.ids.get, tokens, itertools.repeat(self.vocabulary.unk_id))
 
     def __call__(self, array: pa.Array) -> pa.Array:
         if pa.types.is_large_list(array.type):
-            tokens, places, offsets = _coded(array)
-            return buffers.lists_from(np.fromiter(self._number(tokens), np.int64)[places], offsets)
+            tokens, indices, offsets = _dictionary_encode(array)
+            return buffers.lists_from(np.fromiter(self._to_ids(tokens), np.int64)[indices], offsets)
         return self._by_huggingface(array) if self.vocabulary.tokenizer_json else self._by_pieces(array)
 
     def _by_pieces(self, array: pa.Array) -> pa.Array:
-        if self._numberer.is_full:
-            self._numberer = _Numberer(self.vocabulary.tokenizer, self._number)
-        known = self._numberer
-        pieces, rows = known.pieces_of(array)
-        ids, offsets = np.empty(self._room * len(pieces) + 2, np.int64), np.zeros(len(rows), np.int64)
-        while not _gather(pieces, rows, known.entries, known.tokens, known.between, ids, offsets):
+        if self._cache.is_full:
+            self._cache = _PieceCache(self.vocabulary.tokenizer, self._to_ids)
+        cache = self._cache
+        pieces, rows = cache.pieces_of(array)
+        ids, offsets = np.empty(self._ids_per_piece * len(pieces) + 2, np.int64), np.zeros(len(rows), np.int64)
+        while not _gather(pieces, rows, cache.entries, cache.tokens, cache.separator_id, ids, offsets):
             ids = np.empty(4 * len(ids), np.int64)
-        self._room = max(int(offsets[-1]) // max(len(pieces), 1) + 1, 2)
+        self._ids_per_piece = max(int(offsets[-1]) // max(len(pieces), 1) + 1, 2)
         return buffers.lists_from(ids[: offsets[-1]], offsets)
 
     def _by_huggingface(self, array: pa.Array) -> pa.Array:
@@ -139,14 +142,14 @@ class TokenEncoder:
 
 
 @compiled
-def _tally(pieces: Numbers, counts: Ints) -> None:
+def _count_pieces(pieces: Indices, counts: Ints) -> None:
     for piece in pieces:
         counts[np.uint32(piece)] += 1
 
 
 @compiled
-def _spread(piece_counts: Ints, entries: Numbers, tokens: Numbers, counts: Ints) -> None:
-    """Add each piece's count to each of its tokens'."""
+def _add_token_counts(piece_counts: Ints, entries: Indices, tokens: Indices, counts: Ints) -> None:
+    """Add each piece's count to the count of each of its tokens."""
     for piece in np.flatnonzero(piece_counts):
         for token in tokens[entries[piece, 3] : entries[piece, 3] + entries[piece, 0]]:
             counts[token] += piece_counts[piece]
@@ -159,45 +162,45 @@ def _padded(counts: Ints, size: int) -> Ints:
 class TokenCounter:
     """Counts the tokens of strings, or of lists of tokens. One thread may use it at a time.
 
-    It counts pieces, and only in the end their tokens.
+    It counts pieces, and converts those counts to counts of tokens only in `take`.
     """
 
     def __init__(self, tokenizer: Tokenizer) -> None:
-        self._numbers: dict[str, int] = {}
-        self._numberer = _Numberer(tokenizer, self._number)
+        self._ids: dict[str, int] = {}
+        self._cache = _PieceCache(tokenizer, self._to_ids)
         self._counts, self._piece_counts = np.zeros(0, np.int64), np.zeros(0, np.int64)
 
     @property
     def is_full(self) -> bool:
-        """Whether it is time to take the counts and go on with a new counter, to bound the memory."""
-        return self._numberer.is_full or len(self._numbers) > _MAX_HELD_TOKENS
+        """Whether the caller should take the counts and start a new counter, to bound the memory."""
+        return self._cache.is_full or len(self._ids) > _MAX_COUNTER_TOKENS
 
-    def _number(self, tokens: list[str]) -> list[int]:
-        numbers = self._numbers
-        return [numbers.setdefault(token, len(numbers)) for token in tokens]
+    def _to_ids(self, tokens: list[str]) -> list[int]:
+        ids = self._ids
+        return [ids.setdefault(token, len(ids)) for token in tokens]
 
     def add(self, array: pa.Array) -> None:
         if pa.types.is_large_list(array.type):
-            tokens, places, _ = _coded(array)
-            self._add(self._number(tokens), np.bincount(places, minlength=len(tokens)))
+            tokens, indices, _ = _dictionary_encode(array)
+            self._add(self._to_ids(tokens), np.bincount(indices, minlength=len(tokens)))
             return
-        pieces, rows = self._numberer.pieces_of(array)
-        self._piece_counts = _padded(self._piece_counts, len(self._numberer.entries))
-        _tally(pieces, self._piece_counts)
-        if self._numberer.between >= 0:
-            self._add([self._numberer.between], len(pieces) - int(np.count_nonzero(np.diff(rows))))
+        pieces, rows = self._cache.pieces_of(array)
+        self._piece_counts = _padded(self._piece_counts, len(self._cache.entries))
+        _count_pieces(pieces, self._piece_counts)
+        if self._cache.separator_id >= 0:
+            self._add([self._cache.separator_id], len(pieces) - int(np.count_nonzero(np.diff(rows))))
 
     def _add(self, distinct: list[int], counts: Ints | int) -> None:
-        self._counts = _padded(self._counts, len(self._numbers))
+        self._counts = _padded(self._counts, len(self._ids))
         self._counts[distinct] += counts
 
     def clear(self) -> None:
         self._counts, self._piece_counts = np.zeros(0, np.int64), np.zeros(0, np.int64)
 
     def take(self) -> pa.Table:
-        """The counts since the last call, as columns `token` and `count`. Known pieces stay known."""
-        counts = _padded(self._counts, len(self._numbers))
-        _spread(self._piece_counts, self._numberer.entries, self._numberer.tokens, counts)
+        """Return the counts since the last call, as the columns `token` and `count`. Cached pieces stay cached."""
+        counts = _padded(self._counts, len(self._ids))
+        _add_token_counts(self._piece_counts, self._cache.entries, self._cache.tokens, counts)
         self.clear()
         seen = np.flatnonzero(counts)
-        return pa.table({"token": pa.array(self._numbers.keys(), pa.large_string()).take(seen), "count": counts[seen]})
+        return pa.table({"token": pa.array(self._ids.keys(), pa.large_string()).take(seen), "count": counts[seen]})

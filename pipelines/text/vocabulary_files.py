@@ -1,4 +1,4 @@
-"""Reading vocabulary files, ours and other tools'. Ids are line numbers, and are never shifted."""
+"""Reading and writing vocabulary files, including other tools'. Ids are line numbers, and are never shifted."""
 
 import json
 import re
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from shardwright.pipelines.core.options import ReadOptions, VocabularyOptions
 from shardwright.pipelines.core.sources import Source
 from shardwright.pipelines.readers import encodings, streams
-from shardwright.schemas.errors import ShardwrightError, UsageError, quote
+from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote
 from shardwright.schemas.format import checksums, naming
 from shardwright.schemas.format.vocabulary import SIDECAR_VERSION, Sidecar
 from shardwright.schemas.io import storage, stored
@@ -16,12 +16,12 @@ from shardwright.schemas.text.vocabulary import PAD, UNK, Vocabulary, parse_toke
 
 _PAD_NAMES = (PAD, "<pad>", "<PAD>", "[pad]", "_PAD", "<|pad|>", "<blank>", "@@PADDING@@")
 _UNK_NAMES = (UNK, "<unk>", "<UNK>", "[unk]", "_UNK", "<|unk|>", "<oov>", "<OOV>", "@@UNKNOWN@@")
-_COUNTED = re.compile(r"(.+)[ \t]([0-9]+)", re.DOTALL)
+_TOKEN_AND_COUNT = re.compile(r"(.+)[ \t]([0-9]+)", re.DOTALL)
 _MAX_BYTES = 1 << 30
 
 
 def write_vocabulary(vocabulary: Vocabulary, path: str) -> None:
-    # The sidecar goes first. If the writer dies in between, its checksum shows that the two do not belong.
+    # The sidecar is written first. If the writer dies in between, its checksum shows that the two files do not match.
     storage.write(naming.sidecar(path), Sidecar.of(vocabulary).to_json())
     storage.write(path, vocabulary.text())
 
@@ -35,34 +35,37 @@ def read_vocabulary(source: Source, options: VocabularyOptions) -> Vocabulary:
     text = _decode(source)
     if source.name.lower().endswith(".json"):
         return _from_tokenizer_json(source, text, options)
-    # Only the terminator is stripped: str.splitlines would also cut at U+0085 and others, and shift the ids.
+    # Split only at line terminators. str.splitlines would also split at U+0085 and others, which would shift the ids.
     lines = re.split(r"\r?\n" if "\n" in text else "\r", text)
     while lines and not lines[-1]:
         lines.pop()
     if not lines:
         raise ShardwrightError(f"{source.shown}: the vocabulary is empty. Build one with `prep build-vocab`.")
     if storage.exists(naming.sidecar(source.path)):
-        return _with_sidecar(source, _distinct(source, lines), options)
-    return _with_specials(_distinct(source, _without_counts(source, lines, options)), options.rules)
+        return _with_sidecar(source, _check_distinct(source, lines), options)
+    return _with_special_tokens(_check_distinct(source, _without_counts(source, lines, options)), options.rules)
 
 
 def advice_on(vocabulary: Vocabulary) -> list[str]:
-    """Warnings about another tool's vocabulary, which does not say how its text was tokenized."""
+    """Warnings about another tool's vocabulary, which does not record how its text was tokenized."""
     tokens = [token for token in vocabulary.tokens if token[:1] not in "[<_"]
     if vocabulary.counts is not None or vocabulary.tokenizer_json:
         return []
     notes = []
     if vocabulary.tokenizer.lowercase and sum(token != token.lower() for token in tokens) > len(tokens) / 20:
-        notes.append("The vocabulary has capitals, and the text is lower-cased. You may want --keep-case.")
+        notes.append(
+            "The vocabulary has capital letters, but the text is lower-cased. You may want "
+            f"{option('keep_case', True)}."
+        )
     if sum(token.startswith(("##", "▁", "Ġ")) for token in tokens) > len(tokens) / 20:
-        notes.append("The vocabulary holds parts of words, which only its own tokenizer.json would make use of.")
+        notes.append("The vocabulary holds subwords, which are used only if you pass its tokenizer.json instead.")
     return notes
 
 
 def _decode(source: Source) -> str:
     data = streams.head(source, ReadOptions(), _MAX_BYTES + 1)
     if len(data) > _MAX_BYTES:
-        raise ShardwrightError(f"{source.shown}: this is too large for a vocabulary. Check --vocab.")
+        raise ShardwrightError(f"{source.shown}: the file is too large to be a vocabulary. Check {option('vocab')}.")
     try:
         return data.decode(encodings.detect(source, ReadOptions()) or "utf-8").removeprefix("\ufeff")
     except UnicodeDecodeError as error:
@@ -70,7 +73,7 @@ def _decode(source: Source) -> str:
         raise ShardwrightError(f"{source.shown}:{line}: this is not valid UTF-8. Save the file as UTF-8.") from None
 
 
-def _distinct(source: Source, tokens: list[str]) -> list[str]:
+def _check_distinct(source: Source, tokens: list[str]) -> list[str]:
     lines: dict[str, int] = {}
     for line, token in enumerate(tokens, 1):
         if (earlier := lines.setdefault(token, line)) != line:
@@ -81,30 +84,31 @@ def _distinct(source: Source, tokens: list[str]) -> list[str]:
 
 
 def _without_counts(source: Source, lines: list[str], options: VocabularyOptions) -> list[str]:
-    matches = [_COUNTED.fullmatch(line) for line in lines]
-    plain = [n for n, line in enumerate(lines) if not matches[n] and line not in (*_PAD_NAMES, *_UNK_NAMES)]
-    if options.vocab_format == "tokens" or (options.vocab_format is None and len(plain) >= len(lines) / 2):
+    matches = [_TOKEN_AND_COUNT.fullmatch(line) for line in lines]
+    uncounted = [n for n, line in enumerate(lines) if not matches[n] and line not in (*_PAD_NAMES, *_UNK_NAMES)]
+    if options.vocab_format == "tokens" or (options.vocab_format is None and len(uncounted) >= len(lines) / 2):
         return lines
-    if plain:
+    if uncounted:
         raise ShardwrightError(
-            f"{source.shown}:{plain[0] + 1}: {quote(lines[plain[0]])} has no count, and other lines do. "
-            "Mend it, or pass --vocab-format tokens if the numbers are part of the tokens."
+            f"{source.shown}:{uncounted[0] + 1}: {quote(lines[uncounted[0]])} has no count, and other lines do. "
+            f"Fix the line, or pass {option('vocab_format', 'tokens')} if the numbers are part of the tokens."
         )
     numbers = {number: int(match[2]) for number, match in enumerate(matches) if match}
     are_ids = sorted(numbers.values()) in (list(range(len(lines))), list(range(1, len(lines) + 1)))
-    falling = list(numbers.values()) == sorted(numbers.values(), reverse=True)
-    if options.vocab_format is None and are_ids and not falling and any(n != at for at, n in numbers.items()):
+    is_descending = list(numbers.values()) == sorted(numbers.values(), reverse=True)
+    if options.vocab_format is None and are_ids and not is_descending and any(n != at for at, n in numbers.items()):
         raise ShardwrightError(
-            f"{source.shown}:1: the numbers look like ids, but are not the line numbers from 0, which are the ids "
-            "here. Order the lines by id, or pass --vocab-format counts to ignore the numbers."
+            f"{source.shown}:1: the numbers look like ids, but a token's id is its line number counted from 0, and "
+            f"they differ from that. Order the lines by id, or pass {option('vocab_format', 'counts')} to ignore the "
+            "numbers."
         )
     return [match[1] if match else line for match, line in zip(matches, lines, strict=True)]
 
 
-def _with_specials(
+def _with_special_tokens(
     tokens: Sequence[str], rules: Tokenizer, pad: str = PAD, unk: str = UNK, tokenizer_json: str | None = None
 ) -> Vocabulary:
-    """Find padding and unknown by name. One that is not there is added at the end, where it shifts nothing."""
+    """Find the padding and unknown tokens by name. One that is absent is appended, so that no id shifts."""
     listed = list(tokens)
     ids = []
     for names in ((pad, *_PAD_NAMES), (unk, *_UNK_NAMES)):
@@ -116,26 +120,30 @@ def _with_specials(
 
 def _with_sidecar(source: Source, tokens: list[str], options: VocabularyOptions) -> Vocabulary:
     path = naming.sidecar(source.path)
-    remedy = "Build the vocabulary again, or delete the sidecar and name the --tokenizer."
+    remedy = f"Build the vocabulary again, or delete the sidecar and specify the {option('tokenizer')}."
     sidecar = stored.load(Sidecar, path, what="vocabulary's sidecar", newest=SIDECAR_VERSION, remedy=remedy)
     vocabulary = Vocabulary(tuple(tokens), sidecar.pad_id, sidecar.unk_id, sidecar.tokenizer, sidecar.counts)
     if checksums.checksum_text(checksums.crc32c(vocabulary.text())) != sidecar.checksum:
         raise ShardwrightError(f"{source.shown}: it changed since {storage.name(path)} was written. {remedy}")
     rules = sidecar.tokenizer
     if rules.name == "huggingface":
-        raise UsageError(f"{source.shown} only lists the tokens of a tokenizer.json. Give that file, or use --like.")
+        raise UsageError(
+            f"{source.shown} only lists the tokens of a tokenizer.json. Pass that file, or use {option('like')}."
+        )
     if (options.tokenizer or rules.name) != rules.name or (options.keep_case and rules.lowercase):
-        case = "in lower case" if rules.lowercase else "with --keep-case"
+        case = "in lower case" if rules.lowercase else f"with {option('keep_case', True)}"
         raise UsageError(
             f"{source.shown} was built by the {rules.name} tokenizer {case}. "
-            "Leave out --tokenizer and --keep-case, or build another vocabulary."
+            f"Leave out {option('tokenizer')} and {option('keep_case')}, or build another vocabulary."
         )
     return vocabulary
 
 
 def _from_tokenizer_json(source: Source, text: str, options: VocabularyOptions) -> Vocabulary:
     if options.tokenizer or options.keep_case:
-        raise UsageError(f"{source.shown} has rules of its own. Leave out --tokenizer and --keep-case.")
+        raise UsageError(
+            f"{source.shown} defines its own tokenizer. Leave out {option('tokenizer')} and {option('keep_case')}."
+        )
     try:
         ids = parse_tokenizer_json(text).get_vocab()
         settings = json.loads(text)
@@ -143,13 +151,13 @@ def _from_tokenizer_json(source: Source, text: str, options: VocabularyOptions) 
         raise
     except Exception as error:  # The tokenizers library raises plain Exceptions.
         raise ShardwrightError(
-            f"{source.shown}: this is no Hugging Face tokenizer.json ({quote(error)}). "
-            "Give one, or a text file with a token a line."
+            f"{source.shown}: this is not a Hugging Face tokenizer.json ({quote(error)}). "
+            "Pass one, or a text file with one token on each line."
         ) from None
     if settings["model"].get("dropout"):
         raise ShardwrightError(f"{source.shown}: its dropout makes the ids random. Set the dropout to null.")
-    by_id = {number: token.replace("\n", "\\n").replace("\r", "\\r") for token, number in ids.items()}
-    tokens = [by_id.get(number, f"[unused id {number}]") for number in range(max(by_id, default=0) + 1)]
+    by_id = {token_id: token.replace("\n", "\\n").replace("\r", "\\r") for token, token_id in ids.items()}
+    tokens = [by_id.get(token_id, f"[unused id {token_id}]") for token_id in range(max(by_id, default=0) + 1)]
     pad = (settings.get("padding") or {}).get("pad_token", PAD)
     unk = settings["model"].get("unk_token") or UNK
-    return _with_specials(tokens, Tokenizer(name="huggingface", lowercase=False), pad, unk, text)
+    return _with_special_tokens(tokens, Tokenizer(name="huggingface", lowercase=False), pad, unk, text)

@@ -1,4 +1,4 @@
-"""What `prep verify` finds, and the checks that need no knowledge of what a file holds."""
+"""The damage that `prep verify` reports, and the checks that work on any kind of file."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -16,14 +16,14 @@ _CHUNK_BYTES = 8 << 20
 @dataclass(frozen=True)
 class Damage:
     path: str
-    """As the manifest has it."""
+    """The file's path as the manifest lists it."""
     problem: str
 
 
 def other_files(manifest: Manifest) -> list[File]:
     """The listed files that are neither shards nor indexes."""
-    taken = {file.path for shard in manifest.shards for file in (shard, shard.index)}
-    return [file for file in manifest.own_files() if file.path not in taken]
+    shard_paths = {file.path for shard in manifest.shards for file in (shard, shard.index)}
+    return [file for file in manifest.own_files() if file.path not in shard_paths]
 
 
 def listed_files(manifest: Manifest) -> list[File]:
@@ -40,7 +40,7 @@ def size_problem(dataset: Dataset, file: File) -> str | None:
 
 
 def check_sizes(dataset: Dataset) -> list[Damage]:
-    """Find files that are missing, cut or grown. None is opened."""
+    """Find the files that are missing or have the wrong size, without opening any."""
     files = listed_files(dataset.manifest)
     with ThreadPoolExecutor(REQUESTS) as pool:
         problems = pool.map(lambda file: size_problem(dataset, file), files)
@@ -48,7 +48,7 @@ def check_sizes(dataset: Dataset) -> list[Damage]:
 
 
 def check_file(dataset: Dataset, file: File) -> list[Damage]:
-    """Hold a file to its size and checksum."""
+    """Check a file's size and checksum."""
     if problem := size_problem(dataset, file):
         return [Damage(file.path, problem)]
     crc = 0
@@ -58,7 +58,7 @@ def check_file(dataset: Dataset, file: File) -> list[Damage]:
 
 
 def verdict(dataset: Dataset, found: list[Damage], sizes_only: bool) -> Iterator[str]:
-    """A line for each damaged file, or else one that says what was checked."""
+    """Yield a line for each damaged file, or if there is none, a line that says what was checked."""
     yield from (f"{storage.join(dataset.folder, damage.path)}: {damage.problem}" for damage in found)
     if found:
         return

@@ -1,4 +1,4 @@
-"""`prep verify` as a job: a task for each shard, on any runner. The dataset's folder is only read."""
+"""`prep verify` as a job with a task for each shard, on any runner. It never writes to the dataset's folder."""
 
 import contextlib
 import tempfile
@@ -22,7 +22,7 @@ from shardwright.schemas.io import storage
 
 @dataclass(frozen=True, kw_only=True)
 class VerifyPlan(Plan):
-    """Its output is a file that lists the damage."""
+    """The plan's output is a file that lists the damage."""
 
     name = "verify"
 
@@ -53,7 +53,8 @@ class Verify(Step[VerifyPlan, list[Damage]]):
 
     def conclude(self) -> None:
         order = {file.path: index for index, file in enumerate(damage.listed_files(self.plan.manifest))}
-        found = sorted((each for some in self.receipts() for each in some), key=lambda each: order[each.path])
+        damages = (each for task_damage in self.receipts() for each in task_damage)
+        found = sorted(damages, key=lambda each: order[each.path])
         save(self.plan.output, found, list[Damage])
         self.job.end()
 
@@ -65,7 +66,7 @@ def run(dataset: Dataset, work_dir: str | None, execution: Execution, report: Pr
     """Find every damaged file, in the manifest's order.
 
     Args:
-        work_dir: Where the job may keep a folder of its own while it runs. Workers write there.
+        work_dir: The folder in which the job creates a temporary folder. Workers must be able to write there.
     """
     runner = registry.runner_class(execution)
     if runner.is_detached and not storage.is_remote(work_dir or ""):
@@ -74,7 +75,7 @@ def run(dataset: Dataset, work_dir: str | None, execution: Execution, report: Pr
         )
     if work_dir is None and runner is not LocalRunner:
         raise UsageError(
-            f"{execution.runner} needs a place for its results. Pass {option('work_dir')}, with a folder or a bucket "
+            f"{execution.runner} needs a folder for its results. Pass {option('work_dir')}, with a path or a bucket "
             "that both the workers and this machine can write to."
         )
     scratch = storage.join(

@@ -1,7 +1,7 @@
-"""Cutting delimited text into records and cells, in compiled loops.
+"""Splitting delimited text into records and cells, in compiled loops.
 
-A quote opens only at the start of a cell, after any spaces. Inside, two quotes are one, and delimiters and
-line feeds are text. Spaces around a cell are not part of it unless they are quoted.
+A quote opens a quoted cell only at the start of the cell, after any spaces. Inside quotes, two quotes stand for one,
+and delimiters and line feeds are plain text. Spaces around a cell are not part of it unless they are quoted.
 """
 
 from dataclasses import dataclass
@@ -21,26 +21,26 @@ _LF, _SPACE, _TAB = b"\n \t"
 
 @dataclass(frozen=True)
 class CsvRecords:
-    """Records of any widths."""
+    """Parsed records, which may differ in width."""
 
     cells: pa.Array
-    """Of all records, end to end. An empty cell is null."""
+    """The cells of all records, concatenated. An empty cell is null."""
     starts: Ints
-    """Each record's first cell, and last the number of cells."""
-    filled: Ints
-    """Each record's width, up to its last cell that is not empty."""
+    """The index of each record's first cell, followed by the total number of cells."""
+    filled_widths: Ints
+    """Each record's width, counted up to its last cell that is not empty."""
     lines: Ints
-    """Each record's first line, from 0, and last the number of lines."""
+    """The index of each record's first line, followed by the total number of lines."""
     misquoted: Flags
-    """Whether text follows a closing quote."""
+    """For each record, whether text follows a closing quote."""
 
-    def columns(self, records: Ints, places: list[int]) -> list[pa.Array]:
-        """The cells at some places in some records, a column for each place."""
+    def columns(self, records: Ints, column_indices: list[int]) -> list[pa.Array]:
+        """Gather one column for each of `column_indices`, from the given records."""
         data, offsets = _transpose(
-            *buffers.string_buffers(self.cells), self.starts[records], np.array(places, np.int64)
+            *buffers.string_buffers(self.cells), self.starts[records], np.array(column_indices, np.int64)
         )
         count = len(records)
-        return [_cells(data, offsets[number * count : (number + 1) * count + 1]) for number in range(len(places))]
+        return [_cells(data, offsets[index * count : (index + 1) * count + 1]) for index in range(len(column_indices))]
 
     def record(self, row: int) -> list[str]:
         cells = self.cells.slice(self.starts[row], self.starts[row + 1] - self.starts[row])
@@ -48,9 +48,9 @@ class CsvRecords:
 
 
 def split(text: Bytes, delimiter: int, quote: int) -> CsvRecords:
-    """`text` must be whole records, each with its line feed."""
-    data, offsets, starts, filled, lines, misquoted = _split(ndarrays.frozen(text), delimiter, quote)
-    return CsvRecords(_cells(data, offsets), starts, filled, lines, misquoted)
+    """Split `text` into records. It must hold only complete records, each ending in a line feed."""
+    data, offsets, starts, filled_widths, lines, misquoted = _split(ndarrays.frozen(text), delimiter, quote)
+    return CsvRecords(_cells(data, offsets), starts, filled_widths, lines, misquoted)
 
 
 def _cells(data: Bytes, offsets: Ints) -> pa.Array:
@@ -59,18 +59,18 @@ def _cells(data: Bytes, offsets: Ints) -> pa.Array:
 
 
 @compiled
-def _transpose(text: Bytes, cells: Ints, starts: Ints, places: Ints) -> tuple[Bytes, Ints]:
-    """One pass in the order of the file, where a pass for each column would miss the cache at every cell."""
-    ends = np.zeros(len(places) + 1, np.int64)
+def _transpose(text: Bytes, cells: Ints, starts: Ints, column_indices: Ints) -> tuple[Bytes, Ints]:
+    """Gather all the columns in one pass, since a pass for each column would miss the CPU's cache at every cell."""
+    ends = np.zeros(len(column_indices) + 1, np.int64)
     for start in starts:
-        for column in range(len(places)):
-            cell = np.uint64(start + places[column])
+        for column in range(len(column_indices)):
+            cell = np.uint64(start + column_indices[column])
             ends[column + 1] += cells[cell + _ONE] - cells[cell]
     ends = np.cumsum(ends)
-    data, offsets = np.empty(ends[-1], np.uint8), np.zeros(len(places) * len(starts) + 1, np.int64)
+    data, offsets = np.empty(ends[-1], np.uint8), np.zeros(len(column_indices) * len(starts) + 1, np.int64)
     for row in range(len(starts)):
-        for column in range(len(places)):
-            cell = np.uint64(starts[row] + places[column])
+        for column in range(len(column_indices)):
+            cell = np.uint64(starts[row] + column_indices[column])
             size = cells[cell + _ONE] - cells[cell]
             copy_bytes(data, ends[column], text, cells[cell], size)
             ends[column] += size
@@ -85,7 +85,10 @@ def _is_padding(byte: int, delimiter: int) -> bool:
 
 @compiled
 def record_ends(text: Bytes, delimiter: int, quote: int, in_quotes: bool) -> tuple[int, int]:
-    """Where the first and the last record end in whole lines that start in quotes or not; 0 if none does."""
+    """The offsets at which the first and the last complete record end, or zeros if no record ends in `text`.
+
+    `text` holds complete lines, and `in_quotes` says whether it starts inside a quoted cell.
+    """
     first = last = quotes = 0
     for at in range(len(text)):
         quotes += text[np.uint64(at)] == quote
@@ -114,13 +117,13 @@ def record_ends(text: Bytes, delimiter: int, quote: int, in_quotes: bool) -> tup
 
 @compiled
 def _split(text: Bytes, delimiter: int, quote: int) -> tuple[Bytes, Ints, Ints, Ints, Ints, Flags]:
-    most_records = most_cells = 0
+    max_records = max_cells = 0
     for byte in text:
-        most_records += byte == _LF
-        most_cells += byte == delimiter
-    data, offsets = np.empty(len(text), np.uint8), np.zeros(most_cells + most_records + 1, np.int64)
-    starts, lines = np.zeros(most_records + 1, np.int64), np.zeros(most_records + 1, np.int64)
-    filled, misquoted = np.zeros(most_records, np.int64), np.zeros(most_records, np.bool_)
+        max_records += byte == _LF
+        max_cells += byte == delimiter
+    data, offsets = np.empty(len(text), np.uint8), np.zeros(max_cells + max_records + 1, np.int64)
+    starts, lines = np.zeros(max_records + 1, np.int64), np.zeros(max_records + 1, np.int64)
+    filled_widths, misquoted = np.zeros(max_records, np.int64), np.zeros(max_records, np.bool_)
     at = size = np.uint64(0)
     cell = record = line = 0
     while at < np.uint64(len(text)):
@@ -145,7 +148,7 @@ def _split(text: Bytes, delimiter: int, quote: int) -> tuple[Bytes, Ints, Ints, 
         cell += 1
         offsets[cell] = size
         if offsets[cell] > offsets[cell - 1]:
-            filled[record] = cell - starts[record]
+            filled_widths[record] = cell - starts[record]
         if text[at] == _LF:
             record, line = record + 1, line + 1
             starts[record], lines[record] = cell, line
@@ -154,7 +157,7 @@ def _split(text: Bytes, delimiter: int, quote: int) -> tuple[Bytes, Ints, Ints, 
         data[:size],
         offsets[: cell + 1],
         starts[: record + 1],
-        filled[:record],
+        filled_widths[:record],
         lines[: record + 1],
         misquoted[:record],
     )

@@ -1,7 +1,7 @@
-"""EKLAVYA's pickles, one a binary: `tokens` (each an instruction's bytes in hex) and a `label`.
+"""EKLAVYA's pickles, one for each binary. The columns are `tokens` (each instruction's bytes in hex) and `label`.
 
 A split file lists the examples: `file#function` for a function's own instructions, and
-`file#callee#caller#index` for those that lead to a call. Without one, every function is an example.
+`file#callee#caller#index` for those that lead up to a call. Without a split file, every function is an example.
 """
 
 import functools
@@ -20,7 +20,7 @@ from shardwright.pipelines.core.sources import FileRange, Source
 from shardwright.pipelines.readers import streams
 from shardwright.pipelines.readers.base import BadRow, Reader, RowBatch
 from shardwright.pipelines.readers.eklavya import unpickling
-from shardwright.schemas.errors import ShardwrightError, UsageError, quote
+from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote
 from shardwright.schemas.io import storage
 
 TOKENS = "tokens"
@@ -33,17 +33,20 @@ _TYPE_WORDS = {
 }  # fmt: skip
 
 
-def argument_of(label: str | None) -> int | None:
-    """The argument whose type `--label` asks for; None for `num_args`."""
+def label_argument_index(label: str | None) -> int | None:
+    """The index of the argument whose type the `label` option asks for, or None for `num_args`."""
     if label in (None, "num_args"):
         return None
     if match := re.fullmatch(r"type#([0-9]+)", label or ""):
         return int(match[1])
-    raise UsageError(f"--label {quote(label)} is not in EKLAVYA's pickles. Give num_args, or type#0 and so on.")
+    raise UsageError(
+        f"{option('label')} {quote(label)} is not in EKLAVYA's pickles. Pass {option('label', 'num_args')}, or "
+        f"{option('label', 'type#0')} for the first argument's type, and so on."
+    )
 
 
 def type_class(name: str) -> str:
-    """The class of a C type's name."""
+    """The member of `TYPE_CLASSES` that a C type belongs to."""
     if "*" in name or "[" in name or name == "func_ptr":
         return "pointer"
     words = name.split()
@@ -53,13 +56,13 @@ def type_class(name: str) -> str:
     raise ValueError(f"{quote(name)} is no C type that we know")
 
 
-def key_of(source: Source) -> str:
-    """The name by which a split file knows a pickle."""
+def split_file_key(source: Source) -> str:
+    """The name by which a split file refers to a pickle."""
     return streams.plain_name(storage.name(source.path))
 
 
 def read_split_file(source: Source) -> dict[str, dict[str, list[str]]]:
-    """Entries by pickle, then by split."""
+    """Read a split file's entries, grouped by pickle and then by split."""
     lists = unpickling.load(source, ReadOptions())
     by_file: dict[str, dict[str, list[str]]] = {}
     try:
@@ -69,7 +72,7 @@ def read_split_file(source: Source) -> dict[str, dict[str, list[str]]]:
                 by_file.setdefault(name, {}).setdefault(split, []).append(rest)
     except (AttributeError, TypeError, ValueError):
         raise ShardwrightError(
-            f"{source.shown}: this is no split file. It must map train and test to lists like file.pkl#function."
+            f"{source.shown}: this is not a split file. It must map train and test to lists like file.pkl#function."
         ) from None
     return by_file
 
@@ -83,29 +86,31 @@ class EklavyaReader(Reader):
     def fixed_schema(cls, options: ReadOptions, label: str | None, tokenized: bool) -> Schema:
         code = FeatureSpec(dtype="string", shape=(None,), missing="never", max_length=MAX_INSTRUCTIONS)
         features = {TOKENS: code.replace(dtype="int64", tokens=True) if tokenized else code}
-        classes = None if argument_of(options.label) is None else TYPE_CLASSES
-        answer = FeatureSpec(dtype="int64", shape=(), classes=classes, missing="never")
-        return Schema(label=label, features=features | ({LABEL: answer} if label else {}))
+        classes = None if label_argument_index(options.label) is None else TYPE_CLASSES
+        label_spec = FeatureSpec(dtype="int64", shape=(), classes=classes, missing="never")
+        return Schema(label=label, features=features | ({LABEL: label_spec} if label else {}))
 
     @classmethod
     def check_split_file(cls, split_file: Source, sources: list[Source]) -> None:
         listed = read_split_file(split_file)
-        if absent := sorted(listed.keys() - set(map(key_of, sources))):
-            raise ShardwrightError(f"{split_file.shown}: it lists {quote(absent[0])}, which is not an input. Add it.")
+        if absent := sorted(listed.keys() - set(map(split_file_key, sources))):
+            raise ShardwrightError(
+                f"{split_file.shown}: it lists {quote(absent[0])}, which is not an input. Add it to the inputs."
+            )
         for split in {split for splits in listed.values() for split in splits}:
             check_split_name(str(split))
 
     @functools.cached_property
     def _max_instructions(self) -> int:
-        """One more instruction than the schema keeps, so that a cut is counted like that of any other sequence."""
+        """One more than the schema keeps, so that truncation is detected and counted as for any other sequence."""
         specs = self.context.schema.features.items() if self.context.schema else ()
         limits = [spec.longest or MAX_INSTRUCTIONS for name, spec in specs if TOKENS in spec.columns(name)]
         return max(limits, default=MAX_INSTRUCTIONS) + 1
 
-    def read(self, piece: FileRange) -> Iterator[RowBatch]:
+    def read(self, file_range: FileRange) -> Iterator[RowBatch]:
         entries: dict[Any, list[str]] = {None: list(self._functions)}
         if self.context.split_file:
-            entries = read_split_file(self.context.split_file).get(key_of(self.source), {})
+            entries = read_split_file(self.context.split_file).get(split_file_key(self.source), {})
         position = 1
         for split, listed in entries.items():
             for first in range(0, len(listed), _BATCH_ROWS):
@@ -118,12 +123,12 @@ class EklavyaReader(Reader):
         if not isinstance(contents, dict) or not isinstance(contents.get("functions"), dict):
             raise ShardwrightError(
                 f"{self.source.shown}: the pickle has no `functions`, so it is not one of EKLAVYA's binaries. "
-                "Leave it out; a split file goes after --split-file."
+                f"Leave it out, or if it is a split file, pass it as {option('split_file')}."
             )
         return contents["functions"]
 
     def _batch(self, entries: list[str], first: int, split: str | None) -> RowBatch:
-        argument = argument_of(self.options.label)
+        argument = label_argument_index(self.options.label)
         batch = RowBatch(split=split)
         tokens, labels, positions = [], [], []
         for position, entry in enumerate(entries, first):

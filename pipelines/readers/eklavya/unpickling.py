@@ -1,6 +1,6 @@
 """Reading a pickle as data. Nothing that the pickle names is imported or called.
 
-Plain containers are built by our own functions, and so are numpy arrays, from their shape, type and bytes.
+Plain containers are built by the functions here. So are numpy arrays, from their shape, dtype and bytes.
 """
 
 import io
@@ -18,11 +18,11 @@ from shardwright.schemas.errors import ShardwrightError, quote
 
 
 class _RefusedError(Exception):
-    pass
+    """The pickle refers to something that is not plain data."""
 
 
 class _DType:
-    """A numeric dtype. numpy's own would take flags from the pickle that turn bytes into pointers."""
+    """A numeric dtype. numpy's own class would accept flags from the pickle that turn bytes into pointers."""
 
     def __init__(self, code: str, *_flags: object) -> None:
         if not re.fullmatch(r"[<>|=]?[biuf][1248]", code):
@@ -34,7 +34,7 @@ class _DType:
 
 
 class PickledArray:
-    """Stands where the pickle had a numpy array."""
+    """The substitute for a numpy array in a pickle."""
 
     def __init__(self, *_ignored: object) -> None:
         self.values = np.zeros(0)
@@ -51,7 +51,7 @@ class PickledArray:
 
 
 class _Mapping(dict):
-    """Stands for an OrderedDict or a defaultdict, whose factory is never called."""
+    """The substitute for an OrderedDict or a defaultdict. A defaultdict's factory is never called."""
 
     def __init__(self, items: Any = ()) -> None:
         super().__init__(items if isinstance(items, list | tuple) else ())
@@ -70,7 +70,7 @@ def _from_buffer(data: Any, dtype: _DType, shape: tuple, order: str) -> PickledA
 
 
 _CONTAINERS = {"dict": dict, "list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
-_STAND_INS: dict[tuple[str, str], Any] = {
+_SAFE_SUBSTITUTES: dict[tuple[str, str], Any] = {
     **{("builtins", name): kind for name, kind in _CONTAINERS.items()},
     ("builtins", "bytes"): _bytes,
     ("builtins", "bytearray"): _bytes,
@@ -88,14 +88,14 @@ _STAND_INS: dict[tuple[str, str], Any] = {
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         key = module.replace("__builtin__", "builtins").replace("numpy._core", "numpy.core"), name
-        if key not in _STAND_INS:
+        if key not in _SAFE_SUBSTITUTES:
             raise _RefusedError(quote(f"{module}.{name}"))
-        # A new function each time: a pickle can set attributes on whatever it is given.
-        return lambda *arguments: _STAND_INS[key](*arguments)
+        # Return a new function each time, because a pickle can set attributes on whatever object it is given.
+        return lambda *arguments: _SAFE_SUBSTITUTES[key](*arguments)
 
 
 def load(source: Source, options: ReadOptions) -> Any:
-    """The contents of a pickle from Python 2 or 3."""
+    """Load a pickle that was written by Python 2 or 3."""
     data = streams.head(source, options, limits.WHOLE_FILE_BYTES + 1)
     if len(data) > limits.WHOLE_FILE_BYTES:
         raise ShardwrightError(

@@ -15,7 +15,7 @@ from shardwright.schemas.errors import ShardwrightError, option, quote
 
 
 def is_pickle(source: Source, start: bytes) -> bool:
-    """Tell a pickle by its extension, or by `start`, the file's first bytes."""
+    """Recognize a pickle by its extension, or by `start`, the file's first bytes."""
     return extension_of(source) in EklavyaReader.extensions or start[:1] == b"\x80"
 
 
@@ -31,6 +31,6 @@ def read_vectors(source: Source, wanted: Container[str]) -> Iterator[tuple[str, 
                 yield token, source.shown, np.array(entry["vector"], np.float64)
     except (AttributeError, LookupError, TypeError, ValueError):
         raise ShardwrightError(
-            f'{source.shown}: the entry {quote(key)} is not like "[72, 137, 229]": {{"vector": [...]}}. '
+            f'{source.shown}: the entry {quote(key)} does not have the form "[72, 137, 229]": {{"vector": [...]}}. '
             f"Check {option('embeddings')}."
         ) from None

@@ -1,9 +1,11 @@
-"""Lines of JSON to columns, in compiled loops. Python's parser, in `jsonl`, is the plain definition.
+"""Parsing lines of JSON into columns, in compiled loops.
 
-This takes the usual lines: objects of numbers, strings, truth values, nulls, and lists of those to any depth. For a
-batch with anything else, a fault included, it gives nothing, and leaves the explaining to Python.
+This is the fast path, and Python's parser, in `jsonl.reader`, is the plain definition. The fast path supports
+objects whose values are numbers, strings, booleans, nulls, or nested lists of those. If a batch has anything else,
+including invalid JSON, it returns None and leaves any error message to Python's parser.
 
-One walk notes every value as a node in a **lane**, which is one key at one depth of lists. A lane is then an array.
+One pass records every value as a node of a field. A field is one key at one depth of list nesting, and the nodes of
+each field become one Arrow array.
 """
 
 from typing import Any, NamedTuple
@@ -22,8 +24,8 @@ from shardwright.pipelines.readers.jsonl.scalars import (
     LONG_FLOAT,
     NULL,
     STRING,
-    UNUSUAL,
-    next_mark,
+    UNSUPPORTED,
+    next_nonspace,
     read_scalar,
     read_string,
 )
@@ -32,49 +34,56 @@ from shardwright.schemas.kernels.compiled import byte_at, compiled, inlined
 from shardwright.schemas.kernels.ndarrays import Bytes, Ints
 
 _OPEN_OBJECT, _CLOSE_OBJECT, _OPEN_LIST, _CLOSE_LIST, _COLON, _COMMA, _QUOTE = b'{}[]:,"'
-_MAX_LANES = 8192
+_MAX_FIELDS = 8192
 _KEY, _INNER, _NEXT_KEY, _LAST_ROW = range(4)
-"""The columns of the table of lanes: the number of its key among the texts, or -1 for a lane inside lists; the lane
-of its lists' elements; the lane of the key that last followed it; and the last row that had its key."""
+"""The columns of the table of fields.
+
+_KEY: The index of the field's key in the parsed strings, or -1 for a field of list elements.
+_INNER: The field that holds the elements of this field's lists.
+_NEXT_KEY: The field whose key most recently followed this one's.
+_LAST_ROW: The last row that had this key.
+"""
 
 
 class _Nodes(NamedTuple):
-    """In the order of their lanes, and within each in the order of the text."""
+    """All parsed values, grouped by field, and in input order within each field."""
 
-    edges: Ints
-    """Each lane's first node."""
+    field_offsets: Ints
+    """The index of each field's first node."""
     kinds: Bytes
     values: Ints
-    """A truth value, an integer, a float's bits, a list's length, or a number among the texts."""
+    """A boolean, an integer, a float's bits, a list's length, or an index into the parsed strings."""
     rows: NDArray[np.int32]
 
 
 def read_columns(lines: pa.Array) -> dict[str, pa.Array] | None:
-    """A column for each key, with nulls where a line lacks it; or None, if Python's parser must decide."""
-    is_usual, lanes, text, cuts, *walked = _walk(*buffers.string_buffers(lines))
-    if not is_usual:
+    """A column for each key, with nulls where a line lacks the key. None means that Python's parser is needed."""
+    is_supported, fields, text, text_offsets, *node_arrays = _parse_lines(*buffers.string_buffers(lines))
+    if not is_supported:
         return None
-    texts, nodes, columns = buffers.strings_from(text, cuts), _Nodes(*_by_lane(len(lanes), *walked)), {}
-    for lane in np.flatnonzero(lanes[:, _KEY] >= 0).tolist():
-        if (array := _array(lane, lanes, nodes, texts)) is None:
+    texts = buffers.strings_from(text, text_offsets)
+    nodes = _Nodes(*_group_by_field(len(fields), *node_arrays))
+    columns = {}
+    for field in np.flatnonzero(fields[:, _KEY] >= 0).tolist():
+        if (array := _array(field, fields, nodes, texts)) is None:
             return None
         if len(array) < len(lines):
-            places = np.full(len(lines), -1)
-            places[nodes.rows[nodes.edges[lane] : nodes.edges[lane + 1]]] = np.arange(len(array))
-            array = array.take(pa.array(places, mask=places < 0))
-        columns[texts[lanes[lane, _KEY]].as_py()] = array
+            indices = np.full(len(lines), -1)
+            indices[nodes.rows[nodes.field_offsets[field] : nodes.field_offsets[field + 1]]] = np.arange(len(array))
+            array = array.take(pa.array(indices, mask=indices < 0))
+        columns[texts[fields[field, _KEY]].as_py()] = array
     return columns
 
 
-def _array(lane: int, lanes: Ints, nodes: _Nodes, texts: pa.Array) -> pa.Array | None:
-    own = slice(nodes.edges[lane], nodes.edges[lane + 1])
-    kinds, values = nodes.kinds[own], nodes.values[own]
+def _array(field: int, fields: Ints, nodes: _Nodes, texts: pa.Array) -> pa.Array | None:
+    node_range = slice(nodes.field_offsets[field], nodes.field_offsets[field + 1])
+    kinds, values = nodes.kinds[node_range], nodes.values[node_range]
     found = int(np.bitwise_or.reduce(kinds, initial=0))
     nulls, found = kinds == NULL if found & NULL else None, found & ~NULL
     if not found:
         return pa.nulls(len(kinds))
     if found == LIST:
-        elements = _array(lanes[lane, _INNER], lanes, nodes, texts)
+        elements = _array(fields[field, _INNER], fields, nodes, texts)
         mask = None if nulls is None else pa.array(nulls)
         offsets = ndarrays.offsets_of(values)
         return None if elements is None else pa.LargeListArray.from_arrays(offsets, elements, mask=mask)
@@ -85,114 +94,118 @@ def _array(lane: int, lanes: Ints, nodes: _Nodes, texts: pa.Array) -> pa.Array |
         return None
     floats = values.view(np.float64)
     if found & INT:
-        whole = values[kinds == INT]
-        if whole.max() > EXACT or whole.min() < -EXACT:
+        integers = values[kinds == INT]
+        if integers.max() > EXACT or integers.min() < -EXACT:
             return None
-        floats[kinds == INT] = whole
+        floats[kinds == INT] = integers
     if found & LONG_FLOAT:
         floats[kinds == LONG_FLOAT] = texts.take(values[kinds == LONG_FLOAT]).cast(pa.float64())
     return pa.array(floats, mask=nulls) if np.isfinite(floats).all() else None
 
 
 @inlined
-def _is_same_text(text: Bytes, cuts: Ints, one: int, other: int) -> bool:
-    size = cuts[one + 1] - cuts[one]
-    if size != cuts[other + 1] - cuts[other]:
+def _is_same_text(text: Bytes, text_offsets: Ints, one: int, other: int) -> bool:
+    size = text_offsets[one + 1] - text_offsets[one]
+    if size != text_offsets[other + 1] - text_offsets[other]:
         return False
     at = 0
-    while at < size and byte_at(text, cuts[one] + at) == byte_at(text, cuts[other] + at):
+    while at < size and byte_at(text, text_offsets[one] + at) == byte_at(text, text_offsets[other] + at):
         at += 1
     return at == size
 
 
 @inlined
-def _lane_of(key: int, likely: int, lanes: Ints, num_lanes: int, text: Bytes, cuts: Ints) -> int:
-    """The lane whose key is the same as the text numbered `key`; or else the first that is free."""
-    if likely > 0 and _is_same_text(text, cuts, lanes[likely, _KEY], key):
-        return likely
-    for lane in range(1, num_lanes):
-        if lanes[lane, _KEY] >= 0 and _is_same_text(text, cuts, lanes[lane, _KEY], key):
-            return lane
-    return num_lanes
+def _find_field(key: int, predicted: int, fields: Ints, num_fields: int, text: Bytes, text_offsets: Ints) -> int:
+    """The field whose key equals the parsed string at index `key`, or else the first unused field."""
+    if predicted > 0 and _is_same_text(text, text_offsets, fields[predicted, _KEY], key):
+        return predicted
+    for field in range(1, num_fields):
+        if fields[field, _KEY] >= 0 and _is_same_text(text, text_offsets, fields[field, _KEY], key):
+            return field
+    return num_fields
 
 
 @compiled
-def _walk(data: Bytes, lines: Ints) -> tuple[Any, ...]:
-    """Whether all lines are usual; the lanes; the texts' bytes and offsets; each node's lane, kind, value and row."""
+def _parse_lines(data: Bytes, lines: Ints) -> tuple[Any, ...]:
+    """Parse every line into nodes.
+
+    Returns whether all the lines are supported, the table of fields, the bytes and offsets of the parsed strings,
+    and the field, kind, value and row of each node.
+    """
     size = lines[-1] - lines[0]
-    most = size // 2 + NESTING + 2  # A value takes a byte, and then a comma or a bracket.
-    node_lanes, kinds = np.empty(most, np.int32), np.empty(most, np.uint8)
-    values, rows = np.empty(most, np.int64), np.empty(most, np.int32)
-    text, cuts = np.empty(size + 8, np.uint8), np.empty(most, np.int64)
-    lanes, open_lists = np.full((_MAX_LANES + NESTING, 4), -1, np.int64), np.empty(NESTING, np.int64)
-    # Lane 0 stands for the start of a line.
-    cuts[0], count, num_texts, num_lanes, is_usual = 0, 0, 0, 1, True
+    max_nodes = size // 2 + NESTING + 2  # A value takes at least one byte, plus a comma or a bracket.
+    node_fields, kinds = np.empty(max_nodes, np.int32), np.empty(max_nodes, np.uint8)
+    values, rows = np.empty(max_nodes, np.int64), np.empty(max_nodes, np.int32)
+    text, text_offsets = np.empty(size + 8, np.uint8), np.empty(max_nodes, np.int64)
+    fields, open_lists = np.full((_MAX_FIELDS + NESTING, 4), -1, np.int64), np.empty(NESTING, np.int64)
+    # Field 0 stands for the start of a line.
+    text_offsets[0], count, num_texts, num_fields, is_supported = 0, 0, 0, 1, True
     for row in range(len(lines) - 1):
-        stop, key_lane = lines[row + 1], 0
-        mark, at = next_mark(data, lines[row], stop)
-        is_usual = mark == _OPEN_OBJECT
-        if next_mark(data, at, stop)[0] == _CLOSE_OBJECT:
-            mark, at = next_mark(data, at, stop)
-        while is_usual and mark != _CLOSE_OBJECT:
-            is_usual = False
-            mark, at = next_mark(data, at, stop)
-            if mark != _QUOTE or num_lanes >= _MAX_LANES:
+        stop, key_field = lines[row + 1], 0
+        byte, at = next_nonspace(data, lines[row], stop)
+        is_supported = byte == _OPEN_OBJECT
+        if next_nonspace(data, at, stop)[0] == _CLOSE_OBJECT:
+            byte, at = next_nonspace(data, at, stop)
+        while is_supported and byte != _CLOSE_OBJECT:
+            is_supported = False
+            byte, at = next_nonspace(data, at, stop)
+            if byte != _QUOTE or num_fields >= _MAX_FIELDS:
                 break
-            at, cuts[num_texts + 1] = read_string(data, at, stop, text, cuts[num_texts])
-            mark, at = next_mark(data, at, stop)
-            if mark != _COLON:
+            at, text_offsets[num_texts + 1] = read_string(data, at, stop, text, text_offsets[num_texts])
+            byte, at = next_nonspace(data, at, stop)
+            if byte != _COLON:
                 break
-            lane = _lane_of(num_texts, lanes[key_lane, _NEXT_KEY], lanes, num_lanes, text, cuts)
-            if lane == num_lanes:
-                lanes[lane, _KEY], num_lanes, num_texts = num_texts, num_lanes + 1, num_texts + 1
-            if lanes[lane, _LAST_ROW] == row:
+            field = _find_field(num_texts, fields[key_field, _NEXT_KEY], fields, num_fields, text, text_offsets)
+            if field == num_fields:
+                fields[field, _KEY], num_fields, num_texts = num_texts, num_fields + 1, num_texts + 1
+            if fields[field, _LAST_ROW] == row:
                 break
-            lanes[key_lane, _NEXT_KEY], lanes[lane, _LAST_ROW], key_lane, depth = lane, row, lane, 0
-            while True:  # A value, and then the ends of any lists.
+            fields[key_field, _NEXT_KEY], fields[field, _LAST_ROW], key_field, depth = field, row, field, 0
+            while True:  # Read one value, and then any closing brackets.
                 node = np.uint64(count)
-                node_lanes[node], rows[node], count = lane, row, count + 1
+                node_fields[node], rows[node], count = field, row, count + 1
                 if depth:
                     values[open_lists[depth - 1]] += 1
-                mark, after = next_mark(data, at, stop)
-                if mark == _OPEN_LIST and depth < NESTING:
+                byte, after = next_nonspace(data, at, stop)
+                if byte == _OPEN_LIST and depth < NESTING:
                     kinds[node], values[node], open_lists[depth], depth, at = LIST, 0, node, depth + 1, after
-                    if lanes[lane, _INNER] < 0:
-                        lanes[lane, _INNER], num_lanes = num_lanes, num_lanes + 1
-                    lane = lanes[lane, _INNER]
-                    if next_mark(data, at, stop)[0] != _CLOSE_LIST:
+                    if fields[field, _INNER] < 0:
+                        fields[field, _INNER], num_fields = num_fields, num_fields + 1
+                    field = fields[field, _INNER]
+                    if next_nonspace(data, at, stop)[0] != _CLOSE_LIST:
                         continue
                 else:
-                    kind, value, at, end = read_scalar(data, mark, after, stop, text, cuts[num_texts])
-                    if kind == UNUSUAL:
+                    kind, value, at, end = read_scalar(data, byte, after, stop, text, text_offsets[num_texts])
+                    if kind == UNSUPPORTED:
                         break
                     if kind & (STRING | LONG_FLOAT):
-                        cuts[num_texts + 1], value, num_texts = end, num_texts, num_texts + 1
+                        text_offsets[num_texts + 1], value, num_texts = end, num_texts, num_texts + 1
                     kinds[node], values[node] = kind, value
-                mark, at = next_mark(data, at, stop)
-                while depth and mark == _CLOSE_LIST:
+                byte, at = next_nonspace(data, at, stop)
+                while depth and byte == _CLOSE_LIST:
                     depth -= 1
-                    lane = node_lanes[open_lists[depth]]
-                    mark, at = next_mark(data, at, stop)
-                if not depth or mark != _COMMA:
-                    is_usual = not depth and mark in (_COMMA, _CLOSE_OBJECT)
+                    field = node_fields[open_lists[depth]]
+                    byte, at = next_nonspace(data, at, stop)
+                if not depth or byte != _COMMA:
+                    is_supported = not depth and byte in (_COMMA, _CLOSE_OBJECT)
                     break
-        if not (is_usual and next_mark(data, at, stop)[1] == stop + 1):
-            is_usual = False
+        if not (is_supported and next_nonspace(data, at, stop)[1] == stop + 1):
+            is_supported = False
             break
-    texts = text[: cuts[num_texts]], cuts[: num_texts + 1]
-    return (is_usual, lanes[:num_lanes], *texts, node_lanes[:count], kinds, values, rows)
+    texts = text[: text_offsets[num_texts]], text_offsets[: num_texts + 1]
+    return (is_supported, fields[:num_fields], *texts, node_fields[:count], kinds, values, rows)
 
 
 @compiled
-def _by_lane(num_lanes: int, lanes: NDArray, kinds: Bytes, values: Ints, rows: NDArray) -> tuple[NDArray, ...]:
-    edges = np.zeros(num_lanes + 1, np.int64)
-    for lane in lanes:
-        edges[np.uint32(lane + 1)] += 1
-    edges = np.cumsum(edges)
-    ends, count = edges.copy(), len(lanes)
+def _group_by_field(num_fields: int, fields: NDArray, kinds: Bytes, values: Ints, rows: NDArray) -> tuple[NDArray, ...]:
+    field_offsets = np.zeros(num_fields + 1, np.int64)
+    for field in fields:
+        field_offsets[np.uint32(field + 1)] += 1
+    field_offsets = np.cumsum(field_offsets)
+    ends, count = field_offsets.copy(), len(fields)
     nodes = np.empty(count, np.uint8), np.empty(count, np.int64), np.empty(count, np.int32)
     for node in range(np.uint64(count)):
-        to = np.uint64(ends[np.uint32(lanes[node])])
-        nodes[0][to], nodes[1][to], nodes[2][to] = kinds[node], values[node], rows[node]
-        ends[np.uint32(lanes[node])] += 1
-    return (edges, *nodes)
+        target = np.uint64(ends[np.uint32(fields[node])])
+        nodes[0][target], nodes[1][target], nodes[2][target] = kinds[node], values[node], rows[node]
+        ends[np.uint32(fields[node])] += 1
+    return (field_offsets, *nodes)

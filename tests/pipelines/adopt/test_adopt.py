@@ -68,14 +68,14 @@ def test_unpacked_lists_are_adopted(prep):
 
 
 @pytest.mark.parametrize("batch_bytes", [50, 1 << 20])
-def test_a_feature_absent_from_some_records_becomes_variable_and_is_recorded(prep, monkeypatch, batch_bytes):
+def test_a_feature_absent_from_some_records_becomes_a_sequence_and_is_counted(prep, monkeypatch, batch_bytes):
     monkeypatch.setattr(scanning, "_BATCH_BYTES", batch_bytes)
     first = [example(x=1, gap=7), example(x=1, gap=7), example(x=1), example(x=1, gap=7, late=1.5)]
     write_records("data/a", first)
     write_records("data/b", [example(x=1, new=b"\xff")])
-    said = prep.run("adopt data --output out --workers 1").stderr
-    assert f'data/a: record 2 (byte {starts(first)[2]}): "gap" is absent from 2 of 5 records' in said
-    assert 'data/a: record 0 (byte 0): "new" is absent from 4 of 5' in said
+    stderr = prep.run("adopt data --output out --workers 1").stderr
+    assert f'data/a: record 2 (byte {starts(first)[2]}): "gap" is absent from 2 of 5 records' in stderr
+    assert 'data/a: record 0 (byte 0): "new" is absent from 4 of 5' in stderr
     manifest = Dataset.open("out").manifest
     assert {name: str(feature) for name, feature in manifest.features.items()} == {
         "gap": "int64[null]",
@@ -107,7 +107,7 @@ def test_a_schema_gives_types_shapes_and_class_names_and_chooses_features(prep):
     assert head(prep)[1] == {"image": [[6, 7, 8], [9, 10, 11]], "pairs": [[1, 1], [1, 1]], "y": 1}
 
 
-def test_a_vocabulary_names_the_ids(prep):
+def test_a_vocabulary_marks_a_feature_as_tokens_and_checks_its_ids(prep):
     write("vocab.txt", "[PAD]\n[UNK]\nred\nfox\n")
     write_records("a", [example(words=[2, 3], y=9), example(words=[1, 1], y=8)])
     adopted = adopt(prep, "a --vocab vocab.txt")
@@ -121,7 +121,7 @@ def test_a_vocabulary_names_the_ids(prep):
     assert '"words" holds the id 4, and the vocabulary has 4 tokens' in error
 
 
-def test_splits_are_named_or_take_whole_files(prep):
+def test_each_file_goes_to_one_split_whole(prep):
     for number in range(11):
         write_records(f"data/{number:02}", [example(x=number)] * 10)
     write_records("data/empty", [])
@@ -143,7 +143,7 @@ def test_a_shard_cut_short_by_5_bytes_is_named_with_its_record_and_byte(prep):
     )
 
 
-def test_a_gzip_shard_named_tfrecord_is_known_by_its_contents(prep):
+def test_a_gzip_shard_named_tfrecord_is_detected_from_its_contents(prep):
     write_records("a.tfrecord", [example(x=1)], "GZIP")
     (shard,) = adopt(prep, "a.tfrecord").shards()
     assert (shard["compression"], shard["sequential"]) == ("gzip", True)
@@ -161,8 +161,8 @@ SEQUENCE = tf.train.SequenceExample(feature_lists={"feature_list": {"x": {}}}).S
         (example(x=0.5, s="ab"), "", '"x" is a float_list here, and an int64_list before'),
         (example(s="ab"), "--label x", 'the label "x" is absent'),
         (example(s="ab"), "--type x=int64[]", '"x" is absent, and its declared type needs it'),
-        (example(x=[1, 1], s="ab"), "--type x=int64[]", '"x" has 2 values, which make no int64'),
-        (example(x=2, s="ab"), "--type x=bool", '"x" holds 2, and its values go from 0 to 1'),
+        (example(x=[1, 1], s="ab"), "--type x=int64[]", '"x" has 2 values, which do not fit int64'),
+        (example(x=2, s="ab"), "--type x=bool", '"x" holds 2, but its values must be from 0 to 1'),
         (example(x=1, s=b"\xff"), "--type s=string", '"s" is not valid UTF-8'),
         (example(x=1, s="abc"), "--type s=int16", 'the 3 bytes of "s" are no whole number of int16'),
         (example(x=1, s=["ab", "cd"]), "--type s=int16", '"s" has 2 byte strings'),
@@ -189,10 +189,10 @@ def test_files_that_disagree_on_a_feature_need_it_dropped(prep):
         ("a --type label=float32", 1, '"label" is stored as int64_list, and float32 is read from float_list'),
         ("a --vocab auto", 2, "hold their ids already"),
         ("a --split train=1,dev=1", 2, "Give --split fractions"),
-        ("a --schema pads.json", 2, "adopting rewrites no record"),
+        ("a --schema pads.json", 2, "adopting cannot rewrite records"),
         ("empty", 1, "The files hold no records"),
         ("table.csv", 1, "Check that it is a TFRecord file"),
-        ("pads.json", 1, "this is no TFRecord file"),
+        ("pads.json", 1, "this is not a TFRecord file"),
     ],
 )
 def test_what_cannot_be_adopted_is_refused(prep, arguments, code, problem):
@@ -203,7 +203,7 @@ def test_what_cannot_be_adopted_is_refused(prep, arguments, code, problem):
     assert problem in refuse(prep, arguments, code)
 
 
-def test_shards_outlive_every_overwrite_even_in_the_output_folder(prep):
+def test_overwrite_never_touches_adopted_shards_even_in_the_output_folder(prep):
     for name in "ab":
         write_records(f"out/{name}.tfrecord", [example(x=1, y=0)])
     before = {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in Path("out").iterdir()}
@@ -227,7 +227,7 @@ def test_a_datasets_own_shards_are_not_adopted_into_its_folder(prep, is_committe
     assert contents("out") == before
 
 
-def test_paths_hold_through_a_link_and_a_move_and_a_stale_one_is_not_taken_for_done(prep):
+def test_paths_survive_a_symlink_and_a_move_and_stale_paths_need_overwrite(prep):
     write_records("tree/data/a", [example(x=1)])
     Path("tree/deep/er").mkdir(parents=True)
     Path("link").symlink_to("tree/deep/er")
@@ -240,7 +240,7 @@ def test_paths_hold_through_a_link_and_a_move_and_a_stale_one_is_not_taken_for_d
     assert adopt(prep, "elsewhere --overwrite", "moved/deep/er/out").column("x") == [1]
 
 
-def test_a_rerun_reads_only_the_files_that_a_killed_job_had_not(prep, monkeypatch):
+def test_a_rerun_reads_only_the_files_that_a_killed_job_had_not_finished(prep, monkeypatch):
     for name in "abc":
         write_records(f"data/{name}", [example(x=[1] * n) for n in range(4)])
     work, tasks = scan.ScanShards.work, []

@@ -1,4 +1,4 @@
-"""Files from three writers that are not ours, adopted and trained on."""
+"""Adopting and training on files from TensorFlow, Beam and TensorFlow Datasets."""
 
 import random
 from pathlib import Path
@@ -21,16 +21,16 @@ def rows(count, seed):
 
 
 def by_tensorflow(splits):
-    for split, some in splits.items():
+    for split, split_rows in splits.items():
         for part in range(2):
-            write_records(f"data/{split}-{part}", [example(**row) for row in some[part::2]], "ZLIB")
+            write_records(f"data/{split}-{part}", [example(**row) for row in split_rows[part::2]], "ZLIB")
     return "ZLIB"
 
 
 def by_beam(splits):
     with beam.Pipeline(FnApiRunner()) as pipeline:
-        for split, some in splits.items():
-            records = pipeline | split >> beam.Create([example(**row) for row in some])
+        for split, split_rows in splits.items():
+            records = pipeline | split >> beam.Create([example(**row) for row in split_rows])
             _ = records | f"write {split}" >> beam.io.WriteToTFRecord(
                 f"data/{split}", file_name_suffix=".gz", num_shards=3
             )
@@ -50,10 +50,10 @@ def by_tfds(splits):
             return tfds.core.DatasetInfo(builder=self, features=tfds.features.FeaturesDict(features))
 
         def _split_generators(self, _):
-            return {split: self._generate_examples(some) for split, some in splits.items()}
+            return {split: self._generate_examples(split_rows) for split, split_rows in splits.items()}
 
-        def _generate_examples(self, some):
-            yield from enumerate(some)
+        def _generate_examples(self, split_rows):
+            yield from enumerate(split_rows)
 
     builder = Points(data_dir="tfds")
     builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
@@ -62,13 +62,13 @@ def by_tfds(splits):
 
 
 @pytest.mark.parametrize("writer", [by_tensorflow, by_beam, by_tfds])
-def test_adopted_files_have_a_plain_scans_counts_and_are_learned(prep, no_bucket, writer):
+def test_adopted_files_have_the_right_counts_and_a_model_learns_from_them(prep, no_bucket, writer):
     splits = {"train": rows(200, 0), "test": rows(37, 1)}
     compression = writer(splits)
     adopted = adopt(prep, "--input 'train=data/*train*' --input 'test=data/*test*' --label y")
-    for split, some in splits.items():
+    for split, split_rows in splits.items():
         scanned = plain_scan(sorted(Path("data").glob(f"*{split}*")), compression)
-        assert adopted.manifest["splits"][split]["num_examples"] == len(scanned) == len(some)
+        assert adopted.manifest["splits"][split]["num_examples"] == len(scanned) == len(split_rows)
     loaded = [
         (float(x[0]), steps[:length].tolist())
         for batch in load_dataset("out", batch_size=64, shuffle_seed=1).as_numpy_iterator()

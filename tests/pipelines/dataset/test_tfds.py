@@ -1,4 +1,4 @@
-"""The real TensorFlow Datasets library on datasets of ours."""
+"""Opening Shardwright's datasets with the real TensorFlow Datasets library."""
 
 from pathlib import Path
 
@@ -42,7 +42,7 @@ def rows(start, stop):
     ]
 
 
-def test_values_are_equal_with_missing_ones_slices_and_after_an_append(prep):
+def test_tfds_reads_the_stored_values_with_missing_values_slices_and_appends(prep):
     write_jsonl("a.jsonl", rows(0, 40))
     write_jsonl("b.jsonl", rows(40, 60))
     write_jsonl("c.jsonl", rows(60, 65))
@@ -79,7 +79,7 @@ def test_token_ids_and_their_label_are_a_supervised_pair(prep):
     assert [(ids.tolist(), y) for ids, y in read(as_supervised=True)] == [([3, 2, 3], 1), ([2], 0)]
 
 
-def test_the_files_follow_each_overwrite_and_go_where_they_would_be_wrong(prep):
+def test_an_overwrite_updates_the_files_or_deletes_them_if_tfds_cannot_read_it(prep):
     prep.convert(write("a.txt", "one\n"))
     prep.convert(f"{write_jsonl('b.jsonl', [{'x': 1}, {'x': 2}])} --overwrite")
     assert plain(read()) == [{"x": 1}, {"x": 2}]
@@ -92,7 +92,7 @@ def test_the_files_follow_each_overwrite_and_go_where_they_would_be_wrong(prep):
 
 @pytest.mark.parametrize("name", FILES)
 @pytest.mark.parametrize("option", ["--append", "--overwrite", "--overwrite --compression gzip"])
-def test_the_same_command_mends_a_kill_after_the_commit(prep, monkeypatch, option, name):
+def test_a_rerun_writes_the_files_after_a_kill_that_followed_the_commit(prep, monkeypatch, option, name):
     write("a.txt", "one\n")
     write("b.txt", "two\n")
     for folder in ("out", "whole"):

@@ -120,7 +120,7 @@ def test_head_reads_only_the_block_it_shows_and_refuses_a_damaged_one(prep, monk
     assert f"{shard['path']}: records 0 to " in refusal(prep, "head out")
 
 
-def test_head_spells_what_json_lacks_and_what_a_terminal_would_obey(prep):
+def test_head_escapes_bytes_non_finite_floats_and_terminal_control_characters(prep):
     write_records("a", [example(x=[float("nan"), float("-inf")], raw=b"\xff\x1b", **{"\x1b[2J": "\x1b[31m\u202e"})])
     adopt(prep, "a")
     line = prep.run("head out --json").stdout
@@ -130,7 +130,7 @@ def test_head_spells_what_json_lacks_and_what_a_terminal_would_obey(prep):
         assert output.replace("\n", "").isprintable()
 
 
-def test_the_quick_commands_load_nothing_heavy(prep, reviews):
+def test_the_quick_commands_import_no_heavy_libraries(prep, reviews):
     reviews()
     script = """
 import sys

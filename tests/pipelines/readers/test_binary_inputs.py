@@ -34,16 +34,16 @@ def test_images_are_stored_compactly_with_the_labels_beside_them(prep):
 
 @pytest.mark.parametrize("size", ["1MB", "4KB"])
 @pytest.mark.parametrize(
-    ("count", "words"),
+    ("count", "message"),
     [(9, "there are 9 labels for x, and row 10 has none"), (11, "there are 11 labels for x, and it has 10 rows")],
 )
-def test_labels_must_number_as_many_as_rows(prep, size, count, words):
+def test_a_labels_file_must_have_one_label_for_each_row(prep, size, count, message):
     write("x", idx(IMAGES))
-    assert f"y: {words}" in prep.refuse(f"x --labels {write('y', idx(np.arange(count)))} --shard-size {size}")
+    assert f"y: {message}" in prep.refuse(f"x --labels {write('y', idx(np.arange(count)))} --shard-size {size}")
 
 
 @pytest.mark.parametrize("size", ["1MB", "2KB"])
-def test_an_array_that_is_cut_or_too_long_is_refused(prep, size):
+def test_a_truncated_array_or_trailing_data_is_refused(prep, size):
     error = prep.refuse(write("x", idx(IMAGES)[:-800]) + f" --shard-size {size}")
     assert "x: the data ends at byte 7,056, inside row 9 of 10" in error
     assert "more data follows the 10 rows" in prep.refuse(write("x", idx(IMAGES) + b"!") + f" --shard-size {size}")
@@ -137,20 +137,20 @@ def test_a_split_file_gives_callee_and_caller_examples(prep):
 
 
 @pytest.mark.parametrize(
-    ("entry", "words"),
+    ("entry", "message"),
     [
         ("a.pkl#gone", "the pickle has no 'gone'"),
         ("a.pkl#f0#f1#9", "the caller has 2 instructions"),
         ("b.pkl#f0", '"b.pkl", which is not an input'),
     ],
 )
-def test_entries_that_lead_nowhere_are_not_dropped(prep, entry, words):
+def test_split_file_entries_that_match_nothing_are_errors(prep, entry, message):
     write("a.pkl", pickle.dumps(binary(2)))
-    assert words in prep.refuse(f"a.pkl --split-file {write('split.pkl', pickle.dumps({'train': [entry]}))}")
+    assert message in prep.refuse(f"a.pkl --split-file {write('split.pkl', pickle.dumps({'train': [entry]}))}")
 
 
 def test_python_2_pickles_load(prep):
-    # As Python 2 writes them: its str, which has bytes that are not ASCII.
+    # This is how Python 2 pickles a str with bytes that are not ASCII.
     text = b"(dp0\nS'functions'\np1\n(dp2\nS'caf\\xe9'\np3\n(dp4\n"
     text += b"S'num_args'\np5\nL2L\nsS'inst_bytes'\np6\n(lp7\n(lp8\nI85\naasss."
     assert prep.convert(write("a.pkl", text)).records() == [{"tokens": ["55"], "label": 2}]

@@ -1,4 +1,4 @@
-"""The compiled JSON reader gives just what Python's parser does, or else nothing."""
+"""The compiled JSON parser gives the same result as Python's, or else declines the batch."""
 
 import json
 import random
@@ -15,7 +15,7 @@ READER = reader.JsonLinesReader(Source(path="", shown="", name="", num_bytes=0),
 
 
 def is_read(lines):
-    """Whether the compiled reader takes the lines. If it does, Python's must, with the same types and bits."""
+    """Whether the compiled parser accepts the lines. If it does, Python's must give the same types and bits."""
     columns = records.read_columns(pa.array(["sliced off", *lines, '"}'], pa.large_string())[1:-1])
     if columns is None:
         return False
@@ -32,7 +32,7 @@ leaves = [st.booleans(), st.integers(1 - 2**63, 2**63 - 1), floats, floats | st.
 
 
 @st.composite
-def usual_lines(draw):
+def supported_lines(draw):
     columns = {}
     for key in draw(st.lists(st.text(max_size=3), max_size=4)):
         columns[key] = st.none() | draw(st.sampled_from(leaves))
@@ -47,8 +47,8 @@ def usual_lines(draw):
 
 
 @settings(max_examples=300)
-@given(usual_lines())
-def test_usual_lines_are_read(lines):
+@given(supported_lines())
+def test_supported_lines_are_read(lines):
     assert is_read(lines)
 
 
@@ -59,7 +59,7 @@ def test_numbers_round_as_python_rounds_them(number):
     assert is_read([f'{{"v": {number}}}']) == (type(value) is float or abs(value) < 2**63)
 
 
-ODD_VALUES = [
+EDGE_CASES = [
     "1", "-0", "-0.0", "1.0", "1e2", "0.1", "01", "1.", ".5", "-", "+1", "1e", "1e+", "1.e3", "1E-0400", "1e-400",
     "9007199254740993", "9223372036854775808", "-9223372036854775808", "18446744073709551617", "1e999", "NaN",
     "Infinity", "true", "truex", "nul", "null", '"x"', '"1.5"', '"2020-01-02"', r'"\u00e9\n\/"', r'"\ud800"',
@@ -69,13 +69,13 @@ ODD_VALUES = [
 ]  # fmt: skip
 
 
-def test_odd_values_are_read_as_python_reads_them_or_left_to_it():
+def test_edge_cases_match_pythons_parser_or_fall_back_to_it():
     usual = ["1", "0.5", '"2020-01-01"', "true", "null", "[1]", "[0.5]", "[]", "[[1]]"]
-    read = [is_read([f'{{"v": {first}}}', f'{{"v": {odd}}}']) for first in usual for odd in ODD_VALUES]
+    read = [is_read([f'{{"v": {first}}}', f'{{"v": {edge_case}}}']) for first in usual for edge_case in EDGE_CASES]
     assert 60 < sum(read) < len(read) / 2
 
 
-def test_mistyped_lines_are_read_as_python_reads_them_or_left_to_it():
+def test_corrupted_lines_match_pythons_parser_or_fall_back_to_it():
     line, seeded = (
         r' {"a": [[1, -2.5e3], []], "b\n": "x\u00e9\ud83d\ude00", "c": null, "d": [true, false]} ',
         random.Random(0),
@@ -90,6 +90,6 @@ def test_mistyped_lines_are_read_as_python_reads_them_or_left_to_it():
     assert 100 < read < 2_500
 
 
-def test_very_many_keys_are_left_to_python():
+def test_too_many_keys_fall_back_to_pythons_parser():
     assert is_read([json.dumps({key: [[0]] for key in range(2_000)})])
     assert not is_read([json.dumps(dict.fromkeys(map(str, range(9_000)), 0))])

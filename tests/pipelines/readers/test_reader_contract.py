@@ -1,4 +1,4 @@
-"""What every reader does, whatever its format."""
+"""The contract that every reader must meet, whatever its format."""
 
 import shutil
 from pathlib import Path
@@ -36,7 +36,7 @@ def test_compression_changes_nothing(prep, name, suffix):
 
 
 @pytest.mark.parametrize("suffix", COMPRESSORS)
-def test_compressed_files_may_be_joined_or_misnamed_but_not_cut(prep, suffix):
+def test_compressed_files_may_be_concatenated_or_misnamed_but_not_truncated(prep, suffix):
     first, second = COMPRESSORS[suffix](b"one\ntwo\n"), COMPRESSORS[suffix](b"three\n")
     assert prep.convert(write("joined.txt", first + second)).column("text") == ["one", "two", "three"]
     for cut in (3, len(second) - 11):
@@ -76,7 +76,7 @@ def test_batches_stay_small_however_large_the_file(tmp_path, name, monkeypatch):
 
 
 @every_format
-def test_damage_gives_a_dataset_or_one_line_that_names_the_file(prep, name):
+def test_a_corrupted_file_gives_a_dataset_or_an_error_that_names_it(prep, name):
     from click.testing import CliRunner
 
     from shardwright.pipelines.cli import main

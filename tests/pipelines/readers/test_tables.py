@@ -42,13 +42,13 @@ def test_every_way_of_saving_a_table_gives_the_same_records(prep, way, size):
     assert prep.convert(f"{write('a.csv', SAVED[way])} --shard-size {size}").records() == RECORDS
 
 
-def test_a_quoted_line_break_is_one_record_wherever_a_units_edge_falls(prep):
+def test_a_quoted_line_break_stays_in_one_record_wherever_a_file_is_divided(prep):
     rows = table(7)
     assert prep.convert(write("a.csv", delimited(rows, lineterminator="\r\n")) + " --shard-size 2").records() == rows
 
 
 @pytest.mark.parametrize(
-    ("text", "words"),
+    ("text", "message"),
     [
         ("a;b\nx;1,234\ny;2,500\n", 'a.csv:2: column "b": "1,234" depends on the decimal mark'),
         ('a,b\nx,"1,5"\ny,"2,25"\n', "--decimal"),
@@ -66,11 +66,11 @@ def test_a_quoted_line_break_is_one_record_wherever_a_units_edge_falls(prep):
         ("a,b\n", "a.csv: there are no rows"),
     ],
 )
-def test_what_is_wrong_or_ambiguous_is_named(prep, text, words):
-    assert words in prep.refuse(write("a.csv", text))
+def test_an_invalid_or_ambiguous_table_gives_a_specific_error(prep, text, message):
+    assert message in prep.refuse(write("a.csv", text))
 
 
-def test_options_settle_what_is_ambiguous(prep):
+def test_options_resolve_an_ambiguous_table(prep):
     write("a.csv", "a;b\nx;1,250\n")
     assert prep.convert("a.csv --decimal ,", "comma").column("b") == [1.25]
     assert prep.convert("a.csv --decimal .", "point").column("b") == [1250]
@@ -80,7 +80,7 @@ def test_options_settle_what_is_ambiguous(prep):
     assert prep.convert("c.csv --no-header", "unnamed").records()[1] == {"column_1": "Chad", "column_2": 2}
 
 
-def test_codes_stay_text(prep):
+def test_numbers_with_leading_zeros_stay_text(prep):
     assert prep.convert(write("a.csv", "zip,n\n007,1\n010,2\n123,3\n")).column("zip") == ["007", "010", "123"]
 
 
@@ -102,19 +102,19 @@ def test_the_last_row_of_a_long_file_still_decides_the_type(prep, last, dtype, v
 
 
 @pytest.mark.parametrize(
-    ("cells", "words"),
+    ("cells", "message"),
     [
         ("1.5 2.5 12x 4", 'a.csv:4: column "y" is mostly numbers, but "12x" is not one'),
-        ("$5 $7", '"$5" is no plain number'),
+        ("$5 $7", '"$5" is not a plain number'),
         ("1.0 0.0", "means regression"),
     ],
 )
-def test_a_type_that_was_probably_not_meant_comes_with_a_warning(prep, cells, words):
+def test_a_type_that_was_probably_not_meant_comes_with_a_warning(prep, cells, message):
     write("a.csv", "x,y\n" + "".join(f"1,{cell}\n" for cell in cells.split()))
-    assert words in prep.run("to-tfrecord a.csv --label y --output out").stderr
+    assert message in prep.run("to-tfrecord a.csv --label y --output out").stderr
 
 
-def test_narrowing_is_stated_and_overflow_is_an_error(prep):
+def test_rounding_is_counted_and_overflow_is_an_error(prep):
     write("a.csv", "x\n0.5\n16777217.0\n")
     narrow = prep.convert("a.csv --type x=float32")
     assert (narrow.column("x"), narrow.statistics("x")["narrowed"]) == ([0.5, 16777216.0], 1)
@@ -184,7 +184,7 @@ def test_inner_objects_become_dotted_names(prep):
 
 
 @pytest.mark.parametrize(
-    ("line", "words"),
+    ("line", "message"),
     [
         ('{"v": [[1, 2, 3]]}', "its shape is [1, 3], and the feature's is [null, 2]"),
         ('{"v": [[1, 2], [3]]}', "its inner lists differ in length"),
@@ -203,11 +203,11 @@ def test_inner_objects_become_dotted_names(prep):
     ],
     ids=lambda value: value[:30],
 )
-def test_a_json_row_that_does_not_fit_is_named_or_set_aside(prep, line, words):
+def test_a_json_row_that_does_not_fit_is_reported_or_skipped(prep, line, message):
     good = [json.dumps({"v": [[n, n]] * (1 + n % 2)}) for n in range(30)]
     write("a.jsonl", "\n".join([*good[:20], line, *good[20:]]))
     error = prep.refuse("a.jsonl")
-    assert "a.jsonl:21: " in error and words in error
+    assert "a.jsonl:21: " in error and message in error
     written = prep.convert("a.jsonl --on-bad-row skip --split train=20,dev=10")
     assert sorted(v[0][0] for split in ("train", "dev") for v in written.column("v", split)) == list(range(30))
     assert [(reject["file"], reject["line"]) for reject in written.rejects()] == [("a.jsonl", 21)]
@@ -240,17 +240,17 @@ def test_a_matrix_gives_features_and_a_label(prep, text):
 
 
 @pytest.mark.parametrize(
-    ("row", "words"),
+    ("row", "message"),
     [
         ("1 2", "a.txt:41: line 1 has 3 values, and this row has 2"),
         ("1 x 3", 'a.txt:41: column "features": value 2: "x"'),
     ],
 )
-def test_a_bad_matrix_row_is_named_in_any_unit(prep, row, words):
-    assert words in prep.refuse(write("a.txt", "1 2 3\n" * 40 + row + "\n1 2 3\n") + " --label last --shard-size 100")
+def test_a_bad_matrix_row_has_the_right_line_number_in_any_work_unit(prep, row, message):
+    assert message in prep.refuse(write("a.txt", "1 2 3\n" * 40 + row + "\n1 2 3\n") + " --label last --shard-size 100")
 
 
-def test_matrices_of_two_widths_make_no_sequence(prep):
+def test_matrices_of_different_widths_are_refused(prep):
     write("in/a.txt", "1 2 3\n4 5 6\n")
     write("in/b.txt", "1 2\n")
     assert "in/b.txt:1: " in prep.refuse("in")
@@ -269,7 +269,7 @@ def test_statistics_equal_numpys_across_many_units(prep):
 
 
 @pytest.mark.parametrize(
-    ("options", "words"),
+    ("options", "message"),
     [
         ("--label y --label-from-name file", "--label and --label-from-name are two sources"),
         ("--label y --labels a.csv", "--label and --labels are two sources"),
@@ -277,6 +277,6 @@ def test_statistics_equal_numpys_across_many_units(prep):
         ("--max-bad-share nan", '--max-bad-share cannot be "nan"'),
     ],
 )
-def test_an_option_that_could_not_be_obeyed_is_refused(prep, options, words):
+def test_conflicting_or_invalid_options_are_refused(prep, options, message):
     prep.convert(write("a.csv", "x,y\n1,a\n"))
-    assert words in prep.refuse(f"a.csv {options}", 2)
+    assert message in prep.refuse(f"a.csv {options}", 2)

@@ -44,19 +44,19 @@ def test_every_way_of_saving_gives_the_same_records(prep, monkeypatch, way, edge
     assert written.manifest["rows"]["read"] == len(LINES)
 
 
-def test_utf16_without_a_mark_is_not_taken_for_utf8(prep):
+def test_utf16_without_a_byte_order_mark_is_detected(prep):
     assert prep.convert(write("a.txt", "one\ntwo\n".encode("utf-16-le"))).column("text") == ["one", "two"]
 
 
 @pytest.mark.parametrize("size", ["1MB", "20"])
-def test_latin1_is_named_by_line_and_never_replaced(prep, size):
+def test_latin1_is_reported_by_line_and_never_replaced(prep, size):
     write("a.txt", ("fine\n" * 30 + "un café\nfine\nthé\n").encode("latin-1"))
     error = prep.refuse(f"a.txt --shard-size {size}")
     assert "a.txt:31: byte 0xE9 at character 7" in error and "--encoding" in error
     assert prep.convert("a.txt --encoding latin-1").column("text")[30:] == ["un café", "fine", "thé"]
 
 
-def test_bytes_that_the_named_encoding_lacks_are_named_by_line(prep):
+def test_bytes_that_are_invalid_in_the_given_encoding_are_reported_by_line(prep):
     assert "a.txt:2: character 2 is not valid cp1252" in prep.refuse(
         write("a.txt", b"ok\na\x81\n") + " --encoding cp1252"
     )
@@ -96,7 +96,7 @@ def test_document_boundaries_do_not_depend_on_shards(prep, size, boundary, start
     assert document_starts("out") == starts
 
 
-def test_ordered_text_is_split_in_stretches_that_never_join_strangers(prep):
+def test_ordered_text_is_split_in_stretches_and_each_gap_starts_a_document(prep):
     write("a.txt", "".join(f"line {n}\n" for n in range(1003)))
     written = prep.convert("a.txt --split train=0.8,dev=0.2 --shard-size 4KB")
     numbers = {split: [int(text.split()[1]) for text in written.column("text", split)] for split in ("train", "dev")}
@@ -108,7 +108,7 @@ def test_ordered_text_is_split_in_stretches_that_never_join_strangers(prep):
 
 
 @pytest.mark.parametrize("size", ["1MB", "150"])
-def test_a_split_by_document_keeps_each_whole(prep, size):
+def test_a_split_by_document_keeps_each_document_whole(prep, size):
     write("a.txt", "\n".join("".join(f"doc {doc} line {n}\n" for n in range(1 + doc % 4)) for doc in range(20)))
     written = prep.convert(
         f"a.txt --documents blank-line --split-by document --split train=0.75,dev=0.25 --shard-size {size}"
@@ -131,7 +131,7 @@ def test_wrapped_lines_are_joined_up_to_each_blank_line(prep, monkeypatch, batch
     assert document_starts("out") == [0, 2, 3]
 
 
-def test_shuffled_text_claims_no_documents(prep):
+def test_shuffled_text_has_no_documents(prep):
     assert "num_documents" not in prep.convert(write("a.txt", TEXT) + " --shuffle").manifest["splits"]["train"]
 
 

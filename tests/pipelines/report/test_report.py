@@ -17,7 +17,7 @@ from tests.tools.foreign import adopt, example, refusal, unpacked, write_records
 
 
 class Page(html.parser.HTMLParser):
-    """The report of the dataset in `out`, as a browser would take it apart."""
+    """The report of the dataset in `out`, parsed into its elements and text."""
 
     def __init__(self, prep, options=""):
         super().__init__()
@@ -55,11 +55,11 @@ def test_planted_leaks_are_found_whatever_their_labels_and_near_misses_are_not(p
     test[8] = train[10] | {"x": train[10]["x"][::-1]}
     convert(prep, train, test, "--label y --shard-size 8KB")
     assert Page(prep).warnings == [
-        "3 examples of test (3.00%) are also in train, labels aside: test[5] equals train[321]."
+        "3 examples of test (3.00%) are also in train, ignoring labels: test[5] equals train[321]."
     ]
 
 
-def test_leaks_are_found_by_value_and_not_by_spelling(prep):
+def test_leaks_are_found_by_value_and_not_by_serialization(prep):
     write_records("a", [example(a=[1, 2], b=[3]), example(a=[1], b=[2, 3], s=["ab", "c"])])
     write_records("b", [example(a=[1], b=[2, 3], s=["a", "bc"]), unpacked(b=[3], a=[1, 2])])
     adopt(prep, "a --input test=b")
@@ -68,7 +68,7 @@ def test_leaks_are_found_by_value_and_not_by_spelling(prep):
     assert "Records without the feature | feature | count | s | 2 (50.0%)" in page.text
 
 
-def test_constant_features_and_absent_classes_are_warned_of(prep):
+def test_constant_features_and_absent_classes_give_warnings(prep):
     def rows(labels, first):
         return [
             {"one": 0.1, "same": "x" * 300, "gaps": 2 if n % 2 else None, "v": [n, 7], "big": 2**60 + n, "y": y}
@@ -97,7 +97,7 @@ def test_figures_leave_out_padding_and_missing_values(prep, options):
         "Class balance | y | train | test | p | 2 (66.7%) | 1 (100.0%) | q | 1 (33.3%) | 0 (0.0%)",
         "Records by length | 1: 2 | 2: 1 | 4: 1 |",
         "padding | 1 | 50.0% | 50.0% | 0.0% | 2 | 25.0% | 25.0% | 25.0% | 4 | 0.0% | 0.0% | 50.0%",
-        "token | count | a | 4 (50.0%) | b | 2 (25.0%) | [UNK] | 1 (12.5%) | c | 1 (12.5%) | 4 different",
+        "token | count | a | 4 (50.0%) | b | 2 (25.0%) | [UNK] | 1 (12.5%) | c | 1 (12.5%) | 4 distinct",
         "age | from 10: 2 | from 12: 1 |",
         "city | value | count | Oslo | 3 (75.0%) | Rome | 1 (25.0%)",
         "Missing values | feature | train | test | age | 1 (33.3%) | 0 (0.0%)",
@@ -123,12 +123,12 @@ def test_the_histogram_of_floats_is_numpys_and_extremes_do_not_break_it(prep):
 def test_a_large_split_is_sampled_evenly_and_the_page_says_so(prep, monkeypatch, limit):
     monkeypatch.setattr(index, "BLOCK_BYTES", 512)
     written = convert(prep, [{"x": n % 100} for n in range(4000)], [{"x": n} for n in range(100)])
-    most = 400 if limit == "--sample" else None
-    if not most:
+    max_records = 400 if limit == "--sample" else None
+    if not max_records:
         monkeypatch.setattr(sampling, limit, written.shards()[0]["num_bytes"] // 10 if "BYTES" in limit else 400)
-    positions = sampling.take_sample(Dataset.open("out"), "train", most).positions
+    positions = sampling.take_sample(Dataset.open("out"), "train", max_records).positions
     assert collections.Counter((positions // 800).tolist()) == dict.fromkeys(range(5), 80)
-    page = Page(prep, f"--sample {most}" if most else "")
+    page = Page(prep, f"--sample {max_records}" if max_records else "")
     assert "Values | From a sample of 500 of the 4,100 records." in page.text
     assert re.fullmatch(r"At least \d+ examples of test are .* Only samples were compared\.", page.warnings[0])
 
@@ -149,8 +149,8 @@ def test_encoded_images_are_shown_and_other_bytes_are_not(prep):
 
 
 def test_markup_in_tokens_labels_names_and_values_stays_text_and_nothing_is_fetched(prep):
-    def attack(place):
-        return f"\"'></title></style><script>{place}</script><img/src=//127.0.0.1:9/a>"
+    def attack(location):
+        return f"\"'></title></style><script>{location}</script><img/src=//127.0.0.1:9/a>"
 
     def row(n):
         return {
@@ -163,8 +163,8 @@ def test_markup_in_tokens_labels_names_and_values_stays_text_and_nothing_is_fetc
 
     convert(prep, [row(0), row(1)], [row(1)], "--label y --text text --vocab auto --tokenizer whitespace")
     page = Page(prep)
-    for place in ("token", "column", "constant", "value", "gap", "label0"):
-        assert attack(place) in page.texts
+    for location in ("token", "column", "constant", "value", "gap", "label0"):
+        assert attack(location) in page.texts
     assert not {"script", "img", "link", "a", "iframe"} & {tag for tag, _ in page.elements}
     names = {name for _, attributes in page.elements for name in attributes}
     assert not [name for name in names if name in ("src", "href") or name.startswith("on")]

@@ -1,4 +1,4 @@
-"""Our vocabularies, other people's, and pretrained vectors."""
+"""Shardwright's vocabularies, other tools' vocabularies, and pretrained vectors."""
 
 import collections
 import gzip
@@ -20,7 +20,7 @@ def build(prep, arguments):
     return Path("vocab.txt").read_bytes().decode().split("\n")[:-1], result.stdout
 
 
-def test_tokens_go_by_count_then_bytes_and_the_same_one_wins_a_tie(prep):
+def test_tokens_are_ordered_by_count_and_ties_are_broken_by_bytes(prep):
     write("in/a.txt", "The cat, the éel\n")
     write("in/deep/b.txt.gz", gzip.compress(b"THE zoo cat\n"))
     write("in/.hidden", "never")
@@ -40,7 +40,7 @@ def test_tokens_go_by_count_then_bytes_and_the_same_one_wins_a_tie(prep):
         ("--tokenizer char", ["b", " ", "!", "a"]),
     ],
 )
-def test_the_sidecar_carries_the_rules_to_the_second_command(prep, options, tokens):
+def test_the_sidecar_carries_the_tokenizer_settings_to_the_conversion(prep, options, tokens):
     assert build(prep, f"{write('a.txt', 'Ab!  b')} {options}")[0][2:] == tokens
     assert sorted(set(prep.convert("a.txt --vocab vocab.txt").tokens()[0])) == sorted(tokens)
     assert "was built by the" in prep.refuse(
@@ -49,7 +49,7 @@ def test_the_sidecar_carries_the_rules_to_the_second_command(prep, options, toke
 
 
 def test_counts_are_exact_when_counters_overflow_and_partitions_are_many(prep, monkeypatch):
-    monkeypatch.setattr("shardwright.pipelines.text.tokenizing._MAX_HELD_TOKENS", 50)
+    monkeypatch.setattr("shardwright.pipelines.text.tokenizing._MAX_COUNTER_TOKENS", 50)
     monkeypatch.setattr(counting, "_PARTITION_BYTES", 3000)
     monkeypatch.setattr(counting, "_SUMMED_ROWS", 20)
     monkeypatch.setattr("shardwright.pipelines.readers.partitioning._MIN_BYTES", 4000)
@@ -109,14 +109,14 @@ BERT = ["[PAD]", *(f"[unused{n}]" for n in range(99)), "[UNK]", "cat", "the"]
     ],
     ids=["bert", "unk first", "none reserved", "counts", "ids", "crlf and odd breaks"],
 )
-def test_other_peoples_ids_are_never_shifted(prep, text, ids, pad_id, size):
+def test_ids_from_another_tools_vocabulary_are_never_shifted(prep, text, ids, pad_id, size):
     written = prep.convert(f"{write('a.txt', 'The cat sat')} --vocab {write('theirs.txt', text)} --pad-to 4")
     assert written.column("ids") == [[*ids, pad_id]]
     assert (written.manifest["vocabulary"]["pad_id"], len(written.vocabulary())) == (pad_id, size)
 
 
 @pytest.mark.parametrize(
-    ("text", "words"),
+    ("text", "message"),
     [
         ("a\nb\na\n", 'v.txt:3: the token "a" is on line 1 too'),
         (b"a\n\xe9\n", "v.txt:2: this is not valid UTF-8"),
@@ -125,8 +125,8 @@ def test_other_peoples_ids_are_never_shifted(prep, text, ids, pad_id, size):
         ("", "the vocabulary is empty"),
     ],
 )
-def test_a_faulty_vocabulary_is_named_by_line(prep, text, words):
-    assert words in prep.refuse(f"{write('a.txt', 'a')} --vocab {write('v.txt', text)}")
+def test_an_invalid_vocabulary_is_reported_by_line(prep, text, message):
+    assert message in prep.refuse(f"{write('a.txt', 'a')} --vocab {write('v.txt', text)}")
 
 
 def test_a_sidecar_that_is_stale_or_too_new_is_refused(prep):
@@ -140,7 +140,7 @@ def test_a_sidecar_that_is_stale_or_too_new_is_refused(prep):
 
 
 def test_a_hugging_face_tokenizer_gives_its_own_ids(prep):
-    pieces = ["[UNK]", "[PAD]", "un", "##able", "cat", "a\nb"]
+    subwords = ["[UNK]", "[PAD]", "un", "##able", "cat", "a\nb"]
     model = {
         "type": "WordPiece",
         "unk_token": "[UNK]",
@@ -159,7 +159,7 @@ def test_a_hugging_face_tokenizer_gives_its_own_ids(prep):
             "lowercase": True,
         },
         "pre_tokenizer": {"type": "BertPreTokenizer"},
-        "model": model | {"vocab": {piece: number for number, piece in enumerate(pieces)}},
+        "model": model | {"vocab": {subword: number for number, subword in enumerate(subwords)}},
     }
     write("tokenizer.json", json.dumps(settings))
     written = prep.convert(write("a.txt", "Unable cat dog\n\x07\n") + " --vocab tokenizer.json")
@@ -168,7 +168,7 @@ def test_a_hugging_face_tokenizer_gives_its_own_ids(prep):
     assert written.manifest["rows"]["skipped_because"] == {"line with no tokens": 1}
     assert (written.manifest["vocabulary"]["pad_id"], written.vocabulary()[5]) == (1, "a\\nb")
     assert prep.convert("a.txt --like out", "again").column("ids") == [[2, 3, 4, 0]]
-    assert "no Hugging Face tokenizer.json" in prep.refuse(f"a.txt --vocab {write('other.json', '{}')}")
+    assert "not a Hugging Face tokenizer.json" in prep.refuse(f"a.txt --vocab {write('other.json', '{}')}")
 
 
 VECTORS = {"b": [0.5, -1.0], "unused": [9.0, 9.0], "é": [0.15625, 2.0], "x 1": [3.0, 4.0]}
@@ -207,7 +207,7 @@ def test_vectors_are_aligned_to_the_vocabulary_and_stored_once(prep, data, found
     assert f"{matrix}: the file does not match its checksum" in prep.refuse("a.jsonl --like out")
 
 
-def test_a_vocabulary_replaces_an_earlier_one_among_the_inputs_and_never_an_input(prep):
+def test_the_output_may_replace_an_earlier_vocabulary_but_never_an_input(prep):
     write("books/a.txt", "one two")
     write("books/b.txt", "three")
     assert "would replace one of the inputs" in prep.run("build-vocab books --output books/a.txt", 2).stderr
@@ -227,7 +227,7 @@ def test_eklavyas_vectors_are_found_by_instruction(prep, protocol):
 
 
 @pytest.mark.parametrize(
-    ("data", "words"),
+    ("data", "message"),
     [
         ("a 1 2\nb 1\n", "v:2: this is not a token and 2 numbers"),
         ("a 1 2\nb 1 nan\n", "v:2: the vector of"),
@@ -236,5 +236,5 @@ def test_eklavyas_vectors_are_found_by_instruction(prep, protocol):
         ("z 1 2\n", "no token of the vocabulary has a vector"),
     ],
 )
-def test_faulty_vectors_are_named(prep, data, words):
-    assert words in prep.refuse(f"{write('a.txt', 'a b')} --vocab auto --embeddings {write('v', data)}")
+def test_invalid_vectors_give_a_specific_error(prep, data, message):
+    assert message in prep.refuse(f"{write('a.txt', 'a b')} --vocab auto --embeddings {write('v', data)}")

@@ -17,7 +17,7 @@ from tests.tools.foreign import adopt, example, framed, plain_scan, refusal, sta
 
 
 @pytest.fixture
-def made(prep, monkeypatch):
+def make_dataset(prep, monkeypatch):
     """Makes a dataset of several shards, each of several blocks."""
     monkeypatch.setattr(index, "BLOCK_BYTES", 512)
     rng = random.Random(0)
@@ -48,8 +48,8 @@ def flip(path, at, bits=1):
 
 
 @pytest.mark.parametrize("options", ["", "--compression gzip"])
-def test_each_of_1000_changed_bytes_is_caught_in_the_right_file(made, options):
-    dataset, rng = made(options), random.Random(1)
+def test_each_of_1000_changed_bytes_is_caught_in_the_right_file(make_dataset, options):
+    dataset, rng = make_dataset(options), random.Random(1)
     shards = dataset.manifest.shards
     edges = {shard.path: starts(plain_scan([dataset.path(shard)], "GZIP" * bool(options))) for shard in shards}
     for _ in range(1000):
@@ -66,8 +66,8 @@ def test_each_of_1000_changed_bytes_is_caught_in_the_right_file(made, options):
 
 
 @pytest.mark.parametrize("options", ["", "--compression gzip"])
-def test_a_file_cut_at_any_length_is_caught(made, options):
-    dataset = made(options)
+def test_a_file_cut_at_any_length_is_caught(make_dataset, options):
+    dataset = make_dataset(options)
     shard = min(dataset.manifest.shards, key=lambda shard: shard.num_bytes)
     for file in (shard, shard.index):
         path = Path(dataset.path(file))
@@ -78,8 +78,8 @@ def test_a_file_cut_at_any_length_is_caught(made, options):
         path.write_bytes(whole)
 
 
-def test_every_damaged_shard_is_listed_with_its_first_bad_record(prep, made):
-    first, second, third, *_ = files(made())
+def test_every_damaged_shard_is_listed_with_its_first_bad_record(prep, make_dataset):
+    first, second, third, *_ = files(make_dataset())
     edges, last = starts(plain_scan([first])), starts(plain_scan([second]))
     flip(first, edges[7] + 13)
     flip(first, edges[9] + 13)
@@ -112,15 +112,15 @@ def test_swapped_shards_of_one_size_are_caught_even_with_their_indexes(prep):
     assert "right sizes" in prep.run("verify out --quick").stdout
     where = "the first block that differs starts at record 0 (byte 0)"
     assert damaged(prep) == [
-        f"{one}: the file holds what {other.name} should; {where}",
-        f"{other}: the file holds what {one.name} should; {where}",
+        f"{one}: the file has the contents of {other.name}; {where}",
+        f"{other}: the file has the contents of {one.name}; {where}",
     ]
     swap(".index")
     assert sum("describes another shard" in line for line in damaged(prep)) == 2
 
 
-def test_a_shard_whose_records_are_each_sound_is_still_held_to_the_manifest(made):
-    dataset = made()
+def test_a_shard_of_valid_records_is_still_checked_against_the_manifest(make_dataset):
+    dataset = make_dataset()
     shard, path = dataset.manifest.shards[0], files(dataset)[0]
     records, block = plain_scan([path]), shard.block_records
 
@@ -138,8 +138,8 @@ def test_a_shard_whose_records_are_each_sound_is_still_held_to_the_manifest(made
     assert f"record {block:,} (" in found(b"".join(map(framed, records))).problem
 
 
-def test_an_index_that_matches_its_checksum_is_still_held_to_the_records(made):
-    dataset = made()
+def test_an_index_that_matches_its_checksum_is_still_checked_against_the_records(make_dataset):
+    dataset = make_dataset()
     shard = dataset.manifest.shards[0]
     listed = WholeIndex.parse(Path(dataset.path(shard.index)).read_bytes())
     entries = listed.entries.copy()
@@ -162,7 +162,7 @@ def test_the_vocabulary_and_rejects_are_checked(prep):
 
 
 @pytest.mark.parametrize("compression", ["", "GZIP", "ZLIB"])
-def test_adopted_shards_are_checked_where_they_lie(prep, compression):
+def test_adopted_shards_are_checked_in_their_own_folder(prep, compression):
     path = Path(write_records("data/a", [example(x=n) for n in range(500)], compression))
     adopt(prep, "data")
     assert prep.run("verify out --workers 1").stdout.startswith("OK: 500 records in 1 shard.")
@@ -171,7 +171,7 @@ def test_adopted_shards_are_checked_where_they_lie(prep, compression):
     assert line.startswith("out/../data/a: record ")
 
 
-def test_on_beam_it_takes_no_lock_and_leaves_nothing_anywhere(beam_prep, monkeypatch):
+def test_verify_on_beam_takes_no_lock_and_leaves_no_files(beam_prep, monkeypatch):
     write("a.txt", "one\ntwo\n")
     beam_prep.convert("a.txt")
     Path("scratch").mkdir()
@@ -183,6 +183,6 @@ def test_on_beam_it_takes_no_lock_and_leaves_nothing_anywhere(beam_prep, monkeyp
     assert list(Path("scratch").iterdir()) == []
 
 
-def test_a_cluster_needs_a_work_folder(prep, made):
-    made()
+def test_a_cluster_needs_a_work_folder(prep, make_dataset):
+    make_dataset()
     assert "--work-dir" in refusal(prep, "verify out --runner PortableRunner --job_endpoint 127.0.0.1:9", code=2)
