@@ -26,7 +26,7 @@ from harness import MB, PREP, run
 from shardwright.schemas.format import naming
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.io import storage
-from shardwright.trainer import quiet
+from shardwright.trainer.cli import quiet
 
 BATCH_SIZE = 256
 COPIES = 10

@@ -8,11 +8,11 @@ import shlex
 from click.testing import CliRunner
 
 from shardwright.trainer import cli
-from shardwright.trainer.checkpoints import Checkpoints
+from shardwright.trainer.run.checkpoints import Checkpoints
 
 # Forking from a process that has imported TensorFlow, but not started it, saves seconds for each process.
 _FORKING = multiprocessing.get_context("forkserver")
-_FORKING.set_forkserver_preload(["shardwright.trainer.training", "tests.trainer.commands"])
+_FORKING.set_forkserver_preload(["shardwright.trainer.train.fit", "tests.trainer.commands"])
 
 
 def trainer(command, exit_code=0):

@@ -3,15 +3,15 @@
 import keras
 
 from shardwright.schemas.format.manifest import Dataset
-from shardwright.trainer.models import cnn, gru, linear, mlp, own
+from shardwright.trainer.models import cnn, custom, gru, linear, mlp
+from shardwright.trainer.models.base import Learner
 from shardwright.trainer.models.blueprint import Blueprint
-from shardwright.trainer.models.catalog import is_own
-from shardwright.trainer.models.columns import Target
-from shardwright.trainer.models.learner import Learner
+from shardwright.trainer.models.features import Target
 from shardwright.trainer.models.quick_thoughts import QuickThoughts
+from shardwright.trainer.models.registry import is_own
 from shardwright.trainer.models.skip_gram import SkipGram
 from shardwright.trainer.models.supervised import Supervised
-from shardwright.trainer.settings import Settings
+from shardwright.trainer.run.settings import Settings
 
 _SUPERVISED = {"linear": linear.build, "mlp": mlp.build, "cnn": cnn.build, "gru": gru.build}
 _UNSUPERVISED = {"quick-thoughts": QuickThoughts, "skip-gram": SkipGram}
@@ -27,7 +27,7 @@ def build(dataset: Dataset, settings: Settings) -> Learner:
             return _UNSUPERVISED[settings.model](dataset, settings)
         blueprint = Blueprint(dataset.manifest, settings)
         if is_own(settings.model):
-            network = own.build(settings.model, blueprint)
+            network = custom.build(settings.model, blueprint)
         else:
             network = _SUPERVISED[settings.model](blueprint)
         return Supervised(network, dataset.manifest, Target.of(dataset.manifest, settings))

@@ -3,7 +3,7 @@
 import keras
 
 from shardwright.trainer.models.blueprint import Blueprint
-from shardwright.trainer.settings import Settings
+from shardwright.trainer.run.settings import Settings
 
 
 def dropped(values: keras.KerasTensor, settings: Settings) -> keras.KerasTensor:

@@ -8,12 +8,12 @@ from shardwright.schemas.errors import ShardwrightError, quote
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.trainer.data.loading import Batch
+from shardwright.trainer.models.base import Learner, Scores
 from shardwright.trainer.models.blueprint import Blueprint, joined
-from shardwright.trainer.models.columns import Columns
-from shardwright.trainer.models.intake import Intake
+from shardwright.trainer.models.features import Columns
+from shardwright.trainer.models.input_adapter import Intake
 from shardwright.trainer.models.layers import dropped, gru_stack
-from shardwright.trainer.models.learner import Learner, Scores
-from shardwright.trainer.settings import Settings
+from shardwright.trainer.run.settings import Settings
 
 _EXCLUDED = -1e9
 

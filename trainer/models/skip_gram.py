@@ -10,10 +10,10 @@ from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.format.vocabulary import load_vocabulary
 from shardwright.schemas.text.vocabulary import Vocabulary
 from shardwright.trainer.data.loading import Batch
+from shardwright.trainer.models.base import Learner, Scores
 from shardwright.trainer.models.blueprint import Blueprint
-from shardwright.trainer.models.columns import Columns
-from shardwright.trainer.models.learner import Learner, Scores
-from shardwright.trainer.settings import Settings
+from shardwright.trainer.models.features import Columns
+from shardwright.trainer.run.settings import Settings
 
 _NOISE_POWER = 0.75
 _DRAWS = 1 << 30

@@ -5,9 +5,9 @@ import tensorflow as tf
 
 from shardwright.schemas.format.manifest import Dataset, Manifest
 from shardwright.trainer.data.loading import Batch
-from shardwright.trainer.models.columns import Target
-from shardwright.trainer.models.intake import Intake, LabelledIntake
-from shardwright.trainer.models.learner import Learner, Scores
+from shardwright.trainer.models.base import Learner, Scores
+from shardwright.trainer.models.features import Target
+from shardwright.trainer.models.input_adapter import Intake, LabelledIntake
 
 
 class Supervised(Learner):

@@ -1,0 +1,239 @@
+"""The contract that every model meets, and what is particular to each."""
+
+import functools
+import json
+import pickle
+import subprocess
+import sys
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from shardwright.reader.ordering import Order
+from shardwright.schemas.format.manifest import Dataset
+from shardwright.trainer import Blueprint, load_dataset
+from shardwright.trainer.data.loading import Batches, Share
+from shardwright.trainer.infer.setup import Selection
+from shardwright.trainer.models import building, registry
+from tests.trainer import samples
+from tests.trainer.commands import evaluate, metrics, refused, trainer
+from tests.trainer.writing import feature, write_dataset
+
+SMALL = "--units 8 --embedding-size 8"
+# Each case has a dataset, options, and a dev loss that no model gets below without learning from its inputs.
+CASES = {
+    "linear": ("points", "--model linear --learning-rate 0.1", 0.5),
+    "mlp": ("table", "--model mlp --hidden 16 --dropout 0.05", 0.2),
+    "cnn": ("images", "--model cnn --filters 4,4 --hidden 8 --dropout 0.1", 0.3),
+    "gru": ("sentences", f"--model gru {SMALL} --layers 2", 0.5),
+    "gru-floats": ("frames", "--model gru --units 8 --bidirectional", 0.3),
+    "quick-thoughts": ("prose", f"--model quick-thoughts {SMALL} --dropout 0.1 --no-shared-encoder", 2.2),
+    "bag-of-words": ("prose", f"--encoder bow {SMALL} --shared-encoder --context-size 2", 2.2),
+    "transformer": ("prose", f"--encoder transformer {SMALL} --heads 2 --shared-encoder", 2.2),
+    "skip-gram": ("prose", "--model skip-gram --embedding-size 8 --window 2 --negatives 3", 1.9),
+}
+
+LOAD_WITHOUT_SHARDWRIGHT = """
+import json, pathlib, pickle, sys
+sys.modules["shardwright"] = None
+import keras, numpy as np, tensorflow as tf
+
+for folder in map(pathlib.Path, sys.argv[1:]):
+    inputs, predicted = pickle.loads((folder / "check.pickle").read_bytes())
+    inputs = {key: tf.constant(value) for key, value in inputs.items()}
+    description = json.loads((folder / "export.json").read_text())
+    [output] = description["outputs"]
+    saved = tf.saved_model.load(folder / "saved_model")
+    named = {description["inputs"][key]["signature_name"]: value for key, value in inputs.items()}
+    for outputs in (
+        keras.saving.load_model(folder / "model.keras")(inputs),
+        saved.serve(inputs),
+        saved.signatures["serving_default"](**named),
+    ):
+        np.testing.assert_allclose(outputs[output], predicted, rtol=1e-4, atol=1e-5, err_msg=str(folder))
+    print(folder.name)
+"""
+
+
+def test_the_contract_covers_every_model(sample):
+    def model(data, options):
+        return options.split()[1] if options.startswith("--model") else registry.choose(Dataset.open(sample(data)), {})
+
+    assert {model(data, options) for data, options, _ in CASES.values()} == set(registry.KINDS)
+
+
+@pytest.fixture(scope="module")
+def run_of(sample, tmp_path_factory):
+    @functools.cache
+    def train(case):
+        data, options, _ = CASES[case]
+        run, common = tmp_path_factory.mktemp("run"), "--batch-size 16 --epochs 4 --learning-rate 0.03"
+        trainer(f"run --manifest {sample(data)} --run-dir {run} {common} {options}")
+        return run
+
+    return train
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_model_learns_and_ignores_padding_and_batching(case, sample, run_of):
+    data, _, untrained_loss = CASES[case]
+    run = run_of(case)
+    best = min(metrics(run), key=lambda line: line.get("dev_loss", np.inf))
+    assert best["dev_loss"] < untrained_loss
+    assert best["dev_examples"] == samples.SIZES["dev"]
+
+    trained = Selection.of(str(run), print).load()
+    [batch] = load_dataset(sample(data), "dev", batch_size=100).as_numpy_iterator()
+    inputs = trained.learner.inputs(batch)
+    outputs = trained.serve(inputs).numpy()
+    assert np.isfinite(outputs).all()
+    # One row alone gives the same, so dropout is off and nothing leaks between rows.
+    np.testing.assert_allclose(trained.serve({k: v[3:4] for k, v in inputs.items()}), outputs[3:4], 1e-4, 1e-5)
+    if "ids" in inputs:
+        longer = np.pad(inputs["ids"], [(0, 0), (0, 9)], constant_values=samples.VOCABULARY.pad_id)
+        np.testing.assert_allclose(trained.serve(inputs | {"ids": longer}), outputs, 1e-4, 1e-5)
+    if "frames" in inputs:
+        other = np.where(inputs["frames_mask"][..., None], inputs["frames"], 99).astype("float32")
+        np.testing.assert_allclose(trained.serve(inputs | {"frames": other}), outputs, 1e-4, 1e-5)
+    for layer in trained.learner.network.layers:
+        if isinstance(layer := getattr(layer, "forward_layer", layer), keras.layers.GRU):
+            wanted = {"activation": "tanh", "recurrent_activation": "sigmoid", "recurrent_dropout": 0}
+            wanted |= {"unroll": False, "use_bias": True, "reset_after": True}
+            assert layer.get_config().items() >= wanted.items(), "Keras's conditions for cuDNN"
+
+
+def test_every_exported_model_gives_what_predict_does_where_shardwright_cannot_be_imported(sample, run_of, tmp_path):
+    for case, (data, _, _) in CASES.items():
+        run, folder = run_of(case), tmp_path / case
+        trainer(f"export --run-dir {run} --output {folder}")
+        trainer(f"predict --run-dir {run} --batch-size 7 --output {tmp_path}/{case}.npy")
+        [batch] = load_dataset(sample(data), "dev", batch_size=100).as_numpy_iterator()
+        inputs = {key: batch[key] for key in json.loads((folder / "export.json").read_text())["inputs"]}
+        (folder / "check.pickle").write_bytes(pickle.dumps((inputs, np.load(tmp_path / f"{case}.npy"))))
+    command = [sys.executable, "-c", LOAD_WITHOUT_SHARDWRIGHT, *(tmp_path / case for case in CASES)]
+    checked = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    assert checked.stdout.split() == list(CASES), checked.stderr[-3000:]
+
+
+def scores_of(dataset, given, batch_size):
+    learner = building.build(dataset, registry.resolve(dataset, given | {"batch_size": batch_size}))
+    rng = np.random.default_rng(0)
+    learner.network.set_weights([rng.normal(size=w.shape) for w in learner.network.get_weights()])
+    [batch] = Batches(dataset, Order(dataset.split("train"), batch_size), range(1)).dataset(Share())
+    return learner, batch, learner.score(batch, tf.constant(0, tf.int64), training=False)
+
+
+@pytest.mark.parametrize("context_size", [1, 2])
+def test_the_quick_thoughts_loss_equals_a_plain_computation(tmp_path, context_size):
+    documents = [0, 0, 0, 0, 0, 1, 2, 2, 3, 3, 3]
+    rng = np.random.default_rng(0)
+    columns = {"ids": [samples.words(rng, d, 1 + n % 4) for n, d in enumerate(documents)]}
+    columns["_starts"] = np.diff(documents, prepend=-1) > 0
+    features = {"ids": feature("int64", None, tokens=True)}
+    dataset = write_dataset(tmp_path, features, {"train": columns}, vocabulary=samples.VOCABULARY, shard_records=3)
+    given = {"encoder": "bow", "embedding_size": 5, "context_size": context_size, "shared_encoder": False}
+    learner, _, scores = scores_of(dataset, given, 11)
+
+    f, g = ([table[ids].mean(axis=0) for ids in columns["ids"]] for table in learner.network.get_weights())
+    losses, hits = [], []
+    for i, document in enumerate(documents):
+        logits = {j: float(f[i] @ g[j]) for j in range(11) if j != i}
+        neighbours = [j for j in logits if abs(i - j) <= context_size and documents[j] == document]
+        if neighbours:
+            total = np.log(sum(np.exp(logit) for logit in logits.values()))
+            losses.append(np.mean([total - logits[j] for j in neighbours]))
+            hits.append(max(logits, key=logits.get) in neighbours)
+    scored = scores.weight.numpy() > 0
+    assert scored.tolist() == [document != 1 for document in documents]
+    np.testing.assert_allclose(scores.loss[scored], losses, rtol=1e-5)
+    assert scores.correct[scored].numpy().tolist() == hits
+    assert scores.loss[5] == 0
+
+
+def test_the_skip_gram_loss_equals_a_plain_computation(sample):
+    given = {"model": "skip-gram", "embedding_size": 4, "window": 2, "negatives": 3}
+    learner, batch, scores = scores_of(Dataset.open(sample("sentences")), given, 20)
+    centres = learner.vectors()
+    [contexts] = [table for table in learner.network.get_weights() if not np.array_equal(table, centres)]
+    noise = learner.noise(batch.rows, tf.constant(0, tf.int64), training=False).numpy()
+    assert samples.VOCABULARY.pad_id not in noise
+    for row, (ids, length) in enumerate(zip(batch.features["ids"].numpy(), batch.features["ids_length"], strict=True)):
+        pairs = [(ids[i], ids[j]) for i in range(length) for j in range(length) if 0 < abs(i - j) <= 2]
+        loss = sum(
+            np.logaddexp(0, -centres[a] @ contexts[b]) + np.logaddexp(0, contexts[noise[row]] @ centres[a]).sum()
+            for a, b in pairs
+        )
+        assert scores.weight[row] == len(pairs)
+        assert float(scores.loss[row]) == pytest.approx(loss, rel=1e-4)
+
+
+def test_a_missing_or_infinite_number_is_the_mean_of_the_train_split(tmp_path):
+    features = {
+        "x": feature("float32", 2, present="x_present"),
+        "x_present": feature("int64", 2),
+        "y": feature("int64"),
+    }
+    train = {"x": [[10, 7], [30, 7], [0, 0]], "x_present": [[1, 1], [1, 1], [0, 0]], "y": [0, 1, 0]}
+    dev = {"x": [[500, 500]], "x_present": [[1, 1]], "y": [0]}
+    dataset = write_dataset(tmp_path, features, {"train": train, "dev": dev}, label="y")
+    blueprint = Blueprint(dataset.manifest, registry.resolve(dataset, {}))
+    vector = blueprint.vector()
+    inputs = {"x": np.array([[40, 8], [0, np.inf], [np.nan, 7]]), "x_present": np.array([[1, 1], [0, 1], [1, 1]])}
+    found = keras.Model(blueprint.inputs, vector)(inputs)
+    np.testing.assert_allclose(found, [[2, 1, 1, 1], [0, 0, 0, 1], [0, 0, 1, 1]])
+
+
+@pytest.mark.parametrize("mode", ["", "--embeddings tuned"])
+def test_pretrained_vectors_stay_frozen_unless_tuned(tmp_path, mode):
+    matrix = np.random.default_rng(0).normal(size=(len(samples.VOCABULARY.tokens), 6)).astype("float32")
+    data = samples.sentences(tmp_path / "data", embeddings=matrix).folder
+    trainer(f"run --manifest {data} --run-dir {tmp_path}/run --units 4 --steps 3 --weight-decay 0.1 {mode}")
+    found = Selection.of(f"{tmp_path}/run", print).load().learner.network.get_weights()[0]
+    assert np.array_equal(found, matrix) == (not mode)
+    assert np.abs(found - matrix).max() < 0.05
+
+
+def test_an_integer_label_can_be_a_quantity(sample, tmp_path):
+    trainer(f"run --manifest {sample('points')} --run-dir {tmp_path} --regression --epochs 3 --learning-rate 0.01")
+    figures = evaluate(tmp_path)
+    assert figures["accuracy"] is None
+    assert figures["mae"] < figures["rmse"] < 2.5  # The labels' own deviation is 4.6.
+
+
+@pytest.mark.parametrize(
+    ("data", "model"),
+    [
+        ("points", "mlp"),
+        ("table", "mlp"),
+        ("images", "cnn"),
+        ("sentences", "gru"),
+        ("frames", "gru"),
+        ("prose", "quick-thoughts"),
+    ],
+)
+def test_the_default_model_follows_from_the_features(sample, data, model):
+    assert registry.resolve(Dataset.open(sample(data)), {}).model == model
+
+
+@pytest.mark.parametrize(
+    ("data", "model", "message"),
+    [
+        ("points", "cnn", "cnn needs an image, which this dataset lacks. These models fit: mlp, linear."),
+        ("prose", "gru", "gru needs a label, which this dataset lacks. These models fit: quick-thoughts, skip-gram."),
+        ("sentences", "quick-thoughts", "needs text in its order"),
+    ],
+)
+def test_a_model_that_does_not_fit_is_refused_with_those_that_do(sample, tmp_path, data, model, message):
+    assert message in refused(f"run --manifest {sample(data)} --model {model} --run-dir {tmp_path}/run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_raw_text_is_told_to_get_a_vocabulary(tmp_path):
+    write_dataset(tmp_path, {"text": feature("string")}, {"train": {"text": ["one", "two"]}})
+    assert "--vocab auto" in refused(f"run --manifest {tmp_path}")
+    columns = {"review": [f"opinion {n}" for n in range(50)], "stars": [n % 5 for n in range(50)]}
+    features = {"review": feature("string"), "stars": feature("int64")}
+    write_dataset(tmp_path, features, {"train": columns}, label="stars")
+    assert '"review" is raw text' in refused(f"run --manifest {tmp_path}")

@@ -1,0 +1,54 @@
+"""The run, checkpoint and split that a command names, checked before TensorFlow is loaded."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from shardwright.schemas.format.manifest import Dataset
+from shardwright.schemas.format.naming import TRAIN
+from shardwright.trainer.cli import quiet
+from shardwright.trainer.models.features import dev_split
+from shardwright.trainer.run.checkpoints import Checkpoint
+from shardwright.trainer.run.folder import Run
+
+if TYPE_CHECKING:
+    from shardwright.trainer.infer.model import Trained
+
+
+@dataclass(frozen=True)
+class Selection:
+    run: Run
+    checkpoint: Checkpoint
+    dataset: Dataset
+    split: str
+    device: str
+    model: str | None
+
+    @classmethod
+    def of(
+        cls,
+        folder: str,
+        warn: Callable[[str], None],
+        *,
+        checkpoint: str = "best",
+        manifest: str | None = None,
+        split: str | None = None,
+        prefer: tuple[str, ...] = (TRAIN,),
+        device: str = "auto",
+        model: str | None = None,
+    ) -> "Selection":
+        """With no `split`, take the first of `prefer` that the dataset has, and else its first."""
+        run = Run.open(folder)
+        dataset = run.dataset if manifest is None else Dataset.open(manifest)
+        if split is None:
+            splits = dataset.manifest.splits
+            liked = (dev_split(dataset.manifest) if name == "dev" else name for name in prefer)
+            split = next(name for name in (*liked, *splits) if name is not None and name in splits)
+        dataset.split(split)
+        return cls(run, run.checkpoints.chosen(checkpoint, warn), dataset, split, device, model)
+
+    def load(self) -> "Trained":
+        quiet.load_tensorflow()
+        from shardwright.trainer.infer.model import Trained
+
+        return Trained.load(self.run, self.checkpoint, self.device, self.model)

@@ -1,0 +1,1 @@
+"""Training: the devices, the compiled step, the loop and evaluation."""

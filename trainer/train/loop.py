@@ -1,0 +1,90 @@
+"""The training loop."""
+
+import math
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from shardwright.schemas.errors import ShardwrightError
+from shardwright.trainer.cli.progress import Progress
+from shardwright.trainer.cli.signals import Interruption
+from shardwright.trainer.run.checkpoints import State
+from shardwright.trainer.run.folder import Run
+from shardwright.trainer.run.metrics import Line, MetricsLog
+from shardwright.trainer.train.evaluation import Evaluation, Evaluator
+from shardwright.trainer.train.optimizers import learning_rate
+from shardwright.trainer.train.step import Stepper, Totals
+
+
+@dataclass
+class Loop:
+    run: Run
+    stepper: Stepper
+    evaluator: Evaluator | None
+    has_accuracy: bool
+    log: MetricsLog | None
+    """None on every worker but the chief, which alone writes."""
+    progress: Progress
+    interruption: Interruption
+
+    def train(self, state: State, inputs: Any) -> State:
+        """Go on from `state` until the run is over or interrupted, and end on a checkpoint."""
+        settings, total, per_epoch = self.run.settings, self.run.total_steps, self.run.order.steps_per_epoch
+        saved_at = time.monotonic()
+        for step in range(state.step + 1, total + 1):
+            started = time.perf_counter()
+            batch = next(inputs)
+            waited = time.perf_counter() - started
+            rate = learning_rate(settings, state.step, per_epoch, self.run.record.planned_steps)
+            totals, stop = self.stepper.step(batch, state.step, rate, self.interruption.signal is not None)
+            if not math.isfinite(totals.loss):
+                raise self._diverged(f"the loss is {totals.loss} at step {step:,}")
+            state = state.replace(step=step)
+            line = {"step": step, "epoch": (step - 1) // per_epoch + 1, "learning_rate": rate}
+            line |= self._measures(totals, waited, time.perf_counter() - started)
+            self.progress.advance(step, totals.examples, line["loss"])
+
+            evaluated = self.evaluator and (step % (settings.eval_every or per_epoch) == 0 or step == total)
+            if self.evaluator and evaluated:
+                dev = self.evaluator.evaluate()
+                state = state.after_evaluation(dev.score)
+                line |= self._report(dev, line, state)
+            last = stop or self.run.is_over(state)
+            if self.log and (step % settings.log_every == 0 or evaluated or last):
+                self.log.add(line)
+
+            due = settings.checkpoint_every and step % settings.checkpoint_every == 0
+            overdue = time.monotonic() - saved_at >= 60 * settings.checkpoint_minutes
+            if self.log and (last or due or overdue or step == state.best_step):
+                self.log.sync()
+                if not self.run.checkpoints.save(state, self.stepper.variables, settings.keep_checkpoints):
+                    raise self._diverged(f"the weights are not finite after step {step:,}")
+                saved_at = time.monotonic()
+            if last:
+                break
+        return state
+
+    def _measures(self, totals: Totals, waited: float, seconds: float) -> Line:
+        weight = totals.weight or 1
+        return {
+            "loss": totals.loss / weight,
+            **({"accuracy": totals.correct / weight} if self.has_accuracy else {}),
+            "examples": round(totals.examples),
+            "examples_per_second": round(totals.examples / seconds, 1),
+            "input_wait": round(waited / seconds, 4),
+            "time": round(time.time(), 3),
+        }
+
+    def _report(self, dev: Evaluation, line: Line, state: State) -> Line:
+        best = " (best)" if state.best_step == state.step else ""
+        self.progress.say(f"epoch {line['epoch']}, step {state.step:,}: dev {dev}{best}")
+        accuracy = {} if dev.accuracy is None else {"dev_accuracy": dev.accuracy}
+        return {"dev_loss": dev.loss, **accuracy, "dev_examples": dev.examples}
+
+    def _diverged(self, what: str) -> ShardwrightError:
+        steps = self.run.checkpoints.steps()
+        left = f"The checkpoint of step {steps[-1]:,} is kept" if steps else "No checkpoint was written"
+        return ShardwrightError(
+            f"{self.run.folder}: {what}, so the run stops. {left}. "
+            "Start a run with a lower --learning-rate, or with --clip-norm."
+        )
