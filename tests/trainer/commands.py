@@ -8,11 +8,11 @@ import shlex
 from click.testing import CliRunner
 
 from shardwright.trainer import cli
-from shardwright.trainer.run.checkpoints import Checkpoints
+from shardwright.trainer.run.checkpoints import CheckpointFolder
 
 # Forking from a process that has imported TensorFlow, but not started it, saves seconds for each process.
-_FORKING = multiprocessing.get_context("forkserver")
-_FORKING.set_forkserver_preload(["shardwright.trainer.train.fit", "tests.trainer.commands"])
+_FORKSERVER = multiprocessing.get_context("forkserver")
+_FORKSERVER.set_forkserver_preload(["shardwright.trainer.train.fit", "tests.trainer.commands"])
 
 
 def trainer(command, exit_code=0):
@@ -35,7 +35,7 @@ def evaluate(run, options=""):
 
 def start(*commands, log, environment=None, cpus=1):
     """A process that runs the commands in turn on `cpus` logical devices, until one fails."""
-    process = _FORKING.Process(target=_run, args=(commands, str(log), environment or {}, cpus), daemon=True)
+    process = _FORKSERVER.Process(target=_run, args=(commands, str(log), environment or {}, cpus), daemon=True)
     process.start()
     return process
 
@@ -69,5 +69,5 @@ def metrics(run):
 
 def last_arrays(run):
     """The bytes of every variable in a run's last checkpoint."""
-    checkpoints = Checkpoints(str(run))
+    checkpoints = CheckpointFolder(str(run))
     return {name: array.tobytes() for name, array in checkpoints.load(checkpoints.steps()[-1]).arrays.items()}

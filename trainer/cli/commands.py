@@ -12,7 +12,7 @@ from shardwright.schemas.errors import UsageError
 from shardwright.trainer.cli import options
 
 if TYPE_CHECKING:
-    from shardwright.trainer.infer.setup import Selection
+    from shardwright.trainer.infer.setup import InferenceSetup
 
 _SIGNALLED = 128
 """A process that a signal stopped exits with this plus the signal's number, as a shell reports it."""
@@ -34,12 +34,12 @@ def _folder(name: str | None, run_dir: str | None) -> str | None:
     return run_dir if name is None else folder_for(name)
 
 
-def _select(name: str | None, run_dir: str | None, **choices: Any) -> "Selection":
-    from shardwright.trainer.infer.setup import Selection
+def _select(name: str | None, run_dir: str | None, **choices: Any) -> "InferenceSetup":
+    from shardwright.trainer.infer.setup import InferenceSetup
 
     if (folder := _folder(name, run_dir)) is None:
         raise UsageError("Say which run, with --run-dir DIR or --name RUN.")
-    return Selection.of(folder, say, **choices)
+    return InferenceSetup.resolve(folder, say, **choices)
 
 
 def _given(flags: dict[str, Any]) -> dict[str, Any]:
@@ -62,10 +62,10 @@ def run(manifest: str, name: str | None, run_dir: str | None, config: str | None
     from shardwright.trainer.run import settings
     from shardwright.trainer.train import setup
 
-    given = settings.gather(config, _given(flags))
+    overrides = settings.gather(config, _given(flags))
     dataset = Dataset.open(manifest)
-    folder = _folder(name, run_dir) or runs.folder_for(runs.default_name(dataset, given))
-    ending = setup.launch(dataset, folder, given, say)
+    folder = _folder(name, run_dir) or runs.folder_for(runs.default_name(dataset, overrides))
+    ending = setup.launch(dataset, folder, overrides, say)
     if ending.signal:
         say(str(ending))
         sys.exit(_SIGNALLED + ending.signal)
@@ -82,7 +82,7 @@ def evaluate(batch_size: int | None, as_json: bool, **choices: Any) -> None:
     from shardwright.trainer.cli import summary
 
     chosen = _select(prefer=("dev", "test", "train"), **choices)
-    figures = chosen.load().evaluate(chosen.dataset, chosen.split, batch_size)
+    figures = chosen.load_model().evaluate(chosen.dataset, chosen.split, batch_size)
     figures = {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in figures.items()}
     for line in [json.dumps(figures)] if as_json else summary.lines(figures):
         show(line)
@@ -98,7 +98,7 @@ def predict(batch_size: int | None, output: str | None, **choices: Any) -> None:
     from shardwright.trainer.infer.predict import lines, write
 
     chosen = _select(prefer=("test", "dev", "train"), **choices)
-    trained = chosen.load()
+    trained = chosen.load_model()
     outputs = (values for _, values in trained.outputs(chosen.dataset, chosen.split, batch_size, bool(output)))
     if output is None:
         for line in lines(outputs, trained.target):
@@ -116,7 +116,7 @@ def predict(batch_size: int | None, output: str | None, **choices: Any) -> None:
 def export(output: str, overwrite: bool, **choices: Any) -> None:
     """Write a SavedModel and a .keras file that load without Shardwright."""
     # On a GPU, Keras would write cuDNN's kernels into the SavedModel, and it would run nowhere else.
-    trained = _select(device="cpu", **choices).load()
+    trained = _select(device="cpu", **choices).load_model()
     from shardwright.trainer.infer.export import export as export_model
 
     names = export_model(trained, output, overwrite)
@@ -132,7 +132,7 @@ def export(output: str, overwrite: bool, **choices: Any) -> None:
 def neighbors(query: str, count: int, as_json: bool, **choices: Any) -> None:
     """Show the sentences nearest to QUERY; for skip-gram, the tokens."""
     chosen = _select(**choices)
-    trained = chosen.load()
+    trained = chosen.load_model()
     from shardwright.trainer.infer.neighbors import nearest
 
     for found in nearest(trained, query, chosen.dataset, chosen.split, count):

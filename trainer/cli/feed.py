@@ -24,12 +24,12 @@ from shardwright.trainer.cli import quiet
 from shardwright.trainer.cli.progress import Progress
 from shardwright.trainer.cli.signals import interruptible
 from shardwright.trainer.run import folder as runs
-from shardwright.trainer.run.settings import Given, spell
+from shardwright.trainer.run.settings import Overrides, format_value
 
 _SAVE_SECONDS = 1
 
 
-class Place(Stored):
+class FeedState(Stored):
     """feed.json: an order, and how many of its batches were given."""
 
     format_version: Literal[1] = 1
@@ -43,7 +43,7 @@ class Place(Stored):
 
 
 @dataclass(frozen=True)
-class Fed:
+class FeedResult:
     steps: range
     examples: int
     seconds: float
@@ -60,20 +60,20 @@ class Fed:
 
 def feed(
     dataset: Dataset,
-    given: Given,
+    overrides: Overrides,
     *,
     epochs: int = 1,
     steps: int | None = None,
     folder: str | None = None,
     checkpoint_every: int | None = None,
     show: Callable[[str], None] | None = None,
-) -> Fed:
+) -> FeedResult:
     """Read batches until `steps`, or else `epochs`, are done in all, and `show` each as a line of JSON.
 
     `given` has fields of a `Place`. With a `folder`, reading goes on from the place that is kept there.
     """
     with sole_writer(folder) if folder else contextlib.nullcontext():
-        dataset, place = _resume(folder, dataset, given) if folder else (dataset, Place(**given))
+        dataset, place = _resume(folder, dataset, overrides) if folder else (dataset, FeedState(**overrides))
         seed = place.seed if place.shuffle else None
         order = ordering.Order(dataset.split(place.split), place.batch_size, seed, place.consecutive)
         wanted = range(place.step, steps or epochs * order.steps_per_epoch)
@@ -107,23 +107,23 @@ def feed(
             finally:
                 save()
     signal = interruption.signal if step < wanted.stop else None
-    return Fed(range(place.step, step), examples, time.monotonic() - started, signal)
+    return FeedResult(range(place.step, step), examples, time.monotonic() - started, signal)
 
 
-def _resume(folder: str, dataset: Dataset, given: Given) -> tuple[Dataset, Place]:
+def _resume(folder: str, dataset: Dataset, overrides: Overrides) -> tuple[Dataset, FeedState]:
     path = storage.join(folder, runs.FEED)
     if not storage.exists(path):
         runs.check_unused(folder)
-        return dataset, Place(**given)
+        return dataset, FeedState(**overrides)
     remedy = "Restore it from a copy, or feed under another name."
-    place = stored.load(Place, path, what="feed's place", newest=runs.FORMAT_VERSION, remedy=remedy)
+    place = stored.load(FeedState, path, what="feed's place", newest=runs.FORMAT_VERSION, remedy=remedy)
     if place.step == 0:
-        return dataset, Place(**given)
+        return dataset, FeedState(**overrides)
     began = read_manifest(storage.join(folder, naming.MANIFEST))
     runs.check_continues(folder, place.ordering_version, began, dataset.manifest)
-    for name, value in given.items():
+    for name, value in overrides.items():
         if value != getattr(place, name):
-            raise runs.refusal(folder, flag(name), spell(getattr(place, name)), spell(value))
+            raise runs.refusal(folder, flag(name), format_value(getattr(place, name)), format_value(value))
     return Dataset(dataset.folder, began), place
 
 

@@ -14,14 +14,14 @@ from shardwright.schemas.format import naming
 from shardwright.schemas.format.vocabulary import Sidecar, load_vocabulary
 from shardwright.schemas.io import storage
 from shardwright.schemas.text.vocabulary import Vocabulary
-from shardwright.trainer.infer.model import Trained
+from shardwright.trainer.infer.model import TrainedModel
 from shardwright.trainer.models.skip_gram import SkipGram
 
 DESCRIPTION = "export.json"
 _SIGNATURE_NAME = re.compile("[A-Za-z][A-Za-z0-9_]*")
 
 
-def export(trained: Trained, folder: str, overwrite: bool = False) -> list[str]:
+def export(trained: TrainedModel, folder: str, overwrite: bool = False) -> list[str]:
     """Write the model to `folder`, and return the names of what is there. The description is written last."""
     with tempfile.TemporaryDirectory() as staging:
         _stage(trained, Path(staging))
@@ -36,18 +36,18 @@ def export(trained: Trained, folder: str, overwrite: bool = False) -> list[str]:
     return list(dict.fromkeys(name.partition("/")[0] for name in names))
 
 
-def _stage(trained: Trained, folder: Path) -> None:
-    model = trained.learner.serving()
+def _stage(trained: TrainedModel, folder: Path) -> None:
+    serving = trained.model.serving_model()
     signature = {
         key: tf.TensorSpec(t.shape, t.dtype, key if _SIGNATURE_NAME.fullmatch(key) else f"input_{number}")
-        for number, (key, t) in enumerate(model.input.items())
+        for number, (key, t) in enumerate(serving.input.items())
     }
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Keras and numpy warn of each other's deprecations.
-        model.save(folder / "model.keras")
+        serving.save(folder / "model.keras")
         archive = keras.export.ExportArchive()
-        archive.track(model)
-        archive.add_endpoint("serve", lambda inputs: model(inputs, training=False), [signature])
+        archive.track(serving)
+        archive.add_endpoint("serve", lambda inputs: serving(inputs, training=False), [signature])
         archive.write_out(str(folder / "saved_model"), verbose=False)
 
     def described(tensor: keras.KerasTensor) -> dict[str, object]:
@@ -57,25 +57,25 @@ def _stage(trained: Trained, folder: Path) -> None:
         "format_version": 1,
         "model": storage.name(trained.run.settings.model),
         "step": trained.step,
-        "inputs": {key: described(t) | {"signature_name": signature[key].name} for key, t in model.input.items()},
-        "outputs": {key: described(tensor) for key, tensor in model.output.items()},
+        "inputs": {key: described(t) | {"signature_name": signature[key].name} for key, t in serving.input.items()},
+        "outputs": {key: described(tensor) for key, tensor in serving.output.items()},
     }
     if trained.target and trained.target.classes:
         description["classes"] = trained.target.classes
     if trained.run.dataset.manifest.vocabulary:
-        vocabulary = load_vocabulary(trained.run.copy)
+        vocabulary = load_vocabulary(trained.run.dataset_copy)
         (folder / "vocab.txt").write_bytes(vocabulary.text())
         (folder / naming.sidecar("vocab.txt")).write_bytes(Sidecar.of(vocabulary).to_json())
         if vocabulary.tokenizer_json:
             (folder / "tokenizer.json").write_bytes(vocabulary.tokenizer_json.encode())
-        if isinstance(trained.learner, SkipGram):
-            _write_word2vec(folder / "vectors.txt", vocabulary, trained.learner)
+        if isinstance(trained.model, SkipGram):
+            _write_word2vec(folder / "vectors.txt", vocabulary, trained.model)
     (folder / DESCRIPTION).write_bytes(json.dumps(description, indent=2, ensure_ascii=False).encode() + b"\n")
 
 
-def _write_word2vec(path: Path, vocabulary: Vocabulary, learner: SkipGram) -> None:
+def _write_word2vec(path: Path, vocabulary: Vocabulary, model: SkipGram) -> None:
     """word2vec's text format. Nine digits give a float32 back exactly."""
-    vectors = learner.vectors()
+    vectors = model.vectors()
     line = "%s" + " %.9g" * vectors.shape[1] + "\n"
     with path.open("w", encoding="utf-8", newline="\n") as file:
         file.write(f"{len(vocabulary.ids)} {vectors.shape[1]}\n")

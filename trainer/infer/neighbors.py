@@ -11,7 +11,7 @@ from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.format.vocabulary import load_vocabulary
 from shardwright.schemas.text.vocabulary import Vocabulary
 from shardwright.trainer.data.parsing import Tensors
-from shardwright.trainer.infer.model import Trained
+from shardwright.trainer.infer.model import TrainedModel
 from shardwright.trainer.models.quick_thoughts import QuickThoughts
 from shardwright.trainer.models.skip_gram import SkipGram
 
@@ -24,22 +24,22 @@ class Neighbor(NamedTuple):
     text: str
 
 
-def nearest(trained: Trained, query: str, dataset: Dataset, split: str, count: int) -> list[Neighbor]:
+def nearest(trained: TrainedModel, query: str, dataset: Dataset, split: str, count: int) -> list[Neighbor]:
     """The `count` nearest, nearest first. A split is embedded as it is read, so memory stays bounded."""
-    learner = trained.learner
-    if not isinstance(learner, QuickThoughts | SkipGram):
+    model = trained.model
+    if not isinstance(model, QuickThoughts | SkipGram):
         raise UsageError(
             f"{trained.run.folder}: {trained.run.settings.model} gives no embeddings. "
             "Use a run of quick-thoughts or skip-gram."
         )
-    vocabulary = load_vocabulary(trained.run.copy)
+    vocabulary = load_vocabulary(trained.run.dataset_copy)
     ids = vocabulary.encode(query)
     if set(ids) <= {vocabulary.unk_id}:
         raise ShardwrightError(f"No token of {quote(query)} is in the vocabulary. Try other words.")
-    wanted = trained.serve(_as_batch(ids, learner, vocabulary.pad_id)).numpy()[0]
+    wanted = trained.serve(_as_batch(ids, model, vocabulary.pad_id)).numpy()[0]
 
-    if isinstance(learner, SkipGram):
-        cosines = _cosines(learner.vectors(), wanted)
+    if isinstance(model, SkipGram):
+        cosines = _cosines(model.vectors(), wanted)
         others = (n for n in np.argsort(-cosines).tolist() if n not in (*ids, vocabulary.pad_id, vocabulary.unk_id))
         return [
             Neighbor(float(cosines[n]), n, vocabulary.tokens[n]) for n, _ in zip(others, range(count), strict=False)
@@ -48,7 +48,7 @@ def nearest(trained: Trained, query: str, dataset: Dataset, split: str, count: i
     best: list[Neighbor] = []
     first = 0
     for features, vectors in trained.outputs(dataset, split):
-        cosines, rows = _cosines(vectors, wanted), features[learner.feature].numpy()
+        cosines, rows = _cosines(vectors, wanted), features[model.feature].numpy()
         for row in np.argsort(-cosines, kind="stable")[:count].tolist():
             best.append(Neighbor(float(cosines[row]), first + row, _text(rows[row], vocabulary)))
         best = sorted(best, key=lambda neighbor: -neighbor.similarity)[:count]
@@ -56,15 +56,15 @@ def nearest(trained: Trained, query: str, dataset: Dataset, split: str, count: i
     return best
 
 
-def _as_batch(ids: list[int], learner: QuickThoughts | SkipGram, pad_id: int) -> Tensors:
+def _as_batch(ids: list[int], model: QuickThoughts | SkipGram, pad_id: int) -> Tensors:
     """The ids as the dataset would have stored them."""
-    feature = learner.manifest.features[learner.feature]
+    feature = model.manifest.features[model.feature]
     steps = feature.shape[0] or len(ids)
     ids = ids[:steps]
     padding = steps - len(ids)
     values = {
-        learner.feature: ids + [pad_id] * padding,
-        length_name(learner.feature): len(ids),
+        model.feature: ids + [pad_id] * padding,
+        length_name(model.feature): len(ids),
         feature.mask: [1] * len(ids) + [0] * padding,
     }
     return {key: tf.constant([value], tf.int64) for key, value in values.items() if key}

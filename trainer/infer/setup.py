@@ -12,11 +12,11 @@ from shardwright.trainer.run.checkpoints import Checkpoint
 from shardwright.trainer.run.folder import Run
 
 if TYPE_CHECKING:
-    from shardwright.trainer.infer.model import Trained
+    from shardwright.trainer.infer.model import TrainedModel
 
 
 @dataclass(frozen=True)
-class Selection:
+class InferenceSetup:
     run: Run
     checkpoint: Checkpoint
     dataset: Dataset
@@ -25,7 +25,7 @@ class Selection:
     model: str | None
 
     @classmethod
-    def of(
+    def resolve(
         cls,
         folder: str,
         warn: Callable[[str], None],
@@ -36,7 +36,7 @@ class Selection:
         prefer: tuple[str, ...] = (TRAIN,),
         device: str = "auto",
         model: str | None = None,
-    ) -> "Selection":
+    ) -> "InferenceSetup":
         """With no `split`, take the first of `prefer` that the dataset has, and else its first."""
         run = Run.open(folder)
         dataset = run.dataset if manifest is None else Dataset.open(manifest)
@@ -45,10 +45,10 @@ class Selection:
             liked = (dev_split(dataset.manifest) if name == "dev" else name for name in prefer)
             split = next(name for name in (*liked, *splits) if name is not None and name in splits)
         dataset.split(split)
-        return cls(run, run.checkpoints.chosen(checkpoint, warn), dataset, split, device, model)
+        return cls(run, run.checkpoints.select(checkpoint, warn), dataset, split, device, model)
 
-    def load(self) -> "Trained":
+    def load_model(self) -> "TrainedModel":
         quiet.load_tensorflow()
-        from shardwright.trainer.infer.model import Trained
+        from shardwright.trainer.infer.model import TrainedModel
 
-        return Trained.load(self.run, self.checkpoint, self.device, self.model)
+        return TrainedModel.load(self.run, self.checkpoint, self.device, self.model)

@@ -9,10 +9,10 @@ import tensorflow as tf
 from shardwright.schemas.format.manifest import Dataset, Manifest
 from shardwright.trainer.data.loading import Batch
 from shardwright.trainer.data.parsing import Tensors
-from shardwright.trainer.models.input_adapter import Intake
+from shardwright.trainer.models.input_adapter import InputAdapter
 
 
-class Scores(NamedTuple):
+class ExampleLosses(NamedTuple):
     """Float32, with an element a row. A batch's mean loss is `sum(loss) / sum(weight)`."""
 
     loss: tf.Tensor
@@ -24,7 +24,7 @@ class Scores(NamedTuple):
     """With `truth`, for a label: the numbers of the classes, or the quantities."""
 
 
-class Learner(abc.ABC):
+class ModelWithLoss(abc.ABC):
     has_accuracy = True
 
     def __init__(self, network: keras.Model, manifest: Manifest) -> None:
@@ -33,24 +33,24 @@ class Learner(abc.ABC):
         self.manifest = manifest
 
     @abc.abstractmethod
-    def score(self, batch: Batch, step: tf.Tensor, training: bool) -> Scores:
+    def compute_loss(self, batch: Batch, step: tf.Tensor, training: bool) -> ExampleLosses:
         """Score a replica's share of the batch numbered `step`, as `scoring_intake` gives it."""
 
     @abc.abstractmethod
-    def serving(self) -> keras.Model:
+    def serving_model(self) -> keras.Model:
         """The model that is exported and predicts: from the network's inputs to a dict of one output."""
 
-    def intake(self, dataset: Dataset) -> Intake:
+    def input_adapter(self, dataset: Dataset) -> InputAdapter:
         """How to get the network's inputs from `dataset`."""
-        return Intake(self.manifest, self.network.input, dataset)
+        return InputAdapter(self.manifest, self.network.input, dataset)
 
-    def scoring_intake(self, dataset: Dataset, split: str) -> Intake:
+    def loss_input_adapter(self, dataset: Dataset, split: str) -> InputAdapter:
         """How to get all that `score` needs from a split of `dataset`."""
-        return self.intake(dataset)
+        return self.input_adapter(dataset)
 
-    def inputs(self, features: Tensors) -> Tensors:
+    def select_inputs(self, features: Tensors) -> Tensors:
         return {key: features[key] for key in self.network.input}
 
-    def apply(self, features: Tensors, training: bool) -> tf.Tensor:
-        outputs = self.network(self.inputs(features), training=training)
+    def forward(self, features: Tensors, training: bool) -> tf.Tensor:
+        outputs = self.network(self.select_inputs(features), training=training)
         return tf.nest.map_structure(lambda output: tf.cast(output, tf.float32), outputs)

@@ -18,7 +18,7 @@ from shardwright.schemas.format.manifest import Dataset, Manifest
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.format.statistics import Statistics
 from shardwright.trainer.data.parsing import tensor_type
-from shardwright.trainer.models.features import Columns, Target, is_image
+from shardwright.trainer.models.features import InputFeatures, Target, is_image
 from shardwright.trainer.run.settings import Settings
 
 _WIDER_THAN_FLOAT32 = ("float64", "int32", "int64", "uint32", "uint64")
@@ -41,7 +41,7 @@ class Blueprint:
         self.inputs: dict[str, keras.KerasTensor] = {}
         self.settings = settings
         self._manifest = manifest
-        self._columns = Columns.of(manifest, settings.inputs)
+        self._columns = InputFeatures.of(manifest, settings.inputs)
         self.images = self._columns.images
         self.sequences = self._columns.sequences
 
@@ -72,7 +72,7 @@ class Blueprint:
         for name in self._columns.fixed:
             if images or name not in self.images:
                 parts += [keras.layers.Flatten(dtype="float32")(part) for part in self._encoded(name)]
-        return joined(parts) if parts else None
+        return concatenate(parts) if parts else None
 
     def image(self, name: str) -> keras.KerasTensor:
         """An image, standardised as a whole, as [batch, height, width, channels]."""
@@ -172,7 +172,7 @@ def load_pretrained(network: keras.Model, dataset: Dataset) -> None:
             layer.set_weights([matrix])
 
 
-def joined(parts: list[Any]) -> keras.KerasTensor:
+def concatenate(parts: list[Any]) -> keras.KerasTensor:
     """Those of `parts` that are not None, side by side."""
     present = [part for part in parts if part is not None]
     return present[0] if len(present) == 1 else keras.layers.Concatenate()(present)

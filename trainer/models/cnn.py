@@ -2,8 +2,8 @@
 
 import keras
 
-from shardwright.trainer.models.blueprint import Blueprint, joined
-from shardwright.trainer.models.layers import dense_stack, finished
+from shardwright.trainer.models.blueprint import Blueprint, concatenate
+from shardwright.trainer.models.layers import add_output_layer, dense_stack
 
 
 def build(blueprint: Blueprint) -> keras.Model:
@@ -15,4 +15,4 @@ def build(blueprint: Blueprint) -> keras.Model:
             values = keras.layers.MaxPooling2D(2, padding="same")(values)
         parts.append(keras.layers.Flatten()(values))
     parts.append(blueprint.vector(images=False))
-    return finished(blueprint, dense_stack(joined(parts), blueprint.settings))
+    return add_output_layer(blueprint, dense_stack(concatenate(parts), blueprint.settings))

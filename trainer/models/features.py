@@ -29,7 +29,7 @@ def is_image(feature: Feature) -> bool:
 
 
 @dataclass(frozen=True)
-class Columns:
+class InputFeatures:
     """A dataset's features, by how a model can use them. The label and companions are not among them."""
 
     fixed: tuple[str, ...]
@@ -43,13 +43,13 @@ class Columns:
     """The rest, and why."""
 
     @classmethod
-    def of(cls, manifest: Manifest, chosen: tuple[str, ...] | None = None) -> "Columns":
+    def of(cls, manifest: Manifest, chosen: tuple[str, ...] | None = None) -> "InputFeatures":
         offered = [name for name in manifest.main_features if name != manifest.label]
         for name in chosen or ():
             if name not in offered:
                 raise UsageError(f"--inputs: {quote(name)} is no input feature. {suggest(name, offered)}")
         features = {name: manifest.features[name] for name in offered if not chosen or name in chosen}
-        reasons = {name: _why_unusable(name, f, manifest.splits[TRAIN]) for name, f in features.items()}
+        reasons = {name: _unusable_reason(name, f, manifest.splits[TRAIN]) for name, f in features.items()}
         usable = {name: f for name, f in features.items() if reasons[name] is None}
         sequences = {name: f for name, f in usable.items() if f.is_variable or f.mask or f.tokens}
         return cls(
@@ -61,7 +61,7 @@ class Columns:
         )
 
 
-def _why_unusable(name: str, feature: Feature, train: Split) -> str | None:
+def _unusable_reason(name: str, feature: Feature, train: Split) -> str | None:
     if feature.dtype == "bytes":
         return "it holds undecoded bytes"
     if feature.dtype == "string" and feature.shape:

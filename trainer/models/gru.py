@@ -2,11 +2,11 @@
 
 import keras
 
-from shardwright.trainer.models.blueprint import Blueprint, joined
-from shardwright.trainer.models.layers import dropped, finished, gru_stack
+from shardwright.trainer.models.blueprint import Blueprint, concatenate
+from shardwright.trainer.models.layers import add_output_layer, apply_dropout, gru_stack
 
 
 def build(blueprint: Blueprint) -> keras.Model:
     settings = blueprint.settings
     states = [gru_stack(*blueprint.sequence(name), settings) for name in blueprint.sequences]
-    return finished(blueprint, joined([dropped(joined(states), settings), blueprint.vector()]))
+    return add_output_layer(blueprint, concatenate([apply_dropout(concatenate(states), settings), blueprint.vector()]))

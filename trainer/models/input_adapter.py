@@ -24,7 +24,7 @@ def _spread(present: tf.Tensor, over: tf.Tensor) -> tf.Tensor:
     return (present > 0)[(..., *[None] * (over.shape.rank - present.shape.rank))]
 
 
-class Intake:
+class InputAdapter:
     """Call it on a batch of the features in `names`."""
 
     def __init__(self, trained_on: Manifest, inputs: Iterable[str], dataset: Dataset) -> None:
@@ -74,7 +74,7 @@ class Intake:
         return batch._replace(features=features)
 
 
-class LabelledIntake(Intake):
+class LabelledInputAdapter(InputAdapter):
     """Also gives the label: the model's number for the class, or -1 if missing; or floats, NaN if missing."""
 
     def __init__(

@@ -3,8 +3,8 @@
 import keras
 
 from shardwright.trainer.models.blueprint import Blueprint
-from shardwright.trainer.models.layers import finished
+from shardwright.trainer.models.layers import add_output_layer
 
 
 def build(blueprint: Blueprint) -> keras.Model:
-    return finished(blueprint, blueprint.vector())
+    return add_output_layer(blueprint, blueprint.vector())

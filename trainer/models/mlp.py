@@ -3,8 +3,8 @@
 import keras
 
 from shardwright.trainer.models.blueprint import Blueprint
-from shardwright.trainer.models.layers import dense_stack, finished
+from shardwright.trainer.models.layers import add_output_layer, dense_stack
 
 
 def build(blueprint: Blueprint) -> keras.Model:
-    return finished(blueprint, dense_stack(blueprint.vector(), blueprint.settings))
+    return add_output_layer(blueprint, dense_stack(blueprint.vector(), blueprint.settings))

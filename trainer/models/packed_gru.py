@@ -11,7 +11,7 @@ import keras
 import tensorflow as tf
 
 
-def skip_padding(network: keras.Model) -> None:
+def use_packed_grus(network: keras.Model) -> None:
     """For GRUs with Keras's defaults, in float32, on rows with at least one step and padding at the end.
 
     No weight or setting changes, so checkpoints and exports are those of the plain layers.

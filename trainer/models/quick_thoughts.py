@@ -8,22 +8,22 @@ from shardwright.schemas.errors import ShardwrightError, quote
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.trainer.data.loading import Batch
-from shardwright.trainer.models.base import Learner, Scores
-from shardwright.trainer.models.blueprint import Blueprint, joined
-from shardwright.trainer.models.features import Columns
-from shardwright.trainer.models.input_adapter import Intake
-from shardwright.trainer.models.layers import dropped, gru_stack
+from shardwright.trainer.models.base import ExampleLosses, ModelWithLoss
+from shardwright.trainer.models.blueprint import Blueprint, concatenate
+from shardwright.trainer.models.features import InputFeatures
+from shardwright.trainer.models.input_adapter import InputAdapter
+from shardwright.trainer.models.layers import apply_dropout, gru_stack
 from shardwright.trainer.run.settings import Settings
 
 _EXCLUDED = -1e9
 
 
-class QuickThoughts(Learner):
+class QuickThoughts(ModelWithLoss):
     """The network gives a sentence's embedding: f and g joined, or the one vector of a shared encoder."""
 
     def __init__(self, dataset: Dataset, settings: Settings) -> None:
         self._settings = settings
-        self.feature = Columns.of(dataset.manifest, settings.inputs).tokens[0]
+        self.feature = InputFeatures.of(dataset.manifest, settings.inputs).tokens[0]
         lengths = dataset.split(TRAIN).statistics_of(self.feature).lengths
         longest = max(lengths.max, 1) if lengths else dataset.manifest.features[self.feature].width
         blueprint = Blueprint(dataset.manifest, settings)
@@ -31,18 +31,18 @@ class QuickThoughts(Learner):
             _encode(*blueprint.sequence(self.feature), settings, longest)
             for _ in range(1 if settings.shared_encoder else 2)
         ]
-        super().__init__(keras.Model(blueprint.inputs, ops.cast(joined(vectors), "float32")), dataset.manifest)
+        super().__init__(keras.Model(blueprint.inputs, ops.cast(concatenate(vectors), "float32")), dataset.manifest)
 
-    def scoring_intake(self, dataset: Dataset, split: str) -> Intake:
+    def loss_input_adapter(self, dataset: Dataset, split: str) -> InputAdapter:
         if dataset.split(split).num_documents is None:
             raise ShardwrightError(
                 f"{dataset.folder or '.'}: the split {quote(split)} is not text in its order, so its "
                 "sentences have no neighbours. Prepare it without --shuffle."
             )
-        return self.intake(dataset)
+        return self.input_adapter(dataset)
 
-    def score(self, batch: Batch, step: tf.Tensor, training: bool) -> Scores:
-        vectors = self.apply(batch.features, training)
+    def compute_loss(self, batch: Batch, step: tf.Tensor, training: bool) -> ExampleLosses:
+        vectors = self.forward(batch.features, training)
         f, g = (vectors, vectors) if self._settings.shared_encoder else tf.split(vectors, 2, axis=1)
         flags = tf.cast(tf.stack([batch.real, batch.document_starts], axis=1), tf.float32)
         replica = tf.distribute.get_replica_context()
@@ -62,16 +62,16 @@ class QuickThoughts(Learner):
         count = tf.reduce_sum(neighbours, axis=1)
         loss = -tf.reduce_sum(neighbours * tf.nn.log_softmax(scores), axis=1) / tf.maximum(count, 1)
         correct = tf.gather(neighbours, tf.argmax(scores, axis=1), batch_dims=1)
-        return Scores(loss, correct, tf.minimum(count, 1))
+        return ExampleLosses(loss, correct, tf.minimum(count, 1))
 
-    def serving(self) -> keras.Model:
+    def serving_model(self) -> keras.Model:
         return keras.Model(self.network.input, {"embedding": self.network.output})
 
 
 def _encode(steps: keras.KerasTensor, mask: keras.KerasTensor, settings: Settings, longest: int) -> keras.KerasTensor:
     if settings.encoder == "gru":
         return gru_stack(steps, mask, settings)
-    steps = dropped(steps, settings)
+    steps = apply_dropout(steps, settings)
     if settings.encoder == "transformer":
         steps = _transformer(steps, mask, settings, longest)
     return keras.layers.GlobalAveragePooling1D()(steps, mask=mask)
@@ -87,7 +87,7 @@ def _transformer(
         normal = layers.LayerNormalization()(steps)
         attention = layers.MultiHeadAttention(settings.heads, width // settings.heads)
         attended = attention(normal, normal, attention_mask=ops.expand_dims(mask, 1))
-        steps = layers.Add()([steps, dropped(attended, settings)])
+        steps = layers.Add()([steps, apply_dropout(attended, settings)])
         widened = layers.Dense(2 * width, "relu")(layers.LayerNormalization()(steps))
-        steps = layers.Add()([steps, dropped(layers.Dense(width)(widened), settings)])
+        steps = layers.Add()([steps, apply_dropout(layers.Dense(width)(widened), settings)])
     return steps

@@ -10,16 +10,16 @@ from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.format.vocabulary import load_vocabulary
 from shardwright.schemas.text.vocabulary import Vocabulary
 from shardwright.trainer.data.loading import Batch
-from shardwright.trainer.models.base import Learner, Scores
+from shardwright.trainer.models.base import ExampleLosses, ModelWithLoss
 from shardwright.trainer.models.blueprint import Blueprint
-from shardwright.trainer.models.features import Columns
+from shardwright.trainer.models.features import InputFeatures
 from shardwright.trainer.run.settings import Settings
 
 _NOISE_POWER = 0.75
 _DRAWS = 1 << 30
 
 
-class SkipGram(Learner):
+class SkipGram(ModelWithLoss):
     """Each pair of a token and one in its window is one prediction.
 
     The pairs of a sequence share their noise tokens, so that scoring those is one matrix product.
@@ -29,7 +29,7 @@ class SkipGram(Learner):
 
     def __init__(self, dataset: Dataset, settings: Settings) -> None:
         self._settings = settings
-        self.feature = Columns.of(dataset.manifest, settings.inputs).tokens[0]
+        self.feature = InputFeatures.of(dataset.manifest, settings.inputs).tokens[0]
         vocabulary = load_vocabulary(dataset)
         self._noise = _noise_bounds(vocabulary)
         blueprint = Blueprint(dataset.manifest, settings)
@@ -45,9 +45,9 @@ class SkipGram(Learner):
         tables = (layer for layer in self.network.layers if isinstance(layer, keras.layers.Embedding))
         return next(table for table in tables if table is not self._contexts).get_weights()[0]
 
-    def score(self, batch: Batch, step: tf.Tensor, training: bool) -> Scores:
+    def compute_loss(self, batch: Batch, step: tf.Tensor, training: bool) -> ExampleLosses:
         settings = self._settings
-        centres, contexts, mask = self.apply(batch.features, training)
+        centres, contexts, mask = self.forward(batch.features, training)
         mask *= tf.cast(batch.real[:, None], tf.float32)
         noise = tf.cast(self._contexts(self.noise(batch.rows, step, training)), tf.float32)
         noise_loss = tf.reduce_sum(tf.nn.softplus(tf.matmul(centres, noise, transpose_b=True)), axis=2)
@@ -59,7 +59,7 @@ class SkipGram(Learner):
         pairs = tf.stack([mask * nearby[:, shift : shift + steps] for shift in shifts])
         scores = tf.stack([tf.reduce_sum(centres * contexts[:, s : s + steps], axis=2) for s in shifts])
         loss = tf.reduce_sum(pairs * (tf.nn.softplus(-scores) + noise_loss), axis=[0, 2])
-        return Scores(loss, tf.zeros_like(loss), tf.reduce_sum(pairs, axis=[0, 2]))
+        return ExampleLosses(loss, tf.zeros_like(loss), tf.reduce_sum(pairs, axis=[0, 2]))
 
     def noise(self, rows: tf.Tensor, step: tf.Tensor, training: bool) -> tf.Tensor:
         """Noise for the global batch is drawn and then sliced, so that it does not depend on the replicas."""
@@ -72,7 +72,7 @@ class SkipGram(Learner):
         ids = tf.searchsorted(self._noise, tf.reshape(draws, [-1]), side="right")
         return tf.reshape(ids, [-1, settings.negatives])
 
-    def serving(self) -> keras.Model:
+    def serving_model(self) -> keras.Model:
         steps, _, mask = self.network.output
         mean = keras.layers.GlobalAveragePooling1D()(steps, mask=mask)
         return keras.Model(self.network.input, {"embedding": ops.cast(mean, "float32")})

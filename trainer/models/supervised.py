@@ -5,22 +5,22 @@ import tensorflow as tf
 
 from shardwright.schemas.format.manifest import Dataset, Manifest
 from shardwright.trainer.data.loading import Batch
-from shardwright.trainer.models.base import Learner, Scores
+from shardwright.trainer.models.base import ExampleLosses, ModelWithLoss
 from shardwright.trainer.models.features import Target
-from shardwright.trainer.models.input_adapter import Intake, LabelledIntake
+from shardwright.trainer.models.input_adapter import InputAdapter, LabelledInputAdapter
 
 
-class Supervised(Learner):
+class SupervisedModel(ModelWithLoss):
     def __init__(self, network: keras.Model, manifest: Manifest, target: Target) -> None:
         super().__init__(network, manifest)
         self.target = target
         self.has_accuracy = target.classes is not None
 
-    def scoring_intake(self, dataset: Dataset, split: str) -> Intake:
-        return LabelledIntake(self.manifest, self.network.input, dataset, split, self.target)
+    def loss_input_adapter(self, dataset: Dataset, split: str) -> InputAdapter:
+        return LabelledInputAdapter(self.manifest, self.network.input, dataset, split, self.target)
 
-    def score(self, batch: Batch, step: tf.Tensor, training: bool) -> Scores:
-        outputs = self.apply(batch.features, training)
+    def compute_loss(self, batch: Batch, step: tf.Tensor, training: bool) -> ExampleLosses:
+        outputs = self.forward(batch.features, training)
         label = batch.features[self.target.name]
         if self.target.classes is None:
             # In deviations of the train split, so that one learning rate suits labels of any scale.
@@ -35,9 +35,9 @@ class Supervised(Learner):
             guess = tf.argmax(outputs, axis=1)
             correct = known & (guess == label)
         weight = tf.cast(known, tf.float32)
-        return Scores(loss * weight, tf.cast(correct, tf.float32), weight, label, guess)
+        return ExampleLosses(loss * weight, tf.cast(correct, tf.float32), weight, label, guess)
 
-    def serving(self) -> keras.Model:
+    def serving_model(self) -> keras.Model:
         outputs = tf.nest.flatten(self.network.output)[0]
         if self.target.classes is None:
             scale = keras.layers.Rescaling(list(self.target.std), list(self.target.mean), dtype="float32")

@@ -26,7 +26,7 @@ class DamagedCheckpointError(ShardwrightError):
     """A checkpoint fails its checksums, or is no checkpoint."""
 
 
-class State(Stored):
+class TrainingState(Stored):
     """How far a run has come. The step is also its place in the data and in the schedule."""
 
     step: pydantic.NonNegativeInt = 0
@@ -35,7 +35,7 @@ class State(Stored):
     """Of the best evaluation so far. Higher is better, and a later number breaks a tie."""
     evaluations_since_best: pydantic.NonNegativeInt = 0
 
-    def after_evaluation(self, score: tuple[float, ...]) -> "State":
+    def after_evaluation(self, score: tuple[float, ...]) -> "TrainingState":
         if np.isfinite(score).all() and (self.best_score is None or score > self.best_score):
             return self.replace(best_step=self.step, best_score=score, evaluations_since_best=0)
         return self.replace(evaluations_since_best=self.evaluations_since_best + 1)
@@ -44,7 +44,7 @@ class State(Stored):
 @dataclass(frozen=True)
 class Checkpoint:
     path: str
-    state: State
+    state: TrainingState
     arrays: dict[str, NDArray[Any]]
 
     def restore(self, variables: Variables) -> None:
@@ -62,7 +62,7 @@ class Checkpoint:
                 variable.assign(array)
 
 
-class Checkpoints:
+class CheckpointFolder:
     def __init__(self, run_folder: str) -> None:
         self.folder = storage.join(run_folder, "checkpoints")
 
@@ -73,7 +73,7 @@ class Checkpoints:
         """The steps that have a checkpoint, rising."""
         return sorted(int(match[1]) for match in map(_NAME.fullmatch, storage.files(self.folder)) if match)
 
-    def save(self, state: State, variables: Variables, keep: int) -> bool:
+    def save(self, state: TrainingState, variables: Variables, keep: int) -> bool:
         """Write a checkpoint, and then delete all but the last `keep` and the best.
 
         Returns False, and does neither, if a variable is not finite.
@@ -103,7 +103,7 @@ class Checkpoints:
                     name.removesuffix(".npy"): np.load(io.BytesIO(archive.read(name)), allow_pickle=False)
                     for name in archive.namelist()
                 }
-            state = State.model_validate_json(arrays.pop(_STATE).tobytes())
+            state = TrainingState.model_validate_json(arrays.pop(_STATE).tobytes())
             if state.step != step:
                 raise ValueError(f"it holds step {state.step}")
         except Exception as error:  # zipfile has a different exception for nearly each byte that can be wrong.
@@ -111,7 +111,7 @@ class Checkpoints:
             raise DamagedCheckpointError(f"{path}: the checkpoint is damaged ({cause}).") from None
         return Checkpoint(path, state, arrays)
 
-    def newest(self, warn: Callable[[str], None]) -> Checkpoint | None:
+    def latest(self, warn: Callable[[str], None]) -> Checkpoint | None:
         """The newest checkpoint that is whole, or None if there are none at all."""
         steps = self.steps()
         for step in reversed(steps):
@@ -125,9 +125,9 @@ class Checkpoints:
                 warn(f"warning: {error} Using the one before.")
         return None
 
-    def chosen(self, which: str, warn: Callable[[str], None]) -> Checkpoint:
+    def select(self, which: str, warn: Callable[[str], None]) -> Checkpoint:
         """The `best` or the `last`. The last stands in for the best of a run that was never evaluated."""
-        last = self.newest(warn)
+        last = self.latest(warn)
         if last is None:
             raise ShardwrightError(f"{self.folder}: there is no checkpoint yet. Train with `trainer run` first.")
         if which == "best" and last.state.best_step not in (None, last.state.step):
@@ -137,7 +137,7 @@ class Checkpoints:
                 raise ShardwrightError(f"{error} It was the best. For the last, pass --checkpoint last.") from None
         return last
 
-    def tidy(self, step: int) -> None:
+    def clean_up_after(self, step: int) -> None:
         """Set aside the checkpoints after `step`, which are damaged, and delete what killed writers left."""
         for later in self.steps():
             if later > step:

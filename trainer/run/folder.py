@@ -16,8 +16,8 @@ from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.io import storage, stored
 from shardwright.schemas.io.stored import Stored
 from shardwright.trainer.models import registry
-from shardwright.trainer.run.checkpoints import Checkpoints, State
-from shardwright.trainer.run.settings import CHANGEABLE, Given, Settings, overlay, spell, to_toml
+from shardwright.trainer.run.checkpoints import CheckpointFolder, TrainingState
+from shardwright.trainer.run.settings import CHANGEABLE_ON_RESUME, Overrides, Settings, format_value, merge, to_toml
 
 FORMAT_VERSION = 1
 RECORD = "run.json"
@@ -31,7 +31,7 @@ _FILES = (RECORD, CONFIG, ARCHITECTURE, METRICS, FEED, naming.MANIFEST)
 _START_ANOTHER = "or start another run with --name or --run-dir"
 
 
-class Record(Stored):
+class RunMetadata(Stored):
     """run.json. docs/run-format.md gives the meaning of each field."""
 
     format_version: Literal[1]
@@ -49,9 +49,9 @@ def folder_for(name: str) -> str:
     return os.path.join("runs", name)
 
 
-def default_name(dataset: Dataset, given: Given) -> str:
-    model = registry.choose(dataset, given)
-    if registry.is_own(model):
+def default_name(dataset: Dataset, overrides: Overrides) -> str:
+    model = registry.choose(dataset, overrides)
+    if registry.is_custom(model):
         model = storage.name(registry.own_source(model)[0]).removesuffix(".py")
     return re.sub(r"[^\w.-]+", "_", f"{storage.name(storage.absolute(dataset.folder))}-{model}")
 
@@ -80,7 +80,7 @@ def check_continues(folder: str, ordering_version: int, began: Manifest, now: Ma
 def check_unused(folder: str) -> None:
     """Refuse to start in a folder that holds files which are not a run's, since we would write among them."""
     clashing = [name for name in storage.files(folder) if name in _FILES]
-    clashing += [storage.name(Checkpoints(folder).path(step)) for step in Checkpoints(folder).steps()]
+    clashing += [storage.name(CheckpointFolder(folder).path(step)) for step in CheckpointFolder(folder).steps()]
     if clashing:
         raise ShardwrightError(
             f"{folder}: this folder has a {clashing[0]} that is not this command's. Choose another --run-dir."
@@ -90,22 +90,22 @@ def check_unused(folder: str) -> None:
 @dataclass(frozen=True)
 class Run:
     folder: str
-    record: Record
+    metadata: RunMetadata
     dataset: Dataset
     """The shards that the run began with, wherever they are now."""
 
     @property
     def settings(self) -> Settings:
-        return self.record.settings
+        return self.metadata.settings
 
     @property
-    def checkpoints(self) -> Checkpoints:
-        return Checkpoints(self.folder)
+    def checkpoints(self) -> CheckpointFolder:
+        return CheckpointFolder(self.folder)
 
     @property
     def order(self) -> ordering.Order:
         settings = self.settings
-        consecutive = registry.kind_of(settings.model).consecutive
+        consecutive = registry.spec_of(settings.model).consecutive
         return ordering.Order(self.dataset.split(TRAIN), settings.batch_size, settings.seed, consecutive)
 
     @property
@@ -113,14 +113,14 @@ class Run:
         return _total_steps(self.dataset, self.settings)
 
     @property
-    def copy(self) -> Dataset:
+    def dataset_copy(self) -> Dataset:
         """The run's own copy of the manifest and vocabulary. It has no shards."""
         return Dataset(self.folder, self.dataset.manifest)
 
     def path(self, name: str) -> str:
         return storage.join(self.folder, name)
 
-    def is_over(self, state: State) -> bool:
+    def is_finished(self, state: TrainingState) -> bool:
         """Whether the run has reached its length, or is out of patience."""
         return state.step >= self.total_steps or 0 < self.settings.patience <= state.evaluations_since_best
 
@@ -135,17 +135,17 @@ class Run:
         return cls(folder, record, Dataset(data, manifest))
 
     @classmethod
-    def plan(cls, folder: str, dataset: Dataset, given: Given) -> "Run":
+    def plan(cls, folder: str, dataset: Dataset, overrides: Overrides) -> "Run":
         """The run in `folder` as `given` continues it, or else a new one. Nothing is written.
 
         A run that has no checkpoint has nothing to lose, and begins again with any settings.
         """
         if not storage.exists(path := storage.join(folder, RECORD)):
             check_unused(folder)
-        elif _read_record(path) and Checkpoints(folder).steps():
-            return cls.open(folder)._continued(dataset, given)
-        settings = registry.resolve(dataset, given)
-        record = Record(
+        elif _read_record(path) and CheckpointFolder(folder).steps():
+            return cls.open(folder)._continued(dataset, overrides)
+        settings = registry.resolve(dataset, overrides)
+        record = RunMetadata(
             format_version=1,
             ordering_version=ordering.VERSION,
             dataset=storage.absolute(dataset.folder),
@@ -155,19 +155,21 @@ class Run:
         )
         return cls(folder, record, dataset)
 
-    def _continued(self, dataset: Dataset, given: Given) -> "Run":
-        check_continues(self.folder, self.record.ordering_version, self.dataset.manifest, dataset.manifest)
+    def _continued(self, dataset: Dataset, overrides: Overrides) -> "Run":
+        check_continues(self.folder, self.metadata.ordering_version, self.dataset.manifest, dataset.manifest)
         saved = self.settings
-        if registry.is_own(saved.model):
-            self.check_own_model(given.get("model"))
-            saved = saved.replace(model=given["model"])
+        if registry.is_custom(saved.model):
+            self.check_own_model(overrides.get("model"))
+            saved = saved.replace(model=overrides["model"])
         for name in Settings.model_fields:
-            if name in given and name not in CHANGEABLE and given[name] != getattr(saved, name):
-                registry.check(self.dataset, saved, given if name != "model" else {})
-                raise refusal(self.folder, flag(name), spell(getattr(saved, name)), spell(given[name]))
-        settings = Settings(**overlay(saved.model_dump(), given))
-        registry.check(self.dataset, settings, given)
-        record = self.record.replace(settings=settings, dataset=storage.absolute(dataset.folder))
+            if name in overrides and name not in CHANGEABLE_ON_RESUME and overrides[name] != getattr(saved, name):
+                registry.check(self.dataset, saved, overrides if name != "model" else {})
+                raise refusal(
+                    self.folder, flag(name), format_value(getattr(saved, name)), format_value(overrides[name])
+                )
+        settings = Settings(**merge(saved.model_dump(), overrides))
+        registry.check(self.dataset, settings, overrides)
+        record = self.metadata.replace(settings=settings, dataset=storage.absolute(dataset.folder))
         return Run(self.folder, record, Dataset(dataset.folder, self.dataset.manifest))
 
     def check_own_model(self, model: str | None) -> None:
@@ -177,18 +179,18 @@ class Run:
                 f"{self.folder}: the run's model is code, which runs only if you name it. "
                 f"If you trust it, pass --model {self.settings.model}."
             )
-        if (digest := model_digest(model)) != self.record.model_digest:
+        if (digest := model_digest(model)) != self.metadata.model_digest:
             saved = (
-                f"{self.settings.model} ({self.record.model_digest})"
-                if self.record.model_digest
+                f"{self.settings.model} ({self.metadata.model_digest})"
+                if self.metadata.model_digest
                 else self.settings.model
             )
             raise refusal(self.folder, "--model", saved, f"{model} ({digest})" if digest else model)
 
     def write(self, architecture: bytes | None) -> None:
         """Write what describes the run. The record is first, since it marks the folder as a run's."""
-        storage.write(self.path(RECORD), self.record.to_json())
-        names = registry.kind_of(self.settings.model).setting_names
+        storage.write(self.path(RECORD), self.metadata.to_json())
+        names = registry.spec_of(self.settings.model).setting_names
         storage.write(self.path(CONFIG), to_toml(self.settings, names))
         for name in storage.files(self.folder):
             if name.endswith(storage.PARTIAL_SUFFIX) and name[1:].startswith(_FILES):
@@ -211,15 +213,15 @@ class Run:
 
 
 def model_digest(model: str) -> str | None:
-    if not registry.is_own(model):
+    if not registry.is_custom(model):
         return None
     _, function, source = registry.own_source(model)
     return "sha256:" + hashlib.sha256(function.encode() + b"\n" + source).hexdigest()[:16]
 
 
-def _read_record(path: str) -> Record:
+def _read_record(path: str) -> RunMetadata:
     remedy = "Restore it from a copy, or start a new run."
-    return stored.load(Record, path, what="run record", newest=FORMAT_VERSION, remedy=remedy)
+    return stored.load(RunMetadata, path, what="run record", newest=FORMAT_VERSION, remedy=remedy)
 
 
 def _total_steps(dataset: Dataset, settings: Settings) -> int:

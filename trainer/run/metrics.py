@@ -16,7 +16,7 @@ from shardwright.schemas.format.checksums import crc32c
 from shardwright.schemas.io import storage
 from shardwright.trainer.run.folder import EVENTS, METRICS, Run
 
-Line = dict[str, Any]
+MetricsLine = dict[str, Any]
 
 _DEV = "dev_"
 _NOT_SCALARS = ("step", "epoch", "time", "examples", "dev_examples")
@@ -82,7 +82,7 @@ class MetricsLog:
             for name in earlier:
                 storage.delete(storage.join(folder, name))
 
-    def add(self, line: Line) -> None:
+    def add(self, line: MetricsLine) -> None:
         line = {key: None if _not_finite(value) else value for key, value in line.items()}
         self._lines.add(json.dumps(line).encode() + b"\n")
         for side, file in self._events.items():
@@ -102,7 +102,7 @@ def _not_finite(value: Any) -> bool:
     return isinstance(value, float) and not math.isfinite(value)
 
 
-def _lines_until(path: str, step: int) -> Iterator[tuple[bytes, Line]]:
+def _lines_until(path: str, step: int) -> Iterator[tuple[bytes, MetricsLine]]:
     for text in storage.read(path).splitlines() if step and storage.exists(path) else ():
         try:
             line = json.loads(text)
@@ -112,7 +112,7 @@ def _lines_until(path: str, step: int) -> Iterator[tuple[bytes, Line]]:
             continue  # A kill cut this line short.
 
 
-def _event(line: Line, side: str) -> bytes:
+def _event(line: MetricsLine, side: str) -> bytes:
     values = [
         {"tag": key.removeprefix(_DEV), "simple_value": value}
         for key, value in line.items()

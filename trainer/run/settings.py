@@ -12,7 +12,7 @@ from shardwright.schemas.errors import UsageError, flag, quote, suggest
 from shardwright.schemas.io import storage
 from shardwright.schemas.io.stored import Stored
 
-Given = Mapping[str, Any]
+Overrides = Mapping[str, Any]
 """The settings that a user gave, by name. The rest come from the run that is resumed, or from the model."""
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
@@ -81,7 +81,7 @@ class Settings(Stored):
     )
 
 
-CHANGEABLE = frozenset(
+CHANGEABLE_ON_RESUME = frozenset(
     {"epochs", "steps", "patience", "device", "xla", "deterministic"}
     | {"eval_every", "log_every", "checkpoint_every", "checkpoint_minutes", "keep_checkpoints"}
 )
@@ -101,24 +101,24 @@ def idle(settings: Settings) -> dict[str, str]:
     return {name: f"{flag(other)} {value}" for name, (other, value) in needs if getattr(settings, other) != value}
 
 
-def spell(value: Any) -> str:
+def format_value(value: Any) -> str:
     """A setting's value as TOML, which for these types is JSON but for the escapes of astral characters."""
     return json.dumps(value, ensure_ascii=False)
 
 
-def overlay(under: Given, over: Given) -> dict[str, Any]:
+def merge(under: Overrides, over: Overrides) -> dict[str, Any]:
     """`under` with the settings of `over`. A length in epochs replaces one in steps, and the reverse."""
     lengths = {"epochs", "steps"}
     replaced = lengths if lengths & over.keys() else set()
     return {name: value for name, value in under.items() if name not in replaced} | dict(over)
 
 
-def gather(config: str | None, flags: Given) -> dict[str, Any]:
+def gather(config: str | None, flags: Overrides) -> dict[str, Any]:
     """Check the settings in the TOML file `config` and in `flags`, which win, and join them."""
-    return overlay(_checked(_read(config), config) if config else {}, _checked(flags, None))
+    return merge(_checked(_read(config), config) if config else {}, _checked(flags, None))
 
 
-def _read(path: str) -> Given:
+def _read(path: str) -> Overrides:
     try:
         table = tomllib.loads(storage.read(path).decode("utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
@@ -129,22 +129,22 @@ def _read(path: str) -> Given:
     return table
 
 
-def _checked(given: Given, path: str | None) -> dict[str, Any]:
+def _checked(overrides: Overrides, path: str | None) -> dict[str, Any]:
     where = f"{path}: " if path else ""
-    if "epochs" in given and "steps" in given:
+    if "epochs" in overrides and "steps" in overrides:
         raise UsageError(f"{where}epochs and steps both say how long to train. Give one of them.")
     try:
-        settings = Settings(**given)
+        settings = Settings(**overrides)
     except pydantic.ValidationError as error:
         problem = error.errors()[0]
         name = str(problem["loc"][0])
         raise UsageError(
             f"{where}{name if path else flag(name)} cannot be {quote(problem['input'])}. {problem['msg']}."
         ) from None
-    return {name: getattr(settings, name) for name in given}
+    return {name: getattr(settings, name) for name in overrides}
 
 
 def to_toml(settings: Settings, names: Iterable[str]) -> bytes:
     """A configuration that gives the settings in `names` again."""
     fields = settings.model_dump(mode="json", include=set(names) - idle(settings).keys(), exclude_none=True)
-    return "".join(f"{name} = {spell(value)}\n" for name, value in fields.items()).encode()
+    return "".join(f"{name} = {format_value(value)}\n" for name, value in fields.items()).encode()

@@ -9,7 +9,7 @@ from shardwright.schemas.errors import UsageError
 
 @dataclass(frozen=True)
 class Cluster:
-    workers: int = 1
+    num_workers: int = 1
     rank: int = 0
 
     @property

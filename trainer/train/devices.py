@@ -34,12 +34,12 @@ def one_device(device: str) -> Devices:
 def all_devices(device: str, cluster: Cluster) -> Devices:
     """All the GPUs of all workers, or their CPUs. Workers wait here for each other."""
     kind, names = _visible(device)
-    if cluster.workers == 1:
+    if cluster.num_workers == 1:
         return _local(kind, names)
     strategy = _multi_worker()
     count = len(strategy.extended.worker_devices)
     share = Share(cluster.rank * count, count, strategy.num_replicas_in_sync)
-    description = f"worker {cluster.rank} of {cluster.workers}, {_describe(kind, names, count)}"
+    description = f"worker {cluster.rank} of {cluster.num_workers}, {_describe(kind, names, count)}"
     return Devices(strategy, share, kind == "GPU", description)
 
 

@@ -11,14 +11,14 @@ import tensorflow as tf
 from shardwright.reader.ordering import Order
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.trainer.data.loading import Batch, Batches
-from shardwright.trainer.models.base import Learner
+from shardwright.trainer.models.base import ModelWithLoss
 from shardwright.trainer.models.features import Target
 from shardwright.trainer.train.devices import Devices
-from shardwright.trainer.train.step import Totals, distributed, sums
+from shardwright.trainer.train.step import BatchTotals, distributed_dataset, replica_totals
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class EvaluationResult:
     examples: int
     scored: int
     """The predictions that the figures are over. It is 0 if no example has a label, and they are then NaN."""
@@ -35,7 +35,7 @@ class Evaluation:
         return f"loss {self.loss:.4f}" + ("" if self.accuracy is None else f", accuracy {self.accuracy:.4f}")
 
 
-class Tally:
+class LabelMetrics:
     """Collects the figures of a label that its loss does not give."""
 
     def __init__(self, target: Target) -> None:
@@ -81,18 +81,18 @@ class Tally:
 class Evaluator:
     """Scores a split in its stored order, as often as asked."""
 
-    def __init__(self, learner: Learner, devices: Devices, dataset: Dataset, split: str, batch_size: int) -> None:
+    def __init__(self, model: ModelWithLoss, devices: Devices, dataset: Dataset, split: str, batch_size: int) -> None:
         order = Order(dataset.split(split), batch_size)
-        intake = learner.scoring_intake(dataset, split)
-        self._has_accuracy = learner.has_accuracy
-        self._batches = Batches(dataset, order, range(order.steps_per_epoch), intake.names)
-        self._inputs = distributed(devices, self._batches, intake)
+        adapter = model.loss_input_adapter(dataset, split)
+        self._has_accuracy = model.has_accuracy
+        self._batches = Batches(dataset, order, range(order.steps_per_epoch), adapter.names)
+        self._inputs = distributed_dataset(devices, self._batches, adapter)
         strategy = devices.strategy
 
         def on_replica(batch: Batch, step: tf.Tensor) -> tuple[tf.Tensor, ...]:
-            scores = learner.score(batch, step, training=False)
+            scores = model.compute_loss(batch, step, training=False)
             labels = () if scores.truth is None else (scores.truth, scores.guess)
-            return sums(scores, batch), *(tf.boolean_mask(label, scores.weight > 0) for label in labels)
+            return replica_totals(scores, batch), *(tf.boolean_mask(label, scores.weight > 0) for label in labels)
 
         def score(batch: Batch, step: tf.Tensor) -> tuple[tf.Tensor, Any]:
             totals, *labels = strategy.run(on_replica, (batch, step))
@@ -101,16 +101,16 @@ class Evaluator:
         signature = [self._inputs.element_spec, tf.TensorSpec([], tf.int64)]
         self._score = tf.function(score, input_signature=signature, autograph=False)
 
-    def evaluate(self, tally: Tally | None = None) -> Evaluation:
+    def evaluate(self, label_metrics: LabelMetrics | None = None) -> EvaluationResult:
         """A `tally`, which needs a label and a single device, is given each truth and guess."""
-        summed = np.zeros(len(Totals._fields))
+        summed = np.zeros(len(BatchTotals._fields))
         with self._batches.plain_errors():
             inputs = iter(self._inputs)
             for step in self._batches.steps:
                 totals, labels = self._score(next(inputs), tf.constant(step, tf.int64))
                 summed += totals.numpy()
-                if tally:
-                    tally.add(*(label.numpy() for label in labels))
+                if label_metrics:
+                    label_metrics.add(*(label.numpy() for label in labels))
         loss, correct, weight, examples = summed.tolist()
         accuracy = correct / (weight or math.nan) if self._has_accuracy else None
-        return Evaluation(round(examples), round(weight), loss / (weight or math.nan), accuracy)
+        return EvaluationResult(round(examples), round(weight), loss / (weight or math.nan), accuracy)

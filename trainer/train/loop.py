@@ -8,18 +8,18 @@ from typing import Any
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.trainer.cli.progress import Progress
 from shardwright.trainer.cli.signals import Interruption
-from shardwright.trainer.run.checkpoints import State
+from shardwright.trainer.run.checkpoints import TrainingState
 from shardwright.trainer.run.folder import Run
-from shardwright.trainer.run.metrics import Line, MetricsLog
-from shardwright.trainer.train.evaluation import Evaluation, Evaluator
+from shardwright.trainer.run.metrics import MetricsLine, MetricsLog
+from shardwright.trainer.train.evaluation import EvaluationResult, Evaluator
 from shardwright.trainer.train.optimizers import learning_rate
-from shardwright.trainer.train.step import Stepper, Totals
+from shardwright.trainer.train.step import BatchTotals, TrainStep
 
 
 @dataclass
-class Loop:
+class TrainingLoop:
     run: Run
-    stepper: Stepper
+    train_step: TrainStep
     evaluator: Evaluator | None
     has_accuracy: bool
     log: MetricsLog | None
@@ -27,7 +27,7 @@ class Loop:
     progress: Progress
     interruption: Interruption
 
-    def train(self, state: State, inputs: Any) -> State:
+    def train(self, state: TrainingState, inputs: Any) -> TrainingState:
         """Go on from `state` until the run is over or interrupted, and end on a checkpoint."""
         settings, total, per_epoch = self.run.settings, self.run.total_steps, self.run.order.steps_per_epoch
         saved_at = time.monotonic()
@@ -35,8 +35,8 @@ class Loop:
             started = time.perf_counter()
             batch = next(inputs)
             waited = time.perf_counter() - started
-            rate = learning_rate(settings, state.step, per_epoch, self.run.record.planned_steps)
-            totals, stop = self.stepper.step(batch, state.step, rate, self.interruption.signal is not None)
+            rate = learning_rate(settings, state.step, per_epoch, self.run.metadata.planned_steps)
+            totals, stop = self.train_step.step(batch, state.step, rate, self.interruption.signal is not None)
             if not math.isfinite(totals.loss):
                 raise self._diverged(f"the loss is {totals.loss} at step {step:,}")
             state = state.replace(step=step)
@@ -49,7 +49,7 @@ class Loop:
                 dev = self.evaluator.evaluate()
                 state = state.after_evaluation(dev.score)
                 line |= self._report(dev, line, state)
-            last = stop or self.run.is_over(state)
+            last = stop or self.run.is_finished(state)
             if self.log and (step % settings.log_every == 0 or evaluated or last):
                 self.log.add(line)
 
@@ -57,14 +57,14 @@ class Loop:
             overdue = time.monotonic() - saved_at >= 60 * settings.checkpoint_minutes
             if self.log and (last or due or overdue or step == state.best_step):
                 self.log.sync()
-                if not self.run.checkpoints.save(state, self.stepper.variables, settings.keep_checkpoints):
+                if not self.run.checkpoints.save(state, self.train_step.variables, settings.keep_checkpoints):
                     raise self._diverged(f"the weights are not finite after step {step:,}")
                 saved_at = time.monotonic()
             if last:
                 break
         return state
 
-    def _measures(self, totals: Totals, waited: float, seconds: float) -> Line:
+    def _measures(self, totals: BatchTotals, waited: float, seconds: float) -> MetricsLine:
         weight = totals.weight or 1
         return {
             "loss": totals.loss / weight,
@@ -75,7 +75,7 @@ class Loop:
             "time": round(time.time(), 3),
         }
 
-    def _report(self, dev: Evaluation, line: Line, state: State) -> Line:
+    def _report(self, dev: EvaluationResult, line: MetricsLine, state: TrainingState) -> MetricsLine:
         best = " (best)" if state.best_step == state.step else ""
         self.progress.say(f"epoch {line['epoch']}, step {state.step:,}: dev {dev}{best}")
         accuracy = {} if dev.accuracy is None else {"dev_accuracy": dev.accuracy}

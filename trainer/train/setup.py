@@ -11,16 +11,16 @@ from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.io.locking import sole_writer
 from shardwright.trainer.cli import quiet
 from shardwright.trainer.models.features import dev_split
-from shardwright.trainer.run.checkpoints import State
+from shardwright.trainer.run.checkpoints import TrainingState
 from shardwright.trainer.run.folder import Run
-from shardwright.trainer.run.settings import Given, idle
+from shardwright.trainer.run.settings import Overrides, idle
 from shardwright.trainer.train.cluster import Cluster
 
 
 @dataclass(frozen=True)
-class Ending:
+class RunResult:
     run: Run
-    state: State
+    state: TrainingState
     trained: bool = True
     """False if the run had already reached its end."""
     signal: int | None = None
@@ -41,24 +41,24 @@ class Ending:
         return f"{self.run.folder}: already {what}. To go on, raise {limit}."
 
 
-def launch(dataset: Dataset, folder: str, given: Given, say: Callable[[str], None]) -> Ending:
+def launch(dataset: Dataset, folder: str, overrides: Overrides, say: Callable[[str], None]) -> RunResult:
     """Start the run in `folder`, or go on with it."""
     cluster = Cluster.from_environment()
-    run = Run.plan(folder, dataset, given)  # Before taking the folder, so that a refusal leaves none behind.
+    run = Run.plan(folder, dataset, overrides)  # Before taking the folder, so that a refusal leaves none behind.
     for split in filter(None, (TRAIN, dev_split(run.dataset.manifest))):
         check_files(run.dataset, run.dataset.split(split))
     with sole_writer(folder) if cluster.is_chief else contextlib.nullcontext():
-        run = Run.plan(folder, dataset, given)
+        run = Run.plan(folder, dataset, overrides)
         if added := dataset.manifest.rows.written - run.dataset.manifest.rows.written:
             say(f"note: the run goes on without the {added:,} examples that were appended since it began")
         for name, needed in idle(run.settings).items():
-            if name in given:
+            if name in overrides:
                 say(f"warning: {flag(name)} has no effect without {needed}")
-        checkpoint = run.checkpoints.newest(say)
-        if checkpoint and run.is_over(checkpoint.state):
-            return Ending(run, checkpoint.state, trained=False)
+        checkpoint = run.checkpoints.latest(say)
+        if checkpoint and run.is_finished(checkpoint.state):
+            return RunResult(run, checkpoint.state, trained=False)
         quiet.load_tensorflow()
         from shardwright.trainer.train.fit import train
 
         state, signal = train(run, checkpoint, cluster, say)
-        return Ending(run, state, signal=signal)
+        return RunResult(run, state, signal=signal)

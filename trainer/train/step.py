@@ -9,10 +9,10 @@ import tensorflow as tf
 
 from shardwright.schemas.errors import UsageError
 from shardwright.trainer.data.loading import Batch, Batches
-from shardwright.trainer.models.base import Learner, Scores
-from shardwright.trainer.models.input_adapter import Intake
-from shardwright.trainer.models.packed_gru import skip_padding
-from shardwright.trainer.models.registry import is_own, kind_of
+from shardwright.trainer.models.base import ExampleLosses, ModelWithLoss
+from shardwright.trainer.models.input_adapter import InputAdapter
+from shardwright.trainer.models.packed_gru import use_packed_grus
+from shardwright.trainer.models.registry import is_custom, spec_of
 from shardwright.trainer.run.settings import Settings
 from shardwright.trainer.train.devices import Devices
 from shardwright.trainer.train.optimizers import build_optimizer
@@ -21,7 +21,7 @@ _XLA_ON_GPU = ("linear", "mlp", "cnn")
 """XLA would take the recurrent layers off cuDNN, and compile once for each padded length."""
 
 
-class Totals(NamedTuple):
+class BatchTotals(NamedTuple):
     """Sums over a global batch."""
 
     loss: float
@@ -30,25 +30,25 @@ class Totals(NamedTuple):
     examples: float
 
 
-class Outcome(NamedTuple):
-    totals: Totals
+class StepResult(NamedTuple):
+    totals: BatchTotals
     stop: bool
     """Whether any worker asked to stop. All learn it at the same step, so none is left waiting."""
 
 
-def sums(scores: Scores, batch: Batch) -> tf.Tensor:
+def replica_totals(scores: ExampleLosses, batch: Batch) -> tf.Tensor:
     """A replica's part of the `Totals`."""
     parts = [scores.loss, scores.correct, scores.weight, tf.cast(batch.real, tf.float32)]
     return tf.reduce_sum(tf.stack(parts), axis=1)
 
 
-def distributed(devices: Devices, batches: Batches, intake: Intake) -> tf.distribute.DistributedDataset:
+def distributed_dataset(devices: Devices, batches: Batches, adapter: InputAdapter) -> tf.distribute.DistributedDataset:
     """Each step's batch, as this process's replicas take it."""
-    dataset = batches.dataset(devices.share, intake)
+    dataset = batches.dataset(devices.share, adapter)
     return devices.strategy.distribute_datasets_from_function(lambda _: dataset)
 
 
-def one_ahead(batches: Iterator[Batch]) -> Generator[Batch, None, None]:
+def prefetch_one(batches: Iterator[Batch]) -> Generator[Batch, None, None]:
     """Fetch each batch during the step before it. Even one that is ready takes Python half a millisecond."""
     with ThreadPoolExecutor(1) as pool:
         fetching = pool.submit(next, batches, None)
@@ -57,11 +57,11 @@ def one_ahead(batches: Iterator[Batch]) -> Generator[Batch, None, None]:
             yield batch
 
 
-def uses_xla(settings: Settings, learner: Learner, devices: Devices) -> bool:
+def uses_xla(settings: Settings, model: ModelWithLoss, devices: Devices) -> bool:
     obstacle = None
-    if any(tensor.dtype == "string" for tensor in learner.network.inputs):
+    if any(tensor.dtype == "string" for tensor in model.network.inputs):
         obstacle = "a model that looks up strings"
-    elif kind_of(settings.model).consecutive and devices.share.replicas > 1:
+    elif spec_of(settings.model).consecutive and devices.share.replicas > 1:
         obstacle = f"{settings.model} on several devices"
     if settings.xla is None:
         return devices.on_gpu and settings.model in _XLA_ON_GPU and not obstacle
@@ -74,24 +74,24 @@ def _compiled(function: Callable[..., Any], xla: bool) -> Callable[..., Any]:
     return tf.function(function, jit_compile=True, autograph=False) if xla else function
 
 
-class Stepper:
+class TrainStep:
     """Updates a learner. It is made in the scope of the devices' strategy."""
 
-    def __init__(self, learner: Learner, settings: Settings, devices: Devices) -> None:
-        self._learner = learner
+    def __init__(self, model: ModelWithLoss, settings: Settings, devices: Devices) -> None:
+        self._model = model
         self._settings = settings
         self._strategy = devices.strategy
         self._replicas = devices.share.replicas
-        self.xla = uses_xla(settings, learner, devices)
-        if not (devices.on_gpu or self.xla or is_own(settings.model)) and settings.precision == "float32":
-            skip_padding(learner.network)
-        self.optimizer = build_optimizer(settings, learner.network, self._replicas)
+        self.xla = uses_xla(settings, model, devices)
+        if not (devices.on_gpu or self.xla or is_custom(settings.model)) and settings.precision == "float32":
+            use_packed_grus(model.network)
+        self.optimizer = build_optimizer(settings, model.network, self._replicas)
         self._step: Any = None
 
     @property
     def variables(self) -> dict[str, list[keras.Variable]]:
         """All that changes in training. A network's variables include the states of its random generators."""
-        return {"model": self._learner.network.variables, "optimizer": self.optimizer.variables}
+        return {"model": self._model.network.variables, "optimizer": self.optimizer.variables}
 
     def compile(self, spec: Any) -> None:
         """Trace the step, once for all shapes of batch that `spec` allows."""
@@ -115,17 +115,17 @@ class Stepper:
 
         self._step = on_all.get_concrete_function()
 
-    def step(self, batch: Batch, number: int, rate: float, stop: bool) -> Outcome:
+    def step(self, batch: Batch, number: int, rate: float, stop: bool) -> StepResult:
         """Make the update that follows `number` steps."""
         *totals, votes = self._step(batch, tf.constant([number, rate, stop], tf.float64)).numpy().tolist()
-        return Outcome(Totals(*totals), votes > 0)
+        return StepResult(BatchTotals(*totals), votes > 0)
 
     def _differentiate(self, batch: Batch, step: tf.Tensor) -> tuple[list[tf.Tensor], tf.Tensor]:
-        network, settings = self._learner.network, self._settings
+        network, settings = self._model.network, self._settings
         variables = [variable.value for variable in network.trainable_variables]
         with tf.GradientTape() as tape:
-            scores = self._learner.score(batch, step, training=True)
-            totals = sums(scores, batch)
+            scores = self._model.compute_loss(batch, step, training=True)
+            totals = replica_totals(scores, batch)
             penalties = [tf.cast(tf.reduce_sum(loss), tf.float32) for loss in network.losses]
             if settings.l2:
                 dense = (v for v in network.trainable_variables if v.name == "kernel" and len(v.shape) == 2)
@@ -148,4 +148,4 @@ class Stepper:
                 # All replicas must clip alike, and skip the same steps after an overflow.
                 gradients = replica.all_reduce("MEAN", gradients)
         getattr(self.optimizer, "inner_optimizer", self.optimizer).learning_rate = rate
-        self.optimizer.apply(gradients, self._learner.network.trainable_variables)
+        self.optimizer.apply(gradients, self._model.network.trainable_variables)

@@ -8,7 +8,7 @@ import pytest
 
 from shardwright.schemas.text.vocabulary import Vocabulary
 from shardwright.trainer import load_dataset
-from shardwright.trainer.infer.setup import Selection
+from shardwright.trainer.infer.setup import InferenceSetup
 from tests.trainer import samples
 from tests.trainer.commands import evaluate, refused, trainer
 from tests.trainer.writing import feature, write_dataset
@@ -153,7 +153,7 @@ def test_skip_gram_gives_near_tokens_and_word2vec_vectors(skip_gram, tmp_path):
     trainer(f"export --run-dir {skip_gram} --output {tmp_path}")
     header, *rows = (line.split(" ") for line in (tmp_path / "vectors.txt").read_text().splitlines())
     assert (header, [row[0] for row in rows]) == (["31", "8"], list(samples.VOCABULARY.tokens[:-1]))
-    vectors = Selection.of(str(skip_gram), print).load().learner.vectors()
+    vectors = InferenceSetup.resolve(str(skip_gram), print).load_model().model.vectors()
     np.testing.assert_array_equal(np.array([row[1:] for row in rows], "float32"), vectors[:-1])
     assert (tmp_path / "vocab.txt").read_bytes() == samples.VOCABULARY.text()
 

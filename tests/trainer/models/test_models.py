@@ -15,7 +15,7 @@ from shardwright.reader.ordering import Order
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.trainer import Blueprint, load_dataset
 from shardwright.trainer.data.loading import Batches, Share
-from shardwright.trainer.infer.setup import Selection
+from shardwright.trainer.infer.setup import InferenceSetup
 from shardwright.trainer.models import building, registry
 from tests.trainer import samples
 from tests.trainer.commands import evaluate, metrics, refused, trainer
@@ -61,7 +61,7 @@ def test_the_contract_covers_every_model(sample):
     def model(data, options):
         return options.split()[1] if options.startswith("--model") else registry.choose(Dataset.open(sample(data)), {})
 
-    assert {model(data, options) for data, options, _ in CASES.values()} == set(registry.KINDS)
+    assert {model(data, options) for data, options, _ in CASES.values()} == set(registry.MODELS)
 
 
 @pytest.fixture(scope="module")
@@ -84,9 +84,9 @@ def test_a_model_learns_and_ignores_padding_and_batching(case, sample, run_of):
     assert best["dev_loss"] < untrained_loss
     assert best["dev_examples"] == samples.SIZES["dev"]
 
-    trained = Selection.of(str(run), print).load()
+    trained = InferenceSetup.resolve(str(run), print).load_model()
     [batch] = load_dataset(sample(data), "dev", batch_size=100).as_numpy_iterator()
-    inputs = trained.learner.inputs(batch)
+    inputs = trained.model.select_inputs(batch)
     outputs = trained.serve(inputs).numpy()
     assert np.isfinite(outputs).all()
     # One row alone gives the same, so dropout is off and nothing leaks between rows.
@@ -97,7 +97,7 @@ def test_a_model_learns_and_ignores_padding_and_batching(case, sample, run_of):
     if "frames" in inputs:
         other = np.where(inputs["frames_mask"][..., None], inputs["frames"], 99).astype("float32")
         np.testing.assert_allclose(trained.serve(inputs | {"frames": other}), outputs, 1e-4, 1e-5)
-    for layer in trained.learner.network.layers:
+    for layer in trained.model.network.layers:
         if isinstance(layer := getattr(layer, "forward_layer", layer), keras.layers.GRU):
             wanted = {"activation": "tanh", "recurrent_activation": "sigmoid", "recurrent_dropout": 0}
             wanted |= {"unroll": False, "use_bias": True, "reset_after": True}
@@ -117,12 +117,12 @@ def test_every_exported_model_gives_what_predict_does_where_shardwright_cannot_b
     assert checked.stdout.split() == list(CASES), checked.stderr[-3000:]
 
 
-def scores_of(dataset, given, batch_size):
-    learner = building.build(dataset, registry.resolve(dataset, given | {"batch_size": batch_size}))
+def scores_of(dataset, overrides, batch_size):
+    model = building.build(dataset, registry.resolve(dataset, overrides | {"batch_size": batch_size}))
     rng = np.random.default_rng(0)
-    learner.network.set_weights([rng.normal(size=w.shape) for w in learner.network.get_weights()])
+    model.network.set_weights([rng.normal(size=w.shape) for w in model.network.get_weights()])
     [batch] = Batches(dataset, Order(dataset.split("train"), batch_size), range(1)).dataset(Share())
-    return learner, batch, learner.score(batch, tf.constant(0, tf.int64), training=False)
+    return model, batch, model.compute_loss(batch, tf.constant(0, tf.int64), training=False)
 
 
 @pytest.mark.parametrize("context_size", [1, 2])
@@ -133,10 +133,10 @@ def test_the_quick_thoughts_loss_equals_a_plain_computation(tmp_path, context_si
     columns["_starts"] = np.diff(documents, prepend=-1) > 0
     features = {"ids": feature("int64", None, tokens=True)}
     dataset = write_dataset(tmp_path, features, {"train": columns}, vocabulary=samples.VOCABULARY, shard_records=3)
-    given = {"encoder": "bow", "embedding_size": 5, "context_size": context_size, "shared_encoder": False}
-    learner, _, scores = scores_of(dataset, given, 11)
+    overrides = {"encoder": "bow", "embedding_size": 5, "context_size": context_size, "shared_encoder": False}
+    model, _, scores = scores_of(dataset, overrides, 11)
 
-    f, g = ([table[ids].mean(axis=0) for ids in columns["ids"]] for table in learner.network.get_weights())
+    f, g = ([table[ids].mean(axis=0) for ids in columns["ids"]] for table in model.network.get_weights())
     losses, hits = [], []
     for i, document in enumerate(documents):
         logits = {j: float(f[i] @ g[j]) for j in range(11) if j != i}
@@ -153,11 +153,11 @@ def test_the_quick_thoughts_loss_equals_a_plain_computation(tmp_path, context_si
 
 
 def test_the_skip_gram_loss_equals_a_plain_computation(sample):
-    given = {"model": "skip-gram", "embedding_size": 4, "window": 2, "negatives": 3}
-    learner, batch, scores = scores_of(Dataset.open(sample("sentences")), given, 20)
-    centres = learner.vectors()
-    [contexts] = [table for table in learner.network.get_weights() if not np.array_equal(table, centres)]
-    noise = learner.noise(batch.rows, tf.constant(0, tf.int64), training=False).numpy()
+    overrides = {"model": "skip-gram", "embedding_size": 4, "window": 2, "negatives": 3}
+    model, batch, scores = scores_of(Dataset.open(sample("sentences")), overrides, 20)
+    centres = model.vectors()
+    [contexts] = [table for table in model.network.get_weights() if not np.array_equal(table, centres)]
+    noise = model.noise(batch.rows, tf.constant(0, tf.int64), training=False).numpy()
     assert samples.VOCABULARY.pad_id not in noise
     for row, (ids, length) in enumerate(zip(batch.features["ids"].numpy(), batch.features["ids_length"], strict=True)):
         pairs = [(ids[i], ids[j]) for i in range(length) for j in range(length) if 0 < abs(i - j) <= 2]
@@ -190,7 +190,7 @@ def test_pretrained_vectors_stay_frozen_unless_tuned(tmp_path, mode):
     matrix = np.random.default_rng(0).normal(size=(len(samples.VOCABULARY.tokens), 6)).astype("float32")
     data = samples.sentences(tmp_path / "data", embeddings=matrix).folder
     trainer(f"run --manifest {data} --run-dir {tmp_path}/run --units 4 --steps 3 --weight-decay 0.1 {mode}")
-    found = Selection.of(f"{tmp_path}/run", print).load().learner.network.get_weights()[0]
+    found = InferenceSetup.resolve(f"{tmp_path}/run", print).load_model().model.network.get_weights()[0]
     assert np.array_equal(found, matrix) == (not mode)
     assert np.abs(found - matrix).max() < 0.05
 

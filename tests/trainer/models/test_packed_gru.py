@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 from shardwright.trainer.models.layers import gru_stack
-from shardwright.trainer.models.packed_gru import skip_padding
+from shardwright.trainer.models.packed_gru import use_packed_grus
 from shardwright.trainer.run.settings import Settings
 
 
@@ -32,7 +32,7 @@ def test_outputs_and_gradients_equal_those_of_keras(layers, bidirectional):
         return tf.function(lambda *batch: results(*batch), signature, autograph=False).get_concrete_function()
 
     plain = traced()
-    skip_padding(network)
+    use_packed_grus(network)
     packed = traced()
     assert [any(op.type == "Where" for op in way.graph.get_operations()) for way in (plain, packed)] == [False, True]
     for _ in range(30):

@@ -16,7 +16,7 @@ from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.io import storage
 from shardwright.trainer import load_dataset
 from shardwright.trainer.models import building
-from shardwright.trainer.run.checkpoints import Checkpoints
+from shardwright.trainer.run.checkpoints import CheckpointFolder
 from shardwright.trainer.run.folder import Run
 from shardwright.trainer.run.settings import Settings
 from shardwright.trainer.train.optimizers import learning_rate
@@ -188,7 +188,7 @@ def test_patience_stops_a_run_whose_best_is_then_evaluated(sample, tmp_path):
     assert (figures["step"], figures["loss"]) == (best["step"], pytest.approx(best["dev_loss"]))
     assert "raise --patience" in trainer(command).stdout
     trainer(f"{command} --patience 4")
-    assert Checkpoints(str(tmp_path)).steps()[-1] > lines[-1]["step"]
+    assert CheckpointFolder(str(tmp_path)).steps()[-1] > lines[-1]["step"]
 
 
 def test_tensorboard_reads_the_same_numbers_as_metrics_jsonl(sample, tmp_path):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from shardwright.trainer.run.checkpoints import Checkpoints
+from shardwright.trainer.run.checkpoints import CheckpointFolder
 from shardwright.trainer.train import devices
 from tests.trainer.commands import evaluate, finish, last_arrays, metrics, refused, start, trainer
 from tests.trainer.models.test_custom import PLAIN
@@ -98,11 +98,11 @@ def test_a_signal_to_one_worker_stops_both_on_a_checkpoint(sample, tmp_path):
     run = tmp_path / "run"
     pair = workers(f"run --manifest {sample('points')} --hidden 4 --steps 1000000 --run-dir {run}", logs=tmp_path)
     deadline = time.monotonic() + 120
-    while not Checkpoints(str(run)).steps() and time.monotonic() < deadline and pair[0].is_alive():
+    while not CheckpointFolder(str(run)).steps() and time.monotonic() < deadline and pair[0].is_alive():
         time.sleep(0.01)
     os.kill(pair[1].pid, signal.SIGTERM)
     assert [finish(process) for process in pair] == [128 + signal.SIGTERM] * 2
-    assert Checkpoints(str(run)).steps()[-1] == metrics(run)[-1]["step"]
+    assert CheckpointFolder(str(run)).steps()[-1] == metrics(run)[-1]["step"]
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def test_mixed_precision_and_xla_learn_and_keep_float32_weights(sample, tmp_path
     said = trainer(f"{command} {options}").stderr
     assert f"device: CPU, {options.partition('precision ')[2].replace(' --xla', ', XLA')}\n" in said
     assert evaluate(tmp_path)["accuracy"] > 0.9
-    arrays = Checkpoints(str(tmp_path)).newest(pytest.fail).arrays
+    arrays = CheckpointFolder(str(tmp_path)).latest(pytest.fail).arrays
     assert {array.dtype.name for array in arrays.values() if array.ndim > 1} == {"float32"}
     loss_scales = [array for array in arrays.values() if array.shape == () and array >= 256]
     assert len(loss_scales) == (" float16" in options)

@@ -13,7 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from shardwright.reader import ordering
 from shardwright.schemas.io.locking import sole_writer
-from shardwright.trainer.run.checkpoints import Checkpoints, State
+from shardwright.trainer.run.checkpoints import CheckpointFolder, TrainingState
 from tests.trainer import samples
 from tests.trainer.commands import evaluate, finish, last_arrays, metrics, refused, start, trainer
 
@@ -102,7 +102,7 @@ def test_a_signal_saves_the_very_step_and_exits(command, tmp_path, number):
     assert "another process is writing here" in refused(f"{command} --run-dir {run}")
     os.kill(process.pid, number)
     assert finish(process) == 128 + number
-    assert Checkpoints(str(run)).steps()[-1] == (step := metrics(run)[-1]["step"])
+    assert CheckpointFolder(str(run)).steps()[-1] == (step := metrics(run)[-1]["step"])
     assert f"saved at step {step:,} of 1,000,000" in (tmp_path / "log").read_text()
 
 
@@ -212,7 +212,7 @@ def test_a_held_run_and_a_folder_of_other_files_are_refused(command, copy, sampl
 def test_a_loss_that_is_not_finite_leaves_the_last_good_checkpoint(sample, tmp_path):
     command = f"run --manifest {sample('table')} --run-dir {tmp_path} --model linear --optimizer sgd"
     message = refused(f"{command} --learning-rate 1000 --checkpoint-every 1")
-    checkpoint = Checkpoints(str(tmp_path)).newest(pytest.fail)
+    checkpoint = CheckpointFolder(str(tmp_path)).latest(pytest.fail)
     assert f"the loss is inf at step {checkpoint.state.step + 1}" in message
     assert f"checkpoint of step {checkpoint.state.step} is kept" in message
     assert all(np.isfinite(array).all() for array in checkpoint.arrays.values())
@@ -224,14 +224,14 @@ class Variable:
 
 
 def test_the_last_few_and_the_best_are_kept_and_weights_that_are_not_finite_never(tmp_path):
-    checkpoints = Checkpoints(str(tmp_path))
+    checkpoints = CheckpointFolder(str(tmp_path))
     for step in range(1, 8):
-        assert checkpoints.save(State(step=step, best_step=min(step, 2)), {"model": [Variable(1.0)]}, keep=3)
-    assert not checkpoints.save(State(step=8), {"model": [Variable(np.nan)]}, keep=3)
+        assert checkpoints.save(TrainingState(step=step, best_step=min(step, 2)), {"model": [Variable(1.0)]}, keep=3)
+    assert not checkpoints.save(TrainingState(step=8), {"model": [Variable(np.nan)]}, keep=3)
     assert checkpoints.steps() == [2, 5, 6, 7]
-    assert [checkpoints.chosen(which, pytest.fail).state.step for which in ("best", "last")] == [2, 7]
+    assert [checkpoints.select(which, pytest.fail).state.step for which in ("best", "last")] == [2, 7]
 
 
 def test_checkpoints_are_taken_by_the_clock_too(command, tmp_path):
     trainer(f"{command} --run-dir {tmp_path} --steps 4 --checkpoint-minutes 1e-9 --keep-checkpoints 9")
-    assert Checkpoints(str(tmp_path)).steps() == [1, 2, 3, 4]
+    assert CheckpointFolder(str(tmp_path)).steps() == [1, 2, 3, 4]
