@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from shardwright.schemas.console import Commands, say, show
-from shardwright.schemas.errors import UsageError
+from shardwright.schemas.errors import ShardwrightError, UsageError
 from shardwright.trainer.cli import options
 
 if TYPE_CHECKING:
@@ -18,7 +18,22 @@ _SIGNALLED = 128
 """A process that a signal stopped exits with this plus the signal's number, as a shell reports it."""
 
 
-@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+class _Command(click.Command):
+    """A subcommand whose errors show options as the trainer's flags."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except ShardwrightError as error:
+            error.template = options.with_flags(error.template)
+            raise
+
+
+class _Commands(Commands):
+    command_class = _Command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="shardwright")
 def main() -> None:
     """Train on a dataset that `prep` wrote, and use the model."""
@@ -61,10 +76,11 @@ def run(manifest: str, name: str | None, run_dir: str | None, config: str | None
     from shardwright.trainer.run import folder as runs
     from shardwright.trainer.run import settings
     from shardwright.trainer.train import setup
+    from shardwright.trainer.train.planning import default_run_name
 
     overrides = settings.gather(config, _given(flags))
     dataset = Dataset.open(manifest)
-    folder = _folder(name, run_dir) or runs.folder_for(runs.default_name(dataset, overrides))
+    folder = _folder(name, run_dir) or runs.folder_for(default_run_name(dataset, overrides))
     ending = setup.launch(dataset, folder, overrides, say)
     if ending.signal:
         say(str(ending))

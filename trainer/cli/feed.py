@@ -80,12 +80,12 @@ def feed(
         check_files(dataset, order.split)
         step, examples = place.step, 0
         if folder and step == 0:
-            storage.write(storage.join(folder, runs.FEED), place.to_json())
+            storage.write(storage.join(folder, runs.FEED_FILE), place.to_json())
             storage.write(storage.join(folder, naming.MANIFEST), dataset.manifest.to_json())
 
         def save() -> None:
             if folder and step > place.step:
-                storage.write(storage.join(folder, runs.FEED), place.replace(step=step).to_json())
+                storage.write(storage.join(folder, runs.FEED_FILE), place.replace(step=step).to_json())
 
         quiet.load_tensorflow()
         started = saved_at = time.monotonic()
@@ -111,7 +111,7 @@ def feed(
 
 
 def _resume(folder: str, dataset: Dataset, overrides: Overrides) -> tuple[Dataset, FeedState]:
-    path = storage.join(folder, runs.FEED)
+    path = storage.join(folder, runs.FEED_FILE)
     if not storage.exists(path):
         runs.check_unused(folder)
         return dataset, FeedState(**overrides)
@@ -120,10 +120,10 @@ def _resume(folder: str, dataset: Dataset, overrides: Overrides) -> tuple[Datase
     if place.step == 0:
         return dataset, FeedState(**overrides)
     began = read_manifest(storage.join(folder, naming.MANIFEST))
-    runs.check_continues(folder, place.ordering_version, began, dataset.manifest)
+    runs.check_same_batches(folder, place.ordering_version, began, dataset.manifest)
     for name, value in overrides.items():
         if value != getattr(place, name):
-            raise runs.refusal(folder, flag(name), format_value(getattr(place, name)), format_value(value))
+            raise runs.mismatch_error(folder, flag(name), format_value(getattr(place, name)), format_value(value))
     return Dataset(dataset.folder, began), place
 
 

@@ -7,12 +7,20 @@ from typing import Any, Literal
 
 import click
 
-from shardwright.schemas.errors import flag
+from shardwright.schemas.console import as_flag
+from shardwright.schemas.errors import flag, spell_options
+from shardwright.trainer.models.registry import MODELS
 from shardwright.trainer.run.settings import Settings
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 COUNT = click.IntRange(min=1)
+
+
+def with_flags(message: str) -> str:
+    """Spell the options in a message as the trainer's flags."""
+    # `as_flag` would turn `inputs` into prep's --input, but the trainer's flag is --inputs.
+    return spell_options(message, lambda name, value: flag(name) if name == "inputs" else as_flag(name, value))
 
 
 class _CommaSeparated(click.ParamType):
@@ -43,7 +51,8 @@ def _setting(name: str) -> Decorator:
         kind = click.Choice(typing.get_args(kind))
     elif typing.get_origin(kind) is tuple:
         kind = _CommaSeparated()
-    return click.option(flag(name), type=kind, help=field.description)
+    choices = f" One of {', '.join(MODELS)}, or FILE.py:FUNCTION." if name == "model" else ""
+    return click.option(flag(name), type=kind, help=f"{field.description}{choices}")
 
 
 settings = together(*map(_setting, Settings.model_fields))

@@ -17,11 +17,12 @@ from shardwright.trainer.data.loading import Batches, Share
 from shardwright.trainer.data.parsing import Tensors
 from shardwright.trainer.models import building, custom
 from shardwright.trainer.models.base import ModelWithLoss
-from shardwright.trainer.models.features import Target
+from shardwright.trainer.models.custom_source import check_same_source
 from shardwright.trainer.models.registry import is_custom
 from shardwright.trainer.models.supervised import SupervisedModel
+from shardwright.trainer.models.target import Target
 from shardwright.trainer.run.checkpoints import Checkpoint
-from shardwright.trainer.run.folder import ARCHITECTURE, Run
+from shardwright.trainer.run.folder import ARCHITECTURE_FILE, Run
 from shardwright.trainer.train.devices import Devices, one_device
 from shardwright.trainer.train.evaluation import Evaluator, LabelMetrics
 
@@ -43,12 +44,12 @@ class TrainedModel:
         settings, manifest = run.settings.replace(precision="float32"), run.dataset.manifest
         devices = one_device(device)
         with devices.strategy.scope():
-            if is_custom(settings.model) and model_name is None and storage.exists(path := run.path(ARCHITECTURE)):
+            if is_custom(settings.model) and model_name is None and storage.exists(path := run.path(ARCHITECTURE_FILE)):
                 network = custom.rebuild(storage.read(path), path)
                 model: ModelWithLoss = SupervisedModel(network, manifest, Target.of(manifest, settings))
             else:
                 if is_custom(settings.model) or model_name not in (None, settings.model):
-                    run.check_own_model(model_name)
+                    check_same_source(run, model_name)
                 model = building.build(run.dataset_copy, settings.replace(model=model_name or settings.model))
             checkpoint.restore({"model": model.network.variables})
         return cls(run, checkpoint.state.step, model, devices)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from shardwright.schemas.io import storage
-from shardwright.trainer.models.features import Target
+from shardwright.trainer.models.target import Target
 
 
 def lines(outputs: Iterable[np.ndarray], target: Target | None) -> Iterator[str]:

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.trainer.cli import quiet
-from shardwright.trainer.models.features import dev_split
 from shardwright.trainer.run.checkpoints import Checkpoint
 from shardwright.trainer.run.folder import Run
+from shardwright.trainer.run.splits import preferred_split
 
 if TYPE_CHECKING:
     from shardwright.trainer.infer.model import TrainedModel
@@ -41,9 +41,7 @@ class InferenceSetup:
         run = Run.open(folder)
         dataset = run.dataset if manifest is None else Dataset.open(manifest)
         if split is None:
-            splits = dataset.manifest.splits
-            liked = (dev_split(dataset.manifest) if name == "dev" else name for name in prefer)
-            split = next(name for name in (*liked, *splits) if name is not None and name in splits)
+            split = preferred_split(dataset.manifest, prefer)
         dataset.split(split)
         return cls(run, run.checkpoints.select(checkpoint, warn), dataset, split, device, model)
 

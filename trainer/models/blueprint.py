@@ -18,7 +18,8 @@ from shardwright.schemas.format.manifest import Dataset, Manifest
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.format.statistics import Statistics
 from shardwright.trainer.data.parsing import tensor_type
-from shardwright.trainer.models.features import InputFeatures, Target, is_image
+from shardwright.trainer.models.features import InputFeatures, is_image
+from shardwright.trainer.models.target import Target
 from shardwright.trainer.run.settings import Settings
 
 _WIDER_THAN_FLOAT32 = ("float64", "int32", "int64", "uint32", "uint64")

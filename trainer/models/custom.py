@@ -12,7 +12,7 @@ import keras
 
 from shardwright.schemas.errors import ShardwrightError, UsageError, quote, suggest
 from shardwright.trainer.models.blueprint import Blueprint
-from shardwright.trainer.models.registry import own_source
+from shardwright.trainer.models.custom_source import read_source
 
 _MODULE = "shardwright_own_model"
 _RUN_CODE = {"Lambda", "__lambda__", "TFSMLayer", "TorchModuleWrapper", "JaxLayer", "FlaxLayer"}
@@ -20,9 +20,10 @@ _TRUSTED_MODULES = ("keras.layers", "keras.src.ops.", "keras.ops", "keras.src.mo
 _TRUSTED_PARTS = {"keras", "keras.initializers", "keras.regularizers", "keras.constraints", "keras.activations"}
 
 
-def build(model: str, blueprint: Blueprint) -> keras.Model:
-    """Run the function that `model` names as FILE.py:FUNCTION, and check what it returns."""
-    path, name, source = own_source(model)
+def build(blueprint: Blueprint) -> keras.Model:
+    """Run the function that the settings name as FILE.py:FUNCTION, and check what it returns."""
+    model = blueprint.settings.model
+    path, name, source = read_source(model)
     module = sys.modules[_MODULE] = types.ModuleType(_MODULE)
     module.__file__ = path
     sys.path.insert(0, str(Path(path).absolute().parent))  # As for a script, so it can import its siblings.

@@ -12,7 +12,7 @@ from shardwright.schemas.errors import ShardwrightError, quote
 from shardwright.schemas.format.features import length_name, variable_names
 from shardwright.schemas.format.manifest import Dataset, Manifest
 from shardwright.trainer.data.loading import Batch
-from shardwright.trainer.models.features import Target, label_values
+from shardwright.trainer.models.target import Target, label_values
 
 
 def _unfit(dataset: Dataset, problem: str, remedy: str = "Prepare it with --like the run's manifest") -> Exception:

@@ -6,8 +6,8 @@ import tensorflow as tf
 from shardwright.schemas.format.manifest import Dataset, Manifest
 from shardwright.trainer.data.loading import Batch
 from shardwright.trainer.models.base import ExampleLosses, ModelWithLoss
-from shardwright.trainer.models.features import Target
 from shardwright.trainer.models.input_adapter import InputAdapter, LabelledInputAdapter
+from shardwright.trainer.models.target import Target
 
 
 class SupervisedModel(ModelWithLoss):

@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from shardwright.schemas.format.checksums import crc32c
 from shardwright.schemas.io import storage
-from shardwright.trainer.run.folder import EVENTS, METRICS, Run
+from shardwright.trainer.run.folder import METRICS_FILE, TENSORBOARD_FOLDER, Run
 
 MetricsLine = dict[str, Any]
 
@@ -67,11 +67,11 @@ class MetricsLog:
     """The log of a run that goes on from `step`. Later lines are dropped: their steps will be redone."""
 
     def __init__(self, run: Run, step: int) -> None:
-        kept = list(_lines_until(run.path(METRICS), step))
-        self._lines = _GrowingFile(run.path(METRICS), b"".join(text for text, _ in kept))
+        kept = list(_lines_until(run.path(METRICS_FILE), step))
+        self._lines = _GrowingFile(run.path(METRICS_FILE), b"".join(text for text, _ in kept))
         self._events = {}
         for side in ("train", "dev"):
-            folder = run.path(f"{EVENTS}/{side}")
+            folder = run.path(f"{TENSORBOARD_FOLDER}/{side}")
             earlier = [name for name in storage.files(folder) if ".shardwright" in name]
             # A new name, because a TensorBoard that is running reads on from where it was in the old file.
             name = f"events.out.tfevents.{time.time_ns()}.shardwright"

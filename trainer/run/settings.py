@@ -21,9 +21,7 @@ Fraction = Annotated[float, Field(ge=0, lt=1)]
 class Settings(Stored):
     """A model's own defaults, in `models.catalog`, come before the ones here."""
 
-    model: str = Field(
-        default="mlp", description="linear, mlp, cnn, gru, quick-thoughts, skip-gram, or FILE.py:FUNCTION."
-    )
+    model: str = Field(default="mlp", description="The model to train.")
     inputs: tuple[str, ...] | None = Field(default=None, description="The features to use, if not all.")
     regression: bool = Field(default=False, description="Take an integer label as a quantity, and not as classes.")
     epochs: PositiveInt | None = Field(default=None, description="Train until this many epochs are done.")

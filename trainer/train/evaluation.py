@@ -12,7 +12,7 @@ from shardwright.reader.ordering import Order
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.trainer.data.loading import Batch, Batches
 from shardwright.trainer.models.base import ModelWithLoss
-from shardwright.trainer.models.features import Target
+from shardwright.trainer.models.target import Target
 from shardwright.trainer.train.devices import Devices
 from shardwright.trainer.train.step import BatchTotals, distributed_dataset, replica_totals
 

@@ -17,16 +17,18 @@ from shardwright.trainer.data.loading import Batches
 from shardwright.trainer.models import building, custom
 from shardwright.trainer.models.base import ModelWithLoss
 from shardwright.trainer.models.blueprint import load_pretrained
-from shardwright.trainer.models.features import InputFeatures, dev_split
-from shardwright.trainer.models.registry import is_custom
+from shardwright.trainer.models.features import InputFeatures
+from shardwright.trainer.models.registry import is_custom, spec_of
 from shardwright.trainer.models.supervised import SupervisedModel
 from shardwright.trainer.run.checkpoints import Checkpoint, TrainingState
 from shardwright.trainer.run.folder import Run
 from shardwright.trainer.run.metrics import MetricsLog
+from shardwright.trainer.run.splits import dev_split
 from shardwright.trainer.train.cluster import Cluster
 from shardwright.trainer.train.devices import Devices, all_devices
 from shardwright.trainer.train.evaluation import Evaluator
 from shardwright.trainer.train.loop import TrainingLoop
+from shardwright.trainer.train.planning import training_order
 from shardwright.trainer.train.step import TrainStep, distributed_dataset, prefetch_one
 
 _MAY_DIFFER_BY_WORKER = {"model", "device", "checkpoint_every", "checkpoint_minutes", "keep_checkpoints"}
@@ -53,7 +55,7 @@ def train(
                 load_pretrained(model.network, dataset)
         _vary_dropout(model.network, devices)
         adapter = model.loss_input_adapter(dataset, TRAIN)
-        batches = Batches(dataset, run.order, range(state.step, run.total_steps), adapter.names)
+        batches = Batches(dataset, training_order(run), range(state.step, run.total_steps), adapter.names)
         inputs = distributed_dataset(devices, batches, adapter)
         dev = dev_split(dataset.manifest)
         evaluator = Evaluator(model, devices, dataset, dev, settings.batch_size) if dev else None
@@ -67,7 +69,10 @@ def train(
             train_step.compile(inputs.element_spec)
             log = None
             if cluster.is_chief:
-                run.write(custom.architecture(model.network) if is_custom(settings.model) else None)
+                run.write(
+                    spec_of(settings.model).setting_names,
+                    custom.architecture(model.network) if is_custom(settings.model) else None,
+                )
                 run.checkpoints.clean_up_after(state.step)
                 log = stack.enter_context(contextlib.closing(MetricsLog(run, state.step)))
             progress = stack.enter_context(Progress(state.step, run.total_steps, silent=not cluster.is_chief))
@@ -113,7 +118,7 @@ def _lost_workers_explained(cluster: Cluster) -> Iterator[None]:
 
 
 def _introduction(run: Run, state: TrainingState, model: ModelWithLoss, devices: Devices, xla: bool) -> Iterator[str]:
-    settings, manifest, order = run.settings, run.dataset.manifest, run.order
+    settings, manifest, order = run.settings, run.dataset.manifest, training_order(run)
     added = companions(manifest.features)
     used = dict.fromkeys(name for name in model.input_adapter(run.dataset).names if name not in added)
     shown = ", ".join(f"{name} {manifest.features[name]}" for name in list(used)[:6])

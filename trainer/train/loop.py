@@ -13,6 +13,7 @@ from shardwright.trainer.run.folder import Run
 from shardwright.trainer.run.metrics import MetricsLine, MetricsLog
 from shardwright.trainer.train.evaluation import EvaluationResult, Evaluator
 from shardwright.trainer.train.optimizers import learning_rate
+from shardwright.trainer.train.planning import training_order
 from shardwright.trainer.train.step import BatchTotals, TrainStep
 
 
@@ -29,7 +30,7 @@ class TrainingLoop:
 
     def train(self, state: TrainingState, inputs: Any) -> TrainingState:
         """Go on from `state` until the run is over or interrupted, and end on a checkpoint."""
-        settings, total, per_epoch = self.run.settings, self.run.total_steps, self.run.order.steps_per_epoch
+        settings, total, per_epoch = self.run.settings, self.run.total_steps, training_order(self.run).steps_per_epoch
         saved_at = time.monotonic()
         for step in range(state.step + 1, total + 1):
             started = time.perf_counter()

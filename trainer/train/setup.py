@@ -10,11 +10,12 @@ from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.io.locking import sole_writer
 from shardwright.trainer.cli import quiet
-from shardwright.trainer.models.features import dev_split
 from shardwright.trainer.run.checkpoints import TrainingState
 from shardwright.trainer.run.folder import Run
 from shardwright.trainer.run.settings import Overrides, idle
+from shardwright.trainer.run.splits import dev_split
 from shardwright.trainer.train.cluster import Cluster
+from shardwright.trainer.train.planning import plan_run
 
 
 @dataclass(frozen=True)
@@ -44,11 +45,11 @@ class RunResult:
 def launch(dataset: Dataset, folder: str, overrides: Overrides, say: Callable[[str], None]) -> RunResult:
     """Start the run in `folder`, or go on with it."""
     cluster = Cluster.from_environment()
-    run = Run.plan(folder, dataset, overrides)  # Before taking the folder, so that a refusal leaves none behind.
+    run = plan_run(folder, dataset, overrides)  # Before taking the folder, so that a refusal leaves none behind.
     for split in filter(None, (TRAIN, dev_split(run.dataset.manifest))):
         check_files(run.dataset, run.dataset.split(split))
     with sole_writer(folder) if cluster.is_chief else contextlib.nullcontext():
-        run = Run.plan(folder, dataset, overrides)
+        run = plan_run(folder, dataset, overrides)
         if added := dataset.manifest.rows.written - run.dataset.manifest.rows.written:
             say(f"note: the run goes on without the {added:,} examples that were appended since it began")
         for name, needed in idle(run.settings).items():

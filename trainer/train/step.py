@@ -17,9 +17,6 @@ from shardwright.trainer.run.settings import Settings
 from shardwright.trainer.train.devices import Devices
 from shardwright.trainer.train.optimizers import build_optimizer
 
-_XLA_ON_GPU = ("linear", "mlp", "cnn")
-"""XLA would take the recurrent layers off cuDNN, and compile once for each padded length."""
-
 
 class BatchTotals(NamedTuple):
     """Sums over a global batch."""
@@ -64,7 +61,7 @@ def uses_xla(settings: Settings, model: ModelWithLoss, devices: Devices) -> bool
     elif spec_of(settings.model).consecutive and devices.share.replicas > 1:
         obstacle = f"{settings.model} on several devices"
     if settings.xla is None:
-        return devices.on_gpu and settings.model in _XLA_ON_GPU and not obstacle
+        return devices.on_gpu and spec_of(settings.model).xla_on_gpu and not obstacle
     if settings.xla and obstacle:
         raise UsageError(f"XLA cannot compile {obstacle}. Pass --no-xla.")
     return settings.xla

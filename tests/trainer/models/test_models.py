@@ -16,7 +16,7 @@ from shardwright.schemas.format.manifest import Dataset
 from shardwright.trainer import Blueprint, load_dataset
 from shardwright.trainer.data.loading import Batches, Share
 from shardwright.trainer.infer.setup import InferenceSetup
-from shardwright.trainer.models import building, registry
+from shardwright.trainer.models import building, defaults, registry
 from tests.trainer import samples
 from tests.trainer.commands import evaluate, metrics, refused, trainer
 from tests.trainer.writing import feature, write_dataset
@@ -59,7 +59,11 @@ for folder in map(pathlib.Path, sys.argv[1:]):
 
 def test_the_contract_covers_every_model(sample):
     def model(data, options):
-        return options.split()[1] if options.startswith("--model") else registry.choose(Dataset.open(sample(data)), {})
+        return (
+            options.split()[1]
+            if options.startswith("--model")
+            else defaults.choose_model(Dataset.open(sample(data)), {})
+        )
 
     assert {model(data, options) for data, options, _ in CASES.values()} == set(registry.MODELS)
 
@@ -118,7 +122,7 @@ def test_every_exported_model_gives_what_predict_does_where_shardwright_cannot_b
 
 
 def scores_of(dataset, overrides, batch_size):
-    model = building.build(dataset, registry.resolve(dataset, overrides | {"batch_size": batch_size}))
+    model = building.build(dataset, defaults.resolve_settings(dataset, overrides | {"batch_size": batch_size}))
     rng = np.random.default_rng(0)
     model.network.set_weights([rng.normal(size=w.shape) for w in model.network.get_weights()])
     [batch] = Batches(dataset, Order(dataset.split("train"), batch_size), range(1)).dataset(Share())
@@ -178,7 +182,7 @@ def test_a_missing_or_infinite_number_is_the_mean_of_the_train_split(tmp_path):
     train = {"x": [[10, 7], [30, 7], [0, 0]], "x_present": [[1, 1], [1, 1], [0, 0]], "y": [0, 1, 0]}
     dev = {"x": [[500, 500]], "x_present": [[1, 1]], "y": [0]}
     dataset = write_dataset(tmp_path, features, {"train": train, "dev": dev}, label="y")
-    blueprint = Blueprint(dataset.manifest, registry.resolve(dataset, {}))
+    blueprint = Blueprint(dataset.manifest, defaults.resolve_settings(dataset, {}))
     vector = blueprint.vector()
     inputs = {"x": np.array([[40, 8], [0, np.inf], [np.nan, 7]]), "x_present": np.array([[1, 1], [0, 1], [1, 1]])}
     found = keras.Model(blueprint.inputs, vector)(inputs)
@@ -214,7 +218,7 @@ def test_an_integer_label_can_be_a_quantity(sample, tmp_path):
     ],
 )
 def test_the_default_model_follows_from_the_features(sample, data, model):
-    assert registry.resolve(Dataset.open(sample(data)), {}).model == model
+    assert defaults.resolve_settings(Dataset.open(sample(data)), {}).model == model
 
 
 @pytest.mark.parametrize(
@@ -222,7 +226,7 @@ def test_the_default_model_follows_from_the_features(sample, data, model):
     [
         ("points", "cnn", "cnn needs an image, which this dataset lacks. These models fit: mlp, linear."),
         ("prose", "gru", "gru needs a label, which this dataset lacks. These models fit: quick-thoughts, skip-gram."),
-        ("sentences", "quick-thoughts", "needs text in its order"),
+        ("sentences", "quick-thoughts", "needs text in its original order"),
     ],
 )
 def test_a_model_that_does_not_fit_is_refused_with_those_that_do(sample, tmp_path, data, model, message):

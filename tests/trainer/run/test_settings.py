@@ -20,6 +20,7 @@ from shardwright.trainer.run.checkpoints import CheckpointFolder
 from shardwright.trainer.run.folder import Run
 from shardwright.trainer.run.settings import Settings
 from shardwright.trainer.train.optimizers import learning_rate
+from shardwright.trainer.train.planning import plan_run, training_order
 from tests.trainer import samples
 from tests.trainer.commands import evaluate, last_arrays, metrics, refused, trainer
 from tests.trainer.writing import feature, write_dataset
@@ -60,8 +61,8 @@ def test_every_count_and_size_is_known_without_opening_a_shard(data, tmp_path):
     getattr(samples, data)(tmp_path / "data")
     for path in [*tmp_path.glob("data/*.tfrecord"), *tmp_path.glob("data/*.index")]:
         path.unlink()
-    run = Run.plan(str(tmp_path / "run"), Dataset.open(tmp_path / "data"), {"batch_size": 10, "epochs": 3})
-    assert (run.order.steps_per_epoch, run.total_steps) == (21, 63)
+    run = plan_run(str(tmp_path / "run"), Dataset.open(tmp_path / "data"), {"batch_size": 10, "epochs": 3})
+    assert (training_order(run).steps_per_epoch, run.total_steps) == (21, 63)
     network = building.build(run.dataset, run.settings).network
     assert data == "prose" or network.output.shape[1] == {"table": 1, "sentences": 3}[data]
     tables = [layer.input_dim for layer in network.layers if hasattr(layer, "input_dim")]
@@ -92,8 +93,8 @@ def test_flags_beat_the_file_and_a_runs_config_starts_its_twin(sample, tmp_path)
         ("", "--hidden 4,x", '--hidden cannot be "x"'),
         ("", "--epochs 1 --steps 1", "Give one of them"),
         ("", "--units 4", "mlp has no setting --units. These models have it: gru, quick-thoughts."),
-        ("", "--inputs label", '"label" is no input feature'),
-        ("", "--name ../up", "is no name for a folder"),
+        ("", "--inputs label", '--inputs: "label" is not an input feature'),
+        ("", "--name ../up", "is not a valid folder name"),
     ],
 )
 def test_a_bad_setting_is_refused_before_anything_is_written(sample, tmp_path, monkeypatch, config, options, message):

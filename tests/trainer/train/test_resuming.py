@@ -167,11 +167,11 @@ def test_a_checkpoint_that_holds_a_pickle_is_not_unpickled(copy):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ("--batch-size 21", "--batch-size 20, and this is 21"),
-        ("--seed 5", "--seed 0, and this is 5"),
-        ("--hidden 16,8", "--hidden [16], and this is [16, 8]"),
-        ("--model linear", '--model "mlp", and this is "linear"'),
-        ("--learning-rate 0.5", "--learning-rate 0.001, and this is 0.5"),
+        ("--batch-size 21", "--batch-size 20, but now it is 21"),
+        ("--seed 5", "--seed 0, but now it is 5"),
+        ("--hidden 16,8", "--hidden [16], but now it is [16, 8]"),
+        ("--model linear", '--model "mlp", but now it is "linear"'),
+        ("--learning-rate 0.5", "--learning-rate 0.001, but now it is 0.5"),
     ],
 )
 def test_a_changed_setting_is_refused_with_both_values(command, copy, change, message):
@@ -183,9 +183,9 @@ def test_a_changed_setting_is_refused_with_both_values(command, copy, change, me
 def test_a_changed_dataset_or_ordering_is_refused_with_both_values(command, copy, tmp_path, monkeypatch):
     other = samples.points(tmp_path / "other", {"train": 50, "dev": 5}, generation="ffffffffffff").folder
     message = refused(f"run --manifest {other} --run-dir {copy}")
-    assert "0123456789ab (248 examples), and this is ffffffffffff (55 examples)" in message
+    assert "0123456789ab (248 examples), but now it is ffffffffffff (55 examples)" in message
     monkeypatch.setattr(ordering, "VERSION", 2)
-    assert "version 1 of the ordering, and this Shardwright has version 2" in refused(f"{command} --run-dir {copy}")
+    assert "version 1 of the ordering, but this Shardwright has version 2" in refused(f"{command} --run-dir {copy}")
 
 
 def test_a_run_goes_on_with_its_own_shards_after_an_append_and_a_move(undisturbed, tmp_path):

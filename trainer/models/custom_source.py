@@ -1,0 +1,45 @@
+"""The file that defines a custom model, and whether it is the one that a run used. Nothing here executes the file."""
+
+import hashlib
+from typing import NamedTuple
+
+from shardwright.schemas.errors import UsageError, option
+from shardwright.schemas.io import storage
+from shardwright.trainer.models.registry import is_custom
+from shardwright.trainer.run.folder import Run, mismatch_error
+
+
+class ModelSource(NamedTuple):
+    path: str
+    function_name: str
+    code: bytes
+
+
+def read_source(model_name: str) -> ModelSource:
+    """Read the file that FILE.py:FUNCTION names. If no function is named, it is `build`."""
+    path, _, function_name = (f"{model_name}:build" if model_name.endswith(".py") else model_name).rpartition(":")
+    return ModelSource(path, function_name, storage.read(path))
+
+
+def model_digest(model_name: str) -> str | None:
+    """Return a hash of a custom model's function name and file, or None for a built-in model."""
+    if not is_custom(model_name):
+        return None
+    source = read_source(model_name)
+    return "sha256:" + hashlib.sha256(source.function_name.encode() + b"\n" + source.code).hexdigest()[:16]
+
+
+def check_same_source(run: Run, model_name: str | None) -> None:
+    """Raise unless the user named a model whose digest is the one that the run recorded.
+
+    A run folder may come from someone else, so a file is never executed only because the run names it.
+    """
+    saved_name, saved_digest = run.settings.model, run.metadata.model_digest
+    if model_name is None:
+        raise UsageError(
+            f"{run.folder}: the run's model is Python code, which runs only if you name it. "
+            f"If you trust it, pass {option('model', saved_name)}."
+        )
+    if (digest := model_digest(model_name)) != saved_digest:
+        saved = f"{saved_name} ({saved_digest})" if saved_digest else saved_name
+        raise mismatch_error(run.folder, option("model"), saved, f"{model_name} ({digest})" if digest else model_name)

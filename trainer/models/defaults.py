@@ -1,0 +1,99 @@
+"""Chooses a model and its default settings for a dataset, and checks the result. TensorFlow is not imported."""
+
+from typing import Any
+
+from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote
+from shardwright.schemas.format.manifest import Dataset, Manifest
+from shardwright.schemas.format.naming import TRAIN
+from shardwright.trainer.models.features import InputFeatures
+from shardwright.trainer.models.registry import MODELS, spec_of
+from shardwright.trainer.models.target import Target
+from shardwright.trainer.run.settings import Overrides, Settings, merge
+from shardwright.trainer.run.splits import dev_split
+
+# By default, a small dataset gets enough epochs for _MIN_STEPS steps, but no more than _MAX_DEFAULT_EPOCHS.
+_MIN_STEPS = 1_000
+_MAX_DEFAULT_EPOCHS = 100
+# By default, its batches also shrink until an epoch has _MIN_STEPS_PER_EPOCH steps, but not below this size.
+_MIN_STEPS_PER_EPOCH = 40
+_MIN_DEFAULT_BATCH_SIZE = 16
+
+
+def choose_model(dataset: Dataset, overrides: Overrides) -> str:
+    """Return the model that `overrides` names, or else the first that fits. Raise if it does not fit, or none does."""
+    manifest, where = dataset.manifest, dataset.folder or "."
+    dataset.split(TRAIN)  # Raises if there is no train split.
+    features = InputFeatures.of(manifest, overrides.get("inputs"))
+    fitting = [name for name, spec in MODELS.items() if not spec.unmet_requirements(manifest, features)]
+    if "model" not in overrides and fitting:
+        return fitting[0]
+    if "model" in overrides:
+        if not (unmet := spec_of(overrides["model"]).unmet_requirements(manifest, features)):
+            return overrides["model"]
+        problem = f"{overrides['model']} needs {' and '.join(unmet)}, which this dataset lacks"
+    else:
+        problem = "no model fits this dataset"
+    remedy = f"These models fit: {', '.join(fitting)}." if fitting else _advice_when_no_model_fits(manifest, features)
+    raise ShardwrightError(f"{where}: {problem}. {remedy}")
+
+
+def _advice_when_no_model_fits(manifest: Manifest, features: InputFeatures) -> str:
+    texts = [name for name, f in manifest.features.items() if f.dtype == "string" and name != manifest.label]
+    if texts and (manifest.label or not set(features.fixed) - set(texts)):
+        return (
+            f"{quote(texts[0])} is raw text, but models take token ids. Prepare the dataset again with "
+            "`prep to-tfrecord --vocab auto`, or with `prep to-tfrecord --vocab FILE` and a file that "
+            "`prep build-vocab` wrote."
+        )
+    if manifest.label is None:
+        return "It has no label. Prepare it again with `prep to-tfrecord --label COLUMN`."
+    return "Apart from its label, it has no numbers, categories or sequences. Prepare it again with such columns."
+
+
+def resolve_settings(dataset: Dataset, overrides: Overrides) -> Settings:
+    """Return the settings of a new run: `overrides` on top of the model's defaults, scaled to the dataset's size."""
+    model_name = choose_model(dataset, overrides)
+    spec, manifest = spec_of(model_name), dataset.manifest
+    examples = dataset.split(TRAIN).num_examples
+    defaults: dict[str, Any] = Settings(model=model_name, epochs=10).model_dump() | dict(spec.defaults)
+    if not spec.consecutive:
+        max_batch_size = max(examples // _MIN_STEPS_PER_EPOCH, _MIN_DEFAULT_BATCH_SIZE)
+        defaults["batch_size"] = min(defaults["batch_size"], max_batch_size)
+    steps_per_epoch = -(-examples // overrides.get("batch_size", defaults["batch_size"]))
+    if (min_epochs := min(-(-_MIN_STEPS // steps_per_epoch), _MAX_DEFAULT_EPOCHS)) > defaults["epochs"]:
+        # Slow the decay, so that the learning rate falls as far in total as it would over the usual epochs.
+        defaults["decay_rate"] = round(defaults["decay_rate"] ** (defaults["epochs"] / min_epochs), 3)
+        defaults["epochs"] = min_epochs
+    if "embeddings" in spec.settings and manifest.vocabulary and manifest.vocabulary.embeddings:
+        defaults["embeddings"] = "frozen"
+    settings = Settings(**merge(defaults, overrides))
+    check_settings(dataset, settings, overrides)
+    return settings
+
+
+def check_settings(dataset: Dataset, settings: Settings, overrides: Overrides) -> None:
+    """Raise if an override belongs to another model, or if the settings cannot work together or on this dataset."""
+    spec, manifest, where = spec_of(settings.model), dataset.manifest, dataset.folder or "."
+    for name in overrides:
+        if name not in spec.setting_names:
+            owners = ", ".join(model_name for model_name, other in MODELS.items() if name in other.settings)
+            raise UsageError(f"{settings.model} has no setting {option(name)}. These models have it: {owners}.")
+    if spec.supervised:
+        Target.of(manifest, settings)  # Raises if the label cannot be predicted.
+    if settings.embeddings != "fresh" and not (manifest.vocabulary and manifest.vocabulary.embeddings):
+        raise ShardwrightError(
+            f"{where}: {option('embeddings', settings.embeddings)} needs pretrained vectors, but the dataset has "
+            "none. Prepare it with `prep to-tfrecord --embeddings FILE`."
+        )
+    if settings.patience and dev_split(manifest) is None:
+        raise ShardwrightError(
+            f"{where}: {option('patience')} needs a dev split. "
+            "Prepare the dataset with `prep to-tfrecord --split train=0.9,dev=0.1`."
+        )
+    if settings.encoder == "transformer" and settings.units % settings.heads:
+        raise UsageError(f"{option('units', settings.units)} must be a multiple of {option('heads', settings.heads)}.")
+    if spec.consecutive and settings.batch_size < 2:
+        raise UsageError(
+            f"{settings.model} compares the examples of a batch with each other. "
+            f"Pass {option('batch_size', 2)} or more."
+        )

@@ -1,0 +1,77 @@
+"""Decides what a run will be, from a dataset, the user's settings and its folder. Nothing is written."""
+
+import re
+
+from shardwright.reader import ordering
+from shardwright.schemas.errors import option
+from shardwright.schemas.format.manifest import Dataset
+from shardwright.schemas.format.naming import TRAIN
+from shardwright.schemas.io import storage
+from shardwright.trainer.models.custom_source import check_same_source, model_digest, read_source
+from shardwright.trainer.models.defaults import check_settings, choose_model, resolve_settings
+from shardwright.trainer.models.registry import is_custom, spec_of
+from shardwright.trainer.run.checkpoints import CheckpointFolder
+from shardwright.trainer.run.folder import (
+    Run,
+    RunMetadata,
+    check_same_batches,
+    check_unused,
+    count_steps,
+    mismatch_error,
+    read_metadata,
+)
+from shardwright.trainer.run.settings import CHANGEABLE_ON_RESUME, Overrides, Settings, format_value, merge
+
+
+def default_run_name(dataset: Dataset, overrides: Overrides) -> str:
+    """Join the names of the dataset's folder and of the model."""
+    model_name = choose_model(dataset, overrides)
+    if is_custom(model_name):
+        model_name = storage.name(read_source(model_name).path).removesuffix(".py")
+    return re.sub(r"[^\w.-]+", "_", f"{storage.name(storage.absolute(dataset.folder))}-{model_name}")
+
+
+def plan_run(folder: str, dataset: Dataset, overrides: Overrides) -> Run:
+    """Return the run in `folder` with `overrides` applied, or a new run if there is nothing to resume.
+
+    A run without a checkpoint has nothing to lose, so it starts again with whatever settings are given.
+    """
+    if read_metadata(folder) is None:
+        check_unused(folder)
+    elif CheckpointFolder(folder).steps():
+        return _plan_resume(Run.open(folder), dataset, overrides)
+    settings = resolve_settings(dataset, overrides)
+    metadata = RunMetadata(
+        format_version=1,
+        ordering_version=ordering.VERSION,
+        dataset=storage.absolute(dataset.folder),
+        planned_steps=count_steps(dataset, settings),
+        model_digest=model_digest(settings.model),
+        settings=settings,
+    )
+    return Run(folder, metadata, dataset)
+
+
+def _plan_resume(run: Run, dataset: Dataset, overrides: Overrides) -> Run:
+    check_same_batches(run.folder, run.metadata.ordering_version, run.dataset.manifest, dataset.manifest)
+    saved = run.settings
+    if is_custom(saved.model):
+        check_same_source(run, overrides.get("model"))
+        saved = saved.replace(model=overrides["model"])  # The file may have moved.
+    for name in Settings.model_fields:
+        if name in overrides and name not in CHANGEABLE_ON_RESUME and overrides[name] != getattr(saved, name):
+            # If the setting belongs to another model, that is the more useful error.
+            check_settings(run.dataset, saved, overrides if name != "model" else {})
+            values = format_value(getattr(saved, name)), format_value(overrides[name])
+            raise mismatch_error(run.folder, option(name), *values)
+    settings = Settings(**merge(saved.model_dump(), overrides))
+    check_settings(run.dataset, settings, overrides)
+    metadata = run.metadata.replace(settings=settings, dataset=storage.absolute(dataset.folder))
+    return Run(run.folder, metadata, Dataset(dataset.folder, run.dataset.manifest))
+
+
+def training_order(run: Run) -> ordering.Order:
+    """Return the order in which the run reads its train split."""
+    settings = run.settings
+    consecutive = spec_of(settings.model).consecutive
+    return ordering.Order(run.dataset.split(TRAIN), settings.batch_size, settings.seed, consecutive)
