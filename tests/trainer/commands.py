@@ -8,6 +8,8 @@ import shlex
 from click.testing import CliRunner
 
 from shardwright.trainer import cli
+from shardwright.trainer.infer.setup import InferenceSetup
+from shardwright.trainer.run.callbacks import Callbacks
 from shardwright.trainer.run.checkpoints import CheckpointFolder
 
 # Forking from a process that has imported TensorFlow, but not started it, saves seconds for each process.
@@ -71,3 +73,10 @@ def last_arrays(run):
     """The bytes of every variable in a run's last checkpoint."""
     checkpoints = CheckpointFolder(str(run))
     return {name: array.tobytes() for name, array in checkpoints.load(checkpoints.steps()[-1]).arrays.items()}
+
+
+def load_trained(run):
+    """The model of a run, with the weights of its best checkpoint."""
+    from shardwright.trainer.infer.model import TrainedModel
+
+    return TrainedModel.load(InferenceSetup.resolve(str(run), Callbacks()))

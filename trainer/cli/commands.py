@@ -1,4 +1,4 @@
-"""The `trainer` command. Anything heavy is imported by the command that needs it."""
+"""The subcommands of `trainer`. Each imports the slow modules that it needs itself, so that `--help` is quick."""
 
 import json
 import math
@@ -9,13 +9,15 @@ import click
 
 from shardwright.schemas.console import Commands, say, show
 from shardwright.schemas.errors import ShardwrightError, UsageError
-from shardwright.trainer.cli import options
+from shardwright.trainer.cli import options, quiet
 
 if TYPE_CHECKING:
+    from shardwright.trainer.infer.model import TrainedModel
     from shardwright.trainer.infer.setup import InferenceSetup
+    from shardwright.trainer.run.callbacks import Callbacks
 
-_SIGNALLED = 128
-"""A process that a signal stopped exits with this plus the signal's number, as a shell reports it."""
+_SIGNAL_EXIT_BASE = 128
+"""After a signal, the exit code is this plus the signal's number, as is the convention in shells."""
 
 
 class _Command(click.Command):
@@ -36,104 +38,131 @@ class _Commands(Commands):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="shardwright")
 def main() -> None:
-    """Train on a dataset that `prep` wrote, and use the model."""
+    """Train a model on a dataset that `prep` wrote, and then use the model."""
 
 
-def _folder(name: str | None, run_dir: str | None) -> str | None:
+def _console(*, show_progress: bool = True) -> "Callbacks":
+    from shardwright.trainer.cli.callbacks import ConsoleCallbacks
+
+    return ConsoleCallbacks(show_progress=show_progress)
+
+
+def _run_folder(name: str | None, run_dir: str | None) -> str | None:
     from shardwright.trainer.run.folder import folder_for
 
     if name is not None and run_dir is not None:
-        raise UsageError("--name and --run-dir both say where the run is. Give one of them.")
+        raise UsageError("--name and --run-dir both say where the run is. Give only one of them.")
     if run_dir == "":
         raise UsageError("--run-dir is empty. Give a folder.")
     return run_dir if name is None else folder_for(name)
 
 
-def _select(name: str | None, run_dir: str | None, **choices: Any) -> "InferenceSetup":
+def _load_model(name: str | None, run_dir: str | None, **flags: Any) -> tuple["InferenceSetup", "TrainedModel"]:
+    """Check the flags, and only then import TensorFlow and restore the model."""
     from shardwright.trainer.infer.setup import InferenceSetup
 
-    if (folder := _folder(name, run_dir)) is None:
-        raise UsageError("Say which run, with --run-dir DIR or --name RUN.")
-    return InferenceSetup.resolve(folder, say, **choices)
+    if (folder := _run_folder(name, run_dir)) is None:
+        raise UsageError("Say which run to use, with --run-dir DIR or --name RUN.")
+    setup = InferenceSetup.resolve(folder, _console(), **flags)
+    quiet.load_tensorflow()
+    from shardwright.trainer.infer.model import TrainedModel
+
+    return setup, TrainedModel.load(setup)
 
 
-def _given(flags: dict[str, Any]) -> dict[str, Any]:
+def _explicit(flags: dict[str, Any]) -> dict[str, Any]:
+    """Return the flags that the user actually passed."""
     return {name: value for name, value in flags.items() if value is not None}
 
 
 @main.command()
 @options.manifest
 @options.run_folder
-@click.option("--config", metavar="FILE", help="Settings in TOML, such as a run's config.toml. Flags win.")
+@click.option(
+    "--config", metavar="FILE", help="A TOML file of settings, such as a run's config.toml. Flags override it."
+)
 @options.settings
 def run(manifest: str, name: str | None, run_dir: str | None, config: str | None, **flags: Any) -> None:
-    """Train a model. The same command again goes on where it stopped.
+    """Train a model. Run the same command again to resume it.
 
-    With no --model, one is chosen from the features. Defaults depend on the model and on the dataset's size;
-    the run's config.toml shows what they came to.
+    Without --model, a model is chosen to suit the features. The defaults depend on the model and on the size of
+    the dataset. The run's config.toml lists the values that were used.
     """
     from shardwright.schemas.format.manifest import Dataset
-    from shardwright.trainer.run import folder as runs
-    from shardwright.trainer.run import settings
-    from shardwright.trainer.train import setup
+    from shardwright.trainer.cli import summary
+    from shardwright.trainer.run.folder import folder_for
+    from shardwright.trainer.run.settings import read_overrides
     from shardwright.trainer.train.planning import default_run_name
+    from shardwright.trainer.train.setup import open_run
 
-    overrides = settings.gather(config, _given(flags))
+    overrides = read_overrides(config, _explicit(flags))
     dataset = Dataset.open(manifest)
-    folder = _folder(name, run_dir) or runs.folder_for(default_run_name(dataset, overrides))
-    ending = setup.launch(dataset, folder, overrides, say)
-    if ending.signal:
-        say(str(ending))
-        sys.exit(_SIGNALLED + ending.signal)
-    show(str(ending))
+    folder = _run_folder(name, run_dir) or folder_for(default_run_name(dataset, overrides))
+    callbacks = _console()
+    with open_run(dataset, folder, overrides, callbacks) as setup:
+        if setup.checkpoint and setup.run.is_finished(setup.state):
+            show(summary.run_already_finished(setup.run, setup.state))
+            return
+        quiet.load_tensorflow()
+        from shardwright.trainer.train.fit import fit
+
+        state, signal = fit(setup, callbacks)
+    if signal:
+        say(summary.run_interrupted(setup.run, state))
+        sys.exit(_SIGNAL_EXIT_BASE + signal)
+    show(summary.run_finished(setup.run, state))
 
 
 @main.command()
 @options.trained_model
-@options.examples("dev, else test, else train")
+@options.inference_data("dev, else test, else train")
 @options.batch_size
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-def evaluate(batch_size: int | None, as_json: bool, **choices: Any) -> None:
-    """Score every example of a split once."""
+@click.option("--json", "as_json", is_flag=True, help="Print the results as one JSON object.")
+def evaluate(batch_size: int | None, as_json: bool, **flags: Any) -> None:
+    """Compute the loss and metrics over every example of a split."""
     from shardwright.trainer.cli import summary
 
-    chosen = _select(prefer=("dev", "test", "train"), **choices)
-    figures = chosen.load_model().evaluate(chosen.dataset, chosen.split, batch_size)
-    figures = {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in figures.items()}
-    for line in [json.dumps(figures)] if as_json else summary.lines(figures):
+    setup, trained = _load_model(default_splits=("dev", "test", "train"), **flags)
+    results = trained.evaluate(setup.dataset, setup.split, batch_size)
+    results = {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in results.items()}
+    for line in [json.dumps(results)] if as_json else summary.evaluation_lines(results):
         show(line)
 
 
 @main.command()
 @options.trained_model
-@options.examples("test, else dev, else train")
+@options.inference_data("test, else dev, else train")
 @options.batch_size
-@click.option("--output", metavar="FILE", help="JSON Lines, or a matrix if it ends in .npy. Default: stdout.")
-def predict(batch_size: int | None, output: str | None, **choices: Any) -> None:
-    """Give each example's class, value or embedding, in input order."""
-    from shardwright.trainer.infer.predict import lines, write
+@click.option(
+    "--output",
+    metavar="FILE",
+    help="The file to write: JSON Lines, or a NumPy matrix if its name ends in .npy. Default: stdout.",
+)
+def predict(batch_size: int | None, output: str | None, **flags: Any) -> None:
+    """Predict each example's class, value or embedding, in stored order."""
+    from shardwright.trainer.infer.predict import json_lines, write_predictions
 
-    chosen = _select(prefer=("test", "dev", "train"), **choices)
-    trained = chosen.load_model()
-    outputs = (values for _, values in trained.outputs(chosen.dataset, chosen.split, batch_size, bool(output)))
+    setup, trained = _load_model(default_splits=("test", "dev", "train"), **flags)
+    batches = trained.predict_batches(setup.dataset, setup.split, _console(show_progress=bool(output)), batch_size)
+    outputs = (values for _, values in batches)
     if output is None:
-        for line in lines(outputs, trained.target):
+        for line in json_lines(outputs, trained.target):
             show(line)
     else:
-        examples = chosen.dataset.split(chosen.split).num_examples
-        write(output, outputs, trained.target, examples)
-        show(f"{output}: {examples:,} predictions for the split {chosen.split}, from step {trained.step:,}")
+        examples = setup.dataset.split(setup.split).num_examples
+        write_predictions(output, outputs, trained.target, examples)
+        show(f"{output}: {examples:,} predictions for the split {setup.split}, from step {trained.step:,}")
 
 
 @main.command()
 @options.trained_model
 @click.option("--output", required=True, metavar="DIR", help="The folder to write.")
 @click.option("--overwrite", is_flag=True, help="Replace the files of an earlier export.")
-def export(output: str, overwrite: bool, **choices: Any) -> None:
+def export(output: str, overwrite: bool, **flags: Any) -> None:
     """Write a SavedModel and a .keras file that load without Shardwright."""
-    # On a GPU, Keras would write cuDNN's kernels into the SavedModel, and it would run nowhere else.
-    trained = _select(device="cpu", **choices).load_model()
-    from shardwright.trainer.infer.export import export as export_model
+    # On a GPU, Keras would write cuDNN's kernels into the SavedModel, which could then run only on a GPU.
+    _, trained = _load_model(device="cpu", **flags)
+    from shardwright.trainer.infer.export import export_model
 
     names = export_model(trained, output, overwrite)
     show(f"{output}: {', '.join(names)}, from step {trained.step:,}")
@@ -142,31 +171,35 @@ def export(output: str, overwrite: bool, **choices: Any) -> None:
 @main.command()
 @click.argument("query")
 @options.trained_model
-@options.examples("train")
+@options.inference_data("train")
 @click.option("-n", "count", type=options.COUNT, default=10, metavar="N", help="How many to show. Default: 10.")
-@click.option("--json", "as_json", is_flag=True, help="Print a JSON object a line.")
-def neighbors(query: str, count: int, as_json: bool, **choices: Any) -> None:
-    """Show the sentences nearest to QUERY; for skip-gram, the tokens."""
-    chosen = _select(**choices)
-    trained = chosen.load_model()
+@click.option("--json", "as_json", is_flag=True, help="Print each neighbour as a line of JSON.")
+def neighbors(query: str, count: int, as_json: bool, **flags: Any) -> None:
+    """Show the sentences (for skip-gram, the tokens) nearest to QUERY."""
+    setup, trained = _load_model(**flags)
     from shardwright.trainer.infer.neighbors import nearest
 
-    for found in nearest(trained, query, chosen.dataset, chosen.split, count):
-        show(json.dumps(found._asdict()) if as_json else f"{found.similarity:6.3f}  {found.text}")
+    for neighbor in nearest(trained, query, setup.dataset, setup.split, count, _console()):
+        show(json.dumps(neighbor._asdict()) if as_json else f"{neighbor.similarity:6.3f}  {neighbor.text}")
 
 
 @main.command()
 @options.manifest
 @options.run_folder
-@click.option("--split", metavar="NAME", help="Default: train.")
-@click.option("--epochs", type=options.COUNT, metavar="N", help="Read until this many are done. Default: 1.")
-@click.option("--steps", type=options.COUNT, metavar="N", help="Read until this many batches are done.")
-@click.option("--batch-size", type=options.COUNT, metavar="N", help="Default: 100.")
-@click.option("--seed", type=click.IntRange(min=0), metavar="N", help="Of the order. Default: 0.")
-@click.option("--shuffle/--no-shuffle", default=None, help="Default: shuffle.")
-@click.option("--consecutive", is_flag=True, default=None, help="Batch adjacent records, and shuffle the batches.")
-@click.option("--checkpoint-every", type=options.COUNT, metavar="STEPS", help="Default: each second.")
-@click.option("--print", "printing", is_flag=True, help="Print each batch as a line of JSON, and not the rate.")
+@click.option("--split", metavar="NAME", help="The split to read. Default: train.")
+@click.option("--epochs", type=options.COUNT, metavar="N", help="Stop after this many epochs in total. Default: 1.")
+@click.option("--steps", type=options.COUNT, metavar="N", help="Stop after this many batches in total.")
+@click.option("--batch-size", type=options.COUNT, metavar="N", help="Examples per batch. Default: 100.")
+@click.option("--seed", type=click.IntRange(min=0), metavar="N", help="The seed for shuffling. Default: 0.")
+@click.option("--shuffle/--no-shuffle", default=None, help="Whether to shuffle the examples. Default: shuffle.")
+@click.option("--consecutive", is_flag=True, default=None, help="Batch adjacent records, and shuffle whole batches.")
+@click.option(
+    "--checkpoint-every",
+    type=options.COUNT,
+    metavar="STEPS",
+    help="Also save the position at this interval. It is always saved once a second.",
+)
+@click.option("--print", "print_batches", is_flag=True, help="Print each batch on stdout as a line of JSON.")
 def feed(
     manifest: str,
     name: str | None,
@@ -174,24 +207,27 @@ def feed(
     epochs: int | None,
     steps: int | None,
     checkpoint_every: int | None,
-    printing: bool,
+    print_batches: bool,
     **flags: Any,
 ) -> None:
-    """Run the input pipeline with no model. With a name, go on where it stopped."""
+    """Run the input pipeline without a model, and report its throughput.
+
+    With --name or --run-dir, the position is saved, and the next call resumes from it.
+    """
     from shardwright.schemas.format.manifest import Dataset
-    from shardwright.trainer.cli.feed import feed as run_feed
+    from shardwright.trainer.cli.feed import run_feed
 
     if epochs and steps:
-        raise UsageError("--epochs and --steps both say how long to read. Give one of them.")
-    fed = run_feed(
+        raise UsageError("--epochs and --steps both say how long to read. Give only one of them.")
+    result = run_feed(
         Dataset.open(manifest),
-        _given(flags),
+        _explicit(flags),
         epochs=epochs or 1,
         steps=steps,
-        folder=_folder(name, run_dir),
+        folder=_run_folder(name, run_dir),
         checkpoint_every=checkpoint_every,
-        show=show if printing else None,
+        print_batches=print_batches,
     )
-    (say if printing else show)(str(fed))
-    if fed.signal:
-        sys.exit(_SIGNALLED + fed.signal)
+    (say if print_batches else show)(str(result))
+    if result.signal:
+        sys.exit(_SIGNAL_EXIT_BASE + result.signal)

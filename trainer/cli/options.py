@@ -76,7 +76,7 @@ trained_model = together(
 )
 
 
-def examples(default_split: str) -> Decorator:
+def inference_data(default_split: str) -> Decorator:
     return together(
         click.option("--manifest", metavar="PATH", help="Another dataset than the run's, with like features."),
         click.option("--split", metavar="NAME", help=f"Default: {default_split}."),

@@ -1,4 +1,4 @@
-"""Progress on stderr: a bar on a terminal, and a plain line from time to time anywhere else."""
+"""Shows progress on stderr: a bar on a terminal, and an occasional plain line anywhere else."""
 
 import datetime
 import sys
@@ -12,20 +12,21 @@ from shardwright.schemas.console import say
 from shardwright.schemas.errors import printable
 
 _FIRST_LINE_SECONDS = 5
-_LINE_SECONDS = 30
-_MEMORY = 0.98
-"""The rate and the loss are averages in which a step counts this much less than the next."""
+_LINE_INTERVAL_SECONDS = 30
+_SMOOTHING = 0.98
+"""The decay, per step, of the exponential moving averages of the throughput and the loss."""
 
 
-class Progress:
-    def __init__(self, done: int, total: int, *, silent: bool = False) -> None:
+class StepDisplay:
+    """Shows the step, the loss, the throughput and the time left. Use it as a context manager."""
+
+    def __init__(self, done: int, total: int) -> None:
         self._total = total
-        self._silent = silent
-        self._last_step: float | None = None
-        self._next_line = time.monotonic() + _FIRST_LINE_SECONDS
+        self._last_step_time: float | None = None
+        self._next_line_time = time.monotonic() + _FIRST_LINE_SECONDS
         self._sums = dict.fromkeys(("steps", "seconds", "examples", "loss"), 0.0)
         self._bar = None
-        if sys.stderr.isatty() and not silent:
+        if sys.stderr.isatty():
             self._bar = rich.progress.Progress(
                 rich.progress.BarColumn(bar_width=16),
                 rich.progress.TextColumn("{task.description}", markup=False),
@@ -36,7 +37,7 @@ class Progress:
             )
             self._task = self._bar.add_task("starting", total=total, completed=done)
 
-    def __enter__(self) -> "Progress":
+    def __enter__(self) -> "StepDisplay":
         if self._bar:
             self._bar.start()
         return self
@@ -45,24 +46,25 @@ class Progress:
         if self._bar:
             self._bar.stop()
 
-    def say(self, message: str) -> None:
+    def print(self, message: str) -> None:
+        """Print a line without disturbing the bar."""
         if self._bar:
             self._bar.console.print(printable(message), markup=False, highlight=False, emoji=False, soft_wrap=True)
-        elif not self._silent:
+        else:
             say(message)
 
-    def advance(self, done: int, examples: float, loss: float | None = None) -> None:
-        now, before = time.monotonic(), self._last_step
-        self._last_step = now
-        if before is None:  # The first step compiles, and says nothing of the rate.
+    def update(self, done: int, examples: float, loss: float | None = None) -> None:
+        now, previous = time.monotonic(), self._last_step_time
+        self._last_step_time = now
+        if previous is None:  # The first step includes compilation, so it is left out of the averages.
             return
-        for name, value in zip(self._sums, (1, now - before, examples, loss or 0), strict=True):
-            self._sums[name] = self._sums[name] * _MEMORY + value
+        for name, value in zip(self._sums, (1, now - previous, examples, loss or 0), strict=True):
+            self._sums[name] = self._sums[name] * _SMOOTHING + value
         if self._bar:
             self._bar.update(self._task, completed=done, description=self._status(done, loss is not None))
-        elif now >= self._next_line:
-            self._next_line = now + _LINE_SECONDS
-            self.say(self._status(done, loss is not None))
+        elif now >= self._next_line_time:
+            self._next_line_time = now + _LINE_INTERVAL_SECONDS
+            self.print(self._status(done, loss is not None))
 
     def _status(self, done: int, with_loss: bool) -> str:
         steps, seconds, examples, loss = self._sums.values()

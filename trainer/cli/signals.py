@@ -1,32 +1,27 @@
-"""Turns SIGTERM and Ctrl-C into a request to stop, so that a loop can save first."""
+"""Turns SIGTERM and Ctrl-C into a request to stop, so that a loop can save its state first."""
 
 import contextlib
 import signal
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
+
+from shardwright.trainer.run.callbacks import StopRequest
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
-@dataclass
-class Interruption:
-    signal: int | None = None
-    """The signal that came, if one did."""
-
-
 @contextlib.contextmanager
-def interruptible() -> Iterator[Interruption]:
-    """Note a signal, and go on. Ctrl-C for a second time ends the process at once."""
-    interruption = Interruption()
+def stop_on_signal() -> Iterator[StopRequest]:
+    """Record a signal in the yielded request instead of exiting. After that, Ctrl-C ends the process at once."""
+    request = StopRequest()
 
-    def note(number: int, frame: Any) -> None:
-        interruption.signal = number
+    def handle(number: int, frame: Any) -> None:
+        request.signal = number
         signal.signal(signal.SIGINT, signal.SIG_DFL)
 
-    before = {number: signal.signal(number, note) for number in _SIGNALS}
+    previous_handlers = {number: signal.signal(number, handle) for number in _SIGNALS}
     try:
-        yield interruption
+        yield request
     finally:
-        for number, handler in before.items():
+        for number, handler in previous_handlers.items():
             signal.signal(number, handler)

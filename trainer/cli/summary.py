@@ -1,39 +1,74 @@
-"""The figures of `trainer evaluate`, as lines for a person."""
+"""The results of `trainer run` and `trainer evaluate`, formatted for a person to read."""
 
 from collections.abc import Iterator
 from typing import Any
 
 from shardwright.schemas.errors import printable
+from shardwright.trainer.run.checkpoints import TrainingState
+from shardwright.trainer.run.folder import Run
 
-_MAX_IN_A_MATRIX = 30
-_MAX_CONFUSIONS = 20
+_MAX_CLASSES_IN_MATRIX = 30
+_MAX_CONFUSIONS_LISTED = 20
 
 
-def lines(figures: dict[str, Any]) -> Iterator[str]:
-    yield f"split     {figures['split']}"
-    yield f"step      {figures['step']:,}"
-    yield f"examples  {figures['examples']:,}"
-    if figures["scored"] != figures["examples"]:
-        yield f"scored    {figures['scored']:,}"
+def run_interrupted(run: Run, state: TrainingState) -> str:
+    return f"{run.folder}: saved at step {state.step:,} of {run.total_steps:,}. Run the same command to resume."
+
+
+def run_finished(run: Run, state: TrainingState) -> str:
+    return f"{run.folder}: {_outcome(run, state)}"
+
+
+def run_already_finished(run: Run, state: TrainingState) -> str:
+    limit = "--patience" if state.step < run.total_steps else "--epochs or --steps"
+    return f"{run.folder}: already {_outcome(run, state)}. To continue, raise {limit}."
+
+
+def _outcome(run: Run, state: TrainingState) -> str:
+    outcome = f"{'stopped early' if state.step < run.total_steps else 'finished'} at step {state.step:,}"
+    if state.best_score:
+        metric = "accuracy" if len(state.best_score) > 1 else "loss"
+        outcome += f"; the best dev {metric} was {abs(state.best_score[0]):.4f}, at step {state.best_step:,}"
+    return outcome
+
+
+def evaluation_lines(results: dict[str, Any]) -> Iterator[str]:
+    """Format the result of `TrainedModel.evaluate`, with tables of per-class metrics and of confusions."""
+    yield f"split     {results['split']}"
+    yield f"step      {results['step']:,}"
+    yield f"examples  {results['examples']:,}"
+    if results["scored"] != results["examples"]:
+        yield f"scored    {results['scored']:,}"
     for name in ("loss", "accuracy", "majority", "rmse", "mae"):
-        if figures.get(name) is not None:
-            yield f"{name:<10}{figures[name]:{'.6g' if name in ('rmse', 'mae') else '.4f'}}"
-    if "classes" not in figures:
+        if results.get(name) is not None:
+            yield f"{name:<10}{results[name]:{'.6g' if name in ('rmse', 'mae') else '.4f'}}"
+    if "classes" not in results:
         return
-    classes, confusion = figures["classes"], figures["confusion"]
-    shares = ("precision", "recall", "f1")
+    classes, confusion = results["classes"], results["confusion"]
+    metrics = ("precision", "recall", "f1")
     rows = [
-        [name, f"{of['examples']:,}", *("-" if of[share] is None else f"{of[share]:.3f}" for share in shares)]
-        for name, of in classes.items()
+        [
+            name,
+            f"{values['examples']:,}",
+            *("-" if values[metric] is None else f"{values[metric]:.3f}" for metric in metrics),
+        ]
+        for name, values in classes.items()
     ]
-    yield from _table([["class", "examples", *shares], *rows])
-    if len(classes) <= _MAX_IN_A_MATRIX:
-        rows = [[true, *(str(confusion.get(true, {}).get(guess, ".")) for guess in classes)] for true in classes]
+    yield from _table([["class", "examples", *metrics], *rows])
+    if len(classes) <= _MAX_CLASSES_IN_MATRIX:
+        rows = [
+            [true, *(str(confusion.get(true, {}).get(predicted, ".")) for predicted in classes)] for true in classes
+        ]
         yield from _table([["true \\ predicted", *classes], *rows])
     else:
-        wrong = [(n, true, guess) for true, row in confusion.items() for guess, n in row.items() if guess != true]
-        rows = [[true, guess, f"{n:,}"] for n, true, guess in sorted(wrong, reverse=True)[:_MAX_CONFUSIONS]]
-        yield from _table([["true", "most often taken for", "examples"], *rows])
+        mistakes = [
+            (n, true, predicted) for true, row in confusion.items() for predicted, n in row.items() if predicted != true
+        ]
+        rows = [
+            [true, predicted, f"{n:,}"]
+            for n, true, predicted in sorted(mistakes, reverse=True)[:_MAX_CONFUSIONS_LISTED]
+        ]
+        yield from _table([["true", "most often predicted as", "examples"], *rows])
 
 
 def _table(rows: list[list[str]]) -> Iterator[str]:

@@ -9,7 +9,7 @@ from pathlib import Path
 import keras
 import tensorflow as tf
 
-from shardwright.schemas.errors import ShardwrightError
+from shardwright.schemas.errors import ShardwrightError, option
 from shardwright.schemas.format import naming
 from shardwright.schemas.format.vocabulary import Sidecar, load_vocabulary
 from shardwright.schemas.io import storage
@@ -21,14 +21,15 @@ DESCRIPTION = "export.json"
 _SIGNATURE_NAME = re.compile("[A-Za-z][A-Za-z0-9_]*")
 
 
-def export(trained: TrainedModel, folder: str, overwrite: bool = False) -> list[str]:
+def export_model(trained: TrainedModel, folder: str, overwrite: bool = False) -> list[str]:
     """Write the model to `folder`, and return the names of what is there. The description is written last."""
     with tempfile.TemporaryDirectory() as staging:
         _stage(trained, Path(staging))
         names = sorted(storage.files(staging, recursive=True), key=lambda name: name == DESCRIPTION)
         if not overwrite and (taken := set(names) & storage.files(folder, recursive=True).keys()):
             raise ShardwrightError(
-                f"{storage.join(folder, min(taken))}: the file exists. Choose another --output, or pass --overwrite."
+                f"{storage.join(folder, min(taken))}: the file already exists. "
+                f"Choose another {option('output')}, or pass {option('overwrite', True)}."
             )
         storage.delete(storage.join(folder, DESCRIPTION))
         for name in names:

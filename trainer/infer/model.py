@@ -12,16 +12,16 @@ from shardwright.reader.blocks import check_files
 from shardwright.reader.ordering import Order
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.io import storage
-from shardwright.trainer.cli.progress import Progress
 from shardwright.trainer.data.loading import Batches, Share
 from shardwright.trainer.data.parsing import Tensors
+from shardwright.trainer.infer.setup import InferenceSetup
 from shardwright.trainer.models import building, custom
 from shardwright.trainer.models.base import ModelWithLoss
 from shardwright.trainer.models.custom_source import check_same_source
 from shardwright.trainer.models.registry import is_custom
 from shardwright.trainer.models.supervised import SupervisedModel
 from shardwright.trainer.models.target import Target
-from shardwright.trainer.run.checkpoints import Checkpoint
+from shardwright.trainer.run.callbacks import Callbacks
 from shardwright.trainer.run.folder import ARCHITECTURE_FILE, Run
 from shardwright.trainer.train.devices import Devices, one_device
 from shardwright.trainer.train.evaluation import Evaluator, LabelMetrics
@@ -37,15 +37,13 @@ class TrainedModel:
     devices: Devices
 
     @classmethod
-    def load(
-        cls, run: Run, checkpoint: Checkpoint, device: str = "auto", model_name: str | None = None
-    ) -> "TrainedModel":
-        """`model` names a user's function again, which is needed only if the network holds code."""
+    def load(cls, setup: InferenceSetup) -> "TrainedModel":
+        run, checkpoint, model_name = setup.run, setup.checkpoint, setup.model_name
         settings, manifest = run.settings.replace(precision="float32"), run.dataset.manifest
-        devices = one_device(device)
+        devices = one_device(setup.device)
         with devices.strategy.scope():
             if is_custom(settings.model) and model_name is None and storage.exists(path := run.path(ARCHITECTURE_FILE)):
-                network = custom.rebuild(storage.read(path), path)
+                network = custom.deserialize_architecture(storage.read(path), path)
                 model: ModelWithLoss = SupervisedModel(network, manifest, Target.of(manifest, settings))
             else:
                 if is_custom(settings.model) or model_name not in (None, settings.model):
@@ -76,16 +74,16 @@ class TrainedModel:
         figures = {"split": split, "step": self.step} | vars(result)
         return figures | (label_metrics.figures() if label_metrics else {})
 
-    def outputs(
-        self, dataset: Dataset, split: str, batch_size: int | None = None, with_progress: bool = True
+    def predict_batches(
+        self, dataset: Dataset, split: str, callbacks: Callbacks, batch_size: int | None = None
     ) -> Iterator[tuple[Tensors, np.ndarray]]:
         """Each batch of a split, in the stored order, with the model's output for it. It needs no label."""
         order = Order(dataset.split(split), batch_size or self.run.settings.batch_size)
         adapter = self.model.input_adapter(dataset)
         check_files(dataset, order.split)
         batches = Batches(dataset, order, range(order.steps_per_epoch), adapter.names)
-        with batches.plain_errors(), Progress(0, order.steps_per_epoch, silent=not with_progress) as progress:
-            for done, batch in enumerate(batches.dataset(Share(), adapter), 1):
+        with batches.plain_errors(), callbacks.track_progress(0, order.steps_per_epoch):
+            for step, batch in enumerate(batches.dataset(Share(), adapter), 1):
                 output = self.serve(batch.features).numpy()
-                progress.advance(done, len(output))
+                callbacks.on_step(step, len(output))
                 yield batch.features, output

@@ -14,6 +14,7 @@ from shardwright.trainer.data.parsing import Tensors
 from shardwright.trainer.infer.model import TrainedModel
 from shardwright.trainer.models.quick_thoughts import QuickThoughts
 from shardwright.trainer.models.skip_gram import SkipGram
+from shardwright.trainer.run.callbacks import Callbacks
 
 
 class Neighbor(NamedTuple):
@@ -24,7 +25,9 @@ class Neighbor(NamedTuple):
     text: str
 
 
-def nearest(trained: TrainedModel, query: str, dataset: Dataset, split: str, count: int) -> list[Neighbor]:
+def nearest(
+    trained: TrainedModel, query: str, dataset: Dataset, split: str, count: int, callbacks: Callbacks
+) -> list[Neighbor]:
     """The `count` nearest, nearest first. A split is embedded as it is read, so memory stays bounded."""
     model = trained.model
     if not isinstance(model, QuickThoughts | SkipGram):
@@ -47,7 +50,7 @@ def nearest(trained: TrainedModel, query: str, dataset: Dataset, split: str, cou
 
     best: list[Neighbor] = []
     first = 0
-    for features, vectors in trained.outputs(dataset, split):
+    for features, vectors in trained.predict_batches(dataset, split, callbacks):
         cosines, rows = _cosines(vectors, wanted), features[model.feature].numpy()
         for row in np.argsort(-cosines, kind="stable")[:count].tolist():
             best.append(Neighbor(float(cosines[row]), first + row, _text(rows[row], vocabulary)))

@@ -10,7 +10,7 @@ from shardwright.schemas.io import storage
 from shardwright.trainer.models.target import Target
 
 
-def lines(outputs: Iterable[np.ndarray], target: Target | None) -> Iterator[str]:
+def json_lines(outputs: Iterable[np.ndarray], target: Target | None) -> Iterator[str]:
     """A JSON object for each row of each batch of outputs."""
     for batch in outputs:
         for row in batch:
@@ -29,11 +29,11 @@ def _described(row: np.ndarray, target: Target | None) -> dict[str, Any]:
     return {"class": target.classes[best], "probability": values[best], "probabilities": probabilities}
 
 
-def write(path: str, outputs: Iterable[np.ndarray], target: Target | None, examples: int) -> None:
+def write_predictions(path: str, outputs: Iterable[np.ndarray], target: Target | None, examples: int) -> None:
     """Write a matrix if `path` ends in .npy, and else JSON Lines. The file appears whole or not at all."""
     with storage.create(path) as file:
         if not path.endswith(".npy"):
-            file.writelines(line.encode() + b"\n" for line in lines(outputs, target))
+            file.writelines(line.encode() + b"\n" for line in json_lines(outputs, target))
             return
         for number, batch in enumerate(outputs):
             if number == 0:

@@ -1,18 +1,13 @@
-"""The run, checkpoint and split that a command names, checked before TensorFlow is loaded."""
+"""Finds the run, checkpoint and split to use. It needs no TensorFlow, so mistakes are reported without waiting."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.format.naming import TRAIN
-from shardwright.trainer.cli import quiet
+from shardwright.trainer.run.callbacks import Callbacks
 from shardwright.trainer.run.checkpoints import Checkpoint
 from shardwright.trainer.run.folder import Run
 from shardwright.trainer.run.splits import preferred_split
-
-if TYPE_CHECKING:
-    from shardwright.trainer.infer.model import TrainedModel
 
 
 @dataclass(frozen=True)
@@ -22,31 +17,29 @@ class InferenceSetup:
     dataset: Dataset
     split: str
     device: str
-    model: str | None
+    model_name: str | None
+    """A custom model's FILE.py:FUNCTION, as the user gave it. It is needed only if the network contains code."""
 
     @classmethod
     def resolve(
         cls,
         folder: str,
-        warn: Callable[[str], None],
+        callbacks: Callbacks,
         *,
         checkpoint: str = "best",
         manifest: str | None = None,
         split: str | None = None,
-        prefer: tuple[str, ...] = (TRAIN,),
+        default_splits: tuple[str, ...] = (TRAIN,),
         device: str = "auto",
         model: str | None = None,
     ) -> "InferenceSetup":
-        """With no `split`, take the first of `prefer` that the dataset has, and else its first."""
+        """Open the run in `folder`. The dataset is the run's own unless `manifest` names another.
+
+        Without a `split`, use the first of `default_splits` that the dataset has, or else its first split.
+        """
         run = Run.open(folder)
         dataset = run.dataset if manifest is None else Dataset.open(manifest)
         if split is None:
-            split = preferred_split(dataset.manifest, prefer)
-        dataset.split(split)
-        return cls(run, run.checkpoints.select(checkpoint, warn), dataset, split, device, model)
-
-    def load_model(self) -> "TrainedModel":
-        quiet.load_tensorflow()
-        from shardwright.trainer.infer.model import TrainedModel
-
-        return TrainedModel.load(self.run, self.checkpoint, self.device, self.model)
+            split = preferred_split(dataset.manifest, default_splits)
+        dataset.split(split)  # Raises if there is no such split.
+        return cls(run, run.checkpoints.select(checkpoint, callbacks.on_message), dataset, split, device, model)

@@ -10,7 +10,7 @@ from typing import Any
 
 import keras
 
-from shardwright.schemas.errors import ShardwrightError, UsageError, quote, suggest
+from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote, suggest
 from shardwright.trainer.models.blueprint import Blueprint
 from shardwright.trainer.models.custom_source import read_source
 
@@ -64,7 +64,7 @@ def _check(model: str, network: Any, blueprint: Blueprint) -> None:
         raise ShardwrightError(f"{model} ends in a softmax, and the loss applies its own. Leave it out.")
 
 
-def architecture(network: keras.Model) -> bytes | None:
+def serialize_architecture(network: keras.Model) -> bytes | None:
     """The network without its weights, as JSON; or None if rebuilding it would take the user's code."""
     try:
         text = json.dumps(keras.saving.serialize_keras_object(network))
@@ -73,7 +73,7 @@ def architecture(network: keras.Model) -> bytes | None:
     return None if any(_foreign(json.loads(text))) else text.encode()
 
 
-def rebuild(architecture: bytes, path: str) -> keras.Model:
+def deserialize_architecture(architecture: bytes, path: str) -> keras.Model:
     """The network that `architecture` describes. A run folder is data, so only Keras's own parts are made."""
     try:
         config = json.loads(architecture)
@@ -83,7 +83,7 @@ def rebuild(architecture: bytes, path: str) -> keras.Model:
     except (TypeError, ValueError, KeyError) as error:
         cause = " ".join(str(error).split())[:200]
         raise ShardwrightError(
-            f"{path}: the model cannot be rebuilt: {cause}. Pass its --model FILE.py:FUNCTION."
+            f"{path}: the model cannot be rebuilt: {cause}. Name its source with {option('model', 'FILE.py:FUNCTION')}."
         ) from None
 
 

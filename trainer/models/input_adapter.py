@@ -14,8 +14,10 @@ from shardwright.schemas.format.manifest import Dataset, Manifest
 from shardwright.trainer.data.loading import Batch
 from shardwright.trainer.models.target import Target, label_values
 
+_PREPARE_LIKE_RUN = "Prepare it with `prep to-tfrecord --like MANIFEST`, giving the run's manifest"
 
-def _unfit(dataset: Dataset, problem: str, remedy: str = "Prepare it with --like the run's manifest") -> Exception:
+
+def _unfit(dataset: Dataset, problem: str, remedy: str = _PREPARE_LIKE_RUN) -> Exception:
     return ShardwrightError(f"{dataset.folder or '.'}: {problem}. {remedy}.")
 
 
@@ -84,7 +86,9 @@ class LabelledInputAdapter(InputAdapter):
         feature = dataset.manifest.features.get(target.name)
         if feature is None or dataset.manifest.label != target.name:
             problem = f"there is no label {quote(target.name)} to score against"
-            raise _unfit(dataset, problem, "Prepare it with --label, or use `trainer predict`")
+            raise _unfit(
+                dataset, problem, "Prepare it with `prep to-tfrecord --label COLUMN`, or use `trainer predict`"
+            )
         quantity = feature.is_numeric and feature.classes is None and feature.width == target.size
         if feature.is_variable or (feature.is_float or feature.shape if target.classes else not quantity):
             raise _unfit(dataset, f"the label is {feature}, and was {trained_on.features[target.name]} in training")

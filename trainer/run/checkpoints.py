@@ -11,7 +11,7 @@ import numpy as np
 import pydantic
 from numpy.typing import NDArray
 
-from shardwright.schemas.errors import ShardwrightError
+from shardwright.schemas.errors import ShardwrightError, option
 from shardwright.schemas.io import storage
 from shardwright.schemas.io.stored import Stored
 
@@ -120,9 +120,9 @@ class CheckpointFolder:
             except DamagedCheckpointError as error:
                 if step == steps[0]:
                     raise DamagedCheckpointError(
-                        f"{error} There is none before it. Restore it from a copy, or start a new run."
+                        f"{error.template} There is no earlier one. Restore it from a copy, or start a new run."
                     ) from None
-                warn(f"warning: {error} Using the one before.")
+                warn(f"warning: {error.template} Using the previous one.")
         return None
 
     def select(self, which: str, warn: Callable[[str], None]) -> Checkpoint:
@@ -134,7 +134,10 @@ class CheckpointFolder:
             try:
                 return self.load(last.state.best_step or 0)
             except (DamagedCheckpointError, storage.MissingFileError) as error:
-                raise ShardwrightError(f"{error} It was the best. For the last, pass --checkpoint last.") from None
+                raise ShardwrightError(
+                    f"{error.template} It was the best checkpoint. "
+                    f"To use the last one, pass {option('checkpoint', 'last')}."
+                ) from None
         return last
 
     def clean_up_after(self, step: int) -> None:

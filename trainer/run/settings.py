@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 import pydantic
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from shardwright.schemas.errors import UsageError, flag, quote, suggest
+from shardwright.schemas.errors import UsageError, option, quote, suggest
 from shardwright.schemas.io import storage
 from shardwright.schemas.io.stored import Stored
 
@@ -86,17 +86,16 @@ CHANGEABLE_ON_RESUME = frozenset(
 """The settings that may differ when a run continues."""
 
 
-_ONLY_WITH = {
+_DEPENDS_ON = {
     "momentum": ("optimizer", "sgd"),
     "decay_rate": ("schedule", "exponential"),
     "heads": ("encoder", "transformer"),
 }
 
 
-def idle(settings: Settings) -> dict[str, str]:
-    """The settings that have no effect as the others stand, and the option that would give each one."""
-    needs = _ONLY_WITH.items()
-    return {name: f"{flag(other)} {value}" for name, (other, value) in needs if getattr(settings, other) != value}
+def inactive_settings(settings: Settings) -> dict[str, tuple[str, str]]:
+    """Map each setting that currently has no effect to the other setting and value that it depends on."""
+    return {name: (other, value) for name, (other, value) in _DEPENDS_ON.items() if getattr(settings, other) != value}
 
 
 def format_value(value: Any) -> str:
@@ -111,7 +110,7 @@ def merge(under: Overrides, over: Overrides) -> dict[str, Any]:
     return {name: value for name, value in under.items() if name not in replaced} | dict(over)
 
 
-def gather(config: str | None, flags: Overrides) -> dict[str, Any]:
+def read_overrides(config: str | None, flags: Overrides) -> dict[str, Any]:
     """Check the settings in the TOML file `config` and in `flags`, which win, and join them."""
     return merge(_checked(_read(config), config) if config else {}, _checked(flags, None))
 
@@ -137,12 +136,14 @@ def _checked(overrides: Overrides, path: str | None) -> dict[str, Any]:
         problem = error.errors()[0]
         name = str(problem["loc"][0])
         raise UsageError(
-            f"{where}{name if path else flag(name)} cannot be {quote(problem['input'])}. {problem['msg']}."
+            f"{where}{name if path else option(name)} cannot be {quote(problem['input'])}. {problem['msg']}."
         ) from None
     return {name: getattr(settings, name) for name in overrides}
 
 
 def to_toml(settings: Settings, names: Iterable[str]) -> bytes:
     """A configuration that gives the settings in `names` again."""
-    fields = settings.model_dump(mode="json", include=set(names) - idle(settings).keys(), exclude_none=True)
+    fields = settings.model_dump(
+        mode="json", include=set(names) - inactive_settings(settings).keys(), exclude_none=True
+    )
     return "".join(f"{name} = {format_value(value)}\n" for name, value in fields.items()).encode()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from shardwright.schemas.errors import ShardwrightError
+from shardwright.schemas.errors import ShardwrightError, option
 from shardwright.trainer.data.loading import Share
 from shardwright.trainer.train.cluster import Cluster
 
@@ -48,7 +48,7 @@ def _visible(device: str) -> tuple[str, list[str]]:
     gpus = tf.config.get_visible_devices("GPU")
     if device == "gpu" and not gpus:
         raise ShardwrightError(
-            "--device gpu: TensorFlow sees no GPU. Install shardwright[cuda] and check `nvidia-smi`, "
+            f"{option('device', 'gpu')}: TensorFlow sees no GPU. Install shardwright[cuda] and check `nvidia-smi`, "
             "or leave the option out."
         )
     if device == "cpu" and gpus:

@@ -5,9 +5,8 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from shardwright.schemas.errors import ShardwrightError
-from shardwright.trainer.cli.progress import Progress
-from shardwright.trainer.cli.signals import Interruption
+from shardwright.schemas.errors import ShardwrightError, option
+from shardwright.trainer.run.callbacks import Callbacks, StopRequest
 from shardwright.trainer.run.checkpoints import TrainingState
 from shardwright.trainer.run.folder import Run
 from shardwright.trainer.run.metrics import MetricsLine, MetricsLog
@@ -25,8 +24,8 @@ class TrainingLoop:
     has_accuracy: bool
     log: MetricsLog | None
     """None on every worker but the chief, which alone writes."""
-    progress: Progress
-    interruption: Interruption
+    callbacks: Callbacks
+    stop_request: StopRequest
 
     def train(self, state: TrainingState, inputs: Any) -> TrainingState:
         """Go on from `state` until the run is over or interrupted, and end on a checkpoint."""
@@ -37,13 +36,13 @@ class TrainingLoop:
             batch = next(inputs)
             waited = time.perf_counter() - started
             rate = learning_rate(settings, state.step, per_epoch, self.run.metadata.planned_steps)
-            totals, stop = self.train_step.step(batch, state.step, rate, self.interruption.signal is not None)
+            totals, stop = self.train_step.step(batch, state.step, rate, self.stop_request.signal is not None)
             if not math.isfinite(totals.loss):
                 raise self._diverged(f"the loss is {totals.loss} at step {step:,}")
             state = state.replace(step=step)
             line = {"step": step, "epoch": (step - 1) // per_epoch + 1, "learning_rate": rate}
             line |= self._measures(totals, waited, time.perf_counter() - started)
-            self.progress.advance(step, totals.examples, line["loss"])
+            self.callbacks.on_step(step, totals.examples, line["loss"])
 
             evaluated = self.evaluator and (step % (settings.eval_every or per_epoch) == 0 or step == total)
             if self.evaluator and evaluated:
@@ -78,7 +77,7 @@ class TrainingLoop:
 
     def _report(self, dev: EvaluationResult, line: MetricsLine, state: TrainingState) -> MetricsLine:
         best = " (best)" if state.best_step == state.step else ""
-        self.progress.say(f"epoch {line['epoch']}, step {state.step:,}: dev {dev}{best}")
+        self.callbacks.on_message(f"epoch {line['epoch']}, step {state.step:,}: dev {dev}{best}")
         accuracy = {} if dev.accuracy is None else {"dev_accuracy": dev.accuracy}
         return {"dev_loss": dev.loss, **accuracy, "dev_examples": dev.examples}
 
@@ -87,5 +86,5 @@ class TrainingLoop:
         left = f"The checkpoint of step {steps[-1]:,} is kept" if steps else "No checkpoint was written"
         return ShardwrightError(
             f"{self.run.folder}: {what}, so the run stops. {left}. "
-            "Start a run with a lower --learning-rate, or with --clip-norm."
+            f"Start a new run with a lower {option('learning_rate')}, or with {option('clip_norm')}."
         )

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
-from shardwright.schemas.errors import UsageError
+from shardwright.schemas.errors import UsageError, option
 from shardwright.trainer.data.loading import Batch, Batches
 from shardwright.trainer.models.base import ExampleLosses, ModelWithLoss
 from shardwright.trainer.models.input_adapter import InputAdapter
@@ -63,7 +63,7 @@ def uses_xla(settings: Settings, model: ModelWithLoss, devices: Devices) -> bool
     if settings.xla is None:
         return devices.on_gpu and spec_of(settings.model).xla_on_gpu and not obstacle
     if settings.xla and obstacle:
-        raise UsageError(f"XLA cannot compile {obstacle}. Pass --no-xla.")
+        raise UsageError(f"XLA cannot compile {obstacle}. Pass {option('xla', False)}.")
     return settings.xla
 
 

@@ -8,9 +8,8 @@ import pytest
 
 from shardwright.schemas.text.vocabulary import Vocabulary
 from shardwright.trainer import load_dataset
-from shardwright.trainer.infer.setup import InferenceSetup
 from tests.trainer import samples
-from tests.trainer.commands import evaluate, refused, trainer
+from tests.trainer.commands import evaluate, load_trained, refused, trainer
 from tests.trainer.writing import feature, write_dataset
 
 ESCAPE = "\x1b[31m[bold]red"
@@ -117,7 +116,7 @@ def test_a_dataset_that_would_be_misread_is_refused(classifier, encoder, sample,
         (classifier, tmp_path / "class", 'the class "7", which the model does not know'),
         (classifier, tmp_path / "width", '"x" is float32[5], and the model takes float32[4]'),
         (classifier, sample("images"), 'there is no feature "x"'),
-        (encoder, sample("sentences"), "not text in its order"),
+        (encoder, sample("sentences"), "not text in its original order"),
     ]:
         assert message in refused(f"evaluate --run-dir {run} --manifest {data}")
     assert "vocabulary" in refused(f"predict --run-dir {encoder} --manifest {tmp_path}/words")
@@ -153,7 +152,7 @@ def test_skip_gram_gives_near_tokens_and_word2vec_vectors(skip_gram, tmp_path):
     trainer(f"export --run-dir {skip_gram} --output {tmp_path}")
     header, *rows = (line.split(" ") for line in (tmp_path / "vectors.txt").read_text().splitlines())
     assert (header, [row[0] for row in rows]) == (["31", "8"], list(samples.VOCABULARY.tokens[:-1]))
-    vectors = InferenceSetup.resolve(str(skip_gram), print).load_model().model.vectors()
+    vectors = load_trained(skip_gram).model.vectors()
     np.testing.assert_array_equal(np.array([row[1:] for row in rows], "float32"), vectors[:-1])
     assert (tmp_path / "vocab.txt").read_bytes() == samples.VOCABULARY.text()
 

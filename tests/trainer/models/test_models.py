@@ -15,10 +15,9 @@ from shardwright.reader.ordering import Order
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.trainer import Blueprint, load_dataset
 from shardwright.trainer.data.loading import Batches, Share
-from shardwright.trainer.infer.setup import InferenceSetup
 from shardwright.trainer.models import building, defaults, registry
 from tests.trainer import samples
-from tests.trainer.commands import evaluate, metrics, refused, trainer
+from tests.trainer.commands import evaluate, load_trained, metrics, refused, trainer
 from tests.trainer.writing import feature, write_dataset
 
 SMALL = "--units 8 --embedding-size 8"
@@ -88,7 +87,7 @@ def test_a_model_learns_and_ignores_padding_and_batching(case, sample, run_of):
     assert best["dev_loss"] < untrained_loss
     assert best["dev_examples"] == samples.SIZES["dev"]
 
-    trained = InferenceSetup.resolve(str(run), print).load_model()
+    trained = load_trained(run)
     [batch] = load_dataset(sample(data), "dev", batch_size=100).as_numpy_iterator()
     inputs = trained.model.select_inputs(batch)
     outputs = trained.serve(inputs).numpy()
@@ -194,7 +193,7 @@ def test_pretrained_vectors_stay_frozen_unless_tuned(tmp_path, mode):
     matrix = np.random.default_rng(0).normal(size=(len(samples.VOCABULARY.tokens), 6)).astype("float32")
     data = samples.sentences(tmp_path / "data", embeddings=matrix).folder
     trainer(f"run --manifest {data} --run-dir {tmp_path}/run --units 4 --steps 3 --weight-decay 0.1 {mode}")
-    found = InferenceSetup.resolve(f"{tmp_path}/run", print).load_model().model.network.get_weights()[0]
+    found = load_trained(tmp_path / "run").model.network.get_weights()[0]
     assert np.array_equal(found, matrix) == (not mode)
     assert np.abs(found - matrix).max() < 0.05
 

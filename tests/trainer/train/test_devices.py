@@ -80,7 +80,7 @@ def test_one_device_two_devices_and_two_workers_train_alike(sample, tmp_path):
     assert metrics(tmp_path / "half/mlp")[-1]["dev_loss"] < metrics(tmp_path / "half/mlp")[0]["loss"] / 2
 
     # Equal losses at every step mean equal batches, so each example of an epoch was seen once.
-    assert "going on from step 4" in trainer(command("mlp", "handed-over")).stderr
+    assert "resuming from step 4" in trainer(command("mlp", "handed-over")).stderr
     handed_over, reference = (metrics(tmp_path / where / "mlp") for where in ("handed-over", "one"))
     np.testing.assert_allclose(*([line["loss"] for line in lines] for lines in (handed_over, reference)), rtol=1e-4)
     assert sum(line["examples"] for line in handed_over if line["epoch"] == 1) == 203
@@ -135,9 +135,9 @@ def test_xla_changes_no_loss(sample, tmp_path, options):
 
 def test_options_that_this_machine_or_model_cannot_serve_are_refused(sample, tmp_path, monkeypatch):
     command = f"run --manifest {sample('table')} --run-dir {tmp_path}"
-    assert "XLA cannot compile a model that looks up strings" in refused(f"{command} --xla", 2)
+    assert "XLA cannot compile a model that looks up strings. Pass --no-xla." in refused(f"{command} --xla", 2)
     monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: [])
-    assert "sees no GPU" in refused(f"{command} --device gpu")
+    assert "--device gpu: TensorFlow sees no GPU" in refused(f"{command} --device gpu")
     monkeypatch.setenv("TF_CONFIG", '{"cluster": {"worker": ["a:1"]}, "task": {"type": "worker", "index": 3}}')
     assert "TF_CONFIG does not place this process" in refused(command, 2)
 

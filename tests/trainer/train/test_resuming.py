@@ -111,7 +111,7 @@ def test_runs_a_b_a_do_not_disturb_each_other(command, undisturbed, tmp_path, mo
     trainer(f"{command} --name run-a --steps 15")
     trainer(f"{command} --name run-b --steps 4 --seed 1")
     other = snapshot(tmp_path / "runs/run-b")
-    assert "going on from step 15" in trainer(f"{command} --name run-a --epochs 3").stderr
+    assert "resuming from step 15" in trainer(f"{command} --name run-a --epochs 3").stderr
     assert last_arrays(tmp_path / "runs/run-a") == last_arrays(undisturbed)
     assert results(tmp_path / "runs/run-a") == results(undisturbed)
     assert snapshot(tmp_path / "runs/run-b") == other
@@ -139,7 +139,7 @@ def test_a_damaged_newest_checkpoint_falls_back_to_the_one_before(command, undis
         file.write('{"step": 34, "lo')
     said = trainer(f"{command} --run-dir {copy} --epochs 3").stderr
     assert f"warning: {newest}: the checkpoint is damaged" in said
-    assert "going on from step 30" in said
+    assert "resuming from step 30" in said
     assert last_arrays(copy) == last_arrays(undisturbed)
     assert results(copy) == results(undisturbed)
     events = EventAccumulator(str(copy / "tensorboard/train"), purge_orphaned_data=False).Reload()
@@ -150,7 +150,7 @@ def test_a_run_with_only_damaged_checkpoints_is_not_started_over(command, copy):
     for path in (copy / "checkpoints").iterdir():
         path.write_bytes(b"")
     before = snapshot(copy)
-    assert "There is none before it" in refused(f"{command} --run-dir {copy} --epochs 4")
+    assert "There is no earlier one" in refused(f"{command} --run-dir {copy} --epochs 4")
     assert snapshot(copy) == before
 
 
