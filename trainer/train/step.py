@@ -144,5 +144,5 @@ class TrainStep:
             if settings.clip_norm or settings.precision == "float16":
                 # All replicas must clip alike, and skip the same steps after an overflow.
                 gradients = replica.all_reduce("MEAN", gradients)
-        getattr(self.optimizer, "inner_optimizer", self.optimizer).learning_rate = rate
+        self.optimizer.learning_rate = rate
         self.optimizer.apply(gradients, self._model.network.trainable_variables)
