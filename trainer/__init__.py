@@ -1,7 +1,7 @@
 """Read a Shardwright dataset into TensorFlow, and train on it.
 
-The public names are `load_dataset`, and `Blueprint`, which a model of your own is built from.
-They load TensorFlow on first use, so that `trainer --help` does not.
+The public names are `load_dataset` and `Blueprint`, from which a custom model is built.
+They are imported on first use, so that `trainer --help` does not have to import TensorFlow.
 """
 
 import importlib
@@ -13,10 +13,10 @@ if TYPE_CHECKING:
 
 __all__ = ["Blueprint", "load_dataset"]
 
-_HOMES = {"Blueprint": "models.blueprint", "load_dataset": "data.loading"}
+_MODULE_OF = {"Blueprint": "models.blueprint", "load_dataset": "data.loading"}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULE_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)

@@ -30,7 +30,7 @@ class _CommaSeparated(click.ParamType):
         return tuple(value.split(",") if value else ()) if isinstance(value, str) else value
 
 
-def together(*options: Decorator) -> Decorator:
+def combine(*options: Decorator) -> Decorator:
     def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
         for option in reversed(options):
             command = option(command)
@@ -39,49 +39,57 @@ def together(*options: Decorator) -> Decorator:
     return decorate
 
 
-def _setting(name: str) -> Decorator:
-    """A flag that is None unless it is given. The settings' own model checks the value's range."""
+def _setting_option(name: str) -> Decorator:
+    """Make the flag for a setting. Its value is None unless it is passed, and `Settings` validates the range."""
     field = Settings.model_fields[name]
-    kind: Any = field.annotation
-    while typing.get_origin(kind) in (typing.Union, types.UnionType, typing.Annotated):
-        kind = typing.get_args(kind)[0]
-    if kind is bool:
+    value_type: Any = field.annotation
+    while typing.get_origin(value_type) in (typing.Union, types.UnionType, typing.Annotated):
+        value_type = typing.get_args(value_type)[0]
+    if value_type is bool:
         return click.option(f"{flag(name)}/{flag('no_' + name)}", default=None, help=field.description)
-    if typing.get_origin(kind) is Literal:
-        kind = click.Choice(typing.get_args(kind))
-    elif typing.get_origin(kind) is tuple:
-        kind = _CommaSeparated()
+    if typing.get_origin(value_type) is Literal:
+        value_type = click.Choice(typing.get_args(value_type))
+    elif typing.get_origin(value_type) is tuple:
+        value_type = _CommaSeparated()
     choices = f" One of {', '.join(MODELS)}, or FILE.py:FUNCTION." if name == "model" else ""
-    return click.option(flag(name), type=kind, help=f"{field.description}{choices}")
+    return click.option(flag(name), type=value_type, help=f"{field.description}{choices}")
 
 
-settings = together(*map(_setting, Settings.model_fields))
+settings = combine(*map(_setting_option, Settings.model_fields))
 
 manifest = click.option("--manifest", required=True, metavar="PATH", help="A dataset's manifest.json, or its folder.")
 
-run_folder = together(
-    click.option("--name", metavar="RUN", help="The run in the folder runs/RUN."),
-    click.option("--run-dir", metavar="DIR", help="The run's folder; local, gs:// or s3://."),
+run_folder = combine(
+    click.option("--name", metavar="RUN", help="The run's name. Its folder is runs/RUN."),
+    click.option("--run-dir", metavar="DIR", help="The run's folder: a local path, gs:// or s3://."),
 )
 
-trained_model = together(
+trained_model = combine(
     run_folder,
     click.option(
         "--checkpoint",
         type=click.Choice(["best", "last"]),
         default="best",
-        help="The best on the dev split (the default), or the last.",
+        help="Use the checkpoint that was best on the dev split (the default), or the last one.",
     ),
-    click.option("--model", metavar="FILE.py:FUNCTION", help="The run's model, if it has layers of your own."),
+    click.option("--model", metavar="FILE.py:FUNCTION", help="The source of the run's model, if it has custom layers."),
 )
 
 
 def inference_data(default_split: str) -> Decorator:
-    return together(
-        click.option("--manifest", metavar="PATH", help="Another dataset than the run's, with like features."),
-        click.option("--split", metavar="NAME", help=f"Default: {default_split}."),
-        click.option("--device", type=click.Choice(["auto", "cpu", "gpu"]), default="auto", help="Where to compute."),
+    return combine(
+        click.option(
+            "--manifest",
+            metavar="PATH",
+            help="A dataset to use instead of the run's. It needs the same input features.",
+        ),
+        click.option("--split", metavar="NAME", help=f"The split to use. Default: {default_split}."),
+        click.option(
+            "--device", type=click.Choice(["auto", "cpu", "gpu"]), default="auto", help="The device to run on."
+        ),
     )
 
 
-batch_size = click.option("--batch-size", type=COUNT, metavar="N", help="Default: the run's.")
+batch_size = click.option(
+    "--batch-size", type=COUNT, metavar="N", help="Examples per batch. Default: the run's batch size."
+)

@@ -1,4 +1,4 @@
-"""A run's model with the weights of one checkpoint, for use after training."""
+"""Restores a run's model from a checkpoint, for evaluation and prediction."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -29,7 +29,7 @@ from shardwright.trainer.train.evaluation import Evaluator, LabelMetrics
 
 @dataclass(frozen=True)
 class TrainedModel:
-    """It computes in float32, whatever precision it was trained in."""
+    """A model with one checkpoint's weights. It runs on one device in float32, whatever it was trained with."""
 
     run: Run
     step: int
@@ -58,26 +58,26 @@ class TrainedModel:
 
     @functools.cached_property
     def serve(self) -> Callable[[Tensors], tf.Tensor]:
-        """From a batch of features to the one output of the exported model."""
+        """A traced function from a batch of features to the single output of the serving model."""
         serving = self.model.serving_model()
         signature = {key: tf.TensorSpec(value.shape, value.dtype) for key, value in serving.input.items()}
         traced = tf.function(lambda inputs: serving(inputs, training=False), [signature], autograph=False)
         return lambda features: tf.nest.flatten(traced(self.model.select_inputs(features)))[0]
 
     def evaluate(self, dataset: Dataset, split: str, batch_size: int | None = None) -> dict[str, Any]:
-        """The figures of `trainer evaluate --json`."""
+        """Return the results that `trainer evaluate --json` prints."""
         size = batch_size or self.run.settings.batch_size
         evaluator = Evaluator(self.model, self.devices, dataset, split, size)
         check_files(dataset, dataset.split(split))
         label_metrics = LabelMetrics(self.target) if self.target else None
         result = evaluator.evaluate(label_metrics)
-        figures = {"split": split, "step": self.step} | vars(result)
-        return figures | (label_metrics.figures() if label_metrics else {})
+        results = {"split": split, "step": self.step} | vars(result)
+        return results | (label_metrics.result() if label_metrics else {})
 
     def predict_batches(
         self, dataset: Dataset, split: str, callbacks: Callbacks, batch_size: int | None = None
     ) -> Iterator[tuple[Tensors, np.ndarray]]:
-        """Each batch of a split, in the stored order, with the model's output for it. It needs no label."""
+        """Yield each batch of a split in stored order, with the model's output for it. No label is needed."""
         order = Order(dataset.split(split), batch_size or self.run.settings.batch_size)
         adapter = self.model.input_adapter(dataset)
         check_files(dataset, order.split)

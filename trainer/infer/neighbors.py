@@ -1,4 +1,4 @@
-"""Finds the sentences, or the tokens, whose vectors are nearest to a query's."""
+"""Finds the sentences, or the tokens, whose embeddings are nearest to that of a query."""
 
 from typing import NamedTuple
 
@@ -18,49 +18,51 @@ from shardwright.trainer.run.callbacks import Callbacks
 
 
 class Neighbor(NamedTuple):
+    """The field names are also keys in the output of `trainer neighbors --json`."""
+
     similarity: float
-    """The cosine of the two vectors."""
+    """The cosine similarity to the query."""
     number: int
-    """The record's place in its split, or the token's id."""
+    """The record's index in its split, or the token's id."""
     text: str
 
 
 def nearest(
     trained: TrainedModel, query: str, dataset: Dataset, split: str, count: int, callbacks: Callbacks
 ) -> list[Neighbor]:
-    """The `count` nearest, nearest first. A split is embedded as it is read, so memory stays bounded."""
+    """Return the `count` nearest, in order. The split is embedded one batch at a time, so memory stays bounded."""
     model = trained.model
     if not isinstance(model, QuickThoughts | SkipGram):
         raise UsageError(
-            f"{trained.run.folder}: {trained.run.settings.model} gives no embeddings. "
+            f"{trained.run.folder}: {trained.run.settings.model} does not produce embeddings. "
             "Use a run of quick-thoughts or skip-gram."
         )
     vocabulary = load_vocabulary(trained.run.dataset_copy)
     ids = vocabulary.encode(query)
     if set(ids) <= {vocabulary.unk_id}:
         raise ShardwrightError(f"No token of {quote(query)} is in the vocabulary. Try other words.")
-    wanted = trained.serve(_as_batch(ids, model, vocabulary.pad_id)).numpy()[0]
+    query_vector = trained.serve(_as_batch(ids, model, vocabulary.pad_id)).numpy()[0]
 
     if isinstance(model, SkipGram):
-        cosines = _cosines(model.vectors(), wanted)
+        cosines = _cosines(model.vectors(), query_vector)
         others = (n for n in np.argsort(-cosines).tolist() if n not in (*ids, vocabulary.pad_id, vocabulary.unk_id))
         return [
             Neighbor(float(cosines[n]), n, vocabulary.tokens[n]) for n, _ in zip(others, range(count), strict=False)
         ]
 
     best: list[Neighbor] = []
-    first = 0
+    batch_start = 0
     for features, vectors in trained.predict_batches(dataset, split, callbacks):
-        cosines, rows = _cosines(vectors, wanted), features[model.feature].numpy()
+        cosines, rows = _cosines(vectors, query_vector), features[model.feature].numpy()
         for row in np.argsort(-cosines, kind="stable")[:count].tolist():
-            best.append(Neighbor(float(cosines[row]), first + row, _text(rows[row], vocabulary)))
+            best.append(Neighbor(float(cosines[row]), batch_start + row, _decode(rows[row], vocabulary)))
         best = sorted(best, key=lambda neighbor: -neighbor.similarity)[:count]
-        first += len(rows)
+        batch_start += len(rows)
     return best
 
 
 def _as_batch(ids: list[int], model: QuickThoughts | SkipGram, pad_id: int) -> Tensors:
-    """The ids as the dataset would have stored them."""
+    """Make a batch of one example from `ids`, truncated or padded as the dataset would have stored it."""
     feature = model.manifest.features[model.feature]
     steps = feature.shape[0] or len(ids)
     ids = ids[:steps]
@@ -73,12 +75,12 @@ def _as_batch(ids: list[int], model: QuickThoughts | SkipGram, pad_id: int) -> T
     return {key: tf.constant([value], tf.int64) for key, value in values.items() if key}
 
 
-def _cosines(vectors: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    return vectors @ wanted / np.maximum(np.linalg.norm(vectors, axis=1) * np.linalg.norm(wanted), 1e-30)
+def _cosines(vectors: np.ndarray, query_vector: np.ndarray) -> np.ndarray:
+    return vectors @ query_vector / np.maximum(np.linalg.norm(vectors, axis=1) * np.linalg.norm(query_vector), 1e-30)
 
 
-def _text(ids: np.ndarray, vocabulary: Vocabulary) -> str:
-    real = ids[ids != vocabulary.pad_id].tolist()
+def _decode(ids: np.ndarray, vocabulary: Vocabulary) -> str:
+    unpadded = ids[ids != vocabulary.pad_id].tolist()
     if vocabulary.tokenizer_json:
-        return vocabulary.huggingface.decode(real)
-    return ("" if vocabulary.tokenizer.separator else " ").join(vocabulary.tokens[number] for number in real)
+        return vocabulary.huggingface.decode(unpadded)
+    return ("" if vocabulary.tokenizer.separator else " ").join(vocabulary.tokens[number] for number in unpadded)

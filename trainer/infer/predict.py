@@ -11,14 +11,14 @@ from shardwright.trainer.models.target import Target
 
 
 def json_lines(outputs: Iterable[np.ndarray], target: Target | None) -> Iterator[str]:
-    """A JSON object for each row of each batch of outputs."""
+    """Yield one line of JSON for each row of each batch of outputs."""
     for batch in outputs:
         for row in batch:
-            yield json.dumps(_described(row, target))
+            yield json.dumps(_prediction(row, target))
 
 
-def _described(row: np.ndarray, target: Target | None) -> dict[str, Any]:
-    # A float32's str is its shortest exact spelling, where its value as a double has noise for digits.
+def _prediction(row: np.ndarray, target: Target | None) -> dict[str, Any]:
+    # Going through str gives the shortest decimal that restores each float32. NaN and infinities become null.
     values = [float(text) if text[-1].isdigit() else None for text in row.astype(str).tolist()]
     if target is None:
         return {"embedding": values}
@@ -30,7 +30,7 @@ def _described(row: np.ndarray, target: Target | None) -> dict[str, Any]:
 
 
 def write_predictions(path: str, outputs: Iterable[np.ndarray], target: Target | None, examples: int) -> None:
-    """Write a matrix if `path` ends in .npy, and else JSON Lines. The file appears whole or not at all."""
+    """Write a matrix if `path` ends in .npy, or JSON Lines otherwise. The file is written atomically."""
     with storage.create(path) as file:
         if not path.endswith(".npy"):
             file.writelines(line.encode() + b"\n" for line in json_lines(outputs, target))

@@ -1,4 +1,4 @@
-"""What the training loop needs of a model: a network, and a way to score a batch with it."""
+"""The interface between a model and the training loop: a Keras network, and a way to compute its loss."""
 
 import abc
 from typing import NamedTuple
@@ -13,44 +13,51 @@ from shardwright.trainer.models.input_adapter import InputAdapter
 
 
 class ExampleLosses(NamedTuple):
-    """Float32, with an element a row. A batch's mean loss is `sum(loss) / sum(weight)`."""
+    """The results for each example of a batch. The batch's mean loss is `sum(loss) / sum(weight)`.
+
+    `loss`, `correct` and `weight` are float32 vectors with one element per example.
+    """
 
     loss: tf.Tensor
     correct: tf.Tensor
     weight: tf.Tensor
-    """How many predictions the row is scored on: 0 if it has no label, or many for a sequence of tokens."""
-    truth: tf.Tensor | None = None
-    guess: tf.Tensor | None = None
-    """With `truth`, for a label: the numbers of the classes, or the quantities."""
+    """The number of predictions that the example's loss sums over: 0 without a label, and many for skip-gram."""
+    labels: tf.Tensor | None = None
+    predictions: tf.Tensor | None = None
+    """Only supervised models set `labels` and `predictions`. Both hold class indices, or values for regression."""
 
 
 class ModelWithLoss(abc.ABC):
+    """A Keras network, together with its loss and the form in which it is served."""
+
     has_accuracy = True
 
     def __init__(self, network: keras.Model, manifest: Manifest) -> None:
-        """`network` takes a dict of `manifest`'s features. Its variables are all that a checkpoint keeps."""
+        """`network` takes a dict of the features in `manifest`. It must hold all variables that need saving."""
         self.network = network
         self.manifest = manifest
 
     @abc.abstractmethod
     def compute_loss(self, batch: Batch, step: tf.Tensor, training: bool) -> ExampleLosses:
-        """Score a replica's share of the batch numbered `step`, as `scoring_intake` gives it."""
+        """Compute the loss of one replica's slice of batch number `step`, as `loss_input_adapter` returns it."""
 
     @abc.abstractmethod
     def serving_model(self) -> keras.Model:
-        """The model that is exported and predicts: from the network's inputs to a dict of one output."""
+        """Return the model for prediction and export. It maps the network's inputs to a dict with one output."""
 
     def input_adapter(self, dataset: Dataset) -> InputAdapter:
-        """How to get the network's inputs from `dataset`."""
+        """Return the adapter that turns batches of `dataset` into the network's inputs."""
         return InputAdapter(self.manifest, self.network.input, dataset)
 
     def loss_input_adapter(self, dataset: Dataset, split: str) -> InputAdapter:
-        """How to get all that `score` needs from a split of `dataset`."""
+        """Like `input_adapter`, but its batches have everything that `compute_loss` needs, such as the label."""
         return self.input_adapter(dataset)
 
     def select_inputs(self, features: Tensors) -> Tensors:
+        """Keep only the features that the network takes."""
         return {key: features[key] for key in self.network.input}
 
     def forward(self, features: Tensors, training: bool) -> tf.Tensor:
+        """Call the network, and cast its outputs to float32."""
         outputs = self.network(self.select_inputs(features), training=training)
         return tf.nest.map_structure(lambda output: tf.cast(output, tf.float32), outputs)

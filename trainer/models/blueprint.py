@@ -1,4 +1,4 @@
-"""What a model is built from: the dataset's features as Keras tensors, made ready by the train statistics.
+"""Gives a model the dataset's features as Keras tensors, preprocessed with the train split's statistics.
 
 Only Keras's own layers and operations are used, so that an exported model loads without Shardwright.
 """
@@ -23,68 +23,69 @@ from shardwright.trainer.models.target import Target
 from shardwright.trainer.run.settings import Settings
 
 _WIDER_THAN_FLOAT32 = ("float64", "int32", "int64", "uint32", "uint64")
-_PRETRAINED = "pretrained_embedding"
+_PRETRAINED_LAYER_PREFIX = "pretrained_embedding"
 
 
 class Blueprint:
     """The argument of a model's `build` function.
 
-    Take inputs with `vector`, `image`, `sequence` or `input`, and return `keras.Model(self.inputs, scores)`,
-    where `scores` has `outputs` numbers an example and no activation.
+    Get inputs with `vector`, `image`, `sequence` or `input`, and return `keras.Model(self.inputs, logits)`,
+    where `logits` has `outputs` values per example and no activation.
 
     Attributes:
-        inputs: The `keras.Input`s taken so far, under their keys in a batch of `load_dataset`.
+        inputs: The `keras.Input`s created so far, under their keys in a batch of `load_dataset`.
         settings: The run's settings, such as `hidden`, `units` and `dropout`.
-        images, sequences: The names of the features of each sort.
+        images, sequences: The names of the image features and of the sequence features.
     """
 
     def __init__(self, manifest: Manifest, settings: Settings) -> None:
         self.inputs: dict[str, keras.KerasTensor] = {}
         self.settings = settings
         self._manifest = manifest
-        self._columns = InputFeatures.of(manifest, settings.inputs)
-        self.images = self._columns.images
-        self.sequences = self._columns.sequences
+        self._features = InputFeatures.of(manifest, settings.inputs)
+        self.images = self._features.images
+        self.sequences = self._features.sequences
 
     @property
     def outputs(self) -> int:
-        """The number of classes, or of quantities to predict."""
+        """The size of the output layer: the number of classes, or of values to predict in a regression."""
         return Target.of(self._manifest, self.settings).size
 
     def input(self, name: str) -> keras.KerasTensor:
-        """A feature as it is stored, or the `<name>_length` of one that varies."""
+        """Return a feature without preprocessing. `<name>_length` gives the lengths of a variable-length feature."""
         if name not in self.inputs:
             features = self._manifest.features
             types = {n: (f.shape, tensor_type(f)) for n, f in features.items() if n != self._manifest.label}
             types |= {length_name(n): ((), "int64") for n, f in features.items() if f.is_variable}
             if name not in types:
-                raise UsageError(f"{quote(name)} is no input feature. {suggest(name, types)}")
+                raise UsageError(f"{quote(name)} is not an input feature. {suggest(name, types)}")
             shape, dtype = types[name]
             layer_name = f"input_{len(self.inputs)}" if "/" in name or not name else name
             self.inputs[name] = keras.Input(shape, dtype=dtype, name=layer_name)
         return self.inputs[name]
 
     def vector(self, *, images: bool = True) -> keras.KerasTensor | None:
-        """All features of a fixed size as one float vector, or None if there are none.
+        """Return all fixed-size features as one float vector per example, or None if there are none.
 
-        Numbers are standardised and categories are one-hot. A missing value is the mean, and has a flag.
+        Numbers are standardised and categories are one-hot encoded. A missing number becomes the mean, and a
+        feature that can be missing is followed by its presence flags. `images=False` leaves out the images.
         """
         parts = []
-        for name in self._columns.fixed:
+        for name in self._features.fixed:
             if images or name not in self.images:
                 parts += [keras.layers.Flatten(dtype="float32")(part) for part in self._encoded(name)]
         return concatenate(parts) if parts else None
 
     def image(self, name: str) -> keras.KerasTensor:
-        """An image, standardised as a whole, as [batch, height, width, channels]."""
+        """Return an image as [batch, height, width, channels], standardised with one mean and variance."""
         values = self._standardised(name)
         return values if len(values.shape) == 4 else ops.expand_dims(values, -1)
 
     def sequence(self, name: str) -> tuple[keras.KerasTensor, keras.KerasTensor]:
-        """A sequence as [batch, steps, width], and a mask that is true at its real steps.
+        """Return a sequence as [batch, steps, width], and a mask that is false at its padding.
 
-        Tokens are embedded, by a new layer on each call; numbers are standardised. An empty sequence counts
-        as one step of padding, because cuDNN refuses a row with none.
+        Numbers are standardised. Tokens are embedded, and each call creates a new embedding layer. An empty
+        sequence is treated as one unmasked step of padding, because cuDNN rejects sequences of length 0.
         """
         feature = self._manifest.features[name]
         if feature.tokens:
@@ -103,24 +104,24 @@ class Blueprint:
         return self._manifest.splits[TRAIN].statistics_of(name)
 
     def _encoded(self, name: str) -> list[keras.KerasTensor]:
-        """A feature's values as floats, and then its `present` flags if it has any."""
+        """Return a feature's values as floats, followed by its presence flags if it has any."""
         feature = self._manifest.features[name]
         if feature.dtype == "string":
-            values = self._categories(name)
+            values = self._one_hot_strings(name)
         elif feature.classes is not None:
-            values = self._where_present(name, ops.one_hot(self.input(name), len(feature.classes)))
+            values = self._zero_where_missing(name, ops.one_hot(self.input(name), len(feature.classes)))
         else:
             values = self._standardised(name)
         if feature.present is None or name in self.sequences:
             return [values]
         return [values, ops.cast(self.input(feature.present), "float32")]
 
-    def _categories(self, name: str) -> keras.KerasTensor:
+    def _one_hot_strings(self, name: str) -> keras.KerasTensor:
         known = sorted(self._statistics(name).value_counts or {}) or [""]
         unknown = "?" * (max(map(len, known)) + 1) if "[UNK]" in known else "[UNK]"
-        numbers = keras.layers.StringLookup(vocabulary=known, oov_token=unknown)(self.input(name))
-        # A value that training never saw has number 0, and gets all zeros: no untrained weight acts on it.
-        return self._where_present(name, ops.one_hot(numbers, len(known) + 1)[:, 1:])
+        indices = keras.layers.StringLookup(vocabulary=known, oov_token=unknown)(self.input(name))
+        # A value unseen in training has index 0. Dropping that column keeps untrained weights from acting on it.
+        return self._zero_where_missing(name, ops.one_hot(indices, len(known) + 1)[:, 1:])
 
     def _standardised(self, name: str) -> keras.KerasTensor:
         feature, moments = self._manifest.features[name], self._statistics(name).moments
@@ -129,7 +130,7 @@ class Blueprint:
         if moments is not None:
             mean, variance, axes = np.array(moments.mean), np.square(moments.std), None
             if is_image(feature) or feature.width == 1:
-                # Alone, a pixel that is nearly always black would be scaled up a hundredfold.
+                # With its own statistics, a pixel that is nearly always black would be scaled up a hundredfold.
                 mean, variance = mean.mean(), variance.mean() + mean.var()
             else:
                 mean, variance = (np.resize(v, feature.fixed_shape) for v in (mean, variance))
@@ -139,13 +140,13 @@ class Blueprint:
         values = ops.cast(values, "float32")
         if feature.is_float:
             values = ops.where(ops.isfinite(values), values, 0.0)
-        return self._where_present(name, values)
+        return self._zero_where_missing(name, values)
 
-    def _where_present(self, name: str, values: keras.KerasTensor) -> keras.KerasTensor:
-        companion = self._manifest.features[name].present
-        if companion is None:
+    def _zero_where_missing(self, name: str, values: keras.KerasTensor) -> keras.KerasTensor:
+        flag_name = self._manifest.features[name].present
+        if flag_name is None:
             return values
-        present = ops.cast(self.input(companion), "float32")
+        present = ops.cast(self.input(flag_name), "float32")
         while len(present.shape) < len(values.shape):
             present = ops.expand_dims(present, -1)
         return ops.multiply(values, present)
@@ -160,13 +161,13 @@ class Blueprint:
             vocabulary.embeddings.dimension,
             embeddings_initializer="zeros",
             trainable=settings.embeddings == "tuned",
-            name=f"{_PRETRAINED}_{keras.backend.get_uid(_PRETRAINED)}",
+            name=f"{_PRETRAINED_LAYER_PREFIX}_{keras.backend.get_uid(_PRETRAINED_LAYER_PREFIX)}",
         )
 
 
 def load_pretrained(network: keras.Model, dataset: Dataset) -> None:
-    """Fill a new network's pretrained embeddings. After that they are in its checkpoints."""
-    layers = [layer for layer in network.layers if layer.name.startswith(_PRETRAINED)]
+    """Copy the dataset's pretrained vectors into a new network. A resumed run gets them from its checkpoint."""
+    layers = [layer for layer in network.layers if layer.name.startswith(_PRETRAINED_LAYER_PREFIX)]
     if layers and (vocabulary := dataset.manifest.vocabulary) and vocabulary.embeddings:
         matrix = np.load(io.BytesIO(checksums.read_checked(dataset, vocabulary.embeddings)), allow_pickle=False)
         for layer in layers:
@@ -174,6 +175,6 @@ def load_pretrained(network: keras.Model, dataset: Dataset) -> None:
 
 
 def concatenate(parts: list[Any]) -> keras.KerasTensor:
-    """Those of `parts` that are not None, side by side."""
+    """Concatenate along the last axis, skipping the parts that are None."""
     present = [part for part in parts if part is not None]
     return present[0] if len(present) == 1 else keras.layers.Concatenate()(present)

@@ -1,4 +1,4 @@
-"""5x5 convolutions, each followed by 2x2 pooling, and then dense layers, where other features join."""
+"""5x5 convolutions, each followed by 2x2 max pooling, then dense layers that also take the non-image features."""
 
 import keras
 

@@ -1,4 +1,4 @@
-"""A stack of GRUs over each sequence. Their last states, and any other features, go into a linear layer."""
+"""A stack of GRUs over each sequence. Their final states and any fixed-size features go into a linear layer."""
 
 import keras
 

@@ -17,12 +17,12 @@ def dense_stack(values: keras.KerasTensor, settings: Settings) -> keras.KerasTen
 
 
 def gru_stack(steps: keras.KerasTensor, mask: keras.KerasTensor, settings: Settings) -> keras.KerasTensor:
-    """The top layer's state after the last real step.
+    """Return the top layer's state after the last step that is not padding.
 
-    The layers keep Keras's defaults, with dropout between them and not inside, so that they run on cuDNN.
+    The layers keep Keras's defaults, and dropout goes between them rather than inside, so that they run on cuDNN.
     """
-    for above in reversed(range(settings.layers)):
-        layer = keras.layers.GRU(settings.units, return_sequences=above > 0)
+    for layers_above in reversed(range(settings.layers)):
+        layer = keras.layers.GRU(settings.units, return_sequences=layers_above > 0)
         if settings.bidirectional:
             layer = keras.layers.Bidirectional(layer)
         steps = layer(apply_dropout(steps, settings), mask=mask)
@@ -30,5 +30,5 @@ def gru_stack(steps: keras.KerasTensor, mask: keras.KerasTensor, settings: Setti
 
 
 def add_output_layer(blueprint: Blueprint, values: keras.KerasTensor) -> keras.Model:
-    """The model that ends in a linear layer on `values`. That layer is float32 under any precision."""
+    """Finish the model with a linear layer on `values`. That layer is float32 even under mixed precision."""
     return keras.Model(blueprint.inputs, keras.layers.Dense(blueprint.outputs, dtype="float32")(values))

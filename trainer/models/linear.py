@@ -1,4 +1,4 @@
-"""Softmax or linear regression."""
+"""One linear layer over all fixed-size features: softmax regression for classes, or linear regression."""
 
 import keras
 

@@ -1,4 +1,4 @@
-"""Dense ReLU layers."""
+"""A multilayer perceptron: dense ReLU layers over all fixed-size features."""
 
 import keras
 

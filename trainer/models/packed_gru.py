@@ -1,7 +1,8 @@
-"""On a CPU, runs the built-in models' GRUs over real steps alone, as cuDNN does on a GPU.
+"""Runs the built-in models' GRUs on packed sequences, which skips the padding on a CPU as cuDNN does on a GPU.
 
-Keras's own loop is the plain definition. It computes every padded step, and then throws the result away. Here rows
-are sorted by length, so those that go on at any step are the first few, and all real steps lie packed end to end.
+Keras's own loop, which is the reference for this one, computes every padded step and then discards the result. Here
+the rows are sorted by decreasing length, so the rows still active at any time step are a prefix of the batch. Their
+steps are stored one time step after another without padding, as in PyTorch's PackedSequence.
 """
 
 import functools
@@ -12,86 +13,100 @@ import tensorflow as tf
 
 
 def use_packed_grus(network: keras.Model) -> None:
-    """For GRUs with Keras's defaults, in float32, on rows with at least one step and padding at the end.
+    """Replace the inner loop of every GRU in `network`.
 
-    No weight or setting changes, so checkpoints and exports are those of the plain layers.
+    The GRUs must use Keras's defaults and float32. Every row must have at least one step, and be padded at its end.
+    No weight or configuration changes, so checkpoints and exports are the same as with ordinary GRU layers.
     """
     for layer in network.layers:
-        is_pair = isinstance(layer, keras.layers.Bidirectional)
-        for gru in (layer.forward_layer, layer.backward_layer) if is_pair else (layer,):
+        is_bidirectional = isinstance(layer, keras.layers.Bidirectional)
+        for gru in (layer.forward_layer, layer.backward_layer) if is_bidirectional else (layer,):
             if isinstance(gru, keras.layers.GRU):
                 gru.inner_loop = functools.partial(_inner_loop, gru)
 
 
 def _inner_loop(gru: keras.layers.GRU, sequences: tf.Tensor, mask: Any, **_: Any) -> tuple[Any, ...]:
-    """As Keras's: the last states, every step's state in the order of reading, and a list of the last states."""
+    """Return what Keras's `inner_loop` does: the last output, all outputs in the order computed, and [last state]."""
     lengths = tf.math.count_nonzero(tf.nest.flatten(mask)[0], axis=1, dtype=tf.int32)
     order = tf.argsort(lengths, direction="DESCENDING", stable=True)
-    is_real = tf.range(tf.reduce_max(lengths))[:, None] < tf.gather(lengths, order)
-    counts = tf.math.count_nonzero(is_real, axis=1, dtype=tf.int32)
-    times, ranks = tf.unstack(tf.cast(tf.where(is_real), tf.int32), axis=1)
+    is_valid = tf.range(tf.reduce_max(lengths))[:, None] < tf.gather(lengths, order)
+    batch_sizes = tf.math.count_nonzero(is_valid, axis=1, dtype=tf.int32)
+    times, ranks = tf.unstack(tf.cast(tf.where(is_valid), tf.int32), axis=1)
     rows, shape = tf.gather(order, ranks), tf.shape(sequences)
-    places = tf.gather(lengths, rows) - 1 - times if gru.go_backwards else times
+    positions = tf.gather(lengths, rows) - 1 - times if gru.go_backwards else times
 
     cell = gru.cell
     input_bias, recurrent_bias = tf.unstack(cell.bias)
-    packed = tf.gather_nd(sequences, tf.stack([rows, places], axis=1))
+    packed = tf.gather_nd(sequences, tf.stack([rows, positions], axis=1))
     inputs = tf.nn.bias_add(packed @ cell.kernel, input_bias)
-    states = _recur(inputs, tf.convert_to_tensor(cell.recurrent_kernel), recurrent_bias, counts)
+    states = _recurrence(inputs, tf.convert_to_tensor(cell.recurrent_kernel), recurrent_bias, batch_sizes)
 
-    ends = tf.gather(tf.cumsum(counts, exclusive=True), lengths - 1) + tf.math.invert_permutation(order)
+    ends = tf.gather(tf.cumsum(batch_sizes, exclusive=True), lengths - 1) + tf.math.invert_permutation(order)
     last = steps = tf.gather_nd(states, ends[:, None])
     if gru.return_sequences:
-        read_at = shape[1] - 1 - places if gru.go_backwards else places
-        steps = tf.scatter_nd(tf.stack([rows, read_at], axis=1), states, [shape[0], shape[1], gru.units])
+        output_positions = shape[1] - 1 - positions if gru.go_backwards else positions
+        steps = tf.scatter_nd(tf.stack([rows, output_positions], axis=1), states, [shape[0], shape[1], gru.units])
     return last, steps, [last]
 
 
 @tf.custom_gradient
-def _recur(inputs: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor, counts: tf.Tensor) -> tuple[tf.Tensor, Any]:
-    """The state after each packed step. `inputs` are through their own kernel, and `counts` are rows by time.
+def _recurrence(inputs: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor, batch_sizes: tf.Tensor) -> tuple[tf.Tensor, Any]:
+    """Return the state after each packed step.
 
-    The gradient is by hand, so that the kernel's is one product over all steps, and not one at each.
+    `inputs` have already been multiplied by the input kernel. `batch_sizes[t]` is the number of rows active at time t.
+    The gradient is written out, so that the recurrent kernel needs one matrix product, not one per time step.
     """
-    units, steps, starts = kernel.shape[0], tf.size(counts), tf.cumsum(counts, exclusive=True)
+    units, steps, starts = kernel.shape[0], tf.size(batch_sizes), tf.cumsum(batch_sizes, exclusive=True)
 
-    def at(packed: tf.Tensor, time: tf.Tensor) -> tf.Tensor:
-        return tf.slice(packed, [starts[time], 0], [counts[time], -1])
+    def rows_at(packed: tf.Tensor, time: tf.Tensor) -> tf.Tensor:
+        return tf.slice(packed, [starts[time], 0], [batch_sizes[time], -1])
 
-    def record(width: int) -> tf.TensorArray:
+    def new_array(width: int) -> tf.TensorArray:
         return tf.TensorArray(tf.float32, steps, infer_shape=False, element_shape=[None, width])
 
-    def forwards(time: tf.Tensor, state: tf.Tensor, records: list[tf.TensorArray]) -> tuple[Any, ...]:
-        before = state[: counts[time]]
-        given_keep, given_reset, given_new = tf.split(at(inputs, time), 3, axis=1)
-        own_keep, own_reset, own_new = tf.split(tf.nn.bias_add(before @ kernel, bias), 3, axis=1)
-        keep, reset = tf.sigmoid(given_keep + own_keep), tf.sigmoid(given_reset + own_reset)
-        new = tf.tanh(given_new + reset * own_new)
-        state = new + keep * (before - new)
-        values = state, before, keep, reset, new, own_new
-        return time + 1, state, [record.write(time, value) for record, value in zip(records, values, strict=True)]
+    def forward_step(time: tf.Tensor, state: tf.Tensor, saved: list[tf.TensorArray]) -> tuple[Any, ...]:
+        previous = state[: batch_sizes[time]]
+        x_update, x_reset, x_candidate = tf.split(rows_at(inputs, time), 3, axis=1)
+        h_update, h_reset, h_candidate = tf.split(tf.nn.bias_add(previous @ kernel, bias), 3, axis=1)
+        update, reset = tf.sigmoid(x_update + h_update), tf.sigmoid(x_reset + h_reset)
+        candidate = tf.tanh(x_candidate + reset * h_candidate)
+        state = candidate + update * (previous - candidate)
+        values = state, previous, update, reset, candidate, h_candidate
+        return time + 1, state, [array.write(time, value) for array, value in zip(saved, values, strict=True)]
 
     shapes = tf.TensorShape([]), tf.TensorShape([None, units])
-    first = 0, tf.zeros([counts[0], units]), [record(units) for _ in range(6)]
-    records = tf.while_loop(lambda time, *_: time < steps, forwards, first, (*shapes, [tf.TensorShape(None)] * 6))[2]
+    first = 0, tf.zeros([batch_sizes[0], units]), [new_array(units) for _ in range(6)]
+    saved = tf.while_loop(lambda time, *_: time < steps, forward_step, first, (*shapes, [tf.TensorShape(None)] * 6))[2]
 
     def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor | None, ...]:
         transposed = tf.transpose(kernel)
 
-        def backwards(time: tf.Tensor, later: tf.Tensor, given: tf.TensorArray, own: tf.TensorArray) -> tuple[Any, ...]:
-            before, keep, reset, new, own_new = (record.read(time) for record in records[1:])
-            state = at(upstream, time) + tf.pad(later, [[0, counts[time] - tf.shape(later)[0]], [0, 0]])
-            kept = state * keep
-            to_new = tf.raw_ops.TanhGrad(y=new, dy=state - kept)
-            to_keep = tf.raw_ops.SigmoidGrad(y=keep, dy=state * (before - new))
-            to_reset = tf.raw_ops.SigmoidGrad(y=reset, dy=to_new * own_new)
-            to_own = tf.concat([to_keep, to_reset, to_new * reset], axis=1)
-            return time - 1, kept + to_own @ transposed, given.write(time, to_new), own.write(time, to_own)
+        def backward_step(
+            time: tf.Tensor, d_next: tf.Tensor, d_candidates: tf.TensorArray, d_recurrents: tf.TensorArray
+        ) -> tuple[Any, ...]:
+            previous, update, reset, candidate, h_candidate = (array.read(time) for array in saved[1:])
+            d_state = rows_at(upstream, time) + tf.pad(d_next, [[0, batch_sizes[time] - tf.shape(d_next)[0]], [0, 0]])
+            d_carried = d_state * update
+            d_candidate = tf.raw_ops.TanhGrad(y=candidate, dy=d_state - d_carried)
+            d_update = tf.raw_ops.SigmoidGrad(y=update, dy=d_state * (previous - candidate))
+            d_reset = tf.raw_ops.SigmoidGrad(y=reset, dy=d_candidate * h_candidate)
+            d_recurrent = tf.concat([d_update, d_reset, d_candidate * reset], axis=1)
+            return (
+                time - 1,
+                d_carried + d_recurrent @ transposed,
+                d_candidates.write(time, d_candidate),
+                d_recurrents.write(time, d_recurrent),
+            )
 
-        last = steps - 1, tf.zeros([0, units]), record(units), record(3 * units)
-        done = tf.while_loop(lambda time, *_: time >= 0, backwards, last, (*shapes, *[tf.TensorShape(None)] * 2))
-        to_new, to_own = done[2].concat(), done[3].concat()
-        to_inputs = tf.concat([to_own[:, : 2 * units], to_new], axis=1)
-        return to_inputs, tf.matmul(records[1].concat(), to_own, transpose_a=True), tf.reduce_sum(to_own, axis=0), None
+        last = steps - 1, tf.zeros([0, units]), new_array(units), new_array(3 * units)
+        done = tf.while_loop(lambda time, *_: time >= 0, backward_step, last, (*shapes, *[tf.TensorShape(None)] * 2))
+        d_candidate, d_recurrent = done[2].concat(), done[3].concat()
+        d_inputs = tf.concat([d_recurrent[:, : 2 * units], d_candidate], axis=1)
+        return (
+            d_inputs,
+            tf.matmul(saved[1].concat(), d_recurrent, transpose_a=True),
+            tf.reduce_sum(d_recurrent, axis=0),
+            None,
+        )
 
-    return records[0].concat(), gradient
+    return saved[0].concat(), gradient

@@ -1,4 +1,4 @@
-"""Quick Thoughts (Logeswaran and Lee, 2018): sentence vectors that pick out a sentence's neighbours."""
+"""Quick Thoughts (Logeswaran and Lee, 2018): sentence embeddings trained to identify neighbouring sentences."""
 
 import keras
 import tensorflow as tf
@@ -15,20 +15,20 @@ from shardwright.trainer.models.input_adapter import InputAdapter
 from shardwright.trainer.models.layers import apply_dropout, gru_stack
 from shardwright.trainer.run.settings import Settings
 
-_EXCLUDED = -1e9
+_MASKED_LOGIT = -1e9
 
 
 class QuickThoughts(ModelWithLoss):
-    """The network gives a sentence's embedding: f and g joined, or the one vector of a shared encoder."""
+    """The network outputs a sentence's embedding: encoders f and g concatenated, or the shared encoder's output."""
 
     def __init__(self, dataset: Dataset, settings: Settings) -> None:
         self._settings = settings
         self.feature = InputFeatures.of(dataset.manifest, settings.inputs).tokens[0]
         lengths = dataset.split(TRAIN).statistics_of(self.feature).lengths
-        longest = max(lengths.max, 1) if lengths else dataset.manifest.features[self.feature].width
+        max_length = max(lengths.max, 1) if lengths else dataset.manifest.features[self.feature].width
         blueprint = Blueprint(dataset.manifest, settings)
         vectors = [
-            _encode(*blueprint.sequence(self.feature), settings, longest)
+            _encode(*blueprint.sequence(self.feature), settings, max_length)
             for _ in range(1 if settings.shared_encoder else 2)
         ]
         super().__init__(keras.Model(blueprint.inputs, ops.cast(concatenate(vectors), "float32")), dataset.manifest)
@@ -58,35 +58,37 @@ class QuickThoughts(ModelWithLoss):
             & (tf.gather(documents, batch.rows)[:, None] == documents),
             tf.float32,
         )
-        scores = tf.where(candidates, tf.matmul(f, g, transpose_b=True), _EXCLUDED)
+        logits = tf.where(candidates, tf.matmul(f, g, transpose_b=True), _MASKED_LOGIT)
         count = tf.reduce_sum(neighbours, axis=1)
-        loss = -tf.reduce_sum(neighbours * tf.nn.log_softmax(scores), axis=1) / tf.maximum(count, 1)
-        correct = tf.gather(neighbours, tf.argmax(scores, axis=1), batch_dims=1)
+        loss = -tf.reduce_sum(neighbours * tf.nn.log_softmax(logits), axis=1) / tf.maximum(count, 1)
+        correct = tf.gather(neighbours, tf.argmax(logits, axis=1), batch_dims=1)
         return ExampleLosses(loss, correct, tf.minimum(count, 1))
 
     def serving_model(self) -> keras.Model:
         return keras.Model(self.network.input, {"embedding": self.network.output})
 
 
-def _encode(steps: keras.KerasTensor, mask: keras.KerasTensor, settings: Settings, longest: int) -> keras.KerasTensor:
+def _encode(
+    steps: keras.KerasTensor, mask: keras.KerasTensor, settings: Settings, max_length: int
+) -> keras.KerasTensor:
     if settings.encoder == "gru":
         return gru_stack(steps, mask, settings)
     steps = apply_dropout(steps, settings)
     if settings.encoder == "transformer":
-        steps = _transformer(steps, mask, settings, longest)
+        steps = _transformer(steps, mask, settings, max_length)
     return keras.layers.GlobalAveragePooling1D()(steps, mask=mask)
 
 
 def _transformer(
-    steps: keras.KerasTensor, mask: keras.KerasTensor, settings: Settings, longest: int
+    steps: keras.KerasTensor, mask: keras.KerasTensor, settings: Settings, max_length: int
 ) -> keras.KerasTensor:
     layers, width = keras.layers, settings.units
-    places = ops.minimum(ops.cumsum(ops.cast(mask, "int32"), axis=1), longest)
-    steps = layers.Add()([layers.Dense(width)(steps), layers.Embedding(longest + 1, width)(places)])
+    positions = ops.minimum(ops.cumsum(ops.cast(mask, "int32"), axis=1), max_length)
+    steps = layers.Add()([layers.Dense(width)(steps), layers.Embedding(max_length + 1, width)(positions)])
     for _ in range(settings.layers):
-        normal = layers.LayerNormalization()(steps)
+        normalized = layers.LayerNormalization()(steps)
         attention = layers.MultiHeadAttention(settings.heads, width // settings.heads)
-        attended = attention(normal, normal, attention_mask=ops.expand_dims(mask, 1))
+        attended = attention(normalized, normalized, attention_mask=ops.expand_dims(mask, 1))
         steps = layers.Add()([steps, apply_dropout(attended, settings)])
         widened = layers.Dense(2 * width, "relu")(layers.LayerNormalization()(steps))
         steps = layers.Add()([steps, apply_dropout(layers.Dense(width)(widened), settings)])

@@ -1,4 +1,4 @@
-"""Trains a network to predict the label: cross-entropy for classes, squared error for quantities."""
+"""Trains a network to predict the label: cross-entropy for classification, squared error for regression."""
 
 import keras
 import tensorflow as tf
@@ -23,19 +23,19 @@ class SupervisedModel(ModelWithLoss):
         outputs = self.forward(batch.features, training)
         label = batch.features[self.target.name]
         if self.target.classes is None:
-            # In deviations of the train split, so that one learning rate suits labels of any scale.
-            known = batch.real & tf.reduce_all(tf.math.is_finite(label), axis=1)
-            label = tf.where(known[:, None], label, 0.0)
+            # Standardise the label with the train split's statistics, so that one learning rate suits any scale.
+            has_label = batch.real & tf.reduce_all(tf.math.is_finite(label), axis=1)
+            label = tf.where(has_label[:, None], label, 0.0)
             mean, std = tf.constant(self.target.mean), tf.constant(self.target.std)
             loss = tf.reduce_mean(tf.square(outputs - (label - mean) / std), axis=1)
-            guess, correct = outputs * std + mean, tf.zeros_like(known)
+            prediction, correct = outputs * std + mean, tf.zeros_like(has_label)
         else:
-            known = batch.real & (label >= 0)
+            has_label = batch.real & (label >= 0)
             loss = tf.nn.sparse_softmax_cross_entropy_with_logits(tf.maximum(label, 0), outputs)
-            guess = tf.argmax(outputs, axis=1)
-            correct = known & (guess == label)
-        weight = tf.cast(known, tf.float32)
-        return ExampleLosses(loss * weight, tf.cast(correct, tf.float32), weight, label, guess)
+            prediction = tf.argmax(outputs, axis=1)
+            correct = has_label & (prediction == label)
+        weight = tf.cast(has_label, tf.float32)
+        return ExampleLosses(loss * weight, tf.cast(correct, tf.float32), weight, label, prediction)
 
     def serving_model(self) -> keras.Model:
         outputs = tf.nest.flatten(self.network.output)[0]

@@ -1,1 +1,1 @@
-"""What a run stores: its settings, its folder, its checkpoints and its metrics."""
+"""A run's settings, folder, checkpoints and metrics, and the callbacks through which it reports."""

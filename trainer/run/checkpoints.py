@@ -1,4 +1,4 @@
-"""A run's checkpoints. Each is one `.npz` file, so it appears whole, checks itself, and holds no code."""
+"""A run's checkpoints. Each is one `.npz` file, so it is written atomically, has checksums and holds no code."""
 
 import io
 import re
@@ -16,23 +16,23 @@ from shardwright.schemas.io import storage
 from shardwright.schemas.io.stored import Stored
 
 Variables = Mapping[str, Sequence[Any]]
-"""Keras variables, by group."""
+"""Keras variables by group, such as "model" and "optimizer". Within a group they are matched by position."""
 
-_NAME = re.compile(r"step-(\d+)\.npz")
-_STATE = "state"
+_FILE_NAME = re.compile(r"step-(\d+)\.npz")
+_STATE_KEY = "state"
 
 
 class DamagedCheckpointError(ShardwrightError):
-    """A checkpoint fails its checksums, or is no checkpoint."""
+    """A checkpoint fails its checksums, or the file is not a checkpoint at all."""
 
 
 class TrainingState(Stored):
-    """How far a run has come. The step is also its place in the data and in the schedule."""
+    """How far a run has come. The step also determines the position in the data and the learning rate."""
 
     step: pydantic.NonNegativeInt = 0
     best_step: pydantic.PositiveInt | None = None
     best_score: tuple[float, ...] | None = None
-    """Of the best evaluation so far. Higher is better, and a later number breaks a tie."""
+    """The score of the best evaluation so far. Higher is better, and the tuples are compared element by element."""
     evaluations_since_best: pydantic.NonNegativeInt = 0
 
     def after_evaluation(self, score: tuple[float, ...]) -> "TrainingState":
@@ -50,19 +50,21 @@ class Checkpoint:
     def restore(self, variables: Variables) -> None:
         for group, members in variables.items():
             saved = [array for name, array in self.arrays.items() if name.startswith(f"{group}/")]
-            found, wanted = ([tuple(value.shape) for value in values] for values in (saved, members))
-            if found != wanted:
-                pairs = zip([*found, "nothing"], [*wanted, "nothing"], strict=False)
-                theirs, ours = next(pair for pair in pairs if pair[0] != pair[1])
+            saved_shapes, shapes = ([tuple(value.shape) for value in values] for values in (saved, members))
+            if saved_shapes != shapes:
+                pairs = zip([*saved_shapes, "nothing"], [*shapes, "nothing"], strict=False)
+                saved_shape, shape = next(pair for pair in pairs if pair[0] != pair[1])
                 raise ShardwrightError(
-                    f"{self.path}: the checkpoint has {theirs} where the {group} has {ours}. "
-                    "Use the model that the run began with."
+                    f"{self.path}: the checkpoint has {saved_shape} where the {group} has {shape}. "
+                    "Use the model that the run started with."
                 )
             for variable, array in zip(members, saved, strict=True):
                 variable.assign(array)
 
 
 class CheckpointFolder:
+    """The `checkpoints` folder of a run."""
+
     def __init__(self, run_folder: str) -> None:
         self.folder = storage.join(run_folder, "checkpoints")
 
@@ -70,8 +72,8 @@ class CheckpointFolder:
         return storage.join(self.folder, f"step-{step:09d}.npz")
 
     def steps(self) -> list[int]:
-        """The steps that have a checkpoint, rising."""
-        return sorted(int(match[1]) for match in map(_NAME.fullmatch, storage.files(self.folder)) if match)
+        """Return the steps that have a checkpoint, in ascending order."""
+        return sorted(int(match[1]) for match in map(_FILE_NAME.fullmatch, storage.files(self.folder)) if match)
 
     def save(self, state: TrainingState, variables: Variables, keep: int) -> bool:
         """Write a checkpoint, and then delete all but the last `keep` and the best.
@@ -85,7 +87,7 @@ class CheckpointFolder:
         }
         if not all(np.isfinite(array).all() for array in arrays.values()):
             return False
-        arrays[_STATE] = np.frombuffer(state.to_json(), np.uint8)
+        arrays[_STATE_KEY] = np.frombuffer(state.to_json(), np.uint8)
         with storage.create(self.path(state.step)) as file:
             np.savez(file, allow_pickle=False, **arrays)
         for step in self.steps()[:-keep]:
@@ -98,21 +100,21 @@ class CheckpointFolder:
         data = storage.read(path)
         try:
             with zipfile.ZipFile(io.BytesIO(data)) as archive:
-                # A member is read whole, and so against its CRC, before numpy believes its header.
+                # Reading the whole member first verifies its CRC before NumPy trusts its header.
                 arrays = {
                     name.removesuffix(".npy"): np.load(io.BytesIO(archive.read(name)), allow_pickle=False)
                     for name in archive.namelist()
                 }
-            state = TrainingState.model_validate_json(arrays.pop(_STATE).tobytes())
+            state = TrainingState.model_validate_json(arrays.pop(_STATE_KEY).tobytes())
             if state.step != step:
                 raise ValueError(f"it holds step {state.step}")
-        except Exception as error:  # zipfile has a different exception for nearly each byte that can be wrong.
+        except Exception as error:  # zipfile raises many different exception types for a corrupt file.
             cause = " ".join(str(error).split())[:100]
             raise DamagedCheckpointError(f"{path}: the checkpoint is damaged ({cause}).") from None
         return Checkpoint(path, state, arrays)
 
     def latest(self, warn: Callable[[str], None]) -> Checkpoint | None:
-        """The newest checkpoint that is whole, or None if there are none at all."""
+        """Load the latest undamaged checkpoint. Return None if there are none, and raise if all are damaged."""
         steps = self.steps()
         for step in reversed(steps):
             try:
@@ -126,7 +128,7 @@ class CheckpointFolder:
         return None
 
     def select(self, which: str, warn: Callable[[str], None]) -> Checkpoint:
-        """The `best` or the `last`. The last stands in for the best of a run that was never evaluated."""
+        """Load the "best" or the "last" checkpoint. If the run was never evaluated, the best is the last."""
         last = self.latest(warn)
         if last is None:
             raise ShardwrightError(f"{self.folder}: there is no checkpoint yet. Train with `trainer run` first.")
@@ -141,7 +143,7 @@ class CheckpointFolder:
         return last
 
     def clean_up_after(self, step: int) -> None:
-        """Set aside the checkpoints after `step`, which are damaged, and delete what killed writers left."""
+        """Rename the checkpoints after `step`, which must be damaged, and delete partly written files."""
         for later in self.steps():
             if later > step:
                 storage.move(self.path(later), self.path(later) + ".damaged")

@@ -18,35 +18,35 @@ from shardwright.trainer.run.folder import METRICS_FILE, TENSORBOARD_FOLDER, Run
 
 MetricsLine = dict[str, Any]
 
-_DEV = "dev_"
+_DEV_PREFIX = "dev_"
 _NOT_SCALARS = ("step", "epoch", "time", "examples", "dev_examples")
-_UPLOAD_SECONDS = 30
+_UPLOAD_INTERVAL_SECONDS = 30
 
 
-class _GrowingFile:
-    """A file that is added to. A store cannot append, so there the whole is uploaded from time to time."""
+class _AppendOnlyFile:
+    """A file that only grows. Object stores cannot append, so there the whole file is uploaded periodically."""
 
-    def __init__(self, path: str, start: bytes) -> None:
+    def __init__(self, path: str, content: bytes) -> None:
         self._path = path
-        self._uploaded = time.monotonic()
-        storage.write(path, start)
-        with self._explained():
-            self._file = io.BytesIO(start) if storage.is_remote(path) else open(path, "ab", buffering=0)  # noqa: SIM115
+        self._uploaded_at = time.monotonic()
+        storage.write(path, content)
+        with self._explain_os_errors():
+            self._file = io.BytesIO(content) if storage.is_remote(path) else open(path, "ab", buffering=0)  # noqa: SIM115
         self._file.seek(0, os.SEEK_END)
 
-    def add(self, data: bytes) -> None:
-        with self._explained():
+    def append(self, data: bytes) -> None:
+        with self._explain_os_errors():
             while data:
                 data = data[self._file.write(data) :]
-        if isinstance(self._file, io.BytesIO) and time.monotonic() > self._uploaded + _UPLOAD_SECONDS:
+        if isinstance(self._file, io.BytesIO) and time.monotonic() > self._uploaded_at + _UPLOAD_INTERVAL_SECONDS:
             self.sync()
 
     def sync(self) -> None:
         if isinstance(self._file, io.BytesIO):
             storage.write(self._path, self._file.getvalue())
-            self._uploaded = time.monotonic()
+            self._uploaded_at = time.monotonic()
         else:
-            with self._explained():
+            with self._explain_os_errors():
                 os.fsync(self._file.fileno())
 
     def close(self) -> None:
@@ -54,42 +54,42 @@ class _GrowingFile:
             self.sync()
 
     @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _explain_os_errors(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
             raise storage.StorageError(
-                f"{self._path}: cannot write it: {error.strerror}. Mend that, and run again."
+                f"{self._path}: cannot write it: {error.strerror}. Fix that, and run the command again."
             ) from error
 
 
 class MetricsLog:
-    """The log of a run that goes on from `step`. Later lines are dropped: their steps will be redone."""
+    """The log of a run that continues from `step`. Lines after it are dropped, because those steps will run again."""
 
     def __init__(self, run: Run, step: int) -> None:
-        kept = list(_lines_until(run.path(METRICS_FILE), step))
-        self._lines = _GrowingFile(run.path(METRICS_FILE), b"".join(text for text, _ in kept))
+        kept = list(_read_lines_through(run.path(METRICS_FILE), step))
+        self._lines = _AppendOnlyFile(run.path(METRICS_FILE), b"".join(text for text, _ in kept))
         self._events = {}
-        for side in ("train", "dev"):
-            folder = run.path(f"{TENSORBOARD_FOLDER}/{side}")
+        for split in ("train", "dev"):
+            folder = run.path(f"{TENSORBOARD_FOLDER}/{split}")
             earlier = [name for name in storage.files(folder) if ".shardwright" in name]
-            # A new name, because a TensorBoard that is running reads on from where it was in the old file.
+            # Use a new file name, because a running TensorBoard would keep its offset in the old file.
             name = f"events.out.tfevents.{time.time_ns()}.shardwright"
-            version = _framed(tf.compat.v1.Event(wall_time=time.time(), file_version="brain.Event:2"))
-            restart = _framed(tf.compat.v1.Event(wall_time=time.time(), session_log={"status": "START"}))
-            events = [version, restart, *(_event(line, side) for _, line in kept)]
-            self._events[side] = _GrowingFile(storage.join(folder, name), b"".join(events))
+            version = _as_tfrecord(tf.compat.v1.Event(wall_time=time.time(), file_version="brain.Event:2"))
+            restart = _as_tfrecord(tf.compat.v1.Event(wall_time=time.time(), session_log={"status": "START"}))
+            events = [version, restart, *(_scalar_event(line, split) for _, line in kept)]
+            self._events[split] = _AppendOnlyFile(storage.join(folder, name), b"".join(events))
             for name in earlier:
                 storage.delete(storage.join(folder, name))
 
-    def add(self, line: MetricsLine) -> None:
+    def append(self, line: MetricsLine) -> None:
         line = {key: None if _not_finite(value) else value for key, value in line.items()}
-        self._lines.add(json.dumps(line).encode() + b"\n")
-        for side, file in self._events.items():
-            file.add(_event(line, side))
+        self._lines.append(json.dumps(line).encode() + b"\n")
+        for split, file in self._events.items():
+            file.append(_scalar_event(line, split))
 
     def sync(self) -> None:
-        """Make all lines durable. That comes before each checkpoint, so that no saved step lacks its line."""
+        """Flush all lines to storage. Call it before each checkpoint, so that the log is never behind a checkpoint."""
         for file in (self._lines, *self._events.values()):
             file.sync()
 
@@ -102,33 +102,35 @@ def _not_finite(value: Any) -> bool:
     return isinstance(value, float) and not math.isfinite(value)
 
 
-def _lines_until(path: str, step: int) -> Iterator[tuple[bytes, MetricsLine]]:
+def _read_lines_through(path: str, step: int) -> Iterator[tuple[bytes, MetricsLine]]:
     for text in storage.read(path).splitlines() if step and storage.exists(path) else ():
         try:
             line = json.loads(text)
             if line["step"] <= step:
                 yield text + b"\n", line
         except (ValueError, KeyError, TypeError):
-            continue  # A kill cut this line short.
+            continue  # The process was killed while it was writing this line.
 
 
-def _event(line: MetricsLine, side: str) -> bytes:
+def _scalar_event(line: MetricsLine, split: str) -> bytes:
     values = [
-        {"tag": key.removeprefix(_DEV), "simple_value": value}
+        {"tag": key.removeprefix(_DEV_PREFIX), "simple_value": value}
         for key, value in line.items()
-        if key not in _NOT_SCALARS and isinstance(value, int | float) and key.startswith(_DEV) == (side == "dev")
+        if key not in _NOT_SCALARS
+        and isinstance(value, int | float)
+        and key.startswith(_DEV_PREFIX) == (split == "dev")
     ]
     if not values:
         return b""
-    return _framed(tf.compat.v1.Event(wall_time=line.get("time"), step=line["step"], summary={"value": values}))
+    return _as_tfrecord(tf.compat.v1.Event(wall_time=line.get("time"), step=line["step"], summary={"value": values}))
 
 
-def _framed(event: tf.compat.v1.Event) -> bytes:
-    """An event as a TFRecord."""
+def _as_tfrecord(event: tf.compat.v1.Event) -> bytes:
+    """Frame an event as a TFRecord: its length and its bytes, each followed by a masked CRC32C."""
     payload = event.SerializeToString()
     parts = struct.pack("<Q", len(payload)), payload
-    return b"".join(part + struct.pack("<I", _masked(crc32c(part))) for part in parts)
+    return b"".join(part + struct.pack("<I", _masked_crc(crc32c(part))) for part in parts)
 
 
-def _masked(crc: int) -> int:
+def _masked_crc(crc: int) -> int:
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF

@@ -13,69 +13,93 @@ from shardwright.schemas.io import storage
 from shardwright.schemas.io.stored import Stored
 
 Overrides = Mapping[str, Any]
-"""The settings that a user gave, by name. The rest come from the run that is resumed, or from the model."""
+"""The settings that the user set explicitly. The rest come from the resumed run, or from the model's defaults."""
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 
 
 class Settings(Stored):
-    """A model's own defaults, in `models.catalog`, come before the ones here."""
+    """The settings of a run. A model's own defaults, in `models.registry`, take precedence over those here."""
 
     model: str = Field(default="mlp", description="The model to train.")
-    inputs: tuple[str, ...] | None = Field(default=None, description="The features to use, if not all.")
-    regression: bool = Field(default=False, description="Take an integer label as a quantity, and not as classes.")
-    epochs: PositiveInt | None = Field(default=None, description="Train until this many epochs are done.")
-    steps: PositiveInt | None = Field(default=None, description="Train until this many steps are done.")
-    batch_size: PositiveInt = Field(default=100, description="Examples in a step, over all devices together.")
-    seed: Annotated[int, Field(ge=0, lt=2**31)] = Field(default=0, description="Of the order, weights and dropout.")
+    inputs: tuple[str, ...] | None = Field(default=None, description="The input features to use. Default: all.")
+    regression: bool = Field(default=False, description="Predict an integer label as a number, not a class.")
+    epochs: PositiveInt | None = Field(default=None, description="Total length of the run in epochs.")
+    steps: PositiveInt | None = Field(default=None, description="Total length of the run in steps.")
+    batch_size: PositiveInt = Field(default=100, description="Global batch size, summed over all devices.")
+    seed: Annotated[int, Field(ge=0, lt=2**31)] = Field(
+        default=0, description="Random seed for shuffling, initial weights and dropout."
+    )
 
-    optimizer: Literal["adam", "sgd", "rmsprop", "adagrad"] = Field(default="adam", description="The update rule.")
-    learning_rate: PositiveFloat = Field(default=0.001, description="The rate before any decay.")
-    momentum: Fraction = Field(default=0.9, description="Of sgd.")
+    optimizer: Literal["adam", "sgd", "rmsprop", "adagrad"] = Field(default="adam", description="The optimizer to use.")
+    learning_rate: PositiveFloat = Field(default=0.001, description="Learning rate before any decay.")
+    momentum: Fraction = Field(default=0.9, description="Momentum of the sgd optimizer.")
     schedule: Literal["constant", "exponential", "cosine"] = Field(
-        default="constant", description="How the rate falls."
+        default="constant", description="Learning rate schedule."
     )
     decay_rate: Annotated[float, Field(gt=0, le=1)] = Field(
-        default=0.95, description="The exponential schedule multiplies the rate by this after each epoch."
+        default=0.95, description="The exponential schedule multiplies the learning rate by this after each epoch."
     )
-    warmup_steps: NonNegativeInt = Field(default=0, description="The rate rises from zero over this many steps.")
-    weight_decay: NonNegativeFloat = Field(default=0, description="Decoupled decay of all weights but biases.")
-    l2: NonNegativeFloat = Field(default=0, description="Penalty on half the squared sum of the dense weights.")
-    clip_norm: NonNegativeFloat = Field(default=0, description="Limit of the gradient's global norm; 0 for none.")
+    warmup_steps: NonNegativeInt = Field(
+        default=0, description="Steps over which the learning rate rises linearly from zero."
+    )
+    weight_decay: NonNegativeFloat = Field(
+        default=0, description="Decoupled weight decay, as in AdamW. Biases are excluded."
+    )
+    l2: NonNegativeFloat = Field(
+        default=0, description="L2 penalty: this times half the sum of the squared dense weights."
+    )
+    clip_norm: NonNegativeFloat = Field(
+        default=0, description="Maximum global norm of the gradient; 0 turns clipping off."
+    )
     patience: NonNegativeInt = Field(
-        default=0, description="Stop after this many evaluations with no new best; 0 for never."
+        default=0, description="Stop after this many evaluations without improvement; 0 never stops early."
     )
 
     hidden: tuple[PositiveInt, ...] = Field(default=(256, 256), description="Widths of the dense layers.")
-    filters: tuple[PositiveInt, ...] = Field(default=(32, 64), description="Filters of each 5x5 convolution.")
-    dropout: Fraction = Field(default=0, description="The share of activations dropped in training.")
+    filters: tuple[PositiveInt, ...] = Field(default=(32, 64), description="Number of filters in each 5x5 convolution.")
+    dropout: Fraction = Field(default=0, description="Fraction of activations dropped in training.")
     units: PositiveInt = Field(default=100, description="Width of a recurrent or Transformer layer.")
-    layers: PositiveInt = Field(default=1, description="Recurrent or Transformer layers in a stack.")
+    layers: PositiveInt = Field(default=1, description="Number of recurrent or Transformer layers.")
     bidirectional: bool = Field(default=False, description="Run each recurrent layer in both directions.")
-    embedding_size: PositiveInt = Field(default=100, description="Width of a token's vector, unless pretrained.")
+    embedding_size: PositiveInt = Field(default=100, description="Size of token embeddings that are not pretrained.")
     embeddings: Literal["frozen", "tuned", "fresh"] = Field(
-        default="fresh", description="Keep the dataset's pretrained vectors, train them, or do without."
+        default="fresh", description="Freeze the dataset's pretrained vectors, fine-tune them, or train new ones."
     )
-    encoder: Literal["gru", "bow", "transformer"] = Field(default="gru", description="The sentence encoder.")
-    shared_encoder: bool = Field(default=False, description="One encoder for a sentence and its candidates.")
-    heads: PositiveInt = Field(default=4, description="Attention heads of the Transformer.")
-    context_size: PositiveInt = Field(default=1, description="Sentences on each side that are neighbours.")
-    window: PositiveInt = Field(default=5, description="Tokens on each side that are context.")
-    negatives: PositiveInt = Field(default=25, description="Noise tokens for each context token.")
+    encoder: Literal["gru", "bow", "transformer"] = Field(default="gru", description="Type of sentence encoder.")
+    shared_encoder: bool = Field(
+        default=False, description="Use the same encoder for a sentence and for its candidate neighbours."
+    )
+    heads: PositiveInt = Field(default=4, description="Number of attention heads in the Transformer.")
+    context_size: PositiveInt = Field(
+        default=1, description="Number of sentences on each side that count as neighbours."
+    )
+    window: PositiveInt = Field(default=5, description="Number of context tokens on each side.")
+    negatives: PositiveInt = Field(default=25, description="Number of negative samples per context token.")
 
-    device: Literal["auto", "cpu", "gpu"] = Field(default="auto", description="auto takes all visible GPUs, if any.")
+    device: Literal["auto", "cpu", "gpu"] = Field(
+        default="auto", description="Where to train. auto uses all visible GPUs, or the CPU if there are none."
+    )
     precision: Literal["float32", "float16", "bfloat16"] = Field(
-        default="float32", description="The type to compute in. Weights stay float32."
+        default="float32", description="The dtype for computation. Weights stay float32."
     )
-    xla: bool | None = Field(default=None, description="Compile with XLA. Default: for dense models on a GPU.")
-    deterministic: bool = Field(default=False, description="Use only kernels that repeat bit for bit on a GPU.")
+    xla: bool | None = Field(
+        default=None, description="Compile with XLA. Default: on a GPU, for built-in models that take no sequences."
+    )
+    deterministic: bool = Field(
+        default=False, description="Use only deterministic kernels, so that GPU runs repeat bit for bit."
+    )
 
-    eval_every: NonNegativeInt = Field(default=0, description="Steps between evaluations; 0 for each epoch.")
+    eval_every: NonNegativeInt = Field(
+        default=0, description="Steps between evaluations; 0 evaluates after each epoch."
+    )
     log_every: PositiveInt = Field(default=1, description="Steps between lines of metrics.jsonl.")
-    checkpoint_every: NonNegativeInt = Field(default=0, description="Steps between checkpoints; 0 for by time only.")
-    checkpoint_minutes: PositiveFloat = Field(default=5, description="The longest time between checkpoints.")
+    checkpoint_every: NonNegativeInt = Field(
+        default=0, description="Steps between checkpoints; 0 sets no step interval."
+    )
+    checkpoint_minutes: PositiveFloat = Field(default=5, description="Maximum minutes between checkpoints.")
     keep_checkpoints: Annotated[int, Field(ge=2)] = Field(
-        default=3, description="How many of the last checkpoints to keep, beside the best."
+        default=3, description="Number of recent checkpoints to keep, in addition to the best."
     )
 
 
@@ -83,7 +107,7 @@ CHANGEABLE_ON_RESUME = frozenset(
     {"epochs", "steps", "patience", "device", "xla", "deterministic"}
     | {"eval_every", "log_every", "checkpoint_every", "checkpoint_minutes", "keep_checkpoints"}
 )
-"""The settings that may differ when a run continues."""
+"""The settings that may be changed when a run is resumed."""
 
 
 _DEPENDS_ON = {
@@ -99,37 +123,37 @@ def inactive_settings(settings: Settings) -> dict[str, tuple[str, str]]:
 
 
 def format_value(value: Any) -> str:
-    """A setting's value as TOML, which for these types is JSON but for the escapes of astral characters."""
+    """Format a value as TOML. For these types JSON is valid TOML, provided that non-ASCII text is not escaped."""
     return json.dumps(value, ensure_ascii=False)
 
 
-def merge(under: Overrides, over: Overrides) -> dict[str, Any]:
-    """`under` with the settings of `over`. A length in epochs replaces one in steps, and the reverse."""
+def merge(base: Overrides, overrides: Overrides) -> dict[str, Any]:
+    """Apply `overrides` to `base`. Setting either `epochs` or `steps` clears the other."""
     lengths = {"epochs", "steps"}
-    replaced = lengths if lengths & over.keys() else set()
-    return {name: value for name, value in under.items() if name not in replaced} | dict(over)
+    replaced = lengths if lengths & overrides.keys() else set()
+    return {name: value for name, value in base.items() if name not in replaced} | dict(overrides)
 
 
-def read_overrides(config: str | None, flags: Overrides) -> dict[str, Any]:
-    """Check the settings in the TOML file `config` and in `flags`, which win, and join them."""
-    return merge(_checked(_read(config), config) if config else {}, _checked(flags, None))
+def read_overrides(config: str | None, explicit: Overrides) -> dict[str, Any]:
+    """Validate and combine the settings in the TOML file `config` and in `explicit`, which takes precedence."""
+    return merge(_validated(_read_toml(config), config) if config else {}, _validated(explicit, None))
 
 
-def _read(path: str) -> Overrides:
+def _read_toml(path: str) -> Overrides:
     try:
         table = tomllib.loads(storage.read(path).decode("utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise UsageError(f"{path}: this is not valid TOML: {error}. Mend the file.") from None
+        raise UsageError(f"{path}: this is not valid TOML: {error}. Fix the file.") from None
     for name in table:
         if name not in Settings.model_fields:
             raise UsageError(f"{path}: there is no setting {quote(name)}. {suggest(name, Settings.model_fields)}")
     return table
 
 
-def _checked(overrides: Overrides, path: str | None) -> dict[str, Any]:
+def _validated(overrides: Overrides, path: str | None) -> dict[str, Any]:
     where = f"{path}: " if path else ""
     if "epochs" in overrides and "steps" in overrides:
-        raise UsageError(f"{where}epochs and steps both say how long to train. Give one of them.")
+        raise UsageError(f"{where}epochs and steps both say how long to train. Give only one of them.")
     try:
         settings = Settings(**overrides)
     except pydantic.ValidationError as error:
@@ -142,7 +166,7 @@ def _checked(overrides: Overrides, path: str | None) -> dict[str, Any]:
 
 
 def to_toml(settings: Settings, names: Iterable[str]) -> bytes:
-    """A configuration that gives the settings in `names` again."""
+    """Return a TOML configuration that reproduces the settings in `names`, leaving out those with no effect."""
     fields = settings.model_dump(
         mode="json", include=set(names) - inactive_settings(settings).keys(), exclude_none=True
     )

@@ -1,4 +1,4 @@
-"""This process's place among the workers of a run, from `TF_CONFIG`."""
+"""The number of workers in a run and this process's rank, read from `TF_CONFIG`."""
 
 import json
 import os
@@ -24,13 +24,13 @@ class Cluster:
             if not config.get("cluster"):
                 return cls()
             jobs, task = config["cluster"], config["task"]
-            places = [(job, index) for job in ("chief", "worker") for index in range(len(jobs.get(job, ())))]
+            tasks = [(job, index) for job in ("chief", "worker") for index in range(len(jobs.get(job, ())))]
             if set(jobs) - {"chief", "worker"}:
                 raise ValueError
-            return cls(len(places), places.index((task["type"], int(task["index"]))))
+            return cls(len(tasks), tasks.index((task["type"], int(task["index"]))))
         except (AttributeError, KeyError, TypeError, ValueError):
             raise UsageError(
-                "TF_CONFIG does not place this process in a cluster of workers and at most one chief. "
+                "TF_CONFIG must describe a cluster of workers, with at most one chief, that includes this process. "
                 'It should look like {"cluster": {"worker": ["a:2222", "b:2222"]}, '
                 '"task": {"type": "worker", "index": 0}}.'
             ) from None

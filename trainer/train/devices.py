@@ -1,4 +1,4 @@
-"""Where a run computes: one device, several, or several workers."""
+"""Chooses the devices and the distribution strategy: one device, several devices, or several workers."""
 
 import functools
 from dataclasses import dataclass
@@ -14,37 +14,37 @@ from shardwright.trainer.train.cluster import Cluster
 class Devices:
     strategy: tf.distribute.Strategy
     share: Share
-    """This process's slices of each batch."""
+    """The slices of each global batch that this process's replicas take."""
     on_gpu: bool
     description: str
 
     def all_agree(self, value: int) -> bool:
-        """Whether every worker calls this with the same `value`, which is below 2^63."""
+        """Return whether every worker passed the same `value`, which must fit an int64. It blocks until all call it."""
         if self.share.count == self.share.replicas:
             return True
-        mine = self.strategy.run(tf.function(lambda: tf.constant([value], tf.int64), autograph=False))
-        return set(self.strategy.gather(mine, axis=0).numpy().tolist()) == {value}
+        per_replica = self.strategy.run(tf.function(lambda: tf.constant([value], tf.int64), autograph=False))
+        return set(self.strategy.gather(per_replica, axis=0).numpy().tolist()) == {value}
 
 
 def one_device(device: str) -> Devices:
-    """The first GPU or the CPU, for work on a trained model."""
-    return _local(*_visible(device), most=1)
+    """Return the first GPU, or the CPU, for inference."""
+    return _local_devices(*_configure_visible_devices(device), limit=1)
 
 
 def all_devices(device: str, cluster: Cluster) -> Devices:
-    """All the GPUs of all workers, or their CPUs. Workers wait here for each other."""
-    kind, names = _visible(device)
+    """Return the GPUs of all workers, or their CPUs, for training. It blocks until all workers have connected."""
+    device_type, gpu_names = _configure_visible_devices(device)
     if cluster.num_workers == 1:
-        return _local(kind, names)
-    strategy = _multi_worker()
+        return _local_devices(device_type, gpu_names)
+    strategy = _multi_worker_strategy()
     count = len(strategy.extended.worker_devices)
     share = Share(cluster.rank * count, count, strategy.num_replicas_in_sync)
-    description = f"worker {cluster.rank} of {cluster.num_workers}, {_describe(kind, names, count)}"
-    return Devices(strategy, share, kind == "GPU", description)
+    description = f"worker {cluster.rank} of {cluster.num_workers}, {_describe(device_type, gpu_names, count)}"
+    return Devices(strategy, share, device_type == "GPU", description)
 
 
-def _visible(device: str) -> tuple[str, list[str]]:
-    """The kind of device to use, and the models of the GPUs."""
+def _configure_visible_devices(device: str) -> tuple[str, list[str]]:
+    """Hide the GPUs or enable their memory growth. Return the type of device to use and the GPUs' model names."""
     gpus = tf.config.get_visible_devices("GPU")
     if device == "gpu" and not gpus:
         raise ShardwrightError(
@@ -62,37 +62,39 @@ def _visible(device: str) -> tuple[str, list[str]]:
     return "GPU", [tf.config.experimental.get_device_details(gpu).get("device_name", gpu.name) for gpu in gpus]
 
 
-def _local(kind: str, names: list[str], most: int | None = None) -> Devices:
-    devices = [device.name for device in tf.config.list_logical_devices(kind)][:most]
+def _local_devices(device_type: str, gpu_names: list[str], limit: int | None = None) -> Devices:
+    devices = [device.name for device in tf.config.list_logical_devices(device_type)][:limit]
     if len(devices) > 1:
-        strategy = _mirrored(tuple(devices))
-    elif kind == "GPU":
-        strategy = _even(tf.distribute.OneDeviceStrategy(devices[0]))  # It prefetches to the device.
+        strategy = _mirrored_strategy(tuple(devices))
+    elif device_type == "GPU":
+        # Unlike the default strategy, this one prefetches batches to the device.
+        strategy = _without_end_of_input_check(tf.distribute.OneDeviceStrategy(devices[0]))
     else:
         strategy = tf.distribute.get_strategy()
     count = len(devices)
-    return Devices(strategy, Share(0, count, count), kind == "GPU", _describe(kind, names[:most], count))
+    description = _describe(device_type, gpu_names[:limit], count)
+    return Devices(strategy, Share(0, count, count), device_type == "GPU", description)
 
 
 @functools.cache
-def _mirrored(devices: tuple[str, ...]) -> tf.distribute.Strategy:
-    """A process has one: a second would number its collective operations as the first did, and clash."""
-    return _even(tf.distribute.MirroredStrategy(list(devices)))
+def _mirrored_strategy(devices: tuple[str, ...]) -> tf.distribute.Strategy:
+    """Cached, because a second strategy in the process would reuse the first one's keys for collective operations."""
+    return _without_end_of_input_check(tf.distribute.MirroredStrategy(list(devices)))
 
 
 @functools.cache
-def _multi_worker() -> tf.distribute.Strategy:
-    """A process has one: a second would restart the server that the other workers are calling."""
-    return _even(tf.distribute.MultiWorkerMirroredStrategy())
+def _multi_worker_strategy() -> tf.distribute.Strategy:
+    """Cached, because a second strategy in the process would restart the server that the other workers are using."""
+    return _without_end_of_input_check(tf.distribute.MultiWorkerMirroredStrategy())
 
 
-def _even(strategy: tf.distribute.Strategy) -> tf.distribute.Strategy:
-    """Every replica has a batch at every step, so they need not ask each other whether their input ended."""
+def _without_end_of_input_check(strategy: tf.distribute.Strategy) -> tf.distribute.Strategy:
+    """Every replica has a batch at every step, so the replicas need not ask each other whether their input ended."""
     strategy.extended.experimental_enable_get_next_as_optional = False
     return strategy
 
 
-def _describe(kind: str, names: list[str], count: int) -> str:
-    if kind == "CPU":
+def _describe(device_type: str, gpu_names: list[str], count: int) -> str:
+    if device_type == "CPU":
         return "CPU" if count == 1 else f"{count} CPU devices"
-    return f"{count} GPU{'s' * (count > 1)} ({', '.join(dict.fromkeys(names))})"
+    return f"{count} GPU{'s' * (count > 1)} ({', '.join(dict.fromkeys(gpu_names))})"

@@ -1,4 +1,4 @@
-"""Scores every example of a split once."""
+"""Computes a model's loss and metrics over every example of a split."""
 
 import collections
 import math
@@ -19,16 +19,18 @@ from shardwright.trainer.train.step import BatchTotals, distributed_dataset, rep
 
 @dataclass(frozen=True)
 class EvaluationResult:
+    """The field names are also keys in the output of `trainer evaluate --json`."""
+
     examples: int
     scored: int
-    """The predictions that the figures are over. It is 0 if no example has a label, and they are then NaN."""
+    """The number of predictions averaged over. If no example has a label it is 0, and loss and accuracy are NaN."""
     loss: float
     accuracy: float | None
     """None for a regression and for skip-gram."""
 
     @property
     def score(self) -> tuple[float, ...]:
-        """What makes one checkpoint better than another."""
+        """The key by which checkpoints are ranked. Higher is better."""
         return (-self.loss,) if self.accuracy is None else (self.accuracy, -self.loss)
 
     def __str__(self) -> str:
@@ -36,50 +38,51 @@ class EvaluationResult:
 
 
 class LabelMetrics:
-    """Collects the figures of a label that its loss does not give."""
+    """Accumulates the confusion matrix and per-class metrics, or RMSE and MAE for a regression."""
 
     def __init__(self, target: Target) -> None:
         self._target = target
-        self._pairs: collections.Counter[tuple[int, int]] = collections.Counter()
-        self._count, self._absolute, self._squared = 0, 0.0, 0.0
+        self._confusion_counts: collections.Counter[tuple[int, int]] = collections.Counter()
+        self._count, self._absolute_error, self._squared_error = 0, 0.0, 0.0
 
-    def add(self, truth: np.ndarray, guess: np.ndarray) -> None:
+    def update(self, labels: np.ndarray, predictions: np.ndarray) -> None:
         if self._target.classes is not None:
-            self._pairs.update(zip(truth.tolist(), guess.tolist(), strict=True))
+            self._confusion_counts.update(zip(labels.tolist(), predictions.tolist(), strict=True))
             return
-        errors = guess.astype(np.float64) - truth
+        errors = predictions.astype(np.float64) - labels
         self._count += errors.size
-        self._absolute += float(np.abs(errors).sum())
-        self._squared += float(np.square(errors).sum())
+        self._absolute_error += float(np.abs(errors).sum())
+        self._squared_error += float(np.square(errors).sum())
 
-    def figures(self) -> dict[str, Any]:
+    def result(self) -> dict[str, Any]:
         if self._target.classes is not None:
-            return self._by_class(self._target.classes) if self._pairs else {}
+            return self._classification_metrics(self._target.classes) if self._confusion_counts else {}
         if not self._count:
             return {}
-        return {"rmse": math.sqrt(self._squared / self._count), "mae": self._absolute / self._count}
+        return {"rmse": math.sqrt(self._squared_error / self._count), "mae": self._absolute_error / self._count}
 
-    def _by_class(self, names: tuple[str, ...]) -> dict[str, Any]:
-        actual, guessed = np.zeros((2, len(names)), np.int64)
+    def _classification_metrics(self, names: tuple[str, ...]) -> dict[str, Any]:
+        label_counts, prediction_counts = np.zeros((2, len(names)), np.int64)
         confusion: dict[str, dict[str, int]] = {}
-        for (truth, guess), count in sorted(self._pairs.items()):
-            actual[truth] += count
-            guessed[guess] += count
-            confusion.setdefault(names[truth], {})[names[guess]] = count
+        for (label, prediction), count in sorted(self._confusion_counts.items()):
+            label_counts[label] += count
+            prediction_counts[prediction] += count
+            confusion.setdefault(names[label], {})[names[prediction]] = count
         classes = {}
-        for number, (name, real, claimed) in enumerate(zip(names, actual.tolist(), guessed.tolist(), strict=True)):
-            right = self._pairs[number, number]
+        for index, name in enumerate(names):
+            true_count, predicted_count = int(label_counts[index]), int(prediction_counts[index])
+            correct = self._confusion_counts[index, index]
             classes[name] = {
-                "examples": real,
-                "precision": right / claimed if claimed else None,
-                "recall": right / real if real else None,
-                "f1": 2 * right / (real + claimed) if real + claimed else None,
+                "examples": true_count,
+                "precision": correct / predicted_count if predicted_count else None,
+                "recall": correct / true_count if true_count else None,
+                "f1": 2 * correct / (true_count + predicted_count) if true_count + predicted_count else None,
             }
-        return {"majority": float(actual.max() / actual.sum()), "classes": classes, "confusion": confusion}
+        return {"majority": float(label_counts.max() / label_counts.sum()), "classes": classes, "confusion": confusion}
 
 
 class Evaluator:
-    """Scores a split in its stored order, as often as asked."""
+    """Evaluates a model on a split in its stored order. It can be run repeatedly without tracing again."""
 
     def __init__(self, model: ModelWithLoss, devices: Devices, dataset: Dataset, split: str, batch_size: int) -> None:
         order = Order(dataset.split(split), batch_size)
@@ -90,27 +93,27 @@ class Evaluator:
         strategy = devices.strategy
 
         def on_replica(batch: Batch, step: tf.Tensor) -> tuple[tf.Tensor, ...]:
-            scores = model.compute_loss(batch, step, training=False)
-            labels = () if scores.truth is None else (scores.truth, scores.guess)
-            return replica_totals(scores, batch), *(tf.boolean_mask(label, scores.weight > 0) for label in labels)
+            losses = model.compute_loss(batch, step, training=False)
+            compared = () if losses.labels is None else (losses.labels, losses.predictions)
+            return replica_totals(losses, batch), *(tf.boolean_mask(part, losses.weight > 0) for part in compared)
 
-        def score(batch: Batch, step: tf.Tensor) -> tuple[tf.Tensor, Any]:
-            totals, *labels = strategy.run(on_replica, (batch, step))
-            return strategy.reduce("SUM", totals, axis=None), labels
+        def evaluate_batch(batch: Batch, step: tf.Tensor) -> tuple[tf.Tensor, Any]:
+            totals, *compared = strategy.run(on_replica, (batch, step))
+            return strategy.reduce("SUM", totals, axis=None), compared
 
         signature = [self._inputs.element_spec, tf.TensorSpec([], tf.int64)]
-        self._score = tf.function(score, input_signature=signature, autograph=False)
+        self._evaluate_batch = tf.function(evaluate_batch, input_signature=signature, autograph=False)
 
     def evaluate(self, label_metrics: LabelMetrics | None = None) -> EvaluationResult:
-        """A `tally`, which needs a label and a single device, is given each truth and guess."""
+        """Evaluate the whole split, and update `label_metrics`, which needs a supervised model on one device."""
         summed = np.zeros(len(BatchTotals._fields))
         with self._batches.plain_errors():
             inputs = iter(self._inputs)
             for step in self._batches.steps:
-                totals, labels = self._score(next(inputs), tf.constant(step, tf.int64))
+                totals, compared = self._evaluate_batch(next(inputs), tf.constant(step, tf.int64))
                 summed += totals.numpy()
                 if label_metrics:
-                    label_metrics.add(*(label.numpy() for label in labels))
+                    label_metrics.update(*(part.numpy() for part in compared))
         loss, correct, weight, examples = summed.tolist()
         accuracy = correct / (weight or math.nan) if self._has_accuracy else None
         return EvaluationResult(round(examples), round(weight), loss / (weight or math.nan), accuracy)

@@ -1,4 +1,4 @@
-"""The optimizer and the learning rate of a run's settings."""
+"""Builds the optimizer and computes the learning rate from a run's settings."""
 
 import math
 
@@ -7,25 +7,25 @@ import keras
 from shardwright.trainer.run.settings import Settings
 
 _COSINE_FLOOR = 0.01
-"""The share of the rate at which the cosine ends, and at which a run that is extended goes on."""
+"""The fraction of the learning rate at which the cosine schedule ends. An extended run stays at this fraction."""
 
 
 def learning_rate(settings: Settings, step: int, steps_per_epoch: int, planned_steps: int) -> float:
-    """The rate of the update after `step` steps. It has no state, so a checkpoint needs none for it."""
+    """Return the rate for the update after `step` steps. The schedule is stateless, so checkpoints need not save it."""
     rate = settings.learning_rate * min((step + 1) / (settings.warmup_steps + 1), 1)
     if settings.schedule == "exponential":
         return rate * settings.decay_rate ** (step // steps_per_epoch)
     if settings.schedule == "cosine":
-        left = (1 + math.cos(math.pi * min(step / planned_steps, 1))) / 2
-        return rate * (_COSINE_FLOOR + (1 - _COSINE_FLOOR) * left)
+        remaining = (1 + math.cos(math.pi * min(step / planned_steps, 1))) / 2
+        return rate * (_COSINE_FLOOR + (1 - _COSINE_FLOOR) * remaining)
     return rate
 
 
 def build_optimizer(settings: Settings, network: keras.Model, replicas: int) -> keras.Optimizer:
-    """An optimizer with all its variables made.
+    """Return an optimizer whose variables have all been created.
 
-    Keras clips before it sums over the replicas. So where there is a limit, each replica must pass it an
-    equal part of the whole gradient, which is then clipped at that part of the limit.
+    Keras clips each replica's gradient before it sums them. To clip the total, each replica must therefore pass
+    1/replicas of the total gradient, and the optimizer clips that at 1/replicas of `clip_norm`.
     """
     options = {
         "learning_rate": settings.learning_rate,

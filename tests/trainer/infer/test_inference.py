@@ -114,7 +114,7 @@ def test_a_dataset_that_would_be_misread_is_refused(classifier, encoder, sample,
     samples.sentences(tmp_path / "words", vocabulary=Vocabulary(samples.VOCABULARY.tokens[::-1]))
     for run, data, message in [
         (classifier, tmp_path / "class", 'the class "7", which the model does not know'),
-        (classifier, tmp_path / "width", '"x" is float32[5], and the model takes float32[4]'),
+        (classifier, tmp_path / "width", '"x" is float32[5], but the model takes float32[4]'),
         (classifier, sample("images"), 'there is no feature "x"'),
         (encoder, sample("sentences"), "not text in its original order"),
     ]:
@@ -158,7 +158,7 @@ def test_skip_gram_gives_near_tokens_and_word2vec_vectors(skip_gram, tmp_path):
 
 
 def test_neighbors_refuses_a_classifier_and_a_query_of_unknown_words(classifier, encoder):
-    assert "gives no embeddings" in refused(f"neighbors --run-dir {classifier} a0", 2)
+    assert "does not produce embeddings" in refused(f"neighbors --run-dir {classifier} a0", 2)
     assert "No token" in refused(f"neighbors --run-dir {encoder} zebra")
 
 

@@ -52,7 +52,7 @@ def test_it_resumes_exactly_and_is_used_afterwards_without_running_the_file(comm
     architecture = json.loads((run / "model.json").read_text())
     architecture["config"]["layers"][1] |= {"module": "os", "class_name": "system"}
     (run / "model.json").write_text(json.dumps(architecture))
-    assert '"system" is no plain part of Keras' in refused(f"evaluate --run-dir {run}")
+    assert '"system" is not an allowed built-in class of Keras' in refused(f"evaluate --run-dir {run}")
 
 
 def test_a_network_that_holds_code_must_be_named_again(command, tmp_path):
@@ -67,9 +67,9 @@ def test_a_network_that_holds_code_must_be_named_again(command, tmp_path):
     [
         (PLAIN.replace("def build", "def built"), 2, 'no function "build". Did you mean "built"?'),
         (PLAIN.replace("Dropout", "Dropin"), 1, "mine.py:6: AttributeError"),
-        (PLAIN.replace("blueprint.outputs", "2"), 1, "gives (None, 2), and the label needs (None, 3)"),
+        (PLAIN.replace("blueprint.outputs", "2"), 1, "outputs (None, 2), but the label needs (None, 3)"),
         (PLAIN.replace("blueprint.outputs", "3, 'softmax'"), 1, "ends in a softmax"),
-        (PLAIN.replace("blueprint.vector()", "blueprint.input('label')"), 2, '"label" is no input feature'),
+        (PLAIN.replace("blueprint.vector()", "blueprint.input('label')"), 2, '"label" is not an input feature'),
         ("def build(blueprint): return keras.Sequential()", 1, "must return keras.Model(blueprint.inputs"),
     ],
 )

@@ -160,7 +160,7 @@ def test_the_skip_gram_loss_equals_a_plain_computation(sample):
     model, batch, scores = scores_of(Dataset.open(sample("sentences")), overrides, 20)
     centres = model.vectors()
     [contexts] = [table for table in model.network.get_weights() if not np.array_equal(table, centres)]
-    noise = model.noise(batch.rows, tf.constant(0, tf.int64), training=False).numpy()
+    noise = model.negative_samples(batch.rows, tf.constant(0, tf.int64), training=False).numpy()
     assert samples.VOCABULARY.pad_id not in noise
     for row, (ids, length) in enumerate(zip(batch.features["ids"].numpy(), batch.features["ids_length"], strict=True)):
         pairs = [(ids[i], ids[j]) for i in range(length) for j in range(length) if 0 < abs(i - j) <= 2]

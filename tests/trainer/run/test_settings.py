@@ -91,7 +91,7 @@ def test_flags_beat_the_file_and_a_runs_config_starts_its_twin(sample, tmp_path)
         ("", "--batch-size 0", '--batch-size cannot be "0"'),
         ("", "--learning-rate nan", '--learning-rate cannot be "nan"'),
         ("", "--hidden 4,x", '--hidden cannot be "x"'),
-        ("", "--epochs 1 --steps 1", "Give one of them"),
+        ("", "--epochs 1 --steps 1", "Give only one of them"),
         ("", "--units 4", "mlp has no setting --units. These models have it: gru, quick-thoughts."),
         ("", "--inputs label", '--inputs: "label" is not an input feature'),
         ("", "--name ../up", "is not a valid folder name"),

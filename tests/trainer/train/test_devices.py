@@ -139,7 +139,7 @@ def test_options_that_this_machine_or_model_cannot_serve_are_refused(sample, tmp
     monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: [])
     assert "--device gpu: TensorFlow sees no GPU" in refused(f"{command} --device gpu")
     monkeypatch.setenv("TF_CONFIG", '{"cluster": {"worker": ["a:1"]}, "task": {"type": "worker", "index": 3}}')
-    assert "TF_CONFIG does not place this process" in refused(command, 2)
+    assert "TF_CONFIG must describe a cluster of workers" in refused(command, 2)
 
 
 def test_a_visible_gpu_gets_memory_growth_and_is_named(monkeypatch):
