@@ -1,4 +1,4 @@
-"""Runs `trainer` in this process or in one of its own, and reads what it leaves."""
+"""Runs `trainer` in this process or in a child process, and reads the files that it writes."""
 
 import json
 import multiprocessing
@@ -24,7 +24,7 @@ def trainer(command, exit_code=0):
 
 
 def refused(command, exit_code=1):
-    """The one line with which a command fails."""
+    """Run a command that must fail, and return its single error line."""
     result = trainer(command, exit_code)
     [line] = [line for line in result.stderr.splitlines() if line.startswith("error: ")]
     assert result.stderr.endswith(line + "\n")
@@ -36,7 +36,7 @@ def evaluate(run, options=""):
 
 
 def start(*commands, log, environment=None, cpus=1):
-    """A process that runs the commands in turn on `cpus` logical devices, until one fails."""
+    """Start a process that runs the commands in turn on `cpus` logical devices, until one fails."""
     process = _FORKSERVER.Process(target=_run, args=(commands, str(log), environment or {}, cpus), daemon=True)
     process.start()
     return process
@@ -58,7 +58,7 @@ def _run(commands, log, environment, cpus):
 
 
 def finish(process, seconds=240):
-    """The process's exit code. One that hangs is killed, so that it fails its test and no other."""
+    """Wait for the exit code. A process that hangs is killed, so that only its own test fails."""
     process.join(seconds)
     process.kill()
     process.join()

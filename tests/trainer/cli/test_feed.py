@@ -1,3 +1,5 @@
+"""`trainer feed`."""
+
 import json
 import re
 
@@ -10,7 +12,7 @@ def printed(command):
     return [json.loads(line) for line in trainer(f"feed --print {command}").stdout.splitlines()]
 
 
-def test_named_feeds_go_on_where_each_stopped(tmp_path, monkeypatch):
+def test_named_feeds_resume_independently(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     lines = [f"line {n} \x1b[2J é" for n in range(23)]
     write_dataset(tmp_path / "data", {"text": feature("string")}, {"train": {"text": lines}}, shard_records=10)
@@ -27,7 +29,7 @@ def test_named_feeds_go_on_where_each_stopped(tmp_path, monkeypatch):
     assert "the dataset" in refused("feed --manifest points --name b")
 
 
-def test_batches_are_printed_as_stored_and_a_rate_otherwise(tmp_path):
+def test_feed_prints_the_stored_values_or_else_its_throughput(tmp_path):
     features = {"ids": feature("int64", None), "x": feature("float32"), "blob": feature("bytes")}
     write_dataset(tmp_path, features, {"dev": {"ids": [[7], []], "x": [0.5, float("nan")], "blob": [b"\xff", b""]}})
     [batch] = printed(f"--manifest {tmp_path} --split dev --no-shuffle")

@@ -1,4 +1,4 @@
-"""evaluate, predict, export and neighbors."""
+"""The commands that use a trained model: evaluate, predict, export and neighbors."""
 
 import json
 import shutil
@@ -37,7 +37,7 @@ _tokens = trained(
 )
 
 
-def test_evaluate_agrees_with_figures_worked_out_from_predict(classifier, sample):
+def test_evaluate_agrees_with_metrics_computed_from_predict(classifier, sample):
     [batch] = load_dataset(sample("points"), "dev", batch_size=99).as_numpy_iterator()
     truth, rows = batch["label"].astype(str), predictions(classifier)
     guess = np.array([row["class"] for row in rows])
@@ -99,7 +99,7 @@ def test_a_regression_predicts_in_the_labels_units_with_or_without_missing_value
     assert figures["rmse"] < 0.1 * batch["price"].std()
 
 
-def test_a_value_missing_only_after_training_is_the_mean(classifier, sample, tmp_path):
+def test_a_missing_value_becomes_the_mean_even_if_training_had_none(classifier, sample, tmp_path):
     [batch] = load_dataset(sample("points"), batch_size=999).as_numpy_iterator()
     features = {"x": feature("float32", 4, present="has"), "has": feature("int64")}
     write_dataset(tmp_path, features, {"train": {"x": [np.zeros(4), batch["x"].mean(axis=0)], "has": [0, 1]}})
@@ -124,7 +124,7 @@ def test_a_dataset_that_would_be_misread_is_refused(classifier, encoder, sample,
     assert "there is no run here" in refused(f"evaluate --run-dir {tmp_path}")
 
 
-def test_class_names_stay_text_in_the_table(tmp_path):
+def test_terminal_escapes_in_class_names_are_printed_as_text(tmp_path):
     features = {"x": feature("float32"), "label": feature("string")}
     write_dataset(tmp_path / "data", features, {"train": {"x": [0, 1], "label": [ESCAPE, "plain"]}}, label="label")
     trainer(f"run --manifest {tmp_path}/data --run-dir {tmp_path}/run --steps 20 --learning-rate 0.01")
@@ -162,7 +162,7 @@ def test_neighbors_refuses_a_classifier_and_a_query_of_unknown_words(classifier,
     assert "No token" in refused(f"neighbors --run-dir {encoder} zebra")
 
 
-def test_export_needs_only_the_run_and_replaces_nothing_unasked(classifier, tmp_path):
+def test_export_needs_no_dataset_and_overwrites_only_when_asked(classifier, tmp_path):
     run = shutil.copytree(classifier, tmp_path / "run")
     record = json.loads((run / "run.json").read_text())
     (run / "run.json").write_text(json.dumps(record | {"dataset": "gone"}))

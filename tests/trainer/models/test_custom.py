@@ -1,4 +1,4 @@
-"""--model FILE.py:FUNCTION."""
+"""Custom models, given as --model FILE.py:FUNCTION."""
 
 import json
 
@@ -30,7 +30,7 @@ def command(sample, tmp_path, monkeypatch):
     return f"run --manifest {sample('points')} --learning-rate 0.05 --model mine.py:build"
 
 
-def test_it_resumes_exactly_and_is_used_afterwards_without_running_the_file(command, sample, tmp_path):
+def test_a_custom_model_resumes_exactly_and_evaluates_without_executing_its_file(command, sample, tmp_path):
     (tmp_path / "mine.py").write_text(HEAD + PLAIN)
     for options in "--steps 7", "--steps 30", "--steps 30 --name whole":
         trainer(f"{command} {options}")
@@ -73,12 +73,12 @@ def test_a_network_that_holds_code_must_be_named_again(command, tmp_path):
         ("def build(blueprint): return keras.Sequential()", 1, "must return keras.Model(blueprint.inputs"),
     ],
 )
-def test_a_faulty_file_gets_one_line(command, tmp_path, source, exit_code, message):
+def test_a_faulty_model_file_gives_a_one_line_error(command, tmp_path, source, exit_code, message):
     (tmp_path / "mine.py").write_text(HEAD + source)
     assert message in refused(command, exit_code)
 
 
-def test_the_blueprint_has_the_members_that_the_manual_promises(sample):
+def test_the_blueprint_has_its_documented_members(sample):
     def of(name):
         return Blueprint(Dataset.open(sample(name)).manifest, Settings.model_construct(embedding_size=5))
 

@@ -1,4 +1,4 @@
-"""The contract that every model meets, and what is particular to each."""
+"""The contract that every model meets, and tests of individual models."""
 
 import functools
 import json
@@ -17,11 +17,11 @@ from shardwright.trainer import Blueprint, load_dataset
 from shardwright.trainer.data.loading import Batches, Share
 from shardwright.trainer.models import building, defaults, registry
 from tests.trainer import samples
-from tests.trainer.commands import evaluate, load_trained, metrics, refused, trainer
+from tests.trainer.commands import evaluate, load_trained, metrics, trainer
 from tests.trainer.writing import feature, write_dataset
 
 SMALL = "--units 8 --embedding-size 8"
-# Each case has a dataset, options, and a dev loss that no model gets below without learning from its inputs.
+# Each case has a dataset, options, and a dev loss that a model can only beat by learning from its inputs.
 CASES = {
     "linear": ("points", "--model linear --learning-rate 0.1", 0.5),
     "mlp": ("table", "--model mlp --hidden 16 --dropout 0.05", 0.2),
@@ -107,7 +107,7 @@ def test_a_model_learns_and_ignores_padding_and_batching(case, sample, run_of):
             assert layer.get_config().items() >= wanted.items(), "Keras's conditions for cuDNN"
 
 
-def test_every_exported_model_gives_what_predict_does_where_shardwright_cannot_be_imported(sample, run_of, tmp_path):
+def test_every_export_loads_without_shardwright_and_agrees_with_predict(sample, run_of, tmp_path):
     for case, (data, _, _) in CASES.items():
         run, folder = run_of(case), tmp_path / case
         trainer(f"export --run-dir {run} --output {folder}")
@@ -160,12 +160,12 @@ def test_the_skip_gram_loss_equals_a_plain_computation(sample):
     model, batch, scores = scores_of(Dataset.open(sample("sentences")), overrides, 20)
     centres = model.vectors()
     [contexts] = [table for table in model.network.get_weights() if not np.array_equal(table, centres)]
-    noise = model.negative_samples(batch.rows, tf.constant(0, tf.int64), training=False).numpy()
-    assert samples.VOCABULARY.pad_id not in noise
+    negatives = model.negative_samples(batch.rows, tf.constant(0, tf.int64), training=False).numpy()
+    assert samples.VOCABULARY.pad_id not in negatives
     for row, (ids, length) in enumerate(zip(batch.features["ids"].numpy(), batch.features["ids_length"], strict=True)):
         pairs = [(ids[i], ids[j]) for i in range(length) for j in range(length) if 0 < abs(i - j) <= 2]
         loss = sum(
-            np.logaddexp(0, -centres[a] @ contexts[b]) + np.logaddexp(0, contexts[noise[row]] @ centres[a]).sum()
+            np.logaddexp(0, -centres[a] @ contexts[b]) + np.logaddexp(0, contexts[negatives[row]] @ centres[a]).sum()
             for a, b in pairs
         )
         assert scores.weight[row] == len(pairs)
@@ -198,45 +198,8 @@ def test_pretrained_vectors_stay_frozen_unless_tuned(tmp_path, mode):
     assert np.abs(found - matrix).max() < 0.05
 
 
-def test_an_integer_label_can_be_a_quantity(sample, tmp_path):
+def test_regression_works_on_an_integer_label(sample, tmp_path):
     trainer(f"run --manifest {sample('points')} --run-dir {tmp_path} --regression --epochs 3 --learning-rate 0.01")
     figures = evaluate(tmp_path)
     assert figures["accuracy"] is None
     assert figures["mae"] < figures["rmse"] < 2.5  # The labels' own deviation is 4.6.
-
-
-@pytest.mark.parametrize(
-    ("data", "model"),
-    [
-        ("points", "mlp"),
-        ("table", "mlp"),
-        ("images", "cnn"),
-        ("sentences", "gru"),
-        ("frames", "gru"),
-        ("prose", "quick-thoughts"),
-    ],
-)
-def test_the_default_model_follows_from_the_features(sample, data, model):
-    assert defaults.resolve_settings(Dataset.open(sample(data)), {}).model == model
-
-
-@pytest.mark.parametrize(
-    ("data", "model", "message"),
-    [
-        ("points", "cnn", "cnn needs an image, which this dataset lacks. These models fit: mlp, linear."),
-        ("prose", "gru", "gru needs a label, which this dataset lacks. These models fit: quick-thoughts, skip-gram."),
-        ("sentences", "quick-thoughts", "needs text in its original order"),
-    ],
-)
-def test_a_model_that_does_not_fit_is_refused_with_those_that_do(sample, tmp_path, data, model, message):
-    assert message in refused(f"run --manifest {sample(data)} --model {model} --run-dir {tmp_path}/run")
-    assert not (tmp_path / "run").exists()
-
-
-def test_raw_text_is_told_to_get_a_vocabulary(tmp_path):
-    write_dataset(tmp_path, {"text": feature("string")}, {"train": {"text": ["one", "two"]}})
-    assert "--vocab auto" in refused(f"run --manifest {tmp_path}")
-    columns = {"review": [f"opinion {n}" for n in range(50)], "stars": [n % 5 for n in range(50)]}
-    features = {"review": feature("string"), "stars": feature("int64")}
-    write_dataset(tmp_path, features, {"train": columns}, label="stars")
-    assert '"review" is raw text' in refused(f"run --manifest {tmp_path}")

@@ -1,4 +1,4 @@
-"""A run of format version 1 must open for ever. Never write the fixture again: add one for a new version."""
+"""A run of format version 1 must always open. Never regenerate the fixture: add another for a new version."""
 
 import json
 import pathlib

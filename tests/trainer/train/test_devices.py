@@ -133,7 +133,7 @@ def test_xla_changes_no_loss(sample, tmp_path, options):
     assert_same_training(tmp_path / "xla", tmp_path / "no-xla")
 
 
-def test_options_that_this_machine_or_model_cannot_serve_are_refused(sample, tmp_path, monkeypatch):
+def test_options_that_the_machine_or_model_does_not_support_are_refused(sample, tmp_path, monkeypatch):
     command = f"run --manifest {sample('table')} --run-dir {tmp_path}"
     assert "XLA cannot compile a model that looks up strings. Pass --no-xla." in refused(f"{command} --xla", 2)
     monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: [])

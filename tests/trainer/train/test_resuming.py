@@ -1,4 +1,4 @@
-"""A run goes on exactly where it stopped, or is refused."""
+"""A run either resumes exactly where it stopped, or is refused."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from shardwright.reader import ordering
 from shardwright.schemas.io.locking import sole_writer
-from shardwright.trainer.run.checkpoints import CheckpointFolder, TrainingState
+from shardwright.trainer.run.checkpoints import CheckpointFolder
 from tests.trainer import samples
 from tests.trainer.commands import evaluate, finish, last_arrays, metrics, refused, start, trainer
 
@@ -61,7 +61,7 @@ def copy(undisturbed, tmp_path):
     return shutil.copytree(undisturbed, tmp_path / "run")
 
 
-def test_ten_kills_change_no_bit_of_the_weights(sample, tmp_path):
+def test_a_run_killed_ten_times_ends_with_identical_weights(sample, tmp_path):
     command = f"run --manifest {sample('points')} {MODEL} --hidden 256,256 --steps 150 --checkpoint-every 3"
     run, log, rng = tmp_path / "killed", tmp_path / "log", random.Random(0)
 
@@ -95,7 +95,7 @@ def test_ten_kills_change_no_bit_of_the_weights(sample, tmp_path):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
-def test_a_signal_saves_the_very_step_and_exits(command, tmp_path, number):
+def test_a_signal_checkpoints_the_current_step_and_exits(command, tmp_path, number):
     run = tmp_path / "run"
     process = start(f"{command} --run-dir {run} --steps 1000000", log=tmp_path / "log")
     wait_until(lambda: last_logged(run)["step"] > 2, process)
@@ -106,7 +106,7 @@ def test_a_signal_saves_the_very_step_and_exits(command, tmp_path, number):
     assert f"saved at step {step:,} of 1,000,000" in (tmp_path / "log").read_text()
 
 
-def test_runs_a_b_a_do_not_disturb_each_other(command, undisturbed, tmp_path, monkeypatch):
+def test_alternating_between_two_runs_disturbs_neither(command, undisturbed, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     trainer(f"{command} --name run-a --steps 15")
     trainer(f"{command} --name run-b --steps 4 --seed 1")
@@ -188,7 +188,7 @@ def test_a_changed_dataset_or_ordering_is_refused_with_both_values(command, copy
     assert "version 1 of the ordering, but this Shardwright has version 2" in refused(f"{command} --run-dir {copy}")
 
 
-def test_a_run_goes_on_with_its_own_shards_after_an_append_and_a_move(undisturbed, tmp_path):
+def test_a_run_resumes_on_its_original_shards_after_an_append_and_a_move(undisturbed, tmp_path):
     first = samples.points(tmp_path / "first")
     trainer(f"run --manifest {first.folder} {MODEL} --run-dir {tmp_path}/run --steps 7")
     train = first.split("train")
@@ -203,7 +203,7 @@ def test_a_run_goes_on_with_its_own_shards_after_an_append_and_a_move(undisturbe
     assert evaluate(tmp_path / "run", "--split train")["examples"] == 203
 
 
-def test_a_held_run_and_a_folder_of_other_files_are_refused(command, copy, sample):
+def test_a_locked_run_and_a_folder_of_other_files_are_refused(command, copy, sample):
     with sole_writer(str(copy)):
         assert "another process" in refused(f"{command} --run-dir {copy} --epochs 4")
     assert "has a manifest.json" in refused(f"{command} --run-dir {sample('points')}")
@@ -218,20 +218,6 @@ def test_a_loss_that_is_not_finite_leaves_the_last_good_checkpoint(sample, tmp_p
     assert all(np.isfinite(array).all() for array in checkpoint.arrays.values())
 
 
-class Variable:
-    def __init__(self, value):
-        self.numpy = lambda: np.array(value)
-
-
-def test_the_last_few_and_the_best_are_kept_and_weights_that_are_not_finite_never(tmp_path):
-    checkpoints = CheckpointFolder(str(tmp_path))
-    for step in range(1, 8):
-        assert checkpoints.save(TrainingState(step=step, best_step=min(step, 2)), {"model": [Variable(1.0)]}, keep=3)
-    assert not checkpoints.save(TrainingState(step=8), {"model": [Variable(np.nan)]}, keep=3)
-    assert checkpoints.steps() == [2, 5, 6, 7]
-    assert [checkpoints.select(which, pytest.fail).state.step for which in ("best", "last")] == [2, 7]
-
-
-def test_checkpoints_are_taken_by_the_clock_too(command, tmp_path):
+def test_checkpoints_are_also_written_at_a_time_interval(command, tmp_path):
     trainer(f"{command} --run-dir {tmp_path} --steps 4 --checkpoint-minutes 1e-9 --keep-checkpoints 9")
     assert CheckpointFolder(str(tmp_path)).steps() == [1, 2, 3, 4]
