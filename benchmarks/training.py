@@ -1,4 +1,4 @@
-"""`trainer run` against the same models in plain Keras, padded to the maximum length."""
+"""Compares the throughput of `trainer run` with the same models in plain Keras, padded to the maximum length."""
 
 import json
 import sys
@@ -8,8 +8,8 @@ from harness import HERE, TRAINER, Bench, agree, report, run, shard_paths
 from shardwright.schemas.format.manifest import Dataset
 
 
-def _ours(bench: Bench, warm_steps: int, steps: int, *settings: object) -> tuple[float, float]:
-    """Examples a second, and the share of the time spent waiting for input, after the first steps."""
+def _measure_trainer(bench: Bench, warm_steps: int, steps: int, *settings: object) -> tuple[float, float]:
+    """Return the examples per second and the fraction of time spent waiting for input, after the warm-up steps."""
     folder = bench.fresh("run")
     command = [TRAINER, "run", "--manifest", bench.scratch / "ours", "--run-dir", folder, "--device", bench.device]
     run(*command, "--steps", warm_steps + steps, *settings)
@@ -21,9 +21,11 @@ def _ours(bench: Bench, warm_steps: int, steps: int, *settings: object) -> tuple
 
 def _compare(bench: Bench, model: str, batch_size: int, steps: int, their_steps: int, *settings: str) -> None:
     sizes = ["--embedding-size", 100, "--units", 100, "--dropout", 0, "--no-bidirectional"]
-    ours, waiting = _ours(bench, steps // 4, steps, "--model", model, "--batch-size", batch_size, *sizes, *settings)
+    ours, waiting = _measure_trainer(
+        bench, steps // 4, steps, "--model", model, "--batch-size", batch_size, *sizes, *settings
+    )
     folder = bench.scratch / "ours"
-    # In our own environment, so that both sides have one TensorFlow.
+    # Run it in our own environment, so that both sides use the same TensorFlow.
     keras = [sys.executable, HERE / "peers/plain_keras.py", model, folder / "manifest.json", batch_size, their_steps]
     theirs = run(*keras, *shard_paths(folder)).json()
     run(TRAINER, "export", "--run-dir", bench.scratch / "run", "--output", bench.fresh("exported"))
@@ -46,5 +48,5 @@ def rates(bench: Bench) -> None:
     _compare(bench, "gru", 64, 2 * epoch, bench.size(30))
     if bench.images:
         bench.prep("to-tfrecord", bench.images, repeats=1)
-        rate, waiting = _ours(bench, 20, bench.size(150), "--model", "cnn")
+        rate, waiting = _measure_trainer(bench, 20, bench.size(150), "--model", "cnn")
         report(f"training cnn on a {bench.device}", f"ours {rate:,.0f}/s, waiting for input {waiting:.2%}")

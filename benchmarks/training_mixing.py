@@ -1,10 +1,10 @@
-"""Does a model trained on label-sorted data, over ten shuffle windows of it, match one on shuffled data?
+"""Compares training on shuffled data with training on label-sorted data that is over ten shuffle windows long.
 
     python benchmarks/training_mixing.py FOLDER
 
 FOLDER has Fashion-MNIST's four gzipped IDX files. The pixels are stored as float64, which makes the train
 split 11 windows long. Each run is one epoch of the default `mlp`, and its last weights are scored on the test
-set: one epoch leaves the least chance to make up for a bad order.
+set: a single epoch gives the model the least chance to recover from a bad order.
 """
 
 import argparse
