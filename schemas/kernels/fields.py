@@ -12,6 +12,9 @@ BAD = -1
 @inlined
 def body_at(data: NDArray[np.uint8], at: int, stop: int) -> tuple[int, int]:
     """The span of the sized field whose tag is at `at`; or BAD twice, if it goes past `stop`."""
+    if at + 1 < stop and byte_at(data, at + 1) < 0x80:  # Most fields are short.
+        end = at + 2 + byte_at(data, at + 1)
+        return (at + 2, end) if end <= stop else (BAD, BAD)
     size = 0
     for count in range(min(SIZE_BYTES, stop - at - 1)):
         byte = byte_at(data, at + 1 + count)

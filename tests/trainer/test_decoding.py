@@ -8,18 +8,20 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from shardwright.reader.batch_buffers import BatchBufferPool
+from shardwright.reader.decoding import RowDecoder
+from shardwright.reader.matrices import MatrixLayout
 from shardwright.reader.ordering import Order
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.trainer import load_dataset
-from shardwright.trainer.data.decoding import Decoder
 from shardwright.trainer.data.loading import Batches, Share
-from shardwright.trainer.data.parsing import Table
+from shardwright.trainer.data.parsing import reserialize
 from tests.tools import foreign
 from tests.tools.foreign import field, varint
 from tests.trainer.writing import feature, write_dataset
 
 FEATURES = {"a": feature("int64", 2), "ab": feature("float32", 40), "b": feature("string"), "é": feature("uint8", 3)}
-TABLES = [Table("int64", {"a": 2}), Table("float32", {"ab": 40}), Table("uint8", {"é": 3})]
+TABLES = [MatrixLayout("int64", {"a": 2}), MatrixLayout("float32", {"ab": 40}), MatrixLayout("uint8", {"é": 3})]
 SPECS = {
     "a": tf.io.FixedLenFeature([2], tf.int64),
     "ab": tf.io.FixedLenFeature([40], tf.float32),
@@ -52,8 +54,8 @@ def examples(draw):
 
 def decoded(records, rows):
     sizes = np.array([len(record) for record in records])
-    sheet = Decoder(FEATURES, TABLES).sheet(len(records), 0)
-    return sheet.fill(b"".join(records), np.cumsum(sizes) - sizes, sizes, np.array(rows)), sheet.tables
+    sheet = BatchBufferPool(RowDecoder(FEATURES, TABLES)).allocate(len(records))
+    return sheet.fill(b"".join(records), np.cumsum(sizes) - sizes, sizes, np.array(rows), reserialize), sheet.matrices
 
 
 @settings(max_examples=150)

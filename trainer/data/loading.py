@@ -13,7 +13,7 @@ from shardwright.schemas.errors import UsageError
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.trainer.data.bridge import Bridge, traced
 from shardwright.trainer.data.parcels import Parcel, ParcelReader
-from shardwright.trainer.data.parsing import Parser, Tensors
+from shardwright.trainer.data.parsing import Parser, Tensors, reserialize
 
 DOCUMENT_START = "document_start"
 
@@ -45,7 +45,7 @@ class Batches:
         self.order = order
         self.steps = steps
         self._parser = Parser(dataset.manifest, order.split, names)
-        self._bridge = Bridge(ParcelReader(dataset, order, self._parser.tables), steps, order.batch_size)
+        self._bridge = Bridge(ParcelReader(dataset, order, self._parser.tables, reserialize), steps, order.batch_size)
 
     def dataset(self, share: Share, finish: Callable[[Batch], Any] = lambda batch: batch) -> tf.data.Dataset:
         """For each step, `finish` of each slice in `share`."""

@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardwright.reader.blocks import REQUESTS, DamagedShardError, ShardReader
+from shardwright.reader.matrices import MatrixLayout
 from shardwright.reader.ordering import Numbers, Order, Window
 from shardwright.schemas.format.features import variable_names
 from shardwright.schemas.format.index import FRAMING, FRAMING_BEFORE
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.io import storage
-from shardwright.trainer.data.parsing import Table
 
 T = TypeVar("T")
 
@@ -78,21 +78,30 @@ def _joined(gathered: list[Parcel]) -> Parcel:
 
 
 class ParcelReader:
-    def __init__(self, dataset: Dataset, order: Order, tables: Sequence[Table] = ()) -> None:
+    def __init__(
+        self,
+        dataset: Dataset,
+        order: Order,
+        tables: Sequence[MatrixLayout] = (),
+        reserialize: Callable[[bytes], bytes | None] | None = None,
+    ) -> None:
         """With `tables`, records are decoded into them."""
         self._dataset, self._order, self._tables = dataset, order, tables
         self._shards = [ShardReader(dataset, shard) for shard in order.split.shards]
         self._variable = variable_names(dataset.manifest.features)
         self._remote = any(storage.is_remote(dataset.path(shard)) for shard in order.split.shards)
-        self._decoder = None
+        self._reserialize = reserialize
+        self._buffers = None
         self._parcel_records: int | None = None
         # So many must be read ahead, for the next window to be ready when this one is used up.
         self.parcels_a_window = 1
         mean = sum(shard.record_bytes for shard in order.split.shards) // order.split.num_examples
         if tables:
-            from shardwright.trainer.data.decoding import Decoder  # Loads numba, which other datasets can spare.
+            # These import numba, which takes time that other datasets need not spend.
+            from shardwright.reader.batch_buffers import BatchBufferPool
+            from shardwright.reader.decoding import RowDecoder
 
-            self._decoder = Decoder(dataset.manifest.features, tables)
+            self._buffers = BatchBufferPool(RowDecoder(dataset.manifest.features, tables))
         if mean >= _LONG_RECORD_BYTES:
             self._parcel_records = max(_PARCEL_BYTES // (mean * order.batch_size), 1) * order.batch_size
             self.parcels_a_window = -(-order.window_bytes // (mean * self._parcel_records))
@@ -146,16 +155,18 @@ class ParcelReader:
         stored = Parcel(b"", starts, sizes, lengths, np.concatenate([entry.document_starts for entry in entries]))
         places = window.arrange(lengths.sum(axis=1) if self._variable else None)[used]
         arranged, blocks = stored.mapped(lambda column: column[places]), self._each(ShardReader.data, shards, entries)
-        if self._decoder is None:
+        if self._buffers is None:
             return _Records(list(blocks), arranged)
-        sheet, rows, done = self._decoder.sheet(len(places), first_batch), np.full(len(sizes), -1), 0
+        sheet, rows, done = self._buffers.allocate(len(places), first_batch), np.full(len(sizes), -1), 0
         rows[places] = np.arange(len(places))
         for shard, entry, block in zip(shards, entries, blocks, strict=True):
-            unfit = sheet.fill(block, entry.starts, entry.sizes, rows[done : done + len(entry.sizes)])
+            unfit = sheet.fill(
+                block, entry.starts, entry.sizes, rows[done : done + len(entry.sizes)], self._reserialize
+            )
             done += len(entry.sizes)
             if unfit is not None:
                 raise self._unfit(shard, entry.number, unfit)
-        return _Records([], arranged._replace(tables=sheet.tables))
+        return _Records([], arranged._replace(tables=sheet.matrices))
 
     def _unfit(self, shard_number: int, block: int, record: int) -> DamagedShardError:
         shard = self._order.split.shards[shard_number]

@@ -1,10 +1,11 @@
 """Turns a batch of serialized Examples, or of decoded tables, into the tensors that the manifest describes."""
 
-from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
 
 import tensorflow as tf
+from google.protobuf.message import DecodeError
 
+from shardwright.reader.matrices import fixed_shape_layouts
 from shardwright.schemas.format.features import Feature, length_name, variable_names
 from shardwright.schemas.format.manifest import Manifest, Split
 
@@ -28,25 +29,14 @@ def padded_lengths(longest: int) -> list[int]:
     return [*sorted(rung for rung in rungs if rung < longest), max(longest, 1)]
 
 
-class Table(NamedTuple):
-    """Features of one type, side by side in a matrix with a row a record."""
-
-    dtype: str
-    widths: dict[str, int]
-
-    @property
-    def width(self) -> int:
-        return sum(self.widths.values())
-
-
-def _tables(features: Mapping[str, Feature]) -> list[Table]:
-    """Tables that hold all of `features`, or none if any has strings or varies in length."""
-    by_type: dict[str, dict[str, int]] = {}
-    for name, feature in sorted(features.items()):
-        if feature.is_variable or not feature.is_numeric:
-            return []
-        by_type.setdefault("int64" if feature.dtype == "bool" else feature.dtype, {})[name] = feature.width
-    return [Table(*pair) for pair in by_type.items()]
+def reserialize(record: bytes) -> bytes | None:
+    """Rewrite an Example as the protobuf library writes it, without unknown fields. Return None if it is malformed."""
+    try:
+        example = tf.train.Example.FromString(record)
+    except DecodeError:
+        return None
+    example.DiscardUnknownFields()
+    return example.SerializeToString()
 
 
 class Parser:
@@ -56,7 +46,7 @@ class Parser:
         self._variable = variable_names(manifest.features)
         self._pad_id = manifest.vocabulary.pad_id if manifest.vocabulary else 0
         self._longest = {name: s.lengths.max for name, s in split.statistics.items() if s.lengths}
-        self.tables = _tables(self._features)
+        self.tables = fixed_shape_layouts(self._features)
         """If there are any, records should be decoded into them and given to `split`, in place of `parse`."""
 
     def split(self, matrices: Sequence[tf.Tensor]) -> Tensors:
