@@ -36,7 +36,7 @@ class Window:
     """How many records of the epoch come before this window's."""
     blocks: Numbers
     """Rising block numbers, counted through the split."""
-    arrange: Callable[[Numbers | None], Numbers]
+    record_order: Callable[[Numbers | None], Numbers]
     """From the lengths of the blocks' records, if they vary, to the places of those to use, in order."""
 
 

@@ -29,7 +29,7 @@ def records(order, epoch=0, position=0, lengths=None):
     found = []
     for window in order.windows(epoch, position):
         held = np.concatenate([blocks[block] for block in window.blocks])
-        arranged = held[window.arrange(None if lengths is None else lengths[held])]
+        arranged = held[window.record_order(None if lengths is None else lengths[held])]
         found += arranged[position + len(found) - window.start :].tolist()
     return found
 

@@ -11,13 +11,13 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from shardwright.reader import chunks
+from shardwright.reader.chunks import ChunkReader
 from shardwright.reader.ordering import Order
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.io import storage
 from shardwright.trainer import load_dataset
-from shardwright.trainer.data import parcels
 from shardwright.trainer.data.loading import Batches, Share
-from shardwright.trainer.data.parcels import ParcelReader
 from shardwright.trainer.data.parsing import Parser, padded_lengths
 from tests.trainer import samples
 from tests.trainer.writing import feature, write_dataset
@@ -65,7 +65,7 @@ def test_any_range_of_steps_is_that_part_of_the_whole(
 ):
     dataset, expected = stored
     order = Order(dataset.split("train"), batch_size, seed, consecutive, window_bytes)
-    tables = Parser(dataset.manifest, order.split, ["n"]).tables if decodes else []
+    layouts = Parser(dataset.manifest, order.split, ["n"]).layouts if decodes else []
     if decodes:
         expected = [
             tf.train.Example.FromString(record).features.feature["n"].int64_list.value[0] for record in expected
@@ -73,11 +73,11 @@ def test_any_range_of_steps_is_that_part_of_the_whole(
 
     def batches(first, last):
         found = []
-        with mock.patch.multiple(parcels, _LONG_RECORD_BYTES=long_record_bytes, _PARCEL_BYTES=500):
-            reader = ParcelReader(dataset, order, tables)
-        for parcel in reader.parcels(first, last):
-            records = [parcel.data[at : at + size] for at, size in zip(parcel.starts, parcel.sizes, strict=True)]
-            records = parcel.tables[0].ravel().tolist() if decodes else records
+        with mock.patch.multiple(chunks, _LONG_RECORD_BYTES=long_record_bytes, _CHUNK_BYTES=500):
+            reader = ChunkReader(dataset, order, layouts)
+        for chunk in reader.chunks(first, last):
+            records = [chunk.data[at : at + size] for at, size in zip(chunk.starts, chunk.sizes, strict=True)]
+            records = chunk.matrices[0].ravel().tolist() if decodes else records
             found += [records[at : at + batch_size] for at in range(0, len(records), batch_size)]
         return found
 
@@ -233,7 +233,7 @@ def test_a_late_start_reads_one_window_and_its_index_entries(tmp_path, reads):
     order = Order(split, 10, seed=0, window_bytes=split.num_bytes // 20 + 1)
     for step in (0, 365):
         reads.clear()
-        next(ParcelReader(dataset, order).parcels(step, 400))
+        next(ChunkReader(dataset, order).chunks(step, 400))
         for suffix, total in ((".tfrecord", split.num_bytes), (".index", sum(s.index.num_bytes for s in split.shards))):
             assert 0 < sum(size for path, size in reads if path.endswith(suffix)) < total / 14
 

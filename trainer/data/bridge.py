@@ -1,4 +1,4 @@
-"""Hands parcels from Python to tf.data.
+"""Hands chunks from Python to tf.data.
 
 `Dataset.from_generator` would do, but for two faults. Its kernel lowers malloc's thresholds for the whole
 process, after which every large tensor is paged in afresh. And a program that ends while it reads
@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from shardwright.reader.chunks import ChunkReader, RecordChunk
 from shardwright.schemas.errors import ShardwrightError
-from shardwright.trainer.data.parcels import Parcel, ParcelReader
 
 _PAUSED_READERS = 4
 """So many iterators of one dataset can run at once without reading a window twice. Each holds a window."""
@@ -64,57 +64,57 @@ _GATE = _Gate()
 
 
 class Bridge:
-    """The parcels of a range of steps. An iterator's only state is a step, so it needs no cleaning up."""
+    """The chunks of a range of steps. An iterator's only state is a step, so it needs no cleaning up."""
 
-    def __init__(self, reader: ParcelReader, steps: range, batch_size: int) -> None:
+    def __init__(self, reader: ChunkReader, steps: range, batch_size: int) -> None:
         self.failure: ShardwrightError | None = None
         self._reader = reader
         self._steps = steps
         self._batch_size = batch_size
-        self._paused: list[tuple[int, Iterator[Parcel]]] = []
+        self._paused: list[tuple[int, Iterator[RecordChunk]]] = []
         self._lock = threading.Lock()
 
     def dataset(self) -> tf.data.Dataset:
-        empty = self._reader.empty_parcel()
+        empty = self._reader.empty_chunk()
         specs = [tf.TensorSpec([], tf.string)]
         specs += [tf.TensorSpec([None, *column.shape[1:]], column.dtype) for column in tf.nest.flatten(empty)[1:]]
 
-        def advance(step: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, Parcel]:
-            after, *fields = tf.numpy_function(self._parcel_at, [step], [tf.int64, *(spec.dtype for spec in specs)])
+        def advance(step: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, RecordChunk]:
+            after, *fields = tf.numpy_function(self._chunk_at, [step], [tf.int64, *(spec.dtype for spec in specs)])
             fields = [tf.ensure_shape(field, spec.shape) for field, spec in zip(fields, specs, strict=True)]
             return tf.ensure_shape(after, []), tf.nest.pack_sequence_as(empty, fields)
 
         return (
             tf.data.Dataset.range(len(self._steps))
             .scan(tf.constant(self._steps.start, tf.int64), traced(advance))
-            .take_while(traced(lambda parcel: tf.size(parcel.sizes) > 0))
-            .prefetch(self._reader.parcels_a_window)
+            .take_while(traced(lambda chunk: tf.size(chunk.sizes) > 0))
+            .prefetch(self._reader.chunks_per_window)
         )
 
-    def _parcel_at(self, step: np.int64) -> tuple[Any, ...]:
-        """The step after the parcel that starts at `step`, and that parcel's fields. After the last, none."""
+    def _chunk_at(self, step: np.int64) -> tuple[Any, ...]:
+        """The step after the chunk that starts at `step`, and that chunk's fields. After the last, none."""
         with _GATE.passing():
             if _GATE.closed or step >= self._steps.stop:
-                return step, *tf.nest.flatten(self._reader.empty_parcel())
-            parcels = self._resume(int(step))
+                return step, *tf.nest.flatten(self._reader.empty_chunk())
+            chunks = self._resume(int(step))
             try:
-                parcel = next(parcels)
+                chunk = next(chunks)
             except ShardwrightError as failure:
                 # Keep the first. Once raised again it holds the iterator, which this thread must not free.
                 self.failure = self.failure or failure
                 raise
-            after = int(step) + -(-len(parcel.sizes) // self._batch_size)
+            after = int(step) + -(-len(chunk.sizes) // self._batch_size)
             if after < self._steps.stop:
                 with self._lock:
-                    self._paused = [*self._paused, (after, parcels)][-_PAUSED_READERS:]
-            return np.int64(after), np.array(parcel.data, object), *tf.nest.flatten(parcel)[1:]
+                    self._paused = [*self._paused, (after, chunks)][-_PAUSED_READERS:]
+            return np.int64(after), np.array(chunk.data, object), *tf.nest.flatten(chunk)[1:]
 
-    def _resume(self, step: int) -> Iterator[Parcel]:
+    def _resume(self, step: int) -> Iterator[RecordChunk]:
         with self._lock:
             for place, (paused_at, _) in enumerate(self._paused):
                 if paused_at == step:
                     return self._paused.pop(place)[1]
-        return self._reader.parcels(step, self._steps.stop)
+        return self._reader.chunks(step, self._steps.stop)
 
 
 def traced(function: Any) -> Any:

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from shardwright.reader.chunks import ChunkReader, RecordChunk
 from shardwright.reader.ordering import Order
 from shardwright.schemas.errors import UsageError
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.trainer.data.bridge import Bridge, traced
-from shardwright.trainer.data.parcels import Parcel, ParcelReader
 from shardwright.trainer.data.parsing import Parser, Tensors, reserialize
 
 DOCUMENT_START = "document_start"
@@ -45,19 +45,19 @@ class Batches:
         self.order = order
         self.steps = steps
         self._parser = Parser(dataset.manifest, order.split, names)
-        self._bridge = Bridge(ParcelReader(dataset, order, self._parser.tables, reserialize), steps, order.batch_size)
+        self._bridge = Bridge(ChunkReader(dataset, order, self._parser.layouts, reserialize), steps, order.batch_size)
 
     def dataset(self, share: Share, finish: Callable[[Batch], Any] = lambda batch: batch) -> tf.data.Dataset:
         """For each step, `finish` of each slice in `share`."""
 
-        def unpack(parcel: Parcel) -> tf.data.Dataset:
-            batches = -(-tf.size(parcel.sizes, tf.int64) // self.order.batch_size)
-            cut = traced(lambda number: self._cut(parcel, number, share))
+        def unpack(chunk: RecordChunk) -> tf.data.Dataset:
+            batches = -(-tf.size(chunk.sizes, tf.int64) // self.order.batch_size)
+            cut = traced(lambda number: self._cut(chunk, number, share))
             return tf.data.Dataset.range(batches * share.count).map(cut)
 
         def parse(rows: tuple[tf.Tensor, ...], batch: Batch) -> Any:
             parser = self._parser
-            return finish(batch._replace(features=parser.split(rows) if parser.tables else parser.parse(*rows)))
+            return finish(batch._replace(features=parser.split(rows) if parser.layouts else parser.parse(*rows)))
 
         return (
             self._bridge.dataset()
@@ -77,18 +77,18 @@ class Batches:
                 raise
             raise self._bridge.failure from None
 
-    def _cut(self, parcel: Parcel, number: tf.Tensor, share: Share) -> tuple[tuple[tf.Tensor, ...], Batch]:
+    def _cut(self, chunk: RecordChunk, number: tf.Tensor, share: Share) -> tuple[tuple[tf.Tensor, ...], Batch]:
         """A slice of a batch: what the parser takes, and all of it but the features."""
         first = number // share.count * self.order.batch_size
-        batch = parcel.mapped(lambda column: column[first : first + self.order.batch_size])
+        batch = chunk.map_arrays(lambda column: column[first : first + self.order.batch_size])
         longest = tf.reduce_max(batch.lengths, axis=0)
         count = tf.size(batch.sizes)
         each = -(-count // share.replicas)
         rows = tf.range(each)
         if share.replicas > 1:
             rows += (share.first + tf.cast(number % share.count, tf.int32)) * each
-            batch = batch.mapped(lambda column: tf.gather(column, tf.minimum(rows, count - 1)))
-        unparsed = batch.tables or (tf.strings.substr(batch.data, batch.starts, batch.sizes), batch.lengths, longest)
+            batch = batch.map_arrays(lambda column: tf.gather(column, tf.minimum(rows, count - 1)))
+        unparsed = batch.matrices or (tf.strings.substr(batch.data, batch.starts, batch.sizes), batch.lengths, longest)
         return unparsed, Batch({}, rows < count, rows, batch.document_starts)
 
 

@@ -46,13 +46,13 @@ class Parser:
         self._variable = variable_names(manifest.features)
         self._pad_id = manifest.vocabulary.pad_id if manifest.vocabulary else 0
         self._longest = {name: s.lengths.max for name, s in split.statistics.items() if s.lengths}
-        self.tables = fixed_shape_layouts(self._features)
+        self.layouts = fixed_shape_layouts(self._features)
         """If there are any, records should be decoded into them and given to `split`, in place of `parse`."""
 
     def split(self, matrices: Sequence[tf.Tensor]) -> Tensors:
         """The features in a batch's rows of `tables`."""
         batch = {}
-        for table, matrix in zip(self.tables, matrices, strict=True):
+        for table, matrix in zip(self.layouts, matrices, strict=True):
             # One operation gives all the columns of scalars, where a reshape for each would cost as much again.
             scalars = not any(self._features[name].shape for name in table.widths)
             parts = tf.unstack(matrix, axis=1) if scalars else tf.split(matrix, list(table.widths.values()), axis=1)
