@@ -1,94 +1,27 @@
+"""`load_dataset` and the tf.data pipeline behind it."""
+
 import itertools
 import pathlib
 import subprocess
 import sys
-from unittest import mock
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from shardwright.reader import chunks
-from shardwright.reader.chunks import ChunkReader
 from shardwright.reader.ordering import Order
 from shardwright.schemas.errors import ShardwrightError
-from shardwright.schemas.io import storage
+from shardwright.schemas.format.manifest import Dataset
 from shardwright.trainer import load_dataset
 from shardwright.trainer.data.loading import Batches, Share
-from shardwright.trainer.data.parsing import Parser, padded_lengths
+from shardwright.trainer.data.parsing import padded_lengths
 from tests.trainer import samples
 from tests.trainer.writing import feature, write_dataset
 
 
 def numbers(dataset):
     return [batch["n"].tolist() for batch in dataset.as_numpy_iterator()]
-
-
-@pytest.fixture
-def reads(monkeypatch):
-    """The path and size of each read."""
-    made, read = [], storage.read
-
-    def recording(path, *span):
-        data = read(path, *span)
-        made.append((path, len(data)))
-        return data
-
-    monkeypatch.setattr(storage, "read", recording)
-    return made
-
-
-@pytest.fixture(scope="module", params=[None, "gzip", "sequential"])
-def stored(request, tmp_path_factory):
-    """A dataset, and its records as TensorFlow's own reader finds them."""
-    folder = tmp_path_factory.mktemp("numbered")
-    dataset = samples.numbered(folder, 157, shard_records=60, block_records=4, compression=request.param)
-    paths = [dataset.path(shard) for shard in dataset.split("train").shards]
-    return dataset, list(tf.data.TFRecordDataset(paths, request.param and "GZIP").as_numpy_iterator())
-
-
-@settings(max_examples=60)
-@given(
-    batch_size=st.integers(1, 170),
-    seed=st.none() | st.integers(0, 9),
-    consecutive=st.booleans(),
-    window_bytes=st.sampled_from([100, 900, 4_000, 10**6]),
-    long_record_bytes=st.sampled_from([1, 10**6]),
-    decodes=st.booleans(),
-    data=st.data(),
-)
-def test_any_range_of_steps_is_that_part_of_the_whole(
-    stored, batch_size, seed, consecutive, window_bytes, long_record_bytes, decodes, data
-):
-    dataset, expected = stored
-    order = Order(dataset.split("train"), batch_size, seed, consecutive, window_bytes)
-    layouts = Parser(dataset.manifest, order.split, ["n"]).layouts if decodes else []
-    if decodes:
-        expected = [
-            tf.train.Example.FromString(record).features.feature["n"].int64_list.value[0] for record in expected
-        ]
-
-    def batches(first, last):
-        found = []
-        with mock.patch.multiple(chunks, _LONG_RECORD_BYTES=long_record_bytes, _CHUNK_BYTES=500):
-            reader = ChunkReader(dataset, order, layouts)
-        for chunk in reader.chunks(first, last):
-            records = [chunk.data[at : at + size] for at, size in zip(chunk.starts, chunk.sizes, strict=True)]
-            records = chunk.matrices[0].ravel().tolist() if decodes else records
-            found += [records[at : at + batch_size] for at in range(0, len(records), batch_size)]
-        return found
-
-    steps = order.steps_per_epoch
-    whole = batches(0, 2 * steps)
-    for epoch in whole[:steps], whole[steps:]:
-        assert sorted(itertools.chain(*epoch)) == sorted(expected)
-        assert {len(batch) for batch in epoch[:-1]} <= {batch_size}
-    first = data.draw(st.integers(0, 2 * steps))
-    last = data.draw(st.integers(first, 2 * steps))
-    assert batches(first, last) == whole[first:last]
 
 
 def test_epochs_and_start_step_name_the_same_batches_however_they_are_asked_for(tmp_path):
@@ -227,17 +160,6 @@ def test_replicas_slices_make_up_the_global_batch(tmp_path):
         np.testing.assert_array_equal(real, whole.features["ids"])
 
 
-def test_a_late_start_reads_one_window_and_its_index_entries(tmp_path, reads):
-    dataset = samples.numbered(tmp_path, 4000, shard_records=1000)
-    split = dataset.split("train")
-    order = Order(split, 10, seed=0, window_bytes=split.num_bytes // 20 + 1)
-    for step in (0, 365):
-        reads.clear()
-        next(ChunkReader(dataset, order).chunks(step, 400))
-        for suffix, total in ((".tfrecord", split.num_bytes), (".index", sum(s.index.num_bytes for s in split.shards))):
-            assert 0 < sum(size for path, size in reads if path.endswith(suffix)) < total / 14
-
-
 def test_the_cardinality_is_known_without_opening_a_shard(tmp_path, reads):
     samples.numbered(tmp_path, 50)
     reads.clear()
@@ -278,3 +200,19 @@ def test_a_reader_left_on_an_overwritten_dataset_says_so(tmp_path):
 def test_bad_arguments_fail_at_the_call(sample, options, message):
     with pytest.raises(ShardwrightError, match=message):
         load_dataset(sample("prose"), **{"batch_size": 8} | options)
+
+
+def test_a_record_unlike_the_manifest_is_an_error_that_names_it(tmp_path):
+    rows = [[1, 2]] * 11 + [[3]]
+    write_dataset(tmp_path, {"x": feature("int64", 2, classes=("a", "b", "c", "d"))}, {"train": {"x": rows}})
+    with pytest.raises(tf.errors.OpError, match=r"00000\.tfrecord: record 11 does not have the features"):
+        list(load_dataset(tmp_path, batch_size=5))
+
+
+def test_batches_that_are_kept_are_not_overwritten_by_later_windows(tmp_path):
+    values = np.arange(200 * 16, dtype=np.float32).reshape(200, 16)
+    write_dataset(tmp_path, {"x": feature("float32", 16)}, {"train": {"x": values}})
+    dataset = Dataset.open(tmp_path)
+    batches = Batches(dataset, Order(dataset.split("train"), 4, window_bytes=1000), range(50)).dataset(Share())
+    kept = [batch.features["x"] for step, batch in enumerate(batches) if step % 7 == 0]
+    np.testing.assert_array_equal(kept, values.reshape(50, 4, 16)[::7])

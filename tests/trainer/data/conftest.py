@@ -1,0 +1,3 @@
+from tests.reader.conftest import reads
+
+__all__ = ["reads"]
