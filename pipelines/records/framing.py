@@ -52,13 +52,13 @@ def _step_by_instruction(_typing: Any, _crc: Any, _word: Any) -> Any:
     return types.uint64(types.uint64, types.uint64), generate
 
 
-def _has_instruction() -> bool:
+def _has_crc_instruction() -> bool:
     # numba keys its cache by these same features, so code compiled for one choice never runs under the other.
     features = cpu_target.target_context.codegen().magic_tuple()[2]
     return platform.machine() == "x86_64" and "+sse4.2" in features
 
 
-_step = _step_by_instruction if _has_instruction() else _step_by_table
+_step = _step_by_instruction if _has_crc_instruction() else _step_by_table
 
 
 @inlined

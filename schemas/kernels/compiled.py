@@ -1,11 +1,13 @@
-"""Compiled loops: the decorator that makes one, and the few machine operations that numba lacks.
+"""The decorators that compile a loop with numba, and the few machine operations that numba lacks.
 
-Hot loops index with unsigned numbers, which spares numba's check for negative indexes.
-
-numba's cache notices a change only in a loop's own file. After editing a compiled function that another
-file's loops call, delete the `__pycache__` folders.
+Hot loops index arrays with unsigned numbers, so that numba omits its check for negative indexes.
 """
 
+import functools
+import hashlib
+import importlib.util
+import re
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -17,34 +19,71 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 STRIDE = 64
-"""The bytes that `bytes_equal` and `bytes_below` compare at once. They do not check bounds."""
+"""The number of bytes that `bytes_equal` and `bytes_below` compare at once. They do not check bounds."""
+
+_IMPORT = re.compile(r"\n(?:import ([\w.]+)|from ([\w.]+) import (\([^)]*|.*))")
+"""An import statement at the top level of a module. Parsing with `ast` would take milliseconds for each file."""
 
 
 def compiled(function: Callable[..., Any]) -> Any:
-    """Compile on first use, and keep the machine code on disk for later processes."""
+    """Compile a function on first use, to run without the GIL, and cache its machine code on disk.
+
+    The machine code includes the functions and constants that it uses from other files, but numba checks only the
+    function's own file for changes. numba names the cache file after the function's qualified name, so a digest of the
+    other files is added to that name.
+    """
     try:
+        function.__qualname__ += f"_{_digest_of_imports(function.__module__)}"
         return numba.njit(nogil=True, cache=True)(function)
-    except RuntimeError:  # No folder is writable, as in some containers.
+    except (ImportError, OSError, RuntimeError):  # The source cannot be followed, or no folder is writable.
         return numba.njit(nogil=True)(function)
+
+
+@functools.cache
+def _digest_of_imports(module_name: str) -> str:
+    """Digest the source of the modules that a module imports, directly or not, from its own package or from ours."""
+    digests: dict[str, bytes] = {}
+    pending = [module_name]
+    while pending:
+        if (name := pending.pop()) not in digests:
+            digests[name], imported = _read_module(name)
+            pending += imported
+    del digests[module_name]  # numba watches this one, and replaces its stale cache files instead of adding more.
+    return hashlib.sha256(b"".join(digests[name] for name in sorted(digests))).hexdigest()[:12]
+
+
+@functools.cache
+def _read_module(name: str) -> tuple[bytes, list[str]]:
+    """Return the digest of a loaded module's source, and the modules that it imports from its package or from ours."""
+    module: Any = sys.modules.get(name)
+    if not getattr(module, "__file__", None):  # A namespace package, or a notebook.
+        return b"", []
+    source = module.__loader__.get_data(module.__file__)
+    candidates = []
+    for plain, parent, members in _IMPORT.findall("\n" + source.decode(errors="replace")):
+        base = importlib.util.resolve_name(plain or parent, module.__package__)
+        if base.partition(".")[0] in (name.partition(".")[0], __name__.partition(".")[0]):
+            candidates += [base, *(f"{base}.{member}" for member in re.findall(r"\w+", members))]
+    return hashlib.sha256(source).digest(), [candidate for candidate in candidates if candidate in sys.modules]
 
 
 @compiled
 def warm_up() -> None:
-    """The first loop that a process calls takes 0.3 s, in which numba sets itself up."""
+    """Make numba initialize itself now. That takes 0.3 s, which the first real loop would otherwise pay."""
 
 
 def inlined(function: Callable[..., Any]) -> Any:
-    """For a small function that only compiled loops call. It cannot allocate.
+    """Compile a small function into the loops that call it. It cannot allocate memory.
 
-    Without its runtime, numba does not count references to the array arguments, which would cost more than
-    the function itself.
+    numba's runtime is turned off, because counting references to the array arguments would cost more than the
+    function itself.
     """
     return numba.njit(forceinline=True, _nrt=False)(function)
 
 
 @inlined
 def byte_at(data: Any, at: int) -> int:
-    """A byte of a uint8 array as a signed number, since numba makes a float of signed and unsigned together."""
+    """Read a byte of a uint8 array as an int64. In numba, mixing signed and unsigned integers gives a float."""
     return np.int64(data[np.uint64(at)])  # type: ignore[return-value]
 
 
@@ -54,7 +93,7 @@ def _address(context: Any, builder: Any, array_type: Any, array: Any, position: 
 
 @intrinsic
 def load_word(_typing: Any, data: Any, _position: Any) -> Any:
-    """The 8 bytes of a uint8 array from a position, as a little-endian uint64. Bounds are not checked."""
+    """Read 8 bytes of a uint8 array as a little-endian uint64. Bounds are not checked."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         address = _address(context, builder, signature.args[0], *arguments)
@@ -63,7 +102,7 @@ def load_word(_typing: Any, data: Any, _position: Any) -> Any:
     return types.uint64(data, types.int64), generate
 
 
-def _comparing(operator: str, doc: str) -> Any:
+def _vector_comparison(operator: str, doc: str) -> Any:
     def compare(_typing: Any, data: Any, _position: Any, _byte: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             vector, index = ir.VectorType(ir.IntType(8), STRIDE), ir.IntType(32)
@@ -79,27 +118,31 @@ def _comparing(operator: str, doc: str) -> Any:
     return intrinsic(compare)
 
 
-bytes_equal = _comparing("==", "A bit for each of STRIDE bytes from a position that is a given one.")
-bytes_below = _comparing("<", "A bit for each of STRIDE bytes from a position that is below a given one, or no ASCII.")
+bytes_equal = _vector_comparison(
+    "==", "Return a bit mask of which of the STRIDE bytes from a position equal a given byte."
+)
+bytes_below = _vector_comparison(
+    "<", "Return a bit mask of which of the STRIDE bytes from a position are below a given byte, or not ASCII."
+)
 
 
 @intrinsic
 def prefetch(_typing: Any, array: Any, _position: Any) -> Any:
-    """Start fetching an element of an array, counted through all its dimensions, into the processor's cache."""
+    """Start loading the element at a flat index of an array into the CPU's cache."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         address = builder.bitcast(_address(context, builder, signature.args[0], *arguments), cgutils.voidptr_t)
         flag = ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [address.type, flag, flag, flag])
         fetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(fetch, [address, flag(0), flag(3), flag(1)])  # To read, into every level, as data.
+        builder.call(fetch, [address, flag(0), flag(3), flag(1)])  # For reading, into all cache levels, as data.
 
     return types.void(array, types.int64), generate
 
 
 @intrinsic
 def count_bits(_typing: Any, _word: Any) -> Any:
-    """The number of set bits in a uint64."""
+    """Count the set bits of a uint64."""
     return types.int64(types.uint64), lambda _context, builder, _signature, arguments: builder.ctpop(arguments[0])
 
 
@@ -117,7 +160,7 @@ def copy_bytes(_typing: Any, target: Any, _to: Any, source: Any, _start: Any, _c
 
 @intrinsic
 def trailing_zeros(_typing: Any, _word: Any) -> Any:
-    """The number of zero bits below a uint64's lowest set bit; 64 if none is set."""
+    """Count the zero bits below the lowest set bit of a uint64. The result is 64 if no bit is set."""
 
     def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         return builder.cttz(arguments[0], ir.Constant(ir.IntType(1), 0))
