@@ -1,12 +1,12 @@
-"""Hands chunks from Python to tf.data.
+"""Passes chunks of records from the Python reader to tf.data.
 
-`Dataset.from_generator` would do, but for two faults. Its kernel lowers malloc's thresholds for the whole
-process, after which every large tensor is paged in afresh. And a program that ends while it reads
-ahead hangs.
+`Dataset.from_generator` is not used, for two reasons. Its kernel lowers malloc's thresholds for the whole process,
+after which every large tensor causes page faults. It also hangs a program that exits while it is prefetching.
 """
 
 import atexit
 import contextlib
+import functools
 import threading
 import time
 from collections.abc import Iterator
@@ -18,53 +18,63 @@ import tensorflow as tf
 from shardwright.reader.chunks import ChunkReader, RecordChunk
 from shardwright.schemas.errors import ShardwrightError
 
-_PAUSED_READERS = 4
-"""So many iterators of one dataset can run at once without reading a window twice. Each holds a window."""
+_MAX_PAUSED_GENERATORS = 4
+"""This many iterators of one dataset can run at once without reading a window twice. Each holds a window in memory."""
 
 _GRACE_SECONDS = 0.05
 _MAX_WAIT_SECONDS = 10
-"""For a read to end at exit. One never does if the garbage collector, running in the reading thread, frees
-that thread's own abandoned iterator: TensorFlow then has the thread wait for itself. It is safe to leave."""
+"""How long to wait at exit for a read to finish.
+
+A read never finishes if the garbage collector runs in the reading thread and frees that thread's own abandoned
+iterator, because TensorFlow then makes the thread wait for itself. It is safe to exit without such a thread.
+"""
 
 
-class _Gate:
-    """Keeps TensorFlow's threads out of Python once it is exiting.
+class _ExitGuard:
+    """Keeps TensorFlow's threads from running Python code once the interpreter is exiting.
 
-    Python ends any thread that is still inside it then, and TensorFlow would wait for that thread for ever.
+    Python kills any thread that runs Python code at that point, and TensorFlow would wait for that thread forever.
     """
 
     def __init__(self) -> None:
-        self.closed = False
-        self._used = False
-        self._inside = 0
+        self.is_exiting = False
+        self._was_used = False
+        self._num_reading = 0
         self._changed = threading.Condition()
-        atexit.register(self._close)
+        atexit.register(self._wait_for_reads)
 
     @contextlib.contextmanager
-    def passing(self) -> Iterator[None]:
+    def reading(self) -> Iterator[None]:
         with self._changed:
-            self._used = True
-            self._inside += 1
+            self._was_used = True
+            self._num_reading += 1
         try:
             yield
         finally:
             with self._changed:
-                self._inside -= 1
+                self._num_reading -= 1
                 self._changed.notify_all()
 
-    def _close(self) -> None:
-        self.closed = True
+    def _wait_for_reads(self) -> None:
+        self.is_exiting = True
         with self._changed:
-            self._changed.wait_for(lambda: not self._inside, _MAX_WAIT_SECONDS)
-        if self._used:
-            time.sleep(_GRACE_SECONDS)  # For a thread that is on its way in or out. It will not come back.
+            self._changed.wait_for(lambda: not self._num_reading, _MAX_WAIT_SECONDS)
+        if self._was_used:
+            time.sleep(_GRACE_SECONDS)  # Lets a thread that is just entering or leaving Python finish its last call.
 
 
-_GATE = _Gate()
+@functools.cache
+def _exit_guard() -> _ExitGuard:
+    """Return the one guard of the process. It is made on first use, so that an import registers no exit handler."""
+    return _ExitGuard()
 
 
-class Bridge:
-    """The chunks of a range of steps. An iterator's only state is a step, so it needs no cleaning up."""
+class ChunkSource:
+    """The chunks of a range of steps, as a dataset. An iterator's only state is a step, so it needs no cleanup.
+
+    Attributes:
+        failure: The first error that reading raised. TensorFlow reports it to the caller as an `OpError`.
+    """
 
     def __init__(self, reader: ChunkReader, steps: range, batch_size: int) -> None:
         self.failure: ShardwrightError | None = None
@@ -73,50 +83,52 @@ class Bridge:
         self._batch_size = batch_size
         self._paused: list[tuple[int, Iterator[RecordChunk]]] = []
         self._lock = threading.Lock()
+        self._guard = _exit_guard()
 
     def dataset(self) -> tf.data.Dataset:
         empty = self._reader.empty_chunk()
         specs = [tf.TensorSpec([], tf.string)]
-        specs += [tf.TensorSpec([None, *column.shape[1:]], column.dtype) for column in tf.nest.flatten(empty)[1:]]
+        specs += [tf.TensorSpec([None, *array.shape[1:]], array.dtype) for array in tf.nest.flatten(empty)[1:]]
 
         def advance(step: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, RecordChunk]:
-            after, *fields = tf.numpy_function(self._chunk_at, [step], [tf.int64, *(spec.dtype for spec in specs)])
+            next_step, *fields = tf.numpy_function(self._chunk_at, [step], [tf.int64, *(spec.dtype for spec in specs)])
             fields = [tf.ensure_shape(field, spec.shape) for field, spec in zip(fields, specs, strict=True)]
-            return tf.ensure_shape(after, []), tf.nest.pack_sequence_as(empty, fields)
+            return tf.ensure_shape(next_step, []), tf.nest.pack_sequence_as(empty, fields)
 
         return (
             tf.data.Dataset.range(len(self._steps))
-            .scan(tf.constant(self._steps.start, tf.int64), traced(advance))
-            .take_while(traced(lambda chunk: tf.size(chunk.sizes) > 0))
+            .scan(tf.constant(self._steps.start, tf.int64), without_autograph(advance))
+            .take_while(without_autograph(lambda chunk: tf.size(chunk.sizes) > 0))
             .prefetch(self._reader.chunks_per_window)
         )
 
     def _chunk_at(self, step: np.int64) -> tuple[Any, ...]:
-        """The step after the chunk that starts at `step`, and that chunk's fields. After the last, none."""
-        with _GATE.passing():
-            if _GATE.closed or step >= self._steps.stop:
+        """Read the chunk that starts at `step`, and return the next step and its fields. Past the end it is empty."""
+        with self._guard.reading():
+            if self._guard.is_exiting or step >= self._steps.stop:
                 return step, *tf.nest.flatten(self._reader.empty_chunk())
-            chunks = self._resume(int(step))
+            chunks = self._generator_at(int(step))
             try:
                 chunk = next(chunks)
             except ShardwrightError as failure:
-                # Keep the first. Once raised again it holds the iterator, which this thread must not free.
+                # Never replace it: once re-raised, its traceback holds the iterator, which this thread must not free.
                 self.failure = self.failure or failure
                 raise
-            after = int(step) + -(-len(chunk.sizes) // self._batch_size)
-            if after < self._steps.stop:
+            next_step = int(step) + -(-len(chunk.sizes) // self._batch_size)
+            if next_step < self._steps.stop:
                 with self._lock:
-                    self._paused = [*self._paused, (after, chunks)][-_PAUSED_READERS:]
-            return np.int64(after), np.array(chunk.data, object), *tf.nest.flatten(chunk)[1:]
+                    self._paused = [*self._paused, (next_step, chunks)][-_MAX_PAUSED_GENERATORS:]
+            return np.int64(next_step), np.array(chunk.data, object), *tf.nest.flatten(chunk)[1:]
 
-    def _resume(self, step: int) -> Iterator[RecordChunk]:
+    def _generator_at(self, step: int) -> Iterator[RecordChunk]:
+        """Resume a generator that is paused at `step`, or else start a new one there."""
         with self._lock:
-            for place, (paused_at, _) in enumerate(self._paused):
+            for index, (paused_at, _) in enumerate(self._paused):
                 if paused_at == step:
-                    return self._paused.pop(place)[1]
+                    return self._paused.pop(index)[1]
         return self._reader.chunks(step, self._steps.stop)
 
 
-def traced(function: Any) -> Any:
-    """Spare `function` AutoGraph's rewriting of its source, which it has no use for."""
+def without_autograph(function: Any) -> Any:
+    """Tell AutoGraph not to rewrite a function, which has no Python control flow on tensors."""
     return tf.autograph.experimental.do_not_convert(function)

@@ -12,7 +12,7 @@ from shardwright.reader.chunks import ChunkReader, RecordChunk
 from shardwright.reader.ordering import Order
 from shardwright.schemas.errors import UsageError
 from shardwright.schemas.format.manifest import Dataset
-from shardwright.trainer.data.bridge import Bridge, traced
+from shardwright.trainer.data.bridge import ChunkSource, without_autograph
 from shardwright.trainer.data.parsing import Parser, Tensors, reserialize
 
 DOCUMENT_START = "document_start"
@@ -45,14 +45,16 @@ class Batches:
         self.order = order
         self.steps = steps
         self._parser = Parser(dataset.manifest, order.split, names)
-        self._bridge = Bridge(ChunkReader(dataset, order, self._parser.layouts, reserialize), steps, order.batch_size)
+        self._source = ChunkSource(
+            ChunkReader(dataset, order, self._parser.layouts, reserialize), steps, order.batch_size
+        )
 
     def dataset(self, share: Share, finish: Callable[[Batch], Any] = lambda batch: batch) -> tf.data.Dataset:
         """For each step, `finish` of each slice in `share`."""
 
         def unpack(chunk: RecordChunk) -> tf.data.Dataset:
             batches = -(-tf.size(chunk.sizes, tf.int64) // self.order.batch_size)
-            cut = traced(lambda number: self._cut(chunk, number, share))
+            cut = without_autograph(lambda number: self._cut(chunk, number, share))
             return tf.data.Dataset.range(batches * share.count).map(cut)
 
         def parse(rows: tuple[tf.Tensor, ...], batch: Batch) -> Any:
@@ -60,9 +62,9 @@ class Batches:
             return finish(batch._replace(features=parser.split(rows) if parser.layouts else parser.parse(*rows)))
 
         return (
-            self._bridge.dataset()
-            .flat_map(traced(unpack))
-            .map(traced(parse), num_parallel_calls=tf.data.AUTOTUNE, deterministic=True)
+            self._source.dataset()
+            .flat_map(without_autograph(unpack))
+            .map(without_autograph(parse), num_parallel_calls=tf.data.AUTOTUNE, deterministic=True)
             .apply(tf.data.experimental.assert_cardinality(len(self.steps) * share.count))
             .prefetch(tf.data.AUTOTUNE)
         )
@@ -73,9 +75,9 @@ class Batches:
         try:
             yield
         except tf.errors.OpError:
-            if self._bridge.failure is None:
+            if self._source.failure is None:
                 raise
-            raise self._bridge.failure from None
+            raise self._source.failure from None
 
     def _cut(self, chunk: RecordChunk, number: tf.Tensor, share: Share) -> tuple[tuple[tf.Tensor, ...], Batch]:
         """A slice of a batch: what the parser takes, and all of it but the features."""
