@@ -1,4 +1,4 @@
-"""`load_dataset` against `tf.data`, on the same shards. Run as a script, it times our side."""
+"""Compares `load_dataset` with plain `tf.data` on the same shards. Run as a script, it times `load_dataset`."""
 
 import json
 import sys
@@ -11,7 +11,7 @@ from harness import Bench, agree, peer, report, run, shard_paths
 
 BATCH_SIZE = 256
 _COPIES = {"ids": 2, "floats": 10, "columns": 2}
-"""An epoch must be several times the peer's shuffle buffer, or its reading and parsing never overlap."""
+"""An epoch must be several times the peer's shuffle buffer, or the peer's reading and parsing never overlap."""
 
 
 def rates(bench: Bench) -> None:

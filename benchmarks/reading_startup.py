@@ -1,8 +1,8 @@
-"""What it costs to start reading: at step 0 and at 90% of an epoch, for a dataset and one ten times its size.
+"""Measures the cost of starting to read, at step 0 and at 90% of an epoch, for a dataset and one ten times its size.
 
     python benchmarks/reading_startup.py [--examples 3000000] [--repeats 3]
 
-The smaller dataset is seeded text of about 18 words a line, through `prep`. The larger has ten copies of each
+The smaller dataset is seeded text of about 18 words a line, written by `prep`. The larger has ten copies of each
 of its shards. Both are written to a temporary folder (about 2 GB), and are read from the page cache.
 Each measurement is a fresh process, timed from after its imports. Linux only.
 The bytes include whatever of the next window has been read ahead by the time the first batch arrives.
@@ -62,7 +62,7 @@ def multiplied(dataset: Dataset, folder: Path) -> Dataset:
 
 
 def count_reads() -> list[int]:
-    """From now on, the size of every read of a dataset's files is added to the list."""
+    """Return a list that receives the size of every later read from storage."""
     sizes, read = [], storage.read
 
     def counted(*arguments: Any) -> bytes:
@@ -80,21 +80,21 @@ def memory(field: str) -> int:
 
 
 def start(folder: str, step: int, further_steps: int) -> tuple[float, float, float]:
-    """Seconds and MB read before the first batch, and memory's peak growth in MB as reading goes on."""
+    """Return the seconds and the MB read before the first batch, and the peak growth of memory in MB afterwards."""
     quiet.load_tensorflow()
     from shardwright.trainer import load_dataset
 
-    reads, at_rest, began = count_reads(), memory("VmRSS"), time.perf_counter()
+    reads, idle_memory, began = count_reads(), memory("VmRSS"), time.perf_counter()
     batches = iter(load_dataset(folder, batch_size=BATCH_SIZE, shuffle_seed=0, epochs=2, start_step=step))
     next(batches)
     seconds, read = time.perf_counter() - began, sum(reads)
     for _ in itertools.islice(batches, further_steps):
         pass
-    return seconds, read / MB, (memory("VmHWM") - at_rest) / MB
+    return seconds, read / MB, (memory("VmHWM") - idle_memory) / MB
 
 
 def epoch_of_worker(folder: str, rank: int) -> tuple[int, float]:
-    """The examples that one of two workers gets in an epoch, and the MB that it reads."""
+    """Return the number of examples that one of two workers gets in an epoch, and the MB that it reads."""
     quiet.load_tensorflow()
     from shardwright.reader.ordering import Order
     from shardwright.trainer.data.loading import Batches, Share
@@ -121,11 +121,11 @@ def main() -> None:
         print("| --- | --- | --- | --- | --- | --- |")
         for dataset in small, multiplied(small, Path(scratch, "large")):
             train = dataset.split("train")
-            for share in 0, 0.9:
-                step, further = int(share * train.num_examples / BATCH_SIZE), options.examples // BATCH_SIZE
+            for fraction in 0, 0.9:
+                step, further = int(fraction * train.num_examples / BATCH_SIZE), options.examples // BATCH_SIZE
                 runs = [in_fresh_process(start, dataset.folder, step, further) for _ in range(options.repeats)]
                 seconds, read, grown = map(statistics.median, zip(*runs, strict=True))
-                where = f"| {train.num_examples:,} | {train.num_bytes / MB:,.0f} | {share:.0%}"
+                where = f"| {train.num_examples:,} | {train.num_bytes / MB:,.0f} | {fraction:.0%}"
                 print(f"{where} | {seconds:.2f} | {read:.1f} | {grown:.0f} |", flush=True)
         print(f"\nMemory is the peak over the next {options.examples:,} examples. In one epoch of the smaller:")
         for rank in range(2):

@@ -1,4 +1,4 @@
-"""Verified reads of any block of a shard, through its index."""
+"""Reads any block of a shard through the shard's index, and verifies its checksum."""
 
 import concurrent.futures
 import threading
@@ -16,28 +16,28 @@ from shardwright.schemas.format.manifest import Dataset, File, Shard, Split
 from shardwright.schemas.io import storage
 
 REQUESTS = 32
-"""Reads in flight to an object store, where each waits tens of milliseconds for its first byte."""
+"""The maximum number of concurrent reads from an object store. Each waits tens of milliseconds for its first byte."""
 
-_REMEDY = "Restore it from a copy, or prepare the dataset again."
-_INFLATE_CHUNK = 1 << 20
+_ADVICE = "Restore it from a copy, or prepare the dataset again."
+_INFLATE_BYTES = 1 << 20
 
 
 class DamagedShardError(ShardwrightError):
-    """A shard or its index is missing, or is not what the manifest describes."""
+    """A shard or its index is missing, or does not match the manifest."""
 
 
 @dataclass(frozen=True)
 class BlockEntry:
-    """What the index says of one block. Each array has an element a record."""
+    """One block's entry in the index. Each array has one element for each record."""
 
     number: int
     offset: int
     stored_bytes: int
     crc: int
     sizes: NDArray[np.int64]
-    """Of the serialized Examples, without framing."""
+    """The size of each serialized Example in bytes, without its framing."""
     lengths: dict[str, NDArray[np.unsignedinteger]]
-    """In steps, for each variable-length feature."""
+    """Each record's length in steps, for each variable-length feature."""
     document_starts: NDArray[np.bool_]
 
     @property
@@ -47,34 +47,35 @@ class BlockEntry:
         return np.cumsum(framed) - framed + index.FRAMING_BEFORE
 
     def examples(self, data: bytes) -> list[bytes]:
-        """The serialized Examples in the block's bytes."""
+        """Split the block's bytes into serialized Examples."""
         spans = zip(self.starts.tolist(), self.sizes.tolist(), strict=True)
         return [data[start : start + size] for start, size in spans]
 
 
 def check_size(dataset: Dataset, file: File, size: int | None) -> None:
-    """Refuse a file whose `size` (None if it is missing) is not the manifest's."""
+    """Raise an error if a file's `size` differs from the manifest's, or is None because the file is missing."""
     path = dataset.path(file)
     if size is None:
         raise DamagedShardError(
-            f"{path}: the file is missing. If the dataset was overwritten meanwhile, start again from its "
-            "new manifest; if not, restore the file or prepare the dataset again."
+            f"{path}: the file is missing. If the dataset has been overwritten, start again from its "
+            "new manifest. Otherwise, restore the file or prepare the dataset again."
         )
     if size != file.num_bytes:
         cause = "it was cut short" if size < file.num_bytes else "it was changed"
         raise DamagedShardError(
-            f"{path}: the file has {size:,} bytes and the manifest says {file.num_bytes:,}: {cause}. " + _REMEDY
+            f"{path}: the file has {size:,} bytes and the manifest says {file.num_bytes:,}: {cause}. " + _ADVICE
         )
 
 
-def check_layout(layout: index.IndexHeader, shard: Shard, num_variable: int) -> None:
-    found = checksum_text(layout.shard_crc), layout.num_records, layout.block_records, layout.num_variable
+def check_layout(header: index.IndexHeader, shard: Shard, num_variable: int) -> None:
+    """Raise `DamagedIndexError` unless an index's header describes `shard`."""
+    found = checksum_text(header.shard_crc), header.num_records, header.block_records, header.num_variable
     if found != (shard.checksum, shard.num_examples, shard.block_records, num_variable):
         raise index.DamagedIndexError("it describes another shard than the manifest does")
 
 
 def check_files(dataset: Dataset, split: Split) -> None:
-    """Refuse a split with a missing or short file now, and not hours into a run. No file is opened."""
+    """Check the size of every file in a split, so that a missing file fails now and not hours into a run."""
     files = [file for shard in split.shards for file in (shard, shard.index)]
     with concurrent.futures.ThreadPoolExecutor(REQUESTS if storage.is_remote(dataset.folder) else 1) as pool:
         for file, size in zip(files, pool.map(storage.size, map(dataset.path, files)), strict=True):
@@ -82,31 +83,31 @@ def check_files(dataset: Dataset, split: Split) -> None:
 
 
 class ShardReader:
-    """Reads one shard. It opens nothing until asked, keeps no file open, and may be shared by threads."""
+    """Reads one shard. It opens files only during a read, and threads may share it."""
 
     def __init__(self, dataset: Dataset, shard: Shard) -> None:
         self._dataset = dataset
         self._shard = shard
-        self._variable = variable_names(dataset.manifest.features)
-        self._layout: index.IndexHeader | None = None
-        self._inflating = threading.Lock()
+        self._variable_names = variable_names(dataset.manifest.features)
+        self._header: index.IndexHeader | None = None
+        self._inflater_lock = threading.Lock()
         self._inflater: _Inflater | None = None
 
     def entry(self, block: int) -> BlockEntry:
         """Read a block's entry in the index. The shard itself is not opened."""
         shard = self._shard
         try:
-            layout = self._layout = self._layout or self._read_layout()
-            data = self._read(shard.index, layout.entry_offset(block), layout.entry.itemsize)
-            offset, stored_bytes, crc, sizes, lengths, start_bits, _ = layout.parse_entry(block, data).item()
+            header = self._header = self._header or self._read_header()
+            data = self._read(shard.index, header.entry_offset(block), header.entry.itemsize)
+            offset, stored_bytes, crc, sizes, lengths, start_bits, _ = header.parse_entry(block, data).item()
         except index.DamagedIndexError as error:
             path = self._dataset.path(shard.index)
-            raise DamagedShardError(f"{path}: the index cannot be used: {error}. {_REMEDY}") from None
+            raise DamagedShardError(f"{path}: the index cannot be used: {error}. {_ADVICE}") from None
         count = min(shard.block_records, shard.num_examples - block * shard.block_records)
         starts = np.unpackbits(start_bits, count=count, bitorder="little").view(np.bool_)
         if block == 0 and shard.continues_document:
             starts[0] = False
-        by_name = dict(zip(self._variable, lengths[:, :count], strict=True)) if self._variable else {}
+        by_name = dict(zip(self._variable_names, lengths[:, :count], strict=True)) if self._variable_names else {}
         return BlockEntry(block, offset, stored_bytes, crc, sizes[:count].astype(np.int64), by_name, starts)
 
     def data(self, entry: BlockEntry) -> bytes:
@@ -126,14 +127,14 @@ class ShardReader:
             first = entry.number * shard.block_records
             raise DamagedShardError(
                 f"{self._dataset.path(shard)}: records {first:,} to {first + len(entry.sizes) - 1:,} "
-                f"(from byte {entry.offset:,}) fail their checksum. {_REMEDY}"
+                f"(from byte {entry.offset:,}) fail their checksum. {_ADVICE}"
             )
         return data
 
-    def _read_layout(self) -> index.IndexHeader:
-        layout = index.IndexHeader.parse(self._read(self._shard.index, 0, index.HEADER_BYTES))
-        check_layout(layout, self._shard, len(self._variable))
-        return layout
+    def _read_header(self) -> index.IndexHeader:
+        header = index.IndexHeader.parse(self._read(self._shard.index, 0, index.HEADER_BYTES))
+        check_layout(header, self._shard, len(self._variable_names))
+        return header
 
     def _read(self, file: File, offset: int, length: int) -> bytes:
         path = self._dataset.path(file)
@@ -146,8 +147,8 @@ class ShardReader:
         return data
 
     def _read_sequential(self, entry: BlockEntry) -> bytes:
-        """Going forward costs the distance; going back starts again from the shard's first byte."""
-        with self._inflating:
+        """Read from a shard that is one compressed stream. Seeking backwards decompresses it again from the start."""
+        with self._inflater_lock:
             if self._inflater is None or self._inflater.position > entry.offset:
                 self._inflater = _Inflater()
             inflater, self._inflater = self._inflater, None
@@ -155,7 +156,7 @@ class ShardReader:
             end = entry.offset + entry.stored_bytes
             while inflater.position < end:
                 if not inflater.pending and inflater.consumed < self._shard.num_bytes:
-                    length = min(_INFLATE_CHUNK, self._shard.num_bytes - inflater.consumed)
+                    length = min(_INFLATE_BYTES, self._shard.num_bytes - inflater.consumed)
                     inflater.feed(self._read(self._shard, inflater.consumed, length))
                 skipping = inflater.position < entry.offset
                 had_input = bool(inflater.pending)
@@ -169,12 +170,12 @@ class ShardReader:
 
 
 class _Inflater:
-    """A place in a gzip or zlib stream, which may have several members."""
+    """Decompresses a gzip or zlib stream incrementally. The stream may have several members."""
 
-    _EITHER_HEADER = zlib.MAX_WBITS | 32
+    _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 
     def __init__(self) -> None:
-        self._stream = zlib.decompressobj(self._EITHER_HEADER)
+        self._stream = zlib.decompressobj(self._GZIP_OR_ZLIB)
         self.pending = b""
         self.consumed = 0
         self.position = 0
@@ -183,11 +184,12 @@ class _Inflater:
         self.pending = data
         self.consumed += len(data)
 
-    def take(self, most: int) -> bytes:
-        part = self._stream.decompress(self.pending, min(most, _INFLATE_CHUNK))
+    def take(self, max_bytes: int) -> bytes:
+        """Decompress up to `max_bytes` from the input that has been fed."""
+        part = self._stream.decompress(self.pending, min(max_bytes, _INFLATE_BYTES))
         self.position += len(part)
         self.pending = self._stream.unconsumed_tail
         if self._stream.eof:
             self.pending = self._stream.unused_data
-            self._stream = zlib.decompressobj(self._EITHER_HEADER)
+            self._stream = zlib.decompressobj(self._GZIP_OR_ZLIB)
         return part

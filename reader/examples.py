@@ -1,10 +1,10 @@
-"""One serialized `tf.train.Example` to its values, in plain Python. This defines what `decoding` must give.
+"""The reference `tf.train.Example` decoder, in plain Python. It defines what the compiled one in `decoding` returns.
 
-Protocol buffers allow spellings that TensorFlow's own parser refuses or reads differently, such as unknown
-fields, a value before its key, or a list that is packed in part. They are refused here, which leaves:
+Protocol buffers allow serializations that TensorFlow's own parser refuses or reads differently, such as unknown
+fields, a value before its key, or a partly packed list. Those are refused here, which leaves this grammar:
 
     Example = features*      features = entry*      entry = name, feature      feature = nothing, or one list
-    a list of numbers = one packed field, or a field a number
+    a list of numbers = one packed field, or one field for each number
 """
 
 import enum
@@ -29,7 +29,7 @@ from shardwright.schemas.kernels.wire import (
 
 
 class ListKind(enum.IntEnum):
-    """The three lists, by their tags."""
+    """The three kinds of list that a Feature message can hold. Each value is the list's tag on the wire."""
 
     BYTES_LIST = FIELD_1
     FLOAT_LIST = FIELD_2
@@ -43,22 +43,22 @@ class ListKind(enum.IntEnum):
         return self.name.lower()
 
 
-class Values(NamedTuple):
+class StoredList(NamedTuple):
     kind: ListKind
     values: list[Any]
 
 
 class ExampleError(Exception):
-    """A record is no Example, or not the one expected. The caller knows where it is."""
+    """A record is not an Example, or lacks the expected features. The caller adds the record's location."""
 
 
 NO_EXAMPLE = "it is not a tf.train.Example"
 SEQUENCE_EXAMPLE = "it is a tf.train.SequenceExample, and only tf.train.Example is supported"
 
 
-def parse(serialized: bytes) -> dict[str, Values]:
-    """A record's lists by name. The last of a name wins, and a feature without a list counts as absent."""
-    found: dict[str, Values | None] = {}
+def parse(serialized: bytes) -> dict[str, StoredList]:
+    """Return a record's lists by name. If a name repeats, the last entry wins. A feature with no list is absent."""
+    found: dict[str, StoredList | None] = {}
     for tag, features in _fields(serialized):
         if tag != FIELD_1:
             raise ExampleError(SEQUENCE_EXAMPLE if tag == FIELD_2 else NO_EXAMPLE)
@@ -72,10 +72,10 @@ def parse(serialized: bytes) -> dict[str, Values]:
     return {name: values for name, values in found.items() if values is not None}
 
 
-def as_array(name: str, feature: Feature, stored: Values | None) -> NDArray:
-    """A list in the type and shape of its feature. Strings and bytes make an array of objects."""
+def as_array(name: str, feature: Feature, stored: StoredList | None) -> NDArray:
+    """Convert a list to the dtype and shape of its feature. Strings and bytes become an array of objects."""
     kind = ListKind.of(feature.encoding)
-    stored = stored or Values(kind, [])
+    stored = stored or StoredList(kind, [])
     try:
         if stored.kind != kind:
             raise ValueError
@@ -96,9 +96,9 @@ def _require(condition: bool) -> None:
         raise ExampleError(NO_EXAMPLE)
 
 
-def _varint(data: bytes, at: int, longest: int) -> tuple[int, int]:
+def _varint(data: bytes, at: int, max_bytes: int) -> tuple[int, int]:
     value = 0
-    for count, byte in enumerate(data[at : at + longest]):
+    for count, byte in enumerate(data[at : at + max_bytes]):
         value |= (byte & 0x7F) << (7 * count)
         if byte < 0x80:
             _require(value < 1 << 64)
@@ -121,18 +121,18 @@ def _repeated(data: bytes) -> list[bytes]:
     return [body for _, body in fields]
 
 
-def _feature(data: bytes) -> Values | None:
+def _feature(data: bytes) -> StoredList | None:
     if not data:
         return None
     (tag, body), *others = _fields(data)
     _require(not others and tag in (FIELD_1, FIELD_2, FIELD_3))
     if tag == ListKind.BYTES_LIST:
-        return Values(ListKind.BYTES_LIST, _repeated(body))
+        return StoredList(ListKind.BYTES_LIST, _repeated(body))
     is_packed = body[:1] == bytes([FIELD_1])
     if is_packed:
         body, *more = _repeated(body)
         _require(not more)
-    return Values(ListKind(tag), (_floats if tag == ListKind.FLOAT_LIST else _integers)(body, is_packed))
+    return StoredList(ListKind(tag), (_floats if tag == ListKind.FLOAT_LIST else _integers)(body, is_packed))
 
 
 def _floats(data: bytes, is_packed: bool) -> list[Any]:

@@ -11,7 +11,7 @@ from shardwright.schemas.format.manifest import File, Shard, Split
 
 
 def split_of(*shards, record_bytes=100):
-    """A split of (records, records a block) shards that exist only on paper."""
+    """Describe a split that has no files. Each shard is a pair of its record count and its records per block."""
     file = File(path="nowhere", num_bytes=1, checksum="crc32c:00000000")
     described = [
         Shard(**file.model_dump(), index=file, num_examples=n, block_records=block, record_bytes=n * record_bytes)
@@ -48,7 +48,7 @@ orders = st.builds(
 
 @settings(max_examples=200)
 @given(orders, st.integers(0, 3), st.booleans(), st.data())
-def test_an_epoch_has_each_record_once_and_any_position_gives_its_tail(order, epoch, vary, data):
+def test_an_epoch_has_each_record_once_and_can_resume_at_any_position(order, epoch, vary, data):
     count = order.split.num_examples
     lengths = np.random.default_rng(0).integers(300, size=count) if vary else None
     whole = records(order, epoch, lengths=lengths)
@@ -80,13 +80,13 @@ def test_every_window_of_sorted_data_has_each_class_in_proportion():
     assert np.mean([len(set(batch)) for batch in labels.reshape(-1, 32)]) > 9.5  # 9.66 if fully shuffled.
 
 
-def test_classes_too_many_for_one_window_are_not_met_in_their_stored_order():
+def test_sorted_data_is_mixed_even_with_more_classes_than_a_window_holds():
     order = Order(split_of((10_000, 1)), 10, seed=1, window_bytes=10_000)
     first_tenth = np.array(records(order)[:1000])
     assert len(set(first_tenth // 20)) > 400  # Of 500 classes; 432 if fully shuffled.
 
 
-def test_like_lengths_share_batches_and_the_batches_are_shuffled():
+def test_similar_lengths_share_batches_and_the_batches_are_shuffled():
     lengths = np.random.default_rng(0).geometric(0.02, size=8192)
     batches = lengths[records(Order(split_of((8192, 64)), 32, seed=0), lengths=lengths)].reshape(-1, 32)
     longest = batches.max(axis=1)
@@ -103,7 +103,7 @@ def test_a_terabyte_has_windows_of_the_usual_size():
 
 
 def test_the_order_changes_only_with_its_version():
-    """If this fails, runs in progress would skip and repeat examples: raise VERSION, or undo the change."""
+    """If this fails, runs in progress would skip and repeat examples: increase VERSION, or undo the change."""
     split, lengths = split_of((3000, 16), (1234, 64), record_bytes=40_000), np.arange(4234) * 7919 % 83
     found = [records(Order(split, 24, 5, consecutive), 2, lengths=lengths) for consecutive in (False, True)]
     assert (ordering.VERSION, hashlib.sha256(repr(found).encode()).hexdigest()[:16]) == (1, "b959ec7040f6c429")

@@ -1,4 +1,4 @@
-"""A split as a `tf.data.Dataset`: Python reads and verifies windows, and TensorFlow cuts them into batches."""
+"""A split as a `tf.data.Dataset`: Python reads and verifies records, and TensorFlow slices them into batches."""
 
 import contextlib
 import os
@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from shardwright.reader.chunks import ChunkReader, RecordChunk
 from shardwright.reader.ordering import Order
-from shardwright.schemas.errors import UsageError
+from shardwright.schemas.errors import UsageError, option
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.trainer.data.bridge import ChunkSource, without_autograph
 from shardwright.trainer.data.parsing import Parser, Tensors, reserialize
@@ -19,19 +19,19 @@ DOCUMENT_START = "document_start"
 
 
 class Batch(NamedTuple):
-    """One replica's share of a global batch. Each tensor has a row an example."""
+    """One replica's slice of a global batch. Each tensor has one row for each example."""
 
     features: Tensors
     real: tf.Tensor
-    """False for a row that only repeats another, to give every replica as many rows."""
+    """False for a padding row, which repeats another row so that all replicas have the same number of rows."""
     rows: tf.Tensor
-    """The places of the rows in the global batch."""
+    """Each row's index in the global batch."""
     document_starts: tf.Tensor
 
 
 @dataclass(frozen=True)
 class Share:
-    """Which of `replicas` equal slices of each batch a process takes."""
+    """The replicas of one process: `count` of them starting at `first`, out of `replicas` in all processes."""
 
     first: int = 0
     count: int = 1
@@ -39,31 +39,30 @@ class Share:
 
 
 class Batches:
-    """The batches of an order, at `steps`, which are counted from the start of epoch 0."""
+    """Builds the tf.data pipeline for some `steps` of an order. Steps are counted from the start of epoch 0."""
 
     def __init__(self, dataset: Dataset, order: Order, steps: range, names: Collection[str] | None = None) -> None:
         self.order = order
         self.steps = steps
         self._parser = Parser(dataset.manifest, order.split, names)
-        self._source = ChunkSource(
-            ChunkReader(dataset, order, self._parser.layouts, reserialize), steps, order.batch_size
-        )
+        reader = ChunkReader(dataset, order, self._parser.layouts, reserialize)
+        self._source = ChunkSource(reader, steps, order.batch_size)
 
     def dataset(self, share: Share, finish: Callable[[Batch], Any] = lambda batch: batch) -> tf.data.Dataset:
-        """For each step, `finish` of each slice in `share`."""
+        """Return a dataset with one element for each step and each replica in `share`: `finish` of its slice."""
 
-        def unpack(chunk: RecordChunk) -> tf.data.Dataset:
+        def slices_of(chunk: RecordChunk) -> tf.data.Dataset:
             batches = -(-tf.size(chunk.sizes, tf.int64) // self.order.batch_size)
-            cut = without_autograph(lambda number: self._cut(chunk, number, share))
-            return tf.data.Dataset.range(batches * share.count).map(cut)
+            slice_at = without_autograph(lambda number: self._replica_slice(chunk, number, share))
+            return tf.data.Dataset.range(batches * share.count).map(slice_at)
 
-        def parse(rows: tuple[tf.Tensor, ...], batch: Batch) -> Any:
+        def parse(inputs: tuple[tf.Tensor, ...], batch: Batch) -> Any:
             parser = self._parser
-            return finish(batch._replace(features=parser.split(rows) if parser.layouts else parser.parse(*rows)))
+            return finish(batch._replace(features=parser.unpack(inputs) if parser.layouts else parser.parse(*inputs)))
 
         return (
             self._source.dataset()
-            .flat_map(without_autograph(unpack))
+            .flat_map(without_autograph(slices_of))
             .map(without_autograph(parse), num_parallel_calls=tf.data.AUTOTUNE, deterministic=True)
             .apply(tf.data.experimental.assert_cardinality(len(self.steps) * share.count))
             .prefetch(tf.data.AUTOTUNE)
@@ -71,7 +70,7 @@ class Batches:
 
     @contextlib.contextmanager
     def plain_errors(self) -> Iterator[None]:
-        """Raise a failure of reading as it was, and not as the `OpError` that TensorFlow makes of it."""
+        """Raise the original `ShardwrightError` of a failed read, in place of the `OpError` that wraps it."""
         try:
             yield
         except tf.errors.OpError:
@@ -79,19 +78,23 @@ class Batches:
                 raise
             raise self._source.failure from None
 
-    def _cut(self, chunk: RecordChunk, number: tf.Tensor, share: Share) -> tuple[tuple[tf.Tensor, ...], Batch]:
-        """A slice of a batch: what the parser takes, and all of it but the features."""
+    def _replica_slice(
+        self, chunk: RecordChunk, number: tf.Tensor, share: Share
+    ) -> tuple[tuple[tf.Tensor, ...], Batch]:
+        """Cut one replica's slice out of a chunk. Return the parser's input, and the batch without its features."""
         first = number // share.count * self.order.batch_size
-        batch = chunk.map_arrays(lambda column: column[first : first + self.order.batch_size])
-        longest = tf.reduce_max(batch.lengths, axis=0)
+        batch = chunk.map_arrays(lambda array: array[first : first + self.order.batch_size])
+        max_lengths = tf.reduce_max(batch.lengths, axis=0)
         count = tf.size(batch.sizes)
-        each = -(-count // share.replicas)
-        rows = tf.range(each)
+        rows_per_replica = -(-count // share.replicas)
+        rows = tf.range(rows_per_replica)
         if share.replicas > 1:
-            rows += (share.first + tf.cast(number % share.count, tf.int32)) * each
-            batch = batch.map_arrays(lambda column: tf.gather(column, tf.minimum(rows, count - 1)))
-        unparsed = batch.matrices or (tf.strings.substr(batch.data, batch.starts, batch.sizes), batch.lengths, longest)
-        return unparsed, Batch({}, rows < count, rows, batch.document_starts)
+            rows += (share.first + tf.cast(number % share.count, tf.int32)) * rows_per_replica
+            batch = batch.map_arrays(lambda array: tf.gather(array, tf.minimum(rows, count - 1)))
+        without_features = Batch({}, rows < count, rows, batch.document_starts)
+        if batch.matrices:
+            return batch.matrices, without_features
+        return (tf.strings.substr(batch.data, batch.starts, batch.sizes), batch.lengths, max_lengths), without_features
 
 
 def load_dataset(
@@ -106,45 +109,48 @@ def load_dataset(
     as_supervised: bool = False,
     consecutive: bool = False,
 ) -> tf.data.Dataset:
-    """Read a split in batches, with every example once an epoch and an epoch's last batch smaller.
+    """Read a split in batches. Every example appears once in each epoch, and an epoch's last batch may be smaller.
 
     A batch is a dict of tensors. A variable-length feature is padded at its end, and its lengths are under
     `<name>_length`. The dataset knows its cardinality, and iterating it twice gives the same batches.
-    It calls into Python, so it cannot be serialized, as the tf.data service would need.
+    It calls into Python, so it cannot be serialized for the tf.data service.
 
     Args:
-        manifest: The path of a manifest.json or its folder; local, `gs://` or `s3://`.
+        manifest: The path of a manifest.json or of its folder. It may be local, `gs://` or `s3://`.
         split: The split's name.
-        batch_size: Examples in a batch.
-        shuffle_seed: Shuffle, in another order each epoch, and batch like lengths together.
+        batch_size: The number of examples in a batch.
+        shuffle_seed: Shuffle differently in each epoch, and put examples of similar length in the same batch.
             With None, examples come in their stored order.
         epoch: The number of the first epoch.
-        epochs: How many epochs to give.
-        start_step: Leave out this many batches, counted across the epochs, without reading them.
-        as_supervised: Give (features, label) pairs. The features are the dict without the label.
-        consecutive: Make each batch of adjacent records, and shuffle only whole batches. The dict also has
-            `document_start`, which is true where a record is no neighbour of the one before it.
+        epochs: The number of epochs to read.
+        start_step: Skip this many batches, counted across the epochs, without reading them.
+        as_supervised: Yield (features, label) pairs. The features are the dict without the label.
+        consecutive: Fill each batch with adjacent records, and shuffle only whole batches. The dict also has
+            `document_start`, which is true where a record does not continue the document of the one before it.
 
     Raises:
-        ShardwrightError: The manifest cannot be read, or an argument does not suit it.
+        ShardwrightError: The manifest cannot be read, or an argument is not valid for the dataset.
             A missing or damaged shard fails the iteration, with a `tf.errors.OpError` that names the file.
     """
     counts = {"batch_size": (batch_size, 1), "epoch": (epoch, 0), "epochs": (epochs, 0)}
-    for name, (value, least) in (counts | {"start_step": (start_step, 0)}).items():
-        if value < least:
-            raise UsageError(f"{name} is {value}. It must be at least {least}.")
+    for name, (value, minimum) in (counts | {"start_step": (start_step, 0)}).items():
+        if value < minimum:
+            raise UsageError(f"{name} is {value}. It must be at least {minimum}.")
     dataset = Dataset.open(manifest)
     label = dataset.manifest.label
     if as_supervised and label is None:
-        raise UsageError(f"{manifest}: as_supervised needs a label. Prepare the dataset with --label.")
+        advice = f"Prepare the dataset with {option('label', 'COLUMN')}."
+        raise UsageError(f"{manifest}: as_supervised needs a label. {advice}")
     if consecutive and DOCUMENT_START in dataset.manifest.features:
-        raise UsageError(f'{manifest}: consecutive needs the name "{DOCUMENT_START}". Rename that feature.')
-    # A numpy integer would seed another order than the int that it equals.
+        raise UsageError(
+            f'{manifest}: consecutive adds "{DOCUMENT_START}" to each batch, and a feature has that name. Rename it.'
+        )
+    # The seed is hashed by its repr, so a NumPy integer would give a different order than the equal int.
     seed = None if shuffle_seed is None else int(shuffle_seed)
     order = Order(dataset.split(split), int(batch_size), seed, consecutive)
     steps = range(epoch * order.steps_per_epoch, (epoch + epochs) * order.steps_per_epoch)
     if start_step > len(steps):
-        raise UsageError(f"start_step is {start_step}, but there are only {len(steps)} steps. Raise epochs.")
+        raise UsageError(f"start_step is {start_step}, but there are only {len(steps)} steps. Increase epochs.")
 
     def finish(batch: Batch) -> Tensors | tuple[Tensors, tf.Tensor]:
         features = dict(batch.features)

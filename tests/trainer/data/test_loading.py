@@ -24,7 +24,7 @@ def numbers(dataset):
     return [batch["n"].tolist() for batch in dataset.as_numpy_iterator()]
 
 
-def test_epochs_and_start_step_name_the_same_batches_however_they_are_asked_for(tmp_path):
+def test_epoch_and_start_step_select_slices_of_one_sequence_of_batches(tmp_path):
     folder = samples.numbered(tmp_path, 50, shard_records=20).folder
     options = {"batch_size": 8, "shuffle_seed": 3}
     dataset = load_dataset(folder, epochs=3, **options)
@@ -81,7 +81,7 @@ def test_every_type_and_shape_comes_back_as_it_was_written(tmp_path, decodes):
             )
 
 
-def test_tokens_are_padded_with_the_vocabularys_pad_to_few_shapes(sample):
+def test_tokens_are_padded_with_pad_id_to_a_few_bucket_lengths(sample):
     widths = set()
     for batch in load_dataset(sample("sentences"), batch_size=4, shuffle_seed=0).as_numpy_iterator():
         padding = np.arange(batch["ids"].shape[1]) >= batch["ids_length"][:, None]
@@ -92,7 +92,7 @@ def test_tokens_are_padded_with_the_vocabularys_pad_to_few_shapes(sample):
     assert padded_lengths(0) == [1]
 
 
-def test_consecutive_batches_mark_documents_and_not_the_edges_of_shards(tmp_path):
+def test_document_start_marks_documents_and_not_shard_boundaries(tmp_path):
     columns = {"n": np.arange(40), "_starts": np.isin(np.arange(40), [0, 7, 20, 33])}
     write_dataset(tmp_path, {"n": feature("int64")}, {"train": columns}, shard_records=10, block_records=4)
     batches = list(load_dataset(tmp_path, batch_size=6, shuffle_seed=1, consecutive=True).as_numpy_iterator())
@@ -137,7 +137,7 @@ def test_a_program_that_ends_while_the_next_window_is_read_does_not_hang(tmp_pat
     assert done.returncode == 0, done.stderr
 
 
-def test_keras_fits_it_with_no_step_count(sample):
+def test_keras_fit_works_without_steps_per_epoch(sample):
     pairs = load_dataset(sample("images"), batch_size=16, shuffle_seed=0, as_supervised=True)
     keras.utils.set_random_seed(0)
     image = keras.Input((8, 9), name="image")
@@ -178,7 +178,7 @@ def test_a_flipped_bit_is_an_error_that_names_the_file(tmp_path, suffix, cause):
         numbers(load_dataset(tmp_path, batch_size=8))
 
 
-def test_a_reader_left_on_an_overwritten_dataset_says_so(tmp_path):
+def test_reading_a_dataset_that_was_overwritten_gives_an_error_that_says_so(tmp_path):
     samples.numbered(tmp_path, 20)
     dataset = load_dataset(tmp_path, batch_size=8)
     for path in tmp_path.glob("train-*"):
@@ -194,7 +194,7 @@ def test_a_reader_left_on_an_overwritten_dataset_says_so(tmp_path):
         ({"split": "trian"}, 'Did you mean "train"'),
         ({"batch_size": 0}, "batch_size is 0"),
         ({"start_step": 28}, "only 26 steps"),
-        ({"as_supervised": True}, "needs a label"),
+        ({"as_supervised": True}, "needs a label. Prepare the dataset with label='COLUMN'"),
     ],
 )
 def test_bad_arguments_fail_at_the_call(sample, options, message):
@@ -202,7 +202,7 @@ def test_bad_arguments_fail_at_the_call(sample, options, message):
         load_dataset(sample("prose"), **{"batch_size": 8} | options)
 
 
-def test_a_record_unlike_the_manifest_is_an_error_that_names_it(tmp_path):
+def test_a_record_that_does_not_match_the_manifest_is_named_in_the_error(tmp_path):
     rows = [[1, 2]] * 11 + [[3]]
     write_dataset(tmp_path, {"x": feature("int64", 2, classes=("a", "b", "c", "d"))}, {"train": {"x": rows}})
     with pytest.raises(tf.errors.OpError, match=r"00000\.tfrecord: record 11 does not have the features"):
