@@ -1,1 +1,1 @@
-"""What `prep` and `trainer` agree on: the dataset format of docs/format.md, and access to files."""
+"""What all the other packages share: the dataset format of docs/format.md, text rules, file access and kernels."""

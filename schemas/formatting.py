@@ -1,4 +1,4 @@
-"""Counts, sizes and tables as text for people."""
+"""Formats counts, sizes and tables for people to read."""
 
 from collections.abc import Iterator, Sequence
 
@@ -18,7 +18,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def table(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> Iterator[str]:
-    """Indented lines of aligned columns. Those numbered in `right` are aligned to the right."""
+    """Yield indented lines of aligned columns. The columns whose indices are in `right` are right-aligned."""
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:

@@ -15,7 +15,7 @@ DType = Literal[
 Encoding = Literal["int64_list", "float_list", "bytes_list", "raw"]
 Shape = tuple[Annotated[int, pydantic.Field(ge=1)] | None, ...]
 
-_LISTS: dict[str, Encoding] = {
+_LIST_ENCODINGS: dict[str, Encoding] = {
     "bool": "int64_list",
     "int64": "int64_list",
     "float32": "float_list",
@@ -25,12 +25,12 @@ _LISTS: dict[str, Encoding] = {
 
 
 def encoding_of(dtype: str) -> Encoding:
-    """Types that an Example has a list for use it. The rest are `raw`: one value of little-endian bytes."""
-    return _LISTS.get(dtype, "raw")
+    """Return the Example list that stores a dtype. A dtype without a list is `raw`: one little-endian byte string."""
+    return _LIST_ENCODINGS.get(dtype, "raw")
 
 
 def length_name(name: str) -> str:
-    """The key under which a batch gives the lengths of a variable-length feature."""
+    """Return the key under which a batch holds the lengths of a variable-length feature."""
     return f"{name}_length"
 
 
@@ -38,26 +38,26 @@ class Feature(Stored):
     """One named value that every record has."""
 
     dtype: DType
-    shape: Shape = pydantic.Field(description="Row-major. Only the first dimension may be null: it varies.")
+    shape: Shape = pydantic.Field(description="Row-major. The first dimension is null if it varies in length.")
     encoding: Encoding = pydantic.Field(
-        default="raw", description="Follows from dtype; stated for the benefit of other readers."
+        default="raw", description="How the values are stored. It follows from dtype, and is stated for other readers."
     )
     classes: tuple[str, ...] | None = pydantic.Field(
-        default=None, description="The values are positions in this list of names."
+        default=None, description="The values are indices into this list of class names."
     )
     tokens: Literal[True] | None = pydantic.Field(
         default=None, description="The values are ids in the dataset's vocabulary."
     )
     present: str | None = pydantic.Field(
-        default=None, description="The feature that is 0 where this one is missing and holds a fill value."
+        default=None, description="Names the feature that is 0 where this one is missing and holds a fill value."
     )
     mask: str | None = pydantic.Field(
-        default=None, description="The feature that is 0 at the steps of this one that are padding."
+        default=None, description="Names the feature that is 0 at the steps where this one is padding."
     )
 
     @pydantic.model_validator(mode="before")
     @classmethod
-    def _state_encoding(cls, fields: Any) -> Any:
+    def _default_encoding(cls, fields: Any) -> Any:
         if isinstance(fields, dict) and isinstance(fields.get("dtype"), str):
             return {"encoding": encoding_of(fields["dtype"])} | fields
         return fields
@@ -86,7 +86,7 @@ class Feature(Stored):
 
     @property
     def fixed_shape(self) -> tuple[int, ...]:
-        """The shape without its varying dimension: one step of a sequence, or else the whole value."""
+        """The shape without its varying dimension: that of one step for a sequence, or else the full shape."""
         return tuple(size for size in self.shape if size is not None)
 
     @property
@@ -100,10 +100,10 @@ class Feature(Stored):
 
 
 def companions(features: Mapping[str, Feature]) -> set[str]:
-    """The features that only say where another is present or padded."""
+    """Return the companion features, which only mark where another feature is missing or padded."""
     return {name for f in features.values() for name in (f.present, f.mask) if name is not None}
 
 
 def variable_names(features: Mapping[str, Feature]) -> list[str]:
-    """The variable-length features, in the order in which an index stores their lengths."""
+    """Return the names of the variable-length features, in the order in which an index stores their lengths."""
     return sorted(name for name, feature in features.items() if feature.is_variable)

@@ -1,6 +1,6 @@
 """A shard's index: a header, then an entry of fixed size for each block of records.
 
-Entries have one size so that a reader can fetch any block's entry alone, however large the shard.
+All entries have the same size, so a reader can fetch just one block's entry, however large the shard is.
 """
 
 import functools
@@ -16,33 +16,33 @@ from shardwright.schemas.format.checksums import crc32c
 VERSION = 1
 MAGIC = b"SWINDEX\0"
 FRAMING_BEFORE = 12
-"""A record starts with its length (8 bytes) and that length's checksum (4)."""
+"""The bytes before a record's payload: its length (8 bytes) and the checksum of that length (4 bytes)."""
 FRAMING = FRAMING_BEFORE + 4
-"""...and ends with its payload's checksum."""
+"""All the framing bytes of a record: those before the payload, and the payload's checksum (4 bytes) after it."""
 
 _HEADER = struct.Struct("<8sHBBIQII")
 HEADER_BYTES = _HEADER.size + 4
 
 BLOCK_BYTES = 128 << 10
-"""Large enough that one read serves many records; small enough that 32 MiB mixes 256 places of a dataset."""
+"""Large enough that one read returns many records, and small enough that a 32 MiB window mixes 256 blocks."""
 
-_MIN_RECORDS = 16
-"""Reading a block has a fixed cost, so for long records a block grows up to fourfold to hold this many."""
+_MIN_BLOCK_RECORDS = 16
+"""Reading a block has a fixed cost, so for long records a block grows up to fourfold to hold this many records."""
 
 
 class DamagedIndexError(Exception):
-    """The bytes are no index that this version can read. The caller knows the file's name."""
+    """The bytes are not an index that this version can read. The caller adds the file's name."""
 
 
 def block_records_for(mean_record_bytes: float) -> int:
-    """The largest power of two of records that stays within a block's size, and at least one."""
-    size = min(max(BLOCK_BYTES, _MIN_RECORDS * mean_record_bytes), 4 * BLOCK_BYTES)
+    """Return the number of records in a block: the largest power of two that fits, and at least one."""
+    size = min(max(BLOCK_BYTES, _MIN_BLOCK_RECORDS * mean_record_bytes), 4 * BLOCK_BYTES)
     return 1 << max(int(size // mean_record_bytes).bit_length() - 1, 0)
 
 
 @dataclass(frozen=True)
 class IndexHeader:
-    """What an index's header says."""
+    """The fields of an index's header, which determine the layout of its entries."""
 
     size_width: int
     length_width: int
@@ -68,7 +68,7 @@ class IndexHeader:
     def entry_offset(self, block: int) -> int:
         return HEADER_BYTES + block * self.entry.itemsize
 
-    def header(self) -> bytes:
+    def to_bytes(self) -> bytes:
         fields = _HEADER.pack(
             MAGIC,
             VERSION,
@@ -84,7 +84,7 @@ class IndexHeader:
     @classmethod
     def parse(cls, header: bytes) -> "IndexHeader":
         if len(header) < HEADER_BYTES or not header.startswith(MAGIC):
-            raise DamagedIndexError("it does not start as an index does")
+            raise DamagedIndexError("it does not start with an index header")
         _, version, *fields = _HEADER.unpack_from(header)
         if crc32c(header[: _HEADER.size]).to_bytes(4, "little") != header[_HEADER.size : HEADER_BYTES]:
             raise DamagedIndexError("its header fails its checksum")
@@ -101,11 +101,11 @@ class IndexHeader:
 
     @staticmethod
     def entry_crc(block: int, entry: bytes) -> int:
-        # Starting from the block's number, so that an entry in the wrong place fails too.
+        # The checksum covers the block's number, so an entry at the wrong offset fails too.
         return crc32c(entry[:-4], crc32c(block.to_bytes(8, "little")))
 
 
-def _width(values: NDArray[np.integer]) -> int:
+def _bytes_needed(values: NDArray[np.integer]) -> int:
     return np.min_scalar_type(int(values.max(initial=0))).itemsize
 
 
@@ -118,23 +118,25 @@ def build(
     document_starts: NDArray[np.bool_],
     shard_crc: int,
 ) -> bytes:
-    """An index's bytes.
+    """Serialize an index.
 
     Args:
-        blocks: each block's offset, stored size and CRC32C.
-        sizes: each record's payload size, without framing.
-        lengths: a row of lengths for each variable-length feature.
+        blocks: Each block's offset, stored size and CRC32C.
+        sizes: Each record's payload size, without framing.
+        lengths: One row of lengths for each variable-length feature.
     """
-    layout = IndexHeader(_width(sizes), _width(lengths), block_records, len(sizes), len(lengths), shard_crc)
+    header = IndexHeader(
+        _bytes_needed(sizes), _bytes_needed(lengths), block_records, len(sizes), len(lengths), shard_crc
+    )
 
     def by_block(values: NDArray) -> NDArray:
         return np.pad(values, (0, -len(values) % block_records)).reshape(-1, block_records)
 
-    entries = np.zeros(len(blocks), layout.entry)
+    entries = np.zeros(len(blocks), header.entry)
     entries["offset"], entries["stored_bytes"], entries["crc"] = zip(*blocks, strict=True)
     entries["sizes"] = by_block(sizes)
     for number, row in enumerate(lengths):
         entries["lengths"][:, number] = by_block(row)
     entries["document_starts"] = np.packbits(by_block(document_starts), axis=1, bitorder="little")
-    entries["entry_crc"] = [layout.entry_crc(block, entry.tobytes()) for block, entry in enumerate(entries)]
-    return layout.header() + entries.tobytes()
+    entries["entry_crc"] = [header.entry_crc(block, entry.tobytes()) for block, entry in enumerate(entries)]
+    return header.to_bytes() + entries.tobytes()

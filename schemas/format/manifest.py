@@ -1,4 +1,4 @@
-"""The manifest: all that is known of a dataset without opening a shard."""
+"""The manifest: everything that can be known about a dataset without opening a shard."""
 
 import json
 import os
@@ -22,22 +22,26 @@ Checksum = Annotated[str, Field(pattern=r"^crc32c:[0-9a-f]{8}$")]
 
 
 class File(Stored):
+    """A file that belongs to the dataset."""
+
     path: str = Field(min_length=1, description="Relative to the manifest's folder.")
     num_bytes: NonNegativeInt
-    checksum: Checksum = Field(description="Of the whole file, as stored.")
+    checksum: Checksum = Field(description="The CRC32C of the whole file, as it is stored.")
 
 
 class Shard(File):
+    """A TFRecord file, with its index."""
+
     num_examples: PositiveInt
     index: File
-    block_records: PositiveInt = Field(description="Records in each block of the index but the last.")
+    block_records: PositiveInt = Field(description="The number of records in every block except the last.")
     record_bytes: PositiveInt = Field(description="The size of the framed records before compression.")
     compression: Literal["gzip", "zlib"] | None = None
     sequential: Literal[True] | None = Field(
-        default=None, description="The shard is compressed in one piece, so no block can be read alone."
+        default=None, description="The shard is one compressed stream, so it can be read only from its start."
     )
     continues_document: Literal[True] | None = Field(
-        default=None, description="The first record is in the document that the previous shard ends with."
+        default=None, description="The first record continues the last document of the previous shard."
     )
 
     @property
@@ -48,7 +52,7 @@ class Shard(File):
 class Split(Stored):
     num_examples: PositiveInt
     num_documents: PositiveInt | None = Field(
-        default=None, description="Absent if neighbouring records are unrelated, as in a shuffled dataset."
+        default=None, description="Absent if adjacent records are unrelated, as in a shuffled dataset."
     )
     shards: tuple[Shard, ...]
     statistics: dict[str, Statistics]
@@ -64,26 +68,26 @@ class Split(Stored):
         return sum(shard.num_bytes for shard in self.shards)
 
     def statistics_of(self, name: str) -> Statistics:
-        """Empty for a companion, or where the manifest's writer gathered none."""
+        """Return a feature's statistics. They are empty for a companion feature, or if none were collected."""
         return self.statistics.get(name) or Statistics()
 
 
 class Embeddings(File):
-    """A `.npy` matrix of float32 with one row an id. A token that had no vector has zeros."""
+    """A `.npy` matrix of float32 with one row for each token id. A token that had no vector has a row of zeros."""
 
     dimension: PositiveInt
-    found: NonNegativeInt = Field(description="Tokens that had a vector.")
+    found: NonNegativeInt = Field(description="The number of tokens that had a vector.")
 
 
 class StoredVocabulary(File):
-    """The dataset's own copy of its vocabulary: a token a line, id = line number from 0."""
+    """The dataset's own copy of its vocabulary. It has one token on each line, and ids count lines from 0."""
 
     size: PositiveInt
     pad_id: NonNegativeInt
     unk_id: NonNegativeInt
     sidecar: File
     tokenizer: Tokenizer
-    tokenizer_json: File | None = Field(default=None, description="For the tokenizer named huggingface.")
+    tokenizer_json: File | None = Field(default=None, description="Present if the tokenizer's name is huggingface.")
     embeddings: Embeddings | None = None
 
 
@@ -92,7 +96,7 @@ class Input(Stored):
     num_bytes: NonNegativeInt
     digest: str = Field(pattern=r"^sha256-16m:[0-9a-f]{64}$")
     role: str = Field(default="data", description="`data`, or the option that named the file.")
-    split: str | None = Field(default=None, description="The split that the file was given to as a whole.")
+    split: str | None = Field(default=None, description="The split that the whole file was assigned to.")
 
 
 class RowCounts(Stored):
@@ -143,12 +147,12 @@ class Manifest(Stored):
 
     @property
     def main_features(self) -> list[str]:
-        """All but the companions that mark missing values and padding."""
+        """The names of all features except the companions, which mark missing values and padding."""
         added = companions(self.features)
         return [name for name in self.features if name not in added]
 
     def own_files(self) -> list[File]:
-        """Every file that was written for this dataset, but the manifest."""
+        """Return every file that Shardwright wrote for this dataset, except the manifest."""
         files: list[File | None] = [*self.rejects, *(shard.index for shard in self.shards)]
         if not self.adopted:
             files += self.shards
@@ -159,7 +163,7 @@ class Manifest(Stored):
 
 @dataclass(frozen=True)
 class Dataset:
-    """A manifest, and the folder that its paths start from."""
+    """A manifest, and the folder that its paths are relative to."""
 
     folder: str
     manifest: Manifest
@@ -195,6 +199,6 @@ def read_manifest(path: str) -> Manifest:
 
 
 def json_schema() -> str:
-    """The text of the published file schemas/manifest.schema.json."""
+    """Return the text of the published file schemas/manifest.schema.json."""
     schema = {"$schema": "https://json-schema.org/draft/2020-12/schema"} | Manifest.model_json_schema()
     return json.dumps(schema, indent=2) + "\n"

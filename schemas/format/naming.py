@@ -1,21 +1,21 @@
-"""The names of a dataset's files. Nothing else makes one up."""
+"""The names of a dataset's files. No other module constructs one."""
 
 import re
 
 TRAIN = "train"
-"""The split of every row that is given no other."""
+"""The default split."""
 
 MANIFEST = "manifest.json"
 TFDS_INFO = "dataset_info.json"
 TFDS_FEATURES = "features.json"
 SPLIT_PATTERN = "[A-Za-z0-9_]+"
 GENERATION_LENGTH = 12
-"""Hex digits. Two of a folder's generations share a name by chance once in 2^48 overwrites."""
+"""In hex digits. An overwrite gets the same name as the generation before it with a probability of 2^-48."""
 GENERATION_PATTERN = f"[0-9a-f]{{{GENERATION_LENGTH}}}"
 
 
 def is_split_name(name: str) -> bool:
-    # TensorFlow Datasets keeps `all` for the union of the splits.
+    # TensorFlow Datasets reserves `all` for the union of the splits.
     return re.fullmatch(SPLIT_PATTERN, name) is not None and name.lower() != "all"
 
 

@@ -1,6 +1,6 @@
-"""Seeded order from integer arithmetic alone, so that no library's upgrade can change it.
+"""Seeded permutations that use only integer arithmetic, so that no library upgrade can change them.
 
-Splits, shuffles and the order of an epoch all rest on these functions. Changing one changes stored data.
+Splits, shuffles and the order of an epoch all depend on these functions. Changing one changes stored data.
 """
 
 import hashlib
@@ -12,12 +12,12 @@ _ROUNDS = 6
 
 
 def derive_key(*parts: int | str) -> int:
-    """A 64-bit key that is unrelated to the key of any other list of parts."""
+    """Hash the parts to a 64-bit key. Different parts give unrelated keys."""
     return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:8], "little")
 
 
 def scramble(values: ArrayLike, key: int) -> NDArray[np.uint64]:
-    """Random-looking 64-bit numbers that are distinct for distinct values (SplitMix64's finalizer)."""
+    """Hash values to 64-bit numbers with SplitMix64's finalizer. Distinct values give distinct numbers."""
     mixed = np.array(values, ndmin=1).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(key)
     mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -25,9 +25,10 @@ def scramble(values: ArrayLike, key: int) -> NDArray[np.uint64]:
 
 
 def permute(positions: ArrayLike, size: int, key: int) -> NDArray[np.int64]:
-    """Where a seeded permutation of range(size) sends `positions`, without building the permutation.
+    """Apply a seeded permutation of `range(size)` to `positions`, without building the whole permutation.
 
-    A Feistel network permutes the next power of four; a result past `size` goes through it again.
+    A Feistel network permutes the range up to the next power of four. A result outside `range(size)` is permuted
+    again until it is inside, which is known as cycle walking.
     """
     half = np.uint64(max((size - 1).bit_length() + 1, 2) // 2)
     low = (np.uint64(1) << half) - np.uint64(1)
@@ -35,11 +36,11 @@ def permute(positions: ArrayLike, size: int, key: int) -> NDArray[np.int64]:
     result = np.array(positions, ndmin=1).astype(np.uint64)
     if len(result) and int(result.max()) >= size:
         raise ValueError(f"a position lies outside range({size})")
-    unsettled = np.arange(len(result))
-    while len(unsettled):
-        left, right = result[unsettled] >> half, result[unsettled] & low
+    pending = np.arange(len(result))
+    while len(pending):
+        left, right = result[pending] >> half, result[pending] & low
         for round_key in keys:
             left, right = right, left ^ (scramble(right, round_key) & low)
-        moved = result[unsettled] = (left << half) | right
-        unsettled = unsettled[moved >= size]
+        moved = result[pending] = (left << half) | right
+        pending = pending[moved >= size]
     return result.astype(np.int64)

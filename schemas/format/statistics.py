@@ -1,11 +1,11 @@
-"""What the manifest says about one feature's values in one split. All of it can be merged."""
+"""The manifest's statistics of one feature in one split. The statistics of parts of a split can be merged."""
 
 from pydantic import Field, NonNegativeInt
 
 from shardwright.schemas.io.stored import Stored
 
 EXACT_LENGTHS = 512
-"""Lengths up to this have a histogram bin each. Longer ones are rounded up by less than one sixteenth."""
+"""Each length up to this one has its own histogram bin. Longer ones are rounded up by less than one sixteenth."""
 
 MAX_VALUE_COUNTS = 1_000
 """A string feature with more distinct values than this has no `value_counts`."""
@@ -13,41 +13,46 @@ MAX_VALUE_COUNTS = 1_000
 MAX_CLASSES = 100_000
 
 MAX_MOMENTS = 65_536
-"""A wider feature has moments along its last axis alone, or one overall if that is too wide as well."""
+"""A feature with more elements has moments only along its last axis, or one overall if that axis is too long too."""
 
 
 class Lengths(Stored):
-    """The lengths of a sequence, in steps, after any cut and before any padding."""
+    """The lengths of a sequence feature in steps, after truncation and before padding."""
 
     min: NonNegativeInt
     max: NonNegativeInt
     total: NonNegativeInt
-    truncated: NonNegativeInt = Field(description="Records that were cut to the maximum length.")
-    histogram: tuple[tuple[int, int], ...] = Field(description="Rising [longest length, records] pairs.")
+    truncated: NonNegativeInt = Field(description="The number of records that were cut to the maximum length.")
+    histogram: tuple[tuple[int, int], ...] = Field(
+        description="Pairs of a bin's maximum length and its number of records, in ascending order."
+    )
 
 
 class Moments(Stored):
-    """Mean and population deviation of each element, over finite values that are present and not padding."""
+    """Each element's mean and population standard deviation, leaving out missing, padding and non-finite values."""
 
-    count: tuple[NonNegativeInt, ...] = Field(description="Per element, or one number if all are equal.")
+    count: tuple[NonNegativeInt, ...] = Field(
+        description="The number of values for each element, or one number if all are equal."
+    )
     mean: tuple[float, ...]
     std: tuple[float, ...]
-    min: float | None = Field(default=None, description="Over all elements; absent if none is finite.")
+    min: float | None = Field(default=None, description="The minimum over all elements. Absent if no value is finite.")
     max: float | None = None
     non_finite: NonNegativeInt = 0
 
 
 class Statistics(Stored):
-    missing: NonNegativeInt = Field(default=0, description="Zeros in the feature's `present` companion.")
+    missing: NonNegativeInt = Field(default=0, description="The number of zeros in the feature's `present` companion.")
     lengths: Lengths | None = None
     moments: Moments | None = None
     narrowed: NonNegativeInt | None = Field(
-        default=None, description="Values that were rounded to fit the feature's float type."
+        default=None, description="The number of values that were rounded to fit the feature's float type."
     )
     unknown_tokens: NonNegativeInt | None = None
     class_counts: dict[str, NonNegativeInt] | None = Field(
-        default=None, description="For a label that is no float: records by class name, or by decimal value."
+        default=None,
+        description="For a label that is not a float: the number of records by class name or decimal value.",
     )
     value_counts: dict[str, NonNegativeInt] | None = Field(
-        default=None, description="For a string scalar with few distinct values: records by value."
+        default=None, description="For a string scalar with few distinct values: the number of records by value."
     )

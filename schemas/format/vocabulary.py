@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeInt
 
-from shardwright.schemas.errors import ShardwrightError
+from shardwright.schemas.errors import ShardwrightError, option
 from shardwright.schemas.format import checksums
 from shardwright.schemas.format.manifest import Checksum, Dataset
 from shardwright.schemas.io.stored import Stored
@@ -19,12 +19,12 @@ class Sidecar(Stored):
 
     format_version: Literal[1]
     tokenizer: Tokenizer
-    checksum: Checksum = Field(description="Of the tokens in UTF-8, with a line feed after each.")
+    checksum: Checksum = Field(description="The CRC32C of the tokens in UTF-8, with a line feed after each.")
     pad_id: NonNegativeInt
     unk_id: NonNegativeInt
     tokens_seen: NonNegativeInt | None = None
     counts: tuple[NonNegativeInt, ...] | None = Field(
-        default=None, description="By id. The unknown token counts all that were left out."
+        default=None, description="Each id's count. That of the unknown token covers all tokens that were left out."
     )
 
     @classmethod
@@ -44,7 +44,8 @@ def load_vocabulary(dataset: Dataset) -> Vocabulary:
     """Read a dataset's own copy of its vocabulary."""
     stored = dataset.manifest.vocabulary
     if stored is None:
-        raise ShardwrightError(f"{dataset.folder or '.'}: the dataset has no vocabulary. Prepare it with --vocab auto.")
+        advice = f"Prepare it with {option('vocab', 'auto')}."
+        raise ShardwrightError(f"{dataset.folder or '.'}: the dataset has no vocabulary. {advice}")
     tokens = checksums.read_checked(dataset, stored).decode().split("\n")[:-1]
     sidecar = Sidecar.model_validate_json(checksums.read_checked(dataset, stored.sidecar))
     rules = checksums.read_checked(dataset, stored.tokenizer_json) if stored.tokenizer_json else b""

@@ -1,4 +1,4 @@
-"""One writer at a time for a local folder."""
+"""A lock that allows one writer at a time in a local folder."""
 
 import contextlib
 import fcntl
@@ -11,10 +11,10 @@ from shardwright.schemas.io import storage
 
 @contextlib.contextmanager
 def sole_writer(folder: str) -> Iterator[None]:
-    """Hold `folder`, making it if need be, or refuse if another process holds it.
+    """Lock `folder`, creating it if necessary. Raise an error if another process holds the lock.
 
-    The lock is on the folder itself, so it leaves no file behind, and it dies with its process.
-    An object store has no such lock: there, users must keep to one writer.
+    The lock is on the folder itself, so it leaves no file behind, and it is released when its process dies.
+    An object store has no such lock, so users must make sure that there is only one writer.
     """
     if storage.is_remote(folder):
         yield
@@ -24,14 +24,14 @@ def sole_writer(folder: str) -> Iterator[None]:
         descriptor = os.open(folder, os.O_RDONLY)
     except OSError as error:
         raise storage.StorageError(
-            f"{folder}: cannot make this folder: {error.strerror}. Choose another path."
+            f"{folder}: cannot create this folder: {error.strerror}. Choose another path."
         ) from error
     try:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise ShardwrightError(
-                f"{folder}: another process is writing here. Wait for it to end, or choose another folder."
+                f"{folder}: another process is writing here. Wait for it to finish, or choose another folder."
             ) from None
         yield
     finally:

@@ -1,6 +1,6 @@
-"""Google Cloud Storage and S3 for `storage`, through `pyarrow.fs`, which retries passing errors.
+"""Google Cloud Storage and S3 for `storage`, through `pyarrow.fs`, which retries transient errors.
 
-`STORAGE_EMULATOR_HOST` and `AWS_ENDPOINT_URL` name other servers, as they do for the vendors' clients.
+`STORAGE_EMULATOR_HOST` and `AWS_ENDPOINT_URL` override the endpoints, as they do for the vendors' clients.
 """
 
 import contextlib
@@ -16,10 +16,10 @@ from typing import BinaryIO
 
 from pyarrow import fs
 
-_ATTEMPTS = 8
+_MAX_ATTEMPTS = 8
 _RETRY_SECONDS = 120
-_UPLOAD_CHUNK = 8 << 20
-_SPOOL_IN_MEMORY = 32 << 20
+_UPLOAD_BUFFER_BYTES = 8 << 20
+_MAX_SPOOL_MEMORY_BYTES = 32 << 20
 
 
 def _connect(scheme: str, bucket: str) -> fs.FileSystem:
@@ -36,7 +36,7 @@ def _connect(scheme: str, bucket: str) -> fs.FileSystem:
     return fs.S3FileSystem(
         endpoint_override=endpoint,
         region=region or ("us-east-1" if endpoint else fs.resolve_s3_region(bucket)),
-        retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=_ATTEMPTS),
+        retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=_MAX_ATTEMPTS),
     )
 
 
@@ -45,7 +45,7 @@ def _key(path: str) -> str:
 
 
 class ObjectStore:
-    """One bucket."""
+    """One bucket, as a `storage.Store`."""
 
     def __init__(self, scheme: str, bucket: str) -> None:
         self._fs = _connect(scheme, bucket)
@@ -55,7 +55,7 @@ class ObjectStore:
         return info.size if info.type == fs.FileType.File else None
 
     def open(self, path: str) -> BinaryIO:
-        if self.size(path) is None:  # Cloud Storage would only say so at the first read.
+        if self.size(path) is None:  # Cloud Storage would report a missing file only at the first read.
             raise FileNotFoundError(path)
         return io.BufferedReader(self._fs.open_input_file(_key(path)))
 
@@ -69,11 +69,11 @@ class ObjectStore:
     def create(self, path: str) -> Iterator[BinaryIO]:
         # pyarrow publishes an upload when its stream closes, even after an error in the writer.
         # So nothing is sent until the writer has finished.
-        with tempfile.SpooledTemporaryFile(_SPOOL_IN_MEMORY) as spool:
+        with tempfile.SpooledTemporaryFile(_MAX_SPOOL_MEMORY_BYTES) as spool:
             yield spool  # type: ignore[misc]
             spool.seek(0)
             with self._fs.open_output_stream(_key(path), compression=None) as upload:
-                shutil.copyfileobj(spool, upload, _UPLOAD_CHUNK)
+                shutil.copyfileobj(spool, upload, _UPLOAD_BUFFER_BYTES)
 
     def files(self, folder: str, recursive: bool) -> dict[str, int]:
         key = _key(folder)
@@ -98,7 +98,7 @@ class _CloudStorage(ObjectStore):
     """Reads ranges with Google's own client, in one request each.
 
     For every range, pyarrow also asks for the object's metadata and begins to download all of it, and holds
-    Python's lock meanwhile, so that threads cannot overlap their reads.
+    the GIL meanwhile, so threads cannot overlap their reads.
     """
 
     def __init__(self, bucket: str) -> None:

@@ -1,7 +1,7 @@
-"""The one way to files, local or in an object store (`gs://`, `s3://`).
+"""Reads and writes files, local or in an object store (`gs://`, `s3://`), through one interface.
 
-It offers no more than an object store does: read a range, list by prefix, delete, copy, and write a file
-that appears whole or not at all. There is no append, and no rename of a folder.
+It offers only what an object store can do: read a range, list by prefix, delete, copy, and write a file
+atomically. It cannot append to a file or rename a folder.
 """
 
 import contextlib
@@ -19,7 +19,7 @@ from shardwright.schemas.errors import ShardwrightError, UsageError
 
 _SCHEME = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]*)://")
 PARTIAL_SUFFIX = ".partial"
-"""Ends the name of a local file that is still being written, or whose writer was killed."""
+"""The suffix of a local file that is still being written, or whose writer was killed."""
 _WRITE_BACK_BYTES = 4 << 20
 
 
@@ -32,7 +32,7 @@ class MissingFileError(StorageError):
 
 
 class Store(Protocol):
-    """What a place that keeps files must do. Failures are `OSError`s."""
+    """The interface of a storage backend. Its methods raise `OSError`."""
 
     def size(self, path: str) -> int | None: ...
     def open(self, path: str) -> BinaryIO: ...
@@ -44,26 +44,26 @@ class Store(Protocol):
     def prune(self, folder: str) -> None: ...
 
 
-def _hidden(path: str) -> str:
+def _hidden_path(path: str) -> str:
     folder, name = os.path.split(path)
     return os.path.join(folder, f".{name}")
 
 
-class _EagerFile(io.FileIO):
-    """Starts the disk on what has been written as it goes, so that the `fsync` at the end has little to wait for."""
+class _WriteBackFile(io.FileIO):
+    """A file that starts write-back while it is being written, so that the final `fsync` has little to wait for."""
 
-    _started = 0
+    _written_back = 0
 
     def write(self, data: Any) -> int:
         count = super().write(data)
-        if hasattr(os, "posix_fadvise") and (size := self.tell() - self._started) >= _WRITE_BACK_BYTES:
+        if hasattr(os, "posix_fadvise") and (size := self.tell() - self._written_back) >= _WRITE_BACK_BYTES:
             # Linux starts writing the dirty pages of the range, and keeps them in the cache.
-            os.posix_fadvise(self.fileno(), self._started, size, os.POSIX_FADV_DONTNEED)
-            self._started += size
+            os.posix_fadvise(self.fileno(), self._written_back, size, os.POSIX_FADV_DONTNEED)
+            self._written_back += size
         return count
 
 
-class _Disk:
+class _LocalStore:
     def size(self, path: str) -> int | None:
         try:
             return None if os.path.isdir(path) else os.stat(path).st_size
@@ -78,7 +78,7 @@ class _Disk:
             with open(path, "rb", buffering=0) as file:
                 file.seek(offset)
                 return file.readall()
-        descriptor = os.open(path, os.O_RDONLY)  # A file object would cost as much as reading a small block.
+        descriptor = os.open(path, os.O_RDONLY)  # Creating a file object takes as long as reading a small block.
         try:
             data = os.pread(descriptor, length, offset)
             while len(data) < length and (more := os.pread(descriptor, length - len(data), offset + len(data))):
@@ -90,9 +90,9 @@ class _Disk:
     @contextlib.contextmanager
     def create(self, path: str) -> Iterator[BinaryIO]:
         os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
-        partial = f"{_hidden(path)}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}"
+        partial = f"{_hidden_path(path)}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}"
         try:
-            with io.BufferedWriter(_EagerFile(partial, "x")) as file:
+            with io.BufferedWriter(_WriteBackFile(partial, "x")) as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
@@ -129,7 +129,7 @@ class _Disk:
                 os.rmdir(empty)
 
 
-_DISK = _Disk()
+_LOCAL_STORE = _LocalStore()
 
 
 def is_remote(path: str) -> bool:
@@ -139,7 +139,7 @@ def is_remote(path: str) -> bool:
 def _store(path: str) -> Store:
     scheme = _SCHEME.match(path)
     if scheme is None:
-        return _DISK
+        return _LOCAL_STORE
     if scheme[1] not in ("gs", "s3"):
         raise UsageError(f"{path}: {scheme[0]} is not supported. Use a local path, gs:// or s3://.")
     return _object_store(scheme[1], path[scheme.end() :].partition("/")[0])
@@ -147,24 +147,24 @@ def _store(path: str) -> Store:
 
 @functools.cache
 def _object_store(scheme: str, bucket: str) -> Store:
-    from shardwright.schemas.io.object_store import open_store  # Loads pyarrow, which local work can spare.
+    from shardwright.schemas.io.object_store import open_store  # Imports pyarrow, which is slow to load.
 
     return open_store(scheme, bucket)
 
 
 @contextlib.contextmanager
-def _explained(path: str, action: str) -> Iterator[None]:
+def _as_storage_error(path: str, action: str) -> Iterator[None]:
     try:
         yield
     except FileNotFoundError as error:
         raise MissingFileError(f"{path}: no such file. Check the path.") from error
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno else " ".join(str(error).split())
-        raise StorageError(f"{path}: cannot {action} it: {cause}. Mend that, and run again.") from error
+        raise StorageError(f"{path}: cannot {action} it: {cause}. Fix that, and run again.") from error
 
 
 def join(folder: str, relative: str) -> str:
-    """The path of `relative` as seen from `folder`; `relative` itself if it is absolute."""
+    """Resolve `relative` against `folder`. An absolute path is returned unchanged."""
     if is_remote(relative):
         return relative
     if scheme := _SCHEME.match(folder):
@@ -181,13 +181,13 @@ def name(path: str) -> str:
 
 
 def absolute(path: str) -> str:
-    """The same path, in a form that does not depend on the working directory."""
+    """Return the path in a form that does not depend on the working directory."""
     return path.rstrip("/") if is_remote(path) else os.path.abspath(path)
 
 
 def size(path: str) -> int | None:
-    """The size of a file in bytes, or None if there is no such file."""
-    with _explained(path, "read"):
+    """Return the size of a file in bytes, or None if there is no such file."""
+    with _as_storage_error(path, "read"):
         return _store(path).size(path)
 
 
@@ -196,21 +196,21 @@ def exists(path: str) -> bool:
 
 
 def read(path: str, offset: int = 0, length: int | None = None) -> bytes:
-    """The bytes from `offset` on. Fewer than `length` come back only where the file ends."""
-    with _explained(path, "read"):
+    """Read from `offset`. The result is shorter than `length` only if the file ends first."""
+    with _as_storage_error(path, "read"):
         return _store(path).read(path, offset, length)
 
 
 def open_file(path: str) -> BinaryIO:
     """Open a file for reading and seeking."""
-    with _explained(path, "read"):
+    with _as_storage_error(path, "read"):
         return _store(path).open(path)
 
 
 @contextlib.contextmanager
 def create(path: str) -> Iterator[BinaryIO]:
-    """Write a file that appears whole when the block ends, and not at all if the block raises."""
-    with _explained(path, "write"), _store(path).create(path) as file:
+    """Write a file atomically. It appears when the `with` block ends, and not at all if the block raises."""
+    with _as_storage_error(path, "write"), _store(path).create(path) as file:
         yield file
 
 
@@ -226,33 +226,33 @@ def copy(source: str, target: str) -> None:
 
 
 def files(folder: str, *, recursive: bool = False) -> dict[str, int]:
-    """The sizes of the files in a folder, by sorted relative name. A missing folder is empty."""
-    with _explained(folder, "list"):
+    """Return the sizes of a folder's files, keyed and sorted by relative path. A missing folder has no files."""
+    with _as_storage_error(folder, "list"):
         return dict(sorted(_store(folder).files(folder, recursive).items()))
 
 
 def move(source: str, target: str) -> None:
-    """Give a file another name in the same store. The target appears whole; the source may outlive it."""
-    with _explained(source, "move"):
+    """Rename a file within one store. The target appears atomically, but a crash may leave the source as well."""
+    with _as_storage_error(source, "move"):
         _store(source).move(source, target)
 
 
 def delete(path: str) -> None:
-    """Delete a file, if it is there."""
-    with _explained(path, "delete"):
+    """Delete a file if it exists."""
+    with _as_storage_error(path, "delete"):
         _store(path).delete(path)
 
 
 def delete_partial(path: str) -> None:
-    """Delete what killed writers of a local file left beside it. No one may be writing it now."""
+    """Delete the partial files that killed writers left beside a local file. No writer may still be running."""
     if not is_remote(path):
-        for partial in glob.glob(f"{glob.escape(_hidden(path))}.{'[0-9a-f]' * 8}{PARTIAL_SUFFIX}"):
+        for partial in glob.glob(f"{glob.escape(_hidden_path(path))}.{'[0-9a-f]' * 8}{PARTIAL_SUFFIX}"):
             delete(partial)
 
 
 def delete_folder(folder: str) -> None:
-    """Delete a folder that holds only our own files, with all that is in it."""
+    """Delete a folder and everything in it. Use it only for folders that hold nothing but our own files."""
     for relative in files(folder, recursive=True):
         delete(join(folder, relative))
-    with _explained(folder, "delete"):
+    with _as_storage_error(folder, "delete"):
         _store(folder).prune(folder)

@@ -12,7 +12,7 @@ M = TypeVar("M", bound="Stored")
 
 
 class Stored(pydantic.BaseModel):
-    """A frozen value that is kept as JSON. Unknown fields are refused, since ignoring one could misread."""
+    """A frozen model that is stored as JSON. Unknown fields are errors, because they may change what others mean."""
 
     model_config = pydantic.ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
 
@@ -20,7 +20,7 @@ class Stored(pydantic.BaseModel):
         return self.model_copy(update=changes)
 
     def to_json(self) -> bytes:
-        """The same bytes for the same value: a field a line, but a list of plain values on one line."""
+        """Serialize deterministically, with one field on each line and each list of scalars on a single line."""
         return (_render(self.model_dump(mode="json", exclude_none=True), "") + "\n").encode()
 
 
@@ -35,7 +35,7 @@ def _render(value: Any, indent: str) -> str:
 
 
 def first_problem(error: pydantic.ValidationError) -> str:
-    """The first thing that a model found wrong, on one line."""
+    """Describe the first validation error on one line."""
     problem = error.errors()[0]
     message = problem["msg"].removeprefix("Value error, ")
     return f"{'.'.join(map(str, problem['loc']))}: {message}" if problem["loc"] else message
@@ -54,7 +54,7 @@ def load(model: type[M], path: str, *, what: str, newest: int, remedy: str) -> M
         raise ShardwrightError(f"{path}: the {what} is not valid JSON. {remedy}") from None
     version = fields.get("format_version") if isinstance(fields, dict) else None
     if type(version) is not int:
-        raise ShardwrightError(f"{path}: this is no {what}: it has no format_version. {remedy}")
+        raise ShardwrightError(f"{path}: this is not a {what}: it has no format_version. {remedy}")
     if version > newest:
         raise ShardwrightError(
             f"{path}: the {what} has format version {version}, and this Shardwright knows up to {newest}. "

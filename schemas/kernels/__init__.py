@@ -1,1 +1,1 @@
-"""What compiled loops are made of: the decorators, machine operations, protocol buffer fields and array buffers."""
+"""Building blocks for compiled loops: the decorators, machine operations, protocol buffer fields and array buffers."""

@@ -1,4 +1,4 @@
-"""Arrow arrays as the flat numpy buffers that compiled loops take, and back."""
+"""Converts between Arrow arrays and the flat NumPy buffers that compiled loops take."""
 
 import numpy as np
 import pyarrow as pa
@@ -8,7 +8,7 @@ from shardwright.schemas.kernels.ndarrays import Bytes, Flags, Ints, as_bytes, f
 
 
 def string_buffers(array: pa.Array) -> tuple[Bytes, Ints]:
-    """The bytes of an array of strings or binary values, and each value's offset in them."""
+    """Return the bytes of a string or binary array, and each value's offset in them."""
     array = array.cast(pa.large_binary())
     _, offsets, data = array.buffers()
     if not len(array):
@@ -17,12 +17,12 @@ def string_buffers(array: pa.Array) -> tuple[Bytes, Ints]:
 
 
 def strings_from(data: Bytes, offsets: Ints) -> pa.Array:
-    """An array of strings over the given buffers. They are neither copied nor checked for UTF-8."""
+    """Wrap buffers in an Arrow string array, without copying them or checking that they are UTF-8."""
     return pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(data))
 
 
 def list_parts(array: pa.Array) -> tuple[pa.Array, Ints]:
-    """The flat values of an array, and each row's offset in them. A row that is no list has one value."""
+    """Return an array's flattened values, and each row's offset in them. A scalar row counts as one value."""
     if not pa.types.is_large_list(array.type):
         return array, frozen(np.arange(len(array) + 1))
     offsets = array.offsets.to_numpy()
@@ -34,7 +34,7 @@ def lists_from(values: pa.Array | NDArray, offsets: Ints) -> pa.Array:
 
 
 def numbers_of(array: pa.Array) -> NDArray:
-    """The values of an array of numbers or booleans that has no nulls."""
+    """Return a numeric or boolean array, which must have no nulls, as a read-only NumPy array."""
     return frozen(array.to_numpy(zero_copy_only=False))
 
 

@@ -1,4 +1,4 @@
-"""Finding the sized fields of a serialized Example, for compiled loops. No size is taken on trust."""
+"""Finds length-delimited protocol buffer fields, for compiled loops. Every length is checked against the bounds."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,11 +7,12 @@ from shardwright.schemas.kernels.compiled import byte_at, inlined
 from shardwright.schemas.kernels.wire import SIZE_BYTES
 
 BAD = -1
+"""Returned in place of a position or a count when the data is malformed."""
 
 
 @inlined
 def body_at(data: NDArray[np.uint8], at: int, stop: int) -> tuple[int, int]:
-    """The span of the sized field whose tag is at `at`; or BAD twice, if it goes past `stop`."""
+    """Return the start and stop of the body of the field whose tag is at `at`, or (BAD, BAD) if it passes `stop`."""
     if at + 1 < stop and byte_at(data, at + 1) < 0x80:  # Most fields are short.
         end = at + 2 + byte_at(data, at + 1)
         return (at + 2, end) if end <= stop else (BAD, BAD)
@@ -27,7 +28,7 @@ def body_at(data: NDArray[np.uint8], at: int, stop: int) -> tuple[int, int]:
 
 @inlined
 def field_at(data: NDArray[np.uint8], at: int, stop: int, tag: int) -> tuple[int, int]:
-    """The same, but only for a field with `tag`. `at` may itself be BAD."""
+    """Like `body_at`, but the field must have `tag`. `at` may be BAD, so that calls can be chained."""
     if at < 0 or at >= stop or byte_at(data, at) != tag:
         return BAD, BAD
     return body_at(data, at, stop)

@@ -9,7 +9,7 @@ Flags = NDArray[np.bool_]
 
 
 def frozen(array: NDArray) -> NDArray:
-    """A contiguous, read-only view. numba compiles a loop again for each mix of writable arguments."""
+    """Return a contiguous, read-only view. numba compiles once for each mix of writable and read-only arguments."""
     view = np.ascontiguousarray(array).view()
     view.flags.writeable = False
     return view
@@ -20,7 +20,7 @@ def as_bytes(buffer: object) -> Bytes:
 
 
 def offsets_of(sizes: NDArray) -> Ints:
-    """Where each of some runs starts if they are laid end to end, and last where they end."""
+    """Return the cumulative sums of `sizes` with a leading 0: where each item starts, and where the last one ends."""
     offsets = np.zeros(len(sizes) + 1, np.int64)
     np.cumsum(sizes, out=offsets[1:])
     return offsets

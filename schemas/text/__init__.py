@@ -1,1 +1,1 @@
-"""The plain definitions of tokenizers, sentence splitting and vocabularies."""
+"""The reference implementations of tokenizers, sentence splitting and vocabularies."""

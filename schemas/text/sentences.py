@@ -1,4 +1,4 @@
-"""How a paragraph is split into sentences, in plain Python. The fast path in `prep` is held equal to it."""
+"""How a paragraph is split into sentences, in plain Python. Tests check the fast path in `prep` against it."""
 
 import re
 
@@ -17,7 +17,7 @@ ABBREVIATIONS = (
     "Mt", "Prof", "Rev", "Sgt", "Sr", "St", "cf", "e.g", "i.e", "viz", "vs",
 )  # fmt: skip
 INITIALS = "ABCDEFGHJKLMNOPQRSTUVWXYZ"
-"""Every capital but I, which ends sentences more often than it stands for a name."""
+"""Every capital letter except I, which ends a sentence more often than it abbreviates a name."""
 
 _LOWERCASE = "".join(f"{low}-{high}" for low, high in LOWERCASE_RANGES)
 _CLOSERS = f"[{re.escape(CLOSERS)}]*+"
@@ -29,14 +29,14 @@ _MAX_ABBREVIATION_LENGTH = max(map(len, ABBREVIATIONS))
 
 
 def split_sentences(paragraph: str) -> list[str]:
-    """The sentences of a paragraph, without the whitespace around them.
+    """Return the sentences of a paragraph, without the whitespace around them.
 
     A sentence ends at a stop and any closing marks, if whitespace follows and the next word does not begin
     in lower case. A full stop straight after an abbreviation or an initial does not end one.
     """
-    cuts = [0]
+    boundaries = [0]
     for end in _END.finditer(paragraph):
         if not _ABBREVIATED.search(paragraph, max(end.start() - _MAX_ABBREVIATION_LENGTH, 0), end.end()):
-            cuts.append(end.end())
-    parts = (paragraph[a:b].strip(WHITESPACE) for a, b in zip(cuts, [*cuts[1:], None], strict=True))
+            boundaries.append(end.end())
+    parts = (paragraph[a:b].strip(WHITESPACE) for a, b in zip(boundaries, [*boundaries[1:], None], strict=True))
     return [part for part in parts if part]

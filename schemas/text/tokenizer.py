@@ -1,7 +1,7 @@
-"""The tokenizers, in plain Python. This is their definition: the fast path in `prep` is held equal to it.
+"""The reference tokenizers, in plain Python. Tests check the fast path in `prep` against them.
 
-Version 1 knows the characters of Unicode 14 (unicode.json), whatever Python's own tables say, so that a
-newer Python gives the same ids. A character assigned since is left as it is, and is no part of a word.
+Version 1 uses the character tables of Unicode 14 (unicode.json) instead of Python's own, so that a newer Python
+gives the same ids. A character that was assigned later is not normalized, and is never part of a word.
 """
 
 import functools
@@ -27,9 +27,9 @@ _ASCII_WORD = re.compile(r"\w+|.", re.ASCII)
 
 
 def _character_classes(name: str) -> tuple[str, str]:
-    """Patterns for a table's characters up to U+FFFF, and for the rest.
+    """Return two patterns for the characters of a table: one for those up to U+FFFF, and one for those above.
 
-    `re` tries the rest one range at a time, so in one class they would slow down every character that is not in it.
+    `re` tests ranges above U+FFFF one at a time, so a single class would be slow for every character outside it.
     """
     table = json.loads(pathlib.Path(__file__).with_name("unicode.json").read_text())
     spans = [[int(code, 16) for code in span.split("-")] for span in table[name].split()]
@@ -57,14 +57,14 @@ class Tokenizer(Stored):
 
     @pydantic.field_validator("version")
     @classmethod
-    def _known(cls, version: int) -> int:
+    def _check_version(cls, version: int) -> int:
         if version > VERSION:
             raise ValueError(f"this Shardwright knows tokenizer rules up to {VERSION}; upgrade Shardwright")
         return version
 
     @property
     def separator(self) -> str | None:
-        """The token that stands between two pieces, if any does."""
+        """The token that is inserted between two pieces, or None."""
         return " " if self.name == "char" else None
 
     def tokenize(self, text: str) -> list[str]:
@@ -76,7 +76,7 @@ class Tokenizer(Stored):
         return tokens
 
     def tokenize_pieces(self, pieces: list[str]) -> list[list[str]]:
-        """The tokens of each of some non-empty texts that hold no whitespace. Each has at least one."""
+        """Tokenize each piece, which is a non-empty text without whitespace. Each gives at least one token."""
         if self.name == "word":
             return [
                 (_ASCII_WORD if piece.isascii() else _word()).findall(piece) for piece in map(self._normalize, pieces)

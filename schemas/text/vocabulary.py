@@ -23,7 +23,7 @@ class Vocabulary:
 
     @functools.cached_property
     def ids(self) -> dict[str, int]:
-        """Ids by token. Padding is left out: text that spells it is unknown, and never taken for padding."""
+        """Maps tokens to ids. The padding token is left out, so that the same text in the data gets the unknown id."""
         return {token: number for number, token in enumerate(self.tokens) if number != self.pad_id}
 
     @functools.cached_property
@@ -31,19 +31,19 @@ class Vocabulary:
         return parse_tokenizer_json(self.tokenizer_json or "")
 
     def encode(self, text: str) -> list[int]:
-        """The ids of a text."""
+        """Tokenize a text and return its ids."""
         if self.tokenizer_json:
             found = self.huggingface.encode(text).ids
             return [self.unk_id if number == self.pad_id else number for number in found]
         return [self.ids.get(token, self.unk_id) for token in self.tokenizer.tokenize(text)]
 
     def text(self) -> bytes:
-        """The vocabulary as a file."""
+        """Return the contents of the vocabulary's file, with one token on each line."""
         return "".join(f"{token}\n" for token in self.tokens).encode()
 
 
 def parse_tokenizer_json(text: str) -> Any:
-    """A Hugging Face tokenizer that neither pads nor cuts, since `prep` does both and counts the cuts."""
+    """Load a Hugging Face tokenizer with padding and truncation off. `prep` does both, and counts truncations."""
     try:
         import tokenizers
     except ImportError:

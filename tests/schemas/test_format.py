@@ -1,4 +1,4 @@
-"""Stored datasets open for ever, and docs/format.md is enough to read one."""
+"""Datasets of every released version still open, and docs/format.md is enough to read one."""
 
 import gzip
 import json
@@ -25,8 +25,8 @@ COMMANDS = {
 }
 
 
-def by_the_document(folder, shard, variable):
-    """Each record's bytes, lengths and document bit, by nothing but docs/format.md."""
+def read_as_documented(folder, shard, variable):
+    """Yield each record's bytes, lengths and document bit, using only what docs/format.md says."""
     index, stored = ((folder / file["path"]).read_bytes() for file in (shard["index"], shard))
     magic, version, s, width, r, count, v, whole_crc, crc = struct.unpack_from("<8sHBBIQIII", index)
     assert (magic, version, r, count, v) == (b"SWINDEX\0", 1, shard["block_records"], shard["num_examples"], variable)
@@ -57,7 +57,7 @@ def test_the_documented_index_agrees_with_tensorflow_and_with_our_reader(tmp_pat
     (tmp_path / "a.txt").write_text("".join(lines))
     options = f"--vocab auto --documents blank-line --shard-size 2MB --compression {compression}"
     written = Prep().convert(f"{tmp_path}/a.txt {options}", tmp_path / "out")
-    found = [record for shard in written.shards() for record in by_the_document(written.folder, shard, 1)]
+    found = [record for shard in written.shards() for record in read_as_documented(written.folder, shard, 1)]
     assert [record for record, _, _ in found] == written.serialized()
     assert [(lengths, bool(bit)) for _, lengths, bit in found] == [([n % 300 + 1], n % 50 == 0) for n in range(3000)]
     dataset = Dataset.open(written.folder)
@@ -69,7 +69,7 @@ def test_the_documented_index_agrees_with_tensorflow_and_with_our_reader(tmp_pat
     )
 
 
-def test_version_1_datasets_still_open_whole():
+def test_version_1_datasets_can_still_be_read():
     text, table = Written(FIXTURES / "text"), Written(FIXTURES / "table")
     assert [" ".join(tokens) for tokens in text.tokens()][:3] == ["the cat sat .", "the café shut !", "dr . who left ."]
     assert load_vocabulary(Dataset.open(text.folder)).encode("The CAFÉ") == text.column("ids")[1][:2]
@@ -86,11 +86,11 @@ def test_version_1_datasets_still_open_whole():
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_the_same_command_still_gives_the_stored_records(name, tmp_path, monkeypatch):
-    """If this fails on purpose, raise `RECIPE`, and keep these fixtures for the test above."""
+    """If the bytes are meant to change, increase `RECIPE`, and keep these fixtures for the test above."""
     monkeypatch.chdir(FIXTURES / "inputs")
     made, stored = Prep().convert(COMMANDS[name], tmp_path / "out"), Written(FIXTURES / name)
     assert (made.serialized(), made.manifest["generation"]) == (stored.serialized(), stored.manifest["generation"])
-    assert name == "table" or contents(made.folder) == contents(stored.folder)  # gzip's bytes are zlib's affair.
+    assert name == "table" or contents(made.folder) == contents(stored.folder)  # gzip's bytes depend on zlib.
 
 
 @pytest.mark.parametrize(
@@ -101,7 +101,7 @@ def test_the_same_command_still_gives_the_stored_records(name, tmp_path, monkeyp
         ('"num_examples": ', '"num_examples": 1', "splits.train: num_examples is"),
         ('"dtype": "int64"', '"dtype": "int65"', "features.ids.dtype"),
         ('"tokens": true', '"sparse": true', "features.ids.sparse"),
-        ('"format_version": 1', '"name": "web app"', "this is no manifest"),
+        ('"format_version": 1', '"name": "web app"', "this is not a manifest"),
     ],
 )
 def test_a_manifest_that_is_damaged_or_too_new_is_refused(tmp_path, old, new, words):
@@ -110,7 +110,7 @@ def test_a_manifest_that_is_damaged_or_too_new_is_refused(tmp_path, old, new, wo
         Dataset.open(tmp_path)
 
 
-def test_a_short_shard_is_named_with_its_cause(tmp_path):
+def test_the_error_for_a_truncated_shard_gives_its_path_and_the_cause(tmp_path):
     dataset = Dataset.open(shutil.copytree(FIXTURES / "text", tmp_path / "copy"))
     shard = dataset.split("train").shards[0]
     Path(dataset.path(shard)).write_bytes(Path(dataset.path(shard)).read_bytes()[:-5])
@@ -119,6 +119,6 @@ def test_a_short_shard_is_named_with_its_cause(tmp_path):
         reader.data(reader.entry(0))
 
 
-def test_the_published_json_schema_is_the_models():
+def test_the_published_json_schema_matches_the_models():
     published = (Path(manifest.__file__).parents[1] / "manifest.schema.json").read_text()
     assert json.loads(published) == json.loads(manifest.json_schema())

@@ -1,4 +1,4 @@
-"""One contract for the disk and for both object stores, and both commands on top of it."""
+"""The local disk and both object stores behave alike, and both commands work on each of them."""
 
 import contextlib
 import json
@@ -24,7 +24,7 @@ def root(request, tmp_path, monkeypatch):
         yield address
 
 
-def test_a_file_appears_whole_or_not_at_all(root):
+def test_writes_are_atomic_and_every_store_operation_works(root):
     path = f"{root}/folder/a.gz"
     with pytest.raises(KeyError), storage.create(path) as file:
         file.write(b"half")
@@ -71,7 +71,7 @@ def test_inputs_datasets_and_runs_work_in_an_object_store(root, tmp_path):
 
 
 @pytest.mark.parametrize("root", ["s3", "gs"], indirect=True)
-def test_passing_errors_of_an_object_store_are_retried(root, monkeypatch):
+def test_transient_errors_of_an_object_store_are_retried(root, monkeypatch):
     variable = "AWS_ENDPOINT_URL" if root.startswith("s3") else "STORAGE_EMULATOR_HOST"
     port, refusals = int(os.environ[variable].rpartition(":")[2]), [None]
 

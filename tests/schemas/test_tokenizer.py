@@ -1,4 +1,4 @@
-"""The tokenizer and sentence rules. Their results are stored in users' datasets, so they may never drift."""
+"""The tokenizer and sentence rules. Their results are stored in users' datasets, so they must never change."""
 
 import hashlib
 import json
@@ -27,7 +27,7 @@ def test_word_tokens(text, tokens):
 
 
 @pytest.mark.skipif(unicodedata.unidata_version != "14.0.0", reason="needs Python's tables to be Unicode 14")
-def test_the_shipped_tables_are_unicode_14s():
+def test_the_shipped_tables_match_unicode_14():
     assert {character for character in CHARACTERS if character.isspace()} == set(WHITESPACE)
     stable = [c for c in CHARACTERS[:0x32000] if not c.isspace() and unicodedata.is_normalized("NFC", f"_{c}")]
     found = Tokenizer(lowercase=False).tokenize_pieces([f"_{character}" for character in stable])
