@@ -1,1 +1,1 @@
-"""From typed features to TFRecord bytes and shard files, and back."""
+"""Encodes typed features as TFRecord shards, and scans and decodes such files."""

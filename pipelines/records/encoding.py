@@ -1,6 +1,6 @@
-"""A whole Arrow batch to framed `tf.train.Example` records, in compiled loops.
+"""Encodes a whole Arrow batch as framed `tf.train.Example` records, in compiled loops.
 
-Each row is sized first, so that one buffer can be filled a column at a time with nothing moved afterwards.
+Each record's size is computed first, so that one buffer can be filled a column at a time and never moved.
 Every level of an Example is a length-delimited field:
 
     Example { features { entry { key: name, value: Feature { one of three lists { body } } } ... } }
@@ -27,37 +27,38 @@ _NO_INTS = frozen(np.zeros(0, np.int64))
 
 
 @dataclass(frozen=True)
-class Encoded:
-    """Framed records, end to end."""
+class EncodedRecords:
+    """Concatenated framed records, with the offset of each one and of the end of the last."""
 
     data: Bytes
     offsets: Ints
 
 
-def encode(columns: Mapping[str, pa.Array], features: Mapping[str, Feature]) -> Encoded:
-    """Encode columns of one length and without nulls, each of scalars or of large lists of flat values."""
+def encode(columns: Mapping[str, pa.Array], features: Mapping[str, Feature]) -> EncodedRecords:
+    """Encode columns of equal length that have no nulls. Each holds scalars, or large lists of flattened values."""
     flat = [_flatten(name, columns[name], features[name]) for name in sorted(columns)]
     sizes = np.zeros(len(next(iter(columns.values()))), np.int64)
-    bodies = [_size_column(sizes, len(name), kind, rows, ints) for name, kind, rows, ints, _ in flat]
-    offsets = _lay_out(sizes)
+    bodies = [_add_column_sizes(sizes, len(name), kind, rows, ints) for name, kind, rows, ints, _ in flat]
+    offsets = _record_offsets(sizes)
     data = np.empty(offsets[-1], np.uint8)
-    cursors = _open_examples(data, offsets, sizes)
+    cursors = _write_example_headers(data, offsets, sizes)
     for column, body in zip(flat, bodies, strict=True):
         _fill_column(data, cursors, body, *column)
     frame(data, offsets)
-    return Encoded(data, offsets)
+    return EncodedRecords(data, offsets)
 
 
 def _flatten(name: str, array: pa.Array, feature: Feature) -> tuple[Bytes, int, Ints, Ints, Bytes]:
-    """The name, the kind, each row's offset, and the values in one of three forms.
+    """Return the arguments of `_fill_column` for one column: `name`, `kind`, `rows`, `ints` and `source`.
 
-    Varints are `ints`. Strings are `data`, cut by `ints`. The rest are `data`, with offsets in bytes.
+    `rows` holds each row's offset in the values. Integers are in `ints`. Strings are in `source`, with their offsets in
+    `ints`. Floats and raw values are in `source`, and `rows` then counts bytes.
     """
     key, kind = ndarrays.as_bytes(name.encode()), _KINDS[feature.encoding]
     values, rows = buffers.list_parts(array)
     if kind == _STRINGS:
-        data, cuts = buffers.string_buffers(values)
-        return key, kind, rows, cuts, data
+        data, string_offsets = buffers.string_buffers(values)
+        return key, kind, rows, string_offsets, data
     dtype = np.dtype("int64" if kind == _VARINTS else feature.dtype).newbyteorder("<")
     numbers = frozen(buffers.numbers_of(values).astype(dtype, casting="safe", copy=False))
     if kind == _VARINTS:
@@ -82,7 +83,7 @@ def _field_size(size: int) -> int:
 
 @inlined
 def _list_size(kind: int, body: int) -> int:
-    # Strings carry a field header each, inside the body. An empty packed list is left out altogether.
+    # Each string has its own field header, inside the body. An empty packed list is left out altogether.
     return body if kind == _STRINGS or (body == 0 and kind != _RAW) else _field_size(body)
 
 
@@ -99,12 +100,13 @@ def _put_varint(data: Bytes, at: int, value: int) -> int:
 
 @inlined
 def _put_varints(data: Bytes, at: int, ints: Ints, start: int, stop: int) -> int:
-    """Ids of one byte and of two are mixed at random, so both are written as two, with no branch to mispredict.
+    """Write `ints[start:stop]` as varints, and return the position after them.
 
-    The spare byte is overwritten by whatever comes next. At the least, that is the record's checksum.
+    Token ids of one and of two bytes are mixed at random, so both write two bytes, which avoids a mispredicted branch.
+    An extra byte is overwritten by whatever comes next, and the record's checksum always comes last.
     """
-    for place in range(start, stop):
-        value = ints[np.uint64(place)]
+    for index in range(start, stop):
+        value = ints[np.uint64(index)]
         if 0 <= value < 1 << 14:
             is_long = value >= 1 << 7
             data[np.uint64(at)], data[np.uint64(at + 1)] = value & 0x7F | is_long << 7, value >> 7
@@ -121,8 +123,8 @@ def _put_header(data: Bytes, at: int, field: int, size: int) -> int:
 
 
 @compiled
-def _size_column(sizes: Ints, name_size: int, kind: int, rows: Ints, ints: Ints) -> Ints:
-    """Add each row's entry to `sizes`, and return the size of each row's body."""
+def _add_column_sizes(sizes: Ints, name_size: int, kind: int, rows: Ints, ints: Ints) -> Ints:
+    """Add the size of this column's entry to each row's total in `sizes`. Return the size of each list's body."""
     bodies = np.empty(len(sizes), np.int64)
     for row in range(len(sizes)):
         body = 0
@@ -140,7 +142,7 @@ def _size_column(sizes: Ints, name_size: int, kind: int, rows: Ints, ints: Ints)
 
 
 @compiled
-def _lay_out(sizes: Ints) -> Ints:
+def _record_offsets(sizes: Ints) -> Ints:
     offsets = np.zeros(len(sizes) + 1, np.int64)
     for row in range(len(sizes)):
         offsets[row + 1] = offsets[row] + _field_size(sizes[row]) + FRAMING
@@ -148,7 +150,7 @@ def _lay_out(sizes: Ints) -> Ints:
 
 
 @compiled
-def _open_examples(data: Bytes, offsets: Ints, sizes: Ints) -> Ints:
+def _write_example_headers(data: Bytes, offsets: Ints, sizes: Ints) -> Ints:
     cursors = np.empty(len(sizes), np.int64)
     for row in range(len(sizes)):
         cursors[row] = _put_header(data, offsets[row] + FRAMING_BEFORE, FIELD_1, sizes[row])

@@ -15,12 +15,12 @@ from shardwright.schemas.kernels.ndarrays import Bytes, Ints
 
 _POLYNOMIAL = 0x82F63B78
 _MASK_DELTA = 0xA282EAD8
-_FRESH = np.uint64(0xFFFFFFFF)
-_LONG_BYTES = 256
+_INITIAL_CRC = np.uint64(0xFFFFFFFF)
+_MIN_INTERLEAVED_BYTES = 256
 
 
 def _tables() -> np.ndarray:
-    """Row k advances a byte's checksum past k further bytes, so that eight look-ups do a whole word."""
+    """Build the slicing-by-8 tables. Row k gives the CRC of a byte that is followed by k zero bytes."""
     tables = np.zeros((8, 256), np.uint64)
     row = np.arange(256, dtype=np.uint64)
     for level in range(8):
@@ -53,7 +53,7 @@ def _step_by_instruction(_typing: Any, _crc: Any, _word: Any) -> Any:
 
 
 def _has_crc_instruction() -> bool:
-    # numba keys its cache by these same features, so code compiled for one choice never runs under the other.
+    # numba keys its cache by the same CPU features, so cached code never uses an instruction that the CPU lacks.
     features = cpu_target.target_context.codegen().magic_tuple()[2]
     return platform.machine() == "x86_64" and "+sse4.2" in features
 
@@ -68,18 +68,18 @@ def _masked_crc(data: Bytes, start: int, stop: int, crc: Any) -> int:
         start += 8
     for at in range(start, stop):
         crc = _TABLES[0, (crc ^ np.uint64(data[at])) & np.uint64(0xFF)] ^ (crc >> np.uint64(8))
-    plain = np.int64(crc) ^ 0xFFFFFFFF
-    return (((plain >> 15) | (plain << 17)) + _MASK_DELTA) & 0xFFFFFFFF  # type: ignore[return-value]
+    unmasked = np.int64(crc) ^ 0xFFFFFFFF
+    return (((unmasked >> 15) | (unmasked << 17)) + _MASK_DELTA) & 0xFFFFFFFF  # type: ignore[return-value]
 
 
 @inlined
-def _put(data: Bytes, at: int, value: int, width: int) -> None:
+def _put_little_endian(data: Bytes, at: int, value: int, width: int) -> None:
     for byte in range(width):
         data[at + byte] = (value >> (8 * byte)) & 0xFF
 
 
 @inlined
-def _get(data: Bytes, at: int, width: int) -> int:
+def _get_little_endian(data: Bytes, at: int, width: int) -> int:
     value = 0
     for byte in range(width):
         value |= np.int64(data[at + byte]) << (8 * byte)  # type: ignore[assignment]
@@ -88,10 +88,10 @@ def _get(data: Bytes, at: int, width: int) -> int:
 
 @inlined
 def _frame_one(data: Bytes, start: int, stop: int, done: int, crc: Any) -> None:
-    """`crc` covers the first `done` bytes of the payload."""
-    _put(data, start, stop - start - FRAMING, 8)
-    _put(data, start + 8, _masked_crc(data, start, start + 8, _FRESH), 4)
-    _put(data, stop - 4, _masked_crc(data, start + FRAMING_BEFORE + done, stop - 4, crc), 4)
+    """Write one record's framing. `crc` is the running checksum of the first `done` bytes of its payload."""
+    _put_little_endian(data, start, stop - start - FRAMING, 8)
+    _put_little_endian(data, start + 8, _masked_crc(data, start, start + 8, _INITIAL_CRC), 4)
+    _put_little_endian(data, stop - 4, _masked_crc(data, start + FRAMING_BEFORE + done, stop - 4, crc), 4)
 
 
 @compiled
@@ -99,43 +99,47 @@ def frame(data: Bytes, offsets: Ints) -> None:
     """Fill in the framing around payloads that are already in place."""
     count = len(offsets) - 1
     for record in range(0, count - 2, 3):
-        # A step takes three cycles, and one can start in each. So three long records go as fast as one.
+        # The CRC instruction takes three cycles, but one can start every cycle, so three records are interleaved.
         first, second, third, stop = offsets[record], offsets[record + 1], offsets[record + 2], offsets[record + 3]
         shortest = min(second - first, third - second, stop - third) - FRAMING
-        done, crcs = shortest // 8 * 8 if shortest >= _LONG_BYTES else 0, (_FRESH, _FRESH, _FRESH)
+        done = shortest // 8 * 8 if shortest >= _MIN_INTERLEAVED_BYTES else 0
+        crcs = _INITIAL_CRC, _INITIAL_CRC, _INITIAL_CRC
         for at in range(FRAMING_BEFORE, FRAMING_BEFORE + done, 8):
             crcs = (
                 _step(crcs[0], load_word(data, first + at)),
                 _step(crcs[1], load_word(data, second + at)),
                 _step(crcs[2], load_word(data, third + at)),
             )
-        for turn in range(3):
-            _frame_one(data, offsets[record + turn], offsets[record + turn + 1], done, crcs[turn])
+        for index in range(3):
+            _frame_one(data, offsets[record + index], offsets[record + index + 1], done, crcs[index])
     for record in range(count - count % 3, count):
-        _frame_one(data, offsets[record], offsets[record + 1], 0, _FRESH)
+        _frame_one(data, offsets[record], offsets[record + 1], 0, _INITIAL_CRC)
 
 
-WHOLE, BAD_LENGTH, BAD_PAYLOAD = range(3)
+END_OF_DATA, BAD_LENGTH, BAD_PAYLOAD = range(3)
 
 
 @compiled
 def unframe(data: Bytes) -> tuple[Ints, int, int]:
-    """Find the whole, sound records at the start of `data`.
+    """Find the complete records with valid checksums at the start of `data`.
 
-    Returns their offsets, why the search ended, and the framed size that the next record claims (0 if its
-    length is not there to read). Nothing is allocated on the word of a length field.
+    Returns their offsets, the reason for stopping, and the framed size that the next record's header states, which is 0
+    if there is no complete, valid header. No allocation depends on a length field.
     """
     offsets = np.zeros(len(data) // FRAMING + 1, np.int64)
     count = at = 0
     while at + FRAMING_BEFORE <= len(data):
-        size = _get(data, at, 8)
-        if _masked_crc(data, at, at + 8, _FRESH) != _get(data, at + 8, 4) or not 0 <= size < 1 << 62:
+        size = _get_little_endian(data, at, 8)
+        if (
+            _masked_crc(data, at, at + 8, _INITIAL_CRC) != _get_little_endian(data, at + 8, 4)
+            or not 0 <= size < 1 << 62
+        ):
             return offsets[: count + 1], BAD_LENGTH, 0
         stop = at + size + FRAMING
         if stop > len(data):
-            return offsets[: count + 1], WHOLE, size + FRAMING
-        if _masked_crc(data, at + FRAMING_BEFORE, stop - 4, _FRESH) != _get(data, stop - 4, 4):
+            return offsets[: count + 1], END_OF_DATA, size + FRAMING
+        if _masked_crc(data, at + FRAMING_BEFORE, stop - 4, _INITIAL_CRC) != _get_little_endian(data, stop - 4, 4):
             return offsets[: count + 1], BAD_PAYLOAD, size + FRAMING
         count += 1
         offsets[count] = at = stop
-    return offsets[: count + 1], WHOLE, 0
+    return offsets[: count + 1], END_OF_DATA, 0

@@ -1,4 +1,4 @@
-"""A whole index at once, for the tools that compare or complete one. Training reads an entry at a time."""
+"""Loads a whole index, for the jobs that compare or extend one. The reader fetches one entry at a time instead."""
 
 from dataclasses import dataclass
 
@@ -15,7 +15,7 @@ class WholeIndex:
 
     @classmethod
     def parse(cls, data: bytes) -> "WholeIndex":
-        """Raises `DamagedIndexError` unless the header and every entry are sound."""
+        """Parse an index. Raise `DamagedIndexError` if its header or any entry is damaged."""
         layout = index.IndexHeader.parse(data)
         blocks = -(-layout.num_records // layout.block_records)
         for block in range(blocks):
@@ -27,7 +27,7 @@ class WholeIndex:
         return self.entries["sizes"].reshape(-1)[: self.layout.num_records].astype(np.int64)
 
     def with_lengths(self, lengths: NDArray[np.integer]) -> bytes:
-        """The index of the same records, with a row of `lengths` for each variable-length feature."""
+        """Serialize this index with `lengths` added, which has one row for each variable-length feature."""
         return index.build(
             block_records=self.layout.block_records,
             blocks=self.entries[["offset", "stored_bytes", "crc"]].tolist(),

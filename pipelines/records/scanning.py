@@ -1,4 +1,4 @@
-"""One pass over any TFRecord file, with no index: batches of checked records, up to the first bad one."""
+"""Reads any TFRecord file in one pass without an index, and yields verified records up to the first bad one."""
 
 import zlib
 from collections.abc import Iterator
@@ -19,13 +19,13 @@ Compression = Literal["gzip", "zlib"] | None
 
 _BATCH_BYTES = 4 << 20
 _INFLATE_BYTES = 64 << 10
-"""Of compressed input at a time. After a fault, as many are inflated again one by one."""
+"""The compressed bytes to decompress at a time. After an error, they are decompressed again one byte at a time."""
 _WINDOW_BITS = {"gzip": zlib.MAX_WBITS | 16, "zlib": zlib.MAX_WBITS}
 
 
 @dataclass(frozen=True)
 class Position:
-    """Of a record in its file. Both count from 0, and bytes are counted after decompression."""
+    """Where a record is in its file. Both fields count from 0, and bytes are counted after decompression."""
 
     record: int
     byte: int
@@ -35,7 +35,7 @@ class Position:
 
 
 class BadRecordError(Exception):
-    """The first record that cannot be read. The caller knows the file's name."""
+    """The first record that cannot be read. The caller adds the file's name."""
 
     def __init__(self, position: Position, problem: str) -> None:
         super().__init__(f"{position}: {problem}")
@@ -48,8 +48,9 @@ class _BrokenStreamError(Exception):
 
 @dataclass(frozen=True)
 class Batch:
+    """Consecutive records of a file, and the position of the first. They have no lengths or document starts."""
+
     records: Records
-    """Without lengths or document starts."""
     first: Position
 
     def position(self, row: int) -> Position:
@@ -61,7 +62,10 @@ def starts_with_record(start: bytes) -> bool:
 
 
 def compression_of(path: str) -> Compression:
-    """Told by the file's first bytes, since names lie. Plain is tried first: it may start like either."""
+    """Detect a file's compression from its first bytes, because its name may be misleading.
+
+    An uncompressed record is tested for first, since its length field can look like a gzip or zlib header.
+    """
     start = storage.read(path, 0, FRAMING_BEFORE)
     if len(start) < 2 or starts_with_record(start):
         return None
@@ -71,62 +75,64 @@ def compression_of(path: str) -> Compression:
 
 
 class Scan:
-    """Iterate once. Memory follows the bytes that are there, and never what a length field claims."""
+    """Yields a file's records in batches, and can be iterated once. A corrupt length field cannot exhaust memory."""
 
     def __init__(self, path: str, compression: Compression) -> None:
         self._path, self._compression = path, compression
         self.num_bytes = self.crc = 0
-        """Of the file as stored, once the scan has ended."""
+        """The size and CRC32C of the file as it is stored. They are complete once the scan has ended."""
 
     def __iter__(self) -> Iterator[Batch]:
         at, needed = Position(0, 0), 0
         parts: list[bytes] = []
-        held = 0
+        buffered = 0
         try:
-            for part in self._contents():
+            for part in self._uncompressed_bytes():
                 parts.append(part)
-                held += len(part)
-                if held < needed:
+                buffered += len(part)
+                if buffered < needed:
                     continue
                 joined = b"".join(parts)
                 data = ndarrays.as_bytes(joined)
-                offsets, ending, needed = framing.unframe(data)
+                offsets, stop_reason, needed = framing.unframe(data)
                 if count := len(offsets) - 1:
                     records = Records(data, offsets, np.zeros((0, count), np.int64), np.zeros(count, np.bool_))
                     yield Batch(records, at)
                     at = Position(at.record + count, at.byte + int(offsets[-1]))
-                _check(at, ending, needed)
+                _check_next_record(at, stop_reason, needed)
                 parts = [joined[offsets[-1] :]]
-                held = len(parts[0])
+                buffered = len(parts[0])
         except _BrokenStreamError as error:
             raise BadRecordError(at, f"the {self._compression} data {error}") from None
-        if held:
-            lacking = f"{needed - held:,} of its {needed:,} bytes are missing" if needed else "it ends in its header"
-            raise BadRecordError(at, f"the file was cut short: {lacking}")
+        if buffered:
+            detail = f"{needed - buffered:,} of its {needed:,} bytes are missing" if needed else "it ends in its header"
+            raise BadRecordError(at, f"the file was cut short: {detail}")
 
-    def _stored(self) -> Iterator[bytes]:
+    def _stored_bytes(self) -> Iterator[bytes]:
         while chunk := storage.read(self._path, self.num_bytes, _BATCH_BYTES):
             self.num_bytes, self.crc = self.num_bytes + len(chunk), crc32c(chunk, self.crc)
             yield chunk
 
-    def _contents(self) -> Iterator[bytes]:
+    def _uncompressed_bytes(self) -> Iterator[bytes]:
         if self._compression is None:
-            return self._stored()
-        return _in_batches(_inflated(self._stored(), _WINDOW_BITS[self._compression]))
+            return self._stored_bytes()
+        return _in_batches(_inflate(self._stored_bytes(), _WINDOW_BITS[self._compression]))
 
 
-def _check(at: Position, ending: int, claimed: int) -> None:
-    if ending == framing.BAD_LENGTH:
+def _check_next_record(at: Position, stop_reason: int, next_size: int) -> None:
+    if stop_reason == framing.BAD_LENGTH:
         raise BadRecordError(at, "its length fails its checksum")
-    if ending == framing.BAD_PAYLOAD:
+    if stop_reason == framing.BAD_PAYLOAD:
         raise BadRecordError(at, "its contents fail their checksum")
-    if claimed - FRAMING > limits.RECORD_BYTES:
-        most = limits.megabytes(limits.RECORD_BYTES)
-        raise BadRecordError(at, f"it claims {claimed - FRAMING:,} bytes, and a record has at most {most}")
+    if next_size - FRAMING > limits.RECORD_BYTES:
+        maximum = limits.megabytes(limits.RECORD_BYTES)
+        raise BadRecordError(
+            at, f"its header states {next_size - FRAMING:,} bytes, and a record may have at most {maximum}"
+        )
 
 
-def _inflated(chunks: Iterator[bytes], window_bits: int) -> Iterator[bytes]:
-    """The contents of one or more members, end to end. All that comes before a fault is yielded."""
+def _inflate(chunks: Iterator[bytes], window_bits: int) -> Iterator[bytes]:
+    """Decompress a stream of one or more members. Everything before a damaged byte is yielded before the error."""
     stream = zlib.decompressobj(window_bits)
     for chunk in chunks:
         for start in range(0, len(chunk), _INFLATE_BYTES):
@@ -138,7 +144,7 @@ def _inflated(chunks: Iterator[bytes], window_bits: int) -> Iterator[bytes]:
                 try:
                     part = stream.decompress(pending, _BATCH_BYTES)
                 except zlib.error as error:
-                    yield from _up_to_fault(before, pending)
+                    yield from _inflate_until_error(before, pending)
                     raise _BrokenStreamError(f"is damaged ({str(error).rpartition(': ')[2]})") from None
                 pending = stream.unused_data if stream.eof else stream.unconsumed_tail
                 is_full = len(part) == _BATCH_BYTES
@@ -147,7 +153,7 @@ def _inflated(chunks: Iterator[bytes], window_bits: int) -> Iterator[bytes]:
         raise _BrokenStreamError("was cut short")
 
 
-def _up_to_fault(stream: "zlib._Decompress", data: bytes) -> Iterator[bytes]:
+def _inflate_until_error(stream: "zlib._Decompress", data: bytes) -> Iterator[bytes]:
     try:
         for at in range(len(data)):
             yield stream.decompress(data[at : at + 1])
@@ -156,14 +162,14 @@ def _up_to_fault(stream: "zlib._Decompress", data: bytes) -> Iterator[bytes]:
 
 
 def _in_batches(parts: Iterator[bytes]) -> Iterator[bytes]:
-    held = bytearray()
+    buffered = bytearray()
     try:
         for part in parts:
-            held += part
-            if len(held) >= _BATCH_BYTES:
-                yield bytes(held)
-                held.clear()
+            buffered += part
+            if len(buffered) >= _BATCH_BYTES:
+                yield bytes(buffered)
+                buffered.clear()
     except _BrokenStreamError:
-        yield bytes(held)
+        yield bytes(buffered)
         raise
-    yield bytes(held)
+    yield bytes(buffered)

@@ -1,4 +1,4 @@
-"""Framed records to shard files with their indexes. The bytes do not depend on how records were batched."""
+"""Writes framed records to shard files and indexes. The bytes do not depend on how the records were batched."""
 
 import contextlib
 import struct
@@ -25,13 +25,13 @@ _GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"  # DEFLATE, and no name, time or 
 
 @dataclass(frozen=True)
 class Records:
-    """Framed records, with what an index says of them."""
+    """Framed records, with the lengths and document starts that an index stores for them."""
 
     data: Bytes
     offsets: Ints
-    """Into `data`; the first need not be 0."""
+    """Where each record starts in `data`, and where the last one ends. The first offset need not be 0."""
     lengths: Ints
-    """A row for each variable-length feature."""
+    """One row for each variable-length feature, with one column for each record."""
     document_starts: Flags
 
     def __len__(self) -> int:
@@ -48,7 +48,7 @@ class Records:
 
 
 class StagedShard(Stored):
-    """A shard in the work folder, which has yet to be numbered."""
+    """A shard in the work folder, which does not have its final number and name yet."""
 
     split: str
     shard: Shard
@@ -58,31 +58,31 @@ class StagedShard(Stored):
 
 
 class IndexBuilder:
-    """Follows the records of one shard, cuts them into blocks, and makes the index."""
+    """Takes the records of one shard in order, groups them into blocks, and builds the shard's index."""
 
     def __init__(self) -> None:
         self.num_records = 0
         self.record_bytes = 0
         self.block_records = 0
         self.blocks: list[tuple[int, int, int]] = []
-        self._waiting: list[Records] = []
+        self._pending: list[Records] = []
         self._sizes: list[np.ndarray] = []
         self._lengths: list[np.ndarray] = []
-        self._starts: list[Flags] = []
-        self._block_count = self._block_crc = self._block_offset = self._stored = 0
+        self._document_starts: list[Flags] = []
+        self._block_count = self._block_crc = self._block_offset = self._stored_bytes = 0
 
     def add(self, records: Records) -> None:
         self.num_records += len(records)
         self.record_bytes += len(records.framed)
         self._sizes.append((np.diff(records.offsets) - index.FRAMING).astype(np.uint32))
         self._lengths.append(records.lengths.astype(np.uint32))
-        self._starts.append(records.document_starts)
-        self._waiting.append(records)
+        self._document_starts.append(records.document_starts)
+        self._pending.append(records)
         if self.record_bytes >= _SAMPLE_BYTES:
-            self._drain()
+            self._store_pending()
 
     def end_blocks(self) -> None:
-        self._drain()
+        self._store_pending()
         if self._block_count:
             self._close_block()
 
@@ -92,44 +92,44 @@ class IndexBuilder:
             blocks=self.blocks,
             sizes=np.concatenate(self._sizes),
             lengths=np.concatenate(self._lengths, axis=1),
-            document_starts=np.concatenate(self._starts),
+            document_starts=np.concatenate(self._document_starts),
             shard_crc=shard_crc,
         )
 
     def _store(self, framed: Bytes) -> int:
-        """Keep part of a block, and return the bytes that it took. Here it is already in a file."""
+        """Store part of a block, and return its stored size. This base class indexes a file that already exists."""
         return len(framed)
 
     def _end_stored_block(self) -> int:
         return 0
 
-    def _drain(self) -> None:
+    def _store_pending(self) -> None:
         if not self.block_records:
             ends = np.cumsum(np.concatenate(self._sizes) + index.FRAMING, dtype=np.int64)
             sample = min(int(np.searchsorted(ends, _SAMPLE_BYTES)) + 1, len(ends))
-            most = 1 << (len(ends) - 1).bit_length() if ends[-1] < _SAMPLE_BYTES else index.BLOCK_BYTES
-            self.block_records = min(index.block_records_for(ends[sample - 1] / sample), most)
-        for records in self._waiting:
+            max_records = 1 << (len(ends) - 1).bit_length() if ends[-1] < _SAMPLE_BYTES else index.BLOCK_BYTES
+            self.block_records = min(index.block_records_for(ends[sample - 1] / sample), max_records)
+        for records in self._pending:
             done = 0
             while done < len(records):
                 count = min(self.block_records - self._block_count, len(records) - done)
                 framed = records.data[records.offsets[done] : records.offsets[done + count]]
                 self._block_crc = crc32c(framed, self._block_crc)
-                self._stored += self._store(framed)
+                self._stored_bytes += self._store(framed)
                 self._block_count += count
                 done += count
                 if self._block_count == self.block_records:
                     self._close_block()
-        self._waiting = []
+        self._pending = []
 
     def _close_block(self) -> None:
-        self._stored += self._end_stored_block()
-        self.blocks.append((self._block_offset, self._stored - self._block_offset, self._block_crc))
-        self._block_offset, self._block_count, self._block_crc = self._stored, 0, 0
+        self._stored_bytes += self._end_stored_block()
+        self.blocks.append((self._block_offset, self._stored_bytes - self._block_offset, self._block_crc))
+        self._block_offset, self._block_count, self._block_crc = self._stored_bytes, 0, 0
 
 
-class _ShardFile(IndexBuilder):
-    """One shard as it is written."""
+class _ShardFileWriter(IndexBuilder):
+    """Writes one shard and its index."""
 
     def __init__(self, folder: str, name: str, compression: Literal["gzip"] | None) -> None:
         super().__init__()
@@ -139,7 +139,7 @@ class _ShardFile(IndexBuilder):
         self._num_bytes = self._crc = self._gzip_crc = 0
         self._deflate = zlib.compressobj(wbits=-zlib.MAX_WBITS) if compression else None
         if self._deflate:
-            self._stored = self._block_offset = self._write(_GZIP_HEADER)
+            self._stored_bytes = self._block_offset = self._write(_GZIP_HEADER)
 
     def finish(self) -> Shard:
         self.end_blocks()
@@ -178,17 +178,17 @@ class _ShardFile(IndexBuilder):
 
 
 class ShardWriter:
-    """Writes one split's records in order, starting another shard before one would pass `shard_size`."""
+    """Writes one split's records in order, and starts a new shard before one would exceed `shard_size`."""
 
     def __init__(
         self, folder: str, prefix: str, split: str, shard_size: int, compression: Literal["gzip"] | None
     ) -> None:
         self._folder, self._prefix, self._split = folder, prefix, split
         self._shard_size, self._compression = shard_size, compression
-        self._file: _ShardFile | None = None
+        self._file: _ShardFileWriter | None = None
         self._first: RowLocation | None = None
         self._last: RowLocation | None = None
-        self._documents = 0
+        self._num_documents = 0
         self.staged: list[StagedShard] = []
 
     def __enter__(self) -> "ShardWriter":
@@ -203,11 +203,11 @@ class ShardWriter:
             self._file.closing.__exit__(kind, error, trace)
 
     def write(self, records: Records, places: RowLocations | None = None) -> None:
-        """`places` says where the records of ordered text came from."""
+        """Append records. For ordered text, `places` says where each record was in the input."""
         done = 0
         while done < len(records):
-            room = self._shard_size - (self._file.record_bytes if self._file else 0)
-            stop = int(np.searchsorted(records.offsets, records.offsets[done] + room, "right")) - 1
+            free_bytes = self._shard_size - (self._file.record_bytes if self._file else 0)
+            stop = int(np.searchsorted(records.offsets, records.offsets[done] + free_bytes, "right")) - 1
             if stop <= done and self._file:
                 self._finish()
                 continue
@@ -215,13 +215,13 @@ class ShardWriter:
             part = records.slice(done, stop)
             if self._file is None:
                 name = f"{self._prefix}-{self._split}-{len(self.staged)}"
-                self._file = _ShardFile(self._folder, name, self._compression)
+                self._file = _ShardFileWriter(self._folder, name, self._compression)
                 if places:
                     self._first = places[done]
                     part.document_starts[0] = True
             if places:
                 self._last = places[stop - 1]
-                self._documents += int(part.document_starts.sum())
+                self._num_documents += int(part.document_starts.sum())
             self._file.add(part)
             done = stop
 
@@ -232,7 +232,7 @@ class ShardWriter:
             shard = self._file.finish()
         self.staged.append(
             StagedShard(
-                split=self._split, shard=shard, num_documents=self._documents, first=self._first, last=self._last
+                split=self._split, shard=shard, num_documents=self._num_documents, first=self._first, last=self._last
             )
         )
-        self._file, self._documents = None, 0
+        self._file, self._num_documents = None, 0

@@ -1,6 +1,6 @@
-"""The global shuffle: records are sorted by a seeded key, and a range of keys is a bucket.
+"""The global shuffle: records are sorted by a seeded key, and each bucket covers one range of keys.
 
-The order of a split depends on the keys alone, so the number of buckets only moves the edges of shards.
+The order of a split depends only on the keys, so the number of buckets affects only where shards begin and end.
 """
 
 from collections.abc import Iterable, Iterator
@@ -15,28 +15,28 @@ from shardwright.schemas.kernels.ndarrays import Bytes, Ints, frozen
 
 Keys = NDArray[np.uint64]
 
-_HELD_BYTES = 32 << 20
-"""Records wait until this many bytes have gathered, so that a parcel is not just a record or two."""
-_WRITTEN_BYTES = 8 << 20
+_BUFFER_BYTES = 32 << 20
+"""Records are buffered up to this size, so that each bucket's message holds more than a record or two."""
+_OUTPUT_BATCH_BYTES = 8 << 20
 
 
 class Scatterer:
-    """Sorts one split's records into parcels, each for one bucket."""
+    """Partitions one split's records by key, and yields pairs of a bucket and a message with some of its records."""
 
     def __init__(self, num_buckets: int) -> None:
         self._num_buckets = num_buckets
-        self._held: list[tuple[Records, Keys]] = []
+        self._buffered: list[tuple[Records, Keys]] = []
 
     def add(self, records: Records, keys: Keys) -> Iterator[tuple[int, bytes]]:
-        self._held.append((records, keys))
-        if sum(len(held.framed) for held, _ in self._held) >= _HELD_BYTES:
+        self._buffered.append((records, keys))
+        if sum(len(buffered.framed) for buffered, _ in self._buffered) >= _BUFFER_BYTES:
             yield from self.flush()
 
     def flush(self) -> Iterator[tuple[int, bytes]]:
-        if not self._held:
+        if not self._buffered:
             return
-        records, keys = _join(self._held)
-        self._held = []
+        records, keys = _concatenate(self._buffered)
+        self._buffered = []
         buckets = ((keys >> np.uint64(32)) * np.uint64(self._num_buckets) >> np.uint64(32)).astype(np.int32)
         order = np.argsort(buckets, kind="stable")
         edges = np.searchsorted(buckets[order], np.arange(self._num_buckets + 1))
@@ -45,11 +45,11 @@ class Scatterer:
             yield bucket, _pack(_take(records, rows), keys[rows])
 
 
-def gather(parcels: Iterable[bytes]) -> Iterator[Records]:
-    """The records of one bucket, in the order of their keys."""
-    records, keys = _join([_unpack(parcel) for parcel in parcels])
+def gather(messages: Iterable[bytes]) -> Iterator[Records]:
+    """Yield the records in all the messages of one bucket, sorted by key."""
+    records, keys = _concatenate([_unpack(message) for message in messages])
     order = np.argsort(keys)
-    for rows in np.array_split(order, min(len(records.data) // _WRITTEN_BYTES + 1, len(order))):
+    for rows in np.array_split(order, min(len(records.data) // _OUTPUT_BATCH_BYTES + 1, len(order))):
         yield _take(records, rows)
 
 
@@ -59,16 +59,16 @@ def _pack(records: Records, keys: Keys) -> bytes:
     return b"".join([counts.data, keys.astype("<u8").data, numbers.data, records.framed.data])
 
 
-def _unpack(parcel: bytes) -> tuple[Records, Keys]:
-    count, num_variable = np.frombuffer(parcel, "<u4", 2).tolist()
-    keys = np.frombuffer(parcel, "<u8", count, 8)
-    numbers = np.frombuffer(parcel, "<u4", count * (1 + num_variable), 8 + keys.nbytes).reshape(-1, count)
-    data = np.frombuffer(parcel, np.uint8, offset=8 + keys.nbytes + numbers.nbytes)
+def _unpack(message: bytes) -> tuple[Records, Keys]:
+    count, num_variable = np.frombuffer(message, "<u4", 2).tolist()
+    keys = np.frombuffer(message, "<u8", count, 8)
+    numbers = np.frombuffer(message, "<u4", count * (1 + num_variable), 8 + keys.nbytes).reshape(-1, count)
+    data = np.frombuffer(message, np.uint8, offset=8 + keys.nbytes + numbers.nbytes)
     lengths = numbers[1:].astype(np.int64)
     return Records(data, ndarrays.offsets_of(numbers[0]), lengths, np.zeros(count, np.bool_)), keys
 
 
-def _join(parts: list[tuple[Records, Keys]]) -> tuple[Records, Keys]:
+def _concatenate(parts: list[tuple[Records, Keys]]) -> tuple[Records, Keys]:
     keys = np.concatenate([keys for _, keys in parts])
     records = Records(
         np.concatenate([part.framed for part, _ in parts]),

@@ -1,4 +1,4 @@
-"""The compiled encoder, held against the protobuf library and TensorFlow's own writer."""
+"""The compiled encoder writes the same bytes as the protobuf library and TensorFlow's own writer."""
 
 import os
 import subprocess
@@ -69,7 +69,7 @@ def payloads(encoded):
     return [encoded.data[a + 12 : b - 4].tobytes() for a, b in zip(encoded.offsets, encoded.offsets[1:], strict=False)]
 
 
-def quiet(table):
+def without_signalling_nans(table):
     """Python's floats turn a signalling NaN into a quiet one, so the reference could not carry one."""
     return {
         name: (f, [[np.float32("nan") if f.dtype == "float32" and v != v else v for v in row] for row in rows])
@@ -78,7 +78,7 @@ def quiet(table):
 
 
 @settings(max_examples=150)
-@given(tables().map(quiet), st.integers(0, 5))
+@given(tables().map(without_signalling_nans), st.integers(0, 5))
 def test_records_are_the_bytes_that_protobuf_writes_even_from_sliced_arrays(table, start):
     start = min(start, len(next(iter(table.values()))[1]) - 1)
     columns = {name: arrow(feature, rows).slice(start) for name, (feature, rows) in table.items()}

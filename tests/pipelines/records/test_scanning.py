@@ -15,7 +15,7 @@ from tests.tools.foreign import framed, header, starts, write_records
 
 
 def scan(path):
-    """The records before the first bad one, and the error."""
+    """Return the records before the first bad one, and the error or None."""
     found = []
     try:
         for batch in scanning.Scan(str(path), scanning.compression_of(str(path))):
@@ -28,7 +28,9 @@ def scan(path):
 
 @pytest.mark.parametrize("compression", ["", "GZIP", "ZLIB"])
 @pytest.mark.parametrize("batch_bytes", [7, 1000, 1 << 20])
-def test_a_scan_finds_tensorflows_records_wherever_its_reads_end(tmp_path, monkeypatch, compression, batch_bytes):
+def test_a_scan_finds_the_records_that_tensorflow_wrote_with_any_read_size(
+    tmp_path, monkeypatch, compression, batch_bytes
+):
     monkeypatch.setattr(scanning, "_BATCH_BYTES", batch_bytes)
     rng = random.Random(0)
     records = [rng.choice([bytes, rng.randbytes])(rng.choice([0, 1, 30, 3000])) for _ in range(30)]
@@ -41,29 +43,29 @@ def test_a_scan_reads_every_member_of_a_gzip_file(tmp_path):
 
 
 @pytest.mark.parametrize("start", [b"\x1f\x8b", b"\x78\x9c"])
-def test_a_plain_file_that_starts_like_a_compressed_one_is_plain(tmp_path, start):
+def test_an_uncompressed_file_that_starts_like_a_compressed_one_is_detected(tmp_path, start):
     records = [bytes(struct.unpack("<H", start)[0])]
     assert Path(write_records(tmp_path / "a", records)).read_bytes().startswith(start)
     assert scan(tmp_path / "a") == (records, None)
 
 
-def test_a_file_cut_or_changed_at_any_byte_gives_its_sound_records_and_the_next_ones_place(tmp_path):
+def test_damage_at_any_byte_gives_the_records_before_it_and_the_position_of_the_bad_one(tmp_path):
     records = [b"first", b"", b"the third record"]
     data, edges = b"".join(map(framed, records)), starts(records)
     for at in range(len(data)):
-        sound = sum(edge <= at for edge in edges) - 1
+        intact = sum(edge <= at for edge in edges) - 1
         changed = data[:at] + bytes([data[at] ^ 0x40]) + data[at + 1 :]
         for damaged in [changed] if at in edges else [changed, data[:at]]:
             (tmp_path / "a").write_bytes(damaged)
             found, error = scan(tmp_path / "a")
-            assert (found, error.position) == (records[:sound], Position(sound, edges[sound]))
+            assert (found, error.position) == (records[:intact], Position(intact, edges[intact]))
 
 
-def test_records_before_a_fault_in_compressed_data_are_found(tmp_path):
+def test_records_before_damage_in_compressed_data_are_found(tmp_path):
     deflate = zlib.compressobj()
-    sound = deflate.compress(framed(b"one") + framed(b"two")) + deflate.flush(zlib.Z_FULL_FLUSH)
+    intact = deflate.compress(framed(b"one") + framed(b"two")) + deflate.flush(zlib.Z_FULL_FLUSH)
     for ending, problem in [(b"\xff\xff", "is damaged (invalid block type)"), (b"", "was cut short")]:
-        (tmp_path / "a").write_bytes(sound + ending)
+        (tmp_path / "a").write_bytes(intact + ending)
         found, error = scan(tmp_path / "a")
         assert (found, str(error)) == ([b"one", b"two"], f"record 2 (byte 38): the zlib data {problem}")
 
@@ -71,7 +73,7 @@ def test_records_before_a_fault_in_compressed_data_are_found(tmp_path):
 @pytest.mark.parametrize(
     ("length", "problem"), [(400 << 20, "cut short"), (1 << 40, "at most 512 MiB"), ((1 << 64) - 1, "its length")]
 )
-def test_a_false_length_with_a_true_checksum_allocates_nothing_large(tmp_path, length, problem):
+def test_a_huge_length_with_a_valid_checksum_allocates_nothing_large(tmp_path, length, problem):
     (tmp_path / "a").write_bytes(framed(b"one") + header(length) + bytes(100))
     scan(tmp_path / "a")  # Loading the compiled loop takes memory too.
     tracemalloc.start()
