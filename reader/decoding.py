@@ -18,7 +18,7 @@ from shardwright.reader.examples import NO_EXAMPLE, SEQUENCE_EXAMPLE, ExampleErr
 from shardwright.reader.matrices import MatrixLayout
 from shardwright.schemas.errors import quote
 from shardwright.schemas.format.features import Feature
-from shardwright.schemas.kernels.compiled import byte_at, compiled, copy_bytes, inlined
+from shardwright.schemas.kernels.compiled import byte_at, compiled, copy_bytes, inlined, prefetch
 from shardwright.schemas.kernels.fields import BAD, body_at, field_at
 from shardwright.schemas.kernels.ndarrays import Bytes, Ints, frozen, offsets_of
 from shardwright.schemas.kernels.wire import FIELD_1, FIELD_2, FIELD_3, INTEGER_BYTES, ONE_FLOAT, ONE_INTEGER
@@ -320,6 +320,9 @@ def _gather_strings(data: Bytes, entries: Ints, total: int) -> tuple[Bytes, Ints
 # Decoding to rows. The loop looks each entry's name up in a table of targets, which has one row for each feature
 # of the dataset, sorted by name.
 
+_PREFETCH_DISTANCE = 4
+"""Shuffled records go to scattered rows, so the row of the record this far ahead is prefetched into the cache."""
+
 _TARGET = np.dtype(
     [
         ("name_start", np.int64),
@@ -433,6 +436,7 @@ def _decode_rows(
         for column in range(len(variable_targets)):
             lengths[row, column] = _length_if_absent(variable_targets[column].kind)
         num_filled, number = 0, BAD
+        prefetch_row_offset = rows[np.uint64(min(record + _PREFETCH_DISTANCE, len(rows) - 1))] - row
         while at < end:
             at, features_stop = field_at(data, at, end, FIELD_1)
             if at < 0:
@@ -451,6 +455,7 @@ def _decode_rows(
                 size = BAD
                 if kind == target.kind:
                     to = matrix_starts[np.uint64(target.matrix)] + row * target.row_bytes + target.offset
+                    prefetch(memory, to + prefetch_row_offset * target.row_bytes)
                     size = _copy_numbers(data, kind, start, at, tagged, words, memory, to, target.capacity)
                 if size < 0 and _count_values(data, kind, start, at, tagged) < 0:
                     return record
