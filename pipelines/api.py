@@ -1,60 +1,25 @@
 """The public functions. The commands of `prep` call them, with a keyword for each flag."""
 
-import os
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Protocol
 
 from shardwright.pipelines.build import dataset_job, vocabulary_job
-from shardwright.pipelines.core.keywords import make_execution, make_request
+from shardwright.pipelines.core.keywords import FilePath, Names, Transforms, make_execution, make_request
 from shardwright.pipelines.core.progress import Progress, ProgressCallback
+from shardwright.pipelines.core.results import DatasetResult, VocabularyResult, dataset_result
+from shardwright.pipelines.readers.staged.tables import stage_tables
 from shardwright.pipelines.runners.launch import Workspace
 from shardwright.pipelines.text.vocabulary_files import read_sidecar
-from shardwright.schemas.format import naming
-from shardwright.schemas.format.manifest import Dataset
-from shardwright.schemas.io import storage
-
-FilePath = str | os.PathLike[str]
-Input = FilePath
-Inputs = Input | Mapping[str, Input | Iterable[Input]] | Iterable[Input | Mapping[str, Input]]
-Names = str | Sequence[str]
 
 
-@dataclass(frozen=True)
-class DatasetResult:
-    """What `to_tfrecord` made.
+class ArrowStream(Protocol):
+    """A table that Arrow can read: a pandas or Polars DataFrame, a pyarrow Table, a DuckDB result, and so on."""
 
-    Attributes:
-        manifest_path: The path to give to `load_dataset` and to `trainer run --manifest`.
-        num_examples: The number of examples in each split. It is empty if the job has not finished.
-        notes: The job's remarks and warnings, such as a column of numbers that had to be kept as text.
-        is_finished: False if the job was only submitted.
-    """
-
-    manifest_path: str
-    num_examples: dict[str, int]
-    notes: list[str] = field(repr=False)
-    is_finished: bool = field(repr=False)
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
 
 
-@dataclass(frozen=True)
-class VocabularyResult:
-    """What `build_vocab` made. It can itself be used as a path, as in `to_tfrecord(..., vocab=result)`.
-
-    Attributes:
-        path: The vocabulary's file. Its sidecar lies beside it.
-        size: The number of ids, counting [PAD] and [UNK]. It is 0 if the job has not finished.
-        notes: The job's remarks and warnings.
-        is_finished: False if the job was only submitted.
-    """
-
-    path: str
-    size: int
-    notes: list[str] = field(repr=False)
-    is_finished: bool = field(repr=False)
-
-    def __fspath__(self) -> str:
-        return self.path
+Input = FilePath | ArrowStream
+Inputs = Input | Mapping[str, Input | Sequence[Input]] | Sequence[Input | Mapping[str, Input]]
 
 
 class _Reporter:
@@ -75,6 +40,8 @@ def to_tfrecord(
     inputs: Inputs,
     output: FilePath,
     *,
+    transform: Transforms | None = None,
+    transform_version: str | None = None,
     schema: FilePath | None = None,
     like: FilePath | None = None,
     append: bool = False,
@@ -130,8 +97,12 @@ def to_tfrecord(
     that is None takes its default, or with `append` and `like` the value that the dataset was made with.
 
     Args:
-        inputs: A file, folder or glob, a list of those, or a dict of them by split.
+        inputs: A file, a folder, a glob, or a table such as a DataFrame; a list of those; or a dict of them by split.
         output: The dataset's folder. It may be local, or on `gs://` or `s3://`.
+        transform: A function from a `pyarrow.RecordBatch` to another, or a list of them to apply in order. It may
+            add, change, drop or multiply rows and columns. It runs once for each row, and the options that name
+            columns refer to its output.
+        transform_version: Identifies the transform, in place of a digest of its code and of the values it uses.
         schema: A file from `prep infer-schema`, to use instead of inferring the types.
         like: Another dataset's manifest, whose schema, vocabulary and class ids are to be used.
         append: Add the inputs that the dataset in `output` does not have yet.
@@ -186,18 +157,19 @@ def to_tfrecord(
     keywords: dict[str, Any] = dict(locals())
     request, execution, report = make_request(inputs, output, keywords), make_execution(keywords), _Reporter(progress)
     with Workspace.for_folder(request.output) as workspace:
+        request = stage_tables(request, workspace.rows_folder)
         plan = dataset_job.make_plan(request, report)
         plan.check_vacant()
-        is_finished = workspace.run(plan, dataset_job.STEPS, execution, report)
-        path = storage.join(request.output, naming.MANIFEST)
-        splits = Dataset.open(path).manifest.splits if is_finished else {}
-    return DatasetResult(path, {name: each.num_examples for name, each in splits.items()}, report.notes, is_finished)
+        is_finished = workspace.run(plan, dataset_job.steps_for(request), execution, report, request.code)
+        return dataset_result(request.output, report.notes, is_finished)
 
 
 def build_vocab(
     inputs: Inputs,
     output: FilePath,
     *,
+    transform: Transforms | None = None,
+    transform_version: str | None = None,
     text: Names | None = None,
     max_size: int | None = None,
     min_count: int | None = None,
@@ -227,6 +199,8 @@ def build_vocab(
     keywords: dict[str, Any] = dict(locals(), vocab="auto", columns=text)
     request, execution, report = make_request(inputs, output, keywords), make_execution(keywords), _Reporter(progress)
     with Workspace.for_file(request.output) as workspace:
-        is_finished = workspace.run(vocabulary_job.make_plan(request), vocabulary_job.STEPS, execution, report)
+        request = stage_tables(request, workspace.rows_folder)
+        plan, steps = vocabulary_job.make_plan(request), vocabulary_job.steps_for(request)
+        is_finished = workspace.run(plan, steps, execution, report, request.code)
     size = len(read_sidecar(request.output).counts or ()) if is_finished else 0
     return VocabularyResult(request.output, size, report.notes, is_finished)

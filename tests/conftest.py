@@ -2,6 +2,7 @@
 
 import os
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ |= {
@@ -22,3 +23,9 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _beam_with_cloud_clients():
+    """`prep` imports Beam without them if nothing has imported it yet, and tests run `prep` in this process."""
+    import apache_beam  # noqa: F401

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
+from tests.machine_code import share_machine_code
 from tests.pipelines.running import write
 
 ROOT = Path(__file__).parents[1]
@@ -33,6 +34,7 @@ def test_a_built_wheel_runs_all_three_commands_beside_the_users_own_modules(tmp_
     (wheel,) = tmp_path.glob("shardwright-*-py3-none-any.whl")
     assert {name for name in zipfile.ZipFile(wheel).namelist() if name.startswith("shardwright/")} == files
     zipfile.ZipFile(wheel).extractall(installed)
+    share_machine_code(installed)
 
     # Without `site`, the editable installation is not on the path.
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(installed), *site.getsitepackages()])}

@@ -6,7 +6,7 @@ It has no tasks if nothing needs counts, or if those from the inference pass sti
 from shardwright.pipelines.build import splitting
 from shardwright.pipelines.build.infer import INFERRED, PROFILED_COUNTS, typed_reader
 from shardwright.pipelines.build.plans import DatasetPlan, RowPlan
-from shardwright.pipelines.build.rows import num_units
+from shardwright.pipelines.build.source_rows import num_units
 from shardwright.pipelines.build.splitting import SplitCounts, SplitPlan
 from shardwright.pipelines.core.schema import Schema
 from shardwright.pipelines.engine.job import Artifact, Job

@@ -9,6 +9,7 @@ from shardwright.pipelines.build.infer import Infer
 from shardwright.pipelines.build.plans import DatasetPlan
 from shardwright.pipelines.build.store_vocabulary import StoreVocabulary
 from shardwright.pipelines.build.tokens import CountTokens
+from shardwright.pipelines.build.transform.step import TRANSFORM_STEPS
 from shardwright.pipelines.build.write import Write
 from shardwright.pipelines.core import digests
 from shardwright.pipelines.core.progress import Progress, ProgressCallback
@@ -22,7 +23,18 @@ from shardwright.schemas.format import naming
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.io import storage
 
-STEPS: Steps = (IdentifyNewInputs, Infer, Count, CountTokens, StoreVocabulary, Write, Publish)
+
+def steps_for(request: Request) -> Steps:
+    return (
+        IdentifyNewInputs,
+        *(TRANSFORM_STEPS if request.transform else ()),
+        Infer,
+        Count,
+        CountTokens,
+        StoreVocabulary,
+        Write,
+        Publish,
+    )
 
 
 def make_plan(request: Request, report: ProgressCallback) -> DatasetPlan:

@@ -3,19 +3,22 @@
 from dataclasses import dataclass, field
 
 from shardwright.pipelines.build.plans import RowPlan
-from shardwright.pipelines.build.rows import RowReader, SourceRows, num_units
+from shardwright.pipelines.build.rows import RowReader
+from shardwright.pipelines.build.source_rows import SourceRows, num_units
 from shardwright.pipelines.build.splitting import SplitCounts
+from shardwright.pipelines.build.transform.input_types import INPUT_TYPES
 from shardwright.pipelines.columns import inference, nesting, profile, selection
 from shardwright.pipelines.columns.inference import Findings, Inferred
 from shardwright.pipelines.columns.profile import Profile
 from shardwright.pipelines.core.ledger import RowLedger
 from shardwright.pipelines.core.limits import COLUMNS
-from shardwright.pipelines.core.names import UNNAMED, fold_name
-from shardwright.pipelines.core.schema import Schema
+from shardwright.pipelines.core.names import LABEL, LABEL_POSITIONS, UNNAMED, fold_name
+from shardwright.pipelines.core.options import Options
+from shardwright.pipelines.core.schema import FeatureSpec, Schema
 from shardwright.pipelines.engine.job import Artifact, Job
 from shardwright.pipelines.engine.step import Step
 from shardwright.pipelines.readers import registry
-from shardwright.schemas.errors import ShardwrightError, option, quote, suggest
+from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote, suggest
 from shardwright.schemas.format.naming import TRAIN
 
 INFERRED = Artifact("schema", Inferred)
@@ -134,7 +137,7 @@ class Infer(Step[RowPlan, _Observations]):
             result = self._infer(seen)
         else:
             assert plan.schema is not None
-            result = Inferred(plan.schema, plan.options.decimal or ".", may_reject=True)
+            result = Inferred(plan.schema, self._options().decimal or ".", may_reject=True)
         result.schema.stored_features()  # Names that clash are refused here, before any shard is written.
         result = self.revised(result)
         self.job.note("schema", result.notes)
@@ -146,8 +149,13 @@ class Infer(Step[RowPlan, _Observations]):
         """Lets a job keep only the part of the schema that it needs."""
         return result
 
+    def _options(self) -> Options:
+        """Text that comes through a transform keeps the decimal mark that its file had."""
+        options = self.plan.options
+        return options.replace(decimal=INPUT_TYPES.load(self.job).decimal) if self.plan.transform else options
+
     def _infer(self, seen: _Observations) -> Inferred:
-        plan, options, findings = self.plan, self.plan.options, seen.findings
+        plan, options, findings = self.plan, self._options(), seen.findings
         if not findings.rows and seen.ledger.first_fault and options.on_bad_row == "stop":
             raise ShardwrightError(
                 f"{seen.ledger.first_fault}. No row is good: check {option('format')} and {option('encoding')}."
@@ -174,10 +182,32 @@ class Infer(Step[RowPlan, _Observations]):
                 raise ShardwrightError(
                     f"{option('label')} {quote(plan.label)} is not a column. {suggest(plan.label, columns + unread)}"
                 )
-            return selection.with_options(selection.draft(columns, unread, label, plan.options), plan.options)
+            if plan.transform and plan.label in LABEL_POSITIONS and label not in (plan.label, LABEL):
+                raise UsageError(
+                    f"A transform may add or move columns, so {option('label', plan.label)} is ambiguous. Name the "
+                    f"column, as in {option('label', label)}."
+                )
+            schema = selection.draft(columns, unread, label, plan.options)
+            return selection.with_options(_with_format_features(schema, plan.format_schema, findings), plan.options)
         if plan.label_is_optional and schema.label and not (label and findings.profiles[fold_name(label)].rows):
             return Schema(features={name: spec for name, spec in schema.features.items() if name != schema.label})
         return schema
+
+
+def _with_format_features(schema: Schema, own: Schema | None, findings: Findings) -> Schema:
+    """Where a transform kept a column of text, make it the feature that the format itself would, such as `ids`."""
+    by_column = {spec.columns(name)[0]: (name, spec) for name, spec in (own.features if own else {}).items()}
+    features: dict[str, FeatureSpec] = {}
+    for column, drafted in schema.features.items():
+        name, spec = by_column.get(column, (column, drafted))
+        is_text = not drafted.join and "text" in findings.profiles[fold_name(column)].summaries["."].kinds
+        fits = (
+            is_text
+            and (spec.tokens or spec.classes or spec.longest)
+            and (name == column or name not in schema.features)
+        )
+        features |= {name: spec} if fits and (name == column or column != schema.label) else {column: drafted}
+    return schema.replace(features=features)
 
 
 def _check_headers(schema: Schema, headers: list[_Header]) -> None:

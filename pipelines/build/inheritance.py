@@ -9,7 +9,7 @@ from shardwright.pipelines.core.schema import Schema
 from shardwright.pipelines.readers import discovery
 from shardwright.schemas.errors import ShardwrightError, UsageError, option
 from shardwright.schemas.format import checksums
-from shardwright.schemas.format.manifest import Dataset, Manifest
+from shardwright.schemas.format.manifest import Dataset, Manifest, Transform
 from shardwright.schemas.format.vocabulary import load_vocabulary
 from shardwright.schemas.text import sentences
 
@@ -47,7 +47,7 @@ def options_of(model: Manifest, request: Request, appending: bool) -> Options:
 
 
 def inherit(plan: DatasetPlan, model: Dataset, request: Request) -> DatasetPlan:
-    """Give a plan the dataset's schema, vocabulary and embeddings."""
+    """Give a plan the dataset's schema, vocabulary, embeddings and transform."""
     stored, given = model.manifest.vocabulary, plan.vocabulary
     kept = load_vocabulary(model) if stored else None
     if given and (kept is None or (given.tokens, given.tokenizer) != (kept.tokens, kept.tokenizer)):
@@ -59,4 +59,32 @@ def inherit(plan: DatasetPlan, model: Dataset, request: Request) -> DatasetPlan:
         matrix = discovery.single_file(model.path(stored.embeddings))
         plan = dataclasses.replace(plan, embeddings=matrix, embeddings_found=stored.embeddings.found)
     schema = Schema.model_validate(model.manifest.options["schema"])
-    return dataclasses.replace(plan, vocabulary=kept, schema=schema, is_inherited=True, label_is_optional=not plan.base)
+    return dataclasses.replace(
+        plan,
+        vocabulary=kept,
+        schema=schema,
+        transform=_checked_transform(plan, model),
+        is_inherited=True,
+        label_is_optional=not plan.base,
+    )
+
+
+def _checked_transform(plan: DatasetPlan, model: Dataset) -> Transform | None:
+    """New rows must go through the functions that the dataset's rows went through, with the same column types."""
+    given, recorded, where = plan.transform, model.manifest.transform, model.folder or "."
+    if recorded is None:
+        if given and plan.base:
+            raise UsageError(f"{where}: the dataset was made with no transform. Leave out {option('transform')}.")
+        return given
+    if given is None:
+        raise UsageError(
+            f"{where}: the dataset was made with the transform {recorded.name}, and new rows must go through it too. "
+            f"Pass it as {option('transform')}."
+        )
+    if given.fingerprint != recorded.fingerprint:
+        raise UsageError(
+            f"{where}: the dataset was made with the transform {recorded.name} ({recorded.fingerprint}), and this is "
+            f"{given.name} ({given.fingerprint}): its code or the values that it uses differ. Pass the original one. "
+            f"If this one gives the same rows, say so with {option('transform_version', recorded.fingerprint)}."
+        )
+    return recorded

@@ -12,6 +12,7 @@ from shardwright.pipelines.core.schema import Schema, read_schema
 from shardwright.pipelines.readers import discovery, partitioning, registry
 from shardwright.pipelines.readers.detection import Expected
 from shardwright.schemas.errors import UsageError, option, quote
+from shardwright.schemas.format.manifest import Transform
 from shardwright.schemas.io import storage
 
 P = TypeVar("P", bound=RowPlan)
@@ -23,12 +24,14 @@ def start_plan(kind: type[P], request: Request, options: Options) -> P:
     elsewhere = "labels" if request.labels else "label_from_name" if request.options.label_from_name else None
     if elsewhere and request.options.label not in (None, LABEL):
         raise UsageError(f"{option('label')} and {option(elsewhere)} are two sources of labels. Choose one.")
+    packed = request.transform
     plan = kind(
         output=storage.absolute(request.output),
         shown_output=request.output,
         options=options,
         sources=discovery.with_formats(discovery.gather(request), request, options, _expected_format(options)),
         split_file=discovery.single_file(request.split_file) if request.split_file else None,
+        transform=Transform(name=packed.name, fingerprint=packed.fingerprint) if packed else None,
     )
     _check_options_fit_format(plan)
     return plan
@@ -54,6 +57,8 @@ def _check_options_fit_format(plan: RowPlan) -> None:
         )
     if options.label_from_name and any(source.labels for source in plan.sources):
         raise UsageError(f"{option('labels')} and {option('label_from_name')} are two sources of labels. Choose one.")
+    if options.label_from_name and (staged := [source for source in plan.sources if source.is_staged]):
+        raise UsageError(f"{staged[0].shown} has no file name for {option('label_from_name')}. Use {option('label')}.")
     if plan.split_file:
         registry.reader_class(first.format).check_split_file(plan.split_file, plan.sources)
 
@@ -67,7 +72,10 @@ def label_column(plan: RowPlan) -> str | None:
 def declared_schema(plan: RowPlan, label: str | None, schema_file: str | None) -> Schema | None:
     """As much of the schema as the user's file or the input's format fixes, with the options applied to it."""
     options = plan.options
-    schema = _schema_from_file(schema_file, label, options) if schema_file else _schema_of_format(plan, label)
+    if schema_file:
+        schema: Schema | None = _schema_from_file(schema_file, label, options)
+    else:
+        schema = None if plan.transform else _schema_of_format(plan, label)
     if schema is None:
         return None
     schema = selection.with_options(schema, options)
@@ -107,5 +115,10 @@ def finish_plan(plan: P, schema: Schema | None, label: str | None) -> P:
     if plan.options.stratify and not label:
         raise UsageError(f"{option('stratify')} keeps the classes' shares, so it needs a {option('label')}.")
     plan = dataclasses.replace(plan, schema=schema, label=label)
+    if plan.transform and not schema and (own := _schema_of_format(plan, label if label == LABEL else None)):
+        is_sequence = any(spec.is_variable for spec in own.features.values())
+        plan = dataclasses.replace(
+            plan, format_schema=inference.with_lengths(own, plan.options) if is_sequence else own
+        )
     units = partitioning.plan_units(plan.sources, plan.read_context(), plan.options.shard_size)
     return dataclasses.replace(plan, units=units)

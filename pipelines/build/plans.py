@@ -10,7 +10,7 @@ from shardwright.pipelines.dataset.plans import CommitPlan, InputPlan
 from shardwright.pipelines.readers.base import ReadContext
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.format import naming
-from shardwright.schemas.format.manifest import Manifest
+from shardwright.schemas.format.manifest import Manifest, Transform
 from shardwright.schemas.io import storage
 
 
@@ -19,10 +19,22 @@ class RowPlan(InputPlan):
     """What all three share."""
 
     split_file: Source | None = None
+    transform: Transform | None = None
+    format_schema: Schema | None = None
+    """With a transform, the schema that the input's format would have had. Its columns keep their meaning."""
     is_inherited: bool = False
     """Whether the schema is an existing dataset's, and so is final."""
     label_is_optional: bool = False
     """Whether the input may lack the schema's label, as new data to predict on does."""
+
+    def more_generation_facts(self) -> list[object]:
+        return [self.transform.fingerprint, self.transform.input_types] if self.transform else []
+
+    def transform_context(self) -> ReadContext:
+        """For the passes that read the files for a transform, which is given every column."""
+        return ReadContext(
+            self.options, schema=self.schema or self.format_schema, split_file=self.split_file, for_transform=True
+        )
 
     def read_context(self, schema: Schema | None = None) -> ReadContext:
         """The wanted columns are the same in every pass, so that all passes find the same rows bad.

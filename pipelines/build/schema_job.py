@@ -3,6 +3,7 @@
 from shardwright.pipelines.build import planning
 from shardwright.pipelines.build.infer import INFERRED, Infer
 from shardwright.pipelines.build.plans import SchemaPlan
+from shardwright.pipelines.build.transform.step import TRANSFORM_STEPS
 from shardwright.pipelines.core.progress import ProgressCallback
 from shardwright.pipelines.core.request import Execution, Request
 from shardwright.pipelines.dataset.identify import Identify
@@ -27,10 +28,11 @@ class WriteSchema(FinalStep[SchemaPlan]):
         storage.write(self.plan.output, INFERRED.load(self.job).schema.to_json())
 
 
-STEPS: Steps = (Identify, Infer, WriteSchema)
+def steps_for(request: Request) -> Steps:
+    return (Identify, *(TRANSFORM_STEPS if request.transform else ()), Infer, WriteSchema)
 
 
 def run(request: Request, execution: Execution, report: ProgressCallback) -> bool:
     """Returns True if the job has finished, and False if it was only submitted."""
     with Workspace.for_file(request.output) as workspace:
-        return workspace.run(_make_plan(request), STEPS, execution, report)
+        return workspace.run(_make_plan(request), steps_for(request), execution, report, request.code)

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from shardwright.pipelines.build.plans import DatasetPlan, RowPlan
-from shardwright.pipelines.build.rows import SourceRows
+from shardwright.pipelines.build.source_rows import SourceRows
 from shardwright.pipelines.columns import nesting
 from shardwright.pipelines.core.documents import RowLocation, RowLocations, continues
 from shardwright.pipelines.core.names import fold_name

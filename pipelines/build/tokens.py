@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from shardwright.pipelines.build.count import split_plan_of
 from shardwright.pipelines.build.infer import INFERRED, typed_reader
 from shardwright.pipelines.build.plans import RowPlan
-from shardwright.pipelines.build.rows import num_units
+from shardwright.pipelines.build.source_rows import num_units
 from shardwright.pipelines.build.splitting import Splitter
 from shardwright.pipelines.core.ledger import RowLedger
 from shardwright.pipelines.engine.job import Artifact, Job

@@ -6,6 +6,7 @@ from shardwright.pipelines.build import planning
 from shardwright.pipelines.build.infer import Infer
 from shardwright.pipelines.build.plans import VocabularyPlan
 from shardwright.pipelines.build.tokens import COUNTED, CountTokens
+from shardwright.pipelines.build.transform.step import TRANSFORM_STEPS
 from shardwright.pipelines.columns.inference import Inferred
 from shardwright.pipelines.core.request import Request
 from shardwright.pipelines.core.schema import Schema
@@ -37,4 +38,5 @@ class WriteVocabulary(FinalStep[VocabularyPlan]):
         vocabulary_files.write_vocabulary(counted.vocabulary, self.plan.output)
 
 
-STEPS: Steps = (Identify, InferText, CountTokens, WriteVocabulary)
+def steps_for(request: Request) -> Steps:
+    return (Identify, *(TRANSFORM_STEPS if request.transform else ()), InferText, CountTokens, WriteVocabulary)

@@ -11,9 +11,10 @@ from shardwright.pipelines.build import sequences, tokens
 from shardwright.pipelines.build.count import split_plan_of
 from shardwright.pipelines.build.infer import INFERRED, typed_reader
 from shardwright.pipelines.build.plans import DatasetPlan
-from shardwright.pipelines.build.rows import SourceRows, num_units
+from shardwright.pipelines.build.source_rows import SourceRows, num_units
 from shardwright.pipelines.build.splitting import Splitter
 from shardwright.pipelines.build.store_vocabulary import staged_vocabulary
+from shardwright.pipelines.build.transform.input_types import INPUT_TYPES
 from shardwright.pipelines.columns.conversion import FeatureBatch
 from shardwright.pipelines.columns.statistics import SplitStatistics
 from shardwright.pipelines.core import limits
@@ -136,7 +137,10 @@ class Write(Exchange[DatasetPlan, _Receipt, list[StagedShard]]):
         recipe: dict = {"schema": schema.model_dump(mode="json", exclude_none=True)}
         if plan.options.group and (cuts := split_plan_of(job).cuts):
             recipe["group_cuts"] = cuts[0]
-        draft.save(set() if plan.split_file else {source.split for source in plan.sources}, recipe)
+        transform = plan.transform
+        if transform and transform.input_types is None:
+            transform = transform.replace(input_types=INPUT_TYPES.load(job).scalars)
+        draft.save(set() if plan.split_file else {source.split for source in plan.sources}, recipe, transform)
 
 
 class _Encoder:

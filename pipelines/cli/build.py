@@ -19,6 +19,7 @@ _inputs = click.argument("inputs", nargs=-1, metavar="INPUT...")
     flag("--output", required=True, metavar="FILE", help="The vocabulary file. Its sidecar is written beside it."),
     flags.TEXT,
 )
+@flags.transforming
 @flags.tokens
 @flags.reading
 @flags.running
@@ -42,6 +43,7 @@ def build_vocab(**keywords: Any) -> Iterable[str]:
     flag("--append", is_flag=True, help="Add the inputs that the dataset does not have yet."),
     flags.OVERWRITE,
 )
+@flags.transforming
 @flags.features
 @section(
     "Vocabulary",
@@ -86,6 +88,7 @@ def to_tfrecord(**keywords: Any) -> Iterable[str]:
     flags.SPLIT_INPUTS,
     flag("--overwrite", is_flag=True, help="Replace a file that is already there."),
 )
+@flags.transforming
 @flags.features
 @flags.reading
 @flags.running

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from shardwright.pipelines.cli.flags import Flag
+from shardwright.pipelines.cli.transforms import load_functions
 from shardwright.pipelines.runners import driver_process
 from shardwright.schemas.console import show
 from shardwright.schemas.errors import UsageError, quote
@@ -41,6 +42,8 @@ class JobCommand(click.Command):
     def invoke(self, ctx: click.Context) -> Any:
         workers = ctx.params["workers"] or driver_process.available_cores()
         may_fork = ctx.params["runner"] is None and workers > 1 and not ctx.params.get("quick")
+        if ctx.params.get("transform"):  # Before the driver starts, since it needs the same import path.
+            ctx.params["transform"] = load_functions(ctx.params["transform"])
         with driver_process.running_a_command(may_fork):
             from shardwright.pipelines.cli.progress import showing_progress
 

@@ -20,7 +20,7 @@ _manifest = click.argument("manifest")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 def inspect(manifest: str, as_json: bool) -> None:
     """Describe a dataset from its manifest alone."""
-    from shardwright.pipelines.cli import summary
+    from shardwright.pipelines.cli import description, summary
     from shardwright.pipelines.inspect import inspection
     from shardwright.schemas.format.manifest import Dataset
 
@@ -28,7 +28,7 @@ def inspect(manifest: str, as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps(inspection.as_json(dataset), indent=2))
     else:
-        for line in [*summary.dataset_summary(dataset, max_features=None), *inspection.describe(dataset)]:
+        for line in [*summary.dataset_summary(dataset, max_features=None), *description.describe(dataset)]:
             show(line)
 
 

@@ -73,6 +73,16 @@ reading = section(
         help="Fail if more than this share of the rows is skipped as bad (default: 0.05).",
     ),
 )
+transforming = section(
+    "Your own code",
+    flag(
+        "--transform",
+        multiple=True,
+        metavar="FILE.py:FUNCTION",
+        help="A function from one pyarrow.RecordBatch to another, to clean, filter or add rows. May be repeated.",
+    ),
+    flag("--transform-version", metavar="TEXT", help="Identify the transform by this, and not by its code."),
+)
 features = section(
     "Features",
     flag("--label", metavar="COLUMN", help="The column to predict: a name, or `first` or `last`."),

@@ -65,10 +65,13 @@ def dataset_summary(dataset: Dataset, max_features: int | None = _MAX_FEATURES) 
         if vectors := vocabulary.embeddings:
             coverage = f"{vectors.found:,} tokens ({vectors.found / vocabulary.size:.1%})"
             yield f"Embeddings: {vectors.dimension:,} wide, with vectors for {coverage}"
+    if transform := manifest.transform:
+        yield f"Transform: {transform.name} ({transform.fingerprint})"
     rows = manifest.rows
+    read = f"{rows.read - rows.added:,} read + {rows.added:,} added" if rows.added else f"{rows.read:,} read"
     reasons = ", ".join(f"{reason}: {count:,}" for reason, count in rows.skipped_because.items())
     yield (
-        f"Rows: {rows.read:,} read = {rows.written:,} written + {rows.rejected:,} rejected + {rows.skipped:,} skipped"
+        f"Rows: {read} = {rows.written:,} written + {rows.rejected:,} rejected + {rows.skipped:,} skipped"
         + (f" ({reasons})" if reasons else "")
     )
     if manifest.rejects:

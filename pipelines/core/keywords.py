@@ -3,14 +3,22 @@
 import math
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import pyarrow as pa
 import pydantic
 
 from shardwright.pipelines.core.options import EXAMPLE_SPLIT, Options, SplitShare
-from shardwright.pipelines.core.request import Execution, InputPattern, Request, check_split_name
+from shardwright.pipelines.core.request import Execution, InputPattern, InputTable, Request, check_split_name
+from shardwright.pipelines.core.user_code import packing
+from shardwright.pipelines.core.user_code.packing import PackedTransform
 from shardwright.schemas.errors import UsageError, option, quote
+
+FilePath = str | os.PathLike[str]
+Names = str | Sequence[str]
+BatchFunction = Callable[[pa.RecordBatch], pa.RecordBatch]
+Transforms = BatchFunction | Sequence[BatchFunction]
 
 _PATHS = ("split_file", "embeddings", "schema", "like")
 _SWITCHES = ("append", "overwrite")
@@ -33,6 +41,7 @@ def make_request(inputs: Any, output: Any, keywords: Mapping[str, Any]) -> Reque
         problem = error.errors()[0]
         name = str(problem["loc"][0])
         raise UsageError(f"{option(name)} cannot be {quote(given[name])}. {problem['msg']}.") from None
+    fields["transform"] = _transform(given.get("transform", ()), given.get("transform_version"))
     return Request(
         _path("output", output), tuple(_inputs(inputs, None)), options, explicit=frozenset(explicit), **fields
     )
@@ -49,6 +58,19 @@ def make_execution(keywords: Mapping[str, Any]) -> Execution:
     return Execution(runner, workers, tuple(arguments or ()), wait=keywords.get("wait", True))
 
 
+def _transform(value: Any, version: Any) -> PackedTransform | None:
+    functions = _one_or_many(value)
+    if not all(map(callable, functions)):
+        raise UsageError(
+            f"{option('transform')} takes a function from a pyarrow.RecordBatch to another, or a list of them."
+        )
+    if version is not None and not (functions and str(version).isprintable() and str(version)):
+        raise UsageError(
+            f"{option('transform_version')} takes one line of text, and goes with a {option('transform')}."
+        )
+    return packing.pack(functions, None if version is None else str(version)) if functions else None
+
+
 def _path(name: str, value: Any) -> str:
     if not (isinstance(value, str | os.PathLike) and isinstance(path := os.fspath(value), str) and path):
         raise UsageError(f"{option(name)} takes a path, and was given {quote(value)}.")
@@ -59,9 +81,11 @@ def _one_or_many(value: Any) -> Sequence[Any]:
     return value if isinstance(value, list | tuple) else [value]
 
 
-def _inputs(value: Any, split: str | None) -> Iterator[InputPattern]:
+def _inputs(value: Any, split: str | None) -> Iterator[InputPattern | InputTable]:
     if isinstance(value, str | os.PathLike):
         yield InputPattern(_path("inputs", value), split)
+    elif hasattr(value, "__arrow_c_stream__"):
+        yield InputTable(value, split)
     elif isinstance(value, Mapping) and split is None:
         for name, of_split in value.items():
             yield from _inputs(of_split, check_split_name(str(name)))
@@ -70,8 +94,8 @@ def _inputs(value: Any, split: str | None) -> Iterator[InputPattern]:
             yield from _inputs(item, split)
     else:
         raise UsageError(
-            f"{option('inputs')} holds a value of type {type(value).__name__}. Give a path, a list of them, or a dict "
-            "of them by split."
+            f"{option('inputs')} holds a value of type {type(value).__name__}. Give a path or a table such as a "
+            "DataFrame, a list of them, or a dict of them by split."
         )
 
 
@@ -87,7 +111,11 @@ def _option_value(name: str, value: Any) -> Any:
         return _parse_size(value)
     if name == "delimiter" and value in ("tab", "\\t"):
         return "\t"
-    return None if name == "compression" and value == "none" else value
+    if name == "compression" and value != "gzip":
+        if value != "none":
+            raise UsageError(f"{option(name)} cannot be {quote(value)}. Choose gzip or none.")
+        return None
+    return value
 
 
 def _split_shares(value: Any) -> tuple[tuple[str, SplitShare], ...]:

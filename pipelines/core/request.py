@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from shardwright.pipelines.core.options import Options
+from shardwright.pipelines.core.sources import Source
+from shardwright.pipelines.core.user_code.packing import PackedTransform
 from shardwright.schemas.errors import UsageError, quote
 from shardwright.schemas.format import naming
 
@@ -16,13 +18,21 @@ class InputPattern(NamedTuple):
     """None if the user named no split, which means train."""
 
 
+class InputTable(NamedTuple):
+    """An object with `__arrow_c_stream__`. It becomes a `Source` when it is staged, before the job is planned."""
+
+    table: object
+    split: str | None = None
+
+
 @dataclass(frozen=True)
 class Request:
     """One call: the files that it names, and its options."""
 
     output: str
-    inputs: tuple[InputPattern, ...] = ()
+    inputs: tuple[InputPattern | InputTable | Source, ...] = ()
     options: Options = field(default_factory=Options)
+    transform: PackedTransform | None = None
     labels: tuple[str, ...] = ()
     split_file: str | None = None
     vocab_file: str | None = None
@@ -33,6 +43,11 @@ class Request:
     overwrite: bool = False
     explicit: frozenset[str] = frozenset()
     """The options that were given a value, even if it is their default."""
+
+    @property
+    def code(self) -> bytes:
+        """The user's code that workers must run."""
+        return self.transform.code if self.transform else b""
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,8 @@ class Source(Stored):
     split: str = TRAIN
     labels: "Source | None" = None
     """A second file that holds the labels of this file's rows."""
+    is_staged: bool = False
+    """Whether we wrote the file ourselves, from a DataFrame or a PCollection."""
 
 
 class FileRange(Stored):

@@ -16,7 +16,7 @@ from shardwright.pipelines.records.shards import StagedShard
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.format import naming
 from shardwright.schemas.format.features import Feature
-from shardwright.schemas.format.manifest import File, Manifest, RowCounts, Shard, Split, StoredVocabulary
+from shardwright.schemas.format.manifest import File, Manifest, RowCounts, Shard, Split, StoredVocabulary, Transform
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.format.statistics import Statistics
 from shardwright.schemas.text import sentences
@@ -108,12 +108,13 @@ class ManifestDraft:
         for file in filter(None, [vocabulary, vocabulary.sidecar, vocabulary.tokenizer_json, vocabulary.embeddings]):
             self._renamed(file, file.path)
 
-    def save(self, given_splits: set[str], recipe: dict[str, Any]) -> None:
+    def save(self, given_splits: set[str], recipe: dict[str, Any], transform: Transform | None = None) -> None:
         """Check the whole dataset, and leave its manifest in the work folder for `Publish`.
 
         Args:
             given_splits: The splits that the user gave inputs to. None of them may be empty.
             recipe: What to record beside the options.
+            transform: The user's functions that made the rows.
         """
         base, ledger, divided = self._base, self._ledger, {name for name, _ in self._options.split}
         ledger.check(self._options.max_bad_share, self._job.plan.sources)
@@ -125,10 +126,12 @@ class ManifestDraft:
             earlier = base.options.get("appends")
             appends = [*(earlier if isinstance(earlier, list) else []), recorded_options(self._options)]
             options = recipe | base.options | {"appends": appends}
-            ledger.merge(RowLedger(base.rows.read, base.rows.rejected, base.rows.skipped_because))
+            ledger.merge(
+                RowLedger(base.rows.read, base.rows.rejected, base.rows.skipped_because, added=base.rows.added or 0)
+            )
         splits = {name: self._finished(name) for name in sorted(self._splits, key=lambda name: (name != TRAIN, name))}
         manifest = Manifest(
-            format_version=1,
+            format_version=2 if transform else 1,
             generation=self._identity.generation,
             features=self._features,
             label=self._label,
@@ -136,6 +139,7 @@ class ManifestDraft:
             vocabulary=self._vocabulary,
             rows=RowCounts(
                 read=ledger.read,
+                added=ledger.added if transform else None,
                 written=sum(split.num_examples for split in splits.values()),
                 rejected=ledger.rejected,
                 skipped=sum(ledger.skipped.values()),
@@ -143,6 +147,7 @@ class ManifestDraft:
             ),
             rejects=tuple(self._rejects),
             adopted=self._adopted or None,
+            transform=transform,
             options=dict(sorted(options.items())),
             inputs=tuple(self._identity.inputs),
         )

@@ -126,6 +126,7 @@ class Identify(Step[P, _Receipt]):
             vocabulary and [Sidecar.of(vocabulary).model_dump(), vocabulary.tokenizer_json],
             [entry.model_dump() for entry in inputs],
             [[each.format, each.labels is None, part and label_from_name(each, part)] for each in plan.sources],
+            *plan.more_generation_facts(),
         ]
 
     def work_facts(self) -> list[object]:

@@ -42,9 +42,13 @@ class InputPlan(Plan):
         """Every file that workers read, with its role in the manifest. The data files come first."""
         return [("data", source) for source in self.sources]
 
+    def more_generation_facts(self) -> list[object]:
+        """Whatever decides the output's bytes besides the fields here."""
+        return []
+
     def opening_notes(self) -> list[str]:
-        formats = ", ".join(sorted({source.format for source in self.sources}))
-        return [f"Reading {counted(len(self.sources), 'file')} as {formats}"]
+        formats = [source.format for source in self.sources if not source.is_staged]
+        return [f"Reading {counted(len(formats), 'file')} as {', '.join(sorted(set(formats)))}"] if formats else []
 
     def shared_paths(self) -> list[tuple[str, str]]:
         return [*super().shared_paths(), *((file.shown, file.path) for _, file in self.files())]

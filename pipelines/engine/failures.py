@@ -1,8 +1,10 @@
 """Carrying a user's error out of a job. Runners lose an exception's type, but all of them pass on its text."""
 
 import base64
+import contextlib
 import json
 import re
+from collections.abc import Iterator
 
 from shardwright.schemas.errors import ShardwrightError, UsageError
 from shardwright.schemas.io.storage import StorageError
@@ -22,6 +24,15 @@ def encode_error(error: ShardwrightError) -> str:
         f"[shardwright:{kind}:{base64.b64encode(json.dumps([error.template, error.details]).encode()).decode()}] "
         + (str(error).encode(errors="backslashreplace").decode())
     )
+
+
+@contextlib.contextmanager
+def encoding_errors() -> Iterator[None]:
+    """Raise a `JobError` in place of a user's error."""
+    try:
+        yield
+    except ShardwrightError as error:
+        raise JobError(encode_error(error)) from None
 
 
 def find_error(text: str) -> ShardwrightError | None:

@@ -3,25 +3,30 @@
 The Beam graph carries only a `Job`, which is a few strings, so it stays small however many files there are.
 
     attempt/    The plan, progress, notes and whatever else a rerun must not use. Each launch clears it.
+    rows/       Staged rows that are the job's input: a DataFrame, or a PCollection.
     <key>/      Receipts and staged files. The key is a digest of the inputs and options, so a rerun finds them.
 
-All of it is JSON or plain bytes. Nothing in a work folder is ever executed.
+All of it is data, except for a user's transform. That is run only if it matches the SHA-256 that the graph carries, so
+writing to a work folder does not let anyone run code on the workers.
 """
 
 import functools
+import hashlib
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import pydantic
 
 from shardwright.pipelines.engine.plan import Plan
+from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.io import storage
 
 T = TypeVar("T")
 P_co = TypeVar("P_co", bound=Plan, covariant=True)
 
 WORK_FOLDER = ".shardwright-work"
-ATTEMPT = "attempt"
+INPUT_ROWS = "rows"
+_ATTEMPT = "attempt"
 _VOID = "void"
 """Marks a key's folder that is being deleted."""
 
@@ -45,6 +50,10 @@ def _load_once(attempt: str, path: str, kind: Any) -> Any:
     return load(path, kind)
 
 
+def digest_of_code(code: bytes) -> str:
+    return hashlib.sha256(code).hexdigest()
+
+
 @dataclass(frozen=True)
 class Job(Generic[P_co]):
     plan_type: type[P_co]
@@ -56,10 +65,12 @@ class Job(Generic[P_co]):
     """Whether grouped data waits in files. Beam's local runner would hold all of it in memory."""
     is_detached: bool = False
     """Whether the launcher may be gone by the end, so that the job itself must remove the whole work folder."""
+    code_digest: str = ""
+    """The `digest_of_code` of any code of the user's that the job runs."""
 
     def attempt_path(self, name: str) -> str:
         """The path of a file that only this attempt may use."""
-        return storage.join(self.work, f"{ATTEMPT}/{name}")
+        return storage.join(self.work, f"{_ATTEMPT}/{name}")
 
     def path(self, name: str) -> str:
         """The path of a file that a rerun may use. It is known once a step has called `set_key`."""
@@ -78,11 +89,20 @@ class Job(Generic[P_co]):
         """False once the job has ended, or another attempt has replaced it."""
         return storage.exists(self._plan_path) and not storage.exists(self.attempt_path("ended"))
 
-    def begin(self, plan: Plan) -> None:
+    def begin(self, plan: Plan, code: bytes = b"") -> None:
         """Replace any earlier attempt with this one."""
-        storage.delete_folder(storage.join(self.work, ATTEMPT))
+        storage.delete_folder(storage.join(self.work, _ATTEMPT))
         plan.prepare_output()
+        if code:
+            storage.write(self.attempt_path("code"), code)
         save(self._plan_path, plan)
+
+    def code(self) -> bytes:
+        """The user's code, exactly as it was given to `begin`."""
+        code = storage.read(self.attempt_path("code"))
+        if digest_of_code(code) != self.code_digest:
+            raise ShardwrightError(f"{self.attempt_path('code')}: the file changed while the job ran. Run again.")
+        return code
 
     def set_key(self, key: str) -> None:
         """Name the job's work. Earlier work under the same key is used again, and any other is deleted."""
@@ -97,7 +117,7 @@ class Job(Generic[P_co]):
     def sweep(self, keep: str | None = None) -> None:
         """Delete the work under every key but `keep`, and any files that it left in the output."""
         names = storage.files(self.work, recursive=True)
-        for key in sorted({name.partition("/")[0] for name in names if "/" in name} - {ATTEMPT}):
+        for key in sorted({name.partition("/")[0] for name in names if "/" in name} - {_ATTEMPT, INPUT_ROWS}):
             if key != keep or f"{key}/{_VOID}" in names:
                 self._discard(storage.join(self.work, key))
 

@@ -72,6 +72,13 @@ class _Follower:
         return [name for name in names if name.endswith(".json") and name not in known]
 
 
+def notes_of(job: Job) -> list[str]:
+    """The notes that a job's steps have left."""
+    notes: list[str] = []
+    _Follower(job, lambda note: notes.append(note.message)).report_notes()
+    return notes
+
+
 @contextlib.contextmanager
 def following(job: Job, report: ProgressCallback) -> Iterator[None]:
     """Report the job's progress from another thread while the block runs, and its notes afterwards."""

@@ -4,8 +4,8 @@ They add what all steps share: receipts that let a rerun skip work, spill files,
 the first fault in input order, whichever worker meets one first.
 """
 
-import contextlib
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,7 +43,7 @@ class Stage:
         task, fault = keyed[0], ""
         with self.reporting_errors():
             step = self.open_step() if task != OUTCOME else None
-            if step and not any(failed < task for failed in _failed_tasks(step.job)):
+            if step and not any(failed < task for failed in failed_tasks(step.job)):
                 try:
                     yield from _perform(step, task)
                 except ShardwrightError as error:
@@ -61,7 +61,7 @@ class Stage:
             return
         with self.reporting_errors():
             step = self.open_step()
-            if isinstance(step, Exchange) and not _failed_tasks(step.job):
+            if isinstance(step, Exchange) and not failed_tasks(step.job):
                 _gather(step, key, values)
         yield OUTCOME, (OUTCOME, "")
 
@@ -78,15 +78,11 @@ class Stage:
         """None if the job ended early, or if it is over and a runner repeats a task whose result it lost."""
         return self.step_type(self.job) if self.job.is_running else None
 
-    @contextlib.contextmanager
-    def reporting_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except ShardwrightError as error:
-            raise failures.JobError(failures.encode_error(error)) from None
+    def reporting_errors(self) -> AbstractContextManager[None]:
+        return failures.encoding_errors()
 
 
-def _failed_tasks(job: Job) -> list[int]:
+def failed_tasks(job: Job) -> list[int]:
     return [int(name) for name in storage.files(job.attempt_path("failed")) if name.isdigit()]
 
 

@@ -73,6 +73,8 @@ class ReadContext:
     schema: Schema | None = None
     """As much of the schema as is known."""
     split_file: Source | None = None
+    for_transform: bool = False
+    """Whether the rows go to a user's function first. Then nested objects are kept whole, and none is refused."""
 
 
 class Reader(ABC):
@@ -83,6 +85,8 @@ class Reader(ABC):
     """The bytes with which such a file may start."""
     counts: ClassVar[Literal["line", "row"]] = "row"
     """What a row's position counts."""
+    has_positions: ClassVar[bool] = True
+    """Whether a row's position means anything to the user."""
     decimal_numbers: ClassVar[bool] = False
     """Whether its numbers were parsed from text, so that their Arrow types say nothing of their precision."""
     needs_decimal_mark: ClassVar[bool] = False
@@ -128,11 +132,11 @@ class Reader(ABC):
         """Ranges of the file may start at any number below this. It is 1 if the file must be read whole."""
         return 1
 
-    def scan(self, piece: FileRange) -> RangeScan:
+    def scan(self, file_range: FileRange) -> RangeScan:
         return RangeScan()
 
     @abstractmethod
-    def read(self, piece: FileRange) -> Iterator[RowBatch]: ...
+    def read(self, file_range: FileRange) -> Iterator[RowBatch]: ...
 
     @classmethod
     def where(cls, shown: str, position: int) -> str:
@@ -143,7 +147,8 @@ class Reader(ABC):
 def label_index(context: ReadContext, width: int) -> int | None:
     """The index of the label among a matrix's columns, or None if it has no label."""
     label, matrix = context.options.label, context.schema.features.get(FEATURES) if context.schema else None
-    if label is None or (matrix and matrix.shape == (width,)):
+    is_made_later = context.for_transform and label not in LABEL_POSITIONS
+    if label is None or is_made_later or (matrix and matrix.shape == (width,)):
         return None
     if label not in LABEL_POSITIONS or width < 2:
         raise UsageError(

@@ -22,10 +22,13 @@ _READERS = {
     "eklavya": "eklavya.reader.EklavyaReader",
 }
 FORMATS = tuple(_READERS)
+"""The formats that users' files may have."""
+
+_STAGED_READERS = {"table": "staged.reader.TableReader", "collection": "staged.reader.CollectionReader"}
 
 
 def reader_class(format_name: str) -> type[Reader]:
-    module, _, name = _READERS[format_name].rpartition(".")
+    module, _, name = (_READERS | _STAGED_READERS)[format_name].rpartition(".")
     return getattr(importlib.import_module(f"{__package__}.{module}"), name)
 
 

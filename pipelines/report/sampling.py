@@ -5,7 +5,6 @@ A small split is read whole. From a large one, evenly spaced blocks are read.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,10 +20,8 @@ from shardwright.schemas.format.features import Feature
 from shardwright.schemas.format.index import FRAMING
 from shardwright.schemas.format.manifest import Dataset, Manifest, Split
 from shardwright.schemas.kernels import buffers, ndarrays
-from shardwright.schemas.kernels.compiled import compiled, inlined, load_word
-from shardwright.schemas.kernels.ndarrays import Bytes, Ints, frozen
-
-Hashes = NDArray[np.uint64]
+from shardwright.schemas.kernels.hashing import Hashes, hash_runs, hash_spans
+from shardwright.schemas.kernels.ndarrays import Bytes, Ints
 
 MAX_RECORDS = 5_000_000
 """The default limit for one split. Each record takes 16 bytes for its hash and position, so this is 80 MB."""
@@ -174,7 +171,7 @@ def _add_hashes(sample: Sample, manifest: Manifest, columns: dict[str, Column], 
         if len(seen) < 2:
             seen.update({int(feature_hashes.min()), int(feature_hashes.max())})
         if name not in label_features:
-            record_hashes = _hash_rows(np.stack([record_hashes, feature_hashes], axis=1), np.full(count, 2))
+            record_hashes = hash_runs(np.stack([record_hashes, feature_hashes], axis=1), np.full(count, 2))
     return record_hashes
 
 
@@ -182,36 +179,8 @@ def _hashes_of(column: Column | None, count: int) -> Hashes:
     """The hash of each record's values. An absent feature has the same hash as an empty one."""
     counts = np.zeros(count, np.int64)
     if column is None:
-        return _hash_rows(np.zeros(0), counts)
+        return hash_runs(np.zeros(0), counts)
     counts[column.rows] = column.counts
     if pa.types.is_large_binary(column.values.type):
-        return _hash_rows(_hash_spans(*buffers.string_buffers(column.values)), counts)
-    return _hash_rows(buffers.numbers_of(column.values), counts)
-
-
-def _hash_rows(values: NDArray, counts: Ints) -> Hashes:
-    offsets = ndarrays.offsets_of(counts) * values.itemsize
-    return _hash_spans(frozen(values.reshape(-1).view(np.uint8)), frozen(offsets))
-
-
-@inlined
-def _mix(word: Any) -> Any:
-    """The finalizer of SplitMix64. It is a bijection, and each input bit flips about half of the output bits."""
-    word = (word ^ (word >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    word = (word ^ (word >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return word ^ (word >> np.uint64(31))
-
-
-@compiled
-def _hash_spans(data: Bytes, offsets: Ints) -> Hashes:
-    hashes = np.empty(len(offsets) - 1, np.uint64)
-    for span in range(len(hashes)):
-        at, stop = offsets[span], offsets[span + 1]
-        state = _mix(np.uint64(stop - at + 1))
-        while at + 8 <= stop:
-            state = _mix(state ^ load_word(data, at))
-            at += 8
-        for rest in range(at, stop):
-            state = _mix(state ^ np.uint64(data[rest]))
-        hashes[span] = state
-    return hashes
+        return hash_runs(hash_spans(*buffers.string_buffers(column.values)), counts)
+    return hash_runs(buffers.numbers_of(column.values), counts)

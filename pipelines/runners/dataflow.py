@@ -28,6 +28,13 @@ def needs_wheel(given: dict[str, Any]) -> bool:
     return not given["sdk_container_image"] or bool(given["prebuild_sdk_container_engine"])
 
 
+def check_paths(paths: list[tuple[str, str]]) -> None:
+    """Refuse any local path. Each is given as it is shown, and as it is opened."""
+    for shown, path in paths:
+        if not storage.is_remote(path):
+            raise UsageError(f"{shown} is on this machine, where Dataflow's workers cannot see it. Use gs://.")
+
+
 class DataflowRunner(Runner):
     is_detached = True
 
@@ -51,9 +58,7 @@ class DataflowRunner(Runner):
 
     @classmethod
     def check(cls, plan: Plan) -> None:
-        for shown, path in plan.shared_paths():
-            if not storage.is_remote(path):
-                raise UsageError(f"{shown} is on this machine, where Dataflow's workers cannot see it. Use gs://.")
+        check_paths(plan.shared_paths())
 
     def run(self, workflow: Workflow, launcher: Launcher) -> bool:
         from apache_beam.options.pipeline_options import GoogleCloudOptions

@@ -9,7 +9,7 @@ from typing import Self
 from shardwright.pipelines.core.progress import Progress, ProgressCallback
 from shardwright.pipelines.core.request import Execution
 from shardwright.pipelines.engine import progress
-from shardwright.pipelines.engine.job import WORK_FOLDER, Job
+from shardwright.pipelines.engine.job import INPUT_ROWS, WORK_FOLDER, Job, digest_of_code
 from shardwright.pipelines.engine.plan import Plan
 from shardwright.pipelines.engine.step import Steps, Workflow
 from shardwright.pipelines.runners import driver, registry
@@ -27,7 +27,7 @@ class Workspace(contextlib.AbstractContextManager):
     def __init__(self, work: str, locked: str) -> None:
         self._work, self._locked = work, locked
         self._lock = contextlib.ExitStack()
-        self._is_claimed = self._is_new = False
+        self._is_claimed = self._is_new = self._has_begun = False
 
     @classmethod
     def for_folder(cls, output: str) -> Self:
@@ -45,7 +45,15 @@ class Workspace(contextlib.AbstractContextManager):
         return cls(work, locked=work)
 
     def __exit__(self, *_: object) -> None:
-        self._lock.close()
+        with self._lock:
+            if self._is_claimed and not self._has_begun:
+                # The work of an earlier job stays, in case it is run again.
+                self._delete(storage.join(self._work, INPUT_ROWS))
+
+    def rows_folder(self) -> str:
+        """The folder for input rows that are staged before the job is planned."""
+        self._claim()
+        return storage.join(self._work, INPUT_ROWS)
 
     def _claim(self) -> None:
         if not self._is_claimed:
@@ -53,8 +61,12 @@ class Workspace(contextlib.AbstractContextManager):
             self._lock.enter_context(sole_writer(self._locked))
             self._is_claimed = True
 
-    def run(self, plan: Plan, steps: Steps, execution: Execution, report: ProgressCallback) -> bool:
-        """Run a plan's steps. Returns True if the job has finished, and False if it was only submitted."""
+    def run(self, plan: Plan, steps: Steps, execution: Execution, report: ProgressCallback, code: bytes = b"") -> bool:
+        """Run a plan's steps. Returns True if the job has finished, and False if it was only submitted.
+
+        Args:
+            code: The user's code, if the steps run any.
+        """
         kind = registry.runner_class(execution)
         execution = kind.with_workers(
             dataclasses.replace(execution, runner=registry.runner_name(execution.runner)), plan
@@ -62,8 +74,9 @@ class Workspace(contextlib.AbstractContextManager):
         with driver.open_runner(kind, execution, lambda note: report(Progress(note))) as run_workflow:
             kind.check(plan)
             self._claim()
-            job = Job(type(plan), self._work, uuid.uuid4().hex, kind.spills, kind.is_detached)
-            job.begin(plan)
+            job = Job(type(plan), self._work, uuid.uuid4().hex, kind.spills, kind.is_detached, digest_of_code(code))
+            job.begin(plan, code)
+            self._has_begun = True
             for note in plan.opening_notes():
                 report(Progress(note))
             try:
@@ -84,8 +97,14 @@ class Workspace(contextlib.AbstractContextManager):
         return has_finished
 
     def _abandon(self, job: Job) -> None:
-        with contextlib.suppress(ShardwrightError, OSError):
+        with contextlib.suppress(ShardwrightError):
             job.sweep()
-            storage.delete_folder(self._work)
-            if self._is_new:
-                os.rmdir(self._locked)
+            self._delete(self._work)
+
+    def _delete(self, folder: str) -> None:
+        """Delete all or part of the work folder, and then the folders that we made, if they are empty."""
+        with contextlib.suppress(ShardwrightError):
+            storage.delete_folder(folder)
+        for made in [self._work, *[self._locked] * self._is_new]:
+            with contextlib.suppress(OSError):
+                os.rmdir(made)

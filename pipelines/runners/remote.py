@@ -8,6 +8,7 @@ from shardwright.pipelines.engine.step import Workflow
 from shardwright.pipelines.runners.base import quiet_beam
 from shardwright.pipelines.runners.wheel import worker_wheel
 from shardwright.schemas.errors import ShardwrightError, UsageError
+from shardwright.schemas.io import storage
 from shardwright.schemas.io.storage import StorageError
 
 _MAX_CAUSE_LENGTH = 400
@@ -33,7 +34,10 @@ def staging_wheel(options: Any, optional_packages: list[str]) -> Iterator[None]:
 
     with worker_wheel(optional_packages) as wheel:
         setup = options.view_as(SetupOptions)
-        setup.extra_packages = [*(setup.extra_packages or []), wheel]
+        # A pipeline that writes several datasets has one of ours already. It stays unless this one needs more.
+        ours = [path for path in setup.extra_packages or () if storage.name(path) == storage.name(wheel)]
+        if optional_packages or not ours:
+            setup.extra_packages = [*(path for path in setup.extra_packages or () if path not in ours), wheel]
         yield
 
 

@@ -10,7 +10,7 @@ import zipfile
 from collections.abc import Iterator
 
 _PACKAGES = ("shardwright.schemas", "shardwright.reader", "shardwright.pipelines")
-_NEEDED = ("click", "google-crc32c", "numba", "numpy", "pyarrow", "pydantic")
+_NEEDED = ("cloudpickle", "google-crc32c", "numba", "numpy", "pyarrow", "pydantic")
 """Beam itself is in the worker's image. Pinned to the launcher's versions, so that both give the same bytes."""
 _SHIPPED = (".py", ".json")
 

@@ -16,7 +16,10 @@ from shardwright.schemas.io import storage, stored
 from shardwright.schemas.io.stored import Stored
 from shardwright.schemas.text.tokenizer import Tokenizer
 
-FORMAT_VERSION: Final = 1
+FORMAT_VERSION: Final = 2
+"""The newest. A dataset gets the oldest version that can describe it, so that more readers can open it."""
+
+InputType = Literal["bool", "int64", "float64", "string"]
 
 Checksum = Annotated[str, Field(pattern=r"^crc32c:[0-9a-f]{8}$")]
 
@@ -99,11 +102,22 @@ class Input(Stored):
     split: str | None = Field(default=None, description="The split that the whole file was assigned to.")
 
 
+class Transform(Stored):
+    """The user's functions that made the rows. Their code is not stored, and opening a dataset never runs them."""
+
+    name: str = Field(description="The names of the functions, for people to read.")
+    fingerprint: str = Field(description="A digest of their code and data, or the version that the user stated.")
+    input_types: dict[str, InputType] | None = Field(
+        default=None, description="The types in which they were given the columns of CSV or JSON inputs."
+    )
+
+
 class RowCounts(Stored):
-    read: NonNegativeInt
+    read: NonNegativeInt = Field(description="The input's rows, and any that a transform added.")
+    added: NonNegativeInt | None = Field(default=None, description="The rows that a transform added. Version 2.")
     written: NonNegativeInt
     rejected: NonNegativeInt = Field(description="Bad rows, which are listed in the rejects files.")
-    skipped: NonNegativeInt = Field(description="Rows that hold nothing, such as blank lines.")
+    skipped: NonNegativeInt = Field(description="Rows that hold nothing, or that a transform dropped.")
     skipped_because: dict[str, PositiveInt] = Field(default_factory=dict)
 
     @pydantic.model_validator(mode="after")
@@ -116,7 +130,7 @@ class RowCounts(Stored):
 class Manifest(Stored):
     """A Shardwright dataset. docs/format.md gives the meaning of each field."""
 
-    format_version: Literal[1]
+    format_version: Literal[1, 2]
     generation: str = Field(pattern=f"^{naming.GENERATION_PATTERN}$")
     features: dict[str, Feature] = Field(min_length=1)
     label: str | None = Field(default=None, description="The feature that is to be predicted.")
@@ -127,6 +141,7 @@ class Manifest(Stored):
     adopted: Literal[True] | None = Field(
         default=None, description="Another program wrote the shards, and Shardwright never deletes them."
     )
+    transform: Transform | None = Field(default=None, description="Version 2.")
     options: dict[str, JsonValue] = Field(description="The options that shaped the data.")
     inputs: tuple[Input, ...]
 
@@ -139,6 +154,8 @@ class Manifest(Stored):
             raise ValueError("a feature holds token ids, but there is no vocabulary")
         if self.rows.written != sum(split.num_examples for split in self.splits.values()):
             raise ValueError("rows.written is not the sum of the splits' num_examples")
+        if self.format_version < 2 and (self.transform or self.rows.added is not None):
+            raise ValueError("a transform needs format version 2")
         return self
 
     @property

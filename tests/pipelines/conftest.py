@@ -1,5 +1,10 @@
+import functools
+
 import pytest
 
+from shardwright import pipelines
+from shardwright.pipelines.runners import driver_process
+from tests.pipelines.fake_dataflow import fake_dataflow
 from tests.pipelines.plain_runner import RUN_GRAPH, run_plainly
 from tests.pipelines.running import Prep
 
@@ -16,6 +21,19 @@ def prep(beam_prep, monkeypatch):
     """The same, with the steps of one-worker jobs run by a plain loop."""
     monkeypatch.setattr(RUN_GRAPH, run_plainly)
     return beam_prep
+
+
+@pytest.fixture
+def to_tfrecord(prep, monkeypatch):
+    """The API's function, with the same plain loop in place of a driver process."""
+    monkeypatch.setattr(driver_process, "is_own_process", lambda: True)
+    return functools.partial(pipelines.to_tfrecord, workers=1)
+
+
+@pytest.fixture
+def dataflow(tmp_path, monkeypatch):
+    with fake_dataflow(tmp_path, monkeypatch) as service:
+        yield service
 
 
 @pytest.fixture

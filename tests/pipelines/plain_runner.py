@@ -19,14 +19,20 @@ def group(pairs):
     return list(groups.items())
 
 
-def run_plainly(workflow, *_, arrange=list, call=lambda function, element: list(function(element))):
-    """`arrange` may reorder or repeat a stage's elements, and `call` runs a function on one of them."""
-    job, plan = workflow.job, workflow.job.plan
+def run_plainly(workflow, *_, **misbehaviour):
+    plan = workflow.job.plan
     for step in workflow.steps:
-        stage, outcomes = Stage(job, step), (OUTCOME, [])
+        stage = Stage(workflow.job, step)
         if step.may_have_tasks(plan):
-            pairs = [pair for task in arrange(group(stage.begin(None))) for pair in call(stage.perform, task)]
-            if issubclass(step, Exchange) and step.may_send(plan):
-                pairs = [pair for keyed in arrange(group(pairs)) for pair in call(stage.regroup, keyed)]
-            (outcomes,) = group(pairs)
-        stage.conclude(outcomes)
+            run_stage(stage, sends=issubclass(step, Exchange) and step.may_send(plan), **misbehaviour)
+        else:
+            stage.conclude((OUTCOME, []))
+
+
+def run_stage(stage, sends=True, arrange=list, call=lambda function, element: list(function(element))):
+    """`arrange` may reorder or repeat a stage's elements, and `call` runs a function on one of them."""
+    pairs = [pair for task in arrange(group(stage.begin(None))) for pair in call(stage.perform, task)]
+    if sends:
+        pairs = [pair for keyed in arrange(group(pairs)) for pair in call(stage.regroup, keyed)]
+    (outcomes,) = group(pairs)
+    stage.conclude(outcomes)

@@ -96,7 +96,7 @@ def test_the_same_command_still_gives_the_stored_records(name, tmp_path, monkeyp
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ('"format_version": 1', '"format_version": 2', "format version 2, and this Shardwright knows up to 1"),
+        ('"format_version": 1', '"format_version": 3', "format version 3, and this Shardwright knows up to 2"),
         ('"splits": {', '"splits": {,', r"manifest.json:\d+:\d+: the manifest is not valid JSON"),
         ('"num_examples": ', '"num_examples": 1', "splits.train: num_examples is"),
         ('"dtype": "int64"', '"dtype": "int65"', "features.ids.dtype"),

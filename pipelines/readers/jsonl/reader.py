@@ -1,5 +1,6 @@
-"""JSON Lines: an object a line, and a column for each key. The keys of inner objects are joined with dots."""
+"""JSON Lines: one object on each line, and a column for each key. The keys of inner objects are joined with dots."""
 
+import contextlib
 import itertools
 import json
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from shardwright.pipelines.core.sources import FileRange
 from shardwright.pipelines.readers.base import BadRow, RowBatch
 from shardwright.pipelines.readers.jsonl import records
 from shardwright.pipelines.readers.lines import LineBlock, LineReader
-from shardwright.schemas.errors import ShardwrightError, quote
+from shardwright.schemas.errors import ShardwrightError, option, quote
 
 _LEAF_TYPES = {
     frozenset(): pa.null(),
@@ -29,7 +30,7 @@ _Row = dict[str, Any]
 
 
 class _UnfitError(Exception):
-    """Some values make no column together."""
+    """Some values cannot form one column."""
 
     def __init__(self, reason: str, column: str | None = None, remedy: str = "Fix the row") -> None:
         self.bad_row = BadRow(0, reason, column, remedy=remedy)
@@ -49,16 +50,16 @@ def _float(text: str) -> float:
     return value
 
 
-_PLAIN = json.JSONDecoder(object_pairs_hook=_object).decode
-_CAREFUL = json.JSONDecoder(object_pairs_hook=_object, parse_float=_float).decode
+_FAST_DECODE = json.JSONDecoder(object_pairs_hook=_object).decode
+_CHECKED_DECODE = json.JSONDecoder(object_pairs_hook=_object, parse_float=_float).decode
 
 
 class JsonLinesReader(LineReader):
     extensions = (".jsonl", ".ndjson", ".json")
     same_columns = False
 
-    def read(self, piece: FileRange) -> Iterator[RowBatch]:
-        for block in self.blocks(piece):
+    def read(self, file_range: FileRange) -> Iterator[RowBatch]:
+        for block in self.blocks(file_range):
             batch = self.text_batch(block, "")
             lines = batch.columns.pop("")
             if (columns := records.read_columns(lines)) is not None:
@@ -67,7 +68,7 @@ class JsonLinesReader(LineReader):
                 continue
             # Python reads 1e999 as infinity. Checking each float is slow, so do it only where one could be.
             huge = pc.any(pc.match_substring_regex(lines, r"[0-9][eE]\+?[0-9]{3}")).as_py()
-            decode = _CAREFUL if huge else _PLAIN
+            decode = _CHECKED_DECODE if huge else _FAST_DECODE
             rows, kept = [], []
             for number, (line, text) in enumerate(zip(batch.positions.tolist(), lines.to_pylist(), strict=True)):
                 try:
@@ -97,12 +98,12 @@ class JsonLinesReader(LineReader):
 
     def _one_document(self) -> ShardwrightError:
         return ShardwrightError(
-            f"{self.source.shown}:1: this is one JSON document, and not an object a line. "
+            f"{self.source.shown}:1: this is one JSON document, and not one object on each line. "
             "Convert it, for example with: jq -c '.[]'"
         )
 
     def _batches(self, rows: list[_Row], batch: RowBatch, block: LineBlock) -> Iterator[RowBatch]:
-        """Rows whose values fit no column together are halved until they do, or until one row is at fault."""
+        """If the rows' values cannot form columns, halve the rows until they can, or until one row is at fault."""
         try:
             batch.columns = dict(self._columns(rows, "", 0))
         except _UnfitError as error:
@@ -132,7 +133,9 @@ class JsonLinesReader(LineReader):
             if not name.isprintable() and any("\ud800" <= character <= "\udfff" for character in name):
                 raise _UnfitError("a key holds half of a surrogate pair")
             values = [row.get(key) for row in rows]
-            if set(map(type, values)) - {type(None)} != {dict}:
+            if self.context.for_transform:
+                yield name, _any_array(values, name)
+            elif set(map(type, values)) - {type(None)} != {dict}:
                 yield name, _array(values, name, depth)
             elif depth >= limits.NESTING:
                 raise _UnfitError(_TOO_DEEP, name)
@@ -151,7 +154,9 @@ def _array(values: list[Any], name: str, depth: int) -> pa.Array:
             raise _UnfitError(_TOO_DEEP, name)
     if (arrow_type := _LEAF_TYPES.get(types)) is None:
         held = " and ".join(sorted({_NAMES[kind] for kind in types}))
-        raise _UnfitError(f"a feature cannot be a list of {held}", name, "Fix the row, --drop the column")
+        raise _UnfitError(
+            f"a feature cannot be a list of {held}", name, f"Fix the row, leave the column out with {option('drop')}"
+        )
     for _ in range(levels):
         arrow_type = pa.large_list(arrow_type)
     try:
@@ -161,6 +166,22 @@ def _array(values: list[Any], name: str, depth: int) -> pa.Array:
         raise _UnfitError(reason[-200:], name, "Write it as a string") from None
     except UnicodeEncodeError:
         raise _UnfitError("the string holds half of a surrogate pair", name) from None
+
+
+def _any_array(values: list[Any], name: str) -> pa.Array:
+    """Objects become structs. Values that have no Arrow type in common become their JSON text."""
+    with contextlib.suppress(_UnfitError):
+        return _array(values, name, 0)
+    leaves = values
+    while any(type(leaf) is list for leaf in leaves):
+        leaves = [inner for leaf in leaves for inner in (leaf if type(leaf) is list else [leaf])]
+    if dict in map(type, leaves):
+        with contextlib.suppress(pa.ArrowException, OverflowError, UnicodeEncodeError):
+            return pa.array(values)
+    texts = [
+        value if value is None or type(value) is str else json.dumps(value, ensure_ascii=False) for value in values
+    ]
+    return _array(texts, name, 0)
 
 
 def _located(error: _UnfitError, block: LineBlock, line: int) -> BadRow:

@@ -66,7 +66,7 @@ def test_a_dataset_is_replaced_only_on_request_and_only_our_files_are_deleted(pr
     assert prep.convert("a.txt --overwrite").column("text") == ["two"]
     assert not any(first.manifest["generation"] in name for name in contents("out"))
     assert all(Path(name).read_text() == "mine" for name in theirs)
-    with pytest.raises(DamagedShardError, match="If the dataset was overwritten"):
+    with pytest.raises(DamagedShardError, match="If the dataset has been overwritten"):
         ShardReader(old, old.split("train").shards[0]).entry(0)
 
 

@@ -1,8 +1,6 @@
 """One pipeline on every runner, and the same bytes from each."""
 
 import contextlib
-import http.server
-import importlib.metadata
 import json
 import os
 import shlex
@@ -10,28 +8,42 @@ import signal
 import subprocess
 import sys
 import threading
-import zipfile
 from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
 from click.testing import CliRunner
-from packaging.requirements import Requirement
 
 from shardwright.pipelines.cli import main
 from shardwright.pipelines.runners.dask import _wait_for_dask
 from shardwright.schemas.io import storage
 from tests.pipelines.dataset.test_commit import assert_whole
+from tests.pipelines.fake_dataflow import remote_contents
 from tests.pipelines.plain_runner import RUN_GRAPH, run_plainly
 from tests.pipelines.running import PREP, Prep, Written, contents, write
 from tests.pipelines.samples import delimited, table
-from tests.servers import dask_cluster, free_port, object_store, serving, wait_for
+from tests.servers import dask_cluster, free_port, serving, wait_for
 
 JOBS = {
     "text": "{}/a.txt --vocab auto --sentences --split train=0.9,dev=0.1 --shard-size 16KB",
     "table": "{}/a.csv --label label --shuffle --split train=0.8,dev=0.2 --stratify --shard-size 16KB",
+    "transform": "{}/a.csv --transform {code}/clean.py:clean --label label --shard-size 16KB",
 }
+TRANSFORM = """
+import pyarrow as pa, pyarrow.compute as pc
+from scaling import scaled
+
+def keep_multiples_of(number):
+    return lambda batch: batch.filter(pa.array([n % number == 0 for n in batch["n"].to_pylist()]))
+
+even = keep_multiples_of(2)
+
+def clean(batch):
+    # Each row says how large its batch was, so that the bytes differ if the batches do.
+    batch = even(batch.append_column("batch_rows", pa.repeat(len(batch), len(batch))))
+    return pa.concat_batches([batch, batch.set_column(1, "x", scaled(batch["x"]))])
+"""
 
 
 @pytest.fixture(scope="module")
@@ -41,16 +53,18 @@ def reference(tmp_path_factory):
     words = np.random.default_rng(0).zipf(1.5, (600, 8))
     write(folder / "a.txt", "".join("W{} w{} w{}, w{}. W{} é{} w{} w{}!\n".format(*line) for line in words))
     write(folder / "a.csv", delimited(table(900)))
+    write(folder / "clean.py", TRANSFORM)
+    write(folder / "scaling.py", "import pyarrow.compute as pc\ndef scaled(x): return pc.multiply(x, 100)")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(RUN_GRAPH, run_plainly)
         for name, job in JOBS.items():
-            assert len(Prep().convert(job.format(folder), folder / name).shards()) > 2
+            assert len(Prep().convert(job.format(folder, code=folder), folder / name).shards()) > 2
     return folder
 
 
 def assert_same_bytes(prep, reference, options):
     for name, job in JOBS.items():
-        prep.convert(f"{job.format(reference)} {options}", name)
+        prep.convert(f"{job.format(reference, code=reference)} {options}", name)
         assert contents(name) == contents(reference / name)
 
 
@@ -140,7 +154,7 @@ assert run([*arguments, "--output", "out"]) == 0
 def test_twenty_kills_never_spoil_the_manifest_and_the_end_is_the_same(prep, reference):
     arguments = [*shlex.split(JOBS["table"].format(reference)), "--overwrite"]
     subprocess.run([sys.executable, "-c", _KILLER, reference / "text", *arguments], check=True, capture_output=True)
-    manifests = [Written(reference / name).manifest for name in JOBS]
+    manifests = [Written(reference / name).manifest for name in ("text", "table")]
     killed = list(Path().glob("killed-*"))
     assert len(killed) == 20 and any((folder / ".shardwright-work").exists() for folder in killed)
     for folder in killed:
@@ -216,110 +230,12 @@ def test_the_portable_job_service_gives_the_same_bytes(beam_prep, reference):
         )
 
 
-class FakeDataflow(http.server.BaseHTTPRequestHandler):
-    def do_POST(self):
-        self.server.jobs.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-        self.answer({"id": "job-1", "currentState": "JOB_STATE_PENDING"})
-
-    def do_GET(self):
-        if not self.path.partition("?")[0].endswith("/job-1"):
-            return self.answer({})
-        self.server.run_job()
-        return self.answer({"id": "job-1", "currentState": "JOB_STATE_DONE"})
-
-    def answer(self, fields):
-        body = json.dumps(fields).encode()
-        self.send_response(200)
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, *_):
-        pass
-
-
-_REPLAY = """
-import importlib.util, sys
-from apache_beam.options.pipeline_options import PipelineOptions
-from apache_beam.portability.api import beam_runner_api_pb2
-from apache_beam.runners.portability.fn_api_runner import FnApiRunner
-from apache_beam.transforms.environments import EmbeddedPythonEnvironment
-
-assert not any(map(importlib.util.find_spec, ["tensorflow", "shardwright.trainer", "keras", "rich"]))
-graph = beam_runner_api_pb2.Pipeline.FromString(sys.stdin.buffer.read())
-for environment in graph.components.environments.values():
-    environment.CopyFrom(EmbeddedPythonEnvironment.default().to_runner_api(None))
-FnApiRunner().run_via_runner_api(graph, PipelineOptions([]))
-"""
-
-
-def worker_environment(wheel, folder):
-    """A folder with only the wheel, Beam, and links to what those two declare that they need."""
-    zipfile.ZipFile(wheel).extractall(folder)
-    (ours,) = importlib.metadata.distributions(path=[str(folder)])
-    wanted, done = [Requirement(text) for text in ["apache-beam", *ours.requires]], set()
-    while wanted:
-        requirement = wanted.pop()
-        installed = importlib.metadata.distribution(requirement.name)
-        assert requirement.specifier.contains(installed.version, prereleases=True)
-        if (key := (installed.name, *sorted(requirement.extras))) in done:
-            continue
-        done.add(key)
-        for top in {file.parts[: 2 if file.parts[0] == "google" else 1] for file in installed.files}:
-            if top[0] not in ("..", "__pycache__") and not (link := folder.joinpath(*top)).exists():
-                link.parent.mkdir(exist_ok=True)
-                link.symlink_to(installed.locate_file(Path(*top)))
-        for needed in map(Requirement, installed.requires or []):
-            if not needed.marker or any(needed.marker.evaluate({"extra": e}) for e in ["", *requirement.extras]):
-                wanted.append(needed)
-
-
-@pytest.fixture
-def dataflow(monkeypatch):
-    """A fake service and a bucket. Gives the server and the options that name them."""
-    import google.auth
-    from google.auth.credentials import AnonymousCredentials
-
-    monkeypatch.setattr(google.auth, "default", lambda *_, **__: (AnonymousCredentials(), "project"))
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), FakeDataflow) as server, object_store("gs", monkeypatch):
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        server.jobs = []
-        yield (
-            server,
-            (
-                "--runner DataflowRunner --project my-project --region us-central1 --temp_location gs://bucket/tmp "
-                f"--no_auth --dataflow_endpoint http://localhost:{server.server_port}"
-            ),
-        )
-        server.shutdown()
-
-
-def test_a_staged_dataflow_job_commits_the_same_bytes_from_the_wheel_alone(beam_prep, reference, dataflow, tmp_path):
-    server, options = dataflow
-
-    def staged(suffix):
-        folder = f"gs://bucket/tmp/{server.jobs[-1]['name']}"
-        (name,) = [
-            name
-            for name in storage.files("gs://bucket/tmp", recursive=True)
-            if f"gs://bucket/tmp/{name}".startswith(folder) and name.endswith(suffix)
-        ]
-        return storage.read(f"gs://bucket/tmp/{name}")
-
-    def replay():
-        server.run_job = lambda: None
-        if not (tmp_path / "site").exists():
-            worker_environment(write("worker.whl", staged(".whl")), tmp_path / "site")
-        isolated = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
-        subprocess.run(
-            [sys.executable, "-S", "-P", "-c", _REPLAY], input=staged("pipeline.pb"), env=isolated, check=True
-        )
-
+def test_a_staged_dataflow_job_commits_the_same_bytes_from_the_wheel_alone(beam_prep, reference, dataflow):
+    options = f"--runner DataflowRunner {shlex.join(dataflow.beam_options)}"
     for name in ("a.txt", "a.csv"):
         storage.copy(str(reference / name), f"gs://bucket/in/{name}")
     for name, job in JOBS.items():
-        server.run_job = replay
-        command = f"to-tfrecord {job.format('gs://bucket/in')} --output gs://bucket/{name} {options}"
+        command = f"to-tfrecord {job.format('gs://bucket/in', code=reference)} --output gs://bucket/{name} {options}"
         result = beam_prep.run(command + " --no-wait" * (name == "text"))
         assert (
             "job-1: https://console.cloud.google.com/dataflow/jobs/us-central1/job-1?project=my-project"
@@ -327,14 +243,13 @@ def test_a_staged_dataflow_job_commits_the_same_bytes_from_the_wheel_alone(beam_
         )
         if name == "text":  # The launcher is gone before the job starts.
             assert not storage.exists("gs://bucket/text/manifest.json")
-            replay()
-        names = storage.files(f"gs://bucket/{name}", recursive=True)
-        assert {file: storage.read(f"gs://bucket/{name}/{file}") for file in names} == contents(reference / name)
-    assert "720 examples" in result.stdout
+            dataflow.finish_job()
+        assert ("720 examples" in result.stdout) == (name == "table")
+        assert remote_contents(f"gs://bucket/{name}") == contents(reference / name)
     beam_prep.run(
         f"build-vocab gs://bucket/in/a.txt --output gs://bucket/v {options} --no-wait --sdk_container_image my/image"
     )
-    assert ".whl" not in json.dumps(server.jobs[-1]) and "my/image" in json.dumps(server.jobs[-1])
+    assert ".whl" not in json.dumps(dataflow.jobs[-1]) and "my/image" in json.dumps(dataflow.jobs[-1])
 
 
 CLOUD = "--runner DataflowRunner --project my-project --region us-central1 --temp_location gs://bucket/tmp"

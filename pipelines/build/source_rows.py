@@ -1,0 +1,87 @@
+"""Reading the input files of one unit, with their labels attached and their text cut into sentences."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from shardwright.pipelines.build.plans import RowPlan
+from shardwright.pipelines.columns.conversion import FeatureBatch
+from shardwright.pipelines.core import digests
+from shardwright.pipelines.core.names import TEXT
+from shardwright.pipelines.dataset.identify import IDENTITY
+from shardwright.pipelines.engine.job import Job
+from shardwright.pipelines.readers import registry
+from shardwright.pipelines.readers.base import ReadContext, Reader, RowBatch
+from shardwright.pipelines.readers.labels import labelled_batches
+from shardwright.pipelines.text.sentences import split_sentences
+from shardwright.schemas.io import storage
+
+_MAX_ROW_TEXT_LENGTH = 200
+
+
+def num_units(job: Job[RowPlan]) -> int:
+    """Every pass over the rows has a task for each unit."""
+    return len(IDENTITY.load(job).units)
+
+
+@dataclass
+class SourceRows:
+    """A batch of rows, with the file that they came from."""
+
+    source: int
+    reader: Reader
+    batch: RowBatch
+    span: tuple[int, int] = (0, 0)
+    """The first and last position of the rows that a transform made these from.
+
+    A row that could not be traced to one of them has a negative position, which is unique in the batch.
+    """
+    added: int = 0
+    """The rows that a transform added."""
+    typed: FeatureBatch = field(default_factory=FeatureBatch)
+    """The same rows as features, in the passes that have a complete schema."""
+
+    @property
+    def split(self) -> str:
+        """The rows' split before the `split` option divides train."""
+        return self.batch.split or self.reader.source.split
+
+    def where(self, row: int) -> str:
+        return self.locate(int(self.batch.positions[row]))
+
+    def locate(self, position: int) -> str:
+        if position < 0:
+            return self.locate_range(*self.span)
+        return self.reader.where(self.reader.source.shown, position)
+
+    def locate_range(self, first: int, last: int) -> str:
+        return self.locate(first) + (f"-{last}" if last > first and self.reader.has_positions else "")
+
+    def can_locate(self, position: int) -> bool:
+        """Whether `locate` leads a user to the very row."""
+        return position > 0 and self.reader.has_positions
+
+
+def row_text(batch: RowBatch, position: int) -> str | None:
+    """The values of the row at a position, for a message about a row that cannot be located."""
+    for row in np.flatnonzero(batch.positions == position)[:1].tolist():
+        values = {name: column[row].as_py() for name, column in batch.columns.items()}
+        text = json.dumps(values, default=str, ensure_ascii=False)
+        return text[:_MAX_ROW_TEXT_LENGTH] + "..." * (len(text) > _MAX_ROW_TEXT_LENGTH)
+    return None
+
+
+def read_files(job: Job[RowPlan], unit: int, context: ReadContext) -> Iterator[SourceRows]:
+    for file_range in IDENTITY.load(job).units[unit]:
+        source = job.plan.sources[file_range.source]
+        reader = registry.reader_for(source, context)
+        for batch in labelled_batches(reader, file_range):
+            if context.options.sentences:
+                sentences, parents = split_sentences(batch.columns.pop(TEXT))
+                batch.keep(parents)
+                batch.columns[TEXT] = sentences
+            yield SourceRows(file_range.source, reader, batch)
+        if storage.size(source.path) != source.num_bytes:
+            raise digests.changed(source)

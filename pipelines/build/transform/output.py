@@ -1,0 +1,56 @@
+"""A transform's output as staged rows. Each frame holds what a reader would have said about the same rows."""
+
+import itertools
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pydantic
+
+from shardwright.pipelines.build.plans import RowPlan
+from shardwright.pipelines.build.source_rows import SourceRows
+from shardwright.pipelines.engine.job import Job
+from shardwright.pipelines.engine.step import Receipts
+from shardwright.pipelines.readers import registry
+from shardwright.pipelines.readers.base import BadRow, ReadContext, RowBatch
+from shardwright.pipelines.readers.columnar import flat_columns
+from shardwright.pipelines.readers.staged import frames
+from shardwright.pipelines.readers.staged.frames import StagedFile
+from shardwright.schemas.kernels import buffers
+
+TRANSFORMED = Receipts("transform", StagedFile)
+
+
+class _FrameFacts(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(defer_build=True)
+
+    source: int
+    split: str | None
+    span: tuple[int, int]
+    added: int
+    bad: list[BadRow]
+    skipped: dict[str, int]
+
+
+def as_frame(rows: SourceRows) -> pa.RecordBatch:
+    """The first column holds the positions, and the schema's metadata holds the rest."""
+    batch = rows.batch
+    facts = _FrameFacts(
+        source=rows.source, split=batch.split, span=rows.span, added=rows.added, bad=batch.bad, skipped=batch.skipped
+    )
+    arrays = [pa.array(batch.positions), *batch.columns.values()]
+    return pa.record_batch(arrays, ["position", *batch.columns], metadata={"facts": facts.model_dump_json()})
+
+
+def read_transformed(job: Job[RowPlan], unit: int, context: ReadContext) -> Iterator[SourceRows]:
+    staged = TRANSFORMED.load(job, unit)
+    read = (
+        (_FrameFacts.model_validate_json(frame.schema.metadata[b"facts"]), frame)
+        for _, frame in frames.read_frames(job.path(staged.path), staged.num_bytes)
+    )
+    for source, of_source in itertools.groupby(read, key=lambda pair: pair[0].source):
+        # The source's own reader opens no file here. It says how to name a row, and what its numbers mean.
+        reader = registry.reader_for(job.plan.sources[source], context)
+        for facts, frame in of_source:
+            columns, positions = flat_columns(frame.remove_column(0), reader), buffers.numbers_of(frame.column(0))
+            batch = RowBatch(columns, positions, facts.bad, facts.skipped, split=facts.split)
+            yield SourceRows(source, reader, batch, facts.span, facts.added)

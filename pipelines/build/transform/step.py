@@ -1,0 +1,117 @@
+"""The pass that calls the user's functions. Its output is staged, so no later pass and no rerun calls them again."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from shardwright.pipelines.build.plans import RowPlan
+from shardwright.pipelines.build.source_rows import SourceRows, num_units, read_files
+from shardwright.pipelines.build.transform import lineage
+from shardwright.pipelines.build.transform.input_types import INPUT_TYPES, FindInputTypes, typed_batch
+from shardwright.pipelines.build.transform.lineage import UNKNOWN, Lineage
+from shardwright.pipelines.build.transform.output import TRANSFORMED, as_frame
+from shardwright.pipelines.core.ledger import DROPPED
+from shardwright.pipelines.core.user_code import packing
+from shardwright.pipelines.core.user_code.packing import LoadedTransform
+from shardwright.pipelines.engine.job import Job
+from shardwright.pipelines.engine.step import Step, Steps
+from shardwright.pipelines.readers.base import RowBatch
+from shardwright.pipelines.readers.columnar import check_distinct
+from shardwright.pipelines.readers.staged import arrow, frames
+from shardwright.pipelines.readers.staged.frames import StagedFile
+from shardwright.schemas.errors import ShardwrightError, option, printable
+
+_MAX_SHOWN_COLUMNS = 30
+
+
+@functools.lru_cache(maxsize=1)
+def _loaded(job: Job) -> LoadedTransform:
+    return packing.unpack(job.code())
+
+
+class ApplyTransform(Step[RowPlan, StagedFile]):
+    name, title, receipt_type = TRANSFORMED.step_name, "Running the transform", StagedFile
+
+    def num_tasks(self) -> int:
+        return num_units(self.job)
+
+    def work(self, task: int) -> StagedFile:
+        name = f"{self.name}/rows/{task}"
+        read = read_files(self.job, task, self.plan.transform_context())
+        staged = frames.write_frames(
+            self.job.path(name), (as_frame(part) for rows in read for part in self._apply(rows))
+        )
+        return staged._replace(path=name)
+
+    def conclude(self) -> None:
+        """Later passes read the files that the receipts name."""
+
+    def _apply(self, rows: SourceRows) -> Iterator[SourceRows]:
+        """Yield the rows that the transform makes of a batch. The first result carries the batch's counts."""
+        read, options = rows.batch, self.plan.options
+        batch = typed_batch(rows, INPUT_TYPES.load(self.job)) if len(read) else pa.record_batch({})
+        if read.bad and options.on_bad_row == "stop":
+            bad = min(read.bad, key=lambda bad: bad.position)
+            raise ShardwrightError(bad.explain(rows.locate(bad.position)))
+        rows.span = (int(read.positions[0]), int(read.positions[-1])) if len(read) else (0, 0)
+        batch, traced = _run_functions(_loaded(self.job), batch, rows.locate_range(*rows.span) if len(read) else "")
+        is_traced = traced.parents != UNKNOWN
+        if options.documents != "file" and not is_traced.all():
+            raise ShardwrightError(
+                f"{rows.locate_range(*rows.span)}: {option('documents', options.documents)} needs each row's line, and "
+                "the transform's rows cannot be traced to theirs. Drop rows in one function, and change them in "
+                "another."
+            )
+        positions = np.where(is_traced, read.positions[traced.parents], np.arange(len(batch)) - len(batch))
+        skipped = read.skipped | ({DROPPED: traced.dropped} if traced.dropped else {})
+        yield dataclasses.replace(rows, batch=RowBatch(bad=read.bad, skipped=skipped), added=traced.added)
+        for part in arrow.even_batches([batch]):
+            columns = dict(zip(part.schema.names, part.columns, strict=True))
+            yield dataclasses.replace(rows, batch=RowBatch(columns, positions[: len(part)], split=read.split))
+            positions = positions[len(part) :]
+
+
+def _run_functions(transform: LoadedTransform, batch: pa.RecordBatch, where: str) -> tuple[pa.RecordBatch, Lineage]:
+    """No function is called with an empty batch."""
+    total = Lineage(np.arange(len(batch)), 0, 0)
+    for function in transform.functions:
+        if not len(batch):
+            break
+        returned = _call(transform, function, batch, where)
+        traced = lineage.trace(batch, returned)
+        parents = np.where(traced.parents == UNKNOWN, UNKNOWN, total.parents[traced.parents])
+        batch, total = returned, Lineage(parents, total.dropped + traced.dropped, total.added + traced.added)
+    return batch, total
+
+
+def _call(transform: LoadedTransform, function: Callable, batch: pa.RecordBatch, where: str) -> pa.RecordBatch:
+    who = f"{where}: the transform {packing.function_name(function)}"
+    try:
+        returned = function(batch)
+    except (Exception, SystemExit) as error:
+        columns = [f"{field.name} ({field.type})" for field in batch.schema]
+        shown = ", ".join(columns[:_MAX_SHOWN_COLUMNS]) + ", ..." * (len(columns) > _MAX_SHOWN_COLUMNS)
+        lines = [*transform.traceback_of(error).splitlines(), f"The batch had {len(batch):,} rows of {shown}."]
+        raise ShardwrightError(
+            f"{who} raised {type(error).__name__} on these rows. Mend the function, or the rows.",
+            "\n".join(map(printable, lines)),
+        ) from None
+    if not hasattr(returned, "__arrow_c_stream__"):
+        raise ShardwrightError(f"{who} returned {type(returned).__name__}. Return a pyarrow.RecordBatch.")
+    try:
+        table = pa.RecordBatchReader.from_stream(returned).read_all()
+        table.validate(full=True)
+        result = arrow.plain_batch(pa.record_batch([c.combine_chunks() for c in table.columns], table.column_names))
+    except (pa.ArrowException, ValueError) as error:
+        cause = printable("; ".join(map(str, error.args))).rstrip(".")
+        raise ShardwrightError(f"{who} returned no valid table ({cause}). Return a pyarrow.RecordBatch.") from None
+    if len(table) and not result.num_columns:
+        raise ShardwrightError(f"{who} returned rows with no columns. Keep at least one.")
+    check_distinct(result.schema.names, f"{who}'s result")
+    return result
+
+
+TRANSFORM_STEPS: Steps = (FindInputTypes, ApplyTransform)

@@ -1,0 +1,62 @@
+"""Jobs that begin inside a running pipeline, because their plans depend on what earlier stages computed.
+
+Such a graph may be run many times, as a Dataflow template is, so it cannot carry the name of an attempt. A file in the
+work folder names the current one.
+"""
+
+import contextlib
+import dataclasses
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from shardwright.pipelines.engine.job import Job, load, save
+from shardwright.pipelines.engine.plan import Plan
+from shardwright.pipelines.engine.stage import Stage, failed_tasks
+from shardwright.pipelines.engine.step import Step
+from shardwright.schemas.io import storage
+
+_CURRENT = "current.json"
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    name: str
+    graph: str
+    inputs: str
+
+
+def current(template: Job) -> Job | None:
+    """The job that `begin` started last, unless it has ended. A template's `attempt` identifies its graph."""
+    attempt = _current_attempt(template)
+    job = attempt and dataclasses.replace(template, attempt=attempt.name)
+    return job if job and job.is_running else None
+
+
+def _current_attempt(template: Job) -> _Attempt | None:
+    try:
+        attempt = load(template.attempt_path(_CURRENT), _Attempt)
+    except storage.MissingFileError:
+        return None
+    return attempt if attempt.graph == template.attempt else None
+
+
+def begin(template: Job, inputs: str, make_plan: Callable[[], Plan], code: bytes = b"") -> None:
+    """Start an attempt, unless one is running well on the same `inputs`: a runner may call this more than once."""
+    attempt, job = _current_attempt(template), current(template)
+    if attempt and job and attempt.inputs == inputs and not failed_tasks(job):
+        return
+    attempt = _Attempt(uuid.uuid4().hex, template.attempt, inputs)
+    dataclasses.replace(template, attempt=attempt.name).begin(make_plan(), code)
+    save(template.attempt_path(_CURRENT), attempt)
+
+
+class DeferredStage(Stage):
+    """A stage whose `job` is a template. No launcher of ours waits for it, so errors are raised as they are."""
+
+    def open_step(self) -> Step | None:
+        job = current(self.job)
+        return self.step_type(job) if job else None
+
+    def reporting_errors(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()

@@ -1,0 +1,1 @@
+"""`WriteDataset`: staging the rows of a user's Beam pipeline, and building a dataset from them in that pipeline."""

@@ -1,0 +1,103 @@
+"""The two jobs that follow the spooling: one sorts the rows, and the other builds the dataset from them."""
+
+import dataclasses
+import uuid
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Self
+
+from shardwright.pipelines.build import dataset_job
+from shardwright.pipelines.build.plans import DatasetPlan
+from shardwright.pipelines.core.request import Request
+from shardwright.pipelines.core.results import DatasetResult, dataset_result
+from shardwright.pipelines.core.sources import Source
+from shardwright.pipelines.dataset import generations
+from shardwright.pipelines.engine import deferred, progress
+from shardwright.pipelines.engine.deferred import DeferredStage
+from shardwright.pipelines.engine.job import INPUT_ROWS, WORK_FOLDER, Job, digest_of_code
+from shardwright.pipelines.engine.stage import OUTCOME, Stage
+from shardwright.pipelines.sink import sorting, spooling
+from shardwright.pipelines.sink.sorting import SORTED, SortPlan, SortRows
+from shardwright.pipelines.sink.spooling import SpooledFile, Spooler
+from shardwright.schemas.errors import ShardwrightError
+from shardwright.schemas.io import storage
+
+_FILES = ("output", "vocab_file", "embeddings", "schema", "like")
+
+
+@dataclass(frozen=True)
+class SinkJobs:
+    """Beam pickles this for its workers, which call its methods in the order in which they are written."""
+
+    request: Request
+    splits: list[str]
+    sort: Job[SortPlan]
+    build: Job[DatasetPlan]
+
+    @classmethod
+    def of(cls, request: Request, splits: list[str]) -> Self:
+        paths: dict[str, Any] = {name: storage.absolute(path) for name in _FILES if (path := getattr(request, name))}
+        request = dataclasses.replace(request, **paths)
+        work, graph = storage.join(request.output, WORK_FOLDER), uuid.uuid4().hex
+        spills = not storage.is_remote(work)  # With a local folder, the runner is likely to group in memory.
+        sort = Job(SortPlan, storage.join(work, INPUT_ROWS), graph, spills)
+        return cls(
+            request, splits, sort, Job(DatasetPlan, work, graph, spills, code_digest=digest_of_code(request.code))
+        )
+
+    @property
+    def spool_folder(self) -> str:
+        return storage.join(self.sort.work, "spool")
+
+    @property
+    def sort_stages(self) -> list[Stage]:
+        return [DeferredStage(self.sort, SortRows)]
+
+    @property
+    def build_stages(self) -> list[Stage]:
+        return [DeferredStage(self.build, step) for step in dataset_job.steps_for(self.request)]
+
+    def shared_paths(self) -> list[tuple[str, str]]:
+        """As in `Plan`. Here a worker makes the plan, so it must reach every file that an option names."""
+        return [(path, path) for name in _FILES if (path := getattr(self.request, name))]
+
+    def check(self) -> DatasetPlan:
+        """Refuse now what would otherwise fail once all rows are computed. Returns a plan for empty inputs."""
+        request, is_only_split = self.request, len(self.splits) == 1
+        checksum, live = generations.live_manifest(request.output)
+        # Only the rows can tell whether a dataset from WriteDataset is the one that this pipeline would write.
+        may_be_same = live is not None and live.inputs[0].name.startswith(sorting.NAME_PREFIX)
+        if checksum and not (request.overwrite or request.append or may_be_same):
+            raise generations.occupied(request.output)
+        paths = {split: storage.join(self.spool_folder, split) for split in self.splits}
+        return self._plan(
+            sorting.staged_source(path, split, 0, split, spooling.shown_name(split, is_only_split))
+            for split, path in paths.items()
+        )
+
+    def _plan(self, sources: Iterable[Source]) -> DatasetPlan:
+        return dataset_job.make_plan(dataclasses.replace(self.request, inputs=tuple(sources)), lambda _: None)
+
+    def spooler(self, split: str) -> Spooler:
+        return Spooler(self.spool_folder, split, spooling.shown_name(split, len(self.splits) == 1))
+
+    def begin_sort(self, grouped: tuple[int, Iterable[SpooledFile | None]]) -> tuple[int, Any]:
+        plan = sorting.make_plan(self.spool_folder, self.splits, filter(None, grouped[1]))
+        deferred.begin(self.sort, " ".join(collection.digest for collection in plan.collections), lambda: plan)
+        return OUTCOME, []
+
+    def begin_build(self, _: Any) -> tuple[int, Any]:
+        # There is no sort if the dataset is finished, and a runner repeats a stage whose result it lost.
+        if sort := deferred.current(self.sort):
+            deferred.begin(self.build, sort.attempt, lambda: self._plan(SORTED.load(sort)), self.request.code)
+        return OUTCOME, []
+
+    def finish(self, _: Any) -> DatasetResult:
+        if deferred.current(self.build):
+            raise ShardwrightError(
+                f"{self.request.output}: the dataset was not finished. Write it from one pipeline at a time, to a "
+                "folder that all workers share, or to gs:// or s3://."
+            )
+        result = dataset_result(self.request.output, progress.notes_of(self.build))
+        storage.delete_folder(self.build.work)
+        return result

@@ -1,0 +1,127 @@
+"""The Beam transform that users put at the end of their own pipelines."""
+
+import contextlib
+import weakref
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal
+
+import apache_beam as beam
+from apache_beam.transforms.window import GlobalWindows
+
+from shardwright.pipelines.core.keywords import FilePath, Names, Transforms, make_request
+from shardwright.pipelines.core.request import check_split_name
+from shardwright.pipelines.engine import graph
+from shardwright.pipelines.runners import dataflow, remote
+from shardwright.pipelines.sink.jobs import SinkJobs
+from shardwright.schemas.errors import UsageError
+from shardwright.schemas.format.naming import TRAIN
+
+
+class WriteDataset(beam.PTransform):
+    """End a bounded pipeline with a whole dataset: `rows | WriteDataset(output, label="species")`.
+
+    The input is a PCollection, or a dict of them by split. Its elements are dicts, Beam rows, named tuples or Arrow
+    batches. The output is a PCollection of one `DatasetResult`, which appears once the manifest is committed.
+
+    A PCollection has no order, so rows are written in the order of a hash of their contents. That order looks random,
+    and is the same on every runner. Identical rows end up next to each other unless `shuffle` is set.
+
+    A bundle that is retried adds no duplicates. Only one pipeline may write to `output` at a time.
+
+    Args:
+        output: The dataset's folder, which every worker must be able to reach. The other arguments are as in
+            `to_tfrecord`.
+
+    Raises:
+        ShardwrightError: For bad options, while the pipeline is built. Bad rows fail the pipeline with the same error.
+    """
+
+    def __init__(
+        self,
+        output: FilePath,
+        *,
+        label: str | None = None,
+        columns: Names | None = None,
+        drop: Names | None = None,
+        join: Mapping[str, Sequence[str]] | None = None,
+        types: Mapping[str, str] | None = None,
+        text: Names | None = None,
+        max_length: int | None = None,
+        pad_to: int | None = None,
+        vocab: FilePath | None = None,
+        vocab_format: Literal["tokens", "counts"] | None = None,
+        embeddings: FilePath | None = None,
+        max_size: int | None = None,
+        min_count: int | None = None,
+        tokenizer: Literal["word", "whitespace", "char"] | None = None,
+        keep_case: bool = False,
+        split: Mapping[str, int | float | Literal["rest"]] | None = None,
+        stratify: bool = False,
+        group: str | None = None,
+        shuffle: bool = False,
+        seed: int | None = None,
+        shard_size: int | str | None = None,
+        compression: Literal["none", "gzip"] | None = None,
+        on_bad_row: Literal["stop", "skip"] | None = None,
+        max_bad_share: float | None = None,
+        transform: Transforms | None = None,
+        transform_version: str | None = None,
+        schema: FilePath | None = None,
+        like: FilePath | None = None,
+        append: bool = False,
+        overwrite: bool = False,
+    ) -> None:
+        self._request = make_request((), output, dict(locals()))
+        super().__init__()
+
+    def expand(self, rows: Any) -> beam.PCollection:  # Beam logs a warning about any more exact type for `rows`.
+        by_split = _by_split(rows)
+        jobs, pipeline = SinkJobs.of(self._request, list(by_split)), next(iter(by_split.values())).pipeline
+        plan = jobs.check()
+        if "Dataflow" in type(pipeline.runner).__name__:
+            dataflow.check_paths(jobs.shared_paths())
+            _stage_wheel(pipeline, plan.worker_packages())
+        receipts = [
+            collection
+            | f"Window {split}" >> beam.WindowInto(GlobalWindows())
+            | f"Spool {split}" >> beam.ParDo(_Spool(jobs, split))
+            for split, collection in by_split.items()
+        ]
+        # With this element the later stages run, and say what is wrong, even if there are no rows.
+        start = pipeline | "Start" >> beam.Create([(0, None)], reshuffle=False).with_output_types(tuple[int, Any])
+        signal = (*receipts, start) | "Merge receipts" >> beam.Flatten() | "Wait for rows" >> beam.GroupByKey()
+        signal = graph.chain(signal | "Plan the sort" >> beam.Map(jobs.begin_sort), jobs.sort_stages, None)
+        signal = graph.chain(signal | "Plan the dataset" >> beam.Map(jobs.begin_build), jobs.build_stages, None)
+        return signal | "Finish" >> beam.Map(jobs.finish)
+
+
+def _by_split(rows: Any) -> dict[str, beam.PCollection]:
+    by_split = dict(rows) if isinstance(rows, Mapping) else {TRAIN: rows}
+    if not by_split or not all(isinstance(each, beam.PCollection) for each in by_split.values()):
+        raise UsageError("WriteDataset takes a PCollection, or a dict of them by split. Join others with Flatten.")
+    if not all(collection.is_bounded for collection in by_split.values()):
+        raise UsageError("WriteDataset counts all rows before it commits, so it needs a bounded PCollection.")
+    return {check_split_name(str(split)): collection for split, collection in by_split.items()}
+
+
+def _stage_wheel(pipeline: beam.Pipeline, optional_packages: list[str]) -> None:
+    """Give Dataflow's workers Shardwright. The wheel is kept for as long as the pipeline could still be submitted."""
+    if dataflow.needs_wheel(pipeline.options.get_all_options()):
+        wheel = contextlib.ExitStack()
+        wheel.enter_context(remote.staging_wheel(pipeline.options, optional_packages))
+        weakref.finalize(pipeline, wheel.close)
+
+
+class _Spool(beam.DoFn):
+    def __init__(self, jobs: SinkJobs, split: str) -> None:
+        self._jobs, self._split = jobs, split
+
+    def start_bundle(self) -> None:
+        self._spooler = self._jobs.spooler(self._split)
+
+    def process(self, element: Any) -> Iterable[tuple[int, Any]]:
+        return [(0, receipt) for receipt in self._spooler.add(element)]
+
+    def finish_bundle(self) -> Iterator[Any]:
+        for receipt in self._spooler.finish():
+            yield GlobalWindows.windowed_value((0, receipt))

@@ -1,0 +1,45 @@
+"""Fast 64-bit hashes of many short values. They are not cryptographic.
+
+The order in which `WriteDataset` writes rows depends on them, so changing one changes the bytes of new datasets.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardwright.schemas.kernels import ndarrays
+from shardwright.schemas.kernels.compiled import compiled, inlined, load_word
+from shardwright.schemas.kernels.ndarrays import Bytes, Ints, frozen
+
+Hashes = NDArray[np.uint64]
+
+
+def hash_runs(values: NDArray, counts: Ints) -> Hashes:
+    """Hash each run of consecutive values. `counts` gives the lengths of the runs."""
+    offsets = ndarrays.offsets_of(counts) * values.itemsize
+    return hash_spans(frozen(values.reshape(-1).view(np.uint8)), frozen(offsets))
+
+
+@inlined
+def _mix(word: Any) -> Any:
+    """The finalizer of SplitMix64. It is a bijection, and each input bit flips about half of the output bits."""
+    word = (word ^ (word >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    word = (word ^ (word >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return word ^ (word >> np.uint64(31))
+
+
+@compiled
+def hash_spans(data: Bytes, offsets: Ints) -> Hashes:
+    """Hash the bytes between each offset and the next."""
+    hashes = np.empty(len(offsets) - 1, np.uint64)
+    for span in range(len(hashes)):
+        at, stop = offsets[span], offsets[span + 1]
+        state = _mix(np.uint64(stop - at + 1))
+        while at + 8 <= stop:
+            state = _mix(state ^ load_word(data, at))
+            at += 8
+        for rest in range(at, stop):
+            state = _mix(state ^ np.uint64(data[rest]))
+        hashes[span] = state
+    return hashes

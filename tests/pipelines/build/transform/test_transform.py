@@ -1,0 +1,259 @@
+"""A user's function between the reader and the rest of a job. test_runners.py runs one on every runner."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import threading
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pytest
+
+from shardwright.pipelines import ShardwrightError, build_vocab
+from shardwright.pipelines.readers import base
+from tests.pipelines.running import PREP, Written, contents, write, write_jsonl
+from tests.pipelines.samples import delimited, samples, table
+
+
+def unchanged(batch):
+    return batch
+
+
+def even(batch):
+    return batch.filter(pc.equal(pc.bit_wise_and(batch["n"], 1), 0))
+
+
+def with_double(batch):
+    return batch.append_column("double", pc.multiply(batch["n"], 2))
+
+
+def one_row_a_word(batch):
+    words = pc.utf8_split_whitespace(batch["text"])
+    return batch.take(pc.list_parent_indices(words)).set_column(1, "text", words.flatten())
+
+
+@pytest.fixture
+def rows_csv(to_tfrecord):
+    return write("a.csv", delimited(table(40)))
+
+
+@pytest.mark.parametrize("name", samples())
+def test_a_transform_that_changes_nothing_gives_the_same_records_from_every_format(prep, name):
+    write("code.py", "def same(batch): return batch")
+    arguments = samples()[name].save()
+    plain, transformed = prep.convert(arguments, "plain"), prep.convert(f"{arguments} --transform code.py:same")
+    assert (transformed.features, transformed.serialized()) == (plain.features, plain.serialized())
+    assert (plain.manifest["format_version"], transformed.manifest["format_version"]) == (1, 2)
+
+
+def test_functions_run_in_order_and_options_name_the_columns_that_they_return(to_tfrecord, rows_csv):
+    to_tfrecord(rows_csv, "out", transform=[even, with_double], label="double", columns=["x", "double"])
+    written = Written("out")
+    assert written.records() == [{"x": row["x"], "double": 2 * row["n"]} for row in table(40) if row["n"] % 2 == 0]
+    assert written.manifest["transform"]["name"] == "even, with_double"
+
+
+def test_dropped_and_added_rows_are_both_counted(prep, to_tfrecord):
+    write_jsonl("a.jsonl", [{"id": n, "text": text} for n, text in enumerate(["a b c", None, "d", None])])
+    to_tfrecord("a.jsonl", "out", transform=one_row_a_word)
+    assert Written("out").column("text") == ["a", "b", "c", "d"]
+    summary = "Rows: 4 read + 2 added = 4 written + 0 rejected + 2 skipped (dropped by the transform: 2)"
+    assert summary in prep.run("inspect out").stdout
+    assert json.loads(prep.run("inspect out --json").stdout)["rows"]["added"] == 2
+
+
+def test_it_runs_once_for_each_row_however_many_passes_follow(to_tfrecord, tmp_path):
+    def logged(batch):
+        with open(tmp_path / "seen", "a") as log:
+            print(*batch["n"].to_pylist(), file=log)
+        return batch
+
+    passes = {"text": "note", "vocab": "auto", "label": "label", "split": {"train": 0.5, "dev": 0.5}, "stratify": True}
+    to_tfrecord(write("a.csv", delimited(table(400))), "out", transform=logged, shuffle=True, shard_size=2048, **passes)
+    assert len(Path("seen").read_text().splitlines()) > 3
+    assert sorted(map(int, Path("seen").read_text().split())) == list(range(-5, 395))
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl"])
+def test_a_column_has_one_type_in_every_batch(to_tfrecord, monkeypatch, name):
+    monkeypatch.setattr(base, "BATCH_BYTES", 256)
+    rows = [{"price": n, "late": None, "zip": "01234", "flag": True} for n in range(99)]
+    rows.append({"price": 0.5, "late": 7, "zip": "99999", "flag": False})
+    write(name, delimited(rows)) if name == "a.csv" else write_jsonl(name, rows)
+
+    def types_seen(batch):
+        return pa.record_batch({"types": [" ".join(map(str, batch.schema.types))], "rows": [len(batch)]})
+
+    to_tfrecord(name, "out", transform=types_seen, shard_size=1024)
+    assert len(Written("out").records()) > 2 and sum(Written("out").column("rows")) == 100
+    assert set(Written("out").column("types")) == {"double int64 string bool"}
+
+
+def test_nested_json_reaches_the_function_whole(to_tfrecord):
+    chats = [{"messages": [{"role": "user", "content": "hi"}, {"role": "bot", "content": word}]} for word in "ab"]
+
+    def as_text(batch):
+        chats = batch["messages"].to_pylist()
+        return pa.record_batch({"text": [" ".join(turn["content"] for turn in chat) for chat in chats]})
+
+    to_tfrecord(write_jsonl("a.jsonl", chats), "out", transform=as_text)
+    assert Written("out").column("text") == ["hi a", "hi b"]
+
+
+def test_a_function_may_return_a_data_frame(to_tfrecord, rows_csv):
+    to_tfrecord(rows_csv, "out", transform=lambda batch: batch.to_pandas().query("n in [0, 1, 7]")[["n", "note"]])
+    assert Written("out").records() == [{"n": n, "note": table(40)[n + 5]["note"]} for n in (0, 1, 7)]
+
+
+def test_filtered_text_keeps_its_documents_and_feeds_the_vocabulary(to_tfrecord):
+    def no_headings(batch):
+        return batch.filter(pc.invert(pc.starts_with(batch["text"], "#")))
+
+    write("a.txt", "# one\na b\nb\n\n# two\nc\n")
+    to_tfrecord("a.txt", "out", transform=no_headings, vocab="auto", documents="blank-line")
+    assert Written("out").tokens() == [["a", "b"], ["b"], ["c"]]
+    assert Written("out").manifest["splits"]["train"]["num_documents"] == 2
+    vocabulary = build_vocab("a.txt", "vocab.txt", transform=no_headings, workers=1)
+    assert Path(vocabulary).read_text().split() == Written("out").vocabulary() == ["[PAD]", "[UNK]", "b", "a", "c"]
+
+
+def test_a_bad_row_after_a_filter_is_reported_at_its_own_line(to_tfrecord):
+    write("a.csv", "n,x\n1,300\n2,5\n3,300\n4,300\n6,7\n")
+    with pytest.raises(ShardwrightError, match=r'a.csv:5: column "x": "300" does not fit uint8'):
+        to_tfrecord("a.csv", "out", transform=even, types={"x": "uint8"})
+    to_tfrecord("a.csv", "out", transform=even, types={"x": "uint8"}, on_bad_row="skip", max_bad_share=0.5)
+    assert [reject["line"] for reject in Written("out").rejects()] == [5]
+
+
+def test_a_bad_row_that_cannot_be_traced_is_shown_with_its_range(to_tfrecord):
+    write("a.csv", "n\n1\n2\n3\n")
+    with pytest.raises(ShardwrightError, match=re.escape('a.csv:2-4: the row {"x": 300}: column "x"')):
+        to_tfrecord("a.csv", "out", transform=lambda _: pa.record_batch({"x": [1, 300]}), types={"x": "uint8"})
+
+
+def test_a_line_that_cannot_be_read_is_rejected_before_the_function(to_tfrecord):
+    write("a.csv", "n,x\n2,1\n3,1,9\n4,1\n")
+    with pytest.raises(ShardwrightError, match=r"a.csv:3: "):
+        to_tfrecord("a.csv", "out", transform=even)
+    to_tfrecord("a.csv", "out", transform=even, on_bad_row="skip", max_bad_share=0.5)
+    assert (Written("out").column("n"), Written("out").rejects()[0]["line"]) == ([2, 4], 3)
+
+
+def test_an_exception_shows_the_users_own_traceback_with_the_file_and_rows(prep):
+    write("code.py", "def check(n):\n    raise ValueError('no \\x1b[2J')\n\ndef clean(batch):\n    check(batch)\n")
+    write("a.csv", "n,m\n1,2\n3,4\n")
+    result = prep.run("to-tfrecord a.csv --output out --transform code.py:clean", 1)
+    assert result.stderr.partition("error: ")[2].splitlines() == [
+        "a.csv:2-3: the transform clean raised ValueError on these rows. Mend the function, or the rows.",
+        "Traceback (most recent call last):",
+        f'  File "{Path("code.py").absolute()}", line 5, in clean',
+        "    check(batch)",
+        f'  File "{Path("code.py").absolute()}", line 2, in check',
+        "    raise ValueError('no \\x1b[2J')",
+        "ValueError: no \\x1b[2J",
+        "The batch had 2 rows of n (int64), m (int64).",
+    ]
+    assert not Path("out").exists()
+
+
+@pytest.mark.parametrize(
+    ("function", "words"),
+    [
+        (lambda batch: None, "<lambda> returned NoneType. Return a pyarrow.RecordBatch."),
+        (lambda batch: batch[:0], "The transform dropped all 40 rows."),
+        (lambda batch: batch.select([]), "returned rows with no columns"),
+        (lambda batch: batch.append_column("N", batch["n"]), 'two columns have one name, "N"'),
+        (lambda batch: exit(), "raised SystemExit"),
+        (lambda batch, lock=threading.Lock(): batch, "cannot be sent to workers (TypeError: cannot pickle"),  # noqa: B008
+    ],
+)
+def test_a_function_that_cannot_work_is_explained(to_tfrecord, rows_csv, function, words):
+    with pytest.raises(ShardwrightError, match=re.escape(words)):
+        to_tfrecord(rows_csv, "out", transform=function)
+    assert not Path("out").exists()
+
+
+@pytest.mark.parametrize(
+    ("reference", "code", "words"),
+    [
+        ("code.py", 2, "Give one like clean.py:clean."),
+        ("code.py:claen", 2, 'code.py: there is no function "claen". Did you mean "clean"?'),
+        ("absent.py:clean", 1, "absent.py: no such file."),
+    ],
+)
+def test_a_wrong_reference_is_explained(prep, rows_csv, reference, code, words):
+    write("code.py", "def clean(batch): return batch")
+    assert words in prep.refuse(f"{rows_csv} --transform {reference}", code)
+
+
+@pytest.mark.parametrize("keywords", [{"output": "out", "append": True}, {"output": "new", "like": "out"}])
+def test_append_and_like_need_the_transform_that_the_dataset_was_made_with(to_tfrecord, rows_csv, keywords):
+    to_tfrecord(rows_csv, "out", transform=even)
+    before, more = contents("out"), write("b.csv", delimited(table(50)[40:]))
+    with pytest.raises(ShardwrightError, match=r"made with the transform even, .* Pass it as transform\."):
+        to_tfrecord(more, **keywords)
+    with pytest.raises(ShardwrightError, match="this is unchanged") as raised:
+        to_tfrecord(more, **keywords, transform=unchanged)
+    assert contents("out") == before and not Path("new").exists()
+    (version,) = re.findall(r"transform_version='(\w+)'", str(raised.value))
+    to_tfrecord(more, **keywords, transform=lambda batch: even(batch), transform_version=version)
+    assert Written(keywords["output"]).column("n")[-5:] == [36, 38, 40, 42, 44]
+    assert Written(keywords["output"]).manifest["transform"] == json.loads(before["manifest.json"])["transform"]
+
+
+def test_appended_rows_reach_the_function_with_the_types_that_the_first_rows_had(to_tfrecord):
+    def halved(batch):
+        return pa.record_batch({"half": pc.divide(batch["x"], 2), "code": pc.utf8_length(batch["code"])})
+
+    to_tfrecord(write("a.csv", "x,code\n0.5,ab\n"), "out", transform=halved)
+    to_tfrecord(write("b.csv", "x,code\n1,123\n"), "out", transform=halved, append=True)
+    assert Written("out").records() == [{"half": 0.25, "code": 2}, {"half": 0.5, "code": 3}]
+
+
+def test_a_dataset_made_without_a_transform_takes_no_append_with_one(to_tfrecord, rows_csv):
+    to_tfrecord(rows_csv, "out")
+    with pytest.raises(ShardwrightError, match="made with no transform"):
+        to_tfrecord(write("b.csv", delimited(table(3))), "out", transform=even, append=True)
+
+
+def test_opening_a_dataset_never_runs_its_transform(prep, rows_csv):
+    write("code.py", "open('ran', 'w').close()\ndef clean(batch): return batch")
+    prep.convert(f"{rows_csv} --transform code.py:clean")
+    Path("ran").unlink()
+    for command in ("inspect out", "head out", "verify out --workers 1", "report out --output page.html"):
+        prep.run(command)
+    assert not Path("ran").exists() and not any(b"code.py" in data for data in contents("out").values())
+
+
+_DIES_ONCE = """
+import os, signal, pyarrow.compute as pc
+
+def clean(batch):
+    first = batch["n"][0].as_py()
+    if first > 400 and os.environ.get("DIE"):
+        os.kill(os.getpid(), signal.SIGKILL)
+    with open("calls", "a") as log:
+        print(first, file=log)
+    return batch.append_column("scaled", pc.multiply(batch["n"], 2))
+"""
+
+
+@pytest.mark.parametrize("is_edited", [False, True])
+def test_a_rerun_keeps_the_work_of_a_killed_job_unless_the_function_was_edited(prep, is_edited):
+    write("code.py", _DIES_ONCE)
+    arguments = f"{write('a.csv', delimited(table(900)))} --transform code.py:clean --shard-size 8KB"
+    command = [PREP, "to-tfrecord", *arguments.split(), "--output", "out", "--workers", "1"]
+    assert subprocess.run(command, env=os.environ | {"DIE": "1"}, capture_output=True).returncode == -signal.SIGKILL
+    finished = Path("calls").read_text().split()
+    Path("calls").unlink()
+    write("code.py", _DIES_ONCE.replace('"n"], 2', '"n"], 3') if is_edited else "# A comment is no edit." + _DIES_ONCE)
+    written = prep.convert(arguments)
+    assert finished and set(finished) & set(Path("calls").read_text().split()) == (
+        set(finished) if is_edited else set()
+    )
+    assert written.column("scaled") == [row["n"] * (3 if is_edited else 2) for row in table(900)]
+    prep.convert(arguments, "undisturbed")
+    assert contents("out") == contents("undisturbed")

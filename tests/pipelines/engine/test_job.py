@@ -1,0 +1,37 @@
+import pytest
+
+from shardwright.pipelines.engine import deferred
+from shardwright.pipelines.engine.job import Job, digest_of_code
+from shardwright.pipelines.sink.sorting import SortPlan
+from shardwright.schemas.errors import ShardwrightError
+from shardwright.schemas.io import storage
+
+
+@pytest.fixture
+def plan(tmp_path):
+    return SortPlan(output=str(tmp_path / "out"), shown_output="out", collections=[])
+
+
+def test_code_that_was_replaced_in_the_work_folder_is_not_run(tmp_path, plan):
+    job = Job(SortPlan, str(tmp_path), "first", code_digest=digest_of_code(b"ours"))
+    job.begin(plan, b"ours")
+    assert job.code() == b"ours"
+    storage.write(job.attempt_path("code"), b"theirs")
+    with pytest.raises(ShardwrightError, match="the file changed while the job ran"):
+        job.code()
+
+
+def test_a_repeated_start_keeps_the_attempt_unless_it_failed_ended_or_had_other_inputs(tmp_path, plan):
+    def begin(graph="graph", inputs="inputs"):
+        template = Job(SortPlan, str(tmp_path), graph)
+        deferred.begin(template, inputs, lambda: plan)
+        return deferred.current(template)
+
+    first = begin()
+    assert begin() == first
+    storage.write(first.attempt_path("failed/0"), b"")
+    after_failure = begin()
+    after_failure.end()
+    attempts = [first, after_failure, begin(), begin(inputs="other"), begin("other", "other")]
+    assert len({job.attempt for job in attempts}) == 5
+    assert [job.is_running for job in attempts] == [False] * 4 + [True]
