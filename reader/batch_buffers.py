@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from shardwright.reader.decoding import RowDecoder
+from shardwright.reader.decoding.rows import RowDecoder
 from shardwright.schemas.kernels.ndarrays import Ints
 
 _MAX_FREE_BUFFERS = 3

@@ -108,7 +108,7 @@ class ChunkReader:
         if layouts:
             # These import numba, which is slow to load, and which serialized chunks do not need.
             from shardwright.reader.batch_buffers import BatchBufferPool
-            from shardwright.reader.decoding import RowDecoder
+            from shardwright.reader.decoding.rows import RowDecoder
 
             self._buffers = BatchBufferPool(RowDecoder(dataset.manifest.features, layouts))
         self._records_per_chunk: int | None = None

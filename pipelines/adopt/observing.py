@@ -13,7 +13,7 @@ from shardwright.pipelines.columns.conversion import FeatureBatch
 from shardwright.pipelines.columns.statistics import SplitStatistics
 from shardwright.pipelines.core.schema import FeatureSpec
 from shardwright.pipelines.records.decoding import BatchError, Column, two_kinds
-from shardwright.pipelines.records.scanning import Batch, Position
+from shardwright.pipelines.records.scanning import Position, ScannedRecords
 from shardwright.reader.examples import ListKind
 from shardwright.schemas.errors import quote
 from shardwright.schemas.format.features import DType, Feature, Shape, encoding_of
@@ -62,7 +62,9 @@ def describe_invalid_id(name: str, value: int, vocabulary: Vocabulary) -> str:
 class Observer:
     """Observes one feature throughout one file. A record that contradicts its `spec` raises `BatchError`."""
 
-    def __init__(self, first: Column, batch: Batch, spec: FeatureSpec, is_label: bool, vocabulary: Vocabulary | None):
+    def __init__(
+        self, first: Column, batch: ScannedRecords, spec: FeatureSpec, is_label: bool, vocabulary: Vocabulary | None
+    ):
         self._name, self._spec, self._is_label, self._vocabulary = first.name, spec, is_label, vocabulary
         self._dtype = spec.dtype or DTYPES[first.kind]
         self._seen = ObservedFeature(
@@ -72,7 +74,7 @@ class Observer:
         self._fixed: SplitStatistics | None = None
         self._counts: list[tuple[range | Ints, Ints]] = []
 
-    def add(self, column: Column, batch: Batch) -> None:
+    def add(self, column: Column, batch: ScannedRecords) -> None:
         seen, column = self._seen, self._checked(column, batch)
         min_count, max_count = int(column.counts.min()), int(column.counts.max())
         if not seen.records:
@@ -119,7 +121,7 @@ class Observer:
         feature = Feature(dtype=self._dtype, shape=shape, classes=self._spec.classes)
         return SplitStatistics({self._name: feature}, self._name if self._is_label else None)
 
-    def _checked(self, column: Column, batch: Batch) -> Column:
+    def _checked(self, column: Column, batch: ScannedRecords) -> Column:
         """Check the column against the feature's spec, and return it in the feature's dtype."""
         encoding, first_row = encoding_of(self._dtype), int(column.rows[0])
         if column.kind != self._seen.kind:
@@ -148,7 +150,7 @@ class Observer:
             raise BatchError(column.row_of(wrong), f"{quote(self._name)} is not valid UTF-8, so its type is bytes")
         return column
 
-    def _check_range(self, column: Column, batch: Batch) -> None:
+    def _check_range(self, column: Column, batch: ScannedRecords) -> None:
         values, classes, vocabulary = buffers.numbers_of(column.values), self._spec.classes, self._vocabulary
         if self._dtype == "bool" or classes is not None:
             limit = 2 if classes is None else len(classes)

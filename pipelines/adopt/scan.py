@@ -80,7 +80,7 @@ class _FileObserver:
         self.observers: dict[str, Observer] = {}
         self.left_out: set[str] = set()
 
-    def add(self, batch: scanning.Batch) -> None:
+    def add(self, batch: scanning.ScannedRecords) -> None:
         self.builder.add(batch.records)
         absent = set(self.observers)
         for column in decoding.decode(batch.records.data, batch.records.offsets, self._wants):
@@ -99,7 +99,7 @@ class _FileObserver:
         return is_wanted
 
 
-def _read(source: Source, scan: scanning.Scan, file_observer: _FileObserver) -> None:
+def _read(source: Source, scan: scanning.RecordScanner, file_observer: _FileObserver) -> None:
     try:
         for batch in scan:
             try:
@@ -129,7 +129,7 @@ class ScanShards(Step[AdoptPlan, ScannedFile]):
     def work(self, task: int) -> ScannedFile:
         source, file_observer = self.plan.sources[task], _FileObserver(self.plan)
         compression = scanning.compression_of(source.path)
-        scan, builder = scanning.Scan(source.path, compression), file_observer.builder
+        scan, builder = scanning.RecordScanner(source.path, compression), file_observer.builder
         _read(source, scan, file_observer)
         if not builder.num_records:
             return ScannedFile()

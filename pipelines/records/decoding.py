@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from shardwright.reader.decoding import BatchError, decode_columns, two_kinds
+from shardwright.reader.decoding.columns import BatchError, decode_columns, two_kinds
 from shardwright.reader.examples import ListKind
 from shardwright.schemas.errors import quote
 from shardwright.schemas.format.index import FRAMING, FRAMING_BEFORE

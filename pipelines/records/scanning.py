@@ -47,7 +47,7 @@ class _BrokenStreamError(Exception):
 
 
 @dataclass(frozen=True)
-class Batch:
+class ScannedRecords:
     """Consecutive records of a file, and the position of the first. They have no lengths or document starts."""
 
     records: Records
@@ -74,7 +74,7 @@ def compression_of(path: str) -> Compression:
     return "zlib" if start[0] & 0x8F == 8 and int.from_bytes(start[:2]) % 31 == 0 else None
 
 
-class Scan:
+class RecordScanner:
     """Yields a file's records in batches, and can be iterated once. A corrupt length field cannot exhaust memory."""
 
     def __init__(self, path: str, compression: Compression) -> None:
@@ -82,7 +82,7 @@ class Scan:
         self.num_bytes = self.crc = 0
         """The size and CRC32C of the file as it is stored. They are complete once the scan has ended."""
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[ScannedRecords]:
         at, needed = Position(0, 0), 0
         parts: list[bytes] = []
         buffered = 0
@@ -97,7 +97,7 @@ class Scan:
                 offsets, stop_reason, needed = framing.unframe(data)
                 if count := len(offsets) - 1:
                     records = Records(data, offsets, np.zeros((0, count), np.int64), np.zeros(count, np.bool_))
-                    yield Batch(records, at)
+                    yield ScannedRecords(records, at)
                     at = Position(at.record + count, at.byte + int(offsets[-1]))
                 _check_next_record(at, stop_reason, needed)
                 parts = [joined[offsets[-1] :]]

@@ -50,7 +50,7 @@ def _scan(dataset: Dataset, shard: Shard) -> WholeIndex | None:
     """Rebuild the index from the shard's records. Returns None if there are no records."""
     if not storage.size(dataset.path(shard)):
         return None
-    scan, builder = scanning.Scan(dataset.path(shard), shard.compression), IndexBuilder()
+    scan, builder = scanning.RecordScanner(dataset.path(shard), shard.compression), IndexBuilder()
     builder.block_records = shard.block_records
     for batch in scan:
         builder.add(batch.records)

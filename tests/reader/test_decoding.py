@@ -10,12 +10,14 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardwright.reader import decoding, examples
+from shardwright.reader import examples
 from shardwright.reader.batch_buffers import BatchBufferPool
+from shardwright.reader.decoding.columns import BatchError, decode_columns
+from shardwright.reader.decoding.rows import RowDecoder
 from shardwright.reader.examples import ExampleError
 from shardwright.reader.matrices import MatrixLayout
 from shardwright.schemas.format.features import Feature
-from tests.tools.foreign import entry, example, field, unpacked
+from tests.foreign import entry, example, field, unpacked
 
 ROWS = st.fixed_dictionaries(
     {},
@@ -48,7 +50,7 @@ def spans(records):
 
 def by_compiled(records):
     rows = [{} for _ in records]
-    for column in decoding.decode_columns(np.frombuffer(b"".join(records), np.uint8), *spans(records), lambda _: True):
+    for column in decode_columns(np.frombuffer(b"".join(records), np.uint8), *spans(records), lambda _: True):
         if column.string_offsets is None:
             values = iter(column.values.tolist())
         else:
@@ -121,7 +123,7 @@ def test_a_repeated_name_and_a_feature_without_a_list_are_read_as_tensorflow_rea
 )
 def test_a_record_outside_the_supported_grammar_is_refused_with_its_row(record):
     assert outcome(by_reference, record) == "refused"
-    with pytest.raises(decoding.BatchError, match=r"not a tf\.train\.Example") as error:
+    with pytest.raises(BatchError, match=r"not a tf\.train\.Example") as error:
         by_compiled([example(a=1), example(a=2), record])
     assert error.value.row == 2
 
@@ -205,7 +207,7 @@ def padded_by_compiled(pool, record):
 @pytest.mark.parametrize("mutates", [False, True])
 def test_padded_rows_equal_the_reference_and_protobuf(mutates):
     rng, accepted = random.Random(0), 0
-    pool = BatchBufferPool(decoding.RowDecoder(FEATURES, LAYOUTS, PAD_ID))
+    pool = BatchBufferPool(RowDecoder(FEATURES, LAYOUTS, PAD_ID))
     for _ in range(10_000):
         record = mutated(rng, random_record(rng)) if mutates else random_record(rng)
         expected = outcome(padded_by_reference, record)
@@ -230,15 +232,15 @@ def without_unknown_features(record):
 def test_a_span_past_the_end_of_the_data_is_refused():
     record = example(x=1)
     past_the_end = np.array([0]), np.array([len(record)])
-    decoder = decoding.RowDecoder({"x": Feature(dtype="int64", shape=())}, [MatrixLayout("int64", {"x": 1})])
+    decoder = RowDecoder({"x": Feature(dtype="int64", shape=())}, [MatrixLayout("int64", {"x": 1})])
     assert BatchBufferPool(decoder).allocate(1).fill(record[:-1], *past_the_end, np.array([0])) == 0
-    with pytest.raises(decoding.BatchError):
-        list(decoding.decode_columns(np.frombuffer(record, np.uint8)[:-1], *past_the_end, lambda _: True))
+    with pytest.raises(BatchError):
+        list(decode_columns(np.frombuffer(record, np.uint8)[:-1], *past_the_end, lambda _: True))
 
 
 def test_other_threads_run_while_rows_are_decoded():
     records = [example(x=list(range(1000)))] * 2000
-    decoder = decoding.RowDecoder({"x": Feature(dtype="int64", shape=(1000,))}, [MatrixLayout("int64", {"x": 1000})])
+    decoder = RowDecoder({"x": Feature(dtype="int64", shape=(1000,))}, [MatrixLayout("int64", {"x": 1000})])
     buffer, arguments = BatchBufferPool(decoder).allocate(2000), (b"".join(records), *spans(records), np.arange(2000))
     buffer.fill(*arguments)
     may_run, has_run, interval = threading.Event(), threading.Event(), sys.getswitchinterval()

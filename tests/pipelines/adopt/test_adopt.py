@@ -12,8 +12,8 @@ from shardwright.pipelines.records import scanning
 from shardwright.reader.blocks import ShardReader
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.io import storage
+from tests.foreign import adopt, example, plain_scan, refusal, starts, unpacked, write_records
 from tests.pipelines.running import contents, write, write_jsonl
-from tests.tools.foreign import adopt, example, plain_scan, refusal, starts, unpacked, write_records
 
 
 def refuse(prep, arguments, code=1):

@@ -10,7 +10,7 @@ import tensorflow_datasets as tfds
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from shardwright.trainer import load_dataset
-from tests.tools.foreign import adopt, example, plain_scan, write_records
+from tests.foreign import adopt, example, plain_scan, write_records
 from tests.trainer.commands import evaluate, trainer
 
 

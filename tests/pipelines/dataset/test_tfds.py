@@ -7,8 +7,8 @@ import pytest
 import tensorflow_datasets as tfds
 
 from shardwright.schemas.io import storage
+from tests.foreign import adopt, example, write_records
 from tests.pipelines.running import contents, write, write_jsonl
-from tests.tools.foreign import adopt, example, write_records
 
 pytestmark = pytest.mark.usefixtures("no_bucket")
 FILES = ("dataset_info.json", "features.json")

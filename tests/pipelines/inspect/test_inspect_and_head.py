@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from shardwright.pipelines.dataset.figures import LengthHistogram
 from shardwright.schemas.format import index
 from shardwright.schemas.format.statistics import Lengths
+from tests.foreign import adopt, example, refusal, write_records
 from tests.pipelines.running import write, write_jsonl
-from tests.tools.foreign import adopt, example, refusal, write_records
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from shardwright.pipelines.records import decoding
-from tests.tools.foreign import example, framed, starts
+from tests.foreign import example, framed, starts
 
 
 def decode(records, first=0, wanted=lambda name: True):

@@ -11,14 +11,14 @@ import pytest
 
 from shardwright.pipelines.records import scanning
 from shardwright.pipelines.records.scanning import BadRecordError, Position
-from tests.tools.foreign import framed, header, starts, write_records
+from tests.foreign import framed, header, starts, write_records
 
 
 def scan(path):
     """Return the records before the first bad one, and the error or None."""
     found = []
     try:
-        for batch in scanning.Scan(str(path), scanning.compression_of(str(path))):
+        for batch in scanning.RecordScanner(str(path), scanning.compression_of(str(path))):
             data, offsets = batch.records.data, batch.records.offsets
             found += [data[offsets[n] + 12 : offsets[n + 1] - 4].tobytes() for n in range(len(batch.records))]
     except BadRecordError as error:

@@ -12,8 +12,8 @@ import tensorflow as tf
 from shardwright.pipelines.report import sampling
 from shardwright.schemas.format import index
 from shardwright.schemas.format.manifest import Dataset
+from tests.foreign import adopt, example, refusal, unpacked, write_records
 from tests.pipelines.running import write, write_jsonl
-from tests.tools.foreign import adopt, example, refusal, unpacked, write_records
 
 
 class Page(html.parser.HTMLParser):

@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 
 from shardwright.schemas.io import storage
+from tests.foreign import adopt, example, framed, refusal, write_records
 from tests.pipelines.running import contents
 from tests.servers import BIN, free_port, object_store, serving
-from tests.tools.foreign import adopt, example, framed, refusal, write_records
 
 
 def test_shards_in_a_bucket_are_adopted_shown_and_checked(prep, monkeypatch):

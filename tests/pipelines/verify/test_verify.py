@@ -12,8 +12,8 @@ from shardwright.pipelines.verify.checking import check_shard
 from shardwright.schemas.format import checksums, index
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.io.locking import sole_writer
+from tests.foreign import adopt, example, framed, plain_scan, refusal, starts, write_records
 from tests.pipelines.running import contents, write, write_jsonl
-from tests.tools.foreign import adopt, example, framed, plain_scan, refusal, starts, write_records
 
 
 @pytest.fixture

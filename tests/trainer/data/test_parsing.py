@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shardwright.reader.batch_buffers import BatchBufferPool
-from shardwright.reader.decoding import RowDecoder
+from shardwright.reader.decoding.rows import RowDecoder
 from shardwright.reader.matrices import MatrixLayout
 from shardwright.trainer.data.parsing import reserialize
-from tests.tools import foreign
-from tests.tools.foreign import field, varint
+from tests import foreign
+from tests.foreign import field, varint
 from tests.trainer.writing import feature
 
 FEATURES = {"a": feature("int64", 2), "ab": feature("float32", 40), "b": feature("string"), "é": feature("uint8", 3)}
