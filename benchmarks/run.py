@@ -12,6 +12,7 @@ import tempfile
 from pathlib import Path
 
 import feeding
+import library
 import scaling
 import training
 import writing
@@ -23,6 +24,7 @@ GROUPS = {
     "tables": writing.tables,
     "encoding": writing.encoding,
     "copying": writing.copying,
+    "library": library.costs,
     "feeding": feeding.rates,
     "training": training.rates,
     "small": scaling.small,

@@ -1,11 +1,12 @@
-"""The README's commands work as they are shown, and the manual's links lead somewhere."""
+"""The README's commands and the manual's Python work as they are shown, and the manual's links lead somewhere."""
 
 import re
 from pathlib import Path
 
 import numpy as np
 
-from tests.pipelines.running import Prep, write
+from tests.pipelines.running import Prep, Written, write, write_jsonl
+from tests.pipelines.samples import delimited
 from tests.trainer.commands import evaluate, trainer
 
 ROOT = Path(__file__).parents[1]
@@ -27,6 +28,16 @@ def test_the_readme_takes_a_new_user_to_trained_models(tmp_path, monkeypatch):
             assert f"\n{target}: install" in (ROOT / "Makefile").read_text()
     assert evaluate("runs/first")["accuracy"] > 0.8 and evaluate("runs/prose-quick-thoughts")["examples"] == 8
     assert sum(len(labels) for _, labels in names["batches"]) == 120 and Path("report.html").exists()
+
+
+def test_the_python_page_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = [{"review": f"It was {['bad', 'good'][n % 5 > 2]}.", "stars": 1 + n % 5} for n in range(50)]
+    write("reviews.csv", delimited(rows))
+    write_jsonl("reviews.jsonl", rows)
+    exec("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)), {})
+    assert [len(Written(name).records()) for name in ("data", "liked", "from-beam")] == [40, 40, 40]
+    assert Written("liked").statistics("liked")["class_counts"] == {"0": 20, "1": 20}
 
 
 def test_every_link_in_the_manual_has_its_page_and_heading():

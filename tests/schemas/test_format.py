@@ -84,6 +84,16 @@ def test_version_1_datasets_can_still_be_read():
         assert records == written.serialized()
 
 
+def test_a_version_2_dataset_can_still_be_read_and_appended_to(tmp_path):
+    written = Written(shutil.copytree(FIXTURES.with_name("dataset-v2") / "transformed", tmp_path / "copy"))
+    stored = Dataset.open(written.folder).manifest
+    assert stored.to_json() == (written.folder / "manifest.json").read_bytes()
+    assert (stored.format_version, stored.rows.added, stored.rows.skipped) == (2, 1, 1)
+    inputs = FIXTURES.with_name("dataset-v2") / "inputs"
+    appended = Prep().convert(f"{inputs}/more.csv --append --transform {inputs}/repeat.py:repeat", written.folder)
+    assert appended.column("word") == ["a", "a", "c", "d"]
+
+
 @pytest.mark.parametrize("name", COMMANDS)
 def test_the_same_command_still_gives_the_stored_records(name, tmp_path, monkeypatch):
     """If the bytes are meant to change, increase `RECIPE`, and keep these fixtures for the test above."""

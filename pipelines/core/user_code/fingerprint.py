@@ -34,7 +34,10 @@ def is_user_module(module: object) -> bool:
 
 
 def _is_user_file(path: object) -> bool:
-    return isinstance(path, str) and path.endswith(".py") and not path.startswith(_LIBRARY_FOLDERS)
+    if not (isinstance(path, str) and path.endswith(".py")):
+        return False
+    # Hosted notebooks and `uv run --with` put the packages of further environments on the path.
+    return not (path.startswith(_LIBRARY_FOLDERS) or "/site-packages/" in path or "/dist-packages/" in path)
 
 
 def _is_library(module_name: str | None) -> bool:
