@@ -60,6 +60,11 @@ def quote(value: object) -> str:
     return printable(json.dumps(text, ensure_ascii=False))
 
 
+def literal(value: object) -> str:
+    """Like `quote`, but only a string gets quotes. It is for a message about a value's type."""
+    return quote(value) if isinstance(value, str) else quote(repr(value))[1:-1]
+
+
 def suggest(name: str, choices: Iterable[str]) -> str:
     """A sentence that offers the choice nearest to a mistyped name, or else lists the choices."""
     known = list(choices)

@@ -125,7 +125,7 @@ class Infer(Step[RowPlan, _Observations]):
             )
         seen.add_rows(len(batch), len(batch) * in_train, list(batch.delimiter))
         seen.unread |= rows.reader.unread
-        if rows.reader.same_columns:
+        if rows.reader.same_columns or self.plan.transform:
             seen.add_header(_Header(list(names), rows.reader.source.shown, in_train))
 
     def conclude(self) -> None:
@@ -163,7 +163,7 @@ class Infer(Step[RowPlan, _Observations]):
         if options.on_bad_row == "skip" or not findings.rows:
             seen.ledger.check(options.max_bad_share, plan.sources)
         schema = self._draft(findings, list(seen.unread))
-        _check_headers(schema, seen.headers)
+        _check_headers(schema, seen.headers, is_transformed=plan.transform is not None)
         result = inference.infer(schema, findings, options, keeps_lengths=plan.is_inherited)
         if options.group:
             columns = [column.name for column in findings.profiles.values()]
@@ -188,10 +188,23 @@ class Infer(Step[RowPlan, _Observations]):
                     f"column, as in {option('label', label)}."
                 )
             schema = selection.draft(columns, unread, label, plan.options)
-            return selection.with_options(_with_format_features(schema, plan.format_schema, findings), plan.options)
+            return selection.with_options(
+                _with_format_features(schema, plan.format_schema, findings), self._output_options(schema)
+            )
         if plan.label_is_optional and schema.label and not (label and findings.profiles[fold_name(label)].rows):
             return Schema(features={name: spec for name, spec in schema.features.items() if name != schema.label})
         return schema
+
+    def _output_options(self, schema: Schema) -> Options:
+        """A type may be meant only for a column that the transform is given, and that it then drops."""
+        options = self.plan.options
+        given = INPUT_TYPES.load(self.job).columns if self.plan.transform else []
+        types = tuple(
+            (pattern, text)
+            for pattern, text in options.types
+            if selection.any_matches(schema.features, pattern) or not selection.any_matches(given, pattern)
+        )
+        return options.replace(types=types)
 
 
 def _with_format_features(schema: Schema, own: Schema | None, findings: Findings) -> Schema:
@@ -210,12 +223,17 @@ def _with_format_features(schema: Schema, own: Schema | None, findings: Findings
     return schema.replace(features=features)
 
 
-def _check_headers(schema: Schema, headers: list[_Header]) -> None:
+def _check_headers(schema: Schema, headers: list[_Header], is_transformed: bool) -> None:
     """Refuse a file that lacks a column which another file has. Only train must have the label."""
     for name, spec in schema.features.items():
         for column in spec.columns(name):
             having = [header for header in headers if fold_name(column) in header.columns]
             lacking = [h for h in headers if h not in having and (h.in_train or name != schema.label)]
+            if having and lacking and is_transformed:
+                raise ShardwrightError(
+                    f"{lacking[0].file}: the transform returned no column {quote(column)} for some of these rows, and "
+                    f"returned one for rows of {having[0].file}. Return the same columns for every batch."
+                )
             if having and lacking:
                 raise ShardwrightError(
                     f"{lacking[0].file}: there is no column {quote(column)}, and {having[0].file} has one. "

@@ -57,7 +57,7 @@ class SourceRows:
         return self.reader.where(self.reader.source.shown, position)
 
     def locate_range(self, first: int, last: int) -> str:
-        return self.locate(first) + (f"-{last}" if last > first and self.reader.has_positions else "")
+        return self.reader.where(self.reader.source.shown, first, last)
 
     def can_locate(self, position: int) -> bool:
         """Whether `locate` leads a user to the very row."""

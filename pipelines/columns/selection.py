@@ -16,6 +16,10 @@ def _matches(column: str, pattern: str) -> bool:
     return column == pattern or column.startswith(f"{pattern}.") or fnmatch.fnmatchcase(column, pattern)
 
 
+def any_matches(columns: Iterable[str], pattern: str) -> bool:
+    return any(_matches(column, pattern) for column in columns)
+
+
 def _needed(options: Options) -> list[str]:
     joined = [pattern for _, patterns in options.join for pattern in patterns]
     return [*options.text, *joined, *filter(None, [options.label, options.group])]

@@ -13,7 +13,7 @@ from shardwright.pipelines.core.options import EXAMPLE_SPLIT, Options, SplitShar
 from shardwright.pipelines.core.request import Execution, InputPattern, InputTable, Request, check_split_name
 from shardwright.pipelines.core.user_code import packing
 from shardwright.pipelines.core.user_code.packing import PackedTransform
-from shardwright.schemas.errors import UsageError, option, quote
+from shardwright.schemas.errors import UsageError, literal, option, quote
 
 FilePath = str | os.PathLike[str]
 Names = str | Sequence[str]
@@ -40,7 +40,7 @@ def make_request(inputs: Any, output: Any, keywords: Mapping[str, Any]) -> Reque
     except pydantic.ValidationError as error:
         problem = error.errors()[0]
         name = str(problem["loc"][0])
-        raise UsageError(f"{option(name)} cannot be {quote(given[name])}. {problem['msg']}.") from None
+        raise UsageError(f"{option(name)} cannot be {literal(given[name])}. {problem['msg']}.") from None
     fields["transform"] = _transform(given.get("transform", ()), given.get("transform_version"))
     return Request(
         _path("output", output), tuple(_inputs(inputs, None)), options, explicit=frozenset(explicit), **fields
@@ -50,7 +50,7 @@ def make_request(inputs: Any, output: Any, keywords: Mapping[str, Any]) -> Reque
 def make_execution(keywords: Mapping[str, Any]) -> Execution:
     runner, workers, arguments = (keywords.get(name) for name in ("runner", "workers", "beam_options"))
     if workers is not None and not (isinstance(workers, int) and workers > 0):
-        raise UsageError(f"{option('workers')} cannot be {quote(workers)}. Give a whole number above 0.")
+        raise UsageError(f"{option('workers')} cannot be {literal(workers)}. Give a whole number above 0.")
     if runner is not None and not isinstance(runner, str):
         raise UsageError(f"{option('runner')} takes a name, as in {option('runner', 'DaskRunner')}.")
     if not isinstance(arguments or [], list | tuple) or not all(isinstance(word, str) for word in arguments or ()):
@@ -73,7 +73,7 @@ def _transform(value: Any, version: Any) -> PackedTransform | None:
 
 def _path(name: str, value: Any) -> str:
     if not (isinstance(value, str | os.PathLike) and isinstance(path := os.fspath(value), str) and path):
-        raise UsageError(f"{option(name)} takes a path, and was given {quote(value)}.")
+        raise UsageError(f"{option(name)} takes a path, and was given {literal(value)}.")
     return path
 
 
@@ -95,7 +95,8 @@ def _inputs(value: Any, split: str | None) -> Iterator[InputPattern | InputTable
     else:
         raise UsageError(
             f"{option('inputs')} holds a value of type {type(value).__name__}. Give a path or a table such as a "
-            "DataFrame, a list of them, or a dict of them by split."
+            "DataFrame, a list of them, or a dict of them by split. Make Python's own lists or dicts into a DataFrame "
+            "first, and compute a lazy query first, as with Polars's collect()."
         )
 
 

@@ -1,9 +1,12 @@
 """What the public functions return."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from shardwright.schemas.errors import quote
 from shardwright.schemas.format import naming
 from shardwright.schemas.format.manifest import Dataset
+from shardwright.schemas.formatting import counted
 from shardwright.schemas.io import storage
 
 
@@ -14,7 +17,7 @@ class DatasetResult:
     Attributes:
         manifest_path: The path to give to `load_dataset` and to `trainer run --manifest`.
         num_examples: The number of examples in each split. It is empty if the job has not finished.
-        notes: The job's remarks and warnings, such as a column of numbers that had to be kept as text.
+        notes: The job's remarks and warnings, such as rows that were rejected or values that were rounded.
         is_finished: False if the job was only submitted.
     """
 
@@ -26,8 +29,26 @@ class DatasetResult:
 
 def dataset_result(folder: str, notes: list[str], is_finished: bool = True) -> DatasetResult:
     path = storage.join(folder, naming.MANIFEST)
-    splits = Dataset.open(path).manifest.splits if is_finished else {}
-    return DatasetResult(path, {name: split.num_examples for name, split in splits.items()}, notes, is_finished)
+    if not is_finished:
+        return DatasetResult(path, {}, notes, is_finished)
+    dataset = Dataset.open(path)
+    counts = {name: split.num_examples for name, split in dataset.manifest.splits.items()}
+    return DatasetResult(path, counts, [*notes, *_losses(dataset)], is_finished)
+
+
+def _losses(dataset: Dataset) -> Iterator[str]:
+    """What was rejected or rounded. A command prints it in its summary, which a caller in Python never sees."""
+    manifest = dataset.manifest
+    if manifest.rejects:
+        yield f"Skipped {counted(manifest.rows.rejected, 'bad row')}. See {dataset.path(manifest.rejects[0])}."
+    rounded = [
+        name
+        for name in manifest.features
+        if any(split.statistics_of(name).narrowed for split in manifest.splits.values())
+    ]
+    if rounded:
+        more = f" and {counted(len(rounded) - 1, 'other feature')}" if rounded[1:] else ""
+        yield f"Values of {quote(rounded[0])}{more} were rounded to fit their type. To choose another, pass types."
 
 
 @dataclass(frozen=True)

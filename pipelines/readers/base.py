@@ -139,8 +139,12 @@ class Reader(ABC):
     def read(self, file_range: FileRange) -> Iterator[RowBatch]: ...
 
     @classmethod
-    def where(cls, shown: str, position: int) -> str:
-        """A row's location, as messages give it."""
+    def where(cls, shown: str, position: int, last: int = 0) -> str:
+        """A row's location as messages give it, or that of the rows from it to `last`."""
+        if not cls.has_positions:
+            return shown
+        if last > position:
+            return f"{shown}:{position}-{last}" if cls.counts == "line" else f"{shown}: rows {position}-{last}"
         return f"{shown}:{position}" if cls.counts == "line" else f"{shown}: row {position}"
 
 

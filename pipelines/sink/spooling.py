@@ -11,8 +11,8 @@ from typing import Any
 import pyarrow as pa
 
 from shardwright.pipelines.readers import base
-from shardwright.pipelines.readers.staged import arrow, frames
-from shardwright.pipelines.sink import elements, hashing
+from shardwright.pipelines.readers.staged import arrow, frames, python_values
+from shardwright.pipelines.sink import hashing
 from shardwright.schemas.errors import ShardwrightError, quote
 from shardwright.schemas.io import storage
 
@@ -69,7 +69,7 @@ class Spooler:
 
     def add(self, element: Any) -> list[SpooledFile]:
         """Returns the receipts of any files that became full."""
-        if (row := elements.as_mapping(element)) is not None:
+        if (row := python_values.as_mapping(element)) is not None:
             self._rows.append(row)
             return list(self._convert_rows()) if len(self._rows) >= self._batch_rows else []
         if not hasattr(element, "__arrow_c_stream__"):
@@ -89,9 +89,9 @@ class Spooler:
 
     def _convert_rows(self) -> Iterator[SpooledFile]:
         rows, self._rows = self._rows, []
-        batch = elements.to_batch(rows, self._shown)
+        batch = arrow.plain_batch(python_values.to_batch(rows, self._shown))
         self._batch_rows = min(base.BATCH_BYTES * len(rows) // max(batch.nbytes, 1) + 1, 4 * len(rows), _MAX_BATCH_ROWS)
-        return self._hold(batch, elements.column_ranks(rows))
+        return self._hold(batch, python_values.column_ranks(rows))
 
     def _hold(self, batch: pa.RecordBatch, ranks: dict[str, int]) -> Iterator[SpooledFile]:
         self._batches.append(batch)

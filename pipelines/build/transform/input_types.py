@@ -148,7 +148,7 @@ def typed_batch(rows: SourceRows, types: InputTypes) -> pa.RecordBatch:
     batch, spellings = rows.batch, {fold_name(name): name for name in types.columns}
     batch.untyped = frozenset(spellings.get(fold_name(name), name) for name in batch.untyped)
     batch.columns = {spellings.get(fold_name(name), name): column for name, column in batch.columns.items()}
-    if not rows.reader.same_columns:
+    if types.columns and not rows.reader.same_columns:
         batch.columns = {name: batch.columns.get(name, pa.nulls(len(batch))) for name in types.columns}
     parsed = {
         name: FeatureSpec(dtype=kind, shape=(), missing="rows")

@@ -19,7 +19,6 @@ from shardwright.pipelines.core.user_code.packing import LoadedTransform
 from shardwright.pipelines.engine.job import Job
 from shardwright.pipelines.engine.step import Step, Steps
 from shardwright.pipelines.readers.base import RowBatch
-from shardwright.pipelines.readers.columnar import check_distinct
 from shardwright.pipelines.readers.staged import arrow, frames
 from shardwright.pipelines.readers.staged.frames import StagedFile
 from shardwright.schemas.errors import ShardwrightError, option, printable
@@ -91,7 +90,9 @@ def _call(transform: LoadedTransform, function: Callable, batch: pa.RecordBatch,
     who = f"{where}: the transform {packing.function_name(function)}"
     try:
         returned = function(batch)
-    except (Exception, SystemExit) as error:
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:  # Neither `sys.exit` nor a panic in Polars raises an `Exception`.
         columns = [f"{field.name} ({field.type})" for field in batch.schema]
         shown = ", ".join(columns[:_MAX_SHOWN_COLUMNS]) + ", ..." * (len(columns) > _MAX_SHOWN_COLUMNS)
         lines = [*transform.traceback_of(error).splitlines(), f"The batch had {len(batch):,} rows of {shown}."]
@@ -101,17 +102,10 @@ def _call(transform: LoadedTransform, function: Callable, batch: pa.RecordBatch,
         ) from None
     if not hasattr(returned, "__arrow_c_stream__"):
         raise ShardwrightError(f"{who} returned {type(returned).__name__}. Return a pyarrow.RecordBatch.")
-    try:
-        table = pa.RecordBatchReader.from_stream(returned).read_all()
-        table.validate(full=True)
-        result = arrow.plain_batch(pa.record_batch([c.combine_chunks() for c in table.columns], table.column_names))
-    except (pa.ArrowException, ValueError) as error:
-        cause = printable("; ".join(map(str, error.args))).rstrip(".")
-        raise ShardwrightError(f"{who} returned no valid table ({cause}). Return a pyarrow.RecordBatch.") from None
-    if len(table) and not result.num_columns:
+    parts = [arrow.plain_batch(part) for part in arrow.batches_of(returned, f"{who}'s result") if len(part)]
+    if parts and not parts[0].num_columns:
         raise ShardwrightError(f"{who} returned rows with no columns. Keep at least one.")
-    check_distinct(result.schema.names, f"{who}'s result")
-    return result
+    return parts[0] if len(parts) == 1 else pa.concat_batches(parts or [batch.slice(0, 0)])
 
 
 TRANSFORM_STEPS: Steps = (FindInputTypes, ApplyTransform)

@@ -8,12 +8,13 @@ import copyreg
 import dis
 import hashlib
 import importlib.util
+import itertools
 import pathlib
 import site
 import sys
 import sysconfig
 import types
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 _LIBRARY_FOLDERS = (
@@ -22,6 +23,9 @@ _LIBRARY_FOLDERS = (
     site.getusersitepackages(),
 )
 _PLAIN_TYPES = (type(None), type(...), bool, int, float, complex, str)
+_GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME")
+_CELL_LOADS = ("LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
+_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 _BOOKKEEPING = {"__dict__", "__doc__", "__firstlineno__", "__module__", "__slotnames__", "__weakref__", "_abc_impl"}
 """Attributes of a class that say nothing about its behaviour."""
 
@@ -81,7 +85,7 @@ class Fingerprinter:
         if kind is types.FunctionType:
             return self._function_parts(value)
         if isinstance(value, types.ModuleType):
-            return self._module_parts(value, [name for name in vars(value) if not name.startswith("__")])
+            return map(self.digest, _module_contents(value))
         return map(self.digest, _class_contents(value) if isinstance(value, type) else _object_contents(value))
 
     def _code_parts(self, code: types.CodeType) -> Iterator[bytes]:
@@ -95,36 +99,39 @@ class Fingerprinter:
         if "<" not in code.co_qualname and _is_library(function.__globals__.get("__name__")):
             yield f"{function.__module__}.{code.co_qualname}".encode()
             return
-        yield from map(self.digest, (code, function.__defaults__, function.__kwdefaults__))
+        yield from map(self.digest, (code, function.__defaults__, function.__kwdefaults__, vars(function)))
         instructions = list(_instructions(code))
-        names = {each.argval for each in instructions if each.opcode in dis.hasname}
-        used = dict.fromkeys(each.argval for each in instructions if each.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
-        values = [function.__globals__[name] for name in used if name in function.__globals__]
-        for cell in function.__closure__ or ():
-            values += [] if cell == types.CellType() else [cell.cell_contents]
-        for value in values:
-            is_module = isinstance(value, types.ModuleType)
-            yield from self._module_parts(value, names) if is_module else [self.digest(value)]
-        for name in (each.argval for each in instructions if each.opname == "IMPORT_NAME"):
-            yield from _imported_sources(name or function.__globals__.get("__package__") or "")
+        cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
+        closure = {name: cell.cell_contents for name, cell in cells if cell != types.CellType()}
+        for number, each in enumerate(instructions):
+            scope = (
+                function.__globals__ if each.opname in _GLOBAL_LOADS else closure if each.opname in _CELL_LOADS else {}
+            )
+            if each.opname == "IMPORT_NAME":
+                yield from _imported_sources(each.argval or function.__globals__.get("__package__") or "")
+            elif scope and each.argval in scope:
+                yield self.digest(_used_part(scope[each.argval], itertools.islice(instructions, number + 1, None)))
 
-    def _module_parts(self, module: types.ModuleType, names: Collection[str]) -> Iterator[bytes]:
-        """Of a user's module, only the attributes with these names count."""
-        if not is_user_module(module):
-            yield module.__name__.encode()
-            return
-        for name in sorted(vars(module).keys() & set(names)):
-            value = vars(module)[name]
-            if isinstance(value, types.ModuleType):
-                yield from self._module_parts(value, set(names) - {name})
-            else:
-                yield self.digest(value)
+
+def _used_part(value: Any, following: Iterable[dis.Instruction]) -> Any:
+    """For `module.name`, only that attribute counts. A user's module that is used in any other way counts whole."""
+    for each in following:
+        if not (is_user_module(value) and each.opname in _ATTRIBUTE_LOADS and each.argval in vars(value)):
+            break
+        value = vars(value)[each.argval]
+    return value
 
 
 def _instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
+    yield from (each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG")
     for inner in (constant for constant in code.co_consts if isinstance(constant, types.CodeType)):
         yield from _instructions(inner)
+
+
+def _module_contents(module: types.ModuleType) -> list[object]:
+    if not is_user_module(module):
+        return [module.__name__]
+    return [item for item in sorted(vars(module).items()) if not item[0].startswith("__")]
 
 
 def _imported_sources(name: str) -> Iterator[bytes]:
@@ -142,7 +149,9 @@ def _imported_sources(name: str) -> Iterator[bytes]:
 def _class_contents(kind: type) -> list[object]:
     if _is_library(kind.__module__):
         return [kind.__module__, kind.__qualname__]
-    return [kind.__bases__, *(item for item in vars(kind).items() if item[0] not in _BOOKKEEPING)]
+    # What pydantic derives from a model's fields holds the class's address in memory.
+    derived = {name for name in vars(kind) if name.startswith("__pydantic_")} - {"__pydantic_fields__"}
+    return [kind.__bases__, *(item for item in vars(kind).items() if item[0] not in _BOOKKEEPING | derived)]
 
 
 def _object_contents(value: Any) -> list[object]:

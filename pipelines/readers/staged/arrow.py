@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from shardwright.pipelines.readers import base
 from shardwright.pipelines.readers.columnar import check_distinct
+from shardwright.pipelines.readers.staged import dataframes
 from shardwright.schemas.errors import ShardwrightError, printable
 from shardwright.schemas.kernels import buffers, ndarrays
 from shardwright.schemas.kernels.ndarrays import Ints
@@ -25,6 +26,7 @@ def is_list(kind: pa.DataType) -> bool:
 
 def batches_of(table: Any, shown: str) -> Iterator[pa.RecordBatch]:
     """The checked batches of anything that has `__arrow_c_stream__`."""
+    table = dataframes.to_table(table, shown) if dataframes.is_dataframe(table) else table
     try:
         with pa.RecordBatchReader.from_stream(table) as reader:
             check_distinct(reader.schema.names, shown)
@@ -34,8 +36,8 @@ def batches_of(table: Any, shown: str) -> Iterator[pa.RecordBatch]:
     except (pa.ArrowException, ValueError, OverflowError) as error:
         cause = printable("; ".join(map(str, error.args))).rstrip(".")
         raise ShardwrightError(
-            f"{shown}: Arrow cannot read this as a table ({cause}). Give each column one type and a name of its own, "
-            "or leave it out."
+            f"{shown}: Arrow cannot read this as a table ({cause}). Pass a table with named columns. A Series "
+            "becomes one with to_frame()."
         ) from None
 
 

@@ -26,7 +26,4 @@ class CollectionReader(TableReader):
     """Reads part of a PCollection."""
 
     has_positions = False
-
-    @classmethod
-    def where(cls, shown: str, position: int) -> str:
-        return shown
+    same_columns = False

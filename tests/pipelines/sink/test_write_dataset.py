@@ -204,6 +204,11 @@ def test_the_same_rows_are_written_once_and_other_rows_need_append_or_overwrite(
     assert not Path("out/.shardwright-work").exists()
 
 
+def test_a_key_that_no_row_of_one_split_has_is_missing_there():
+    write_plainly({"train": [[{"a": 1, "b": {"c": 2}}]], "dev": [[{"a": 3}]]})
+    assert Written("out").records("dev") == [{"a": 3, "b.c": 0, "b.c_present": 0}]
+
+
 def test_a_bad_row_is_shown_by_its_values_since_it_has_no_position():
     rows = [[{"id": "a", "x": 1}, {"id": "b", "x": 300}]]
     with pytest.raises(ShardwrightError, match=re.escape('PCollection: the row {"id": "b", "x": 300}: column "x"')):

@@ -8,6 +8,7 @@ import subprocess
 import threading
 from pathlib import Path
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
@@ -33,6 +34,10 @@ def with_double(batch):
 def one_row_a_word(batch):
     words = pc.utf8_split_whitespace(batch["text"])
     return batch.take(pc.list_parent_indices(words)).set_column(1, "text", words.flatten())
+
+
+def panic(batch):
+    raise BaseException("as a library in Rust does")
 
 
 @pytest.fixture
@@ -108,6 +113,28 @@ def test_a_function_may_return_a_data_frame(to_tfrecord, rows_csv):
     assert Written("out").records() == [{"n": n, "note": table(40)[n + 5]["note"]} for n in (0, 1, 7)]
 
 
+def test_the_documented_way_through_pandas_keeps_large_integers_beside_a_gap(to_tfrecord):
+    write("a.csv", f"id,x\n{2**53 + 1},1\n,2\n")
+    to_tfrecord("a.csv", "out", transform=lambda batch: batch.to_pandas(types_mapper=pd.ArrowDtype).dropna())
+    assert Written("out").records() == [{"id": 2**53 + 1, "x": 1}]
+
+
+def test_a_column_that_is_declared_as_text_for_the_function_may_be_dropped_by_it(to_tfrecord):
+    def minor(batch):
+        return pa.record_batch({"minor": [int(text.split(".")[1]) for text in batch["version"].to_pylist()]})
+
+    to_tfrecord(write("a.csv", "version,x\n3.10,1\n3.1,1\n"), "out", transform=minor, types={"version": "string"})
+    assert Written("out").column("minor") == [10, 1]
+    with pytest.raises(ShardwrightError, match='types "versoin" matches no column'):
+        to_tfrecord("a.csv", "typo", transform=unchanged, types={"versoin": "string"})
+
+
+def test_columns_that_differ_between_batches_are_refused(to_tfrecord):
+    inputs = [write_jsonl(f"{colour}.jsonl", [{"colour": colour}]) for colour in ("red", "blue")]
+    with pytest.raises(ShardwrightError, match=r'blue\.jsonl: the transform returned no column "colour_red"'):
+        to_tfrecord(inputs, "out", transform=lambda batch: pd.get_dummies(batch.to_pandas()))
+
+
 def test_filtered_text_keeps_its_documents_and_feeds_the_vocabulary(to_tfrecord):
     def no_headings(batch):
         return batch.filter(pc.invert(pc.starts_with(batch["text"], "#")))
@@ -167,6 +194,7 @@ def test_an_exception_shows_the_users_own_traceback_with_the_file_and_rows(prep)
         (lambda batch: batch.select([]), "returned rows with no columns"),
         (lambda batch: batch.append_column("N", batch["n"]), 'two columns have one name, "N"'),
         (lambda batch: exit(), "raised SystemExit"),
+        (panic, "the transform panic raised BaseException"),
         (lambda batch, lock=threading.Lock(): batch, "cannot be sent to workers (TypeError: cannot pickle"),  # noqa: B008
     ],
 )

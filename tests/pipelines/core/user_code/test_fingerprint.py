@@ -13,7 +13,8 @@ SOURCE = """
 import dataclasses, functools, re
 import numpy as np
 import pyarrow as pa
-import helper
+import pydantic
+import helper, passed_on
 
 STOP_WORDS = {"a", "the", "of", "in"}
 PATTERN = re.compile("x+")
@@ -31,28 +32,38 @@ class Scale:
     def __call__(self, value):
         return value * self.factor
 
+class Rule(pydantic.BaseModel):
+    least: int = 20
+
+def dispatch(module):
+    return module.chosen
+
+dispatch.tries = 1
+
 def make(limit):
     scale = Scale(3)
     def clean(batch, offset=0):
         import late
+        dispatch(passed_on), Rule()
         return [limit + 1, offset, scale(2), table(), STOP_WORDS, PATTERN, WEIGHTS, CODES, helper.used(), late.VALUE]
     return clean
 
 transform = functools.partial(make(10), offset=4)
 """
 HELPER = "def used(): return 'one'\ndef unused(): return 'two'\n"
+PASSED_ON = "def chosen(): return 'first'\n"
 LATE = "VALUE = 'early'\n"
 
 
 @pytest.fixture
 def fingerprint(tmp_path, monkeypatch):
-    """Gives the fingerprint after replacing some text in the three files."""
+    """Gives the fingerprint after replacing some text in the four files."""
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
 
     def after(old="", new=""):
-        assert old in SOURCE + HELPER + LATE
-        for name, text in {"users_file": SOURCE, "helper": HELPER, "late": LATE}.items():
+        assert old in SOURCE + HELPER + PASSED_ON + LATE
+        for name, text in {"users_file": SOURCE, "helper": HELPER, "passed_on": PASSED_ON, "late": LATE}.items():
             write(tmp_path / f"{name}.py", text.replace(old, new))
             monkeypatch.delitem(sys.modules, name, raising=False)
         import users_file
@@ -61,7 +72,7 @@ def fingerprint(tmp_path, monkeypatch):
         try:
             return packing.pack([users_file.transform], None).fingerprint
         finally:
-            del sys.modules["users_file"], sys.modules["helper"]
+            del sys.modules["users_file"], sys.modules["helper"], sys.modules["passed_on"]
 
     return after
 
@@ -82,6 +93,9 @@ def fingerprint(tmp_path, monkeypatch):
         ("Scale(3)", "Scale(4)"),
         ("value * self", "value + self"),
         ("'one'", "'uno'"),
+        ("'first'", "'second'"),
+        ("tries = 1", "tries = 2"),
+        ("int = 20", "int = 21"),
         ("'early'", "'later'"),
     ],
 )

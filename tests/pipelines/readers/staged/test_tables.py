@@ -1,5 +1,6 @@
 """DataFrames and other Arrow streams as inputs."""
 
+import decimal
 from pathlib import Path
 
 import numpy as np
@@ -44,6 +45,23 @@ def test_a_data_frame_keeps_a_named_index_and_leaves_out_an_unnamed_one(to_tfrec
     assert Written("named").column("id") == [7, 3, 5]
 
 
+def test_what_pandas_own_conversion_would_lose_is_kept(to_tfrecord):
+    images = [np.full((2, 3), n, np.uint8) for n in range(3)]
+    months = pd.period_range("2020-01", periods=3, freq="M")
+    frame = pd.DataFrame({("image", ""): images, ("at", "month"): months}, pd.RangeIndex(100, 103, name="id"))
+    to_tfrecord(frame, "out")
+    assert Written("out").records()[2] == {"image": images[2].tolist(), "at.month": "2020-03", "id": 102}
+    assert Written("out").types()["image"] == ("uint8", [2, 3])
+
+
+def test_rounded_values_and_rejected_rows_are_noted_and_a_type_keeps_decimals_exact(to_tfrecord):
+    prices = pa.table({"price": [decimal.Decimal("1234567.89")] * 2, "n": [1, 300]})
+    notes = to_tfrecord(prices, "out", types={"n": "uint8"}, on_bad_row="skip", max_bad_share=0.5).notes
+    assert notes[-2].startswith("Skipped 1 bad row. See out/rejects-") and '"price" were rounded' in notes[-1]
+    assert to_tfrecord(prices, "exact", types={"price": "float64"}).notes == []
+    assert Written("exact").column("price") == [1234567.89] * 2
+
+
 def test_tables_and_files_mix_and_a_stream_is_read_once(to_tfrecord):
     rows = pa.Table.from_pylist(table(30))
     inputs = {"train": [write("a.csv", delimited(table(5))), rows.to_reader(7)], "dev": rows[:4]}
@@ -66,8 +84,11 @@ def test_the_same_table_is_not_written_or_appended_twice(to_tfrecord):
 @pytest.mark.parametrize(
     ("frame", "keywords", "words"),
     [
-        (pd.DataFrame({"a": [1, "two"]}), {}, "DataFrame: Arrow cannot read this as a table .*column a"),
-        (pd.DataFrame([[1, 2]], columns=["a", "a"]), {}, "DataFrame: .*a name of its own"),
+        (pd.DataFrame({"a": [1, "two"]}), {}, 'DataFrame: column "a" holds both numbers and strings'),
+        (pd.DataFrame({"a": [1.5, True]}), {}, "holds both booleans and numbers"),
+        (pd.DataFrame({"a": [1j]}), {}, 'Arrow cannot hold column "a", of type complex128'),
+        (pd.Series([1]), {}, r"Series: .* to_frame\(\)"),
+        (pd.DataFrame([[1, 2]], columns=["a", "a"]), {}, "DataFrame: two columns have one name"),
         (pa.table({"a": [1], "A": [2]}), {}, 'Table: two columns have one name, "A"'),
         (pd.DataFrame({"a": []}), {}, "DataFrame: there are no rows"),
         (pd.DataFrame({"a": [1, 300]}), {"types": {"a": "uint8"}}, 'DataFrame: row 2: column "a": "300" does not fit'),

@@ -1,5 +1,6 @@
-"""Converting a PCollection's elements, such as dicts and Beam rows, to Arrow batches."""
+"""Converting Python's own values, such as the dicts in a PCollection, to Arrow without changing any of them."""
 
+import datetime
 import functools
 import itertools
 import numbers
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardwright.schemas.errors import ShardwrightError, printable, quote
+from shardwright.schemas.errors import ShardwrightError, literal, printable, quote
 from shardwright.schemas.kernels.ndarrays import offsets_of
 
 _KINDS: dict[str, Any] = {
@@ -17,6 +18,7 @@ _KINDS: dict[str, Any] = {
     "numbers": numbers.Real,
     "strings": str,
     "bytes": bytes | bytearray,
+    "times": datetime.datetime,
     "lists": list | tuple | np.ndarray,
 }
 
@@ -45,23 +47,28 @@ def _struct_array(rows: Sequence[Mapping | None], shown: str, prefix: str) -> pa
     filled = [row or {} for row in rows]
     names = set(itertools.chain.from_iterable(filled))
     for name in (name for name in names if not isinstance(name, str)):
-        raise ShardwrightError(f"{shown}: a row has the key {quote(name)}, which is not a string. Name each column.")
+        raise ShardwrightError(f"{shown}: a row has the key {literal(name)}, which is not a string. Name each column.")
     if not names:
         return pa.array(rows, pa.struct([]))
-    columns = {name: _array([row.get(name) for row in filled], shown, prefix + name) for name in sorted(names)}
+    columns = {name: to_array([row.get(name) for row in filled], shown, prefix + name) for name in sorted(names)}
     return pa.StructArray.from_arrays(list(columns.values()), list(columns), mask=_nulls(rows))
 
 
-def _array(values: Sequence[Any], shown: str, name: str) -> pa.Array:
-    """Arrow's own conversion would read a string among lists as a list of letters, and True among floats as 1."""
+def to_array(values: Sequence[Any], shown: str, name: str) -> pa.Array:
+    """Convert the values of the column `name`, and refuse a mix of kinds.
+
+    Arrow's own conversion would read a string among lists as a list of letters, and True among floats as 1.
+    """
     types = set(map(type, values)) - {type(None)}
     kinds = sorted(set(map(_kind_of, types)))
-    remedy = "Give the column one type before WriteDataset, or leave it out"
+    remedy = "Convert its values to one type, or remove it first"
     if len(kinds) > 1:
         raise ShardwrightError(f"{shown}: column {quote(name)} holds both {kinds[0]} and {kinds[1]}. {remedy}.")
     try:
         if kinds == ["records"]:
             return _struct_array(list(map(as_mapping, values)), shown, f"{name}.")
+        if kinds == ["times"]:
+            return _time_array(values)
         if kinds != ["lists"]:
             return pa.array(values)
         present = [value for value in values if value is not None]
@@ -72,7 +79,7 @@ def _array(values: Sequence[Any], shown: str, name: str) -> pa.Array:
         ):
             items = _rows_of_arrays(present)
         else:
-            items = _array(list(itertools.chain.from_iterable(present)), shown, name)
+            items = to_array(list(itertools.chain.from_iterable(present)), shown, name)
         return _list_array([0 if value is None else len(value) for value in values], items, _nulls(values))
     except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
         cause = printable(str(error)).rstrip(".")
@@ -87,6 +94,14 @@ def _kind_of(value_type: type) -> str:
     return next(kinds, f"{value_type.__name__} values")
 
 
+def _time_array(values: Sequence[datetime.datetime | None]) -> pa.Array:
+    """Arrow would give all of them the time zone of the first. Here times that have a zone are put in UTC."""
+    is_naive = {value.utcoffset() is None for value in values if value is not None}
+    if len(is_naive) > 1:
+        raise ValueError("only some of its times have a time zone")
+    return pa.array(values, pa.timestamp("us", None if all(is_naive) else "UTC"))
+
+
 def _rows_of_arrays(arrays: list[np.ndarray]) -> pa.Array:
     """The items along the first axis of each array, without a Python object for each number."""
     shapes = np.array([array.shape for array in arrays], np.int64)
@@ -97,7 +112,7 @@ def _rows_of_arrays(arrays: list[np.ndarray]) -> pa.Array:
 
 
 def _list_array(lengths: Any, items: pa.Array, nulls: pa.Array | None = None) -> pa.Array:
-    return pa.ListArray.from_arrays(pa.array(offsets_of(np.asarray(lengths)), pa.int32()), items, mask=nulls)
+    return pa.LargeListArray.from_arrays(offsets_of(np.asarray(lengths, np.int64)), items, mask=nulls)
 
 
 def _nulls(values: Sequence[Any]) -> pa.Array:
