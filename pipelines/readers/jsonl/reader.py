@@ -14,6 +14,7 @@ from shardwright.pipelines.core.sources import FileRange
 from shardwright.pipelines.readers.base import BadRow, RowBatch
 from shardwright.pipelines.readers.jsonl import records
 from shardwright.pipelines.readers.lines import LineBlock, LineReader
+from shardwright.pipelines.readers.staged import python_values
 from shardwright.schemas.errors import ShardwrightError, option, quote
 
 _LEAF_TYPES = {
@@ -176,7 +177,8 @@ def _any_array(values: list[Any], name: str) -> pa.Array:
     while any(type(leaf) is list for leaf in leaves):
         leaves = [inner for leaf in leaves for inner in (leaf if type(leaf) is list else [leaf])]
     if dict in map(type, leaves):
-        with contextlib.suppress(pa.ArrowException, OverflowError, UnicodeEncodeError):
+        with contextlib.suppress(ShardwrightError, pa.ArrowException, RecursionError):
+            python_values.to_array(values, "", name)  # It refuses what Arrow would coerce, but it sorts the keys.
             return pa.array(values)
     texts = [
         value if value is None or type(value) is str else json.dumps(value, ensure_ascii=False) for value in values

@@ -244,9 +244,10 @@ def test_an_input_that_grows_during_the_job_is_refused(prep, monkeypatch):
 def test_a_plan_for_many_files_keeps_the_graph_and_the_tasks_small(tmp_path):
     import apache_beam as beam
 
-    from shardwright.pipelines.build.dataset_job import STEPS
+    from shardwright.pipelines.build.dataset_job import steps_for
     from shardwright.pipelines.build.plans import DatasetPlan
     from shardwright.pipelines.core.options import DEFAULT_SHARD_SIZE, Options
+    from shardwright.pipelines.core.request import Request
     from shardwright.pipelines.core.sources import Source
     from shardwright.pipelines.engine import graph
     from shardwright.pipelines.engine.job import Job
@@ -263,7 +264,7 @@ def test_a_plan_for_many_files_keeps_the_graph_and_the_tasks_small(tmp_path):
         plan = DatasetPlan(output="gs://b/out", shown_output="", options=Options(), sources=sources, units=units)
         job, pipeline = Job(DatasetPlan, str(tmp_path), f"{count:06d}"), beam.Pipeline("FnApiRunner")
         job.begin(plan)
-        graph.build(pipeline, Workflow(job, STEPS))
+        graph.build(pipeline, Workflow(job, steps_for(Request(plan.output))))
         sizes.append(pipeline.to_runner_api().ByteSize())
     assert abs(sizes[1] - sizes[0]) < 500 and sizes[1] < 100_000
     assert {len(unit) for unit in plan.units} == {6250}

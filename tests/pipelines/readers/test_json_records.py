@@ -19,7 +19,7 @@ def is_read(lines):
     columns = records.read_columns(pa.array(["sliced off", *lines, '"}'], pa.large_string())[1:-1])
     if columns is None:
         return False
-    plain = dict(READER._columns([READER._parse(reader._CAREFUL, line, 2) for line in lines], "", 0))
+    plain = dict(READER._columns([READER._parse(reader._CHECKED_DECODE, line, 2) for line in lines], "", 0))
     for array in columns.values():
         array.validate(full=True)
     shown = [[(name, array.type, repr(array.to_pylist())) for name, array in read.items()] for read in (columns, plain)]

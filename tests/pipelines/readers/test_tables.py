@@ -274,7 +274,7 @@ def test_statistics_equal_numpys_across_many_units(prep):
         ("--label y --label-from-name file", "--label and --label-from-name are two sources"),
         ("--label y --labels a.csv", "--label and --labels are two sources"),
         ("--like out --schema any.json", "--like and --schema both"),
-        ("--max-bad-share nan", '--max-bad-share cannot be "nan"'),
+        ("--max-bad-share nan", "--max-bad-share cannot be nan"),
     ],
 )
 def test_conflicting_or_invalid_options_are_refused(prep, options, message):

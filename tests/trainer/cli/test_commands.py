@@ -48,7 +48,7 @@ def test_help_imports_no_slow_package():
         (lambda folder: edit(folder, "train*.tfrecord", lambda data: data[::-1]), "fail their checksum"),
         (lambda folder: edit(folder, "dev*.tfrecord", lambda data: data[::-1]), "fail their checksum"),
         (lambda folder: edit(folder, "manifest.json", lambda data: data[:200]), "not valid JSON"),
-        (lambda folder: edit(folder, "manifest.json", lambda data: data.replace(b": 1,", b": 2,", 1)), "Upgrade"),
+        (lambda folder: edit(folder, "manifest.json", lambda data: data.replace(b": 1,", b": 3,", 1)), "Upgrade"),
         (lambda folder: (folder / "manifest.json").unlink(), "no manifest here"),
     ],
 )

@@ -108,6 +108,12 @@ def test_nested_json_reaches_the_function_whole(to_tfrecord):
     assert Written("out").column("text") == ["hi a", "hi b"]
 
 
+@pytest.mark.parametrize("values", [(["a"], "bc"), (0.5, True)])
+def test_nested_json_of_mixed_kinds_arrives_as_its_text_and_is_not_coerced(to_tfrecord, values):
+    to_tfrecord(write_jsonl("a.jsonl", [{"outer": {"v": value}} for value in values]), "out", transform=unchanged)
+    assert [json.loads(text)["v"] for text in Written("out").column("outer")] == list(values)
+
+
 def test_a_function_may_return_a_data_frame(to_tfrecord, rows_csv):
     to_tfrecord(rows_csv, "out", transform=lambda batch: batch.to_pandas().query("n in [0, 1, 7]")[["n", "note"]])
     assert Written("out").records() == [{"n": n, "note": table(40)[n + 5]["note"]} for n in (0, 1, 7)]
