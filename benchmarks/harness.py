@@ -93,6 +93,10 @@ def peer(script: str, *arguments: object) -> Finished:
     return run(PEER_PYTHON, HERE / "peers" / f"{script}.py", *arguments)
 
 
+def column_sums(paths: list) -> dict:
+    return peer("tf_data", "sums", *paths).json()
+
+
 def shard_paths(folder: Path) -> list[str]:
     dataset = Dataset.open(folder)
     return [dataset.path(shard) for shard in dataset.split("train").shards]

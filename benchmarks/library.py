@@ -7,7 +7,7 @@ from pathlib import Path
 import corpora
 import pyarrow as pa
 import pyarrow.compute as pc
-from harness import MB, WORKERS, Bench, agree, peer, report, run, shard_paths
+from harness import MB, WORKERS, Bench, agree, column_sums, peer, report, run, shard_paths
 
 _FLOATS = {"x*": "float32"}
 """Python's floats would otherwise be stored as float64, and the peers store float32."""
@@ -16,10 +16,6 @@ _FLOATS = {"x*": "float32"}
 def keep_all(batch: pa.RecordBatch) -> pa.RecordBatch:
     """A filter that copies every column, and leaves the dataset as it would be without it."""
     return batch.filter(pc.greater_equal(batch["label"], 0))
-
-
-def _sums(paths: list) -> dict:
-    return peer("tf_data", "sums", *paths).json()
 
 
 def _time_script(bench: Bench, mode: str, path: Path, repeats: int) -> float:
@@ -33,13 +29,13 @@ def costs(bench: Bench) -> None:
     for extension in ("csv", "parquet"):
         path = corpora.table_file(rows, bench.scratch / f"table.{extension}")
         plain = bench.prep("to-tfrecord", path, "--label", "label")
-        sums = _sums(shard_paths(ours))
+        sums = column_sums(shard_paths(ours))
         seconds = bench.prep("to-tfrecord", path, "--label", "label", "--transform", f"{__file__}:keep_all")
-        agree("column sums", _sums(shard_paths(ours)), sums)
+        agree("column sums", column_sums(shard_paths(ours)), sums)
         work = f"a transform, {rows:,} rows, {path.stat().st_size / MB:,.0f} MB of {extension}"
         report(work, f"with {seconds:.1f} s, without {plain:.1f} s", plain / seconds)
     seconds = _time_script(bench, "frame", path, bench.repeats)
-    agree("column sums", _sums(shard_paths(ours)), sums)
+    agree("column sums", column_sums(shard_paths(ours)), sums)
     report("a DataFrame, against its Parquet file", f"frame {seconds:.1f} s, file {plain:.1f} s", plain / seconds)
 
     output = bench.scratch / "theirs/rows"
@@ -51,7 +47,7 @@ def costs(bench: Bench) -> None:
         seconds = _time_script(bench, mode, path, 1)
         bench.fresh("theirs")
         theirs = peer(*arguments).seconds
-        agree("column sums", _sums(shard_paths(ours)), _sums(list(output.parent.glob("*"))))
+        agree("column sums", column_sums(shard_paths(ours)), column_sums(list(output.parent.glob("*"))))
         report(
             f"WriteDataset, {mode}, {arguments[0]}", f"ours {seconds:.1f} s, theirs {theirs:.1f} s", theirs / seconds
         )

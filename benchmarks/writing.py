@@ -9,7 +9,7 @@ from pathlib import Path
 import corpora
 import numpy as np
 import pyarrow as pa
-from harness import MB, WORKERS, Bench, agree, peer, report, run, shard_paths
+from harness import MB, WORKERS, Bench, agree, column_sums, peer, report, run, shard_paths
 
 from shardwright.pipelines.readers.base import BATCH_BYTES
 from shardwright.pipelines.records import framing
@@ -100,17 +100,13 @@ def growing_text(bench: Bench) -> None:
     _against_peers(bench, corpora.growing, "growing", {"usual_beam": 100 * MB})
 
 
-def _column_sums(paths: list) -> dict:
-    return peer("tf_data", "sums", *paths).json()
-
-
 def tables(bench: Bench) -> None:
     rows = bench.size(1_000_000)
     for extension in ("csv", "parquet", "jsonl"):
         path, output = corpora.table_file(rows, bench.scratch / f"table.{extension}"), bench.fresh("theirs")
         ours = bench.prep("to-tfrecord", path, "--label", "label")
         theirs = peer("usual_beam", extension, path, output / "rows", WORKERS, "").seconds
-        agree("column sums", _column_sums(shard_paths(bench.scratch / "ours")), _column_sums(list(output.glob("*"))))
+        agree("column sums", column_sums(shard_paths(bench.scratch / "ours")), column_sums(list(output.glob("*"))))
         figures = f"ours {ours:.1f} s, theirs {theirs:.1f} s"
         report(f"{extension}, {rows:,} rows, {path.stat().st_size / MB:,.0f} MB, usual_beam", figures, theirs / ours)
         path.unlink()

@@ -37,12 +37,17 @@ class Scatterer:
             return
         records, keys = _concatenate(self._buffered)
         self._buffered = []
-        buckets = ((keys >> np.uint64(32)) * np.uint64(self._num_buckets) >> np.uint64(32)).astype(np.int32)
-        order = np.argsort(buckets, kind="stable")
-        edges = np.searchsorted(buckets[order], np.arange(self._num_buckets + 1))
-        for bucket in np.flatnonzero(np.diff(edges)).tolist():
-            rows = order[edges[bucket] : edges[bucket + 1]]
+        for bucket, rows in partition(keys, self._num_buckets):
             yield bucket, _pack(_take(records, rows), keys[rows])
+
+
+def partition(keys: Keys, num_buckets: int) -> Iterator[tuple[int, Ints]]:
+    """Yield each bucket that has any of the keys, and their indices. The buckets cover equal ranges of keys."""
+    buckets = ((keys >> np.uint64(32)) * np.uint64(num_buckets) >> np.uint64(32)).astype(np.int32)
+    order = np.argsort(buckets, kind="stable")
+    edges = np.searchsorted(buckets[order], np.arange(num_buckets + 1))
+    for bucket in np.flatnonzero(np.diff(edges)).tolist():
+        yield bucket, order[edges[bucket] : edges[bucket + 1]]
 
 
 def gather(messages: Iterable[bytes]) -> Iterator[Records]:

@@ -15,6 +15,7 @@ from shardwright.pipelines.engine.step import Exchange, Payloads
 from shardwright.pipelines.readers.columnar import check_distinct
 from shardwright.pipelines.readers.staged import arrow, frames
 from shardwright.pipelines.readers.staged.frames import StagedFile
+from shardwright.pipelines.records import shuffling
 from shardwright.pipelines.sink import spooling
 from shardwright.pipelines.sink.spooling import SpooledFile
 from shardwright.schemas.errors import ShardwrightError, printable, quote
@@ -139,11 +140,7 @@ class SortRows(Exchange[SortPlan, int, tuple[int, StagedFile]]):
         tasks = ((collection, files) for collection in self.plan.collections for files in collection.tasks)
         collection, files = next(itertools.islice(tasks, task, None))
         rows = pa.concat_batches(list(self._read(collection, files)))
-        hashes = buffers.numbers_of(rows.column(0))
-        buckets = (hashes >> np.uint64(32)) * np.uint64(collection.num_buckets) >> np.uint64(32)
-        order = np.argsort(buckets)
-        present, starts = np.unique(buckets[order], return_index=True)
-        for bucket, picked in zip(present.tolist(), np.split(order, starts[1:]), strict=True):
+        for bucket, picked in shuffling.partition(buffers.numbers_of(rows.column(0)), collection.num_buckets):
             yield collection.first_bucket + bucket, frames.to_frame(rows.take(picked))
         return len(rows)
 

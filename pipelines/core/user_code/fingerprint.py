@@ -44,7 +44,7 @@ def _is_user_file(path: object) -> bool:
     return not (path.startswith(_LIBRARY_FOLDERS) or "/site-packages/" in path or "/dist-packages/" in path)
 
 
-def _is_library(module_name: str | None) -> bool:
+def is_library(module_name: str | None) -> bool:
     module = sys.modules.get(module_name or "")
     return module is not None and not is_user_module(module)
 
@@ -96,7 +96,7 @@ class Fingerprinter:
 
     def _function_parts(self, function: types.FunctionType) -> Iterator[bytes]:
         code = function.__code__
-        if "<" not in code.co_qualname and _is_library(function.__globals__.get("__name__")):
+        if "<" not in code.co_qualname and is_library(function.__globals__.get("__name__")):
             yield f"{function.__module__}.{code.co_qualname}".encode()
             return
         yield from map(self.digest, (code, function.__defaults__, function.__kwdefaults__, vars(function)))
@@ -147,7 +147,7 @@ def _imported_sources(name: str) -> Iterator[bytes]:
 
 
 def _class_contents(kind: type) -> list[object]:
-    if _is_library(kind.__module__):
+    if is_library(kind.__module__):
         return [kind.__module__, kind.__qualname__]
     # What pydantic derives from a model's fields holds the class's address in memory.
     derived = {name for name in vars(kind) if name.startswith("__pydantic_")} - {"__pydantic_fields__"}
@@ -160,7 +160,7 @@ def _object_contents(value: Any) -> list[object]:
         return [value.fget]
     if isinstance(value, staticmethod | classmethod):
         return [value.__func__]
-    if "__wrapped__" in getattr(value, "__dict__", ()) and _is_library(type(value).__module__):
+    if "__wrapped__" in getattr(value, "__dict__", ()) and is_library(type(value).__module__):
         return [value.__wrapped__]  # A cached or compiled function. What it has cached does not matter.
     if type(value).__module__ == "pyarrow.lib" and hasattr(value, "to_pylist"):
         return [value.to_pylist()]  # Its buffers may hold padding that was never written.

@@ -15,7 +15,7 @@ from typing import Any
 
 import cloudpickle
 
-from shardwright.pipelines.core.user_code.fingerprint import Fingerprinter, is_user_module
+from shardwright.pipelines.core.user_code.fingerprint import Fingerprinter, is_library, is_user_module
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, printable
 
 _FINGERPRINT_BYTES = 8
@@ -57,13 +57,9 @@ class _Pickler(cloudpickle.Pickler):
         if type(value) is types.CodeType:  # cloudpickle would drop the file's name, which a traceback needs.
             return marshal.loads, (marshal.dumps(value),)
         # A cached function is otherwise pickled by its name, which a worker cannot find in a script or a notebook.
-        if type(value) is _CACHED_FUNCTION and not _is_installed(value.__module__):
+        if type(value) is _CACHED_FUNCTION and not is_library(value.__module__):
             return _cached, (value.__wrapped__, value.cache_parameters())
         return super().reducer_override(value)
-
-
-def _is_installed(module_name: str) -> bool:
-    return module_name in sys.modules and not is_user_module(sys.modules[module_name])
 
 
 def _cached(function: Callable, parameters: dict[str, Any]) -> Callable:
