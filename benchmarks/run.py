@@ -12,6 +12,7 @@ import tempfile
 from pathlib import Path
 
 import feeding
+import growth
 import library
 import scaling
 import training
@@ -30,6 +31,7 @@ GROUPS = {
     "small": scaling.small,
     "large": scaling.large,
     "awkward": scaling.awkward,
+    "growth": growth.shapes,
 }
 
 

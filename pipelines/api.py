@@ -63,7 +63,7 @@ def to_tfrecord(
     embeddings: FilePath | None = None,
     max_size: int | None = None,
     min_count: int | None = None,
-    tokenizer: Literal["word", "whitespace", "char"] | None = None,
+    tokenizer: Literal["word", "whitespace", "char", "wordpiece"] | None = None,
     keep_case: bool = False,
     split: Mapping[str, int | float | Literal["rest"]] | None = None,
     split_by: Literal["row", "stretch", "document"] | None = None,
@@ -75,12 +75,14 @@ def to_tfrecord(
     shard_size: int | str | None = None,
     compression: Literal["none", "gzip"] | None = None,
     format: str | None = None,
-    input_compression: Literal["none", "gzip", "bz2", "zstd"] | None = None,
+    input_compression: Literal["none", "gzip", "bz2", "xz", "zstd"] | None = None,
     encoding: str | None = None,
     delimiter: str | None = None,
     decimal: Literal[".", ","] | None = None,
     header: bool | None = None,
-    quotes: bool = True,
+    quotes: bool | None = None,
+    escape: Literal["quote", "backslash"] | None = None,
+    skip_rows: int | None = None,
     split_file: FilePath | None = None,
     on_bad_row: Literal["stop", "skip"] | None = None,
     max_bad_share: float | None = None,
@@ -97,7 +99,8 @@ def to_tfrecord(
     that is None takes its default, or with `append` and `like` the value that the dataset was made with.
 
     Args:
-        inputs: A file, a folder, a glob, or a table such as a DataFrame; a list of those; or a dict of them by split.
+        inputs: A file, a folder, an archive, a glob, or a table such as a DataFrame; a list of those; or a dict of
+            them by split.
         output: The dataset's folder. It may be local, or on `gs://` or `s3://`.
         transform: A function from a `pyarrow.RecordBatch` to another, or a list of them to apply in order. It may
             add, change, drop or multiply rows and columns. It runs once for each row, and the options that name
@@ -124,7 +127,7 @@ def to_tfrecord(
         embeddings: GloVe, word2vec or EKLAVYA vectors, to store with the dataset.
         max_size: The maximum number of ids in a new vocabulary, counting [PAD] and [UNK].
         min_count: Leave tokens that appear fewer times than this out of a new vocabulary.
-        tokenizer: How text is split into tokens. The default is "word".
+        tokenizer: How text is split into tokens. The default is "word". "wordpiece" is for a BERT vocab.txt.
         keep_case: Do not convert text to lower case.
         split: Divide the rows of train, as in `{"train": 0.8, "dev": 0.2}` or `{"train": "rest", "dev": 5000}`.
         split_by: What stays together in a split. The default is "stretch" for ordered text, and otherwise "row".
@@ -135,13 +138,15 @@ def to_tfrecord(
         seed: The seed for splitting and shuffling. The default is 0.
         shard_size: The maximum size of a shard before compression, in bytes or as in "128MB", the default.
         compression: How shards are compressed. The default is "none".
-        format: The inputs' format, such as "csv". By default it is detected, as are the next five.
+        format: The inputs' format, such as "csv". By default it is detected, as are the next six.
         input_compression: How the inputs are compressed.
         encoding: The encoding of text that is not UTF-8 or UTF-16, such as "cp1252".
         delimiter: The character between the cells of a CSV file.
         decimal: The decimal mark.
         header: Whether the first row of a CSV file holds names.
-        quotes: False if quotes in a CSV or TSV file are plain text.
+        quotes: Whether quotes in a CSV or TSV file enclose cells. False means that they are plain text.
+        escape: What stands before a quote inside a quoted cell: another "quote", the default, or a "backslash".
+        skip_rows: The number of lines to leave out at the top of each file. No title is then looked for.
         split_file: EKLAVYA's list of train and test examples.
         on_bad_row: "stop" at the first bad row, which is the default, or "skip" bad rows and list them in a file.
         max_bad_share: Fail if more than this share of the rows is skipped as bad. The default is 0.05.
@@ -158,7 +163,7 @@ def to_tfrecord(
     request, execution, report = make_request(inputs, output, keywords), make_execution(keywords), _Reporter(progress)
     with Workspace.for_folder(request.output) as workspace:
         request = stage_tables(request, workspace.rows_folder)
-        plan = dataset_job.make_plan(request, report)
+        plan = dataset_job.make_plan(request, report, workspace.rows_folder)
         plan.check_vacant()
         is_finished = workspace.run(plan, dataset_job.steps_for(request), execution, report, request.code)
         return dataset_result(request.output, report.notes, is_finished)
@@ -171,17 +176,20 @@ def build_vocab(
     transform: Transforms | None = None,
     transform_version: str | None = None,
     text: Names | None = None,
+    label: str | None = None,
     max_size: int | None = None,
     min_count: int | None = None,
-    tokenizer: Literal["word", "whitespace", "char"] | None = None,
+    tokenizer: Literal["word", "whitespace", "char", "wordpiece"] | None = None,
     keep_case: bool = False,
     format: str | None = None,
-    input_compression: Literal["none", "gzip", "bz2", "zstd"] | None = None,
+    input_compression: Literal["none", "gzip", "bz2", "xz", "zstd"] | None = None,
     encoding: str | None = None,
     delimiter: str | None = None,
     decimal: Literal[".", ","] | None = None,
     header: bool | None = None,
-    quotes: bool = True,
+    quotes: bool | None = None,
+    escape: Literal["quote", "backslash"] | None = None,
+    skip_rows: int | None = None,
     split_file: FilePath | None = None,
     on_bad_row: Literal["stop", "skip"] | None = None,
     max_bad_share: float | None = None,
@@ -194,13 +202,13 @@ def build_vocab(
     """Count the tokens of the inputs, and write a vocabulary with the most frequent first.
 
     `output` is the vocabulary's file, and any file that is there is replaced. Every other argument is as in
-    `to_tfrecord`. If the inputs are given by split, only train is counted.
+    `to_tfrecord`. If the inputs are given by split, only train is counted. A `label` is not counted as text.
     """
     keywords: dict[str, Any] = dict(locals(), vocab="auto", columns=text)
     request, execution, report = make_request(inputs, output, keywords), make_execution(keywords), _Reporter(progress)
     with Workspace.for_file(request.output) as workspace:
         request = stage_tables(request, workspace.rows_folder)
-        plan, steps = vocabulary_job.make_plan(request), vocabulary_job.steps_for(request)
+        plan, steps = vocabulary_job.make_plan(request, workspace.rows_folder), vocabulary_job.steps_for(request)
         is_finished = workspace.run(plan, steps, execution, report, request.code)
     size = len(read_sidecar(request.output).counts or ()) if is_finished else 0
     return VocabularyResult(request.output, size, report.notes, is_finished)

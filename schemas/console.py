@@ -1,6 +1,8 @@
 """How both commands end: a message and an exit code for every failure that a user can mend."""
 
 import os
+import shlex
+import signal
 import sys
 from typing import Any
 
@@ -17,7 +19,7 @@ def as_flag(name: str, value: Any) -> str:
     name = _FLAG_NAMES.get(name, name)
     if value is None or isinstance(value, bool):
         return flag(f"no_{name}" if value is False else name)
-    return f"{flag(name)} {_as_argument(value)}"
+    return f"{flag(name)} {shlex.quote(_as_argument(value))}"
 
 
 def _as_argument(value: Any) -> str:
@@ -37,7 +39,7 @@ def show(result: str) -> None:
 
 
 class Commands(click.Group):
-    """A command group that exits 1 for bad data and 2 for bad usage, with no traceback."""
+    """A command group that exits 1 for bad data, 2 for bad usage and 130 for Ctrl-C, with no traceback."""
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -47,6 +49,9 @@ class Commands(click.Group):
             for line in error.details.splitlines():
                 say(line)
             ctx.exit(2 if isinstance(error, UsageError) else 1)
+        except KeyboardInterrupt:
+            say("Interrupted.")
+            ctx.exit(128 + signal.SIGINT)
         except BrokenPipeError:
             # The reader of a pipe has seen enough. Keep Python's last flush from complaining too.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -17,6 +17,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
 
 
+def listed(names: Sequence[str], at_most: int = 5) -> str:
+    """The first few names, and a count of the rest."""
+    return ", ".join(names[:at_most]) + (f" and {len(names) - at_most:,} more" if len(names) > at_most else "")
+
+
 def table(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> Iterator[str]:
     """Yield indented lines of aligned columns. The columns whose indices are in `right` are right-aligned."""
     cells = [[printable(cell) for cell in row] for row in rows]

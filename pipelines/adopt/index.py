@@ -9,9 +9,9 @@ from shardwright.pipelines.adopt.observing import ObservedFeature
 from shardwright.pipelines.adopt.plan import AdoptPlan
 from shardwright.pipelines.adopt.scan import SCAN_SUMMARY, SCANNED, scan_path
 from shardwright.pipelines.core.ledger import RowLedger
-from shardwright.pipelines.dataset.commit import staging_folder
 from shardwright.pipelines.dataset.draft import ManifestDraft
 from shardwright.pipelines.dataset.figures import ABSENT
+from shardwright.pipelines.dataset.identify import staging_folder
 from shardwright.pipelines.dataset.vocabulary import stage_vocabulary
 from shardwright.pipelines.engine.step import Step
 from shardwright.pipelines.records.indexes import WholeIndex
@@ -61,7 +61,7 @@ class IndexShards(Step[AdoptPlan, File | None]):
         if plan.vocabulary:
             draft.add_vocabulary(stage_vocabulary(job, plan.vocabulary))
             job.note("vocabulary", vocabulary_files.advice_on(plan.vocabulary))
-        draft.save({source.split for source in plan.sources}, {ABSENT: inferred.absent} if inferred.absent else {})
+        draft.save(set(plan.sources.splits), {ABSENT: inferred.absent} if inferred.absent else {})
 
 
 def _statistics(feature: Feature, seen: ObservedFeature) -> Statistics:

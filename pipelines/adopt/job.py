@@ -2,16 +2,16 @@
 
 import dataclasses
 import os
-import re
 
 from shardwright.pipelines.adopt.declarations import Declarations
 from shardwright.pipelines.adopt.index import IndexShards
 from shardwright.pipelines.adopt.plan import AdoptPlan
 from shardwright.pipelines.adopt.scan import ScanShards, listed_path
 from shardwright.pipelines.core import digests
-from shardwright.pipelines.core.progress import Progress, ProgressCallback
+from shardwright.pipelines.core.progress import ProgressCallback
 from shardwright.pipelines.core.request import Execution, Request
 from shardwright.pipelines.core.schema import read_schema
+from shardwright.pipelines.core.source_list import SourceList
 from shardwright.pipelines.core.sources import FileRange, Source
 from shardwright.pipelines.dataset import generations
 from shardwright.pipelines.dataset.commit import Publish
@@ -19,19 +19,19 @@ from shardwright.pipelines.dataset.identify import IdentifyDataset
 from shardwright.pipelines.engine.job import WORK_FOLDER
 from shardwright.pipelines.engine.step import Steps
 from shardwright.pipelines.readers import discovery
+from shardwright.pipelines.readers.finding import single_file
+from shardwright.pipelines.readers.guessing import paths
 from shardwright.pipelines.records import scanning
 from shardwright.pipelines.runners.launch import Workspace
 from shardwright.pipelines.text import vocabulary_files
 from shardwright.schemas.errors import ShardwrightError, UsageError, option
 from shardwright.schemas.format.index import FRAMING_BEFORE
 from shardwright.schemas.format.manifest import read_manifest
-from shardwright.schemas.format.naming import TRAIN
-from shardwright.schemas.formatting import counted
+from shardwright.schemas.formatting import listed
 from shardwright.schemas.io import storage
 
 _METADATA_EXTENSIONS = (".json", ".jsonl", ".txt", ".md", ".index", ".idx", ".npy")
 """The extensions of the files that Shardwright and TensorFlow Datasets keep beside shards."""
-_HELD_OUT_NAME = re.compile(r"(?<![a-z])(test|dev|val|valid|validation|eval)(?![a-z])")
 
 
 STEPS: Steps = (IdentifyDataset, ScanShards, IndexShards, Publish)
@@ -39,11 +39,11 @@ STEPS: Steps = (IdentifyDataset, ScanShards, IndexShards, Publish)
 
 def run(request: Request, execution: Execution, report: ProgressCallback) -> bool:
     """Run the job. Returns True if it has finished, and False if it was only submitted."""
-    plan = _make_plan(request, report)
+    plan = _make_plan(request)
     _check_not_owned_by_output(plan)
     _, live = generations.live_manifest(plan.output)
-    paths = {listed_path(source, plan.output) for source in plan.sources}
-    if live and not plan.overwrite and not {shard.path for shard in live.shards} <= paths:
+    listed_paths = {listed_path(source, plan.output) for source in plan.sources}
+    if live and not plan.overwrite and not {shard.path for shard in live.shards} <= listed_paths:
         raise ShardwrightError(
             f"{request.output}: the folder already has a dataset of other files. Pass {option('overwrite', True)} to "
             "replace it."
@@ -53,7 +53,7 @@ def run(request: Request, execution: Execution, report: ProgressCallback) -> boo
         return workspace.run(plan, STEPS, execution, report)
 
 
-def _make_plan(request: Request, report: ProgressCallback) -> AdoptPlan:
+def _make_plan(request: Request) -> AdoptPlan:
     options = request.options
     if options.vocab == "auto":
         raise UsageError(
@@ -65,14 +65,15 @@ def _make_plan(request: Request, report: ProgressCallback) -> AdoptPlan:
             "fractions instead."
         )
     options.check()
-    sources = _sources(request, report)
-    vocabulary = discovery.single_file(request.vocab_file) if request.vocab_file else None
+    sources, notes = _sources(request)
+    vocabulary = single_file(request.vocab_file) if request.vocab_file else None
     schema = read_schema(request.schema) if request.schema else None
     plan = AdoptPlan(
         output=_resolved(request.output),
         shown_output=request.output,
         options=options,
-        sources=sources,
+        sources=SourceList.of(sources),
+        notes=notes,
         units=[[FileRange(source=index)] for index in range(len(sources))],
         schema=schema,
         label=options.label or (schema.label if schema else None),
@@ -89,32 +90,30 @@ def _resolved(folder: str) -> str:
     return storage.absolute(folder) if storage.is_remote(folder) else os.path.realpath(folder)
 
 
-def _sources(request: Request, report: ProgressCallback) -> list[Source]:
+def _sources(request: Request) -> tuple[list[Source], list[str]]:
     # The output may be the inputs' own folder, so only the work folder is excluded from the inputs.
-    named = discovery.gather(dataclasses.replace(request, output=storage.join(request.output, WORK_FOLDER)))
-    metadata = [source for source in named if _is_metadata(source)]
-    sources = [source for source in named if source not in metadata]
+    finding = dataclasses.replace(request, output=storage.join(request.output, WORK_FOLDER))
+    finder = discovery.finder_for(finding, None)
+    named = discovery.gather(finding, finder)
+    metadata = {source.path: source.shown for source in named if _is_metadata(source)}
+    sources, notes = [source for source in named if source.path not in metadata], finder.notes()
     if not sources:
         raise ShardwrightError(f"{named[0].shown}: this is not a TFRecord file. For raw data, use `prep to-tfrecord`.")
     if metadata:
-        report(
-            Progress(f"Leaving out {counted(len(metadata), 'file')} that hold no records, such as {metadata[0].shown}")
-        )
+        notes.append(f"Left out files that hold no records: {listed(list(metadata.values()))}.")
     for source in sources:
         if storage.is_remote(request.output) and not storage.is_remote(source.path):
             raise UsageError(
                 f"{source.shown} is local, and a manifest in a bucket cannot refer to it. Upload it first."
             )
-    held_out = [each for each in sources if each.split == TRAIN and _HELD_OUT_NAME.search(each.name.lower())]
-    if held_out and any(given.split is None for given in request.inputs):
-        example = option("inputs", {"test": "GLOB"})
-        report(Progress(f"{held_out[0].shown} goes to train. To hold it out, name its split, as in {example}."))
+    if any(given.split is None for given in request.inputs):
+        notes += paths.held_out_notes(discovery.named(sources))
     return [
         source.replace(
             path=storage.join(_resolved(storage.parent(source.path)), storage.name(source.path)), format="tfrecord"
         )
         for source in discovery.named(sources)
-    ]
+    ], notes
 
 
 def _is_metadata(source: Source) -> bool:

@@ -15,7 +15,6 @@ from shardwright.pipelines.adopt.declarations import Declarations
 from shardwright.pipelines.adopt.deduction import FeatureInference, InferredFeatures, check_feature_count
 from shardwright.pipelines.adopt.observing import ObservedFeature, Observer
 from shardwright.pipelines.adopt.plan import AdoptPlan
-from shardwright.pipelines.core import digests
 from shardwright.pipelines.core.sources import Source
 from shardwright.pipelines.dataset import shares
 from shardwright.pipelines.engine.job import Artifact, Job
@@ -116,8 +115,7 @@ def _read(source: Source, scan: scanning.RecordScanner, file_observer: _FileObse
     except scanning.BadRecordError as error:
         remedy = "Restore it from a copy" if error.position.record else "Check that it is a TFRecord file"
         raise ShardwrightError(f"{source.shown}: {error}. {remedy}, or leave it out.") from None
-    if scan.num_bytes != source.num_bytes:
-        raise digests.changed(source)
+    source.check_unchanged()
 
 
 class ScanShards(Step[AdoptPlan, ScannedFile]):

@@ -1,16 +1,29 @@
-"""Finding which inputs are new to a dataset that is appended to."""
+"""Finding which inputs are new to a dataset that is appended to.
 
+The aim is that a build and then an append hold the same rows as one build of all the files. So each input that the
+dataset has accounts for at most one of the job's files: the one with its contents and its name, or else one with its
+contents under another name, which is taken to be the same file after a move.
+"""
+
+import collections
 import dataclasses
+import functools
+from collections.abc import Callable, Iterable
 
 from shardwright.pipelines.build.plans import DatasetPlan
 from shardwright.pipelines.core import digests
-from shardwright.pipelines.core.sources import Source
-from shardwright.pipelines.dataset import generations
+from shardwright.pipelines.core.names import LABEL
+from shardwright.pipelines.core.options import Options
+from shardwright.pipelines.core.sources import Source, WorkUnit, add_range
+from shardwright.pipelines.dataset import first_rows, generations
 from shardwright.pipelines.dataset.identify import IdentifyDataset, Identity
+from shardwright.pipelines.dataset.inputs import all_inputs
+from shardwright.pipelines.readers import streams
 from shardwright.schemas.errors import ShardwrightError, option
-from shardwright.schemas.format.manifest import Input, Manifest
+from shardwright.schemas.format.manifest import Dataset, Input, Manifest
 
 _MAX_NOTES = 10
+_REMEDY = f"Put the new rows in a file of their own, or start again with {option('overwrite', True)}."
 
 
 class IdentifyNewInputs(IdentifyDataset[DatasetPlan]):
@@ -22,41 +35,112 @@ class IdentifyNewInputs(IdentifyDataset[DatasetPlan]):
     def remaining_work(self, identity: Identity) -> Identity | None:
         if (base := self.plan.base) is None:
             return super().remaining_work(identity)
-        if not (new := self._new_sources(identity, base)):
-            self.note_nothing_to_do()
+        earlier = all_inputs(Dataset(self.plan.output, base))
+        if not (new := self._new_sources(identity.inputs, earlier, base)):
+            self.note_nothing_to_do(base)
             return None
-        others = [entry for entry in identity.inputs if entry.role != "data" and entry not in base.inputs]
-        kept = ([part for part in unit if part.source in new] for unit in identity.units)
+        known = {(entry.role, entry.digest) for entry in earlier}
+        others = [each for each in identity.inputs if each.role != "data" and (each.role, each.digest) not in known]
         return dataclasses.replace(
             identity,
             generation=base.generation,
-            inputs=[*base.inputs, *(identity.inputs[number] for number in sorted(new)), *others],
-            units=[unit for unit in kept if unit],
+            inputs=[*earlier, *(identity.inputs[index] for index in new), *others],
+            units=list(filter(None, map(functools.partial(_only, set(new)), identity.units))),
             replaces=generations.live_manifest(self.plan.output)[0],
         )
 
-    def _new_sources(self, identity: Identity, base: Manifest) -> set[int]:
-        known = {entry.digest: entry for entry in base.inputs if entry.role == "data"}
-        by_name = {entry.name: entry for entry in known.values()}
-        new, notes = set(), []
-        for number, (source, entry) in enumerate(zip(self.plan.sources, identity.inputs, strict=False)):
-            if (same := known.setdefault(entry.digest, entry)) is not entry:
-                notes.append(f"{source.shown} is in the dataset already, as {same.name}, and is not added again.")
+    def _new_sources(self, inputs: list[Input], earlier: list[Input], base: Manifest) -> list[int]:
+        sources, data = self.plan.sources, [entry for entry in earlier if entry.role == "data"]
+        labels = iter(entry.digest for entry in inputs if entry.role == "labels")
+        known_labels = {entry.digest for entry in earlier if entry.role == "labels"}
+        has_new_labels = [bool(source.labels) and next(labels) not in known_labels for source in sources]
+        same: dict[int, Input] = {}
+        unclaimed = _grouped(data, lambda entry: (entry.digest, entry.name))
+        for index, source in enumerate(sources):
+            candidates = (unclaimed.get((inputs[index].digest, name), []) for name in _endings(source))
+            if not has_new_labels[index] and (old := _claim(candidates, inputs[index], base)):
+                same[index] = old
+        moved = _grouped([entry for group in unclaimed.values() for entry in group], lambda entry: entry.digest)
+        by_name, new, notes = _grouped(data, lambda entry: entry.name), [], []
+        for index, source in enumerate(sources):
+            entry = inputs[index]
+            if old := same.get(index) or _claim(
+                [] if has_new_labels[index] else [moved.get(entry.digest, [])], entry, base
+            ):
+                notes.append(f"{source.shown} is in the dataset already, as {old.name}, and is not added again.")
                 continue
-            if old := by_name.get(entry.name):
-                _check_not_grown(source, old)
+            namesakes = [old for name in _endings(source) for old in by_name.get(name, ())]
+            if changed := [old for old in namesakes if old.digest != entry.digest and _has_same_path(old, entry, base)]:
+                _check_not_grown(source, changed, self.plan.options)
                 notes.append(f"{source.shown} is added beside an earlier input of the same name and other contents.")
-            new.add(number)
+            new.append(index)
         if len(notes) >= _MAX_NOTES:
             notes[_MAX_NOTES // 2 :] = [f"...and {len(notes) - _MAX_NOTES // 2:,} more like it."]
         self.job.note("append", notes)
         return new
 
 
-def _check_not_grown(source: Source, old: Input) -> None:
-    start = source.replace(num_bytes=old.num_bytes)
-    if 0 < old.num_bytes < source.num_bytes and digests.digest_of(start) == old.digest:
-        raise ShardwrightError(
-            f"{source.shown}: its first {old.num_bytes:,} bytes are in the dataset already, and would be added "
-            f"twice. Put the new rows in a file of their own, or start again with {option('overwrite', True)}."
-        )
+def _grouped(entries: list[Input], key: Callable[[Input], object]) -> dict[object, list[Input]]:
+    groups = collections.defaultdict(list)
+    for entry in entries:
+        groups[key(entry)].append(entry)
+    return dict(groups)
+
+
+def _endings(source: Source) -> list[str]:
+    """The names that an earlier job may have recorded for a file, depending on its other inputs. Longest first."""
+    parts = (source.name if source.is_staged else source.path).split("/")
+    return ["/".join(parts[start:]) for start in range(len(parts))]
+
+
+def _claim(groups: Iterable[list[Input]], entry: Input, base: Manifest) -> Input | None:
+    """Remove and return the first earlier input whose path gave its rows the same label and partitions."""
+    for group in groups:
+        for place, old in enumerate(group):
+            if _has_same_path(old, entry, base):
+                return group.pop(place)
+    return None
+
+
+def _has_same_path(old: Input, entry: Input, base: Manifest) -> bool:
+    values = entry.from_path or {}
+    if old.from_path is not None:
+        return old.from_path == values
+    # Version 1 recorded no label, but the name shows it unless the folder was the same for all its inputs.
+    part, (*folders, name) = base.options.get("label_from_name"), old.name.split("/")
+    if part == "file":
+        return values.get(LABEL) in streams.plain_name(name).rsplit(".", 1)
+    if part == "folder":
+        classes = base.features[base.label or LABEL].classes or ()
+        return values.get(LABEL) in (folders[-1:] or classes)
+    return True
+
+
+def _only(wanted: set[int], unit: WorkUnit) -> WorkUnit:
+    kept: WorkUnit = []
+    for part in (part for file_range in unit for part in file_range.by_file() if part.source in wanted):
+        add_range(kept, part)
+    return kept
+
+
+def _check_not_grown(source: Source, earlier: list[Input], options: Options) -> None:
+    for old in earlier:
+        if 0 < old.num_bytes < source.num_bytes and _starts_with_bytes(source, old):
+            raise ShardwrightError(
+                f"{source.shown}: its first {old.num_bytes:,} bytes are in the dataset already, and would be added "
+                f"twice. {_REMEDY}"
+            )
+        if old.first_rows and first_rows.starts_with(source, options, old.first_rows):
+            raise ShardwrightError(
+                f"{source.shown}: its first rows are in the dataset already, and would be added twice. {_REMEDY}"
+            )
+        if not old.first_rows and old.num_bytes < source.num_bytes and streams.plain_name(old.name) != old.name:
+            raise ShardwrightError(
+                f"{source.shown}: a smaller file of this name is in the dataset, and nothing was recorded that shows "
+                "whether this one repeats its rows. If it does not, rename it. Otherwise start again with "
+                f"{option('overwrite', True)}."
+            )
+
+
+def _starts_with_bytes(source: Source, old: Input) -> bool:
+    return digests.digest_of(source.replace(num_bytes=old.num_bytes)) == old.digest

@@ -1,6 +1,7 @@
 """The job that builds a dataset from raw rows."""
 
 import dataclasses
+from collections.abc import Callable
 
 from shardwright.pipelines.build import inheritance, planning
 from shardwright.pipelines.build.append import IdentifyNewInputs
@@ -16,8 +17,8 @@ from shardwright.pipelines.core.progress import Progress, ProgressCallback
 from shardwright.pipelines.core.request import Request
 from shardwright.pipelines.dataset.commit import Publish
 from shardwright.pipelines.engine.step import Steps
-from shardwright.pipelines.readers import discovery
-from shardwright.pipelines.text import vocabulary_files
+from shardwright.pipelines.readers.finding import single_file
+from shardwright.pipelines.text import embeddings, vocabulary_files
 from shardwright.schemas.errors import UsageError, option
 from shardwright.schemas.format import naming
 from shardwright.schemas.format.manifest import Dataset
@@ -37,26 +38,32 @@ def steps_for(request: Request) -> Steps:
     )
 
 
-def make_plan(request: Request, report: ProgressCallback) -> DatasetPlan:
+def make_plan(request: Request, report: ProgressCallback, folder: Callable[[], str] | None = None) -> DatasetPlan:
+    """`folder` gives the folder for the unpacked copies of archives."""
     base = _base(request)
     model = base or (Dataset.open(request.like) if request.like else None)
     options = inheritance.options_of(model.manifest, request, appending=base is not None) if model else request.options
+    known = inheritance.schema_of(model.manifest) if model else None
+    if base and (note := inheritance.note_on_reading(options, request)):
+        report(Progress(note))
     plan = dataclasses.replace(
-        planning.start_plan(DatasetPlan, request, options),
+        planning.start_plan(DatasetPlan, request, options, folder, known),
         base=base.manifest if base else None,
         overwrite=request.overwrite,
-        embeddings=discovery.single_file(request.embeddings) if request.embeddings and not base else None,
+        embeddings=single_file(request.embeddings) if request.embeddings and not base else None,
     )
     if plan.embeddings and not options.vocab:
         raise UsageError(
             f"{option('embeddings')} are aligned to a vocabulary. Add {option('vocab', 'auto')}, or "
             f"{option('vocab', 'FILE')}."
         )
+    if plan.embeddings:
+        embeddings.check_is_not_a_model(plan.embeddings)
     # A script may make the same call each time, and only the first one creates the dataset.
     for name in (name for name in ("schema", "embeddings") if base and getattr(request, name)):
         report(Progress(f"The dataset keeps the {name} that it has, so {option(name)} is not used."))
     if request.vocab_file:
-        source = discovery.single_file(request.vocab_file)
+        source = single_file(request.vocab_file)
         described = [] if model else [digests.describe(source, "vocab")]
         vocabulary = vocabulary_files.read_vocabulary(source, options)
         plan = dataclasses.replace(plan, vocabulary=vocabulary, launcher_inputs=described)

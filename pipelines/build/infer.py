@@ -12,7 +12,7 @@ from shardwright.pipelines.columns.inference import Findings, Inferred
 from shardwright.pipelines.columns.profile import Profile
 from shardwright.pipelines.core.ledger import RowLedger
 from shardwright.pipelines.core.limits import COLUMNS
-from shardwright.pipelines.core.names import LABEL, LABEL_POSITIONS, UNNAMED, fold_name
+from shardwright.pipelines.core.names import LABEL, LABEL_POSITIONS, ROW_NAMES, UNNAMED, fold_name
 from shardwright.pipelines.core.options import Options
 from shardwright.pipelines.core.schema import FeatureSpec, Schema
 from shardwright.pipelines.engine.job import Artifact, Job
@@ -91,8 +91,7 @@ class Infer(Step[RowPlan, _Observations]):
         label = schema.features[schema.label] if schema.label else None
         lacks_classes = label is not None and label.dtype == "string" and not label.shape
         may_lack_label = label is not None and plan.label_is_optional
-        formats = {source.format for source in plan.sources}
-        has_cells = any(registry.reader_class(name).needs_decimal_mark for name in formats)
+        has_cells = any(registry.reader_class(name).needs_decimal_mark for name in plan.sources.formats)
         return lacks_classes or may_lack_label or (has_cells and not plan.options.decimal)
 
     def num_tasks(self) -> int:
@@ -120,9 +119,12 @@ class Infer(Step[RowPlan, _Observations]):
                 )
             nested = nesting.flatten(array, name in batch.untyped)
             decimal = rows.reader.decimal_numbers
-            seen.add_profile(
-                profile.observe(name, nested, rows.where, in_train=in_train, decimal=decimal, list_values=name == label)
+            column = profile.observe(
+                name, nested, rows.where, in_train=in_train, decimal=decimal, list_values=name == label
             )
+            column.holds_row_names = name in batch.row_names or ROW_NAMES.fullmatch(name) is not None
+            column.class_names = batch.class_names.get(name, [])
+            seen.add_profile(column)
         seen.add_rows(len(batch), len(batch) * in_train, list(batch.delimiter))
         seen.unread |= rows.reader.unread
         if rows.reader.same_columns or self.plan.transform:
@@ -133,6 +135,7 @@ class Infer(Step[RowPlan, _Observations]):
         for unit in self.receipts():
             seen.merge(unit)
             counts.append(unit.counts)
+        self.job.note("reading", seen.ledger.note_lines())
         if self.num_tasks():
             result = self._infer(seen)
         else:
@@ -156,10 +159,6 @@ class Infer(Step[RowPlan, _Observations]):
 
     def _infer(self, seen: _Observations) -> Inferred:
         plan, options, findings = self.plan, self._options(), seen.findings
-        if not findings.rows and seen.ledger.first_fault and options.on_bad_row == "stop":
-            raise ShardwrightError(
-                f"{seen.ledger.first_fault}. No row is good: check {option('format')} and {option('encoding')}."
-            )
         if options.on_bad_row == "skip" or not findings.rows:
             seen.ledger.check(options.max_bad_share, plan.sources)
         schema = self._draft(findings, list(seen.unread))
@@ -176,6 +175,8 @@ class Infer(Step[RowPlan, _Observations]):
         plan, schema = self.plan, self.plan.schema
         # Spreadsheets save the empty columns around a table.
         columns = [p.name for p in findings.profiles.values() if p.rows or not UNNAMED.fullmatch(p.name)]
+        containers = profile.merge_containers(findings.profiles, unread)
+        columns = [column for column in columns if fold_name(column) not in containers]
         label = selection.label_among(columns, plan.label)
         if schema is None:
             if plan.label and label is None:
@@ -187,7 +188,10 @@ class Infer(Step[RowPlan, _Observations]):
                     f"A transform may add or move columns, so {option('label', plan.label)} is ambiguous. Name the "
                     f"column, as in {option('label', label)}."
                 )
-            schema = selection.draft(columns, unread, label, plan.options)
+            row_names = [column.name for column in findings.profiles.values() if column.holds_row_names]
+            schema = selection.without_inputs(
+                selection.draft(columns, unread, label, plan.options), row_names, plan.options
+            )
             return selection.with_options(
                 _with_format_features(schema, plan.format_schema, findings), self._output_options(schema)
             )
@@ -225,14 +229,21 @@ def _with_format_features(schema: Schema, own: Schema | None, findings: Findings
 
 def _check_headers(schema: Schema, headers: list[_Header], is_transformed: bool) -> None:
     """Refuse a file that lacks a column which another file has. Only train must have the label."""
+    columns = [(header, set(header.columns)) for header in headers]
     for name, spec in schema.features.items():
         for column in spec.columns(name):
-            having = [header for header in headers if fold_name(column) in header.columns]
-            lacking = [h for h in headers if h not in having and (h.in_train or name != schema.label)]
+            folded, is_label = fold_name(column), name == schema.label
+            having = [header for header, names in columns if folded in names]
+            lacking = [header for header, names in columns if folded not in names and (header.in_train or not is_label)]
             if having and lacking and is_transformed:
                 raise ShardwrightError(
                     f"{lacking[0].file}: the transform returned no column {quote(column)} for some of these rows, and "
                     f"returned one for rows of {having[0].file}. Return the same columns for every batch."
+                )
+            if having and lacking and not set(having[0].columns) & set(lacking[0].columns):
+                raise ShardwrightError(
+                    f"{lacking[0].file} and {having[0].file} have no column in common. Leave one out, or pass "
+                    f"{option('header', False)} if the first row of each is data."
                 )
             if having and lacking:
                 raise ShardwrightError(

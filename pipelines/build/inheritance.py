@@ -1,26 +1,25 @@
 """What a new job takes from an existing dataset, when it appends to that dataset or is to be like it."""
 
 import dataclasses
+from typing import Any
 
 from shardwright.pipelines.build.plans import DatasetPlan
-from shardwright.pipelines.core.options import Options
+from shardwright.pipelines.core.options import FeatureOptions, Options, ReadOptions, VocabularyOptions
 from shardwright.pipelines.core.request import Request
 from shardwright.pipelines.core.schema import Schema
-from shardwright.pipelines.readers import discovery
+from shardwright.pipelines.readers.finding import single_file
 from shardwright.schemas.errors import ShardwrightError, UsageError, option
 from shardwright.schemas.format import checksums
 from shardwright.schemas.format.manifest import Dataset, Manifest, Transform
 from shardwright.schemas.format.vocabulary import load_vocabulary
 from shardwright.schemas.text import sentences
+from shardwright.schemas.text.vocabulary import Vocabulary
 
-_ALWAYS_FIXED = (
-    "unwrap", "sentences", "label", "columns", "drop", "join", "types", "text", "max_length",
-    "pad_to", "tokenizer", "keep_case", "max_size", "min_count",
-)  # fmt: skip
-"""The options that make the features."""
-_FIXED_FOR_APPEND = ("documents", "group", "shuffle", "seed", "compression")
-_DEFAULTS_FOR_APPEND = ("label_from_name", "split", "split_by", "stratify", "shard_size")
-"""An append uses these again unless they are given."""
+_FEATURE_OPTIONS = {*FeatureOptions.model_fields, *VocabularyOptions.model_fields, "unwrap", "sentences", "label"}
+"""The options that make the features. They are all that `like` inherits, since new data may be saved another way."""
+_READING_OPTIONS = [name for name in ReadOptions.model_fields if name not in {*_FEATURE_OPTIONS, "documents"}]
+_CHANGEABLE = {*_READING_OPTIONS, "vocab", "vocab_format", "split", "split_by", "stratify", "shard_size"}
+"""An append inherits every option. It may give another value only to these."""
 
 
 def options_of(model: Manifest, request: Request, appending: bool) -> Options:
@@ -31,42 +30,61 @@ def options_of(model: Manifest, request: Request, appending: bool) -> Options:
         )
     if model.options.get("sentence_rules", sentences.VERSION) != sentences.VERSION:
         raise ShardwrightError("That dataset's sentences were split by newer rules than these. Upgrade Shardwright.")
-    recorded = Options.model_validate({k: v for k, v in model.options.items() if k in Options.model_fields})
-    fixed = _ALWAYS_FIXED + (_FIXED_FOR_APPEND + ("split",) * bool(recorded.group) if appending else ())
-    options = request.options
-    given = options.non_defaults() | {name: getattr(options, name) for name in request.explicit}
+    recorded, given = Options.recorded_in(model), _given(request)
+    inherited = {name: value for name, value in recorded if appending or name in _FEATURE_OPTIONS}
+    changeable = _CHANGEABLE - {"split"} if recorded.group else _CHANGEABLE
     for name, value in given.items():
-        if name in fixed and value != getattr(recorded, name):
+        if name not in changeable and value != inherited.get(name, value):
             raise UsageError(
-                f"The dataset was made with {option(name)} {getattr(recorded, name)}, and this job has {value}. "
+                f"The dataset was made with {option(name)} {inherited[name]}, and this job has {value}. "
                 f"Leave out {option(name)}."
             )
-    inherited = {name: getattr(recorded, name) for name in fixed + (_DEFAULTS_FOR_APPEND if appending else ())}
-    merged = options.replace(**inherited | given)
+    merged = request.options.replace(**inherited | given)
     return merged.replace(vocab="given" if model.vocabulary else None, max_size=None, min_count=1)
+
+
+def _given(request: Request) -> dict[str, Any]:
+    return request.options.non_defaults() | {name: getattr(request.options, name) for name in request.explicit}
+
+
+def note_on_reading(options: Options, request: Request) -> str | None:
+    """Tell the user which options an append took over for reading its files."""
+    taken = {name: value for name, value in options.non_defaults().items() if name not in _given(request)}
+    spelled = [
+        option(name, "tab" if taken[name] == "\t" else taken[name]) for name in _READING_OPTIONS if name in taken
+    ]
+    return f"As when the dataset was made, the files are read with {' '.join(spelled)}." if spelled else None
+
+
+def schema_of(model: Manifest) -> Schema:
+    return Schema.model_validate(model.options["schema"])
 
 
 def inherit(plan: DatasetPlan, model: Dataset, request: Request) -> DatasetPlan:
     """Give a plan the dataset's schema, vocabulary, embeddings and transform."""
     stored, given = model.manifest.vocabulary, plan.vocabulary
     kept = load_vocabulary(model) if stored else None
-    if given and (kept is None or (given.tokens, given.tokenizer) != (kept.tokens, kept.tokenizer)):
+    if given and (kept is None or _rules_of(given) != _rules_of(kept)):
         raise UsageError(
             f"{request.vocab_file} is not the vocabulary that the dataset has. Leave out {option('vocab')}."
         )
     if stored and stored.embeddings and not (plan.base or plan.embeddings):
         checksums.read_checked(model, stored.embeddings)  # Otherwise its copy would get a checksum that hides damage.
-        matrix = discovery.single_file(model.path(stored.embeddings))
+        matrix = single_file(model.path(stored.embeddings))
         plan = dataclasses.replace(plan, embeddings=matrix, embeddings_found=stored.embeddings.found)
-    schema = Schema.model_validate(model.manifest.options["schema"])
     return dataclasses.replace(
         plan,
         vocabulary=kept,
-        schema=schema,
+        schema=schema_of(model.manifest),
         transform=_checked_transform(plan, model),
         is_inherited=True,
         label_is_optional=not plan.base,
     )
+
+
+def _rules_of(vocabulary: Vocabulary) -> object:
+    """An earlier release listed two more tokens for some of the same tokenizer.json files."""
+    return vocabulary.tokenizer_json or (vocabulary.tokens, vocabulary.tokenizer)
 
 
 def _checked_transform(plan: DatasetPlan, model: Dataset) -> Transform | None:

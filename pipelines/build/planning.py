@@ -1,6 +1,7 @@
 """The planning that all three jobs share: whatever can be decided, or refused, before any worker starts."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import TypeVar
 
 from shardwright.pipelines.build.plans import RowPlan
@@ -9,8 +10,10 @@ from shardwright.pipelines.core.names import LABEL
 from shardwright.pipelines.core.options import Options
 from shardwright.pipelines.core.request import Request
 from shardwright.pipelines.core.schema import Schema, read_schema
+from shardwright.pipelines.core.source_list import SourceList
 from shardwright.pipelines.readers import discovery, partitioning, registry
-from shardwright.pipelines.readers.detection import Expected
+from shardwright.pipelines.readers.finding import single_file
+from shardwright.pipelines.readers.guessing import paths
 from shardwright.schemas.errors import UsageError, option, quote
 from shardwright.schemas.format.manifest import Transform
 from shardwright.schemas.io import storage
@@ -18,29 +21,35 @@ from shardwright.schemas.io import storage
 P = TypeVar("P", bound=RowPlan)
 
 
-def start_plan(kind: type[P], request: Request, options: Options) -> P:
-    """A plan with its sources, but without its schema and its units."""
+def start_plan(
+    kind: type[P], request: Request, options: Options, folder: Callable[[], str] | None, model: Schema | None = None
+) -> P:
+    """A plan with its sources, but without its schema and its units.
+
+    Args:
+        folder: Gives the folder for the unpacked copies of archives.
+        model: The schema of a dataset that the job appends to, or is to be like.
+    """
     options.check()
     elsewhere = "labels" if request.labels else "label_from_name" if request.options.label_from_name else None
     if elsewhere and request.options.label not in (None, LABEL):
         raise UsageError(f"{option('label')} and {option(elsewhere)} are two sources of labels. Choose one.")
-    packed = request.transform
+    packed, found = request.transform, discovery.discover(request, options, folder)
+    known = model or (read_schema(request.schema) if request.schema else None)
+    classes = known.features[known.label].classes if known and known.label else None
+    sources, partition_notes = paths.with_partitions(found.sources, found.partition_keys, options, known)
+    sources, label_notes = paths.with_labels(sources, options.label_from_name, classes or ())
     plan = kind(
         output=storage.absolute(request.output),
         shown_output=request.output,
         options=options,
-        sources=discovery.with_formats(discovery.gather(request), request, options, _expected_format(options)),
-        split_file=discovery.single_file(request.split_file) if request.split_file else None,
+        sources=SourceList.of(sources),
+        notes=[*found.notes, *partition_notes, *label_notes],
+        split_file=single_file(request.split_file) if request.split_file else None,
         transform=Transform(name=packed.name, fingerprint=packed.fingerprint) if packed else None,
     )
     _check_options_fit_format(plan)
     return plan
-
-
-def _expected_format(options: Options) -> Expected:
-    if options.label or options.text or options.columns or options.drop or options.join:
-        return "table"
-    return "text" if options.sentences or options.unwrap or options.vocab else None
 
 
 def _check_options_fit_format(plan: RowPlan) -> None:
@@ -55,17 +64,20 @@ def _check_options_fit_format(plan: RowPlan) -> None:
         raise UsageError(
             f"{name} is for plain text, and {first.shown} looks like {first.format}. Check {option('format')}."
         )
-    if options.label_from_name and any(source.labels for source in plan.sources):
+    counts = {registry.reader_class(name).counts: name for name in plan.sources.formats}
+    if options.skip_rows and "row" in counts:
+        raise UsageError(f"{option('skip_rows')} leaves out lines, and {counts['row']} has none. Leave it out.")
+    if options.label_from_name and plan.sources.has_labels_files:
         raise UsageError(f"{option('labels')} and {option('label_from_name')} are two sources of labels. Choose one.")
     if options.label_from_name and (staged := [source for source in plan.sources if source.is_staged]):
         raise UsageError(f"{staged[0].shown} has no file name for {option('label_from_name')}. Use {option('label')}.")
     if plan.split_file:
-        registry.reader_class(first.format).check_split_file(plan.split_file, plan.sources)
+        registry.reader_class(first.format).check_split_file(plan.split_file, list(plan.sources))
 
 
 def label_column(plan: RowPlan) -> str | None:
     """The column that the options make the label."""
-    is_added = plan.options.label_from_name or any(source.labels for source in plan.sources)
+    is_added = plan.options.label_from_name or plan.sources.has_labels_files
     return LABEL if is_added or registry.reader_class(plan.sources[0].format).has_own_label else plan.options.label
 
 

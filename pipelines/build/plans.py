@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from shardwright.pipelines.columns import selection
+from shardwright.pipelines.core.names import fold_name
 from shardwright.pipelines.core.schema import Schema
 from shardwright.pipelines.core.sources import Source
 from shardwright.pipelines.dataset import generations
@@ -43,11 +44,20 @@ class RowPlan(InputPlan):
             schema: The complete schema, in the passes that have it.
         """
         wanted = selection.column_filter(self.options, self.schema)
-        return ReadContext(self.options, wanted, schema or self.schema, self.split_file)
+        return ReadContext(
+            self.options,
+            wanted,
+            schema or self.schema,
+            self.split_file,
+            is_label_a_partition=self._is_label_a_partition,
+        )
 
-    def files(self) -> list[tuple[str, Source]]:
-        others = [*(("labels", source.labels) for source in self.sources), ("split-file", self.split_file)]
-        return super().files() + [(role, file) for role, file in others if file]
+    def other_files(self) -> list[tuple[str, Source]]:
+        return [("split-file", self.split_file)] if self.split_file else []
+
+    @property
+    def _is_label_a_partition(self) -> bool:
+        return any(fold_name(key) == fold_name(self.options.label or "") for key, _ in self.sources[0].partitions)
 
     @property
     def is_text(self) -> bool:
@@ -94,8 +104,8 @@ class DatasetPlan(RowPlan, CommitPlan):
     embeddings_found: int | None = None
     """The number of tokens with a vector, if `embeddings` is another dataset's matrix and so is already aligned."""
 
-    def files(self) -> list[tuple[str, Source]]:
-        return super().files() + ([("embeddings", self.embeddings)] if self.embeddings else [])
+    def other_files(self) -> list[tuple[str, Source]]:
+        return super().other_files() + ([("embeddings", self.embeddings)] if self.embeddings else [])
 
     def check_vacant(self) -> None:
         if not self.base:

@@ -1,5 +1,7 @@
 """The rows of one unit, as every pass sees them: read, transformed, typed and accounted for."""
 
+import contextlib
+import itertools
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -14,6 +16,9 @@ from shardwright.pipelines.engine.job import Job
 from shardwright.pipelines.readers.base import BadRow, RowBatch
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.format.naming import TRAIN
+
+_ALIKE_ROWS = 100
+"""If this many rows of a file are bad, and none is good, the fault lies in how it is read and not in one row."""
 
 
 @dataclass
@@ -34,30 +39,76 @@ class RowReader:
         """Yield the unit's good rows."""
         plan = self.job.plan
         read = read_transformed if plan.transform else read_files
-        for rows in read(self.job, unit, plan.read_context(self.schema)):
-            batch = rows.batch
-            self.ledger.read += len(batch) + len(batch.bad) + sum(batch.skipped.values())
-            self.ledger.added += rows.added
-            self.ledger.skip(batch.skipped)
-            with_bad_rows = RowBatch(batch.columns, batch.positions)
-            if self.schema and len(batch):
-                rows.typed = conversion.convert(
-                    batch, self.schema, self.decimal, needs_label=rows.split == TRAIN, group=plan.options.group
-                )
-            for bad in sorted(batch.bad, key=lambda bad: bad.position):
-                text = None if rows.can_locate(bad.position) else row_text(with_bad_rows, bad.position)
-                self._reject(rows, bad._replace(text=text or bad.text), f": the row {text}" if text else "")
-            if len(batch):
+        batches, last_good_source = map(self._checked, read(self.job, unit, plan.read_context(self.schema))), None
+        for rows in batches:
+            if rows.batch.bad and self.stops and plan.options.on_bad_row == "stop":
+                raise self._error(rows, batches, follows_good_rows=last_good_source == rows.source)
+            self._account_for(rows)
+            if len(rows.batch):
+                last_good_source = rows.source
                 yield rows
 
-    def _reject(self, rows: SourceRows, bad: BadRow, which_row: str) -> None:
-        where = rows.locate(bad.position) + which_row
-        if self.stops and self.job.plan.options.on_bad_row == "stop":
-            raise ShardwrightError(bad.explain(where))
-        self.ledger.rejected += 1
-        self.ledger.first_fault = self.ledger.first_fault or bad.describe(where)
+    def _checked(self, rows: SourceRows) -> SourceRows:
+        """Convert the rows, and put the bad ones in order."""
+        batch, options = rows.batch, self.job.plan.options
+        with_bad_rows = RowBatch(batch.columns, batch.positions)
+        if self.schema and len(batch):
+            needs_label = rows.split == TRAIN
+            rows.typed = conversion.convert(
+                batch, self.schema, self.decimal, needs_label=needs_label, group=options.group
+            )
+        batch.bad = [
+            bad
+            if rows.can_locate(bad.position)
+            else bad._replace(text=row_text(with_bad_rows, bad.position) or bad.text)
+            for bad in sorted(batch.bad, key=lambda bad: bad.position)
+        ]
+        return rows
+
+    def _account_for(self, rows: SourceRows) -> None:
+        batch, ledger = rows.batch, self.ledger
+        ledger.read += len(batch) + len(batch.bad) + sum(batch.skipped.values())
+        ledger.added += rows.added
+        ledger.rejected += len(batch.bad)
+        ledger.skip(batch.skipped)
+        for note in batch.notes:
+            ledger.note(note, rows.reader.source.shown, len(rows.joined.sources) if rows.joined else 1)
+        if batch.bad and not ledger.first_fault:
+            first = batch.bad[0]
+            ledger.first_fault, ledger.common_remedy = first.describe(_where(rows, first)), self._remedy_for_all(first)
         if self.reject:
-            first, last = rows.span if bad.position < 0 else (bad.position, None)
-            fields = {"file": rows.reader.source.name, "line": first, "last_line": last, "column": bad.column}
-            fields |= {"reason": bad.reason, "text": bad.text}
-            self.reject(json.dumps({k: v for k, v in fields.items() if v is not None}).encode() + b"\n")
+            for bad in batch.bad:
+                _write_reject(rows, bad, self.reject)
+
+    def _error(self, rows: SourceRows, later: Iterator[SourceRows], follows_good_rows: bool) -> ShardwrightError:
+        """The error for a batch's first bad row. It reads on a little, to tell one bad row from a misread file."""
+        first, num_bad, has_good_row = rows.batch.bad[0], 0, follows_good_rows
+        with contextlib.suppress(ShardwrightError):
+            for each in itertools.takewhile(lambda each: each.source == rows.source, itertools.chain([rows], later)):
+                num_bad, has_good_row = num_bad + len(each.batch.bad), has_good_row or len(each.batch) > 0
+                if has_good_row or num_bad >= _ALIKE_ROWS:
+                    break
+        if has_good_row or num_bad < 2:
+            return ShardwrightError(first.explain(_where(rows, first)))
+        first = first._replace(common_remedy=self._remedy_for_all(first))
+        return ShardwrightError(first.explain_all(_where(rows, first), num_bad))
+
+    def _remedy_for_all(self, bad: BadRow) -> str:
+        if self.job.plan.is_inherited and bad.column is not None and not bad.common_remedy:
+            return (
+                "These rows do not fit the dataset's features. Prepare all the files in one job, which infers them anew"
+            )
+        return bad.remedy_for_all()
+
+
+def _where(rows: SourceRows, bad: BadRow) -> str:
+    which_row = f": the row {bad.text}" if bad.text and not rows.can_locate(bad.position) else ""
+    return rows.locate(bad.position) + which_row
+
+
+def _write_reject(rows: SourceRows, bad: BadRow, write: Callable[[bytes], object]) -> None:
+    source, line = rows.origin(bad.position)
+    first, last = rows.span if bad.position < 0 else (line, None)
+    fields = {"file": source.name, "line": first, "last_line": last, "column": bad.column}
+    fields |= {"reason": bad.reason, "text": bad.text}
+    write(json.dumps({name: value for name, value in fields.items() if value is not None}).encode() + b"\n")

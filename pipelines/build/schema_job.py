@@ -13,19 +13,19 @@ from shardwright.schemas.errors import ShardwrightError, option
 from shardwright.schemas.io import storage
 
 
-def _make_plan(request: Request) -> SchemaPlan:
+def _make_plan(request: Request, workspace: Workspace) -> SchemaPlan:
     if storage.exists(request.output) and not request.overwrite:
         raise ShardwrightError(
             f"{request.output}: the file already exists, and may hold your edits. Pass {option('overwrite', True)}."
         )
-    plan = planning.start_plan(SchemaPlan, request, request.options)
+    plan = planning.start_plan(SchemaPlan, request, request.options, workspace.rows_folder)
     label = planning.label_column(plan)
     return planning.finish_plan(plan, planning.declared_schema(plan, label, None), label)
 
 
 class WriteSchema(FinalStep[SchemaPlan]):
     def write_result(self) -> None:
-        storage.write(self.plan.output, INFERRED.load(self.job).schema.to_json())
+        storage.write(self.plan.output, INFERRED.load(self.job).schema.versioned().to_json())
 
 
 def steps_for(request: Request) -> Steps:
@@ -35,4 +35,4 @@ def steps_for(request: Request) -> Steps:
 def run(request: Request, execution: Execution, report: ProgressCallback) -> bool:
     """Returns True if the job has finished, and False if it was only submitted."""
     with Workspace.for_file(request.output) as workspace:
-        return workspace.run(_make_plan(request), steps_for(request), execution, report, request.code)
+        return workspace.run(_make_plan(request, workspace), steps_for(request), execution, report, request.code)

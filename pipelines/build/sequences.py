@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.pipelines.columns.conversion import FeatureBatch, take_or_fill
-from shardwright.pipelines.core.schema import Schema
+from shardwright.pipelines.core.schema import FeatureSpec, Schema
 from shardwright.pipelines.text.tokenizing import TokenEncoder
 from shardwright.schemas.kernels import buffers, ndarrays
 from shardwright.schemas.kernels.ndarrays import Ints
@@ -16,24 +16,32 @@ def finish(typed: FeatureBatch, schema: Schema, encoder: TokenEncoder | None) ->
     for name, spec in schema.features.items():
         if not spec.is_variable:
             continue
-        column, pad = typed.columns[name], 0
+        column, pad, width = typed.columns[name], 0, math.prod(filter(None, spec.shape or ()))
         if spec.tokens:
             assert encoder is not None
-            column, pad = encoder(column), encoder.vocabulary.pad_id
-        values, offsets = buffers.list_parts(column)
-        width = math.prod(filter(None, spec.shape or ()))
-        lengths = typed.lengths[name] = np.diff(offsets) // width
-        if spec.longest and (lengths > spec.longest).any():
-            lengths = np.minimum(lengths, spec.longest)
-            values, offsets = _cut(values, offsets, lengths * width), ndarrays.offsets_of(lengths * width)
+            (column, lengths), pad = encoder.encode(column, spec.longest), encoder.vocabulary.pad_id
+        else:
+            lengths = np.diff(buffers.list_parts(column)[1]) // width
+        typed.columns[name], typed.lengths[name] = _fitted(column, spec, width, pad), lengths
+        if spec.has_missing_steps:
+            typed.columns[f"{name}_present"] = _fitted(typed.columns[f"{name}_present"], spec, width, 0)
         if spec.pad_to:
-            steps = np.arange(spec.pad_to * width)
-            sources = np.where(steps < (lengths * width)[:, None], offsets[:-1, None] + steps, len(values))
-            rows = np.arange(len(lengths) + 1)
-            values, offsets = take_or_fill(values, sources.ravel(), pad), rows * len(steps)
-            mask = (np.arange(spec.pad_to) < lengths[:, None]).astype(np.int64)
-            typed.columns[f"{name}_mask"] = buffers.lists_from(mask.ravel(), rows * spec.pad_to)
-        typed.columns[name] = buffers.lists_from(values, offsets)
+            mask = (np.arange(spec.pad_to) < np.minimum(lengths, spec.longest or 0)[:, None]).astype(np.int64)
+            typed.columns[f"{name}_mask"] = buffers.lists_from(mask.ravel(), np.arange(len(mask) + 1) * spec.pad_to)
+
+
+def _fitted(column: pa.Array, spec: FeatureSpec, width: int, pad: int) -> pa.Array:
+    """Cut and pad lists that have `width` values for each step."""
+    values, offsets = buffers.list_parts(column)
+    sizes = np.diff(offsets)
+    if spec.longest and (sizes > spec.longest * width).any():
+        sizes = np.minimum(sizes, spec.longest * width)
+        values, offsets = _cut(values, offsets, sizes), ndarrays.offsets_of(sizes)
+    if spec.pad_to:
+        places = np.arange(spec.pad_to * width)
+        sources = np.where(places < sizes[:, None], offsets[:-1, None] + places, len(values))
+        values, offsets = take_or_fill(values, sources.ravel(), pad), np.arange(len(sizes) + 1) * len(places)
+    return buffers.lists_from(values, offsets)
 
 
 def _cut(values: pa.Array, offsets: Ints, kept: Ints) -> pa.Array:

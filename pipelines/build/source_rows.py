@@ -8,15 +8,17 @@ import numpy as np
 
 from shardwright.pipelines.build.plans import RowPlan
 from shardwright.pipelines.columns.conversion import FeatureBatch
-from shardwright.pipelines.core import digests
+from shardwright.pipelines.core.documents import RowLocations
 from shardwright.pipelines.core.names import TEXT
+from shardwright.pipelines.core.sources import FileRange, Source
 from shardwright.pipelines.dataset.identify import IDENTITY
 from shardwright.pipelines.engine.job import Job
 from shardwright.pipelines.readers import registry
 from shardwright.pipelines.readers.base import ReadContext, Reader, RowBatch
 from shardwright.pipelines.readers.labels import labelled_batches
+from shardwright.pipelines.readers.small_files import JoinedFiles, joined_or_alone
 from shardwright.pipelines.text.sentences import split_sentences
-from shardwright.schemas.io import storage
+from shardwright.schemas.kernels.ndarrays import Ints
 
 _MAX_ROW_TEXT_LENGTH = 200
 
@@ -42,6 +44,8 @@ class SourceRows:
     """The rows that a transform added."""
     typed: FeatureBatch = field(default_factory=FeatureBatch)
     """The same rows as features, in the passes that have a complete schema."""
+    joined: JoinedFiles | None = None
+    """The small files that the rows came from, if they were read as one. `source` is then the first of them."""
 
     @property
     def split(self) -> str:
@@ -54,7 +58,20 @@ class SourceRows:
     def locate(self, position: int) -> str:
         if position < 0:
             return self.locate_range(*self.span)
-        return self.reader.where(self.reader.source.shown, position)
+        source, position = self.origin(position)
+        return self.reader.where(source.shown, position)
+
+    def origin(self, position: int) -> tuple[Source, int]:
+        """The file of the row at a position, and the row's position in that file."""
+        if self.joined is None:
+            return self.reader.source, position
+        (file,), (line,) = self.joined.locate(np.array([position]))
+        return self.joined.sources[file], int(line)
+
+    def locations(self, rows: Ints | slice, ordinals: Ints) -> RowLocations:
+        positions = self.batch.positions[rows]
+        files, lines = self.joined.locate(positions) if self.joined else (np.zeros_like(positions), positions)
+        return RowLocations(files + self.source, lines, ordinals)
 
     def locate_range(self, first: int, last: int) -> str:
         return self.reader.where(self.reader.source.shown, first, last)
@@ -75,13 +92,24 @@ def row_text(batch: RowBatch, position: int) -> str | None:
 
 def read_files(job: Job[RowPlan], unit: int, context: ReadContext) -> Iterator[SourceRows]:
     for file_range in IDENTITY.load(job).units[unit]:
-        source = job.plan.sources[file_range.source]
-        reader = registry.reader_for(source, context)
-        for batch in labelled_batches(reader, file_range):
-            if context.options.sentences:
-                sentences, parents = split_sentences(batch.columns.pop(TEXT))
-                batch.keep(parents)
-                batch.columns[TEXT] = sentences
-            yield SourceRows(file_range.source, reader, batch)
-        if storage.size(source.path) != source.num_bytes:
-            raise digests.changed(source)
+        for part in joined_or_alone(job.plan.sources, file_range, context):
+            for rows in _rows_of(part, job.plan, context):
+                if context.options.sentences and len(rows.batch):
+                    sentences, parents = split_sentences(rows.batch.columns.pop(TEXT))
+                    rows.batch.keep(parents)
+                    rows.batch.columns[TEXT] = sentences
+                yield rows
+
+
+def _rows_of(part: FileRange | JoinedFiles, plan: RowPlan, context: ReadContext) -> Iterator[SourceRows]:
+    """The last batch has no rows, and holds the reader's notes."""
+    if isinstance(part, JoinedFiles):
+        index, reader, joined, batches = part.first_source, part.reader, part, iter(part.batches)
+    else:
+        reader = registry.reader_for(plan.sources[part.source], context)
+        index, joined, batches = part.source, None, labelled_batches(reader, part)
+    yield from (SourceRows(index, reader, batch, joined=joined) for batch in batches)
+    for source in joined.sources if joined else [reader.source]:
+        source.check_unchanged()
+    if (joined or (isinstance(part, FileRange) and part.start == 0)) and (notes := reader.notes()):
+        yield SourceRows(index, reader, RowBatch(notes=notes), joined=joined)

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from shardwright.pipelines.build.plans import DatasetPlan, RowPlan
 from shardwright.pipelines.build.source_rows import SourceRows
 from shardwright.pipelines.columns import nesting
-from shardwright.pipelines.core.documents import RowLocation, RowLocations, continues
+from shardwright.pipelines.core.documents import RowLocation, continues
 from shardwright.pipelines.core.names import fold_name
 from shardwright.pipelines.dataset.shares import GROUP_BINS, group_cuts, split_sizes
 from shardwright.schemas.errors import ShardwrightError, option, quote
@@ -58,7 +58,7 @@ class SplitCounts:
         if rows.split != TRAIN or not plan.options.split or plan.split_by in ("row", "stretch"):
             return np.zeros(0)
         if plan.split_by == "document":
-            locations = RowLocations(rows.source, rows.batch.positions, np.zeros(count, np.int64))
+            locations = rows.locations(slice(None), np.zeros(count, np.int64))
             starts = locations.starts(plan.options.documents, self.last)
             self.documents += int(starts.sum())
             self.first, self.last = self.first or locations[0], locations[count - 1]

@@ -22,6 +22,7 @@ from shardwright.pipelines.build.splitting import Splitter
 from shardwright.pipelines.core.ledger import RowLedger
 from shardwright.pipelines.engine.job import Artifact, Job
 from shardwright.pipelines.engine.step import Exchange, Payloads
+from shardwright.pipelines.text import vocabulary_files
 from shardwright.pipelines.text.tokenizing import TokenCounter, TokenEncoder
 from shardwright.schemas.errors import ShardwrightError, option
 from shardwright.schemas.format.naming import TRAIN
@@ -88,8 +89,7 @@ class CountTokens(Exchange[RowPlan, RowLedger, Partition]):
 
     @property
     def num_keys(self) -> int:
-        size = sum(source.num_bytes for source in self.plan.sources)
-        return min(size // _PARTITION_BYTES + 2, _MAX_PARTITIONS)
+        return min(self.plan.sources.num_bytes // _PARTITION_BYTES + 2, _MAX_PARTITIONS)
 
     def scatter(self, task: int) -> Payloads[RowLedger]:
         job, reader = self.job, typed_reader(self.job)
@@ -150,6 +150,7 @@ class CountTokens(Exchange[RowPlan, RowLedger, Partition]):
         plan, ledger = self.plan, RowLedger()
         for receipt in self.receipts():
             ledger.merge(receipt)
+        self.job.note("reading", ledger.note_lines())
         ledger.check(plan.options.max_bad_share, plan.sources)
         schema = pa.schema({"token": pa.large_string(), "count": pa.int64()})
         best, distinct, seen = schema.empty_table(), 0, 0
@@ -164,7 +165,7 @@ class CountTokens(Exchange[RowPlan, RowLedger, Partition]):
         counts = buffers.numbers_of(best["count"].combine_chunks()).tolist()
         tokens = (PAD, UNK, *best["token"].to_pylist())
         vocabulary = Vocabulary(tokens, 0, 1, plan.options.rules, (0, seen - sum(counts), *counts))
-        self.job.note("tokens", [f"Found {distinct:,} distinct tokens."])
+        self.job.note("tokens", [f"Found {distinct:,} distinct tokens.", *vocabulary_files.advice_on_new(vocabulary)])
         COUNTED.save(self.job, CountedTokens(vocabulary, ledger))
 
 

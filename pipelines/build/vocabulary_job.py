@@ -1,6 +1,7 @@
 """The job that builds a vocabulary and writes it to a file."""
 
 import dataclasses
+from collections.abc import Callable
 
 from shardwright.pipelines.build import planning
 from shardwright.pipelines.build.infer import Infer
@@ -15,9 +16,10 @@ from shardwright.pipelines.engine.step import FinalStep, Steps
 from shardwright.pipelines.text import vocabulary_files
 
 
-def make_plan(request: Request) -> VocabularyPlan:
-    plan = planning.start_plan(VocabularyPlan, request, request.options)
-    return planning.finish_plan(plan, planning.declared_schema(plan, None, None), label=None)
+def make_plan(request: Request, folder: Callable[[], str]) -> VocabularyPlan:
+    plan = planning.start_plan(VocabularyPlan, request, request.options, folder)
+    label = request.options.label
+    return planning.finish_plan(plan, planning.declared_schema(plan, label, None), label)
 
 
 class InferText(Infer):

@@ -20,8 +20,8 @@ from shardwright.pipelines.columns.statistics import SplitStatistics
 from shardwright.pipelines.core import limits
 from shardwright.pipelines.core.documents import RowLocation, RowLocations
 from shardwright.pipelines.core.ledger import RowLedger
-from shardwright.pipelines.dataset.commit import staging_folder
 from shardwright.pipelines.dataset.draft import ManifestDraft
+from shardwright.pipelines.dataset.identify import staging_folder
 from shardwright.pipelines.engine.job import Job
 from shardwright.pipelines.engine.step import Exchange, Payloads
 from shardwright.pipelines.records import shuffling
@@ -109,7 +109,7 @@ class Write(Exchange[DatasetPlan, _Receipt, list[StagedShard]]):
                         continue
                     if split not in writers:
                         writers[split] = closing.enter_context(self._writer(f"unit{task}", split))
-                    locations = RowLocations(rows.source, rows.batch.positions[picked], assigned.ordinals[picked])
+                    locations = rows.locations(picked, assigned.ordinals[picked])
                     writers[split].write(records, encoder.mark_documents(split, records, locations))
             splitter.check_end()
         for split, scatterer in scatterers.items():
@@ -127,6 +127,8 @@ class Write(Exchange[DatasetPlan, _Receipt, list[StagedShard]]):
 
     def conclude(self) -> None:
         job, plan, schema = self.job, self.plan, INFERRED.load(self.job).schema
+        for _, file in plan.other_files():
+            file.check_unchanged()
         draft = ManifestDraft(job, schema.stored_features(), schema.label, base=plan.base, ordered=plan.is_ordered)
         for receipt in self.receipts():
             draft.add(receipt.ledger, receipt.statistics, receipt.shards, receipt.rejects)
@@ -134,13 +136,13 @@ class Write(Exchange[DatasetPlan, _Receipt, list[StagedShard]]):
             draft.add(RowLedger(), {}, shards)
         if vocabulary := staged_vocabulary(job):
             draft.add_vocabulary(vocabulary)
-        recipe: dict = {"schema": schema.model_dump(mode="json", exclude_none=True)}
+        recipe: dict = {"schema": schema.versioned().model_dump(mode="json", exclude_none=True)}
         if plan.options.group and (cuts := split_plan_of(job).cuts):
             recipe["group_cuts"] = cuts[0]
         transform = plan.transform
         if transform and transform.input_types is None:
             transform = transform.replace(input_types=INPUT_TYPES.load(job).scalars)
-        draft.save(set() if plan.split_file else {source.split for source in plan.sources}, recipe, transform)
+        draft.save(set() if plan.split_file else set(plan.sources.splits), recipe, transform)
 
 
 class _Encoder:

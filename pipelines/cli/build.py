@@ -18,6 +18,7 @@ _inputs = click.argument("inputs", nargs=-1, metavar="INPUT...")
     "Files",
     flag("--output", required=True, metavar="FILE", help="The vocabulary file. Its sidecar is written beside it."),
     flags.TEXT,
+    flag("--label", metavar="COLUMN", help="A column that is not text to count, or `first` for each line's label."),
 )
 @flags.transforming
 @flags.tokens

@@ -65,8 +65,8 @@ class JobCommand(click.Command):
 
 def _keywords(values: dict[str, Any]) -> dict[str, Any]:
     given = {name: value for name, value in values.items() if value is not None and value != ()}
-    for name in given.keys() & {"no_quotes", "no_wait"}:
-        given[name.removeprefix("no_")] = not given.pop(name)
+    if "no_wait" in given:
+        given["wait"] = not given.pop("no_wait")
     for name in given.keys() & {"columns", "drop"}:
         given[name] = [column for listed in given[name] for column in listed.split(",")]
     for name in given.keys() & _PAIR_EXAMPLES.keys():

@@ -42,7 +42,12 @@ def choice(name: str, values: str, help: str, **settings: Any) -> _FlagSettings:
 SPLIT_INPUTS = flag("--input", "split_inputs", multiple=True, metavar="SPLIT=GLOB", help="Input files for one split.")
 OVERWRITE = flag("--overwrite", is_flag=True, help="Replace a dataset that is already there.")
 TEXT = flag("--text", multiple=True, metavar="COLUMN", help="A column of text, or of lists of tokens, to tokenize.")
-TOKENIZER = choice("--tokenizer", "word whitespace char", "How text is split into tokens (default: word).")
+TOKENIZER = choice(
+    "--tokenizer",
+    "word whitespace char wordpiece",
+    "How text is split: word (default), whitespace, char, or wordpiece for a BERT vocab.txt.",
+    metavar="NAME",
+)
 KEEP_CASE = flag("--keep-case", is_flag=True, help="Do not convert text to lower case.")
 RUNNING = "Running (any Beam pipeline option is accepted too)"
 WORKERS = flag(
@@ -58,12 +63,14 @@ RUNNER = flag(
 reading = section(
     "Reading (detected unless given)",
     flag("--format", type=click.Choice(FORMATS), metavar="NAME", help=f"One of {', '.join(FORMATS)}."),
-    choice("--input-compression", "none gzip bz2 zstd", "One of none, gzip, bz2, zstd.", metavar="NAME"),
+    choice("--input-compression", "none gzip bz2 xz zstd", "One of none, gzip, bz2, xz, zstd.", metavar="NAME"),
     flag("--encoding", metavar="NAME", help="Encoding of text that is not UTF-8 or UTF-16, such as cp1252."),
     flag("--delimiter", metavar="CHAR", help="Delimiter between cells: one character, or `tab`."),
     choice("--decimal", ". ,", "Decimal mark: a point or a comma.", metavar="CHAR"),
     flag("--header/--no-header", default=None, help="Whether the first row of a CSV file holds names."),
-    flag("--no-quotes", is_flag=True, help="Treat quotes in a CSV or TSV file as plain text."),
+    flag("--quotes/--no-quotes", default=None, help="Whether quotes enclose cells in a CSV file, or are plain text."),
+    choice("--escape", "quote backslash", "What escapes a quote inside a quoted cell (default: another quote)."),
+    flag("--skip-rows", type=click.IntRange(min=0), metavar="N", help="Leave out the first N lines of each file."),
     flag("--split-file", metavar="FILE", help="EKLAVYA's list of train and test examples."),
     choice("--on-bad-row", "stop skip", "Stop at the first bad row (default), or skip bad rows and list them."),
     flag(

@@ -13,14 +13,15 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 class _LogDisplay:
-    """Prints a line when a step starts, and then one now and then."""
+    """Prints a line when a step is done, and one now and then while it runs."""
 
     def __init__(self) -> None:
-        self._title, self._time = "", 0.0
+        self._time = time.monotonic()
 
     def update(self, progress: Progress) -> None:
-        if progress.message != self._title or time.monotonic() - self._time > _SECONDS_BETWEEN_LINES:
-            self._title, self._time = progress.message, time.monotonic()
+        is_due = progress.done and time.monotonic() - self._time > _SECONDS_BETWEEN_LINES
+        if is_due or progress.done == progress.total:
+            self._time = time.monotonic()
             say(str(progress))
 
     def clear(self) -> None:

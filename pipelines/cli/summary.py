@@ -24,7 +24,7 @@ def vocabulary_summary(path: str) -> Iterator[str]:
 
     sidecar = read_sidecar(path)
     counts, seen = sidecar.counts or (), sidecar.tokens_seen or 0
-    covered = seen - counts[sidecar.unk_id]
+    covered = seen - (0 if sidecar.unk_id is None else counts[sidecar.unk_id])
     yield f"Wrote {path}"
     yield from table(
         [
@@ -84,6 +84,8 @@ def _facts(manifest: Manifest, name: str) -> Iterator[str]:
     if name == manifest.label:
         classes = feature.classes or {key for part in parts for key in part.class_counts or ()}
         yield f"the label, with {counted(len(classes), 'class')}" if classes else "the label"
+    elif feature.input is False:
+        yield "not an input"
     yield from _length_facts(feature, parts)
     if missing := sum(part.missing for part in parts):
         yield f"{missing:,} missing"

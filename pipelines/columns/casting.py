@@ -1,5 +1,6 @@
 """Casting flat values to a feature's dtype. A value that would change is rejected, but a float may be rounded."""
 
+import unicodedata
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,11 +10,12 @@ import pyarrow.compute as pc
 from shardwright.pipelines.columns import nesting
 from shardwright.pipelines.core import cells
 from shardwright.pipelines.core.schema import FeatureSpec
+from shardwright.pipelines.readers.base import FIX_THE_ROW
 from shardwright.schemas.errors import option
 from shardwright.schemas.kernels import buffers
 from shardwright.schemas.kernels.ndarrays import Flags
 
-_CHANGE_TYPE_REMEDY = f"Fix the row, choose another type with {option('types')}"
+_CHANGE_TYPE_REMEDY = f"{FIX_THE_ROW}, choose another type with {option('types')}"
 
 
 @dataclass
@@ -72,7 +74,12 @@ def _to_text(leaves: pa.Array, target: pa.DataType) -> Cast:
 
 def _to_classes(names: Cast, classes: tuple[str, ...]) -> Cast:
     ids = pc.index_in(names.values, pa.array(classes, pa.large_string()))
-    names.reject(buffers.nulls_of(ids), f"is not among the {len(classes):,} known classes", "Fix the row")
+    if ids.null_count:  # An accent may be composed with its letter on one side, and follow it on the other.
+        composed = {unicodedata.normalize("NFC", name): number for number, name in enumerate(classes)}
+        coded = pc.dictionary_encode(names.values)
+        found = [composed.get(unicodedata.normalize("NFC", name)) for name in coded.dictionary.to_pylist()]
+        ids = pc.coalesce(ids, pa.array(found, ids.type).take(coded.indices))
+    names.reject(buffers.nulls_of(ids), f"is not among the {len(classes):,} known classes", FIX_THE_ROW)
     names.values = ids.fill_null(0).cast(pa.int64())
     return names
 
@@ -81,9 +88,9 @@ def _from_cells(parsed: cells.Cells, dtype: np.dtype) -> Cast:
     kinds = parsed.kinds
     result = Cast(pa.nulls(0), kinds <= cells.NAN)
     if dtype.kind == "b":
-        result.reject(kinds == cells.TEXT, "is not true or false", "Fix the row")
+        result.reject(kinds == cells.TEXT, "is not true or false", FIX_THE_ROW)
     else:
-        result.reject((kinds == cells.TEXT) | (kinds == cells.BOOL), "is not a number", "Fix the row")
+        result.reject((kinds == cells.TEXT) | (kinds == cells.BOOL), "is not a number", FIX_THE_ROW)
     result.reject(kinds == cells.HUGE_FLOAT, "is too large for any float")
     floats = np.where(kinds == cells.NAN, 0, parsed.floats)
     if dtype.kind == "f":

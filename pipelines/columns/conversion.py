@@ -1,19 +1,24 @@
 """Converting a reader's batch to the features of a complete schema, and setting aside the rows that do not fit."""
 
+import dataclasses
 import math
 from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from shardwright.pipelines.columns import casting, nesting
 from shardwright.pipelines.columns.nesting import Nested
-from shardwright.pipelines.core.names import fold_name
+from shardwright.pipelines.core.names import fold_name, outer_names
 from shardwright.pipelines.core.schema import FeatureSpec, Schema, shape_text
-from shardwright.pipelines.readers.base import BadRow, RowBatch
-from shardwright.schemas.errors import quote
+from shardwright.pipelines.readers.arrow_lists import leaf_type
+from shardwright.pipelines.readers.base import FIX_THE_ROW, BadRow, RowBatch
+from shardwright.schemas.errors import option, quote
 from shardwright.schemas.kernels import buffers, ndarrays
 from shardwright.schemas.kernels.ndarrays import Flags, Ints
+
+_HOLD_OUT = f"Every row of train needs one. Give this file to another split, as in {option('inputs', {'test': 'FILE'})}"
 
 
 @dataclass
@@ -43,8 +48,8 @@ class _BadRows:
         self._positions = batch.positions
         self.by_row: dict[int, BadRow] = {}
 
-    def add(self, row: int, column: str, reason: str, remedy: str = "Fix the row") -> None:
-        self.by_row.setdefault(row, BadRow(int(self._positions[row]), reason, column, remedy=remedy))
+    def add(self, row: int, column: str, reason: str, remedy: str = FIX_THE_ROW, common: str = "") -> None:
+        self.by_row.setdefault(row, BadRow(int(self._positions[row]), reason, column, None, remedy, common))
 
 
 def convert(batch: RowBatch, schema: Schema, decimal: str, *, needs_label: bool, group: str | None) -> FeatureBatch:
@@ -52,9 +57,11 @@ def convert(batch: RowBatch, schema: Schema, decimal: str, *, needs_label: bool,
     names = {fold_name(name): name for name in batch.columns}
     bad_rows, typed = _BadRows(batch), FeatureBatch(label=schema.label)
 
-    def nested(column: str) -> Nested:
-        name = names.get(fold_name(column), "")
-        return nesting.flatten(batch.columns.get(name, pa.nulls(len(batch))), name in batch.untyped)
+    def nested(column: str, has_classes: bool = False) -> Nested:
+        if (name := names.get(fold_name(column))) is None:
+            return nesting.flatten(_stand_in(batch, names, fold_name(column)), untyped=False)
+        found = nesting.flatten(batch.columns[name], name in batch.untyped)
+        return _with_class_names(found, batch.class_names[name]) if has_classes and name in batch.class_names else found
 
     for name, spec in schema.features.items():
         required = spec.missing == "never" or (needs_label and name == schema.label)
@@ -63,11 +70,12 @@ def convert(batch: RowBatch, schema: Schema, decimal: str, *, needs_label: bool,
         )
         column_spec = spec.replace(shape=(), missing="rows") if spec.join else spec
         parts = [
-            _convert_column(column, nested(column), column_spec, decimal, bad_rows) for column in spec.columns(name)
+            _convert_column(column, nested(column, bool(spec.classes)), column_spec, decimal, bad_rows)
+            for column in spec.columns(name)
         ]
         for column, part in zip(spec.columns(name), parts, strict=True):
             for row in np.flatnonzero(part.missing).tolist() if required else ():
-                bad_rows.add(row, column, missing_reason)
+                bad_rows.add(row, column, missing_reason, common=_HOLD_OUT if name == schema.label else "")
         _store(typed, name, spec, _join_columns(parts) if spec.join else parts[0])
     for row in np.flatnonzero(nested(group).missing).tolist() if group else ():
         bad_rows.add(row, group or "", "the group is missing")
@@ -77,6 +85,21 @@ def convert(batch: RowBatch, schema: Schema, decimal: str, *, needs_label: bool,
     batch.bad += bad_rows.by_row.values()
     batch.keep(good)
     return typed.take(good)
+
+
+def _stand_in(batch: RowBatch, names: dict[str, str], column: str) -> pa.Array:
+    """The nulls for a column that a batch lacks. In a list of objects, there is one for each object."""
+    outer = next((batch.columns[names[name]] for name in outer_names(column) if name in names), None)
+    return outer if outer is not None and pa.types.is_null(leaf_type(outer.type)) else pa.nulls(len(batch))
+
+
+def _with_class_names(ids: Nested, names: list[str]) -> Nested:
+    """An id that has no name stays a number, and is then reported as an unknown class."""
+    if not pa.types.is_integer(ids.leaves.type):
+        return ids
+    places = pc.index_in(ids.leaves.cast(pa.int64(), safe=False), pa.array(np.arange(len(names))))
+    named = pa.array(names, pa.large_string()).take(places)
+    return dataclasses.replace(ids, leaves=pc.coalesce(named, nesting.as_text(ids.leaves)))
 
 
 @dataclass

@@ -6,6 +6,7 @@ and a later pass reports each of the other rows as a bad row, with its location.
 
 import json
 import re
+import unicodedata
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -26,6 +27,8 @@ _MAX_LIKELY_CLASSES = 100
 _WHOLE_NUMBER = re.compile(r"-?[0-9]+([.,]0*)?")
 _FORMATTED_NUMBER = re.compile(r"[-(]?[$€£¥] ?\d[\d.,]*\)?|-?\d[\d.,．]*( ?[%$€£¥]|\s[^\W\d]{1,3})?")
 """Matches a number with a currency symbol, a unit, or the digits of another script."""
+_PLAIN_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
+"""It is text only if its file gives it the type of a string, which needs no warning."""
 _STRING_KINDS = ("text", "code")
 
 
@@ -60,6 +63,8 @@ def infer(schema: Schema, findings: Findings, options: Options, keeps_lengths: b
         if not (spec.tokens or spec.classes or spec.dtype in ("string", "bytes"))
     ]
     result = Inferred(schema, options.decimal or _decimal_mark(undecided, findings.delimiters))
+    if result.decimal == "," and not options.decimal:
+        result.notes.append("Took the comma as the decimal mark.")
     specs = {name: _complete(name, spec, profiles[name], findings, result) for name, spec in schema.features.items()}
     result.schema = schema.replace(features=specs)
     if not keeps_lengths:
@@ -112,7 +117,9 @@ def _with_tokens(schema: Schema, profiles: dict[str, list[Profile]], options: Op
     strings = [
         name
         for name, spec in schema.features.items()
-        if name != schema.label and not (spec.join or spec.classes) and "text" in profiles[name][0].summaries["."].kinds
+        if name != schema.label
+        and not (spec.join or spec.classes or spec.input is False)
+        and "text" in profiles[name][0].summaries["."].kinds
     ]
     chosen = [name for name in strings if profiles[name][0].lengths]
     chosen = chosen or [name for name in strings if fold_name(name) == "text" or len(strings) == 1]
@@ -172,6 +179,10 @@ def _complete(
                 f"which cannot be stored as a feature. Leave it out with {option('drop')}."
             )
     shape = _shape(spec, first)
+    if is_label and first.class_names and spec.dtype is None and spec.classes is None:
+        spec = spec.replace(classes=tuple(first.class_names))
+        result.notes.append(f"Took the names of the classes of {quote(name)} from the file, where -1 means no label.")
+    result.notes += _usage_notes(name, spec, first, summary) if spec.dtype is None else []
     dtype = "int64" if spec.tokens or spec.classes is not None else spec.dtype
     if dtype is None:
         dtype = _dtype(summary, bool(shape), joined=bool(spec.join))
@@ -184,7 +195,8 @@ def _complete(
         # Every training row must have a label. Rows of other splits may lack one.
         non_train_rows = findings.rows - findings.train_rows
         has_missing = first.rows - first.train_rows < non_train_rows or (absent and non_train_rows > 0)
-    by_element = None not in shape and bool(shape) and (first.num_gaps > 0 or (bool(spec.join) and has_missing))
+    may_have_gaps = (shape == (None,) and not spec.tokens) or (bool(shape) and None not in shape)
+    by_element = may_have_gaps and (first.num_gaps > 0 or (bool(spec.join) and has_missing))
     missing = spec.missing or ("elements" if by_element and not is_label else "rows" if has_missing else "never")
     spec = spec.replace(dtype=dtype, shape=shape, missing=missing)
     return _with_classes(name, spec, first) if is_label and dtype == "string" and not shape else spec
@@ -202,7 +214,7 @@ def _shape(spec: FeatureSpec, profile: Profile) -> Shape:
 
 def _all_rows_fit(given: FeatureSpec, shape: Shape, profile: Profile, summary: ValueSummary) -> bool:
     """Whether the profile proves that no row will be rejected."""
-    if given != FeatureSpec(column=given.column, tokens=given.tokens) or profile.num_gaps:
+    if given != FeatureSpec(column=given.column, tokens=given.tokens, input=given.input) or profile.num_gaps:
         return False
     if any(kind.startswith("huge") or kind in ("bytes", "uint64") for kind in summary.kinds):
         return False
@@ -222,7 +234,8 @@ def _type_warnings(name: str, dtype: str, summary: ValueSummary, labels: list[st
             f"it is kept as text. To get numbers, fix the row, or set a numeric type with {option('types')} and pass "
             f"{option('on_bad_row', 'skip')}."
         ]
-    if dtype == "string" and non_number and _FORMATTED_NUMBER.fullmatch(non_number.text):
+    is_formatted = non_number and _FORMATTED_NUMBER.fullmatch(non_number.text)
+    if dtype == "string" and non_number and is_formatted and not _PLAIN_NUMBER.fullmatch(non_number.text):
         return [
             f"{non_number.where}: column {quote(name)} is kept as text, because {quote(non_number.text)} is not a "
             "plain number."
@@ -236,6 +249,20 @@ def _type_warnings(name: str, dtype: str, summary: ValueSummary, labels: list[st
         return [
             f"The label {quote(name)} holds floats, which means regression. For classification, pass "
             f"{option('types', {name: 'int64'})}."
+        ]
+    return []
+
+
+def _usage_notes(name: str, spec: FeatureSpec, profile: Profile, summary: ValueSummary) -> list[str]:
+    if spec.input is False:
+        return [
+            f"Column {quote(name)} only names or numbers the rows, as an index that pandas or R saved does. It is "
+            f"stored, but is no input of a model unless you ask for it. To leave it out, pass {option('drop', name)}."
+        ]
+    if spec.tokens and profile.lengths and (example := summary.kinds.get("text")) and " " in example.text:
+        return [
+            f"Each string in the lists of {quote(name)} becomes one token, even {quote(example.text)}. To tokenize "
+            f"them, join them into one text with a {option('transform')}."
         ]
     return []
 
@@ -276,4 +303,6 @@ def _with_classes(name: str, spec: FeatureSpec, profile: Profile) -> FeatureSpec
             f"The label {quote(name)} has more than {MAX_CLASSES:,} distinct values, which is too many for classes. "
             f"Check {option('label')}."
         )
-    return spec.replace(dtype="int64", classes=tuple(sorted(profile.values)))
+    return spec.replace(
+        dtype="int64", classes=tuple(sorted({unicodedata.normalize("NFC", name) for name in profile.values}))
+    )

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from shardwright.pipelines.columns import nesting
 from shardwright.pipelines.columns.nesting import Nested
 from shardwright.pipelines.core import cells
+from shardwright.pipelines.core.names import fold_name, outer_names
 from shardwright.schemas.format.statistics import MAX_CLASSES
 from shardwright.schemas.kernels import buffers
 
@@ -71,11 +72,17 @@ class Profile:
     """A summary for each decimal mark."""
     values: list[str] | None = field(default_factory=list)
     """The distinct values, if they were asked for, or None if there are too many."""
+    class_names: list[str] = field(default_factory=list)
+    """The names that the files give to its class ids."""
+    holds_row_names: bool = False
 
     def merge(self, other: "Profile") -> None:
         self.rows += other.rows
         self.train_rows += other.train_rows
         self.num_gaps += other.num_gaps
+        self.holds_row_names |= other.holds_row_names
+        if other.class_names:
+            self.class_names = list(dict.fromkeys(self.class_names + other.class_names))
         _merge(self.shapes, other.shapes)
         self.shapes = dict(list(self.shapes.items())[:_MAX_SHAPES])
         if lengths := self.lengths + other.lengths:
@@ -87,6 +94,24 @@ class Profile:
         elif other.values:
             both = list(dict.fromkeys(self.values + other.values))
             self.values = both if len(both) <= MAX_CLASSES else None
+
+
+def merge_containers(profiles: dict[str, Profile], unread: list[str]) -> set[str]:
+    """Find the columns that hold only objects, whose keys are columns of their own, and return their folded names.
+
+    A list of objects gives its rows and lengths to the columns of its keys, since a batch may lack some of those.
+    """
+    containers = set()
+    for name in sorted([*profiles, *map(fold_name, unread)], key=len):
+        outer = next((outer for outer in outer_names(name) if outer in profiles), None)
+        if outer is None or profiles[outer].summaries["."].kinds:
+            continue
+        containers.add(outer)
+        if (container := profiles[outer]).lengths and (inner := profiles.get(name)):
+            num_values = sum(seen.count for seen in inner.summaries["."].kinds.values())
+            inner.rows, inner.train_rows, inner.lengths = container.rows, container.train_rows, container.lengths
+            inner.num_gaps = max(inner.num_gaps, container.num_gaps - num_values)
+    return containers
 
 
 def _merge(totals: Occurrences, others: Occurrences) -> None:

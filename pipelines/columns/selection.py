@@ -1,10 +1,9 @@
 """Choosing which columns become which features, from the options alone. Their types are inferred later."""
 
 import fnmatch
-import re
 from collections.abc import Callable, Iterable
 
-from shardwright.pipelines.core.names import LABEL, LABEL_POSITIONS, fold_name
+from shardwright.pipelines.core.names import LABEL, LABEL_POSITIONS, fold_name, outer_names
 from shardwright.pipelines.core.options import Options
 from shardwright.pipelines.core.schema import FeatureSpec, Schema, parse_type
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote, suggest
@@ -30,7 +29,7 @@ def column_filter(options: Options, schema: Schema | None) -> Callable[[str], bo
     if schema:
         used = [column for name, spec in schema.features.items() for column in spec.columns(name)]
         names = {fold_name(column) for column in (*used, options.group or "")}
-        outer = {name[: dot.start()] for name in names for dot in re.finditer(r"\.", name)}
+        outer = {outer for name in names for outer in outer_names(name)}
         return lambda column: fold_name(column) in names or fold_name(column) in outer
     if options.label in LABEL_POSITIONS:
         return lambda column: True
@@ -90,6 +89,15 @@ def draft(columns: list[str], unread: list[str], label: str | None, options: Opt
     if not specs:
         raise UsageError(f"No column is left. Check {option('columns')} and {option('drop')}.")
     return Schema(label=label, features=specs)
+
+
+def without_inputs(schema: Schema, row_names: list[str], options: Options) -> Schema:
+    """Mark the columns of row names as no inputs, unless an option asks for them by name."""
+    asked_for = {fold_name(name) for name in (*options.columns, *options.text, schema.label or "")}
+    marked = [name for name in row_names if name in schema.features and fold_name(name) not in asked_for]
+    return schema.replace(
+        features=schema.features | {name: schema.features[name].replace(input=False) for name in marked}
+    )
 
 
 def with_options(schema: Schema, options: Options) -> Schema:

@@ -98,7 +98,9 @@ def _moments_of(values: NDArray, is_valid: Flags) -> tuple[Floats, Floats, Float
 class _FeatureStatistics:
     """Accumulates the statistics of one feature."""
 
-    def __init__(self, feature: Feature, is_label: bool, unk_id: int | None) -> None:
+    def __init__(self, feature: Feature, is_label: bool, unk_id: int | None, has_gaps: bool) -> None:
+        """`has_gaps` says that single elements of the feature may be missing, and not only whole rows."""
+        self._has_gaps = has_gaps
         self._feature, self._is_label, self._unk_id = feature, is_label, unk_id
         self._missing = self._narrowed = self._unknown = self._total = self._truncated = 0
         self._is_sequence = feature.is_variable or feature.mask is not None
@@ -116,25 +118,24 @@ class _FeatureStatistics:
     def add_batch(self, name: str, typed: FeatureBatch) -> None:
         feature = self._feature
         values, offsets = buffers.list_parts(typed.columns[name])
-        is_valid = present = None
+        is_valid = present = mask = None
+        if feature.mask:
+            mask = buffers.numbers_of(buffers.list_parts(typed.columns[feature.mask])[0]) > 0
+            is_valid = np.repeat(mask, self._step_width)
         if feature.present:
             present = buffers.numbers_of(buffers.list_parts(typed.columns[feature.present])[0]) > 0
-            self._missing += int((~present).sum())
-            is_valid = (
-                present
-                if len(present) == len(values) and not self._is_sequence
-                else np.repeat(present, np.diff(offsets))
-            )
+            self._missing += int((~present if mask is None or not self._has_gaps else ~present & mask).sum())
+            by_value = present if self._has_gaps or not feature.shape else np.repeat(present, np.diff(offsets))
+            is_valid = by_value if is_valid is None else is_valid & by_value
         if self._is_sequence:
             steps = np.diff(offsets) // self._step_width
-            if feature.mask:
-                mask = buffers.numbers_of(buffers.list_parts(typed.columns[feature.mask])[0]) > 0
-                steps, is_valid = mask.reshape(len(steps), -1).sum(axis=1), np.repeat(mask, self._step_width)
+            steps = steps if mask is None else mask.reshape(len(steps), -1).sum(axis=1)
             self._truncated += int((typed.lengths.get(name, steps) > steps).sum())
-            self._add_lengths(steps if present is None else steps[present])
+            self._add_lengths(steps if present is None or self._has_gaps else steps[present])
         self._narrowed += int(np.sum(typed.narrowed.get(name, 0)))
-        if feature.tokens:
-            self._unknown += int(np.count_nonzero(buffers.numbers_of(values) == self._unk_id))
+        if feature.tokens and self._unk_id is not None:
+            is_unknown = buffers.numbers_of(values) == self._unk_id
+            self._unknown += int(np.count_nonzero(is_unknown if mask is None else is_unknown & mask))
         if self._moments:
             self._add_moments(self._moments, buffers.numbers_of(values), is_valid)
         if self._counts is not None:
@@ -219,7 +220,9 @@ class SplitStatistics:
     def __init__(self, features: Mapping[str, Feature], label: str | None, unk_id: int | None = None) -> None:
         added = companions(features)
         self._by_feature = {
-            name: _FeatureStatistics(feature, name == label, unk_id)
+            name: _FeatureStatistics(
+                feature, name == label, unk_id, bool(feature.present and features[feature.present].shape)
+            )
             for name, feature in features.items()
             if name not in added
         }

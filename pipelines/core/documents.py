@@ -19,14 +19,14 @@ class RowLocation(NamedTuple):
 
 @dataclass(frozen=True)
 class RowLocations:
-    """The locations of some records from one file."""
+    """The locations of some records from the same batch."""
 
-    source: int
+    sources: Ints
     lines: Ints
     ordinals: Ints
 
     def __getitem__(self, row: int) -> RowLocation:
-        return RowLocation(self.source, int(self.lines[row]), int(self.ordinals[row]))
+        return RowLocation(int(self.sources[row]), int(self.lines[row]), int(self.ordinals[row]))
 
     def starts(self, boundary: Boundary, previous: RowLocation | None) -> Flags:
         """Which records start a document. `previous` is the location of the record before the first."""
@@ -35,11 +35,10 @@ class RowLocations:
         starts = np.diff(self.ordinals, prepend=before.ordinal) > 1
         if boundary != "file":
             starts |= np.diff(self.lines, prepend=before.line) > (boundary == "blank-line")
-        starts[0] |= before.source != self.source
-        return starts
+        return starts | (np.diff(self.sources, prepend=before.source) != 0)
 
 
 def continues(boundary: Boundary, previous: RowLocation | None, location: RowLocation) -> bool:
     """Whether the record at `location` is in the same document as the one before it."""
-    locations = RowLocations(location.source, np.array([location.line]), np.array([location.ordinal]))
+    locations = RowLocations(*(np.array([number]) for number in location))
     return not locations.starts(boundary, previous)[0]

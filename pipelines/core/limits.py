@@ -12,6 +12,9 @@ NESTING = 16
 COLUMNS = 100_000
 """The maximum number of named columns. A JSON file whose keys are data reaches this, and a table does not."""
 
+ROW_VALUES = 16_000_000
+"""The maximum number of cells or JSON values in a row of a text file. Parsing takes up to 100 bytes for each."""
+
 WHOLE_FILE_BYTES = 1 << 30
 """The maximum size of an input that cannot be streamed: a pickle, or an array in Fortran order."""
 

@@ -10,8 +10,19 @@ IDS = "ids"
 """The feature that holds the token ids of plain text."""
 LABEL_POSITIONS = ("first", "last")
 """The values of the `label` option that choose a column by its position."""
+FASTTEXT_PREFIX = "__label__"
+"""What fastText puts before a label at the start of a line."""
 UNNAMED = re.compile(r"column_[0-9]+")
 """The names given to columns whose header cell is empty."""
+PANDAS_INDEX = "__index_level_"
+"""The start of the name under which pandas stores an unnamed index in Arrow and Parquet."""
+ROW_NAMES = re.compile(r"Unnamed: 0(\.[0-9]+)*|\.\.\.1|__null_dask_index__|__index_level_[0-9]+__")
+"""The names that pandas, readr and Dask give to a column of row numbers that had none."""
+
+
+def outer_names(column: str) -> list[str]:
+    """The names of the objects that hold a nested field, innermost first: `a.b` and `a` for `a.b.c`."""
+    return [column[: dot.start()] for dot in re.finditer(r"\.", column)][::-1]
 
 
 def fold_name(column: str) -> str:

@@ -7,9 +7,10 @@ import codecs
 import re
 from typing import Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 
 from shardwright.schemas.errors import UsageError, option, quote
+from shardwright.schemas.format.manifest import Manifest
 from shardwright.schemas.io.stored import Stored
 from shardwright.schemas.text.tokenizer import Tokenizer
 
@@ -25,12 +26,14 @@ class ReadOptions(Stored):
     """How files become rows."""
 
     format: str | None = None
-    input_compression: Literal["none", "gzip", "bz2", "zstd"] | None = None
+    input_compression: Literal["none", "gzip", "bz2", "xz", "zstd"] | None = None
     encoding: str | None = None
     delimiter: str | None = None
     decimal: Literal[".", ","] | None = None
     header: bool | None = None
-    quotes: bool = True
+    quotes: bool | None = None
+    escape: Literal["quote", "backslash"] = "quote"
+    skip_rows: NonNegativeInt | None = None
     unwrap: bool = False
     sentences: bool = False
     documents: Literal["file", "blank-line", "line"] = "file"
@@ -57,7 +60,7 @@ class VocabularyOptions(Stored):
 
     vocab: Literal["auto", "given"] | None = None
     vocab_format: Literal["tokens", "counts"] | None = None
-    tokenizer: Literal["word", "whitespace", "char"] | None = None
+    tokenizer: Literal["word", "whitespace", "char", "wordpiece"] | None = None
     keep_case: bool = False
     max_size: int | None = Field(default=None, ge=3)
     min_count: PositiveInt = 1
@@ -84,6 +87,14 @@ class LayoutOptions(Stored):
 class Options(LayoutOptions, VocabularyOptions, FeatureOptions, ReadOptions):
     """Every option that shapes the data. It holds no path, so the manifest can record it."""
 
+    @classmethod
+    def recorded_in(cls, manifest: Manifest) -> "Options":
+        """The options that a dataset was made with."""
+        recorded = {name: value for name, value in manifest.options.items() if name in cls.model_fields}
+        if manifest.format_version == 1 and recorded.get("quotes"):
+            del recorded["quotes"]  # It was the default, and could not be given.
+        return cls.model_validate(recorded)
+
     def non_defaults(self) -> dict:
         """The options that differ from their defaults."""
         return {name: value for name, value in self if value != Options.model_fields[name].default}
@@ -96,6 +107,11 @@ class Options(LayoutOptions, VocabularyOptions, FeatureOptions, ReadOptions):
             raise UsageError(f"{option('max_size')} and {option('min_count')} shape a new vocabulary. Add {auto}.")
         if not self.vocab and (self.text or self.tokenizer or self.keep_case):
             raise UsageError(f"Tokens need a vocabulary. Add {auto}, or {from_file}.")
+        if self.vocab == "auto" and self.tokenizer == "wordpiece":
+            raise UsageError(
+                f"{option('tokenizer', 'wordpiece')} uses a model's own vocab.txt, and cannot build one. Leave it "
+                f"out, or pass {from_file}."
+            )
         if self.max_length and self.pad_to and self.max_length > self.pad_to:
             raise UsageError(f"{option('pad_to')} cuts longer sequences, so {option('max_length')} cannot exceed it.")
         if self.delimiter is not None and not re.fullmatch(r"[\x01-\x09\x0b\x0c\x0e-!#-~]", self.delimiter):

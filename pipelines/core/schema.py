@@ -11,7 +11,8 @@ from shardwright.schemas.format.features import DType, Feature, Shape, length_na
 from shardwright.schemas.io import stored
 from shardwright.schemas.io.stored import Stored
 
-VERSION = 1
+VERSION = 2
+"""Version 2 adds `input`, and missing elements in a sequence. A schema with neither is written as version 1."""
 _DTYPE_ALIASES = {"int": "int64", "float": "float32", "double": "float64", "str": "string"}
 
 
@@ -29,6 +30,8 @@ class FeatureSpec(Stored):
     missing: Literal["never", "rows", "elements"] | None = None
     max_length: PositiveInt | None = None
     pad_to: PositiveInt | None = None
+    input: bool | None = None
+    """False if models are to be given the feature only when they ask for it."""
 
     @pydantic.model_validator(mode="after")
     def _check(self) -> "FeatureSpec":
@@ -44,8 +47,10 @@ class FeatureSpec(Stored):
             raise ValueError(f"these joined columns make a vector of shape [{len(self.join)}]")
         if self.shape is not None and not self.is_variable and (self.max_length or self.pad_to):
             raise ValueError("max_length and pad_to need a shape that starts with null")
-        if self.missing == "elements" and self.shape is not None and (self.is_variable or not self.shape):
-            raise ValueError("only a feature with a fixed shape can have missing elements")
+        if self.missing == "elements" and (
+            self.tokens or self.shape == () or (self.is_variable and self.shape != (None,))
+        ):
+            raise ValueError("only a fixed shape, or a sequence of single values, can have missing elements")
         return self
 
     @property
@@ -58,6 +63,10 @@ class FeatureSpec(Stored):
         return has_class_ids and None not in (self.dtype, self.shape, self.missing)
 
     @property
+    def has_missing_steps(self) -> bool:
+        return self.is_variable and self.missing == "elements"
+
+    @property
     def longest(self) -> int | None:
         return min(filter(None, (self.max_length, self.pad_to)), default=None)
 
@@ -67,7 +76,7 @@ class FeatureSpec(Stored):
 
 
 class Schema(Stored):
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 1
     label: str | None = None
     features: dict[str, FeatureSpec] = pydantic.Field(min_length=1)
 
@@ -81,6 +90,11 @@ class Schema(Stored):
     def is_complete(self) -> bool:
         return all(spec.is_complete for spec in self.features.values())
 
+    def versioned(self) -> "Schema":
+        """The schema with the oldest version that describes it."""
+        is_newer = any(spec.input is not None or spec.has_missing_steps for spec in self.features.values())
+        return self.replace(format_version=2 if is_newer else 1)
+
     def stored_features(self) -> dict[str, Feature]:
         """The features of a complete schema as they are stored, including the `_present` and `_mask` companions."""
         features: dict[str, Feature] = {}
@@ -89,7 +103,8 @@ class Schema(Stored):
             shape = (spec.pad_to, *spec.shape[1:]) if spec.pad_to else spec.shape
             present = None if spec.missing == "never" else f"{name}_present"
             mask = f"{name}_mask" if spec.pad_to else None
-            for companion in (present, mask, length_name(name) if spec.is_variable else None):
+            lengths = [length_name(name)] * spec.is_variable + [length_name(f"{present}")] * spec.has_missing_steps
+            for companion in (present, mask, *lengths):
                 if companion in self.features:
                     raise ShardwrightError(
                         f"The feature {quote(name)} needs the name {quote(companion)} for a companion feature, but a "
@@ -102,6 +117,7 @@ class Schema(Stored):
                 tokens=spec.tokens or None,
                 present=present,
                 mask=mask,
+                input=False if spec.input is False else None,
             )
             if present:
                 features[present] = Feature(dtype="int64", shape=shape if spec.missing == "elements" else ())

@@ -1,24 +1,74 @@
 """Input files, and the ranges and units of work into which they are divided."""
 
+import dataclasses
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.format.naming import TRAIN
+from shardwright.schemas.io import storage
 from shardwright.schemas.io.stored import Stored
 
 
-class Source(Stored):
+class Member(NamedTuple):
+    """Where the bytes of an archive's member are: in a plain tar file, or in our unpacked copy of the archive."""
+
+    path: str
+    offset: int
+
+
+@dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
+class Source:
     """An input file."""
 
     path: str
+    """An absolute path. A member's path treats its archive as a folder."""
     shown: str
     """The path as the user gave it, for messages."""
     name: str
     """The name that the manifest records."""
     num_bytes: int
+    stamp: int | None = None
+    """The `FileInfo.stamp` that the file had when it was found, or None for a file that only we write."""
+    member: Member | None = None
     format: str = ""
     split: str = TRAIN
     labels: "Source | None" = None
     """A second file that holds the labels of this file's rows."""
+    label: str | None = None
+    """The label that its name, or its folder's, gives to all its rows."""
+    partitions: tuple[tuple[str, int | str | None], ...] = ()
+    """The columns that folders such as `kind=cat` give to all its rows."""
     is_staged: bool = False
     """Whether we wrote the file ourselves, from a DataFrame or a PCollection."""
+
+    def replace(self, **changes: Any) -> "Source":
+        return dataclasses.replace(self, **changes)
+
+    @property
+    def stored_path(self) -> str:
+        """The file that holds its bytes."""
+        return self.member.path if self.member else self.path
+
+    def read(self, offset: int, length: int) -> bytes:
+        """Read the bytes as they are stored. The result is shorter than `length` only at the end of the file."""
+        if self.member is None:
+            return storage.read(self.path, offset, length)
+        return storage.read(self.member.path, self.member.offset + offset, max(min(length, self.num_bytes - offset), 0))
+
+    def check_unchanged(self) -> None:
+        """Call this after reading. If it passes, what was read is what the file held when it was found."""
+        if self.stamp is not None:
+            now = storage.info(self.stored_path)
+            if now is None or now.stamp != self.stamp or not (self.member or now.num_bytes == self.num_bytes):
+                raise self.changed_error()
+        if self.labels:
+            self.labels.check_unchanged()
+
+    def changed_error(self) -> ShardwrightError:
+        return ShardwrightError(
+            f"{self.shown}: the file changed while it was read. Try again once nothing is writing to it."
+        )
 
 
 class FileRange(Stored):
@@ -32,6 +82,15 @@ class FileRange(Stored):
     first_line: int = 1
     in_quotes: bool = False
     """Whether the range's first line starts inside a quoted cell."""
+    num_files: int = 1
+    """Above 1, the range is this many whole sources in a row. That keeps the plan small however many there are."""
+
+    @property
+    def source_indices(self) -> range:
+        return range(self.source, self.source + self.num_files)
+
+    def by_file(self) -> Iterator["FileRange"]:
+        return iter([self]) if self.num_files == 1 else (FileRange(source=index) for index in self.source_indices)
 
 
 class RangeScan(Stored):
@@ -44,3 +103,12 @@ class RangeScan(Stored):
 
 WorkUnit = list[FileRange]
 """The input of one task."""
+
+
+def add_range(unit: WorkUnit, file_range: FileRange) -> None:
+    """Add one file's range to a unit. A whole file that follows other whole files extends their range."""
+    is_whole = bool(unit) and all(part.start == 0 and part.stop is None for part in (unit[-1], file_range))
+    if is_whole and unit[-1].source_indices.stop == file_range.source:
+        unit[-1] = FileRange(source=unit[-1].source, num_files=unit[-1].num_files + 1)
+    else:
+        unit.append(file_range)

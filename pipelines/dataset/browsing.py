@@ -99,10 +99,11 @@ class Wording:
 
     def text(self, name: str, record: Record) -> str:
         feature, values = self._features[name], record[name]
-        is_present = record[feature.present] > 0 if feature.present else np.True_
-        if not is_present.any():
+        is_present = np.asarray(record[feature.present] > 0 if feature.present else True)
+        if is_present.size and not is_present.any():
             return MISSING
         if feature.mask:
+            is_present = is_present[record[feature.mask] > 0] if is_present.shape else is_present
             values = values[record[feature.mask] > 0]
         if not values.size:
             return "(empty)"

@@ -1,9 +1,10 @@
 """The last step of a dataset: give the staged files their names, and then write the manifest."""
 
-from typing import NamedTuple
+import json
+from typing import Any, NamedTuple
 
 from shardwright.pipelines.dataset import generations, tfds
-from shardwright.pipelines.dataset.identify import IDENTITY
+from shardwright.pipelines.dataset.identify import IDENTITY, staging_folder
 from shardwright.pipelines.dataset.plans import CommitPlan
 from shardwright.pipelines.engine.job import Artifact, Job
 from shardwright.pipelines.engine.step import Step
@@ -24,18 +25,33 @@ class Move(NamedTuple):
 _MOVES = Artifact("moves", list[Move])
 
 
-def staging_folder(job: Job) -> str:
-    """Where tasks write the files that are to become part of the dataset."""
-    return job.path("staged")
-
-
 def prepare(job: Job[CommitPlan], manifest: Manifest, moves: list[Move]) -> None:
     """Leave in the work folder all that `Publish` needs."""
     _, old = generations.live_manifest(job.plan.output)
+    if old and _would_change_files(old, manifest, moves):
+        manifest, moves = _as_twin(manifest, moves)
     if old and not storage.exists(job.path(generations.OLD)):
         storage.write(job.path(generations.OLD), old.to_json())
     _MOVES.save(job, moves)
     storage.write(job.path(generations.NEW), manifest.to_json())
+
+
+def _would_change_files(old: Manifest, new: Manifest, moves: list[Move]) -> bool:
+    """The same job may give other bytes in a later release, and no file of the live dataset may ever change."""
+    live, moved = {file.path: file.checksum for file in old.own_files()}, {move.final_name for move in moves}
+    return any(file.path in moved and live.get(file.path, file.checksum) != file.checksum for file in new.own_files())
+
+
+def _as_twin(manifest: Manifest, moves: list[Move]) -> tuple[Manifest, list[Move]]:
+    generation, twin = manifest.generation, generations.twin(manifest.generation)
+    names = {move.final_name: move.final_name.replace(generation, twin) for move in moves}
+
+    def renamed(fields: dict[str, Any]) -> dict[str, Any]:
+        return fields | {"path": names[fields["path"]]} if str(fields.get("path")) in names else fields
+
+    fields = json.loads(manifest.model_dump_json(exclude_none=True), object_hook=renamed)
+    moves = [move._replace(final_name=names[move.final_name]) for move in moves]
+    return Manifest.model_validate(fields | {"generation": twin}), moves
 
 
 class Publish(Step[CommitPlan, int]):

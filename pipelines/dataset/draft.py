@@ -11,12 +11,22 @@ from shardwright.pipelines.dataset import commit
 from shardwright.pipelines.dataset.commit import Move
 from shardwright.pipelines.dataset.identify import IDENTITY
 from shardwright.pipelines.dataset.plans import CommitPlan
+from shardwright.pipelines.dataset.warnings import warnings_about
 from shardwright.pipelines.engine.job import Job
 from shardwright.pipelines.records.shards import StagedShard
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.format import naming
 from shardwright.schemas.format.features import Feature
-from shardwright.schemas.format.manifest import File, Manifest, RowCounts, Shard, Split, StoredVocabulary, Transform
+from shardwright.schemas.format.manifest import (
+    FORMAT_VERSION,
+    File,
+    Manifest,
+    RowCounts,
+    Shard,
+    Split,
+    StoredVocabulary,
+    Transform,
+)
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.format.statistics import Statistics
 from shardwright.schemas.text import sentences
@@ -117,6 +127,7 @@ class ManifestDraft:
             transform: The user's functions that made the rows.
         """
         base, ledger, divided = self._base, self._ledger, {name for name, _ in self._options.split}
+        self._job.note("reading", ledger.note_lines())
         ledger.check(self._options.max_bad_share, self._job.plan.sources)
         expected = (given_splits - {TRAIN}) | divided if divided else given_splits
         if not base and (empty := sorted(expected - self._splits.keys())):
@@ -126,12 +137,15 @@ class ManifestDraft:
             earlier = base.options.get("appends")
             appends = [*(earlier if isinstance(earlier, list) else []), recorded_options(self._options)]
             options = recipe | base.options | {"appends": appends}
+            if Options.recorded_in(base).quotes is None:
+                options.pop("quotes", None)  # Version 1 records a default that now means something else.
             ledger.merge(
                 RowLedger(base.rows.read, base.rows.rejected, base.rows.skipped_because, added=base.rows.added or 0)
             )
         splits = {name: self._finished(name) for name in sorted(self._splits, key=lambda name: (name != TRAIN, name))}
+        more_inputs = self._identity.more_inputs
         manifest = Manifest(
-            format_version=2 if transform else 1,
+            format_version=FORMAT_VERSION,
             generation=self._identity.generation,
             features=self._features,
             label=self._label,
@@ -150,7 +164,9 @@ class ManifestDraft:
             transform=transform,
             options=dict(sorted(options.items())),
             inputs=tuple(self._identity.inputs),
+            more_inputs=more_inputs and self._renamed(more_inputs, more_inputs.path),
         )
+        self._job.note("warnings", warnings_about(manifest))
         commit.prepare(self._job, manifest, self._moves)
 
     def _finished(self, name: str) -> Split:

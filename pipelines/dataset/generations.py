@@ -30,6 +30,11 @@ def _readable(path: str) -> Manifest | None:
         return None
 
 
+def twin(generation: str) -> str:
+    """The other generation that the same job may have. Each is the twin of the other."""
+    return f"{int(generation, 16) ^ 1:0{len(generation)}x}"
+
+
 def is_whole(folder: str, manifest: Manifest) -> bool:
     sizes = storage.files(folder)
     return all(sizes.get(file.path) == file.num_bytes for file in manifest.own_files())

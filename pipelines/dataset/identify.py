@@ -8,19 +8,24 @@ import dataclasses
 import functools
 import hashlib
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 from shardwright.pipelines.core import digests
+from shardwright.pipelines.core.options import Options
+from shardwright.pipelines.core.source_list import is_large
 from shardwright.pipelines.core.sources import RangeScan, Source, WorkUnit
-from shardwright.pipelines.dataset import generations, tfds
+from shardwright.pipelines.dataset import first_rows, generations, tfds
+from shardwright.pipelines.dataset.inputs import stage_inputs
 from shardwright.pipelines.dataset.plans import CommitPlan, InputPlan
 from shardwright.pipelines.engine.job import Artifact, Job
 from shardwright.pipelines.engine.step import Step
 from shardwright.pipelines.readers import registry
-from shardwright.pipelines.readers.labels import label_from_name
+from shardwright.pipelines.readers.guessing import left_out
+from shardwright.schemas.errors import option
 from shardwright.schemas.format import naming
-from shardwright.schemas.format.manifest import Input
+from shardwright.schemas.format.manifest import Input, InputList, Manifest
 from shardwright.schemas.format.vocabulary import Sidecar
 from shardwright.schemas.io import storage
 
@@ -28,13 +33,13 @@ P = TypeVar("P", bound=InputPlan)
 C = TypeVar("C", bound=CommitPlan)
 
 RECIPE = 1
-"""Raise this whenever the same inputs and options come to give other bytes, so that they get other names."""
+"""Part of every generation. Raising it would keep a repeated command from knowing the dataset that it made."""
 
-_WORK_LAYOUT = 3
+_WORK_LAYOUT = 4
 """Raise this whenever receipts or payloads change their meaning, so that no rerun uses an older release's."""
 
-_FILE_COST = 256 << 10
-"""Opening a file takes about as long as digesting this many bytes."""
+_WRITE_AGAIN = f"To write it again, pass {option('overwrite', True)}."
+_INPUT_FACTS = ("name", "num_bytes", "digest", "role", "split")
 
 
 @dataclass(frozen=True)
@@ -45,32 +50,40 @@ class Identity:
     """Names the job's work, so that a rerun finds it."""
     generation: str
     inputs: list[Input]
-    """The dataset's inputs once the job is done."""
+    """The dataset's inputs once the job is done. In `IDENTITY`, only those that its manifest lists."""
     units: list[WorkUnit]
     """The plan's units with their line numbers, but without inputs that the dataset already has."""
     replaces: str | None = None
     """The checksum of the manifest that was in the output folder at the start."""
+    more_inputs: InputList | None = None
+    """The staged file of the other inputs."""
 
 
 IDENTITY = Artifact("identity", Identity)
 
 
+def staging_folder(job: Job) -> str:
+    """Where tasks write the files that are to become part of the dataset."""
+    return job.path("staged")
+
+
 @dataclass
 class _Receipt:
-    chunk_digests: list[str] = field(default_factory=list)
+    chunk_digests: list[tuple[str, int, str]] = field(default_factory=list)
+    """Each is a file's path, the number of a chunk, and its digest."""
+    first_rows: dict[str, str] = field(default_factory=dict)
     scans: list[RangeScan] = field(default_factory=list)
 
 
+def _chunks_of(files: Iterable[Source | None]) -> list[tuple[Source, int]]:
+    return [(file, number) for file in files if file for number in range(digests.num_chunks(file.num_bytes))]
+
+
 @functools.lru_cache(maxsize=1)
-def _chunks_by_task(job: Job[InputPlan]) -> list[list[tuple[Source, int]]]:
-    chunks = [(file, n) for _, file in job.plan.files() for n in range(digests.num_chunks(file.num_bytes))]
-    costs = [min(digests.CHUNK_BYTES, file.num_bytes - n * digests.CHUNK_BYTES) + _FILE_COST for file, n in chunks]
-    tasks: list[list[tuple[Source, int]]] = [[] for _ in job.plan.units]
-    done, total = 0, sum(costs)
-    for chunk, cost in zip(chunks, costs, strict=True):
-        tasks[done * len(tasks) // total].append(chunk)
-        done += cost
-    return tasks
+def _shared_chunks(job: Job[InputPlan]) -> list[tuple[Source, int]]:
+    """The chunks that all tasks share. Each task also digests the small sources that start in its own unit."""
+    large = [job.plan.sources[index] for index in job.plan.sources.large]
+    return _chunks_of([*large, *(source.labels for source in large), *(file for _, file in job.plan.other_files())])
 
 
 class Identify(Step[P, _Receipt]):
@@ -83,49 +96,61 @@ class Identify(Step[P, _Receipt]):
         return len(self.plan.units)
 
     def work(self, task: int) -> _Receipt:
-        context, sources = self.plan.read_context(), self.plan.sources
-        chunks = [digests.chunk_digest(file, number) for file, number in _chunks_by_task(self.job)[task]]
+        context, sources, shared = self.plan.read_context(), self.plan.sources, _shared_chunks(self.job)
+        small = [source for source in self.sources_of(task) if not is_large(source)]
+        chunks = _chunks_of([*small, *(source.labels for source in small)])
+        chunks += shared[len(shared) * task // self.num_tasks() : len(shared) * (task + 1) // self.num_tasks()]
         scans = [
             RangeScan() if part.stop is None else registry.reader_for(sources[part.source], context).scan(part)
             for part in self.plan.units[task]
         ]
-        return _Receipt(chunks, scans)
+        return _Receipt([(file.path, number, digests.chunk_digest(file, number)) for file, number in chunks], {}, scans)
+
+    def sources_of(self, task: int) -> list[Source]:
+        """The sources that start in a task's unit."""
+        starting = (part for part in self.plan.units[task] if part.start == 0)
+        return [self.plan.sources[index] for part in starting for index in part.source_indices]
 
     def conclude(self) -> None:
-        plan, receipts = self.plan, list(self.receipts())
-        chunks = (chunk for receipt in receipts for chunk in receipt.chunk_digests)
-        inputs = [
-            digests.describe(
-                file, role, digests.combine(next(chunks) for _ in range(digests.num_chunks(file.num_bytes)))
-            )
-            for role, file in plan.files()
-        ] + plan.launcher_inputs
-        facts = self.generation_facts(inputs)
+        plan, scans = self.plan, []
+        chunks: dict[tuple[str, int], str] = {}
+        row_digests: dict[str, str] = {}
+        for receipt in self.receipts():
+            chunks |= {(path, number): digest for path, number, digest in receipt.chunk_digests}
+            row_digests |= receipt.first_rows
+            scans.append(receipt.scans)
+        inputs = []
+        for role, file in plan.files():
+            digest = digests.combine(chunks[file.path, number] for number in range(digests.num_chunks(file.num_bytes)))
+            inputs.append(digests.describe(file, role, digest, row_digests.get(file.path)))
+        del chunks
+        inputs += plan.launcher_inputs
+        generation = _digest(self.generation_facts(inputs))
         identity = Identity(
-            key=_digest([*facts, *self.work_facts()])[:16],
-            generation=_digest(facts)[: naming.GENERATION_LENGTH],
+            key=_digest([generation, *self.work_facts()])[:16],
+            generation=generation[: naming.GENERATION_LENGTH],
             inputs=inputs,
-            units=_with_line_numbers(plan.units, [receipt.scans for receipt in receipts]),
+            units=_with_line_numbers(plan.units, scans),
         )
         if remaining := self.remaining_work(identity):
             self.job.set_key(remaining.key)
-            IDENTITY.save(self.job, remaining)
+            listed, more = stage_inputs(remaining.inputs, staging_folder(self.job), remaining.generation)
+            IDENTITY.save(self.job, dataclasses.replace(remaining, inputs=listed, more_inputs=more))
         else:
             self.job.sweep()
             self.job.end()
 
     def generation_facts(self, inputs: list[Input]) -> list[object]:
         """Everything that decides the output's bytes. Stored datasets are named by it, so the list only grows."""
-        plan = self.plan
-        part, vocabulary = plan.options.label_from_name, plan.vocabulary
+        plan, vocabulary = self.plan, self.plan.vocabulary
         return [
             RECIPE,
             plan.name,
             plan.options.model_dump(exclude_defaults=True),
             plan.schema and plan.schema.model_dump(exclude_none=True),
             vocabulary and [Sidecar.of(vocabulary).model_dump(), vocabulary.tokenizer_json],
-            [entry.model_dump() for entry in inputs],
-            [[each.format, each.labels is None, part and label_from_name(each, part)] for each in plan.sources],
+            [{name: getattr(entry, name) for name in _INPUT_FACTS} for entry in inputs],
+            [[each.format, each.labels is None, each.label, *each.partitions] for each in plan.sources],
             *plan.more_generation_facts(),
         ]
 
@@ -141,23 +166,46 @@ class Identify(Step[P, _Receipt]):
 class IdentifyDataset(Identify[C]):
     """The same, for a job that commits a dataset to a folder that may hold one already."""
 
+    def work(self, task: int) -> _Receipt:
+        described = ((source.path, first_rows.describe(source, self.plan.options)) for source in self.sources_of(task))
+        return dataclasses.replace(super().work(task), first_rows={path: rows for path, rows in described if rows})
+
     def remaining_work(self, identity: Identity) -> Identity | None:
         plan = self.plan
         checksum, live = generations.live_manifest(plan.output)
-        is_same = live is not None and (live.generation, list(live.inputs)) == (identity.generation, identity.inputs)
+        is_same = live is not None and live.generation in (identity.generation, generations.twin(identity.generation))
         # A user who overwrites may be mending damage, so then only a commit that was cut short counts as done.
         was_ours = checksum and storage.exists(storage.join(self.job.work, f"{identity.key}/{generations.NEW}"))
-        if live and is_same and (was_ours or not plan.overwrite) and generations.is_whole(plan.output, live):
-            self.note_nothing_to_do()
-            return None
+        if live and (was_ours or not plan.overwrite) and generations.is_whole(plan.output, live):
+            if is_same and (live.format_version > 1 or not plan.overwrite):
+                self.note_nothing_to_do(live)
+                return None
+            if not plan.overwrite and _was_read_by_older_rules(live, identity, plan):
+                warning = "holds these files as an earlier release read them, and not as described above."
+                self.job.note("done", [f"{plan.shown_output} {warning} Nothing was written. {_WRITE_AGAIN}"])
+                return None
         if checksum and not plan.overwrite:
             raise generations.occupied(plan.shown_output, is_damaged=is_same)
-        return dataclasses.replace(identity, replaces=checksum)
+        generation = live.generation if live and is_same else identity.generation
+        return dataclasses.replace(identity, generation=generation, replaces=checksum)
 
-    def note_nothing_to_do(self) -> None:
+    def note_nothing_to_do(self, live: Manifest) -> None:
         # The job that committed the dataset may have been killed before it wrote the files for TensorFlow Datasets.
         self.job.note("tfds", tfds.refresh(self.plan.output))
-        self.job.note("done", [f"{self.plan.shown_output} already holds this data. Nothing was written."])
+        notes = [f"{self.plan.shown_output} already holds this data. Nothing was written."]
+        if live.format_version == 1:
+            notes.append(f"An earlier release wrote it, which checked its inputs less strictly. {_WRITE_AGAIN}")
+        self.job.note("done", notes)
+
+
+def _was_read_by_older_rules(live: Manifest, identity: Identity, plan: InputPlan) -> bool:
+    """Whether the same command made a dataset of version 1, before files were left out, or paths gave columns."""
+    reads_differently = plan.notes or (plan.vocabulary and plan.vocabulary.tokenizer_json)
+    if live.format_version > 1 or not reads_differently or Options.recorded_in(live) != plan.options:
+        return False
+    given = {entry.digest for entry in identity.inputs}
+    kept = [entry for entry in live.inputs if entry.digest in given or not left_out.is_left_out(entry.name)]
+    return {entry.digest for entry in kept} == given
 
 
 def _with_line_numbers(units: list[WorkUnit], scans: list[list[RangeScan]]) -> list[WorkUnit]:

@@ -1,15 +1,19 @@
 """The parts of a plan that are shared by the jobs that read input files, and by those that commit a dataset."""
 
+import dataclasses
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Self
 
 from shardwright.pipelines.core.options import Options
 from shardwright.pipelines.core.schema import Schema
+from shardwright.pipelines.core.source_list import SourceList
 from shardwright.pipelines.core.sources import Source, WorkUnit
 from shardwright.pipelines.dataset import generations
 from shardwright.pipelines.engine.plan import Plan
 from shardwright.pipelines.readers.base import ReadContext
 from shardwright.schemas.format import naming
-from shardwright.schemas.format.manifest import Input
+from shardwright.schemas.format.manifest import LISTED_INPUTS, Input
 from shardwright.schemas.formatting import counted
 from shardwright.schemas.io import storage
 from shardwright.schemas.text.vocabulary import Vocabulary
@@ -20,7 +24,7 @@ class InputPlan(Plan):
     """The plan of a job that reads input files."""
 
     options: Options
-    sources: list[Source]
+    sources: SourceList
     units: list[WorkUnit] = field(default_factory=list)
     schema: Schema | None = None
     """What is known of the schema before any row is read."""
@@ -30,6 +34,8 @@ class InputPlan(Plan):
     """An existing vocabulary. It is None if there is none, or if the job builds one."""
     launcher_inputs: list[Input] = field(default_factory=list)
     """The inputs that only the launcher reads, such as that vocabulary."""
+    notes: list[str] = field(default_factory=list)
+    """What was guessed about the inputs, or left out of them."""
 
     @property
     def num_tasks(self) -> int:
@@ -38,9 +44,19 @@ class InputPlan(Plan):
     def read_context(self) -> ReadContext:
         return ReadContext(self.options)
 
-    def files(self) -> list[tuple[str, Source]]:
-        """Every file that workers read, with its role in the manifest. The data files come first."""
-        return [("data", source) for source in self.sources]
+    def for_workers(self, attachment: str) -> Self:
+        return dataclasses.replace(self, sources=self.sources.paged(attachment))
+
+    def other_files(self) -> list[tuple[str, Source]]:
+        """The files that workers read besides the sources and their labels, each with its role in the manifest."""
+        return []
+
+    def files(self) -> Iterator[tuple[str, Source]]:
+        """Every file that workers read, with its role. The data files come first."""
+        yield from (("data", source) for source in self.sources)
+        if self.sources.has_labels_files:
+            yield from (("labels", source.labels) for source in self.sources if source.labels)
+        yield from self.other_files()
 
     def more_generation_facts(self) -> list[object]:
         """Whatever decides the output's bytes besides the fields here."""
@@ -48,10 +64,11 @@ class InputPlan(Plan):
 
     def opening_notes(self) -> list[str]:
         formats = [source.format for source in self.sources if not source.is_staged]
-        return [f"Reading {counted(len(formats), 'file')} as {', '.join(sorted(set(formats)))}"] if formats else []
+        reading = f"Reading {counted(len(formats), 'file')} as {', '.join(sorted(set(formats)))}"
+        return [reading, *self.notes] if formats else []
 
     def shared_paths(self) -> list[tuple[str, str]]:
-        return [*super().shared_paths(), *((file.shown, file.path) for _, file in self.files())]
+        return [*super().shared_paths(), *((file.shown, file.stored_path) for _, file in self.files())]
 
     def worker_packages(self) -> list[str]:
         return ["tokenizers"] if self.vocabulary and self.vocabulary.tokenizer_json else []
@@ -67,9 +84,11 @@ class CommitPlan(InputPlan):
         """Refuse at once if the folder holds a dataset of other inputs, and may not be overwritten."""
         checksum, live = generations.live_manifest(self.output)
         if checksum and not self.overwrite:
-            # If the names and sizes agree, only the digests can tell whether this is the same job again.
-            there = live and [(entry.name, entry.num_bytes) for entry in live.inputs if entry.role == "data"]
-            if there != [(source.name, source.num_bytes) for source in self.sources]:
+            # If the sizes agree, only the digests can tell whether this is the same job again. Version 1 may also
+            # hold files that are now left out.
+            there = [entry.num_bytes for entry in live.inputs if entry.role == "data"] if live else []
+            given = [self.sources[index].num_bytes for index in range(min(len(self.sources), LISTED_INPUTS))]
+            if live is None or (there != given and live.format_version > 1):
                 raise generations.occupied(self.shown_output)
 
     def prepare_output(self) -> None:

@@ -70,7 +70,8 @@ def _info(manifest: Manifest) -> dict[str, Any]:
         for name, split in manifest.splits.items()
     ]
     info = {"name": "shardwright", "version": "1.0.0", "fileFormat": "tfrecord", "splits": splits}
-    inputs = {name: {"featureKey": name} for name in manifest.features if name != manifest.label}
+    left_out = manifest.non_inputs | {manifest.label}
+    inputs = {name: {"featureKey": name} for name in manifest.features if name not in left_out}
     if manifest.label is None or not inputs:
         return info
     input_keys = {"dict": {"dict": inputs}} if len(inputs) > 1 else next(iter(inputs.values()))

@@ -5,8 +5,7 @@ import io
 import numpy as np
 from numpy.typing import NDArray
 
-from shardwright.pipelines.dataset.commit import staging_folder
-from shardwright.pipelines.dataset.identify import IDENTITY
+from shardwright.pipelines.dataset.identify import IDENTITY, staging_folder
 from shardwright.pipelines.engine.job import Job
 from shardwright.schemas.format import checksums, naming
 from shardwright.schemas.format.manifest import Embeddings, StoredVocabulary

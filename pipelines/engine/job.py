@@ -95,7 +95,7 @@ class Job(Generic[P_co]):
         plan.prepare_output()
         if code:
             storage.write(self.attempt_path("code"), code)
-        save(self._plan_path, plan)
+        save(self._plan_path, plan.for_workers(self.attempt_path(f"attachment-{self.attempt}")))
 
     def code(self) -> bytes:
         """The user's code, exactly as it was given to `begin`."""

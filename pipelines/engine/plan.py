@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Self
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +33,10 @@ class Plan(ABC):
     def worker_packages(self) -> list[str]:
         """The optional packages that workers need for this job."""
         return []
+
+    def for_workers(self, attachment: str) -> Self:
+        """The plan as it is stored. Whatever few workers need may be written to the file `attachment` instead."""
+        return self
 
     def prepare_output(self) -> None:  # noqa: B027 - a job that only reads has nothing to prepare
         """Called once the job is the output's only writer, and before its first step."""

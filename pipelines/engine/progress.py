@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from shardwright.pipelines.core.progress import Progress, ProgressCallback
@@ -43,18 +43,36 @@ class _Follower:
         self._job, self._report = job, report
         self._announcements: dict[str, _Announcement] = {}
         self._notes: dict[str, list[str]] = {}
-        self._last: Progress | None = None
+        self._done: dict[str, int] = {}
 
     def poll(self) -> None:
         self._read_notes()
+        self._read_announcements()
+        for name in self._in_order()[-1:]:
+            self._report_rounds(self._in_order()[:-1])
+            self._advance(name, sum(file.endswith(".json") for file in storage.files(self._announcements[name].folder)))
+
+    def report_end(self) -> None:
+        """Every round of a job that has ended is complete, though its receipts are gone."""
+        with contextlib.suppress(storage.StorageError):
+            self._read_announcements()
+        self._report_rounds(self._in_order())
+
+    def _read_announcements(self) -> None:
         for name in self._new_files("progress", self._announcements):
             self._announcements[name] = load(self._job.attempt_path(f"progress/{name}"), _Announcement)
-        if self._announcements:
-            latest = max(self._announcements.values(), key=lambda announcement: announcement.began)
-            done = sum(name.endswith(".json") for name in storage.files(latest.folder))
-            if (progress := Progress(latest.title, done, latest.total)) != self._last:
-                self._last = progress
-                self._report(progress)
+
+    def _in_order(self) -> list[str]:
+        return sorted(self._announcements, key=lambda name: self._announcements[name].began)
+
+    def _report_rounds(self, finished: list[str]) -> None:
+        for name in finished:
+            self._advance(name, self._announcements[name].total)
+
+    def _advance(self, name: str, done: int) -> None:
+        if done > self._done.get(name, -1):
+            self._done[name] = done
+            self._report(Progress(self._announcements[name].title, done, self._announcements[name].total))
 
     def report_notes(self) -> None:
         with contextlib.suppress(storage.StorageError):
@@ -79,9 +97,8 @@ def notes_of(job: Job) -> list[str]:
     return notes
 
 
-@contextlib.contextmanager
-def following(job: Job, report: ProgressCallback) -> Iterator[None]:
-    """Report the job's progress from another thread while the block runs, and its notes afterwards."""
+def run_and_follow(job: Job, run: Callable[[], bool], report: ProgressCallback) -> bool:
+    """Call `run`, which says whether the job has finished. Report progress meanwhile, and the notes afterwards."""
     follower, over = _Follower(job, report), threading.Event()
 
     def follow() -> None:
@@ -91,9 +108,13 @@ def following(job: Job, report: ProgressCallback) -> Iterator[None]:
 
     thread = threading.Thread(target=follow, daemon=True)
     thread.start()
+    has_finished = False
     try:
-        yield
+        has_finished = run()
+        return has_finished
     finally:
         over.set()
         thread.join()
+        if has_finished and not job.is_running:
+            follower.report_end()
         follower.report_notes()

@@ -18,6 +18,18 @@ from shardwright.schemas.kernels.ndarrays import Ints
 
 BATCH_BYTES = 4 << 20
 """The input in one batch: enough to hide Python's overhead, and little enough to stay in the CPU's cache."""
+FIX_THE_ROW = "Fix the row"
+_WIDE_BATCH_ROWS, _WIDE_BATCH_CELLS, _WIDE_BATCH_BYTES = 512, 8 << 20, 64 << 20
+
+
+def batch_bytes(num_columns: int, row_bytes: int) -> int:
+    """The input in one batch of a table.
+
+    Each column costs some Python for each batch. So a wide table gets batches of 512 rows, as far as memory allows,
+    and its time then grows with its size and not with the square of its width.
+    """
+    rows = min(_WIDE_BATCH_ROWS, _WIDE_BATCH_CELLS // max(num_columns, 1))
+    return max(BATCH_BYTES, min(rows * row_bytes, _WIDE_BATCH_BYTES) if num_columns > _WIDE_BATCH_ROWS else 0)
 
 
 class BadRow(NamedTuple):
@@ -28,7 +40,9 @@ class BadRow(NamedTuple):
     column: str | None = None
     text: str | None = None
     """The start of the row, for the rejects file."""
-    remedy: str = "Fix the row"
+    remedy: str = FIX_THE_ROW
+    common_remedy: str = ""
+    """What to do if every row is so. By default it is `remedy`, without the advice to fix the row."""
 
     def describe(self, where: str) -> str:
         column = f"column {quote(self.column)}: " if self.column is not None else ""
@@ -36,6 +50,15 @@ class BadRow(NamedTuple):
 
     def explain(self, where: str) -> str:
         return f"{self.describe(where)}. {self.remedy}, or pass {option('on_bad_row', 'skip')}."
+
+    def explain_all(self, where: str, num_rows: int) -> str:
+        return f"{self.describe(where)}. None of the {num_rows:,} rows that were read is good. {self.remedy_for_all()}."
+
+    def remedy_for_all(self) -> str:
+        remedy = self.common_remedy or self.remedy.removeprefix(FIX_THE_ROW).removeprefix(", ")
+        if not remedy and self.column is not None:
+            return f"Set the column's type with {option('types')}, or leave it out with {option('drop')}"
+        return remedy[:1].upper() + remedy[1:] or f"Check {option('format')}"
 
 
 @dataclass
@@ -53,6 +76,12 @@ class RowBatch:
     delimiter: str = ""
     split: str | None = None
     """The rows' split, if the file itself gives one."""
+    row_names: frozenset[str] = frozenset()
+    """The columns that only name or number the rows."""
+    class_names: dict[str, list[str]] = field(default_factory=dict)
+    """For a column of class ids, the names that the file gives them."""
+    notes: list[str] = field(default_factory=list)
+    """The reader's `notes`, in one batch of each file."""
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -75,6 +104,7 @@ class ReadContext:
     split_file: Source | None = None
     for_transform: bool = False
     """Whether the rows go to a user's function first. Then nested objects are kept whole, and none is refused."""
+    is_label_a_partition: bool = False
 
 
 class Reader(ABC):
@@ -132,6 +162,22 @@ class Reader(ABC):
         """Ranges of the file may start at any number below this. It is 1 if the file must be read whole."""
         return 1
 
+    def first_cut(self) -> int:
+        """No range but the first may start before this."""
+        return 0
+
+    def batch_bytes(self) -> int:
+        """Roughly the input in one batch. No unit of work is planned to be smaller."""
+        return BATCH_BYTES
+
+    def notes(self) -> list[str]:
+        """What was guessed about the file or left out of it, as sentences that follow its name."""
+        return []
+
+    def is_from_hugging_face(self) -> bool:
+        """Whether the file says that Hugging Face's `datasets` wrote it."""
+        return False
+
     def scan(self, file_range: FileRange) -> RangeScan:
         return RangeScan()
 
@@ -151,7 +197,7 @@ class Reader(ABC):
 def label_index(context: ReadContext, width: int) -> int | None:
     """The index of the label among a matrix's columns, or None if it has no label."""
     label, matrix = context.options.label, context.schema.features.get(FEATURES) if context.schema else None
-    is_made_later = context.for_transform and label not in LABEL_POSITIONS
+    is_made_later = label not in LABEL_POSITIONS and (context.for_transform or context.is_label_a_partition)
     if label is None or is_made_later or (matrix and matrix.shape == (width,)):
         return None
     if label not in LABEL_POSITIONS or width < 2:

@@ -1,13 +1,24 @@
-"""What the readers of Arrow's own types share: a column for each column, with struct fields joined by dots."""
+"""What the readers of Arrow's own types share: a column for each column, with struct fields joined by dots.
 
-from collections.abc import Iterator
+A list of structs gives a list for each field, and a map gives the lists `key` and `value`.
+"""
 
+import contextlib
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator
+from typing import IO
+
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from shardwright.pipelines.core.names import fold_name
+from shardwright.pipelines.core.names import PANDAS_INDEX, fold_name
+from shardwright.pipelines.readers import arrow_lists, hugging_face, signatures, streams
 from shardwright.pipelines.readers.arrays import arrays_of
-from shardwright.pipelines.readers.base import Reader
+from shardwright.pipelines.readers.base import Reader, RowBatch
 from shardwright.schemas.errors import ShardwrightError, quote
+
+_STRING_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
 
 class ColumnarReader(Reader):
@@ -15,6 +26,57 @@ class ColumnarReader(Reader):
         if self.context.for_transform:
             return dict(zip(batch.schema.names, batch.columns, strict=True))
         return flat_columns(batch, self)
+
+
+class ColumnarFileReader(ColumnarReader):
+    """Reads a file that another program wrote, and whose schema may carry that program's notes."""
+
+    _has_index = False
+    _class_names: dict[str, list[str]]
+
+    @abstractmethod
+    def file_schema(self) -> pa.Schema: ...
+
+    def is_from_hugging_face(self) -> bool:
+        return hugging_face.is_described(self.file_schema())
+
+    def notes(self) -> list[str]:
+        remedy = "To keep it, call reset_index() before saving."
+        return [f"left out the index that pandas saved with no name. {remedy}"] * self._has_index
+
+    @contextlib.contextmanager
+    def open_uncompressed(self, format_name: str) -> Iterator[IO[bytes]]:
+        """Open the file for seeking. Arrow's errors in the block become ours."""
+        shown = self.source.shown
+        if compression := streams.compression_of(self.source, self.options):
+            raise ShardwrightError(
+                f"{shown}: {format_name} is read from its end, which {compression} does not allow. "
+                f"Unpack the file; {format_name} compresses itself."
+            )
+        signatures.refuse_unreadable(self.source.read(0, signatures.NUM_BYTES), shown)
+        with streams.open_stored(self.source) as file:
+            try:
+                yield file
+            except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+                cause = " ".join(str(error).split()).rstrip(".")
+                raise ShardwrightError(
+                    f"{shown}: cannot read this as {format_name}: {cause}. Copy or write the file again."
+                ) from None
+
+    def choose_columns(self, schema: pa.Schema) -> list[str]:
+        """The names of the columns to read. Call this before `row_batch`."""
+        names = [name for name in schema.names if not name.startswith(PANDAS_INDEX)]
+        check_distinct(names, self.source.shown)
+        self._has_index, self._class_names = len(names) < len(schema.names), hugging_face.class_names(schema)
+        return list(filter(self.wants, names)) or names[:1]
+
+    def row_batch(self, batch: pa.RecordBatch, position: int) -> RowBatch:
+        columns = self.columns_of(batch)
+        class_names = {name: names for name, names in self._class_names.items() if name in columns}
+        columns |= {
+            name: arrow_lists.map_leaves(columns[name], hugging_face.unlabelled_as_null) for name in class_names
+        }
+        return RowBatch(columns, np.arange(position, position + len(batch)), class_names=class_names)
 
 
 def flat_columns(batch: pa.RecordBatch, reader: Reader) -> dict[str, pa.Array]:
@@ -28,12 +90,54 @@ def _flattened(names: list[str], arrays: list[pa.Array], reader: Reader) -> Iter
     for name, array in zip(names, arrays, strict=True):
         if not reader.wants(name):
             continue
+        array = arrow_lists.map_as_list(array) if pa.types.is_map(array.type) else array
         if pa.types.is_struct(array.type):
             yield from _flattened([f"{name}.{field.name}" for field in array.type], array.flatten(), reader)
+        elif isinstance(arrow_lists.leaf_type(array.type), pa.StructType | pa.MapType):
+            for inner, values in _flattened([name], [array.flatten()], reader):
+                yield inner, arrow_lists.with_values(array, values)
         elif isinstance(array.type, pa.FixedShapeTensorType) and not array.null_count:
             yield name, arrays_of(array.to_numpy_ndarray())
         else:
             yield name, array
+
+
+def resized(batches: Iterable[pa.RecordBatch], num_bytes: int) -> Iterator[pa.RecordBatch]:
+    """Check a file's batches, and join or divide them so that each has about `num_bytes` when it is decoded."""
+    held: list[pa.RecordBatch] = []
+    held_bytes = 0
+    for whole in batches:
+        whole.validate(full=True)
+        for batch, size in _divided(whole, 2 * num_bytes):
+            held, held_bytes = [*held, batch], held_bytes + size
+            if held_bytes >= num_bytes // 2:
+                yield held[0] if len(held) == 1 and batch is whole else pa.concat_batches(held)
+                held, held_bytes = [], 0
+    if held:
+        yield pa.concat_batches(held)
+
+
+def _divided(batch: pa.RecordBatch, max_bytes: int) -> Iterator[tuple[pa.RecordBatch, int]]:
+    size = sum(map(_decoded_bytes, batch.columns))
+    if size <= max_bytes or len(batch) < 2:
+        yield batch, size
+    else:
+        yield from _divided(batch.slice(0, len(batch) // 2), max_bytes)
+        yield from _divided(batch.slice(len(batch) // 2), max_bytes)
+
+
+def _decoded_bytes(array: pa.Array) -> int:
+    """Booleans and nulls take a byte or more each once they are converted."""
+    if arrow_lists.is_list(array.type):
+        return len(array) + _decoded_bytes(array.flatten())
+    if pa.types.is_struct(array.type):
+        return sum(map(_decoded_bytes, array.flatten()))
+    if pa.types.is_dictionary(array.type) and array.type.value_type in _STRING_TYPES:
+        lengths = pc.binary_length(array.dictionary.cast(pa.large_binary()))
+        return len(array) + (pc.sum(lengths.take(array.indices)).as_py() or 0)
+    if pa.types.is_string_view(array.type) or pa.types.is_binary_view(array.type):
+        return array.cast(pa.large_binary()).nbytes  # A slice of views counts the buffers of the whole array.
+    return max(array.nbytes, len(array))
 
 
 def check_distinct(names: list[str], shown: str) -> None:

@@ -1,87 +1,45 @@
-"""Expanding the files, folders and globs that a user names into sources, in an order that is the same everywhere."""
+"""From a request's inputs to its sources, each with its split, its name in the manifest, its format and its labels."""
 
-import fnmatch
-import glob
-import os
-import posixpath
-import re
+from collections.abc import Callable
+from dataclasses import dataclass
 
-from shardwright.pipelines.core.options import ReadOptions
+from shardwright.pipelines.core.options import Options, ReadOptions
 from shardwright.pipelines.core.request import InputPattern, Request
 from shardwright.pipelines.core.sources import Source
-from shardwright.pipelines.readers import detection, idx, registry
-from shardwright.pipelines.readers.detection import Expected
+from shardwright.pipelines.readers import idx, registry, streams
+from shardwright.pipelines.readers.base import ReadContext
+from shardwright.pipelines.readers.finding import Finder, single_file
+from shardwright.pipelines.readers.guessing import formats, paths
 from shardwright.schemas.errors import ShardwrightError, UsageError, option
 from shardwright.schemas.format import naming
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.io import storage
 
-_WILDCARD = re.compile(r"[*?\[]")
-_MARKER_FILES = ("_SUCCESS", "Thumbs.db", "desktop.ini")
+_MAX_FORMAT_NOTES = 10
 
 
-def single_file(path: str) -> Source:
-    """The source for a file that an option names."""
-    if (size := storage.size(path)) is None:
-        raise storage.MissingFileError(f"{path}: no such file. Check the path.")
-    return _source(path, size)
+@dataclass
+class Found:
+    sources: list[Source]
+    notes: list[str]
+    """What was guessed or left out."""
+    partition_keys: set[str]
 
 
-def _source(path: str, size: int) -> Source:
-    if not storage.is_remote(path) and not os.path.isfile(path):
-        raise ShardwrightError(f"{path}: inputs are read more than once, so a pipe will not do. Save it to a file.")
-    if not path.isprintable() and any("\ud800" <= character <= "\udfff" for character in path):
-        raise ShardwrightError(f"{path}: the file's name is not valid UTF-8. Rename it.")
-    return Source(path=storage.absolute(path), shown=path, name=storage.name(path), num_bytes=size)
-
-
-def expand(pattern: str) -> list[Source]:
-    """A file, all the files under a folder, or what a glob matches. Hidden files are left out."""
-    if (size := storage.size(pattern)) is not None:
-        return [_source(pattern, size)]
-    found = _files_under(pattern)
-    if not found and _WILDCARD.search(pattern):
-        found = _matching(pattern)
-    if not found:
-        raise storage.MissingFileError(f"{pattern}: no file matches. Check the path.")
-    return [_source(path, size) for path, size in sorted(found.items(), key=lambda item: item[0].split("/"))]
-
-
-def _files_under(folder: str) -> dict[str, int]:
-    return {
-        storage.join(folder, name): size
-        for name, size in storage.files(folder, recursive=True).items()
-        if "/." not in f"/{name}" and storage.name(name) not in _MARKER_FILES
-    }
-
-
-def _matching(pattern: str) -> dict[str, int]:
-    if storage.is_remote(pattern):
-        root = storage.parent(_WILDCARD.split(pattern)[0])
-        wanted = pattern.rstrip("/").split("/")
-        return {path: size for path, size in _files_under(root).items() if _glob_matches(path.split("/"), wanted)}
-    found: dict[str, int] = {}
-    for path in glob.glob(pattern, recursive=True):
-        size = storage.size(path)
-        found |= _files_under(path) if size is None else {path: size}
-    return found
-
-
-def _glob_matches(parts: list[str], wanted: list[str]) -> bool:
-    """Whether a glob's parts match a path, or a folder above it."""
-    if not wanted or not parts:
-        return not wanted
-    if wanted[0] == "**":
-        return any(_glob_matches(parts[skipped:], wanted[1:]) for skipped in range(len(parts)))
-    return fnmatch.fnmatchcase(parts[0], wanted[0]) and _glob_matches(parts[1:], wanted[1:])
-
-
-def gather(request: Request) -> list[Source]:
-    """The request's data files, each once, with its split and its name in the manifest."""
+def finder_for(request: Request, unpack_folder: Callable[[], str] | None) -> Finder:
     output = storage.absolute(request.output)
     others = [request.split_file, request.vocab_file, request.embeddings, request.schema]
-    excluded = {storage.absolute(path) for path in others if path} | {output}
-    excluded |= {naming.sidecar(path) for path in excluded}
+    excluded = {storage.absolute(path) for path in others if path}
+    excluded |= {naming.sidecar(path) for path in (*excluded, output)}
+    # A file that the output would replace is ours only if we may replace it.
+    if request.overwrite or storage.exists(naming.sidecar(output)):
+        excluded.add(output)
+    return Finder(unpack_folder, lambda path: path in excluded or path.startswith(f"{output}/"))
+
+
+def gather(request: Request, finder: Finder) -> list[Source]:
+    """The request's data files, each once, with its split and its name in the manifest."""
+    output = storage.absolute(request.output)
     sources: dict[str, Source] = {}
     for given in request.inputs:
         if isinstance(given, Source):  # Staged rows.
@@ -91,15 +49,13 @@ def gather(request: Request) -> list[Source]:
         pattern, split = given.pattern, given.split or TRAIN
         if storage.absolute(pattern) == output:
             raise UsageError(f"{pattern} is both an input and the {option('output')}. Choose another output.")
-        for source in expand(pattern):
-            if source.path == output and not (request.overwrite or storage.exists(naming.sidecar(output))):
+        for source in finder.expand(pattern):
+            if source.path == output:
                 raise UsageError(
                     f"{option('output', request.output)} would replace one of the inputs. Choose another output."
                 )
-            # What we write, and what an option names, may well lie in the folder of inputs.
-            if source.shown != pattern and (source.path in excluded or source.path.startswith(f"{output}/")):
-                continue
-            if (earlier := sources.setdefault(source.path, source.replace(split=split))).split != split:
+            source = source if split == source.split else source.replace(split=split)
+            if (earlier := sources.setdefault(source.path, source)).split != split:
                 raise UsageError(f"{source.shown} is given to both {earlier.split} and {split}. Give it to one.")
     if not sources:
         raise UsageError("There is no input. Name files, folders or globs.")
@@ -108,41 +64,81 @@ def gather(request: Request) -> list[Source]:
 
 def named(sources: list[Source]) -> list[Source]:
     """Name the user's files by their paths from the deepest folder that holds them all."""
-    folders = [storage.parent(source.path) + "/" for source in sources if not source.is_staged]
-    root = posixpath.commonprefix(folders).rpartition("/")[0]
-    return [source if source.is_staged else source.replace(name=source.path[len(root) + 1 :]) for source in sources]
+    start = len(paths.common_folder([source for source in sources if not source.is_staged]))
+    return [
+        source if source.is_staged or source.name == source.path[start:] else source.replace(name=source.path[start:])
+        for source in sources
+    ]
 
 
-def with_formats(sources: list[Source], request: Request, options: ReadOptions, expected: Expected) -> list[Source]:
-    """Detect each file's format, and pair it with its labels. One file decides for all that share its extension."""
-    labels = [source for pattern in request.labels for source in expand(pattern)]
-    customary = {idx.labels_path(source.path) for source in sources}
-    sources = [source for source in sources if source.path not in customary | {label.path for label in labels}]
-    decided: dict[str, str] = {}
-    for source in sorted(sources, key=lambda source: not source.num_bytes):
-        if not source.is_staged and (extension := detection.extension_of(source)) not in decided:
-            decided[extension] = options.format or detection.detect_format(source, options, expected)
-    sources = [source.replace(format=source.format or decided[detection.extension_of(source)]) for source in sources]
+def discover(request: Request, options: Options, unpack_folder: Callable[[], str] | None) -> Found:
+    """The sources of a job that reads rows. `unpack_folder` gives a folder for the copies of archives."""
+    finder = finder_for(request, unpack_folder)
+    sources = gather(request, finder)
+    labels = [source for pattern in request.labels for source in finder.expand(pattern)]
+    by_path = {source.path: source for source in sources}
+    label_paths = {idx.labels_path(source.path) for source in sources if "idx" in source.name}
+    label_paths |= {label.path for label in labels}
+    sources, format_notes = _with_formats([source for source in sources if source.path not in label_paths], options)
     if labels and len(labels) != len(sources):
         raise UsageError(
             f"There are {len(labels)} {option('labels')} files for {len(sources)} inputs. Give one each, in order."
         )
+    for index, source in enumerate(sources):
+        if label := labels[index] if labels else _customary_labels(source, by_path, options):
+            found = formats.format_of(label, ReadOptions(encoding="latin-1"), "text")
+            sources[index] = source.replace(labels=label.replace(format=found.name))
+    sources, split_notes = _with_splits(sources, request, options)
+    return Found(sources, [*finder.notes(), *format_notes, *split_notes], finder.partition_keys)
+
+
+def _expected_format(options: Options) -> formats.Expected:
+    if options.label or options.text or options.columns or options.drop or options.join:
+        return "table"
+    return "text" if options.sentences or options.unwrap or options.vocab else None
+
+
+def _with_formats(sources: list[Source], options: Options) -> tuple[list[Source], list[str]]:
+    """One file decides for all that share its extension."""
+    decided: dict[str, str] = {}
+    extensions, notes = list(map(streams.extension_of, sources)), []
+    for source, extension in sorted(zip(sources, extensions, strict=True), key=lambda pair: not pair[0].num_bytes):
+        if not source.is_staged and extension not in decided:
+            found = formats.Format(options.format or "")
+            found = found if found.name else formats.format_of(source, options, _expected_format(options))
+            decided[extension] = found.name
+            if found.is_guessed:
+                notes.append(f"{source.shown}: took the format to be {found.name}, from its first lines.")
+    sources = [
+        source if source.is_staged else source.replace(format=decided[extension])
+        for source, extension in zip(sources, extensions, strict=True)
+    ]
     for source in sources:
-        formats = {source.format, sources[0].format}
-        if len(formats) > 1 and not all(registry.reader_class(name).mixes_with_others for name in formats):
+        names = {source.format, sources[0].format}
+        if len(names) > 1 and not all(registry.reader_class(name).mixes_with_others for name in names):
             raise ShardwrightError(
                 f"{source.shown} looks like {source.format}, and {sources[0].shown} like {sources[0].format}. "
                 f"Leave one out, or name the {option('format')}."
             )
-    found: list[Source | None] = [*labels] or [_customary_labels(source, options) for source in sources]
-    return [source.replace(labels=label and _as_labels(label)) for source, label in zip(sources, found, strict=True)]
+    return sources, notes[:_MAX_FORMAT_NOTES]
 
 
-def _customary_labels(source: Source, options: ReadOptions) -> Source | None:
-    path = idx.labels_path(source.shown) if source.format == "idx" and not options.label_from_name else None
-    return single_file(path) if path and storage.exists(path) else None
+def _customary_labels(source: Source, inputs: dict[str, Source], options: ReadOptions) -> Source | None:
+    if source.format != "idx" or options.label_from_name or not (path := idx.labels_path(source.shown)):
+        return None
+    if source.member and (member := inputs.get(idx.labels_path(source.path) or "")):
+        return member
+    return single_file(path) if storage.exists(path) else None
 
 
-def _as_labels(source: Source) -> Source:
-    found = detection.detect_format(source, ReadOptions(encoding="latin-1"), "text")
-    return source.replace(format=found)
+def _with_splits(sources: list[Source], request: Request, options: Options) -> tuple[list[Source], list[str]]:
+    """Only a whole Hugging Face dataset, given with no word about splits, is divided by its files' names."""
+    patterns = [given for given in request.inputs if isinstance(given, InputPattern) and given.split is None]
+    if not patterns or len(sources) < 2:
+        return sources, []
+    is_undivided = len(request.inputs) == 1 and not options.split
+    if is_undivided and registry.reader_for(sources[0], ReadContext(options)).is_from_hugging_face():
+        sources, notes = paths.with_hub_splits(sources)
+        if notes:
+            return sources, notes
+    return sources, paths.held_out_notes(sources)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from shardwright.pipelines.core.options import ReadOptions
 from shardwright.pipelines.core.sources import Source
-from shardwright.pipelines.readers import streams
+from shardwright.pipelines.readers import signatures, streams
 from shardwright.schemas.errors import ShardwrightError, option
 
 _BYTE_ORDER_MARKS = (
@@ -15,24 +15,21 @@ _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16-le"),
     (codecs.BOM_UTF16_BE, "utf-16-be"),
 )
-_BINARY_FORMATS = {
-    b"PK\x03\x04": "a zip archive or a workbook. Unpack it, or save it as CSV",
-    b"\xd0\xcf\x11\xe0": "an old Office file. Save it as CSV or text",
-    b"\xfd7zXZ": "compressed with xz. Unpack it, or compress it with gzip, bz2 or zstd",
-    b"%PDF-": "a PDF. Extract its text",
-}
 _SAMPLE_BYTES = 4096
 
 
 def detect(source: Source, options: ReadOptions) -> str | None:
     """The file's encoding, or None for UTF-8. A byte order mark takes precedence over the `encoding` option."""
-    start = streams.head(source, options, _SAMPLE_BYTES)
+    return encoding_in(streams.head(source, options, _SAMPLE_BYTES), source.shown, options)
+
+
+def encoding_in(data: bytes, shown: str, options: ReadOptions) -> str | None:
+    """The same, for a file whose first bytes are at hand."""
+    start = data[:_SAMPLE_BYTES]
     for mark, name in _BYTE_ORDER_MARKS:
         if start.startswith(mark):
             return name
-    for magic, description in _BINARY_FORMATS.items():
-        if start.startswith(magic):
-            raise ShardwrightError(f"{source.shown}: this is {description}.")
+    signatures.refuse_unreadable(start, shown)
     if options.encoding:
         name = codecs.lookup(options.encoding).name
         return {"utf-8": None, "utf-8-sig": None, "utf-16": "utf-16-le", "utf-32": "utf-32-le"}.get(name, name)
@@ -43,7 +40,7 @@ def detect(source: Source, options: ReadOptions) -> str | None:
     if max(even, odd) >= len(start) / 4 and min(even, odd) <= len(start) / 100:
         return "utf-16-be" if even > odd else "utf-16-le"
     raise ShardwrightError(
-        f"{source.shown}: byte {start.index(0):,} is zero, so this does not look like text. "
+        f"{shown}: byte {start.index(0):,} is zero, so this does not look like text. "
         f"Specify its {option('format')}, or pass {option('encoding', 'utf-8')} if it is text."
     )
 

@@ -1,6 +1,5 @@
-"""Labels that do not come from the rows themselves, but from a second file or from each file's name."""
+"""Columns that do not come from the rows themselves, but from a file of labels or from each file's path."""
 
-import posixpath
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,34 +9,46 @@ import pyarrow.compute as pc
 from shardwright.pipelines.core.names import LABEL, fold_name
 from shardwright.pipelines.core.options import ReadOptions
 from shardwright.pipelines.core.sources import FileRange, Source
-from shardwright.pipelines.readers import registry, streams
+from shardwright.pipelines.readers import registry
 from shardwright.pipelines.readers.base import ReadContext, Reader, RowBatch
 from shardwright.schemas.errors import ShardwrightError, option
-from shardwright.schemas.io import storage
-
-
-def label_from_name(source: Source, part: str) -> str:
-    if part == "folder":
-        return storage.name(storage.parent(source.path))
-    return posixpath.splitext(streams.plain_name(storage.name(source.path)))[0]
+from shardwright.schemas.kernels.ndarrays import Ints
 
 
 def labelled_batches(reader: Reader, file_range: FileRange) -> Iterator[RowBatch]:
-    """Yield the batches of a range, and add the column `label` if the labels come from outside the rows."""
-    source, part = reader.source, reader.options.label_from_name
+    """Yield the batches of a range, with the columns that come from outside the rows."""
+    source = reader.source
     cursor = _LabelsCursor(source, source.labels, reader.context) if source.labels else None
     for batch in reader.read(file_range):
-        if (cursor or part) and LABEL in map(fold_name, batch.columns):
-            raise ShardwrightError(
-                f"{source.shown}: the file already has a column `label`. Pass {option('label', LABEL)} to use it."
-            )
         if cursor:
+            _check_has_no_label(batch, source)
             cursor.attach(batch, by_position=reader.counts == "row")
-        elif part:
-            batch.columns[LABEL] = pa.repeat(pa.scalar(label_from_name(source, part), pa.large_string()), len(batch))
+        add_path_columns(batch, reader, [source], np.zeros(len(batch), np.int64))
         yield batch
     if cursor and file_range.stop is None:
         cursor.check_end()
+
+
+def add_path_columns(batch: RowBatch, reader: Reader, sources: list[Source], of_row: Ints) -> None:
+    """Add the partitions and the label. `of_row` indexes `sources`, which all have the same partition keys."""
+    first = sources[0]
+    own = set(map(fold_name, batch.columns)) if first.partitions else ()
+    for place, (key, _) in enumerate(first.partitions):
+        if fold_name(key) not in own and reader.wants(key):
+            column = {key: pa.array([source.partitions[place][1] for source in sources]).take(of_row)}
+            batch.columns = column | batch.columns if reader.options.label == "last" else batch.columns | column
+    if first.label is not None:
+        _check_has_no_label(batch, first)
+        batch.columns[LABEL] = pa.array([source.label for source in sources], pa.large_string()).take(of_row)
+
+
+def _check_has_no_label(batch: RowBatch, source: Source) -> None:
+    if LABEL in map(fold_name, batch.columns):
+        given = option("labels" if source.labels else "label_from_name")
+        raise ShardwrightError(
+            f"{source.shown}: the file already has a column `label`. Leave out {given}, and pass "
+            f"{option('label', LABEL)} to use it."
+        )
 
 
 class _LabelsCursor:

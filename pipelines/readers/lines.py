@@ -4,15 +4,20 @@ A range of a file holds the lines that start within it, so a range may start or 
 """
 
 import codecs
+import contextlib
 import functools
+import io
+from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import ClassVar, Literal
 
 import numpy as np
 import pyarrow as pa
 
 from shardwright.pipelines.core import limits
-from shardwright.pipelines.core.sources import FileRange, RangeScan
+from shardwright.pipelines.core.options import ReadOptions
+from shardwright.pipelines.core.sources import FileRange, RangeScan, Source
 from shardwright.pipelines.core.utf8 import SPACES, skip_over
 from shardwright.pipelines.readers import base, encodings, streams
 from shardwright.pipelines.readers.base import BadRow, Reader, RowBatch
@@ -48,9 +53,18 @@ class LineBlock:
     def line(self, row: int) -> bytes:
         return self.data[self.offsets[row] : self.offsets[row + 1] - 1].tobytes()
 
+    def slice(self, start: int, stop: int) -> "LineBlock":
+        """The lines between two offsets at which lines start."""
+        first, last = np.searchsorted(self.offsets, [start, stop]).tolist()
+        return LineBlock(self.data[start:stop], self.offsets[first : last + 1] - start, self.first_line + first)
+
+    def long_lines(self, num_bytes: int) -> list[int]:
+        return np.flatnonzero(np.diff(self.offsets) > num_bytes).tolist() if len(self.data) > num_bytes else []
+
     def shown(self, row: int) -> str:
         """The start of a line, for the rejects file."""
-        return self.line(row)[:_SHOWN_BYTES].decode(errors="backslashreplace")
+        line = self.data[self.offsets[row] : self.offsets[row + 1] - 1]
+        return line[:_SHOWN_BYTES].tobytes().decode(errors="backslashreplace")
 
     def undecodable(self, encoding: str | None) -> dict[int, BadRow]:
         """The lines that are not valid text, by their index in the block."""
@@ -69,8 +83,10 @@ class LineBlock:
 class LineReader(Reader):
     """The base of all readers of text formats."""
 
-    counts = "line"
+    counts: ClassVar[Literal["line", "row"]] = "line"
     decimal_numbers = True
+    _joined: bytes | None = None
+    """The bytes of several small files, to be read in place of the source, which is the first of them."""
 
     @functools.cached_property
     def encoding(self) -> str | None:
@@ -83,13 +99,73 @@ class LineReader(Reader):
         whole = self.encoding or self.source.labels or streams.compression_of(self.source, self.options)
         return 1 if whole else self.source.num_bytes
 
+    def first_cut(self) -> int:
+        # In the file, each skipped line may end in a CRLF, and the first may start with a byte order mark.
+        lines, num_bytes = self._skipped_top
+        return lines and num_bytes + lines + len(codecs.BOM_UTF8)
+
+    def notes(self) -> list[str]:
+        return [f"read as {self.encoding}."] if self.encoding and not self.options.encoding else []
+
     def scan(self, file_range: FileRange) -> RangeScan:
-        return RangeScan(lines=sum(map(len, self.blocks(file_range))))
+        return RangeScan(lines=self.num_skipped(file_range) + sum(map(len, self.blocks(file_range))))
+
+    def read(self, file_range: FileRange) -> Iterator[RowBatch]:
+        if count := self.num_skipped(file_range):
+            yield RowBatch(skipped={"line at the top": count})
+        yield from self.batches(file_range)
+
+    @abstractmethod
+    def batches(self, file_range: FileRange) -> Iterator[RowBatch]:
+        """The rows of a range, after any lines that the `skip_rows` option leaves out."""
+
+    @classmethod
+    def join_key(cls, data: bytes, source: Source, options: ReadOptions) -> object:
+        """Small files that have equal keys may be read as one. None means that this one must be read alone."""
+        return ()
+
+    def read_joined(self, data: bytes, first_lines: Ints) -> list[RowBatch] | None:
+        """Read several files as one, with lines counted from the first. None means that they must be read singly.
+
+        Args:
+            first_lines: The line at which each file starts, followed by the line after the last.
+        """
+        _ = self.encoding  # That of the first file.
+        self._joined = data
+        whole = FileRange(source=0)
+        # A lone carriage return would end a line that `first_lines` does not count.
+        if sum(map(len, self.blocks(whole))) != first_lines[-1] - 1:
+            return None
+        batches = list(self.batches(whole))
+        return None if any(batch.bad for batch in batches) else batches
+
+    def num_skipped(self, file_range: FileRange) -> int:
+        return 0 if file_range.start else self._skipped_top[0]
+
+    @functools.cached_property
+    def _skipped_top(self) -> tuple[int, int]:
+        """The number and the size of the lines that the `skip_rows` option leaves out."""
+        wanted = self.options.skip_rows or 0
+        lines = num_bytes = 0
+        for block in self._all_blocks(FileRange(source=0), _SEARCH_BYTES) if wanted else ():
+            count = min(len(block), wanted - lines)
+            lines, num_bytes = lines + count, num_bytes + int(block.offsets[count])
+            if lines == wanted:
+                break
+        return lines, num_bytes
 
     def blocks(self, file_range: FileRange, size: int | None = None) -> Iterator[LineBlock]:
+        first_kept = self.num_skipped(file_range) + 1
+        for block in self._all_blocks(file_range, size or base.BATCH_BYTES):
+            if block.first_line >= first_kept:
+                yield block
+            elif (skipped := first_kept - block.first_line) < len(block):
+                yield block.slice(int(block.offsets[skipped]), len(block.data))
+
+    def _all_blocks(self, file_range: FileRange, size: int) -> Iterator[LineBlock]:
         line = file_range.first_line
         pending: list[bytes] = []
-        for chunk in self._chunks(file_range, size or base.BATCH_BYTES):
+        for chunk in self.chunks(file_range, size):
             # A carriage return at the very end may be the first half of a CRLF.
             end = chunk.rfind(b"\n") + 1 or chunk.rfind(b"\r", 0, -1) + 1
             if end:
@@ -100,7 +176,7 @@ class LineReader(Reader):
             pending.append(chunk[end:])
             if sum(map(len, pending)) > limits.LINE_BYTES:
                 raise ShardwrightError(
-                    f"{self.source.shown}:{line}: the line is longer than "
+                    f"{self.where(self.source.shown, line)}: the {self.counts} is longer than "
                     f"{limits.megabytes(limits.LINE_BYTES)}. Split it into shorter lines, or check {option('format')}."
                 )
         if any(pending):
@@ -120,8 +196,16 @@ class LineReader(Reader):
             {"blank line": blank} if blank else {},
         )
 
-    def _chunks(self, file_range: FileRange, size: int) -> Iterator[bytes]:
-        with streams.open_stream(self.source, self.options) as stream:
+    def too_many_values(self, line: int) -> ShardwrightError:
+        return ShardwrightError(
+            f"{self.where(self.source.shown, line)}: the row has more than {limits.ROW_VALUES:,} values. Put each "
+            "example on a line of its own, and save very long arrays as .npy or Parquet."
+        )
+
+    def chunks(self, file_range: FileRange, size: int) -> Iterator[bytes]:
+        """The text of a range as UTF-8, in parts that may end anywhere."""
+        joined = None if self._joined is None else streams.Stream(self.source.shown, io.BytesIO(self._joined))
+        with contextlib.nullcontext(joined) if joined else streams.open_stream(self.source, self.options) as stream:
             chunks = self._read_range(stream, file_range, size)
             if self.encoding:
                 chunks = encodings.to_utf8(chunks, self.encoding)

@@ -8,19 +8,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardwright.pipelines.core import cells as cell_parsing
+from shardwright.pipelines.core import limits
 from shardwright.pipelines.core.names import FEATURES, LABEL
 from shardwright.pipelines.core.sources import FileRange
-from shardwright.pipelines.readers.base import BadRow, ReadContext, RowBatch, label_index
+from shardwright.pipelines.readers.base import FIX_THE_ROW, BadRow, ReadContext, RowBatch, label_index
 from shardwright.pipelines.readers.lines import LineBlock, LineReader
 from shardwright.schemas.errors import option, quote
 from shardwright.schemas.kernels import buffers
 from shardwright.schemas.kernels.ndarrays import Ints
 
 _HEAD_BYTES = 64 << 10
+_COMMON_REMEDY = f"If the first lines are no rows, pass {option('skip_rows')} with their number"
 
 
 class MatrixReader(LineReader):
-    def read(self, file_range: FileRange) -> Iterator[RowBatch]:
+    def batches(self, file_range: FileRange) -> Iterator[RowBatch]:
         for block in self.blocks(file_range):
             batch, rows = self._rows(block)
             if len(batch):
@@ -29,13 +31,18 @@ class MatrixReader(LineReader):
                 for row in np.flatnonzero(widths != width).tolist():
                     line = int(batch.positions[row])
                     reason = f"line {first_line} has {width:,} values, and this row has {widths[row]:,}"
-                    batch.bad.append(BadRow(line, reason, text=block.shown(line - block.first_line)))
+                    text = block.shown(line - block.first_line)
+                    batch.bad.append(BadRow(line, reason, text=text, common_remedy=_COMMON_REMEDY))
                 fitting = np.flatnonzero(widths == width)
                 batch.positions = batch.positions[fitting]
                 fill_from_cells(batch, rows.take(fitting).flatten(), width, self.context)
             yield batch
 
     def _rows(self, block: LineBlock) -> tuple[RowBatch, pa.Array]:
+        for row in block.long_lines(2 * limits.ROW_VALUES):
+            is_space = block.data[block.offsets[row] : block.offsets[row + 1]] <= ord(" ")
+            if np.count_nonzero(is_space[1:] > is_space[:-1]) > limits.ROW_VALUES:
+                raise self.too_many_values(block.first_line + row)
         batch = self.text_batch(block, "")
         lines = batch.columns[""] = pc.ascii_trim_whitespace(batch.columns[""])
         comments = buffers.numbers_of(pc.starts_with(lines, "#"))
@@ -73,9 +80,11 @@ def fill_from_cells(batch: RowBatch, cells: pa.Array, width: int, context: ReadC
         column = int(is_bad_cell[row].argmax())
         cell = row * width + column
         problem = "is too large for any float" if parsed.kinds[cell] == cell_parsing.HUGE_FLOAT else "is not a number"
-        remedy = f"Fix the row, set {option('decimal')} or {option('format')}"
+        remedy = f"{FIX_THE_ROW}, set {option('decimal')} or {option('format')}"
         reason = f"value {column + 1:,}: {quote(cells[cell].as_py())} {problem}"
-        batch.bad.append(BadRow(int(batch.positions[row]), reason, FEATURES, remedy=remedy))
+        end = {0: "first", width - 1: "last"}.get(column) if label is None else None
+        common = f"If that value is the label, pass {option('label', end)}" if end else ""
+        batch.bad.append(BadRow(int(batch.positions[row]), reason, FEATURES, remedy=remedy, common_remedy=common))
     if is_bad_row.any():
         batch.keep(np.flatnonzero(~is_bad_row))
 

@@ -1,64 +1,137 @@
 """Parquet files. A range is a run of row groups."""
 
 import contextlib
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
 
-import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from shardwright.pipelines.core.names import outer_names
 from shardwright.pipelines.core.sources import FileRange
-from shardwright.pipelines.readers import base, streams
+from shardwright.pipelines.readers import arrow_lists, base
 from shardwright.pipelines.readers.base import RowBatch
-from shardwright.pipelines.readers.columnar import ColumnarReader, check_distinct
+from shardwright.pipelines.readers.columnar import ColumnarFileReader, resized
 from shardwright.schemas.errors import ShardwrightError
-from shardwright.schemas.io import storage
 
 _PAGE_BUFFER = 1 << 20
 _MAX_ROWS = 1 << 16
-"""Dictionaries and runs make a row look far smaller in the file than it is in memory."""
+_MAX_READ_BYTES = 64 << 20
+"""The most that one read may decode to, if every value in it is the longest of its dictionary."""
+_DELTA_ROWS = 256
+"""Values that share prefixes have no dictionary to bound their size, so they are read this many rows at a time."""
+_SIGNATURE_BYTES = 28
+"""A readable footer is followed by a nonce and a tag if any column is encrypted."""
+
+_Opener = Callable[..., Any]
+"""Makes a `ParquetFile` of the open file, with any further settings."""
 
 
-class ParquetReader(ColumnarReader):
-    extensions = (".parquet", ".pq")
-    magic = (b"PAR1\x15",)
+class ParquetReader(ColumnarFileReader):
+    extensions = (".parquet", ".pq", ".parq")
+    magic = (b"PAR1\x15", b"PARE")
 
     def extent(self) -> int:
-        with self._open() as file:
-            return max(file.num_row_groups, 1)
+        with self._open() as opener:
+            return max(opener().num_row_groups, 1)
+
+    def file_schema(self) -> pa.Schema:
+        with self._open() as opener:
+            return opener().schema_arrow
+
+    def batch_bytes(self) -> int:
+        with self._open() as opener:
+            metadata = opener().metadata
+        return base.batch_bytes(metadata.num_columns, self.source.num_bytes // max(metadata.num_rows, 1))
 
     def read(self, file_range: FileRange) -> Iterator[RowBatch]:
-        with self._open() as file:
-            groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
-            position = 1 + sum(group.num_rows for group in groups[: file_range.start])
-            # pandas stores an unnamed index as a column of its own.
-            names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
-            check_distinct(names, self.source.shown)
-            wanted = list(filter(self.wants, names)) or names[:1]
-            for number in range(len(groups))[file_range.start : file_range.stop]:
-                group = groups[number]
-                values = sum(group.column(column).num_values for column in range(group.num_columns))
-                rows = base.BATCH_BYTES * group.num_rows // max(group.total_byte_size, 4 * values, 1)
-                for batch in file.iter_batches(min(rows + 1, _MAX_ROWS), [number], wanted, use_threads=False):
-                    batch.validate(full=True)
-                    yield RowBatch(self.columns_of(batch), np.arange(position, position + len(batch)))
+        with self._open() as opener:
+            # In nanoseconds, which is Arrow's default, an INT96 time after 2262 or before 1677 would wrap around.
+            file = opener(coerce_int96_timestamp_unit="us")
+            names = self.choose_columns(file.schema_arrow)
+            position = 1 + sum(file.metadata.row_group(number).num_rows for number in range(file_range.start))
+            for number in range(file.num_row_groups)[file_range.start : file_range.stop]:
+                for batch in self._batches(opener, file, number, names):
+                    yield self.row_batch(batch, position)
                     position += len(batch)
 
+    def _batches(self, opener: _Opener, file: Any, number: int, names: list[str]) -> Iterator[pa.RecordBatch]:
+        group, wanted = file.metadata.row_group(number), set(names)
+        chunks = [group.column(index) for index in range(group.num_columns)]
+        row_bytes = max(group.total_byte_size, 4 * sum(chunk.num_values for chunk in chunks)) // max(group.num_rows, 1)
+        num_bytes = base.batch_bytes(len(names), row_bytes)
+        rows = min(num_bytes // max(row_bytes, 1) + 1, _MAX_ROWS)
+        chunks = [chunk for chunk in chunks if _column_of(chunk.path_in_schema, wanted)]
+        safe_rows = _safe_rows(opener, number, group.num_rows, chunks, min(rows, group.num_rows))
+        batches = file.iter_batches(max(safe_rows, 1), [number], names, use_threads=False)
+        times = [_column_of(chunk.path_in_schema, wanted) for chunk in chunks if chunk.physical_type == "INT96"]
+        if times and not self.context.for_transform:
+            exact = opener().iter_batches(max(safe_rows, 1), [number], list(dict.fromkeys(times)), use_threads=False)
+            batches = map(_with_exact_times, batches, exact)
+        return resized(batches, num_bytes)
+
     @contextlib.contextmanager
-    def _open(self) -> Iterator["pa.parquet.ParquetFile"]:
+    def _open(self) -> Iterator[_Opener]:
         from pyarrow import parquet  # Slow to load, and only this reader needs it.
 
-        if compression := streams.compression_of(self.source, self.options):
-            raise ShardwrightError(
-                f"{self.source.shown}: Parquet is read from its end, which {compression} does not allow. "
-                "Unpack the file; Parquet compresses itself."
-            )
-        with storage.open_file(self.source.path) as file:
-            try:
-                yield parquet.ParquetFile(
-                    file, buffer_size=_PAGE_BUFFER, pre_buffer=False, page_checksum_verification=True
-                )
-            except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-                cause = " ".join(str(error).split()).rstrip(".")
-                raise ShardwrightError(
-                    f"{self.source.shown}: cannot read this as Parquet: {cause}. Copy or write the file again."
-                ) from None
+        with self.open_uncompressed("Parquet") as file:
+            tail = self.source.read(max(self.source.num_bytes - 8, 0), 8)
+            metadata = None if tail.endswith(b"PARE") else parquet.read_metadata(file)
+            # Asking Arrow about an encrypted column would abort the process.
+            if metadata is None or int.from_bytes(tail[:4], "little") - metadata.serialized_size == _SIGNATURE_BYTES:
+                raise ShardwrightError(f"{self.source.shown}: the file is encrypted. Write a copy that is not.")
+            settings = {"buffer_size": _PAGE_BUFFER, "pre_buffer": False, "page_checksum_verification": True}
+            yield functools.partial(parquet.ParquetFile, file, metadata=metadata, **settings)
+
+
+def _column_of(path: str, columns: set[str]) -> str | None:
+    """The column that holds the leaf with a dotted path, if it is among `columns`."""
+    return next((name for name in (path, *outer_names(path)) if name in columns), None)
+
+
+def _safe_rows(opener: _Opener, number: int, num_rows: int, chunks: list[Any], rows: int) -> int:
+    """Reduce `rows` until a read is bounded. A dictionary makes a long value look like a few bits in the file."""
+    strings = [chunk for chunk in chunks if chunk.physical_type in ("BYTE_ARRAY", "FIXED_LEN_BYTE_ARRAY")]
+    if any("DELTA_BYTE_ARRAY" in chunk.encodings for chunk in strings):
+        rows = min(rows, _DELTA_ROWS)
+    coded = [chunk for chunk in strings if any("DICTIONARY" in encoding for encoding in chunk.encodings)]
+    if rows * sum(chunk.total_uncompressed_size * chunk.num_values for chunk in coded) <= _MAX_READ_BYTES * num_rows:
+        return rows
+    paths = [chunk.path_in_schema for chunk in coded]
+    file = opener(read_dictionary=paths)
+    group_bytes = 0
+    for chunk in coded:
+        (first,) = next(file.iter_batches(1, [number], [chunk.path_in_schema], use_threads=False)).columns
+        group_bytes += _longest_value(first, chunk.total_uncompressed_size) * chunk.num_values
+    return min(rows, _MAX_READ_BYTES * num_rows // max(group_bytes, 1))
+
+
+def _longest_value(array: pa.Array, default: int) -> int:
+    """The size of the longest value in the dictionary of an array that has one leaf."""
+    if pa.types.is_dictionary(array.type):
+        return pc.max(pc.binary_length(array.dictionary)).as_py() or 0
+    if pa.types.is_nested(array.type):
+        return _longest_value(array.field(0) if pa.types.is_struct(array.type) else array.values, default)
+    return array.type.byte_width if isinstance(array.type, pa.FixedSizeBinaryType) else default
+
+
+def _with_exact_times(batch: pa.RecordBatch, exact: pa.RecordBatch) -> pa.RecordBatch:
+    """Spell out the INT96 times, given once in microseconds and once in nanoseconds."""
+    for name in exact.schema.names:
+        batch = batch.set_column(batch.schema.get_field_index(name), name, _times_as_text(batch[name], exact[name]))
+    return batch
+
+
+def _times_as_text(micro: pa.Array, nano: pa.Array) -> pa.Array:
+    if micro.type == nano.type:
+        return micro
+    if pa.types.is_map(micro.type):
+        return _times_as_text(arrow_lists.map_as_list(micro), arrow_lists.map_as_list(nano))
+    if arrow_lists.is_list(micro.type):
+        return arrow_lists.with_values(micro, _times_as_text(micro.flatten(), nano.flatten()))
+    if pa.types.is_struct(micro.type):
+        fields = list(map(_times_as_text, micro.flatten(), nano.flatten()))
+        return pa.StructArray.from_arrays(fields, [field.name for field in micro.type], mask=micro.is_null())
+    fits = pc.less(pc.abs(micro.cast(pa.int64())), (1 << 63) // 1000 - 1)
+    return pc.if_else(fits, nano.cast(pa.string()), micro.cast(pa.string()))

@@ -1,7 +1,8 @@
 """Dividing the inputs into units of work. The result depends only on the files and the shard size."""
 
 from shardwright.pipelines.core.options import DEFAULT_SHARD_SIZE
-from shardwright.pipelines.core.sources import FileRange, Source, WorkUnit
+from shardwright.pipelines.core.source_list import SourceList
+from shardwright.pipelines.core.sources import FileRange, Source, WorkUnit, add_range
 from shardwright.pipelines.readers import registry, streams
 from shardwright.pipelines.readers.base import ReadContext
 
@@ -12,10 +13,13 @@ _MAX_UNITS = 1 << 20
 _COMPRESSION_RATIO = 4
 
 
-def plan_units(sources: list[Source], context: ReadContext, shard_size: int) -> list[WorkUnit]:
+def plan_units(sources: SourceList, context: ReadContext, shard_size: int) -> list[WorkUnit]:
     """Plan units of similar size, in input order. Large files are divided, and small files share a unit."""
     sizes = [_estimated_bytes(source) for source in sources]
-    target = sum(sizes) / _num_units(sum(sizes), shard_size)
+    total_bytes, min_bytes = sum(sizes), _MIN_BYTES
+    if total_bytes > 2 * _MIN_BYTES:
+        min_bytes = max(min_bytes, registry.reader_for(sources[0], context).batch_bytes())
+    target = total_bytes / _num_units(total_bytes, shard_size, min_bytes)
     units: list[WorkUnit] = []
     total = last_unit_index = 0.0
     for source_index, (source, size) in enumerate(zip(sources, sizes, strict=True)):
@@ -25,7 +29,7 @@ def plan_units(sources: list[Source], context: ReadContext, shard_size: int) -> 
             unit_index = (total + size / len(file_ranges) / 2) // target
             if not units or unit_index != last_unit_index:
                 units.append([])
-            units[-1].append(file_range)
+            add_range(units[-1], file_range)
             total, last_unit_index = total + size / len(file_ranges), unit_index
     return units
 
@@ -35,18 +39,21 @@ def _estimated_bytes(source: Source) -> int:
     return max(source.num_bytes, 1) * (_COMPRESSION_RATIO if is_compressed else 1)
 
 
-def _num_units(total: int, shard_size: int) -> int:
+def _num_units(total: int, shard_size: int, min_bytes: int) -> int:
     # Half a shard's worth of input nearly always fits in one shard. An even count gives two workers equal work.
     count = -(-2 * total // shard_size)
     if shard_size == DEFAULT_SHARD_SIZE:
-        count = max(count, min(total // _MIN_BYTES, _TARGET_UNITS))
+        count = max(count, min(total // min_bytes, _TARGET_UNITS))
     return min(count + count % 2 if count > 1 else 1, _MAX_UNITS)
 
 
 def _split_source(source_index: int, source: Source, parts: int, context: ReadContext) -> list[FileRange]:
-    extent = registry.reader_for(source, context).extent() if parts > 1 else 1
+    if parts <= 1:
+        return [FileRange(source=source_index)]
+    reader = registry.reader_for(source, context)
+    extent, first_cut = reader.extent(), reader.first_cut()
     parts = max(min(parts, extent), 1)
-    starts = [extent * part // parts for part in range(parts)]
+    starts = [0, *(start for part in range(1, parts) if (start := extent * part // parts) >= first_cut)]
     return [
         FileRange(source=source_index, start=start, stop=stop)
         for start, stop in zip(starts, [*starts[1:], None], strict=True)

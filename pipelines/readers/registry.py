@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 from typing import TYPE_CHECKING
 
@@ -11,11 +12,13 @@ if TYPE_CHECKING:  # `prep --help` lists the formats, and should not wait for Ar
 
 _READERS = {
     "text": "text.TextReader",
-    "csv": "csv.reader.CsvReader",
-    "tsv": "csv.reader.TsvReader",
+    "csv": "csv.CsvReader",
+    "tsv": "csv.TsvReader",
     "matrix": "matrix.MatrixReader",
     "jsonl": "jsonl.reader.JsonLinesReader",
+    "json": "jsonl.array.JsonArrayReader",
     "parquet": "parquet.ParquetReader",
+    "arrow": "ipc.ArrowReader",
     "npy": "npy.NpyReader",
     "npz": "npz.NpzReader",
     "idx": "idx.IdxReader",
@@ -27,6 +30,7 @@ FORMATS = tuple(_READERS)
 _STAGED_READERS = {"table": "staged.reader.TableReader", "collection": "staged.reader.CollectionReader"}
 
 
+@functools.cache
 def reader_class(format_name: str) -> type[Reader]:
     module, _, name = (_READERS | _STAGED_READERS)[format_name].rpartition(".")
     return getattr(importlib.import_module(f"{__package__}.{module}"), name)

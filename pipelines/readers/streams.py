@@ -1,10 +1,13 @@
 """An input file as a stream of bytes, whatever its compression."""
 
 import contextlib
+import io
+import itertools
+import lzma
 import posixpath
 import re
 from collections.abc import Iterator
-from typing import IO
+from typing import IO, Any
 
 import pyarrow as pa
 
@@ -13,12 +16,14 @@ from shardwright.pipelines.core.sources import Source
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.io import storage
 
-_COMPRESSION_EXTENSIONS = (".gz", ".gzip", ".bz2", ".zst", ".zstd")
+_COMPRESSION_EXTENSIONS = (".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd")
 _MAGIC = {
     "gzip": re.compile(rb"\x1f\x8b"),
     "bz2": re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)"),
+    "xz": re.compile(rb"\xfd7zXZ\x00"),
     "zstd": re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"),
 }
+_MAGIC_BYTES = 10
 _CHUNK_BYTES = 1 << 20
 
 
@@ -28,12 +33,72 @@ def plain_name(name: str) -> str:
     return stem if extension.lower() in _COMPRESSION_EXTENSIONS else name
 
 
+def extension_of(source: Source) -> str:
+    """The file's extension in lower case, ignoring a compression suffix such as `.gz`."""
+    return posixpath.splitext(plain_name(source.name))[1].lower()
+
+
 def compression_of(source: Source, options: ReadOptions) -> str | None:
+    return compression_in(source.read(0, _MAGIC_BYTES), options)
+
+
+def compression_in(start: bytes, options: ReadOptions) -> str | None:
     """The compression that the options name, or else the one that the first bytes show. File names are not trusted."""
     if options.input_compression:
         return None if options.input_compression == "none" else options.input_compression
-    start = storage.read(source.path, 0, 10)
     return next((name for name, magic in _MAGIC.items() if magic.match(start)), None)
+
+
+class _XzFile:
+    """`lzma.LZMAFile` would end without an error at a second stream whose start is damaged."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._decompressor = file, lzma.LZMADecompressor(lzma.FORMAT_XZ)
+
+    def read(self, size: int) -> bytes:
+        while True:
+            data = b""
+            if self._decompressor.eof:
+                rest = itertools.chain([self._decompressor.unused_data], iter(self._read_stored, b""))
+                # Zeros may follow a stream as padding.
+                if not (data := next(filter(None, (part.lstrip(b"\0") for part in rest)), b"")):
+                    return b""
+                self._decompressor = lzma.LZMADecompressor(lzma.FORMAT_XZ)
+            elif self._decompressor.needs_input and not (data := self._read_stored()):
+                raise lzma.LZMAError("the stream has no end")
+            if plain := self._decompressor.decompress(data, size):
+                return plain
+
+    def _read_stored(self) -> bytes:
+        return self._file.read(_CHUNK_BYTES)
+
+
+class _MemberFile(io.RawIOBase):
+    """A member of an archive as a file of its own."""
+
+    def __init__(self, source: Source) -> None:
+        self._source, self._position = source, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = max(offset + (0, self._position, self._source.num_bytes)[whence], 0)
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._source.read(self._position, len(buffer))
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+
+def open_stored(source: Source) -> IO[bytes]:
+    """Open a source for reading and seeking, without decompressing it."""
+    return io.BufferedReader(_MemberFile(source)) if source.member else storage.open_file(source.path)
 
 
 class Stream:
@@ -43,7 +108,9 @@ class Stream:
         self.shown = shown
         self.position = 0
         self._compression = compression
-        self._file = pa.CompressedInputStream(file, compression) if compression else file
+        self._file: Any = file
+        if compression:
+            self._file = _XzFile(file) if compression == "xz" else pa.CompressedInputStream(file, compression)
 
     def read(self, size: int) -> bytes:
         """Read `size` bytes, or fewer at the end of the file. Memory is allocated only for the bytes that exist."""
@@ -71,9 +138,10 @@ class Stream:
     def _read(self, size: int) -> bytes:
         try:
             data = self._file.read(size)
-        except OSError as error:
+        except (OSError, lzma.LZMAError) as error:
             cause = " ".join(str(error).split())
-            if self._compression is None or not re.search("truncated|compress|inflate", cause, re.IGNORECASE):
+            is_damage = isinstance(error, lzma.LZMAError) or re.search("truncated|compress|inflate", cause, re.I)
+            if self._compression is None or not is_damage:
                 raise storage.StorageError(f"{self.shown}: cannot read the file: {cause}. Try again.") from error
             raise ShardwrightError(
                 f"{self.shown}: the {self._compression} data is damaged or cut short, past byte "
@@ -85,7 +153,7 @@ class Stream:
 
 @contextlib.contextmanager
 def open_stream(source: Source, options: ReadOptions) -> Iterator[Stream]:
-    with storage.open_file(source.path) as file:
+    with open_stored(source) as file:
         yield Stream(source.shown, file, compression_of(source, options))
 
 

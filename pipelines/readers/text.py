@@ -7,36 +7,55 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardwright.pipelines.core import limits
-from shardwright.pipelines.core.names import IDS, LABEL, TEXT
+from shardwright.pipelines.core.names import FASTTEXT_PREFIX, IDS, LABEL, TEXT
 from shardwright.pipelines.core.options import ReadOptions
 from shardwright.pipelines.core.schema import FeatureSpec, Schema
-from shardwright.pipelines.core.sources import FileRange
-from shardwright.pipelines.readers.base import RowBatch
-from shardwright.pipelines.readers.lines import LineReader
+from shardwright.pipelines.core.sources import FileRange, Source
+from shardwright.pipelines.readers.base import FIX_THE_ROW, BadRow, RowBatch
+from shardwright.pipelines.readers.lines import LineBlock, LineReader
 from shardwright.schemas.errors import ShardwrightError, UsageError, option
 from shardwright.schemas.kernels import buffers
+
+_LEADING = "first"
+"""The value of the `label` option that makes each line's first word its label."""
 
 
 class TextReader(LineReader):
     mixes_with_others = False
+    _starts_with_label = False
 
     @classmethod
     def fixed_schema(cls, options: ReadOptions, label: str | None, tokenized: bool) -> Schema:
-        if label not in (None, LABEL):
+        if label not in (None, LABEL, _LEADING):
             raise UsageError(
-                f"Plain text has no columns for {option('label')}. Use {option('labels')} or "
-                f"{option('label_from_name')}."
+                f"Plain text has no columns for {option('label')}. If each line starts with its label, pass "
+                f"{option('label', _LEADING)}. Otherwise use {option('labels')} or {option('label_from_name')}."
             )
         ids = FeatureSpec(dtype="int64", shape=(None,), column=TEXT, tokens=True, missing="never")
         features = {IDS: ids} if tokenized else {TEXT: FeatureSpec(dtype="string", shape=(), missing="never")}
-        return Schema(label=label, features=features | ({LABEL: FeatureSpec()} if label else {}))
+        return Schema(label=label and LABEL, features=features | ({LABEL: FeatureSpec()} if label else {}))
 
     def extent(self) -> int:
         return 1 if self.options.unwrap else super().extent()
 
-    def read(self, file_range: FileRange) -> Iterator[RowBatch]:
-        batches = (self.text_batch(block, TEXT) for block in self.blocks(file_range))
-        return self._unwrapped(batches) if self.options.unwrap else batches
+    @classmethod
+    def join_key(cls, data: bytes, source: Source, options: ReadOptions) -> object:
+        return None if options.unwrap else ()
+
+    def notes(self) -> list[str]:
+        if self.options.label == _LEADING or not self._starts_with_label:
+            return super().notes()
+        advice = f"To make them the label, pass {option('label', _LEADING)}."
+        return [*super().notes(), f"lines start with {FASTTEXT_PREFIX}, and that is kept as text. {advice}"]
+
+    def batches(self, file_range: FileRange) -> Iterator[RowBatch]:
+        lines = map(self._lines, self.blocks(file_range))
+        batches = self._unwrapped(lines) if self.options.unwrap else lines
+        return map(_with_leading_labels, batches) if self.options.label == _LEADING else batches
+
+    def _lines(self, block: LineBlock) -> RowBatch:
+        self._starts_with_label |= block.shown(0).startswith(FASTTEXT_PREFIX)
+        return self.text_batch(block, TEXT)
 
     def _unwrapped(self, batches: Iterator[RowBatch]) -> Iterator[RowBatch]:
         """Join lines into paragraphs. A batch's last paragraph may continue in the next batch, so it is held back."""
@@ -56,6 +75,29 @@ class TextReader(LineReader):
                 )
         if len(pending):
             yield RowBatch({TEXT: _join_lines(pending, np.array([0, len(pending)]))}, positions[:1])
+
+
+def _with_leading_labels(batch: RowBatch) -> RowBatch:
+    lines = pc.ascii_ltrim_whitespace(batch.columns[TEXT])
+    words = pc.ascii_split_whitespace(lines, max_splits=1)
+    starts, lengths = words.offsets.to_numpy()[:-1], buffers.numbers_of(pc.list_value_length(words))
+    labels, texts = words.values.take(starts), words.values.take(starts + lengths - 1)
+    problems = {
+        "the line has a label, and no text after it": (lengths < 2) | buffers.numbers_of(pc.equal(texts, "")),
+        "the line has more than one label": buffers.numbers_of(pc.starts_with(texts, FASTTEXT_PREFIX)),
+    }
+    batch.columns = {TEXT: texts, LABEL: pc.replace_substring_regex(labels, f"^{FASTTEXT_PREFIX}", "")}
+    batch.untyped, is_good = frozenset([LABEL]), np.ones(len(batch), np.bool_)
+    common = f"Give each line one label, a space and its text, or leave out {option('label')}"
+    for reason, is_bad in problems.items():
+        for row in np.flatnonzero(is_bad & is_good).tolist():
+            batch.bad.append(
+                BadRow(int(batch.positions[row]), reason, None, lines[row].as_py()[:200], FIX_THE_ROW, common)
+            )
+        is_good &= ~is_bad
+    if not is_good.all():
+        batch.keep(np.flatnonzero(is_good))
+    return batch
 
 
 def _join_lines(lines: pa.Array, offsets: np.ndarray) -> pa.Array:

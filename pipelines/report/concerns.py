@@ -9,7 +9,7 @@ from shardwright.pipelines.dataset import figures
 from shardwright.pipelines.report.sampling import Sample
 from shardwright.schemas.errors import quote
 from shardwright.schemas.format.manifest import Manifest
-from shardwright.schemas.formatting import counted
+from shardwright.schemas.formatting import counted, listed
 
 _MAX_NAMES = 8
 
@@ -19,9 +19,7 @@ def find(manifest: Manifest, samples: dict[str, Sample]) -> list[str]:
 
 
 def _listed(names: Iterable[str]) -> str:
-    all_names = list(names)
-    more = f" and {len(all_names) - _MAX_NAMES:,} more" if all_names[_MAX_NAMES:] else ""
-    return ", ".join(map(quote, all_names[:_MAX_NAMES])) + more
+    return listed([quote(name) for name in names], _MAX_NAMES)
 
 
 def _leaks(manifest: Manifest, samples: dict[str, Sample]) -> Iterator[str]:

@@ -253,7 +253,11 @@ class _Page:
         for name in self._all_names:
             parts, present = figures.by_split(manifest, name), manifest.features[name].present
             if present and any(part.missing for part in parts.values()):
-                sizes = (split.num_examples * manifest.features[present].width for split in manifest.splits.values())
+                flags = manifest.features[present]
+                sizes = [
+                    max(part.lengths.total, 1) if flags.shape and part.lengths else split.num_examples * flags.width
+                    for part, split in zip(parts.values(), manifest.splits.values(), strict=True)
+                ]
                 shares = [(part.missing, part.missing / n) for part, n in zip(parts.values(), sizes, strict=True)]
                 rows.append([name, *(charts.bar(share, f"{count:,} ({share:.1%})") for count, share in shares)])
         if rows:

@@ -149,8 +149,9 @@ def _histogram(manifest: Manifest, name: str, columns: dict[str, Column], bins: 
     if not (feature.tokens or bins):
         return None
     values = buffers.numbers_of(column.values)
-    # A missing sequence is empty or all padding, so its `present` companion does not need to be checked.
-    if companion := feature.mask or (None if feature.is_variable else feature.present):
+    # A missing sequence is empty or all padding, so only flags for single elements need to be checked.
+    by_element = feature.present if feature.present and manifest.features[feature.present].shape else None
+    if companion := by_element or feature.mask or (None if feature.is_variable else feature.present):
         flags = buffers.numbers_of(columns[companion].values) > 0
         values = values[np.repeat(flags, len(values) // len(flags))]
     if bins:

@@ -80,8 +80,7 @@ class Workspace(contextlib.AbstractContextManager):
             for note in plan.opening_notes():
                 report(Progress(note))
             try:
-                with progress.following(job, report):
-                    has_finished = run_workflow(Workflow(job, steps))
+                has_finished = progress.run_and_follow(job, lambda: run_workflow(Workflow(job, steps)), report)
                 if has_finished and job.is_running:
                     raise ShardwrightError(
                         f"{plan.shown_output}: the job ended without doing its work. It was cancelled, or its "

@@ -53,7 +53,7 @@ class WriteDataset(beam.PTransform):
         embeddings: FilePath | None = None,
         max_size: int | None = None,
         min_count: int | None = None,
-        tokenizer: Literal["word", "whitespace", "char"] | None = None,
+        tokenizer: Literal["word", "whitespace", "char", "wordpiece"] | None = None,
         keep_case: bool = False,
         split: Mapping[str, int | float | Literal["rest"]] | None = None,
         stratify: bool = False,

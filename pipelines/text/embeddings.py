@@ -3,6 +3,7 @@
 Files are streamed, and only the vocabulary's vectors are kept.
 """
 
+import posixpath
 import re
 from collections.abc import Container, Iterator
 
@@ -26,6 +27,16 @@ _HEADER = re.compile(rb"([0-9]+) +([1-9][0-9]*) *\r?\n")
 _TEXT_ROW = re.compile(rb"[^\n]*?( +[-+0-9.eE]+)+ *\r?(\n|\Z)")
 _CHUNK_BYTES = 1 << 20
 _MAX_TOKEN_LENGTH = 1 << 16
+_FASTTEXT_MAGIC = (793_712_314).to_bytes(4, "little")
+
+
+def check_is_not_a_model(source: Source) -> None:
+    if streams.head(source, ReadOptions(), len(_FASTTEXT_MAGIC)) == _FASTTEXT_MAGIC:
+        vectors = posixpath.splitext(streams.plain_name(source.shown))[0] + ".vec"
+        raise ShardwrightError(
+            f"{source.shown}: this is a fastText model, and not a list of vectors. Pass the .vec file that was made "
+            f"with it, as in {option('embeddings', vectors)}."
+        )
 
 
 def align(source: Source, vocabulary: Vocabulary) -> tuple[NDArray[np.float32], int]:

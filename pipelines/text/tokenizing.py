@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardwright.pipelines.text.interning import Indices, PieceTable
+from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote
 from shardwright.schemas.kernels import buffers, ndarrays
 from shardwright.schemas.kernels.compiled import compiled, prefetch
 from shardwright.schemas.kernels.ndarrays import Ints
@@ -114,13 +115,27 @@ class TokenEncoder:
         """The ids to allocate for each piece. It adapts to the last batch, so that few batches are gathered twice."""
 
     def _to_ids(self, tokens: list[str]) -> Iterable[int]:
-        return map(self.vocabulary.ids.get, tokens, itertools.repeat(self.vocabulary.unk_id))
+        ids, unk_id = self.vocabulary.ids, self.vocabulary.unk_id
+        if unk_id is None and (absent := [token for token in tokens if token not in ids]):
+            raise ShardwrightError(
+                f"The token {quote(absent[0])} is not in the tokenizer, which has no id for unknown tokens. Give it "
+                "whole texts, and not lists of tokens."
+            )
+        return map(ids.get, tokens, itertools.repeat(unk_id or 0))
 
-    def __call__(self, array: pa.Array) -> pa.Array:
+    def encode(self, array: pa.Array, max_length: int | None = None) -> tuple[pa.Array, Ints]:
+        """The ids, and how many each row has when it is whole.
+
+        Only a tokenizer.json cuts its rows to `max_length` here, because it keeps its special tokens in doing so.
+        """
         if pa.types.is_large_list(array.type):
             tokens, indices, offsets = _dictionary_encode(array)
-            return buffers.lists_from(np.fromiter(self._to_ids(tokens), np.int64)[indices], offsets)
-        return self._by_huggingface(array) if self.vocabulary.tokenizer_json else self._by_pieces(array)
+            ids = buffers.lists_from(np.fromiter(self._to_ids(tokens), np.int64)[indices], offsets)
+        elif self.vocabulary.tokenizer_json:
+            return self._by_huggingface(array.to_pylist(), max_length)
+        else:
+            ids = self._by_pieces(array)
+        return ids, np.diff(ids.offsets.to_numpy())
 
     def _by_pieces(self, array: pa.Array) -> pa.Array:
         if self._cache.is_full:
@@ -133,12 +148,21 @@ class TokenEncoder:
         self._ids_per_piece = max(int(offsets[-1]) // max(len(pieces), 1) + 1, 2)
         return buffers.lists_from(ids[: offsets[-1]], offsets)
 
-    def _by_huggingface(self, array: pa.Array) -> pa.Array:
-        vocabulary = self.vocabulary
-        rows = [encoding.ids for encoding in vocabulary.huggingface.encode_batch(array.to_pylist())]
+    def _by_huggingface(self, texts: list[str], max_length: int | None) -> tuple[pa.Array, Ints]:
+        rows = self.vocabulary.library_ids(texts)
+        lengths = np.fromiter(map(len, rows), np.int64)
+        if max_length and (long := np.flatnonzero(lengths > max_length).tolist()):
+            for row, cut in zip(
+                long, self.vocabulary.library_ids([texts[row] for row in long], max_length), strict=True
+            ):
+                rows[row] = cut
+            if (num_special := len(self.vocabulary.encode(""))) >= max_length:
+                raise UsageError(
+                    f"The tokenizer adds {num_special} special tokens to each text, so a length of {max_length} leaves "
+                    f"no room for the text. Raise {option('max_length')} or {option('pad_to')}."
+                )
         ids = np.concatenate([np.zeros(0, np.int64), *rows], dtype=np.int64, casting="unsafe")
-        ids[ids == vocabulary.pad_id] = vocabulary.unk_id
-        return buffers.lists_from(ids, ndarrays.offsets_of(np.fromiter(map(len, rows), np.int64)))
+        return buffers.lists_from(ids, ndarrays.offsets_of(np.fromiter(map(len, rows), np.int64))), lengths
 
 
 @compiled

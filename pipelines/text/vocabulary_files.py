@@ -1,23 +1,24 @@
 """Reading and writing vocabulary files, including other tools'. Ids are line numbers, and are never shifted."""
 
-import json
 import re
 from collections.abc import Sequence
 
 from shardwright.pipelines.core.options import ReadOptions, VocabularyOptions
 from shardwright.pipelines.core.sources import Source
 from shardwright.pipelines.readers import encodings, streams
+from shardwright.pipelines.text import library_tokenizers
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote
 from shardwright.schemas.format import checksums, naming
 from shardwright.schemas.format.vocabulary import SIDECAR_VERSION, Sidecar
 from shardwright.schemas.io import storage, stored
 from shardwright.schemas.text.tokenizer import Tokenizer
-from shardwright.schemas.text.vocabulary import PAD, UNK, Vocabulary, parse_tokenizer_json
+from shardwright.schemas.text.vocabulary import PAD_NAMES, UNK_NAMES, Vocabulary
 
-_PAD_NAMES = (PAD, "<pad>", "<PAD>", "[pad]", "_PAD", "<|pad|>", "<blank>", "@@PADDING@@")
-_UNK_NAMES = (UNK, "<unk>", "<UNK>", "[unk]", "_UNK", "<|unk|>", "<oov>", "<OOV>", "@@UNKNOWN@@")
 _TOKEN_AND_COUNT = re.compile(r"(.+)[ \t]([0-9]+)", re.DOTALL)
 _MAX_BYTES = 1 << 30
+_UNSPACED_CLAUSE = re.compile("[\u3040-\u30ff\u3400-\u9fff]{5}|[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]{16}")
+"""More characters than most words have: of Chinese or Japanese, or of Thai, Lao, Burmese or Khmer."""
+_SAMPLE_TOKENS = 10_000
 
 
 def write_vocabulary(vocabulary: Vocabulary, path: str) -> None:
@@ -34,7 +35,7 @@ def read_sidecar(vocabulary_path: str) -> Sidecar:
 def read_vocabulary(source: Source, options: VocabularyOptions) -> Vocabulary:
     text = _decode(source)
     if source.name.lower().endswith(".json"):
-        return _from_tokenizer_json(source, text, options)
+        return library_tokenizers.from_tokenizer_json(source, text, options)
     # Split only at line terminators. str.splitlines would also split at U+0085 and others, which would shift the ids.
     lines = re.split(r"\r?\n" if "\n" in text else "\r", text)
     while lines and not lines[-1]:
@@ -43,7 +44,9 @@ def read_vocabulary(source: Source, options: VocabularyOptions) -> Vocabulary:
         raise ShardwrightError(f"{source.shown}: the vocabulary is empty. Build one with `prep build-vocab`.")
     if storage.exists(naming.sidecar(source.path)):
         return _with_sidecar(source, _check_distinct(source, lines), options)
-    return _with_special_tokens(_check_distinct(source, _without_counts(source, lines, options)), options.rules)
+    tokens = _check_distinct(source, _without_counts(source, lines, options))
+    vocabulary = _with_special_tokens(tokens, options.rules)
+    return library_tokenizers.as_wordpiece(vocabulary) if options.tokenizer == "wordpiece" else vocabulary
 
 
 def advice_on(vocabulary: Vocabulary) -> list[str]:
@@ -57,9 +60,26 @@ def advice_on(vocabulary: Vocabulary) -> list[str]:
             "The vocabulary has capital letters, but the text is lower-cased. You may want "
             f"{option('keep_case', True)}."
         )
-    if sum(token.startswith(("##", "▁", "Ġ")) for token in tokens) > len(tokens) / 20:
+    if sum(token.startswith("##") for token in tokens) > len(tokens) / 20:
+        notes.append(
+            "The vocabulary holds WordPiece subwords, but whole words are looked up. You may want "
+            f"{option('tokenizer', 'wordpiece')}."
+        )
+    if sum(token.startswith(("▁", "Ġ")) for token in tokens) > len(tokens) / 20:
         notes.append("The vocabulary holds subwords, which are used only if you pass its tokenizer.json instead.")
     return notes
+
+
+def advice_on_new(vocabulary: Vocabulary) -> list[str]:
+    """Warn if whole clauses became tokens, which a rate of unknown tokens shows only on other text."""
+    sample = vocabulary.tokens[:_SAMPLE_TOKENS]
+    clauses = [token for token in sample if _UNSPACED_CLAUSE.search(token)]
+    if len(clauses) <= len(sample) / 10:
+        return []
+    return [
+        f"Whole clauses became tokens, such as {quote(clauses[0])}, because this script puts no spaces between words. "
+        f"Pass {option('tokenizer', 'char')}, or use a tokenizer.json."
+    ]
 
 
 def _decode(source: Source) -> str:
@@ -85,7 +105,7 @@ def _check_distinct(source: Source, tokens: list[str]) -> list[str]:
 
 def _without_counts(source: Source, lines: list[str], options: VocabularyOptions) -> list[str]:
     matches = [_TOKEN_AND_COUNT.fullmatch(line) for line in lines]
-    uncounted = [n for n, line in enumerate(lines) if not matches[n] and line not in (*_PAD_NAMES, *_UNK_NAMES)]
+    uncounted = [n for n, line in enumerate(lines) if not matches[n] and line not in (*PAD_NAMES, *UNK_NAMES)]
     if options.vocab_format == "tokens" or (options.vocab_format is None and len(uncounted) >= len(lines) / 2):
         return lines
     if uncounted:
@@ -105,17 +125,15 @@ def _without_counts(source: Source, lines: list[str], options: VocabularyOptions
     return [match[1] if match else line for match, line in zip(matches, lines, strict=True)]
 
 
-def _with_special_tokens(
-    tokens: Sequence[str], rules: Tokenizer, pad: str = PAD, unk: str = UNK, tokenizer_json: str | None = None
-) -> Vocabulary:
+def _with_special_tokens(tokens: Sequence[str], rules: Tokenizer) -> Vocabulary:
     """Find the padding and unknown tokens by name. One that is absent is appended, so that no id shifts."""
     listed = list(tokens)
     ids = []
-    for names in ((pad, *_PAD_NAMES), (unk, *_UNK_NAMES)):
+    for names in (PAD_NAMES, UNK_NAMES):
         if (name := next((name for name in names if name in listed), None)) is None:
-            listed.append(name := names[1])
+            listed.append(name := names[0])
         ids.append(listed.index(name))
-    return Vocabulary(tuple(listed), ids[0], ids[1], rules, tokenizer_json=tokenizer_json)
+    return Vocabulary(tuple(listed), ids[0], ids[1], rules)
 
 
 def _with_sidecar(source: Source, tokens: list[str], options: VocabularyOptions) -> Vocabulary:
@@ -126,7 +144,7 @@ def _with_sidecar(source: Source, tokens: list[str], options: VocabularyOptions)
     if checksums.checksum_text(checksums.crc32c(vocabulary.text())) != sidecar.checksum:
         raise ShardwrightError(f"{source.shown}: it changed since {storage.name(path)} was written. {remedy}")
     rules = sidecar.tokenizer
-    if rules.name == "huggingface":
+    if rules.is_library:
         raise UsageError(
             f"{source.shown} only lists the tokens of a tokenizer.json. Pass that file, or use {option('like')}."
         )
@@ -137,27 +155,3 @@ def _with_sidecar(source: Source, tokens: list[str], options: VocabularyOptions)
             f"Leave out {option('tokenizer')} and {option('keep_case')}, or build another vocabulary."
         )
     return vocabulary
-
-
-def _from_tokenizer_json(source: Source, text: str, options: VocabularyOptions) -> Vocabulary:
-    if options.tokenizer or options.keep_case:
-        raise UsageError(
-            f"{source.shown} defines its own tokenizer. Leave out {option('tokenizer')} and {option('keep_case')}."
-        )
-    try:
-        ids = parse_tokenizer_json(text).get_vocab()
-        settings = json.loads(text)
-    except ShardwrightError:
-        raise
-    except Exception as error:  # The tokenizers library raises plain Exceptions.
-        raise ShardwrightError(
-            f"{source.shown}: this is not a Hugging Face tokenizer.json ({quote(error)}). "
-            "Pass one, or a text file with one token on each line."
-        ) from None
-    if settings["model"].get("dropout"):
-        raise ShardwrightError(f"{source.shown}: its dropout makes the ids random. Set the dropout to null.")
-    by_id = {token_id: token.replace("\n", "\\n").replace("\r", "\\r") for token, token_id in ids.items()}
-    tokens = [by_id.get(token_id, f"[unused id {token_id}]") for token_id in range(max(by_id, default=0) + 1)]
-    pad = (settings.get("padding") or {}).get("pad_token", PAD)
-    unk = settings["model"].get("unk_token") or UNK
-    return _with_special_tokens(tokens, Tokenizer(name="huggingface", lowercase=False), pad, unk, text)

@@ -69,3 +69,5 @@ def verdict(dataset: Dataset, found: list[Damage], sizes_only: bool) -> Iterator
     else:
         records = f"{counted(manifest.rows.written, 'record')} in {counted(len(manifest.shards), 'shard')}"
         yield f"OK: {records}. All {checked} match the manifest."
+    if manifest.checksum is None:
+        yield "The manifest has no checksum of its own, so damage to its names and statistics would not show."

@@ -54,6 +54,9 @@ class Feature(Stored):
     mask: str | None = pydantic.Field(
         default=None, description="Names the feature that is 0 at the steps where this one is padding."
     )
+    input: Literal[False] | None = pydantic.Field(
+        default=None, description="The feature is no input of a model unless it is asked for, as with row names."
+    )
 
     @pydantic.model_validator(mode="before")
     @classmethod

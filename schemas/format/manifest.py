@@ -5,6 +5,7 @@ import os
 from dataclasses import dataclass
 from typing import Annotated, Final, Literal
 
+import google_crc32c
 import pydantic
 from pydantic import Field, JsonValue, NonNegativeInt, PositiveInt
 
@@ -17,7 +18,8 @@ from shardwright.schemas.io.stored import Stored
 from shardwright.schemas.text.tokenizer import Tokenizer
 
 FORMAT_VERSION: Final = 2
-"""The newest. A dataset gets the oldest version that can describe it, so that more readers can open it."""
+LISTED_INPUTS = 256
+"""The manifest lists at most this many inputs, so that it stays small however many files there were."""
 
 InputType = Literal["bool", "int64", "float64", "string"]
 
@@ -87,10 +89,10 @@ class StoredVocabulary(File):
 
     size: PositiveInt
     pad_id: NonNegativeInt
-    unk_id: NonNegativeInt
+    unk_id: NonNegativeInt | None = Field(default=None, description="Absent if the tokenizer has no unknown token.")
     sidecar: File
     tokenizer: Tokenizer
-    tokenizer_json: File | None = Field(default=None, description="Present if the tokenizer's name is huggingface.")
+    tokenizer_json: File | None = Field(default=None, description="Present for huggingface and wordpiece.")
     embeddings: Embeddings | None = None
 
 
@@ -100,6 +102,20 @@ class Input(Stored):
     digest: str = Field(pattern=r"^sha256-16m:[0-9a-f]{64}$")
     role: str = Field(default="data", description="`data`, or the option that named the file.")
     split: str | None = Field(default=None, description="The split that the whole file was assigned to.")
+    from_path: dict[str, int | str | None] | None = Field(
+        default=None, description="The label and the partitions that its path gave to its rows. Version 2."
+    )
+    first_rows: str | None = Field(
+        default=None,
+        pattern=r"^[0-9]+:[0-9a-f]{16}$",
+        description="A count of rows and their digest, by which an append knows a file that has grown. Version 2.",
+    )
+
+
+class InputList(File):
+    """The inputs that the manifest has no room for, as JSON Lines."""
+
+    num_inputs: PositiveInt
 
 
 class Transform(Stored):
@@ -131,6 +147,7 @@ class Manifest(Stored):
     """A Shardwright dataset. docs/format.md gives the meaning of each field."""
 
     format_version: Literal[1, 2]
+    checksum: Checksum | None = Field(default=None, description="The CRC32C of all the other fields. Version 2.")
     generation: str = Field(pattern=f"^{naming.GENERATION_PATTERN}$")
     features: dict[str, Feature] = Field(min_length=1)
     label: str | None = Field(default=None, description="The feature that is to be predicted.")
@@ -144,6 +161,7 @@ class Manifest(Stored):
     transform: Transform | None = Field(default=None, description="Version 2.")
     options: dict[str, JsonValue] = Field(description="The options that shaped the data.")
     inputs: tuple[Input, ...]
+    more_inputs: InputList | None = Field(default=None, description="Version 2.")
 
     @pydantic.model_validator(mode="after")
     def _check(self) -> "Manifest":
@@ -158,6 +176,10 @@ class Manifest(Stored):
             raise ValueError("a transform needs format version 2")
         return self
 
+    def to_json(self) -> bytes:
+        fields = self.model_dump(mode="json", exclude_none=True)
+        return Stored.to_json(self.replace(checksum=_checksum_of(fields) if self.format_version > 1 else None))
+
     @property
     def shards(self) -> list[Shard]:
         return [shard for split in self.splits.values() for shard in split.shards]
@@ -168,9 +190,15 @@ class Manifest(Stored):
         added = companions(self.features)
         return [name for name in self.features if name not in added]
 
+    @property
+    def non_inputs(self) -> set[str]:
+        """The features that a model is given only if it asks for them, with their companions."""
+        marked = {name: feature for name, feature in self.features.items() if feature.input is False}
+        return (marked.keys() | companions(marked)) - {self.label}
+
     def own_files(self) -> list[File]:
         """Return every file that Shardwright wrote for this dataset, except the manifest."""
-        files: list[File | None] = [*self.rejects, *(shard.index for shard in self.shards)]
+        files: list[File | None] = [*self.rejects, self.more_inputs, *(shard.index for shard in self.shards)]
         if not self.adopted:
             files += self.shards
         if vocabulary := self.vocabulary:
@@ -212,7 +240,19 @@ class Dataset:
 
 def read_manifest(path: str) -> Manifest:
     remedy = "Restore it from a copy, or prepare the dataset again."
-    return stored.load(Manifest, path, what="manifest", newest=FORMAT_VERSION, remedy=remedy)
+    fields = stored.read_fields(path, what="manifest", newest=FORMAT_VERSION, remedy=remedy)
+    if "checksum" in fields and fields["checksum"] != _checksum_of(fields):
+        raise ShardwrightError(
+            f"{path}: the manifest does not match its checksum. If you edited it on purpose, delete its first "
+            f'"checksum" line. Otherwise it is damaged. {remedy}'
+        )
+    return stored.validate(Manifest, fields, path, what="manifest", remedy=remedy)
+
+
+def _checksum_of(fields: dict[str, JsonValue]) -> str:
+    """It covers the values and their order, and not the spacing, which editors and version control may change."""
+    text = json.dumps({name: value for name, value in fields.items() if name != "checksum"}, separators=(",", ":"))
+    return f"crc32c:{google_crc32c.value(text.encode()):08x}"
 
 
 def json_schema() -> str:

@@ -31,6 +31,11 @@ def rejects(generation: str, number: int) -> str:
     return f"rejects-{generation}-{number:05d}.jsonl"
 
 
+def input_list(generation: str, num_inputs: int) -> str:
+    """An append makes a longer list, which then has another name."""
+    return f"inputs-{generation}-{num_inputs}.jsonl"
+
+
 def vocabulary(generation: str) -> str:
     return f"vocab-{generation}.txt"
 

@@ -11,17 +11,18 @@ from shardwright.schemas.io.stored import Stored
 from shardwright.schemas.text.tokenizer import Tokenizer
 from shardwright.schemas.text.vocabulary import Vocabulary
 
-SIDECAR_VERSION = 1
+SIDECAR_VERSION = 2
+"""Version 2 adds the wordpiece tokenizer, and may lack `unk_id`. Any other sidecar is written as version 1."""
 
 
 class Sidecar(Stored):
     """The file beside a vocabulary that says how it was made."""
 
-    format_version: Literal[1]
+    format_version: Literal[1, 2]
     tokenizer: Tokenizer
     checksum: Checksum = Field(description="The CRC32C of the tokens in UTF-8, with a line feed after each.")
     pad_id: NonNegativeInt
-    unk_id: NonNegativeInt
+    unk_id: NonNegativeInt | None = None
     tokens_seen: NonNegativeInt | None = None
     counts: tuple[NonNegativeInt, ...] | None = Field(
         default=None, description="Each id's count. That of the unknown token covers all tokens that were left out."
@@ -30,7 +31,7 @@ class Sidecar(Stored):
     @classmethod
     def of(cls, vocabulary: Vocabulary) -> "Sidecar":
         return cls(
-            format_version=1,
+            format_version=2 if vocabulary.unk_id is None or vocabulary.tokenizer.name == "wordpiece" else 1,
             tokenizer=vocabulary.tokenizer,
             checksum=checksums.checksum_text(checksums.crc32c(vocabulary.text())),
             pad_id=vocabulary.pad_id,

@@ -16,6 +16,8 @@ from typing import BinaryIO
 
 from pyarrow import fs
 
+from shardwright.schemas.io.store import FileInfo
+
 _MAX_ATTEMPTS = 8
 _RETRY_SECONDS = 120
 _UPLOAD_BUFFER_BYTES = 8 << 20
@@ -44,18 +46,23 @@ def _key(path: str) -> str:
     return path.partition("://")[2].rstrip("/")
 
 
+def _described(info: fs.FileInfo) -> FileInfo:
+    # S3 gives one object's time in whole seconds, though a listing may be more precise.
+    return FileInfo(info.size, (info.mtime_ns or 0) // 1_000_000_000)
+
+
 class ObjectStore:
     """One bucket, as a `storage.Store`."""
 
     def __init__(self, scheme: str, bucket: str) -> None:
         self._fs = _connect(scheme, bucket)
 
-    def size(self, path: str) -> int | None:
+    def info(self, path: str) -> FileInfo | None:
         info = self._fs.get_file_info(_key(path))
-        return info.size if info.type == fs.FileType.File else None
+        return _described(info) if info.type == fs.FileType.File else None
 
     def open(self, path: str) -> BinaryIO:
-        if self.size(path) is None:  # Cloud Storage would report a missing file only at the first read.
+        if self.info(path) is None:  # Cloud Storage would report a missing file only at the first read.
             raise FileNotFoundError(path)
         return io.BufferedReader(self._fs.open_input_file(_key(path)))
 
@@ -75,10 +82,10 @@ class ObjectStore:
             with self._fs.open_output_stream(_key(path), compression=None) as upload:
                 shutil.copyfileobj(spool, upload, _UPLOAD_BUFFER_BYTES)
 
-    def files(self, folder: str, recursive: bool) -> dict[str, int]:
+    def files(self, folder: str, recursive: bool) -> dict[str, FileInfo]:
         key = _key(folder)
         listed = self._fs.get_file_info(fs.FileSelector(key, allow_not_found=True, recursive=recursive))
-        return {info.path[len(key) + 1 :]: info.size for info in listed if info.type == fs.FileType.File}
+        return {info.path[len(key) + 1 :]: _described(info) for info in listed if info.type == fs.FileType.File}
 
     def move(self, source: str, target: str) -> None:
         self._fs.copy_file(_key(source), _key(target))

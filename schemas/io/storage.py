@@ -11,11 +11,13 @@ import io
 import os
 import posixpath
 import re
+import stat
 import uuid
 from collections.abc import Iterator
-from typing import Any, BinaryIO, Protocol
+from typing import Any, BinaryIO, cast
 
 from shardwright.schemas.errors import ShardwrightError, UsageError
+from shardwright.schemas.io.store import FileInfo, Store
 
 _SCHEME = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]*)://")
 PARTIAL_SUFFIX = ".partial"
@@ -29,19 +31,6 @@ class StorageError(ShardwrightError):
 
 class MissingFileError(StorageError):
     """A file does not exist."""
-
-
-class Store(Protocol):
-    """The interface of a storage backend. Its methods raise `OSError`."""
-
-    def size(self, path: str) -> int | None: ...
-    def open(self, path: str) -> BinaryIO: ...
-    def read(self, path: str, offset: int, length: int | None) -> bytes: ...
-    def create(self, path: str) -> contextlib.AbstractContextManager[BinaryIO]: ...
-    def files(self, folder: str, recursive: bool) -> dict[str, int]: ...
-    def move(self, source: str, target: str) -> None: ...
-    def delete(self, path: str) -> None: ...
-    def prune(self, folder: str) -> None: ...
 
 
 def _hidden_path(path: str) -> str:
@@ -63,12 +52,18 @@ class _WriteBackFile(io.FileIO):
         return count
 
 
+def _local_info(status: os.stat_result) -> FileInfo:
+    # A copy can be given the original's time of modification, but not its time of change.
+    return FileInfo(status.st_size, status.st_mtime_ns + status.st_ctime_ns, stat.S_ISREG(status.st_mode))
+
+
 class _LocalStore:
-    def size(self, path: str) -> int | None:
+    def info(self, path: str) -> FileInfo | None:
         try:
-            return None if os.path.isdir(path) else os.stat(path).st_size
+            status = os.stat(path)
         except (FileNotFoundError, NotADirectoryError):
             return None
+        return None if stat.S_ISDIR(status.st_mode) else _local_info(status)
 
     def open(self, path: str) -> BinaryIO:
         return open(path, "rb")
@@ -101,8 +96,8 @@ class _LocalStore:
             self.delete(partial)
             raise
 
-    def files(self, folder: str, recursive: bool) -> dict[str, int]:
-        found: dict[str, int] = {}
+    def files(self, folder: str, recursive: bool) -> dict[str, FileInfo]:
+        found: dict[str, FileInfo] = {}
         try:
             entries = list(os.scandir(folder or "."))
         except (FileNotFoundError, NotADirectoryError):
@@ -110,9 +105,10 @@ class _LocalStore:
         for entry in entries:
             if not entry.is_dir():
                 with contextlib.suppress(FileNotFoundError):  # deleted since it was listed
-                    found[entry.name] = entry.stat().st_size
+                    follows = not entry.is_symlink() or os.path.exists(entry.path)
+                    found[entry.name] = _local_info(entry.stat(follow_symlinks=follows))
             elif recursive:
-                found |= {f"{entry.name}/{name}": n for name, n in self.files(entry.path, True).items()}
+                found |= {f"{entry.name}/{name}": info for name, info in self.files(entry.path, True).items()}
         return found
 
     def move(self, source: str, target: str) -> None:
@@ -152,15 +148,40 @@ def _object_store(scheme: str, bucket: str) -> Store:
     return open_store(scheme, bucket)
 
 
+def _storage_error(error: OSError, path: object, action: str) -> StorageError:
+    if isinstance(error, FileNotFoundError):
+        return MissingFileError(f"{path}: no such file. Check the path.")
+    cause = os.strerror(error.errno) if error.errno else " ".join(str(error).split())
+    return StorageError(f"{path}: cannot {action} it: {cause}. Fix that, and run again.")
+
+
 @contextlib.contextmanager
 def _as_storage_error(path: str, action: str) -> Iterator[None]:
     try:
         yield
-    except FileNotFoundError as error:
-        raise MissingFileError(f"{path}: no such file. Check the path.") from error
     except OSError as error:
-        cause = os.strerror(error.errno) if error.errno else " ".join(str(error).split())
-        raise StorageError(f"{path}: cannot {action} it: {cause}. Fix that, and run again.") from error
+        raise _storage_error(error, path, action) from error
+
+
+class _NamedWriter(io.BufferedIOBase):
+    """Gives a file's errors its path at once, so that they are not confused with those of any other open file."""
+
+    def __init__(self, file: BinaryIO, path: str) -> None:
+        self._file, self._path = file, path
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        with _as_storage_error(self._path, "write"):
+            return self._file.write(data)
+
+    def tell(self) -> int:
+        return self._file.tell()
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        with _as_storage_error(self._path, "write"):
+            return self._file.seek(offset, whence)
 
 
 def join(folder: str, relative: str) -> str:
@@ -185,10 +206,16 @@ def absolute(path: str) -> str:
     return path.rstrip("/") if is_remote(path) else os.path.abspath(path)
 
 
+def info(path: str) -> FileInfo | None:
+    """Describe a file, or return None if there is no such file."""
+    with _as_storage_error(path, "read"):
+        return _store(path).info(path)
+
+
 def size(path: str) -> int | None:
     """Return the size of a file in bytes, or None if there is no such file."""
-    with _as_storage_error(path, "read"):
-        return _store(path).size(path)
+    found = info(path)
+    return None if found is None else found.num_bytes
 
 
 def exists(path: str) -> bool:
@@ -211,7 +238,10 @@ def open_file(path: str) -> BinaryIO:
 def create(path: str) -> Iterator[BinaryIO]:
     """Write a file atomically. It appears when the `with` block ends, and not at all if the block raises."""
     with _as_storage_error(path, "write"), _store(path).create(path) as file:
-        yield file
+        try:
+            yield cast(BinaryIO, _NamedWriter(file, path))
+        except OSError as error:  # It is not this file's, since the writer raises `StorageError`.
+            raise _storage_error(error, error.filename or "Another file that the job uses", "use") from error
 
 
 def write(path: str, data: bytes) -> None:
@@ -220,15 +250,20 @@ def write(path: str, data: bytes) -> None:
 
 
 def copy(source: str, target: str) -> None:
-    with open_file(source) as reading, create(target) as writing:
+    with open_file(source) as reading, create(target) as writing, _as_storage_error(source, "read"):
         while chunk := reading.read(io.DEFAULT_BUFFER_SIZE << 10):
             writing.write(chunk)
 
 
 def files(folder: str, *, recursive: bool = False) -> dict[str, int]:
     """Return the sizes of a folder's files, keyed and sorted by relative path. A missing folder has no files."""
+    return {name: found.num_bytes for name, found in sorted(listing(folder, recursive=recursive).items())}
+
+
+def listing(folder: str, *, recursive: bool = False) -> dict[str, FileInfo]:
+    """Describe a folder's files by relative path, in no particular order."""
     with _as_storage_error(folder, "list"):
-        return dict(sorted(_store(folder).files(folder, recursive).items()))
+        return _store(folder).files(folder, recursive)
 
 
 def move(source: str, target: str) -> None:

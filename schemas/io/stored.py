@@ -43,6 +43,10 @@ def first_problem(error: pydantic.ValidationError) -> str:
 
 def load(model: type[M], path: str, *, what: str, newest: int, remedy: str) -> M:
     """Read a file whose `format_version` is at most `newest`. `what` and `remedy` go into errors."""
+    return validate(model, read_fields(path, what=what, newest=newest, remedy=remedy), path, what=what, remedy=remedy)
+
+
+def read_fields(path: str, *, what: str, newest: int, remedy: str) -> dict[str, Any]:
     data = storage.read(path)
     try:
         fields = json.loads(data)
@@ -60,6 +64,10 @@ def load(model: type[M], path: str, *, what: str, newest: int, remedy: str) -> M
             f"{path}: the {what} has format version {version}, and this Shardwright knows up to {newest}. "
             "Upgrade Shardwright."
         )
+    return fields
+
+
+def validate(model: type[M], fields: dict[str, Any], path: str, *, what: str, remedy: str) -> M:
     try:
         return model.model_validate(fields)
     except pydantic.ValidationError as error:

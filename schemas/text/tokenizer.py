@@ -51,7 +51,7 @@ def _unassigned() -> re.Pattern[str]:
 class Tokenizer(Stored):
     """The rules that turn text into tokens."""
 
-    name: Literal["word", "whitespace", "char", "huggingface"] = "word"
+    name: Literal["word", "whitespace", "char", "wordpiece", "huggingface"] = "word"
     lowercase: bool = True
     version: pydantic.PositiveInt = VERSION
 
@@ -61,6 +61,11 @@ class Tokenizer(Stored):
         if version > VERSION:
             raise ValueError(f"this Shardwright knows tokenizer rules up to {VERSION}; upgrade Shardwright")
         return version
+
+    @property
+    def is_library(self) -> bool:
+        """Whether Hugging Face's library does the tokenizing, from a tokenizer.json, in place of the rules here."""
+        return self.name in ("wordpiece", "huggingface")
 
     @property
     def separator(self) -> str | None:

@@ -9,13 +9,17 @@ from shardwright.schemas.text.tokenizer import Tokenizer
 
 PAD = "[PAD]"
 UNK = "[UNK]"
+PAD_NAMES = (PAD, "<pad>", "<PAD>", "[pad]", "_PAD", "<|pad|>", "<blank>", "@@PADDING@@")
+UNK_NAMES = (UNK, "<unk>", "<UNK>", "[unk]", "_UNK", "<|unk|>", "<oov>", "<OOV>", "@@UNKNOWN@@")
+"""What other tools call these two tokens."""
 
 
 @dataclass(frozen=True)
 class Vocabulary:
     tokens: tuple[str, ...]
     pad_id: int = 0
-    unk_id: int = 1
+    unk_id: int | None = 1
+    """None for a tokenizer.json that can spell any text, and so has no unknown token."""
     tokenizer: Tokenizer = Tokenizer()  # noqa: RUF009 - it is frozen
     counts: tuple[int, ...] | None = None
     tokenizer_json: str | None = None
@@ -23,19 +27,38 @@ class Vocabulary:
 
     @functools.cached_property
     def ids(self) -> dict[str, int]:
-        """Maps tokens to ids. The padding token is left out, so that the same text in the data gets the unknown id."""
-        return {token: number for number, token in enumerate(self.tokens) if number != self.pad_id}
+        """Maps tokens to ids. Our own rules give the unknown id to text that spells the padding token."""
+        left_out = None if self.tokenizer_json else self.pad_id
+        return {token: number for number, token in enumerate(self.tokens) if number != left_out}
+
+    @functools.cached_property
+    def _library_tokenizer(self) -> Any:
+        return parse_tokenizer_json(self.tokenizer_json or "")
 
     @functools.cached_property
     def huggingface(self) -> Any:
-        return parse_tokenizer_json(self.tokenizer_json or "")
+        """The compiled tokenizer."""
+        return self._library_tokenizer.compile()
 
-    def encode(self, text: str) -> list[int]:
+    def library_ids(self, texts: list[str], max_length: int | None = None) -> list[list[int]]:
+        """The ids that the tokenizer.json gives. Truncation is the library's own, which keeps special tokens.
+
+        The file's own length and padding are not used, because `prep` has options for both, and counts the cuts.
+        """
+        import tokenizers
+
+        stated = self._library_tokenizer.truncation
+        cut = (
+            tokenizers.Truncation(max_length, direction=stated.direction if stated else "right") if max_length else None
+        )
+        return [encoding.ids for encoding in self.huggingface.encode_batch(texts, padding=None, truncation=cut)]
+
+    def encode(self, text: str, max_length: int | None = None) -> list[int]:
         """Tokenize a text and return its ids."""
         if self.tokenizer_json:
-            found = self.huggingface.encode(text).ids
-            return [self.unk_id if number == self.pad_id else number for number in found]
-        return [self.ids.get(token, self.unk_id) for token in self.tokenizer.tokenize(text)]
+            return self.library_ids([text], max_length)[0]
+        assert self.unk_id is not None
+        return [self.ids.get(token, self.unk_id) for token in self.tokenizer.tokenize(text)][:max_length]
 
     def text(self) -> bytes:
         """Return the contents of the vocabulary's file, with one token on each line."""
@@ -43,13 +66,11 @@ class Vocabulary:
 
 
 def parse_tokenizer_json(text: str) -> Any:
-    """Load a Hugging Face tokenizer with padding and truncation off. `prep` does both, and counts truncations."""
+    """Load a Hugging Face tokenizer."""
     try:
         import tokenizers
     except ImportError:
         raise ShardwrightError(
-            "A tokenizer.json needs the tokenizers extra. Install shardwright[tokenizers]."
+            "WordPiece and a tokenizer.json need the tokenizers extra. Install shardwright[tokenizers]."
         ) from None
-    tokenizer = tokenizers.Tokenizer.from_str(text)
-    tokenizer.padding = tokenizer.truncation = None
-    return tokenizer.compile()
+    return tokenizers.Tokenizer.from_str(text)

@@ -27,6 +27,10 @@ class Prep:
         self.run(f"to-tfrecord {arguments} --output {output}")
         return Written(output)
 
+    def notes(self, arguments, output="out"):
+        """What a conversion says besides its summary."""
+        return self.run(f"to-tfrecord {arguments} --output {output}").stderr
+
     def refuse(self, arguments, code=1):
         """The one line of a conversion's error. Nothing may be left behind."""
         result = self.run(f"to-tfrecord {arguments} --output refused", code)
@@ -46,6 +50,15 @@ def write(name, content):
 
 def write_jsonl(name, rows):
     return write(name, "".join(json.dumps(row) + "\n" for row in rows))
+
+
+def edit_manifest(folder, change):
+    """Edit a manifest on purpose, as its error message says to. `change` alters the fields in place."""
+    path = Path(folder) / "manifest.json"
+    fields = json.loads(path.read_text())
+    del fields["checksum"]
+    change(fields)
+    path.write_text(json.dumps(fields))
 
 
 def contents(folder):

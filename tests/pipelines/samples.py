@@ -5,18 +5,20 @@ import csv
 import gzip
 import io
 import json
+import lzma
 import pickle
 import struct
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.feather
 import pyarrow.parquet as pq
 import zstandard
 
 from tests.pipelines.running import write
 
-COMPRESSORS = {"gz": gzip.compress, "bz2": bz2.compress, "zst": zstandard.compress}
+COMPRESSORS = {"gz": gzip.compress, "bz2": bz2.compress, "xz": lzma.compress, "zst": zstandard.compress}
 
 
 @dataclass
@@ -86,6 +88,10 @@ def samples(count=40):
         "tsv": Sample("a.tsv", delimited(rows, "\t").encode(), rows),
         "matrix": Sample("a.dat", saved(np.savetxt, np.c_[flat[:, :5], np.arange(count) % 3]), matrix, "--label last"),
         "jsonl": Sample("a.jsonl", "".join(json.dumps(row) + "\n" for row in rows).encode(), rows),
+        "json": Sample("a.json", json.dumps(rows, indent=1).encode(), rows),
+        "arrow": Sample(
+            "a.feather", saved(lambda file: pa.feather.write_feather(pa.Table.from_pylist(rows), file)), rows
+        ),
         "parquet": Sample("a.parquet", parquet({k: [r[k] for r in rows] for k in rows[0]}, row_group_size=7), rows),
         "npy": Sample("a.npy", saved(np.save, flat), [{"features": row} for row in flat.tolist()]),
         "npz": Sample(

@@ -81,7 +81,7 @@ def test_progress_and_notes_reach_the_caller_and_not_the_terminal(to_tfrecord, c
         ({"split": "train=0.8"}, "split takes a fraction, a count or `rest` for each split"),
         ({"split": {"train": True}}, "split takes a fraction"),
         ({"label": "lable"}, 'label "lable" is not a column. Did you mean "label"?'),
-        ({"types": {"note": "int64"}}, "or pass on_bad_row='skip'."),
+        ({"types": {"note": "int64"}}, "or leave it out with drop."),
         ({"max_length": 0}, "max_length cannot be 0"),
         ({"compression": "zip"}, "Choose gzip or none."),
         ({"label": 1}, "label cannot be 1. Input should be a valid string."),

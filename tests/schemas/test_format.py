@@ -1,7 +1,10 @@
 """Datasets of every released version still open, and docs/format.md is enough to read one."""
 
+import contextlib
 import gzip
+import itertools
 import json
+import os
 import shutil
 import struct
 import zlib
@@ -15,7 +18,7 @@ from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.format import manifest
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.format.vocabulary import load_vocabulary
-from tests.pipelines.running import Prep, Written, contents
+from tests.pipelines.running import Prep, Written, contents, edit_manifest, write
 
 FIXTURES = Path(__file__).parents[1] / "fixtures/dataset-v1"
 COMMANDS = {
@@ -96,11 +99,70 @@ def test_a_version_2_dataset_can_still_be_read_and_appended_to(tmp_path):
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_the_same_command_still_gives_the_stored_records(name, tmp_path, monkeypatch):
-    """If the bytes are meant to change, increase `RECIPE`, and keep these fixtures for the test above."""
+    """A repeated command knows its dataset by the generation, and a stored run knows it by its shards."""
     monkeypatch.chdir(FIXTURES / "inputs")
     made, stored = Prep().convert(COMMANDS[name], tmp_path / "out"), Written(FIXTURES / name)
     assert (made.serialized(), made.manifest["generation"]) == (stored.serialized(), stored.manifest["generation"])
-    assert name == "table" or contents(made.folder) == contents(stored.folder)  # gzip's bytes depend on zlib.
+    files = [contents(written.folder) | {"manifest.json": None} for written in (made, stored)]
+    assert name == "table" or files[0] == files[1]  # gzip's bytes depend on zlib.
+    assert made.features == stored.features
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_a_version_1_dataset_verifies_knows_its_own_command_and_takes_an_append(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(FIXTURES / "inputs", tmp_path / "inputs"))
+    prep, folder = Prep(), shutil.copytree(FIXTURES / name, tmp_path / "out")
+    before, first = contents(folder), Path(COMMANDS[name].split()[0])
+    assert "has no checksum of its own" in prep.run(f"verify {folder} --workers 1").stdout
+    assert "already holds this data" in prep.notes(COMMANDS[name], folder)
+    assert contents(folder) == before
+    count = Written(folder).manifest["rows"]["written"]
+    first.with_stem("more").write_bytes(first.read_bytes() + b"\n")
+    appended = prep.convert(f"{first} {first.with_stem('more')} --append", folder)
+    assert (appended.manifest["rows"]["written"], appended.manifest["format_version"]) == (2 * count, 2)
+    assert "quotes" not in appended.manifest["options"]
+    assert prep.run(f"verify {folder} --workers 1").stdout.endswith("match the manifest.\n")
+
+
+def test_a_version_1_dataset_of_a_file_that_is_now_left_out_is_kept_with_a_warning(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    prep = Prep()
+    prep.convert(f"{write('in/README.md', 'About')} {write('in/a.txt', 'one')}")
+    edit_manifest("out", lambda fields: fields.update(format_version=1))
+    before = contents("out")
+    assert "as an earlier release read them" in prep.notes("in")
+    assert "another dataset is there" in prep.run("to-tfrecord in --sentences --output out", 1).stderr
+    assert contents("out") == before
+    assert prep.convert("in --overwrite").column("text") == ["one"]
+
+
+def test_no_flipped_bit_of_a_manifest_changes_what_is_read(tmp_path):
+    write(tmp_path / "a.csv", "x,y\n0.1,café\n0.00003,b\n")
+    written = Prep().convert(f"{tmp_path}/a.csv --label y", tmp_path / "out")
+    path, right = written.folder / "manifest.json", Dataset.open(written.folder).manifest
+    data, unnoticed = path.read_bytes(), 0
+    with path.open("r+b", buffering=0) as file:
+        for at, bit in itertools.product(range(len(data)), range(8)):
+            os.pwrite(file.fileno(), bytes([data[at] ^ 1 << bit]), at)
+            with contextlib.suppress(ShardwrightError):
+                assert manifest.read_manifest(str(path)) == right, (at, bit)
+                unnoticed += 1
+            os.pwrite(file.fileno(), data[at : at + 1], at)
+    assert 0 < unnoticed < 200  # These are in the last digit of a float, or turn its `e` into `E`.
+
+
+def test_a_manifest_may_be_reformatted_and_may_be_edited_as_its_error_says(tmp_path):
+    written = Prep().convert(f"{write(tmp_path / 'a.csv', 'x,y' + chr(10) + '1,cat')} --label y", tmp_path / "out")
+    path = written.folder / "manifest.json"
+    lines = path.read_text().replace('"cat"', '"kitten"').splitlines()
+    path.write_text(json.dumps(written.manifest, indent=7).replace("\n", "\r\n"))
+    assert Dataset.open(path).manifest.features["y"].classes == ("cat",)
+    path.write_text("\n".join(lines))
+    with pytest.raises(ShardwrightError, match='delete its first "checksum" line'):
+        Dataset.open(path)
+    lines.remove(next(line for line in lines if '"checksum"' in line))
+    path.write_text("\n".join(lines))
+    assert Dataset.open(path).manifest.features["y"].classes == ("kitten",)
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ import tensorflow as tf
 from shardwright.reader.chunks import ChunkReader, RecordChunk
 from shardwright.reader.ordering import Order
 from shardwright.schemas.errors import UsageError, option
+from shardwright.schemas.format.features import length_name
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.trainer.data.bridge import ChunkSource, without_autograph
 from shardwright.trainer.data.parsing import Parser, Tensors, reserialize
@@ -124,7 +125,8 @@ def load_dataset(
         epoch: The number of the first epoch.
         epochs: The number of epochs to read.
         start_step: Skip this many batches, counted across the epochs, without reading them.
-        as_supervised: Yield (features, label) pairs. The features are the dict without the label.
+        as_supervised: Yield (features, label) pairs. The features are the dict without the label, and without any
+            row names.
         consecutive: Fill each batch with adjacent records, and shuffle only whole batches. The dict also has
             `document_start`, which is true where a record does not continue the document of the one before it.
 
@@ -156,6 +158,9 @@ def load_dataset(
         features = dict(batch.features)
         if consecutive:
             features[DOCUMENT_START] = batch.document_starts | (order.split.num_documents is None)
-        return (features, features.pop(label)) if as_supervised and label else features
+        if not (as_supervised and label):
+            return features
+        left_out = {key for name in dataset.manifest.non_inputs for key in (name, length_name(name))} | {label}
+        return {name: value for name, value in features.items() if name not in left_out}, features[label]
 
     return Batches(dataset, order, steps[start_step:]).dataset(Share(), finish)

@@ -52,6 +52,10 @@ class Parser:
         self._variable_names = variable_names(manifest.features)
         self._pad_id = manifest.vocabulary.pad_id if manifest.vocabulary else 0
         self._max_lengths = {name: s.lengths.max for name, s in split.statistics.items() if s.lengths}
+        # Flags for single steps are padded to the same length as their feature.
+        self._max_lengths |= {
+            f.present: self._max_lengths.get(name, 0) for name, f in manifest.features.items() if f.present
+        }
         self.layouts = fixed_shape_layouts(self._features)
 
     def unpack(self, matrices: Sequence[tf.Tensor]) -> Tensors:
@@ -100,7 +104,7 @@ class Parser:
         return tf.io.FixedLenFeature(feature.shape, dtype)
 
     def _padded_length(self, name: str, max_length: tf.Tensor) -> tf.Tensor:
-        buckets = tf.constant(padded_lengths(self._max_lengths[name]))
+        buckets = tf.constant(padded_lengths(self._max_lengths.get(name, 0)))
         return tf.reduce_min(tf.where(buckets >= max_length, buckets, tf.maximum(buckets[-1], max_length)))
 
     def _pad_sequence(self, stored: tf.Tensor, feature: Feature, steps: tf.Tensor) -> tf.Tensor:

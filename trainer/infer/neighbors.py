@@ -38,7 +38,7 @@ def nearest(
             "Use a run of quick-thoughts or skip-gram."
         )
     vocabulary = load_vocabulary(trained.run.dataset_copy)
-    ids = vocabulary.encode(query)
+    ids = vocabulary.encode(query, model.manifest.features[model.feature].shape[0])
     if set(ids) <= {vocabulary.unk_id}:
         raise ShardwrightError(f"No token of {quote(query)} is in the vocabulary. Try other words.")
     query_vector = trained.serve(_as_batch(ids, model, vocabulary.pad_id)).numpy()[0]
@@ -62,10 +62,9 @@ def nearest(
 
 
 def _as_batch(ids: list[int], model: QuickThoughts | SkipGram, pad_id: int) -> Tensors:
-    """Make a batch of one example from `ids`, truncated or padded as the dataset would have stored it."""
+    """Make a batch of one example from `ids`, padded as the dataset would have stored it."""
     feature = model.manifest.features[model.feature]
     steps = feature.shape[0] or len(ids)
-    ids = ids[:steps]
     padding = steps - len(ids)
     values = {
         model.feature: ids + [pad_id] * padding,

@@ -7,7 +7,7 @@ from shardwright.schemas.format.manifest import Dataset, Manifest
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.trainer.models.features import InputFeatures
 from shardwright.trainer.models.registry import MODELS, spec_of
-from shardwright.trainer.models.target import Target
+from shardwright.trainer.models.target import Target, label_values
 from shardwright.trainer.run.settings import Overrides, Settings, merge
 from shardwright.trainer.run.splits import dev_split
 
@@ -68,7 +68,19 @@ def resolve_settings(dataset: Dataset, overrides: Overrides) -> Settings:
         defaults["embeddings"] = "frozen"
     settings = Settings(**merge(defaults, overrides))
     check_settings(dataset, settings, overrides)
+    if spec.supervised:
+        _check_several_classes(dataset, Target.of(manifest, settings))
     return settings
+
+
+def _check_several_classes(dataset: Dataset, target: Target) -> None:
+    """Only a new run is checked, so that a stored one still resumes."""
+    if target.classes and len(seen := label_values(dataset.manifest, target.name, TRAIN)) == 1:
+        raise ShardwrightError(
+            f"{dataset.folder or '.'}: every example of train has the class {quote(next(iter(seen)))}, so there is "
+            "nothing to learn, and any score would mean nothing. Prepare the dataset with examples of at least two "
+            "classes."
+        )
 
 
 def check_settings(dataset: Dataset, settings: Settings, overrides: Overrides) -> None:

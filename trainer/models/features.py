@@ -10,6 +10,7 @@ from shardwright.schemas.format.naming import TRAIN
 _MIN_IMAGE_SIDE = 8
 _MAX_VALUES_WITHOUT_REPEATS = 20
 """A string feature with at most this many distinct values is categorical, even if they seldom repeat."""
+_NOT_AN_INPUT = f"the dataset marks it as no input, as it does row names. To use it, name it in {option('inputs')}"
 
 
 def is_image(feature: Feature) -> bool:
@@ -30,7 +31,7 @@ class InputFeatures:
     tokens: tuple[str, ...]
     """The subset of `sequences` that holds token ids."""
     unusable: dict[str, str]
-    """The remaining features, each with the reason why no model can use it."""
+    """The remaining features, each with the reason why no model is given it."""
 
     @classmethod
     def of(cls, manifest: Manifest, chosen: tuple[str, ...] | None = None) -> "InputFeatures":
@@ -43,6 +44,8 @@ class InputFeatures:
                 )
         features = {name: manifest.features[name] for name in available if not chosen or name in chosen}
         reasons = {name: _unusable_reason(name, f, manifest.splits[TRAIN]) for name, f in features.items()}
+        if not chosen:
+            reasons |= dict.fromkeys(features.keys() & manifest.non_inputs, _NOT_AN_INPUT)
         usable = {name: f for name, f in features.items() if reasons[name] is None}
         sequences = {name: f for name, f in usable.items() if f.is_variable or f.mask or f.tokens}
         return cls(

@@ -70,8 +70,8 @@ class FindInputTypes(Step[RowPlan, _Seen]):
 
     @classmethod
     def may_have_tasks(cls, plan: RowPlan) -> bool:
-        from_text = any(registry.reader_class(source.format).decimal_numbers for source in plan.sources)
-        has_label_cells = plan.options.label in LABEL_POSITIONS or any(source.labels for source in plan.sources)
+        from_text = any(registry.reader_class(name).decimal_numbers for name in plan.sources.formats)
+        has_label_cells = plan.options.label in LABEL_POSITIONS or plan.sources.has_labels_files
         return (from_text and not plan.is_text) or has_label_cells
 
     def num_tasks(self) -> int:

@@ -29,13 +29,22 @@ class _FrameFacts(pydantic.BaseModel):
     added: int
     bad: list[BadRow]
     skipped: dict[str, int]
+    notes: list[str]
+    row_names: frozenset[str]
 
 
 def as_frame(rows: SourceRows) -> pa.RecordBatch:
     """The first column holds the positions, and the schema's metadata holds the rest."""
     batch = rows.batch
     facts = _FrameFacts(
-        source=rows.source, split=batch.split, span=rows.span, added=rows.added, bad=batch.bad, skipped=batch.skipped
+        source=rows.source,
+        split=batch.split,
+        span=rows.span,
+        added=rows.added,
+        bad=batch.bad,
+        skipped=batch.skipped,
+        notes=batch.notes,
+        row_names=batch.row_names,
     )
     arrays = [pa.array(batch.positions), *batch.columns.values()]
     return pa.record_batch(arrays, ["position", *batch.columns], metadata={"facts": facts.model_dump_json()})
@@ -52,5 +61,13 @@ def read_transformed(job: Job[RowPlan], unit: int, context: ReadContext) -> Iter
         reader = registry.reader_for(job.plan.sources[source], context)
         for facts, frame in of_source:
             columns, positions = flat_columns(frame.remove_column(0), reader), buffers.numbers_of(frame.column(0))
-            batch = RowBatch(columns, positions, facts.bad, facts.skipped, split=facts.split)
+            batch = RowBatch(
+                columns,
+                positions,
+                facts.bad,
+                facts.skipped,
+                split=facts.split,
+                row_names=facts.row_names,
+                notes=facts.notes,
+            )
             yield SourceRows(source, reader, batch, facts.span, facts.added)

@@ -54,7 +54,8 @@ class ApplyTransform(Step[RowPlan, StagedFile]):
         batch = typed_batch(rows, INPUT_TYPES.load(self.job)) if len(read) else pa.record_batch({})
         if read.bad and options.on_bad_row == "stop":
             bad = min(read.bad, key=lambda bad: bad.position)
-            raise ShardwrightError(bad.explain(rows.locate(bad.position)))
+            where, is_common = rows.locate(bad.position), len(read.bad) > 1 and not len(read)
+            raise ShardwrightError(bad.explain_all(where, len(read.bad)) if is_common else bad.explain(where))
         rows.span = (int(read.positions[0]), int(read.positions[-1])) if len(read) else (0, 0)
         batch, traced = _run_functions(_loaded(self.job), batch, rows.locate_range(*rows.span) if len(read) else "")
         is_traced = traced.parents != UNKNOWN
@@ -66,10 +67,13 @@ class ApplyTransform(Step[RowPlan, StagedFile]):
             )
         positions = np.where(is_traced, read.positions[traced.parents], np.arange(len(batch)) - len(batch))
         skipped = read.skipped | ({DROPPED: traced.dropped} if traced.dropped else {})
-        yield dataclasses.replace(rows, batch=RowBatch(bad=read.bad, skipped=skipped), added=traced.added)
+        yield dataclasses.replace(
+            rows, batch=RowBatch(bad=read.bad, skipped=skipped, notes=read.notes), added=traced.added
+        )
         for part in arrow.even_batches([batch]):
             columns = dict(zip(part.schema.names, part.columns, strict=True))
-            yield dataclasses.replace(rows, batch=RowBatch(columns, positions[: len(part)], split=read.split))
+            made = RowBatch(columns, positions[: len(part)], split=read.split, row_names=read.row_names)
+            yield dataclasses.replace(rows, batch=made)
             positions = positions[len(part) :]
 
 

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from shardwright.pipelines.core.options import ReadOptions
 from shardwright.pipelines.core.sources import Source
-from shardwright.pipelines.readers.detection import extension_of
 from shardwright.pipelines.readers.eklavya import unpickling
 from shardwright.pipelines.readers.eklavya.reader import EklavyaReader
+from shardwright.pipelines.readers.streams import extension_of
 from shardwright.schemas.errors import ShardwrightError, option, quote
 
 

@@ -1,21 +1,31 @@
-"""JSON Lines: one object on each line, and a column for each key. The keys of inner objects are joined with dots."""
+"""JSON Lines: one object on each line, and a column for each key. The keys of inner objects are joined with dots.
+
+A list of objects gives a list for each of their keys, all of the same length. It also gives a list of as many nulls
+under its own name, which stands in for the keys that no row of a batch happens to have.
+"""
 
 import contextlib
 import itertools
 import json
+import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardwright.pipelines.core import limits
-from shardwright.pipelines.core.sources import FileRange
-from shardwright.pipelines.readers.base import BadRow, RowBatch
-from shardwright.pipelines.readers.jsonl import records
+from shardwright.pipelines.core.options import ReadOptions
+from shardwright.pipelines.core.sources import FileRange, Source
+from shardwright.pipelines.readers import streams
+from shardwright.pipelines.readers.base import FIX_THE_ROW, BadRow, RowBatch
+from shardwright.pipelines.readers.guessing import documents
+from shardwright.pipelines.readers.jsonl import records, structure
 from shardwright.pipelines.readers.lines import LineBlock, LineReader
 from shardwright.pipelines.readers.staged import python_values
 from shardwright.schemas.errors import ShardwrightError, option, quote
+from shardwright.schemas.kernels import ndarrays
 
 _LEAF_TYPES = {
     frozenset(): pa.null(),
@@ -27,14 +37,15 @@ _LEAF_TYPES = {
 }
 _NAMES = {bool: "truth values", int: "numbers", float: "numbers", str: "strings", list: "lists", dict: "objects"}
 _TOO_DEEP = f"the value is nested more than {limits.NESTING} deep"
+_HEAD_BYTES = 64 << 10
 _Row = dict[str, Any]
 
 
 class _UnfitError(Exception):
     """Some values cannot form one column."""
 
-    def __init__(self, reason: str, column: str | None = None, remedy: str = "Fix the row") -> None:
-        self.bad_row = BadRow(0, reason, column, remedy=remedy)
+    def __init__(self, reason: str, column: str | None = None, remedy: str = FIX_THE_ROW, common: str = "") -> None:
+        self.bad_row = BadRow(0, reason, column, remedy=remedy, common_remedy=common)
 
 
 def _object(pairs: list[tuple[str, Any]]) -> _Row:
@@ -56,11 +67,29 @@ _CHECKED_DECODE = json.JSONDecoder(object_pairs_hook=_object, parse_float=_float
 
 
 class JsonLinesReader(LineReader):
-    extensions = (".jsonl", ".ndjson", ".json")
+    extensions: ClassVar[tuple[str, ...]] = (".jsonl", ".ndjson", ".json")
     same_columns = False
 
-    def read(self, file_range: FileRange) -> Iterator[RowBatch]:
+    @classmethod
+    def join_key(cls, data: bytes, source: Source, options: ReadOptions) -> object:
+        return None if _is_document(data, source, options) else ()
+
+    def check_not_a_document(self) -> None:
+        head = b""
+        for block in self.blocks(FileRange(source=0), _HEAD_BYTES):
+            head += block.data[: documents.MAX_PARSED_BYTES + 2 - len(head)].tobytes()
+            if b"\n" in head.strip():
+                return
+        if _is_document(head, self.source, self.options):
+            raise documents.document_error(self.source.shown, may_be_a_row=True)
+
+    def batches(self, file_range: FileRange) -> Iterator[RowBatch]:
+        if file_range.start == 0:
+            self.check_not_a_document()
         for block in self.blocks(file_range):
+            for row in block.long_lines(2 * limits.ROW_VALUES):
+                if structure.count_values(block.data[block.offsets[row] : block.offsets[row + 1]]) > limits.ROW_VALUES:
+                    raise self.too_many_values(block.first_line + row)
             batch = self.text_batch(block, "")
             lines = batch.columns.pop("")
             if (columns := records.read_columns(lines)) is not None:
@@ -84,24 +113,29 @@ class JsonLinesReader(LineReader):
         try:
             row = decode(text)
         except json.JSONDecodeError as error:
-            if line == 1 and text.strip() in ("[", "{", "[{"):
-                raise self._one_document() from None
-            raise _UnfitError(f"character {error.pos + 1:,} is not valid JSON ({error.msg})") from None
+            if line == 1 and self.counts == "line":
+                self._check_first_line(text.strip())
+            reason = f"character {error.pos + 1:,} is not valid JSON ({error.msg})"
+            raise _UnfitError(reason, common="Write the file with a JSON library") from None
         except RecursionError:
             raise _UnfitError(_TOO_DEEP) from None
         except ValueError:
             raise _UnfitError("a number has too many digits") from None
         if type(row) is not dict:
-            if line == 1 and type(row) is list and row and type(row[0]) is dict:
-                raise self._one_document()
-            raise _UnfitError('the line is not an object like {"name": value}')
+            if line == 1:
+                self._check_first_line(text.strip())
+            raise _UnfitError('the row is not an object like {"name": value}', common=documents.SAVE_AS_RECORDS)
         return row
 
-    def _one_document(self) -> ShardwrightError:
-        return ShardwrightError(
-            f"{self.source.shown}:1: this is one JSON document, and not one object on each line. "
-            "Convert it, for example with: jq -c '.[]'"
-        )
+    def _check_first_line(self, text: str) -> None:
+        """Refuse a file whose first line is no row because it only opens a document."""
+        if re.match(r"\[\s*(\{|$)", text):
+            raise ShardwrightError(
+                f"{self.source.shown}:1: this is one JSON array, and not one object on each line. Pass "
+                f"{option('format', 'json')}."
+            )
+        if text == "{" or (text.startswith("{") and text.endswith(("[", "{"))):
+            raise documents.document_error(self.source.shown, may_be_a_row=False)
 
     def _batches(self, rows: list[_Row], batch: RowBatch, block: LineBlock) -> Iterator[RowBatch]:
         """If the rows' values cannot form columns, halve the rows until they can, or until one row is at fault."""
@@ -136,27 +170,56 @@ class JsonLinesReader(LineReader):
             values = [row.get(key) for row in rows]
             if self.context.for_transform:
                 yield name, _any_array(values, name)
-            elif set(map(type, values)) - {type(None)} != {dict}:
-                yield name, _array(values, name, depth)
-            elif depth >= limits.NESTING:
-                raise _UnfitError(_TOO_DEEP, name)
-            else:
-                for inner, array in self._columns([value or {} for value in values], f"{name}.", depth + 1):
-                    if inner.removeprefix(prefix) in keys:
-                        raise _UnfitError("both a key and a key of an inner object have this name", inner)
-                    yield inner, array
+                continue
+            for inner, array in self._nested_columns(values, name, depth, is_in_list=False):
+                if inner != name and inner.removeprefix(prefix) in keys:
+                    raise _UnfitError("both a key and a key of an inner object have this name", inner)
+                yield inner, array
+
+    def _nested_columns(
+        self, values: list[Any], name: str, depth: int, is_in_list: bool
+    ) -> Iterator[tuple[str, pa.Array]]:
+        if not _are_objects(values, limits.NESTING):
+            yield name, _array(values, name, depth)
+        elif depth >= limits.NESTING:
+            raise _UnfitError(_TOO_DEEP, name)
+        elif dict in map(type, values):
+            if is_in_list:
+                yield name, pa.nulls(len(values))
+            yield from self._columns([value or {} for value in values], f"{name}.", depth + 1)
+        else:
+            offsets = ndarrays.offsets_of(np.array([len(value or ()) for value in values], np.int64))
+            mask = pa.array([value is None for value in values])
+            for inner, array in self._nested_columns(_elements(values), name, depth + 1, is_in_list=True):
+                yield inner, pa.LargeListArray.from_arrays(offsets, array, mask=mask)
+
+
+def _is_document(text: bytes, source: Source, options: ReadOptions) -> bool:
+    if options.format or b"\n" in text.strip():
+        return False
+    return documents.holds_a_table(text, is_named_lines=streams.extension_of(source) in (".jsonl", ".ndjson"))
+
+
+def _elements(lists: list[Any]) -> list[Any]:
+    return list(itertools.chain.from_iterable(filter(None, lists)))
+
+
+def _are_objects(values: list[Any], max_depth: int) -> bool:
+    """Whether the values are objects, or lists of them to any depth. Nulls count as either."""
+    types = set(map(type, values)) - {type(None)}
+    return types == {dict} or (types == {list} and max_depth > 0 and _are_objects(_elements(values), max_depth - 1))
 
 
 def _array(values: list[Any], name: str, depth: int) -> pa.Array:
     leaves, levels = values, 0
     while (types := frozenset(map(type, leaves)) - {type(None)}) == {list}:
-        leaves, levels = list(itertools.chain.from_iterable(filter(None, leaves))), levels + 1
+        leaves, levels = _elements(leaves), levels + 1
         if depth + levels > limits.NESTING:
             raise _UnfitError(_TOO_DEEP, name)
     if (arrow_type := _LEAF_TYPES.get(types)) is None:
         held = " and ".join(sorted({_NAMES[kind] for kind in types}))
         raise _UnfitError(
-            f"a feature cannot be a list of {held}", name, f"Fix the row, leave the column out with {option('drop')}"
+            f"a feature cannot be a list of {held}", name, f"{FIX_THE_ROW}, leave the column out with {option('drop')}"
         )
     for _ in range(levels):
         arrow_type = pa.large_list(arrow_type)

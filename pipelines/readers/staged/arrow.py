@@ -8,7 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardwright.pipelines.core.names import PANDAS_INDEX
 from shardwright.pipelines.readers import base
+from shardwright.pipelines.readers.arrow_lists import is_list, list_lengths
 from shardwright.pipelines.readers.columnar import check_distinct
 from shardwright.pipelines.readers.staged import dataframes
 from shardwright.schemas.errors import ShardwrightError, printable
@@ -18,10 +20,6 @@ from shardwright.schemas.kernels.ndarrays import Ints
 _VALUE_BYTES = 4
 """What any value but a string counts as. It does not depend on the type, which may be widened later."""
 _MAX_BATCH_ROWS = 1 << 16
-
-
-def is_list(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and not pa.types.is_map(kind)
 
 
 def batches_of(table: Any, shown: str) -> Iterator[pa.RecordBatch]:
@@ -81,12 +79,8 @@ def plain_array(array: pa.Array) -> pa.Array:
 
 def plain_batch(batch: pa.RecordBatch) -> pa.RecordBatch:
     """The batch with plain types, and without metadata or the column in which pandas keeps an unnamed index."""
-    kept = [number for number, name in enumerate(batch.schema.names) if not name.startswith("__index_level_")]
+    kept = [number for number, name in enumerate(batch.schema.names) if not name.startswith(PANDAS_INDEX)]
     return pa.record_batch([plain_array(batch[number]) for number in kept], [batch.schema.names[n] for n in kept])
-
-
-def list_lengths(lists: pa.Array) -> Ints:
-    return buffers.numbers_of(pc.list_value_length(lists).fill_null(0)).astype(np.int64)
 
 
 def sum_by_list(lists: pa.Array, values: np.ndarray) -> np.ndarray:

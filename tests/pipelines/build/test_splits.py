@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from shardwright.pipelines.build import splitting
 from shardwright.pipelines.dataset.shares import split_sizes
-from tests.pipelines.running import write, write_jsonl
+from tests.pipelines.running import edit_manifest, write, write_jsonl
 
 ROWS = [{"n": n, "y": "abc"[(n >= 500) + (n >= 900)], "user": f"u{n % 37}"} for n in range(1000)]
 
@@ -135,8 +135,7 @@ def test_text_like_a_dataset_labelled_by_name_needs_no_labels(prep):
         {"ids": [3, 1]},
         {"ids": [2]},
     ]
-    manifest = Path("out/manifest.json")
-    manifest.write_text(manifest.read_text().replace('"sentence_rules": 1', '"sentence_rules": 2'))
+    edit_manifest("out", lambda fields: fields["options"].update(sentence_rules=2))
     assert "Upgrade Shardwright" in prep.refuse("new/b.txt --like out")
 
 

@@ -101,7 +101,7 @@ def test_an_append_keeps_what_is_there_and_adds_each_input_once(prep):
     first = prep.convert(f"in {TABLE} --append")
     before, splits = contents("out"), {split: first.column("n", split) for split in ("train", "dev")}
     write_jsonl("in/b.jsonl", [row | {"text": "w1 new"} for row in rows(100, 200)])
-    shutil.copy("in/a.jsonl", "in/copy.jsonl")
+    shutil.move("in/a.jsonl", "in/renamed.jsonl")
     second = prep.convert(f"in {TABLE} --append")
     after = contents("out")
     assert all(after[name] == data for name, data in before.items() if first.manifest["generation"] in name)
@@ -248,6 +248,7 @@ def test_a_plan_for_many_files_keeps_the_graph_and_the_tasks_small(tmp_path):
     from shardwright.pipelines.build.plans import DatasetPlan
     from shardwright.pipelines.core.options import DEFAULT_SHARD_SIZE, Options
     from shardwright.pipelines.core.request import Request
+    from shardwright.pipelines.core.source_list import SourceList
     from shardwright.pipelines.core.sources import Source
     from shardwright.pipelines.engine import graph
     from shardwright.pipelines.engine.job import Job
@@ -260,6 +261,7 @@ def test_a_plan_for_many_files_keeps_the_graph_and_the_tasks_small(tmp_path):
         sources = [
             Source(path=f"gs://b/{n}", shown="", name=str(n), num_bytes=10_000, format="text") for n in range(count)
         ]
+        sources = SourceList.of(sources)
         units = partitioning.plan_units(sources, ReadContext(), DEFAULT_SHARD_SIZE)
         plan = DatasetPlan(output="gs://b/out", shown_output="", options=Options(), sources=sources, units=units)
         job, pipeline = Job(DatasetPlan, str(tmp_path), f"{count:06d}"), beam.Pipeline("FnApiRunner")
@@ -267,7 +269,9 @@ def test_a_plan_for_many_files_keeps_the_graph_and_the_tasks_small(tmp_path):
         graph.build(pipeline, Workflow(job, steps_for(Request(plan.output))))
         sizes.append(pipeline.to_runner_api().ByteSize())
     assert abs(sizes[1] - sizes[0]) < 500 and sizes[1] < 100_000
-    assert {len(unit) for unit in plan.units} == {6250}
+    assert {(part.num_files,) * len(unit) for unit in plan.units for part in unit} == {(6250,)}
+    (stored,) = tmp_path.glob("attempt/plan-*.json")
+    assert stored.stat().st_size < 150_000 and list(job.plan.sources) == list(sources)
 
 
 @pytest.mark.parametrize("default", ["--seed 0", "--compression none"])

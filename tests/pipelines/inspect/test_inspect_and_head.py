@@ -12,7 +12,7 @@ from shardwright.pipelines.dataset.figures import LengthHistogram
 from shardwright.schemas.format import index
 from shardwright.schemas.format.statistics import Lengths
 from tests.foreign import adopt, example, refusal, write_records
-from tests.pipelines.running import write, write_jsonl
+from tests.pipelines.running import edit_manifest, write, write_jsonl
 
 
 @pytest.fixture
@@ -146,7 +146,5 @@ print(sorted({"apache_beam", "numba", "pyarrow", "tensorflow"} & set(sys.modules
 
 def test_a_manifest_without_statistics_is_described(prep):
     prep.convert(write("a.csv", "x,y\n1,a\n") + " --label y")
-    manifest = json.loads(Path("out/manifest.json").read_text())
-    manifest["splits"]["train"]["statistics"] = {}
-    write("out/manifest.json", json.dumps(manifest))
+    edit_manifest("out", lambda fields: fields["splits"]["train"].update(statistics={}))
     assert "1 example" in prep.run("inspect out").stdout

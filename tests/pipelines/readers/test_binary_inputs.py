@@ -104,11 +104,11 @@ def test_parquet_types_become_features(prep):
         "frames": [[[1.0, 2.0]], []],
         "user": [{"id": 7}, None],
         "tensor": pa.FixedShapeTensorArray.from_numpy_ndarray(np.arange(8, dtype="u1").reshape(2, 2, 2)),
-        "lookup": pa.array([[("k", 1)], []], pa.map_(pa.string(), pa.int8())),
+        "wait": [datetime.timedelta(1), None],
     }
     write("a.parquet", parquet(columns))
-    assert 'a.parquet: row 1: column "lookup" holds' in prep.refuse("a.parquet")
-    written = prep.convert("a.parquet --label kind --drop lookup")
+    assert 'a.parquet: row 1: column "wait" holds' in prep.refuse("a.parquet")
+    written = prep.convert("a.parquet --label kind --drop wait")
     first, second = written.records()
     assert first == {
         "small": 1, "small_present": 1, "exact": 0.1, "blob": b"\xff\0", "kind": 1, "day": "2020-01-02",

@@ -13,7 +13,7 @@ from tests.pipelines.running import write
 from tests.pipelines.samples import COMPRESSORS, samples
 
 SAMPLES = samples()
-STREAMED = sorted(SAMPLES.keys() - {"parquet", "npz"})
+STREAMED = sorted(SAMPLES.keys() - {"parquet", "arrow", "npz"})
 every_format = pytest.mark.parametrize("name", registry.FORMATS)
 
 

@@ -45,7 +45,7 @@ def test_ids_and_counts_equal_the_plain_tokenizers(tokenizer, batches):
     vocabulary = Vocabulary(("[PAD]", "[UNK]", *known), tokenizer=tokenizer)
     encoder, counter = tokenizing.TokenEncoder(vocabulary), tokenizing.TokenCounter(tokenizer)
     for batch in batches:
-        assert encoder(strings(batch)).to_pylist() == [vocabulary.encode(text) for text in batch]
+        assert encoder.encode(strings(batch))[0].to_pylist() == [vocabulary.encode(text) for text in batch]
         counter.add(strings(batch))
     assert {row["token"]: row["count"] for row in counter.take().to_pylist()} == counts
 
@@ -58,4 +58,4 @@ def test_ids_stay_correct_when_the_cache_grows_and_is_discarded(monkeypatch):
     encoder = tokenizing.TokenEncoder(vocabulary)
     for _ in range(6):
         texts = [" ".join(words[n] for n in random.integers(len(words), size=50)) for _ in range(300)]
-        assert encoder(strings(texts)).to_pylist() == [vocabulary.encode(text) for text in texts]
+        assert encoder.encode(strings(texts))[0].to_pylist() == [vocabulary.encode(text) for text in texts]

@@ -51,7 +51,7 @@ def test_a_transform_that_changes_nothing_gives_the_same_records_from_every_form
     arguments = samples()[name].save()
     plain, transformed = prep.convert(arguments, "plain"), prep.convert(f"{arguments} --transform code.py:same")
     assert (transformed.features, transformed.serialized()) == (plain.features, plain.serialized())
-    assert (plain.manifest["format_version"], transformed.manifest["format_version"]) == (1, 2)
+    assert "transform" in transformed.manifest.keys() - plain.manifest.keys()
 
 
 def test_functions_run_in_order_and_options_name_the_columns_that_they_return(to_tfrecord, rows_csv):

@@ -1,22 +1,43 @@
 """Splitting delimited text into records and cells, in compiled loops.
 
 A quote opens a quoted cell only at the start of the cell, after any spaces. Inside quotes, two quotes stand for one,
-and delimiters and line feeds are plain text. Spaces around a cell are not part of it unless they are quoted.
+and delimiters and line feeds are plain text. Spaces around a cell are not part of it unless they are quoted. A
+dialect with an escape character also lets it stand before a quote, or before itself, inside quotes.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from shardwright.pipelines.core import limits
+from shardwright.pipelines.core.options import ReadOptions
 from shardwright.schemas.kernels import buffers, ndarrays
 from shardwright.schemas.kernels.compiled import compiled, copy_bytes, inlined
 from shardwright.schemas.kernels.ndarrays import Bytes, Flags, Ints
 
 QUOTE = ord('"')
-NO_QUOTE = -1
+NO_BYTE = -1
 _ONE = np.uint64(1)
 _LF, _SPACE, _TAB = b"\n \t"
+
+
+class Dialect(NamedTuple):
+    """The special bytes. Those that the dialect lacks are `NO_BYTE`."""
+
+    delimiter: int
+    quote: int = QUOTE
+    escape: int = NO_BYTE
+
+    @classmethod
+    def of(cls, delimiter: str, options: ReadOptions) -> "Dialect":
+        escape = ord("\\") if options.escape == "backslash" else NO_BYTE
+        return cls(ord(delimiter), NO_BYTE if options.quotes is False else QUOTE, escape)
+
+
+class TooWideError(Exception):
+    """A record has more than `limits.ROW_VALUES` cells. The argument is the index of its first line."""
 
 
 @dataclass(frozen=True)
@@ -43,13 +64,17 @@ class CsvRecords:
         return [_cells(data, offsets[index * count : (index + 1) * count + 1]) for index in range(len(column_indices))]
 
     def record(self, row: int) -> list[str]:
-        cells = self.cells.slice(self.starts[row], self.starts[row + 1] - self.starts[row])
+        """A record's cells, up to one more than a table may have columns."""
+        cells = self.cells.slice(self.starts[row], min(self.starts[row + 1] - self.starts[row], limits.COLUMNS + 1))
         return [(cell or b"").decode(errors="replace") for cell in cells.cast(pa.large_binary()).to_pylist()]
 
 
-def split(text: Bytes, delimiter: int, quote: int) -> CsvRecords:
+def split(text: Bytes, dialect: Dialect) -> CsvRecords:
     """Split `text` into records. It must hold only complete records, each ending in a line feed."""
-    data, offsets, starts, filled_widths, lines, misquoted = _split(ndarrays.frozen(text), delimiter, quote)
+    text = ndarrays.frozen(text)
+    if len(text) > limits.ROW_VALUES and (line := _first_too_wide(text, *dialect, limits.ROW_VALUES)) >= 0:
+        raise TooWideError(line)
+    data, offsets, starts, filled_widths, lines, misquoted = _split(text, *dialect)
     return CsvRecords(_cells(data, offsets), starts, filled_widths, lines, misquoted)
 
 
@@ -83,8 +108,35 @@ def _is_padding(byte: int, delimiter: int) -> bool:
     return (byte == _SPACE) | (byte == _TAB) and byte != delimiter
 
 
+@inlined
+def _is_escape(text: Bytes, at: int, quote: int, escape: int) -> bool:
+    """Whether the byte at `at`, which is inside quotes, only says that the next one is plain text."""
+    return (text[at] == quote or text[at] == escape) and (text[at + 1] == quote or text[at + 1] == text[at])
+
+
 @compiled
-def record_ends(text: Bytes, delimiter: int, quote: int, in_quotes: bool) -> tuple[int, int]:
+def _first_too_wide(text: Bytes, delimiter: int, quote: int, escape: int, max_cells: int) -> int:
+    """The index of the first line of the first record that has too many cells, or -1. Nothing is allocated."""
+    at = line = first_line = delimiters = 0
+    in_quotes, may_open = False, True
+    while at < len(text) and delimiters < max_cells:
+        byte = text[at]
+        line += byte == _LF
+        if in_quotes and _is_escape(text, at, quote, escape):
+            at += 1
+        elif byte == quote:
+            in_quotes, may_open = may_open and not in_quotes, False
+        elif byte == _LF and not in_quotes:
+            first_line, delimiters, may_open = line, 0, True
+        elif not in_quotes:
+            delimiters += byte == delimiter
+            may_open = byte == delimiter or (may_open and _is_padding(byte, delimiter))
+        at += 1
+    return first_line if delimiters >= max_cells else -1
+
+
+@compiled
+def record_ends(text: Bytes, delimiter: int, quote: int, escape: int, in_quotes: bool) -> tuple[int, int]:
     """The offsets at which the first and the last complete record end, or zeros if no record ends in `text`.
 
     `text` holds complete lines, and `in_quotes` says whether it starts inside a quoted cell.
@@ -102,7 +154,7 @@ def record_ends(text: Bytes, delimiter: int, quote: int, in_quotes: bool) -> tup
         byte = text[at]
         at += 1
         if in_quotes:
-            if byte == quote and text[at] == quote:
+            if _is_escape(text, at - 1, quote, escape):
                 at += 1
             elif byte == quote:
                 in_quotes = may_open = False
@@ -116,7 +168,7 @@ def record_ends(text: Bytes, delimiter: int, quote: int, in_quotes: bool) -> tup
 
 
 @compiled
-def _split(text: Bytes, delimiter: int, quote: int) -> tuple[Bytes, Ints, Ints, Ints, Ints, Flags]:
+def _split(text: Bytes, delimiter: int, quote: int, escape: int) -> tuple[Bytes, Ints, Ints, Ints, Ints, Flags]:
     max_records = max_cells = 0
     for byte in text:
         max_records += byte == _LF
@@ -134,8 +186,9 @@ def _split(text: Bytes, delimiter: int, quote: int) -> tuple[Bytes, Ints, Ints, 
             at += _ONE
             while text[at] != quote or text[at + _ONE] == quote:
                 line += text[at] == _LF
+                at += np.uint64(_is_escape(text, np.int64(at), quote, escape))
                 data[size] = text[at]
-                size, at = size + _ONE, at + _ONE + np.uint64(text[at] == quote)
+                size, at = size + _ONE, at + _ONE
             at += _ONE
         kept = size
         while text[at] != delimiter and text[at] != _LF:

@@ -1,0 +1,118 @@
+"""Tar and zip archives, whose members are read like a folder's files.
+
+A member of a plain tar file is read where it lies. Any other archive is first unpacked into one file in the job's work
+folder, so that workers can read its members in any order. No member's name is ever used as a path to write to.
+"""
+
+import lzma
+import posixpath
+import re
+import shutil
+import stat
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from typing import IO
+
+from shardwright.pipelines.core.options import ReadOptions
+from shardwright.pipelines.core.sources import Member, Source
+from shardwright.pipelines.readers import streams
+from shardwright.schemas.errors import ShardwrightError, UsageError
+from shardwright.schemas.io import storage
+
+_NAME = re.compile(r"\.(zip|tar|tgz|tbz2?|txz|tzst|tar\.(gz|gzip|bz2|xz|zst|zstd))$", re.IGNORECASE)
+_COPY_BYTES = 4 << 20
+
+_Place = tuple[str, int, int]
+"""A member's name, and the offset and the size of its bytes."""
+
+
+def is_archive(path: str) -> bool:
+    return _NAME.search(path[-10:]) is not None
+
+
+class Unpacker:
+    """Lists the members of archives, and unpacks each archive at most once.
+
+    Args:
+        folder: Gives the folder for unpacked copies. It is None if the job needs files that exist by themselves.
+    """
+
+    def __init__(self, folder: Callable[[], str] | None) -> None:
+        self._folder = folder
+        self._members: dict[str, dict[str, Source]] = {}
+        self.links: list[str] = []
+        """The members that were left out because they are not files of their own."""
+
+    def members(self, archive: Source) -> dict[str, Source]:
+        """An archive's files by name. If a name was added twice, the last one counts, as it would on disk."""
+        if archive.path not in self._members:
+            if self._folder is None:
+                raise UsageError(f"{archive.shown}: this command cannot read inside an archive. Unpack it.")
+            copy = f"archive-{len(self._members)}"
+            self._members[archive.path] = dict(self._list(archive, self._folder, copy))
+            archive.check_unchanged()
+        return self._members[archive.path]
+
+    def _list(self, archive: Source, folder: Callable[[], str], copy: str) -> Iterator[tuple[str, Source]]:
+        is_zip, stored = archive.path.lower().endswith(".zip"), archive
+        try:
+            if is_zip or streams.compression_of(archive, ReadOptions()):
+                path = storage.join(folder(), copy)
+                with storage.create(path) as file:
+                    if is_zip:
+                        places = list(self._unzip(archive, file))
+                    else:
+                        with streams.open_stream(archive, ReadOptions()) as stream:
+                            file.writelines(iter(lambda: stream.read(_COPY_BYTES), b""))
+                    stored = Source(path=path, shown=archive.shown, name=archive.name, num_bytes=file.tell())
+            if not is_zip:
+                places = list(self._tar_places(stored))
+        except (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError) as error:
+            cause = " ".join(str(error).split()) or "it ends too soon"
+            raise ShardwrightError(
+                f"{archive.shown}: the archive is damaged or cut short ({cause}). Copy or download it again."
+            ) from None
+        start = stored.member.offset if stored.member else 0
+        for name, offset, size in places:
+            name = posixpath.normpath(f"/{name}").lstrip("/")
+            path, shown = f"{archive.path}/{name}", f"{archive.shown}/{name}"
+            member = Member(stored.stored_path, start + offset)
+            yield name, Source(path=path, shown=shown, name=name, num_bytes=size, stamp=stored.stamp, member=member)
+
+    def _unzip(self, archive: Source, copy: IO[bytes]) -> Iterator[_Place]:
+        with streams.open_stored(archive) as file, zipfile.ZipFile(file) as zipped:
+            for entry in zipped.infolist():
+                if stat.S_ISLNK(entry.external_attr >> 16):
+                    self.links.append(f"{archive.shown}/{entry.filename}")
+                elif not entry.is_dir():
+                    offset = copy.tell()
+                    with _open_zipped(archive, zipped, entry) as member:
+                        shutil.copyfileobj(member, copy, _COPY_BYTES)
+                    yield entry.filename, offset, copy.tell() - offset
+
+    def _tar_places(self, stored: Source) -> Iterator[_Place]:
+        files: dict[str, tuple[int, int]] = {}
+        with streams.open_stored(stored) as file, tarfile.open(fileobj=file, mode="r:") as tar:
+            for entry in tar:
+                if entry.issparse():
+                    raise ShardwrightError(f"{stored.shown}: {entry.name} is a sparse file. Unpack the archive.")
+                if entry.isfile() or (entry.islnk() and entry.linkname in files):
+                    files[entry.name] = files[entry.linkname] if entry.islnk() else (entry.offset_data, entry.size)
+                    yield entry.name, *files[entry.name]
+                elif not entry.isdir():
+                    self.links.append(f"{stored.shown}/{entry.name}")
+            # `tarfile` takes a damaged header, or the end of a file that was cut between members, for the end.
+            end = file.seek(tar.offset)
+            if end >= stored.num_bytes or any(rest.strip(b"\0") for rest in iter(lambda: file.read(_COPY_BYTES), b"")):
+                raise tarfile.ReadError(f"there is neither a member nor the end at byte {end:,}")
+
+
+def _open_zipped(archive: Source, zipped: zipfile.ZipFile, entry: zipfile.ZipInfo) -> IO[bytes]:
+    try:
+        return zipped.open(entry)
+    except RuntimeError:  # This includes NotImplementedError.
+        raise ShardwrightError(
+            f"{archive.shown}: {entry.filename} is encrypted, or compressed by an unusual method. Unpack the archive."
+        ) from None

@@ -1,0 +1,137 @@
+"""Expanding the files, folders, globs and archives that a user names, in an order that is the same everywhere."""
+
+import fnmatch
+import glob
+import re
+from collections.abc import Callable, Iterator
+
+from shardwright.pipelines.core.sources import Source
+from shardwright.pipelines.readers import archives
+from shardwright.pipelines.readers.guessing import left_out, paths
+from shardwright.schemas.errors import ShardwrightError
+from shardwright.schemas.io import storage
+from shardwright.schemas.io.store import FileInfo
+
+_WILDCARD = re.compile(r"[*?\[]")
+_MAX_ARCHIVE_DEPTH = 3
+
+_Files = dict[str, Source]
+"""Files by their paths below some folder."""
+
+
+def single_file(path: str) -> Source:
+    """The source for a file that an option names."""
+    if (info := storage.info(path)) is None:
+        raise storage.MissingFileError(f"{path}: no such file. Check the path.")
+    return _checked(_source(path, storage.absolute(path), info))
+
+
+def _source(shown: str, path: str, info: FileInfo) -> Source:
+    """A file that is not a regular one gets a negative size, and is refused unless it is left out."""
+    size = info.num_bytes if info.is_regular else -1
+    return Source(path=path, shown=shown, name=shown.rpartition("/")[2], num_bytes=size, stamp=info.stamp)
+
+
+def _checked(source: Source) -> Source:
+    path = source.shown
+    if source.num_bytes < 0 and storage.info(source.path) is None:
+        raise storage.MissingFileError(f"{path}: this is a link to a file that is not there. Fetch it, or remove it.")
+    if source.num_bytes < 0:
+        raise ShardwrightError(f"{path}: inputs are read more than once, so a pipe will not do. Save it to a file.")
+    if not path.isprintable() and any("\ud800" <= character <= "\udfff" for character in path):
+        raise ShardwrightError(f"{path}: the file's name is not valid UTF-8. Rename it.")
+    return source
+
+
+class Finder:
+    """Expands patterns, and remembers what it left out and which partitions it passed through.
+
+    Args:
+        unpack_folder: As for `archives.Unpacker`.
+        is_ours: Whether an absolute path is that of the job's output, or of a file that an option names. Those may
+            well lie in a folder of inputs.
+    """
+
+    def __init__(self, unpack_folder: Callable[[], str] | None, is_ours: Callable[[str], bool]) -> None:
+        self._unpacker, self._is_ours = archives.Unpacker(unpack_folder), is_ours
+        self._left_out = left_out.LeftOut()
+        self.partition_keys: set[str] = set()
+
+    def notes(self) -> list[str]:
+        for link in self._unpacker.links:
+            self._left_out.add(left_out.LINKS, link)
+        return self._left_out.notes()
+
+    def expand(self, pattern: str) -> list[Source]:
+        """A file, the data under a folder or in an archive, or the data that a glob matches."""
+        if storage.exists(pattern):
+            found = list(self._unpacked(single_file(pattern), 0))
+        else:
+            files, parts = self._matches(pattern)
+            if not files:
+                raise storage.MissingFileError(f"{pattern}: no file matches. Check the path.")
+            found = list(self._data_among(files, parts, 0))
+        if not found:
+            raise ShardwrightError(" ".join([f"{pattern}: no file in it looks like data.", *self.notes()]))
+        return sorted(found, key=lambda source: source.shown.replace("/", "\0"))
+
+    def _matches(self, pattern: str) -> tuple[_Files, list[str]]:
+        """The files under a folder or a glob, and the parts of the glob from its first wildcard on."""
+        if files := _files_under(pattern):
+            return files, []
+        parts = pattern.rstrip("/").split("/")
+        for end in range(1, len(parts)):
+            if archives.is_archive(archive := "/".join(parts[:end])) and storage.exists(archive):
+                members = self._unpacker.members(single_file(archive))
+                return _matching(members, parts[end:]), parts[end:]
+        if not (wildcard := _WILDCARD.search(pattern)):
+            return {}, []
+        root = pattern[: pattern.rfind("/", 0, wildcard.start()) + 1]
+        parts = pattern[len(root) :].rstrip("/").split("/")
+        if storage.is_remote(pattern):
+            return _matching(_files_under(root), parts), parts
+        for path in glob.glob(pattern, recursive=True):
+            info, relative = storage.info(path), path[len(root) :]
+            if info:
+                files[relative] = _source(path, storage.absolute(path), info)
+            else:
+                files |= {storage.join(relative, name): source for name, source in _files_under(path).items()}
+        return files, parts
+
+    def _data_among(self, files: _Files, parts: list[str], depth: int) -> Iterator[Source]:
+        naming_parts = [part for part in parts if not _WILDCARD.match(part)]
+        files = {path: source for path, source in files.items() if not self._is_ours(source.path)}
+        self.partition_keys.update(key for path in files for key in paths.partition_keys(path))
+        for source in self._left_out.data_among(files, lambda name: _is_named(name, naming_parts)):
+            yield from self._unpacked(_checked(source), depth)
+
+    def _unpacked(self, source: Source, depth: int) -> Iterator[Source]:
+        if not archives.is_archive(source.path):
+            yield source
+        elif depth >= _MAX_ARCHIVE_DEPTH:
+            raise ShardwrightError(f"{source.shown}: archives are nested more than {depth} deep. Unpack them.")
+        else:
+            yield from self._data_among(self._unpacker.members(source), [], depth + 1)
+
+
+def _is_named(name: str, parts: list[str]) -> bool:
+    return any(name == part or fnmatch.fnmatchcase(name, part) for part in parts)
+
+
+def _files_under(folder: str) -> _Files:
+    shown, absolute = folder.removesuffix("/"), storage.absolute(folder).removesuffix("/")
+    listed = storage.listing(folder, recursive=True)
+    return {name: _source(f"{shown}/{name}", f"{absolute}/{name}", info) for name, info in listed.items()}
+
+
+def _matching(files: _Files, wanted: list[str]) -> _Files:
+    return {path: source for path, source in files.items() if _glob_matches(path.split("/"), wanted)}
+
+
+def _glob_matches(parts: list[str], wanted: list[str]) -> bool:
+    """Whether a glob's parts match a path, or a folder above it."""
+    if not wanted or not parts:
+        return not wanted
+    if wanted[0] == "**":
+        return any(_glob_matches(parts[skipped:], wanted[1:]) for skipped in range(len(parts)))
+    return _is_named(parts[0], wanted[:1]) and _glob_matches(parts[1:], wanted[1:])

@@ -1,0 +1,119 @@
+"""Deciding a file's format: by its extension, or else its first bytes, or else a guess from its first lines."""
+
+import collections
+import json
+import re
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+from shardwright.pipelines.core.names import FASTTEXT_PREFIX
+from shardwright.pipelines.core.options import ReadOptions
+from shardwright.pipelines.core.sources import Source
+from shardwright.pipelines.readers import encodings, registry, streams
+from shardwright.pipelines.readers.guessing.layout import DELIMITERS
+from shardwright.schemas.errors import ShardwrightError, option
+
+Expected = Literal["table", "text"] | None
+"""The kind of input that the other options suggest."""
+
+_SAMPLE_BYTES = 1 << 20
+_SAMPLE_LINES = 20
+_NUMBER = re.compile(r"[-+]?(([0-9]+[.,]?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|nan|inf)", re.IGNORECASE)
+_MISSING = ("", "?", "-", "na", "n/a", "null", "none")
+_UNREADABLE_EXTENSIONS = {
+    **dict.fromkeys([".orc", ".avro"], "this format is not read. Write the table as Parquet"),
+    **dict.fromkeys([".snappy", ".lz4", ".deflate"], "this compression is not read. Write the files with gzip or zstd"),
+}
+
+
+class Format(NamedTuple):
+    name: str
+    is_guessed: bool = False
+
+
+_Line = tuple[int, str]
+"""A line's number and its text."""
+
+
+def format_of(source: Source, options: ReadOptions, expected: Expected) -> Format:
+    """`expected` is used only if the file itself is ambiguous."""
+    classes = {name: registry.reader_class(name) for name in registry.FORMATS}
+    extension = streams.extension_of(source)
+    if extension in _UNREADABLE_EXTENSIONS:
+        raise ShardwrightError(f"{source.shown}: {_UNREADABLE_EXTENSIONS[extension]}.")
+    named = next((name for name, reader in classes.items() if extension in reader.extensions), None)
+    if named and named != "jsonl":
+        return Format(named)
+    start = streams.head(source, options, _SAMPLE_BYTES)
+    for name, reader in classes.items():
+        if start.startswith(reader.magic) and not named:
+            return Format(name)
+    text = start.decode(encodings.detect(source, options) or "utf-8", errors="replace").removeprefix("\ufeff")
+    if named:
+        return Format("json" if re.match(r"\s*\[", text) and extension == ".json" else "jsonl")
+    if re.match(r'\s*\[\s*\{\s*"', text):
+        return Format("json", is_guessed=True)
+    lines = [(number, line) for number, line in enumerate(re.split("\r\n?|\n", text), 1) if line.strip()]
+    lines = [line for line in lines if line[0] > (options.skip_rows or 0)]
+    if len(start) == _SAMPLE_BYTES and len(lines) > 1:
+        lines.pop()  # It may be cut.
+    name = (
+        _guess(lines[:_SAMPLE_LINES], source, options, expected) if lines else "csv" if expected == "table" else "text"
+    )
+    return Format(name, is_guessed=name != "text")
+
+
+def _guess(lines: list[_Line], source: Source, options: ReadOptions, expected: Expected) -> str:
+    def checked(name: str, sample: list[_Line], fits: Callable[[str], bool]) -> str:
+        misfit = next((number for number, line in sample if not fits(line)), None)
+        if misfit is None or options.on_bad_row == "skip":
+            return name
+        raise ShardwrightError(
+            f"{source.shown}:{misfit}: the first lines look like {name}, and this one does not. Pass "
+            f"{option('format', name)} if it is a bad row, or {option('format', 'text')} if the file is plain text."
+        )
+
+    if _is_object(lines[0][1]):
+        return checked("jsonl", lines, lambda line: line.lstrip("\ufeff \t").startswith("{"))
+    if expected == "text":
+        return "text"
+    rows = [(number, line) for number, line in lines if not line.lstrip().startswith("#")]
+    starts_with_numbers = rows and all(_is_matrix_row(line.split(), 2) for _, line in rows[:2])
+    if starts_with_numbers and ", " not in lines[-1][1]:
+        return checked("matrix", rows, lambda line: _is_matrix_row(line.split(), 1, _MISSING))
+    if options.delimiter or options.header is not None:
+        return "csv"
+    if expected == "table":
+        return "text" if options.label == "first" and _are_labelled_lines([line for _, line in lines]) else "csv"
+    if all(_is_matrix_row(_cells(line), 3) for _, line in lines[:2]):
+        return checked("csv", lines, lambda line: _is_matrix_row(_cells(line), 1, _MISSING))
+    return "text"
+
+
+def _cells(line: str) -> list[str]:
+    return re.split(r" *[,;] *", line.strip())
+
+
+def _is_matrix_row(cells: list[str], min_cells: int, allowed: tuple[str, ...] = ()) -> bool:
+    """Whether all the cells are numbers. With more than two cells, one at either end may be a label instead."""
+    numbers = [_NUMBER.fullmatch(cell) is not None or cell.lower() in allowed for cell in cells]
+    return len(cells) >= min_cells and (all(numbers) or (len(cells) > 2 and (all(numbers[1:]) or all(numbers[:-1]))))
+
+
+def _are_labelled_lines(lines: list[str]) -> bool:
+    """Whether each line is a label and then words, and no delimiter makes a table of most of them."""
+    if all(line.lstrip().startswith(FASTTEXT_PREFIX) for line in lines):
+        return True
+    for mark in DELIMITERS:
+        count, num_lines = collections.Counter(line.count(mark) for line in lines).most_common(1)[0]
+        ends_first_word = sum(mark in line.lstrip(" ").partition(" ")[0] for line in lines)
+        if (count and num_lines == len(lines)) or 2 * ends_first_word > len(lines):
+            return False
+    return all(len(line.split(maxsplit=1)) == 2 for line in lines)
+
+
+def _is_object(line: str) -> bool:
+    try:
+        return line.lstrip().startswith("{") and isinstance(json.loads(line), dict)
+    except (ValueError, RecursionError):
+        return False

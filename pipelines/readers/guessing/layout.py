@@ -1,0 +1,191 @@
+"""Guessing a delimited file's delimiter, title, header and width from its first lines."""
+
+import functools
+import itertools
+import re
+from dataclasses import dataclass
+
+from shardwright.pipelines.core.names import fold_name
+from shardwright.pipelines.core.options import ReadOptions
+from shardwright.pipelines.readers.guessing import header
+from shardwright.pipelines.readers.guessing.readings import Reading
+from shardwright.schemas.errors import ShardwrightError, option, quote
+from shardwright.schemas.formatting import counted
+
+DELIMITERS = "\t;,|"
+_SEP_DIRECTIVE = re.compile(rb'"?sep=([\x01-\x7f])"?[,;\t]*\n', re.IGNORECASE)
+"""The line, such as `sep=;`, with which Excel lets a file declare its delimiter."""
+
+
+@dataclass(frozen=True)
+class CsvLayout:
+    delimiter: str
+    width: int = 0
+    names: tuple[str, ...] | None = ()
+    """The column names, or None for a matrix of numbers with no header."""
+    first_line: int = 1
+    """The line number of the header, or of the first row if there is no header. Any lines above it are a title."""
+    has_header: bool = False
+    header_cells: tuple[str, ...] = ()
+    """The header as it is spelled, by which its repeats are known."""
+    row_names: frozenset[str] = frozenset()
+    literal_width: int | None = None
+    """If every sampled line has as many cells as the first when quotes are plain text, that number."""
+    row_bytes: int = 0
+    notes: tuple[str, ...] = ()
+
+
+@functools.lru_cache(maxsize=2)  # This is called for every range of a file, in every pass.
+def guess_layout(head: bytes, first_line: int, shown: str, options: ReadOptions, usual: str) -> CsvLayout:
+    """Guess the layout from `head`, which holds complete lines from line `first_line` on.
+
+    Args:
+        usual: The delimiter that the file's extension stands for.
+    """
+    stated = options.delimiter
+    if directive := _SEP_DIRECTIVE.match(head):
+        head, first_line, stated = head[directive.end() :], first_line + 1, stated or directive[1].decode()
+    reading = Reading(head, first_line, stated, options) if stated else _choose(head, first_line, shown, options, usual)
+    if not reading.rows:
+        return CsvLayout(reading.delimiter, first_line=first_line)
+    _check_title(reading, shown, options, is_delimiter_stated=bool(stated))
+    line, width, where = reading.rows[0].line, reading.width, f"{shown}:{reading.rows[0].line}"
+    first = ([""] * reading.has_row_names + reading.rows[0].cells)[:width]
+    rows = [first, *(record.cells[:width] for record in reading.rows[1:] if record not in reading.misfits)]
+    has_header = reading.has_row_names or header.has_header(rows, where, bool(reading.title), options)
+    names = None
+    if has_header or not header.is_matrix_row(first, options):
+        names = _names(first if has_header else [""] * len(first), where)
+    unnamed = range(len(list(itertools.takewhile(lambda cell: not cell, first)))) if has_header else ()
+    lines = [text for text in head.split(b"\n")[line - first_line :] if text.strip()]
+    literal_widths = {text.count(reading.delimiter.encode()) + 1 for text in lines}
+    return CsvLayout(
+        reading.delimiter,
+        width,
+        names,
+        line,
+        has_header,
+        header_cells=tuple(reading.rows[0].cells) if has_header else (),
+        row_names=frozenset(names[column] for column in unnamed) if names else frozenset(),
+        literal_width=literal_widths.pop() if len(literal_widths) == 1 else None,
+        row_bytes=len(lines[-1]),
+        notes=tuple(_notes(reading, has_header, options, usual if not stated else reading.delimiter)),
+    )
+
+
+def _choose(head: bytes, first_line: int, shown: str, options: ReadOptions, usual: str) -> Reading:
+    plain = Reading(head, first_line, usual, options)
+    others = [
+        Reading(head, first_line, mark, options) for mark in DELIMITERS if mark != usual and mark.encode() in head
+    ]
+    # Read with a rarer mark, a table of one column becomes a long title above the few lines that hold that mark.
+    others = [reading for reading in others if reading.is_divided and not _is_punctuation(reading, plain)]
+    fitting = [reading for reading in [plain, *others] if reading.is_divided and not reading.misfits]
+    if fitting:
+        return _best(fitting, plain, shown)
+    best = min(others, key=lambda reading: len(reading.misfits), default=None)
+    if best is None or (plain.is_divided and (not best.mostly_fits or len(plain.misfits) <= len(best.misfits))):
+        return plain
+    if best.mostly_fits and options.on_bad_row == "skip":
+        return best
+    if best.title and not best.mostly_fits:
+        return plain
+    misfit, mark = best.misfits[0], best.delimiter
+    raise ShardwrightError(
+        f"{shown}:{misfit.line}: the delimiter may be {quote(mark)}, but then line {best.rows[0].line} has "
+        f"{counted(best.width, 'cell')}, and this row does not. Pass {_delimiter_option(mark)} if it is, or "
+        f"{_delimiter_option(usual)} if it is part of the text."
+    )
+
+
+def _is_punctuation(reading: Reading, plain: Reading) -> bool:
+    """Whether a mark that the first line lacks is just part of the text, in a file that reads well without it."""
+    if not reading.title or reading.is_title_set_apart or plain.misfits or plain.title:
+        return False
+    is_unconvincing = reading.looks_like_prose or len(reading.title) >= len(reading.rows)
+    return plain.is_divided or (is_unconvincing and reading.has_doubtful_title)
+
+
+def _best(fitting: list[Reading], plain: Reading, shown: str) -> Reading:
+    shortest = min(len(reading.title) for reading in fitting)
+    fitting = [reading for reading in fitting if len(reading.title) == shortest]
+    if plain in fitting and plain.delimiter == "\t":
+        return plain
+    if any(reading.delimiter != "," and _has_commas_only_in_numbers(reading) for reading in fitting):
+        fitting = [reading for reading in fitting if reading.delimiter != ","]
+    if len(fitting) > 1:
+        one, other = (reading.delimiter for reading in fitting[:2])
+        raise ShardwrightError(
+            f"{shown}:{fitting[0].rows[0].line}: both {quote(one)} and {quote(other)} divide every line evenly. "
+            f"Pass {_delimiter_option(one)} or {_delimiter_option(other)}."
+        )
+    best = fitting[0]
+    if best is not plain and best.has_doubtful_title and not plain.misfits:
+        raise _title_or_column_error(best, shown, plain.delimiter)
+    return best
+
+
+def _has_commas_only_in_numbers(reading: Reading) -> bool:
+    cells = [cell for record in reading.rows for cell in record.cells if "," in cell]
+    return bool(cells) and bool(header.CellKinds([cells]).numbers.all())
+
+
+def _check_title(reading: Reading, shown: str, options: ReadOptions, is_delimiter_stated: bool) -> None:
+    """Refuse a first line that fits the rest neither as a header nor as a title."""
+    if reading.has_doubtful_title and options.header is None and not is_delimiter_stated:
+        has_no_names = header.CellKinds([reading.rows[0].cells]).numbers.any()
+        is_mostly_title = len(reading.title) >= len(reading.rows)
+        if has_no_names or is_mostly_title or reading.looks_like_prose or reading.misfits:
+            text = b"".join(record.text for record in reading.title + reading.rows)
+            unused = next((mark for mark in DELIMITERS if mark.encode() not in text), "^")
+            raise _title_or_column_error(reading, shown, unused)
+    if reading.mostly_fits or options.on_bad_row == "skip" or any(record.is_misquoted for record in reading.rows):
+        return
+    last = reading.rows[-1]
+    alike = list(itertools.takewhile(lambda record: record.width == last.width, reversed(reading.rows)))[::-1]
+    if len(alike) > 1 and last in reading.misfits:
+        first = reading.rows[0]
+        raise ShardwrightError(
+            f"{shown}:{first.line}: this line has {counted(first.width, 'cell')}, and each row from line "
+            f"{alike[0].line} on has {last.width:,}. Give the header one name for each column, or pass "
+            f"{option('skip_rows', alike[0].line - 1)} to start at that line."
+        )
+
+
+def _title_or_column_error(reading: Reading, shown: str, other_delimiter: str) -> ShardwrightError:
+    line = reading.rows[0].line
+    return ShardwrightError(
+        f"{shown}:{reading.title[0].line}: this could be a title above a table that starts at line {line}, or the "
+        f"start of one column whose values hold {quote(reading.delimiter)}. Pass {option('skip_rows', line - 1)} "
+        f"for the table, or {_delimiter_option(other_delimiter)} for the one column."
+    )
+
+
+def _delimiter_option(mark: str) -> str:
+    return option("delimiter", "tab" if mark == "\t" else mark)
+
+
+def _names(cells: list[str], where: str) -> tuple[str, ...]:
+    names = [cell.strip() or f"column_{number}" for number, cell in enumerate(cells, 1)]
+    seen: dict[str, int] = {}
+    for number, name in enumerate(names, 1):
+        if (earlier := seen.setdefault(fold_name(name), number)) != number:
+            raise ShardwrightError(
+                f"{where}: columns {earlier} and {number} are both named {quote(name)}. Rename one, "
+                f"or pass {option('header', False)} if this row is data."
+            )
+    return tuple(names)
+
+
+def _notes(reading: Reading, has_header: bool, options: ReadOptions, expected_delimiter: str) -> list[str]:
+    line, guesses = reading.rows[0].line, []
+    if reading.delimiter != expected_delimiter:
+        guesses.append(f"{quote(reading.delimiter)} as the delimiter")
+    if reading.title:
+        first, last = reading.title[0].line, reading.title[-1].line
+        guesses.append(f"{f'line {first}' if first == last else f'lines {first} to {last}'} as a title to leave out")
+    if options.header is None:
+        guesses.append(f"line {line} as {'the header' if has_header else 'data, with no header'}")
+    if reading.has_row_names:
+        guesses.append("the first cell of each row, for which the header has no name, as the row's name")
+    return [f"took {', and '.join(guesses)}."] if guesses else []

@@ -1,0 +1,146 @@
+"""Guessing what the inputs' paths say about their rows: a label, partition columns and a split."""
+
+import collections
+import posixpath
+import re
+import urllib.parse
+
+from shardwright.pipelines.core.names import fold_name
+from shardwright.pipelines.core.options import Options
+from shardwright.pipelines.core.schema import Schema
+from shardwright.pipelines.core.sources import Source
+from shardwright.pipelines.readers import registry, streams
+from shardwright.schemas.errors import ShardwrightError, option, quote
+from shardwright.schemas.format import naming
+from shardwright.schemas.format.naming import TRAIN
+from shardwright.schemas.formatting import listed
+from shardwright.schemas.io import storage
+
+_PARTITION = re.compile(r"(?:^|(?<=/))([^/=]+)=([^/]*)(?=/)")
+_NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
+_INTEGER = re.compile(r"-?[0-9]{1,18}")
+_HELD_OUT = re.compile(r"(?<![a-z])(test|dev|val|valid|validation|eval)(?![a-z])")
+_SHARD_NUMBER = re.compile(r"-[0-9]{5}-of-[0-9]{5}.*")
+_TEXT_EXTENSIONS = ("", ".txt", ".text", ".md", ".dat", ".data")
+
+
+def common_folder(sources: list[Source]) -> str:
+    """The deepest folder that holds all the sources, with a final slash."""
+    return posixpath.commonprefix([source.path for source in sources]).rpartition("/")[0] + "/"
+
+
+def partition_keys(relative_path: str) -> list[str]:
+    return [urllib.parse.unquote(key) for key, _ in _PARTITION.findall(relative_path)] if "=" in relative_path else []
+
+
+def with_partitions(
+    sources: list[Source], keys: set[str], options: Options, schema: Schema | None
+) -> tuple[list[Source], list[str]]:
+    """Give each source the values of its folders named `key=value`, typed as pyarrow types them.
+
+    Args:
+        keys: The keys of the folders below the ones that the user named. A folder above those counts too if it
+            differs within a split, or if the schema has its column.
+    """
+    partitioned = [source for source in sources if "=" in source.path and not source.is_staged]
+    for split in {source.split for source in partitioned}:
+        of_split = [source for source in partitioned if source.split == split]
+        start = len(common_folder(of_split))
+        keys = keys.union(*(partition_keys(source.path[start:]) for source in of_split))
+    specs = {fold_name(spec.columns(name)[0]): spec for name, spec in (schema.features if schema else {}).items()}
+    found: dict[str, dict[str, str]] = {}
+    for source in partitioned:
+        # A folder that gives the label must not give it away as a feature too.
+        path = storage.parent(source.path) if options.label_from_name == "folder" else source.path
+        pairs = (map(urllib.parse.unquote, pair) for pair in _PARTITION.findall(path))
+        found[source.path] = {key: value for key, value in pairs if key in keys or fold_name(key) in specs}
+    if not (used := list(dict.fromkeys(key for values in found.values() for key in values))):
+        return sources, []
+    as_text = {fold_name(name) for name, kind in options.types if kind in ("string", "str")}
+    as_text |= {column for column, spec in specs.items() if spec.dtype == "string" or spec.classes}
+    as_text |= {
+        fold_name(key)
+        for values in found.values()
+        for key, value in values.items()
+        if value != _NO_VALUE and not _INTEGER.fullmatch(value)
+    }
+
+    def typed(key: str, value: str) -> tuple[str, int | str | None]:
+        return key, None if value == _NO_VALUE else value if fold_name(key) in as_text else int(value)
+
+    sources = [
+        source.replace(partitions=tuple(typed(*pair) for pair in values.items()))
+        if (values := found.get(source.path))
+        else source
+        for source in sources
+    ]
+    names = listed([quote(key) for key in used])
+    if not registry.reader_class(sources[0].format).mixes_with_others:
+        remedy = f"To make a folder the label, pass {option('label_from_name', 'folder')}."
+        return sources, [f"Left out the partitions {names}, because {sources[0].format} has no columns. {remedy}"]
+    return sources, [f"Took these columns from the names of folders: {names}."]
+
+
+def with_labels(sources: list[Source], part: str | None, classes: tuple[str, ...]) -> tuple[list[Source], list[str]]:
+    """Give each source the label that its name or its folder's stands for. `classes` are those that are known."""
+    if part is None:
+        return sources, []
+    if part == "folder":
+        return [source.replace(label=storage.name(storage.parent(source.path))) for source in sources], []
+    names = [posixpath.splitext(streams.plain_name(storage.name(source.path))) for source in sources]
+    if classes:
+        labels = [end[1:] if stem not in classes and end[1:] in classes else stem for stem, end in names]
+    else:
+        by_extension = _are_told_apart_by_extension(sources, names)
+        labels = [end[1:] if by_extension else stem for stem, end in names]
+    notes = [
+        f"Took the labels from the files' extensions, as in {source.shown}, since the rest of their names is alike."
+        for source, label, (stem, _) in zip(sources, labels, names, strict=True)
+        if label != stem
+    ]
+    return [source.replace(label=label) for source, label in zip(sources, labels, strict=True)], notes[:1]
+
+
+def _are_told_apart_by_extension(sources: list[Source], names: list[tuple[str, str]]) -> bool:
+    """Whether files such as `reviews.pos` and `reviews.neg` would otherwise be merged into one class."""
+    usual = {*_TEXT_EXTENSIONS, *(end for name in registry.FORMATS for end in registry.reader_class(name).extensions)}
+    by_stem: dict[str, dict[str, Source]] = collections.defaultdict(dict)
+    stems: dict[str, set[str]] = collections.defaultdict(set)
+    for source, (stem, end) in zip(sources, names, strict=True):
+        stems[source.split].add(stem)
+        if end.lower() not in usual and not end[1:].isdigit():  # A number marks a part, as in `cats.001`.
+            by_stem[stem][end] = source
+    if not (merged := next((list(files.values()) for files in by_stem.values() if len(files) > 1), None)):
+        return False
+    if all(len(of_split) == 1 for of_split in stems.values()):
+        return True
+    raise ShardwrightError(
+        f"{merged[0].shown} and {merged[1].shown} differ only in their extensions, and other files differ in their "
+        f"names, so either could be the label. Put each class in a folder, and pass "
+        f"{option('label_from_name', 'folder')}."
+    )
+
+
+def with_hub_splits(sources: list[Source]) -> tuple[list[Source], list[str]]:
+    """Assign a Hugging Face dataset's files to the splits that their names, or their folders' names, give."""
+    by_file = [_SHARD_NUMBER.sub("", storage.name(source.name)).partition(".")[0] for source in sources]
+    by_folder = [storage.name(storage.parent(source.name)) for source in sources]
+    for splits in (by_file, by_folder):
+        others = sorted(set(splits) - {TRAIN})
+        if TRAIN in splits and any(map(_HELD_OUT.search, others)) and all(map(naming.is_split_name, others)):
+            note = (
+                f"Took the splits {listed([TRAIN, *others])} from the files' names, as Hugging Face does. To choose "
+                f"others, name them, as in {option('inputs', {'train': 'GLOB'})}."
+            )
+            return [source.replace(split=split) for source, split in zip(sources, splits, strict=True)], [note]
+    return sources, []
+
+
+def held_out_notes(sources: list[Source]) -> list[str]:
+    """Warn about a file that is named like a test set, and that goes to train among others."""
+    train = [source for source in sources if source.split == TRAIN]
+    held_out = [source for source in train if _HELD_OUT.search(source.name.lower())]
+    example = option("inputs", {"test": "GLOB"})
+    return [
+        f"{source.shown} goes to train. To hold it out, name its split, as in {example}." for source in held_out[:1]
+    ]

@@ -1,0 +1,20 @@
+"""Files that no reader takes, known by their first bytes, so that the error can say what to do with them."""
+
+from shardwright.schemas.errors import ShardwrightError
+
+_DESCRIPTIONS = {
+    b"PK\x03\x04": "a zip archive or a workbook. Give an archive a name that ends in .zip, and save a workbook as CSV",
+    b"\xd0\xcf\x11\xe0": "an old Office file. Save it as CSV or text",
+    b"%PDF-": "a PDF. Extract its text",
+    b"Obj\x01": "an Avro file. Write the table as Parquet",
+    b"ORC\x00": "an ORC file. Write the table as Parquet",
+    b"version https://git-lfs.github.com/spec/": "a Git LFS pointer, and not the data. Fetch that with `git lfs pull`",
+}
+_SIGNATURES = tuple(_DESCRIPTIONS)
+NUM_BYTES = max(map(len, _SIGNATURES))
+
+
+def refuse_unreadable(start: bytes, shown: str) -> None:
+    if start.startswith(_SIGNATURES):
+        description = next(text for signature, text in _DESCRIPTIONS.items() if start.startswith(signature))
+        raise ShardwrightError(f"{shown}: this is {description}.")

@@ -1,0 +1,65 @@
+"""Vocabularies whose text is tokenized by Hugging Face's library. Their ids are exactly the ones that it gives."""
+
+import dataclasses
+import json
+
+from shardwright.pipelines.core.options import VocabularyOptions
+from shardwright.pipelines.core.sources import Source
+from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote
+from shardwright.schemas.text.tokenizer import Tokenizer
+from shardwright.schemas.text.vocabulary import PAD_NAMES, Vocabulary, parse_tokenizer_json
+
+_END_NAMES = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>")
+"""A model with no padding token is usually padded with its end token."""
+_BERT_SPECIAL_TOKENS = ("[CLS]", "[SEP]", "[MASK]")
+
+
+def from_tokenizer_json(source: Source, text: str, options: VocabularyOptions) -> Vocabulary:
+    """No id is added, so that every id has a row in a pretrained model's table."""
+    if options.tokenizer or options.keep_case:
+        raise UsageError(
+            f"{source.shown} defines its own tokenizer. Leave out {option('tokenizer')} and {option('keep_case')}."
+        )
+    try:
+        ids = parse_tokenizer_json(text).compile().get_vocab()
+        settings = json.loads(text)
+    except ShardwrightError:
+        raise
+    except Exception as error:  # The tokenizers library raises plain Exceptions.
+        raise ShardwrightError(
+            f"{source.shown}: this is not a Hugging Face tokenizer.json ({quote(error)}). "
+            "Pass one, or a text file with one token on each line."
+        ) from None
+    model = settings["model"]
+    if model.get("dropout"):
+        raise ShardwrightError(f"{source.shown}: its dropout makes the ids random. Set the dropout to null.")
+    by_id = {token_id: token.replace("\n", "\\n").replace("\r", "\\r") for token, token_id in ids.items()}
+    tokens = tuple(by_id.get(token_id, f"[unused id {token_id}]") for token_id in range(max(by_id, default=0) + 1))
+    special = [token["content"] for token in settings.get("added_tokens") or ()]
+    stated = (settings.get("padding") or {}).get("pad_token")
+    names = [stated, *PAD_NAMES, *_END_NAMES, *special]
+    pad_id = next((ids[name] for name in names if name in ids), 0)
+    unk_id = ids.get(model.get("unk_token"), model.get("unk_id"))
+    return Vocabulary(tokens, pad_id, unk_id, Tokenizer(name="huggingface", lowercase=False), tokenizer_json=text)
+
+
+def as_wordpiece(vocabulary: Vocabulary) -> Vocabulary:
+    """Tokenize as BERT does, with the tokens of its vocab.txt. No [CLS] or [SEP] is added."""
+    tokens = vocabulary.tokens
+    assert vocabulary.unk_id is not None
+    ids, unknown = {token: number for number, token in enumerate(tokens)}, tokens[vocabulary.unk_id]
+    special = sorted({tokens[vocabulary.pad_id], unknown, *_BERT_SPECIAL_TOKENS} & ids.keys(), key=ids.__getitem__)
+    matching = {"special": True, "single_word": False, "lstrip": False, "rstrip": False, "normalized": False}
+    normalizing = {"clean_text": True, "handle_chinese_chars": True, "lowercase": vocabulary.tokenizer.lowercase}
+    subwords = {"unk_token": unknown, "continuing_subword_prefix": "##", "max_input_chars_per_word": 100}
+    settings = {
+        "version": "1.0",
+        "added_tokens": [{"id": ids[token], "content": token, **matching} for token in special],
+        "normalizer": {"type": "BertNormalizer", "strip_accents": None, **normalizing},
+        "pre_tokenizer": {"type": "BertPreTokenizer"},
+        "decoder": {"type": "WordPiece", "prefix": "##", "cleanup": True},
+        "model": {"type": "WordPiece", **subwords, "vocab": ids},
+    }
+    text = json.dumps(settings, ensure_ascii=False)
+    parse_tokenizer_json(text)  # If the library is missing, say so before any worker starts.
+    return dataclasses.replace(vocabulary, tokenizer_json=text)
