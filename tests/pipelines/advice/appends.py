@@ -1,0 +1,152 @@
+"""Errors about a dataset that is already there: appending to it, copying its recipe, replacing it and reading it."""
+
+import gzip
+from pathlib import Path
+
+from tests.pipelines.advice.case import TEXT, VOCABULARY, Case, Follow, schema, table, without
+from tests.pipelines.running import Written, edit_manifest
+
+TWO = {"a.csv": table(4), "b.csv": table(2, start=4)}
+TEXTS = TEXT | VOCABULARY | {"b.txt": "the cow\n"}
+TRANSFORMS = TWO | {"t.py": "def same(batch):\n    return batch\n\ndef alike(batch):\n    return batch.slice(0)\n"}
+OWN_FILE = "Put the new rows in a file of their own"
+KEEPS_APPEND = "It does not say to leave out --append, with which --overwrite is refused."
+START_AGAIN = Follow("--overwrite", 6, remove="--append")
+
+
+def packed(count):
+    return {"a.csv.gz": gzip.compress(table(count).encode())}
+
+
+def forget_first_rows():
+    edit_manifest("out", lambda fields: [entry.pop("first_rows") for entry in fields["inputs"]])
+
+
+def delete_a_shard():
+    Path("out", Written("out").shards()[0]["path"]).unlink()
+
+
+CASES = {
+    "another dataset": Case(
+        "another dataset is there",
+        TWO,
+        "b.csv",
+        Follow("--overwrite", 2),
+        Follow("--append", 6),
+        Follow("--output new", 2),
+        first=["a.csv"],
+    ),
+    "damaged dataset": Case(
+        "with files missing or cut", TWO, "a.csv", Follow("--overwrite", 4), first=["a.csv", delete_a_shard]
+    ),
+    "verifying a damaged dataset": Case(
+        "prepare the dataset again with",
+        TWO,
+        "verify out",
+        Follow("a.csv --overwrite", 4, remove="verify out"),
+        first=["a.csv", delete_a_shard],
+    ),
+    "append and overwrite": Case(
+        "adds to a dataset as it is",
+        TWO,
+        "b.csv --append --overwrite",
+        without("--overwrite", 6),
+        without("--append", 2),
+        first=["a.csv"],
+    ),
+    "like and schema": Case(
+        "both give the features",
+        TWO | {"s.json": schema(x={})},
+        "b.csv --like old --schema s.json",
+        without("--like old", 2),
+        without("--schema s.json", 2),
+        first=["a.csv --output old"],
+    ),
+    "grown file": Case(
+        ("bytes are in the dataset already", OWN_FILE),
+        TWO,
+        "a.csv --append",
+        Follow("b.csv", 6, remove="a.csv"),
+        first=["a.csv", {"a.csv": table(6)}],
+    ),
+    "grown file, starting again": Case(
+        OWN_FILE, TWO, "a.csv --append", START_AGAIN, first=["a.csv", {"a.csv": table(6)}], fault=KEEPS_APPEND
+    ),
+    "grown compressed file": Case(
+        "its first rows are in the dataset",
+        TWO | packed(4),
+        "a.csv.gz --append",
+        Follow("b.csv", 6, remove="a.csv.gz"),
+        first=["a.csv.gz", packed(6)],
+    ),
+    "file that may have grown": Case(
+        "a smaller file of this name",
+        packed(4),
+        "a.csv.gz --append",
+        START_AGAIN,
+        first=["a.csv.gz", forget_first_rows, packed(6)],
+        fault=KEEPS_APPEND,
+    ),
+    "other option": Case(
+        ", and this job has ",
+        TWO,
+        "b.csv --append --label shop",
+        without("--label shop", 6),
+        first=["a.csv --label kind"],
+    ),
+    "other vocabulary": Case(
+        "is not the vocabulary that the dataset has",
+        TEXTS,
+        "b.txt --like old --vocab v.txt",
+        without("--vocab v.txt", 1),
+        first=["a.txt --vocab auto --output old"],
+    ),
+    "new transform": Case(
+        "was made with no transform",
+        TRANSFORMS,
+        "b.csv --append --transform t.py:same",
+        without("--transform t.py:same", 6),
+        first=["a.csv"],
+    ),
+    "no transform": Case(
+        "must go through it too",
+        TRANSFORMS,
+        "b.csv --append",
+        Follow("--transform t.py:same", 6),
+        first=["a.csv --transform t.py:same"],
+    ),
+    "other transform": Case(
+        "the values that it uses differ",
+        TRANSFORMS,
+        "b.csv --append --transform t.py:alike",
+        Follow("--transform-version v1", 6),
+        first=["a.csv --transform t.py:same --transform-version v1"],
+    ),
+    "unknown classes": Case(
+        "Prepare all the files in one job",
+        TWO | {"b.csv": "x,kind,shop\n1,c,s1\n2,d,s2\n"},
+        "b.csv --append",
+        Follow("a.csv --overwrite", 6, remove="--append"),
+        first=["a.csv --label kind"],
+        every_row=True,
+        fault="It names no option, and the one job needs --overwrite in place of --append.",
+    ),
+    "record past the end": Case(
+        "so there is no record", TWO, "head out --json --start 4", Follow("--start 3", 1), first=["a.csv"]
+    ),
+    "report that is no page": Case(
+        "is not the name of a page",
+        TWO,
+        "report out --output report",
+        Follow("--output report.html", 1),
+        first=["a.csv"],
+    ),
+    "file that a log replaced": Case(
+        "log has since replaced the file",
+        {"d/a.csv": table(4)},
+        "d --append",
+        START_AGAIN,
+        first=["d", {"d/b.csv": table(6), "d/_committed_1": '{"removed": ["a.csv"]}'}],
+        fault=KEEPS_APPEND,
+    ),
+}
