@@ -1,8 +1,8 @@
 """How time and memory grow with an input's shape: each at one size, and at ten times that size."""
 
 import json
-import os
 import subprocess
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -12,6 +12,13 @@ import pyarrow.parquet as pq
 from harness import MB, Bench, report
 
 MIB = 1 << 20
+_MEASURE = """
+import resource, subprocess, sys
+status = subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL).returncode
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print([status, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024])
+"""
+"""A child's peak memory starts at its parent's, so the parent must be a small process."""
 
 
 def _repeated_texts(folder: Path, rows: int) -> Path:
@@ -71,14 +78,13 @@ def _convert(bench: Bench, make: Callable[[Path, int], Path], size: int) -> tupl
     folder = bench.fresh("input")
     folder.mkdir()
     command = list(map(str, bench.prep_command("to-tfrecord", make(folder, size), workers=1)))
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
-        errors = process.stderr.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status and "error: " not in errors:
-        raise SystemExit(errors[-3000:])
+    done = subprocess.run([sys.executable, "-c", _MEASURE, *command], capture_output=True, text=True, check=True)
+    status, seconds, peak_bytes = json.loads(done.stdout)
+    if status and "error: " not in done.stderr:
+        raise SystemExit(done.stderr[-3000:])
     manifest = bench.scratch / "ours/manifest.json"
     outcome = "refused" if status else f"manifest {manifest.stat().st_size / 1000:,.0f} kB"
-    return usage.ru_utime + usage.ru_stime, f"peak {usage.ru_maxrss * 1024 / MB:,.0f} MB, {outcome}"
+    return seconds, f"peak {peak_bytes / MB:,.0f} MB, {outcome}"
 
 
 def shapes(bench: Bench) -> None:

@@ -8,6 +8,7 @@ contents under another name, which is taken to be the same file after a move.
 import collections
 import dataclasses
 import functools
+import hashlib
 from collections.abc import Callable, Iterable
 
 from shardwright.pipelines.build.plans import DatasetPlan
@@ -21,9 +22,13 @@ from shardwright.pipelines.dataset.inputs import all_inputs
 from shardwright.pipelines.readers import streams
 from shardwright.schemas.errors import ShardwrightError, option
 from shardwright.schemas.format.manifest import Dataset, Input, Manifest
+from shardwright.schemas.io import storage
 
 _MAX_NOTES = 10
-_REMEDY = f"Put the new rows in a file of their own, or start again with {option('overwrite', True)}."
+_OLDER_TOKENIZING = (
+    "An earlier release wrote the first rows. It cut off special tokens when it truncated, and stored the padding "
+    "token as unknown. The new rows have the tokenizer's own ids. To make all rows alike, build the dataset again."
+)
 
 
 class IdentifyNewInputs(IdentifyDataset[DatasetPlan]):
@@ -36,9 +41,12 @@ class IdentifyNewInputs(IdentifyDataset[DatasetPlan]):
         if (base := self.plan.base) is None:
             return super().remaining_work(identity)
         earlier = all_inputs(Dataset(self.plan.output, base))
+        _check_none_superseded(self.plan.superseded, earlier)
         if not (new := self._new_sources(identity.inputs, earlier, base)):
             self.note_nothing_to_do(base)
             return None
+        if base.format_version == 1 and base.vocabulary and base.vocabulary.tokenizer_json:
+            self.job.note("tokenizer", [_OLDER_TOKENIZING])
         known = {(entry.role, entry.digest) for entry in earlier}
         others = [each for each in identity.inputs if each.role != "data" and (each.role, each.digest) not in known]
         return dataclasses.replace(
@@ -64,8 +72,13 @@ class IdentifyNewInputs(IdentifyDataset[DatasetPlan]):
         by_name, new, notes = _grouped(data, lambda entry: entry.name), [], []
         for index, source in enumerate(sources):
             entry = inputs[index]
-            if old := same.get(index) or _claim(
-                [] if has_new_labels[index] else [moved.get(entry.digest, [])], entry, base
+            unpacked = (
+                _before_compression(source, by_name, entry, base, self.plan.options) if index not in same else None
+            )
+            if (
+                old := same.get(index)
+                or unpacked
+                or _claim([] if has_new_labels[index] else [moved.get(entry.digest, [])], entry, base)
             ):
                 notes.append(f"{source.shown} is in the dataset already, as {old.name}, and is not added again.")
                 continue
@@ -116,6 +129,40 @@ def _has_same_path(old: Input, entry: Input, base: Manifest) -> bool:
     return True
 
 
+def _before_compression(
+    source: Source, by_name: dict[object, list[Input]], entry: Input, base: Manifest, options: Options
+) -> Input | None:
+    """The earlier input that has since been compressed to give this file, as happens when logs are rotated."""
+    names = _endings(source) if streams.plain_name(source.name) != source.name else []
+    for old in (old for name in names for old in by_name.get(streams.plain_name(name), ())):
+        with streams.open_stream(source, options) as stream:
+            sizes = (
+                min(digests.CHUNK_BYTES, old.num_bytes - at) for at in range(0, old.num_bytes, digests.CHUNK_BYTES)
+            )
+            digest = digests.combine(hashlib.sha256(stream.read(size)).hexdigest() for size in sizes)
+            if old.num_bytes and digest == old.digest and _has_same_path(old, entry, base):
+                if stream.read(1):
+                    raise _grown_error(source, f"first {old.num_bytes:,} bytes")
+                return old
+    return None
+
+
+def _check_none_superseded(paths: list[str], earlier: list[Input]) -> None:
+    names = {storage.name(entry.name) for entry in earlier} if paths else set()
+    for path in (path for path in paths if storage.name(path) in names):
+        raise ShardwrightError(
+            f"{path}: its rows are in the dataset, but its folder's log has since replaced the file. Start again with "
+            f"{option('overwrite', True)}."
+        )
+
+
+def _grown_error(source: Source, part: str) -> ShardwrightError:
+    return ShardwrightError(
+        f"{source.shown}: its {part} are in the dataset already, and would be added twice. Put the new rows in a file "
+        f"of their own, or start again with {option('overwrite', True)}."
+    )
+
+
 def _only(wanted: set[int], unit: WorkUnit) -> WorkUnit:
     kept: WorkUnit = []
     for part in (part for file_range in unit for part in file_range.by_file() if part.source in wanted):
@@ -126,14 +173,9 @@ def _only(wanted: set[int], unit: WorkUnit) -> WorkUnit:
 def _check_not_grown(source: Source, earlier: list[Input], options: Options) -> None:
     for old in earlier:
         if 0 < old.num_bytes < source.num_bytes and _starts_with_bytes(source, old):
-            raise ShardwrightError(
-                f"{source.shown}: its first {old.num_bytes:,} bytes are in the dataset already, and would be added "
-                f"twice. {_REMEDY}"
-            )
+            raise _grown_error(source, f"first {old.num_bytes:,} bytes")
         if old.first_rows and first_rows.starts_with(source, options, old.first_rows):
-            raise ShardwrightError(
-                f"{source.shown}: its first rows are in the dataset already, and would be added twice. {_REMEDY}"
-            )
+            raise _grown_error(source, "first rows")
         if not old.first_rows and old.num_bytes < source.num_bytes and streams.plain_name(old.name) != old.name:
             raise ShardwrightError(
                 f"{source.shown}: a smaller file of this name is in the dataset, and nothing was recorded that shows "

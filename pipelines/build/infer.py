@@ -1,5 +1,6 @@
 """The pass that profiles every column, to complete the schema. It is skipped if the schema is complete already."""
 
+import dataclasses
 from dataclasses import dataclass, field
 
 from shardwright.pipelines.build.plans import RowPlan
@@ -40,6 +41,7 @@ class _Header:
     file: str
     """The first file that has them."""
     in_train: bool
+    has_rows: bool = True
 
 
 @dataclass
@@ -60,7 +62,7 @@ class _Observations:
             )
 
     def add_header(self, header: _Header) -> None:
-        if all((known.columns, known.in_train) != (header.columns, header.in_train) for known in self.headers):
+        if all(dataclasses.replace(known, file=header.file) != header for known in self.headers):
             self.headers.append(header)
 
     def add_rows(self, rows: int, train_rows: int, delimiters: list[str]) -> None:
@@ -105,6 +107,8 @@ class Infer(Step[RowPlan, _Observations]):
             self._observe(rows, seen)
             if not self.plan.options.stratify:
                 seen.counts.add(rows, self.plan)
+        for columns, file in reader.bare_headers.items():
+            seen.add_header(_Header(sorted(columns), file, in_train=True, has_rows=False))
         return seen
 
     def _observe(self, rows: SourceRows, seen: _Observations) -> None:
@@ -233,8 +237,12 @@ def _check_headers(schema: Schema, headers: list[_Header], is_transformed: bool)
     for name, spec in schema.features.items():
         for column in spec.columns(name):
             folded, is_label = fold_name(column), name == schema.label
-            having = [header for header, names in columns if folded in names]
+            having = [header for header, names in columns if folded in names and header.has_rows]
             lacking = [header for header, names in columns if folded not in names and (header.in_train or not is_label)]
+            # A file of one line, which shares no name with the others, has had a row taken for its header.
+            lacking = [
+                each for each in lacking if each.has_rows or (having and not {*each.columns} & {*having[0].columns})
+            ]
             if having and lacking and is_transformed:
                 raise ShardwrightError(
                     f"{lacking[0].file}: the transform returned no column {quote(column)} for some of these rows, and "

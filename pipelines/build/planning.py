@@ -16,6 +16,7 @@ from shardwright.pipelines.readers.finding import single_file
 from shardwright.pipelines.readers.guessing import paths
 from shardwright.schemas.errors import UsageError, option, quote
 from shardwright.schemas.format.manifest import Transform
+from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.io import storage
 
 P = TypeVar("P", bound=RowPlan)
@@ -45,6 +46,7 @@ def start_plan(
         options=options,
         sources=SourceList.of(sources),
         notes=[*found.notes, *partition_notes, *label_notes],
+        superseded=found.superseded if request.append else [],
         split_file=single_file(request.split_file) if request.split_file else None,
         transform=Transform(name=packed.name, fingerprint=packed.fingerprint) if packed else None,
     )
@@ -86,6 +88,11 @@ def declared_schema(plan: RowPlan, label: str | None, schema_file: str | None) -
     options = plan.options
     if schema_file:
         schema: Schema | None = _schema_from_file(schema_file, label, options)
+        if plan.is_text and schema and schema.label and not (label or plan.transform) and TRAIN in plan.sources.splits:
+            raise UsageError(
+                f"{schema_file} has a label, and plain text has no column for it. Say where it is, with "
+                f"{option('label', 'first')}, {option('labels')} or {option('label_from_name')}."
+            )
     else:
         schema = None if plan.transform else _schema_of_format(plan, label)
     if schema is None:

@@ -1,6 +1,6 @@
 """The plans of the three jobs that read raw rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from shardwright.pipelines.columns import selection
 from shardwright.pipelines.core.names import fold_name
@@ -20,6 +20,8 @@ class RowPlan(InputPlan):
     """What all three share."""
 
     split_file: Source | None = None
+    superseded: list[str] = field(default_factory=list)
+    """The files of the input folders that a log has replaced."""
     transform: Transform | None = None
     format_schema: Schema | None = None
     """With a transform, the schema that the input's format would have had. Its columns keep their meaning."""
@@ -61,7 +63,7 @@ class RowPlan(InputPlan):
 
     @property
     def is_text(self) -> bool:
-        return self.sources[0].format == "text"
+        return self.sources[0].format in ("text", "fasttext")
 
     @property
     def split_by(self) -> str:

@@ -11,6 +11,7 @@ from shardwright.pipelines.build.source_rows import SourceRows, read_files, row_
 from shardwright.pipelines.build.transform.output import read_transformed
 from shardwright.pipelines.columns import conversion
 from shardwright.pipelines.core.ledger import RowLedger
+from shardwright.pipelines.core.names import fold_name
 from shardwright.pipelines.core.schema import Schema
 from shardwright.pipelines.engine.job import Job
 from shardwright.pipelines.readers.base import BadRow, RowBatch
@@ -34,6 +35,8 @@ class RowReader:
     reject: Callable[[bytes], object] | None = None
     """Takes each line of the rejects file."""
     ledger: RowLedger = field(default_factory=RowLedger)
+    bare_headers: dict[frozenset[str], str] = field(default_factory=dict)
+    """The columns of batches that had a header and no row, each with the first such file."""
 
     def read(self, unit: int) -> Iterator[SourceRows]:
         """Yield the unit's good rows."""
@@ -44,6 +47,8 @@ class RowReader:
             if rows.batch.bad and self.stops and plan.options.on_bad_row == "stop":
                 raise self._error(rows, batches, follows_good_rows=last_good_source == rows.source)
             self._account_for(rows)
+            if not (len(rows.batch) or rows.batch.bad) and rows.batch.untyped:
+                self.bare_headers.setdefault(frozenset(map(fold_name, rows.batch.columns)), rows.reader.source.shown)
             if len(rows.batch):
                 last_good_source = rows.source
                 yield rows
@@ -82,6 +87,7 @@ class RowReader:
 
     def _error(self, rows: SourceRows, later: Iterator[SourceRows], follows_good_rows: bool) -> ShardwrightError:
         """The error for a batch's first bad row. It reads on a little, to tell one bad row from a misread file."""
+        rows.origin(rows.batch.bad[0].position)[0].check_unchanged()
         first, num_bad, has_good_row = rows.batch.bad[0], 0, follows_good_rows
         with contextlib.suppress(ShardwrightError):
             for each in itertools.takewhile(lambda each: each.source == rows.source, itertools.chain([rows], later)):

@@ -18,6 +18,7 @@ from shardwright.pipelines.readers.base import ReadContext, Reader, RowBatch
 from shardwright.pipelines.readers.labels import labelled_batches
 from shardwright.pipelines.readers.small_files import JoinedFiles, joined_or_alone
 from shardwright.pipelines.text.sentences import split_sentences
+from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.kernels.ndarrays import Ints
 
 _MAX_ROW_TEXT_LENGTH = 200
@@ -108,7 +109,11 @@ def _rows_of(part: FileRange | JoinedFiles, plan: RowPlan, context: ReadContext)
     else:
         reader = registry.reader_for(plan.sources[part.source], context)
         index, joined, batches = part.source, None, labelled_batches(reader, part)
-    yield from (SourceRows(index, reader, batch, joined=joined) for batch in batches)
+    try:
+        yield from (SourceRows(index, reader, batch, joined=joined) for batch in batches)
+    except ShardwrightError:
+        reader.source.check_unchanged()  # A file that is being written may well look damaged.
+        raise
     for source in joined.sources if joined else [reader.source]:
         source.check_unchanged()
     if (joined or (isinstance(part, FileRange) and part.start == 0)) and (notes := reader.notes()):

@@ -40,6 +40,12 @@ def is_whole(folder: str, manifest: Manifest) -> bool:
     return all(sizes.get(file.path) == file.num_bytes for file in manifest.own_files())
 
 
+def was_committed_by(work: str, live: Manifest) -> bool:
+    """Whether the job whose folder is `work` has replaced another manifest, or none, by the live one."""
+    new, old = (storage.join(work, name) for name in (NEW, OLD))
+    return storage.exists(new) and _readable(new) == live and not (storage.exists(old) and _readable(old) == live)
+
+
 def occupied(folder: str, is_damaged: bool = False) -> ShardwrightError:
     overwrite = option("overwrite", True)
     if is_damaged:

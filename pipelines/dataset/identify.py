@@ -175,9 +175,9 @@ class IdentifyDataset(Identify[C]):
         checksum, live = generations.live_manifest(plan.output)
         is_same = live is not None and live.generation in (identity.generation, generations.twin(identity.generation))
         # A user who overwrites may be mending damage, so then only a commit that was cut short counts as done.
-        was_ours = checksum and storage.exists(storage.join(self.job.work, f"{identity.key}/{generations.NEW}"))
+        was_ours = live and generations.was_committed_by(storage.join(self.job.work, identity.key), live)
         if live and (was_ours or not plan.overwrite) and generations.is_whole(plan.output, live):
-            if is_same and (live.format_version > 1 or not plan.overwrite):
+            if is_same:
                 self.note_nothing_to_do(live)
                 return None
             if not plan.overwrite and _was_read_by_older_rules(live, identity, plan):

@@ -23,6 +23,8 @@ from shardwright.schemas.io import storage
 
 _NAME = re.compile(r"\.(zip|tar|tgz|tbz2?|txz|tzst|tar\.(gz|gzip|bz2|xz|zst|zstd))$", re.IGNORECASE)
 _COPY_BYTES = 4 << 20
+_LINKS = "links inside an archive"
+_REPLACED = "members that a later one of the same name replaces"
 
 _Place = tuple[str, int, int]
 """A member's name, and the offset and the size of its bytes."""
@@ -42,8 +44,8 @@ class Unpacker:
     def __init__(self, folder: Callable[[], str] | None) -> None:
         self._folder = folder
         self._members: dict[str, dict[str, Source]] = {}
-        self.links: list[str] = []
-        """The members that were left out because they are not files of their own."""
+        self.left_out: list[tuple[str, str]] = []
+        """The reason and the path of each member that is not read."""
 
     def members(self, archive: Source) -> dict[str, Source]:
         """An archive's files by name. If a name was added twice, the last one counts, as it would on disk."""
@@ -51,7 +53,11 @@ class Unpacker:
             if self._folder is None:
                 raise UsageError(f"{archive.shown}: this command cannot read inside an archive. Unpack it.")
             copy = f"archive-{len(self._members)}"
-            self._members[archive.path] = dict(self._list(archive, self._folder, copy))
+            members = self._members[archive.path] = {}
+            for name, source in self._list(archive, self._folder, copy):
+                if name in members:
+                    self.left_out.append((_REPLACED, source.shown))
+                members[name] = source
             archive.check_unchanged()
         return self._members[archive.path]
 
@@ -77,6 +83,8 @@ class Unpacker:
         start = stored.member.offset if stored.member else 0
         for name, offset, size in places:
             name = posixpath.normpath(f"/{name}").lstrip("/")
+            if name == storage.name(archive.path):  # pandas names the only member of a.csv.tar.gz after the archive.
+                name = _NAME.sub("", name)
             path, shown = f"{archive.path}/{name}", f"{archive.shown}/{name}"
             member = Member(stored.stored_path, start + offset)
             yield name, Source(path=path, shown=shown, name=name, num_bytes=size, stamp=stored.stamp, member=member)
@@ -85,7 +93,7 @@ class Unpacker:
         with streams.open_stored(archive) as file, zipfile.ZipFile(file) as zipped:
             for entry in zipped.infolist():
                 if stat.S_ISLNK(entry.external_attr >> 16):
-                    self.links.append(f"{archive.shown}/{entry.filename}")
+                    self.left_out.append((_LINKS, f"{archive.shown}/{entry.filename}"))
                 elif not entry.is_dir():
                     offset = copy.tell()
                     with _open_zipped(archive, zipped, entry) as member:
@@ -102,7 +110,7 @@ class Unpacker:
                     files[entry.name] = files[entry.linkname] if entry.islnk() else (entry.offset_data, entry.size)
                     yield entry.name, *files[entry.name]
                 elif not entry.isdir():
-                    self.links.append(f"{stored.shown}/{entry.name}")
+                    self.left_out.append((_LINKS, f"{stored.shown}/{entry.name}"))
             # `tarfile` takes a damaged header, or the end of a file that was cut between members, for the end.
             end = file.seek(tar.offset)
             if end >= stored.num_bytes or any(rest.strip(b"\0") for rest in iter(lambda: file.read(_COPY_BYTES), b"")):

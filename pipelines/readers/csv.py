@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from shardwright.pipelines.core import limits
 from shardwright.pipelines.core.options import ReadOptions
-from shardwright.pipelines.core.sources import FileRange, RangeScan, Source
+from shardwright.pipelines.core.sources import FileRange, RangeScan
 from shardwright.pipelines.readers import base, delimited, matrix
 from shardwright.pipelines.readers.base import FIX_THE_ROW, BadRow, RowBatch
 from shardwright.pipelines.readers.guessing.layout import CsvLayout, guess_layout
@@ -67,7 +67,7 @@ class CsvReader(LineReader):
         return [*super().notes(), *self.layout.notes]
 
     @classmethod
-    def join_key(cls, data: bytes, source: Source, options: ReadOptions) -> object:
+    def join_key(cls, data: bytes, options: ReadOptions) -> object:
         return data.partition(b"\n")[0]
 
     def read_joined(self, data: bytes, first_lines: Ints) -> list[RowBatch] | None:
@@ -124,8 +124,11 @@ class CsvReader(LineReader):
             f"Close it, or {self._quotes_remedy(start.data)}."
         )
 
+    def _may_have_escapes(self, text: Bytes) -> bool:
+        return self.options.escape != "backslash" and b'\\"' in text.tobytes()
+
     def _quotes_remedy(self, text: Bytes) -> str:
-        if self.options.escape != "backslash" and b'\\"' in text.tobytes():
+        if self._may_have_escapes(text):
             return f"pass {option('escape', 'backslash')} if a backslash escapes each quote, as Spark writes them"
         return f"pass {option('quotes', False)} if quotes are plain text in this file"
 
@@ -136,7 +139,10 @@ class CsvReader(LineReader):
         if self.options.quotes or not len(spanning) or (layout.literal_width or 0) < 1 + (layout.delimiter != "\t"):
             return
         widths = np.add.reduceat(block.data == ord(layout.delimiter), block.offsets[:-1], dtype=np.int32) + 1
-        is_row = (np.diff(block.offsets) > 1) & (np.arange(len(block)) + block.first_line >= layout.first_line)
+        # Only the lines that the two readings disagree on are evidence.
+        is_row = np.logical_or.reduceat(block.data == delimited.QUOTE, block.offsets[:-1])
+        is_row |= np.repeat(np.diff(table.lines) > 1, np.diff(table.lines))
+        is_row &= (np.diff(block.offsets) > 1) & (np.arange(len(block)) + block.first_line >= layout.first_line)
         if (widths[is_row] == layout.literal_width).all():
             first, stop = (table.lines[spanning[0] : spanning[0] + 2] + block.first_line).tolist()
             raise ShardwrightError(
@@ -175,15 +181,21 @@ class CsvReader(LineReader):
         remaining &= ~is_header
         widths = np.diff(table.starts)
         # A writer puts "" where the only column has no value, so that the row is not taken for a blank line.
-        is_only_cell = (widths == layout.width) & (widths == 1) & (np.diff(block.offsets[table.lines]) > 2)
+        is_only_cell = (widths == 1) & (layout.width == 1) & (lines > layout.first_line)
         is_quoted = block.data[block.offsets[table.lines[:-1]]] == delimited.QUOTE
-        skip((table.filled_widths == 0) & ~(is_only_cell & is_quoted), "empty row")
+        skip((table.filled_widths == 0) & ~(is_only_cell & (is_quoted | layout.has_blank_rows)), "empty row")
         skip(lines < layout.first_line, "line above the header")
+
+        def text_of(row: int) -> Bytes:
+            return block.data[slice(*block.offsets[table.lines[row : row + 2]])]
+
         for row in np.flatnonzero(table.misquoted).tolist():
-            remedy = self._quotes_remedy(block.data[slice(*block.offsets[table.lines[row : row + 2]])])
+            remedy = self._quotes_remedy(text_of(row))
             reject(row, BadRow(0, "text follows a closing quote", remedy=f"{FIX_THE_ROW}, {remedy}"))
         for row in np.flatnonzero((widths < layout.width) | (table.filled_widths > layout.width)).tolist():
             reason = f"line {layout.first_line} has {counted(layout.width, 'cell')}, and this row has {widths[row]:,}"
+            if self._may_have_escapes(text_of(row)):
+                reject(row, BadRow(0, reason, remedy=f"{FIX_THE_ROW}, {self._quotes_remedy(text_of(row))}"))
             reject(row, BadRow(0, reason, common_remedy=f"Check {option('delimiter')} and {option('skip_rows')}"))
         skip(self._repeated_headers(table, remaining), "repeated header")
 

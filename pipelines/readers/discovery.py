@@ -1,5 +1,6 @@
 """From a request's inputs to its sources, each with its split, its name in the manifest, its format and its labels."""
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -8,8 +9,8 @@ from shardwright.pipelines.core.request import InputPattern, Request
 from shardwright.pipelines.core.sources import Source
 from shardwright.pipelines.readers import idx, registry, streams
 from shardwright.pipelines.readers.base import ReadContext
-from shardwright.pipelines.readers.finding import Finder, single_file
-from shardwright.pipelines.readers.guessing import formats, paths
+from shardwright.pipelines.readers.finding import Finder
+from shardwright.pipelines.readers.guessing import documents, formats, paths
 from shardwright.schemas.errors import ShardwrightError, UsageError, option
 from shardwright.schemas.format import naming
 from shardwright.schemas.format.naming import TRAIN
@@ -24,6 +25,8 @@ class Found:
     notes: list[str]
     """What was guessed or left out."""
     partition_keys: set[str]
+    superseded: list[str]
+    """The files that a log has replaced, or never committed."""
 
 
 def finder_for(request: Request, unpack_folder: Callable[[], str] | None) -> Finder:
@@ -76,7 +79,6 @@ def discover(request: Request, options: Options, unpack_folder: Callable[[], str
     finder = finder_for(request, unpack_folder)
     sources = gather(request, finder)
     labels = [source for pattern in request.labels for source in finder.expand(pattern)]
-    by_path = {source.path: source for source in sources}
     label_paths = {idx.labels_path(source.path) for source in sources if "idx" in source.name}
     label_paths |= {label.path for label in labels}
     sources, format_notes = _with_formats([source for source in sources if source.path not in label_paths], options)
@@ -85,11 +87,15 @@ def discover(request: Request, options: Options, unpack_folder: Callable[[], str
             f"There are {len(labels)} {option('labels')} files for {len(sources)} inputs. Give one each, in order."
         )
     for index, source in enumerate(sources):
-        if label := labels[index] if labels else _customary_labels(source, by_path, options):
+        if label := labels[index] if labels else _customary_labels(source, finder, options):
             found = formats.format_of(label, ReadOptions(encoding="latin-1"), "text")
             sources[index] = source.replace(labels=label.replace(format=found.name))
     sources, split_notes = _with_splits(sources, request, options)
-    return Found(sources, [*finder.notes(), *format_notes, *split_notes], finder.partition_keys)
+    if not (options.format or request.like):  # New data for a known schema may well be one row.
+        format_notes += documents.check_are_rows(sources, options)
+    return Found(
+        sources, [*finder.notes(), *format_notes, *split_notes], finder.partition_keys, finder.left_out.superseded()
+    )
 
 
 def _expected_format(options: Options) -> formats.Expected:
@@ -123,22 +129,22 @@ def _with_formats(sources: list[Source], options: Options) -> tuple[list[Source]
     return sources, notes[:_MAX_FORMAT_NOTES]
 
 
-def _customary_labels(source: Source, inputs: dict[str, Source], options: ReadOptions) -> Source | None:
+def _customary_labels(source: Source, finder: Finder, options: ReadOptions) -> Source | None:
     if source.format != "idx" or options.label_from_name or not (path := idx.labels_path(source.shown)):
         return None
-    if source.member and (member := inputs.get(idx.labels_path(source.path) or "")):
-        return member
-    return single_file(path) if storage.exists(path) else None
+    with contextlib.suppress(storage.MissingFileError):
+        return finder.expand(path)[0]
+    return None
 
 
 def _with_splits(sources: list[Source], request: Request, options: Options) -> tuple[list[Source], list[str]]:
     """Only a whole Hugging Face dataset, given with no word about splits, is divided by its files' names."""
     patterns = [given for given in request.inputs if isinstance(given, InputPattern) and given.split is None]
-    if not patterns or len(sources) < 2:
+    if not patterns or (len(sources) < 2 and not request.append):
         return sources, []
-    is_undivided = len(request.inputs) == 1 and not options.split
+    is_undivided = len(patterns) == len(request.inputs) and (len(patterns) == 1 or request.append) and not options.split
     if is_undivided and registry.reader_for(sources[0], ReadContext(options)).is_from_hugging_face():
-        sources, notes = paths.with_hub_splits(sources)
+        sources, notes = paths.with_hub_splits(sources, is_whole=not request.append)
         if notes:
             return sources, notes
     return sources, paths.held_out_notes(sources)

@@ -54,13 +54,13 @@ class Finder:
 
     def __init__(self, unpack_folder: Callable[[], str] | None, is_ours: Callable[[str], bool]) -> None:
         self._unpacker, self._is_ours = archives.Unpacker(unpack_folder), is_ours
-        self._left_out = left_out.LeftOut()
+        self.left_out = left_out.LeftOut()
         self.partition_keys: set[str] = set()
 
     def notes(self) -> list[str]:
-        for link in self._unpacker.links:
-            self._left_out.add(left_out.LINKS, link)
-        return self._left_out.notes()
+        for reason, shown in self._unpacker.left_out:
+            self.left_out.add(reason, shown)
+        return self.left_out.notes()
 
     def expand(self, pattern: str) -> list[Source]:
         """A file, the data under a folder or in an archive, or the data that a glob matches."""
@@ -102,7 +102,7 @@ class Finder:
         naming_parts = [part for part in parts if not _WILDCARD.match(part)]
         files = {path: source for path, source in files.items() if not self._is_ours(source.path)}
         self.partition_keys.update(key for path in files for key in paths.partition_keys(path))
-        for source in self._left_out.data_among(files, lambda name: _is_named(name, naming_parts)):
+        for source in self.left_out.data_among(files, lambda name: _is_named(name, naming_parts)):
             yield from self._unpacked(_checked(source), depth)
 
     def _unpacked(self, source: Source, depth: int) -> Iterator[Source]:

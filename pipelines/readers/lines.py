@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from shardwright.pipelines.core import limits
 from shardwright.pipelines.core.options import ReadOptions
-from shardwright.pipelines.core.sources import FileRange, RangeScan, Source
+from shardwright.pipelines.core.sources import FileRange, RangeScan
 from shardwright.pipelines.core.utf8 import SPACES, skip_over
 from shardwright.pipelines.readers import base, encodings, streams
 from shardwright.pipelines.readers.base import BadRow, Reader, RowBatch
@@ -120,7 +120,7 @@ class LineReader(Reader):
         """The rows of a range, after any lines that the `skip_rows` option leaves out."""
 
     @classmethod
-    def join_key(cls, data: bytes, source: Source, options: ReadOptions) -> object:
+    def join_key(cls, data: bytes, options: ReadOptions) -> object:
         """Small files that have equal keys may be read as one. None means that this one must be read alone."""
         return ()
 
@@ -253,7 +253,9 @@ def _block(text: bytes, first_line: int) -> LineBlock:
     data = ndarrays.as_bytes(text)
     if b"\r" in text:
         data = ndarrays.frozen(_with_line_feeds(data))
-    return LineBlock(data, ndarrays.frozen(_line_offsets(data)), first_line)
+    # Room for a line at every byte costs nothing until it is used, but a very long line would reserve gigabytes.
+    max_lines = text.count(b"\n") + text.count(b"\r") if len(text) > 4 * base.BATCH_BYTES else len(text)
+    return LineBlock(data, ndarrays.frozen(_line_offsets(data, max_lines)), first_line)
 
 
 @inlined
@@ -285,8 +287,8 @@ def _with_line_feeds(text: Bytes) -> Bytes:
 
 
 @compiled
-def _line_offsets(text: Bytes) -> Ints:
-    offsets = np.empty(len(text) + 3, np.int64)
+def _line_offsets(text: Bytes, max_lines: int) -> Ints:
+    offsets = np.empty(max_lines + 3, np.int64)
     offsets[0], count = 0, 1
     for block in range(0, len(text), STRIDE):
         feeds = _match_mask(text, block, _LF)

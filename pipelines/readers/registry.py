@@ -12,6 +12,7 @@ if TYPE_CHECKING:  # `prep --help` lists the formats, and should not wait for Ar
 
 _READERS = {
     "text": "text.TextReader",
+    "fasttext": "text.FastTextReader",
     "csv": "csv.CsvReader",
     "tsv": "csv.TsvReader",
     "matrix": "matrix.MatrixReader",

@@ -75,7 +75,7 @@ def _key_and_bytes(source: Source, context: ReadContext) -> tuple[object, bytes]
     except ShardwrightError:
         return None, b""
     data = data.removeprefix(codecs.BOM_UTF8)
-    if (key := reader.join_key(data, source, options)) is None or (encoding or "").startswith("utf"):
+    if (key := reader.join_key(data, options)) is None or (encoding or "").startswith("utf"):
         return None, b""
     columns = [name for name, _ in source.partitions]
     return (source.format, source.split, columns, encoding, key), data if data.endswith(b"\n") else data + b"\n"

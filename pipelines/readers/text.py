@@ -10,7 +10,7 @@ from shardwright.pipelines.core import limits
 from shardwright.pipelines.core.names import FASTTEXT_PREFIX, IDS, LABEL, TEXT
 from shardwright.pipelines.core.options import ReadOptions
 from shardwright.pipelines.core.schema import FeatureSpec, Schema
-from shardwright.pipelines.core.sources import FileRange, Source
+from shardwright.pipelines.core.sources import FileRange
 from shardwright.pipelines.readers.base import FIX_THE_ROW, BadRow, RowBatch
 from shardwright.pipelines.readers.lines import LineBlock, LineReader
 from shardwright.schemas.errors import ShardwrightError, UsageError, option
@@ -22,6 +22,7 @@ _LEADING = "first"
 
 class TextReader(LineReader):
     mixes_with_others = False
+    marks_labels = False
     _starts_with_label = False
 
     @classmethod
@@ -39,7 +40,7 @@ class TextReader(LineReader):
         return 1 if self.options.unwrap else super().extent()
 
     @classmethod
-    def join_key(cls, data: bytes, source: Source, options: ReadOptions) -> object:
+    def join_key(cls, data: bytes, options: ReadOptions) -> object:
         return None if options.unwrap else ()
 
     def notes(self) -> list[str]:
@@ -51,7 +52,9 @@ class TextReader(LineReader):
     def batches(self, file_range: FileRange) -> Iterator[RowBatch]:
         lines = map(self._lines, self.blocks(file_range))
         batches = self._unwrapped(lines) if self.options.unwrap else lines
-        return map(_with_leading_labels, batches) if self.options.label == _LEADING else batches
+        if self.options.label != _LEADING:
+            return batches
+        return (_with_leading_labels(batch, self.marks_labels) for batch in batches)
 
     def _lines(self, block: LineBlock) -> RowBatch:
         self._starts_with_label |= block.shown(0).startswith(FASTTEXT_PREFIX)
@@ -77,13 +80,22 @@ class TextReader(LineReader):
             yield RowBatch({TEXT: _join_lines(pending, np.array([0, len(pending)]))}, positions[:1])
 
 
-def _with_leading_labels(batch: RowBatch) -> RowBatch:
+class FastTextReader(TextReader):
+    """Text whose labels are marked, so that a line with no mark has no label."""
+
+    marks_labels = True
+
+
+def _with_leading_labels(batch: RowBatch, are_marked: bool) -> RowBatch:
     lines = pc.ascii_ltrim_whitespace(batch.columns[TEXT])
     words = pc.ascii_split_whitespace(lines, max_splits=1)
     starts, lengths = words.offsets.to_numpy()[:-1], buffers.numbers_of(pc.list_value_length(words))
     labels, texts = words.values.take(starts), words.values.take(starts + lengths - 1)
+    has_label = buffers.numbers_of(pc.starts_with(lines, FASTTEXT_PREFIX if are_marked else ""))
+    labels, texts = pc.if_else(has_label, labels, None), pc.if_else(has_label, texts, batch.columns[TEXT])
+    is_empty = (lengths < 2) | buffers.numbers_of(pc.equal(texts, ""))
     problems = {
-        "the line has a label, and no text after it": (lengths < 2) | buffers.numbers_of(pc.equal(texts, "")),
+        "the line has a label, and no text after it": has_label & is_empty,
         "the line has more than one label": buffers.numbers_of(pc.starts_with(texts, FASTTEXT_PREFIX)),
     }
     batch.columns = {TEXT: texts, LABEL: pc.replace_substring_regex(labels, f"^{FASTTEXT_PREFIX}", "")}

@@ -10,6 +10,8 @@ from shardwright.schemas.io import storage
 
 M = TypeVar("M", bound="Stored")
 
+_ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False)
+
 
 class Stored(pydantic.BaseModel):
     """A frozen model that is stored as JSON. Unknown fields are errors, because they may change what others mean."""
@@ -31,7 +33,7 @@ def _render(value: Any, indent: str) -> str:
         return "{\n" + ",\n".join(fields) + f"\n{indent}}}"
     if isinstance(value, list) and value and isinstance(value[0], dict):
         return "[\n" + ",\n".join(inner + _render(item, inner) for item in value) + f"\n{indent}]"
-    return json.dumps(value, ensure_ascii=False, allow_nan=False)
+    return _ENCODER.encode(value)
 
 
 def first_problem(error: pydantic.ValidationError) -> str:

@@ -9,7 +9,7 @@ from shardwright.schemas.kernels.ndarrays import Bytes, Flags, Ints, as_bytes, f
 
 def string_buffers(array: pa.Array) -> tuple[Bytes, Ints]:
     """Return the bytes of a string or binary array, and each value's offset in them."""
-    array = array.cast(pa.large_binary())
+    array = array if pa.types.is_large_string(array.type) else array.cast(pa.large_binary())
     _, offsets, data = array.buffers()
     if not len(array):
         return as_bytes(b""), frozen(np.zeros(1, np.int64))

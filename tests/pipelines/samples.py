@@ -84,6 +84,12 @@ def samples(count=40):
     functions = binary(count)
     return {
         "text": Sample("a.txt", "\n".join(lines).encode(), [{"text": line} for line in lines]),
+        "fasttext": Sample(
+            "a.train",
+            "".join(f"__label__{n % 3} {line}\n" for n, line in enumerate(lines)).encode(),
+            [{"text": line, "label": n % 3} for n, line in enumerate(lines)],
+            "--label first",
+        ),
         "csv": Sample("a.csv", delimited(rows).encode(), rows),
         "tsv": Sample("a.tsv", delimited(rows, "\t").encode(), rows),
         "matrix": Sample("a.dat", saved(np.savetxt, np.c_[flat[:, :5], np.arange(count) % 3]), matrix, "--label last"),

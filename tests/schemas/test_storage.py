@@ -1,6 +1,7 @@
 """The local disk and both object stores behave alike, and both commands work on each of them."""
 
 import contextlib
+import errno
 import json
 import os
 import select
@@ -46,6 +47,23 @@ def test_writes_are_atomic_and_every_store_operation_works(root):
     storage.delete_folder(f"{root}/other")
     storage.delete(path)
     assert storage.files(root, recursive=True) == {"empty": 0}
+
+
+def test_an_error_while_a_file_is_being_created_names_the_file_that_failed(tmp_path, monkeypatch):
+    with pytest.raises(storage.StorageError, match=r"absent\.txt: no such file"), storage.create(f"{tmp_path}/out"):
+        (tmp_path / "absent.txt").read_text()
+
+    def full(*_):
+        raise OSError(errno.ENOSPC, "full")
+
+    monkeypatch.setattr(storage._WriteBackFile, "write", full)
+    with (
+        pytest.raises(storage.StorageError, match="first: cannot write it: No space"),
+        storage.create(f"{tmp_path}/first") as first,
+        storage.create(f"{tmp_path}/second"),
+    ):
+        first.write(bytes(1 << 20))
+    assert not os.listdir(tmp_path)
 
 
 @pytest.mark.parametrize("root", ["s3", "gs"], indirect=True)

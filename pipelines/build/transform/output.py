@@ -31,6 +31,7 @@ class _FrameFacts(pydantic.BaseModel):
     skipped: dict[str, int]
     notes: list[str]
     row_names: frozenset[str]
+    class_names: dict[str, list[str]]
 
 
 def as_frame(rows: SourceRows) -> pa.RecordBatch:
@@ -45,6 +46,7 @@ def as_frame(rows: SourceRows) -> pa.RecordBatch:
         skipped=batch.skipped,
         notes=batch.notes,
         row_names=batch.row_names,
+        class_names=batch.class_names,
     )
     arrays = [pa.array(batch.positions), *batch.columns.values()]
     return pa.record_batch(arrays, ["position", *batch.columns], metadata={"facts": facts.model_dump_json()})
@@ -61,13 +63,6 @@ def read_transformed(job: Job[RowPlan], unit: int, context: ReadContext) -> Iter
         reader = registry.reader_for(job.plan.sources[source], context)
         for facts, frame in of_source:
             columns, positions = flat_columns(frame.remove_column(0), reader), buffers.numbers_of(frame.column(0))
-            batch = RowBatch(
-                columns,
-                positions,
-                facts.bad,
-                facts.skipped,
-                split=facts.split,
-                row_names=facts.row_names,
-                notes=facts.notes,
-            )
+            batch = RowBatch(columns, positions, facts.bad, facts.skipped, split=facts.split, notes=facts.notes)
+            batch.row_names, batch.class_names = facts.row_names, facts.class_names
             yield SourceRows(source, reader, batch, facts.span, facts.added)

@@ -51,13 +51,13 @@ class ApplyTransform(Step[RowPlan, StagedFile]):
     def _apply(self, rows: SourceRows) -> Iterator[SourceRows]:
         """Yield the rows that the transform makes of a batch. The first result carries the batch's counts."""
         read, options = rows.batch, self.plan.options
-        batch = typed_batch(rows, INPUT_TYPES.load(self.job)) if len(read) else pa.record_batch({})
+        given = typed_batch(rows, INPUT_TYPES.load(self.job)) if len(read) else pa.record_batch({})
         if read.bad and options.on_bad_row == "stop":
             bad = min(read.bad, key=lambda bad: bad.position)
             where, is_common = rows.locate(bad.position), len(read.bad) > 1 and not len(read)
             raise ShardwrightError(bad.explain_all(where, len(read.bad)) if is_common else bad.explain(where))
         rows.span = (int(read.positions[0]), int(read.positions[-1])) if len(read) else (0, 0)
-        batch, traced = _run_functions(_loaded(self.job), batch, rows.locate_range(*rows.span) if len(read) else "")
+        batch, traced = _run_functions(_loaded(self.job), given, rows.locate_range(*rows.span) if len(read) else "")
         is_traced = traced.parents != UNKNOWN
         if options.documents != "file" and not is_traced.all():
             raise ShardwrightError(
@@ -70,10 +70,16 @@ class ApplyTransform(Step[RowPlan, StagedFile]):
         yield dataclasses.replace(
             rows, batch=RowBatch(bad=read.bad, skipped=skipped, notes=read.notes), added=traced.added
         )
+        # The names of a column's classes still hold only if the transform left its ids alone.
+        class_names = {
+            name: names
+            for name, names in read.class_names.items()
+            if name in batch.schema.names and is_traced.all() and batch[name].equals(given[name].take(traced.parents))
+        }
         for part in arrow.even_batches([batch]):
             columns = dict(zip(part.schema.names, part.columns, strict=True))
             made = RowBatch(columns, positions[: len(part)], split=read.split, row_names=read.row_names)
-            yield dataclasses.replace(rows, batch=made)
+            yield dataclasses.replace(rows, batch=dataclasses.replace(made, class_names=class_names))
             positions = positions[len(part) :]
 
 

@@ -1,8 +1,12 @@
 """Telling a JSON file of one row from one JSON document that holds a whole table."""
 
+import collections
 import json
 from typing import Any
 
+from shardwright.pipelines.core.options import ReadOptions
+from shardwright.pipelines.core.sources import Source
+from shardwright.pipelines.readers import encodings, streams
 from shardwright.schemas.errors import ShardwrightError, option
 
 SAVE_AS_RECORDS = (
@@ -11,47 +15,7 @@ SAVE_AS_RECORDS = (
 )
 MAX_PARSED_BYTES = 16 << 20
 """A `.json` file of one line that is longer than this is taken for a document without parsing it."""
-
-
-def holds_a_table(line: bytes, is_named_lines: bool) -> bool:
-    """Whether a file's only line looks like many rows.
-
-    Args:
-        is_named_lines: Whether the extension says that a line is a row. Then only pandas' own layouts count.
-    """
-    if len(line) > MAX_PARSED_BYTES:
-        return not is_named_lines
-    try:
-        document = json.loads(line)
-    except (ValueError, RecursionError):
-        return False
-    if not isinstance(document, dict) or not document:
-        return False
-    return _is_from_pandas(document) or (not is_named_lines and _has_rows(list(document.values())))
-
-
-def _is_from_pandas(document: dict[str, Any]) -> bool:
-    if {"columns", "data"} <= document.keys() <= {"columns", "index", "data"} or document.keys() == {"schema", "data"}:
-        return isinstance(document["data"], list)
-    values = list(document.values())
-    return _is_index(document) or (_have_one_set_of_keys(values) and _is_index(values[0]))
-
-
-def _is_index(mapping: dict[str, Any]) -> bool:
-    return all(key.isdigit() for key in mapping)
-
-
-def _have_one_set_of_keys(values: list[Any]) -> bool:
-    return all(isinstance(value, dict) and value and value.keys() == values[0].keys() for value in values)
-
-
-def _has_rows(values: list[Any]) -> bool:
-    """Whether an object's values are the columns of a table, or its rows, or hold a list of its rows."""
-    if _have_one_set_of_keys(values):
-        return True
-    lists = [value for value in values if isinstance(value, list) and len(value) > 1]
-    are_columns = len(lists) == len(values) and len(set(map(len, lists))) == 1
-    return are_columns or any(isinstance(value[0], dict) for value in lists)
+_LINES_EXTENSIONS = (".jsonl", ".ndjson")
 
 
 def document_error(shown: str, may_be_a_row: bool) -> ShardwrightError:
@@ -59,3 +23,56 @@ def document_error(shown: str, may_be_a_row: bool) -> ShardwrightError:
     return ShardwrightError(
         f"{shown}:1: this is one JSON document, and not an object for each row. {SAVE_AS_RECORDS}.{other_reading}"
     )
+
+
+def is_from_pandas(text: bytes) -> bool:
+    """Whether a file's text is one line in one of pandas' layouts. That holds whatever the file is named."""
+    document = _only_object(text) if b"\n" not in text.strip() and len(text) <= MAX_PARSED_BYTES else {}
+    keys, values = document.keys(), list(document.values())
+    if keys - {"index"} in ({"columns", "data"}, {"name", "data"}, {"schema", "data"}):
+        return isinstance(document["data"], list) and keys != {"name", "data"}
+    return _is_index(document) or (
+        bool(values) and all(isinstance(value, dict) and _is_index(value) for value in values)
+    )
+
+
+def _is_index(mapping: dict[str, Any]) -> bool:
+    return bool(mapping) and all(key.isdigit() for key in mapping)
+
+
+def check_are_rows(sources: list[Source], options: ReadOptions) -> list[str]:
+    """Refuse JSON files of one line that could hold a table, unless their extension says that a line is a row.
+
+    In each split the largest file decides. If it has several lines, the small files beside it are rows too.
+    """
+    by_split = collections.defaultdict(list)
+    for source in sources:
+        if source.format == "jsonl" and streams.extension_of(source) not in _LINES_EXTENSIONS:
+            by_split[source.split].append(source)
+    notes = []
+    for files in by_split.values():
+        largest = max(files, key=lambda source: source.num_bytes)
+        start = streams.head(largest, options, MAX_PARSED_BYTES + 1)
+        text = start.decode(encodings.detect(largest, options) or "utf-8", errors="replace").strip()
+        if not text or "\n" in text or "\r" in text:
+            continue
+        values = list(_only_object(text.removeprefix("\ufeff")).values())
+        nested = [value for value in values if isinstance(value, list | dict) and len(value) > 1]
+        has_objects = any(isinstance(value, list) and isinstance(value[0], dict) for value in nested)
+        if len(start) > MAX_PARSED_BYTES or has_objects or (len(files) == 1 and (nested or _are_objects(values))):
+            raise document_error(largest.shown, may_be_a_row=True)
+        notes.append(f"{largest.shown}: took the file's only line as one row.")
+    return notes[:1]
+
+
+def _are_objects(values: list[Any]) -> bool:
+    return bool(values) and all(isinstance(value, dict) for value in values)
+
+
+def _only_object(text: bytes | str) -> dict[str, Any]:
+    """The object that a text spells, or an empty one. The reader reports whatever else it may be."""
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError):
+        return {}
+    return document if isinstance(document, dict) else {}

@@ -1,6 +1,5 @@
 """Deciding a file's format: by its extension, or else its first bytes, or else a guess from its first lines."""
 
-import collections
 import json
 import re
 from collections.abc import Callable
@@ -11,7 +10,7 @@ from shardwright.pipelines.core.options import ReadOptions
 from shardwright.pipelines.core.sources import Source
 from shardwright.pipelines.readers import encodings, registry, streams
 from shardwright.pipelines.readers.guessing.layout import DELIMITERS
-from shardwright.schemas.errors import ShardwrightError, option
+from shardwright.schemas.errors import ShardwrightError, option, quote
 
 Expected = Literal["table", "text"] | None
 """The kind of input that the other options suggest."""
@@ -60,7 +59,7 @@ def format_of(source: Source, options: ReadOptions, expected: Expected) -> Forma
     name = (
         _guess(lines[:_SAMPLE_LINES], source, options, expected) if lines else "csv" if expected == "table" else "text"
     )
-    return Format(name, is_guessed=name != "text")
+    return Format(name, is_guessed=name != "text" or options.label == "first")
 
 
 def _guess(lines: list[_Line], source: Source, options: ReadOptions, expected: Expected) -> str:
@@ -75,6 +74,8 @@ def _guess(lines: list[_Line], source: Source, options: ReadOptions, expected: E
 
     if _is_object(lines[0][1]):
         return checked("jsonl", lines, lambda line: line.lstrip("\ufeff \t").startswith("{"))
+    if options.label == "first" and lines[0][1].lstrip().startswith(FASTTEXT_PREFIX):
+        return "fasttext"
     if expected == "text":
         return "text"
     rows = [(number, line) for number, line in lines if not line.lstrip().startswith("#")]
@@ -84,7 +85,14 @@ def _guess(lines: list[_Line], source: Source, options: ReadOptions, expected: E
     if options.delimiter or options.header is not None:
         return "csv"
     if expected == "table":
-        return "text" if options.label == "first" and _are_labelled_lines([line for _, line in lines]) else "csv"
+        return (
+            "text" if options.label == "first" and _are_labelled_lines([line for _, line in lines], source) else "csv"
+        )
+    # Dask gives this extension to tables and to plain text alike.
+    if streams.extension_of(source) == ".part" and any(
+        _divides([line for _, line in lines], mark) for mark in DELIMITERS
+    ):
+        return "csv"
     if all(_is_matrix_row(_cells(line), 3) for _, line in lines[:2]):
         return checked("csv", lines, lambda line: _is_matrix_row(_cells(line), 1, _MISSING))
     return "text"
@@ -100,15 +108,26 @@ def _is_matrix_row(cells: list[str], min_cells: int, allowed: tuple[str, ...] = 
     return len(cells) >= min_cells and (all(numbers) or (len(cells) > 2 and (all(numbers[1:]) or all(numbers[:-1]))))
 
 
-def _are_labelled_lines(lines: list[str]) -> bool:
-    """Whether each line is a label and then words, and no delimiter makes a table of most of them."""
-    if all(line.lstrip().startswith(FASTTEXT_PREFIX) for line in lines):
-        return True
+def _divides(lines: list[str], mark: str) -> bool:
+    """Whether a mark is in every line, and is not just punctuation with a space after it."""
+    return all(mark in line for line in lines) and (mark == "\t" or not _is_punctuation(lines, mark))
+
+
+def _is_punctuation(lines: list[str], mark: str) -> bool:
+    return all(line.count(mark) == line.count(f"{mark} ") + line.endswith(mark) for line in lines)
+
+
+def _are_labelled_lines(lines: list[str], source: Source) -> bool:
+    """Whether each line is a label and then words, and not a row of a table."""
     for mark in DELIMITERS:
-        count, num_lines = collections.Counter(line.count(mark) for line in lines).most_common(1)[0]
         ends_first_word = sum(mark in line.lstrip(" ").partition(" ")[0] for line in lines)
-        if (count and num_lines == len(lines)) or 2 * ends_first_word > len(lines):
+        if _divides(lines, mark) or 2 * ends_first_word > len(lines):
             return False
+        if len({line.count(mark) for line in lines}) == 1 and mark in lines[0]:
+            raise ShardwrightError(
+                f"{source.shown}:1: each line could be a label and then text, or a row of cells that {quote(mark)} "
+                f"divides. Pass {option('format', 'text')} or {option('format', 'csv')}."
+            )
     return all(len(line.split(maxsplit=1)) == 2 for line in lines)
 
 

@@ -30,7 +30,9 @@ class CsvLayout:
     """The header as it is spelled, by which its repeats are known."""
     row_names: frozenset[str] = frozenset()
     literal_width: int | None = None
-    """If every sampled line has as many cells as the first when quotes are plain text, that number."""
+    """If quotes may as well be plain text in every sampled line, the number of cells that each then has."""
+    has_blank_rows: bool = False
+    """Whether a blank line is a row with no value. pyarrow writes one column so, under a quoted name."""
     row_bytes: int = 0
     notes: tuple[str, ...] = ()
 
@@ -58,7 +60,7 @@ def guess_layout(head: bytes, first_line: int, shown: str, options: ReadOptions,
         names = _names(first if has_header else [""] * len(first), where)
     unnamed = range(len(list(itertools.takewhile(lambda cell: not cell, first)))) if has_header else ()
     lines = [text for text in head.split(b"\n")[line - first_line :] if text.strip()]
-    literal_widths = {text.count(reading.delimiter.encode()) + 1 for text in lines}
+    literal_widths = {text.count(reading.delimiter.encode()) + 1 for text in lines if b'"' in text or text is lines[0]}
     return CsvLayout(
         reading.delimiter,
         width,
@@ -68,6 +70,7 @@ def guess_layout(head: bytes, first_line: int, shown: str, options: ReadOptions,
         header_cells=tuple(reading.rows[0].cells) if has_header else (),
         row_names=frozenset(names[column] for column in unnamed) if names else frozenset(),
         literal_width=literal_widths.pop() if len(literal_widths) == 1 else None,
+        has_blank_rows=has_header and reading.rows[0].width == width == 1 and lines[0].startswith(b'"'),
         row_bytes=len(lines[-1]),
         notes=tuple(_notes(reading, has_header, options, usual if not stated else reading.delimiter)),
     )
@@ -172,7 +175,8 @@ def _names(cells: list[str], where: str) -> tuple[str, ...]:
         if (earlier := seen.setdefault(fold_name(name), number)) != number:
             raise ShardwrightError(
                 f"{where}: columns {earlier} and {number} are both named {quote(name)}. Rename one, "
-                f"or pass {option('header', False)} if this row is data."
+                f"pass {option('header', False)} if this row is data, or pass {option('skip_rows')} if the names are "
+                "on a later line."
             )
     return tuple(names)
 

@@ -12,7 +12,6 @@ from shardwright.schemas.formatting import listed
 HIDDEN = "hidden or working files"
 DESCRIPTIONS = "descriptions of the data"
 UNCOMMITTED = "files that the folder's own log does not commit"
-LINKS = "links inside an archive"
 
 # Hadoop hides names that start with _ or a dot, except for a partition such as `_day=1`.
 _HIDDEN = re.compile(r"\..*|_[^=]*|.*(\._COPYING_|_\$folder\$)|Thumbs\.db|desktop\.ini|~\$.*", re.DOTALL)
@@ -62,6 +61,9 @@ class LeftOut:
                 self.add(UNCOMMITTED, source.shown)
             else:
                 yield source
+
+    def superseded(self) -> list[str]:
+        return list(self._by_reason.get(UNCOMMITTED, ()))
 
     def notes(self) -> list[str]:
         notes = [f"Left out {reason}: {listed(sorted(names), 8)}." for reason, names in sorted(self._by_reason.items())]

@@ -1,6 +1,7 @@
 """Guessing what the inputs' paths say about their rows: a label, partition columns and a split."""
 
 import collections
+import functools
 import posixpath
 import re
 import urllib.parse
@@ -58,12 +59,7 @@ def with_partitions(
         return sources, []
     as_text = {fold_name(name) for name, kind in options.types if kind in ("string", "str")}
     as_text |= {column for column, spec in specs.items() if spec.dtype == "string" or spec.classes}
-    as_text |= {
-        fold_name(key)
-        for values in found.values()
-        for key, value in values.items()
-        if value != _NO_VALUE and not _INTEGER.fullmatch(value)
-    }
+    as_text |= {fold_name(key) for key in used if not _are_integers({values.get(key) for values in found.values()})}
 
     def typed(key: str, value: str) -> tuple[str, int | str | None]:
         return key, None if value == _NO_VALUE else value if fold_name(key) in as_text else int(value)
@@ -74,11 +70,18 @@ def with_partitions(
         else source
         for source in sources
     ]
-    names = listed([quote(key) for key in used])
+    if not (names := listed([quote(key) for key in used if not schema or fold_name(key) in specs])):
+        return sources, []
     if not registry.reader_class(sources[0].format).mixes_with_others:
         remedy = f"To make a folder the label, pass {option('label_from_name', 'folder')}."
         return sources, [f"Left out the partitions {names}, because {sources[0].format} has no columns. {remedy}"]
     return sources, [f"Took these columns from the names of folders: {names}."]
+
+
+def _are_integers(values: set[str | None]) -> bool:
+    """Whether they all spell integers, and no two spell the same one, as `07` and `7` do."""
+    texts = [value for value in values if value is not None and value != _NO_VALUE]
+    return all(map(_INTEGER.fullmatch, texts)) and len(set(map(int, texts))) == len(texts)
 
 
 def with_labels(sources: list[Source], part: str | None, classes: tuple[str, ...]) -> tuple[list[Source], list[str]]:
@@ -89,7 +92,7 @@ def with_labels(sources: list[Source], part: str | None, classes: tuple[str, ...
         return [source.replace(label=storage.name(storage.parent(source.path))) for source in sources], []
     names = [posixpath.splitext(streams.plain_name(storage.name(source.path))) for source in sources]
     if classes:
-        labels = [end[1:] if stem not in classes and end[1:] in classes else stem for stem, end in names]
+        labels = [end[1:] if stem not in classes and _may_be_a_label(end) else stem for stem, end in names]
     else:
         by_extension = _are_told_apart_by_extension(sources, names)
         labels = [end[1:] if by_extension else stem for stem, end in names]
@@ -101,14 +104,20 @@ def with_labels(sources: list[Source], part: str | None, classes: tuple[str, ...
     return [source.replace(label=label) for source, label in zip(sources, labels, strict=True)], notes[:1]
 
 
+@functools.lru_cache(maxsize=256)
+def _may_be_a_label(extension: str) -> bool:
+    """A number marks a part of a file, as in `cats.001`."""
+    usual = {*_TEXT_EXTENSIONS, *(end for name in registry.FORMATS for end in registry.reader_class(name).extensions)}
+    return extension.lower() not in usual and not extension[1:].isdigit()
+
+
 def _are_told_apart_by_extension(sources: list[Source], names: list[tuple[str, str]]) -> bool:
     """Whether files such as `reviews.pos` and `reviews.neg` would otherwise be merged into one class."""
-    usual = {*_TEXT_EXTENSIONS, *(end for name in registry.FORMATS for end in registry.reader_class(name).extensions)}
     by_stem: dict[str, dict[str, Source]] = collections.defaultdict(dict)
     stems: dict[str, set[str]] = collections.defaultdict(set)
     for source, (stem, end) in zip(sources, names, strict=True):
         stems[source.split].add(stem)
-        if end.lower() not in usual and not end[1:].isdigit():  # A number marks a part, as in `cats.001`.
+        if _may_be_a_label(end):
             by_stem[stem][end] = source
     if not (merged := next((list(files.values()) for files in by_stem.values() if len(files) > 1), None)):
         return False
@@ -121,15 +130,23 @@ def _are_told_apart_by_extension(sources: list[Source], names: list[tuple[str, s
     )
 
 
-def with_hub_splits(sources: list[Source]) -> tuple[list[Source], list[str]]:
-    """Assign a Hugging Face dataset's files to the splits that their names, or their folders' names, give."""
+def with_hub_splits(sources: list[Source], is_whole: bool) -> tuple[list[Source], list[str]]:
+    """Assign a Hugging Face dataset's files to the splits that their names, or their folders' names, give.
+
+    Args:
+        is_whole: Whether these are all of its files, so that some must be train's.
+    """
     by_file = [_SHARD_NUMBER.sub("", storage.name(source.name)).partition(".")[0] for source in sources]
-    by_folder = [storage.name(storage.parent(source.name)) for source in sources]
+    by_folder = [storage.name(storage.parent(source.path)) for source in sources]
     for splits in (by_file, by_folder):
         others = sorted(set(splits) - {TRAIN})
-        if TRAIN in splits and any(map(_HELD_OUT.search, others)) and all(map(naming.is_split_name, others)):
+        if (
+            (TRAIN in splits or not is_whole)
+            and any(map(_HELD_OUT.search, others))
+            and all(map(naming.is_split_name, others))
+        ):
             note = (
-                f"Took the splits {listed([TRAIN, *others])} from the files' names, as Hugging Face does. To choose "
+                f"Took the splits {listed(sorted(set(splits)))} from the files' names, as Hugging Face does. To choose "
                 f"others, name them, as in {option('inputs', {'train': 'GLOB'})}."
             )
             return [source.replace(split=split) for source, split in zip(sources, splits, strict=True)], [note]

@@ -57,9 +57,13 @@ class Reading:
         is_numbered = names == [str(number) for number in range(1, len(names) + 1)]
         if header.width == 1:  # Otherwise it may as well be a title.
             return is_quoted and is_numbered
-        # A comma that is part of a value also makes one cell too many, and a title may hold a delimiter.
-        has_second_header = not is_numbered and CellKinds([record.cells for record in body]).has_name_above_numbers
-        return (is_quoted or is_numbered or self.delimiter == "\t") and not has_second_header
+        # A title may hold a delimiter too, and then the first of these rows is the header.
+        if not is_numbered and CellKinds([record.cells for record in body]).has_name_above_numbers:
+            return False
+        # So may a value, as in `hello, world` or `12,5`.
+        inside_a_value = re.compile(rb"[,;] |,-?[0-9]+,[0-9]+(,|$)")
+        is_plain = is_numbered and not all(inside_a_value.search(record.text) for record in body)
+        return is_quoted or is_plain or self.delimiter == "\t"
 
     @property
     def is_divided(self) -> bool:

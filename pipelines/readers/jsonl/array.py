@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from shardwright.pipelines.core.options import ReadOptions
-from shardwright.pipelines.core.sources import FileRange, Source
+from shardwright.pipelines.core.sources import FileRange
 from shardwright.pipelines.readers.guessing.documents import SAVE_AS_RECORDS
 from shardwright.pipelines.readers.jsonl import structure
 from shardwright.pipelines.readers.jsonl.reader import JsonLinesReader
@@ -24,7 +24,7 @@ class JsonArrayReader(JsonLinesReader):
         return 1
 
     @classmethod
-    def join_key(cls, data: bytes, source: Source, options: ReadOptions) -> object:
+    def join_key(cls, data: bytes, options: ReadOptions) -> object:
         return None
 
     def check_not_a_document(self) -> None:

@@ -17,8 +17,7 @@ import pyarrow.compute as pc
 
 from shardwright.pipelines.core import limits
 from shardwright.pipelines.core.options import ReadOptions
-from shardwright.pipelines.core.sources import FileRange, Source
-from shardwright.pipelines.readers import streams
+from shardwright.pipelines.core.sources import FileRange
 from shardwright.pipelines.readers.base import FIX_THE_ROW, BadRow, RowBatch
 from shardwright.pipelines.readers.guessing import documents
 from shardwright.pipelines.readers.jsonl import records, structure
@@ -71,8 +70,8 @@ class JsonLinesReader(LineReader):
     same_columns = False
 
     @classmethod
-    def join_key(cls, data: bytes, source: Source, options: ReadOptions) -> object:
-        return None if _is_document(data, source, options) else ()
+    def join_key(cls, data: bytes, options: ReadOptions) -> object:
+        return None if not options.format and documents.is_from_pandas(data) else ()
 
     def check_not_a_document(self) -> None:
         head = b""
@@ -80,7 +79,7 @@ class JsonLinesReader(LineReader):
             head += block.data[: documents.MAX_PARSED_BYTES + 2 - len(head)].tobytes()
             if b"\n" in head.strip():
                 return
-        if _is_document(head, self.source, self.options):
+        if not self.options.format and documents.is_from_pandas(head):
             raise documents.document_error(self.source.shown, may_be_a_row=True)
 
     def batches(self, file_range: FileRange) -> Iterator[RowBatch]:
@@ -192,12 +191,6 @@ class JsonLinesReader(LineReader):
             mask = pa.array([value is None for value in values])
             for inner, array in self._nested_columns(_elements(values), name, depth + 1, is_in_list=True):
                 yield inner, pa.LargeListArray.from_arrays(offsets, array, mask=mask)
-
-
-def _is_document(text: bytes, source: Source, options: ReadOptions) -> bool:
-    if options.format or b"\n" in text.strip():
-        return False
-    return documents.holds_a_table(text, is_named_lines=streams.extension_of(source) in (".jsonl", ".ndjson"))
 
 
 def _elements(lists: list[Any]) -> list[Any]:

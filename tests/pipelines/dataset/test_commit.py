@@ -15,7 +15,7 @@ from shardwright import schemas
 from shardwright.pipelines.build.write import Write
 from shardwright.reader.blocks import DamagedShardError, ShardReader
 from shardwright.schemas.format.manifest import Dataset
-from shardwright.schemas.io import locking, storage
+from shardwright.schemas.io import locking
 from tests.pipelines.plain_runner import RUN_GRAPH, run_plainly
 from tests.pipelines.running import Written, contents, write, write_jsonl
 
@@ -235,10 +235,36 @@ def test_after_a_full_disk_a_rerun_redoes_only_unfinished_units_unless_an_input_
     assert not [name for name in contents("out") if name.startswith(".")]
 
 
-def test_an_input_that_grows_during_the_job_is_refused(prep, monkeypatch):
-    count = Write.num_tasks
-    monkeypatch.setattr(Write, "num_tasks", lambda step: storage.write("a.txt", b"one\ntwo\n") or count(step))
-    assert "a.txt: the file changed while it was read" in prep.refuse(write("a.txt", "one\n"))
+@pytest.mark.parametrize("changed", ["a.txt", "in/2.txt", "labels.txt"])
+@pytest.mark.parametrize("text", [b"two\n", b"one\ntwo\n"], ids=["the same size", "longer"])
+def test_an_input_that_changes_during_the_job_is_refused_even_if_its_time_is_put_back(prep, monkeypatch, changed, text):
+    for name in ("a.txt", "in/1.txt", "in/2.txt", "labels.txt"):
+        write(name, "one\n")
+    count, status = Write.num_tasks, os.stat(changed)
+
+    def change_then_count(step):
+        Path(changed).write_bytes(text)
+        os.utime(changed, ns=(status.st_atime_ns, status.st_mtime_ns))
+        return count(step)
+
+    monkeypatch.setattr(Write, "num_tasks", change_then_count)
+    arguments = "a.txt --labels labels.txt" if changed == "labels.txt" else "a.txt in"
+    assert f"{changed}: the file changed while it was read" in prep.refuse(arguments)
+
+
+def test_a_job_that_now_gives_other_bytes_never_changes_a_file_of_the_live_dataset(prep, monkeypatch):
+    first = prep.convert(write("a.txt", "one\n") + " --vocab auto")
+    before = contents("out")
+    monkeypatch.setattr("shardwright.schemas.text.tokenizer.Tokenizer._normalize", lambda _, piece: piece.upper())
+    with monkeypatch.context() as dying, pytest.raises(Killed):
+        dying.setattr("shardwright.pipelines.dataset.commit.Publish.conclude", kill)
+        prep.convert("a.txt --vocab auto --overwrite")
+    assert before.items() <= contents("out").items()
+    second = prep.convert("a.txt --vocab auto --overwrite")
+    assert second.tokens() == [["ONE"]] and second.manifest["generation"] != first.manifest["generation"]
+    assert not any(first.manifest["generation"] in name for name in contents("out"))
+    assert "already holds this data" in prep.notes("a.txt --vocab auto")
+    assert prep.convert("a.txt --vocab auto --overwrite").manifest == second.manifest
 
 
 def test_a_plan_for_many_files_keeps_the_graph_and_the_tasks_small(tmp_path):

@@ -1,5 +1,6 @@
 """Arrays, Parquet and pickles."""
 
+import base64
 import datetime
 import decimal
 import os
@@ -179,3 +180,43 @@ def test_a_pickle_that_names_a_callable_is_refused_and_nothing_runs(prep, value,
     error = prep.refuse(write("a.pkl", pickle.dumps({"functions": value}, protocol)))
     assert "a.pkl: the pickle asks for" in error and "Nothing in it was run" in error
     assert [path.name for path in Path().iterdir()] == ["a.pkl"]
+
+
+def test_int96_times_keep_their_year_and_their_nanoseconds(prep):
+    far = pa.array([datetime.datetime(9999, 12, 31), datetime.datetime(1, 1, 1), None], pa.timestamp("us"))
+    columns = {
+        "far": far,
+        "near": pa.array([1, 2, 3], pa.timestamp("ns")),
+        "lists": pa.ListArray.from_arrays([0, 1, 2, 2], far),
+    }
+    written = prep.convert(
+        write("a.parquet", parquet(columns, use_deprecated_int96_timestamps=True, store_schema=False))
+    )
+    assert [text[:10] for text in written.column("far")] == ["9999-12-31", "0001-01-01", ""]
+    assert written.column("near")[0] == "1970-01-01 00:00:00.000000001"
+    assert written.column("lists")[0] == ["9999-12-31 00:00:00.000000"]
+
+
+@pytest.mark.parametrize("plaintext_footer", [True, False])
+def test_encrypted_parquet_is_refused_in_one_line(prep, plaintext_footer):
+    from pyarrow.parquet import encryption
+
+    class KeysInTheFile(encryption.KmsClient):
+        def wrap_key(self, key, _):
+            return base64.b64encode(key)
+
+    settings = encryption.EncryptionConfiguration("f", column_keys={"c": ["x"]}, plaintext_footer=plaintext_footer)
+    factory = encryption.CryptoFactory(lambda _: KeysInTheFile())
+    properties = factory.file_encryption_properties(encryption.KmsConnectionConfig(), settings)
+    write("a.parquet", parquet({"x": [1], "y": [2]}, encryption_properties=properties))
+    assert prep.refuse("a.parquet") == "error: a.parquet: the file is encrypted. Write a copy that is not."
+
+
+def test_an_index_that_pandas_saved_with_no_name_is_left_out_with_a_note(prep):
+    assert "left out the index" in prep.notes(write("a.parquet", parquet({"x": [1], "__index_level_0__": [7]})))
+
+
+def test_npy_version_3_is_read(prep):
+    array = np.array([(1, 0.5)], [("数", "i8"), ("é", "f4")])
+    write("a.npy", saved(lambda file: np.lib.format.write_array(file, array, version=(3, 0))))
+    assert prep.convert("a.npy").records() == [{"数": 1, "é": 0.5}]

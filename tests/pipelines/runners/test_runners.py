@@ -85,27 +85,38 @@ def test_a_bad_row_in_a_worker_is_one_line_with_no_noise(tmp_path):
 
 def start(arguments, output):
     command = [PREP, "to-tfrecord", *shlex.split(arguments), "--output", str(output)]
-    return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+    return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, process_group=0)
 
 
 def work_files(output):
     return len(storage.files(str(output), recursive=True))
 
 
-@pytest.mark.parametrize("victim", ["worker", "launcher"])
+@pytest.mark.parametrize("victim", ["worker", "launcher", "Ctrl-C"])
 def test_when_one_process_dies_all_end_and_a_rerun_finishes(prep, reference, victim):
     arguments = JOBS["table"].format(reference)
     with start(f"{arguments} --workers 2", "out") as launcher:
         wait_for(lambda: work_files("out") > 4, launcher)
         family = psutil.Process(launcher.pid).children(recursive=True)
         assert not [link for process in family for link in process.net_connections("inet")]
-        os.kill(family[-1].pid if victim == "worker" else launcher.pid, signal.SIGKILL)
+        if victim == "Ctrl-C":
+            os.killpg(launcher.pid, signal.SIGINT)
+        else:
+            os.kill(family[-1].pid if victim == "worker" else launcher.pid, signal.SIGKILL)
         error = launcher.communicate(timeout=60)[1]
     wait_for(lambda: not any(map(is_alive, family)))
     if victim == "worker":
         assert launcher.returncode == 1 and "error: A worker was killed by signal 9" in error
+    if victim == "Ctrl-C":
+        assert launcher.returncode == 130 and error.endswith("Interrupted.\n") and "Traceback" not in error
     prep.convert(arguments)
     assert contents("out") == contents(reference / "table")
+
+
+def test_piped_progress_says_once_that_each_step_is_done(prep):
+    lines = prep.notes(write("a.txt", "one\n" * 50) + " --shard-size 200").splitlines()
+    steps = [("Checking inputs", 2), ("Writing records", 2), ("Committing", 1)]
+    assert lines[1:] == [f"{step}: {count} of {count} tasks done" for step, count in steps]
 
 
 def is_alive(process):

@@ -1,0 +1,112 @@
+"""A build and then an append hold the rows of one build of all the files."""
+
+import gzip
+import json
+import shutil
+
+import pytest
+
+from shardwright.pipelines.build import inheritance
+from shardwright.pipelines.core.options import Options
+from shardwright.pipelines.core.request import Request
+from shardwright.schemas.format.manifest import Dataset
+from tests.pipelines.running import contents, edit_manifest, write
+from tests.pipelines.samples import parquet
+
+
+def as_version_1(fields):
+    fields["format_version"] = 1
+    fields["inputs"] = [
+        {k: v for k, v in entry.items() if k not in ("from_path", "first_rows")} for entry in fields["inputs"]
+    ]
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("given", ["in", "the new files"])
+@pytest.mark.parametrize(
+    "new",
+    [
+        {"in/ham/a.txt": "buy\n"},
+        {"in/ham/c.txt": "new\n", "in/ham/d.txt": "new\n"},
+        {"in/ham/c.txt": "buy\n", "in/spam/c.txt": "hello\n"},
+    ],
+    ids=["equal bytes under another label", "two equal new files", "swapped labels"],
+)
+def test_equal_files_are_all_added_and_only_once(prep, new, given, version):
+    write("in/spam/a.txt", "buy\n")
+    write("in/ham/b.txt", "hello\n")
+    prep.convert("in --label-from-name folder")
+    if version == 1:
+        edit_manifest("out", as_version_1)
+    arguments = " ".join(write(name, text) for name, text in new.items())
+    appended = prep.convert(f"{'in' if given == 'in' else arguments} --append")
+    fresh = prep.convert("in --label-from-name folder", "fresh")
+    assert sorted(appended.serialized()) == sorted(fresh.serialized())
+    assert "Nothing was written" in prep.notes("in --append")
+
+
+def test_a_copy_beside_its_original_is_added_and_a_file_that_moved_is_not(prep):
+    prep.convert(write("in/a.txt", "one\n"))
+    shutil.copy("in/a.txt", "in/0.txt")
+    assert prep.convert("in --append").column("text") == ["one", "one"]
+    shutil.move("in/0.txt", "moved.txt")
+    assert "moved.txt is in the dataset already" in prep.notes("in moved.txt --append")
+
+
+def test_the_same_rows_with_other_labels_are_added(prep):
+    prep.convert(f"{write('a.txt', 'one')} --labels {write('first.txt', '1')}")
+    assert prep.convert(f"a.txt --labels {write('second.txt', '2')} --append").column("label") == [1, 2]
+    assert "Nothing was written" in prep.notes("a.txt --labels first.txt --append")
+
+
+SAVERS = {
+    "a.csv.gz": lambda numbers: gzip.compress("".join(f"{n}\n" for n in ["x", *numbers]).encode()),
+    "a.parquet": lambda numbers: parquet({"x": numbers}),
+    "a.json": lambda numbers: json.dumps([{"x": n} for n in numbers]),
+}
+
+
+@pytest.mark.parametrize("count", [3, 1000])
+@pytest.mark.parametrize("name", SAVERS)
+def test_a_file_that_grew_is_refused_though_its_bytes_start_differently(prep, name, count):
+    prep.convert(write(f"in/{name}", SAVERS[name](range(count))))
+    before = contents("out")
+    write(f"in/{name}", SAVERS[name](range(count + 200)))
+    write(f"other/{name}", SAVERS[name]([-1]))
+    assert "its first rows are in the dataset" in prep.run("to-tfrecord in other --append --output out", 1).stderr
+    assert contents("out") == before
+    write(f"in/{name}", SAVERS[name](range(count, 2 * count + 200)))
+    assert prep.convert("in --append").column("x") == list(range(2 * count + 200))
+
+
+def test_a_log_that_was_compressed_since_is_known(prep):
+    prep.convert(write("log.txt", "one\n"))
+    assert "in the dataset already, as log.txt" in prep.notes(
+        write("log.txt.gz", gzip.compress(b"one\n")) + " --append"
+    )
+    write("log.txt.gz", gzip.compress(b"one\ntwo\n"))
+    assert "its first 4 bytes are in" in prep.run("to-tfrecord log.txt.gz --append --output out", 1).stderr
+
+
+def test_version_1_cannot_show_that_a_larger_compressed_file_is_new(prep):
+    prep.convert(write("a.csv.gz", SAVERS["a.csv.gz"](range(10))))
+    edit_manifest("out", as_version_1)
+    write("a.csv.gz", SAVERS["a.csv.gz"](range(100)))
+    assert "If it does not, rename it" in prep.run("to-tfrecord a.csv.gz --append --output out", 1).stderr
+
+
+def test_the_files_of_an_append_are_read_as_the_first_ones_were(prep):
+    prep.convert(write("a.csv", "Zoë:x\n".encode("cp1252")) + " --no-header --delimiter : --encoding cp1252")
+    assert "--encoding cp1252 --delimiter : --no-header" in prep.notes(
+        write("b.csv", "Noël:y\n".encode("cp1252")) + " --append"
+    )
+    written = prep.convert(write("c.csv", "Chloé,z\n") + " --append --encoding utf-8 --delimiter ,")
+    assert written.column("column_1") == ["Zoë", "Noël", "Chloé"]
+
+
+def test_an_append_inherits_every_option(prep, monkeypatch):
+    prep.convert(write("a.txt", "one\n"))
+    marked = Options.model_construct(**{name: f"the dataset's {name}" for name in Options.model_fields})
+    monkeypatch.setattr(Options, "recorded_in", lambda manifest: marked)
+    options = inheritance.options_of(Dataset.open("out").manifest, Request("out"), appending=True)
+    assert {name for name, value in options if value != getattr(marked, name)} == {"vocab", "max_size", "min_count"}
