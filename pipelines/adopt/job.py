@@ -64,6 +64,8 @@ def _make_plan(request: Request) -> AdoptPlan:
             f"Each adopted file goes to one split whole, so exact counts cannot be met. Give {option('split')} "
             "fractions instead."
         )
+    if not options.vocab and (options.text or options.tokenizer or options.keep_case):
+        raise UsageError(f"Token ids need the vocabulary that made them. Add {option('vocab', 'FILE')}.")
     options.check()
     sources, notes = _sources(request)
     vocabulary = single_file(request.vocab_file) if request.vocab_file else None

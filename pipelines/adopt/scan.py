@@ -108,7 +108,7 @@ def _read(source: Source, scan: scanning.RecordScanner, file_observer: _FileObse
                 remedy = (
                     "Leave the file out"
                     if is_not_example
-                    else f"Check the feature's type, or leave it out with {option('drop')}"
+                    else f"Check the feature's type, or pass {option('drop')} for it in place of any {option('types')}"
                 )
                 raise ShardwrightError(f"{source.shown}: {batch.position(error.row)}: {error}. {remedy}.") from None
             check_feature_count(source.shown, len(file_observer.observers) + len(file_observer.left_out))

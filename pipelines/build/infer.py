@@ -9,6 +9,7 @@ from shardwright.pipelines.build.source_rows import SourceRows, num_units
 from shardwright.pipelines.build.splitting import SplitCounts
 from shardwright.pipelines.build.transform.input_types import INPUT_TYPES
 from shardwright.pipelines.columns import inference, nesting, profile, selection
+from shardwright.pipelines.columns.conversion import HOLD_OUT
 from shardwright.pipelines.columns.inference import Findings, Inferred
 from shardwright.pipelines.columns.profile import Profile
 from shardwright.pipelines.core.ledger import RowLedger
@@ -252,6 +253,10 @@ def _check_headers(schema: Schema, headers: list[_Header], is_transformed: bool)
                 raise ShardwrightError(
                     f"{lacking[0].file} and {having[0].file} have no column in common. Leave one out, or pass "
                     f"{option('header', False)} if the first row of each is data."
+                )
+            if having and lacking and is_label:
+                raise ShardwrightError(
+                    f"{lacking[0].file}: there is no column {quote(column)}, which is the label. {HOLD_OUT}."
                 )
             if having and lacking:
                 raise ShardwrightError(

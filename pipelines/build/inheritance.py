@@ -25,9 +25,9 @@ _CHANGEABLE = {*_READING_OPTIONS, "vocab", "vocab_format", "split", "split_by", 
 def options_of(model: Manifest, request: Request, appending: bool) -> Options:
     """The request's options, completed from the dataset's. An option that contradicts the dataset is refused."""
     if "schema" not in model.options:
-        raise ShardwrightError(
-            f"That dataset was adopted, so there is no recipe to repeat. Use {option('schema')} instead."
-        )
+        another = f"Leave out {option('append', True)}, and choose another {option('output')}"
+        remedy = another if appending else f"Use {option('schema')} in place of {option('like')}"
+        raise ShardwrightError(f"That dataset was adopted, so there is no recipe to repeat. {remedy}.")
     if model.options.get("sentence_rules", sentences.VERSION) != sentences.VERSION:
         raise ShardwrightError("That dataset's sentences were split by newer rules than these. Upgrade Shardwright.")
     recorded, given = Options.recorded_in(model), _given(request)

@@ -46,6 +46,7 @@ def start_plan(
         options=options,
         sources=SourceList.of(sources),
         notes=[*found.notes, *partition_notes, *label_notes],
+        has_schema_file=request.schema is not None,
         superseded=found.superseded if request.append else [],
         split_file=single_file(request.split_file) if request.split_file else None,
         transform=Transform(name=packed.name, fingerprint=packed.fingerprint) if packed else None,

@@ -25,6 +25,7 @@ class RowPlan(InputPlan):
     transform: Transform | None = None
     format_schema: Schema | None = None
     """With a transform, the schema that the input's format would have had. Its columns keep their meaning."""
+    has_schema_file: bool = False
     is_inherited: bool = False
     """Whether the schema is an existing dataset's, and so is final."""
     label_is_optional: bool = False

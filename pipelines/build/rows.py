@@ -6,6 +6,8 @@ import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from shardwright.pipelines.build.plans import RowPlan
 from shardwright.pipelines.build.source_rows import SourceRows, read_files, row_text
 from shardwright.pipelines.build.transform.output import read_transformed
@@ -15,7 +17,7 @@ from shardwright.pipelines.core.names import fold_name
 from shardwright.pipelines.core.schema import Schema
 from shardwright.pipelines.engine.job import Job
 from shardwright.pipelines.readers.base import BadRow, RowBatch
-from shardwright.schemas.errors import ShardwrightError
+from shardwright.schemas.errors import ShardwrightError, option
 from shardwright.schemas.format.naming import TRAIN
 
 _ALIKE_ROWS = 100
@@ -45,7 +47,7 @@ class RowReader:
         batches, last_good_source = map(self._checked, read(self.job, unit, plan.read_context(self.schema))), None
         for rows in batches:
             if rows.batch.bad and self.stops and plan.options.on_bad_row == "stop":
-                raise self._error(rows, batches, follows_good_rows=last_good_source == rows.source)
+                raise self._error(rows, batches, follows_good_rows=last_good_source == rows.source and not rows.joined)
             self._account_for(rows)
             if not (len(rows.batch) or rows.batch.bad) and rows.batch.untyped:
                 self.bare_headers.setdefault(frozenset(map(fold_name, rows.batch.columns)), rows.reader.source.shown)
@@ -91,7 +93,8 @@ class RowReader:
         first, num_bad, has_good_row = rows.batch.bad[0], 0, follows_good_rows
         with contextlib.suppress(ShardwrightError):
             for each in itertools.takewhile(lambda each: each.source == rows.source, itertools.chain([rows], later)):
-                num_bad, has_good_row = num_bad + len(each.batch.bad), has_good_row or len(each.batch) > 0
+                num_bad += each.count_in_file_of(first.position, np.array([bad.position for bad in each.batch.bad]))
+                has_good_row = has_good_row or each.count_in_file_of(first.position, each.batch.positions) > 0
                 if has_good_row or num_bad >= _ALIKE_ROWS:
                     break
         if has_good_row or num_bad < 2:
@@ -100,10 +103,14 @@ class RowReader:
         return ShardwrightError(first.explain_all(_where(rows, first), num_bad))
 
     def _remedy_for_all(self, bad: BadRow) -> str:
-        if self.job.plan.is_inherited and bad.column is not None and not bad.common_remedy:
+        plan = self.job.plan
+        if bad.column is not None and not bad.common_remedy and plan.is_inherited:
             return (
-                "These rows do not fit the dataset's features. Prepare all the files in one job, which infers them anew"
+                "These rows do not fit the dataset's features. Prepare all the files in one job, without "
+                f"{option('like')}, or with {option('overwrite', True)} in place of {option('append', True)}"
             )
+        if bad.column is not None and not bad.common_remedy and plan.has_schema_file:
+            return f"Change the feature's type with {option('types')} or in the schema, or remove the feature there"
         return bad.remedy_for_all()
 
 

@@ -69,6 +69,13 @@ class SourceRows:
         (file,), (line,) = self.joined.locate(np.array([position]))
         return self.joined.sources[file], int(line)
 
+    def count_in_file_of(self, position: int, positions: Ints) -> int:
+        """How many of some rows are in the same file as the row at `position`."""
+        if self.joined is None:
+            return len(positions)
+        files, _ = self.joined.locate(np.append(positions, position).astype(np.int64))
+        return int((files[:-1] == files[-1]).sum())
+
     def locations(self, rows: Ints | slice, ordinals: Ints) -> RowLocations:
         positions = self.batch.positions[rows]
         files, lines = self.joined.locate(positions) if self.joined else (np.zeros_like(positions), positions)

@@ -18,7 +18,7 @@ from shardwright.schemas.errors import option, quote
 from shardwright.schemas.kernels import buffers, ndarrays
 from shardwright.schemas.kernels.ndarrays import Flags, Ints
 
-_HOLD_OUT = f"Every row of train needs one. Give this file to another split, as in {option('inputs', {'test': 'FILE'})}"
+HOLD_OUT = f"Every row of train needs one. Give this file to another split, as in {option('inputs', {'test': 'FILE'})}"
 
 
 @dataclass
@@ -75,10 +75,10 @@ def convert(batch: RowBatch, schema: Schema, decimal: str, *, needs_label: bool,
         ]
         for column, part in zip(spec.columns(name), parts, strict=True):
             for row in np.flatnonzero(part.missing).tolist() if required else ():
-                bad_rows.add(row, column, missing_reason, common=_HOLD_OUT if name == schema.label else "")
+                bad_rows.add(row, column, missing_reason, common=HOLD_OUT if name == schema.label else "")
         _store(typed, name, spec, _join_columns(parts) if spec.join else parts[0])
     for row in np.flatnonzero(nested(group).missing).tolist() if group else ():
-        bad_rows.add(row, group or "", "the group is missing")
+        bad_rows.add(row, group or "", "the group is missing", common=f"Choose another {option('group')}")
     if not bad_rows.by_row:
         return typed
     good = np.delete(np.arange(len(batch)), list(bad_rows.by_row))

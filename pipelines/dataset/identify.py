@@ -32,8 +32,8 @@ from shardwright.schemas.io import storage
 P = TypeVar("P", bound=InputPlan)
 C = TypeVar("C", bound=CommitPlan)
 
-RECIPE = 1
-"""Part of every generation. Raising it would keep a repeated command from knowing the dataset that it made."""
+_RECIPE = 1
+"""Part of every generation. Changing it would keep a repeated command from knowing the dataset that it made."""
 
 _WORK_LAYOUT = 4
 """Raise this whenever receipts or payloads change their meaning, so that no rerun uses an older release's."""
@@ -144,7 +144,7 @@ class Identify(Step[P, _Receipt]):
         """Everything that decides the output's bytes. Stored datasets are named by it, so the list only grows."""
         plan, vocabulary = self.plan, self.plan.vocabulary
         return [
-            RECIPE,
+            _RECIPE,
             plan.name,
             plan.options.model_dump(exclude_defaults=True),
             plan.schema and plan.schema.model_dump(exclude_none=True),

@@ -194,16 +194,16 @@ class Reader(ABC):
         return f"{shown}:{position}" if cls.counts == "line" else f"{shown}: row {position}"
 
 
-def label_index(context: ReadContext, width: int) -> int | None:
+def label_index(context: ReadContext, width: int, may_have_header: bool = False) -> int | None:
     """The index of the label among a matrix's columns, or None if it has no label."""
     label, matrix = context.options.label, context.schema.features.get(FEATURES) if context.schema else None
     is_made_later = label not in LABEL_POSITIONS and (context.for_transform or context.is_label_a_partition)
     if label is None or is_made_later or (matrix and matrix.shape == (width,)):
         return None
     if label not in LABEL_POSITIONS or width < 2:
+        header = f", or {option('header', True)} if the first row holds names" * may_have_header
         raise UsageError(
             f"{option('label')} {quote(label)} does not fit a matrix of {width:,} columns with no names. Give "
-            f"{option('label', 'last')} or {option('label', 'first')}, or {option('header', True)} if the first "
-            "row holds names."
+            f"{option('label', 'last')} or {option('label', 'first')}{header}."
         )
     return 0 if label == "first" else width - 1

@@ -1,6 +1,7 @@
 """A matrix of numbers separated by whitespace, with no header. It gives `features`, and any `label` at one end."""
 
 import functools
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,12 +14,12 @@ from shardwright.pipelines.core.names import FEATURES, LABEL
 from shardwright.pipelines.core.sources import FileRange
 from shardwright.pipelines.readers.base import FIX_THE_ROW, BadRow, ReadContext, RowBatch, label_index
 from shardwright.pipelines.readers.lines import LineBlock, LineReader
-from shardwright.schemas.errors import option, quote
+from shardwright.schemas.errors import ShardwrightError, option, quote
+from shardwright.schemas.formatting import counted
 from shardwright.schemas.kernels import buffers
 from shardwright.schemas.kernels.ndarrays import Ints
 
 _HEAD_BYTES = 64 << 10
-_COMMON_REMEDY = f"If the first lines are no rows, pass {option('skip_rows')} with their number"
 
 
 class MatrixReader(LineReader):
@@ -28,15 +29,24 @@ class MatrixReader(LineReader):
             if len(batch):
                 first_line, width = self._first_row
                 widths = buffers.numbers_of(pc.list_value_length(rows))
+                if batch.positions[0] == first_line and self.options.on_bad_row == "stop":
+                    self._check_first_is_a_row(batch.positions, widths)
                 for row in np.flatnonzero(widths != width).tolist():
                     line = int(batch.positions[row])
                     reason = f"line {first_line} has {width:,} values, and this row has {widths[row]:,}"
                     text = block.shown(line - block.first_line)
-                    batch.bad.append(BadRow(line, reason, text=text, common_remedy=_COMMON_REMEDY))
+                    batch.bad.append(BadRow(line, reason, text=text))
                 fitting = np.flatnonzero(widths == width)
                 batch.positions = batch.positions[fitting]
                 fill_from_cells(batch, rows.take(fitting).flatten(), width, self.context)
             yield batch
+
+    def _check_first_is_a_row(self, lines: Ints, widths: Ints) -> None:
+        if len(widths) > 2 and widths[0] != widths[1] and (widths[1:] == widths[1]).all():
+            raise ShardwrightError(
+                f"{self.source.shown}:{lines[0]}: this line has {counted(int(widths[0]), 'value')}, and the rows "
+                f"below it have {widths[1]:,}. If it is no row, pass {option('skip_rows', int(lines[0]))}."
+            )
 
     def _rows(self, block: LineBlock) -> tuple[RowBatch, pa.Array]:
         for row in block.long_lines(2 * limits.ROW_VALUES):
@@ -67,7 +77,7 @@ def fill_from_cells(batch: RowBatch, cells: pa.Array, width: int, context: ReadC
     grouped = parsed.marks.reshape(-1, width) & (cell_parsing.HAS_COMMA if decimal == "." else cell_parsing.HAS_POINT)
     is_bad_cell = (kinds == cell_parsing.BOOL) | (kinds >= cell_parsing.HUGE_FLOAT) | (grouped > 0)
     features = slice(None)
-    if (label := label_index(context, width)) is not None:
+    if (label := label_index(context, width, may_have_header=bool(batch.delimiter))) is not None:
         features = slice(1, None) if label == 0 else slice(-1)
         is_bad_cell[:, label] = False
         batch.columns[LABEL] = _labels(cells, np.arange(label, len(cells), width), parsed)
@@ -82,11 +92,17 @@ def fill_from_cells(batch: RowBatch, cells: pa.Array, width: int, context: ReadC
         problem = "is too large for any float" if parsed.kinds[cell] == cell_parsing.HUGE_FLOAT else "is not a number"
         remedy = f"{FIX_THE_ROW}, set {option('decimal')} or {option('format')}"
         reason = f"value {column + 1:,}: {quote(cells[cell].as_py())} {problem}"
-        end = {0: "first", width - 1: "last"}.get(column) if label is None else None
-        common = f"If that value is the label, pass {option('label', end)}" if end else ""
+        is_at_an_end = label is None and column in (0, width - 1) and is_bad_cell[row].sum() == 1
+        common = _remedy_for_all(cells[cell].as_py(), ("last" if column else "first") if is_at_an_end else None)
         batch.bad.append(BadRow(int(batch.positions[row]), reason, FEATURES, remedy=remedy, common_remedy=common))
     if is_bad_row.any():
         batch.keep(np.flatnonzero(~is_bad_row))
+
+
+def _remedy_for_all(cell: str, end: str | None) -> str:
+    if mark := re.fullmatch(r"[-+]?[0-9]*([.,])[0-9]+", cell):
+        return f"Pass {option('decimal', mark[1])}"
+    return f"If that value is the label, pass {option('label', end)}" if end else ""
 
 
 def _labels(cells: pa.Array, indices: Ints, parsed: cell_parsing.Cells) -> pa.Array:

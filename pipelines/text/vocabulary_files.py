@@ -146,7 +146,8 @@ def _with_sidecar(source: Source, tokens: list[str], options: VocabularyOptions)
     rules = sidecar.tokenizer
     if rules.is_library:
         raise UsageError(
-            f"{source.shown} only lists the tokens of a tokenizer.json. Pass that file, or use {option('like')}."
+            f"{source.shown} only lists the tokens of a tokenizer.json. Pass that file, or use {option('like')} "
+            f"in place of {option('vocab')}."
         )
     if (options.tokenizer or rules.name) != rules.name or (options.keep_case and rules.lowercase):
         case = "in lower case" if rules.lowercase else f"with {option('keep_case', True)}"

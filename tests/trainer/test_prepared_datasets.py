@@ -26,7 +26,7 @@ def test_flags_for_missing_steps_are_padded_like_their_feature_and_a_model_train
     Prep().convert("a.jsonl --label y")
     (batch,) = load_dataset("out", batch_size=6).as_numpy_iterator()
     assert batch["steps.v_present"].tolist() == (batch["steps.v"] > 0).astype(int).tolist()
-    assert "from steps.v float32[null]" in trainer("run --manifest out --run-dir run --max-steps 1").output
+    assert "from steps.v float32[null]" in trainer("run --manifest out --run-dir run --steps 1").output
 
 
 def test_row_names_reach_a_model_only_if_they_are_asked_for():

@@ -42,6 +42,7 @@ def pack(functions: Sequence[Callable], version: str | None) -> PackedTransform:
         fingerprint = fingerprinter.digest(list(functions))[:_FINGERPRINT_BYTES].hex()
     except RecursionError:
         if version is None:
+            _pickled(list(functions), name)  # A version would not help data that cannot be sent either.
             raise UsageError(
                 f"The transform {name} refers to data that is nested too deeply to compare. Give it a "
                 f"{option('transform_version')}, and change that whenever the transform changes."

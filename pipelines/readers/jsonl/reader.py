@@ -4,6 +4,7 @@ A list of objects gives a list for each of their keys, all of the same length. I
 under its own name, which stands in for the keys that no row of a batch happens to have.
 """
 
+import collections
 import contextlib
 import itertools
 import json
@@ -51,7 +52,8 @@ def _object(pairs: list[tuple[str, Any]]) -> _Row:
     row = dict(pairs)
     if len(row) < len(pairs):
         keys = [key for key, _ in pairs]
-        raise _UnfitError("the key appears twice", next(key for key in keys if keys.count(key) > 1))
+        repeated = next(key for key, count in collections.Counter(keys).items() if count > 1)
+        raise _UnfitError("the key appears twice", repeated, common="Write each key once")
     return row
 
 

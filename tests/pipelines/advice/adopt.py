@@ -61,8 +61,7 @@ CASES = {
         "Check the feature's type",
         ONE,
         f"{ADOPT} --type x=string",
-        Follow("--drop x", 2),
-        fault="A feature with a --type is not dropped, so the same error comes again.",
+        Follow("--drop x", 2, remove="--type x=string"),
     ),
     "not records": Case(
         "Check that it is a TFRecord file, or leave it out.",
@@ -84,12 +83,11 @@ CASES = {
         "hold their ids already", ONE | VOCABULARY, f"{ADOPT} --vocab auto", Follow("--vocab v.txt", 2)
     ),
     "tokenizer without a vocabulary": Case(
-        "Tokens need a vocabulary",
+        "Token ids need the vocabulary that made them",
         ONE | VOCABULARY,
         f"{ADOPT} --text ids",
         Follow("--vocab v.txt", 2),
         never="--vocab auto",
-        fault="It recommends --vocab auto, which adopt refuses.",
     ),
     "counts": Case(
         "so exact counts cannot be met", TWO, f"{ADOPT} b.tfrecord --split train=2,dev=1", Follow(HALVES, 3)
@@ -104,19 +102,17 @@ CASES = {
         first=["a.csv"],
     ),
     "like an adopted dataset": Case(
-        "there is no recipe to repeat",
+        ("there is no recipe to repeat", "Use --schema in place of --like"),
         ONE | {"a.csv": table(4), "s.json": schema(x={})},
         "a.csv --like old",
         Follow("--schema s.json", 4, remove="--like old"),
         first=[f"{ADOPT} --output old"],
-        fault="It does not name --like, with which --schema is refused.",
     ),
     "appending to an adopted dataset": Case(
-        "there is no recipe to repeat",
+        ("there is no recipe to repeat", "Leave out --append, and choose another"),
         ONE | {"a.csv": table(1)},
         "a.csv --append",
         Follow("--output new", 1, remove="--append"),
         first=[ADOPT],
-        fault="It recommends --schema, and the error stays with it.",
     ),
 }

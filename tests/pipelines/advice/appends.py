@@ -10,7 +10,6 @@ TWO = {"a.csv": table(4), "b.csv": table(2, start=4)}
 TEXTS = TEXT | VOCABULARY | {"b.txt": "the cow\n"}
 TRANSFORMS = TWO | {"t.py": "def same(batch):\n    return batch\n\ndef alike(batch):\n    return batch.slice(0)\n"}
 OWN_FILE = "Put the new rows in a file of their own"
-KEEPS_APPEND = "It does not say to leave out --append, with which --overwrite is refused."
 START_AGAIN = Follow("--overwrite", 6, remove="--append")
 
 
@@ -70,7 +69,7 @@ CASES = {
         first=["a.csv", {"a.csv": table(6)}],
     ),
     "grown file, starting again": Case(
-        OWN_FILE, TWO, "a.csv --append", START_AGAIN, first=["a.csv", {"a.csv": table(6)}], fault=KEEPS_APPEND
+        OWN_FILE, TWO, "a.csv --append", START_AGAIN, first=["a.csv", {"a.csv": table(6)}]
     ),
     "grown compressed file": Case(
         "its first rows are in the dataset",
@@ -80,12 +79,11 @@ CASES = {
         first=["a.csv.gz", packed(6)],
     ),
     "file that may have grown": Case(
-        "a smaller file of this name",
+        ("a smaller file of this name", "start again with --overwrite in place of --append"),
         packed(4),
         "a.csv.gz --append",
         START_AGAIN,
         first=["a.csv.gz", forget_first_rows, packed(6)],
-        fault=KEEPS_APPEND,
     ),
     "other option": Case(
         ", and this job has ",
@@ -129,7 +127,6 @@ CASES = {
         Follow("a.csv --overwrite", 6, remove="--append"),
         first=["a.csv --label kind"],
         every_row=True,
-        fault="It names no option, and the one job needs --overwrite in place of --append.",
     ),
     "record past the end": Case(
         "so there is no record", TWO, "head out --json --start 4", Follow("--start 3", 1), first=["a.csv"]
@@ -147,6 +144,5 @@ CASES = {
         "d --append",
         START_AGAIN,
         first=["d", {"d/b.csv": table(6), "d/_committed_1": '{"removed": ["a.csv"]}'}],
-        fault=KEEPS_APPEND,
     ),
 }

@@ -34,14 +34,13 @@ class Case:
         limits: Values for constants, by their dotted names below `shardwright.pipelines`.
         every_row: Whether all rows have the same fault, so that advice to fix one would be wrong.
         never: Advice that cannot work here, and that the error must not give.
-        fault: Why the advice does not work yet.
     """
 
-    def __init__(self, says, files, command, *ways, first=(), limits=None, every_row=False, never="", fault=""):
+    def __init__(self, says, files, command, *ways, first=(), limits=None, every_row=False, never=""):
         assert ways
         self.says = (says,) if isinstance(says, str) else says
         self.files, self.command, self.ways, self.first = files, command, ways, first
-        self.limits, self.every_row, self.never, self.fault = limits or {}, every_row, never, fault
+        self.limits, self.every_row, self.never = limits or {}, every_row, never
 
 
 def jsonl(*rows):

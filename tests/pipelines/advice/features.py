@@ -128,7 +128,10 @@ CASES = {
         "does not fit a matrix of", MATRIX, "a.csv --label y", Follow("--label last", 3), Follow("--label first", 3)
     ),
     "matrix whose first row holds names": Case(
-        "does not fit a matrix of", MATRIX, "a.csv --label 0 --no-header", Follow("--header", 2)
+        ("does not fit a matrix of", "if the first row holds names"),
+        MATRIX,
+        "a.csv --label 0 --no-header",
+        Follow("--header", 2),
     ),
     "named label of a matrix with spaces": Case(
         "does not fit a matrix of",
@@ -136,14 +139,12 @@ CASES = {
         "a.txt --label 9",
         Follow("--label last", 3),
         never="--header",
-        fault="It recommends --header, which only CSV files heed.",
     ),
     "label's column in one file": Case(
-        "there is no column",
+        "which is the label",
         NUMBERS | {"b.csv": "x\n7\n"},
         "a.csv b.csv --label y",
         Follow("--input test=b.csv", 4, remove="b.csv"),
-        fault="It recommends --drop, which does not apply to the label.",
     ),
     "named label of text": Case(
         "Plain text has no columns",

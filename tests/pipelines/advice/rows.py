@@ -93,7 +93,7 @@ CASES = {
         every_row=True,
     ),
     "all words, and the type is from a schema": Case(
-        SET_THE_TYPE,
+        "or in the schema, or remove the feature there",
         WORDS | {"s.json": schema(x={"dtype": "int64"}, y={})},
         "a.csv --schema s.json",
         Follow("--type x=string", 2),
@@ -106,7 +106,6 @@ CASES = {
         Follow("", 2, files={"s.json": schema(y={})}),
         every_row=True,
         never="--drop",
-        fault="It recommends --drop, which is refused with --schema.",
     ),
     "all fractions": Case(
         "Choose another type with",
@@ -132,15 +131,13 @@ CASES = {
         Follow("", 2, files={"a.jsonl": jsonl({"x": 1}, {"x": 2})}),
         every_row=True,
         never="--type",
-        fault="It recommends --type and --drop, and the error stays with either.",
     ),
     "all without the group": Case(
-        "the group is missing",
+        ("the group is missing", "Choose another --group"),
         {"a.csv": "x,shop\n1,\n2,\n"},
         f"a.csv --group shop {HALVES}",
         Follow("--group x", 2),
         every_row=True,
-        fault="It recommends --type and --drop, which change nothing, and does not name --group.",
     ),
     "all mixed lists": Case(
         "Leave the column out with",
@@ -171,20 +168,18 @@ CASES = {
         every_row=True,
     ),
     "matrix below a title": Case(
-        "is not a number",
+        "and the rows below it have",
         {"a.txt": "my own data\n1 2\n3 4\n"},
         "a.txt --format matrix",
         Follow("--skip-rows 1", 2),
         every_row=True,
-        fault="It recommends --label first, which fails at the title's next word.",
     ),
     "matrix below a line of sizes": Case(
-        "If the first lines are no rows",
+        "and the rows below it have",
         {"a.txt": "3 3\n1 2 3\n4 5 6\n7 8 9\n"},
         "a.txt",
         Follow("--skip-rows 1", 3),
         every_row=True,
-        fault="The odd first line counts as a good row, so the error blames the second.",
     ),
     "matrix with labels": Case(
         "If that value is the label",
@@ -199,10 +194,16 @@ CASES = {
         "a.txt",
         Follow("--decimal ,", 2),
         every_row=True,
-        fault="It recommends --label first, and not --decimal.",
     ),
     "labelled matrix with decimal commas": Case(
-        "Set --decimal or", COMMAS, "a.txt --label first", Follow("--decimal ,", 2), every_row=True
+        "is not a number", COMMAS, "a.txt --label first", Follow("--decimal ,", 2), every_row=True
+    ),
+    "words as a matrix": Case(
+        "Set --decimal or",
+        {"a.txt": "a b c\nd e f\n"},
+        "a.txt --format matrix",
+        Follow("--format text", 2),
+        every_row=True,
     ),
     "no labels": Case(
         "Every row of train needs one",
@@ -217,7 +218,6 @@ CASES = {
         "a.csv b.csv --label kind",
         Follow("--input test=b.csv", 6, remove="b.csv"),
         every_row=True,
-        fault="Small files are read together, so the other file's good rows make this look like one bad row.",
     ),
     "only labels": Case(
         "Give each line one label",

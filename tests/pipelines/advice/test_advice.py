@@ -130,13 +130,7 @@ def follow(prep, command, error, way):
         assert not way.features or set(dataset.features) == set(way.features.split()), command
 
 
-def parameters():
-    for name, case in CASES.items():
-        marks = [pytest.mark.xfail(strict=True, raises=AssertionError, reason=case.fault)] if case.fault else []
-        yield pytest.param(case, id=name, marks=marks)
-
-
-@pytest.mark.parametrize("case", list(parameters()))
+@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 def test_following_the_advice_works(prep, monkeypatch, tmp_path, case):
     monkeypatch.setattr(sys, "path", list(sys.path))  # Loading a transform adds its folder.
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)  # Waiting for the disk is a fifth of the time.
@@ -158,8 +152,7 @@ def test_following_the_advice_works(prep, monkeypatch, tmp_path, case):
         for message in messages():
             if message.is_named_by(phrase):
                 assert message.longest.lower() in error.lower(), f"{phrase!r} also fits {message.where}"
-    if case.every_row and FIX_THE_ROW in error:
-        pytest.fail(error)  # It is no AssertionError, so a case's known fault cannot hide it.
+    assert not (case.every_row and FIX_THE_ROW in error), error
     assert not (case.never and case.never in error), error
 
     for number, way in enumerate(case.ways):

@@ -17,9 +17,9 @@ def both(batch):
     return change(drop(batch))
 """
 DEEP = """
-NESTED = []
-for _ in range(5_000):
-    NESTED = [NESTED]
+NESTED = frozenset()
+for _ in range(650):
+    NESTED = frozenset([NESTED])
 
 def same(batch):
     return batch if NESTED else None
@@ -56,6 +56,5 @@ CASES = {
         NUMBERS | {"t.py": DEEP},
         "a.csv --transform t.py:same",
         Follow("--transform-version 1", 3),
-        fault="Data that is too deep to compare is also too deep to send to workers.",
     ),
 }

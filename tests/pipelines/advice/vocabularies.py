@@ -162,6 +162,5 @@ CASES = {
         "a.txt --vocab v.txt",
         Follow("--like old", 3, remove="--vocab v.txt"),
         first=["a.txt --vocab tokenizer.json --output old", copy_stored_vocabulary],
-        fault="It does not say to leave out --vocab, with which the error stays.",
     ),
 }

@@ -174,7 +174,7 @@ def test_class_ids_are_matched_by_name_across_files_and_an_id_without_a_name_is_
     pq.write_table(hub_table([0, 1]), "a.parquet")
     pq.write_table(hub_table([0, 1], ["neg", "pos"]), "b.parquet")
     assert prep.convert("a.parquet b.parquet --label label").column("label") == [0, 1, 1, 0]
-    write("code.py", "def same(batch): return batch\ndef zero(batch): return batch.set_column(1, 'label', [[0, 0]])")
+    write("code.py", "def same(batch): return batch\ndef zero(batch): return batch.set_column(1, 'label', [0, 0])")
     arguments = "a.parquet b.parquet --label label --transform code.py"
     assert prep.convert(f"{arguments}:same", "same").column("label") == [0, 1, 1, 0]
     assert "classes" not in prep.convert(f"{arguments}:zero", "zero").features["label"]
