@@ -138,7 +138,7 @@ def _check_title(reading: Reading, shown: str, options: ReadOptions, is_delimite
     if reading.has_doubtful_title and options.header is None and not is_delimiter_stated:
         has_no_names = header.CellKinds([reading.rows[0].cells]).numbers.any()
         is_mostly_title = len(reading.title) >= len(reading.rows)
-        if has_no_names or is_mostly_title or reading.looks_like_prose or reading.misfits:
+        if has_no_names or is_mostly_title or reading.looks_like_prose or not reading.mostly_fits:
             text = b"".join(record.text for record in reading.title + reading.rows)
             unused = next((mark for mark in DELIMITERS if mark.encode() not in text), "^")
             raise _title_or_column_error(reading, shown, unused)

@@ -51,10 +51,11 @@ class Reading:
         names = [record.cells[0] for record in body]
         if {record.width for record in body} != {header.width + 1} or len(set(names) - {""}) < len(names):
             return False
-        if max(record.filled_width for record in body) <= header.width:
-            return False
         is_quoted = all(record.text.startswith(b'"') for record in rows)
         is_numbered = names == [str(number) for number in range(1, len(names) + 1)]
+        if max(record.filled_width for record in body) <= header.width:
+            # The rows may just end in a delimiter. Only R quotes these numbers and leaves other cells bare.
+            return is_quoted and is_numbered and all(re.search(rb'[,;\t][^",;\t]', row.text) for row in body)
         if header.width == 1:  # Otherwise it may as well be a title.
             return is_quoted and is_numbered
         # A title may hold a delimiter too, and then the first of these rows is the header.

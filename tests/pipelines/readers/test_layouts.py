@@ -108,6 +108,7 @@ def test_skipped_lines_may_hold_anything_and_are_counted(prep, size, name, text,
     [
         ("a.csv", '"x","y"\n"1",1.5,"a"\n"2",2.5,"b"\n', "column_1"),
         ("a.csv", '"x"\n"1",1.5\n"2",2.5\n', "column_1"),
+        ("a.csv", '"x","y"\n"1",1.5,\n"2",2.5,\n', "column_1"),
         ("a.tsv", "x\ty\ngene1\t1.5\ta\ngene2\t2.5\tb\n", "column_1"),
         ("a.csv", '"","x","y"\n"Mazda",1.5,"a"\n"Fiat",2.5,"b"\n', "column_1"),
         ("a.csv", ",x,y\n0,1.5,a\n1,2.5,b\n", "column_1"),

@@ -2,6 +2,7 @@
 
 import csv
 import random
+import re
 import shutil
 from pathlib import Path
 
@@ -99,10 +100,14 @@ def read_back(to_tfrecord, table, name, write, settings):
     """Whether the table came back. Anything but equal rows or an error that names the file fails the test."""
     write(table, name, **settings)
     shutil.rmtree("out", ignore_errors=True)
+    delimiter = settings.get("sep", settings.get("delimiter", "\t" if ".tsv" in name else ","))
+    # One column with a delimiter in its name can be the very same bytes as a table of two, so then it is given.
+    usual = delimiter == ("\t" if ".tsv" in name else ",")
+    needs_delimiter = (
+        "sv" in name and table.num_columns == 1 and (not usual or re.search("[,;]", table.column_names[0]))
+    )
     try:
-        # Nothing in a file of one column shows its delimiter, so it is given if the extension stands for another.
-        delimiter = settings.get("sep", settings.get("delimiter"))
-        to_tfrecord(name, "out", delimiter=delimiter if table.num_columns == 1 and ".csv" in name else None)
+        to_tfrecord(name, "out", delimiter=delimiter if needs_delimiter else None)
     except ShardwrightError as error:
         assert str(error).startswith(name) and not Path("out").exists(), error
         return False
