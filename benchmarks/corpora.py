@@ -66,14 +66,6 @@ def distinct_tokens(count: int, path: Path) -> Path:
     return path
 
 
-def tiny_files(text: bytes, count: int, folder: Path) -> Path:
-    folder.mkdir()
-    lines = text.splitlines(keepends=True)
-    for number in range(count):
-        (folder / f"{number:06d}.txt").write_bytes(b"".join(lines[number * 10 : number * 10 + 10]))
-    return folder
-
-
 def columns(rows: int) -> pa.Table:
     """30 floats, 9 integers and a label."""
     random = np.random.default_rng(0)

@@ -59,9 +59,3 @@ def awkward(bench: Bench) -> None:
     for count in (bench.size(2_000_000), bench.size(20_000_000), bench.size(50_000_000)):
         path = corpora.distinct_tokens(count, bench.scratch / "text.txt")
         _watch(bench, f"build-vocab, {count:,} distinct tokens", "build-vocab", path, "--max-size", 100_000)
-    prose = corpora.prose(bench.data / "novels/train")
-    for count in (bench.size(1_000), bench.size(10_000)):
-        folder = corpora.tiny_files(prose, count, bench.fresh("files"))
-        _watch(
-            bench, f"to-tfrecord --vocab auto, {count:,} files of ten lines", "to-tfrecord", folder, "--vocab", "auto"
-        )

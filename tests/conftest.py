@@ -1,5 +1,6 @@
 """Settings for every test. They must be in place before any cloud client or TensorFlow is imported."""
 
+import gc
 import os
 
 import pytest
@@ -18,6 +19,9 @@ os.environ |= {
     "HF_HUB_OFFLINE": "1",
     "TF_CPP_MIN_LOG_LEVEL": "3",
 }
+
+# With TensorFlow and Beam loaded, each full collection walks millions of objects.
+gc.set_threshold(100_000, 20, 20)
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

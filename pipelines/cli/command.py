@@ -1,6 +1,10 @@
 """The kind of command that runs a job, and how its flags become the API's keywords. Nothing heavy is imported here."""
 
+import contextlib
 import re
+import signal
+import threading
+from collections.abc import Iterator
 from typing import Any
 
 import click
@@ -44,7 +48,7 @@ class JobCommand(click.Command):
         may_fork = ctx.params["runner"] is None and workers > 1 and not ctx.params.get("quick")
         if ctx.params.get("transform"):  # Before the driver starts, since it needs the same import path.
             ctx.params["transform"] = load_functions(ctx.params["transform"])
-        with driver_process.running_a_command(may_fork):
+        with _ending_on_interrupt(), driver_process.running_a_command(may_fork):
             from shardwright.pipelines.cli.progress import showing_progress
 
             with showing_progress() as progress:
@@ -61,6 +65,31 @@ class JobCommand(click.Command):
         for heading, records in sections.items():
             with formatter.section(heading):
                 formatter.write_dl(records)
+
+
+@contextlib.contextmanager
+def _ending_on_interrupt() -> Iterator[None]:
+    """After Ctrl-C, raise `KeyboardInterrupt` whatever Beam or a worker has turned it into."""
+    interrupts = []
+
+    def interrupt(number: int, frame: Any) -> None:
+        interrupts.append(number)
+        raise KeyboardInterrupt
+
+    # A job in the background of a script ignores the signal, and only the main thread may handle one.
+    is_main = threading.current_thread() is threading.main_thread()
+    handles = is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    if handles:
+        signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield
+    except Exception:
+        if interrupts:
+            raise KeyboardInterrupt from None
+        raise
+    finally:
+        if handles:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def _keywords(values: dict[str, Any]) -> dict[str, Any]:

@@ -1,22 +1,19 @@
-"""Runs every command and snippet on the pages in examples/, with the real `prep`, on small made-up files."""
+"""Runs every command and snippet on the pages in examples/, on small made-up files."""
 
 import gzip
 import json
 import pathlib
 import pickle
 import re
-import shlex
 import struct
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 
+from tests.pipelines.running import Prep
 from tests.trainer.commands import evaluate, trainer
 
 EXAMPLES = pathlib.Path(__file__).parents[2] / "examples"
-PREP = pathlib.Path(sys.executable).with_name("prep")
 
 
 def write_prose(data, rng):
@@ -106,11 +103,7 @@ def test_the_page_runs(page, tmp_path, monkeypatch, capsys):
             continue
         for line in filter(None, code.replace("\\\n", " ").replace("$DATA", "data").splitlines()):
             program, _, arguments = made_small(line).partition(" ")
-            if program == "prep":
-                done = subprocess.run([PREP, *shlex.split(arguments)], capture_output=True, text=True)
-                assert done.returncode == 0, done.stderr
-            else:
-                assert trainer(arguments).stdout
+            assert (Prep().run if program == "prep" else trainer)(arguments).stdout
     for name, examples in dev_examples.items():
         assert evaluate(f"runs/{name}")["examples"] == examples
     if page == "sequences.md":

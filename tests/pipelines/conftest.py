@@ -1,4 +1,5 @@
 import functools
+import os
 
 import pytest
 
@@ -20,6 +21,7 @@ def beam_prep(tmp_path, monkeypatch):
 def prep(beam_prep, monkeypatch):
     """The same, with the steps of one-worker jobs run by a plain loop."""
     monkeypatch.setattr(RUN_GRAPH, run_plainly)
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)  # Waiting for the disk is a fifth of a small job.
     return beam_prep
 
 

@@ -98,9 +98,9 @@ class Written:
 
         records = []
         for shard in self.shards(split):
-            compression = shard.get("compression", "").upper()
-            reader = tf.data.TFRecordDataset(str(self.folder / shard["path"]), compression)
-            found = [record for batch in reader.batch(4096) for record in batch.numpy()]
+            # This is the reader of TFRecordDataset, without a pipeline that takes longer to start than a small job.
+            options = tf.io.TFRecordOptions(shard.get("compression", "").upper())
+            found = list(tf.compat.v1.io.tf_record_iterator(str(self.folder / shard["path"]), options))
             assert len(found) == shard["num_examples"] > 0
             records += found
         assert len(records) == self.manifest["splits"][split]["num_examples"]

@@ -16,6 +16,7 @@ from shardwright.schemas.io import storage
 from tests.pipelines.running import Prep, contents, write
 from tests.pipelines.samples import parquet
 from tests.servers import BIN, object_store
+from tests.trainer.commands import trainer
 
 
 @pytest.fixture(params=["disk", "s3", "gs"])
@@ -77,12 +78,11 @@ def test_inputs_datasets_and_runs_work_in_an_object_store(root, tmp_path):
     names = storage.files(f"{root}/data", recursive=True)
     assert {name: storage.read(f"{root}/data/{name}") for name in names} == contents(tmp_path / "local")
 
-    train = [BIN / "trainer", "run", "--manifest", f"{root}/data/manifest.json", "--run-dir", f"{root}/run"]
-    for steps in ("3", "6"):
-        done = subprocess.run(
-            [*train, "--model", "linear", "--batch-size", "8", "--steps", steps], capture_output=True, text=True
-        )
-        assert done.returncode == 0, done.stderr
+    train = f"run --manifest {root}/data/manifest.json --run-dir {root}/run --model linear --batch-size 8 --steps"
+    trainer(f"{train} 3")
+    # In a process of its own, TensorFlow and Arrow's clients are loaded in the order in which users load them.
+    done = subprocess.run([BIN / "trainer", *train.split(), "6"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
     assert "step 3" in done.stderr
     logged = [json.loads(line)["step"] for line in storage.read(f"{root}/run/metrics.jsonl").splitlines()]
     assert logged == sorted(logged) and (logged[0] <= 3, logged[-1]) == (True, 6)

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import os
 import re
 import shlex
 import shutil
@@ -11,7 +10,6 @@ from pathlib import Path
 
 import pyarrow as pa
 import pytest
-import tensorflow as tf
 from click.testing import CliRunner
 
 from shardwright.pipelines.cli import main
@@ -97,14 +95,6 @@ def error_of(command):
     return errors[0]
 
 
-def count_records(dataset):
-    """Read with TensorFlow's plain iterator, since a tf.data pipeline takes as long to start as a whole command."""
-    shards = [shard for split in dataset.manifest["splits"] for shard in dataset.shards(split)]
-    counts = [len(list(tf.compat.v1.io.tf_record_iterator(str(dataset.folder / shard["path"])))) for shard in shards]
-    assert counts == [shard["num_examples"] for shard in shards]
-    return sum(counts)
-
-
 def follow(prep, command, error, way):
     assert set(FLAG.findall(f"{way.add} {way.remove}")) <= set(FLAG.findall(error)), error
     assert way.remove in command
@@ -126,14 +116,13 @@ def follow(prep, command, error, way):
         assert "<html" in Path(output).read_text()
     else:
         dataset = Written(output)
-        assert count_records(dataset) == way.gives, command
+        assert sum(len(dataset.serialized(split)) for split in dataset.manifest["splits"]) == way.gives, command
         assert not way.features or set(dataset.features) == set(way.features.split()), command
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 def test_following_the_advice_works(prep, monkeypatch, tmp_path, case):
     monkeypatch.setattr(sys, "path", list(sys.path))  # Loading a transform adds its folder.
-    monkeypatch.setattr(os, "fsync", lambda descriptor: None)  # Waiting for the disk is a fifth of the time.
     for name, value in case.limits.items():
         monkeypatch.setattr(f"shardwright.pipelines.{name}", value)
     (failed := tmp_path / "failed").mkdir()

@@ -83,9 +83,16 @@ def test_a_bad_row_in_a_worker_is_one_line_with_no_noise(tmp_path):
     assert lines[1].startswith("error: a.txt:501: ") and not (tmp_path / "a b/out").exists()
 
 
+def heed_ctrl_c():
+    """A test run in the background of a script would pass on that the signal is ignored."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def start(arguments, output):
     command = [PREP, "to-tfrecord", *shlex.split(arguments), "--output", str(output)]
-    return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, process_group=0)
+    return subprocess.Popen(
+        command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, process_group=0, preexec_fn=heed_ctrl_c
+    )
 
 
 def work_files(output):
@@ -111,6 +118,18 @@ def test_when_one_process_dies_all_end_and_a_rerun_finishes(prep, reference, vic
         assert launcher.returncode == 130 and error.endswith("Interrupted.\n") and "Traceback" not in error
     prep.convert(arguments)
     assert contents("out") == contents(reference / "table")
+
+
+def test_ctrl_c_inside_beam_exits_with_130_and_keeps_the_work(beam_prep, monkeypatch):
+    monkeypatch.setattr(
+        "shardwright.pipelines.build.write.Write.scatter", lambda *_: signal.raise_signal(signal.SIGINT)
+    )
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        result = beam_prep.run(f"to-tfrecord {write('a.txt', 'one')} --output out", 130)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert result.stderr.endswith("Interrupted.\n") and work_files("out")
 
 
 def test_piped_progress_says_once_that_each_step_is_done(prep):
