@@ -15,7 +15,8 @@ from shardwright.schemas.format.vocabulary import load_vocabulary
 from shardwright.schemas.text import sentences
 from shardwright.schemas.text.vocabulary import Vocabulary
 
-_FEATURE_OPTIONS = {*FeatureOptions.model_fields, *VocabularyOptions.model_fields, "unwrap", "sentences", "label"}
+_TOKEN_OPTIONS = VocabularyOptions.model_fields.keys() - {"vocab", "vocab_format"}
+_FEATURE_OPTIONS = {*FeatureOptions.model_fields, *_TOKEN_OPTIONS, "unwrap", "sentences", "label"}
 """The options that make the features. They are all that `like` inherits, since new data may be saved another way."""
 _READING_OPTIONS = [name for name in ReadOptions.model_fields if name not in {*_FEATURE_OPTIONS, "documents"}]
 _CHANGEABLE = {*_READING_OPTIONS, "vocab", "vocab_format", "split", "split_by", "stratify", "shard_size"}

@@ -5,12 +5,12 @@ and a later pass reports each of the other rows as a bad row, with its location.
 """
 
 import json
-import re
 import unicodedata
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from shardwright.pipelines.columns import notes
 from shardwright.pipelines.columns.profile import UNSUPPORTED, Occurrence, Profile, ValueSummary
 from shardwright.pipelines.core.names import fold_name
 from shardwright.pipelines.core.options import Options
@@ -22,13 +22,6 @@ from shardwright.schemas.format.statistics import MAX_CLASSES
 _FLOAT32_MAX_EXACT_INTEGER = 2.0**24
 """Above this, float32 cannot represent every whole number."""
 _FLOAT32_SMALLEST = float(np.finfo(np.float32).tiny)
-_MAJORITY = 0.5
-_MAX_LIKELY_CLASSES = 100
-_WHOLE_NUMBER = re.compile(r"-?[0-9]+([.,]0*)?")
-_FORMATTED_NUMBER = re.compile(r"[-(]?[$€£¥] ?\d[\d.,]*\)?|-?\d[\d.,．]*( ?[%$€£¥]|\s[^\W\d]{1,3})?")
-"""Matches a number with a currency symbol, a unit, or the digits of another script."""
-_PLAIN_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
-"""It is text only if its file gives it the type of a string, which needs no warning."""
 _STRING_KINDS = ("text", "code")
 
 
@@ -139,7 +132,7 @@ def _decimal_mark(profiles: list[Profile], delimiters: list[str]) -> str:
         point, comma = profile.summaries["."], profile.summaries[","]
         text_counts = [summary.kinds["text"].count if "text" in summary.kinds else 0 for summary in (point, comma)]
         better = comma if text_counts[1] < text_counts[0] else point
-        if _number_share(better) <= _MAJORITY:
+        if not better.is_mostly_numbers:
             continue
         if text_counts[1] < text_counts[0] and "," in comma.marks:
             evidence.setdefault(",", (profile, comma.marks[","]))
@@ -160,12 +153,6 @@ def _decimal_mark(profiles: list[Profile], delimiters: list[str]) -> str:
     )
 
 
-def _number_share(summary: ValueSummary) -> float:
-    counts = {kind: seen.count for kind, seen in summary.kinds.items() if kind != "absent"}
-    others = sum(counts.get(kind, 0) for kind in ("text", "bool", "bytes"))
-    return 1 - others / max(sum(counts.values()), 1)
-
-
 def _complete(
     name: str, spec: FeatureSpec, profiles: list[Profile], findings: Findings, result: Inferred
 ) -> FeatureSpec:
@@ -182,11 +169,11 @@ def _complete(
     if is_label and first.class_names and spec.dtype is None and spec.classes is None:
         spec = spec.replace(classes=tuple(first.class_names))
         result.notes.append(f"Took the names of the classes of {quote(name)} from the file, where -1 means no label.")
-    result.notes += _usage_notes(name, spec, first, summary) if spec.dtype is None else []
+    result.notes += notes.on_use(name, spec, first, summary) if spec.dtype is None else []
     dtype = "int64" if spec.tokens or spec.classes is not None else spec.dtype
     if dtype is None:
         dtype = _dtype(summary, bool(shape), joined=bool(spec.join))
-        result.notes += _type_warnings(name, dtype, summary, first.values if is_label else None)
+        result.notes += notes.on_type(name, dtype, summary, first.values if is_label else None)
     is_numeric = dtype not in ("string", "bytes") and not spec.tokens and spec.classes is None
     absent = "absent" in summary.kinds and is_numeric
     has_missing = absent or any(profile.rows < findings.rows for profile in profiles)
@@ -222,49 +209,6 @@ def _all_rows_fit(given: FeatureSpec, shape: Shape, profile: Profile, summary: V
         return False
     fitting = [(), (None,)] if given.tokens else [shape, (None, *shape[1:])] if shape else [()]
     return all(tuple(json.loads(seen)) in fitting for seen in profile.shapes) and len(profile.shapes) < 2
-
-
-def _type_warnings(name: str, dtype: str, summary: ValueSummary, labels: list[str] | None) -> list[str]:
-    """Warn if the type that holds every value is probably not the one that the user intended."""
-    non_number = summary.kinds.get("text") or summary.kinds.get("bool")
-    if dtype == "string" and non_number and _number_share(summary) > _MAJORITY:
-        return [
-            f"{non_number.where}: column {quote(name)} is mostly numbers, but {quote(non_number.text)} is not one, so "
-            "all of "
-            f"it is kept as text. To get numbers, fix the row, or set a numeric type with {option('types')} and pass "
-            f"{option('on_bad_row', 'skip')}."
-        ]
-    is_formatted = non_number and _FORMATTED_NUMBER.fullmatch(non_number.text)
-    if dtype == "string" and non_number and is_formatted and not _PLAIN_NUMBER.fullmatch(non_number.text):
-        return [
-            f"{non_number.where}: column {quote(name)} is kept as text, because {quote(non_number.text)} is not a "
-            "plain number."
-        ]
-    if (
-        dtype.startswith("float")
-        and labels
-        and len(labels) <= _MAX_LIKELY_CLASSES
-        and all(map(_WHOLE_NUMBER.fullmatch, labels))
-    ):
-        return [
-            f"The label {quote(name)} holds floats, which means regression. For classification, pass "
-            f"{option('types', {name: 'int64'})}."
-        ]
-    return []
-
-
-def _usage_notes(name: str, spec: FeatureSpec, profile: Profile, summary: ValueSummary) -> list[str]:
-    if spec.input is False:
-        return [
-            f"Column {quote(name)} only names or numbers the rows, as an index that pandas or R saved does. It is "
-            f"stored, but is no input of a model unless you ask for it. To leave it out, pass {option('drop', name)}."
-        ]
-    if spec.tokens and profile.lengths and (example := summary.kinds.get("text")) and " " in example.text:
-        return [
-            f"Each string in the lists of {quote(name)} becomes one token, even {quote(example.text)}. To tokenize "
-            f"them, join them into one text with a {option('transform')}."
-        ]
-    return []
 
 
 def _most_common_shape(profile: Profile) -> Shape:

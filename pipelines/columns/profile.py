@@ -48,6 +48,11 @@ class ValueSummary:
     smallest: float = 1
     """`largest` and `smallest` bound the magnitudes of the finite values other than zero."""
 
+    @property
+    def is_mostly_numbers(self) -> bool:
+        counts = {kind: seen.count for kind, seen in self.kinds.items() if kind != "absent"}
+        return 2 * sum(counts.get(kind, 0) for kind in ("text", "bool", "bytes")) < max(sum(counts.values()), 1)
+
     def merge(self, other: "ValueSummary") -> None:
         _merge(self.kinds, other.kinds)
         _merge(self.marks, other.marks)

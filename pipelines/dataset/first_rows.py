@@ -3,7 +3,6 @@
 A plain text file that grows keeps its first bytes, and so needs none. A compressed or binary file does not keep them.
 """
 
-import contextlib
 import hashlib
 
 from shardwright.pipelines.columns import nesting
@@ -12,12 +11,13 @@ from shardwright.pipelines.core.sources import FileRange, Source
 from shardwright.pipelines.readers import registry, streams
 from shardwright.pipelines.readers.base import ReadContext
 from shardwright.schemas.errors import ShardwrightError
+from shardwright.schemas.io import storage
 
 _ROWS = 16
 _MAX_COLUMNS, _MAX_VALUES = 64, 1024
 
 
-def keeps_its_first_bytes(source: Source, options: ReadOptions) -> bool:
+def _keeps_its_first_bytes(source: Source, options: ReadOptions) -> bool:
     return registry.reader_class(source.format).counts == "line" and not streams.compression_of(source, options)
 
 
@@ -25,7 +25,7 @@ def describe(source: Source, options: ReadOptions) -> str | None:
     """The `first_rows` of a source's entry in the manifest."""
     if source.format not in registry.FORMATS or registry.reader_class(source.format).has_own_label:
         return None
-    return None if keeps_its_first_bytes(source, options) else _digest(source, options, _ROWS)
+    return None if _keeps_its_first_bytes(source, options) else _digest(source, options, _ROWS)
 
 
 def starts_with(source: Source, options: ReadOptions, first_rows: str) -> bool:
@@ -33,15 +33,19 @@ def starts_with(source: Source, options: ReadOptions, first_rows: str) -> bool:
 
 
 def _digest(source: Source, options: ReadOptions, max_rows: int) -> str | None:
-    # A later pass reports a damaged file, in its turn among the other faults.
-    with contextlib.suppress(ShardwrightError):
-        for batch in filter(len, registry.reader_for(source, ReadContext(options)).read(FileRange(source=0))):
-            digest = hashlib.sha256()
-            for name in sorted(batch.columns)[:_MAX_COLUMNS]:
-                leaves = nesting.flatten(batch.columns[name].slice(0, max_rows), untyped=False).leaves[:_MAX_VALUES]
-                if nesting.is_number(leaves) or nesting.is_text(leaves):
-                    leaves = nesting.as_text(leaves)  # As text, 1 and 1.0 are equal, so the type may widen.
-                if (nesting.is_text(leaves) or nesting.is_bytes(leaves)) and leaves.null_count < len(leaves):
-                    digest.update(repr(leaves.to_pylist()).encode())
-            return f"{min(len(batch), max_rows)}:{digest.hexdigest()[:16]}"
-    return None
+    try:
+        batch = next(filter(len, registry.reader_for(source, ReadContext(options)).read(FileRange(source=0))), None)
+    except storage.StorageError:
+        raise
+    except ShardwrightError:
+        return None  # A later pass reports the damage, in its turn among the other faults.
+    if batch is None:
+        return None
+    digest = hashlib.sha256()
+    for name in sorted(batch.columns)[:_MAX_COLUMNS]:
+        leaves = nesting.flatten(batch.columns[name].slice(0, max_rows), untyped=False).leaves[:_MAX_VALUES]
+        if nesting.is_number(leaves):
+            leaves = nesting.as_text(leaves)  # As text, 1 and 1.0 are equal, so the type may widen.
+        if (nesting.is_text(leaves) or nesting.is_bytes(leaves)) and leaves.null_count < len(leaves):
+            digest.update(repr(leaves.to_pylist()).encode())
+    return f"{min(len(batch), max_rows)}:{digest.hexdigest()[:16]}"

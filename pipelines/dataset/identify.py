@@ -13,16 +13,14 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from shardwright.pipelines.core import digests
-from shardwright.pipelines.core.options import Options
 from shardwright.pipelines.core.source_list import is_large
 from shardwright.pipelines.core.sources import RangeScan, Source, WorkUnit
-from shardwright.pipelines.dataset import first_rows, generations, tfds
+from shardwright.pipelines.dataset import first_rows, generations, older_rules, tfds
 from shardwright.pipelines.dataset.inputs import stage_inputs
 from shardwright.pipelines.dataset.plans import CommitPlan, InputPlan
 from shardwright.pipelines.engine.job import Artifact, Job
 from shardwright.pipelines.engine.step import Step
 from shardwright.pipelines.readers import registry
-from shardwright.pipelines.readers.guessing import left_out
 from shardwright.schemas.errors import option
 from shardwright.schemas.format import naming
 from shardwright.schemas.format.manifest import Input, InputList, Manifest
@@ -173,14 +171,15 @@ class IdentifyDataset(Identify[C]):
     def remaining_work(self, identity: Identity) -> Identity | None:
         plan = self.plan
         checksum, live = generations.live_manifest(plan.output)
-        is_same = live is not None and live.generation in (identity.generation, generations.twin(identity.generation))
+        names = (identity.generation, generations.twin(identity.generation))
+        is_same = live is not None and live.generation in names and "appends" not in live.options
         # A user who overwrites may be mending damage, so then only a commit that was cut short counts as done.
         was_ours = live and generations.was_committed_by(storage.join(self.job.work, identity.key), live)
         if live and (was_ours or not plan.overwrite) and generations.is_whole(plan.output, live):
             if is_same:
                 self.note_nothing_to_do(live)
                 return None
-            if not plan.overwrite and _was_read_by_older_rules(live, identity, plan):
+            if not plan.overwrite and older_rules.is_same_command(live, identity.inputs, plan):
                 warning = "holds these files as an earlier release read them, and not as described above."
                 self.job.note("done", [f"{plan.shown_output} {warning} Nothing was written. {_WRITE_AGAIN}"])
                 return None
@@ -196,16 +195,6 @@ class IdentifyDataset(Identify[C]):
         if live.format_version == 1:
             notes.append(f"An earlier release wrote it, which checked its inputs less strictly. {_WRITE_AGAIN}")
         self.job.note("done", notes)
-
-
-def _was_read_by_older_rules(live: Manifest, identity: Identity, plan: InputPlan) -> bool:
-    """Whether the same command made a dataset of version 1, before files were left out, or paths gave columns."""
-    reads_differently = plan.notes or (plan.vocabulary and plan.vocabulary.tokenizer_json)
-    if live.format_version > 1 or not reads_differently or Options.recorded_in(live) != plan.options:
-        return False
-    given = {entry.digest for entry in identity.inputs}
-    kept = [entry for entry in live.inputs if entry.digest in given or not left_out.is_left_out(entry.name)]
-    return {entry.digest for entry in kept} == given
 
 
 def _with_line_numbers(units: list[WorkUnit], scans: list[list[RangeScan]]) -> list[WorkUnit]:

@@ -13,7 +13,8 @@ from shardwright.pipelines.core import limits
 from shardwright.pipelines.core.names import FEATURES, LABEL
 from shardwright.pipelines.core.sources import FileRange
 from shardwright.pipelines.readers.base import FIX_THE_ROW, BadRow, ReadContext, RowBatch, label_index
-from shardwright.pipelines.readers.lines import LineBlock, LineReader
+from shardwright.pipelines.readers.line_blocks import LineBlock
+from shardwright.pipelines.readers.lines import LineReader
 from shardwright.schemas.errors import ShardwrightError, option, quote
 from shardwright.schemas.formatting import counted
 from shardwright.schemas.kernels import buffers

@@ -12,7 +12,8 @@ from shardwright.pipelines.core.options import ReadOptions
 from shardwright.pipelines.core.schema import FeatureSpec, Schema
 from shardwright.pipelines.core.sources import FileRange
 from shardwright.pipelines.readers.base import FIX_THE_ROW, BadRow, RowBatch
-from shardwright.pipelines.readers.lines import LineBlock, LineReader
+from shardwright.pipelines.readers.line_blocks import LineBlock
+from shardwright.pipelines.readers.lines import LineReader
 from shardwright.schemas.errors import ShardwrightError, UsageError, option
 from shardwright.schemas.kernels import buffers
 

@@ -131,7 +131,9 @@ def test_a_version_1_dataset_of_a_file_that_is_now_left_out_is_kept_with_a_warni
     edit_manifest("out", lambda fields: fields.update(format_version=1))
     before = contents("out")
     assert "as an earlier release read them" in prep.notes("in")
-    assert "another dataset is there" in prep.run("to-tfrecord in --sentences --output out", 1).stderr
+    write("schema.json", '{"format_version": 1, "features": {"text": {"dtype": "bytes"}}}')
+    for other in ("in --sentences", "in --schema schema.json", f"in {write('b.txt', 'two')}"):
+        assert "another dataset is there" in prep.run(f"to-tfrecord {other} --output out", 1).stderr
     assert contents("out") == before
     assert prep.convert("in --overwrite").column("text") == ["one"]
 

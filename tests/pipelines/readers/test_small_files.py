@@ -62,6 +62,7 @@ def test_the_manifest_of_many_files_is_small_and_an_append_still_knows_them_all(
     write("in/new.txt", "line 600\n")
     second = prep.convert("in --append")
     assert second.column("text") == [f"line {number}" for number in range(601)]
+    assert "another dataset is there" in prep.run("to-tfrecord 'in/[0-9]*' --shard-size 4KB --output out", 1).stderr
     (listed,) = second.folder.glob("inputs-*")
     assert json.loads(listed.read_text().splitlines()[-1])["name"] == "new.txt"
     listed.write_text(listed.read_text().replace("new", "old"))

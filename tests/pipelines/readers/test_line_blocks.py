@@ -3,11 +3,11 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardwright.pipelines.readers import lines
+from shardwright.pipelines.readers import line_blocks
 
 
 @settings(max_examples=200)
 @given(st.lists(st.sampled_from([b"\n", b"\r", b"\r\n", b"x", b"y" * 30, b"\n" * 64]), max_size=20).map(b"".join))
 def test_lines_end_where_python_ends_them(text):
-    block = lines._block(text + b"\r", 1)
+    block = line_blocks.block_of(text + b"\r", 1)
     assert [block.line(row) for row in range(len(block))] == (text + b"\r").splitlines()
