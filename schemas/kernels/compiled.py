@@ -87,6 +87,15 @@ def byte_at(data: Any, at: int) -> int:
     return np.int64(data[np.uint64(at)])  # type: ignore[return-value]
 
 
+@inlined
+def little_endian_at(data: Any, at: int, width: int) -> int:
+    """Read a little-endian integer of `width` bytes from a uint8 array."""
+    value = 0
+    for byte in range(width):
+        value |= byte_at(data, at + byte) << (8 * byte)
+    return value
+
+
 def _address(context: Any, builder: Any, array_type: Any, array: Any, position: Any) -> Any:
     return builder.gep(context.make_array(array_type)(context, builder, array).data, [position])
 

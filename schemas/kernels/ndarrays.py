@@ -24,3 +24,9 @@ def offsets_of(sizes: NDArray) -> Ints:
     offsets = np.zeros(len(sizes) + 1, np.int64)
     np.cumsum(sizes, out=offsets[1:])
     return offsets
+
+
+def expand_ranges(starts: Ints, counts: Ints) -> Ints:
+    """Return `range(start, start + count)` for each start and count, end to end."""
+    offsets = offsets_of(counts)
+    return np.repeat(starts - offsets[:-1], counts) + np.arange(offsets[-1])

@@ -68,14 +68,14 @@ def test_cgutils_voidptr_t_is_a_pointer_type():
 
 
 def test_module_declare_intrinsic_takes_a_function_type():
-    """Used by `_step_by_instruction` in pipelines/records/framing.py."""
+    """Used by `_step_by_instruction` in schemas/kernels/crc.py."""
     signature = ir.FunctionType(ir.IntType(64), [ir.IntType(64)] * 2)
     declared = ir.Module().declare_intrinsic("llvm.x86.sse42.crc32.64.64", fnty=signature)
     assert (declared.name, declared.ftype) == ("llvm.x86.sse42.crc32.64.64", signature)
 
 
 def test_the_codegen_magic_tuple_ends_with_the_cpu_features():
-    """Used by `_has_crc_instruction` in pipelines/records/framing.py."""
+    """Used by `_has_crc_instruction` in schemas/kernels/crc.py."""
     from numba.core.registry import cpu_target
 
     _triple, _cpu_name, features = cpu_target.target_context.codegen().magic_tuple()

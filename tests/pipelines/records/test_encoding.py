@@ -103,13 +103,14 @@ def test_files_equal_tensorflows_at_every_width_of_length_and_integer(tmp_path):
 
 
 def test_checksums_are_the_same_on_a_processor_without_the_crc_instruction(tmp_path):
-    payload = bytes(range(256)) * 3 + b"odd"
+    payload = bytes(range(251)) * 15
     with tf.io.TFRecordWriter(str(tmp_path / "theirs")) as writer:
         writer.write(payload)
     script = (
         "import sys, numpy as np\n"
         "from shardwright.pipelines.records import framing\n"
-        "assert framing._step is framing._step_by_table\n"
+        "from shardwright.schemas.kernels import crc\n"
+        "assert crc.crc_step is crc._step_by_table\n"
         "data = np.frombuffer(bytes(12) + sys.stdin.buffer.read() + bytes(4), np.uint8).copy()\n"
         "framing.frame(data, np.array([0, len(data)]))\n"
         "sys.stdout.buffer.write(data.tobytes())"

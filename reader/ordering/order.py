@@ -1,0 +1,73 @@
+"""What determines the order of a split's batches."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from shardwright.reader.ordering import one_lane
+from shardwright.reader.ordering.assignment import SplitBlocks, Window
+from shardwright.reader.ordering.lanes import lane_windows
+from shardwright.schemas.errors import UsageError, option
+from shardwright.schemas.format.manifest import Split
+from shardwright.schemas.format.permutation import derive_key
+
+VERSION = 1
+"""Stored with every run. Increase it with any change to the order of records, including one to a constant."""
+
+WINDOW_BYTES = 32 << 20
+"""A block holds up to 128 KiB, so a window mixes at least 256 blocks. With very long records, it mixes at least 64."""
+
+
+@dataclass(frozen=True)
+class Order:
+    """The order of records in every epoch of a split. Without a seed and with one lane, it is the stored order."""
+
+    split: Split
+    batch_size: int
+    seed: int | None = None
+    consecutive: bool = False
+    """Whether each lane's part of a batch consists of adjacent records, so that only whole parts are shuffled."""
+    window_bytes: int = WINDOW_BYTES
+    lanes: int = 1
+    drop_remainder: bool = False
+
+    def __post_init__(self) -> None:
+        if self.batch_size % self.lanes:
+            raise UsageError(
+                f"{option('lanes', self.lanes)} does not divide the batch size, {self.batch_size:,}, and each lane "
+                f"must give a batch the same number of examples. "
+                f"Pass {option('batch_size', self.batch_size + -self.batch_size % self.lanes)}."
+            )
+
+    @property
+    def examples_per_epoch(self) -> int:
+        total = self.split.num_examples
+        return total - total % self.batch_size if self.drop_remainder else total
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return -(-self.examples_per_epoch // self.batch_size)
+
+    def size_of(self, step: int) -> int:
+        """Return the number of examples in a step's batch. Steps are counted from the start of epoch 0."""
+        return min(self.batch_size, self.examples_per_epoch - step % self.steps_per_epoch * self.batch_size)
+
+    @functools.cached_property
+    def blocks(self) -> SplitBlocks:
+        return SplitBlocks(self.split)
+
+    @functools.cached_property
+    def record_bytes(self) -> int:
+        """The size of the split's records, uncompressed."""
+        return sum(shard.record_bytes for shard in self.split.shards)
+
+    def windows(self, epoch: int, position: int = 0) -> Iterator[Window]:
+        """Yield an epoch's windows, starting with the one that contains the record at `position`."""
+        num_windows = -(-self.record_bytes // self.window_bytes)
+        key = None if self.seed is None else derive_key("order", self.seed, epoch)
+        if self.lanes > 1:
+            return lane_windows(self.blocks, self.batch_size, self.lanes, self.consecutive, num_windows, key, position)
+        if key is None:
+            return one_lane.stored_windows(self.blocks, num_windows, position)
+        windows = one_lane.consecutive_windows if self.consecutive else one_lane.shuffled_windows
+        return windows(self.blocks, self.batch_size, num_windows, key, position)
