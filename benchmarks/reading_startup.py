@@ -97,7 +97,7 @@ def epoch_of_worker(folder: str, rank: int) -> tuple[int, float]:
     """Return the number of examples that one of two workers gets in an epoch, and the MB that it reads."""
     quiet.load_tensorflow()
     from shardwright.reader.ordering import Order
-    from shardwright.trainer.data.loading import Batches, Share
+    from shardwright.trainer.data.batches import Batches, Share
 
     dataset = Dataset.open(folder)
     order, reads = Order(dataset.split("train"), BATCH_SIZE, seed=0), count_reads()

@@ -1,8 +1,22 @@
-"""Reads a dataset without Beam or TensorFlow. Each module imports only from those listed above it.
+"""Read a Shardwright dataset as NumPy arrays, with neither Beam nor TensorFlow.
 
-- `blocks` reads and verifies one block. `ordering` computes the order of an epoch. `examples` is the plain reference
-  decoder. `matrices` describes where decoded features go. These four are independent of each other.
-- `decoding` is the compiled decoder.
-- `batch_buffers` holds the memory that it decodes into.
-- `chunks` reads any range of steps, as chunks of whole batches.
+The public names are `read_batches` and `open_records`, and `TorchBatches` in `shardwright.reader.torch`.
+They are imported on first use, so that commands which read only a few records do not have to load numba.
 """
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from shardwright.reader.batches import read_batches
+    from shardwright.reader.records import open_records
+
+__all__ = ["open_records", "read_batches"]
+
+_MODULE_OF = {"open_records": "records", "read_batches": "batches"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.format import index
 from shardwright.schemas.format.checksums import checksum_text, crc32c
-from shardwright.schemas.format.features import variable_names
 from shardwright.schemas.format.manifest import Dataset, File, Shard, Split
 from shardwright.schemas.io import storage
 
@@ -27,13 +26,21 @@ class DamagedShardError(ShardwrightError):
 
 
 @dataclass(frozen=True)
-class BlockEntry:
-    """One block's entry in the index. Each array has one element for each record."""
+class BlockLocation:
+    """Where a block is stored, and what it must turn out to be."""
 
     number: int
     offset: int
     stored_bytes: int
+    num_bytes: int
+    """The size of its framed records, uncompressed."""
     crc: int
+
+
+@dataclass(frozen=True)
+class BlockEntry(BlockLocation):
+    """One block's entry in the index. Each array has one element for each record."""
+
     sizes: NDArray[np.int64]
     """The size of each serialized Example in bytes, without its framing."""
     lengths: dict[str, NDArray[np.unsignedinteger]]
@@ -86,55 +93,78 @@ class ShardReader:
     """Reads one shard. It opens files only during a read, and threads may share it."""
 
     def __init__(self, dataset: Dataset, shard: Shard) -> None:
-        self._dataset = dataset
-        self._shard = shard
-        self._variable_names = variable_names(dataset.manifest.features)
+        self._dataset, self.shard = dataset, shard
+        self.path, self.index_path = dataset.path(shard), dataset.path(shard.index)
+        self.variable_names = dataset.variable_names
         self._header: index.IndexHeader | None = None
         self._inflater_lock = threading.Lock()
         self._inflater: _Inflater | None = None
 
-    def entry(self, block: int) -> BlockEntry:
-        """Read a block's entry in the index. The shard itself is not opened."""
-        shard = self._shard
-        try:
-            header = self._header = self._header or self._read_header()
-            data = self._read(shard.index, header.entry_offset(block), header.entry.itemsize)
-            offset, stored_bytes, crc, sizes, lengths, start_bits, _ = header.parse_entry(block, data).item()
-        except index.DamagedIndexError as error:
-            path = self._dataset.path(shard.index)
-            raise DamagedShardError(f"{path}: the index cannot be used: {error}. {_ADVICE}") from None
-        count = min(shard.block_records, shard.num_examples - block * shard.block_records)
-        starts = np.unpackbits(start_bits, count=count, bitorder="little").view(np.bool_)
-        if block == 0 and shard.continues_document:
-            starts[0] = False
-        by_name = dict(zip(self._variable_names, lengths[:, :count], strict=True)) if self._variable_names else {}
-        return BlockEntry(block, offset, stored_bytes, crc, sizes[:count].astype(np.int64), by_name, starts)
+    def header(self) -> index.IndexHeader:
+        """Read the index's header, the first time that it is needed, and check it against the manifest."""
+        if self._header is None:
+            try:
+                header = index.IndexHeader.parse(self._read(self.shard.index, 0, index.HEADER_BYTES))
+                check_layout(header, self.shard, len(self.variable_names))
+            except index.DamagedIndexError as error:
+                raise self.index_error(str(error)) from None
+            self._header = header
+        return self._header
 
-    def data(self, entry: BlockEntry) -> bytes:
+    def entry_bytes(self, block: int) -> bytes:
+        """Read and verify a block's entry in the index. The shard itself is not opened."""
+        header = self.header()
+        data = self._read(self.shard.index, header.entry_offset(block), header.entry_bytes)
+        try:
+            header.parse_entry(block, data)
+        except index.DamagedIndexError as error:
+            raise self.index_error(str(error)) from None
+        return data
+
+    def entry(self, block: int) -> BlockEntry:
+        fields = np.frombuffer(self.entry_bytes(block), self.header().entry)[0].item()
+        offset, stored_bytes, crc, sizes, lengths, start_bits, _ = fields
+        count = self._count_records(block)
+        starts = np.unpackbits(start_bits, count=count, bitorder="little").view(np.bool_)
+        if block == 0 and self.shard.continues_document:
+            starts[0] = False
+        by_name = dict(zip(self.variable_names, lengths[:, :count], strict=True)) if self.variable_names else {}
+        sizes = sizes[:count].astype(np.int64)
+        num_bytes = int(sizes.sum()) + index.FRAMING * count
+        return BlockEntry(block, offset, stored_bytes, num_bytes, crc, sizes, by_name, starts)
+
+    def data(self, block: BlockLocation) -> bytes:
         """Read a block's framed records, uncompressed, and check them against the index."""
-        shard = self._shard
+        shard = self.shard
         try:
             if shard.sequential:
-                data = self._read_sequential(entry)
+                data = self._read_sequential(block)
             else:
-                data = self._read(shard, entry.offset, entry.stored_bytes)
+                data = self._read(shard, block.offset, block.stored_bytes)
                 if shard.compression:
-                    expected = int(entry.sizes.sum()) + index.FRAMING * len(entry.sizes)
-                    data = zlib.decompressobj(-zlib.MAX_WBITS).decompress(data, expected)
+                    data = zlib.decompressobj(-zlib.MAX_WBITS).decompress(data, block.num_bytes)
         except zlib.error:
             data = b""
-        if crc32c(data) != entry.crc:
-            first = entry.number * shard.block_records
+        if len(data) != block.num_bytes or crc32c(data) != block.crc:
+            first = block.number * shard.block_records
             raise DamagedShardError(
-                f"{self._dataset.path(shard)}: records {first:,} to {first + len(entry.sizes) - 1:,} "
-                f"(from byte {entry.offset:,}) fail their checksum. {_ADVICE}"
+                f"{self.path}: records {first:,} to {first + self._count_records(block.number) - 1:,} "
+                f"(from byte {block.offset:,}) fail their checksum. {_ADVICE}"
             )
         return data
 
-    def _read_header(self) -> index.IndexHeader:
-        header = index.IndexHeader.parse(self._read(self._shard.index, 0, index.HEADER_BYTES))
-        check_layout(header, self._shard, len(self._variable_names))
-        return header
+    def index_error(self, problem: str) -> DamagedShardError:
+        return DamagedShardError(f"{self.index_path}: the index cannot be used: {problem}. {_ADVICE}")
+
+    def record_error(self, record: int) -> DamagedShardError:
+        """Make the error for a record that passes its checksum and cannot be decoded."""
+        return DamagedShardError(
+            f"{self.path}: record {record:,} does not have the features that the manifest describes. "
+            "Restore the manifest, or prepare the dataset again."
+        )
+
+    def _count_records(self, block: int) -> int:
+        return min(self.shard.block_records, self.shard.num_examples - block * self.shard.block_records)
 
     def _read(self, file: File, offset: int, length: int) -> bytes:
         path = self._dataset.path(file)
@@ -146,21 +176,21 @@ class ShardReader:
             check_size(self._dataset, file, storage.size(path))
         return data
 
-    def _read_sequential(self, entry: BlockEntry) -> bytes:
+    def _read_sequential(self, block: BlockLocation) -> bytes:
         """Read from a shard that is one compressed stream. Seeking backwards decompresses it again from the start."""
         with self._inflater_lock:
-            if self._inflater is None or self._inflater.position > entry.offset:
+            if self._inflater is None or self._inflater.position > block.offset:
                 self._inflater = _Inflater()
             inflater, self._inflater = self._inflater, None
             parts = []
-            end = entry.offset + entry.stored_bytes
+            end = block.offset + block.stored_bytes
             while inflater.position < end:
-                if not inflater.pending and inflater.consumed < self._shard.num_bytes:
-                    length = min(_INFLATE_BYTES, self._shard.num_bytes - inflater.consumed)
-                    inflater.feed(self._read(self._shard, inflater.consumed, length))
-                skipping = inflater.position < entry.offset
+                if not inflater.pending and inflater.consumed < self.shard.num_bytes:
+                    length = min(_INFLATE_BYTES, self.shard.num_bytes - inflater.consumed)
+                    inflater.feed(self._read(self.shard, inflater.consumed, length))
+                skipping = inflater.position < block.offset
                 had_input = bool(inflater.pending)
-                part = inflater.take((entry.offset if skipping else end) - inflater.position)
+                part = inflater.take((block.offset if skipping else end) - inflater.position)
                 if not part and not had_input:
                     break
                 if not skipping:

@@ -67,6 +67,8 @@ def test_the_pins_are_within_the_declared_ranges():
     setup.read(ROOT / "setup.cfg")
     declared = [*setup["options"]["install_requires"].split(), *setup["options.extras_require"].values()]
     assert all(needed.specifier.contains(PINS[needed.name]) for needed in map(Requirement, declared))
+    reader = [line for line in (ROOT / "requirements/reader.txt").read_text().splitlines() if line[0] != "#"]
+    assert reader and set(reader) <= set(declared)
 
 
 def test_the_images_have_the_pinned_beam_and_python():

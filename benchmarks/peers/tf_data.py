@@ -10,6 +10,7 @@ import json
 import statistics
 import sys
 import time
+import timeit
 from pathlib import Path
 
 import tensorflow as tf
@@ -19,12 +20,14 @@ _PLAIN_BATCHES = 500
 """The plain way is too slow for a whole epoch."""
 
 
-def _seconds(batches):
-    """The loop runs in the graph, so that Python's cost for each batch is not what is measured."""
-    consume = tf.function(lambda: batches.reduce(0, lambda count, _: count + 1)).get_concrete_function()
-    began = time.perf_counter()
-    consume()
-    return time.perf_counter() - began
+def _seconds(batches, repeats=1):
+    """The loop runs in the graph, so that Python's cost for each batch is not what is measured.
+
+    The graph is optimized on its first call, which reads nothing and is not timed.
+    """
+    consume = tf.function(lambda limit: batches.take(limit).reduce(0, lambda count, _: count + 1))
+    consume(tf.constant(0, tf.int64))
+    return statistics.median(timeit.repeat(lambda: consume(tf.constant(-1, tf.int64)), number=1, repeat=repeats))
 
 
 def _sums(batches, names):
@@ -39,7 +42,7 @@ def _sums(batches, names):
 
 def measure(batches, names, examples, repeats):
     sums = _sums(batches, names)
-    return {"sums": sums, "rate": examples / statistics.median(_seconds(batches) for _ in range(repeats))}
+    return {"sums": sums, "rate": examples / _seconds(batches, repeats)}
 
 
 def _specs(features):

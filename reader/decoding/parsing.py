@@ -2,13 +2,26 @@
 
 import numpy as np
 
-from shardwright.schemas.kernels.compiled import byte_at, copy_bytes, inlined
+from shardwright.schemas.kernels.compiled import (
+    STRIDE,
+    byte_at,
+    bytes_below,
+    copy_bytes,
+    count_bits,
+    inlined,
+    load_word,
+    trailing_zeros,
+)
 from shardwright.schemas.kernels.fields import BAD, body_at, field_at
 from shardwright.schemas.kernels.ndarrays import Bytes, Ints
 from shardwright.schemas.kernels.wire import FIELD_1, FIELD_2, FIELD_3, INTEGER_BYTES, ONE_FLOAT, ONE_INTEGER
 
 NO_LIST = 0
 """The kind of a Feature message that holds no list. Such a feature counts as absent."""
+
+_MIN_STRIDED_BYTES = 8
+_ALL_BITS = np.uint64(2**64 - 1)
+_PAYLOAD_BITS = np.uint64(0x7F7F7F7F7F7F7F7F)
 
 
 @inlined
@@ -82,6 +95,55 @@ def count_values(data: Bytes, kind: int, at: int, stop: int, tagged: int) -> int
 
 
 @inlined
+def _copy_integers_by_strides(data: Bytes, at: int, stop: int, words: Ints, to: int, capacity: int) -> tuple[int, int]:
+    """Decode the start of a packed list, and return the position reached and the bytes written.
+
+    One comparison finds where all the integers in a stride end, so no branch depends on an integer's size. It stops
+    at a stride that has an integer of over 8 bytes, that does not fit, or that is too near the end of `data`.
+    """
+    size = 0
+    while at < stop and at + STRIDE + 8 <= len(data):
+        inside = _ALL_BITS >> np.uint64(STRIDE - min(stop - at, STRIDE))
+        continued = bytes_below(data, at, 0) & inside
+        ends = inside & ~continued
+        for shift in (1, 2, 4):
+            continued &= continued >> np.uint64(shift)
+        count = count_bits(ends)
+        if continued or count == 0 or size + 8 * count > capacity:
+            break
+        first, done = (to + size) >> 3, 0
+        for place in range(first, first + count):
+            end = trailing_zeros(ends) + 1
+            word = load_word(data, at + done) & _PAYLOAD_BITS >> np.uint64(64 - 8 * (end - done))
+            word = word & np.uint64(0x007F007F007F007F) | (word & np.uint64(0x7F007F007F007F00)) >> np.uint64(1)
+            word = word & np.uint64(0x00003FFF00003FFF) | (word & np.uint64(0x3FFF00003FFF0000)) >> np.uint64(2)
+            word = word & np.uint64(0x000000000FFFFFFF) | (word & np.uint64(0x0FFFFFFF00000000)) >> np.uint64(4)
+            words[np.uint64(place)] = word
+            ends, done = ends & (ends - np.uint64(1)), end
+        at, size = at + done, size + 8 * count
+    return at, size
+
+
+@inlined
+def copy_strings(
+    data: Bytes, at: int, stop: int, words: Ints, to: int, capacity: int, text: Bytes, text_size: int
+) -> tuple[int, int]:
+    """Append a bytes list's values to `text`, and write the start and size of each as int64 from byte `to` of `words`.
+
+    Return the bytes written to `words`, or BAD if malformed or over `capacity`, and the new size of the text.
+    """
+    size = 0
+    while at < stop:
+        start, at = field_at(data, at, stop, FIELD_1)
+        if start < 0 or size == capacity or text_size + at - start > len(text):
+            return BAD, text_size
+        copy_bytes(text, text_size, data, start, at - start)
+        words[np.uint64((to + size) >> 3)], words[np.uint64((to + size + 8) >> 3)] = text_size, at - start
+        size, text_size = size + 16, text_size + at - start
+    return size, text_size
+
+
+@inlined
 def copy_numbers(
     data: Bytes, kind: int, at: int, stop: int, tagged: int, words: Ints, memory: Bytes, to: int, capacity: int
 ) -> int:
@@ -91,6 +153,8 @@ def copy_numbers(
     """
     size = 0
     if kind == FIELD_3:
+        if not tagged and stop - at >= _MIN_STRIDED_BYTES:
+            at, size = _copy_integers_by_strides(data, at, stop, words, to, capacity)
         while at < stop:
             value, at = _integer_at(data, at, stop, tagged)
             if at < 0 or size == capacity:

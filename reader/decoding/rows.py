@@ -1,91 +1,103 @@
-"""Decoding known features straight into the rows of padded matrices, in one pass.
+"""Decoding known features straight into the rows of padded batches, in one pass.
 
 The loop looks each entry's name up in a table of targets, which has one row for each feature, sorted by name.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shardwright.reader.decoding.parsing import NO_LIST, compare, copy_numbers, count_values, entry_at, list_at
+from shardwright.reader.decoding.parsing import (
+    NO_LIST,
+    compare,
+    copy_numbers,
+    copy_strings,
+    count_values,
+    entry_at,
+    list_at,
+)
 from shardwright.reader.examples import ListKind
-from shardwright.reader.matrices import MatrixLayout
-from shardwright.schemas.format.features import Feature
+from shardwright.reader.layout import BatchLayout
 from shardwright.schemas.kernels.compiled import compiled, inlined, prefetch
 from shardwright.schemas.kernels.fields import BAD, field_at
-from shardwright.schemas.kernels.ndarrays import Bytes, Ints
-from shardwright.schemas.kernels.wire import FIELD_1, FIELD_3
+from shardwright.schemas.kernels.ndarrays import Bytes, Ints, frozen
+from shardwright.schemas.kernels.wire import FIELD_1
 
 _PREFETCH_DISTANCE = 4
-"""Shuffled records go to scattered rows, so the row of the record this far ahead is prefetched into the cache."""
+"""Shuffled records are scattered over their window, so the record this far ahead is prefetched into the cache."""
+_CACHE_LINE = 64
+_MAX_PREFETCH_BYTES = 1024
 
 _TARGET = np.dtype(
     [
         ("name_start", np.int64),
         ("name_stop", np.int64),
         ("kind", np.int64),  # NO_LIST for a feature that is not wanted.
-        ("matrix", np.int64),
-        ("offset", np.int64),  # In bytes, from the start of the matrix's row.
-        ("row_bytes", np.int64),
-        ("capacity", np.int64),  # The bytes that the feature takes in a row.
-        ("length_column", np.int64),  # BAD for a feature of fixed shape.
+        ("is_string", np.int64),
+        ("group", np.int64),
+        ("member", np.int64),  # The feature's place in its group.
         ("step_bytes", np.int64),
+        ("sequence", np.int64),  # The feature's row in `lengths`, or BAD for a feature of fixed shape.
         ("padding", np.int64),
     ]
 )
 
 
-class RowDecoder:
-    """Decodes numeric features into matrices with one row for each record. Threads may share one decoder.
-
-    A feature of fixed shape must fill its columns exactly. A variable-length feature may be shorter, and is then
-    padded: token ids with `pad_id`, and everything else with zeros. Features that are in no layout are skipped, and
-    their lists are not checked.
+class Destination(NamedTuple):
+    """The memory of some batches that all have `num_rows` rows. Rows are numbered on from one batch to the next.
 
     Attributes:
-        variable_names: The decoded features that vary in length, in the order of the columns of `lengths`.
+        group_starts: For each batch and group, where its array starts in `memory`. Each is a multiple of 8.
+        steps: For each batch and group, the padded length, or 1 for a fixed shape.
+        lengths: The true length of each row, for each of the layout's variable-length features.
+        text: Receives the bytes of all strings. The size of the records is always enough.
+        text_size: One number: how much of `text` is used.
     """
 
-    def __init__(self, features: Mapping[str, Feature], layouts: Sequence[MatrixLayout], pad_id: int = 0) -> None:
-        """`features` are all the features of the dataset, and `layouts` name the ones to decode."""
-        self.layouts = layouts
-        self.variable_names = sorted(name for layout in layouts for name in layout.widths if features[name].is_variable)
-        length_columns = {name: column for column, name in enumerate(self.variable_names)}
-        wanted = {}
-        for matrix, layout in enumerate(layouts):
-            offset, row_bytes, itemsize = 0, layout.row_bytes, np.dtype(layout.dtype).itemsize
-            for name, width in layout.widths.items():
-                feature = features[name]
-                where = matrix, offset, row_bytes, width * itemsize
-                steps = length_columns.get(name, BAD), feature.width * itemsize, pad_id if feature.tokens else 0
-                wanted[name] = ListKind.of(feature.encoding), *where, *steps
-                offset += width * itemsize
+    num_rows: int
+    memory: Bytes
+    group_starts: Ints
+    steps: Ints
+    lengths: Ints
+    text: Bytes
+    text_size: Ints
+
+
+class RowDecoder:
+    """Decodes the features of a layout. Threads may share one decoder.
+
+    Every feature must have exactly its shape, or the length that the index gave. Token ids are padded with `pad_id`,
+    and everything else with zeros. Other features are skipped, and their lists are not checked.
+    """
+
+    def __init__(self, all_names: Iterable[str], layout: BatchLayout) -> None:
+        wanted, num_sequences = {}, 0
+        for number, group in enumerate(layout.groups):
+            feature = group.feature
+            sequence = num_sequences if feature.is_variable else BAD
+            num_sequences += feature.is_variable
+            for member, name in enumerate(group.names):
+                where = number, member, group.step_bytes, sequence, layout.pad_id if feature.tokens else 0
+                wanted[name] = ListKind.of(feature.encoding), not feature.is_numeric, *where
         names, targets = bytearray(), []
-        for name in sorted(features):
+        for name in sorted(all_names):
             start = len(names)
             names += name.encode()
-            targets.append((start, len(names), *wanted.get(name, (NO_LIST, 0, 0, 0, 0, BAD, 0, 0))))
-        self._names, self._targets = np.frombuffer(names, np.uint8), np.array(targets, _TARGET)
-        self._variable_targets = self._targets[self._targets["length_column"] != BAD]
-        self._num_fixed = len(wanted) - len(self.variable_names)
+            targets.append((start, len(names), *wanted.get(name, (NO_LIST, 0, 0, 0, 0, BAD, 0))))
+        self._names, self._targets = frozen(np.frombuffer(names, np.uint8)), np.array(targets, _TARGET)
+        self._sequences = np.sort(self._targets[self._targets["sequence"] != BAD], order="sequence")
+        self._num_fixed = len(wanted) - num_sequences
 
-    def decode(
-        self, data: bytes, starts: Ints, sizes: Ints, rows: Ints, words: Ints, matrix_starts: Ints, lengths: Ints
-    ) -> int:
-        """Decode records until one is malformed or does not fit, and return its index, or else `len(rows)`.
+    def decode(self, data: Bytes, starts: Ints, sizes: Ints, to: Destination, first_row: int = 0) -> int | None:
+        """Decode the Examples at some spans of `data` into consecutive rows, whose bounds are not checked.
 
-        Args:
-            data: Holds the serialized Examples, at `starts` and with `sizes`.
-            rows: The row that each record goes to. A record with a negative row is skipped. Bounds are not checked.
-            words: The memory that holds all the matrices.
-            matrix_starts: The byte at which each matrix starts in that memory, a multiple of its item size.
-            lengths: Receives each row's length in steps, in one column for each of `variable_names`.
+        Returns the index of the first record that is malformed or lacks the wanted features, or None.
         """
-        features = self._names, self._targets, self._variable_targets, self._num_fixed
-        return _decode_rows(
-            np.frombuffer(data, np.uint8), starts, sizes, rows, *features, words, matrix_starts, lengths
-        )
+        features = self._names, self._targets, self._sequences, self._num_fixed
+        done = _decode_rows(frozen(data), starts, sizes, *features, to, first_row)
+        return done if done < len(starts) else None
 
 
 @inlined
@@ -103,9 +115,19 @@ def _find_target(data: Bytes, start: int, stop: int, names: Bytes, targets: NDAr
 
 
 @inlined
-def _length_if_absent(kind: int) -> int:
+def _size_if_absent(target: np.void) -> int:
     """An absent feature is an empty sequence, except in the `raw` encoding, which needs its one byte string."""
-    return BAD if kind == FIELD_1 else 0
+    return BAD if target["kind"] == FIELD_1 and not target["is_string"] else 0
+
+
+@inlined
+def _pad(words: Ints, memory: Bytes, start: int, stop: int, padding: int) -> None:
+    if (start | stop) & 7 == 0:
+        for word in range(start >> 3, stop >> 3):
+            words[np.uint64(word)] = padding
+    else:
+        for byte in range(start, stop):
+            memory[np.uint64(byte)] = 0
 
 
 @compiled
@@ -113,27 +135,28 @@ def _decode_rows(
     data: Bytes,
     starts: Ints,
     sizes: Ints,
-    rows: Ints,
     names: Bytes,
     targets: NDArray,
-    variable_targets: NDArray,
+    sequences: NDArray,
     num_fixed: int,
-    words: Ints,
-    matrix_starts: Ints,
-    lengths: Ints,
+    destination: Destination,
+    first_row: int,
 ) -> int:
+    num_rows, memory, group_starts, steps, lengths, text, text_size = destination
+    words = memory.view(np.int64)
     # The last entry with a name wins, so an entry that does not fit is an error only if no later one replaces it.
-    memory, last_filled_by = words.view(np.uint8), np.full(len(targets), BAD)
-    for record in range(len(rows)):
-        row, at, end = rows[record], starts[record], starts[record] + sizes[record]
-        if row < 0:
-            continue
+    last_filled_by, sequence_sizes = np.full(len(targets), BAD), np.empty(len(sequences), np.int64)
+    batch, row = np.uint64(first_row // num_rows), first_row % num_rows
+    for record in range(len(starts)):
+        at, end = starts[record], starts[record] + sizes[record]
         if end > len(data):
             return record
-        for column in range(len(variable_targets)):
-            lengths[row, column] = _length_if_absent(variable_targets[column].kind)
+        ahead = np.uint64(min(record + _PREFETCH_DISTANCE, len(starts) - 1))
+        for line in range(0, min(sizes[ahead] + _CACHE_LINE, _MAX_PREFETCH_BYTES), _CACHE_LINE):
+            prefetch(data, starts[ahead] + line)
+        for sequence in range(len(sequences)):
+            sequence_sizes[sequence] = _size_if_absent(sequences[sequence])
         num_filled, number = 0, BAD
-        prefetch_row_offset = rows[np.uint64(min(record + _PREFETCH_DISTANCE, len(rows) - 1))] - row
         while at < end:
             at, features_stop = field_at(data, at, end, FIELD_1)
             if at < 0:
@@ -149,34 +172,30 @@ def _decode_rows(
                 if target.kind == NO_LIST:
                     continue
                 kind, start, tagged = list_at(data, start, at)
-                size = BAD
-                if kind == target.kind:
-                    to = matrix_starts[np.uint64(target.matrix)] + row * target.row_bytes + target.offset
-                    prefetch(memory, to + prefetch_row_offset * target.row_bytes)
-                    size = copy_numbers(data, kind, start, at, tagged, words, memory, to, target.capacity)
+                size, capacity = BAD, steps[batch, np.uint64(target.group)] * target.step_bytes
+                to = group_starts[batch, np.uint64(target.group)] + (target.member * num_rows + row) * capacity
+                if kind == target.kind and target.is_string:
+                    size, text_size[0] = copy_strings(data, start, at, words, to, capacity, text, text_size[0])
+                elif kind == target.kind:
+                    size = copy_numbers(data, kind, start, at, tagged, words, memory, to, capacity)
                 if size < 0 and count_values(data, kind, start, at, tagged) < 0:
                     return record
-                if target.length_column == BAD:
-                    fits = size == target.capacity
+                if target.sequence == BAD:
+                    fits = size == capacity
                     num_filled += int(fits) - int(last_filled_by[np.uint64(number)] == record)
                     last_filled_by[np.uint64(number)] = record if fits else BAD
-                elif kind == NO_LIST:
-                    lengths[row, target.length_column] = _length_if_absent(target.kind)
                 else:
-                    fits = size >= 0 and size % target.step_bytes == 0
-                    lengths[row, target.length_column] = size // target.step_bytes if fits else BAD
+                    sequence_sizes[np.uint64(target.sequence)] = _size_if_absent(target) if kind == NO_LIST else size
         if num_filled != num_fixed:
             return record
-        for column in range(len(variable_targets)):
-            target = variable_targets[column]
-            if lengths[row, column] < 0:
+        for sequence in range(len(sequences)):
+            target = sequences[sequence]
+            if sequence_sizes[sequence] != lengths[sequence, first_row + record] * target.step_bytes:
                 return record
-            to = matrix_starts[target.matrix] + row * target.row_bytes + target.offset
-            start, stop = to + lengths[row, column] * target.step_bytes, to + target.capacity
-            if target.kind == FIELD_3:
-                for word in range(start >> 3, stop >> 3):
-                    words[np.uint64(word)] = target.padding
-            else:
-                for byte in range(start, stop):
-                    memory[np.uint64(byte)] = 0
-    return len(rows)
+            capacity = steps[batch, target.group] * target.step_bytes
+            to = group_starts[batch, target.group] + row * capacity
+            _pad(words, memory, to + sequence_sizes[sequence], to + capacity, target.padding)
+        row += 1
+        if row == num_rows:
+            batch, row = batch + np.uint64(1), 0
+    return len(starts)

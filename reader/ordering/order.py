@@ -61,6 +61,22 @@ class Order:
         """The size of the split's records, uncompressed."""
         return sum(shard.record_bytes for shard in self.split.shards)
 
+    def sharing_note(self, num_workers: int, noun: str, num_parts: int | None = None) -> str | None:
+        """Say how to stop some workers from reading the same blocks, if there are fewer lanes than workers.
+
+        `num_parts` is the number of equal parts that they cut a batch into. By default it is one for each worker.
+        """
+        if self.lanes >= num_workers:
+            return None
+        amount = "the whole split" if self.lanes == 1 else f"at least 1/{self.lanes} of the split"
+        remedy = option("lanes", num_workers)
+        if missing := -self.batch_size % (num_parts or num_workers):
+            remedy += f" and {option('batch_size', self.batch_size + missing)}"
+        return (
+            f"each of the {num_workers} {noun} reads {amount}. With {remedy}, each would read only its share. "
+            "Lanes change the order, so choose them when a run starts."
+        )
+
     def windows(self, epoch: int, position: int = 0) -> Iterator[Window]:
         """Yield an epoch's windows, starting with the one that contains the record at `position`."""
         num_windows = -(-self.record_bytes // self.window_bytes)

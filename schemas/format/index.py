@@ -65,8 +65,12 @@ class IndexHeader:
             ]
         )
 
+    @property
+    def entry_bytes(self) -> int:
+        return self.entry.itemsize
+
     def entry_offset(self, block: int) -> int:
-        return HEADER_BYTES + block * self.entry.itemsize
+        return HEADER_BYTES + block * self.entry_bytes
 
     def to_bytes(self) -> bytes:
         fields = _HEADER.pack(
@@ -93,7 +97,7 @@ class IndexHeader:
         return cls(*fields)
 
     def parse_entry(self, block: int, data: bytes) -> Any:
-        if len(data) != self.entry.itemsize:
+        if len(data) != self.entry_bytes:
             raise DamagedIndexError(f"it ends inside the entry of block {block}")
         if self.entry_crc(block, data).to_bytes(4, "little") != data[-4:]:
             raise DamagedIndexError(f"the entry of block {block} fails its checksum")

@@ -1,5 +1,6 @@
 """The manifest: everything that can be known about a dataset without opening a shard."""
 
+import functools
 import json
 import os
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from pydantic import Field, JsonValue, NonNegativeInt, PositiveInt
 
 from shardwright.schemas.errors import ShardwrightError, quote, suggest
 from shardwright.schemas.format import naming
-from shardwright.schemas.format.features import Feature, companions
+from shardwright.schemas.format.features import Feature, companions, variable_names
 from shardwright.schemas.format.statistics import Statistics
 from shardwright.schemas.io import storage, stored
 from shardwright.schemas.io.stored import Stored
@@ -227,6 +228,10 @@ class Dataset:
             raise storage.MissingFileError(
                 f"{path}: no manifest here. Give the manifest.json that `prep to-tfrecord` wrote."
             ) from error
+
+    @functools.cached_property
+    def variable_names(self) -> list[str]:
+        return variable_names(self.manifest.features)
 
     def path(self, file: File) -> str:
         return storage.join(self.folder, file.path)

@@ -1,17 +1,27 @@
 import pytest
 
+from shardwright.reader.loading import ranges
 from shardwright.schemas.io import storage
 
 
 @pytest.fixture
 def reads(monkeypatch):
-    """A list that receives the path and size of each read from storage."""
-    made, read = [], storage.read
+    """A list that receives the path and size of each read, whether by the storage layer or by the compiled loop."""
+    made, read, read_ranges = [], storage.read, ranges.read_ranges
 
     def recording(path, *span):
         data = read(path, *span)
         made.append((path, len(data)))
         return data
 
+    def recording_ranges(paths, files, offsets, sizes, *destination):
+        made.extend((paths[file], size) for file, size in zip(files.tolist(), sizes.tolist(), strict=True))
+        return read_ranges(paths, files, offsets, sizes, *destination)
+
     monkeypatch.setattr(storage, "read", recording)
+    monkeypatch.setattr(ranges, "read_ranges", recording_ranges)
     return made
+
+
+def shard_bytes(reads):
+    return sum(size for path, size in reads if ".tfrecord" in path)

@@ -1,8 +1,10 @@
 """The compiled decoder, the plain reference and the protobuf library agree, on malformed records too."""
 
+import functools
 import random
 import sys
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,11 +13,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shardwright.reader import examples
-from shardwright.reader.batch_buffers import BatchBufferPool
+from shardwright.reader.decoding.chunk import ChunkBuffer, batches_of
 from shardwright.reader.decoding.columns import BatchError, decode_columns
 from shardwright.reader.decoding.rows import RowDecoder
 from shardwright.reader.examples import ExampleError
-from shardwright.reader.matrices import MatrixLayout
+from shardwright.reader.layout import BatchLayout
 from shardwright.schemas.format.features import Feature
 from tests.foreign import entry, example, field, unpacked
 
@@ -142,13 +144,10 @@ FEATURES = {
     "d": Feature(dtype="int64", shape=(None,), tokens=True),
     "e": Feature(dtype="float32", shape=(None, 2)),
     "f": Feature(dtype="int16", shape=(None,)),
+    "g": Feature(dtype="bytes", shape=(2,)),
+    "h": Feature(dtype="bytes", shape=(None,)),
+    "i": Feature(dtype="int64", shape=(40,)),
 }
-LAYOUTS = [
-    MatrixLayout("int64", {"d": MAX_STEPS, "a": 2}),
-    MatrixLayout("float32", {"b": 1, "e": 2 * MAX_STEPS}),
-    MatrixLayout("uint8", {"c": 3}),
-    MatrixLayout("int16", {"f": MAX_STEPS}),
-]
 
 
 def random_record(rng):
@@ -159,12 +158,18 @@ def random_record(rng):
 
     def one(name):
         steps = rng.randrange(MAX_STEPS + 1)
-        extra = int(rng.random() < 0.04)
-        count = range({"a": 2, "b": 1, "c": 3, "d": steps, "e": 2 * steps, "f": 2 * steps}[name] + extra)
+        extra = int(rng.random() < 0.03)
+        count = range(FEATURES[name].width * (steps if FEATURES[name].is_variable else 1) * (1 + (name == "f")) + extra)
         if name in "cf":
             return example(**{name: rng.randbytes(len(count))})
         if not count:
-            return rng.choice([b"", field(1, entry(name, b"")), field(1, entry(name, field(2 + (name == "d"), b"")))])
+            empty = field({"d": 3, "e": 2, "h": 1}[name], b"")
+            return rng.choice([b"", field(1, entry(name, b"")), field(1, entry(name, empty))])
+        if name in "gh":
+            return example(**{name: [rng.randbytes(rng.randrange(4)) for _ in count]})
+        if name == "i":  # A long list is decoded 64 bytes at a time.
+            bits = rng.choice([7, 16, 28, 56, 63])
+            return example(i=[rng.getrandbits(rng.randint(1, bits)) for _ in count])
         return rng.choice([example, unpacked])(
             **{name: integers(count) if name in "ad" else [rng.random() for _ in count]}
         )
@@ -182,45 +187,63 @@ def padded_by_reference(record):
             if len(array) > MAX_STEPS:
                 raise ExampleError
             lengths.append(len(array))
-            padding = np.full((MAX_STEPS - len(array), *feature.fixed_shape), PAD_ID if feature.tokens else 0)
-            array = np.concatenate([array, padding.astype(array.dtype)])
+            filler = PAD_ID if feature.tokens else 0 if feature.is_numeric else b""
+            array = np.concatenate(
+                [array, np.full((MAX_STEPS - len(array), *feature.fixed_shape), filler, array.dtype)]
+            )
         values[name] = [repr(value) for value in array.ravel().tolist()]
     return values, lengths
 
 
-def padded_by_compiled(pool, record):
-    """The same from the middle row of a buffer, whose other rows must stay as they were."""
-    buffer = pool.allocate(3)
-    for matrix in buffer.matrices:
-        matrix[:] = 99
-    bad_record = buffer.fill(record, *spans([record]), np.array([1]))
-    assert all((matrix[[0, 2]] == 99).all() for matrix in buffer.matrices)
-    if bad_record is not None:
-        raise ExampleError
-    values = {}
-    for layout, matrix in zip(LAYOUTS, buffer.matrices, strict=True):
-        row = iter(matrix[1].tolist())
-        values |= {name: [repr(next(row)) for _ in range(width)] for name, width in layout.widths.items()}
-    return values, buffer.lengths[1].tolist()
+class Rows:
+    """A decoder of some features, and memory for one batch."""
+
+    def __init__(self, features, num_rows):
+        manifest = SimpleNamespace(features=features, vocabulary=SimpleNamespace(pad_id=PAD_ID))
+        self.layout = BatchLayout(manifest, SimpleNamespace(statistics={}))
+        self._decoder = RowDecoder(features, self.layout)
+        steps = np.array([[MAX_STEPS if group.feature.is_variable else 1 for group in self.layout.groups]])
+        self.buffer = ChunkBuffer(self.layout, steps, num_rows, 1000, lambda size: np.zeros(size, np.uint8))
+
+    def decode(self, data, starts, sizes, first_row=0):
+        return self._decoder.decode(np.frombuffer(data, np.uint8), starts, sizes, self.buffer.destination, first_row)
+
+    def padded(self, record, lengths):
+        """Decode into the middle one of three rows, and check that the others stay as they were."""
+        to = self.buffer.destination
+        to.memory[:], to.text_size[:], to.lengths[:, 1] = 1, 0, lengths
+        bad_record = self.decode(record + b"\xff" * (len(record) % 2 * 100), *spans([record]), first_row=1)
+        for group, start, size in zip(
+            self.layout.groups, to.group_starts[0], to.steps[0] * self.layout.step_bytes, strict=True
+        ):
+            assert (to.memory[start : start + 3 * size].reshape(len(group.names), 3, -1)[:, ::2] == 1).all()
+        if bad_record is not None:
+            raise ExampleError
+        [batch] = batches_of(self.buffer.finish(3, np.arange(3)[None], np.ones(3, bool)), self.layout)
+        return {name: [repr(value) for value in batch[name][1:2].ravel().tolist()] for name in FEATURES}, lengths
 
 
 @pytest.mark.parametrize("mutates", [False, True])
 def test_padded_rows_equal_the_reference_and_protobuf(mutates):
-    rng, accepted = random.Random(0), 0
-    pool = BatchBufferPool(RowDecoder(FEATURES, LAYOUTS, PAD_ID))
-    for _ in range(10_000):
-        record = mutated(rng, random_record(rng)) if mutates else random_record(rng)
+    rng, accepted, rows = random.Random(0), 0, Rows(FEATURES, 3)
+    for _ in range(5_000):
+        record = random_record(rng)
+        original = outcome(padded_by_reference, record)
+        record = mutated(rng, record) if mutates else record
         expected = outcome(padded_by_reference, record)
-        found = outcome(lambda one: padded_by_compiled(pool, one), record)
+        lengths = next((found[1] for found in (expected, original) if found != "refused"), [1] * 4)
+        found = outcome(functools.partial(rows.padded, lengths=lengths), record)
         if expected != "refused":
             accepted += 1
             assert by_reference(record) == by_protobuf(record), record
+            with pytest.raises(ExampleError):  # The index gives another length than the record has.
+                rows.padded(record, [*lengths[:-1], (lengths[-1] + 1) % MAX_STEPS])
         elif found != "refused":
             # The row decoder skips a feature that it does not know, where the reference checks it too.
             record = without_unknown_features(record)
             expected = padded_by_reference(record)
         assert found == expected, record
-    assert 500 < accepted < 9_000
+    assert 250 < accepted < 4_500
 
 
 def without_unknown_features(record):
@@ -232,22 +255,20 @@ def without_unknown_features(record):
 def test_a_span_past_the_end_of_the_data_is_refused():
     record = example(x=1)
     past_the_end = np.array([0]), np.array([len(record)])
-    decoder = RowDecoder({"x": Feature(dtype="int64", shape=())}, [MatrixLayout("int64", {"x": 1})])
-    assert BatchBufferPool(decoder).allocate(1).fill(record[:-1], *past_the_end, np.array([0])) == 0
+    assert Rows({"x": Feature(dtype="int64", shape=())}, 1).decode(record[:-1], *past_the_end) == 0
     with pytest.raises(BatchError):
         list(decode_columns(np.frombuffer(record, np.uint8)[:-1], *past_the_end, lambda _: True))
 
 
 def test_other_threads_run_while_rows_are_decoded():
     records = [example(x=list(range(1000)))] * 2000
-    decoder = RowDecoder({"x": Feature(dtype="int64", shape=(1000,))}, [MatrixLayout("int64", {"x": 1000})])
-    buffer, arguments = BatchBufferPool(decoder).allocate(2000), (b"".join(records), *spans(records), np.arange(2000))
-    buffer.fill(*arguments)
+    rows, arguments = Rows({"x": Feature(dtype="int64", shape=(1000,))}, 2000), (b"".join(records), *spans(records))
+    rows.decode(*arguments)
     may_run, has_run, interval = threading.Event(), threading.Event(), sys.getswitchinterval()
     sys.setswitchinterval(1000)  # The other thread now gets the GIL only if this one releases it.
     try:
         threading.Thread(target=lambda: may_run.wait() and has_run.set()).start()
         may_run.set()
-        assert any(buffer.fill(*arguments) is None and has_run.is_set() for _ in range(200))
+        assert any(rows.decode(*arguments) is None and has_run.is_set() for _ in range(200))
     finally:
         sys.setswitchinterval(interval)

@@ -7,17 +7,13 @@ IMPORT_ALL = """
 import importlib, pkgutil
 for package in map(importlib.import_module, {packages}):
     for module in pkgutil.walk_packages(package.__path__, package.__name__ + "."):
-        importlib.import_module(module.name)
+        if module.name != "shardwright.reader.torch":
+            importlib.import_module(module.name)
 """
 READ = """
-from shardwright.reader.chunks import ChunkReader
-from shardwright.reader.matrices import fixed_shape_layouts
-from shardwright.reader.ordering import Order
-from shardwright.schemas.format.manifest import Dataset
+from shardwright.reader import open_records, read_batches
 
-dataset = Dataset.open({folder!r})
-for layouts in [], fixed_shape_layouts(dataset.manifest.features):
-    assert list(ChunkReader(dataset, Order(dataset.split("train"), 8, seed=0), layouts).chunks(0, 30))
+assert list(read_batches({folder!r}, batch_size=8, shuffle_seed=0)) and list(open_records({folder!r}))
 assert not {{"apache_beam", "pyarrow", "tensorflow"}} & set(sys.modules)
 """
 

@@ -1,6 +1,7 @@
 """One test for each undocumented API of numba and llvmlite that we rely on. Each fails if its API moves."""
 
 import inspect
+import os
 import pathlib
 
 import numba
@@ -72,6 +73,12 @@ def test_module_declare_intrinsic_takes_a_function_type():
     signature = ir.FunctionType(ir.IntType(64), [ir.IntType(64)] * 2)
     declared = ir.Module().declare_intrinsic("llvm.x86.sse42.crc32.64.64", fnty=signature)
     assert (declared.name, declared.ftype) == ("llvm.x86.sse42.crc32.64.64", signature)
+
+
+def test_an_external_function_is_found_in_the_c_library():
+    """Used by `_read_ranges` in reader/loading/ranges.py."""
+    getpid = types.ExternalFunction("getpid", types.intc())
+    assert numba.njit(lambda: getpid())() == os.getpid()
 
 
 def test_the_codegen_magic_tuple_ends_with_the_cpu_features():

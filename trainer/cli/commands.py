@@ -193,6 +193,7 @@ def neighbors(query: str, count: int, as_json: bool, **flags: Any) -> None:
 @click.option("--seed", type=click.IntRange(min=0), metavar="N", help="The seed for shuffling. Default: 0.")
 @click.option("--shuffle/--no-shuffle", default=None, help="Whether to shuffle the examples. Default: shuffle.")
 @click.option("--consecutive", is_flag=True, default=None, help="Batch adjacent records, and shuffle whole batches.")
+@click.option("--lanes", type=options.COUNT, metavar="N", help="Lanes of the order, as for `trainer run`. Default: 1.")
 @click.option(
     "--checkpoint-every",
     type=options.COUNT,

@@ -60,7 +60,7 @@ def run_feed(
     with sole_writer(folder) if folder else contextlib.nullcontext():
         dataset, state = resume_feed(folder, dataset, overrides) if folder else (dataset, FeedState(**overrides))
         seed = state.seed if state.shuffle else None
-        order = ordering.Order(dataset.split(state.split), state.batch_size, seed, state.consecutive)
+        order = ordering.Order(dataset.split(state.split), state.batch_size, seed, state.consecutive, lanes=state.lanes)
         remaining = range(state.step, steps or epochs * order.steps_per_epoch)
         check_files(dataset, order.split)
         step, examples = state.step, 0
@@ -96,7 +96,7 @@ def run_feed(
 
 
 def _read_batches(dataset: Dataset, order: ordering.Order, steps: range) -> Iterator[dict[str, Any]]:
-    from shardwright.trainer.data.loading import Batches, Share
+    from shardwright.trainer.data.batches import Batches, Share
 
     batches = Batches(dataset, order, steps)
     with batches.plain_errors():

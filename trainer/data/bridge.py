@@ -1,4 +1,4 @@
-"""Passes chunks of records from the Python reader to tf.data.
+"""Passes chunks of batches from the Python reader to tf.data.
 
 `Dataset.from_generator` is not used, for two reasons. Its kernel lowers malloc's thresholds for the whole process,
 after which every large tensor causes page faults. It also hangs a program that exits while it is prefetching.
@@ -15,8 +15,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from shardwright.reader.chunks import ChunkReader, RecordChunk
+from shardwright.reader.chunks import ChunkReader
+from shardwright.reader.decoding.chunk import Chunk
 from shardwright.schemas.errors import ShardwrightError
+from shardwright.trainer.data.tensors import chunk_arrays, chunk_spec, with_shape
 
 _MAX_PAUSED_GENERATORS = 4
 """This many iterators of one dataset can run at once without reading a window twice. Each holds a window in memory."""
@@ -76,37 +78,35 @@ class ChunkSource:
         failure: The first error that reading raised. TensorFlow reports it to the caller as an `OpError`.
     """
 
-    def __init__(self, reader: ChunkReader, steps: range, batch_size: int) -> None:
+    def __init__(self, reader: ChunkReader, steps: range) -> None:
         self.failure: ShardwrightError | None = None
         self._reader = reader
         self._steps = steps
-        self._batch_size = batch_size
-        self._paused: list[tuple[int, Iterator[RecordChunk]]] = []
+        self._spec = chunk_spec(reader.layout)
+        self._paused: list[tuple[int, Iterator[Chunk]]] = []
         self._lock = threading.Lock()
         self._guard = _exit_guard()
 
     def dataset(self) -> tf.data.Dataset:
-        empty = self._reader.empty_chunk()
-        specs = [tf.TensorSpec([], tf.string)]
-        specs += [tf.TensorSpec([None, *array.shape[1:]], array.dtype) for array in tf.nest.flatten(empty)[1:]]
+        """Return the chunks, followed by empty ones, because their number is not known in advance."""
+        specs = tf.nest.flatten(self._spec)
 
-        def advance(step: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, RecordChunk]:
+        def advance(step: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, Any]:
             next_step, *fields = tf.numpy_function(self._chunk_at, [step], [tf.int64, *(spec.dtype for spec in specs)])
-            fields = [tf.ensure_shape(field, spec.shape) for field, spec in zip(fields, specs, strict=True)]
-            return tf.ensure_shape(next_step, []), tf.nest.pack_sequence_as(empty, fields)
+            fields = [with_shape(field, spec.shape) for field, spec in zip(fields, specs, strict=True)]
+            return with_shape(next_step, []), tf.nest.pack_sequence_as(self._spec, fields)
 
         return (
             tf.data.Dataset.range(len(self._steps))
             .scan(tf.constant(self._steps.start, tf.int64), without_autograph(advance))
-            .take_while(without_autograph(lambda chunk: tf.size(chunk.sizes) > 0))
-            .prefetch(self._reader.chunks_per_window)
+            .prefetch(1)
         )
 
     def _chunk_at(self, step: np.int64) -> tuple[Any, ...]:
         """Read the chunk that starts at `step`, and return the next step and its fields. Past the end it is empty."""
         with self._guard.reading():
             if self._guard.is_exiting or step >= self._steps.stop:
-                return step, *tf.nest.flatten(self._reader.empty_chunk())
+                return step, *map(_empty_array, tf.nest.flatten(self._spec))
             chunks = self._generator_at(int(step))
             try:
                 chunk = next(chunks)
@@ -114,19 +114,24 @@ class ChunkSource:
                 # Never replace it: once re-raised, its traceback holds the iterator, which this thread must not free.
                 self.failure = self.failure or failure
                 raise
-            next_step = int(step) + -(-len(chunk.sizes) // self._batch_size)
+            next_step = int(step) + chunk.num_steps
             if next_step < self._steps.stop:
                 with self._lock:
                     self._paused = [*self._paused, (next_step, chunks)][-_MAX_PAUSED_GENERATORS:]
-            return np.int64(next_step), np.array(chunk.data, object), *tf.nest.flatten(chunk)[1:]
+            return np.int64(next_step), *tf.nest.flatten(chunk_arrays(chunk, self._reader.layout))
 
-    def _generator_at(self, step: int) -> Iterator[RecordChunk]:
+    def _generator_at(self, step: int) -> Iterator[Chunk]:
         """Resume a generator that is paused at `step`, or else start a new one there."""
         with self._lock:
             for index, (paused_at, _) in enumerate(self._paused):
                 if paused_at == step:
                     return self._paused.pop(index)[1]
-        return self._reader.chunks(step, self._steps.stop)
+        return self._reader.chunks(range(step, self._steps.stop))
+
+
+def _empty_array(spec: tf.TensorSpec) -> np.ndarray:
+    shape = [size or 0 for size in spec.shape]
+    return np.full(shape, b"", object) if spec.dtype == tf.string else np.zeros(shape, spec.dtype.as_numpy_dtype)
 
 
 def without_autograph(function: Any) -> Any:

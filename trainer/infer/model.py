@@ -12,8 +12,8 @@ from shardwright.reader.blocks import check_files
 from shardwright.reader.ordering import Order
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.io import storage
-from shardwright.trainer.data.loading import Batches, Share
-from shardwright.trainer.data.parsing import Tensors
+from shardwright.trainer.data.batches import Batches, Share
+from shardwright.trainer.data.tensors import Tensors
 from shardwright.trainer.infer.setup import InferenceSetup
 from shardwright.trainer.models import building, custom
 from shardwright.trainer.models.base import ModelWithLoss

@@ -10,7 +10,7 @@ from shardwright.schemas.format.features import length_name
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.format.vocabulary import load_vocabulary
 from shardwright.schemas.text.vocabulary import Vocabulary
-from shardwright.trainer.data.parsing import Tensors
+from shardwright.trainer.data.tensors import Tensors
 from shardwright.trainer.infer.model import TrainedModel
 from shardwright.trainer.models.quick_thoughts import QuickThoughts
 from shardwright.trainer.models.skip_gram import SkipGram

@@ -7,8 +7,8 @@ import keras
 import tensorflow as tf
 
 from shardwright.schemas.format.manifest import Dataset, Manifest
-from shardwright.trainer.data.loading import Batch
-from shardwright.trainer.data.parsing import Tensors
+from shardwright.trainer.data.batches import Batch
+from shardwright.trainer.data.tensors import Tensors
 from shardwright.trainer.models.input_adapter import InputAdapter
 
 

@@ -17,7 +17,7 @@ from shardwright.schemas.format.features import length_name
 from shardwright.schemas.format.manifest import Dataset, Manifest
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.format.statistics import Statistics
-from shardwright.trainer.data.parsing import tensor_type
+from shardwright.trainer.data.tensors import tensor_type
 from shardwright.trainer.models.features import InputFeatures, is_image
 from shardwright.trainer.models.target import Target
 from shardwright.trainer.run.settings import Settings

@@ -59,6 +59,7 @@ def resolve_settings(dataset: Dataset, overrides: Overrides) -> Settings:
     if not spec.consecutive:
         max_batch_size = max(examples // _MIN_STEPS_PER_EPOCH, _MIN_DEFAULT_BATCH_SIZE)
         defaults["batch_size"] = min(defaults["batch_size"], max_batch_size)
+    defaults["batch_size"] += -defaults["batch_size"] % overrides.get("lanes", 1)
     steps_per_epoch = -(-examples // overrides.get("batch_size", defaults["batch_size"]))
     if (min_epochs := min(-(-_MIN_STEPS // steps_per_epoch), _MAX_DEFAULT_EPOCHS)) > defaults["epochs"]:
         # Slow the decay, so that the learning rate falls as far in total as it would over the usual epochs.
@@ -104,8 +105,8 @@ def check_settings(dataset: Dataset, settings: Settings, overrides: Overrides) -
         )
     if settings.encoder == "transformer" and settings.units % settings.heads:
         raise UsageError(f"{option('units', settings.units)} must be a multiple of {option('heads', settings.heads)}.")
-    if spec.consecutive and settings.batch_size < 2:
+    if spec.consecutive and settings.batch_size < 2 * settings.lanes:
         raise UsageError(
-            f"{settings.model} compares the examples of a batch with each other. "
-            f"Pass {option('batch_size', 2)} or more."
+            f"{settings.model} compares each example with its neighbours in the batch, so each lane must give at "
+            f"least two. Pass {option('batch_size', 2 * settings.lanes)} or more."
         )

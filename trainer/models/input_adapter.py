@@ -12,7 +12,7 @@ import tensorflow as tf
 from shardwright.schemas.errors import ShardwrightError, quote
 from shardwright.schemas.format.features import length_name, variable_names
 from shardwright.schemas.format.manifest import Dataset, Manifest
-from shardwright.trainer.data.loading import Batch
+from shardwright.trainer.data.batches import Batch
 from shardwright.trainer.models.target import Target, label_values
 
 _PREPARE_LIKE_RUN = "Prepare it with `prep to-tfrecord --like MANIFEST`, giving the run's manifest"

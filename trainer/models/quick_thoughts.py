@@ -7,7 +7,7 @@ from keras import ops
 from shardwright.schemas.errors import ShardwrightError, quote
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.format.naming import TRAIN
-from shardwright.trainer.data.loading import Batch
+from shardwright.trainer.data.batches import Batch
 from shardwright.trainer.models.base import ExampleLosses, ModelWithLoss
 from shardwright.trainer.models.blueprint import Blueprint, concatenate
 from shardwright.trainer.models.features import InputFeatures

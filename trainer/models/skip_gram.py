@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.format.vocabulary import load_vocabulary
 from shardwright.schemas.text.vocabulary import Vocabulary
-from shardwright.trainer.data.loading import Batch
+from shardwright.trainer.data.batches import Batch
 from shardwright.trainer.models.base import ExampleLosses, ModelWithLoss
 from shardwright.trainer.models.blueprint import Blueprint
 from shardwright.trainer.models.features import InputFeatures

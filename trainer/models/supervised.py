@@ -4,7 +4,7 @@ import keras
 import tensorflow as tf
 
 from shardwright.schemas.format.manifest import Dataset, Manifest
-from shardwright.trainer.data.loading import Batch
+from shardwright.trainer.data.batches import Batch
 from shardwright.trainer.models.base import ExampleLosses, ModelWithLoss
 from shardwright.trainer.models.input_adapter import InputAdapter, LabelledInputAdapter
 from shardwright.trainer.models.target import Target

@@ -17,13 +17,14 @@ from shardwright.trainer.run.settings import Overrides, format_value
 class FeedState(Stored):
     """The arguments that determine the order of the batches, and the number of batches read so far."""
 
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = FORMAT_VERSION
     ordering_version: PositiveInt = ordering.VERSION
     split: str = "train"
     batch_size: PositiveInt = 100
     seed: NonNegativeInt = 0
     shuffle: bool = True
     consecutive: bool = False
+    lanes: PositiveInt = 1
     step: NonNegativeInt = 0
 
     def save(self, folder: str) -> None:
@@ -45,4 +46,4 @@ def resume_feed(folder: str, dataset: Dataset, overrides: Overrides) -> tuple[Da
     for name, value in overrides.items():
         if value != getattr(state, name):
             raise mismatch_error(folder, option(name), format_value(getattr(state, name)), format_value(value))
-    return Dataset(dataset.folder, saved_manifest), state
+    return Dataset(dataset.folder, saved_manifest), state.replace(format_version=FORMAT_VERSION)

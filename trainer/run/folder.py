@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Final, Literal
 
 from pydantic import Field, PositiveInt
 
@@ -17,7 +17,8 @@ from shardwright.schemas.io.stored import Stored
 from shardwright.trainer.run.checkpoints import CheckpointFolder, TrainingState
 from shardwright.trainer.run.settings import Settings, to_toml
 
-FORMAT_VERSION = 1
+FORMAT_VERSION: Final = 2
+"""Version 2 added `lanes`. A run or a feed of version 1 has one lane, and is written as version 2 when it resumes."""
 METADATA_FILE = "run.json"
 CONFIG_FILE = "config.toml"
 ARCHITECTURE_FILE = "model.json"
@@ -32,7 +33,7 @@ _OR_START_ANOTHER = f"or start another run with {option('name')} or {option('run
 class RunMetadata(Stored):
     """The content of run.json."""
 
-    format_version: Literal[1]
+    format_version: Literal[1, 2]
     ordering_version: PositiveInt
     dataset: str = Field(description="The dataset's folder, either absolute or relative to the run's folder.")
     planned_steps: PositiveInt = Field(description="The length first asked for. A cosine schedule decays over it.")
@@ -60,7 +61,7 @@ def read_metadata(folder: str) -> RunMetadata | None:
 
 def count_steps(dataset: Dataset, settings: Settings) -> int:
     """Return the length of the whole run in steps."""
-    steps_per_epoch = ordering.Order(dataset.split(TRAIN), settings.batch_size).steps_per_epoch
+    steps_per_epoch = ordering.Order(dataset.split(TRAIN), settings.batch_size, lanes=settings.lanes).steps_per_epoch
     return settings.steps or (settings.epochs or 1) * steps_per_epoch
 
 

@@ -30,6 +30,9 @@ class Settings(Stored):
     seed: Annotated[int, Field(ge=0, lt=2**31)] = Field(
         default=0, description="Random seed for shuffling, initial weights and dropout."
     )
+    lanes: PositiveInt = Field(
+        default=1, description="Lanes of the order. If the number of workers divides it, each reads only its share."
+    )
 
     optimizer: Literal["adam", "sgd", "rmsprop", "adagrad"] = Field(default="adam", description="The optimizer to use.")
     learning_rate: PositiveFloat = Field(default=0.001, description="Learning rate before any decay.")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import tensorflow as tf
 
 from shardwright.schemas.errors import ShardwrightError, option
-from shardwright.trainer.data.loading import Share
+from shardwright.trainer.data.batches import Share
 from shardwright.trainer.train.cluster import Cluster
 
 

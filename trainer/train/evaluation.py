@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from shardwright.reader.ordering import Order
 from shardwright.schemas.format.manifest import Dataset
-from shardwright.trainer.data.loading import Batch, Batches
+from shardwright.trainer.data.batches import Batch, Batches
 from shardwright.trainer.models.base import ModelWithLoss
 from shardwright.trainer.models.target import Target
 from shardwright.trainer.train.devices import Devices
@@ -82,10 +82,12 @@ class LabelMetrics:
 
 
 class Evaluator:
-    """Evaluates a model on a split in its stored order. It can be run repeatedly without tracing again."""
+    """Evaluates a model on a split, which is not shuffled. It can be run repeatedly without tracing again."""
 
-    def __init__(self, model: ModelWithLoss, devices: Devices, dataset: Dataset, split: str, batch_size: int) -> None:
-        order = Order(dataset.split(split), batch_size)
+    def __init__(
+        self, model: ModelWithLoss, devices: Devices, dataset: Dataset, split: str, batch_size: int, lanes: int = 1
+    ) -> None:
+        order = Order(dataset.split(split), batch_size, lanes=lanes)
         adapter = model.loss_input_adapter(dataset, split)
         self._has_accuracy = model.has_accuracy
         self._batches = Batches(dataset, order, range(order.steps_per_epoch), adapter.names)

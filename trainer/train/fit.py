@@ -12,7 +12,7 @@ from shardwright.schemas.errors import ShardwrightError, quote
 from shardwright.schemas.format.features import companions
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.format.permutation import derive_key
-from shardwright.trainer.data.loading import Batches
+from shardwright.trainer.data.batches import Batches
 from shardwright.trainer.models import building, custom
 from shardwright.trainer.models.base import ModelWithLoss
 from shardwright.trainer.models.blueprint import load_pretrained
@@ -64,7 +64,9 @@ def fit(setup: TrainingSetup, callbacks: Callbacks) -> FitResult:
         batches = Batches(dataset, training_order(run), range(state.step, run.total_steps), adapter.names)
         inputs = distributed_dataset(devices, batches, adapter)
         dev = dev_split(dataset.manifest)
-        evaluator = Evaluator(model, devices, dataset, dev, settings.batch_size) if dev else None
+        # The other models' losses depend on an example's place and neighbours, so lanes would change their scores.
+        dev_lanes = settings.lanes if isinstance(model, SupervisedModel) else 1
+        evaluator = Evaluator(model, devices, dataset, dev, settings.batch_size, dev_lanes) if dev else None
         for message in _startup_messages(run, state, model, devices, train_step.xla):
             callbacks.on_message(message)
 
@@ -142,10 +144,14 @@ def _startup_messages(
             yield f"not used: {quote(name)}: {features.unusable.get(name, 'this model does not take it as an input')}"
     modes = [settings.precision] * (settings.precision != "float32") + ["XLA"] * xla
     yield f"device: {', '.join([devices.description, *modes])}"
+    lanes = f" from {order.lanes} lanes" if order.lanes > 1 else ""
     yield (
-        f"data: {order.split.num_examples:,} examples in batches of {order.batch_size:,}: "
+        f"data: {order.split.num_examples:,} examples in batches of {order.batch_size:,}{lanes}: "
         f"{order.steps_per_epoch:,} steps per epoch, {run.total_steps:,} in total"
     )
+    share = devices.share
+    if share.first == 0 and (note := order.sharing_note(share.replicas // share.count, "workers", share.replicas)):
+        yield f"note: {note}"
     if dev_split(manifest) is None:
         yield "note: the dataset has no dev split, so nothing is evaluated during training"
     if settings.schedule == "cosine" and run.total_steps > run.metadata.planned_steps:

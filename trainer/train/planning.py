@@ -12,6 +12,7 @@ from shardwright.trainer.models.defaults import check_settings, choose_model, re
 from shardwright.trainer.models.registry import is_custom, spec_of
 from shardwright.trainer.run.checkpoints import CheckpointFolder
 from shardwright.trainer.run.folder import (
+    FORMAT_VERSION,
     Run,
     RunMetadata,
     check_same_batches,
@@ -42,7 +43,7 @@ def plan_run(folder: str, dataset: Dataset, overrides: Overrides) -> Run:
         return _plan_resume(Run.open(folder), dataset, overrides)
     settings = resolve_settings(dataset, overrides)
     metadata = RunMetadata(
-        format_version=1,
+        format_version=FORMAT_VERSION,
         ordering_version=ordering.VERSION,
         dataset=storage.absolute(dataset.folder),
         planned_steps=count_steps(dataset, settings),
@@ -66,7 +67,9 @@ def _plan_resume(run: Run, dataset: Dataset, overrides: Overrides) -> Run:
             raise mismatch_error(run.folder, option(name), *values)
     settings = Settings(**merge(saved.model_dump(), overrides))
     check_settings(run.dataset, settings, overrides)
-    metadata = run.metadata.replace(settings=settings, dataset=storage.absolute(dataset.folder))
+    metadata = run.metadata.replace(
+        format_version=FORMAT_VERSION, settings=settings, dataset=storage.absolute(dataset.folder)
+    )
     return Run(run.folder, metadata, Dataset(dataset.folder, run.dataset.manifest))
 
 
@@ -74,4 +77,6 @@ def training_order(run: Run) -> ordering.Order:
     """Return the order in which the run reads its train split."""
     settings = run.settings
     consecutive = spec_of(settings.model).consecutive
-    return ordering.Order(run.dataset.split(TRAIN), settings.batch_size, settings.seed, consecutive)
+    return ordering.Order(
+        run.dataset.split(TRAIN), settings.batch_size, settings.seed, consecutive, lanes=settings.lanes
+    )

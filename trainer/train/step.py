@@ -8,7 +8,7 @@ import keras
 import tensorflow as tf
 
 from shardwright.schemas.errors import UsageError, option
-from shardwright.trainer.data.loading import Batch, Batches
+from shardwright.trainer.data.batches import Batch, Batches
 from shardwright.trainer.models.base import ExampleLosses, ModelWithLoss
 from shardwright.trainer.models.input_adapter import InputAdapter
 from shardwright.trainer.models.packed_gru import use_packed_grus

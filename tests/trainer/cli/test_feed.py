@@ -25,6 +25,7 @@ def test_named_feeds_resume_independently(tmp_path, monkeypatch):
     assert printed("--manifest data --name a-1 --epochs 2") == whole[3:]
     assert "already at step 10" in trainer("feed --manifest data --name a-1 --epochs 2").stdout
     assert "--seed 0, but now it is 1" in refused("feed --manifest data --name b --seed 1")
+    assert "--lanes 1, but now it is 5" in refused("feed --manifest data --name b --lanes 5")
     assert "has a feed.json" in refused(f"run --manifest {samples.points(tmp_path / 'points').folder} --name b")
     assert "the dataset" in refused("feed --manifest points --name b")
 

@@ -1,6 +1,5 @@
 """`load_dataset` and the tf.data pipeline behind it."""
 
-import itertools
 import pathlib
 import subprocess
 import sys
@@ -10,12 +9,14 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from shardwright.reader import read_batches
+from shardwright.reader.layout import padded_lengths
 from shardwright.reader.ordering import Order
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.trainer import load_dataset
-from shardwright.trainer.data.loading import Batches, Share
-from shardwright.trainer.data.parsing import padded_lengths
+from shardwright.trainer.data.batches import Batches, Share
+from tests.reader.test_batches import write_every_type
 from tests.trainer import samples
 from tests.trainer.writing import feature, write_dataset
 
@@ -39,46 +40,30 @@ def test_epoch_and_start_step_select_slices_of_one_sequence_of_batches(tmp_path)
     assert numbers(load_dataset(tmp_path / "manifest.json", batch_size=30)) == [[*range(30)], [*range(30, 50)]]
 
 
-@pytest.mark.parametrize("decodes", [False, True])
-def test_every_type_and_shape_comes_back_as_it_was_written(tmp_path, decodes):
-    rng = np.random.default_rng(0)
-    features, columns, lengths = {}, {}, [3, 0, 5, 0, 0]
+@pytest.mark.parametrize(
+    "options", [{}, {"lanes": 3, "rank": 2, "world_size": 3}, {"columns": ["string (None, 2)"], "drop_remainder": True}]
+)
+def test_the_tensors_equal_the_arrays_of_read_batches(tmp_path, options):
+    write_every_type(tmp_path)
+    options |= {"batch_size": 3, "shuffle_seed": 0}
+    dataset = load_dataset(tmp_path, **options)
+    for tensors, arrays in zip(dataset.as_numpy_iterator(), read_batches(tmp_path, **options), strict=True):
+        assert list(tensors) == list(arrays)
+        for name, array in arrays.items():
+            np.testing.assert_array_equal(tensors[name], array, name, strict=True)
+            assert dataset.element_spec[name].shape.is_compatible_with(array.shape)
+    assert dataset.element_spec["string (None, 2)"].shape.as_list() == [None, None, 2]
 
-    def values(dtype, shape):
-        if dtype in ("string", "bytes"):
-            choices = ["", "é\n", "end\0"] if dtype == "string" else [b"", b"\xff\0"]
-            return np.array(choices, object)[rng.integers(len(choices), size=shape)]
-        if dtype == "bool":
-            return rng.random(shape) > 0.5
-        if dtype.startswith("float"):
-            return rng.choice([np.nan, -np.inf, 0.1, -3.5], shape).astype(dtype)
-        return rng.choice(np.array([np.iinfo(dtype).min, 1, np.iinfo(dtype).max], dtype), shape)
 
-    dtypes = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
-    dtypes += ["bool", "float16", "float32", "float64", "string", "bytes"]
-    for dtype, shape in itertools.product(dtypes, [(), (2, 3), (None,), (None, 2)]):
-        name = f"{dtype} {shape}"
-        if decodes and (None in shape or dtype in ("string", "bytes")):
-            continue
-        features[name] = feature(dtype, *shape)
-        columns[name] = [values(dtype, [n if size is None else size for size in shape]) for n in lengths]
-    write_dataset(tmp_path, features, {"train": columns})
+def test_a_fractional_seed_or_batch_size_is_rounded_down(tmp_path):
+    samples.numbered(tmp_path, 20)
+    found, expected = (load_dataset(tmp_path, batch_size=size, shuffle_seed=size) for size in (6.5, 6))
+    assert [batch["n"].numpy().tolist() for batch in found] == [batch["n"].numpy().tolist() for batch in expected]
 
-    batches = list(load_dataset(tmp_path, batch_size=3).as_numpy_iterator())
-    for name, f in features.items():
-        for row, written in enumerate(columns[name]):
-            batch = batches[row // 3]
-            found = batch[name][row % 3]
-            if f.is_variable:
-                assert batch[f"{name}_length"][row % 3] == lengths[row]
-                found, padding = np.split(found, [lengths[row]])
-                assert not any(padding.ravel()), name
-            if f.dtype == "string":
-                written = np.frompyfunc(str.encode, 1, 1)(np.array(written, object))
-            assert not f.is_numeric or batch[name].dtype == f.dtype
-            np.testing.assert_array_equal(
-                np.array(found, batch[name].dtype), np.array(written, batch[name].dtype), name
-            )
+
+def test_as_supervised_adds_the_label_to_the_chosen_columns(sample):
+    [(features, labels)] = load_dataset(sample("table"), "dev", batch_size=45, columns=["town"], as_supervised=True)
+    assert (list(features), labels.shape) == (["town"], (45,))
 
 
 def test_tokens_are_padded_with_pad_id_to_a_few_bucket_lengths(sample):
@@ -101,6 +86,13 @@ def test_document_start_marks_documents_and_not_shard_boundaries(tmp_path):
     assert firsts != sorted(firsts) == list(range(0, 40, 6))
 
 
+def test_each_lane_starts_a_document_so_that_lanes_are_not_taken_for_neighbours(tmp_path):
+    write_dataset(tmp_path, {"n": feature("int64")}, {"train": {"n": np.arange(40), "_starts": np.arange(40) == 0}})
+    for batch in load_dataset(tmp_path, batch_size=6, shuffle_seed=1, consecutive=True, lanes=2).as_numpy_iterator():
+        continues = ~batch["document_start"][1:]
+        assert (np.diff(batch["n"])[continues] == 1).all() and continues.sum() == len(batch["n"]) - 2
+
+
 def test_many_iterators_of_one_dataset_do_not_disturb_each_other(tmp_path):
     dataset = samples.numbered(tmp_path, 60)
     order = Order(dataset.split("train"), 4, seed=0, window_bytes=500)
@@ -112,22 +104,23 @@ def test_many_iterators_of_one_dataset_do_not_disturb_each_other(tmp_path):
 
 EXIT_WHILE_READING = """
 import sys, threading, time
-from shardwright.schemas.io import storage
+from shardwright.reader.loading import ranges
 from shardwright.trainer import load_dataset
 
-batches = load_dataset(sys.argv[1], batch_size=8, epochs=9)
-read, reading = storage.read, threading.Event()
+batches = load_dataset(sys.argv[1], batch_size=8, epochs=999)
+read, reading = ranges.read_ranges, threading.Event()
 
 def slowly(*arguments):
     reading.set()
     time.sleep(0.05)
     return read(*arguments)
 
-storage.read = slowly
+ranges.read_ranges = slowly
 left_open = iter(batches)
 next(left_open)
 reading.clear()
-reading.wait()
+while not reading.is_set():
+    next(left_open)
 """
 
 

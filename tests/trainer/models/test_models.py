@@ -14,7 +14,7 @@ import tensorflow as tf
 from shardwright.reader.ordering import Order
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.trainer import Blueprint, load_dataset
-from shardwright.trainer.data.loading import Batches, Share
+from shardwright.trainer.data.batches import Batches, Share
 from shardwright.trainer.models import building, defaults, registry
 from tests.trainer import samples
 from tests.trainer.commands import evaluate, load_trained, metrics, trainer

@@ -1,4 +1,4 @@
-"""A run of format version 1 must always open. Never regenerate the fixture: add another for a new version."""
+"""Runs and feeds of every format version must always open. Never regenerate a fixture: add one for a new version."""
 
 import json
 import pathlib
@@ -8,26 +8,41 @@ import pytest
 
 from tests.trainer.commands import evaluate, metrics, refused, trainer
 
-FIXTURE = pathlib.Path(__file__).parents[2] / "fixtures/run-v1"
+FIXTURES = pathlib.Path(__file__).parents[2] / "fixtures"
 
 
-@pytest.fixture
-def run(tmp_path):
-    return shutil.copytree(FIXTURE, tmp_path / "copy") / "run"
+def copy_of(version, tmp_path):
+    return shutil.copytree(FIXTURES / f"run-v{version}", tmp_path / "copy")
 
 
-def test_version_1_evaluates_and_resumes_as_it_did_when_it_was_written(run):
+@pytest.mark.parametrize(
+    ("version", "accuracy", "loss", "later_losses"),
+    [
+        (1, 3 / 6, 0.612738, [0.497053, 0.77384, 0.660844, 0.469046, 0.664999]),
+        (2, 4 / 6, 0.564166, [0.448765, 0.563886, 0.424792, 0.292392, 0.463769]),
+    ],
+)
+def test_a_run_evaluates_and_resumes_as_it_did_when_it_was_written(tmp_path, version, accuracy, loss, later_losses):
+    run = copy_of(version, tmp_path) / "run"
     figures = evaluate(run)
-    assert (figures["step"], figures["examples"], figures["accuracy"]) == (7, 6, 0.5)
-    assert figures["loss"] == pytest.approx(0.612738, rel=1e-4)
+    assert (figures["step"], figures["examples"], figures["accuracy"]) == (7, 6, accuracy)
+    assert figures["loss"] == pytest.approx(loss, rel=1e-4)
     trainer(f"run --manifest {run.parent}/dataset --run-dir {run} --steps 12")
-    undisturbed = [0.497053, 0.77384, 0.660844, 0.469046, 0.664999]
-    assert [line["loss"] for line in metrics(run)[7:]] == pytest.approx(undisturbed, rel=1e-3)
+    assert [line["loss"] for line in metrics(run)[7:]] == pytest.approx(later_losses, rel=1e-3)
+    assert json.loads((run / "run.json").read_text())["format_version"] == 2
 
 
-def test_a_newer_format_is_refused_and_left_alone(run):
-    newer = json.dumps(json.loads((run / "run.json").read_text()) | {"format_version": 2, "more": 1})
+@pytest.mark.parametrize(("version", "prices"), [(1, [4, 2, 2.5, 1.5, 3]), (2, [2.5, 2, 2.5, 3, 2, 3])])
+def test_a_feed_goes_on_with_the_batch_that_was_next_when_it_was_written(tmp_path, version, prices):
+    folder = copy_of(version, tmp_path)
+    batch = json.loads(trainer(f"feed --manifest {folder}/dataset --run-dir {folder}/feed --steps 3 --print").stdout)
+    assert (batch["step"], batch["features"]["price"]) == (3, prices)
+
+
+def test_a_newer_format_is_refused_and_left_alone(tmp_path):
+    run = copy_of(2, tmp_path) / "run"
+    newer = json.dumps(json.loads((run / "run.json").read_text()) | {"format_version": 3, "more": 1})
     (run / "run.json").write_text(newer)
     for command in "evaluate", f"run --manifest {run.parent}/dataset --steps 12":
-        assert "has format version 2, and this Shardwright knows up to 1" in refused(f"{command} --run-dir {run}")
+        assert "has format version 3, and this Shardwright knows up to 2" in refused(f"{command} --run-dir {run}")
     assert (run / "run.json").read_text() == newer

@@ -23,6 +23,7 @@ CASES = {
         "prose",
         "--units 6 --embedding-size 6 --context-size 2 --optimizer sgd --learning-rate 2 --clip-norm 0",
     ),
+    "lanes": ("sentences", "--units 6 --embedding-size 6 --dropout 0 --learning-rate 0.05 --lanes 5"),
     "skip-gram": ("prose", "--model skip-gram --embedding-size 6 --learning-rate 0.05"),
 }
 
@@ -69,6 +70,9 @@ def test_one_device_two_devices_and_two_workers_train_alike(sample, tmp_path):
     assert codes == [0, 0, 0], logs
     assert "device: 2 CPU devices" in logs["devices"]
     assert "device: worker 1 of 2" in logs["worker-1"]
+    note = "each of the 2 workers reads the whole split. With --lanes 2 and --batch-size 26, each would read only"
+    runs_with_one_lane = len(CASES)
+    assert [logs[name].count(note) for name in ("worker-0", "worker-1", "devices")] == [runs_with_one_lane, 0, 0]
 
     for case in CASES:
         lines = metrics(tmp_path / "one" / case)
@@ -84,6 +88,13 @@ def test_one_device_two_devices_and_two_workers_train_alike(sample, tmp_path):
     handed_over, reference = (metrics(tmp_path / where / "mlp") for where in ("handed-over", "one"))
     np.testing.assert_allclose(*([line["loss"] for line in lines] for lines in (handed_over, reference)), rtol=1e-4)
     assert sum(line["examples"] for line in handed_over if line["epoch"] == 1) == 203
+
+
+def test_the_default_batch_size_suits_the_lanes_and_another_is_refused_with_one_that_does(sample, tmp_path):
+    command = f"run --manifest {sample('prose')} --units 4 --embedding-size 4 --steps 1 --run-dir {tmp_path} --lanes 8"
+    assert "Pass --batch-size 24." in refused(f"{command} --batch-size 20", 2)
+    assert "each lane must give at least two. Pass --batch-size 16" in refused(f"{command} --batch-size 8", 2)
+    assert "in batches of 304 from 8 lanes" in trainer(command).stderr
 
 
 def test_dropout_and_batch_normalization_resume_bit_for_bit_on_two_devices(sample, tmp_path):

@@ -168,6 +168,7 @@ def test_a_checkpoint_that_holds_a_pickle_is_not_unpickled(copy):
     ("change", "message"),
     [
         ("--batch-size 21", "--batch-size 20, but now it is 21"),
+        ("--lanes 2", "--lanes 1, but now it is 2"),
         ("--seed 5", "--seed 0, but now it is 5"),
         ("--hidden 16,8", "--hidden [16], but now it is [16, 8]"),
         ("--model linear", '--model "mlp", but now it is "linear"'),

@@ -1,0 +1,99 @@
+"""The arrays of a batch: which features are decoded side by side, and how far sequences are padded."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+
+from shardwright.schemas.format.features import Feature, length_name, variable_names
+from shardwright.schemas.format.manifest import Manifest, Split
+from shardwright.schemas.kernels.ndarrays import Ints
+
+
+class FeatureGroup(NamedTuple):
+    """Features of one type and shape. In a batch they are one array, whose axes are the feature and then the row.
+
+    A variable-length feature is alone in its group, and its third axis is the padded length.
+
+    Attributes:
+        feature: The first of the features, which stands for all.
+        length_column: The feature's place among the dataset's variable-length features, or None.
+    """
+
+    names: tuple[str, ...]
+    feature: Feature
+    length_column: int | None
+
+    @property
+    def decoded_dtype(self) -> np.dtype:
+        """Booleans are decoded as int64, which is how they are stored. A string is two of them: its start and size."""
+        return np.dtype(self.feature.dtype if self.feature.encoding in ("raw", "float_list") else "int64")
+
+    @property
+    def step_shape(self) -> tuple[int, ...]:
+        """The decoded shape of one step of a sequence, or of the whole of any other feature."""
+        return self.feature.fixed_shape if self.feature.is_numeric else (*self.feature.fixed_shape, 2)
+
+    @property
+    def step_bytes(self) -> int:
+        return self.feature.width * self.decoded_dtype.itemsize * (1 if self.feature.is_numeric else 2)
+
+
+def padded_lengths(max_length: int) -> list[int]:
+    """Return the lengths that batches are padded to: 4, 8, 12, 16, 24, 32, 48 and so on, up to `max_length`.
+
+    There are few because XLA compiles once for each shape. The minimum is 1, because RNN kernels refuse zero steps.
+    """
+    buckets = {4} | {base << shift for shift in range(2, max_length.bit_length()) for base in (2, 3)}
+    return [*sorted(bucket for bucket in buckets if bucket < max_length), max(max_length, 1)]
+
+
+class BatchLayout:
+    """The wanted features of a split, in groups.
+
+    Attributes:
+        features: The wanted features, in the manifest's order.
+        length_columns: The `length_column` of each group that has one, in the order of the groups.
+        sequence_names: The names of those groups' features.
+        keys: The keys of a batch.
+        step_bytes: For each group, the decoded size of one step of one row, over all its features.
+        item_bytes: For each group, the size of its decoded dtype.
+    """
+
+    def __init__(self, manifest: Manifest, split: Split, names: Collection[str] | None = None) -> None:
+        """By default all features are wanted."""
+        wanted = set(manifest.features if names is None else names)
+        self.features = {name: feature for name, feature in manifest.features.items() if name in wanted}
+        self.pad_id = manifest.vocabulary.pad_id if manifest.vocabulary else 0
+        columns = {name: column for column, name in enumerate(variable_names(manifest.features))}
+        members: dict[object, list[str]] = {}
+        for name, feature in self.features.items():
+            members.setdefault(name if feature.is_variable else (feature.dtype, feature.shape), []).append(name)
+        self.groups = [
+            FeatureGroup(tuple(names), self.features[names[0]], columns.get(names[0])) for names in members.values()
+        ]
+        self.length_columns = [group.length_column for group in self.groups if group.length_column is not None]
+        self.sequence_names = [group.names[0] for group in self.groups if group.length_column is not None]
+        self.keys = [*self.features, *map(length_name, self.sequence_names)]
+        self.step_bytes = np.array([group.step_bytes * len(group.names) for group in self.groups], np.int64)
+        self.item_bytes = np.array([group.decoded_dtype.itemsize for group in self.groups], np.int64)
+        self.has_strings = not all(feature.is_numeric for feature in self.features.values())
+
+        longest = {name: statistics.lengths.max for name, statistics in split.statistics.items() if statistics.lengths}
+        # Flags for single steps are padded to the same length as their feature.
+        longest |= {f.present: longest.get(name, 0) for name, f in manifest.features.items() if f.present}
+        self._padded_lengths = {
+            number: np.array(padded_lengths(longest.get(group.names[0], 0)))
+            for number, group in enumerate(self.groups)
+            if group.length_column is not None
+        }
+
+    def padded_steps(self, max_lengths: Ints) -> Ints:
+        """Return the number of steps that each group takes in each batch, which is 1 for a fixed shape.
+
+        `max_lengths` has a row for each batch, with its longest sequence in each of `length_columns`.
+        """
+        steps = np.ones((len(max_lengths), len(self.groups)), np.int64)
+        for longest, (number, choices) in zip(max_lengths.T, self._padded_lengths.items(), strict=True):
+            steps[:, number] = np.maximum(choices[np.searchsorted(choices[:-1], longest)], longest)
+        return steps

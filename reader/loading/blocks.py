@@ -1,0 +1,127 @@
+"""Reads the index entries and the data of a set of blocks."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from shardwright.reader.blocks import BlockLocation, ShardReader
+from shardwright.reader.loading import ranges
+from shardwright.reader.loading.entries import BlockTable, EntryLayouts, RecordTable, unpack_entries
+from shardwright.reader.threads import Threads
+from shardwright.schemas.format.index import HEADER_BYTES
+from shardwright.schemas.io import storage
+from shardwright.schemas.kernels.ndarrays import Bytes, Ints, offsets_of
+
+_MIN_TASK_BYTES = 1 << 20
+"""Handing work to a thread takes about as long as reading this much."""
+
+
+class BlockSet:
+    """Some blocks in their stored order. Methods take `which`: ascending places in that order.
+
+    Attributes:
+        first_records: Where each block's records start in `records`, and where the last block's end.
+        table, records: Filled in by `read_entries`.
+    """
+
+    def __init__(
+        self, readers: list[ShardReader], numbers: Ints, counts: Ints, threads: Threads, requests: Threads
+    ) -> None:
+        """Each block has its shard's reader, its number in that shard, and its count of records.
+
+        `threads` are for work that needs a core, and `requests` for waiting on an object store.
+        """
+        self._readers, self._numbers, self._threads, self._requests = readers, numbers, threads, requests
+        self.first_records = offsets_of(counts)
+        total = int(self.first_records[-1])
+        self.table = BlockTable(*np.zeros((len(BlockTable._fields), len(numbers)), np.int64))
+        lengths = np.zeros((len(readers[0].variable_names), total), np.int64)
+        starts, sizes = np.zeros((2, total), np.int64)
+        self.records = RecordTable(starts, sizes, lengths, np.zeros(total, np.bool_))
+        distinct = {reader: place for place, reader in enumerate(dict.fromkeys(readers))}
+        self._shards, self._shard_of = list(distinct), np.array([distinct[reader] for reader in readers])
+
+    def read_entries(self, which: Ints) -> None:
+        """Read and verify the blocks' entries in their indexes."""
+        is_remote = self._each_block(lambda reader: storage.is_remote(reader.index_path))
+        shards = [self._shards[shard] for shard in np.unique(self._shard_of[which])]
+        if is_remote.any():
+            for future in [self._requests.submit(reader.header) for reader in shards]:
+                future.result()
+        headers = {reader: reader.header() for reader in shards}
+        fields = {r: (h.block_records, h.size_width, h.length_width, h.entry_bytes) for r, h in headers.items()}
+        by_block = self._each_block(lambda reader: fields.get(reader, (0, 0, 0, 0)))
+        block_records, size_widths, length_widths, entry_bytes = by_block.T.copy()
+        starts = offsets_of(entry_bytes)
+        layouts = EntryLayouts(self._numbers, block_records, size_widths, length_widths, starts, self.first_records)
+        data = np.zeros(starts[-1], np.uint8)
+
+        local, offsets = which[~is_remote[which]], HEADER_BYTES + self._numbers * entry_bytes
+        paths = [reader.index_path for reader in self._shards]
+        ranges.read_ranges(paths, self._shard_of[local], offsets[local], entry_bytes[local], data, starts[local])
+        remaining = np.union1d(which[is_remote[which]], unpack_entries(data, layouts, local, self.table, self.records))
+        self._read_plainly(remaining, lambda block: self._readers[block].entry_bytes(self._number(block)), data, starts)
+        invalid = unpack_entries(data, layouts, remaining, self.table, self.records)
+        too_large = np.flatnonzero(self.table.sizes > self._each_block(lambda reader: reader.shard.record_bytes))
+        for block in np.union1d(invalid, too_large):
+            raise self._readers[block].index_error(f"the entry of block {self._number(block)} has impossible sizes")
+        continues = (self._numbers == 0) & self._each_block(lambda reader: bool(reader.shard.continues_document))
+        self.records.document_starts[self.first_records[:-1][continues]] = False
+
+    def read_data(self, which: Ints, memory: Bytes, starts: Ints) -> None:
+        """Read and verify the blocks' framed records. Each block has its place in `memory` in `starts`."""
+        is_plain = self._each_block(lambda r: storage.is_remote(r.path) or r.shard.compression is not None)[which]
+        paths, table, local = [reader.path for reader in self._shards], self.table, which[~is_plain]
+
+        def read(part: Ints) -> Ints:
+            spans = table.offsets[part], table.sizes[part]
+            crcs = ranges.read_ranges(paths, self._shard_of[part], *spans, memory, starts[part])
+            return part[crcs != table.crcs[part]]
+
+        num_tasks = min(int(table.sizes[local].sum()) // _MIN_TASK_BYTES, self._threads.count)
+        if num_tasks > 1:
+            futures = [self._threads.submit(read, part) for part in np.array_split(local, num_tasks)]
+            failed = np.concatenate([future.result() for future in futures])
+        else:
+            failed = read(local)
+        self._read_plainly(np.union1d(which[is_plain], failed), self._block_data, memory, starts)
+
+    def failing(self, which: Ints, memory: Bytes, starts: Ints) -> Ints:
+        """Return those of the blocks whose bytes in `memory` do not match their checksums."""
+        return which[ranges.checksums(memory, starts[which], self.table.sizes[which]) != self.table.crcs[which]]
+
+    def locate(self, record: int) -> tuple[ShardReader, int]:
+        """Return the shard of one of `records`, and the record's number in that shard."""
+        block = int(np.searchsorted(self.first_records, record, side="right")) - 1
+        reader = self._readers[block]
+        return reader, self._number(block) * reader.shard.block_records + record - int(self.first_records[block])
+
+    def _number(self, block: int) -> int:
+        return int(self._numbers[block])
+
+    def _each_block(self, of_shard: Callable[[ShardReader], object]) -> np.ndarray:
+        return np.array([of_shard(reader) for reader in self._shards])[self._shard_of]
+
+    def _block_data(self, block: int) -> bytes:
+        location = BlockLocation(self._number(block), *(int(column[block]) for column in self.table))
+        return self._readers[block].data(location)
+
+    def _read_plainly(self, which: Ints, read: Callable[[int], bytes], memory: Bytes, starts: Ints) -> None:
+        """Put `read(block)` into `memory` for each block, several at a time."""
+
+        def copy(blocks: list[int]) -> None:
+            for block in blocks:
+                data = np.frombuffer(read(block), np.uint8)
+                memory[starts[block] : starts[block] + len(data)] = data
+
+        # A sequential shard cannot seek backwards, so all its blocks go in one task, which reads them in order.
+        tasks: dict[object, list[int]] = {}
+        for block in which.tolist():
+            reader = self._readers[block]
+            tasks.setdefault(reader if reader.shard.sequential else block, []).append(block)
+        futures = [
+            (self._requests if storage.is_remote(self._readers[blocks[0]].path) else self._threads).submit(copy, blocks)
+            for blocks in tasks.values()
+        ]
+        for future in futures:
+            future.result()

@@ -1,0 +1,168 @@
+"""Loads the windows of an order, with only the blocks that hold the caller's rows."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from shardwright.reader.blocks import REQUESTS, ShardReader
+from shardwright.reader.layout import BatchLayout
+from shardwright.reader.loading.blocks import BlockSet
+from shardwright.reader.loading.exchange import WindowExchange
+from shardwright.reader.memory import MemoryPool
+from shardwright.reader.ordering import Order, Window
+from shardwright.reader.threads import Threads
+from shardwright.schemas.format.manifest import Dataset
+from shardwright.schemas.kernels.ndarrays import Bytes, Ints, offsets_of
+
+RowChoice = Callable[[int], Ints]
+"""From the size of a global batch to the rows that the caller wants: a matrix with a row for each of its parts.
+
+The numbers ascend through the matrix. One that is past the batch's end stands for the batch's last row.
+"""
+
+
+@dataclass(frozen=True)
+class LoadedWindow:
+    """A window in memory. A position is a step times the batch size, plus a row of that step's batch.
+
+    Attributes:
+        order: The index in `blocks.records` of the record at each position from `start` on.
+        stop: The position where the next window starts. At the end of an epoch it is the next epoch's first.
+        max_lengths: For each step that overlaps the window, its longest sequences here, as `padded_steps` takes them.
+        data: The blocks' verified bytes. `blocks.records.starts` are offsets in it.
+        block_starts: Where each block starts in `data`, and where the last ends. A block that was not read is empty.
+    """
+
+    start: int
+    stop: int
+    order: Ints
+    max_lengths: Ints
+    block_numbers: Ints
+    blocks: BlockSet
+    data: Bytes
+    block_starts: Ints
+
+
+class WindowLoader:
+    """Loads windows one after another. Each pass over the data has its own."""
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        order: Order,
+        layout: BatchLayout,
+        rows: RowChoice,
+        threads: Threads,
+        exchange: WindowExchange | None = None,
+    ) -> None:
+        self._order, self._layout, self._rows, self._threads, self._exchange = order, layout, rows, threads, exchange
+        self._reader_of = functools.cache(lambda shard: ShardReader(dataset, order.split.shards[shard]))
+        self._requests = Threads(REQUESTS)
+        self._memory = MemoryPool(max_free=1)
+
+    def close(self) -> None:
+        self._requests.close()
+        if self._exchange:
+            self._exchange.finish()
+
+    def windows(self, steps: range) -> Iterator[LoadedWindow]:
+        """Yield the windows from that of the first step to that of the last."""
+        order, previous = self._order, None
+        epoch_positions = order.steps_per_epoch * order.batch_size
+        first_epoch, position = divmod(steps[0] * order.batch_size, epoch_positions)
+        for epoch in itertools.count(first_epoch):
+            for window in order.windows(epoch, position):
+                previous = self._load(window, epoch * epoch_positions, previous)
+                is_last = previous.stop >= (steps[-1] + 1) * order.batch_size
+                if is_last and self._exchange:
+                    self._exchange.finish()
+                yield previous
+                if is_last:
+                    return
+                if previous.stop == (epoch + 1) * epoch_positions:
+                    break
+            position = 0
+
+    def _load(self, window: Window, epoch_start: int, previous: LoadedWindow | None) -> LoadedWindow:
+        order = self._order
+        shards, numbers = order.blocks.locate(window.blocks)
+        readers = [self._reader_of(shard) for shard in shards.tolist()]
+        blocks = BlockSet(readers, numbers, order.blocks.sizes(window.blocks), self._threads, self._requests)
+        # The order depends on the lengths of all the window's records, even of those that other workers take.
+        lengths = blocks.records.lengths
+        if len(lengths):
+            blocks.read_entries(np.arange(len(readers)))
+        indices = window.record_order(lengths.sum(axis=0) if len(lengths) else None)
+        indices = indices[: order.examples_per_epoch - window.start]
+        needed = self._needed_blocks(window.start, indices, blocks)
+        if not len(lengths):
+            blocks.read_entries(needed)
+
+        sizes = np.zeros_like(blocks.table.sizes)
+        sizes[needed] = blocks.table.sizes[needed]
+        block_starts = offsets_of(sizes)
+        blocks.records.starts[:] += np.repeat(block_starts[:-1], np.diff(blocks.first_records))
+        start, stop = window.start, window.start + len(indices)
+        step_starts = np.arange(start - start % order.batch_size, stop, order.batch_size).clip(start) - start
+        max_lengths = np.empty((len(step_starts), len(self._layout.length_columns)), np.int64)
+        for place, column in enumerate(self._layout.length_columns):
+            max_lengths[:, place] = np.maximum.reduceat(lengths[column][indices], step_starts)
+        if stop == order.examples_per_epoch:
+            stop = order.steps_per_epoch * order.batch_size
+        data = self._memory.allocate(int(block_starts[-1]))
+        loaded = LoadedWindow(
+            epoch_start + start, epoch_start + stop, indices, max_lengths, window.blocks, blocks, data, block_starts
+        )
+        self._read_data(loaded, np.setdiff1d(needed, _copy_common_blocks(previous, loaded)) if previous else needed)
+        return loaded
+
+    def _needed_blocks(self, start: int, indices: Ints, blocks: BlockSet) -> Ints:
+        """Return the blocks that hold the caller's rows, among the records at `indices` from position `start` on."""
+        order, num_blocks = self._order, len(blocks.first_records) - 1
+        is_wanted = self._wanted_rows(order.batch_size)
+        if is_wanted.all():
+            return np.arange(num_blocks)
+        first_row = start % order.batch_size
+        wanted = np.tile(is_wanted, (first_row + len(indices)) // order.batch_size + 1)[first_row:][: len(indices)]
+        remainder = order.examples_per_epoch % order.batch_size
+        if (in_last_batch := min(start + len(indices) - (order.examples_per_epoch - remainder), len(indices))) > 0:
+            stop_row = remainder - (order.examples_per_epoch - start - len(indices))
+            wanted[-in_last_batch:] = self._wanted_rows(remainder)[stop_row - in_last_batch : stop_row]
+        is_used = np.zeros(blocks.first_records[-1], np.bool_)
+        is_used[indices[wanted]] = True
+        return np.flatnonzero(np.logical_or.reduceat(is_used, blocks.first_records[:-1]))
+
+    def _wanted_rows(self, batch_size: int) -> np.ndarray:
+        return np.bincount(self._rows(batch_size).clip(max=batch_size - 1).ravel(), minlength=batch_size) > 0
+
+    def _read_data(self, window: LoadedWindow, missing: Ints) -> None:
+        blocks, data, starts, exchange = window.blocks, window.data, window.block_starts, self._exchange
+        if exchange:
+            edges = np.searchsorted(starts, len(data) * np.arange(exchange.num_workers + 1) // exchange.num_workers)
+            portions = np.split(data, starts[edges[1:-1]])
+            is_own = (edges[exchange.worker] <= missing) & (missing < edges[exchange.worker + 1])
+            blocks.read_data(missing[is_own], data, starts)
+            exchange.publish(window.start, portions[exchange.worker])
+            received: list[int] = []
+            for worker, portion in enumerate(portions):
+                if worker != exchange.worker and np.any((edges[worker] <= missing) & (missing < edges[worker + 1])):
+                    exchange.receive(window.start, worker, portion)
+                    received += range(edges[worker], edges[worker + 1])
+            held = np.flatnonzero(np.diff(starts))
+            missing = blocks.failing(np.intersect1d(held, np.array(received, np.int64)), data, starts)
+        blocks.read_data(missing, data, starts)
+
+
+def _copy_common_blocks(previous: LoadedWindow, window: LoadedWindow) -> Ints:
+    """Copy the blocks that both windows hold, such as those at the edges of lanes, and return their places."""
+    _, old, new = np.intersect1d(previous.block_numbers, window.block_numbers, True, return_indices=True)
+    sizes = np.diff(window.block_starts)[new]
+    is_common = (sizes > 0) & (sizes == np.diff(previous.block_starts)[old])
+    for source, target, size in zip(
+        previous.block_starts[old[is_common]], window.block_starts[new[is_common]], sizes[is_common], strict=True
+    ):
+        window.data[target : target + size] = previous.data[source : source + size]
+    return new[is_common]

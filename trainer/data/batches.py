@@ -1,0 +1,86 @@
+"""The reader's batches as a `tf.data.Dataset`: the reader decodes chunks, and TensorFlow slices them."""
+
+import contextlib
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from shardwright.reader.chunks import ChunkReader
+from shardwright.reader.loading.windows import RowChoice
+from shardwright.reader.ordering import Order
+from shardwright.schemas.format.manifest import Dataset
+from shardwright.schemas.kernels.ndarrays import Ints
+from shardwright.trainer.data.bridge import ChunkSource, without_autograph
+from shardwright.trainer.data.tensors import BatchFields, ChunkValues, Tensors, features_of
+
+
+class Batch(NamedTuple):
+    """One replica's slice of a global batch. Each tensor has one row for each example."""
+
+    features: Tensors
+    real: tf.Tensor
+    """False for a padding row, which repeats another row so that all replicas have the same number of rows."""
+    rows: tf.Tensor
+    """Each row's index in the global batch."""
+    document_starts: tf.Tensor
+
+
+@dataclass(frozen=True)
+class Share:
+    """The replicas of one process: `count` of them starting at `first`, out of `replicas` in all processes."""
+
+    first: int = 0
+    count: int = 1
+    replicas: int = 1
+
+    def __call__(self, batch_size: int) -> Ints:
+        """Choose each replica's rows of a global batch. All get the same number, so the last may pass its end."""
+        rows_per_replica = -(-batch_size // self.replicas)
+        return np.arange(self.first, self.first + self.count)[:, None] * rows_per_replica + np.arange(rows_per_replica)
+
+
+class Batches:
+    """Builds the tf.data pipeline for some `steps` of an order. Steps are counted from the start of epoch 0."""
+
+    def __init__(self, dataset: Dataset, order: Order, steps: range, names: Collection[str] | None = None) -> None:
+        self.order, self.steps = order, steps
+        self._dataset, self._names = dataset, names
+        self._sources: list[ChunkSource] = []
+
+    def dataset(self, rows: RowChoice, finish: Callable[[Batch], Any] = lambda batch: batch) -> tf.data.Dataset:
+        """Return a dataset with one element for each step and each of its parts in `rows`: `finish` of that part."""
+        reader = ChunkReader(self._dataset, self.order, self._names, rows)
+        self._sources.append(source := ChunkSource(reader, self.steps))
+        count = len(self.steps) * len(rows(self.order.batch_size))
+
+        def split(fields: BatchFields, shared: ChunkValues) -> tf.data.Dataset:
+            each = tf.data.Dataset.from_tensor_slices(fields)
+            return tf.data.Dataset.zip(each, tf.data.Dataset.from_tensors(shared).repeat())
+
+        # It is not mapped inside `split`, where TensorFlow would take a millisecond to set it up for each chunk.
+        def batch_of(fields: BatchFields, shared: ChunkValues) -> Any:
+            features = features_of(fields, shared, reader.layout)
+            return finish(Batch(features, fields.real, fields.rows, fields.document_starts))
+
+        return (
+            source.dataset()
+            .flat_map(without_autograph(split))
+            .take(count)
+            .map(without_autograph(batch_of))
+            .apply(tf.data.experimental.assert_cardinality(count))
+            .prefetch(tf.data.AUTOTUNE)
+        )
+
+    @contextlib.contextmanager
+    def plain_errors(self) -> Iterator[None]:
+        """Raise the original `ShardwrightError` of a failed read, in place of the `OpError` that wraps it."""
+        try:
+            yield
+        except tf.errors.OpError:
+            for source in self._sources:
+                if source.failure:
+                    raise source.failure from None
+            raise
