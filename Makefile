@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+READER_PIP := .venv-reader/bin/python -m pip install --quiet
+READER_PYTEST := .venv-reader/bin/pytest --confcutdir tests/frameworks
 
-.PHONY: install demo test lint bench pins
+.PHONY: install demo test test-reader lint bench pins
 
 install: $(INSTALLED)
 
@@ -26,6 +28,15 @@ demo: install
 test: install
 	$(BIN)/pytest -n 2 --dist worksteal
 
+# The reader alone, installed as docs/reading.md says, and then with PyTorch, JAX and Grain. `install` gives it `prep`.
+test-reader: install
+	$(PYTHON) -m venv --clear .venv-reader
+	$(READER_PIP) -r requirements/reader.txt pytest pytest-timeout --constraint requirements/dev.txt
+	$(READER_PIP) --no-deps .
+	$(READER_PYTEST) tests/frameworks/test_install.py
+	$(READER_PIP) -r requirements/frameworks.txt
+	$(READER_PYTEST) tests/frameworks
+
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -39,7 +50,13 @@ lint: install
 	.venv-peers/bin/python -m pip install --quiet --no-deps -r requirements/peers.txt
 	touch $@
 
-bench: install .venv-peers/.installed
+.venv-loaders/.installed: requirements/reader.txt requirements/frameworks.txt requirements/loaders.txt
+	$(PYTHON) -m venv .venv-loaders
+	.venv-loaders/bin/python -m pip install --quiet -r requirements/reader.txt -r requirements/loaders.txt
+	.venv-loaders/bin/python -m pip install --quiet --no-deps --editable .
+	touch $@
+
+bench: install .venv-peers/.installed .venv-loaders/.installed
 	$(if $(DATA),,$(error Give the folder of real data, as in: make bench DATA=FOLDER))
 	$(BIN)/python benchmarks/run.py $(DATA) $(ARGS)
 

@@ -19,6 +19,7 @@ from shardwright.schemas.format.manifest import Dataset
 HERE = Path(__file__).parent
 PREP, TRAINER = (Path(sys.executable).with_name(name) for name in ("prep", "trainer"))
 PEER_PYTHON = HERE.parent / ".venv-peers/bin/python"
+LOADERS_PYTHON = HERE.parent / ".venv-loaders/bin/python"
 WORKERS = 2
 MB = 1_000_000
 _MEMORY_SECONDS = 0.25

@@ -27,6 +27,7 @@ GROUPS = {
     "copying": writing.copying,
     "library": library.costs,
     "feeding": feeding.rates,
+    "tokens": feeding.tokens,
     "training": training.rates,
     "small": scaling.small,
     "large": scaling.large,

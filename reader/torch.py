@@ -155,7 +155,10 @@ class TorchBatches(IterableDataset):
                     f"{literal(value)}, which gives another order. Open the same dataset with the same arguments, "
                     "or start a new epoch with set_epoch instead of loading the state."
                 )
-        self._move_to(whole_number("epoch", state.get("epoch"), 0), whole_number("step", state.get("step"), 0))
+        epoch, step = (whole_number(name, state.get(name), 0) for name in ("epoch", "step"))
+        if step > len(self) and get_worker_info() is None:
+            raise UsageError(f"The state is at step {step:,}, and an epoch has {len(self):,}. Load an earlier one.")
+        self._move_to(epoch, step)
 
     def __iter__(self) -> Iterator[Tensors]:
         """Begin a pass now, and not at the first `next`, because a worker that gets no batch must begin it too."""

@@ -7,6 +7,7 @@ atomically. It cannot append to a file or rename a folder.
 import contextlib
 import functools
 import glob
+import importlib.util
 import io
 import os
 import posixpath
@@ -143,6 +144,8 @@ def _store(path: str) -> Store:
 
 @functools.cache
 def _object_store(scheme: str, bucket: str) -> Store:
+    if importlib.util.find_spec("pyarrow") is None:
+        raise UsageError(f"{scheme}://{bucket}: reading a bucket needs pyarrow. Run `pip install pyarrow`.")
     from shardwright.schemas.io.object_store import open_store  # Imports pyarrow, which is slow to load.
 
     return open_store(scheme, bucket)
