@@ -114,13 +114,18 @@ def _copy_integers_by_strides(data: Bytes, at: int, stop: int, words: Ints, to: 
         first, done = (to + size) >> 3, 0
         for place in range(first, first + count):
             end = trailing_zeros(ends) + 1
-            word = load_word(data, at + done) & _PAYLOAD_BITS >> np.uint64(64 - 8 * (end - done))
-            word = word & np.uint64(0x007F007F007F007F) | (word & np.uint64(0x7F007F007F007F00)) >> np.uint64(1)
-            word = word & np.uint64(0x00003FFF00003FFF) | (word & np.uint64(0x3FFF00003FFF0000)) >> np.uint64(2)
-            word = word & np.uint64(0x000000000FFFFFFF) | (word & np.uint64(0x0FFFFFFF00000000)) >> np.uint64(4)
-            words[np.uint64(place)] = word
+            words[np.uint64(place)] = load_word(data, at + done)
             ends, done = ends & (ends - np.uint64(1)), end
         at, size = at + done, size + 8 * count
+    # Each word now starts with its integer's bytes. This is a loop of its own so that the compiler vectorizes it.
+    for place in range(to >> 3, (to + size) >> 3):
+        word = np.uint64(words[np.uint64(place)])
+        ends = ~(word | _PAYLOAD_BITS)
+        word &= (ends ^ (ends - np.uint64(1))) & _PAYLOAD_BITS
+        word = word & np.uint64(0x007F007F007F007F) | (word & np.uint64(0x7F007F007F007F00)) >> np.uint64(1)
+        word = word & np.uint64(0x00003FFF00003FFF) | (word & np.uint64(0x3FFF00003FFF0000)) >> np.uint64(2)
+        word = word & np.uint64(0x000000000FFFFFFF) | (word & np.uint64(0x0FFFFFFF00000000)) >> np.uint64(4)
+        words[np.uint64(place)] = word
     return at, size
 
 
