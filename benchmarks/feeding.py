@@ -43,20 +43,19 @@ def tokens(bench: Bench) -> None:
     for name in "litdata", "grain", "tfrecord":
         (scratch := bench.fresh("theirs")).mkdir()
         script = HERE / "peers/data_loaders.py"
-        setups = run(LOADERS_PYTHON, script, name, path, scratch, _TOKEN_BATCH_SIZE, bench.repeats).json()
-        for setup, theirs in setups.items():
-            agree("an epoch's count and sum", [len(rows), total], theirs["sums"])
-            report(f"512 ids, {name}, {setup}", f"{theirs['rate']:,.0f}/s")
-            fastest = max(fastest, theirs["rate"])
+        theirs = run(LOADERS_PYTHON, script, name, path, scratch, _TOKEN_BATCH_SIZE, bench.repeats).json()
+        agree("an epoch's count and sum", [len(rows), total], theirs["sums"])
+        report(f"512 ids, {name}, {theirs['setup']}", f"{theirs['rate']:,.0f}/s")
+        fastest = max(fastest, theirs["rate"])
     for dtype in "uint16", "int64":
-        bench.prep("to-tfrecord", path, "--type", f"ids={dtype}[512]", repeats=1)
+        bench.prep("to-tfrecord", path, "--type", f"features={dtype}[512]", repeats=1)
         limit = _gather_rate([rows.astype(dtype)], _TOKEN_BATCH_SIZE, bench.repeats)
         report(f"512 ids as {dtype}, a gather from memory", f"{limit:,.0f}/s")
         for reader in "read_batches", "TorchBatches", "load_dataset":
             python = LOADERS_PYTHON if reader == "TorchBatches" else sys.executable
             arguments = reader, bench.scratch / "ours", _TOKEN_BATCH_SIZE, bench.repeats
             ours = run(python, HERE / "our_readers.py", *arguments).json()
-            agree("an epoch's sum", ours["sums"], {"ids": total})
+            agree("an epoch's sum", ours["sums"], {"features": total})
             _report_ours(f"512 ids as {dtype}, {reader}", ours["rate"], fastest, limit)
 
 

@@ -1,7 +1,9 @@
 """Timing whole processes, and printing what was measured."""
 
+import concurrent.futures
 import contextlib
 import json
+import multiprocessing
 import os
 import shutil
 import statistics
@@ -9,8 +11,10 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -88,6 +92,17 @@ def run(*command: object, watch_memory: bool = False) -> Finished:
         if code:
             raise SystemExit(f"{' '.join(map(str, command))} failed:\n{errors.read()[-3000:]}")
         return Finished(seconds, peak, output.read())
+
+
+def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def own_memory(field: str) -> int:
+    """A field of /proc/self/status, such as VmRSS, in bytes."""
+    line = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith(field))
+    return int(line.split()[1]) * 1024
 
 
 def peer(script: str, *arguments: object) -> Finished:

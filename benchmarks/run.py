@@ -14,6 +14,7 @@ from pathlib import Path
 import feeding
 import growth
 import library
+import reading_lanes
 import scaling
 import training
 import writing
@@ -28,6 +29,7 @@ GROUPS = {
     "library": library.costs,
     "feeding": feeding.rates,
     "tokens": feeding.tokens,
+    "lanes": reading_lanes.costs,
     "training": training.rates,
     "small": scaling.small,
     "large": scaling.large,

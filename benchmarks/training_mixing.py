@@ -30,27 +30,31 @@ def write_sorted(source: Path, prefix: str, path: Path) -> None:
     np.savez(path, image=images.reshape(-1, 28, 28)[order] / 255, label=labels[order].astype(np.int64))
 
 
+def score(data: Path, lanes: int, seed: int) -> float:
+    folder = ["--run-dir", f"{data} {lanes} {seed}"]
+    settings = ["--model", "mlp", "--epochs", 1, "--batch-size", 128, "--lanes", lanes, "--seed", seed]
+    run(TRAINER, "run", *folder, "--manifest", data, *settings)
+    return run(TRAINER, "evaluate", *folder, "--json").json()["accuracy"]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=5)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         inputs = ["--label", "label", "--type", "image=float64[28,28]"]
         for split, prefix in ("train", "train"), ("test", "t10k"):
             write_sorted(options.folder, prefix, path := Path(scratch, f"{split}.npz"))
             inputs += ["--input", f"{split}={path}"]
-        print("| stored order | windows | test accuracy by seed | mean |\n| --- | --- | --- | --- |")
+        print("| stored order | lanes | windows | test accuracy by seed | mean |\n| --- | --- | --- | --- | --- |")
         for name, shuffle in ("sorted by label", []), ("shuffled", ["--shuffle"]):
-            data, scores = Path(scratch, name), []
-            run(PREP, "to-tfrecord", *inputs, *shuffle, "--output", data)
-            for seed in range(options.seeds):
-                folder = ["--run-dir", Path(scratch, f"{name} {seed}")]
-                run(TRAINER, "run", *folder, "--manifest", data, "--model", "mlp", "--epochs", 1, "--seed", seed)
-                scores.append(run(TRAINER, "evaluate", *folder, "--json").json()["accuracy"])
+            run(PREP, "to-tfrecord", *inputs, *shuffle, "--output", data := Path(scratch, name))
             windows = Dataset.open(data).split("train").num_bytes / WINDOW_BYTES
-            each = ", ".join(f"{score:.4f}" for score in scores)
-            print(f"| {name} | {windows:.1f} | {each} | {statistics.mean(scores):.4f} |", flush=True)
+            for lanes in [1] if shuffle else [1, 8, 64]:
+                scores = [score(data, lanes, seed) for seed in range(options.seeds)]
+                each = ", ".join(f"{score:.4f}" for score in scores)
+                print(f"| {name} | {lanes} | {windows:.1f} | {each} | {statistics.mean(scores):.4f} |", flush=True)
 
 
 if __name__ == "__main__":

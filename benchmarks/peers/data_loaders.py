@@ -1,13 +1,15 @@
-"""Shuffled batches of token rows from other loaders. Each stores the rows in its own way, and is tried in several setups.
+"""Shuffled batches of token rows from other loaders. Each stores the rows in its own way, and gets its fastest setup.
 
 data_loaders.py litdata|grain|tfrecord ROWS.npy SCRATCH BATCH_SIZE REPEATS
 """
 
 import functools
+import itertools
 import json
 import os
 import statistics
 import sys
+import time
 import timeit
 from pathlib import Path
 
@@ -16,6 +18,7 @@ import numpy as np
 DTYPE = np.uint16
 """The narrowest type that holds GPT-2's ids. The peers hand it on as it is, and do not pay for widening it."""
 _WORKER_COUNTS = (0, 2)
+_TRIAL_BATCHES = 1500
 
 
 def litdata_setups(path, folder, batch_size):
@@ -96,6 +99,14 @@ def consume(batches):
         pass
 
 
+def trial_seconds(batches):
+    iterator = iter(batches)
+    next(iterator)
+    began = time.perf_counter()
+    consume(itertools.islice(iterator, _TRIAL_BATCHES))
+    return time.perf_counter() - began
+
+
 def measure(batches, repeats):
     """The first epoch is not timed. It starts any workers, and gives the count and the sum to compare."""
     count, total = np.sum([(len(batch), np.sum(batch, dtype=np.int64)) for batch in batches], axis=0).tolist()
@@ -106,4 +117,5 @@ def measure(batches, repeats):
 if __name__ == "__main__":
     name, path, scratch, batch_size, repeats = sys.argv[1:]
     setups = SETUPS[name](path, Path(scratch), int(batch_size))
-    print(json.dumps({setup: measure(batches, int(repeats)) for setup, batches in setups}))
+    setup, batches = min(setups, key=lambda named: trial_seconds(named[1]))
+    print(json.dumps({"setup": setup, **measure(batches, int(repeats))}))
