@@ -28,6 +28,7 @@ def test_the_readme_takes_a_new_user_to_trained_models(tmp_path, monkeypatch):
             assert f"\n{target}: install" in (ROOT / "Makefile").read_text()
     assert evaluate("runs/first")["accuracy"] > 0.8 and evaluate("runs/prose-quick-thoughts")["examples"] == 8
     assert sum(len(labels) for _, labels in names["batches"]) == 120 and Path("report.html").exists()
+    assert sum(len(batch["species"]) for batch in names["arrays"]) == 120
 
 
 def test_the_python_page_runs(tmp_path, monkeypatch):
