@@ -2,7 +2,7 @@
 
     python benchmarks/reading_startup.py [--repeats 3]
 
-`prep` writes one full shard of seeded text, of about 18 words a line. Each dataset has a true manifest of its size, and
+`prep` writes a shard of seeded text, of about 18 words a line. Each dataset has a true manifest of its size, and
 its files are links to that shard and its index, so every read comes from the page cache.
 Each measurement is a fresh process, timed from after its imports. Linux only.
 """
@@ -23,8 +23,10 @@ from shardwright.schemas.format.manifest import Dataset
 from shardwright.trainer.cli import quiet
 
 BATCH_SIZE = 256
-_LINES = 4_000_000
-"""More than one shard of the default size holds."""
+_SHARD_SIZE = 128_000_000
+"""Nearly the default, at which a small input would be divided further so that every core has work."""
+_LINES = 2_000_000
+"""They are cut off at `_SHARD_SIZE` bytes, which makes two shards of the size that a very large input gets."""
 _FURTHER_STEPS = 10_000
 
 
@@ -35,7 +37,8 @@ def prepare(folder: Path) -> Dataset:
     with open(text := folder / "lines.txt", "w") as file:
         spans = zip(starts.tolist(), (starts + lengths).tolist(), strict=True)
         file.writelines(" ".join(words[start:end]) + "\n" for start, end in spans)
-    run(PREP, "to-tfrecord", text, "--vocab", "auto", "--output", folder / "seed")
+        file.truncate(min(file.tell(), _SHARD_SIZE))
+    run(PREP, "to-tfrecord", text, "--vocab", "auto", "--shard-size", _SHARD_SIZE, "--output", folder / "seed")
     text.unlink()
     return Dataset.open(folder / "seed")
 

@@ -2,7 +2,6 @@
 
 import bisect
 import functools
-import itertools
 import operator
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -13,9 +12,10 @@ from shardwright.reader.blocks import BlockEntry, ShardReader
 from shardwright.reader.decoding.chunk import ChunkBuffer, batches_of
 from shardwright.reader.decoding.rows import RowDecoder
 from shardwright.reader.layout import BatchLayout
+from shardwright.reader.manifests import open_dataset, shard_counts
 from shardwright.reader.request import Location, chosen_columns
 from shardwright.schemas.format.manifest import Dataset
-from shardwright.schemas.kernels.ndarrays import Bytes, Ints, as_bytes
+from shardwright.schemas.kernels.ndarrays import Bytes, Ints, as_bytes, offsets_of
 
 Record = dict[str, Any]
 
@@ -29,7 +29,7 @@ class Records:
     def __init__(self, dataset: Dataset, split: str, columns: list[str] | None) -> None:
         self._arguments = dataset, split, columns
         shards = dataset.split(split).shards
-        self._firsts = list(itertools.accumulate((shard.num_examples for shard in shards), initial=0))
+        self._firsts = offsets_of(shard_counts(dataset.split(split)).num_examples).tolist()
         self._layout = BatchLayout(dataset.manifest, dataset.split(split), columns)
         self._decoder = RowDecoder(dataset.manifest.features, self._layout)
         self._reader_of = functools.cache(lambda shard: ShardReader(dataset, shards[shard]))
@@ -89,5 +89,5 @@ def open_records(manifest: Location, split: str = "train", *, columns: Iterable[
     Raises:
         ShardwrightError: The manifest cannot be read, or, on access, a shard is missing or damaged.
     """
-    dataset = Dataset.open(manifest)
+    dataset = open_dataset(manifest)
     return Records(dataset, split, chosen_columns(dataset, columns))

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from shardwright.reader.manifests import open_dataset
 from shardwright.reader.ordering import Order
 from shardwright.reader.ordering.lanes import part_edges
 from shardwright.schemas.errors import UsageError, literal, quote, spell_options, suggest
@@ -92,7 +93,7 @@ def open_request(
             "It is the size of the global batch, so multiply it by world_size."
         )
     seed = None if shuffle_seed is None else whole_number("shuffle_seed", shuffle_seed)
-    dataset = Dataset.open(manifest)
+    dataset = open_dataset(manifest)
     order = Order(dataset.split(split), batch_size, seed, consecutive, lanes=lanes, drop_remainder=bool(drop_remainder))
     if not order.steps_per_epoch:
         raise UsageError(

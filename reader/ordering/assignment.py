@@ -7,10 +7,11 @@ from typing import Protocol
 
 import numpy as np
 
+from shardwright.reader.manifests import shard_counts
 from shardwright.reader.ordering.shuffling import shuffled
 from shardwright.schemas.format.manifest import Split
 from shardwright.schemas.format.permutation import derive_key, scramble
-from shardwright.schemas.kernels.ndarrays import Ints, expand_ranges
+from shardwright.schemas.kernels.ndarrays import Ints, expand_ranges, offsets_of
 
 _BLOCKS_PER_RUN = 4
 """Consecutive batches go to windows in runs of about this many blocks. A block at the end of a run is read twice."""
@@ -58,9 +59,9 @@ class SplitBlocks:
     """The blocks of a split, numbered consecutively across its shards."""
 
     def __init__(self, split: Split) -> None:
-        self._block_records = np.array([shard.block_records for shard in split.shards])
-        self._first_block = np.cumsum([0, *(shard.num_blocks for shard in split.shards)])
-        self._first_record = np.cumsum([0, *(shard.num_examples for shard in split.shards)])
+        counts = shard_counts(split)
+        self._block_records, self._first_record = counts.block_records, offsets_of(counts.num_examples)
+        self._first_block = offsets_of(-(-counts.num_examples // counts.block_records))
         self.count, self.num_records = int(self._first_block[-1]), split.num_examples
 
     def locate(self, blocks: Ints) -> tuple[Ints, Ints]:

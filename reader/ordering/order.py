@@ -4,6 +4,7 @@ import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from shardwright.reader.manifests import shard_counts
 from shardwright.reader.ordering import one_lane
 from shardwright.reader.ordering.assignment import SplitBlocks, Window
 from shardwright.reader.ordering.lanes import lane_windows
@@ -59,7 +60,7 @@ class Order:
     @functools.cached_property
     def record_bytes(self) -> int:
         """The size of the split's records, uncompressed."""
-        return sum(shard.record_bytes for shard in self.split.shards)
+        return int(shard_counts(self.split).record_bytes.sum())
 
     def sharing_note(self, num_workers: int, noun: str, num_parts: int | None = None) -> str | None:
         """Say how to stop some workers from reading the same blocks, if there are fewer lanes than workers.

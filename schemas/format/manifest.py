@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Final, Literal
 
@@ -21,6 +22,7 @@ from shardwright.schemas.text.tokenizer import Tokenizer
 FORMAT_VERSION: Final = 2
 LISTED_INPUTS = 256
 """The manifest lists at most this many inputs, so that it stays small however many files there were."""
+DAMAGE_REMEDY = "Restore it from a copy, or prepare the dataset again."
 
 InputType = Literal["bool", "int64", "float64", "string"]
 
@@ -215,13 +217,16 @@ class Dataset:
     manifest: Manifest
 
     @classmethod
-    def open(cls, location: str | os.PathLike[str]) -> "Dataset":
-        """Read the manifest at `location`, which may also be its folder. No other file is opened."""
+    def open(cls, location: str | os.PathLike[str], read: Callable[[str], Manifest] | None = None) -> "Dataset":
+        """Read the manifest at `location`, which may also be its folder. No other file is opened.
+
+        `read` takes the place of `read_manifest`.
+        """
         path = os.fspath(location)
         if not storage.exists(path) and storage.exists(storage.join(path, naming.MANIFEST)):
             path = storage.join(path, naming.MANIFEST)
         try:
-            return cls(storage.parent(path), read_manifest(path))
+            return cls(storage.parent(path), (read or read_manifest)(path))
         except storage.StorageError as error:
             if storage.exists(path):
                 raise
@@ -244,14 +249,13 @@ class Dataset:
 
 
 def read_manifest(path: str) -> Manifest:
-    remedy = "Restore it from a copy, or prepare the dataset again."
-    fields = stored.read_fields(path, what="manifest", newest=FORMAT_VERSION, remedy=remedy)
+    fields = stored.read_fields(path, what="manifest", newest=FORMAT_VERSION, remedy=DAMAGE_REMEDY)
     if "checksum" in fields and fields["checksum"] != _checksum_of(fields):
         raise ShardwrightError(
             f"{path}: the manifest does not match its checksum. If you edited it on purpose, delete its first "
-            f'"checksum" line. Otherwise it is damaged. {remedy}'
+            f'"checksum" line. Otherwise it is damaged. {DAMAGE_REMEDY}'
         )
-    return stored.validate(Manifest, fields, path, what="manifest", remedy=remedy)
+    return stored.validate(Manifest, fields, path, what="manifest", remedy=DAMAGE_REMEDY)
 
 
 def _checksum_of(fields: dict[str, JsonValue]) -> str:
