@@ -1,4 +1,4 @@
-"""Opens a large manifest without making an object for each shard.
+"""Opens a large manifest without validating every shard.
 
 A dataset of 10 TB has some 200,000 shards, and validating them all takes about ten seconds. The order needs only three
 numbers of each, so the rest of a shard's entry is validated when the shard is first read.
@@ -8,7 +8,8 @@ numbers of each, so the rest of a shard's entry is validated when the shard is f
 import json
 import operator
 import os
-from collections.abc import Mapping, Sequence
+import types
+from collections.abc import Sequence
 from typing import Annotated, Any, NamedTuple
 
 import google_crc32c
@@ -17,15 +18,12 @@ import numpy as np
 import pydantic
 
 from shardwright.schemas.errors import ShardwrightError
-from shardwright.schemas.format.manifest import DAMAGE_REMEDY, Dataset, Manifest, Shard, Split, read_manifest
+from shardwright.schemas.format.manifest import DAMAGE_REMEDY, Dataset, File, Manifest, Shard, Split, read_manifest
 from shardwright.schemas.io import storage, stored
 from shardwright.schemas.kernels.ndarrays import Ints
 
 _MIN_LAZY_BYTES = 1 << 20
 """A smaller manifest has under 3,000 shards, which are validated in about a tenth of a second."""
-
-_Count = Annotated[int, msgspec.Meta(gt=0, lt=1 << 62)]
-_Fields = dict[str, msgspec.Raw]
 
 
 class ShardCounts(NamedTuple):
@@ -36,33 +34,35 @@ class ShardCounts(NamedTuple):
     record_bytes: Ints
 
 
-class _CountedShard(msgspec.Struct, gc=False):
-    num_examples: _Count
-    block_records: _Count
-    record_bytes: _Count
-
-
 class _LazyShards(Sequence[Shard]):
-    """Stands for the tuple `Split.shards`, and keeps it as JSON."""
+    """Stands for the tuple `Split.shards`."""
 
-    def __init__(self, text: msgspec.Raw, path: str, split: str) -> None:
-        self._arguments = text, path, split
-        self._entries = msgspec.json.decode(text, type=list[msgspec.Raw])
-        self.counts = _counts_of(msgspec.json.decode(text, type=list[_CountedShard]))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _LazyShards, self._arguments
+    def __init__(self, entries: list[msgspec.Struct], path: str, split: str) -> None:
+        self._entries, self._path, self._split = entries, path, split
+        self.counts = _counts_of(entries)
 
     def __len__(self) -> int:
         return len(self._entries)
 
     def __getitem__(self, number: Any) -> Any:
         try:
-            return Shard.model_validate_json(bytes(self._entries[operator.index(number)]))
+            return Shard.model_validate(msgspec.to_builtins(self._entries[operator.index(number)]))
         except pydantic.ValidationError as error:
-            _, path, split = self._arguments
-            problem = f"splits.{split}.shards.{number}: {stored.first_problem(error)}"
-            raise ShardwrightError(f"{path}: the manifest is damaged: {problem}. {DAMAGE_REMEDY}") from None
+            problem = f"splits.{self._split}.shards.{number}.{stored.first_problem(error)}"
+            raise ShardwrightError(f"{self._path}: the manifest is damaged: {problem}. {DAMAGE_REMEDY}") from None
+
+
+def _unvalidated(name: str, model: type[stored.Stored], **required: Any) -> Any:
+    """Return a struct with the model's fields. Only those in `required` have a type."""
+    fields = [(key, required[key]) if key in required else (key, Any, msgspec.UNSET) for key in model.model_fields]
+    return msgspec.defstruct(name, fields, module=__name__, kw_only=True, forbid_unknown_fields=True, gc=False)
+
+
+_COUNTS = dict.fromkeys(ShardCounts._fields, Annotated[int, msgspec.Meta(gt=0, lt=1 << 62)])
+_FileEntry = _unvalidated("_FileEntry", File)
+_ShardEntry = _unvalidated("_ShardEntry", Shard, index=_FileEntry, **_COUNTS)
+_SplitEntry = _unvalidated("_SplitEntry", Split, shards=types.GenericAlias(list, _ShardEntry))
+_Document = _unvalidated("_Document", Manifest, format_version=int, splits=types.GenericAlias(dict, (str, _SplitEntry)))
 
 
 def open_dataset(location: str | os.PathLike[str]) -> Dataset:
@@ -75,7 +75,7 @@ def shard_counts(split: Split) -> ShardCounts:
     return shards.counts if isinstance(shards, _LazyShards) else _counts_of(shards)
 
 
-def _counts_of(shards: Sequence[Shard | _CountedShard]) -> ShardCounts:
+def _counts_of(shards: Sequence[Any]) -> ShardCounts:
     return ShardCounts(*(np.fromiter(map(operator.attrgetter(name), shards), np.int64) for name in ShardCounts._fields))
 
 
@@ -87,37 +87,34 @@ def _read_manifest(path: str) -> Manifest:
 def _parse_lazily(data: bytes, path: str) -> Manifest | None:
     """Return None if anything is amiss."""
     try:
-        raw_fields = msgspec.json.decode(msgspec.json.format(data, indent=-1), type=_Fields)
-        raw_splits = msgspec.json.decode(raw_fields["splits"], type=dict[str, _Fields])
-        shards = {name: _LazyShards(split["shards"], path, name) for name, split in raw_splits.items()}
-        fields: dict[str, Any] = _parsed(raw_fields, without="splits") | {"splits": {}}
-        for name, split in raw_splits.items():
+        fields = _fields_of(msgspec.json.decode(data, type=_Document))
+        splits = fields["splits"] = {name: _fields_of(split) for name, split in fields["splits"].items()}
+        if "checksum" in fields and fields["checksum"] != _checksum_of(fields):
+            return None
+        shards = {name: _LazyShards(split["shards"], path, name) for name, split in splits.items()}
+        for name, split in splits.items():
             # For the validation of the other fields, the first shard stands for them all.
-            stand_in = shards[name][0].replace(num_examples=sum(shards[name].counts.num_examples.tolist()))
-            fields["splits"][name] = _parsed(split, without="shards") | {"shards": [stand_in]}
-        if type(fields["format_version"]) is not int:
-            return None
-        if "checksum" in fields and fields["checksum"] != _checksum_of(raw_fields, raw_splits):
-            return None
+            split["shards"] = [shards[name][0].replace(num_examples=sum(shards[name].counts.num_examples.tolist()))]
         manifest = Manifest.model_validate(fields)
-    except (LookupError, RecursionError, ShardwrightError, ValueError, msgspec.MsgspecError):
+    except (IndexError, RecursionError, ShardwrightError, ValueError, msgspec.MsgspecError):
         return None
     return manifest.replace(
         splits={name: split.replace(shards=shards[name]) for name, split in manifest.splits.items()}
     )
 
 
-def _parsed(fields: _Fields, without: str) -> dict[str, Any]:
-    return {name: json.loads(bytes(text)) for name, text in fields.items() if name != without}
+def _fields_of(struct: msgspec.Struct) -> dict[str, Any]:
+    return {name: value for name, value in msgspec.structs.asdict(struct).items() if value is not msgspec.UNSET}
 
 
-def _checksum_of(fields: _Fields, splits: Mapping[str, _Fields]) -> str:
-    """The checksum is of the JSON as Python spells it. The shards are spelled so already, if their paths are ASCII."""
+def _checksum_of(fields: dict[str, Any]) -> str:
+    """The checksum is of the JSON as Python spells it. msgspec spells the shards alike, if their paths are ASCII."""
 
-    def respelled(texts: _Fields, without: str) -> dict[str, Any]:
-        values = _parsed(texts, without)
-        return texts | {name: msgspec.Raw(json.dumps(value, separators=(",", ":"))) for name, value in values.items()}
+    def spelled(values: dict[str, Any], except_for: str) -> dict[str, Any]:
+        others = values.keys() - {except_for}
+        return values | {name: msgspec.Raw(json.dumps(values[name], separators=(",", ":"))) for name in others}
 
-    covered = respelled(fields, "splits") | {"splits": {name: respelled(s, "shards") for name, s in splits.items()}}
+    splits = {name: spelled(split, "shards") for name, split in fields["splits"].items()}
+    covered = spelled(fields, "splits") | {"splits": splits}
     del covered["checksum"]
     return f"crc32c:{google_crc32c.value(msgspec.json.encode(covered)):08x}"

@@ -144,12 +144,13 @@ class WindowAssignment:
         size then changes only where a piece moves to one of another size, or wraps around to its group's start.
         """
         pieces, period = self._pieces, self.num_windows
-        moved_to = np.union1d(pieces.size_changes(), self._group_starts)
-        moved_to = moved_to[moved_to < len(self._group_starts) * period]
+        # `np.union1d` hashes, which takes ten times as long as sorting what is nearly sorted.
+        moved_to = np.sort(np.concatenate([pieces.size_changes(), self._group_starts]), kind="stable")
+        moved_to = moved_to[(np.diff(moved_to, prepend=-1) > 0) & (moved_to < len(self._group_starts) * period)]
         groups, within = np.divmod(moved_to, period)
-        moved_from = moved_to - within + (within - 1) % period
+        moved_from = moved_to - 1 + period * (within == 0)
         changes = np.zeros(period, np.int64)
-        offsets = (within - self._rotations[groups]) % period
+        offsets = within - self._rotations[groups]  # A negative one counts from the end.
         np.add.at(changes, offsets, sizes_of(pieces, moved_to) - sizes_of(pieces, moved_from))
         changes[0] = sizes_of(pieces, self._group_starts + self._rotations).sum()
         sizes = np.cumsum(changes)[self._offsets]

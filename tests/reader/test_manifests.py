@@ -44,8 +44,8 @@ def test_it_equals_the_plain_manifest_and_validates_one_shard_of_each_split(tmp_
     path = written(tmp_path, version)
     if spelling:
         path.write_text(json.dumps(json.loads(path.read_bytes()), **spelling))
-    validated, validate = [], Shard.model_validate_json
-    monkeypatch.setattr(Shard, "model_validate_json", lambda text: validated.append(text) or validate(text))
+    validated, validate = [], Shard.model_validate
+    monkeypatch.setattr(Shard, "model_validate", lambda entry: validated.append(entry) or validate(entry))
     lazy, plain = manifests.open_dataset(path), Dataset.open(path)
     assert len(validated) == 2
     for name in "train", "dev":
@@ -74,7 +74,7 @@ def test_a_bad_entry_is_refused_when_its_shard_is_read(tmp_path):
     path.write_text(json.dumps(fields))
     records = open_records(path)
     assert records[23]["n"] == 23
-    with pytest.raises(ShardwrightError, match=r"manifest.json: .* splits.train.shards.2: compression: .* Restore it"):
+    with pytest.raises(ShardwrightError, match=r"manifest.json: .* splits.train.shards.2.compression: .* Restore it"):
         records[24]
 
 
