@@ -1,6 +1,7 @@
 """What lanes save and cost on real text: the bytes that each rank reads, the padding, and the memory."""
 
 import time
+import warnings
 from pathlib import Path
 
 import corpora
@@ -21,14 +22,16 @@ def costs(bench: Bench) -> None:
     text = corpora.repeated(corpora.prose(novels), bench.size(_TEXT_BYTES), bench.fresh("text.txt"))
     bench.prep("to-tfrecord", text, *options, repeats=1)
     repeated = bench.scratch / "ours"
-    size = Dataset.open(repeated).split("train").num_bytes
+    train = Dataset.open(repeated).split("train")
+    size = train.num_bytes + sum(shard.index.num_bytes for shard in train.shards)
+    report("the shards, and with their indexes", f"{train.num_bytes / MB:.0f} MB, {size / MB:.0f} MB")
     for lanes in 1, 8, 64:
         padding = [f"{_padding(folder, lanes):.1%}" for folder in (once, repeated)]
         report(f"{lanes} lanes: padding on the novels, and on {size / MB:.0f} MB of them", ", ".join(padding))
         for world_size in 1, 4:
             epochs = [in_fresh_process(_epoch, repeated, lanes, rank, world_size) for rank in range(world_size)]
             read, memory, seconds = map(max, zip(*epochs, strict=True))
-            figures = f"reads {read / size:.3f} of the shards' size, grows by {memory / MB:.0f} MB, {seconds:.2f} s"
+            figures = f"reads {read / MB:.0f} MB, {read / size:.3f} of the files; grows by {memory / MB:.0f} MB, {seconds:.2f} s"
             report(f"{lanes} lanes: the worst of {world_size} ranks", figures)
 
 
@@ -41,6 +44,7 @@ def _padding(folder: Path, lanes: int) -> float:
 
 def _epoch(folder: Path, lanes: int, rank: int, world_size: int) -> tuple[int, int, float]:
     """Return the bytes that an epoch reads, as the kernel counts them, with its peak growth in memory and its time."""
+    warnings.filterwarnings("ignore", ".* reads the whole split")
     idle_memory = own_memory("VmRSS")
     batches = read_batches(folder, batch_size=BATCH_SIZE, shuffle_seed=0, lanes=lanes, rank=rank, world_size=world_size)
     for _ in range(2):  # The first epoch also reads machine code.

@@ -85,14 +85,17 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         seed = prepare(Path(scratch))
         print("| GB | shards | reader | start | first batch, s | memory grew by, MB |\n" + "| --- " * 6 + "|")
-        for num_bytes in 10**9, 10**13:
-            dataset = enlarged(seed, Path(scratch, str(num_bytes)), num_bytes)
-            train = dataset.split("train")
-            for reader, fraction in itertools.product(["read_batches", "load_dataset"], [0, 0.9]):
-                step = int(fraction * train.num_examples / BATCH_SIZE)
-                runs = [in_fresh_process(start, reader, dataset.folder, step) for _ in range(options.repeats)]
-                seconds, grown = map(statistics.median, zip(*runs, strict=True))
-                where = f"| {train.num_bytes / 1e9:,.1f} | {len(train.shards):,} | `{reader}` | {fraction:.0%}"
+        datasets = [enlarged(seed, Path(scratch, str(num_bytes)), num_bytes) for num_bytes in (10**9, 10**13)]
+        sizes = {d.folder: (d.split("train").num_bytes, len(d.split("train").shards)) for d in datasets}
+        steps = {dataset.folder: dataset.split("train").num_examples // BATCH_SIZE for dataset in datasets}
+        for reader, fraction in itertools.product(["read_batches", "load_dataset"], [0, 0.9]):
+            runs = {folder: [] for folder in sizes}
+            # The two sizes take turns, so that a slow spell of the machine falls on both.
+            for _, folder in itertools.product(range(options.repeats), sizes):
+                runs[folder].append(in_fresh_process(start, reader, folder, int(fraction * steps[folder])))
+            for folder, (num_bytes, num_shards) in sizes.items():
+                seconds, grown = map(statistics.median, zip(*runs[folder], strict=True))
+                where = f"| {num_bytes / 1e9:,.1f} | {num_shards:,} | `{reader}` | {fraction:.0%}"
                 print(f"{where} | {seconds:.2f} | {grown:.0f} |", flush=True)
 
 

@@ -46,13 +46,11 @@ class Pieces(Protocol):
     def first_record(self, pieces: Ints, /) -> Ints:
         """Return the number of each piece's first record. Pieces past the end are empty."""
 
+    def sizes(self, pieces: Ints, /) -> Ints:
+        """Return the number of records in each piece."""
+
     def size_changes(self) -> Ints:
         """Return every piece whose size may differ from that of the piece before it, including piece `count`."""
-
-
-def sizes_of(pieces: Pieces, numbers: Ints) -> Ints:
-    """Return the number of records in some pieces."""
-    return pieces.first_record(numbers + 1) - pieces.first_record(numbers)
 
 
 class SplitBlocks:
@@ -60,7 +58,8 @@ class SplitBlocks:
 
     def __init__(self, split: Split) -> None:
         counts = shard_counts(split)
-        self._block_records, self._first_record = counts.block_records, offsets_of(counts.num_examples)
+        self._block_records, self._shard_records = counts.block_records, counts.num_examples
+        self._first_record = offsets_of(counts.num_examples)
         self._first_block = offsets_of(-(-counts.num_examples // counts.block_records))
         self.count, self.num_records = int(self._first_block[-1]), split.num_examples
 
@@ -79,7 +78,9 @@ class SplitBlocks:
 
     def sizes(self, blocks: Ints) -> Ints:
         """Return the number of records in each block."""
-        return sizes_of(self, blocks)
+        shards, within = self.locate(blocks)
+        full = self._block_records[shards]
+        return np.clip(self._shard_records[shards] - within * full, 0, full)
 
     def containing(self, records: Ints) -> Ints:
         """Return the block that contains each record."""
@@ -106,6 +107,9 @@ class BatchRuns:
 
     def first_record(self, runs: Ints) -> Ints:
         return np.minimum(runs * self.batches_per_run, self._num_batches) * self._batch_size
+
+    def sizes(self, runs: Ints) -> Ints:
+        return self.first_record(runs + 1) - self.first_record(runs)
 
     def size_changes(self) -> Ints:
         return np.array([max(self.count - 1, 0), self.count])
@@ -151,7 +155,7 @@ class WindowAssignment:
         moved_from = moved_to - 1 + period * (within == 0)
         changes = np.zeros(period, np.int64)
         offsets = within - self._rotations[groups]  # A negative one counts from the end.
-        np.add.at(changes, offsets, sizes_of(pieces, moved_to) - sizes_of(pieces, moved_from))
-        changes[0] = sizes_of(pieces, self._group_starts + self._rotations).sum()
+        np.add.at(changes, offsets, pieces.sizes(moved_to) - pieces.sizes(moved_from))
+        changes[0] = pieces.sizes(self._group_starts + self._rotations).sum()
         sizes = np.cumsum(changes)[self._offsets]
         return np.cumsum(sizes) - sizes

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from shardwright.reader.ordering.assignment import BatchRuns, Pieces, SplitBlocks, Window, WindowAssignment, sizes_of
+from shardwright.reader.ordering.assignment import BatchRuns, Pieces, SplitBlocks, Window, WindowAssignment
 from shardwright.reader.ordering.shuffling import narrowed, shuffled, sorted_in_pools
 from shardwright.schemas.format.permutation import derive_key
 from shardwright.schemas.kernels.ndarrays import Ints
@@ -114,7 +114,7 @@ class _AssignedRecords:
         assignment = self._assignment
         windows = range(assignment.window_at(start), assignment.window_at(max(stop - 1, start)) + 1)
         pieces = np.concatenate([self._spread_pieces(window) for window in windows])
-        sizes = sizes_of(self._pieces, pieces)
+        sizes = self._pieces.sizes(pieces)
         positions = assignment.starts[windows.start] + np.cumsum(sizes) - sizes
         begins, ends = np.clip(positions, start, stop), np.clip(positions + sizes, start, stop)
         return self._pieces.first_record(pieces) + begins - positions, ends - begins
