@@ -31,7 +31,7 @@ def costs(bench: Bench) -> None:
         for world_size in 1, 4:
             epochs = [in_fresh_process(_epoch, repeated, lanes, rank, world_size) for rank in range(world_size)]
             read, memory, seconds = map(max, zip(*epochs, strict=True))
-            figures = f"reads {read / MB:.0f} MB, {read / size:.3f} of the files; grows by {memory / MB:.0f} MB, {seconds:.2f} s"
+            figures = f"reads {read / size:.3f} of the files, grows by {memory / MB:.0f} MB, {seconds:.2f} s"
             report(f"{lanes} lanes: the worst of {world_size} ranks", figures)
 
 

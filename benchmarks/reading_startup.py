@@ -1,6 +1,6 @@
 """Measures the cost of starting to read, at step 0 and at 90% of an epoch, for datasets of 1 GB and 10 TB.
 
-    python benchmarks/reading_startup.py [--repeats 3]
+    python benchmarks/reading_startup.py [--repeats 5] [--shard-size BYTES]
 
 `prep` writes a shard of seeded text, of about 18 words a line. Each dataset has a true manifest of its size, and
 its files are links to that shard and its index, so every read comes from the page cache.
@@ -23,22 +23,19 @@ from shardwright.schemas.format.manifest import Dataset
 from shardwright.trainer.cli import quiet
 
 BATCH_SIZE = 256
-_SHARD_SIZE = 128_000_000
-"""Nearly the default, at which a small input would be divided further so that every core has work."""
-_LINES = 2_000_000
-"""They are cut off at `_SHARD_SIZE` bytes, which makes two shards of the size that a very large input gets."""
 _FURTHER_STEPS = 10_000
 
 
-def prepare(folder: Path) -> Dataset:
-    rng = np.random.default_rng(0)
+def prepare(folder: Path, shard_size: int) -> Dataset:
+    """The text is cut off at `shard_size` bytes, which makes two shards of the size that a very large input gets."""
+    rng, num_lines = np.random.default_rng(0), shard_size // 64
     words = [f"w{number}" for number in np.minimum(rng.zipf(1.2, 1_000_000), 20_000)]
-    starts, lengths = rng.integers(len(words) - 40, size=_LINES), rng.integers(4, 33, size=_LINES)
+    starts, lengths = rng.integers(len(words) - 40, size=num_lines), rng.integers(4, 33, size=num_lines)
     with open(text := folder / "lines.txt", "w") as file:
         spans = zip(starts.tolist(), (starts + lengths).tolist(), strict=True)
         file.writelines(" ".join(words[start:end]) + "\n" for start, end in spans)
-        file.truncate(min(file.tell(), _SHARD_SIZE))
-    run(PREP, "to-tfrecord", text, "--vocab", "auto", "--shard-size", _SHARD_SIZE, "--output", folder / "seed")
+        file.truncate(min(file.tell(), shard_size))
+    run(PREP, "to-tfrecord", text, "--vocab", "auto", "--shard-size", shard_size, "--output", folder / "seed")
     text.unlink()
     return Dataset.open(folder / "seed")
 
@@ -80,10 +77,12 @@ def start(reader: str, folder: str, step: int) -> tuple[float, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--repeats", type=int, default=3, help="measurements to take the median of")
+    parser.add_argument("--repeats", type=int, default=5, help="measurements to take the median of")
+    # It is nearly the default, at which a small input would be divided further so that every core has work.
+    parser.add_argument("--shard-size", type=int, default=128_000_000, help="as for `prep`")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        seed = prepare(Path(scratch))
+        seed = prepare(Path(scratch), options.shard_size)
         print("| GB | shards | reader | start | first batch, s | memory grew by, MB |\n" + "| --- " * 6 + "|")
         datasets = [enlarged(seed, Path(scratch, str(num_bytes)), num_bytes) for num_bytes in (10**9, 10**13)]
         sizes = {d.folder: (d.split("train").num_bytes, len(d.split("train").shards)) for d in datasets}

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from shardwright.reader import ordering
 from shardwright.reader.ordering import Order
-from shardwright.reader.ordering.assignment import BatchRuns, WindowAssignment, sizes_of
+from shardwright.reader.ordering.assignment import BatchRuns, WindowAssignment
 from shardwright.reader.ordering.lanes import part_edges
 from shardwright.schemas.format.manifest import File, Shard, Split
 
@@ -76,7 +76,8 @@ def test_the_starts_of_windows_are_the_sums_of_their_pieces(split, num_windows, 
     if run_batch_size:
         pieces = BatchRuns(pieces, run_batch_size, split.num_examples // run_batch_size)
     assignment = WindowAssignment(pieces, num_windows, key)
-    sizes = [sizes_of(pieces, assignment.pieces_of(window)).sum() for window in range(assignment.num_windows)]
+    held = [assignment.pieces_of(window) for window in range(assignment.num_windows)]
+    sizes = [(pieces.first_record(numbers + 1) - pieces.first_record(numbers)).sum() for numbers in held]
     assert assignment.starts.tolist() == np.cumsum([0, *sizes[:-1]]).tolist()
 
 
