@@ -15,8 +15,9 @@ def scaled(record: dict) -> dict:
 
 
 def main(dataset: str) -> None:
-    batches = grain.MapDataset.source(open_records(dataset)).shuffle(seed=0).map(scaled).batch(128).to_iter_dataset()
-    sizes = [len(batch["label"]) for batch in batches]
+    batches = grain.MapDataset.source(open_records(dataset)).shuffle(seed=0).map(scaled).batch(128)
+    # Grain's threads help on an object store. On a local disk they only compete for the interpreter's lock.
+    sizes = [len(batch["label"]) for batch in batches.to_iter_dataset(grain.ReadOptions(num_threads=0))]
     print(f"{sum(sizes):,} examples in {len(sizes):,} batches")
 
 
