@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
-READER_PIP := .venv-reader/bin/python -m pip install --quiet
+READER_PIP := .venv-reader/bin/python -m pip install --quiet --no-warn-conflicts
 READER_PYTEST := .venv-reader/bin/pytest --confcutdir tests/frameworks
 
 .PHONY: install demo test test-reader lint bench pins
