@@ -85,16 +85,16 @@ def main() -> None:
         seed = prepare(Path(scratch), options.shard_size)
         print("| GB | shards | reader | start | first batch, s | memory grew by, MB |\n" + "| --- " * 6 + "|")
         datasets = [enlarged(seed, Path(scratch, str(num_bytes)), num_bytes) for num_bytes in (10**9, 10**13)]
-        sizes = {d.folder: (d.split("train").num_bytes, len(d.split("train").shards)) for d in datasets}
-        steps = {dataset.folder: dataset.split("train").num_examples // BATCH_SIZE for dataset in datasets}
+        splits = {dataset.folder: dataset.split("train") for dataset in datasets}
         for reader, fraction in itertools.product(["read_batches", "load_dataset"], [0, 0.9]):
-            runs = {folder: [] for folder in sizes}
+            runs = {folder: [] for folder in splits}
             # The two sizes take turns, so that a slow spell of the machine falls on both.
-            for _, folder in itertools.product(range(options.repeats), sizes):
-                runs[folder].append(in_fresh_process(start, reader, folder, int(fraction * steps[folder])))
-            for folder, (num_bytes, num_shards) in sizes.items():
+            for _, (folder, train) in itertools.product(range(options.repeats), splits.items()):
+                step = int(fraction * train.num_examples / BATCH_SIZE)
+                runs[folder].append(in_fresh_process(start, reader, folder, step))
+            for folder, train in splits.items():
                 seconds, grown = map(statistics.median, zip(*runs[folder], strict=True))
-                where = f"| {num_bytes / 1e9:,.1f} | {num_shards:,} | `{reader}` | {fraction:.0%}"
+                where = f"| {train.num_bytes / 1e9:,.1f} | {len(train.shards):,} | `{reader}` | {fraction:.0%}"
                 print(f"{where} | {seconds:.2f} | {grown:.0f} |", flush=True)
 
 

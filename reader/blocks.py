@@ -11,13 +11,12 @@ from numpy.typing import NDArray
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.format import index
 from shardwright.schemas.format.checksums import checksum_text, crc32c
-from shardwright.schemas.format.manifest import Dataset, File, Shard, Split
+from shardwright.schemas.format.manifest import DAMAGE_REMEDY, Dataset, File, Shard, Split
 from shardwright.schemas.io import storage
 
 REQUESTS = 32
 """The maximum number of concurrent reads from an object store. Each waits tens of milliseconds for its first byte."""
 
-_ADVICE = "Restore it from a copy, or prepare the dataset again."
 _INFLATE_BYTES = 1 << 20
 
 
@@ -70,7 +69,7 @@ def check_size(dataset: Dataset, file: File, size: int | None) -> None:
     if size != file.num_bytes:
         cause = "it was cut short" if size < file.num_bytes else "it was changed"
         raise DamagedShardError(
-            f"{path}: the file has {size:,} bytes and the manifest says {file.num_bytes:,}: {cause}. " + _ADVICE
+            f"{path}: the file has {size:,} bytes and the manifest says {file.num_bytes:,}: {cause}. " + DAMAGE_REMEDY
         )
 
 
@@ -149,12 +148,12 @@ class ShardReader:
             first = block.number * shard.block_records
             raise DamagedShardError(
                 f"{self.path}: records {first:,} to {first + self._count_records(block.number) - 1:,} "
-                f"(from byte {block.offset:,}) fail their checksum. {_ADVICE}"
+                f"(from byte {block.offset:,}) fail their checksum. {DAMAGE_REMEDY}"
             )
         return data
 
     def index_error(self, problem: str) -> DamagedShardError:
-        return DamagedShardError(f"{self.index_path}: the index cannot be used: {problem}. {_ADVICE}")
+        return DamagedShardError(f"{self.index_path}: the index cannot be used: {problem}. {DAMAGE_REMEDY}")
 
     def record_error(self, record: int) -> DamagedShardError:
         """Make the error for a record that passes its checksum and cannot be decoded."""

@@ -5,7 +5,7 @@ from typing import Any
 import google_crc32c
 
 from shardwright.schemas.errors import ShardwrightError
-from shardwright.schemas.format.manifest import Dataset, File
+from shardwright.schemas.format.manifest import DAMAGE_REMEDY, Dataset, File
 from shardwright.schemas.io import storage
 
 
@@ -30,7 +30,6 @@ def read_checked(dataset: Dataset, file: File) -> bytes:
     data = storage.read(dataset.path(file))
     if len(data) != file.num_bytes or checksum_text(crc32c(data)) != file.checksum:
         raise ShardwrightError(
-            f"{dataset.path(file)}: the file does not match its checksum in the manifest. "
-            "Restore it from a copy, or prepare the dataset again."
+            f"{dataset.path(file)}: the file does not match its checksum in the manifest. {DAMAGE_REMEDY}"
         )
     return data
