@@ -28,13 +28,13 @@ def written(folder, version):
 
 
 def outcome(open_dataset, path):
-    """Return the manifest with all its shards validated, or None if it is refused."""
+    """Return the manifest with all its shards validated, or the error's message."""
     try:
         manifest = open_dataset(path).manifest
         splits = {name: split.replace(shards=tuple(split.shards)) for name, split in manifest.splits.items()}
     except ShardwrightError as error:
         assert str(error).startswith(str(path))
-        return None
+        return str(error)
     return manifest.replace(splits=splits)
 
 
@@ -63,7 +63,7 @@ def test_a_changed_byte_has_the_same_outcome_as_in_the_plain_reader(tmp_path, ve
         path.write_bytes(data[:at] + change + data[at + 1 :])
         plain = outcome(Dataset.open, path)
         assert outcome(manifests.open_dataset, path) == plain
-        num_refused += plain is None
+        num_refused += isinstance(plain, str)
     assert 300 < num_refused < 1000
 
 
