@@ -14,14 +14,14 @@ from shardwright.schemas.errors import printable
 _FIRST_LINE_SECONDS = 5
 _LINE_INTERVAL_SECONDS = 30
 _SMOOTHING = 0.98
-"""The decay, per step, of the exponential moving averages of the throughput and the loss."""
+"""The decay, per report, of the exponential moving averages of the throughput and the loss."""
 
 
 class StepDisplay:
     """Shows the step, the loss, the throughput and the time left. Use it as a context manager."""
 
     def __init__(self, done: int, total: int) -> None:
-        self._total = total
+        self._done, self._total = done, total
         self._last_step_time: float | None = None
         self._next_line_time = time.monotonic() + _FIRST_LINE_SECONDS
         self._sums = dict.fromkeys(("steps", "seconds", "examples", "loss"), 0.0)
@@ -55,10 +55,10 @@ class StepDisplay:
 
     def update(self, done: int, examples: float, loss: float | None = None) -> None:
         now, previous = time.monotonic(), self._last_step_time
-        self._last_step_time = now
+        steps, self._done, self._last_step_time = done - self._done, done, now
         if previous is None:  # The first step includes compilation, so it is left out of the averages.
             return
-        for name, value in zip(self._sums, (1, now - previous, examples, loss or 0), strict=True):
+        for name, value in zip(self._sums, (steps, now - previous, examples, steps * (loss or 0)), strict=True):
             self._sums[name] = self._sums[name] * _SMOOTHING + value
         if self._bar:
             self._bar.update(self._task, completed=done, description=self._status(done, loss is not None))

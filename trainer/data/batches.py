@@ -14,7 +14,7 @@ from shardwright.reader.ordering import Order
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.kernels.ndarrays import Ints
 from shardwright.trainer.data.bridge import ChunkSource, without_autograph
-from shardwright.trainer.data.tensors import BatchFields, ChunkValues, Tensors, features_of
+from shardwright.trainer.data.tensors import BatchFields, ChunkValues, JoinedColumns, Tensors, features_of
 
 
 class Batch(NamedTuple):
@@ -35,10 +35,12 @@ class Share:
     first: int = 0
     count: int = 1
     replicas: int = 1
+    parts: int = 1
+    """A replica's number of rows is a multiple of this."""
 
     def __call__(self, batch_size: int) -> Ints:
         """Choose each replica's rows of a global batch. All get the same number, so the last may pass its end."""
-        rows_per_replica = -(-batch_size // self.replicas)
+        rows_per_replica = -(-batch_size // (self.replicas * self.parts)) * self.parts
         return np.arange(self.first, self.first + self.count)[:, None] * rows_per_replica + np.arange(rows_per_replica)
 
 
@@ -48,12 +50,21 @@ class Batches:
     def __init__(self, dataset: Dataset, order: Order, steps: range, names: Collection[str] | None = None) -> None:
         self.order, self.steps = order, steps
         self._dataset, self._names = dataset, names
-        self._sources: list[ChunkSource] = []
+        self.sources: list[ChunkSource] = []
 
-    def dataset(self, rows: RowChoice, finish: Callable[[Batch], Any] = lambda batch: batch) -> tf.data.Dataset:
-        """Return a dataset with one element for each step and each of its parts in `rows`: `finish` of that part."""
+    def dataset(
+        self,
+        rows: RowChoice,
+        finish: Callable[[Batch], Any] = lambda batch: batch,
+        chunks_ahead: int = 1,
+        joined: JoinedColumns | None = None,
+    ) -> tf.data.Dataset:
+        """Return a dataset with one element for each step and each of its parts in `rows`: `finish` of that part.
+
+        The part has the matrices of `joined` in place of their columns.
+        """
         reader = ChunkReader(self._dataset, self.order, self._names, rows)
-        self._sources.append(source := ChunkSource(reader, self.steps))
+        self.sources.append(source := ChunkSource(reader, self.steps))
         count = len(self.steps) * len(rows(self.order.batch_size))
 
         def split(fields: BatchFields, shared: ChunkValues) -> tf.data.Dataset:
@@ -62,11 +73,11 @@ class Batches:
 
         # It is not mapped inside `split`, where TensorFlow would take a millisecond to set it up for each chunk.
         def batch_of(fields: BatchFields, shared: ChunkValues) -> Any:
-            features = features_of(fields, shared, reader.layout)
+            features = features_of(fields, shared, reader.layout, joined or {})
             return finish(Batch(features, fields.real, fields.rows, fields.document_starts))
 
         return (
-            source.dataset()
+            source.dataset(chunks_ahead)
             .flat_map(without_autograph(split))
             .take(count)
             .map(without_autograph(batch_of))
@@ -76,11 +87,11 @@ class Batches:
 
     @contextlib.contextmanager
     def plain_errors(self) -> Iterator[None]:
-        """Raise the original `ShardwrightError` of a failed read, in place of the `OpError` that wraps it."""
+        """Raise the original error of a failed read, in place of the `OpError` that wraps it."""
         try:
             yield
         except tf.errors.OpError:
-            for source in self._sources:
+            for source in self.sources:
                 if source.failure:
                     raise source.failure from None
             raise

@@ -17,7 +17,6 @@ import tensorflow as tf
 
 from shardwright.reader.chunks import ChunkReader
 from shardwright.reader.decoding.chunk import Chunk
-from shardwright.schemas.errors import ShardwrightError
 from shardwright.trainer.data.tensors import chunk_arrays, chunk_spec, with_shape
 
 _MAX_PAUSED_GENERATORS = 4
@@ -79,15 +78,28 @@ class ChunkSource:
     """
 
     def __init__(self, reader: ChunkReader, steps: range) -> None:
-        self.failure: ShardwrightError | None = None
+        self.failure: Exception | None = None
         self._reader = reader
         self._steps = steps
         self._spec = chunk_spec(reader.layout)
         self._paused: list[tuple[int, Iterator[Chunk]]] = []
-        self._lock = threading.Lock()
+        self._lock = threading.Condition()
+        self._read_until = steps.start
         self._guard = _exit_guard()
 
-    def dataset(self) -> tf.data.Dataset:
+    def rewind(self) -> None:
+        """Make `wait_for` describe a new iterator."""
+        self._read_until = self._steps.start
+
+    def wait_for(self, step: int, timeout: float) -> int:
+        """Return how many steps from `step` the only iterator can give without failing. Raise if it will fail there."""
+        with self._lock:
+            self._lock.wait_for(lambda: self._read_until > step or self.failure, timeout)
+            if self.failure and self._read_until <= step:
+                raise self.failure
+            return max(self._read_until - step, 0)
+
+    def dataset(self, chunks_ahead: int) -> tf.data.Dataset:
         """Return the chunks, followed by empty ones, because their number is not known in advance."""
         specs = tf.nest.flatten(self._spec)
 
@@ -99,7 +111,7 @@ class ChunkSource:
         return (
             tf.data.Dataset.range(len(self._steps))
             .scan(tf.constant(self._steps.start, tf.int64), without_autograph(advance))
-            .prefetch(1)
+            .prefetch(chunks_ahead)
         )
 
     def _chunk_at(self, step: np.int64) -> tuple[Any, ...]:
@@ -110,14 +122,19 @@ class ChunkSource:
             chunks = self._generator_at(int(step))
             try:
                 chunk = next(chunks)
-            except ShardwrightError as failure:
-                # Never replace it: once re-raised, its traceback holds the iterator, which this thread must not free.
-                self.failure = self.failure or failure
+            except Exception as failure:
+                with self._lock:
+                    # Never replace it: its traceback comes to hold the iterator, which this thread must not free.
+                    self.failure = self.failure or failure
+                    self._lock.notify_all()
                 raise
             next_step = int(step) + chunk.num_steps
-            if next_step < self._steps.stop:
-                with self._lock:
+            with self._lock:
+                if next_step < self._steps.stop:
                     self._paused = [*self._paused, (next_step, chunks)][-_MAX_PAUSED_GENERATORS:]
+                if not self.failure:
+                    self._read_until = next_step
+                    self._lock.notify_all()
             return np.int64(next_step), *tf.nest.flatten(chunk_arrays(chunk, self._reader.layout))
 
     def _generator_at(self, step: int) -> Iterator[Chunk]:

@@ -14,6 +14,8 @@ from shardwright.reader.layout import BatchLayout, FeatureGroup
 from shardwright.schemas.format.features import Feature, length_name
 
 Tensors = dict[str, tf.Tensor]
+JoinedColumns = dict[str, tuple[str, ...]]
+"""Maps the key of a [rows, columns] matrix to the features in its columns, which are single numbers of one type."""
 
 
 class Span(NamedTuple):
@@ -75,7 +77,7 @@ def _dimensions(group: FeatureGroup, num_rows: int, steps: Any) -> list[Any]:
     return [*features, num_rows, *[steps] * group.feature.is_variable, *group.step_shape]
 
 
-def features_of(fields: BatchFields, shared: ChunkValues, layout: BatchLayout) -> Tensors:
+def features_of(fields: BatchFields, shared: ChunkValues, layout: BatchLayout, joined: JoinedColumns) -> Tensors:
     """Return the features of one of a chunk's batches. It is `batches_of` for tensors."""
     features = dict(zip(map(length_name, layout.sequence_names), fields.lengths, strict=True))
     for group, flat, span in zip(layout.groups, shared.values, fields.spans, strict=True):
@@ -83,10 +85,17 @@ def features_of(fields: BatchFields, shared: ChunkValues, layout: BatchLayout) -
         if not group.feature.is_numeric:
             starts, sizes = tf.unstack(tf.reshape(values, [-1, 2]), axis=1)
             values = tf.reshape(tf.strings.substr(shared.text, starts, sizes), span.shape[:-1])
-        parts = tf.unstack(values, len(group.names)) if len(group.names) > 1 else [values]
-        shape = [None, *group.feature.shape]
-        features.update((name, with_shape(part, shape)) for name, part in zip(group.names, parts, strict=True))
-    return {key: features[key] for key in layout.keys}
+        shape, places = [None, *group.feature.shape], {name: place for place, name in enumerate(group.names)}
+        if matrices := {key: names for key, names in joined.items() if names[0] in places}:
+            for key, names in matrices.items():
+                matrix = tf.transpose(tf.gather(values, [places[name] for name in names]))
+                features[key] = with_shape(matrix, [None, len(names)])
+            singles = places.keys() - {name for names in matrices.values() for name in names}
+            features.update((name, with_shape(values[places[name]], shape)) for name in sorted(singles))
+        else:
+            parts = tf.unstack(values, len(group.names)) if len(group.names) > 1 else [values]
+            features.update((name, with_shape(part, shape)) for name, part in zip(group.names, parts, strict=True))
+    return {key: features[key] for key in (*layout.keys, *joined) if key in features}
 
 
 def with_shape(tensor: tf.Tensor, shape: Iterable[int | None]) -> tf.Tensor:

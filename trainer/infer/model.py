@@ -70,7 +70,9 @@ class TrainedModel:
         evaluator = Evaluator(self.model, self.devices, dataset, split, size)
         check_files(dataset, dataset.split(split))
         label_metrics = LabelMetrics(self.target) if self.target else None
-        result = evaluator.evaluate(label_metrics)
+        if (result := evaluator.evaluate(label_metrics)) is None:
+            assert evaluator.failure
+            raise evaluator.failure
         results = {"split": split, "step": self.step} | vars(result)
         return results | (label_metrics.result() if label_metrics else {})
 

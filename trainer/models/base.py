@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from shardwright.schemas.format.manifest import Dataset, Manifest
 from shardwright.trainer.data.batches import Batch
-from shardwright.trainer.data.tensors import Tensors
+from shardwright.trainer.data.tensors import JoinedColumns, Tensors
 from shardwright.trainer.models.input_adapter import InputAdapter
 
 
@@ -32,9 +32,15 @@ class ModelWithLoss(abc.ABC):
 
     has_accuracy = True
 
-    def __init__(self, network: keras.Model, manifest: Manifest) -> None:
-        """`network` takes a dict of the features in `manifest`. It must hold all variables that need saving."""
+    def __init__(self, network: keras.Model, manifest: Manifest, joined: JoinedColumns | None = None) -> None:
+        """`network` takes a dict of the features in `manifest`, and of the matrices in `joined` for their columns.
+
+        It must hold all variables that need saving.
+        """
+        self.joined = joined or {}
         self.network = network
+        self.runnable = network
+        """What `forward` calls: the network, or a faster model with the same inputs, weights and results."""
         self.manifest = manifest
 
     @abc.abstractmethod
@@ -43,21 +49,42 @@ class ModelWithLoss(abc.ABC):
 
     @abc.abstractmethod
     def serving_model(self) -> keras.Model:
-        """Return the model for prediction and export. It maps the network's inputs to a dict with one output."""
+        """Return the model for prediction and export. It maps `feature_keys` to a dict with one output."""
+
+    @property
+    def dropout_seeds(self) -> list[keras.Variable]:
+        """The states of the network's random generators. Each is a seed and a counter."""
+        return [variable for variable in self.network.variables if variable.name == "seed_generator_state"]
+
+    @property
+    def feature_keys(self) -> list[str]:
+        """The keys of a plain batch that the model takes."""
+        return list(dict.fromkeys(name for key in self.network.input for name in self.joined.get(key, [key])))
 
     def input_adapter(self, dataset: Dataset) -> InputAdapter:
-        """Return the adapter that turns batches of `dataset` into the network's inputs."""
-        return InputAdapter(self.manifest, self.network.input, dataset)
+        """Return the adapter that turns batches of `dataset` into the serving model's inputs."""
+        return InputAdapter(self.manifest, self.feature_keys, dataset)
 
     def loss_input_adapter(self, dataset: Dataset, split: str) -> InputAdapter:
         """Like `input_adapter`, but its batches have everything that `compute_loss` needs, such as the label."""
         return self.input_adapter(dataset)
 
     def select_inputs(self, features: Tensors) -> Tensors:
-        """Keep only the features that the network takes."""
-        return {key: features[key] for key in self.network.input}
+        """Keep only the features that the serving model takes."""
+        return {key: features[key] for key in self.feature_keys}
 
     def forward(self, features: Tensors, training: bool) -> tf.Tensor:
         """Call the network, and cast its outputs to float32."""
-        outputs = self.network(self.select_inputs(features), training=training)
+        outputs = self.runnable({key: features[key] for key in self.network.input}, training=training)
         return tf.nest.map_structure(lambda output: tf.cast(output, tf.float32), outputs)
+
+
+class ContrastiveModel(ModelWithLoss):
+    """A model whose loss compares the outputs of a batch's examples, so that it cannot be computed in parts."""
+
+    @abc.abstractmethod
+    def compare(self, outputs: tf.Tensor, batch: Batch) -> ExampleLosses:
+        """Compute the loss from the network's outputs for one replica's slice of a batch."""
+
+    def compute_loss(self, batch: Batch, step: tf.Tensor, training: bool) -> ExampleLosses:
+        return self.compare(self.forward(batch.features, training), batch)

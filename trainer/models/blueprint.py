@@ -3,6 +3,7 @@
 Only Keras's own layers and operations are used, so that an exported model loads without Shardwright.
 """
 
+import functools
 import io
 import math
 from typing import Any
@@ -13,12 +14,12 @@ from keras import ops
 
 from shardwright.schemas.errors import UsageError, quote, suggest
 from shardwright.schemas.format import checksums
-from shardwright.schemas.format.features import length_name
+from shardwright.schemas.format.features import Feature, length_name
 from shardwright.schemas.format.manifest import Dataset, Manifest
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.format.statistics import Statistics
-from shardwright.trainer.data.tensors import tensor_type
-from shardwright.trainer.models.features import InputFeatures, is_image
+from shardwright.trainer.data.tensors import JoinedColumns, tensor_type
+from shardwright.trainer.models.features import InputFeatures, is_image, like_columns
 from shardwright.trainer.models.target import Target
 from shardwright.trainer.run.settings import Settings
 
@@ -38,7 +39,9 @@ class Blueprint:
         images, sequences: The names of the image features and of the sequence features.
     """
 
-    def __init__(self, manifest: Manifest, settings: Settings) -> None:
+    def __init__(self, manifest: Manifest, settings: Settings, joined: JoinedColumns | None = None) -> None:
+        """If `joined` is given, like columns become one input, which is recorded there, instead of one each."""
+        self._joined = joined
         self.inputs: dict[str, keras.KerasTensor] = {}
         self.settings = settings
         self._manifest = manifest
@@ -54,14 +57,9 @@ class Blueprint:
     def input(self, name: str) -> keras.KerasTensor:
         """Return a feature without preprocessing. `<name>_length` gives the lengths of a variable-length feature."""
         if name not in self.inputs:
-            features = self._manifest.features
-            types = {n: (f.shape, tensor_type(f)) for n, f in features.items() if n != self._manifest.label}
-            types |= {length_name(n): ((), "int64") for n, f in features.items() if f.is_variable}
-            if name not in types:
-                raise UsageError(f"{quote(name)} is not an input feature. {suggest(name, types)}")
-            shape, dtype = types[name]
-            layer_name = f"input_{len(self.inputs)}" if "/" in name or not name else name
-            self.inputs[name] = keras.Input(shape, dtype=dtype, name=layer_name)
+            if name not in self._input_types:
+                raise UsageError(f"{quote(name)} is not an input feature. {suggest(name, self._input_types)}")
+            self.inputs[name] = named_input(name, len(self.inputs), *self._input_types[name])
         return self.inputs[name]
 
     def vector(self, *, images: bool = True) -> keras.KerasTensor | None:
@@ -70,11 +68,18 @@ class Blueprint:
         Numbers are standardised and categories are one-hot encoded. A missing number becomes the mean, and a
         feature that can be missing is followed by its presence flags. `images=False` leaves out the images.
         """
-        parts = []
-        for name in self._features.fixed:
-            if images or name not in self.images:
-                parts += [keras.layers.Flatten(dtype="float32")(part) for part in self._encoded(name)]
-        return concatenate(parts) if parts else None
+        names = [name for name in self._features.fixed if images or name not in self.images]
+        places = {name: place for place, name in enumerate(names)}
+        parts, owners = [], []
+        for group in like_columns(self._manifest, names):
+            for part in self._encoded_columns(group) if len(group) > 1 else self._encoded(group[0]):
+                parts.append(keras.layers.Flatten(dtype="float32")(part))
+                owners.append(np.resize([places[name] for name in group], parts[-1].shape[1]))
+        if not parts:
+            return None
+        # Stored weights expect the features in the manifest's order.
+        order = np.argsort(np.concatenate(owners), kind="stable")
+        return concatenate(parts) if (np.diff(order) > 0).all() else ops.take(concatenate(parts), order.tolist(), 1)
 
     def image(self, name: str) -> keras.KerasTensor:
         """Return an image as [batch, height, width, channels], standardised with one mean and variance."""
@@ -99,6 +104,34 @@ class Blueprint:
         else:
             lengths = ops.sum(self.input(feature.mask) if feature.mask else ones, axis=1, keepdims=True)
         return steps, ops.less_equal(ops.cumsum(ones, axis=1), ops.maximum(ops.cast(lengths, "int32"), 1))
+
+    @functools.cached_property
+    def _input_types(self) -> dict[str, tuple[tuple[int | None, ...], str]]:
+        features = self._manifest.features
+        types = {n: (f.shape, tensor_type(f)) for n, f in features.items() if n != self._manifest.label}
+        return types | {length_name(n): ((), "int64") for n, f in features.items() if f.is_variable}
+
+    def _matrix(self, names: tuple[str, ...]) -> keras.KerasTensor:
+        """Return features that are single numbers of one type as [batch, features]."""
+        if self._joined is None:
+            return ops.stack([self.input(name) for name in names], axis=1)
+        key = f"columns_{len(self._joined)}"
+        while key in self._manifest.features:
+            key += "_"
+        self._joined[key] = names
+        self.inputs[key] = keras.Input([len(names)], dtype=self._input_types[names[0]][1], name=key)
+        return self.inputs[key]
+
+    def _encoded_columns(self, names: tuple[str, ...]) -> list[keras.KerasTensor]:
+        """Do what `_encoded` does for each of some like columns, in as many operations as it needs for one."""
+        features, moments = self._manifest.features, [self._statistics(name).moments for name in names]
+        mean = np.array([each.mean[0] if each else 0.0 for each in moments])
+        variance = np.square([each.std[0] if each else 1.0 for each in moments])
+        values = _normalized(self._matrix(names), features[names[0]], (-1,), mean, variance)
+        if not (flags := tuple(filter(None, (features[name].present for name in names)))):
+            return [values]
+        present = ops.cast(self._matrix(flags), "float32")
+        return [ops.multiply(values, present), present]
 
     def _statistics(self, name: str) -> Statistics:
         return self._manifest.splits[TRAIN].statistics_of(name)
@@ -125,22 +158,16 @@ class Blueprint:
 
     def _standardised(self, name: str) -> keras.KerasTensor:
         feature, moments = self._manifest.features[name], self._statistics(name).moments
-        dtype = "float64" if feature.dtype in _WIDER_THAN_FLOAT32 else "float32"
-        values = ops.cast(self.input(name), dtype)
+        mean, variance, axes = None, None, None
         if moments is not None:
-            mean, variance, axes = np.array(moments.mean), np.square(moments.std), None
+            mean, variance = np.array(moments.mean), np.square(moments.std)
             if is_image(feature) or feature.width == 1:
                 # With its own statistics, a pixel that is nearly always black would be scaled up a hundredfold.
                 mean, variance = mean.mean(), variance.mean() + mean.var()
             else:
                 mean, variance = (np.resize(v, feature.fixed_shape) for v in (mean, variance))
                 axes = tuple(range(-len(feature.fixed_shape), 0))
-            variance = np.where(variance > 0, variance, 1.0)
-            values = keras.layers.Normalization(axes, mean.tolist(), variance.tolist(), dtype=dtype)(values)
-        values = ops.cast(values, "float32")
-        if feature.is_float:
-            values = ops.where(ops.isfinite(values), values, 0.0)
-        return self._zero_where_missing(name, values)
+        return self._zero_where_missing(name, _normalized(self.input(name), feature, axes, mean, variance))
 
     def _zero_where_missing(self, name: str, values: keras.KerasTensor) -> keras.KerasTensor:
         flag_name = self._manifest.features[name].present
@@ -163,6 +190,24 @@ class Blueprint:
             trainable=settings.embeddings == "tuned",
             name=f"{_PRETRAINED_LAYER_PREFIX}_{keras.backend.get_uid(_PRETRAINED_LAYER_PREFIX)}",
         )
+
+
+def named_input(key: str, number: int, shape: tuple[int | None, ...], dtype: str) -> keras.KerasTensor:
+    """Make the input for a batch's key. A layer's name cannot be empty or hold a slash, so `number` may name it."""
+    return keras.Input(shape, dtype=dtype, name=f"input_{number}" if "/" in key or not key else key)
+
+
+def _normalized(
+    values: keras.KerasTensor, feature: Feature, axes: tuple[int, ...] | None, mean: Any, variance: Any
+) -> keras.KerasTensor:
+    """Standardise, if there is a `mean`, and return float32 values in which NaN and infinities are 0."""
+    dtype = "float64" if feature.dtype in _WIDER_THAN_FLOAT32 else "float32"
+    values = ops.cast(values, dtype)
+    if mean is not None:
+        variance = np.where(variance > 0, variance, 1.0)
+        values = keras.layers.Normalization(axes, mean.tolist(), variance.tolist(), dtype=dtype)(values)
+    values = ops.cast(values, "float32")
+    return ops.where(ops.isfinite(values), values, 0.0) if feature.is_float else values
 
 
 def load_pretrained(network: keras.Model, dataset: Dataset) -> None:

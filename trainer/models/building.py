@@ -5,9 +5,10 @@ import pkgutil
 import keras
 
 from shardwright.schemas.format.manifest import Dataset
+from shardwright.trainer.data.tensors import JoinedColumns
 from shardwright.trainer.models.base import ModelWithLoss
 from shardwright.trainer.models.blueprint import Blueprint
-from shardwright.trainer.models.registry import spec_of
+from shardwright.trainer.models.registry import is_custom, spec_of
 from shardwright.trainer.models.supervised import SupervisedModel
 from shardwright.trainer.models.target import Target
 from shardwright.trainer.run.settings import Settings
@@ -27,7 +28,9 @@ def build(dataset: Dataset, settings: Settings) -> ModelWithLoss:
     try:
         if not spec.supervised:
             return builder(dataset, settings)
-        network = builder(Blueprint(dataset.manifest, settings))
-        return SupervisedModel(network, dataset.manifest, Target.of(dataset.manifest, settings))
+        joined: JoinedColumns = {}
+        # A user's model is promised an input for each feature.
+        network = builder(Blueprint(dataset.manifest, settings, None if is_custom(settings.model) else joined))
+        return SupervisedModel(network, dataset.manifest, Target.of(dataset.manifest, settings), joined)
     finally:
         keras.config.set_dtype_policy(previous_policy)

@@ -17,6 +17,8 @@ _MAX_DEFAULT_EPOCHS = 100
 # By default, its batches also shrink until an epoch has _MIN_STEPS_PER_EPOCH steps, but not below this size.
 _MIN_STEPS_PER_EPOCH = 40
 _MIN_DEFAULT_BATCH_SIZE = 16
+_SPARSE_ROWS = 50_000
+"""Only new runs get this default. A stored run without the setting goes on updating whole tables."""
 
 
 def choose_model(dataset: Dataset, overrides: Overrides) -> str:
@@ -55,7 +57,8 @@ def resolve_settings(dataset: Dataset, overrides: Overrides) -> Settings:
     model_name = choose_model(dataset, overrides)
     spec, manifest = spec_of(model_name), dataset.manifest
     examples = dataset.split(TRAIN).num_examples
-    defaults: dict[str, Any] = Settings(model=model_name, epochs=10).model_dump() | dict(spec.defaults)
+    defaults: dict[str, Any] = Settings(model=model_name, epochs=10, sparse_rows=_SPARSE_ROWS).model_dump()
+    defaults |= spec.defaults
     if not spec.consecutive:
         max_batch_size = max(examples // _MIN_STEPS_PER_EPOCH, _MIN_DEFAULT_BATCH_SIZE)
         defaults["batch_size"] = min(defaults["batch_size"], max_batch_size)
@@ -105,6 +108,11 @@ def check_settings(dataset: Dataset, settings: Settings, overrides: Overrides) -
         )
     if settings.encoder == "transformer" and settings.units % settings.heads:
         raise UsageError(f"{option('units', settings.units)} must be a multiple of {option('heads', settings.heads)}.")
+    if settings.accumulate > settings.batch_size:
+        raise UsageError(
+            f"A batch of {settings.batch_size:,} cannot be cut into {settings.accumulate:,} parts. "
+            f"Pass {option('accumulate', settings.batch_size)} or less."
+        )
     if spec.consecutive and settings.batch_size < 2 * settings.lanes:
         raise UsageError(
             f"{settings.model} compares each example with its neighbours in the batch, so each lane must give at "

@@ -19,6 +19,16 @@ def is_image(feature: Feature) -> bool:
     return len(feature.shape) in (2, 3) and min(feature.fixed_shape[:2]) >= _MIN_IMAGE_SIDE
 
 
+def like_columns(manifest: Manifest, names: list[str]) -> list[tuple[str, ...]]:
+    """Group the single numbers by their type, and by whether they can be missing. Any other feature is alone."""
+    groups: dict[object, list[str]] = {}
+    for name in names:
+        feature = manifest.features[name]
+        is_column = feature.is_numeric and not feature.shape and feature.classes is None
+        groups.setdefault((feature.dtype, feature.present is None) if is_column else name, []).append(name)
+    return list(map(tuple, groups.values()))
+
+
 @dataclass(frozen=True)
 class InputFeatures:
     """Feature names, grouped by how a model can use them. The label, masks and presence flags are left out."""

@@ -4,7 +4,8 @@ An adapter runs inside the tf.data pipeline. Creating one raises if the model wo
 happens before any shard is opened.
 """
 
-from collections.abc import Iterable
+import collections
+from collections.abc import Collection
 
 import numpy as np
 import tensorflow as tf
@@ -13,6 +14,7 @@ from shardwright.schemas.errors import ShardwrightError, quote
 from shardwright.schemas.format.features import length_name, variable_names
 from shardwright.schemas.format.manifest import Dataset, Manifest
 from shardwright.trainer.data.batches import Batch
+from shardwright.trainer.data.tensors import JoinedColumns
 from shardwright.trainer.models.target import Target, label_values
 
 _PREPARE_LIKE_RUN = "Prepare it with `prep to-tfrecord --like MANIFEST`, giving the run's manifest"
@@ -28,11 +30,19 @@ def _broadcastable(present: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
 
 
 class InputAdapter:
-    """A function from a batch of the features in `names` to a batch that has all of the network's inputs."""
+    """A function from a batch of the features in `names` to a batch that has all of the network's inputs.
 
-    def __init__(self, trained_on: Manifest, inputs: Iterable[str], dataset: Dataset) -> None:
+    Attributes:
+        joined: The matrices that the batch must already have, in place of their columns.
+    """
+
+    def __init__(
+        self, trained_on: Manifest, inputs: Collection[str], dataset: Dataset, joined: JoinedColumns | None = None
+    ) -> None:
+        """`joined` describes those of `inputs` that are matrices of columns."""
+        joined = joined or {}
         lengths = {length_name(name): name for name in variable_names(trained_on.features)}
-        wanted = dict.fromkeys(lengths.get(key, key) for key in inputs)
+        wanted = collections.Counter(lengths.get(name, name) for key in inputs for name in joined.get(key, [key]))
         available = dataset.manifest.features
         feature_of_flag = {f.present: name for name, f in trained_on.features.items() if name in wanted and f.present}
         # The model takes presence flags that this dataset lacks, because it has no missing values. They become ones.
@@ -53,6 +63,11 @@ class InputAdapter:
                 elif available[name].is_numeric and not available[name].is_variable:
                     problem = f"{quote(name)} has missing values, but had none in training"
                     raise _incompatible(dataset, problem, "Fill them in, or leave out their rows")
+        # Columns that are also needed singly arrive singly, which is slower, and are joined here.
+        single = {*self._flags_to_nan, *self._flags_to_add, *(name for name, _ in self._flags_to_add.values())}
+        single |= {name for name, uses in wanted.items() if uses > 1}
+        self._to_join = {key: names for key, names in joined.items() if single.intersection(names)}
+        self.joined = {key: names for key, names in joined.items() if key not in self._to_join}
 
     @staticmethod
     def _check_compatible(name: str, trained_on: Manifest, dataset: Dataset) -> None:
@@ -76,6 +91,8 @@ class InputAdapter:
             features[flag] = tf.ones_like(features[name] if shape else batch.rows, tf.int64)
         for name, flag in self._flags_to_nan.items():
             features[name] = tf.where(_broadcastable(features[flag], features[name]), features[name], np.nan)
+        for key, names in self._to_join.items():
+            features[key] = tf.stack([features[name] for name in names], axis=1)
         return batch._replace(features=features)
 
 
@@ -83,9 +100,15 @@ class LabelledInputAdapter(InputAdapter):
     """Also converts the label: to the model's class index (-1 if missing), or to floats (NaN if missing)."""
 
     def __init__(
-        self, trained_on: Manifest, inputs: Iterable[str], dataset: Dataset, split: str, target: Target
+        self,
+        trained_on: Manifest,
+        inputs: Collection[str],
+        dataset: Dataset,
+        joined: JoinedColumns,
+        split: str,
+        target: Target,
     ) -> None:
-        super().__init__(trained_on, inputs, dataset)
+        super().__init__(trained_on, inputs, dataset, joined)
         feature = dataset.manifest.features.get(target.name)
         if feature is None or dataset.manifest.label != target.name:
             problem = f"there is no label {quote(target.name)} to score against"

@@ -5,29 +5,50 @@ the rows are sorted by decreasing length, so the rows still active at any time s
 steps are stored one time step after another without padding, as in PyTorch's PackedSequence.
 """
 
-import functools
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 
-def use_packed_grus(network: keras.Model) -> None:
-    """Replace the inner loop of every GRU in `network`.
+def with_packed_grus(network: keras.Model) -> keras.Model:
+    """Return a model that shares the network's layers, but runs its GRUs packed. The network itself is unchanged.
 
     The GRUs must use Keras's defaults and float32. Every row must have at least one step, and be padded at its end.
-    No weight or configuration changes, so checkpoints and exports are the same as with ordinary GRU layers.
     """
-    for layer in network.layers:
-        is_bidirectional = isinstance(layer, keras.layers.Bidirectional)
-        for gru in (layer.forward_layer, layer.backward_layer) if is_bidirectional else (layer,):
-            if isinstance(gru, keras.layers.GRU):
-                gru.inner_loop = functools.partial(_inner_loop, gru)
+
+    def is_gru(layer: Any) -> bool:
+        return isinstance(getattr(layer, "forward_layer", layer), keras.layers.GRU)
+
+    if not any(map(is_gru, network.layers)):
+        return network
+    return keras.models.clone_model(network, clone_function=lambda layer: PackedGRU(layer) if is_gru(layer) else layer)
 
 
-def _inner_loop(gru: keras.layers.GRU, sequences: tf.Tensor, mask: Any, **_: Any) -> tuple[Any, ...]:
-    """Return what Keras's `inner_loop` does: the last output, all outputs in the order computed, and [last state]."""
-    lengths = tf.math.count_nonzero(tf.nest.flatten(mask)[0], axis=1, dtype=tf.int32)
+class PackedGRU(keras.Layer):
+    """Computes what a `GRU` or a `Bidirectional` GRU does, with that layer's weights. Padded steps give zeros."""
+
+    def __init__(self, layer: keras.Layer) -> None:
+        super().__init__()
+        self.layer = layer
+        self.supports_masking = self.built = True
+
+    def compute_output_shape(self, sequences_shape: tuple) -> tuple:
+        return self.layer.compute_output_shape(sequences_shape)
+
+    def compute_mask(self, sequences: Any, mask: Any) -> None:
+        return None
+
+    def call(self, sequences: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+        if isinstance(self.layer, keras.layers.GRU):
+            return _run(self.layer, sequences, mask)
+        directions = self.layer.forward_layer, self.layer.backward_layer
+        return tf.concat([_run(gru, sequences, mask) for gru in directions], axis=-1)
+
+
+def _run(gru: keras.layers.GRU, sequences: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+    """Return the last state, or the state at each position if the layer returns sequences."""
+    lengths = tf.math.count_nonzero(mask, axis=1, dtype=tf.int32)
     order = tf.argsort(lengths, direction="DESCENDING", stable=True)
     is_valid = tf.range(tf.reduce_max(lengths))[:, None] < tf.gather(lengths, order)
     batch_sizes = tf.math.count_nonzero(is_valid, axis=1, dtype=tf.int32)
@@ -37,16 +58,15 @@ def _inner_loop(gru: keras.layers.GRU, sequences: tf.Tensor, mask: Any, **_: Any
 
     cell = gru.cell
     input_bias, recurrent_bias = tf.unstack(cell.bias)
-    packed = tf.gather_nd(sequences, tf.stack([rows, positions], axis=1))
+    places = tf.stack([rows, positions], axis=1)
+    packed = tf.gather_nd(sequences, places)
     inputs = tf.nn.bias_add(packed @ cell.kernel, input_bias)
     states = _recurrence(inputs, tf.convert_to_tensor(cell.recurrent_kernel), recurrent_bias, batch_sizes)
 
-    ends = tf.gather(tf.cumsum(batch_sizes, exclusive=True), lengths - 1) + tf.math.invert_permutation(order)
-    last = steps = tf.gather_nd(states, ends[:, None])
     if gru.return_sequences:
-        output_positions = shape[1] - 1 - positions if gru.go_backwards else positions
-        steps = tf.scatter_nd(tf.stack([rows, output_positions], axis=1), states, [shape[0], shape[1], gru.units])
-    return last, steps, [last]
+        return tf.scatter_nd(places, states, [shape[0], shape[1], gru.units])
+    ends = tf.gather(tf.cumsum(batch_sizes, exclusive=True), lengths - 1) + tf.math.invert_permutation(order)
+    return tf.gather_nd(states, ends[:, None])
 
 
 @tf.custom_gradient

@@ -8,7 +8,7 @@ from shardwright.schemas.errors import ShardwrightError, quote
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.trainer.data.batches import Batch
-from shardwright.trainer.models.base import ExampleLosses, ModelWithLoss
+from shardwright.trainer.models.base import ContrastiveModel, ExampleLosses
 from shardwright.trainer.models.blueprint import Blueprint, concatenate
 from shardwright.trainer.models.features import InputFeatures
 from shardwright.trainer.models.input_adapter import InputAdapter
@@ -18,7 +18,7 @@ from shardwright.trainer.run.settings import Settings
 _MASKED_LOGIT = -1e9
 
 
-class QuickThoughts(ModelWithLoss):
+class QuickThoughts(ContrastiveModel):
     """The network outputs a sentence's embedding: encoders f and g concatenated, or the shared encoder's output."""
 
     def __init__(self, dataset: Dataset, settings: Settings) -> None:
@@ -41,9 +41,8 @@ class QuickThoughts(ModelWithLoss):
             )
         return self.input_adapter(dataset)
 
-    def compute_loss(self, batch: Batch, step: tf.Tensor, training: bool) -> ExampleLosses:
-        vectors = self.forward(batch.features, training)
-        f, g = (vectors, vectors) if self._settings.shared_encoder else tf.split(vectors, 2, axis=1)
+    def compare(self, outputs: tf.Tensor, batch: Batch) -> ExampleLosses:
+        f, g = (outputs, outputs) if self._settings.shared_encoder else tf.split(outputs, 2, axis=1)
         flags = tf.cast(tf.stack([batch.real, batch.document_starts], axis=1), tf.float32)
         replica = tf.distribute.get_replica_context()
         if replica.num_replicas_in_sync > 1:

@@ -18,7 +18,7 @@ class Callbacks:
         """Receive one line of information or a warning. It may hold placeholders from `errors.option`."""
 
     def on_step(self, step: int, examples: float, loss: float | None = None) -> None:
-        """Receive the step just completed, counted from 1, and its batch's size. Called inside `track_progress`."""
+        """Receive the last step done, from 1, and the examples and mean loss since the previous report."""
 
     @contextlib.contextmanager
     def track_progress(self, steps_done: int, total_steps: int) -> Iterator[None]:
@@ -27,5 +27,5 @@ class Callbacks:
 
     @contextlib.contextmanager
     def watch_for_stop(self) -> Iterator[StopRequest]:
-        """Wrap work that checks the yielded request after each step, and saves its state before it stops."""
+        """Wrap work that checks the yielded request between steps, and saves its state before it stops."""
         yield StopRequest()

@@ -16,7 +16,8 @@ from shardwright.schemas.io import storage
 from shardwright.schemas.io.stored import Stored
 
 Variables = Mapping[str, Sequence[Any]]
-"""Keras variables by group, such as "model" and "optimizer". Within a group they are matched by position."""
+"""Variables by group, such as "model" and "optimizer". Within a group they are matched by position."""
+Arrays = dict[str, NDArray[Any]]
 
 _FILE_NAME = re.compile(r"step-(\d+)\.npz")
 _STATE_KEY = "state"
@@ -34,18 +35,29 @@ class TrainingState(Stored):
     best_score: tuple[float, ...] | None = None
     """The score of the best evaluation so far. Higher is better, and the tuples are compared element by element."""
     evaluations_since_best: pydantic.NonNegativeInt = 0
+    unevaluated: dict[str, int | float] | None = None
+    """The metrics line of `step`, while that step still awaits its evaluation."""
 
     def after_evaluation(self, score: tuple[float, ...]) -> "TrainingState":
         if np.isfinite(score).all() and (self.best_score is None or score > self.best_score):
-            return self.replace(best_step=self.step, best_score=score, evaluations_since_best=0)
-        return self.replace(evaluations_since_best=self.evaluations_since_best + 1)
+            return self.replace(best_step=self.step, best_score=score, evaluations_since_best=0, unevaluated=None)
+        return self.replace(evaluations_since_best=self.evaluations_since_best + 1, unevaluated=None)
+
+
+def snapshot(variables: Variables) -> Arrays:
+    """Copy the variables' values into host memory, under their names in a checkpoint."""
+    return {
+        f"{group}/{number:04d}": variable.numpy()
+        for group, members in variables.items()
+        for number, variable in enumerate(members)
+    }
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     path: str
     state: TrainingState
-    arrays: dict[str, NDArray[Any]]
+    arrays: Arrays
 
     def restore(self, variables: Variables) -> None:
         for group, members in variables.items():
@@ -75,19 +87,14 @@ class CheckpointFolder:
         """Return the steps that have a checkpoint, in ascending order."""
         return sorted(int(match[1]) for match in map(_FILE_NAME.fullmatch, storage.files(self.folder)) if match)
 
-    def save(self, state: TrainingState, variables: Variables, keep: int) -> bool:
+    def save(self, state: TrainingState, arrays: Arrays, keep: int) -> bool:
         """Write a checkpoint, and then delete all but the last `keep` and the best.
 
-        Returns False, and does neither, if a variable is not finite.
+        Returns False, and does neither, if an array is not finite.
         """
-        arrays = {
-            f"{group}/{number:04d}": variable.numpy()
-            for group, members in variables.items()
-            for number, variable in enumerate(members)
-        }
         if not all(np.isfinite(array).all() for array in arrays.values()):
             return False
-        arrays[_STATE_KEY] = np.frombuffer(state.to_json(), np.uint8)
+        arrays = arrays | {_STATE_KEY: np.frombuffer(state.to_json(), np.uint8)}
         with storage.create(self.path(state.step)) as file:
             np.savez(file, allow_pickle=False, **arrays)
         for step in self.steps()[:-keep]:

@@ -141,6 +141,8 @@ class Run:
 
     def is_finished(self, state: TrainingState) -> bool:
         """Whether the run has reached its last step, or early stopping has ended it."""
+        if state.unevaluated:
+            return False
         return state.step >= self.total_steps or 0 < self.settings.patience <= state.evaluations_since_best
 
     def write(self, setting_names: Iterable[str], architecture: bytes | None) -> None:

@@ -7,7 +7,7 @@ import math
 import os
 import struct
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -82,11 +82,11 @@ class MetricsLog:
             for name in earlier:
                 storage.delete(storage.join(folder, name))
 
-    def append(self, line: MetricsLine) -> None:
-        line = {key: None if _not_finite(value) else value for key, value in line.items()}
-        self._lines.append(json.dumps(line).encode() + b"\n")
+    def append(self, lines: Iterable[MetricsLine]) -> None:
+        lines = [{key: None if _not_finite(value) else value for key, value in line.items()} for line in lines]
+        self._lines.append("".join(json.dumps(line) + "\n" for line in lines).encode())
         for split, file in self._events.items():
-            file.append(_scalar_event(line, split))
+            file.append(b"".join(_scalar_event(line, split) for line in lines))
 
     def sync(self) -> None:
         """Flush all lines to storage. Call it before each checkpoint, so that the log is never behind a checkpoint."""

@@ -55,6 +55,10 @@ class Settings(Stored):
     clip_norm: NonNegativeFloat = Field(
         default=0, description="Maximum global norm of the gradient; 0 turns clipping off."
     )
+    sparse_rows: NonNegativeInt = Field(
+        default=0,
+        description="In an embedding table with at least this many rows, update only those of the batch; 0 never does.",
+    )
     patience: NonNegativeInt = Field(
         default=0, description="Stop after this many evaluations without improvement; 0 never stops early."
     )
@@ -92,6 +96,12 @@ class Settings(Stored):
     deterministic: bool = Field(
         default=False, description="Use only deterministic kernels, so that GPU runs repeat bit for bit."
     )
+    accumulate: PositiveInt = Field(
+        default=1, description="Compute each device's share of a batch in this many parts, to use less memory."
+    )
+    steps_per_call: NonNegativeInt = Field(
+        default=0, description="Maximum steps between returns to Python; 0 chooses from the speed. No result changes."
+    )
 
     eval_every: NonNegativeInt = Field(
         default=0, description="Steps between evaluations; 0 evaluates after each epoch."
@@ -100,14 +110,16 @@ class Settings(Stored):
     checkpoint_every: NonNegativeInt = Field(
         default=0, description="Steps between checkpoints; 0 sets no step interval."
     )
-    checkpoint_minutes: PositiveFloat = Field(default=5, description="Maximum minutes between checkpoints.")
+    checkpoint_minutes: PositiveFloat | None = Field(
+        default=None, description="Maximum minutes between checkpoints. Default: 1, or up to 5 if they are slow."
+    )
     keep_checkpoints: Annotated[int, Field(ge=2)] = Field(
         default=3, description="Number of recent checkpoints to keep, in addition to the best."
     )
 
 
 CHANGEABLE_ON_RESUME = frozenset(
-    {"epochs", "steps", "patience", "device", "xla", "deterministic"}
+    {"epochs", "steps", "patience", "device", "xla", "deterministic", "accumulate", "steps_per_call"}
     | {"eval_every", "log_every", "checkpoint_every", "checkpoint_minutes", "keep_checkpoints"}
 )
 """The settings that may be changed when a run is resumed."""

@@ -1,6 +1,7 @@
 """Chooses the devices and the distribution strategy: one device, several devices, or several workers."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import tensorflow as tf
@@ -8,6 +9,8 @@ import tensorflow as tf
 from shardwright.schemas.errors import ShardwrightError, option
 from shardwright.trainer.data.batches import Share
 from shardwright.trainer.train.cluster import Cluster
+
+HOST = "/device:CPU:0"
 
 
 @dataclass(frozen=True)
@@ -20,10 +23,21 @@ class Devices:
 
     def all_agree(self, value: int) -> bool:
         """Return whether every worker passed the same `value`, which must fit an int64. It blocks until all call it."""
+        return set(self._from_all_workers(value)) == {value}
+
+    def minimum(self, value: int) -> int:
+        """Return the least of the values that the workers passed. It blocks until all call it."""
+        return min(self._from_all_workers(value))
+
+    def _from_all_workers(self, value: int) -> list[int]:
         if self.share.count == self.share.replicas:
-            return True
-        per_replica = self.strategy.run(tf.function(lambda: tf.constant([value], tf.int64), autograph=False))
-        return set(self.strategy.gather(per_replica, axis=0).numpy().tolist()) == {value}
+            return [value]
+        return self._gather(tf.constant([value], tf.int64)).numpy().tolist()
+
+    @functools.cached_property
+    def _gather(self) -> Callable[[tf.Tensor], tf.Tensor]:
+        strategy = self.strategy
+        return tf.function(lambda own: strategy.gather(strategy.run(tf.identity, (own,)), axis=0), autograph=False)
 
 
 def one_device(device: str) -> Devices:

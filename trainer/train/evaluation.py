@@ -2,6 +2,7 @@
 
 import collections
 import math
+import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,12 +10,15 @@ import numpy as np
 import tensorflow as tf
 
 from shardwright.reader.ordering import Order
+from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.trainer.data.batches import Batch, Batches
 from shardwright.trainer.models.base import ModelWithLoss
 from shardwright.trainer.models.target import Target
+from shardwright.trainer.run.callbacks import StopRequest
 from shardwright.trainer.train.devices import Devices
-from shardwright.trainer.train.step import BatchTotals, distributed_dataset, replica_totals
+from shardwright.trainer.train.gradients import BatchTotals, replica_totals
+from shardwright.trainer.train.pacing import CALL_SECONDS, PacedInput
 
 
 @dataclass(frozen=True)
@@ -85,37 +89,72 @@ class Evaluator:
     """Evaluates a model on a split, which is not shuffled. It can be run repeatedly without tracing again."""
 
     def __init__(
-        self, model: ModelWithLoss, devices: Devices, dataset: Dataset, split: str, batch_size: int, lanes: int = 1
+        self,
+        model: ModelWithLoss,
+        devices: Devices,
+        dataset: Dataset,
+        split: str,
+        batch_size: int,
+        lanes: int = 1,
+        stop_request: StopRequest | None = None,
     ) -> None:
         order = Order(dataset.split(split), batch_size, lanes=lanes)
         adapter = model.loss_input_adapter(dataset, split)
-        self._has_accuracy = model.has_accuracy
+        self._model, self._strategy = model, devices.strategy
         self._batches = Batches(dataset, order, range(order.steps_per_epoch), adapter.names)
-        self._inputs = distributed_dataset(devices, self._batches, adapter)
-        strategy = devices.strategy
+        self._inputs = PacedInput(devices, self._batches, adapter, stop_request or StopRequest())
+        self._add_batches = tf.function(self._add_in_graph, autograph=False)
+        self._add_one_batch = tf.function(self._add_next, autograph=False)
+
+    @property
+    def failure(self) -> ShardwrightError | None:
+        """The error that ended the last evaluation, if reading failed."""
+        return self._inputs.failure
+
+    def evaluate(self, label_metrics: LabelMetrics | None = None) -> EvaluationResult | None:
+        """Evaluate the whole split, or return None after a request to stop or a `failure`.
+
+        `label_metrics` are updated too. They need a supervised model on one device.
+        """
+        inputs, step, total = self._inputs, 0, len(self._batches.steps)
+        sums = tf.zeros(len(BatchTotals._fields), tf.float64)
+        inputs.start()
+        while step < total:
+            wanted = 1 if label_metrics else min(inputs.steps_in(CALL_SECONDS), total - step)
+            if not (count := inputs.next_call(step, wanted)):
+                return None
+            began, first = time.perf_counter(), tf.constant(step, tf.int64)
+            try:
+                with self._batches.plain_errors():
+                    if label_metrics:
+                        sums, compared = self._add_one_batch(inputs.iterator, sums, first)
+                        label_metrics.update(*(part.numpy() for part in compared))
+                    else:
+                        sums = self._add_batches(inputs.iterator, sums, first, tf.constant(count))
+                    loss, correct, weight, examples = sums.numpy().tolist()
+            except ShardwrightError as failure:  # Only the first call starts before its batch is read.
+                inputs.failure = failure
+                return None
+            inputs.record(count, time.perf_counter() - began)
+            step += count
+        accuracy = correct / (weight or math.nan) if self._model.has_accuracy else None
+        return EvaluationResult(round(examples), round(weight), loss / (weight or math.nan), accuracy)
+
+    def _add_in_graph(self, iterator: Any, sums: tf.Tensor, first: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
+        steps = tf.range(first, first + tf.cast(count, tf.int64))
+
+        def add(index: tf.Tensor, sums: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            return index + 1, self._add_next(iterator, sums, steps[index])[0]
+
+        return tf.while_loop(lambda index, _: index < count, add, (0, sums), parallel_iterations=1)[1]
+
+    def _add_next(self, iterator: Any, sums: tf.Tensor, step: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
+        """Add the next batch's totals to `sums`. Also return its labels and predictions, if the model has them."""
 
         def on_replica(batch: Batch, step: tf.Tensor) -> tuple[tf.Tensor, ...]:
-            losses = model.compute_loss(batch, step, training=False)
+            losses = self._model.compute_loss(batch, step, training=False)
             compared = () if losses.labels is None else (losses.labels, losses.predictions)
             return replica_totals(losses, batch), *(tf.boolean_mask(part, losses.weight > 0) for part in compared)
 
-        def evaluate_batch(batch: Batch, step: tf.Tensor) -> tuple[tf.Tensor, Any]:
-            totals, *compared = strategy.run(on_replica, (batch, step))
-            return strategy.reduce("SUM", totals, axis=None), compared
-
-        signature = [self._inputs.element_spec, tf.TensorSpec([], tf.int64)]
-        self._evaluate_batch = tf.function(evaluate_batch, input_signature=signature, autograph=False)
-
-    def evaluate(self, label_metrics: LabelMetrics | None = None) -> EvaluationResult:
-        """Evaluate the whole split, and update `label_metrics`, which needs a supervised model on one device."""
-        summed = np.zeros(len(BatchTotals._fields))
-        with self._batches.plain_errors():
-            inputs = iter(self._inputs)
-            for step in self._batches.steps:
-                totals, compared = self._evaluate_batch(next(inputs), tf.constant(step, tf.int64))
-                summed += totals.numpy()
-                if label_metrics:
-                    label_metrics.update(*(part.numpy() for part in compared))
-        loss, correct, weight, examples = summed.tolist()
-        accuracy = correct / (weight or math.nan) if self._has_accuracy else None
-        return EvaluationResult(round(examples), round(weight), loss / (weight or math.nan), accuracy)
+        totals, *compared = self._strategy.run(on_replica, (next(iterator), step))
+        return sums + tf.cast(self._strategy.reduce("SUM", totals, axis=None), tf.float64), compared

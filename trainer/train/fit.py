@@ -5,7 +5,6 @@ import signal
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import keras
 import tensorflow as tf
 
 from shardwright.schemas.errors import ShardwrightError, quote
@@ -19,20 +18,29 @@ from shardwright.trainer.models.blueprint import load_pretrained
 from shardwright.trainer.models.features import InputFeatures
 from shardwright.trainer.models.registry import is_custom, spec_of
 from shardwright.trainer.models.supervised import SupervisedModel
-from shardwright.trainer.run.callbacks import Callbacks
+from shardwright.trainer.run.callbacks import Callbacks, StopRequest
 from shardwright.trainer.run.checkpoints import TrainingState
 from shardwright.trainer.run.folder import Run
-from shardwright.trainer.run.metrics import MetricsLog
 from shardwright.trainer.run.splits import dev_split
+from shardwright.trainer.run.writer import RunWriter
 from shardwright.trainer.train.cluster import Cluster
 from shardwright.trainer.train.devices import Devices, all_devices
 from shardwright.trainer.train.evaluation import Evaluator
+from shardwright.trainer.train.kernels import explain_device_errors
 from shardwright.trainer.train.loop import TrainingLoop
+from shardwright.trainer.train.pacing import PacedInput
 from shardwright.trainer.train.planning import training_order
 from shardwright.trainer.train.setup import TrainingSetup
-from shardwright.trainer.train.step import TrainStep, distributed_dataset, prefetch_one
+from shardwright.trainer.train.step import TrainStep
 
-_MAY_DIFFER_BY_WORKER = {"model", "device", "checkpoint_every", "checkpoint_minutes", "keep_checkpoints"}
+_MAY_DIFFER_BY_WORKER = {
+    "model",
+    "device",
+    "checkpoint_every",
+    "checkpoint_minutes",
+    "keep_checkpoints",
+    "steps_per_call",
+}
 _MAX_FEATURES_SHOWN = 6
 
 
@@ -53,38 +61,39 @@ def fit(setup: TrainingSetup, callbacks: Callbacks) -> FitResult:
         _check_workers_agree(run, state, devices)
         with devices.strategy.scope():
             model = building.build(dataset, settings)
-            train_step = TrainStep(model, settings, devices)
+            train_step = TrainStep(model, run, devices)
             if checkpoint:
                 checkpoint.restore(train_step.variables)
                 checkpoint.arrays.clear()  # Free the second copy of the weights.
             else:
                 load_pretrained(model.network, dataset)
-        _offset_dropout_seeds(model.network, devices)
+        _offset_dropout_seeds(model, devices)
         adapter = model.loss_input_adapter(dataset, TRAIN)
         batches = Batches(dataset, training_order(run), range(state.step, run.total_steps), adapter.names)
-        inputs = distributed_dataset(devices, batches, adapter)
-        dev = dev_split(dataset.manifest)
-        # The other models' losses depend on an example's place and neighbours, so lanes would change their scores.
-        dev_lanes = settings.lanes if isinstance(model, SupervisedModel) else 1
-        evaluator = Evaluator(model, devices, dataset, dev, settings.batch_size, dev_lanes) if dev else None
-        for message in _startup_messages(run, state, model, devices, train_step.xla):
-            callbacks.on_message(message)
 
         with contextlib.ExitStack() as stack:
             stop_request = stack.enter_context(callbacks.watch_for_stop())
+            stack.enter_context(explain_device_errors(settings, train_step.xla))
             stack.enter_context(batches.plain_errors())
-            iterator = iter(inputs)  # Start reading now, so that it overlaps with tracing the step.
-            train_step.compile(inputs.element_spec)
-            log = None
+            inputs = PacedInput(devices, batches, adapter, stop_request, settings.accumulate)
+            evaluator = _dev_evaluator(run, model, devices, stop_request)
+            for message in _startup_messages(run, state, model, devices, train_step.xla):
+                callbacks.on_message(message)
+            inputs.start()  # Reading then overlaps with tracing the step.
+            train_step.compile(inputs.iterator)
+            writer = None
             if cluster.is_chief:
                 architecture = custom.serialize_architecture(model.network) if is_custom(settings.model) else None
                 run.write(spec_of(settings.model).setting_names, architecture)
                 run.checkpoints.clean_up_after(state.step)
-                log = stack.enter_context(contextlib.closing(MetricsLog(run, state.step)))
-            loop_callbacks = callbacks if cluster.is_chief else Callbacks()  # Only the chief reports progress.
-            stack.enter_context(loop_callbacks.track_progress(state.step, run.total_steps))
-            loop = TrainingLoop(run, train_step, evaluator, model.has_accuracy, log, loop_callbacks, stop_request)
-            state = loop.train(state, stack.enter_context(contextlib.closing(prefetch_one(iterator))))
+                writer = stack.enter_context(contextlib.closing(RunWriter(run, state)))
+            reporter = callbacks if cluster.is_chief else Callbacks()  # Only the chief reports progress.
+            stack.enter_context(reporter.track_progress(state.step, run.total_steps))
+            is_alone = cluster.num_workers == 1
+            loop = TrainingLoop(
+                run, state, train_step, inputs, evaluator, model.has_accuracy, is_alone, writer, reporter
+            )
+            state = loop.train()
         # A barrier, so that no worker exits while the chief is still writing. It fails if a peer disconnects
         # first, which is harmless because everything has been saved by then.
         with contextlib.suppress(tf.errors.OpError):
@@ -103,13 +112,19 @@ def _check_workers_agree(run: Run, state: TrainingState, devices: Devices) -> No
         )
 
 
-def _offset_dropout_seeds(network: keras.Model, devices: Devices) -> None:
+def _dev_evaluator(run: Run, model: ModelWithLoss, devices: Devices, stop_request: StopRequest) -> Evaluator | None:
+    if (dev := dev_split(run.dataset.manifest)) is None:
+        return None
+    # The other models' losses depend on an example's place and neighbours, so lanes would change their scores.
+    lanes = run.settings.lanes if isinstance(model, SupervisedModel) else 1
+    return Evaluator(model, devices, run.dataset, dev, run.settings.batch_size, lanes, stop_request)
+
+
+def _offset_dropout_seeds(model: ModelWithLoss, devices: Devices) -> None:
     """Give each replica its own dropout masks. Replica 0's seed, which is the one in checkpoints, is unchanged."""
-    for variable in network.variables:
-        if variable.name == "seed_generator_state":
-            copies = devices.strategy.experimental_local_results(variable.value)
-            for replica, copy in enumerate(copies, devices.share.first):
-                copy.assign_add(tf.constant([replica, 0], copy.dtype))
+    for seed in model.dropout_seeds:
+        for replica, copy in enumerate(devices.strategy.experimental_local_results(seed.value), devices.share.first):
+            copy.assign_add(tf.constant([replica, 0], copy.dtype))
 
 
 @contextlib.contextmanager
@@ -144,9 +159,10 @@ def _startup_messages(
             yield f"not used: {quote(name)}: {features.unusable.get(name, 'this model does not take it as an input')}"
     modes = [settings.precision] * (settings.precision != "float32") + ["XLA"] * xla
     yield f"device: {', '.join([devices.description, *modes])}"
+    parts = f", each in {settings.accumulate} parts" if settings.accumulate > 1 else ""
     lanes = f" from {order.lanes} lanes" if order.lanes > 1 else ""
     yield (
-        f"data: {order.split.num_examples:,} examples in batches of {order.batch_size:,}{lanes}: "
+        f"data: {order.split.num_examples:,} examples in batches of {order.batch_size:,}{lanes}{parts}: "
         f"{order.steps_per_epoch:,} steps per epoch, {run.total_steps:,} in total"
     )
     share = devices.share

@@ -1,90 +1,144 @@
-"""The training loop."""
+"""The training loop: calls of many steps each, and the evaluations, log lines and checkpoints between them."""
 
-import math
 import time
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
-from shardwright.schemas.errors import ShardwrightError, option
-from shardwright.trainer.run.callbacks import Callbacks, StopRequest
+from shardwright.schemas.errors import ShardwrightError
+from shardwright.trainer.run.callbacks import Callbacks
 from shardwright.trainer.run.checkpoints import TrainingState
 from shardwright.trainer.run.folder import Run
-from shardwright.trainer.run.metrics import MetricsLine, MetricsLog
-from shardwright.trainer.train.evaluation import EvaluationResult, Evaluator
-from shardwright.trainer.train.optimizers import learning_rate
+from shardwright.trainer.run.metrics import MetricsLine
+from shardwright.trainer.run.writer import RunWriter, divergence_error
+from shardwright.trainer.train.evaluation import Evaluator
+from shardwright.trainer.train.pacing import CALL_SECONDS, PacedInput
 from shardwright.trainer.train.planning import training_order
-from shardwright.trainer.train.step import BatchTotals, TrainStep
+from shardwright.trainer.train.step import StepResults, TrainStep
+
+
+class _Call(NamedTuple):
+    """A finished call. Its steps, which are counted from 1, are not timed singly: they share its time evenly."""
+
+    steps: range
+    results: StepResults
+    seconds: float
+    waited: float
+    ended_at: float
 
 
 @dataclass
 class TrainingLoop:
     run: Run
+    state: TrainingState
     train_step: TrainStep
+    inputs: PacedInput
     evaluator: Evaluator | None
     has_accuracy: bool
-    log: MetricsLog | None
+    is_only_worker: bool
+    writer: RunWriter | None
     """None on all workers except the chief, which is the only one that writes to the run folder."""
     callbacks: Callbacks
-    stop_request: StopRequest
 
-    def train(self, state: TrainingState, inputs: Any) -> TrainingState:
-        """Train from `state` until the run finishes or is asked to stop. The last step is always checkpointed."""
-        settings, total, per_epoch = self.run.settings, self.run.total_steps, training_order(self.run).steps_per_epoch
-        saved_at = time.monotonic()
-        for step in range(state.step + 1, total + 1):
-            started = time.perf_counter()
-            batch = next(inputs)
-            waited = time.perf_counter() - started
-            rate = learning_rate(settings, state.step, per_epoch, self.run.metadata.planned_steps)
-            totals, stop = self.train_step(batch, state.step, rate, self.stop_request.signal is not None)
-            if not math.isfinite(totals.loss):
-                raise self._divergence_error(f"the loss is {totals.loss} at step {step:,}")
-            state = state.replace(step=step)
-            line = {"step": step, "epoch": (step - 1) // per_epoch + 1, "learning_rate": rate}
-            line |= self._step_metrics(totals, waited, time.perf_counter() - started)
-            self.callbacks.on_step(step, totals.examples, line["loss"])
+    def __post_init__(self) -> None:
+        self._steps_per_epoch = training_order(self.run).steps_per_epoch
+        self._eval_every = self.run.settings.eval_every or self._steps_per_epoch
+        self._saved_state = self.state
+        self._unlogged: MetricsLine | None = None
 
-            evaluated = self.evaluator and (step % (settings.eval_every or per_epoch) == 0 or step == total)
-            if self.evaluator and evaluated:
-                dev = self.evaluator.evaluate()
-                state = state.after_evaluation(dev.score)
-                line |= self._report_evaluation(dev, line, state)
-            is_last = stop or self.run.is_finished(state)
-            if self.log and (step % settings.log_every == 0 or evaluated or is_last):
-                self.log.append(line)
-
-            due = settings.checkpoint_every and step % settings.checkpoint_every == 0
-            overdue = time.monotonic() - saved_at >= 60 * settings.checkpoint_minutes
-            if self.log and (is_last or due or overdue or step == state.best_step):
-                self.log.sync()
-                if not self.run.checkpoints.save(state, self.train_step.variables, settings.keep_checkpoints):
-                    raise self._divergence_error(f"the weights are not finite after step {step:,}")
-                saved_at = time.monotonic()
-            if is_last:
+    def train(self) -> TrainingState:
+        """Train until the run finishes, is asked to stop or cannot read its data. The last step is checkpointed."""
+        if self.state.unevaluated:
+            self._conclude(self.state.unevaluated)
+        while not (self.run.is_finished(self.state) or self.state.unevaluated):
+            if not (count := self.inputs.next_call(self.state.step, self._wanted_steps())):
                 break
-        return state
+            self._conclude(self._make_steps(count))
+        self._log_last_line()
+        self._checkpoint()
+        if failure := self.inputs.failure or (self.evaluator and self.evaluator.failure):
+            if self.writer:
+                self.writer.flush()
+            saved = f"The run is saved at step {self.state.step:,}, and the same command resumes it."
+            raise ShardwrightError(f"{failure.template} {saved}", failure.details)
+        return self.state
 
-    def _step_metrics(self, totals: BatchTotals, waited: float, seconds: float) -> MetricsLine:
-        weight = totals.weight or 1
-        return {
-            "loss": totals.loss / weight,
-            **({"accuracy": totals.correct / weight} if self.has_accuracy else {}),
-            "examples": round(totals.examples),
-            "examples_per_second": round(totals.examples / seconds, 1),
-            "input_wait": round(waited / seconds, 4),
-            "time": round(time.time(), 3),
-        }
+    def _wanted_steps(self) -> int:
+        """A call ends at each evaluation and checkpoint, and soon enough to answer a signal."""
+        settings, step = self.run.settings, self.state.step
+        limit = self.inputs.steps_in(
+            min(CALL_SECONDS, self.writer.checkpoint_interval) if self.writer else CALL_SECONDS
+        )
+        if asked := settings.steps_per_call:
+            # Several workers cannot cut a call short, because they would not all end it at the same step.
+            limit = asked if self.is_only_worker else min(asked, limit)
+        intervals = settings.checkpoint_every, self._eval_every if self.evaluator else 0
+        return min(limit, self.run.total_steps - step, *(every - step % every for every in intervals if every))
 
-    def _report_evaluation(self, dev: EvaluationResult, line: MetricsLine, state: TrainingState) -> MetricsLine:
-        best = " (best)" if state.best_step == state.step else ""
-        self.callbacks.on_message(f"epoch {line['epoch']}, step {state.step:,}: dev {dev}{best}")
+    def _make_steps(self, count: int) -> MetricsLine:
+        """Run one call, and log all its steps but the last, whose line is returned."""
+        began, first = time.perf_counter(), self.state.step + 1
+        results = self.train_step(self.state.step, count, 2 * CALL_SECONDS if self.is_only_worker else None)
+        seconds, waited = time.perf_counter() - began, self.inputs.waited
+        steps = range(first, first + len(results.learning_rates))
+        call = _Call(steps, results, seconds + waited, waited, time.time())
+        if self.writer:
+            logged = steps[:-1] if results.non_finite_loss is None else steps
+            self.writer.log(self._line(call, step) for step in logged if step % self.run.settings.log_every == 0)
+        if results.non_finite_loss is not None:
+            if self.writer:
+                self.writer.flush()
+            raise divergence_error(self.run, f"the loss is {results.non_finite_loss} at step {steps.stop:,}")
+        self.inputs.record(len(steps), seconds)
+        totals = results.totals
+        self.callbacks.on_step(steps[-1], totals.examples.sum(), totals.loss.sum() / (totals.weight.sum() or 1))
+        self.state = self.state.replace(step=steps[-1])
+        line = self._line(call, steps[-1])
+        if self.evaluator and (steps[-1] % self._eval_every == 0 or steps[-1] == self.run.total_steps):
+            self.state = self.state.replace(unevaluated=line)
+        return line
+
+    def _conclude(self, line: MetricsLine) -> None:
+        """Evaluate, log and checkpoint the current step, as far as each is due."""
+        settings, step, is_evaluated = self.run.settings, self.state.step, self.state.unevaluated is not None
+        self._unlogged = line | self._evaluate(line) if is_evaluated else line
+        if is_evaluated or step % settings.log_every == 0:
+            self._log_last_line()
+        is_due = settings.checkpoint_every and step % settings.checkpoint_every == 0
+        if is_due or step == self.state.best_step or (self.writer and self.writer.is_checkpoint_overdue):
+            self._checkpoint()
+
+    def _evaluate(self, line: MetricsLine) -> MetricsLine:
+        """Return the dev metrics. If the evaluation has to stop there are none, and the state keeps it pending."""
+        assert self.evaluator
+        if (dev := self.evaluator.evaluate()) is None:
+            return {}
+        self.state = self.state.after_evaluation(dev.score)
+        best = " (best)" if self.state.best_step == self.state.step else ""
+        self.callbacks.on_message(f"epoch {line['epoch']}, step {self.state.step:,}: dev {dev}{best}")
         accuracy = {} if dev.accuracy is None else {"dev_accuracy": dev.accuracy}
         return {"dev_loss": dev.loss, **accuracy, "dev_examples": dev.examples}
 
-    def _divergence_error(self, what: str) -> ShardwrightError:
-        steps = self.run.checkpoints.steps()
-        saved = f"The checkpoint of step {steps[-1]:,} is kept" if steps else "No checkpoint was written"
-        return ShardwrightError(
-            f"{self.run.folder}: {what}, so the run stops. {saved}. "
-            f"Start a new run with a lower {option('learning_rate')}, or with {option('clip_norm')}."
-        )
+    def _log_last_line(self) -> None:
+        if self.writer and self._unlogged:
+            self.writer.log([self._unlogged])
+        self._unlogged = None
+
+    def _checkpoint(self) -> None:
+        if self.writer and self.state != self._saved_state:
+            self.writer.checkpoint(self.state, self.train_step.variables)
+            self._saved_state = self.state
+
+    def _line(self, call: _Call, step: int) -> MetricsLine:
+        index, seconds = step - call.steps.start, call.seconds / len(call.steps)
+        loss, correct, weight, examples = (values.item(index) for values in call.results.totals)
+        return {
+            "step": step,
+            "epoch": (step - 1) // self._steps_per_epoch + 1,
+            "learning_rate": call.results.learning_rates.item(index),
+            "loss": loss / (weight or 1),
+            **({"accuracy": correct / (weight or 1)} if self.has_accuracy else {}),
+            "examples": round(examples),
+            "examples_per_second": round(examples / seconds, 1),
+            "input_wait": round(call.waited / call.seconds, 4),
+            "time": round(call.ended_at - (call.steps[-1] - step) * seconds, 3),
+        }

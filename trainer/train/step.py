@@ -1,148 +1,118 @@
-"""The compiled training step, which runs on any number of replicas."""
+"""The compiled training loop, which makes many steps in one call, on any number of replicas."""
 
-from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-import keras
+import numpy as np
 import tensorflow as tf
 
-from shardwright.schemas.errors import UsageError, option
-from shardwright.trainer.data.batches import Batch, Batches
-from shardwright.trainer.models.base import ExampleLosses, ModelWithLoss
-from shardwright.trainer.models.input_adapter import InputAdapter
-from shardwright.trainer.models.packed_gru import use_packed_grus
-from shardwright.trainer.models.registry import is_custom, spec_of
-from shardwright.trainer.run.settings import Settings
-from shardwright.trainer.train.devices import Devices
-from shardwright.trainer.train.optimizers import build_optimizer
+from shardwright.trainer.data.batches import Batch
+from shardwright.trainer.models.base import ModelWithLoss
+from shardwright.trainer.run.checkpoints import Variables
+from shardwright.trainer.run.folder import Run
+from shardwright.trainer.train.devices import HOST, Devices
+from shardwright.trainer.train.gradients import BatchGradients, BatchTotals
+from shardwright.trainer.train.kernels import choose_kernels
+from shardwright.trainer.train.optimizer import Optimizer
+from shardwright.trainer.train.planning import training_order
+from shardwright.trainer.train.schedule import learning_rates
 
 
-class BatchTotals(NamedTuple):
-    """The sums of `ExampleLosses` over a global batch, and the number of examples in it."""
+class StepResults(NamedTuple):
+    """The results of one call. Each array has an element for each step, up to the first whose loss is not finite."""
 
-    loss: float
-    correct: float
-    weight: float
-    examples: float
-
-
-class StepResult(NamedTuple):
     totals: BatchTotals
-    stop: bool
-    """Whether any worker asked to stop. All workers learn this at the same step, so none waits for ever."""
-
-
-def replica_totals(losses: ExampleLosses, batch: Batch) -> tf.Tensor:
-    """Return one replica's contribution to the `BatchTotals`, as a vector."""
-    parts = [losses.loss, losses.correct, losses.weight, tf.cast(batch.real, tf.float32)]
-    return tf.reduce_sum(tf.stack(parts), axis=1)
-
-
-def distributed_dataset(devices: Devices, batches: Batches, adapter: InputAdapter) -> tf.distribute.DistributedDataset:
-    """Return the batches as a dataset that gives each of this process's replicas its slice."""
-    dataset = batches.dataset(devices.share, adapter)
-    return devices.strategy.distribute_datasets_from_function(lambda _: dataset)
-
-
-def prefetch_one(batches: Iterator[Batch]) -> Generator[Batch, None, None]:
-    """Fetch each batch during the previous step. Even a batch that is ready takes Python half a millisecond to get."""
-    with ThreadPoolExecutor(1) as pool:
-        fetching = pool.submit(next, batches, None)
-        while (batch := fetching.result()) is not None:
-            fetching = pool.submit(next, batches, None)
-            yield batch
-
-
-def uses_xla(settings: Settings, model: ModelWithLoss, devices: Devices) -> bool:
-    unsupported = None
-    if any(tensor.dtype == "string" for tensor in model.network.inputs):
-        unsupported = "a model that looks up strings"
-    elif spec_of(settings.model).consecutive and devices.share.replicas > 1:
-        unsupported = f"{settings.model} on several devices"
-    if settings.xla is None:
-        return devices.on_gpu and spec_of(settings.model).xla_on_gpu and not unsupported
-    if settings.xla and unsupported:
-        raise UsageError(f"XLA cannot compile {unsupported}. Pass {option('xla', False)}.")
-    return settings.xla
-
-
-def _maybe_xla(function: Callable[..., Any], xla: bool) -> Callable[..., Any]:
-    return tf.function(function, jit_compile=True, autograph=False) if xla else function
+    learning_rates: np.ndarray
+    non_finite_loss: float | None
 
 
 class TrainStep:
-    """Applies one optimizer update to a model. Create it inside the scope of the devices' strategy."""
+    """Applies optimizer updates to a model. Create it inside the scope of the devices' strategy.
 
-    def __init__(self, model: ModelWithLoss, settings: Settings, devices: Devices) -> None:
-        self._model = model
-        self._settings = settings
-        self._strategy = devices.strategy
-        self._replicas = devices.share.replicas
-        self.xla = uses_xla(settings, model, devices)
-        if not (devices.on_gpu or self.xla or is_custom(settings.model)) and settings.precision == "float32":
-            use_packed_grus(model.network)
-        self.optimizer = build_optimizer(settings, model.network, self._replicas)
-        self._step: Any = None
+    A call runs one graph whatever its number of steps, so that number changes no result. The loop's condition reads
+    nothing that a device computes, so the host can queue the next step while the device works on this one.
+    """
+
+    def __init__(self, model: ModelWithLoss, run: Run, devices: Devices) -> None:
+        self._model, self._run, self._devices = model, run, devices
+        self.xla = choose_kernels(model, run.settings, devices)
+        self._optimizer = Optimizer(run.settings, model.network.trainable_variables)
+        self.graph_function: Any = None
 
     @property
-    def variables(self) -> dict[str, list[keras.Variable]]:
+    def variables(self) -> Variables:
         """Everything that training changes. A network's variables include the states of its random generators."""
-        return {"model": self._model.network.variables, "optimizer": self.optimizer.variables}
+        return {"model": self._model.network.variables, "optimizer": self._optimizer.variables}
 
-    def compile(self, spec: Any) -> None:
-        """Trace the step once, for every batch shape that `spec` allows."""
-        # XLA cannot compile the all-reduce, so with several replicas it compiles only the gradient computation.
-        single_replica = self._replicas == 1
-        compute_gradients = _maybe_xla(self._compute_gradients, self.xla and not single_replica)
+    def compile(self, iterator: Iterator[Batch]) -> None:
+        """Trace the loop once, for every batch shape. Call it outside the strategy's scope."""
+        run, strategy = self._run, self._devices.strategy
+        update, steps_per_epoch = self._update_function(), training_order(run).steps_per_epoch
+        with tf.device(HOST):
+            self._is_late = tf.Variable(False)
 
+        def train(steps_done: tf.Tensor, count: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            steps = tf.range(steps_done, steps_done + tf.cast(count, tf.int64))
+            rates = learning_rates(run.settings, steps, steps_per_epoch, run.metadata.planned_steps)
+            narrow_rates = tf.cast(rates, tf.float32)
+
+            def goes_on(index: tf.Tensor, _: tf.TensorArray) -> tf.Tensor:
+                with tf.device(HOST):
+                    return index < tf.where(self._is_late, 1, count)
+
+            def step(index: tf.Tensor, totals: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
+                on_replicas = strategy.run(update, (next(iterator), steps[index], narrow_rates[index]))
+                return index + 1, totals.write(index, strategy.experimental_local_results(on_replicas)[0])
+
+            unfilled = tf.TensorArray(tf.float32, count, element_shape=[len(BatchTotals._fields)])
+            done, filled = tf.while_loop(goes_on, step, (0, unfilled), parallel_iterations=1)
+            totals = filled.stack()[:done]
+            is_finite = tf.cast(tf.math.is_finite(totals[:, 0]), tf.float32)
+            return totals, rates, tf.reduce_sum(tf.math.cumprod(is_finite))
+
+        signature = [tf.TensorSpec([], tf.int64), tf.TensorSpec([], tf.int32)]
+        self.graph_function = tf.function(train, signature, autograph=False).get_concrete_function()
+
+    def __call__(self, steps_done: int, count: int, max_seconds: float | None) -> StepResults:
+        """Make `count` steps. After `max_seconds`, end with the step in progress."""
+        with self._deadline(max_seconds) if max_seconds and count > 1 else contextlib.nullcontext():
+            outputs = self.graph_function(tf.constant(steps_done, tf.int64), tf.constant(count))
+            totals, rates, num_finite = (output.numpy() for output in outputs)
+        good = int(num_finite)
+        non_finite_loss = float(totals[good, 0]) if good < len(totals) else None
+        return StepResults(BatchTotals(*totals[:good].T.astype(np.float64)), rates[:good], non_finite_loss)
+
+    @contextlib.contextmanager
+    def _deadline(self, seconds: float) -> Iterator[None]:
+        """The graph cannot read a clock itself, because TensorFlow forbids that when it is deterministic."""
+        timer = threading.Timer(seconds, self._is_late.assign, [True])
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+            timer.join()
+            self._is_late.assign(False)
+
+    def _update_function(self) -> Callable[[Batch, tf.Tensor, tf.Tensor], tf.Tensor]:
+        """Return one replica's step. XLA compiles neither an all-reduce nor a sparse update, so it may get a part."""
+        optimizer, replicas = self._optimizer, self._devices.share.replicas
+        is_simple = replicas * self._run.settings.accumulate == 1 and not any(
+            map(optimizer.updates_by_row, optimizer.weights)
+        )
+
+        def compiled_if(wanted: bool) -> Callable[[Callable], Callable]:
+            return tf.function(jit_compile=True, autograph=False) if wanted else lambda function: function
+
+        compile_part = compiled_if(self.xla and not is_simple)
+        batch_gradients = BatchGradients(self._model, optimizer, self._run.settings, replicas, compile_part)
+
+        @compiled_if(self.xla and is_simple)
         def update(batch: Batch, step: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
-            gradients, totals = compute_gradients(batch, step)
-            self._apply_gradients(gradients, totals[2], rate)
+            gradients, factor, totals = batch_gradients(batch, step)
+            optimizer.apply(gradients, rate, factor)
             return totals
 
-        def on_replica(batch: Batch, controls: tf.Tensor) -> tf.Tensor:
-            step = tf.cast(controls[0], tf.int64)
-            rate, stop = tf.unstack(tf.cast(controls[1:], tf.float32))
-            return tf.concat([_maybe_xla(update, self.xla and single_replica)(batch, step, rate), [stop]], axis=0)
-
-        @tf.function(input_signature=[spec, tf.TensorSpec([3], tf.float64)], autograph=False)
-        def on_all_replicas(batch: Batch, controls: tf.Tensor) -> tf.Tensor:
-            return self._strategy.reduce("SUM", self._strategy.run(on_replica, (batch, controls)), axis=None)
-
-        self._step = on_all_replicas.get_concrete_function()
-
-    def __call__(self, batch: Batch, steps_done: int, rate: float, stop: bool) -> StepResult:
-        """Run one update with the learning rate `rate`. `stop` tells all workers that this one wants to stop."""
-        *totals, stop_requests = self._step(batch, tf.constant([steps_done, rate, stop], tf.float64)).numpy().tolist()
-        return StepResult(BatchTotals(*totals), stop_requests > 0)
-
-    def _compute_gradients(self, batch: Batch, step: tf.Tensor) -> tuple[list[tf.Tensor], tf.Tensor]:
-        network, settings = self._model.network, self._settings
-        variables = [variable.value for variable in network.trainable_variables]
-        with tf.GradientTape() as tape:
-            losses = self._model.compute_loss(batch, step, training=True)
-            totals = replica_totals(losses, batch)
-            penalties = [tf.cast(tf.reduce_sum(loss), tf.float32) for loss in network.losses]
-            if settings.l2:
-                dense = (v for v in network.trainable_variables if v.name == "kernel" and len(v.shape) == 2)
-                penalties += [settings.l2 * tf.nn.l2_loss(kernel.value) for kernel in dense]
-            weight = tf.stop_gradient(totals[2])
-            # With several replicas, the global batch's weight is not known yet. `_apply_gradients` corrects for it.
-            divisor = tf.maximum(weight, 1) if self._replicas == 1 else settings.batch_size
-            objective = self.optimizer.scale_loss((totals[0] + weight * sum(penalties)) / divisor)
-        gradients = tape.gradient(objective, variables, unconnected_gradients="zero")
-        # Make sparse gradients dense. Otherwise Keras squares each slice before summing those of a repeated token.
-        return [tf.convert_to_tensor(gradient) for gradient in gradients], totals
-
-    def _apply_gradients(self, gradients: list[tf.Tensor], weight: tf.Tensor, rate: tf.Tensor) -> None:
-        settings = self._settings
-        if self._replicas > 1:
-            replica = tf.distribute.get_replica_context()
-            scale = settings.batch_size / tf.maximum(replica.all_reduce("SUM", weight), 1)
-            gradients = [gradient * scale for gradient in gradients]
-            if settings.clip_norm or settings.precision == "float16":
-                # All replicas must clip by the same factor, and skip the same steps after an overflow.
-                gradients = replica.all_reduce("MEAN", gradients)
-        self.optimizer.learning_rate = rate
-        self.optimizer.apply(gradients, self._model.network.trainable_variables)
+        return update

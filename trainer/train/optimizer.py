@@ -1,0 +1,139 @@
+"""Applies the gradients of a global batch to one replica's weights.
+
+Keras's optimizers are not used. They sum over replicas only after they clip, so exact clipping needs a second
+all-reduce. They also update all of an embedding table at each step, and wait for the device to skip a float16 overflow.
+This one has the same variables in the same order, so a checkpoint suits either.
+"""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from shardwright.trainer.run.settings import Settings
+from shardwright.trainer.train.update_rules import update_rule
+
+Gradient = tf.Tensor | tf.IndexedSlices
+
+_INITIAL_LOSS_SCALE = 2.0**15
+_LOSS_SCALE_GROWTH_STEPS = 2_000
+
+
+class LossScale:
+    """Keeps float16 gradients in range. The scale halves at an overflow, and doubles after many steps without one."""
+
+    def __init__(self) -> None:
+        self.scale = tf.Variable(_INITIAL_LOSS_SCALE)
+        self._good_steps = tf.Variable(0, dtype=tf.int64)
+        unused = [tf.Variable(0, dtype=tf.int64), tf.Variable(0.0)]  # The checkpoint format has them.
+        self.variables = [*unused, self._good_steps, self.scale]
+
+    def update(self, is_finite: tf.Tensor) -> None:
+        grows = tf.equal(self._good_steps + 1, _LOSS_SCALE_GROWTH_STEPS)
+        self.scale.assign(self.scale * tf.where(is_finite, tf.where(grows, 2.0, 1.0), 0.5))
+        self._good_steps.assign((self._good_steps + 1) * tf.cast(is_finite & ~grows, tf.int64))
+
+
+class Optimizer:
+    """Create it inside the strategy's scope. Each replica applies the same gradients to its own copy of everything."""
+
+    def __init__(self, settings: Settings, weights: list[keras.Variable]) -> None:
+        self.weights = weights
+        self.loss_scale = LossScale() if settings.precision == "float16" else None
+        self._settings = settings
+        self._rule = update_rule(settings)
+        self._iterations = tf.Variable(0, dtype=tf.int64)
+        self._rate = tf.Variable(settings.learning_rate)
+        self._slots = [
+            [
+                tf.Variable(tf.fill(weight.shape, tf.constant(value, weight.dtype)))
+                for value in (() if weight.overwrite_with_gradient else self._rule.slots)
+            ]
+            for weight in weights
+        ]
+
+    @property
+    def variables(self) -> list[tf.Variable]:
+        scaling = self.loss_scale.variables if self.loss_scale else []
+        return [*scaling, self._iterations, self._rate, *(slot for slots in self._slots for slot in slots)]
+
+    def updates_by_row(self, weight: keras.Variable) -> bool:
+        """Whether a sparse gradient of this weight stays sparse, so that only the rows of the batch are updated."""
+        return len(weight.shape) > 1 and 0 < self._settings.sparse_rows <= weight.shape[0]
+
+    def apply(self, gradients: list[Gradient], rate: tf.Tensor, factor: tf.Tensor | None = None) -> None:
+        """Make one update. The gradients are first multiplied by `factor`, divided by the loss scale, and clipped."""
+        gradients = [_without_repeats(g) if isinstance(g, tf.IndexedSlices) else g for g in gradients]
+        pairs = zip(gradients, self.weights, strict=True)
+        values = [_values(gradient) for gradient, weight in pairs if not weight.overwrite_with_gradient]
+        is_finite = None
+        if self.loss_scale:
+            is_finite = tf.reduce_all([tf.reduce_all(tf.math.is_finite(part)) for part in values])
+            factor = (1.0 if factor is None else factor) / self.loss_scale.scale
+            self.loss_scale.update(is_finite)
+        if limit := self._settings.clip_norm:
+            factor = 1.0 if factor is None else factor
+            norm = factor * tf.sqrt(2 * tf.add_n([tf.cast(tf.nn.l2_loss(part), tf.float32) for part in values]))
+            factor *= limit / tf.maximum(norm, limit)
+
+        step = self._iterations + 1
+        for weight, slots, gradient in zip(self.weights, self._slots, gradients, strict=True):
+            if weight.overwrite_with_gradient:  # Keras's float8 layers pass their next scale as a gradient.
+                _write(weight.value, None, gradient)
+            else:
+                self._update(weight, slots, gradient, factor, rate, step, is_finite)
+        self._iterations.assign(step if is_finite is None else tf.where(is_finite, step, step - 1))
+        self._rate.assign(rate)
+
+    def _update(
+        self,
+        weight: keras.Variable,
+        slots: list[tf.Variable],
+        gradient: Gradient,
+        factor: tf.Tensor | None,
+        rate: tf.Tensor,
+        step: tf.Tensor,
+        is_finite: tf.Tensor | None,
+    ) -> None:
+        variables = [weight.value, *slots]
+        rows = gradient.indices if isinstance(gradient, tf.IndexedSlices) else None
+        rate, step = tf.cast(rate, weight.dtype), tf.cast(step, weight.dtype)
+        values = _values(gradient) if factor is None else _values(gradient) * tf.cast(factor, weight.dtype)
+        decay = self._settings.weight_decay if len(weight.shape) > 1 and weight.name != "bias" else 0
+        if self._rule.update_in_place and rows is None and is_finite is None:
+            if decay:
+                _write(weight.value, None, weight.value * (1 - decay * rate))
+            self._rule.update_in_place(rate, step, values, *(variable.handle for variable in variables))
+        else:
+            before = [_read(variable, rows) for variable in variables]
+            decayed = before[0] * (1 - decay * rate) if decay else before[0]
+            after = self._rule.update(rate, step, values, decayed, *before[1:])
+            for variable, old, new in zip(variables, before, after, strict=True):
+                # A branch on `is_finite` would make the host wait for the device.
+                _write(variable, rows, new if is_finite is None else tf.where(is_finite, new, old))
+        if rows is not None:
+            # After a sparse access, TensorFlow would copy the whole table whenever the embedding layer reads it.
+            tf.raw_ops.DisableCopyOnRead(resource=weight.value.handle)
+        if weight.constraint:
+            _write(weight.value, None, weight.constraint(weight))
+
+
+def _values(gradient: Gradient) -> tf.Tensor:
+    return gradient.values if isinstance(gradient, tf.IndexedSlices) else gradient
+
+
+def _without_repeats(gradient: tf.IndexedSlices) -> tf.IndexedSlices:
+    rows, places = tf.unique(tf.cast(gradient.indices, tf.int64))
+    return tf.IndexedSlices(tf.math.unsorted_segment_sum(gradient.values, places, tf.size(rows)), rows)
+
+
+def _read(variable: Any, rows: tf.Tensor | None) -> tf.Tensor:
+    return variable.read_value() if rows is None else variable.sparse_read(rows)
+
+
+def _write(variable: Any, rows: tf.Tensor | None, values: tf.Tensor) -> None:
+    """Write through the handle, which is this replica's alone, whatever aggregation the variable asks for."""
+    if rows is None:
+        tf.raw_ops.AssignVariableOp(resource=variable.handle, value=values)
+    else:
+        tf.raw_ops.ResourceScatterUpdate(resource=variable.handle, indices=rows, updates=values)
