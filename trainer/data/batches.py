@@ -9,12 +9,13 @@ import numpy as np
 import tensorflow as tf
 
 from shardwright.reader.chunks import ChunkReader
+from shardwright.reader.layout import BatchLayout
 from shardwright.reader.loading.windows import RowChoice
 from shardwright.reader.ordering import Order
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.kernels.ndarrays import Ints
 from shardwright.trainer.data.bridge import ChunkSource, without_autograph
-from shardwright.trainer.data.tensors import BatchFields, ChunkValues, JoinedColumns, Tensors, features_of
+from shardwright.trainer.data.tensors import BatchFields, ChunkValues, JoinedColumns, Tensors, as_one_batch, features_of
 
 
 class Batch(NamedTuple):
@@ -73,8 +74,7 @@ class Batches:
 
         # It is not mapped inside `split`, where TensorFlow would take a millisecond to set it up for each chunk.
         def batch_of(fields: BatchFields, shared: ChunkValues) -> Any:
-            features = features_of(fields, shared, reader.layout, joined or {})
-            return finish(Batch(features, fields.real, fields.rows, fields.document_starts))
+            return finish(_batch_of(fields, shared, reader.layout, joined or {}))
 
         return (
             source.dataset(chunks_ahead)
@@ -84,6 +84,21 @@ class Batches:
             .apply(tf.data.experimental.assert_cardinality(count))
             .prefetch(tf.data.AUTOTUNE)
         )
+
+    def stacks(
+        self, rows: RowChoice, finish: Callable[[Batch], Batch], chunks_ahead: int, joined: JoinedColumns
+    ) -> tf.data.Dataset:
+        """Like `dataset`, but each element is a chunk's batches, stacked. The features must have fixed shapes."""
+        reader = ChunkReader(self._dataset, self.order, self._names, rows)
+        self.sources.append(source := ChunkSource(reader, self.steps))
+
+        def stack_of(fields: BatchFields, shared: ChunkValues) -> Batch:
+            batch = finish(_batch_of(*as_one_batch(fields, shared, reader.layout), reader.layout, joined))
+            leading = tf.unstack(tf.shape(fields.rows))
+            return tf.nest.map_structure(lambda values: tf.reshape(values, [*leading, *values.shape[1:]]), batch)
+
+        chunks = source.dataset(chunks_ahead).take_while(without_autograph(lambda fields, _: tf.size(fields.rows) > 0))
+        return chunks.map(without_autograph(stack_of)).prefetch(1)
 
     @contextlib.contextmanager
     def plain_errors(self) -> Iterator[None]:
@@ -95,3 +110,7 @@ class Batches:
                 if source.failure:
                     raise source.failure from None
             raise
+
+
+def _batch_of(fields: BatchFields, shared: ChunkValues, layout: BatchLayout, joined: JoinedColumns) -> Batch:
+    return Batch(features_of(fields, shared, layout, joined), fields.real, fields.rows, fields.document_starts)

@@ -98,6 +98,20 @@ def features_of(fields: BatchFields, shared: ChunkValues, layout: BatchLayout, j
     return {key: features[key] for key in (*layout.keys, *joined) if key in features}
 
 
+def as_one_batch(fields: BatchFields, shared: ChunkValues, layout: BatchLayout) -> tuple[BatchFields, ChunkValues]:
+    """Join all the batches of a chunk, whose features have fixed shapes, into one."""
+    count, num_rows = tf.unstack(tf.shape(fields.rows, tf.int64))
+    spans, values = [], []
+    for group, flat, span in zip(layout.groups, shared.values, fields.spans, strict=True):
+        without_gaps = tf.reshape(flat, [count, -1])[:, : span.size[0, 0]]
+        values.append(
+            tf.reshape(tf.transpose(tf.reshape(without_gaps, [count, len(group.names), -1]), [1, 0, 2]), [-1])
+        )
+        spans.append(Span([0], [-1], tf.stack(_dimensions(group, count * num_rows, 1))))
+    flags = (tf.reshape(array, [-1]) for array in (fields.real, fields.rows, fields.document_starts))
+    return BatchFields(tuple(spans), (), *flags), shared._replace(values=tuple(values))
+
+
 def with_shape(tensor: tf.Tensor, shape: Iterable[int | None]) -> tf.Tensor:
     tensor.set_shape(shape)  # Unlike `ensure_shape`, it adds no op.
     return tensor

@@ -49,6 +49,8 @@ class ModelSpec:
     xla_on_gpu: bool = False
     """Whether to compile with XLA by default on a GPU. That does not suit sequence models: XLA would take
     recurrent layers off cuDNN, and would compile again for each padded length."""
+    xla_on_cpu: bool = False
+    """The same for one CPU. XLA's convolutions are slower there than TensorFlow's."""
 
     @property
     def supervised(self) -> bool:
@@ -88,9 +90,10 @@ MODELS = {
         ("regression", "hidden", "dropout"),
         {"dropout": 0.2, "schedule": "exponential"},
         xla_on_gpu=True,
+        xla_on_cpu=True,
     ),
     "linear": ModelSpec(
-        "linear:build", (_LABEL, _FIXED), ("regression",), {"schedule": "exponential"}, xla_on_gpu=True
+        "linear:build", (_LABEL, _FIXED), ("regression",), {"schedule": "exponential"}, xla_on_gpu=True, xla_on_cpu=True
     ),
     "quick-thoughts": ModelSpec(
         "quick_thoughts:QuickThoughts",

@@ -18,7 +18,7 @@ from shardwright.trainer.run.checkpoints import CheckpointFolder, TrainingState
 from shardwright.trainer.run.settings import Settings, to_toml
 
 FORMAT_VERSION: Final = 2
-"""Version 2 added `lanes`. A run or a feed of version 1 has one lane, and is written as version 2 when it resumes."""
+"""Every field that version 2 added defaults to what version 1 did. An older run is rewritten when it resumes."""
 METADATA_FILE = "run.json"
 CONFIG_FILE = "config.toml"
 ARCHITECTURE_FILE = "model.json"
@@ -38,6 +38,10 @@ class RunMetadata(Stored):
     dataset: str = Field(description="The dataset's folder, either absolute or relative to the run's folder.")
     planned_steps: PositiveInt = Field(description="The length first asked for. A cosine schedule decays over it.")
     model_digest: str | None = Field(default=None, description="A hash of a custom model's file and function name.")
+    xla_on_cpu: bool = Field(
+        default=False,
+        description="Whether `xla` defaults to on for a CPU. It is kept because XLA changes dropout masks.",
+    )
     settings: Settings
 
 

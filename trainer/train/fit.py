@@ -26,12 +26,11 @@ from shardwright.trainer.run.writer import RunWriter
 from shardwright.trainer.train.cluster import Cluster
 from shardwright.trainer.train.devices import Devices, all_devices
 from shardwright.trainer.train.evaluation import Evaluator
-from shardwright.trainer.train.kernels import explain_device_errors
+from shardwright.trainer.train.kernels import explain_device_errors, make_train_step
 from shardwright.trainer.train.loop import TrainingLoop
 from shardwright.trainer.train.pacing import PacedInput
 from shardwright.trainer.train.planning import training_order
 from shardwright.trainer.train.setup import TrainingSetup
-from shardwright.trainer.train.step import TrainStep
 
 _MAY_DIFFER_BY_WORKER = {
     "model",
@@ -61,7 +60,7 @@ def fit(setup: TrainingSetup, callbacks: Callbacks) -> FitResult:
         _check_workers_agree(run, state, devices)
         with devices.strategy.scope():
             model = building.build(dataset, settings)
-            train_step = TrainStep(model, run, devices)
+            train_step = make_train_step(model, run, devices)
             if checkpoint:
                 checkpoint.restore(train_step.variables)
                 checkpoint.arrays.clear()  # Free the second copy of the weights.
@@ -75,7 +74,7 @@ def fit(setup: TrainingSetup, callbacks: Callbacks) -> FitResult:
             stop_request = stack.enter_context(callbacks.watch_for_stop())
             stack.enter_context(explain_device_errors(settings, train_step.xla))
             stack.enter_context(batches.plain_errors())
-            inputs = PacedInput(devices, batches, adapter, stop_request, settings.accumulate)
+            inputs = PacedInput(devices, batches, adapter, stop_request, settings.accumulate, train_step.takes_stacks)
             evaluator = _dev_evaluator(run, model, devices, stop_request)
             for message in _startup_messages(run, state, model, devices, train_step.xla):
                 callbacks.on_message(message)

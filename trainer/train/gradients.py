@@ -8,7 +8,7 @@ import tensorflow as tf
 from shardwright.trainer.data.batches import Batch
 from shardwright.trainer.models.base import ContrastiveModel, ExampleLosses, ModelWithLoss
 from shardwright.trainer.run.settings import Settings
-from shardwright.trainer.train.optimizer import Gradient, Optimizer
+from shardwright.trainer.train.optimizer import Gradient, Optimizer, updates_by_row
 
 
 class BatchTotals(NamedTuple):
@@ -106,7 +106,7 @@ class BatchGradients:
         gradients = tape.gradient(objective, [weight.value for weight in weights], unconnected_gradients="zero")
         return [
             tf.IndexedSlices(gradient.values, gradient.indices)
-            if isinstance(gradient, tf.IndexedSlices) and self._optimizer.updates_by_row(weight)
+            if isinstance(gradient, tf.IndexedSlices) and updates_by_row(weight, self._settings)
             else tf.convert_to_tensor(gradient)
             for gradient, weight in zip(gradients, weights, strict=True)
         ]

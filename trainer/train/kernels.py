@@ -11,23 +11,33 @@ from shardwright.schemas.errors import ShardwrightError, UsageError, option
 from shardwright.trainer.models.base import ModelWithLoss
 from shardwright.trainer.models.packed_gru import with_packed_grus
 from shardwright.trainer.models.registry import is_custom, spec_of
+from shardwright.trainer.run.folder import Run
 from shardwright.trainer.run.settings import Settings
 from shardwright.trainer.train.devices import Devices
+from shardwright.trainer.train.stacked_step import StackedTrainStep
+from shardwright.trainer.train.step import TrainStep, is_plain_step
 
 
-def choose_kernels(model: ModelWithLoss, settings: Settings, devices: Devices) -> bool:
-    """Prepare the model for its devices, and return whether XLA will compile it."""
-    xla = _uses_xla(model, settings, devices)
+def make_train_step(model: ModelWithLoss, run: Run, devices: Devices) -> TrainStep:
+    """Prepare the model for its devices, and return the fastest loop for it. Call it inside the strategy's scope."""
+    settings = run.settings
+    can_stack = (
+        not devices.on_gpu
+        and not is_custom(settings.model)  # Padding rows would change the statistics of a batch normalization.
+        and is_plain_step(model, settings, devices)
+        and all(None not in tensor.shape[1:] for tensor in model.network.inputs)
+    )
+    xla = _uses_xla(model, settings, devices, can_stack and run.metadata.xla_on_cpu)
     if xla:
         for layer in _all_layers(model.network):
             if isinstance(layer, keras.layers.GRU | keras.layers.LSTM):
                 layer.use_cudnn = False  # XLA cannot compile cuDNN's op, which Keras picks whenever it sees a GPU.
     elif not (devices.on_gpu or is_custom(settings.model)) and settings.precision == "float32":
         model.runnable = with_packed_grus(model.network)
-    return xla
+    return (StackedTrainStep if xla and can_stack else TrainStep)(model, run, devices, xla)
 
 
-def _uses_xla(model: ModelWithLoss, settings: Settings, devices: Devices) -> bool:
+def _uses_xla(model: ModelWithLoss, settings: Settings, devices: Devices, wanted_on_cpu: bool) -> bool:
     spec, unsupported = spec_of(settings.model), None
     if any(tensor.dtype == "string" for tensor in model.network.inputs):
         unsupported = "a model that looks up strings"
@@ -38,7 +48,7 @@ def _uses_xla(model: ModelWithLoss, settings: Settings, devices: Devices) -> boo
     elif settings.deterministic and devices.on_gpu and any(map(_is_max_pooling, _all_layers(model.network))):
         unsupported = f"max pooling for a GPU with {option('deterministic', True)}"
     if settings.xla is None:
-        return devices.on_gpu and spec.xla_on_gpu and not (unsupported or settings.deterministic)
+        return not unsupported and (spec.xla_on_gpu and not settings.deterministic if devices.on_gpu else wanted_on_cpu)
     if settings.xla and unsupported:
         raise UsageError(f"XLA cannot compile {unsupported}. Pass {option('xla', False)}.")
     return settings.xla

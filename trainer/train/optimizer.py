@@ -5,7 +5,7 @@ all-reduce. They also update all of an embedding table at each step, and wait fo
 This one has the same variables in the same order, so a checkpoint suits either.
 """
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import keras
 import tensorflow as tf
@@ -13,10 +13,15 @@ import tensorflow as tf
 from shardwright.trainer.run.settings import Settings
 from shardwright.trainer.train.update_rules import update_rule
 
-Gradient = tf.Tensor | tf.IndexedSlices
+Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices
 
 _INITIAL_LOSS_SCALE = 2.0**15
 _LOSS_SCALE_GROWTH_STEPS = 2_000
+
+
+def updates_by_row(weight: keras.Variable, settings: Settings) -> bool:
+    """Whether a sparse gradient of this weight stays sparse, so that only the rows of the batch are updated."""
+    return len(weight.shape) > 1 and weight.name != "kernel" and 0 < settings.sparse_rows <= weight.shape[0]
 
 
 class LossScale:
@@ -56,10 +61,6 @@ class Optimizer:
     def variables(self) -> list[tf.Variable]:
         scaling = self.loss_scale.variables if self.loss_scale else []
         return [*scaling, self._iterations, self._rate, *(slot for slots in self._slots for slot in slots)]
-
-    def updates_by_row(self, weight: keras.Variable) -> bool:
-        """Whether a sparse gradient of this weight stays sparse, so that only the rows of the batch are updated."""
-        return len(weight.shape) > 1 and 0 < self._settings.sparse_rows <= weight.shape[0]
 
     def apply(self, gradients: list[Gradient], rate: tf.Tensor, factor: tf.Tensor | None = None) -> None:
         """Make one update. The gradients are first multiplied by `factor`, divided by the loss scale, and clipped."""

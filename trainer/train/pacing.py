@@ -30,13 +30,19 @@ class PacedInput:
     """
 
     def __init__(
-        self, devices: Devices, batches: Batches, adapter: InputAdapter, stop_request: StopRequest, parts: int = 1
+        self,
+        devices: Devices,
+        batches: Batches,
+        adapter: InputAdapter,
+        stop_request: StopRequest,
+        parts: int = 1,
+        stacks: bool = False,
     ) -> None:
-        """Each replica's rows are padded to a multiple of `parts`."""
+        """Each replica's rows are padded to a multiple of `parts`. With `stacks`, batches come in stacks."""
         self._devices, self._batches, self._stop_request = devices, batches, stop_request
-        dataset = batches.dataset(
-            dataclasses.replace(devices.share, parts=parts), adapter, _CHUNKS_AHEAD, adapter.joined
-        )
+        # In stacks, an epoch's last batch is padded to the size of the others, so that XLA compiles only once.
+        share = dataclasses.replace(devices.share, parts=batches.order.batch_size if stacks else parts)
+        dataset = (batches.stacks if stacks else batches.dataset)(share, adapter, _CHUNKS_AHEAD, adapter.joined)
         self._source = batches.sources[-1]
         self._dataset = devices.strategy.distribute_datasets_from_function(lambda _: dataset)
         self._step_seconds = CALL_SECONDS

@@ -23,6 +23,9 @@ from shardwright.trainer.run.folder import (
 )
 from shardwright.trainer.run.settings import CHANGEABLE_ON_RESUME, Overrides, Settings, format_value, merge
 
+_MIN_STEPS_FOR_XLA = 200
+"""Steps in an epoch. Compiling takes 1 to 3 seconds and saves 1 to 3 ms a step, so ten such epochs repay it."""
+
 
 def default_run_name(dataset: Dataset, overrides: Overrides) -> str:
     """Join the names of the dataset's folder and of the model."""
@@ -42,12 +45,14 @@ def plan_run(folder: str, dataset: Dataset, overrides: Overrides) -> Run:
     elif CheckpointFolder(folder).steps():
         return _plan_resume(Run.open(folder), dataset, overrides)
     settings = resolve_settings(dataset, overrides)
+    steps_per_epoch = dataset.split(TRAIN).num_examples / settings.batch_size
     metadata = RunMetadata(
         format_version=FORMAT_VERSION,
         ordering_version=ordering.VERSION,
         dataset=storage.absolute(dataset.folder),
         planned_steps=count_steps(dataset, settings),
         model_digest=model_digest(settings.model),
+        xla_on_cpu=spec_of(settings.model).xla_on_cpu and steps_per_epoch >= _MIN_STEPS_FOR_XLA,
         settings=settings,
     )
     return Run(folder, metadata, dataset)

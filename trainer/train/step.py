@@ -12,10 +12,10 @@ from shardwright.trainer.data.batches import Batch
 from shardwright.trainer.models.base import ModelWithLoss
 from shardwright.trainer.run.checkpoints import Variables
 from shardwright.trainer.run.folder import Run
+from shardwright.trainer.run.settings import Settings
 from shardwright.trainer.train.devices import HOST, Devices
 from shardwright.trainer.train.gradients import BatchGradients, BatchTotals
-from shardwright.trainer.train.kernels import choose_kernels
-from shardwright.trainer.train.optimizer import Optimizer
+from shardwright.trainer.train.optimizer import Optimizer, updates_by_row
 from shardwright.trainer.train.planning import training_order
 from shardwright.trainer.train.schedule import learning_rates
 
@@ -35,9 +35,11 @@ class TrainStep:
     nothing that a device computes, so the host can queue the next step while the device works on this one.
     """
 
-    def __init__(self, model: ModelWithLoss, run: Run, devices: Devices) -> None:
+    takes_stacks = False
+
+    def __init__(self, model: ModelWithLoss, run: Run, devices: Devices, xla: bool) -> None:
         self._model, self._run, self._devices = model, run, devices
-        self.xla = choose_kernels(model, run.settings, devices)
+        self.xla = xla
         self._optimizer = Optimizer(run.settings, model.network.trainable_variables)
         self.graph_function: Any = None
 
@@ -48,14 +50,15 @@ class TrainStep:
 
     def compile(self, iterator: Iterator[Batch]) -> None:
         """Trace the loop once, for every batch shape. Call it outside the strategy's scope."""
-        run, strategy = self._run, self._devices.strategy
-        update, steps_per_epoch = self._update_function(), training_order(run).steps_per_epoch
+        strategy = self._devices.strategy
+        # XLA compiles neither an all-reduce nor an update by row, so then it gets only the gradients of each part.
+        is_whole = is_plain_step(self._model, self._run.settings, self._devices)
+        update = self._update_function(_xla_if(self.xla and is_whole), _xla_if(self.xla and not is_whole))
         with tf.device(HOST):
             self._is_late = tf.Variable(False)
 
         def train(steps_done: tf.Tensor, count: tf.Tensor) -> tuple[tf.Tensor, ...]:
-            steps = tf.range(steps_done, steps_done + tf.cast(count, tf.int64))
-            rates = learning_rates(run.settings, steps, steps_per_epoch, run.metadata.planned_steps)
+            steps, rates = self._schedule(steps_done, count)
             narrow_rates = tf.cast(rates, tf.float32)
 
             def goes_on(index: tf.Tensor, _: tf.TensorArray) -> tf.Tensor:
@@ -68,9 +71,7 @@ class TrainStep:
 
             unfilled = tf.TensorArray(tf.float32, count, element_shape=[len(BatchTotals._fields)])
             done, filled = tf.while_loop(goes_on, step, (0, unfilled), parallel_iterations=1)
-            totals = filled.stack()[:done]
-            is_finite = tf.cast(tf.math.is_finite(totals[:, 0]), tf.float32)
-            return totals, rates, tf.reduce_sum(tf.math.cumprod(is_finite))
+            return self._outputs(filled.stack()[:done], rates)
 
         signature = [tf.TensorSpec([], tf.int64), tf.TensorSpec([], tf.int32)]
         self.graph_function = tf.function(train, signature, autograph=False).get_concrete_function()
@@ -78,8 +79,23 @@ class TrainStep:
     def __call__(self, steps_done: int, count: int, max_seconds: float | None) -> StepResults:
         """Make `count` steps. After `max_seconds`, end with the step in progress."""
         with self._deadline(max_seconds) if max_seconds and count > 1 else contextlib.nullcontext():
-            outputs = self.graph_function(tf.constant(steps_done, tf.int64), tf.constant(count))
-            totals, rates, num_finite = (output.numpy() for output in outputs)
+            return self._results(self.graph_function(tf.constant(steps_done, tf.int64), tf.constant(count)))
+
+    def _schedule(self, steps_done: tf.Tensor, count: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Return the numbers, from 0, and the learning rates of the next `count` steps."""
+        run, steps = self._run, tf.range(steps_done, steps_done + tf.cast(count, tf.int64))
+        return steps, learning_rates(
+            run.settings, steps, training_order(run).steps_per_epoch, run.metadata.planned_steps
+        )
+
+    @staticmethod
+    def _outputs(totals: tf.Tensor, rates: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        """Add the number of steps before the first whose loss is not finite."""
+        return totals, rates, tf.reduce_sum(tf.math.cumprod(tf.cast(tf.math.is_finite(totals[:, 0]), tf.float32)))
+
+    @staticmethod
+    def _results(outputs: tuple[tf.Tensor, ...]) -> StepResults:
+        totals, rates, num_finite = (output.numpy() for output in outputs)
         good = int(num_finite)
         non_finite_loss = float(totals[good, 0]) if good < len(totals) else None
         return StepResults(BatchTotals(*totals[:good].T.astype(np.float64)), rates[:good], non_finite_loss)
@@ -96,23 +112,24 @@ class TrainStep:
             timer.join()
             self._is_late.assign(False)
 
-    def _update_function(self) -> Callable[[Batch, tf.Tensor, tf.Tensor], tf.Tensor]:
-        """Return one replica's step. XLA compiles neither an all-reduce nor a sparse update, so it may get a part."""
+    def _update_function(self, compile_whole: Callable, compile_part: Callable) -> Callable[..., tf.Tensor]:
+        """Return one replica's step, which gives the global batch's totals."""
         optimizer, replicas = self._optimizer, self._devices.share.replicas
-        is_simple = replicas * self._run.settings.accumulate == 1 and not any(
-            map(optimizer.updates_by_row, optimizer.weights)
-        )
-
-        def compiled_if(wanted: bool) -> Callable[[Callable], Callable]:
-            return tf.function(jit_compile=True, autograph=False) if wanted else lambda function: function
-
-        compile_part = compiled_if(self.xla and not is_simple)
         batch_gradients = BatchGradients(self._model, optimizer, self._run.settings, replicas, compile_part)
 
-        @compiled_if(self.xla and is_simple)
         def update(batch: Batch, step: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
             gradients, factor, totals = batch_gradients(batch, step)
             optimizer.apply(gradients, rate, factor)
             return totals
 
-        return update
+        return compile_whole(update)
+
+
+def is_plain_step(model: ModelWithLoss, settings: Settings, devices: Devices) -> bool:
+    """Whether a step is one part on one replica, and updates whole weights. XLA can compile all of such a step."""
+    by_row = any(updates_by_row(weight, settings) for weight in model.network.trainable_variables)
+    return devices.share.replicas * settings.accumulate == 1 and not by_row
+
+
+def _xla_if(wanted: bool) -> Callable[[Callable], Callable]:
+    return tf.function(jit_compile=True, autograph=False) if wanted else lambda function: function
