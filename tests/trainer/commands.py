@@ -69,6 +69,12 @@ def metrics(run):
     return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
 
 
+def results(run):
+    """The metrics that do not depend on the clock."""
+    keys = ("step", "epoch", "loss", "accuracy", "learning_rate", "examples", "dev_loss", "dev_accuracy")
+    return [[line.get(key) for key in keys] for line in metrics(run)]
+
+
 def last_arrays(run):
     """The bytes of every variable in a run's last checkpoint."""
     checkpoints = CheckpointFolder(str(run))

@@ -72,6 +72,29 @@ def table(folder, sizes=SIZES, missing=True):
     return write_dataset(folder, features, {k: split(n) for k, n in sizes.items()}, label="price")
 
 
+def columns(folder, missing="cg"):
+    """Single numbers of four kinds, in mixed order and around an array. The label follows from two of them."""
+    rng = np.random.default_rng(0)
+    types = dict(zip("abcdefgh", ["float32", "int64", "float64", "bool"] * 2, strict=True))
+    features = {}
+    for name, dtype in types.items():
+        features[name] = feature(dtype, present=f"{name}_present" if name in missing else None)
+        features |= {f"{name}_present": feature("int64")} if name in missing else {}
+        features |= {"pair": feature("float32", 2)} if name == "b" else {}
+
+    def split(count):
+        values = {name: rng.normal(10 * n, n + 1, count) for n, name in enumerate(types)}
+        values |= {"d": values["d"] > 30, "h": values["h"] > 75, "pair": rng.normal(size=(count, 2))}
+        values["y"] = (values["e"] - 40 > values["f"] - 50) * 1
+        values |= {name: values[name].astype(dtype) for name, dtype in types.items()}
+        for name in missing:
+            values[f"{name}_present"] = rng.random(count) > 0.2
+            values[name] *= values[f"{name}_present"]
+        return values
+
+    return write_dataset(folder, features | {"y": feature("int64")}, {k: split(n) for k, n in SIZES.items()}, label="y")
+
+
 def sentences(folder, sizes=SIZES, vocabulary=VOCABULARY, **options):
     """Token ids whose label is their topic. Some are empty."""
     rng = np.random.default_rng(0)

@@ -5,13 +5,10 @@ If one fails after an upgrade, fix that code before raising the version cap in s
 
 import json
 import re
-import subprocess
-import sys
 import warnings
 
 import keras
 import numpy as np
-import pytest
 import tensorflow as tf
 
 from shardwright.trainer.cli.quiet import IGNORED_WARNINGS
@@ -23,26 +20,6 @@ def small_network(*layers):
     for layer in layers:
         values = layer(values)
     return keras.Model(inputs, values)
-
-
-@pytest.mark.filterwarnings("ignore:Layer .* was passed an input with a mask")
-def test_a_gru_runs_its_recurrence_through_inner_loop():
-    """models/packed_gru.py replaces this method on the two halves of a Bidirectional, or on a single GRU."""
-    calls = []
-    layer = keras.layers.Bidirectional(keras.layers.GRU(2, return_sequences=True))
-    layer.build((None, None, 1))
-
-    def inner_loop(*args, **kwargs):
-        calls.append((args, set(kwargs)))
-        last = tf.zeros([1, 2])
-        return last, tf.reshape(tf.range(6.0), [1, 3, 2]), [last]
-
-    layer.forward_layer.inner_loop = layer.backward_layer.inner_loop = inner_loop
-    outputs = layer(tf.ones([1, 3, 1]), mask=tf.ones([1, 3], tf.bool))
-    assert calls == [((), {"sequences", "initial_state", "mask", "training"})] * 2
-    assert "inner_loop" in vars(keras.layers.GRU)
-    # The backward half returns its steps in the order that it read them, and Bidirectional reverses them.
-    assert outputs.numpy().tolist() == [[[0, 1, 4, 5], [2, 3, 2, 3], [4, 5, 0, 1]]]
 
 
 def test_a_gru_cell_stores_its_gates_as_update_reset_candidate():
@@ -62,7 +39,7 @@ def test_a_gru_cell_stores_its_gates_as_update_reset_candidate():
 
 
 def test_dropout_keeps_its_seed_and_a_counter_in_a_model_variable():
-    """train/fit.py finds the variable by name and offsets its first element. Checkpoints save it."""
+    """models/base.py finds the variable by name, and train/fit.py offsets its first element."""
     network = small_network(keras.layers.Dropout(0.5, seed=7))
     [state] = network.variables
     assert (state.name, state.numpy().tolist()) == ("seed_generator_state", [7, 0])
@@ -80,32 +57,6 @@ def test_variables_keep_their_names_and_order():
         *("kernel", "recurrent_kernel", "bias", "seed_generator_state"),
         *("kernel", "bias"),
     ]
-
-
-@pytest.mark.parametrize(
-    ("make", "names"),
-    [
-        (keras.optimizers.Adam, "iteration learning_rate kernel_momentum kernel_velocity bias_momentum bias_velocity"),
-        (keras.optimizers.RMSprop, "iteration learning_rate kernel_velocity bias_velocity"),
-        (keras.optimizers.Adagrad, "iteration learning_rate kernel_accumulator bias_accumulator"),
-        (
-            lambda: keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(momentum=0.9)),
-            "iteration learning_rate step_counter dynamic_scale iteration learning_rate kernel_momentum bias_momentum",
-        ),
-    ],
-)
-def test_optimizer_variables_keep_their_order(make, names):
-    """Checkpoints match these by position too, and many have equal shapes, so a swap would go unnoticed."""
-    optimizer = make()
-    optimizer.build(small_network(keras.layers.Dense(2, name="layer")).trainable_variables)
-    assert [variable.name.removeprefix("layer_") for variable in optimizer.variables] == names.split()
-
-
-def test_a_loss_scale_optimizer_passes_a_new_learning_rate_on():
-    """train/step.py sets the rate on the outer optimizer before each update."""
-    inner = keras.optimizers.SGD(1.0)
-    keras.optimizers.LossScaleOptimizer(inner).learning_rate = 0.25
-    assert float(inner.learning_rate) == 0.25
 
 
 def test_a_functional_model_lists_its_operations_with_the_output_last():
@@ -137,42 +88,21 @@ def test_the_warnings_that_the_commands_hide_keep_their_text():
         assert any(re.match(pattern, str(warning.message)) for warning in caught), pattern
 
 
-ON_TWO_DEVICES = """
-import json, keras, tensorflow as tf
-
-[cpu] = tf.config.list_physical_devices("CPU")
-tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
-strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
-
-def uses_optionals(enabled):
-    strategy.extended.experimental_enable_get_next_as_optional = enabled
-    inputs = strategy.distribute_datasets_from_function(lambda _: tf.data.Dataset.range(4).batch(1))
-    graph = tf.function(lambda iterator: next(iterator), autograph=False).get_concrete_function(iter(inputs)).graph
-    return any(op.type == "IteratorGetNextAsOptional" for op in graph.get_operations())
-
-with strategy.scope():
-    weight = keras.Variable([0.0])
-    optimizer = keras.optimizers.SGD(1.0, global_clipnorm=1.0)
-    optimizer.build([weight])
-update = lambda: optimizer.apply([tf.constant([10.0])], [weight])
-tf.function(lambda: strategy.run(update), autograph=False)()
-print(json.dumps({"optionals": [uses_optionals(True), uses_optionals(False)], "weight": float(weight.numpy()[0])}))
-"""
-
-
-@pytest.fixture(scope="module")
-def on_two_devices():
-    """Logical devices can only be set before TensorFlow starts, so this takes a process of its own."""
-    done = subprocess.run([sys.executable, "-c", ON_TWO_DEVICES], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr[-3000:]
-    return json.loads(done.stdout)
-
-
-def test_a_strategy_can_skip_its_end_of_input_check(on_two_devices):
+def test_a_strategy_can_skip_its_end_of_input_check():
     """train/devices.py sets `experimental_enable_get_next_as_optional` on the strategy's `extended`."""
-    assert on_two_devices["optionals"] == [True, False]
+    strategy = tf.distribute.OneDeviceStrategy("CPU:0")
+
+    def uses_optionals(enabled):
+        strategy.extended.experimental_enable_get_next_as_optional = enabled
+        inputs = strategy.distribute_datasets_from_function(lambda _: tf.data.Dataset.range(4).batch(1))
+        graph = tf.function(lambda iterator: next(iterator), autograph=False).get_concrete_function(iter(inputs)).graph
+        return any(op.type == "IteratorGetNextAsOptional" for op in graph.get_operations())
+
+    assert [uses_optionals(True), uses_optionals(False)] == [True, False]
 
 
-def test_an_optimizer_clips_each_replica_before_it_sums_them(on_two_devices):
-    """train/optimizers.py divides the limit by the number of replicas. Clipping the sum would give -1."""
-    assert on_two_devices["weight"] == pytest.approx(-2)
+def test_a_variable_gives_its_handle_to_raw_ops():
+    """train/optimizer.py updates variables through `handle`."""
+    variable = keras.Variable([1.0])
+    tf.raw_ops.AssignVariableOp(resource=variable.value.handle, value=[2.0])
+    assert variable.numpy().tolist() == [2]

@@ -5,6 +5,7 @@ This changes the environment, logging and warning filters of the whole process, 
 
 import logging
 import os
+import platform
 import sys
 import warnings
 
@@ -16,8 +17,11 @@ IGNORED_WARNINGS = (
 )
 
 
-def load_tensorflow() -> None:
+def load_tensorflow(*, convolutions: bool = False) -> None:
     """Import TensorFlow for a command. Setting TF_CPP_MIN_LOG_LEVEL to 0, 1 or 2 brings its logs back."""
+    if convolutions and platform.machine() == "x86_64" and "tensorflow" not in sys.modules:
+        # TensorFlow turns oneDNN on only for recent CPUs, but it halves the time of a convolution on older ones too.
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     os.environ["KERAS_BACKEND"] = "tensorflow"
     for pattern in IGNORED_WARNINGS:
         warnings.filterwarnings("ignore", pattern)

@@ -99,7 +99,8 @@ def _recurrence(inputs: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor, batch_siz
     saved = tf.while_loop(lambda time, *_: time < steps, forward_step, first, (*shapes, [tf.TensorShape(None)] * 6))[2]
 
     def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor | None, ...]:
-        transposed = tf.transpose(kernel)
+        # The gradient of the last states is sparse. Left so, it would be made dense again at every time step.
+        upstream, transposed = tf.convert_to_tensor(upstream), tf.transpose(kernel)
 
         def backward_step(
             time: tf.Tensor, d_next: tf.Tensor, d_candidates: tf.TensorArray, d_recurrents: tf.TensorArray

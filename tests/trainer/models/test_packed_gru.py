@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 from shardwright.trainer.models.layers import gru_stack
-from shardwright.trainer.models.packed_gru import use_packed_grus
+from shardwright.trainer.models.packed_gru import with_packed_grus
 from shardwright.trainer.run.settings import Settings
 
 
@@ -19,21 +19,21 @@ def test_outputs_and_gradients_equal_those_of_keras(layers, bidirectional):
     network = keras.Model(inputs, gru_stack(*inputs, settings))
     network.set_weights([random.normal(scale=0.7, size=weight.shape) for weight in network.weights])
 
-    def results(steps, mask):
+    def results(model, steps, mask):
         with tf.GradientTape() as tape:
             tape.watch(steps)
-            outputs = network([steps, mask])
+            outputs = model([steps, mask])
             loss = tf.reduce_sum(tf.sin(tf.cumsum(outputs)))
         gradients = tape.gradient(loss, [steps, *(variable.value for variable in network.trainable_variables)])
         return [outputs, *map(tf.convert_to_tensor, gradients)]
 
-    def traced():
+    def traced(model):
         signature = [tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in inputs]
-        return tf.function(lambda *batch: results(*batch), signature, autograph=False).get_concrete_function()
+        return tf.function(lambda *batch: results(model, *batch), signature, autograph=False).get_concrete_function()
 
-    plain = traced()
-    use_packed_grus(network)
-    packed = traced()
+    packed, plain = traced(with_packed_grus(network)), traced(network)
+    loops = packed.graph.as_graph_def().library.function
+    assert not any(node.op == "UnsortedSegmentSum" for loop in loops for node in loop.node_def), "that is quadratic"
     assert [any(op.type == "Where" for op in way.graph.get_operations()) for way in (plain, packed)] == [False, True]
     for _ in range(30):
         rows, longest = random.integers(1, 8, 2)

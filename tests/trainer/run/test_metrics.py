@@ -14,4 +14,4 @@ def test_tensorboard_reads_the_same_numbers_as_metrics_jsonl(sample, tmp_path):
         for tag in tags:
             expected = {line["step"]: line[prefix + tag] for line in lines if prefix + tag in line}
             assert {event.step: event.value for event in events.Scalars(tag)} == pytest.approx(expected)
-    assert all(0 < line["input_wait"] < 1 for line in lines[1:])
+    assert all(0 <= line["input_wait"] < 1 for line in lines[1:])

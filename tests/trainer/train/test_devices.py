@@ -10,10 +10,18 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from shardwright.reader.ordering import Order
+from shardwright.schemas.format.manifest import Dataset
+from shardwright.trainer.data.batches import Batches, Share
+from shardwright.trainer.models import building
+from shardwright.trainer.models.defaults import resolve_settings
 from shardwright.trainer.run.checkpoints import CheckpointFolder
 from shardwright.trainer.train import devices
+from shardwright.trainer.train.gradients import BatchGradients
+from shardwright.trainer.train.optimizer import Optimizer
 from tests.trainer.commands import evaluate, finish, last_arrays, metrics, refused, start, trainer
 from tests.trainer.models.test_custom import PLAIN
+from tests.trainer.train.test_calls import SLOW_LAYER
 
 # 203 examples in batches of 25 leave 3, and 45 in dev leave 20. No batch divides evenly between two replicas.
 CASES = {
@@ -24,8 +32,9 @@ CASES = {
         "--units 6 --embedding-size 6 --context-size 2 --optimizer sgd --learning-rate 2 --clip-norm 0",
     ),
     "lanes": ("sentences", "--units 6 --embedding-size 6 --dropout 0 --learning-rate 0.05 --lanes 5"),
-    "skip-gram": ("prose", "--model skip-gram --embedding-size 6 --learning-rate 0.05"),
+    "skip-gram": ("prose", "--model skip-gram --embedding-size 6 --window 2 --learning-rate 0.05 --sparse-rows 2"),
 }
+ACCUMULATED = "mlp", "quick-thoughts", "skip-gram"
 
 
 def workers(*commands, logs):
@@ -50,14 +59,14 @@ def assert_same_training(run, reference, tolerance=1e-4):
         np.testing.assert_allclose(*values, rtol=tolerance, err_msg=key)
 
 
-def test_one_device_two_devices_and_two_workers_train_alike(sample, tmp_path):
+def test_one_device_two_devices_two_workers_and_batches_in_parts_train_alike(sample, tmp_path):
     def command(case, where, length="--epochs 2"):
         data, options = CASES[case]
         run = tmp_path / where / case
         return f"run --manifest {sample(data)} {options} --batch-size 25 {length} --run-dir {run}"
 
     extras = [
-        command("linear", "xla", "--epochs 2 --xla"),
+        command("linear", "xla", "--epochs 2 --xla --accumulate 2"),
         command("mlp", "half", "--epochs 2 --precision float16 --deterministic"),
     ]
     mirrored = start(*(command(case, "devices") for case in CASES), *extras, log=tmp_path / "devices.log", cpus=2)
@@ -65,6 +74,8 @@ def test_one_device_two_devices_and_two_workers_train_alike(sample, tmp_path):
     pair = workers(*(command(case, "workers") for case in CASES), begun, logs=tmp_path)
     for case in CASES:
         trainer(command(case, "one"))
+    for case in ACCUMULATED:
+        trainer(command(case, "parts", "--epochs 2 --accumulate 3"))
     codes = [finish(process) for process in (mirrored, *pair)]
     logs = {path.stem: path.read_text() for path in tmp_path.glob("*.log")}
     assert codes == [0, 0, 0], logs
@@ -80,6 +91,8 @@ def test_one_device_two_devices_and_two_workers_train_alike(sample, tmp_path):
         assert lines[-1]["dev_loss"] < 0.999 * lines[8]["dev_loss"], "the updates must matter to the losses"
         for where in "devices", "workers":
             assert_same_training(tmp_path / where / case, tmp_path / "one" / case)
+    for case in ACCUMULATED:
+        assert_same_training(tmp_path / "parts" / case, tmp_path / "one" / case)
     assert_same_training(tmp_path / "xla/linear", tmp_path / "one/linear")
     assert metrics(tmp_path / "half/mlp")[-1]["dev_loss"] < metrics(tmp_path / "half/mlp")[0]["loss"] / 2
 
@@ -151,6 +164,29 @@ def test_options_that_the_machine_or_model_does_not_support_are_refused(sample, 
     assert "--device gpu: TensorFlow sees no GPU" in refused(f"{command} --device gpu")
     monkeypatch.setenv("TF_CONFIG", '{"cluster": {"worker": ["a:1"]}, "task": {"type": "worker", "index": 3}}')
     assert "TF_CONFIG must describe a cluster of workers" in refused(command, 2)
+
+
+def test_what_xla_cannot_compile_in_a_custom_model_is_an_error_with_advice(sample, tmp_path):
+    (tmp_path / "mine.py").write_text(SLOW_LAYER)
+    message = refused(f"run --manifest {sample('points')} --run-dir {tmp_path}/run --model {tmp_path}/mine.py --xla")
+    assert "unsupported operations" in message and message.endswith("Try --no-xla.")
+
+
+def test_accumulating_a_contrastive_loss_repeats_each_parts_dropout(sample):
+    dataset = Dataset.open(sample("prose"))
+    settings = resolve_settings(dataset, {"encoder": "bow", "embedding_size": 4, "dropout": 0.5, "accumulate": 2})
+    model = building.build(dataset, settings)
+    [batch] = Batches(dataset, Order(dataset.split("train"), 20), range(1)).dataset(Share())
+    [table], [seed] = model.network.trainable_variables, model.dropout_seeds
+    first_seed = seed.numpy()
+    of_batch = BatchGradients(model, Optimizer(settings, [table]), settings, 1, lambda function: function)
+    [gradient], factor, _ = tf.function(lambda: of_batch(batch, 0), autograph=False)()
+    seed.assign(first_seed)
+    with tf.GradientTape() as tape:
+        halves = [{key: values[start : start + 10] for key, values in batch.features.items()} for start in (0, 10)]
+        losses = model.compare(tf.concat([model.forward(half, training=True) for half in halves], 0), batch)
+        loss = tf.reduce_sum(losses.loss) / tf.reduce_sum(losses.weight)
+    np.testing.assert_allclose(gradient * factor, tf.convert_to_tensor(tape.gradient(loss, table.value)), atol=1e-7)
 
 
 def test_a_visible_gpu_gets_memory_growth_and_is_named(monkeypatch):

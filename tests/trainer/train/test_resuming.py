@@ -15,15 +15,9 @@ from shardwright.reader import ordering
 from shardwright.schemas.io.locking import sole_writer
 from shardwright.trainer.run.checkpoints import CheckpointFolder
 from tests.trainer import samples
-from tests.trainer.commands import evaluate, finish, last_arrays, metrics, refused, start, trainer
+from tests.trainer.commands import evaluate, finish, last_arrays, metrics, refused, results, start, trainer
 
 MODEL = "--hidden 16 --dropout 0.3 --batch-size 20 --warmup-steps 5"
-
-
-def results(run):
-    """The metrics that do not depend on the clock."""
-    keys = ("step", "epoch", "loss", "accuracy", "learning_rate", "examples")
-    return [[line[key] for key in keys] for line in metrics(run)]
 
 
 def snapshot(folder):
@@ -113,9 +107,9 @@ def test_alternating_between_two_runs_disturbs_neither(command, undisturbed, tmp
     other = snapshot(tmp_path / "runs/run-b")
     assert "resuming from step 15" in trainer(f"{command} --name run-a --epochs 3").stderr
     assert last_arrays(tmp_path / "runs/run-a") == last_arrays(undisturbed)
-    assert results(tmp_path / "runs/run-a") == results(undisturbed)
+    assert [line[:-2] for line in results(tmp_path / "runs/run-a")] == [line[:-2] for line in results(undisturbed)]
     assert snapshot(tmp_path / "runs/run-b") == other
-    assert results(tmp_path / "runs/run-b") != results(undisturbed)[:4]
+    assert results(tmp_path / "runs/run-b")[:3] != results(undisturbed)[:3]
 
 
 def test_a_recurrent_model_resumes_bit_for_bit(sample, tmp_path):
