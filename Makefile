@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 READER_PIP := .venv-reader/bin/python -m pip install --quiet --no-warn-conflicts
 READER_PYTEST := .venv-reader/bin/pytest --confcutdir tests/frameworks
 
-.PHONY: install demo test test-reader lint bench pins
+.PHONY: install demo test test-reader lint bench gpu-check pins
 
 install: $(INSTALLED)
 
@@ -59,6 +59,11 @@ lint: install
 bench: install .venv-peers/.installed .venv-loaders/.installed
 	$(if $(DATA),,$(error Give the folder of real data, as in: make bench DATA=FOLDER))
 	$(BIN)/python benchmarks/run.py $(DATA) $(ARGS)
+
+# CUDA's libraries take some gigabytes, so they are installed only here, and only where there is a driver.
+gpu-check: install
+	if command -v nvidia-smi > /dev/null; then $(BIN)/python -m pip install --quiet --no-deps -r requirements/cuda.txt; fi
+	$(BIN)/python benchmarks/gpu_check.py $(ARGS)
 
 # Needs uv on the PATH. Existing pins are kept; delete the file first to upgrade them all.
 pins:

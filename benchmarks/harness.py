@@ -69,15 +69,16 @@ class Finished:
     seconds: float
     peak_bytes: int
     output: str
+    errors: str
 
     def json(self) -> dict:
         return json.loads(self.output.splitlines()[-1])
 
 
-def run(*command: object, watch_memory: bool = False) -> Finished:
+def run(*command: object, watch_memory: bool = False, environment: dict[str, str] | None = None) -> Finished:
     """Memory is the sum of the proportional set sizes of the process and all that it starts."""
     # An installed package has its bytecode, so let a checkout keep it too.
-    quiet = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "3", "PYTHONDONTWRITEBYTECODE": ""}
+    quiet = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "3", "PYTHONDONTWRITEBYTECODE": ""} | (environment or {})
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         began, peak = time.perf_counter(), 0
         process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=errors, env=quiet)
@@ -91,7 +92,7 @@ def run(*command: object, watch_memory: bool = False) -> Finished:
         errors.seek(0)
         if code:
             raise SystemExit(f"{' '.join(map(str, command))} failed:\n{errors.read()[-3000:]}")
-        return Finished(seconds, peak, output.read())
+        return Finished(seconds, peak, output.read(), errors.read())
 
 
 def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:

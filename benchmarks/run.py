@@ -2,7 +2,7 @@
 
     make bench DATA=FOLDER [ARGS="text tables --scale 0.1"]
 
-FOLDER holds `novels/train` (any books as .txt files) and, for `training`, `functions/train.jsonl` (rows of
+FOLDER holds `novels/train` (any books as .txt files) and, for training, `functions/train.jsonl` (rows of
 `tokens` and `num_args`). A ratio above 1 is in our favour. Linux only; it needs 20 GB of disk.
 """
 
@@ -14,9 +14,11 @@ from pathlib import Path
 import feeding
 import growth
 import library
+import parsing
 import reading_lanes
 import scaling
 import training
+import training_sizes
 import writing
 from harness import WORKERS, Bench
 
@@ -24,13 +26,17 @@ GROUPS = {
     "text": writing.text,
     "growing": writing.growing_text,
     "tables": writing.tables,
+    "parsing": parsing.rates,
     "encoding": writing.encoding,
     "copying": writing.copying,
     "library": library.costs,
     "feeding": feeding.rates,
     "tokens": feeding.tokens,
     "lanes": reading_lanes.costs,
-    "training": training.rates,
+    "images": training.images,
+    "sequences": training.sequences,
+    "packing": training.packing,
+    "sizes": training_sizes.costs,
     "small": scaling.small,
     "large": scaling.large,
     "awkward": scaling.awkward,
@@ -42,10 +48,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("groups", nargs="*", help=f"{', '.join(GROUPS)} (all)")
-    parser.add_argument("--images", type=Path, help="an IDX file of images with its labels beside it, for `cnn`")
+    parser.add_argument("--images", type=Path, help="an IDX file of images with its labels beside it, for `images`")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the size of every input")
     parser.add_argument("--repeats", type=int, default=3, help="of whatever takes seconds; longer work runs once")
-    parser.add_argument("--device", default="cpu", choices=["cpu", "gpu"], help="for `training`")
+    parser.add_argument("--device", default="cpu", choices=["cpu", "gpu"], help="for the groups that train")
     given = parser.parse_intermixed_args()
     if unknown := set(given.groups) - GROUPS.keys():
         parser.error(f"there is no group {unknown.pop()}")

@@ -1,52 +1,85 @@
-"""Compares the throughput of `trainer run` with the same models in plain Keras, padded to the maximum length."""
+"""Compares `trainer run` from shards, with default flags, with the same models in tuned Keras from memory."""
 
 import json
+import statistics
 import sys
+from pathlib import Path
 
-from harness import HERE, TRAINER, Bench, agree, report, run, shard_paths
+from harness import HERE, TRAINER, Bench, agree, report, run
 
 from shardwright.schemas.format.manifest import Dataset
 
-
-def _measure_trainer(bench: Bench, warm_steps: int, steps: int, *settings: object) -> tuple[float, float]:
-    """Return the examples per second and the fraction of time spent waiting for input, after the warm-up steps."""
-    folder = bench.fresh("run")
-    command = [TRAINER, "run", "--manifest", bench.scratch / "ours", "--run-dir", folder, "--device", bench.device]
-    run(*command, "--steps", warm_steps + steps, *settings)
-    lines = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()][warm_steps - 1 :]
-    seconds = [line["examples"] / line["examples_per_second"] for line in lines[1:]]
-    waited = sum(line["input_wait"] * spent for line, spent in zip(lines[1:], seconds, strict=True))
-    return sum(line["examples"] for line in lines[1:]) / (lines[-1]["time"] - lines[0]["time"]), waited / sum(seconds)
+_VOCABULARY = ["--vocab", "auto", "--max-size", 20_000]
+_ONE_DNN = "TF_ENABLE_ONEDNN_OPTS"
 
 
-def _compare(bench: Bench, model: str, batch_size: int, steps: int, their_steps: int, *settings: str) -> None:
-    sizes = ["--embedding-size", 100, "--units", 100, "--dropout", 0, "--no-bidirectional"]
-    ours, waiting = _measure_trainer(
-        bench, steps // 4, steps, "--model", model, "--batch-size", batch_size, *sizes, *settings
-    )
-    folder = bench.scratch / "ours"
-    # Run it in our own environment, so that both sides use the same TensorFlow.
-    keras = [sys.executable, HERE / "peers/plain_keras.py", model, folder / "manifest.json", batch_size, their_steps]
-    theirs = run(*keras, *shard_paths(folder)).json()
-    run(TRAINER, "export", "--run-dir", bench.scratch / "run", "--output", bench.fresh("exported"))
-    agree(
-        "weights",
-        run(*keras[:2], "weights", bench.scratch / "exported/model.keras").json()["weights"],
-        theirs["weights"],
-    )
-    figures = f"ours {ours:,.0f}/s, theirs {theirs['rate']:,.0f}/s, waiting for input {waiting:.2%}"
-    report(f"training {model} on a {bench.device}, plain Keras", figures, ours / theirs["rate"])
+def our_rate(data: Path, folder: Path, steps: int, *flags: object) -> float:
+    """Train a new run for twice `steps`, and return the examples per second of the second half."""
+    run(TRAINER, "run", "--manifest", data, "--run-dir", folder, "--steps", 2 * steps, *flags)
+    before, *lines = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()][steps - 1 :]
+    return sum(line["examples"] for line in lines) / (lines[-1]["time"] - before["time"])
 
 
-def rates(bench: Bench) -> None:
-    vocabulary = ["--vocab", "auto", "--max-size", 20_000]
-    bench.prep("to-tfrecord", bench.data / "novels/train", *vocabulary, "--sentences", "--max-length", 30, repeats=1)
-    _compare(bench, "quick-thoughts", 300, bench.size(200), bench.size(100), "--no-shared-encoder")
+def keras_rates(folder: Path, steps: int, *setups: str, environment: dict[str, str] | None = None) -> dict:
+    """Train the model of one of our runs in Keras. It runs in our environment, so that both use one TensorFlow."""
+    return run(sys.executable, HERE / "peers/tuned_keras.py", folder, steps, *setups, environment=environment).json()
+
+
+def _compare(bench: Bench, model: str, steps: int) -> None:
+    """Find Keras's fastest setup, and then run it and ours in turn."""
+    data, folder, flags = bench.scratch / "ours", bench.scratch / "run", ["--model", model, "--device", bench.device]
+    started = run(TRAINER, "run", "--manifest", data, "--run-dir", bench.fresh("run"), "--steps", 1, *flags)
+    tried = {}
+    for one_dnn in "0", "1":  # oneDNN replaces kernels that XLA does not use.
+        found = keras_rates(folder, steps, *["no-xla"] * (one_dnn == "1"), environment={_ONE_DNN: one_dnn})
+        agree("weights", f", {found['weights']:,} weights" in started.errors, True)
+        tried |= {(setup, one_dnn): rate for setup, rate in found["rates"].items()}
+    names = {key: key[0] + "+oneDNN" * (key[1] == "1") for key in tried}
+    report(f"{model}, Keras's setups", ", ".join(f"{names[key]} {rate:,.0f}/s" for key, rate in tried.items()))
+    setup, one_dnn = fastest = max(tried, key=tried.get)
+    ours, theirs = [], []
+    for _ in range(bench.repeats):
+        ours.append(our_rate(data, bench.fresh("run"), steps, *flags))
+        theirs.append(keras_rates(folder, steps, setup, environment={_ONE_DNN: one_dnn})["rates"][setup])
+    _report_medians(f"{model} on a {bench.device}, Keras with {names[fastest]}", ours, theirs)
+
+
+def _report_medians(work: str, ours: list[float], theirs: list[float]) -> None:
+    def shown(rates: list[float]) -> str:
+        return f"{statistics.median(rates):,.0f}/s ({min(rates):,.0f} to {max(rates):,.0f})"
+
+    report(work, f"ours {shown(ours)}, theirs {shown(theirs)}", statistics.median(ours) / statistics.median(theirs))
+
+
+def images(bench: Bench) -> None:
+    if not bench.images:
+        report("linear, mlp and cnn", "not run: they need --images FILE")
+        return
+    bench.prep("to-tfrecord", bench.images, repeats=1)
+    for model, steps in ("linear", 6_000), ("mlp", 1_800), ("cnn", 100):
+        _compare(bench, model, bench.size(steps))
+
+
+def _prepare_functions(bench: Bench) -> int:
+    """Return the steps in an epoch. Batches vary in length, so only whole epochs compare fairly."""
     functions = [bench.data / "functions/train.jsonl", "--label", "num_args", "--max-length", 500]
-    bench.prep("to-tfrecord", *functions, *vocabulary, repeats=1)
-    epoch = Dataset.open(bench.scratch / "ours").split("train").num_examples // 64
-    _compare(bench, "gru", 64, 2 * epoch, bench.size(30))
-    if bench.images:
-        bench.prep("to-tfrecord", bench.images, repeats=1)
-        rate, waiting = _measure_trainer(bench, 20, bench.size(150), "--model", "cnn")
-        report(f"training cnn on a {bench.device}", f"ours {rate:,.0f}/s, waiting for input {waiting:.2%}")
+    bench.prep("to-tfrecord", *functions, *_VOCABULARY, repeats=1)
+    return -(-Dataset.open(bench.scratch / "ours").split("train").num_examples // 64)
+
+
+def sequences(bench: Bench) -> None:
+    bench.prep("to-tfrecord", bench.data / "novels/train", *_VOCABULARY, "--sentences", "--max-length", 30, repeats=1)
+    _compare(bench, "quick-thoughts", bench.size(100))
+    _compare(bench, "gru", _prepare_functions(bench))
+
+
+def packing(bench: Bench) -> None:
+    """The packed GRU alone. A user's model is never packed, so the same network is also trained as one."""
+    steps, data = _prepare_functions(bench), bench.scratch / "ours"
+    (source := bench.scratch / "unpacked.py").write_text("from shardwright.trainer.models.gru import build\n")
+    packed, unpacked = [], []
+    for _ in range(bench.repeats):
+        packed.append(our_rate(data, bench.fresh("run"), steps, "--device", "cpu"))
+        same = ["--config", bench.scratch / "run/config.toml", "--model", source]
+        unpacked.append(our_rate(data, bench.fresh("unpacked"), steps, *same))
+    _report_medians("gru, packed against Keras's layer on the same batches", packed, unpacked)

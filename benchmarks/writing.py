@@ -11,10 +11,12 @@ import numpy as np
 import pyarrow as pa
 from harness import MB, WORKERS, Bench, agree, column_sums, peer, report, run, shard_paths
 
+from shardwright.pipelines.core.options import DEFAULT_SHARD_SIZE
 from shardwright.pipelines.readers.base import BATCH_BYTES
 from shardwright.pipelines.records import framing
 from shardwright.pipelines.records.encoding import encode
-from shardwright.schemas.format.features import Feature
+from shardwright.pipelines.records.shards import Records, ShardWriter
+from shardwright.schemas.format.features import Feature, variable_names
 from shardwright.schemas.kernels import buffers, ndarrays
 
 VOCABULARY_SIZE = 20_000
@@ -134,16 +136,14 @@ def encoding(bench: Bench) -> None:
         features = {field.name: _feature_of(field.type) for field in table.schema}
         os.sched_setaffinity(0, [min(cores)])
         ours = statistics.median(
-            [_encode(batches, features, bench.fresh("ours")) for _ in range(bench.repeats + 1)][1:]
+            [_write_shards(batches, features, bench.fresh("ours")) for _ in range(bench.repeats + 1)][1:]
         )
         theirs = peer("tfx_encoder", path, bench.fresh("theirs"), bench.repeats).json()["seconds"]
         os.sched_setaffinity(0, cores)
-        agree(
-            "records",
-            *(peer("tf_data", "first", bench.scratch / f, _COMPARED_RECORDS).json() for f in ("ours", "theirs")),
-        )
+        files, count = ("ours/ours-train-0.tfrecord", "theirs"), min(_COMPARED_RECORDS, len(table) // 2)
+        agree("records", *(peer("tf_data", "first", bench.scratch / file, count).json() for file in files))
         figures = f"ours {len(table) / ours:,.0f}/s, theirs {len(table) / theirs:,.0f}/s"
-        report(f"Arrow batches to a file, one core, {name}, tfx-bsl", figures, theirs / ours)
+        report(f"Arrow batches to shards, one core, {name}, tfx-bsl", figures, theirs / ours)
 
 
 def _feature_of(kind: pa.DataType) -> Feature:
@@ -152,11 +152,16 @@ def _feature_of(kind: pa.DataType) -> Feature:
     return Feature(dtype="float32" if is_float else "int64", shape=(None,) if is_list else ())
 
 
-def _encode(batches: list[pa.RecordBatch], features: dict[str, Feature], path: Path) -> float:
+def _write_shards(batches: list[pa.RecordBatch], features: dict[str, Feature], folder: Path) -> float:
+    """Time what `prep` does with typed rows: encoding, checksums, indexes, and flushing each file to the disk."""
     began = time.perf_counter()
-    with path.open("wb") as file:
+    with ShardWriter(str(folder), "ours", "train", DEFAULT_SHARD_SIZE, None) as writer:
         for batch in batches:
-            file.write(encode(dict(zip(batch.schema.names, batch.columns, strict=True)), features).data.data)
+            columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+            encoded = encode(columns, features)
+            lengths = [np.diff(buffers.list_parts(columns[name])[1]) for name in variable_names(features)]
+            lengths = np.array(lengths, np.int64).reshape(-1, len(batch))
+            writer.write(Records(encoded.data, encoded.offsets, lengths, np.zeros(len(batch), np.bool_)))
     return time.perf_counter() - began
 
 

@@ -2,11 +2,13 @@
 
 tuned_keras.py RUN STEPS [SETUP...]
 
+A SETUP is `arrays` or `batches`, with or without `+xla`. By default all are run, and `no-xla` is those without.
 It takes the model, its sizes and the dataset from one of our runs. It prints the number of weights, and each setup's
-examples per second in a second epoch, so that tracing and compiling are not timed.
+examples per second after the first epoch, so that tracing and compiling are not timed.
 """
 
 import json
+import statistics
 import sys
 import time
 from pathlib import Path
@@ -83,44 +85,56 @@ def load_arrays(folder, manifest, count):
 
 
 def ready_batches(x, y, settings, has_tokens, xla):
-    """Batches that are made once and cached, so that an epoch neither shuffles nor pads."""
+    """Batches that are made once and cached, so that an epoch neither shuffles nor pads. Also their examples."""
     rows = tf.data.Dataset.from_tensor_slices((x, y))
     if has_tokens:
         rows = rows.map(lambda ids, label: (ids[: tf.maximum(tf.math.count_nonzero(ids), 1)], label))
     if settings.model == "gru":
         edges = [length + 1 for length in [*(size for size in _BUCKETS if size < x.shape[1]), x.shape[1]]]
         sizes = [settings.batch_size] * (len(edges) + 1)
-        # XLA compiles once for each shape, so it gets few of them.
-        batches = rows.bucket_by_sequence_length(lambda ids, _: tf.size(ids), edges, sizes, pad_to_bucket_boundary=xla)
+        # XLA compiles once for each shape, so it gets few of them. Small batches are slow, so none is kept.
+        batches = rows.bucket_by_sequence_length(
+            lambda ids, _: tf.size(ids), edges, sizes, pad_to_bucket_boundary=xla, drop_remainder=True
+        )
     else:  # The sentences of a Quick Thoughts batch are adjacent, so it can only be padded to its longest.
         batches = rows.padded_batch(settings.batch_size)
     batches = batches.cache()
-    return batches.apply(tf.data.experimental.assert_cardinality(sum(1 for _ in batches))).prefetch(tf.data.AUTOTUNE)
+    counts = [len(labels) for _, labels in batches]
+    return batches.apply(tf.data.experimental.assert_cardinality(len(counts))).prefetch(tf.data.AUTOTUNE), sum(counts)
 
 
 class EpochTimer(keras.callbacks.Callback):
+    def on_train_begin(self, logs=None):
+        self.seconds = []
+
     def on_epoch_begin(self, epoch, logs=None):
         self.began = time.perf_counter()
 
     def on_epoch_end(self, epoch, logs=None):
-        self.seconds = time.perf_counter() - self.began
+        self.seconds.append(time.perf_counter() - self.began)
 
 
 def main(run, steps, *setups):
     described = json.loads(Path(run, "run.json").read_text())
     settings, manifest = SimpleNamespace(**described["settings"]), json.loads(Path(run, "manifest.json").read_text())
     keras.config.set_dtype_policy("float32" if settings.precision == "float32" else f"mixed_{settings.precision}")
-    x, y = load_arrays(described["dataset"], manifest, int(steps) * settings.batch_size)
+    count = int(steps) * settings.batch_size
+    x, y = load_arrays(described["dataset"], manifest, count)
     has_tokens, rates = "vocabulary" in manifest, {}
     sources = ["batches"] if has_tokens else ["batches", "arrays"]
-    for setup in setups or [source + suffix for source in sources for suffix in ("", "+xla")]:
+    if setups in ((), ("no-xla",)):
+        setups = sources + [f"{source}+xla" for source in sources if not setups]
+    for setup in setups:
         xla, timer = setup.endswith("+xla"), EpochTimer()
         model = compiled_model(settings, manifest, x, xla)
+        options = {"epochs": 1 + max(count // len(x), 1), "verbose": 0, "callbacks": [timer]}
         if setup.startswith("arrays"):
-            model.fit(x, y, settings.batch_size, epochs=2, verbose=0, callbacks=[timer])
+            examples = len(x)
+            model.fit(x, y, settings.batch_size, **options)
         else:
-            model.fit(ready_batches(x, y, settings, has_tokens, xla), epochs=2, verbose=0, callbacks=[timer])
-        rates[setup] = len(x) / timer.seconds
+            batches, examples = ready_batches(x, y, settings, has_tokens, xla)
+            model.fit(batches, **options)
+        rates[setup] = examples / statistics.mean(timer.seconds[1:])
     print(json.dumps({"rates": rates, "weights": model.count_params()}))
 
 
