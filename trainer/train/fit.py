@@ -88,10 +88,7 @@ def fit(setup: TrainingSetup, callbacks: Callbacks) -> FitResult:
                 writer = stack.enter_context(contextlib.closing(RunWriter(run, state)))
             reporter = callbacks if cluster.is_chief else Callbacks()  # Only the chief reports progress.
             stack.enter_context(reporter.track_progress(state.step, run.total_steps))
-            is_alone = cluster.num_workers == 1
-            loop = TrainingLoop(
-                run, state, train_step, inputs, evaluator, model.has_accuracy, is_alone, writer, reporter
-            )
+            loop = TrainingLoop(run, state, train_step, inputs, evaluator, model.has_accuracy, writer, reporter)
             state = loop.train()
         # A barrier, so that no worker exits while the chief is still writing. It fails if a peer disconnects
         # first, which is harmless because everything has been saved by then.

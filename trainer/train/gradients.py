@@ -61,7 +61,7 @@ class BatchGradients:
         return [*self._differentiate(tape, objective), totals]
 
     def _accumulate_contrastive(self, model: ContrastiveModel, batch: Batch) -> list[Gradient]:
-        """The loss needs every example's output at once, so the network runs twice on each part (Gao et al., 2021).
+        """The loss needs every example's output at once, so the network runs twice on each part.
 
         The first pass keeps only the outputs, which give the loss and its gradient for each output. The second repeats
         it with the same dropout, and carries those gradients back to the weights.

@@ -34,7 +34,6 @@ class TrainingLoop:
     inputs: PacedInput
     evaluator: Evaluator | None
     has_accuracy: bool
-    is_only_worker: bool
     writer: RunWriter | None
     """None on all workers except the chief, which is the only one that writes to the run folder."""
     callbacks: Callbacks
@@ -69,15 +68,14 @@ class TrainingLoop:
             min(CALL_SECONDS, self.writer.checkpoint_interval) if self.writer else CALL_SECONDS
         )
         if asked := settings.steps_per_call:
-            # Several workers cannot cut a call short, because they would not all end it at the same step.
-            limit = asked if self.is_only_worker else min(asked, limit)
+            limit = asked if self.train_step.can_end_early else min(asked, limit)
         intervals = settings.checkpoint_every, self._eval_every if self.evaluator else 0
         return min(limit, self.run.total_steps - step, *(every - step % every for every in intervals if every))
 
     def _make_steps(self, count: int) -> MetricsLine:
         """Run one call, and log all its steps but the last, whose line is returned."""
         began, first = time.perf_counter(), self.state.step + 1
-        results = self.train_step(self.state.step, count, 2 * CALL_SECONDS if self.is_only_worker else None)
+        results = self.train_step(self.state.step, count, 2 * CALL_SECONDS)
         seconds, waited = time.perf_counter() - began, self.inputs.waited
         steps = range(first, first + len(results.learning_rates))
         call = _Call(steps, results, seconds + waited, waited, time.time())

@@ -129,7 +129,9 @@ def _without_repeats(gradient: tf.IndexedSlices) -> tf.IndexedSlices:
 
 
 def _read(variable: Any, rows: tf.Tensor | None) -> tf.Tensor:
-    return variable.read_value() if rows is None else variable.sparse_read(rows)
+    if rows is None:
+        return variable.read_value()
+    return tf.raw_ops.ResourceGather(resource=variable.handle, indices=rows, dtype=variable.dtype)
 
 
 def _write(variable: Any, rows: tf.Tensor | None, values: tf.Tensor) -> None:

@@ -14,7 +14,7 @@ from shardwright.trainer.train.step import StepResults, TrainStep
 
 
 class StackedTrainStep(TrainStep):
-    """Takes stacks from `Batches.stacks`. A call ends where its stack does, and cannot be cut short."""
+    """Takes stacks from `Batches.stacks`. A call ends where its stack does."""
 
     takes_stacks = True
 
@@ -42,7 +42,7 @@ class StackedTrainStep(TrainStep):
         signature = [iterator.element_spec, tf.TensorSpec([4], tf.int64)]  # type: ignore[attr-defined]
         self.graph_function = tf.function(train, signature, autograph=False).get_concrete_function()
 
-    def __call__(self, steps_done: int, count: int, max_seconds: float | None) -> StepResults:
+    def __call__(self, steps_done: int, count: int, max_seconds: float) -> StepResults:
         if self._position == self._stack_size:
             self._stack, self._position = next(self._iterator), 0
             self._stack_size = len(self._stack.rows)

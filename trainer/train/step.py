@@ -40,6 +40,8 @@ class TrainStep:
     def __init__(self, model: ModelWithLoss, run: Run, devices: Devices, xla: bool) -> None:
         self._model, self._run, self._devices = model, run, devices
         self.xla = xla
+        # Several workers would not all end a late call at the same step.
+        self.can_end_early = devices.share.count == devices.share.replicas and not self.takes_stacks
         self._optimizer = Optimizer(run.settings, model.network.trainable_variables)
         self.graph_function: Any = None
 
@@ -76,9 +78,9 @@ class TrainStep:
         signature = [tf.TensorSpec([], tf.int64), tf.TensorSpec([], tf.int32)]
         self.graph_function = tf.function(train, signature, autograph=False).get_concrete_function()
 
-    def __call__(self, steps_done: int, count: int, max_seconds: float | None) -> StepResults:
-        """Make `count` steps. After `max_seconds`, end with the step in progress."""
-        with self._deadline(max_seconds) if max_seconds and count > 1 else contextlib.nullcontext():
+    def __call__(self, steps_done: int, count: int, max_seconds: float) -> StepResults:
+        """Make `count` steps. If it `can_end_early`, end with the step in progress after `max_seconds`."""
+        with self._deadline(max_seconds) if self.can_end_early and count > 1 else contextlib.nullcontext():
             return self._results(self.graph_function(tf.constant(steps_done, tf.int64), tf.constant(count)))
 
     def _schedule(self, steps_done: tf.Tensor, count: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

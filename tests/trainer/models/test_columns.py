@@ -5,6 +5,7 @@ import json
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.trainer import Blueprint, load_dataset
@@ -21,7 +22,7 @@ def test_the_vector_equals_that_of_separate_columns_in_the_order_that_stored_wei
     def vector(joined=None):
         made = Blueprint(dataset.manifest, defaults.resolve_settings(dataset, {}), joined)
         output = made.vector()
-        inputs = batch | {key: np.stack([batch[name] for name in names], 1) for key, names in (joined or {}).items()}
+        inputs = batch | {key: tf.stack([batch[name] for name in names], 1) for key, names in (joined or {}).items()}
         return keras.Model(made.inputs, output)({key: inputs[key] for key in made.inputs}).numpy()
 
     together, as_matrices = vector(), vector(joined := {})

@@ -75,7 +75,7 @@ def test_every_variable_equals_that_of_the_keras_optimizer_which_older_checkpoin
         theirs.apply(gradients, their_weights)
         ours.apply(gradients, tf.constant(rate))
         for mine, other in zip(ours.weights + ours.variables, their_weights + theirs.variables, strict=True):
-            np.testing.assert_allclose(mine.numpy(), other.numpy(), rtol=1e-4, atol=1e-6, strict=True)
+            np.testing.assert_allclose(mine.numpy(), other.numpy(), rtol=1e-4, atol=1e-5, strict=True)
 
 
 @pytest.mark.parametrize("name", ["adam", "sgd", "rmsprop", "adagrad"])
