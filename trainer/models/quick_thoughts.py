@@ -47,7 +47,7 @@ class QuickThoughts(ContrastiveModel):
         replica = tf.distribute.get_replica_context()
         if replica.num_replicas_in_sync > 1:
             # The candidates are the whole global batch.
-            g, flags = tf.split(replica.all_gather(tf.concat([g, flags], axis=1), axis=0), [-1, 2], axis=1)
+            g, flags = tf.split(self._from_all_replicas(tf.concat([g, flags], axis=1)), [-1, 2], axis=1)
         documents = tf.cumsum(tf.stop_gradient(flags[:, 1]))
         distances = tf.abs(batch.rows[:, None] - tf.range(tf.shape(g)[0]))
         candidates = (distances > 0) & (flags[:, 0] > 0)
@@ -62,6 +62,13 @@ class QuickThoughts(ContrastiveModel):
         loss = -tf.reduce_sum(neighbours * tf.nn.log_softmax(logits), axis=1) / tf.maximum(count, 1)
         correct = tf.gather(neighbours, tf.argmax(logits, axis=1), batch_dims=1)
         return ExampleLosses(loss, correct, tf.minimum(count, 1))
+
+    def _from_all_replicas(self, rows: tf.Tensor) -> tf.Tensor:
+        """A collective must have one shape for all steps of a call, so an epoch's last batch travels padded."""
+        replica, settings, count = tf.distribute.get_replica_context(), self._settings, tf.shape(rows)[0]
+        max_rows = settings.batch_size // replica.num_replicas_in_sync + settings.accumulate
+        padded = tf.pad(rows, [[0, max_rows - count], [0, 0]])
+        return tf.reshape(replica.all_gather(padded[None], axis=0)[:, :count], [-1, rows.shape[1]])
 
     def serving_model(self) -> keras.Model:
         return keras.Model(self.network.input, {"embedding": self.network.output})

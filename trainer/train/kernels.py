@@ -17,6 +17,8 @@ from shardwright.trainer.train.devices import Devices
 from shardwright.trainer.train.stacked_step import StackedTrainStep
 from shardwright.trainer.train.step import TrainStep, is_plain_step
 
+_NOT_THE_CAUSE = "Graph execution error|Detected at node|<stack trace|.*root error"
+
 
 def make_train_step(model: ModelWithLoss, run: Run, devices: Devices) -> TrainStep:
     """Prepare the model for its devices, and return the fastest loop for it. Call it inside the strategy's scope."""
@@ -90,5 +92,5 @@ def explain_device_errors(settings: Settings, xla: bool) -> Iterator[None]:
 def _cause(error: tf.errors.OpError) -> str:
     """Return what the kernel said, without the Python stack that TensorFlow puts before it."""
     lines = [line for line in error.message.splitlines() if line.strip() and not line.startswith((" ", "\t"))]
-    said = [line for line in lines if not re.match("Graph execution error|Detected at node|.*root error", line)]
+    said = [line for line in lines if not re.match(_NOT_THE_CAUSE, line)]
     return (said or [type(error).__name__])[0][:400].rstrip(". ") + "."

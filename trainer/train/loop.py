@@ -63,6 +63,8 @@ class TrainingLoop:
 
     def _wanted_steps(self) -> int:
         """A call ends at each evaluation and checkpoint, and soon enough to answer a signal."""
+        if self.train_step.needs_single_steps:
+            return 1
         settings, step = self.run.settings, self.state.step
         limit = self.inputs.steps_in(
             min(CALL_SECONDS, self.writer.checkpoint_interval) if self.writer else CALL_SECONDS

@@ -109,9 +109,13 @@ class Optimizer:
             before = [_read(variable, rows) for variable in variables]
             decayed = before[0] * (1 - decay * rate) if decay else before[0]
             after = self._rule.update(rate, step, values, decayed, *before[1:])
+            applies = is_finite  # A branch on it would make the host wait for the device.
+            if rows is not None:
+                # Padding looks rows up too, and how much there is depends on the number of devices.
+                is_used = tf.reduce_any(tf.not_equal(values, 0), list(range(1, len(weight.shape))), keepdims=True)
+                applies = is_used if is_finite is None else is_used & is_finite
             for variable, old, new in zip(variables, before, after, strict=True):
-                # A branch on `is_finite` would make the host wait for the device.
-                _write(variable, rows, new if is_finite is None else tf.where(is_finite, new, old))
+                _write(variable, rows, new if applies is None else tf.where(applies, new, old))
         if rows is not None:
             # After a sparse access, TensorFlow would copy the whole table whenever the embedding layer reads it.
             tf.raw_ops.DisableCopyOnRead(resource=weight.value.handle)

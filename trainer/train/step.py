@@ -42,6 +42,8 @@ class TrainStep:
         self.xla = xla
         # Several workers would not all end a late call at the same step.
         self.can_end_early = devices.share.count == devices.share.replicas and not self.takes_stacks
+        # A collective must have one shape for all steps of a call, and the rows of a sparse gradient vary in number.
+        self.needs_single_steps = devices.share.replicas > 1 and _updates_any_by_row(model, run.settings)
         self._optimizer = Optimizer(run.settings, model.network.trainable_variables)
         self.graph_function: Any = None
 
@@ -129,8 +131,11 @@ class TrainStep:
 
 def is_plain_step(model: ModelWithLoss, settings: Settings, devices: Devices) -> bool:
     """Whether a step is one part on one replica, and updates whole weights. XLA can compile all of such a step."""
-    by_row = any(updates_by_row(weight, settings) for weight in model.network.trainable_variables)
-    return devices.share.replicas * settings.accumulate == 1 and not by_row
+    return devices.share.replicas * settings.accumulate == 1 and not _updates_any_by_row(model, settings)
+
+
+def _updates_any_by_row(model: ModelWithLoss, settings: Settings) -> bool:
+    return any(updates_by_row(weight, settings) for weight in model.network.trainable_variables)
 
 
 def _xla_if(wanted: bool) -> Callable[[Callable], Callable]:

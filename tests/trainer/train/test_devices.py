@@ -69,7 +69,9 @@ def test_one_device_two_devices_two_workers_and_batches_in_parts_train_alike(sam
         command("linear", "xla", "--epochs 2 --xla --accumulate 2"),
         command("mlp", "half", "--epochs 2 --precision float16 --deterministic"),
     ]
-    mirrored = start(*(command(case, "devices") for case in CASES), *extras, log=tmp_path / "devices.log", cpus=2)
+    # Long calls put an epoch's short last batch in one call with full ones.
+    long_calls = [command(case, "devices", "--epochs 2 --steps-per-call 100") for case in CASES]
+    mirrored = start(*long_calls, *extras, log=tmp_path / "devices.log", cpus=2)
     begun = command("mlp", "handed-over", "--steps 4")
     pair = workers(*(command(case, "workers") for case in CASES), begun, logs=tmp_path)
     for case in CASES:
