@@ -17,10 +17,10 @@ IGNORED_WARNINGS = (
 )
 
 
-def load_tensorflow(*, convolutions: bool = False) -> None:
+def load_tensorflow(*, one_dnn: bool = False) -> None:
     """Import TensorFlow for a command. Setting TF_CPP_MIN_LOG_LEVEL to 0, 1 or 2 brings its logs back."""
-    if convolutions and platform.machine() == "x86_64" and "tensorflow" not in sys.modules:
-        # TensorFlow turns oneDNN on only for recent CPUs, but it halves the time of a convolution on older ones too.
+    if one_dnn and platform.machine() == "x86_64" and "tensorflow" not in sys.modules:
+        # TensorFlow turns oneDNN on only for recent CPUs, but convolutions and GRUs gain from it on older ones too.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     os.environ["KERAS_BACKEND"] = "tensorflow"
     for pattern in IGNORED_WARNINGS:

@@ -106,6 +106,10 @@ class Optimizer:
                 _write(weight.value, None, weight.value * (1 - decay * rate))
             self._rule.update_in_place(rate, step, values, *(variable.handle for variable in variables))
         else:
+            if rows is not None:
+                # Reading rows copies the whole table if the forward pass still holds it, so this waits for that pass.
+                with tf.control_dependencies([values]):
+                    _stop_copying_on_read(weight)
             before = [_read(variable, rows) for variable in variables]
             decayed = before[0] * (1 - decay * rate) if decay else before[0]
             after = self._rule.update(rate, step, values, decayed, *before[1:])
@@ -117,10 +121,14 @@ class Optimizer:
             for variable, old, new in zip(variables, before, after, strict=True):
                 _write(variable, rows, new if applies is None else tf.where(applies, new, old))
         if rows is not None:
-            # After a sparse access, TensorFlow would copy the whole table whenever the embedding layer reads it.
-            tf.raw_ops.DisableCopyOnRead(resource=weight.value.handle)
+            _stop_copying_on_read(weight)
         if weight.constraint:
             _write(weight.value, None, weight.constraint(weight))
+
+
+def _stop_copying_on_read(table: keras.Variable) -> None:
+    """After a sparse access, TensorFlow would copy the whole table whenever the embedding layer reads it."""
+    tf.raw_ops.DisableCopyOnRead(resource=table.value.handle)
 
 
 def _values(gradient: Gradient) -> tf.Tensor:

@@ -1,6 +1,8 @@
 """What a GPU would be given. No test has one, so these trace the loop as for a GPU and read the graph."""
 
 import collections
+import functools
+import re
 
 import pytest
 import tensorflow as tf
@@ -131,11 +133,27 @@ def test_no_op_computes_anything_of_the_size_of_a_large_table(prepare, replicas,
         shapes = {
             node.name: [[d.size for d in s.dim] for s in node.attr["_output_shapes"].list.shape] for node in nodes
         }
-        reads_are_free = sum(node.op == "DisableCopyOnRead" for node in nodes) == 2 * replicas
+        # Before and after the update of each of the two tables.
+        reads_are_free = sum(node.op == "DisableCopyOnRead" for node in nodes) == 2 * 2 * replicas
         return {node.op for node in nodes if [len(samples.VOCABULARY.tokens), 7] in shapes[node.name]}, reads_are_free
 
     assert ops_of_table_size(len(samples.VOCABULARY.tokens)) == ({"ReadVariableOp"}, True)
     assert "Mul" in ops_of_table_size(len(samples.VOCABULARY.tokens) + 1)[0]
+
+
+def test_rows_are_read_for_their_update_only_after_the_forward_pass_has_let_go_of_the_table(prepare):
+    nodes = {node.name: node for node in nodes_of(*prepare("prose", encoder="bow", sparse_rows=1, **SMALL))}
+
+    @functools.cache
+    def waited_for(name):
+        direct = {source.lstrip("^").split(":")[0] for source in nodes[name].input} & nodes.keys()
+        return direct.union(*map(waited_for, direct))
+
+    [lookup] = [name for name in nodes if re.search(r"functional\w*/embedding\w*/GatherV2$", name)]
+    table = nodes[nodes[lookup].input[0].split(":")[0]].input[0]
+    [rows] = [name for name, node in nodes.items() if node.op == "ResourceGather" and node.input[0] == table]
+    reads = {name for name, node in nodes.items() if node.op == "ReadVariableOp" and node.input[0] == table}
+    assert {lookup, *reads} <= waited_for(rows)
 
 
 def test_a_deterministic_cnn_is_not_given_to_xla_on_a_gpu(prepare):
