@@ -57,15 +57,15 @@ class Batches:
         self,
         rows: RowChoice,
         finish: Callable[[Batch], Any] = lambda batch: batch,
-        chunks_ahead: int = 1,
         joined: JoinedColumns | None = None,
+        source_type: type[ChunkSource] = ChunkSource,
     ) -> tf.data.Dataset:
         """Return a dataset with one element for each step and each of its parts in `rows`: `finish` of that part.
 
         The part has the matrices of `joined` in place of their columns.
         """
         reader = ChunkReader(self._dataset, self.order, self._names, rows)
-        self.sources.append(source := ChunkSource(reader, self.steps))
+        self.sources.append(source := source_type(reader, self.steps))
         count = len(self.steps) * len(rows(self.order.batch_size))
 
         def split(fields: BatchFields, shared: ChunkValues) -> tf.data.Dataset:
@@ -77,7 +77,7 @@ class Batches:
             return finish(_batch_of(fields, shared, reader.layout, joined or {}))
 
         return (
-            source.dataset(chunks_ahead)
+            source.dataset()
             .flat_map(without_autograph(split))
             .take(count)
             .map(without_autograph(batch_of))
@@ -86,18 +86,18 @@ class Batches:
         )
 
     def stacks(
-        self, rows: RowChoice, finish: Callable[[Batch], Batch], chunks_ahead: int, joined: JoinedColumns
+        self, rows: RowChoice, finish: Callable[[Batch], Batch], joined: JoinedColumns, source_type: type[ChunkSource]
     ) -> tf.data.Dataset:
         """Like `dataset`, but each element is a chunk's batches, stacked. The features must have fixed shapes."""
         reader = ChunkReader(self._dataset, self.order, self._names, rows)
-        self.sources.append(source := ChunkSource(reader, self.steps))
+        self.sources.append(source := source_type(reader, self.steps))
 
         def stack_of(fields: BatchFields, shared: ChunkValues) -> Batch:
             batch = finish(_batch_of(*as_one_batch(fields, shared, reader.layout), reader.layout, joined))
             leading = tf.unstack(tf.shape(fields.rows))
             return tf.nest.map_structure(lambda values: tf.reshape(values, [*leading, *values.shape[1:]]), batch)
 
-        chunks = source.dataset(chunks_ahead).take_while(without_autograph(lambda fields, _: tf.size(fields.rows) > 0))
+        chunks = source.dataset().take_while(without_autograph(lambda fields, _: tf.size(fields.rows) > 0))
         return chunks.map(without_autograph(stack_of)).prefetch(1)
 
     @contextlib.contextmanager

@@ -83,23 +83,10 @@ class ChunkSource:
         self._steps = steps
         self._spec = chunk_spec(reader.layout)
         self._paused: list[tuple[int, Iterator[Chunk]]] = []
-        self._lock = threading.Condition()
-        self._read_until = steps.start
+        self._lock = threading.Lock()
         self._guard = _exit_guard()
 
-    def rewind(self) -> None:
-        """Make `wait_for` describe a new iterator."""
-        self._read_until = self._steps.start
-
-    def wait_for(self, step: int, timeout: float) -> int:
-        """Return how many steps from `step` the only iterator can give without failing. Raise if it will fail there."""
-        with self._lock:
-            self._lock.wait_for(lambda: self._read_until > step or self.failure, timeout)
-            if self.failure and self._read_until <= step:
-                raise self.failure
-            return max(self._read_until - step, 0)
-
-    def dataset(self, chunks_ahead: int) -> tf.data.Dataset:
+    def dataset(self) -> tf.data.Dataset:
         """Return the chunks, followed by empty ones, because their number is not known in advance."""
         specs = tf.nest.flatten(self._spec)
 
@@ -111,31 +98,29 @@ class ChunkSource:
         return (
             tf.data.Dataset.range(len(self._steps))
             .scan(tf.constant(self._steps.start, tf.int64), without_autograph(advance))
-            .prefetch(chunks_ahead)
+            .prefetch(1)
         )
 
     def _chunk_at(self, step: np.int64) -> tuple[Any, ...]:
         """Read the chunk that starts at `step`, and return the next step and its fields. Past the end it is empty."""
         with self._guard.reading():
             if self._guard.is_exiting or step >= self._steps.stop:
-                return step, *map(_empty_array, tf.nest.flatten(self._spec))
+                return self._empty_chunk(step)
             chunks = self._generator_at(int(step))
             try:
                 chunk = next(chunks)
             except Exception as failure:
-                with self._lock:
-                    # Never replace it: its traceback comes to hold the iterator, which this thread must not free.
-                    self.failure = self.failure or failure
-                    self._lock.notify_all()
+                # Never replace it: its traceback comes to hold the iterator, which this thread must not free.
+                self.failure = self.failure or failure
                 raise
             next_step = int(step) + chunk.num_steps
             with self._lock:
                 if next_step < self._steps.stop:
                     self._paused = [*self._paused, (next_step, chunks)][-_MAX_PAUSED_GENERATORS:]
-                if not self.failure:
-                    self._read_until = next_step
-                    self._lock.notify_all()
             return np.int64(next_step), *tf.nest.flatten(chunk_arrays(chunk, self._reader.layout))
+
+    def _empty_chunk(self, step: np.int64) -> tuple[Any, ...]:
+        return step, *map(_empty_array, tf.nest.flatten(self._spec))
 
     def _generator_at(self, step: int) -> Iterator[Chunk]:
         """Resume a generator that is paused at `step`, or else start a new one there."""

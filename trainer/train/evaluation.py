@@ -124,17 +124,12 @@ class Evaluator:
             if not (count := inputs.next_call(step, wanted)):
                 return None
             began, first = time.perf_counter(), tf.constant(step, tf.int64)
-            try:
-                with self._batches.plain_errors():
-                    if label_metrics:
-                        sums, compared = self._add_one_batch(inputs.iterator, sums, first)
-                        label_metrics.update(*(part.numpy() for part in compared))
-                    else:
-                        sums = self._add_batches(inputs.iterator, sums, first, tf.constant(count))
-                    loss, correct, weight, examples = sums.numpy().tolist()
-            except ShardwrightError as failure:  # Only the first call starts before its batch is read.
-                inputs.failure = failure
-                return None
+            if label_metrics:
+                sums, compared = self._add_one_batch(inputs.iterator, sums, first)
+                label_metrics.update(*(part.numpy() for part in compared))
+            else:
+                sums = self._add_batches(inputs.iterator, sums, first, tf.constant(count))
+            loss, correct, weight, examples = sums.numpy().tolist()
             inputs.record(count, time.perf_counter() - began)
             step += count
         accuracy = correct / (weight or math.nan) if self._model.has_accuracy else None

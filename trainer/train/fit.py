@@ -73,7 +73,6 @@ def fit(setup: TrainingSetup, callbacks: Callbacks) -> FitResult:
         with contextlib.ExitStack() as stack:
             stop_request = stack.enter_context(callbacks.watch_for_stop())
             stack.enter_context(explain_device_errors(settings, train_step.xla))
-            stack.enter_context(batches.plain_errors())
             inputs = PacedInput(devices, batches, adapter, stop_request, settings.accumulate, train_step.takes_stacks)
             evaluator = _dev_evaluator(run, model, devices, stop_request)
             for message in _startup_messages(run, state, model, devices, train_step.xla):

@@ -47,8 +47,8 @@ def _uses_xla(model: ModelWithLoss, settings: Settings, devices: Devices, wanted
         unsupported = f"{settings.model} on several devices"
     elif spec.consecutive and settings.accumulate > 1:
         unsupported = f"{settings.model} with {option('accumulate')}"
-    elif settings.deterministic and devices.on_gpu and any(map(_is_max_pooling, _all_layers(model.network))):
-        unsupported = f"max pooling for a GPU with {option('deterministic', True)}"
+    elif settings.deterministic and any(map(_is_max_pooling, _all_layers(model.network))):
+        unsupported = f"max pooling with {option('deterministic', True)}"
     if settings.xla is None:
         return not unsupported and (spec.xla_on_gpu and not settings.deterministic if devices.on_gpu else wanted_on_cpu)
     if settings.xla and unsupported:

@@ -2,10 +2,11 @@
 
 import dataclasses
 import time
-from typing import Any
+from typing import Any, cast
 
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.trainer.data.batches import Batches
+from shardwright.trainer.data.read_ahead import ReadAheadSource
 from shardwright.trainer.models.input_adapter import InputAdapter
 from shardwright.trainer.run.callbacks import StopRequest
 from shardwright.trainer.train.devices import Devices
@@ -13,8 +14,6 @@ from shardwright.trainer.train.devices import Devices
 CALL_SECONDS = 0.2
 """Python handles a signal only between calls. Its own millisecond for each call is half a percent of this."""
 _STOP = -1
-_CHUNKS_AHEAD = 4
-"""A call covers only batches that have been read already, so this bounds a call at about 16 MiB of them."""
 
 
 class PacedInput:
@@ -39,11 +38,11 @@ class PacedInput:
         stacks: bool = False,
     ) -> None:
         """Each replica's rows are padded to a multiple of `parts`. With `stacks`, batches come in stacks."""
-        self._devices, self._batches, self._stop_request = devices, batches, stop_request
+        self._devices, self._stop_request = devices, stop_request
         # In stacks, an epoch's last batch is padded to the size of the others, so that XLA compiles only once.
         share = dataclasses.replace(devices.share, parts=batches.order.batch_size if stacks else parts)
-        dataset = (batches.stacks if stacks else batches.dataset)(share, adapter, _CHUNKS_AHEAD, adapter.joined)
-        self._source = batches.sources[-1]
+        dataset = (batches.stacks if stacks else batches.dataset)(share, adapter, adapter.joined, ReadAheadSource)
+        self._source = cast(ReadAheadSource, batches.sources[-1])
         self._dataset = devices.strategy.distribute_datasets_from_function(lambda _: dataset)
         self._step_seconds = CALL_SECONDS
         self.iterator: Any = None
@@ -52,7 +51,7 @@ class PacedInput:
 
     def start(self) -> None:
         """Start reading from the first step. An earlier iterator must have been read to its end."""
-        self._source.rewind()
+        self._source.start()
         self.iterator = iter(self._dataset)
 
     def steps_in(self, seconds: float) -> int:
@@ -62,8 +61,6 @@ class PacedInput:
     def next_call(self, step: int, wanted: int) -> int:
         """Return how many of the `wanted` steps from `step` to run, or 0 if any worker has to stop."""
         count, self.waited = 0, 0.0
-        if step == self._batches.steps.start:
-            return 1  # tf.data may read nothing until it is asked for a batch.
         while count == 0:
             began = time.perf_counter()
             try:

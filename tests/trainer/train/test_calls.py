@@ -7,6 +7,7 @@ import time
 
 import numpy as np
 import pytest
+from tensorflow.python.framework.config import disable_op_determinism
 
 from shardwright.reader import chunks, ordering
 from shardwright.schemas.format.manifest import Dataset
@@ -55,6 +56,19 @@ def test_the_stacked_loop_is_the_default_for_long_epochs_and_trains_like_the_pla
     assert "device: CPU\n" in trainer(f"{command} --run-dir {tmp_path}/plain --no-xla").stderr
     stacked, plain = (np.array(results(tmp_path / name), float) for name in ("stacked", "plain"))
     np.testing.assert_allclose(stacked, plain, rtol=1e-4)
+
+
+def test_a_deterministic_run_reads_ahead_although_tensorflow_takes_its_prefetching_away(sample, tmp_path, monkeypatch):
+    monkeypatch.setattr(chunks, "_CHUNK_BYTES", 500)
+    command = f"run --manifest {sample('points')} {MODEL} --steps 25 --run-dir {tmp_path}"
+    trainer(f"{command}/usual")
+    try:
+        trainer(f"{command}/deterministic --deterministic")
+    finally:
+        disable_op_determinism()
+    np.testing.assert_allclose(
+        *(np.array(results(tmp_path / name), float) for name in ("deterministic", "usual")), 1e-4
+    )
 
 
 SLOW_LAYER = """

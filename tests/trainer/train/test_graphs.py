@@ -158,7 +158,7 @@ def test_rows_are_read_for_their_update_only_after_the_forward_pass_has_let_go_o
 
 def test_a_deterministic_cnn_is_not_given_to_xla_on_a_gpu(prepare):
     assert [prepare("images", deterministic=wanted)[0].xla for wanted in (False, True)] == [True, False]
-    with pytest.raises(UsageError, match="XLA cannot compile max pooling for a GPU with deterministic=True"):
+    with pytest.raises(UsageError, match="XLA cannot compile max pooling with deterministic=True"):
         prepare("images", deterministic=True, xla=True)
 
 
