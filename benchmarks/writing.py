@@ -107,10 +107,10 @@ def tables(bench: Bench) -> None:
     for extension in ("csv", "parquet", "jsonl"):
         path, output = corpora.table_file(rows, bench.scratch / f"table.{extension}"), bench.fresh("theirs")
         ours = bench.prep("to-tfrecord", path, "--label", "label")
-        theirs = peer("usual_beam", extension, path, output / "rows", WORKERS, "").seconds
+        theirs = peer("arrow_beam", path, output / "rows", WORKERS).seconds
         agree("column sums", column_sums(shard_paths(bench.scratch / "ours")), column_sums(list(output.glob("*"))))
         figures = f"ours {ours:.1f} s, theirs {theirs:.1f} s"
-        report(f"{extension}, {rows:,} rows, {path.stat().st_size / MB:,.0f} MB, usual_beam", figures, theirs / ours)
+        report(f"{extension}, {rows:,} rows, {path.stat().st_size / MB:,.0f} MB, arrow_beam", figures, theirs / ours)
         path.unlink()
 
 

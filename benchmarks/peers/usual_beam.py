@@ -1,10 +1,8 @@
 """The pipelines that people write: a row at a time, through Beam's own sources and sinks.
 
-usual_beam.py count|ids|csv|parquet|jsonl INPUT OUTPUT WORKERS (SIZE|VOCABULARY|"")
+usual_beam.py count|ids|parquet INPUT OUTPUT WORKERS (SIZE|VOCABULARY|"")
 """
 
-import csv
-import json
 import re
 import sys
 
@@ -52,17 +50,6 @@ class ToExample(beam.DoFn):
         yield train.Example(features=train.Features(feature=features)).SerializeToString()
 
 
-def rows(pipeline, mode, path):
-    if mode == "parquet":
-        return pipeline | beam.io.ReadFromParquet(path)
-    if mode == "jsonl":
-        return pipeline | beam.io.ReadFromText(path) | beam.Map(json.loads)
-    with open(path) as file:
-        names = next(csv.reader(file))
-    lines = pipeline | beam.io.ReadFromText(path, skip_header_lines=1)
-    return lines | beam.Map(lambda line: dict(zip(names, next(csv.reader([line])), strict=True)))
-
-
 def local_pipeline(workers):
     options = PipelineOptions([], direct_num_workers=int(workers), direct_running_mode="multi_processing")
     return beam.Pipeline("FnApiRunner", options)
@@ -83,7 +70,7 @@ def main(mode, path, output, workers, last):
         elif mode == "ids":
             pipeline | beam.io.ReadFromText(path) | beam.ParDo(ToIds(last)) | beam.io.WriteToTFRecord(output)
         else:
-            rows(pipeline, mode, path) | beam.ParDo(ToExample()) | beam.io.WriteToTFRecord(output)
+            pipeline | beam.io.ReadFromParquet(path) | beam.ParDo(ToExample()) | beam.io.WriteToTFRecord(output)
 
 
 if __name__ == "__main__":
