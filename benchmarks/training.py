@@ -13,9 +13,9 @@ _VOCABULARY = ["--vocab", "auto", "--max-size", 20_000]
 _ONE_DNN = "TF_ENABLE_ONEDNN_OPTS"
 
 
-def our_rate(data: Path, folder: Path, steps: int, *flags: object) -> float:
+def our_rate(data: Path, folder: Path, steps: int, *flags: object, environment: dict[str, str] | None = None) -> float:
     """Train a new run for twice `steps`, and return the examples per second of the second half."""
-    run(TRAINER, "run", "--manifest", data, "--run-dir", folder, "--steps", 2 * steps, *flags)
+    run(TRAINER, "run", "--manifest", data, "--run-dir", folder, "--steps", 2 * steps, *flags, environment=environment)
     before, *lines = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()][steps - 1 :]
     return sum(line["examples"] for line in lines) / (lines[-1]["time"] - before["time"])
 
@@ -77,9 +77,9 @@ def packing(bench: Bench) -> None:
     """The packed GRU alone. A user's model is never packed, so the same network is also trained as one."""
     steps, data = _prepare_functions(bench), bench.scratch / "ours"
     (source := bench.scratch / "unpacked.py").write_text("from shardwright.trainer.models.gru import build\n")
-    packed, unpacked = [], []
+    packed, unpacked, one_dnn = [], [], {_ONE_DNN: "1"}
     for _ in range(bench.repeats):
-        packed.append(our_rate(data, bench.fresh("run"), steps, "--device", "cpu"))
+        packed.append(our_rate(data, bench.fresh("run"), steps, "--device", "cpu", environment=one_dnn))
         same = ["--config", bench.scratch / "run/config.toml", "--model", source]
-        unpacked.append(our_rate(data, bench.fresh("unpacked"), steps, *same))
+        unpacked.append(our_rate(data, bench.fresh("unpacked"), steps, *same, environment=one_dnn))
     _report_medians("gru, packed against Keras's layer on the same batches", packed, unpacked)
