@@ -101,8 +101,9 @@ class Evaluator:
         order = Order(dataset.split(split), batch_size, lanes=lanes)
         adapter = model.loss_input_adapter(dataset, split)
         self._model, self._strategy = model, devices.strategy
-        self._batches = Batches(dataset, order, range(order.steps_per_epoch), adapter.names)
-        self._inputs = PacedInput(devices, self._batches, adapter, stop_request or StopRequest())
+        self._num_steps = order.steps_per_epoch
+        batches = Batches(dataset, order, range(self._num_steps), adapter.names)
+        self._inputs = PacedInput(devices, batches, adapter, stop_request or StopRequest())
         self._add_batches = tf.function(self._add_in_graph, autograph=False)
         self._add_one_batch = tf.function(self._add_next, autograph=False)
 
@@ -116,7 +117,7 @@ class Evaluator:
 
         `label_metrics` are updated too. They need a supervised model on one device.
         """
-        inputs, step, total = self._inputs, 0, len(self._batches.steps)
+        inputs, step, total = self._inputs, 0, self._num_steps
         sums = tf.zeros(len(BatchTotals._fields), tf.float64)
         inputs.start()
         while step < total:

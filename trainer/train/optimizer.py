@@ -5,6 +5,8 @@ all-reduce. They also update all of an embedding table at each step, and wait fo
 This one has the same variables in the same order, so a checkpoint suits either.
 """
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import keras
@@ -106,28 +108,29 @@ class Optimizer:
                 _write(weight.value, None, weight.value * (1 - decay * rate))
             self._rule.update_in_place(rate, step, values, *(variable.handle for variable in variables))
         else:
-            if rows is not None:
-                # Reading rows copies the whole table if the forward pass still holds it, so this waits for that pass.
-                with tf.control_dependencies([values]):
-                    _stop_copying_on_read(weight)
-            before = [_read(variable, rows) for variable in variables]
-            decayed = before[0] * (1 - decay * rate) if decay else before[0]
-            after = self._rule.update(rate, step, values, decayed, *before[1:])
             applies = is_finite  # A branch on it would make the host wait for the device.
             if rows is not None:
                 # Padding looks rows up too, and how much there is depends on the number of devices.
                 is_used = tf.reduce_any(tf.not_equal(values, 0), list(range(1, len(weight.shape))), keepdims=True)
                 applies = is_used if is_finite is None else is_used & is_finite
-            for variable, old, new in zip(variables, before, after, strict=True):
-                _write(variable, rows, new if applies is None else tf.where(applies, new, old))
-        if rows is not None:
-            _stop_copying_on_read(weight)
+            with contextlib.nullcontext() if rows is None else _without_copying(weight, values):
+                before = [_read(variable, rows) for variable in variables]
+                decayed = before[0] * (1 - decay * rate) if decay else before[0]
+                after = self._rule.update(rate, step, values, decayed, *before[1:])
+                for variable, old, new in zip(variables, before, after, strict=True):
+                    _write(variable, rows, new if applies is None else tf.where(applies, new, old))
         if weight.constraint:
             _write(weight.value, None, weight.constraint(weight))
 
 
-def _stop_copying_on_read(table: keras.Variable) -> None:
-    """After a sparse access, TensorFlow would copy the whole table whenever the embedding layer reads it."""
+@contextlib.contextmanager
+def _without_copying(table: keras.Variable, gradient: tf.Tensor) -> Iterator[None]:
+    """Surround an access to some rows of a table, for which TensorFlow would otherwise copy all of it."""
+    # It would copy the table if the forward pass still held it, so this waits for that pass.
+    with tf.control_dependencies([gradient]):
+        tf.raw_ops.DisableCopyOnRead(resource=table.value.handle)
+    yield
+    # After the access, it would copy the table whenever the embedding layer reads it.
     tf.raw_ops.DisableCopyOnRead(resource=table.value.handle)
 
 
