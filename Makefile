@@ -1,14 +1,17 @@
 PYTHON ?= python3
+MICROMAMBA ?= micromamba
+# A network namespace that has nothing but loopback. Set it to nothing on a system that has no namespaces.
+LOOPBACK_ONLY ?= unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' --
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 READER_PIP := .venv-reader/bin/python -m pip install --quiet --no-warn-conflicts
 READER_PYTEST := .venv-reader/bin/pytest --confcutdir tests/frameworks
 
-.PHONY: install demo test test-reader lint bench gpu-check pins
+.PHONY: install demo test test-reader test-cloud test-images lint bench gpu-check pins
 
 install: $(INSTALLED)
 
-$(INSTALLED): requirements/dev.txt setup.cfg
+$(INSTALLED): $(wildcard requirements/*.txt) setup.cfg
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --no-deps -r requirements/dev.txt
 	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
@@ -37,6 +40,16 @@ test-reader: install
 	$(READER_PIP) -r requirements/frameworks.txt
 	$(READER_PYTEST) tests/frameworks
 
+.seaweedfs/bin/weed:
+	$(MICROMAMBA) create --yes --quiet --prefix $(CURDIR)/.seaweedfs --channel conda-forge seaweedfs=4.18
+
+# A real S3 server and the Cloud Storage emulator, which the tests start on loopback.
+test-cloud: install .seaweedfs/bin/weed
+	$(LOOPBACK_ONLY) $(BIN)/pytest -n 2 --dist worksteal tests/cloud
+
+test-images: install
+	$(BIN)/pytest -n 2 tests/images
+
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -56,7 +69,7 @@ lint: install
 	.venv-loaders/bin/python -m pip install --quiet --no-deps --editable .
 	touch $@
 
-bench: install .venv-peers/.installed .venv-loaders/.installed
+bench: install .venv-peers/.installed .venv-loaders/.installed .seaweedfs/bin/weed
 	$(if $(DATA),,$(error Give the folder of real data, as in: make bench DATA=FOLDER))
 	$(BIN)/python benchmarks/run.py $(DATA) $(ARGS)
 

@@ -1,12 +1,13 @@
 # A Beam worker with Shardwright's prep side, for --sdk_container_image. Build it from the repository's root:
-#   docker build --file docker/prep-worker.Dockerfile --tag IMAGE .
+#   docker build --platform linux/amd64 --file docker/prep-worker.Dockerfile --tag IMAGE .
 # Its Beam version and Python minor version must be the launcher's.
 FROM apache/beam_python3.11_sdk:2.78.0
 
 WORKDIR /tmp/shardwright
-COPY requirements/dev.txt pins.txt
-RUN pip install --no-cache-dir --constraint pins.txt \
-        "apache-beam[gcp]" click cloudpickle google-crc32c numba numpy pyarrow pydantic rich tokenizers
+COPY requirements requirements
+RUN pip install --no-cache-dir --constraint requirements/dev.txt -r requirements/reader.txt \
+        -r requirements/buckets.txt -r requirements/worker.txt -r requirements/commands.txt \
+        -r requirements/tokenizers.txt
 COPY LICENSE README.md pyproject.toml setup.cfg ./
 COPY schemas schemas
 COPY reader reader

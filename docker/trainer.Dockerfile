@@ -1,13 +1,13 @@
 # The trainer with CUDA. Build it from the repository's root, and run it with --gpus all:
-#   docker build --file docker/trainer.Dockerfile --tag IMAGE .
-# TensorFlow's and-cuda extra brings CUDA and cuDNN as wheels; the host supplies only the driver.
+#   docker build --platform linux/amd64 --file docker/trainer.Dockerfile --tag IMAGE .
+# cuda.txt has the wheels of CUDA and cuDNN that TensorFlow's and-cuda extra names; the host supplies only the driver.
 FROM python:3.11-slim-bookworm
 
 WORKDIR /tmp/shardwright
-COPY requirements/dev.txt requirements/cuda.txt ./
-RUN pip install --no-cache-dir --constraint dev.txt --constraint cuda.txt \
-        "tensorflow[and-cuda]" click google-cloud-storage google-crc32c keras numba numpy pyarrow pydantic rich \
-        tensorboard tokenizers
+COPY requirements requirements
+RUN pip install --no-cache-dir --constraint requirements/dev.txt -r requirements/reader.txt \
+        -r requirements/buckets.txt -r requirements/commands.txt -r requirements/trainer.txt \
+        -r requirements/tokenizers.txt -r requirements/cuda.txt
 COPY LICENSE README.md pyproject.toml setup.cfg ./
 COPY schemas schemas
 COPY reader reader

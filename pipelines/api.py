@@ -161,11 +161,11 @@ def to_tfrecord(
     """
     keywords: dict[str, Any] = dict(locals())
     request, execution, report = make_request(inputs, output, keywords), make_execution(keywords), _Reporter(progress)
-    with Workspace.for_folder(request.output) as workspace:
+    with Workspace.for_folder(request.output, report) as workspace:
         request = stage_tables(request, workspace.rows_folder)
         plan = dataset_job.make_plan(request, report, workspace.rows_folder)
         plan.check_vacant()
-        is_finished = workspace.run(plan, dataset_job.steps_for(request), execution, report, request.code)
+        is_finished = workspace.run(plan, dataset_job.steps_for(request), execution, request.code)
         return dataset_result(request.output, report.notes, is_finished)
 
 
@@ -206,9 +206,9 @@ def build_vocab(
     """
     keywords: dict[str, Any] = dict(locals(), vocab="auto", columns=text)
     request, execution, report = make_request(inputs, output, keywords), make_execution(keywords), _Reporter(progress)
-    with Workspace.for_file(request.output) as workspace:
+    with Workspace.for_file(request.output, report) as workspace:
         request = stage_tables(request, workspace.rows_folder)
         plan, steps = vocabulary_job.make_plan(request, workspace.rows_folder), vocabulary_job.steps_for(request)
-        is_finished = workspace.run(plan, steps, execution, report, request.code)
+        is_finished = workspace.run(plan, steps, execution, request.code)
     size = len(read_sidecar(request.output).counts or ()) if is_finished else 0
     return VocabularyResult(request.output, size, report.notes, is_finished)

@@ -1,22 +1,28 @@
 """Reads any block of a shard through the shard's index, and verifies its checksum."""
 
-import concurrent.futures
+import contextlib
+import functools
+import itertools
 import threading
 import zlib
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from shardwright.reader.cache import DatasetCache, open_cache
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.format import index
 from shardwright.schemas.format.checksums import checksum_text, crc32c
 from shardwright.schemas.format.manifest import DAMAGE_REMEDY, Dataset, File, Shard, Split
 from shardwright.schemas.io import storage
 
-REQUESTS = 32
-"""The maximum number of concurrent reads from an object store. Each waits tens of milliseconds for its first byte."""
+T = TypeVar("T")
 
+_MAX_HELD_INDEX_BYTES = 64 << 20
+"""A remote split's indexes are read whole and kept, up to this size. They are 0.01 to 4% of its records."""
 _INFLATE_BYTES = 1 << 20
 
 
@@ -83,45 +89,68 @@ def check_layout(header: index.IndexHeader, shard: Shard, num_variable: int) -> 
 def check_files(dataset: Dataset, split: Split) -> None:
     """Check the size of every file in a split, so that a missing file fails now and not hours into a run."""
     files = [file for shard in split.shards for file in (shard, shard.index)]
-    with concurrent.futures.ThreadPoolExecutor(REQUESTS if storage.is_remote(dataset.folder) else 1) as pool:
-        for file, size in zip(files, pool.map(storage.size, map(dataset.path, files)), strict=True):
-            check_size(dataset, file, size)
+    paths = [dataset.path(file) for file in files]
+    # One request lists a thousand objects. Adopted shards may lie among any number of other files.
+    listed = storage.files(dataset.folder) if storage.is_remote(dataset.folder) else {}
+    unlisted = [path for file, path in zip(files, paths, strict=True) if file.path not in listed]
+    sizes = dict(zip(unlisted, storage.map_files(storage.size, unlisted, unlisted[0] if unlisted else ""), strict=True))
+    for file, path in zip(files, paths, strict=True):
+        check_size(dataset, file, listed.get(file.path, sizes.get(path)))
+
+
+def shard_readers(dataset: Dataset, split: Split) -> Callable[[int], "ShardReader"]:
+    """Return a function from a shard's number to its reader, for reading much of a split."""
+    cache = open_cache(dataset)
+    totals = itertools.accumulate(shard.index.num_bytes for shard in split.shards)
+    holds_index = storage.is_remote(dataset.folder) and all(total <= _MAX_HELD_INDEX_BYTES for total in totals)
+    return functools.cache(lambda shard: ShardReader(dataset, split.shards[shard], cache, holds_index))
 
 
 class ShardReader:
-    """Reads one shard. It opens files only during a read, and threads may share it."""
+    """Reads one shard. It opens files only during a read, and threads may share it.
 
-    def __init__(self, dataset: Dataset, shard: Shard) -> None:
-        self._dataset, self.shard = dataset, shard
+    Args:
+        holds_index: Whether to read the whole index along with its header, so that entries cost no request.
+    """
+
+    def __init__(
+        self, dataset: Dataset, shard: Shard, cache: DatasetCache | None = None, holds_index: bool = False
+    ) -> None:
+        self._dataset, self.shard, self._cache = dataset, shard, cache or DatasetCache()
         self.path, self.index_path = dataset.path(shard), dataset.path(shard.index)
-        self.variable_names = dataset.variable_names
+        self.variable_names, self.holds_index = dataset.variable_names, holds_index
         self._header: index.IndexHeader | None = None
+        self._index = b""
         self._inflater_lock = threading.Lock()
         self._inflater: _Inflater | None = None
+
+    @property
+    def has_header(self) -> bool:
+        return self._header is not None
 
     def header(self) -> index.IndexHeader:
         """Read the index's header, the first time that it is needed, and check it against the manifest."""
         if self._header is None:
-            try:
-                header = index.IndexHeader.parse(self._read(self.shard.index, 0, index.HEADER_BYTES))
-                check_layout(header, self.shard, len(self.variable_names))
-            except index.DamagedIndexError as error:
-                raise self.index_error(str(error)) from None
-            self._header = header
+            if self.holds_index:
+                self._index = self._whole_index()
+            [self._header] = self._checked(self.shard.index, [(0, index.HEADER_BYTES)], self._parse_header)
         return self._header
 
-    def entry_bytes(self, block: int) -> bytes:
-        """Read and verify a block's entry in the index. The shard itself is not opened."""
+    def entries_bytes(self, blocks: Sequence[int]) -> list[bytes]:
+        """Read and verify the index entries of some ascending blocks, in one request. The shard is not opened."""
         header = self.header()
-        data = self._read(self.shard.index, header.entry_offset(block), header.entry_bytes)
-        try:
-            header.parse_entry(block, data)
-        except index.DamagedIndexError as error:
-            raise self.index_error(str(error)) from None
-        return data
+
+        def verified(place: int, data: bytes) -> bytes:
+            try:
+                header.parse_entry(blocks[place], data)
+            except index.DamagedIndexError as error:
+                raise self.index_error(str(error)) from None
+            return data
+
+        return self._checked(self.shard.index, [(header.entry_offset(n), header.entry_bytes) for n in blocks], verified)
 
     def entry(self, block: int) -> BlockEntry:
-        fields = np.frombuffer(self.entry_bytes(block), self.header().entry)[0].item()
+        fields = np.frombuffer(self.entries_bytes([block])[0], self.header().entry)[0].item()
         offset, stored_bytes, crc, sizes, lengths, start_bits, _ = fields
         count = self._count_records(block)
         starts = np.unpackbits(start_bits, count=count, bitorder="little").view(np.bool_)
@@ -134,16 +163,51 @@ class ShardReader:
 
     def data(self, block: BlockLocation) -> bytes:
         """Read a block's framed records, uncompressed, and check them against the index."""
-        shard = self.shard
+        return self.blocks_data([block])[0]
+
+    def blocks_data(self, blocks: Sequence[BlockLocation]) -> list[bytes]:
+        """The same for some ascending blocks, in one request."""
+        spans = [(block.offset, block.stored_bytes) for block in blocks]
+        return self._checked(self.shard, spans, lambda place, stored: self._records(blocks[place], stored))
+
+    def _checked(self, file: File, spans: list[tuple[int, int]], check: Callable[[int, bytes], T]) -> list[T]:
+        """Give each span's place and bytes to `check`. Spans that the cache lacks are fetched with all between them."""
+        found: dict[int, T] = {}
+        is_held = file is self.shard.index and bool(self._index)
+        for place, span in enumerate(spans):
+            if not is_held and (cached := self._cache.read(file, *span)):
+                with contextlib.suppress(DamagedShardError):
+                    found[place] = check(place, cached)
+        if missing := [(place, *span) for place, span in enumerate(spans) if place not in found]:
+            start, stop = missing[0][1], missing[-1][1] + missing[-1][2]
+            fetched = self._index[start:stop] if is_held else self._fetch(file, start, stop - start)
+            for place, offset, length in missing:
+                found[place] = check(place, data := fetched[offset - start : offset - start + length])
+                if not is_held:
+                    self._cache.write(file, offset, data)
+        return [found[place] for place in range(len(spans))]
+
+    def _whole_index(self) -> bytes:
+        """A damaged index is returned as well, since the checks of its header and entries say more."""
+        file = self.shard.index
+        if checksum_text(crc32c(data := self._cache.read(file, 0, file.num_bytes))) != file.checksum:
+            self._cache.write(file, 0, data := self._read(file, 0, file.num_bytes))
+        return data
+
+    def _parse_header(self, _: int, data: bytes) -> index.IndexHeader:
         try:
-            if shard.sequential:
-                data = self._read_sequential(block)
-            else:
-                data = self._read(shard, block.offset, block.stored_bytes)
-                if shard.compression:
-                    data = zlib.decompressobj(-zlib.MAX_WBITS).decompress(data, block.num_bytes)
-        except zlib.error:
-            data = b""
+            check_layout(header := index.IndexHeader.parse(data), self.shard, len(self.variable_names))
+        except index.DamagedIndexError as error:
+            raise self.index_error(str(error)) from None
+        return header
+
+    def _records(self, block: BlockLocation, data: bytes) -> bytes:
+        shard = self.shard
+        if shard.compression and not shard.sequential:
+            try:
+                data = zlib.decompressobj(-zlib.MAX_WBITS).decompress(data, block.num_bytes)
+            except zlib.error:
+                data = b""
         if len(data) != block.num_bytes or crc32c(data) != block.crc:
             first = block.number * shard.block_records
             raise DamagedShardError(
@@ -165,6 +229,14 @@ class ShardReader:
     def _count_records(self, block: int) -> int:
         return min(self.shard.block_records, self.shard.num_examples - block * self.shard.block_records)
 
+    def _fetch(self, file: File, offset: int, length: int) -> bytes:
+        if file is not self.shard or not self.shard.sequential:
+            return self._read(file, offset, length)
+        try:
+            return self._read_sequential(offset, length)
+        except zlib.error:
+            return b""
+
     def _read(self, file: File, offset: int, length: int) -> bytes:
         path = self._dataset.path(file)
         try:
@@ -175,21 +247,21 @@ class ShardReader:
             check_size(self._dataset, file, storage.size(path))
         return data
 
-    def _read_sequential(self, block: BlockLocation) -> bytes:
+    def _read_sequential(self, offset: int, length: int) -> bytes:
         """Read from a shard that is one compressed stream. Seeking backwards decompresses it again from the start."""
         with self._inflater_lock:
-            if self._inflater is None or self._inflater.position > block.offset:
+            if self._inflater is None or self._inflater.position > offset:
                 self._inflater = _Inflater()
             inflater, self._inflater = self._inflater, None
             parts = []
-            end = block.offset + block.stored_bytes
+            end = offset + length
             while inflater.position < end:
                 if not inflater.pending and inflater.consumed < self.shard.num_bytes:
-                    length = min(_INFLATE_BYTES, self.shard.num_bytes - inflater.consumed)
-                    inflater.feed(self._read(self.shard, inflater.consumed, length))
-                skipping = inflater.position < block.offset
+                    size = min(_INFLATE_BYTES, self.shard.num_bytes - inflater.consumed)
+                    inflater.feed(self._read(self.shard, inflater.consumed, size))
+                skipping = inflater.position < offset
                 had_input = bool(inflater.pending)
-                part = inflater.take((block.offset if skipping else end) - inflater.position)
+                part = inflater.take((offset if skipping else end) - inflater.position)
                 if not part and not had_input:
                     break
                 if not skipping:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from shardwright.reader.blocks import BlockEntry, ShardReader
+from shardwright.reader.blocks import BlockEntry, ShardReader, shard_readers
 from shardwright.reader.decoding.chunk import ChunkBuffer, batches_of
 from shardwright.reader.decoding.rows import RowDecoder
 from shardwright.reader.layout import BatchLayout
@@ -28,11 +28,10 @@ class Records:
 
     def __init__(self, dataset: Dataset, split: str, columns: list[str] | None) -> None:
         self._arguments = dataset, split, columns
-        shards = dataset.split(split).shards
         self._firsts = offsets_of(shard_counts(dataset.split(split)).num_examples).tolist()
         self._layout = BatchLayout(dataset.manifest, dataset.split(split), columns)
         self._decoder = RowDecoder(dataset.manifest.features, self._layout)
-        self._reader_of = functools.cache(lambda shard: ShardReader(dataset, shards[shard]))
+        self._reader_of = shard_readers(dataset, dataset.split(split))
         self._block_of = functools.lru_cache(_CACHED_BLOCKS)(_read_block)
 
     def __reduce__(self) -> tuple[Any, ...]:

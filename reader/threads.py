@@ -1,7 +1,7 @@
 """The reader's background threads."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -14,6 +14,12 @@ _MAX_DEFAULT_THREADS = 4
 def default_threads() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(cores or 1, _MAX_DEFAULT_THREADS)
+
+
+def wait_for(futures: Iterable[Future[Any]]) -> None:
+    """Wait for each in turn, and raise the first error."""
+    for future in futures:
+        future.result()
 
 
 class Threads:

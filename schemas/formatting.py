@@ -1,8 +1,9 @@
 """Formats counts, sizes and tables for people to read."""
 
+import re
 from collections.abc import Iterator, Sequence
 
-from shardwright.schemas.errors import printable
+from shardwright.schemas.errors import UsageError, printable, quote
 
 
 def size_text(num_bytes: float) -> str:
@@ -29,3 +30,12 @@ def table(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> Iterator[
     for row in cells:
         padded = (cell.rjust(widths[n]) if n in right else cell.ljust(widths[n]) for n, cell in enumerate(row))
         yield "  " + "  ".join(padded).rstrip()
+
+
+def parse_size(text: str) -> int:
+    """The bytes in `64MB`, `1.5GiB` or `4096`. A kilobyte is 1,024 bytes, however it is spelled."""
+    match = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([kmgt]?)i?b?", text.strip().lower())
+    size = int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " ")) if match else 0
+    if size < 1:
+        raise UsageError(f"{quote(text)} is not a size. Give one like 64MB.")
+    return size

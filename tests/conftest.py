@@ -1,10 +1,15 @@
 """Settings for every test. They must be in place before any cloud client or TensorFlow is imported."""
 
+import contextlib
+import functools
 import gc
 import os
+import uuid
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from tests import servers
 
 os.environ |= {
     # Cloud clients ask a metadata address for credentials unless told not to.
@@ -16,6 +21,7 @@ os.environ |= {
     # Until a test starts a server, an object store's address is a closed port on loopback.
     "AWS_ENDPOINT_URL": "http://127.0.0.1:9",
     "STORAGE_EMULATOR_HOST": "http://127.0.0.1:9",
+    "SHARDWRIGHT_CACHE": "",
     "HF_HUB_OFFLINE": "1",
     "TF_CPP_MIN_LOG_LEVEL": "3",
 }
@@ -33,3 +39,19 @@ settings.load_profile("seeded")
 def _beam_with_cloud_clients():
     """`prep` imports Beam without them if nothing has imported it yet, and tests run `prep` in this process."""
     import apache_beam  # noqa: F401
+
+
+@pytest.fixture(scope="session")
+def store_ports():
+    """From a scheme to the port of its stand-in, which is started when a test first asks for it."""
+    with contextlib.ExitStack() as running:
+        yield functools.cache(lambda scheme: running.enter_context(servers.stand_in(scheme)))
+
+
+@pytest.fixture(params=["s3", "gs"])
+def store(request, store_ports, monkeypatch):
+    """A proxy in front of an object store. Its `root` is the address of an empty folder there."""
+    monkeypatch.setattr("shardwright.schemas.io.object_store._FIRST_PAUSE_SECONDS", 0.002)
+    with servers.proxied(request.param, store_ports(request.param), monkeypatch) as proxy:
+        proxy.root = f"{request.param}://bucket/{uuid.uuid4().hex[:8]}"
+        yield proxy

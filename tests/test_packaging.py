@@ -1,6 +1,6 @@
 """The package as users get it."""
 
-import configparser
+import importlib.metadata
 import os
 import re
 import shutil
@@ -26,9 +26,11 @@ def test_a_built_wheel_runs_all_three_commands_beside_the_users_own_modules(tmp_
     for folder in FOLDERS:
         shutil.copytree(ROOT / folder, source / folder, ignore=shutil.ignore_patterns("__pycache__"))
         write(home / folder / "__init__.py", "raise SystemExit('ours was shadowed')")
+    shutil.copytree(ROOT / "requirements", source / "requirements")
     for name in ("setup.cfg", "pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
     files = {f"shardwright/{path.relative_to(source)}" for path in source.glob("*/**/*") if path.is_file()}
+    files = {name for name in files if not name.startswith("shardwright/requirements/")}
     build = ["pip", "wheel", "--no-deps", "--no-build-isolation", "--no-index", "--wheel-dir", tmp_path, source]
     subprocess.run([sys.executable, "-m", *build], check=True, capture_output=True)
     (wheel,) = tmp_path.glob("shardwright-*-py3-none-any.whl")
@@ -63,12 +65,8 @@ def test_help_loads_nothing_heavy(side):
 
 
 def test_the_pins_are_within_the_declared_ranges():
-    setup = configparser.ConfigParser()
-    setup.read(ROOT / "setup.cfg")
-    declared = [*setup["options"]["install_requires"].split(), *setup["options.extras_require"].values()]
-    assert all(needed.specifier.contains(PINS[needed.name]) for needed in map(Requirement, declared))
-    reader = [line for line in (ROOT / "requirements/reader.txt").read_text().splitlines() if line[0] != "#"]
-    assert reader and set(reader) <= set(declared)
+    declared = list(map(Requirement, importlib.metadata.requires("shardwright")))
+    assert len(declared) > 15 and all(needed.specifier.contains(PINS[needed.name]) for needed in declared)
 
 
 def test_the_images_have_the_pinned_beam_and_python():

@@ -49,8 +49,8 @@ def run(request: Request, execution: Execution, report: ProgressCallback) -> boo
             "replace it."
         )
     plan.check_vacant()
-    with Workspace.for_folder(plan.output) as workspace:
-        return workspace.run(plan, STEPS, execution, report)
+    with Workspace.for_folder(plan.output, report) as workspace:
+        return workspace.run(plan, STEPS, execution)
 
 
 def _make_plan(request: Request) -> AdoptPlan:

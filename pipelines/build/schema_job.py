@@ -34,5 +34,5 @@ def steps_for(request: Request) -> Steps:
 
 def run(request: Request, execution: Execution, report: ProgressCallback) -> bool:
     """Returns True if the job has finished, and False if it was only submitted."""
-    with Workspace.for_file(request.output) as workspace:
-        return workspace.run(_make_plan(request, workspace), steps_for(request), execution, report, request.code)
+    with Workspace.for_file(request.output, report) as workspace:
+        return workspace.run(_make_plan(request, workspace), steps_for(request), execution, request.code)

@@ -10,7 +10,7 @@ from shardwright.pipelines.build.plans import RowPlan
 from shardwright.pipelines.columns.conversion import FeatureBatch
 from shardwright.pipelines.core.documents import RowLocations
 from shardwright.pipelines.core.names import TEXT
-from shardwright.pipelines.core.sources import FileRange, Source
+from shardwright.pipelines.core.sources import FileRange, Source, map_sources
 from shardwright.pipelines.dataset.identify import IDENTITY
 from shardwright.pipelines.engine.job import Job
 from shardwright.pipelines.readers import registry
@@ -121,7 +121,6 @@ def _rows_of(part: FileRange | JoinedFiles, plan: RowPlan, context: ReadContext)
     except ShardwrightError:
         reader.source.check_unchanged()  # A file that is being written may well look damaged.
         raise
-    for source in joined.sources if joined else [reader.source]:
-        source.check_unchanged()
+    list(map_sources(Source.check_unchanged, joined.sources if joined else [reader.source]))
     if (joined or (isinstance(part, FileRange) and part.start == 0)) and (notes := reader.notes()):
         yield SourceRows(index, reader, RowBatch(notes=notes), joined=joined)

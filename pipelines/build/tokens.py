@@ -4,7 +4,6 @@ Tokens are counted in each unit, summed in partitions by their hash, and cut wit
 worker holds more of the uncut vocabulary than its partition.
 """
 
-import threading
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -20,6 +19,7 @@ from shardwright.pipelines.build.plans import RowPlan
 from shardwright.pipelines.build.source_rows import num_units
 from shardwright.pipelines.build.splitting import Splitter
 from shardwright.pipelines.core.ledger import RowLedger
+from shardwright.pipelines.engine import slots
 from shardwright.pipelines.engine.job import Artifact, Job
 from shardwright.pipelines.engine.step import Exchange, Payloads
 from shardwright.pipelines.text import vocabulary_files
@@ -37,14 +37,14 @@ _MAX_PARTITIONS = 512
 _SUMMED_ROWS = 1_000_000
 """A partition's counts are summed whenever this many new ones have arrived."""
 _RANKING = [("count", "descending"), ("token", "ascending")]
-_per_thread = threading.local()
 
 
-def _for_thread(job: Job, make: Callable[[], T], purpose: str, *, renew: bool = False) -> T:
-    """Encoders and counters cache the text that they have seen, so each thread keeps one from a unit to the next."""
-    if renew or getattr(_per_thread, "key", None) != (job, purpose):
-        _per_thread.key, _per_thread.value = (job, purpose), make()
-    return _per_thread.value
+def _kept(job: Job, make: Callable[[], T], purpose: str, *, renew: bool = False) -> T:
+    """Encoders and counters cache the text that they have seen, so a task leaves its own to the next in its slot."""
+    slot = slots.current()
+    if renew or slot.key != (job, purpose):
+        slot.key, slot.value = (job, purpose), make()
+    return slot.value
 
 
 @dataclass
@@ -63,7 +63,7 @@ def vocabulary_of(job: Job[RowPlan]) -> Vocabulary | None:
 
 def encoder_for(job: Job[RowPlan]) -> TokenEncoder | None:
     vocabulary = vocabulary_of(job)
-    return _for_thread(job, lambda: TokenEncoder(vocabulary), "encode") if vocabulary else None
+    return _kept(job, lambda: TokenEncoder(vocabulary), "encode") if vocabulary else None
 
 
 @dataclass
@@ -97,9 +97,9 @@ class CountTokens(Exchange[RowPlan, RowLedger, Partition]):
         names = [name for name, spec in INFERRED.load(job).schema.features.items() if spec.tokens]
 
         def counter(renew: bool = False) -> TokenCounter:
-            return _for_thread(job, lambda: TokenCounter(self.plan.options.rules), "count", renew=renew)
+            return _kept(job, lambda: TokenCounter(self.plan.options.rules), "count", renew=renew)
 
-        counter().clear()  # An attempt that failed in this thread may have left counts.
+        counter().clear()  # An attempt that failed in this slot may have left counts.
         for rows in reader.read(task):
             picked = splitter.assign(rows).splits.get(TRAIN, np.zeros(0, np.int64))
             for name in names:
@@ -121,7 +121,7 @@ class CountTokens(Exchange[RowPlan, RowLedger, Partition]):
             yield key, sink.getvalue().to_pybytes()
 
     def gather(self, key: int, payloads: Iterable[bytes]) -> Partition:
-        _per_thread.key = _per_thread.value = None  # The counting is over, and its memory is needed here.
+        slots.current().key = slots.current().value = None  # The counting is over, and its memory is needed here.
         tables: list[pa.Table] = []
         for payload in payloads:
             tables.append(pa.ipc.open_stream(payload).read_all())

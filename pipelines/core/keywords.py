@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -14,6 +13,7 @@ from shardwright.pipelines.core.request import Execution, InputPattern, InputTab
 from shardwright.pipelines.core.user_code import packing
 from shardwright.pipelines.core.user_code.packing import PackedTransform
 from shardwright.schemas.errors import UsageError, literal, option, quote
+from shardwright.schemas.formatting import parse_size
 
 FilePath = str | os.PathLike[str]
 Names = str | Sequence[str]
@@ -109,7 +109,7 @@ def _option_value(name: str, value: Any) -> Any:
     if name == "split":
         return _split_shares(value)
     if name == "shard_size" and isinstance(value, str):
-        return _parse_size(value)
+        return parse_size(value)
     if name == "delimiter" and value in ("tab", "\\t"):
         return "\t"
     if name == "compression" and value != "gzip":
@@ -135,12 +135,3 @@ def _split_shares(value: Any) -> tuple[tuple[str, SplitShare], ...]:
     if kinds == {float} and (total >= 1 if rests else not math.isclose(total, 1, abs_tol=1e-6)):
         raise UsageError(f"The fractions in {option('split')} add up to {total:g}. With any `rest`, they must make 1.")
     return tuple((check_split_name(str(name)), share) for name, share in value.items())
-
-
-def _parse_size(text: str) -> int:
-    """The bytes in `64MB`, `1.5GiB` or `4096`. A kilobyte is 1,024 bytes, however it is spelled."""
-    match = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([kmg]?)i?b?", text.strip().lower())
-    size = int(float(match[1]) * 1024 ** " kmg".index(match[2] or " ")) if match else 0
-    if size < 1:
-        raise UsageError(f"{quote(text)} is not a size. Give one like 64MB.")
-    return size

@@ -1,13 +1,22 @@
 """Input files, and the ranges and units of work into which they are divided."""
 
 import dataclasses
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import IO, Any, NamedTuple, TypeVar, cast
 
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.io import storage
+from shardwright.schemas.io.concurrency import REQUESTS, map_requests
+from shardwright.schemas.io.range_file import RangeFile
 from shardwright.schemas.io.stored import Stored
+
+T = TypeVar("T")
+
+_HEAD_BYTES = 64 << 10
+_REMOTE_AHEAD_BYTES = 4 << 20
+_SMALL_BYTES, _LARGE_AT_ONCE = 1 << 20, 4
 
 
 class Member(NamedTuple):
@@ -52,9 +61,17 @@ class Source:
 
     def read(self, offset: int, length: int) -> bytes:
         """Read the bytes as they are stored. The result is shorter than `length` only at the end of the file."""
-        if self.member is None:
-            return storage.read(self.path, offset, length)
-        return storage.read(self.member.path, self.member.offset + offset, max(min(length, self.num_bytes - offset), 0))
+        path, start = self.member or (self.path, 0)
+        if self.member:
+            length = max(min(length, self.num_bytes - offset), 0)
+        if offset + length <= _HEAD_BYTES and self.stamp is not None and storage.is_remote(path):
+            return _head(path, start, self.stamp)[offset : offset + length]
+        return storage.read(path, start + offset, length)
+
+    def open(self) -> IO[bytes]:
+        """Open it for reading and seeking, without decompressing it. Only a `StorageError` comes from the store."""
+        ahead = _REMOTE_AHEAD_BYTES if storage.is_remote(self.stored_path) else _HEAD_BYTES
+        return cast(IO[bytes], RangeFile(self.read, self.num_bytes, ahead))
 
     def check_unchanged(self) -> None:
         """Call this after reading. If it passes, what was read is what the file held when it was found."""
@@ -69,6 +86,23 @@ class Source:
         return ShardwrightError(
             f"{self.shown}: the file changed while it was read. Try again once nothing is writing to it."
         )
+
+
+@functools.lru_cache(maxsize=256)
+def _head(path: str, start: int, stamp: int) -> bytes:
+    """Every task looks at a file's first bytes several times, for its compression, its encoding and its header."""
+    return storage.read(path, start, _HEAD_BYTES)
+
+
+def map_sources(function: Callable[..., T], sources: Sequence[Source], *more: Iterable[Any]) -> Iterator[T]:
+    """Like `map`, for a function that reads a little of each source. In an object store, many calls run at once.
+
+    The larger the sources, the fewer calls, since each may hold a chunk of its source in memory.
+    """
+    if not any(storage.is_remote(source.stored_path) for source in sources):
+        return map(function, sources, *more)
+    limit = REQUESTS if max(source.num_bytes for source in sources) <= _SMALL_BYTES else _LARGE_AT_ONCE
+    return map_requests(lambda arguments: function(*arguments), zip(sources, *more, strict=True), limit)
 
 
 class FileRange(Stored):

@@ -12,8 +12,9 @@ from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.format import naming
 from shardwright.schemas.format.manifest import Manifest
 from shardwright.schemas.io import storage
+from shardwright.schemas.io.store import FileInfo
 
-_MOVES_PER_TASK = 64
+_MOVES_PER_TASK = 128
 
 
 class Move(NamedTuple):
@@ -64,31 +65,27 @@ class Publish(Step[CommitPlan, int]):
 
     def work(self, task: int) -> int:
         moves = _MOVES.load(self.job)[task * _MOVES_PER_TASK : (task + 1) * _MOVES_PER_TASK]
-        for move in moves:
-            staged = storage.join(staging_folder(self.job), move.staged_name)
-            target = storage.join(self.plan.output, move.final_name)
-            try:
-                storage.move(staged, target)
-            except storage.StorageError:
-                if storage.exists(staged):
-                    raise
-            # If it was not there to move, an earlier attempt should have moved it.
-            if storage.size(target) != move.num_bytes:
-                raise ShardwrightError(f"{target}: the file was removed or changed while the job ran. Run again.")
+        staged, output = staging_folder(self.job), self.plan.output
+        storage.move_all([(storage.join(staged, old), storage.join(output, new), size) for old, new, size in moves])
         return len(moves)
 
     def conclude(self) -> None:
-        job, new = self.job, storage.read(self.job.path(generations.NEW))
-        self._check_alone()
-        storage.write(storage.join(self.plan.output, naming.MANIFEST), new)
-        job.note("tfds", tfds.refresh(self.plan.output))
-        job.sweep()
-        job.end()
+        new, replaced = storage.read(self.job.path(generations.NEW)), self._check_alone()
+        sizes = storage.files(self.plan.output)
+        for move in _MOVES.load(self.job):
+            if sizes.get(move.final_name) != move.num_bytes:
+                target = storage.join(self.plan.output, move.final_name)
+                raise ShardwrightError(f"{target}: the file was removed or changed while the job ran. Run again.")
+        if not storage.write_if(storage.join(self.plan.output, naming.MANIFEST), new, replaced):
+            raise generations.changed_meanwhile(self.plan.shown_output)
+        self.job.note("tfds", tfds.refresh(self.plan.output))
+        self.job.end()
 
-    def _check_alone(self) -> None:
+    def _check_alone(self) -> FileInfo | None:
+        """Describe the live manifest, which must be the one that the job began with, or already its own."""
+        found = storage.info(storage.join(self.plan.output, naming.MANIFEST))
         checksum, live = generations.live_manifest(self.plan.output)
         is_ours = live is not None and live.to_json() == storage.read(self.job.path(generations.NEW))
         if checksum != IDENTITY.load(self.job).replaces and not is_ours:
-            raise ShardwrightError(
-                f"{self.plan.shown_output}: another job changed the dataset while this one ran. Run one at a time."
-            )
+            raise generations.changed_meanwhile(self.plan.shown_output)
+        return found

@@ -56,6 +56,10 @@ def occupied(folder: str, is_damaged: bool = False) -> ShardwrightError:
     )
 
 
+def changed_meanwhile(folder: str) -> ShardwrightError:
+    return ShardwrightError(f"{folder}: another job changed the dataset while this one ran. Run this one again.")
+
+
 def delete_unless_live(folder: str, work: str) -> None:
     """Delete from `folder` the files that the manifests in `work` list, except those of the live dataset."""
     paths = [path for name in (NEW, OLD) if storage.exists(path := storage.join(work, name))]
@@ -65,7 +69,6 @@ def delete_unless_live(folder: str, work: str) -> None:
         return  # There is no telling what a manifest that we cannot read needs.
     needed = {file.path for file in [*live.own_files(), *live.shards]} if live else set()
     for manifest in manifests:
-        for file in manifest.own_files():
-            # Our names have the generation in them and no folder. A manifest that says otherwise was edited.
-            if file.path not in needed and "/" not in file.path and manifest.generation in file.path:
-                storage.delete(storage.join(folder, file.path))
+        # Our names have the generation in them and no folder. A manifest that says otherwise was edited.
+        unneeded = {file.path for file in manifest.own_files()} - needed
+        storage.delete_all(folder, (name for name in unneeded if "/" not in name and manifest.generation in name))

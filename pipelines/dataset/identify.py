@@ -14,7 +14,7 @@ from typing import TypeVar
 
 from shardwright.pipelines.core import digests
 from shardwright.pipelines.core.source_list import is_large
-from shardwright.pipelines.core.sources import RangeScan, Source, WorkUnit
+from shardwright.pipelines.core.sources import RangeScan, Source, WorkUnit, map_sources
 from shardwright.pipelines.dataset import first_rows, generations, older_rules, tfds
 from shardwright.pipelines.dataset.inputs import stage_inputs
 from shardwright.pipelines.dataset.plans import CommitPlan, InputPlan
@@ -33,7 +33,7 @@ C = TypeVar("C", bound=CommitPlan)
 _RECIPE = 1
 """Part of every generation. Changing it would keep a repeated command from knowing the dataset that it made."""
 
-_WORK_LAYOUT = 4
+_WORK_LAYOUT = 5
 """Raise this whenever receipts or payloads change their meaning, so that no rerun uses an older release's."""
 
 _WRITE_AGAIN = f"To write it again, pass {option('overwrite', True)}."
@@ -102,7 +102,8 @@ class Identify(Step[P, _Receipt]):
             RangeScan() if part.stop is None else registry.reader_for(sources[part.source], context).scan(part)
             for part in self.plan.units[task]
         ]
-        return _Receipt([(file.path, number, digests.chunk_digest(file, number)) for file, number in chunks], {}, scans)
+        found = digests.chunk_digests(chunks)
+        return _Receipt([(file.path, n, digest) for (file, n), digest in zip(chunks, found, strict=True)], {}, scans)
 
     def sources_of(self, task: int) -> list[Source]:
         """The sources that start in a task's unit."""
@@ -135,7 +136,6 @@ class Identify(Step[P, _Receipt]):
             listed, more = stage_inputs(remaining.inputs, staging_folder(self.job), remaining.generation)
             IDENTITY.save(self.job, dataclasses.replace(remaining, inputs=listed, more_inputs=more))
         else:
-            self.job.sweep()
             self.job.end()
 
     def generation_facts(self, inputs: list[Input]) -> list[object]:
@@ -165,8 +165,10 @@ class IdentifyDataset(Identify[C]):
     """The same, for a job that commits a dataset to a folder that may hold one already."""
 
     def work(self, task: int) -> _Receipt:
-        described = ((source.path, first_rows.describe(source, self.plan.options)) for source in self.sources_of(task))
-        return dataclasses.replace(super().work(task), first_rows={path: rows for path, rows in described if rows})
+        sources, options = self.sources_of(task), self.plan.options
+        described = map_sources(lambda source: first_rows.describe(source, options), sources)
+        by_path = {source.path: rows for source, rows in zip(sources, described, strict=True) if rows}
+        return dataclasses.replace(super().work(task), first_rows=by_path)
 
     def remaining_work(self, identity: Identity) -> Identity | None:
         plan = self.plan

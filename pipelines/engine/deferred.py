@@ -12,8 +12,7 @@ from dataclasses import dataclass
 
 from shardwright.pipelines.engine.job import Job, load, save
 from shardwright.pipelines.engine.plan import Plan
-from shardwright.pipelines.engine.stage import Stage, failed_tasks
-from shardwright.pipelines.engine.step import Step
+from shardwright.pipelines.engine.stage import Stage
 from shardwright.schemas.io import storage
 
 _CURRENT = "current.json"
@@ -28,9 +27,13 @@ class _Attempt:
 
 def current(template: Job) -> Job | None:
     """The job that `begin` started last, unless it has ended. A template's `attempt` identifies its graph."""
+    job = _last_job(template)
+    return job if job and job.state().is_running else None
+
+
+def _last_job(template: Job) -> Job | None:
     attempt = _current_attempt(template)
-    job = attempt and dataclasses.replace(template, attempt=attempt.name)
-    return job if job and job.is_running else None
+    return dataclasses.replace(template, attempt=attempt.name) if attempt else None
 
 
 def _current_attempt(template: Job) -> _Attempt | None:
@@ -44,7 +47,7 @@ def _current_attempt(template: Job) -> _Attempt | None:
 def begin(template: Job, inputs: str, make_plan: Callable[[], Plan], code: bytes = b"") -> None:
     """Start an attempt, unless one is running well on the same `inputs`: a runner may call this more than once."""
     attempt, job = _current_attempt(template), current(template)
-    if attempt and job and attempt.inputs == inputs and not failed_tasks(job):
+    if attempt and job and attempt.inputs == inputs and not job.state().failed_tasks:
         return
     attempt = _Attempt(uuid.uuid4().hex, template.attempt, inputs)
     dataclasses.replace(template, attempt=attempt.name).begin(make_plan(), code)
@@ -54,9 +57,8 @@ def begin(template: Job, inputs: str, make_plan: Callable[[], Plan], code: bytes
 class DeferredStage(Stage):
     """A stage whose `job` is a template. No launcher of ours waits for it, so errors are raised as they are."""
 
-    def open_step(self) -> Step | None:
-        job = current(self.job)
-        return self.step_type(job) if job else None
+    def current_job(self) -> Job | None:
+        return _last_job(self.job)
 
     def reporting_errors(self) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 
 from shardwright.schemas.errors import ShardwrightError, UsageError
-from shardwright.schemas.io.storage import StorageError
+from shardwright.schemas.io.storage import MissingFileError, StorageError
 
 _KINDS: dict[str, type[ShardwrightError]] = {"usage": UsageError, "storage": StorageError, "data": ShardwrightError}
 _MARKER = re.compile(r"\[shardwright:(usage|storage|data):([A-Za-z0-9+/=]*)\]")
@@ -15,6 +15,11 @@ _MARKER = re.compile(r"\[shardwright:(usage|storage|data):([A-Za-z0-9+/=]*)\]")
 
 class JobError(Exception):
     """A user's error on its way through a runner. Its text comes from `encode_error`."""
+
+
+def is_interruption(error: ShardwrightError) -> bool:
+    """Whether the fault lies in the storage or the machines. The data is then not to blame, so finished work stays."""
+    return isinstance(error, StorageError) and not isinstance(error, MissingFileError)
 
 
 def encode_error(error: ShardwrightError) -> str:

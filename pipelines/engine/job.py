@@ -2,7 +2,7 @@
 
 The Beam graph carries only a `Job`, which is a few strings, so it stays small however many files there are.
 
-    attempt/    The plan, progress, notes and whatever else a rerun must not use. Each launch clears it.
+    attempt/    The plan, state, progress, notes and whatever else a rerun must not use. Each launch clears it.
     rows/       Staged rows that are the job's input: a DataFrame, or a PCollection.
     <key>/      Receipts and staged files. The key is a digest of the inputs and options, so a rerun finds them.
 
@@ -10,6 +10,8 @@ All of it is data, except for a user's transform. That is run only if it matches
 writing to a work folder does not let anyone run code on the workers.
 """
 
+import collections
+import contextlib
 import functools
 import hashlib
 from dataclasses import dataclass
@@ -20,11 +22,14 @@ import pydantic
 from shardwright.pipelines.engine.plan import Plan
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.io import storage
+from shardwright.schemas.io.lease import Lease
 
 T = TypeVar("T")
 P_co = TypeVar("P_co", bound=Plan, covariant=True)
 
 WORK_FOLDER = ".shardwright-work"
+LEASE_SUFFIX = ".lease"
+"""In an object store, a job's lease lies beside its work folder, and has that folder's name with this suffix."""
 INPUT_ROWS = "rows"
 _ATTEMPT = "attempt"
 _VOID = "void"
@@ -55,6 +60,20 @@ def digest_of_code(code: bytes) -> str:
 
 
 @dataclass(frozen=True)
+class JobState:
+    """All of it is false for an attempt that another has replaced."""
+
+    has_work: bool = False
+    """Whether the work folder holds this attempt's work."""
+    has_ended: bool = False
+    failed_tasks: tuple[int, ...] = ()
+
+    @property
+    def is_running(self) -> bool:
+        return self.has_work and not self.has_ended
+
+
+@dataclass(frozen=True)
 class Job(Generic[P_co]):
     plan_type: type[P_co]
     work: str
@@ -67,6 +86,10 @@ class Job(Generic[P_co]):
     """Whether the launcher may be gone by the end, so that the job itself must remove the whole work folder."""
     code_digest: str = ""
     """The `digest_of_code` of any code of the user's that the job runs."""
+    lease: Lease | None = None
+    """The lease on the output, if the workers must renew it because no launcher does."""
+    max_tasks: int | None = None
+    """The most tasks that one process may run at once, however many threads the runner gives it."""
 
     def attempt_path(self, name: str) -> str:
         """The path of a file that only this attempt may use."""
@@ -84,10 +107,20 @@ class Job(Generic[P_co]):
     def _plan_path(self) -> str:
         return self.attempt_path(f"plan-{self.attempt}.json")
 
-    @property
-    def is_running(self) -> bool:
-        """False once the job has ended, or another attempt has replaced it."""
-        return storage.exists(self._plan_path) and not storage.exists(self.attempt_path("ended"))
+    def state(self) -> JobState:
+        """The state is in the names of empty files, so that every task learns all of it with one request."""
+        names = (name.partition(".") for name in storage.files(self.attempt_path("state")))
+        marks = {mark for attempt, _, mark in names if attempt == self.attempt}
+        return JobState("begun" in marks, "ended" in marks, tuple(int(mark) for mark in marks if mark.isdigit()))
+
+    def _mark_path(self, mark: object) -> str:
+        return self.attempt_path(f"state/{self.attempt}.{mark}")
+
+    def mark_failed(self, task: int) -> None:
+        storage.write(self._mark_path(task), b"")
+
+    def keeping_lease(self) -> contextlib.AbstractContextManager[None]:
+        return self.lease.kept() if self.lease else contextlib.nullcontext()
 
     def begin(self, plan: Plan, code: bytes = b"") -> None:
         """Replace any earlier attempt with this one."""
@@ -96,6 +129,7 @@ class Job(Generic[P_co]):
         if code:
             storage.write(self.attempt_path("code"), code)
         save(self._plan_path, plan.for_workers(self.attempt_path(f"attachment-{self.attempt}")))
+        storage.write(self._mark_path("begun"), b"")
 
     def code(self) -> bytes:
         """The user's code, exactly as it was given to `begin`."""
@@ -116,24 +150,40 @@ class Job(Generic[P_co]):
 
     def sweep(self, keep: str | None = None) -> None:
         """Delete the work under every key but `keep`, and any files that it left in the output."""
-        names = storage.files(self.work, recursive=True)
-        for key in sorted({name.partition("/")[0] for name in names if "/" in name} - {_ATTEMPT, INPUT_ROWS}):
-            if key != keep or f"{key}/{_VOID}" in names:
-                self._discard(storage.join(self.work, key))
+        by_key = collections.defaultdict(set)
+        for key, _, name in (path.partition("/") for path in storage.files(self.work, recursive=True)):
+            if name and key not in (_ATTEMPT, INPUT_ROWS):
+                by_key[key].add(name)
+        for key, names in sorted(by_key.items()):
+            if key != keep or _VOID in names:
+                self._discard(storage.join(self.work, key), names)
 
-    def _discard(self, folder: str) -> None:
+    def _discard(self, folder: str, names: set[str]) -> None:
+        storage.write(storage.join(folder, _VOID), b"")  # So that no rerun trusts work that is half deleted.
         self.plan.delete_leftovers(folder)
-        storage.write(storage.join(folder, _VOID), b"")  # So that no rerun trusts a folder that is half deleted.
-        for name in storage.files(folder, recursive=True).keys() - {_VOID}:
-            storage.delete(storage.join(folder, name))
+        storage.delete_all(folder, names - {_VOID})
         storage.delete_folder(folder)
 
     def end(self) -> None:
-        """Skip any later steps, and delete the work. A waiting launcher deletes the rest after reading the notes."""
-        storage.write(self.attempt_path("ended"), b"")
-        self.sweep()
-        if self.is_detached:
-            storage.delete_folder(self.work)
+        """Skip any later steps, and let `clean_up` delete the work."""
+        storage.write(self._mark_path("ended"), b"")
+
+    def clean_up(self) -> None:
+        """Delete the work, if the job has ended. It can be cut short at any point, and called again.
+
+        A waiting launcher deletes the rest of the work folder after it has read the notes.
+        """
+        state = self.state()
+        if state.has_ended and state.has_work:
+            self.sweep()
+            storage.delete(self._mark_path("begun"))
+        if state.has_ended and self.is_detached:
+            last = self._mark_path("ended")
+            names = storage.files(self.work, recursive=True)
+            storage.delete_all(self.work, (name for name in names if storage.join(self.work, name) != last))
+            if self.lease:
+                self.lease.release()
+            storage.delete(last)
 
 
 @dataclass(frozen=True)

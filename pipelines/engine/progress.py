@@ -115,6 +115,6 @@ def run_and_follow(job: Job, run: Callable[[], bool], report: ProgressCallback) 
     finally:
         over.set()
         thread.join()
-        if has_finished and not job.is_running:
+        if has_finished and not job.state().is_running:
             follower.report_end()
         follower.report_notes()

@@ -4,12 +4,12 @@ They add what all steps share: receipts that let a rerun skip work, spill files,
 the first fault in input order, whichever worker meets one first.
 """
 
+import contextlib
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
-from shardwright.pipelines.engine import failures, progress
+from shardwright.pipelines.engine import failures, progress, slots
 from shardwright.pipelines.engine.job import Job, load, save
 from shardwright.pipelines.engine.step import Exchange, Step
 from shardwright.schemas.errors import ShardwrightError
@@ -31,8 +31,7 @@ class Stage:
 
     def begin(self, _: Any) -> Iterator[tuple[int, Any]]:
         """Yield the numbers of the step's tasks."""
-        with self.reporting_errors():
-            step = self.open_step()
+        with self._open() as (step, _):
             total = step.num_tasks() if step else 0
             if step and total:
                 progress.announce(step, "tasks", step.title, total)
@@ -41,16 +40,16 @@ class Stage:
     def perform(self, keyed: tuple[int, Any]) -> Iterator[tuple[int, Any]]:
         """Run one task. Yield any payloads, and last the task's number with its fault or an empty string."""
         task, fault = keyed[0], ""
-        with self.reporting_errors():
-            step = self.open_step() if task != OUTCOME else None
-            if step and not any(failed < task for failed in failed_tasks(step.job)):
+        if task != OUTCOME:
+            with slots.occupying(self.job.max_tasks), self._open() as (step, failed_tasks):
                 try:
-                    yield from _perform(step, task)
+                    if step and not any(failed < task for failed in failed_tasks):
+                        yield from _perform(step, task)
                 except ShardwrightError as error:
-                    if type(error) is storage.StorageError:  # It may be temporary, so let the runner try again.
+                    if not step or failures.is_interruption(error):  # Let the runner try again.
                         raise
                     fault = failures.encode_error(error)
-                    storage.write(step.job.attempt_path(f"failed/{task}"), b"")
+                    step.job.mark_failed(task)
         yield OUTCOME, (task, fault)
 
     def regroup(self, grouped: tuple[int, Any]) -> Iterator[tuple[int, Any]]:
@@ -59,9 +58,8 @@ class Stage:
         if key == OUTCOME:
             yield from ((OUTCOME, outcome) for outcome in values)
             return
-        with self.reporting_errors():
-            step = self.open_step()
-            if isinstance(step, Exchange) and not failed_tasks(step.job):
+        with slots.occupying(self.job.max_tasks), self._open() as (step, failed_tasks):
+            if isinstance(step, Exchange) and not failed_tasks:
                 _gather(step, key, values)
         yield OUTCOME, (OUTCOME, "")
 
@@ -69,21 +67,35 @@ class Stage:
         """Take the tasks' outcomes, and return an empty list of them, so that a step without tasks can follow."""
         with self.reporting_errors():
             if faults := sorted(outcome for outcome in grouped[1] if outcome[1]):
+                if self.job.lease:
+                    self.job.lease.release()
                 raise failures.find_error(faults[0][1]) or AssertionError(faults[0][1])
-            if step := self.open_step():
+        with self._open() as (step, _):
+            if step:
                 step.conclude()
+        with self.reporting_errors():
+            if job := self.current_job():
+                job.clean_up()
         return OUTCOME, []
 
-    def open_step(self) -> Step | None:
-        """None if the job ended early, or if it is over and a runner repeats a task whose result it lost."""
-        return self.step_type(self.job) if self.job.is_running else None
+    @contextlib.contextmanager
+    def _open(self) -> Iterator[tuple[Step | None, tuple[int, ...]]]:
+        """Give the step and the job's failed tasks.
 
-    def reporting_errors(self) -> AbstractContextManager[None]:
+        The step is None if the job ended early, or if it is over and a runner repeats a task whose result it lost.
+        """
+        with self.reporting_errors():
+            if (job := self.current_job()) and (state := job.state()).is_running:
+                with job.keeping_lease():
+                    yield self.step_type(job), state.failed_tasks
+            else:
+                yield None, ()
+
+    def current_job(self) -> Job | None:
+        return self.job
+
+    def reporting_errors(self) -> contextlib.AbstractContextManager[None]:
         return failures.encoding_errors()
-
-
-def failed_tasks(job: Job) -> list[int]:
-    return [int(name) for name in storage.files(job.attempt_path("failed")) if name.isdigit()]
 
 
 def _perform(step: Step, task: int) -> Iterator[tuple[int, Any]]:
@@ -129,13 +141,20 @@ def _gather(step: Exchange, key: int, values: Iterable[tuple[int, int, Any]]) ->
     if not progress.is_announced(step, "keys"):
         progress.announce(step, "keys", step.gather_title, step.num_keys)
     if not storage.exists(step.gathered_path(key)):
-        save(step.gathered_path(key), step.gather(key, _distinct_payloads(step, values)), step.gathered_type)
+        save(step.gathered_path(key), step.gather(key, _payloads(step, values)), step.gathered_type)
 
 
-def _distinct_payloads(step: Step, values: Iterable[tuple[int, int, Any]]) -> Iterator[bytes]:
-    """Yield each payload once, even if a runner delivers a repeated task's output twice."""
+def _payloads(step: Step, values: Iterable[tuple[int, int, Any]]) -> Iterator[bytes]:
+    if not step.job.spills:
+        return (payload for _, _, payload in _distinct(values))
+    spans = ((_spill_path(step, task), offset, size) for task, offset, size in _distinct(values))
+    return storage.map_files(lambda span: storage.read(*span), spans, step.folder)
+
+
+def _distinct(values: Iterable[tuple[int, int, Any]]) -> Iterator[tuple[int, int, Any]]:
+    """Yield each value once, even if a runner delivers a repeated task's output twice."""
     seen = set()
     for task, position, content in values:
         if (task, position) not in seen:
             seen.add((task, position))
-            yield storage.read(_spill_path(step, task), position, content) if step.job.spills else content
+            yield task, position, content

@@ -1,9 +1,7 @@
 """A step is a set of tasks that may run anywhere, in any order and more than once, followed by one conclusion."""
 
-import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -16,8 +14,6 @@ R = TypeVar("R")
 G = TypeVar("G")
 Payloads = Generator[tuple[int, bytes], None, R]
 """Yields bytes under keys of 0 or more, and returns the task's receipt."""
-
-_READ_AHEAD = 16
 
 
 class Step(ABC, Generic[P, R]):
@@ -58,7 +54,7 @@ class Step(ABC, Generic[P, R]):
 
     def receipts(self) -> Iterator[R]:
         """This step's receipts in the order of its tasks, read a few at a time."""
-        return load_all(map(self.receipt_path, range(self.num_tasks())), self.receipt_type)
+        return _load_all(self.job.work, map(self.receipt_path, range(self.num_tasks())), self.receipt_type)
 
 
 class FinalStep(Step[P, None]):
@@ -120,7 +116,7 @@ class Exchange(Step[P, R], Generic[P, R, G]):
         """The results of `gather`, in the order of the keys that had payloads."""
         names = storage.files(storage.join(self.folder, "keys"))
         keys = sorted(int(name.removesuffix(".json")) for name in names if name.endswith(".json"))
-        return load_all(map(self.gathered_path, keys), self.gathered_type)
+        return _load_all(self.job.work, map(self.gathered_path, keys), self.gathered_type)
 
 
 @dataclass(frozen=True)
@@ -134,7 +130,8 @@ class Receipts(Generic[R]):
         return load(_receipt_path(job.path(self.step_name), task), self.kind)
 
     def load_all(self, job: Job, num_tasks: int) -> Iterator[R]:
-        return load_all((_receipt_path(job.path(self.step_name), task) for task in range(num_tasks)), self.kind)
+        folder = job.path(self.step_name)
+        return _load_all(folder, (_receipt_path(folder, task) for task in range(num_tasks)), self.kind)
 
 
 def _receipt_path(folder: str, task: int) -> str:
@@ -152,8 +149,5 @@ class Workflow:
     steps: Steps
 
 
-def load_all(paths: Iterator[str], kind: Any) -> Iterator[Any]:
-    """Load files in order, several at once from an object store."""
-    with ThreadPoolExecutor(_READ_AHEAD) as pool:
-        while some := list(itertools.islice(paths, _READ_AHEAD)):
-            yield from (pool.map if storage.is_remote(some[0]) else map)(lambda path: load(path, kind), some)
+def _load_all(folder: str, paths: Iterable[str], kind: Any) -> Iterator[Any]:
+    return storage.map_files(lambda path: load(path, kind), paths, folder)

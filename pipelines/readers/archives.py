@@ -90,7 +90,7 @@ class Unpacker:
             yield name, Source(path=path, shown=shown, name=name, num_bytes=size, stamp=stored.stamp, member=member)
 
     def _unzip(self, archive: Source, copy: IO[bytes]) -> Iterator[_Place]:
-        with streams.open_stored(archive) as file, zipfile.ZipFile(file) as zipped:
+        with archive.open() as file, zipfile.ZipFile(file) as zipped:
             for entry in zipped.infolist():
                 if stat.S_ISLNK(entry.external_attr >> 16):
                     self.left_out.append((_LINKS, f"{archive.shown}/{entry.filename}"))
@@ -102,7 +102,7 @@ class Unpacker:
 
     def _tar_places(self, stored: Source) -> Iterator[_Place]:
         files: dict[str, tuple[int, int]] = {}
-        with streams.open_stored(stored) as file, tarfile.open(fileobj=file, mode="r:") as tar:
+        with stored.open() as file, tarfile.open(fileobj=file, mode="r:") as tar:
             for entry in tar:
                 if entry.issparse():
                     raise ShardwrightError(f"{stored.shown}: {entry.name} is a sparse file. Unpack the archive.")

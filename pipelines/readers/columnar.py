@@ -54,7 +54,7 @@ class ColumnarFileReader(ColumnarReader):
                 f"Unpack the file; {format_name} compresses itself."
             )
         signatures.refuse_unreadable(self.source.read(0, signatures.NUM_BYTES), shown)
-        with streams.open_stored(self.source) as file:
+        with self.source.open() as file:
             try:
                 yield file
             except (pa.ArrowException, OSError, UnicodeDecodeError) as error:

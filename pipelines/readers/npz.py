@@ -12,7 +12,7 @@ from shardwright.pipelines.readers import base
 from shardwright.pipelines.readers.arrays import arrays_of, read_rows
 from shardwright.pipelines.readers.base import Reader, RowBatch
 from shardwright.pipelines.readers.npy import read_header
-from shardwright.pipelines.readers.streams import Stream, open_stored
+from shardwright.pipelines.readers.streams import Stream
 from shardwright.schemas.errors import ShardwrightError, option, quote
 
 
@@ -21,7 +21,7 @@ class NpzReader(Reader):
 
     def read(self, file_range: FileRange) -> Iterator[RowBatch]:
         try:
-            with open_stored(self.source) as file, zipfile.ZipFile(file) as archive:
+            with self.source.open() as file, zipfile.ZipFile(file) as archive:
                 yield from self._read(archive)
         except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError) as error:
             raise ShardwrightError(

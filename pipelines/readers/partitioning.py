@@ -5,6 +5,7 @@ from shardwright.pipelines.core.source_list import SourceList
 from shardwright.pipelines.core.sources import FileRange, Source, WorkUnit, add_range
 from shardwright.pipelines.readers import registry, streams
 from shardwright.pipelines.readers.base import ReadContext
+from shardwright.schemas.io import storage
 
 _MIN_BYTES = 4 << 20
 _TARGET_UNITS = 16
@@ -22,8 +23,15 @@ def plan_units(sources: SourceList, context: ReadContext, shard_size: int) -> li
     target = total_bytes / _num_units(total_bytes, shard_size, min_bytes)
     units: list[WorkUnit] = []
     total = last_unit_index = 0.0
-    for source_index, (source, size) in enumerate(zip(sources, sizes, strict=True)):
-        file_ranges = _split_source(source_index, source, round(size / target), context)
+    large = [index for index, size in enumerate(sizes) if round(size / target) > 1]
+    splitting = storage.map_files(
+        lambda index: _split_source(index, sources[index], round(sizes[index] / target), context),
+        large,
+        sources[large[0]].stored_path if large else "",
+    )
+    divided = dict(zip(large, splitting, strict=True))
+    for source_index, size in enumerate(sizes):
+        file_ranges = divided.get(source_index) or [FileRange(source=source_index)]
         for file_range in file_ranges:
             # A range joins the unit that its midpoint falls in, so that rounding errors do not accumulate.
             unit_index = (total + size / len(file_ranges) / 2) // target
@@ -48,8 +56,6 @@ def _num_units(total: int, shard_size: int, min_bytes: int) -> int:
 
 
 def _split_source(source_index: int, source: Source, parts: int, context: ReadContext) -> list[FileRange]:
-    if parts <= 1:
-        return [FileRange(source=source_index)]
     reader = registry.reader_for(source, context)
     extent, first_cut = reader.extent(), reader.first_cut()
     parts = max(min(parts, extent), 1)

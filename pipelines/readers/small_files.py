@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from shardwright.pipelines.core.source_list import SourceList
-from shardwright.pipelines.core.sources import FileRange, Source
+from shardwright.pipelines.core.sources import FileRange, Source, map_sources
 from shardwright.pipelines.readers import base, encodings, labels, registry, streams
 from shardwright.pipelines.readers.base import ReadContext, Reader, RowBatch
 from shardwright.pipelines.readers.lines import LineReader
@@ -48,9 +48,9 @@ def joined_or_alone(sources: SourceList, run: FileRange, context: ReadContext) -
         return
     group: list[tuple[Source, bytes]] = []
     group_key, group_bytes = None, 0
-    for index in run.source_indices:
-        source = sources[index]
-        key, data = _key_and_bytes(source, context)
+    files = [sources[index] for index in run.source_indices]
+    found = map_sources(lambda source: _key_and_bytes(source, context), files)
+    for index, source, (key, data) in zip(run.source_indices, files, found, strict=True):
         if group and (key != group_key or group_bytes >= base.BATCH_BYTES or len(group) >= _MAX_JOINED_FILES):
             yield from _read_group(index - len(group), group, context)
             group, group_bytes = [], 0

@@ -1,7 +1,6 @@
 """An input file as a stream of bytes, whatever its compression."""
 
 import contextlib
-import io
 import itertools
 import lzma
 import posixpath
@@ -14,7 +13,6 @@ import pyarrow as pa
 from shardwright.pipelines.core.options import ReadOptions
 from shardwright.pipelines.core.sources import Source
 from shardwright.schemas.errors import ShardwrightError
-from shardwright.schemas.io import storage
 
 _COMPRESSION_EXTENSIONS = (".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd")
 _MAGIC = {
@@ -73,34 +71,6 @@ class _XzFile:
         return self._file.read(_CHUNK_BYTES)
 
 
-class _MemberFile(io.RawIOBase):
-    """A member of an archive as a file of its own."""
-
-    def __init__(self, source: Source) -> None:
-        self._source, self._position = source, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = max(offset + (0, self._position, self._source.num_bytes)[whence], 0)
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._source.read(self._position, len(buffer))
-        buffer[: len(data)] = data
-        self._position += len(data)
-        return len(data)
-
-
-def open_stored(source: Source) -> IO[bytes]:
-    """Open a source for reading and seeking, without decompressing it."""
-    return io.BufferedReader(_MemberFile(source)) if source.member else storage.open_file(source.path)
-
-
 class Stream:
     """A file's uncompressed bytes, read sequentially."""
 
@@ -138,13 +108,10 @@ class Stream:
     def _read(self, size: int) -> bytes:
         try:
             data = self._file.read(size)
-        except (OSError, lzma.LZMAError) as error:
+        except (OSError, lzma.LZMAError) as error:  # They are the decompressor's, since a source raises our own.
             cause = " ".join(str(error).split())
-            is_damage = isinstance(error, lzma.LZMAError) or re.search("truncated|compress|inflate", cause, re.I)
-            if self._compression is None or not is_damage:
-                raise storage.StorageError(f"{self.shown}: cannot read the file: {cause}. Try again.") from error
             raise ShardwrightError(
-                f"{self.shown}: the {self._compression} data is damaged or cut short, past byte "
+                f"{self.shown}: the {self._compression or 'stored'} data is damaged or cut short, past byte "
                 f"{self.position:,} of its contents ({cause}). Copy or download the file again."
             ) from None
         self.position += len(data)
@@ -153,7 +120,7 @@ class Stream:
 
 @contextlib.contextmanager
 def open_stream(source: Source, options: ReadOptions) -> Iterator[Stream]:
-    with open_stored(source) as file:
+    with source.open() as file:
         yield Stream(source.shown, file, compression_of(source, options))
 
 

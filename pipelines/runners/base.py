@@ -7,9 +7,10 @@ only in a process of our own: see `driver`.
 import contextlib
 import logging
 import os
+import textwrap
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import ClassVar, NoReturn, Protocol
 
 from shardwright.pipelines.core.request import Execution
@@ -17,6 +18,8 @@ from shardwright.pipelines.engine.failures import find_error
 from shardwright.pipelines.engine.plan import Plan
 from shardwright.pipelines.engine.step import Workflow
 from shardwright.schemas.errors import ShardwrightError
+
+_MAX_WARNING_LENGTH = 600
 
 
 class Launcher(Protocol):
@@ -75,3 +78,31 @@ def quiet_beam() -> Iterator[None]:
         raise
     finally:
         logging.disable(logging.NOTSET)
+
+
+class _WarningNotes(logging.Handler):
+    def __init__(self, launcher: Launcher) -> None:
+        super().__init__(logging.WARNING)
+        self._launcher = launcher
+
+    def emit(self, record: logging.LogRecord) -> None:
+        message = record.getMessage()
+        if not find_error(message):  # A user's error is shown once, when the job has failed.
+            text = message.partition("Traceback for above")[0]  # Beam adds its own stack to the news of a retry.
+            self._launcher.note(f"warning: {textwrap.shorten(text, _MAX_WARNING_LENGTH)}")
+
+
+@contextlib.contextmanager
+def passing_on_warnings(logger_names: Iterable[str], launcher: Launcher) -> Iterator[None]:
+    """Inside `quiet_beam`, show the user the warnings and errors of some loggers. All others stay silent."""
+    handler, root, silent = _WarningNotes(launcher), logging.getLogger(), logging.getLogger().manager.disable
+    with contextlib.ExitStack() as stack:
+        for logger in map(logging.getLogger, logger_names):
+            logger.addHandler(handler)
+            stack.callback(logger.removeHandler, handler)
+        if silent:
+            stack.callback(setattr, root, "handlers", root.handlers)
+            stack.callback(logging.disable, silent)
+            root.handlers = [logging.NullHandler()]
+            logging.disable(logging.INFO)
+        yield

@@ -1,18 +1,24 @@
 """Submitting to Google Cloud Dataflow. What would fail there after minutes is refused here at once."""
 
 import contextlib
+import dataclasses
 import importlib.util
+import uuid
 from typing import Any
 
 from shardwright.pipelines.core.request import Execution
 from shardwright.pipelines.engine.plan import Plan
 from shardwright.pipelines.engine.step import Workflow
-from shardwright.pipelines.runners.base import Launcher, Runner
+from shardwright.pipelines.runners.base import Launcher, Runner, passing_on_warnings
 from shardwright.pipelines.runners.beam_options import pipeline_options
 from shardwright.pipelines.runners.remote import build_pipeline, remote_failures, staging_wheel
 from shardwright.schemas.errors import UsageError
 from shardwright.schemas.io import storage
 
+_START_SECONDS = 15 * 60
+"""How long a submitted job keeps the output's lease before its first worker must renew it."""
+_WARNING_LOGGERS = ("apache_beam.runners.dataflow.dataflow_runner", "apache_beam.utils.retry")
+"""The first repeats the service's messages about a job, and the second says when a request is tried again."""
 _REQUIRED = {"project": "PROJECT_ID", "region": "us-central1", "temp_location": "gs://BUCKET/tmp"}
 
 
@@ -26,6 +32,32 @@ def _has_extra() -> bool:
 def needs_wheel(given: dict[str, Any]) -> bool:
     """Whether workers with these Beam options lack Shardwright. A user's own image is taken to have it."""
     return not given["sdk_container_image"] or bool(given["prebuild_sdk_container_engine"])
+
+
+def max_tasks(given: dict[str, Any]) -> int | None:
+    """How many tasks each worker process may run at once, with these Beam options. None leaves it to Dataflow.
+
+    Dataflow starts a process for each core, so with two, one task can compute while another waits for the bucket.
+    """
+    is_one_process = "no_use_multiple_sdk_containers" in (given["experiments"] or ())
+    return None if is_one_process or given["number_of_worker_harness_threads"] else 2
+
+
+def check_staging(given: dict[str, Any]) -> None:
+    """Do what Beam does to stage a job, since it meets a refusal with minutes of silent retries."""
+    from shardwright.schemas.io.cloud_storage import CloudStorage
+
+    for location in dict.fromkeys(filter(None, (given["staging_location"], given["temp_location"]))):
+        try:
+            CloudStorage(location.split("/")[2]).check_bucket_access()
+        except OSError as error:
+            raise UsageError(
+                f"{location}: Beam cannot stage the job here: {str(error).rstrip('.')}. It needs the bucket to exist, "
+                "and storage.buckets.get on it, which roles/storage.legacyBucketReader gives."
+            ) from None
+        probe = storage.join(location, f"shardwright-check-{uuid.uuid4().hex}")
+        storage.write(probe, b"")
+        storage.delete(probe)
 
 
 def check_paths(paths: list[tuple[str, str]]) -> None:
@@ -42,8 +74,10 @@ class DataflowRunner(Runner):
         super().__init__(execution)
         if not _has_extra():
             raise UsageError("DataflowRunner needs the gcp extra. Install shardwright[gcp].")
-        workers = [f"--{name}={execution.workers}" for name in ("num_workers", "max_num_workers") if execution.workers]
-        self._options = pipeline_options([*workers, *execution.beam_arguments])
+        # The autoscaler would shrink the pool at every conclusion, which one worker runs.
+        pool = [f"--num_workers={execution.workers}", f"--max_num_workers={execution.workers}"]
+        pool = [*pool, "--autoscaling_algorithm=NONE"] if execution.workers else []
+        self._options = pipeline_options([*pool, *execution.beam_arguments])
         given = self._given = self._options.get_all_options()
         given["temp_location"] = given["temp_location"] or given["staging_location"]
         if absent := [f"--{name} {example}" for name, example in _REQUIRED.items() if not given[name]]:
@@ -62,22 +96,32 @@ class DataflowRunner(Runner):
 
     def run(self, workflow: Workflow, launcher: Launcher) -> bool:
         from apache_beam.options.pipeline_options import GoogleCloudOptions
+        from apache_beam.runners.dataflow.dataflow_runner import DataflowRuntimeException
 
         job, cloud, given = workflow.job, self._options.view_as(GoogleCloudOptions), self._given
         cloud.temp_location = given["temp_location"]
         cloud.staging_location = cloud.staging_location or cloud.temp_location
         cloud.job_name = cloud.job_name or f"shardwright-{job.plan.name}-{job.attempt[:12]}"
+        workflow = Workflow(dataclasses.replace(job, max_tasks=max_tasks(given)), workflow.steps)
+        if not given["dry_run"]:
+            check_staging(given)
         wheel = staging_wheel(self._options, job.plan.worker_packages())
-        with remote_failures("Dataflow"):
+        with remote_failures("Dataflow"), passing_on_warnings(_WARNING_LOGGERS, launcher):
             with wheel if needs_wheel(given) else contextlib.nullcontext():
                 result = build_pipeline("DataflowRunner", self._options, workflow).run(test_runner_api=False)
             if given["dry_run"]:
                 storage.delete_folder(job.attempt_path(""))
                 launcher.note("The options are valid. Nothing was submitted.")
                 return False
+            assert job.lease is not None, "the output is in a bucket"
+            job.lease.detach(f"the Dataflow job {result.job_id()}", _START_SECONDS)
             address = f"https://console.cloud.google.com/dataflow/jobs/{cloud.region}/{result.job_id()}"
             launcher.note(f"Submitted the Dataflow job {result.job_id()}: {address}?project={cloud.project}")
             launcher.note("Ending this process does not stop the job.")
-            if self.execution.wait:
-                result.wait_until_finish()
+            try:
+                if self.execution.wait:
+                    result.wait_until_finish()
+            except DataflowRuntimeException:  # The job has failed or was cancelled, so a rerun need not wait.
+                job.lease.release()
+                raise
         return self.execution.wait

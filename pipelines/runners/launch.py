@@ -8,13 +8,14 @@ from typing import Self
 
 from shardwright.pipelines.core.progress import Progress, ProgressCallback
 from shardwright.pipelines.core.request import Execution
-from shardwright.pipelines.engine import progress
-from shardwright.pipelines.engine.job import INPUT_ROWS, WORK_FOLDER, Job, digest_of_code
+from shardwright.pipelines.engine import failures, progress
+from shardwright.pipelines.engine.job import INPUT_ROWS, LEASE_SUFFIX, WORK_FOLDER, Job, digest_of_code
 from shardwright.pipelines.engine.plan import Plan
 from shardwright.pipelines.engine.step import Steps, Workflow
 from shardwright.pipelines.runners import driver, registry
 from shardwright.schemas.errors import ShardwrightError, UsageError, option
 from shardwright.schemas.io import storage
+from shardwright.schemas.io.lease import Lease, LeaseError
 from shardwright.schemas.io.locking import sole_writer
 
 
@@ -24,25 +25,26 @@ class Workspace(contextlib.AbstractContextManager):
     Neither exists until it is needed, so a job that is refused while it is planned leaves no trace.
     """
 
-    def __init__(self, work: str, locked: str) -> None:
-        self._work, self._locked = work, locked
+    def __init__(self, work: str, locked: str, report: ProgressCallback) -> None:
+        self._work, self._locked, self._report = work, locked, report
         self._lock = contextlib.ExitStack()
+        self._lease: Lease | None = None
         self._is_claimed = self._is_new = self._has_begun = False
 
     @classmethod
-    def for_folder(cls, output: str) -> Self:
+    def for_folder(cls, output: str, report: ProgressCallback) -> Self:
         """The work folder lies inside the output."""
         output = storage.absolute(output)
-        return cls(storage.join(output, WORK_FOLDER), locked=output)
+        return cls(storage.join(output, WORK_FOLDER), output, report)
 
     @classmethod
-    def for_file(cls, output: str) -> Self:
+    def for_file(cls, output: str, report: ProgressCallback) -> Self:
         """The work folder lies beside the output."""
         if os.path.isdir(output) or output.endswith("/"):
             raise UsageError(f"{option('output', output)} is a folder. Name a file.")
         output = storage.absolute(output)
         work = storage.join(storage.parent(output), f".{storage.name(output)}{WORK_FOLDER}")
-        return cls(work, locked=work)
+        return cls(work, work, report)
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
@@ -58,16 +60,17 @@ class Workspace(contextlib.AbstractContextManager):
     def _claim(self) -> None:
         if not self._is_claimed:
             self._is_new = not (storage.is_remote(self._locked) or os.path.exists(self._locked))
-            self._lock.enter_context(sole_writer(self._locked))
+            lock = sole_writer(self._locked, lambda note: self._report(Progress(note)), self._work + LEASE_SUFFIX)
+            self._lease = self._lock.enter_context(lock)
             self._is_claimed = True
 
-    def run(self, plan: Plan, steps: Steps, execution: Execution, report: ProgressCallback, code: bytes = b"") -> bool:
+    def run(self, plan: Plan, steps: Steps, execution: Execution, code: bytes = b"") -> bool:
         """Run a plan's steps. Returns True if the job has finished, and False if it was only submitted.
 
         Args:
             code: The user's code, if the steps run any.
         """
-        kind = registry.runner_class(execution)
+        kind, report = registry.runner_class(execution), self._report
         execution = kind.with_workers(
             dataclasses.replace(execution, runner=registry.runner_name(execution.runner)), plan
         )
@@ -75,30 +78,32 @@ class Workspace(contextlib.AbstractContextManager):
             kind.check(plan)
             self._claim()
             job = Job(type(plan), self._work, uuid.uuid4().hex, kind.spills, kind.is_detached, digest_of_code(code))
+            if kind.is_detached and self._lease:
+                job = dataclasses.replace(job, lease=self._lease.for_job())
             job.begin(plan, code)
             self._has_begun = True
             for note in plan.opening_notes():
                 report(Progress(note))
             try:
                 has_finished = progress.run_and_follow(job, lambda: run_workflow(Workflow(job, steps)), report)
-                if has_finished and job.is_running:
-                    raise ShardwrightError(
-                        f"{plan.shown_output}: the job ended without doing its work. It was cancelled, or its "
-                        "workers cannot see this folder. Use a folder that they share, or gs:// or s3://."
-                    )
+                if has_finished:
+                    _check_has_ended(job, plan.shown_output)
             except ShardwrightError as error:
                 # After a full disk or a dead worker the finished tasks are still good, so they stay for a rerun.
-                if type(error) is not storage.StorageError:
+                if not failures.is_interruption(error):
                     self._abandon(job)
                 raise
-        if has_finished:
+        if has_finished and not job.is_detached:
             storage.delete_folder(self._work)
         return has_finished
 
     def _abandon(self, job: Job) -> None:
         with contextlib.suppress(ShardwrightError):
-            job.sweep()
-            self._delete(self._work)
+            if job.state().has_work:  # Otherwise the work folder is another job's by now.
+                job.sweep()
+                self._delete(self._work)
+        if job.lease:
+            job.lease.release()
 
     def _delete(self, folder: str) -> None:
         """Delete all or part of the work folder, and then the folders that we made, if they are empty."""
@@ -107,3 +112,14 @@ class Workspace(contextlib.AbstractContextManager):
         for made in [self._work, *[self._locked] * self._is_new]:
             with contextlib.suppress(OSError):
                 os.rmdir(made)
+
+
+def _check_has_ended(job: Job, output: str) -> None:
+    state = job.state()
+    if state.is_running:
+        raise ShardwrightError(
+            f"{output}: the job ended without doing its work. It was cancelled, or its workers cannot see this "
+            "folder. Use a folder that they share, or gs:// or s3://."
+        )
+    if not (state.has_ended or job.is_detached):  # A detached job leaves no state behind.
+        raise LeaseError(f"{output}: this job stopped, because another has taken over. Run one writer at a time.")

@@ -5,13 +5,14 @@ import contextlib
 import hashlib
 import importlib.metadata
 import pathlib
+import re
 import tempfile
 import zipfile
 from collections.abc import Iterator
 
 _PACKAGES = ("shardwright.schemas", "shardwright.reader", "shardwright.pipelines")
-_NEEDED = ("cloudpickle", "google-crc32c", "numba", "numpy", "pyarrow", "pydantic")
-"""Beam itself is in the worker's image. Pinned to the launcher's versions, so that both give the same bytes."""
+_UNPINNED = ("apache-beam", "botocore", "google-cloud-storage")
+"""These do not affect the bytes, so a worker's image may keep its own versions. All others get the launcher's."""
 _SHIPPED = (".py", ".json")
 
 
@@ -24,9 +25,8 @@ def worker_wheel(optional_packages: list[str]) -> Iterator[str]:
         root = pathlib.Path(importlib.import_module(package).__path__[0])
         for path in sorted(path for path in root.rglob("*") if path.suffix in _SHIPPED):
             files[f"{package.replace('.', '/')}/{path.relative_to(root).as_posix()}"] = path.read_bytes()
-    needed = [*_NEEDED, *optional_packages]
     metadata = ["Metadata-Version: 2.1", "Name: shardwright-worker", f"Version: {version}"]
-    metadata += [f"Requires-Dist: {name}=={importlib.metadata.version(name)}" for name in needed]
+    metadata += [f"Requires-Dist: {requirement}" for requirement in _requirements(optional_packages)]
     tags = ["Wheel-Version: 1.0", "Generator: shardwright", "Root-Is-Purelib: true", "Tag: py3-none-any"]
     about = f"shardwright_worker-{version}.dist-info"
     files |= {f"{about}/METADATA": _lines(metadata), f"{about}/WHEEL": _lines(tags)}
@@ -38,6 +38,13 @@ def worker_wheel(optional_packages: list[str]) -> Iterator[str]:
             for name, data in files.items():
                 archive.writestr(name, data)
         yield wheel
+
+
+def _requirements(optional_packages: list[str]) -> Iterator[str]:
+    declared = (line.partition(";") for line in importlib.metadata.requires("shardwright") or ())
+    for requirement in [*(text for text, _, marker in declared if "worker" in marker), *optional_packages]:
+        name = re.split(r"[^\w.-]", requirement)[0]
+        yield requirement if name in _UNPINNED else f"{name}=={importlib.metadata.version(name)}"
 
 
 def _lines(lines: list[str]) -> bytes:

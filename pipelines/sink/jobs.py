@@ -1,6 +1,7 @@
 """The two jobs that follow the spooling: one sorts the rows, and the other builds the dataset from them."""
 
 import dataclasses
+import logging
 import uuid
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -14,13 +15,14 @@ from shardwright.pipelines.core.sources import Source
 from shardwright.pipelines.dataset import generations
 from shardwright.pipelines.engine import deferred, progress
 from shardwright.pipelines.engine.deferred import DeferredStage
-from shardwright.pipelines.engine.job import INPUT_ROWS, WORK_FOLDER, Job, digest_of_code
+from shardwright.pipelines.engine.job import INPUT_ROWS, LEASE_SUFFIX, WORK_FOLDER, Job, digest_of_code
 from shardwright.pipelines.engine.stage import OUTCOME, Stage
 from shardwright.pipelines.sink import sorting, spooling
 from shardwright.pipelines.sink.sorting import SORTED, SortPlan, SortRows
 from shardwright.pipelines.sink.spooling import SpooledFile, Spooler
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.io import storage
+from shardwright.schemas.io.lease import Lease, term_seconds
 
 _FILES = ("output", "vocab_file", "embeddings", "schema", "like")
 
@@ -35,15 +37,16 @@ class SinkJobs:
     build: Job[DatasetPlan]
 
     @classmethod
-    def of(cls, request: Request, splits: list[str]) -> Self:
+    def of(cls, request: Request, splits: list[str], max_tasks: int | None = None) -> Self:
+        """`max_tasks` is as in `Job`."""
         paths: dict[str, Any] = {name: storage.absolute(path) for name in _FILES if (path := getattr(request, name))}
         request = dataclasses.replace(request, **paths)
         work, graph = storage.join(request.output, WORK_FOLDER), uuid.uuid4().hex
         spills = not storage.is_remote(work)  # With a local folder, the runner is likely to group in memory.
-        sort = Job(SortPlan, storage.join(work, INPUT_ROWS), graph, spills)
-        return cls(
-            request, splits, sort, Job(DatasetPlan, work, graph, spills, code_digest=digest_of_code(request.code))
-        )
+        lease = Lease(work + LEASE_SUFFIX, graph, term_seconds()).for_job() if storage.is_remote(work) else None
+        sort = Job(SortPlan, storage.join(work, INPUT_ROWS), graph, spills, lease=lease, max_tasks=max_tasks)
+        build = Job(DatasetPlan, work, graph, spills, False, digest_of_code(request.code), lease, max_tasks)
+        return cls(request, splits, sort, build)
 
     @property
     def spool_folder(self) -> str:
@@ -82,6 +85,8 @@ class SinkJobs:
         return Spooler(self.spool_folder, split, spooling.shown_name(split, len(self.splits) == 1))
 
     def begin_sort(self, grouped: tuple[int, Iterable[SpooledFile | None]]) -> tuple[int, Any]:
+        if self.build.lease:
+            self.build.lease.acquire(logging.getLogger("shardwright").warning, "a pipeline with WriteDataset")
         plan = sorting.make_plan(self.spool_folder, self.splits, filter(None, grouped[1]))
         deferred.begin(self.sort, " ".join(collection.digest for collection in plan.collections), lambda: plan)
         return OUTCOME, []
@@ -99,5 +104,9 @@ class SinkJobs:
                 "folder that all workers share, or to gs:// or s3://."
             )
         result = dataset_result(self.request.output, progress.notes_of(self.build))
-        storage.delete_folder(self.build.work)
+        # If another pipeline has the lease by now, the work folder is that pipeline's.
+        if self.build.lease is None or self.build.lease.is_held():
+            storage.delete_folder(self.build.work)
+        if self.build.lease:
+            self.build.lease.release()
         return result

@@ -62,8 +62,7 @@ class SortPlan(Plan):
     def prepare_output(self) -> None:
         """Delete the files of failed bundles, and of earlier runs."""
         named = {name for collection in self.collections for task in collection.tasks for name, _ in task}
-        for name in storage.files(self.output).keys() - named:
-            storage.delete(storage.join(self.output, name))
+        storage.delete_all(self.output, storage.files(self.output).keys() - named)
 
 
 @dataclass

@@ -26,7 +26,8 @@ class WriteDataset(beam.PTransform):
     A PCollection has no order, so rows are written in the order of a hash of their contents. That order looks random,
     and is the same on every runner. Identical rows end up next to each other unless `shuffle` is set.
 
-    A bundle that is retried adds no duplicates. Only one pipeline may write to `output` at a time.
+    A bundle that is retried adds no duplicates. In a bucket, a second writer of `output` is refused. A local folder
+    has no such guard.
 
     Args:
         output: The dataset's folder, which every worker must be able to reach. The other arguments are as in
@@ -76,9 +77,12 @@ class WriteDataset(beam.PTransform):
 
     def expand(self, rows: Any) -> beam.PCollection:  # Beam logs a warning about any more exact type for `rows`.
         by_split = _by_split(rows)
-        jobs, pipeline = SinkJobs.of(self._request, list(by_split)), next(iter(by_split.values())).pipeline
+        pipeline = next(iter(by_split.values())).pipeline
+        is_dataflow = "Dataflow" in type(pipeline.runner).__name__
+        max_tasks = dataflow.max_tasks(pipeline.options.get_all_options()) if is_dataflow else None
+        jobs = SinkJobs.of(self._request, list(by_split), max_tasks)
         plan = jobs.check()
-        if "Dataflow" in type(pipeline.runner).__name__:
+        if is_dataflow:
             dataflow.check_paths(jobs.shared_paths())
             _stage_wheel(pipeline, plan.worker_packages())
         receipts = [

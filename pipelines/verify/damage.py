@@ -1,10 +1,8 @@
 """The damage that `prep verify` reports, and the checks that work on any kind of file."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from shardwright.reader.blocks import REQUESTS
 from shardwright.schemas.format import checksums
 from shardwright.schemas.format.manifest import Dataset, File, Manifest
 from shardwright.schemas.formatting import counted, size_text
@@ -42,9 +40,8 @@ def size_problem(dataset: Dataset, file: File) -> str | None:
 def check_sizes(dataset: Dataset) -> list[Damage]:
     """Find the files that are missing or have the wrong size, without opening any."""
     files = listed_files(dataset.manifest)
-    with ThreadPoolExecutor(REQUESTS) as pool:
-        problems = pool.map(lambda file: size_problem(dataset, file), files)
-        return [Damage(file.path, problem) for file, problem in zip(files, problems, strict=True) if problem]
+    problems = storage.map_files(lambda file: size_problem(dataset, file), files, dataset.path(files[-1]))
+    return [Damage(file.path, problem) for file, problem in zip(files, problems, strict=True) if problem]
 
 
 def check_file(dataset: Dataset, file: File) -> list[Damage]:

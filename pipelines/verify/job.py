@@ -88,8 +88,8 @@ def run(dataset: Dataset, work_dir: str | None, execution: Execution, report: Pr
         manifest=dataset.manifest,
     )
     try:
-        with Workspace.for_file(plan.output) as workspace:
-            workspace.run(plan, STEPS, execution, report)
+        with Workspace.for_file(plan.output, report) as workspace:
+            workspace.run(plan, STEPS, execution)
         return load(plan.output, list[Damage])
     finally:
         with contextlib.suppress(storage.StorageError):

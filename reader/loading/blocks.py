@@ -1,19 +1,24 @@
 """Reads the index entries and the data of a set of blocks."""
 
 from collections.abc import Callable
+from concurrent.futures import Future
 
 import numpy as np
 
 from shardwright.reader.blocks import BlockLocation, ShardReader
 from shardwright.reader.loading import ranges
 from shardwright.reader.loading.entries import BlockTable, EntryLayouts, RecordTable, unpack_entries
-from shardwright.reader.threads import Threads
+from shardwright.reader.threads import Threads, wait_for
 from shardwright.schemas.format.index import HEADER_BYTES
 from shardwright.schemas.io import storage
 from shardwright.schemas.kernels.ndarrays import Bytes, Ints, offsets_of
 
 _MIN_TASK_BYTES = 1 << 20
 """Handing work to a thread takes about as long as reading this much."""
+_MAX_INDEX_GAP_BYTES = 64 << 10
+"""Entries this close in an index are read in one request. Blocks of records are joined only if they touch."""
+_MAX_REQUEST_BYTES = 1 << 20
+"""A window of adjacent blocks still takes 32 requests, so that their transfers overlap."""
 
 
 class BlockSet:
@@ -46,8 +51,7 @@ class BlockSet:
         is_remote = self._each_block(lambda reader: storage.is_remote(reader.index_path))
         shards = [self._shards[shard] for shard in np.unique(self._shard_of[which])]
         if is_remote.any():
-            for future in [self._requests.submit(reader.header) for reader in shards]:
-                future.result()
+            wait_for([self._requests.submit(reader.header) for reader in shards if not reader.has_header])
         headers = {reader: reader.header() for reader in shards}
         fields = {r: (h.block_records, h.size_width, h.length_width, h.entry_bytes) for r, h in headers.items()}
         by_block = self._each_block(lambda reader: fields.get(reader, (0, 0, 0, 0)))
@@ -60,7 +64,11 @@ class BlockSet:
         paths = [reader.index_path for reader in self._shards]
         ranges.read_ranges(paths, self._shard_of[local], offsets[local], entry_bytes[local], data, starts[local])
         remaining = np.union1d(which[is_remote[which]], unpack_entries(data, layouts, local, self.table, self.records))
-        self._read_plainly(remaining, lambda block: self._readers[block].entry_bytes(self._number(block)), data, starts)
+        runs = self._runs(remaining, offsets, entry_bytes, _MAX_INDEX_GAP_BYTES)
+        for run in (run for run in runs if self._readers[run[0]].holds_index):
+            _copy(self._entries_of, [run], data, starts)
+        fetched = ([run] for run in runs if not self._readers[run[0]].holds_index)
+        wait_for([self._requests.submit(_copy, self._entries_of, task, data, starts) for task in fetched])
         invalid = unpack_entries(data, layouts, remaining, self.table, self.records)
         too_large = np.flatnonzero(self.table.sizes > self._each_block(lambda reader: reader.shard.record_bytes))
         for block in np.union1d(invalid, too_large):
@@ -68,8 +76,15 @@ class BlockSet:
         continues = (self._numbers == 0) & self._each_block(lambda reader: bool(reader.shard.continues_document))
         self.records.document_starts[self.first_records[:-1][continues]] = False
 
-    def read_data(self, which: Ints, memory: Bytes, starts: Ints) -> None:
-        """Read and verify the blocks' framed records. Each block has its place in `memory` in `starts`."""
+    @property
+    def is_remote(self) -> bool:
+        return any(storage.is_remote(reader.path) for reader in self._shards)
+
+    def read_data(self, which: Ints, memory: Bytes, starts: Ints) -> list[Future[None]]:
+        """Begin to read and verify the blocks' framed records, each into its place in `memory` that `starts` gives.
+
+        Returns the reads that are still going on.
+        """
         is_plain = self._each_block(lambda r: storage.is_remote(r.path) or r.shard.compression is not None)[which]
         paths, table, local = [reader.path for reader in self._shards], self.table, which[~is_plain]
 
@@ -84,7 +99,13 @@ class BlockSet:
             failed = np.concatenate([future.result() for future in futures])
         else:
             failed = read(local)
-        self._read_plainly(np.union1d(which[is_plain], failed), self._block_data, memory, starts)
+        # A sequential shard cannot seek backwards, so all its blocks go in one task, which reads them in order.
+        tasks: dict[object, list[list[int]]] = {}
+        for run in self._runs(np.union1d(which[is_plain], failed), table.offsets, table.stored_bytes, 0):
+            reader = self._readers[run[0]]
+            tasks.setdefault(reader if reader.shard.sequential else run[0], []).append(run)
+        pool = self._requests if tasks and self.is_remote else self._threads
+        return [pool.submit(_copy, self._data_of, runs, memory, starts) for runs in tasks.values()]
 
     def failing(self, which: Ints, memory: Bytes, starts: Ints) -> Ints:
         """Return those of the blocks whose bytes in `memory` do not match their checksums."""
@@ -102,26 +123,28 @@ class BlockSet:
     def _each_block(self, of_shard: Callable[[ShardReader], object]) -> np.ndarray:
         return np.array([of_shard(reader) for reader in self._shards])[self._shard_of]
 
-    def _block_data(self, block: int) -> bytes:
-        location = BlockLocation(self._number(block), *(int(column[block]) for column in self.table))
-        return self._readers[block].data(location)
+    def _runs(self, which: Ints, offsets: Ints, sizes: Ints, max_gap: int) -> list[list[int]]:
+        """Group blocks so that one request can read each group's ranges, which lie close together in one file."""
+        runs: list[list[int]] = []
+        first = end = 0
+        for block, offset, size in zip(which.tolist(), offsets[which].tolist(), sizes[which].tolist(), strict=True):
+            is_near = 0 <= offset - end <= max_gap and offset + size - first <= _MAX_REQUEST_BYTES
+            if not (runs and is_near and self._readers[block] is self._readers[runs[-1][0]]):
+                runs.append([])
+                first = offset
+            runs[-1].append(block)
+            end = offset + size
+        return runs
 
-    def _read_plainly(self, which: Ints, read: Callable[[int], bytes], memory: Bytes, starts: Ints) -> None:
-        """Put `read(block)` into `memory` for each block, several at a time."""
+    def _entries_of(self, run: list[int]) -> list[bytes]:
+        return self._readers[run[0]].entries_bytes(self._numbers[run].tolist())
 
-        def copy(blocks: list[int]) -> None:
-            for block in blocks:
-                data = np.frombuffer(read(block), np.uint8)
-                memory[starts[block] : starts[block] + len(data)] = data
+    def _data_of(self, run: list[int]) -> list[bytes]:
+        locations = [BlockLocation(self._number(at), *(int(column[at]) for column in self.table)) for at in run]
+        return self._readers[run[0]].blocks_data(locations)
 
-        # A sequential shard cannot seek backwards, so all its blocks go in one task, which reads them in order.
-        tasks: dict[object, list[int]] = {}
-        for block in which.tolist():
-            reader = self._readers[block]
-            tasks.setdefault(reader if reader.shard.sequential else block, []).append(block)
-        futures = [
-            (self._requests if storage.is_remote(self._readers[blocks[0]].path) else self._threads).submit(copy, blocks)
-            for blocks in tasks.values()
-        ]
-        for future in futures:
-            future.result()
+
+def _copy(read: Callable[[list[int]], list[bytes]], runs: list[list[int]], memory: Bytes, starts: Ints) -> None:
+    for run in runs:
+        for block, data in zip(run, read(run), strict=True):
+            memory[starts[block] : starts[block] + len(data)] = np.frombuffer(data, np.uint8)

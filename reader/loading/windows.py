@@ -1,20 +1,22 @@
 """Loads the windows of an order, with only the blocks that hold the caller's rows."""
 
-import functools
 import itertools
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from dataclasses import dataclass
 
 import numpy as np
 
-from shardwright.reader.blocks import REQUESTS, ShardReader
+from shardwright.reader.blocks import shard_readers
 from shardwright.reader.layout import BatchLayout
 from shardwright.reader.loading.blocks import BlockSet
 from shardwright.reader.loading.exchange import WindowExchange
 from shardwright.reader.memory import MemoryPool
 from shardwright.reader.ordering import Order, Window
-from shardwright.reader.threads import Threads
+from shardwright.reader.threads import Threads, wait_for
+from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.format.manifest import Dataset
+from shardwright.schemas.io.concurrency import REQUESTS
 from shardwright.schemas.kernels.ndarrays import Bytes, Ints, offsets_of
 
 RowChoice = Callable[[int], Ints]
@@ -46,6 +48,22 @@ class LoadedWindow:
     block_starts: Ints
 
 
+@dataclass(frozen=True)
+class _PendingWindow:
+    """A window whose blocks are on their way.
+
+    Attributes:
+        missing: The blocks that are needed, and that the window before does not hold.
+        portion_edges: The first block that each worker of an exchange reads, and then the number of blocks.
+    """
+
+    window: LoadedWindow
+    previous: LoadedWindow | None
+    missing: Ints
+    portion_edges: Ints
+    reads: list[Future[None]]
+
+
 class WindowLoader:
     """Loads windows one after another. Each pass over the data has its own."""
 
@@ -59,7 +77,7 @@ class WindowLoader:
         exchange: WindowExchange | None = None,
     ) -> None:
         self._order, self._layout, self._rows, self._threads, self._exchange = order, layout, rows, threads, exchange
-        self._reader_of = functools.cache(lambda shard: ShardReader(dataset, order.split.shards[shard]))
+        self._reader_of = shard_readers(dataset, order.split)
         self._requests = Threads(REQUESTS)
         self._memory = MemoryPool(max_free=1)
 
@@ -70,23 +88,40 @@ class WindowLoader:
 
     def windows(self, steps: range) -> Iterator[LoadedWindow]:
         """Yield the windows from that of the first step to that of the last."""
+        begun, end = self._begun_windows(steps), (steps[-1] + 1) * self._order.batch_size
+        pending = next(begun, None)
+        while pending:
+            # An object store is asked for the next window before this one has arrived, so that it is never left idle.
+            following, error = None, None
+            try:
+                following = next(begun, None) if pending.window.blocks.is_remote else None
+            except ShardwrightError as failure:
+                error = failure  # The batches before a damaged window are still delivered.
+            window = self._complete(pending)
+            if window.stop >= end and self._exchange:
+                self._exchange.finish()
+            del pending
+            yield window
+            if error:
+                raise error
+            pending = following or next(begun, None)
+
+    def _begun_windows(self, steps: range) -> Iterator[_PendingWindow]:
         order, previous = self._order, None
         epoch_positions = order.steps_per_epoch * order.batch_size
         first_epoch, position = divmod(steps[0] * order.batch_size, epoch_positions)
         for epoch in itertools.count(first_epoch):
             for window in order.windows(epoch, position):
-                previous = self._load(window, epoch * epoch_positions, previous)
-                is_last = previous.stop >= (steps[-1] + 1) * order.batch_size
-                if is_last and self._exchange:
-                    self._exchange.finish()
-                yield previous
-                if is_last:
+                begun = [self._begin(window, epoch * epoch_positions, previous)]
+                previous = begun[0].window
+                yield begun.pop()  # No reference stays here to keep the window before it in memory.
+                if previous.stop >= (steps[-1] + 1) * order.batch_size:
                     return
                 if previous.stop == (epoch + 1) * epoch_positions:
                     break
             position = 0
 
-    def _load(self, window: Window, epoch_start: int, previous: LoadedWindow | None) -> LoadedWindow:
+    def _begin(self, window: Window, epoch_start: int, previous: LoadedWindow | None) -> _PendingWindow:
         order = self._order
         shards, numbers = order.blocks.locate(window.blocks)
         readers = [self._reader_of(shard) for shard in shards.tolist()]
@@ -116,8 +151,11 @@ class WindowLoader:
         loaded = LoadedWindow(
             epoch_start + start, epoch_start + stop, indices, max_lengths, window.blocks, blocks, data, block_starts
         )
-        self._read_data(loaded, np.setdiff1d(needed, _copy_common_blocks(previous, loaded)) if previous else needed)
-        return loaded
+        missing = np.setdiff1d(needed, _common_blocks(previous, loaded)[1]) if previous else needed
+        worker, num_workers = (self._exchange.worker, self._exchange.num_workers) if self._exchange else (0, 1)
+        edges = np.searchsorted(block_starts, len(data) * np.arange(num_workers + 1) // num_workers)
+        own = missing[(edges[worker] <= missing) & (missing < edges[worker + 1])]
+        return _PendingWindow(loaded, previous, missing, edges, blocks.read_data(own, data, block_starts))
 
     def _needed_blocks(self, start: int, indices: Ints, blocks: BlockSet) -> Ints:
         """Return the blocks that hold the caller's rows, among the records at `indices` from position `start` on."""
@@ -138,13 +176,15 @@ class WindowLoader:
     def _wanted_rows(self, batch_size: int) -> np.ndarray:
         return np.bincount(self._rows(batch_size).clip(max=batch_size - 1).ravel(), minlength=batch_size) > 0
 
-    def _read_data(self, window: LoadedWindow, missing: Ints) -> None:
+    def _complete(self, pending: _PendingWindow) -> LoadedWindow:
+        window, missing, edges = pending.window, pending.missing, pending.portion_edges
         blocks, data, starts, exchange = window.blocks, window.data, window.block_starts, self._exchange
+        if previous := pending.previous:
+            for old, new in zip(*_common_blocks(previous, window), strict=True):
+                data[starts[new] : starts[new + 1]] = previous.data[slice(*previous.block_starts[old : old + 2])]
+        wait_for(pending.reads)
         if exchange:
-            edges = np.searchsorted(starts, len(data) * np.arange(exchange.num_workers + 1) // exchange.num_workers)
             portions = np.split(data, starts[edges[1:-1]])
-            is_own = (edges[exchange.worker] <= missing) & (missing < edges[exchange.worker + 1])
-            blocks.read_data(missing[is_own], data, starts)
             exchange.publish(window.start, portions[exchange.worker])
             received: list[int] = []
             for worker, portion in enumerate(portions):
@@ -152,17 +192,14 @@ class WindowLoader:
                     exchange.receive(window.start, worker, portion)
                     received += range(edges[worker], edges[worker + 1])
             held = np.flatnonzero(np.diff(starts))
-            missing = blocks.failing(np.intersect1d(held, np.array(received, np.int64)), data, starts)
-        blocks.read_data(missing, data, starts)
+            failing = blocks.failing(np.intersect1d(held, np.array(received, np.int64)), data, starts)
+            wait_for(blocks.read_data(failing, data, starts))
+        return window
 
 
-def _copy_common_blocks(previous: LoadedWindow, window: LoadedWindow) -> Ints:
-    """Copy the blocks that both windows hold, such as those at the edges of lanes, and return their places."""
+def _common_blocks(previous: LoadedWindow, window: LoadedWindow) -> tuple[Ints, Ints]:
+    """Return the places in each window of the blocks that both hold, such as those at the edges of lanes."""
     _, old, new = np.intersect1d(previous.block_numbers, window.block_numbers, True, return_indices=True)
     sizes = np.diff(window.block_starts)[new]
     is_common = (sizes > 0) & (sizes == np.diff(previous.block_starts)[old])
-    for source, target, size in zip(
-        previous.block_starts[old[is_common]], window.block_starts[new[is_common]], sizes[is_common], strict=True
-    ):
-        window.data[target : target + size] = previous.data[source : source + size]
-    return new[is_common]
+    return old[is_common], new[is_common]

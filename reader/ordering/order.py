@@ -16,7 +16,7 @@ VERSION = 1
 """Stored with every run. Increase it with any change to the order of records, including one to a constant."""
 
 WINDOW_BYTES = 32 << 20
-"""A block holds up to 128 KiB, so a window mixes at least 256 blocks. With very long records, it mixes at least 64."""
+"""A block holds about 256 KiB, so a window mixes 128 blocks. With very long records, it mixes about 64."""
 
 
 @dataclass(frozen=True)

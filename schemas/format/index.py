@@ -4,6 +4,7 @@ All entries have the same size, so a reader can fetch just one block's entry, ho
 """
 
 import functools
+import math
 import struct
 from dataclasses import dataclass
 from typing import Any
@@ -23,11 +24,12 @@ FRAMING = FRAMING_BEFORE + 4
 _HEADER = struct.Struct("<8sHBBIQII")
 HEADER_BYTES = _HEADER.size + 4
 
-BLOCK_BYTES = 128 << 10
-"""Large enough that one read returns many records, and small enough that a 32 MiB window mixes 256 blocks."""
+BLOCK_BYTES = 256 << 10
+"""Large enough that an epoch takes under 8 requests a MB even with one more for each block's index entry, and small
+enough that a 32 MiB window mixes 128 blocks."""
 
 _MIN_BLOCK_RECORDS = 16
-"""Reading a block has a fixed cost, so for long records a block grows up to fourfold to hold this many records."""
+"""Reading a block has a fixed cost, so for long records a block grows up to twofold to hold this many records."""
 
 
 class DamagedIndexError(Exception):
@@ -35,9 +37,9 @@ class DamagedIndexError(Exception):
 
 
 def block_records_for(mean_record_bytes: float) -> int:
-    """Return the number of records in a block: the largest power of two that fits, and at least one."""
-    size = min(max(BLOCK_BYTES, _MIN_BLOCK_RECORDS * mean_record_bytes), 4 * BLOCK_BYTES)
-    return 1 << max(int(size // mean_record_bytes).bit_length() - 1, 0)
+    """Return the number of records in a block: the fewest that fill it."""
+    size = min(max(BLOCK_BYTES, _MIN_BLOCK_RECORDS * mean_record_bytes), 2 * BLOCK_BYTES)
+    return math.ceil(size / mean_record_bytes)
 
 
 @dataclass(frozen=True)

@@ -1,143 +1,200 @@
-"""Google Cloud Storage and S3 for `storage`, through `pyarrow.fs`, which retries transient errors.
+"""What S3 and Cloud Storage share: retries, uploads that publish nothing unless they complete, and batches.
 
-`STORAGE_EMULATOR_HOST` and `AWS_ENDPOINT_URL` override the endpoints, as they do for the vendors' clients.
+A subclass makes the requests with its vendor's client, whose own retries are off. Those cannot repeat a request whose
+reply broke off, and would multiply ours.
 """
 
 import contextlib
-import datetime
-import importlib
+import hashlib
 import io
-import os
-import shutil
+import itertools
+import random
 import tempfile
-import threading
-from collections.abc import Iterator
-from typing import BinaryIO
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import IO, BinaryIO, ClassVar, TypeVar
 
-from pyarrow import fs
+from shardwright.schemas.io.concurrency import REQUESTS, map_requests
+from shardwright.schemas.io.store import FileInfo, Move, RequestError
 
-from shardwright.schemas.io.store import FileInfo
+T = TypeVar("T")
 
-_MAX_ATTEMPTS = 8
-_RETRY_SECONDS = 120
-_UPLOAD_BUFFER_BYTES = 8 << 20
-_MAX_SPOOL_MEMORY_BYTES = 32 << 20
+CONNECT_SECONDS = 10
+SILENCE_SECONDS = 60
+"""A request fails if the store sends or takes nothing for this long."""
+RETRY_SECONDS = 120
+"""A request is repeated until this long after its first failure."""
+FIRST_CONTACT_SECONDS = 5
+"""The same, for a store that has never answered. Its address is probably wrong."""
+POOL_CONNECTIONS = 2 * REQUESTS
+PART_BYTES = 32 << 20
+"""A larger file is uploaded in parts of this size, each of which is retried alone."""
+
+_FIRST_PAUSE_SECONDS, _MAX_PAUSE_SECONDS = 0.1, 10
+_MAX_SPOOL_MEMORY_BYTES = 8 << 20
+_JITTER = random.SystemRandom()
+
+Page = tuple[dict[str, FileInfo], str | None]
+"""Some objects by their keys, and the token of the next page if there is one."""
 
 
-def _connect(scheme: str, bucket: str) -> fs.FileSystem:
-    if scheme == "gs":
-        limit = datetime.timedelta(seconds=_RETRY_SECONDS)
-        if emulator := os.environ.get("STORAGE_EMULATOR_HOST"):
-            protocol, _, host = emulator.rpartition("://")
-            return fs.GcsFileSystem(
-                anonymous=True, scheme=protocol or "http", endpoint_override=host, retry_time_limit=limit
-            )
-        return fs.GcsFileSystem(retry_time_limit=limit)
-    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
-    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
-    return fs.S3FileSystem(
-        endpoint_override=endpoint,
-        region=region or ("us-east-1" if endpoint else fs.resolve_s3_region(bucket)),
-        retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=_MAX_ATTEMPTS),
-    )
+def describe(num_bytes: int, version: str) -> FileInfo:
+    stamp = int.from_bytes(hashlib.blake2b(version.encode(), digest_size=6).digest())
+    return FileInfo(num_bytes, stamp, version=version)
 
 
 def _key(path: str) -> str:
-    return path.partition("://")[2].rstrip("/")
+    return path.partition("://")[2].partition("/")[2].rstrip("/")
 
 
-def _described(info: fs.FileInfo) -> FileInfo:
-    # S3 gives one object's time in whole seconds, though a listing may be more precise.
-    return FileInfo(info.size, (info.mtime_ns or 0) // 1_000_000_000)
+def _prefix(folder: str) -> str:
+    return f"{_key(folder)}/".lstrip("/")
 
 
-class ObjectStore:
-    """One bucket, as a `storage.Store`."""
+class ObjectStore(ABC):
+    """One bucket, as a `Store`. Threads may share it."""
 
-    def __init__(self, scheme: str, bucket: str) -> None:
-        self._fs = _connect(scheme, bucket)
+    max_deletes: ClassVar[int]
+    """How many objects one request can delete."""
+    _has_answered = False
+
+    @abstractmethod
+    def _request_error(self, error: Exception) -> RequestError | None:
+        """Translate an exception of the vendor's client, by its type and status. None means that it is a bug."""
+
+    @abstractmethod
+    def _head(self, key: str) -> FileInfo: ...
+
+    @abstractmethod
+    def _get(self, key: str, offset: int, length: int | None) -> bytes: ...
+
+    @abstractmethod
+    def _put(self, key: str, data: bytes, version: str | None = None) -> None:
+        """With a `version`, the object must have it. An empty one means that there must be no object."""
+
+    @abstractmethod
+    def _list(self, prefix: str, recursive: bool, token: str | None) -> Page: ...
+
+    @abstractmethod
+    def _delete(self, key: str, version: str | None = None) -> None: ...
+
+    @abstractmethod
+    def _delete_batch(self, keys: Sequence[str]) -> None: ...
+
+    @abstractmethod
+    def _upload_parts(self, key: str, file: IO[bytes], num_bytes: int) -> None:
+        """It takes several requests, so it does its own retrying."""
+
+    @abstractmethod
+    def _copy(self, source: str, target: str, num_bytes: int) -> None:
+        """It may take several requests, so it does its own retrying."""
+
+    def _retrying(self, request: Callable[..., T], *arguments: object, **keywords: object) -> T:
+        """Call `request` until it succeeds, or fails for good. The pauses are random, and grow exponentially."""
+        first_failure, pause = None, _FIRST_PAUSE_SECONDS
+        while True:
+            try:
+                result = request(*arguments, **keywords)
+            except Exception as error:
+                if (failure := error if isinstance(error, RequestError) else self._request_error(error)) is None:
+                    raise
+            else:
+                self._has_answered = True
+                return result
+            self._has_answered |= failure.status is not None
+            first_failure = first_failure or time.monotonic()
+            patience = RETRY_SECONDS if self._has_answered else FIRST_CONTACT_SECONDS
+            if not failure.is_transient or time.monotonic() - first_failure >= patience:
+                raise failure
+            time.sleep(_JITTER.uniform(0, pause))
+            pause = min(2 * pause, _MAX_PAUSE_SECONDS)
 
     def info(self, path: str) -> FileInfo | None:
-        info = self._fs.get_file_info(_key(path))
-        return _described(info) if info.type == fs.FileType.File else None
-
-    def open(self, path: str) -> BinaryIO:
-        if self.info(path) is None:  # Cloud Storage would report a missing file only at the first read.
-            raise FileNotFoundError(path)
-        return io.BufferedReader(self._fs.open_input_file(_key(path)))
+        with _ignoring(404):
+            return self._retrying(self._head, _key(path)) if _key(path) else None
+        return None
 
     def read(self, path: str, offset: int, length: int | None) -> bytes:
-        with self._fs.open_input_file(_key(path)) as file:
-            left = file.size() - offset
-            length = left if length is None else min(length, left)
-            return file.read_at(length, offset) if length > 0 else b""
+        with _ignoring(404):
+            with _ignoring(416):  # The range starts past the end.
+                return b"" if length == 0 else self._retrying(self._get, _key(path), offset, length)
+            return b""
+        raise FileNotFoundError(path)
 
     @contextlib.contextmanager
     def create(self, path: str) -> Iterator[BinaryIO]:
-        # pyarrow publishes an upload when its stream closes, even after an error in the writer.
-        # So nothing is sent until the writer has finished.
+        # Nothing is sent until the writer has finished, and a store shows only an upload that arrived whole.
         with tempfile.SpooledTemporaryFile(_MAX_SPOOL_MEMORY_BYTES) as spool:
             yield spool  # type: ignore[misc]
+            num_bytes = spool.seek(0, io.SEEK_END)
             spool.seek(0)
-            with self._fs.open_output_stream(_key(path), compression=None) as upload:
-                shutil.copyfileobj(spool, upload, _UPLOAD_BUFFER_BYTES)
+            if num_bytes > PART_BYTES:
+                self._upload_parts(_key(path), spool, num_bytes)
+            else:
+                self._retrying(self._put, _key(path), spool.read())
+
+    def write_if(self, path: str, data: bytes, expected: FileInfo | None) -> bool:
+        with _ignoring(404, 412) if expected else _ignoring(412):
+            with _ignoring(501):
+                self._retrying(self._put, _key(path), data, expected.version if expected else "")
+                return True
+            # The store has no conditional writes. A lease finds that out, and tells the user.
+            self._retrying(self._put, _key(path), data)
+            return True
+        # If the reply to our own write was lost, the repeated request found the condition false.
+        with contextlib.suppress(FileNotFoundError):
+            return self.read(path, 0, len(data) + 1) == data
+        return False
+
+    def delete_if(self, path: str, expected: FileInfo) -> None:
+        with _ignoring(404, 412):
+            with _ignoring(501):
+                return self._retrying(self._delete, _key(path), expected.version)
+            return self._delete_keys([_key(path)])
 
     def files(self, folder: str, recursive: bool) -> dict[str, FileInfo]:
-        key = _key(folder)
-        listed = self._fs.get_file_info(fs.FileSelector(key, allow_not_found=True, recursive=recursive))
-        return {info.path[len(key) + 1 :]: _described(info) for info in listed if info.type == fs.FileType.File}
+        # Other tools mark a folder with an empty object whose name ends in a slash.
+        listed, start = self._objects(_prefix(folder), recursive), len(_prefix(folder))
+        return {key[start:]: info for key, info in listed.items() if not key.endswith("/")}
 
-    def move(self, source: str, target: str) -> None:
-        self._fs.copy_file(_key(source), _key(target))
-        self.delete(source)
+    def _objects(self, prefix: str, recursive: bool) -> dict[str, FileInfo]:
+        found, token = self._retrying(self._list, prefix, recursive, None)
+        while token:
+            page, token = self._retrying(self._list, prefix, recursive, token)
+            found |= page
+        return found
 
-    def delete(self, path: str) -> None:
-        with contextlib.suppress(FileNotFoundError):
-            self._fs.delete_file(_key(path))
+    def move_all(self, moves: Sequence[Move]) -> None:
+        def copy(move: Move) -> str | None:
+            source, target, num_bytes = move
+            with _ignoring(404):
+                self._copy(_key(source), _key(target), num_bytes)
+                return _key(source)
+            return None
 
-    def prune(self, folder: str) -> None:
-        # pyarrow leaves an empty object to mark a folder whose last file it deleted.
-        if self._fs.get_file_info(_key(folder)).type == fs.FileType.Directory:
-            self._fs.delete_dir(_key(folder))
+        self._delete_keys(list(filter(None, map_requests(copy, moves))))
 
+    def delete_all(self, paths: Sequence[str]) -> None:
+        self._delete_keys(list(map(_key, paths)))
 
-class _CloudStorage(ObjectStore):
-    """Reads ranges with Google's own client, in one request each.
+    def delete_folder(self, folder: str) -> None:
+        self._delete_keys(list(self._objects(_prefix(folder), recursive=True)))
 
-    For every range, pyarrow also asks for the object's metadata and begins to download all of it, and holds
-    the GIL meanwhile, so threads cannot overlap their reads.
-    """
-
-    def __init__(self, bucket: str) -> None:
-        super().__init__("gs", bucket)
-        self._bucket, self._threads = bucket, threading.local()
-
-    def read(self, path: str, offset: int, length: int | None) -> bytes:
-        from google.api_core import exceptions
-        from google.auth.exceptions import GoogleAuthError
-        from google.cloud.storage import Client
-
-        if length == 0:
-            return b""
-        try:
-            if not hasattr(self._threads, "bucket"):
-                self._threads.bucket = Client(project=None).bucket(self._bucket)
-            blob = self._threads.bucket.blob(_key(path).partition("/")[2])
-            end = None if length is None else offset + length - 1
-            return blob.download_as_bytes(
-                start=offset if offset or end is not None else None, end=end, raw_download=True, checksum=None
-            )
-        except exceptions.NotFound:
-            raise FileNotFoundError(path) from None
-        except exceptions.RequestRangeNotSatisfiable:
-            return b""
-        except (exceptions.GoogleAPIError, GoogleAuthError) as error:
-            raise OSError(str(error)) from error
+    def _delete_keys(self, keys: Sequence[str]) -> None:
+        if len(keys) == 1:
+            with _ignoring(404):
+                self._retrying(self._delete, keys[0])
+            return
+        starts = range(0, len(keys), self.max_deletes)
+        batches = (keys[start:stop] for start, stop in itertools.pairwise([*starts, len(keys)]))
+        list(map_requests(lambda batch: self._retrying(self._delete_batch, batch), batches))
 
 
-def open_store(scheme: str, bucket: str) -> ObjectStore:
-    if scheme == "gs":
-        with contextlib.suppress(ImportError):  # It comes with the gcp extra.
-            importlib.import_module("google.cloud.storage")
-            return _CloudStorage(bucket)
-    return ObjectStore(scheme, bucket)
+@contextlib.contextmanager
+def _ignoring(*statuses: int) -> Iterator[None]:
+    try:
+        yield
+    except RequestError as error:
+        if error.status not in statuses:
+            raise

@@ -1,29 +1,36 @@
 """Reads and writes files, local or in an object store (`gs://`, `s3://`), through one interface.
 
 It offers only what an object store can do: read a range, list by prefix, delete, copy, and write a file
-atomically. It cannot append to a file or rename a folder.
+atomically, if need be on a condition. It cannot append to a file or rename a folder.
 """
 
 import contextlib
 import functools
-import glob
-import importlib.util
+import importlib
 import io
 import os
 import posixpath
 import re
-import stat
-import uuid
-from collections.abc import Iterator
-from typing import Any, BinaryIO, cast
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, BinaryIO, TypeVar, cast
 
 from shardwright.schemas.errors import ShardwrightError, UsageError
-from shardwright.schemas.io.store import FileInfo, Store
+from shardwright.schemas.io import local_store
+from shardwright.schemas.io.concurrency import map_requests
+from shardwright.schemas.io.store import FileInfo, Move, RequestError, Store
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 _SCHEME = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]*)://")
-PARTIAL_SUFFIX = ".partial"
-"""The suffix of a local file that is still being written, or whose writer was killed."""
-_WRITE_BACK_BYTES = 4 << 20
+_OBJECT_STORES = {"gs": ("cloud_storage", "google-cloud-storage"), "s3": ("s3", "botocore")}
+"""For each scheme, our module and the package that it needs. They are slow to load."""
+_COPY_BYTES = 8 << 20
+_REMEDIES = {
+    401: "Log in again, or check the credentials.",
+    403: "Check the credentials, and give their account the permission.",
+}
 
 
 class StorageError(ShardwrightError):
@@ -34,99 +41,7 @@ class MissingFileError(StorageError):
     """A file does not exist."""
 
 
-def _hidden_path(path: str) -> str:
-    folder, name = os.path.split(path)
-    return os.path.join(folder, f".{name}")
-
-
-class _WriteBackFile(io.FileIO):
-    """A file that starts write-back while it is being written, so that the final `fsync` has little to wait for."""
-
-    _written_back = 0
-
-    def write(self, data: Any) -> int:
-        count = super().write(data)
-        if hasattr(os, "posix_fadvise") and (size := self.tell() - self._written_back) >= _WRITE_BACK_BYTES:
-            # Linux starts writing the dirty pages of the range, and keeps them in the cache.
-            os.posix_fadvise(self.fileno(), self._written_back, size, os.POSIX_FADV_DONTNEED)
-            self._written_back += size
-        return count
-
-
-def _local_info(status: os.stat_result) -> FileInfo:
-    # A copy can be given the original's time of modification, but not its time of change.
-    return FileInfo(status.st_size, status.st_mtime_ns + status.st_ctime_ns, stat.S_ISREG(status.st_mode))
-
-
-class _LocalStore:
-    def info(self, path: str) -> FileInfo | None:
-        try:
-            status = os.stat(path)
-        except (FileNotFoundError, NotADirectoryError):
-            return None
-        return None if stat.S_ISDIR(status.st_mode) else _local_info(status)
-
-    def open(self, path: str) -> BinaryIO:
-        return open(path, "rb")
-
-    def read(self, path: str, offset: int, length: int | None) -> bytes:
-        if length is None:
-            with open(path, "rb", buffering=0) as file:
-                file.seek(offset)
-                return file.readall()
-        descriptor = os.open(path, os.O_RDONLY)  # Creating a file object takes as long as reading a small block.
-        try:
-            data = os.pread(descriptor, length, offset)
-            while len(data) < length and (more := os.pread(descriptor, length - len(data), offset + len(data))):
-                data += more
-            return data
-        finally:
-            os.close(descriptor)
-
-    @contextlib.contextmanager
-    def create(self, path: str) -> Iterator[BinaryIO]:
-        os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
-        partial = f"{_hidden_path(path)}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}"
-        try:
-            with io.BufferedWriter(_WriteBackFile(partial, "x")) as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(partial, path)
-        except BaseException:
-            self.delete(partial)
-            raise
-
-    def files(self, folder: str, recursive: bool) -> dict[str, FileInfo]:
-        found: dict[str, FileInfo] = {}
-        try:
-            entries = list(os.scandir(folder or "."))
-        except (FileNotFoundError, NotADirectoryError):
-            return found
-        for entry in entries:
-            if not entry.is_dir():
-                with contextlib.suppress(FileNotFoundError):  # deleted since it was listed
-                    follows = not entry.is_symlink() or os.path.exists(entry.path)
-                    found[entry.name] = _local_info(entry.stat(follow_symlinks=follows))
-            elif recursive:
-                found |= {f"{entry.name}/{name}": info for name, info in self.files(entry.path, True).items()}
-        return found
-
-    def move(self, source: str, target: str) -> None:
-        os.makedirs(os.path.dirname(target) or ".", exist_ok=True)
-        os.replace(source, target)
-
-    def delete(self, path: str) -> None:
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(path)
-
-    def prune(self, folder: str) -> None:
-        for empty, _, _ in os.walk(folder, topdown=False):
-            with contextlib.suppress(OSError):
-                os.rmdir(empty)
-
-
-_LOCAL_STORE = _LocalStore()
+_LOCAL_STORE = local_store.LocalStore()
 
 
 def is_remote(path: str) -> bool:
@@ -137,25 +52,36 @@ def _store(path: str) -> Store:
     scheme = _SCHEME.match(path)
     if scheme is None:
         return _LOCAL_STORE
-    if scheme[1] not in ("gs", "s3"):
+    if scheme[1] not in _OBJECT_STORES:
         raise UsageError(f"{path}: {scheme[0]} is not supported. Use a local path, gs:// or s3://.")
-    return _object_store(scheme[1], path[scheme.end() :].partition("/")[0])
+    with _connecting(os.getpid()):
+        return _object_store(scheme[1], path[scheme.end() :].partition("/")[0], os.getpid())
 
 
 @functools.cache
-def _object_store(scheme: str, bucket: str) -> Store:
-    if importlib.util.find_spec("pyarrow") is None:
-        raise UsageError(f"{scheme}://{bucket}: reading a bucket needs pyarrow. Run `pip install pyarrow`.")
-    from shardwright.schemas.io.object_store import open_store  # Imports pyarrow, which is slow to load.
+def _connecting(process: int) -> threading.Lock:
+    return threading.Lock()
 
-    return open_store(scheme, bucket)
+
+@functools.cache
+def _object_store(scheme: str, bucket: str, process: int) -> Store:
+    """All threads share one client for a bucket. A forked process cannot share connections, so it gets its own."""
+    module, package = _OBJECT_STORES[scheme]
+    try:
+        connect = importlib.import_module(f"{__package__}.{module}").connect
+    except ImportError:
+        raise UsageError(f"{scheme}://{bucket}: this store needs {package}. Run `pip install {package}`.") from None
+    return connect(bucket)
 
 
 def _storage_error(error: OSError, path: object, action: str) -> StorageError:
     if isinstance(error, FileNotFoundError):
         return MissingFileError(f"{path}: no such file. Check the path.")
-    cause = os.strerror(error.errno) if error.errno else " ".join(str(error).split())
-    return StorageError(f"{path}: cannot {action} it: {cause}. Fix that, and run again.")
+    cause = os.strerror(error.errno) if error.errno else " ".join(str(error).split()).rstrip(".")
+    remedy = "Fix that, and run again."
+    if isinstance(error, RequestError):
+        remedy = "Run again once the store answers." if error.is_transient else _REMEDIES.get(error.status or 0, remedy)
+    return StorageError(f"{path}: cannot {action} it: {cause}. {remedy}")
 
 
 @contextlib.contextmanager
@@ -231,10 +157,9 @@ def read(path: str, offset: int = 0, length: int | None = None) -> bytes:
         return _store(path).read(path, offset, length)
 
 
-def open_file(path: str) -> BinaryIO:
-    """Open a file for reading and seeking."""
-    with _as_storage_error(path, "read"):
-        return _store(path).open(path)
+def map_files(function: Callable[[T], R], items: Iterable[T], path: str) -> Iterator[R]:
+    """Like `map`, for a function that waits for files. If `path` is in an object store, many calls run at once."""
+    return map_requests(function, items) if is_remote(path) else map(function, items)
 
 
 @contextlib.contextmanager
@@ -252,10 +177,16 @@ def write(path: str, data: bytes) -> None:
         file.write(data)
 
 
+def write_if(path: str, data: bytes, expected: FileInfo | None) -> bool:
+    """Write a file only if `info` would still give `expected`. Return whether the file now holds `data`."""
+    with _as_storage_error(path, "write"):
+        return _store(path).write_if(path, data, expected)
+
+
 def copy(source: str, target: str) -> None:
-    with open_file(source) as reading, create(target) as writing, _as_storage_error(source, "read"):
-        while chunk := reading.read(io.DEFAULT_BUFFER_SIZE << 10):
-            writing.write(chunk)
+    with create(target) as file:
+        while chunk := read(source, file.tell(), _COPY_BYTES):
+            file.write(chunk)
 
 
 def files(folder: str, *, recursive: bool = False) -> dict[str, int]:
@@ -269,28 +200,41 @@ def listing(folder: str, *, recursive: bool = False) -> dict[str, FileInfo]:
         return _store(folder).files(folder, recursive)
 
 
-def move(source: str, target: str) -> None:
-    """Rename a file within one store. The target appears atomically, but a crash may leave the source as well."""
-    with _as_storage_error(source, "move"):
-        _store(source).move(source, target)
+def move_all(moves: Sequence[Move]) -> None:
+    """Rename files within one store. Each target appears atomically, but a crash may leave its source as well.
+
+    A source that is missing is skipped, so the call can be repeated.
+    """
+    if moves:
+        with _as_storage_error(parent(moves[0][1]), "move files to"):
+            _store(moves[0][0]).move_all(moves)
 
 
 def delete(path: str) -> None:
     """Delete a file if it exists."""
     with _as_storage_error(path, "delete"):
-        _store(path).delete(path)
+        _store(path).delete_all([path])
+
+
+def delete_if(path: str, expected: FileInfo) -> None:
+    """Delete a file only if `info` would still give `expected`."""
+    with _as_storage_error(path, "delete"):
+        _store(path).delete_if(path, expected)
+
+
+def delete_all(folder: str, names: Iterable[str]) -> None:
+    """Delete those of a folder's files that exist, in any order. An object store deletes many in one request."""
+    with _as_storage_error(folder, "delete files from"):
+        _store(folder).delete_all([join(folder, relative) for relative in names])
 
 
 def delete_partial(path: str) -> None:
     """Delete the partial files that killed writers left beside a local file. No writer may still be running."""
-    if not is_remote(path):
-        for partial in glob.glob(f"{glob.escape(_hidden_path(path))}.{'[0-9a-f]' * 8}{PARTIAL_SUFFIX}"):
-            delete(partial)
+    for partial in [] if is_remote(path) else local_store.partial_files(path):
+        delete(partial)
 
 
 def delete_folder(folder: str) -> None:
     """Delete a folder and everything in it. Use it only for folders that hold nothing but our own files."""
-    for relative in files(folder, recursive=True):
-        delete(join(folder, relative))
     with _as_storage_error(folder, "delete"):
-        _store(folder).prune(folder)
+        _store(folder).delete_folder(folder)

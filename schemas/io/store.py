@@ -1,25 +1,49 @@
-"""The interface of a storage backend."""
+"""The interface of a storage backend, and its errors."""
 
 import contextlib
+from collections.abc import Sequence
 from typing import BinaryIO, NamedTuple, Protocol
 
 
 class FileInfo(NamedTuple):
     num_bytes: int
     stamp: int
-    """A number that changes when the file is written or replaced. It is made of the times that the store keeps."""
+    """A number that changes when the file is written or replaced."""
     is_regular: bool = True
     """False for a pipe, a device or a link to nothing."""
+    version: str = ""
+    """An object's ETag or generation, which a conditional write names."""
+
+
+Move = tuple[str, str, int]
+"""A file's path, its new path, and its size."""
+
+
+class RequestError(OSError):
+    """A request to an object store failed.
+
+    Attributes:
+        status: The reply's HTTP status, or None if no whole reply came.
+        is_transient: Whether the same request may succeed later.
+    """
+
+    _TRANSIENT_STATUSES = (None, 408, 429, 500, 502, 503, 504)
+
+    def __init__(self, status: int | None, reason: object, is_transient: bool | None = None) -> None:
+        super().__init__(f"{status} {reason}" if status else str(reason))
+        self.status = status
+        self.is_transient = status in self._TRANSIENT_STATUSES if is_transient is None else is_transient
 
 
 class Store(Protocol):
-    """Its methods raise `OSError`."""
+    """Its methods raise `OSError`, and `FileNotFoundError` for a missing file. `storage` documents them."""
 
     def info(self, path: str) -> FileInfo | None: ...
-    def open(self, path: str) -> BinaryIO: ...
     def read(self, path: str, offset: int, length: int | None) -> bytes: ...
     def create(self, path: str) -> contextlib.AbstractContextManager[BinaryIO]: ...
+    def write_if(self, path: str, data: bytes, expected: FileInfo | None) -> bool: ...
+    def delete_if(self, path: str, expected: FileInfo) -> None: ...
     def files(self, folder: str, recursive: bool) -> dict[str, FileInfo]: ...
-    def move(self, source: str, target: str) -> None: ...
-    def delete(self, path: str) -> None: ...
-    def prune(self, folder: str) -> None: ...
+    def move_all(self, moves: Sequence[Move]) -> None: ...
+    def delete_all(self, paths: Sequence[str]) -> None: ...
+    def delete_folder(self, folder: str) -> None: ...

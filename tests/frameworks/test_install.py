@@ -23,5 +23,5 @@ def test_stored_datasets_are_read(folder):
 def test_a_bucket_says_what_to_install(monkeypatch):
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:9")
-    with pytest.raises(ShardwrightError, match="pip install pyarrow"):
+    with pytest.raises(ShardwrightError, match="pip install botocore"):
         read_batches("s3://bucket/data", batch_size=1)

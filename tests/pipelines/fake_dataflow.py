@@ -17,7 +17,7 @@ from packaging.requirements import Requirement
 from shardwright.schemas.io import storage
 from tests.machine_code import share_machine_code
 from tests.pipelines.running import write
-from tests.servers import object_store
+from tests.servers import proxied, stand_in
 
 
 class _Handler(http.server.BaseHTTPRequestHandler):
@@ -26,8 +26,12 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         self.answer({"id": "job-1", "currentState": "JOB_STATE_PENDING"})
 
     def do_GET(self):
-        if not self.path.partition("?")[0].endswith("/job-1"):
+        if (path := self.path.partition("?")[0]).endswith("/messages"):
+            return self.answer({"jobMessages": self.server.messages})
+        if not path.endswith("/job-1"):
             return self.answer({})
+        if self.server.messages:
+            return self.answer({"id": "job-1", "currentState": self.server.state_with_messages()})
         self.server.finish_job()
         return self.answer({"id": "job-1", "currentState": "JOB_STATE_DONE"})
 
@@ -71,12 +75,17 @@ FnApiRunner().run_via_runner_api(graph, PipelineOptions([]))
 """
 
 
+def _depth(file):
+    """Several distributions share the folders `google` and `google/cloud`."""
+    return 1 + (file.parts[0] == "google") + (file.parts[:2] == ("google", "cloud"))
+
+
 def _install_worker(wheel, folder):
-    """A folder with only the wheel, Beam, and links to what those two declare that they need."""
+    """A folder with only the wheel, and links to what it declares that it needs."""
     zipfile.ZipFile(wheel).extractall(folder)
     share_machine_code(folder)
     (ours,) = importlib.metadata.distributions(path=[str(folder)])
-    wanted, done = [Requirement(text) for text in ["apache-beam", *ours.requires]], set()
+    wanted, done = [Requirement(text) for text in ours.requires], set()
     while wanted:
         requirement = wanted.pop()
         installed = importlib.metadata.distribution(requirement.name)
@@ -84,9 +93,9 @@ def _install_worker(wheel, folder):
         if (key := (installed.name, *sorted(requirement.extras))) in done:
             continue
         done.add(key)
-        for top in {file.parts[: 2 if file.parts[0] == "google" else 1] for file in installed.files}:
+        for top in {file.parts[: _depth(file)] for file in installed.files}:
             if top[0] not in ("..", "__pycache__") and not (link := folder.joinpath(*top)).exists():
-                link.parent.mkdir(exist_ok=True)
+                link.parent.mkdir(parents=True, exist_ok=True)
                 link.symlink_to(installed.locate_file(Path(*top)))
         for needed in map(Requirement, installed.requires or []):
             if not needed.marker or any(needed.marker.evaluate({"extra": e}) for e in ["", *requirement.extras]):
@@ -99,6 +108,7 @@ class FakeDataflow(http.server.ThreadingHTTPServer):
     def __init__(self, folder):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.jobs, self._num_finished, self._folder = [], 0, folder
+        self.messages, self._polls = [], 0
         self.beam_options = [
             "--project=my-project",
             "--region=us-central1",
@@ -112,6 +122,11 @@ class FakeDataflow(http.server.ThreadingHTTPServer):
         names = storage.files("gs://bucket/tmp", recursive=True)
         (name,) = [name for name in names if name.startswith(self.jobs[-1]["name"]) and name.endswith(suffix)]
         return storage.read(f"gs://bucket/tmp/{name}")
+
+    def state_with_messages(self):
+        """A job that has `messages` does no work, and fails once its submitter has had time to read them."""
+        self._polls += 1
+        return "JOB_STATE_RUNNING" if self._polls < 4 else "JOB_STATE_FAILED"
 
     def finish_job(self):
         if self._num_finished < len(self.jobs):
@@ -133,11 +148,7 @@ def fake_dataflow(folder, monkeypatch):
     from google.auth.credentials import AnonymousCredentials
 
     monkeypatch.setattr(google.auth, "default", lambda *_, **__: (AnonymousCredentials(), "project"))
-    with FakeDataflow(folder) as server, object_store("gs", monkeypatch):
+    with FakeDataflow(folder) as server, stand_in("gs") as port, proxied("gs", port, monkeypatch) as server.store:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
         server.shutdown()
-
-
-def remote_contents(folder):
-    return {name: storage.read(f"{folder}/{name}") for name in storage.files(folder, recursive=True)}

@@ -9,6 +9,7 @@ import numpy as np
 from click.testing import CliRunner
 
 from shardwright.pipelines.cli import main
+from shardwright.schemas.io import storage
 
 PREP = str(Path(sys.executable).with_name("prep"))
 _PIPELINES = ("to-tfrecord", "build-vocab", "infer-schema")
@@ -63,8 +64,16 @@ def edit_manifest(folder, change):
 
 def contents(folder):
     """Every file under a folder, hidden ones too, by relative name."""
+    if storage.is_remote(str(folder)):
+        return {name: storage.read(f"{folder}/{name}") for name in storage.files(folder, recursive=True)}
     paths = sorted(path for path in Path(folder).rglob("*") if path.is_file())
     return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
+
+
+def upload(folder, target):
+    for name, data in contents(folder).items():
+        storage.write(f"{target}/{name}", data)
+    return target
 
 
 class Written:

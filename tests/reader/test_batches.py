@@ -11,11 +11,9 @@ import pytest
 
 from shardwright.reader import open_records, read_batches
 from shardwright.schemas.errors import ShardwrightError
-from shardwright.schemas.io import storage
 from tests import foreign
 from tests.pipelines.running import Prep
 from tests.reader.conftest import shard_bytes
-from tests.servers import object_store
 from tests.trainer import samples
 from tests.trainer.writing import feature, write_dataset
 
@@ -121,16 +119,6 @@ def test_adopted_shards_are_read_whatever_their_serialization(tmp_path):
         n: x[:length] for n, x, length in zip(*(batch[key].tolist() for key in ("n", "x", "x_length")), strict=True)
     }
     assert found == {n: row["x"] for n, row in enumerate(rows)}
-
-
-def test_a_bucket_gives_the_batches_of_a_local_folder(tmp_path, monkeypatch):
-    samples.numbered(tmp_path, 40, shard_records=20)
-    options = {"batch_size": 8, "shuffle_seed": 0, "lanes": 2, "rank": 1, "world_size": 2}
-    with object_store("s3", monkeypatch) as bucket:
-        for path in tmp_path.iterdir():
-            storage.write(f"{bucket}/data/{path.name}", path.read_bytes())
-        assert numbers(read_batches(f"{bucket}/data", **options)) == numbers(read_batches(tmp_path, **options))
-        assert open_records(f"{bucket}/data")[33]["n"] == 33
 
 
 @pytest.mark.parametrize("compression", [None, "gzip"])

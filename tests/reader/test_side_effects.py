@@ -25,7 +25,7 @@ def test_reading_changes_nothing_and_loads_no_framework(tmp_path):
 
 def test_importing_schemas_and_records_changes_nothing():
     code = IMPORT_ALL.format(packages=["shardwright.schemas", "shardwright.pipelines.records"])
-    assert side_effects("import numba, pyarrow.fs, pydantic", code) == ""
+    assert side_effects("import botocore.session, google.cloud.storage, numba, pyarrow, pydantic", code) == ""
 
 
 def test_the_check_notices_a_change_and_a_print():

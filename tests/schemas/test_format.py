@@ -55,7 +55,8 @@ def read_as_documented(folder, shard, variable):
 
 
 @pytest.mark.parametrize("compression", ["none", "gzip"])
-def test_the_documented_index_agrees_with_tensorflow_and_with_our_reader(tmp_path, compression):
+def test_the_documented_index_agrees_with_tensorflow_and_with_our_reader(tmp_path, monkeypatch, compression):
+    monkeypatch.setattr("shardwright.schemas.format.index.BLOCK_BYTES", 100_000)
     lines = [f"{'word ' * (n % 300)}end\n" + "\n" * (n % 50 == 49) for n in range(3000)]
     (tmp_path / "a.txt").write_text("".join(lines))
     options = f"--vocab auto --documents blank-line --shard-size 2MB --compression {compression}"

@@ -57,7 +57,7 @@ def run_feed(
     `overrides` holds fields of `FeedState`. With a `folder`, the position is saved there and resumed from there.
     """
     callbacks = ConsoleCallbacks(show_progress=not print_batches)
-    with sole_writer(folder) if folder else contextlib.nullcontext():
+    with sole_writer(folder, callbacks.on_message) if folder else contextlib.nullcontext() as lease:
         dataset, state = resume_feed(folder, dataset, overrides) if folder else (dataset, FeedState(**overrides))
         seed = state.seed if state.shuffle else None
         order = ordering.Order(dataset.split(state.split), state.batch_size, seed, state.consecutive, lanes=state.lanes)
@@ -70,6 +70,8 @@ def run_feed(
 
         def save() -> None:
             if folder and step > state.step:
+                if lease:
+                    lease.renew()
                 state.replace(step=step).save(folder)
 
         quiet.load_tensorflow()

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from shardwright.schemas.errors import ShardwrightError, option
 from shardwright.schemas.io import storage
+from shardwright.schemas.io.local_store import PARTIAL_SUFFIX
 from shardwright.schemas.io.stored import Stored
 
 Variables = Mapping[str, Sequence[Any]]
@@ -153,7 +154,8 @@ class CheckpointFolder:
         """Rename the checkpoints after `step`, which must be damaged, and delete partly written files."""
         for later in self.steps():
             if later > step:
-                storage.move(self.path(later), self.path(later) + ".damaged")
+                path = self.path(later)
+                storage.move_all([(path, f"{path}.damaged", storage.size(path) or 0)])
         for name in storage.files(self.folder):
-            if name.endswith(storage.PARTIAL_SUFFIX):
+            if name.endswith(PARTIAL_SUFFIX):
                 storage.delete(storage.join(self.folder, name))

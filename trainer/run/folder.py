@@ -13,6 +13,7 @@ from shardwright.schemas.format import checksums, naming
 from shardwright.schemas.format.manifest import Dataset, Manifest, read_manifest
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.io import storage, stored
+from shardwright.schemas.io.local_store import PARTIAL_SUFFIX
 from shardwright.schemas.io.stored import Stored
 from shardwright.trainer.run.checkpoints import CheckpointFolder, TrainingState
 from shardwright.trainer.run.settings import Settings, to_toml
@@ -159,7 +160,7 @@ class Run:
         storage.write(self.path(METADATA_FILE), self.metadata.to_json())
         storage.write(self.path(CONFIG_FILE), to_toml(self.settings, setting_names))
         for name in storage.files(self.folder):
-            if name.endswith(storage.PARTIAL_SUFFIX) and name[1:].startswith(_RESERVED_NAMES):
+            if name.endswith(PARTIAL_SUFFIX) and name[1:].startswith(_RESERVED_NAMES):
                 storage.delete(self.path(name))
         if self.checkpoints.steps():
             return  # The remaining files never change once there is a checkpoint.

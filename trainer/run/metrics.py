@@ -20,7 +20,9 @@ MetricsLine = dict[str, Any]
 
 _DEV_PREFIX = "dev_"
 _NOT_SCALARS = ("step", "epoch", "time", "examples", "dev_examples")
-_UPLOAD_INTERVAL_SECONDS = 30
+_MIN_UPLOAD_SECONDS = 30
+_UPLOAD_BYTES_PER_SECOND = 20_000
+"""A long log is uploaded less often, so that it takes no more than this of the network between checkpoints."""
 
 
 class _AppendOnlyFile:
@@ -28,7 +30,7 @@ class _AppendOnlyFile:
 
     def __init__(self, path: str, content: bytes) -> None:
         self._path = path
-        self._uploaded_at = time.monotonic()
+        self._uploaded_at, self._uploaded_bytes = time.monotonic(), len(content)
         storage.write(path, content)
         with self._explain_os_errors():
             self._file = io.BytesIO(content) if storage.is_remote(path) else open(path, "ab", buffering=0)  # noqa: SIM115
@@ -38,16 +40,17 @@ class _AppendOnlyFile:
         with self._explain_os_errors():
             while data:
                 data = data[self._file.write(data) :]
-        if isinstance(self._file, io.BytesIO) and time.monotonic() > self._uploaded_at + _UPLOAD_INTERVAL_SECONDS:
+        interval = max(_MIN_UPLOAD_SECONDS, self._uploaded_bytes / _UPLOAD_BYTES_PER_SECOND)
+        if isinstance(self._file, io.BytesIO) and time.monotonic() > self._uploaded_at + interval:
             self.sync()
 
     def sync(self) -> None:
-        if isinstance(self._file, io.BytesIO):
-            storage.write(self._path, self._file.getvalue())
-            self._uploaded_at = time.monotonic()
-        else:
+        if not isinstance(self._file, io.BytesIO):
             with self._explain_os_errors():
                 os.fsync(self._file.fileno())
+        elif self._file.tell() > self._uploaded_bytes:
+            storage.write(self._path, self._file.getvalue())
+            self._uploaded_at, self._uploaded_bytes = time.monotonic(), self._file.tell()
 
     def close(self) -> None:
         with contextlib.closing(self._file):

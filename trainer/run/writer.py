@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from shardwright.schemas.errors import ShardwrightError, option
+from shardwright.schemas.io.lease import Lease
 from shardwright.trainer.run.checkpoints import Arrays, TrainingState, Variables, snapshot
 from shardwright.trainer.run.folder import Run
 from shardwright.trainer.run.metrics import MetricsLine, MetricsLog
@@ -28,8 +29,8 @@ class RunWriter:
     A kill therefore leaves what it would have left a moment earlier: no checkpoint is ever ahead of the log.
     """
 
-    def __init__(self, run: Run, state: TrainingState) -> None:
-        self._run = run
+    def __init__(self, run: Run, state: TrainingState, lease: Lease | None = None) -> None:
+        self._run, self._lease = run, lease
         self._log = MetricsLog(run, state.step - (state.unevaluated is not None))
         self._thread = ThreadPoolExecutor(1, "shardwright-writer")
         self._last = self._last_checkpoint = self._thread.submit(lambda: None)
@@ -67,7 +68,12 @@ class RunWriter:
             self.flush()
         finally:
             self._thread.shutdown()
+            self._check_lease()
             self._log.close()
+
+    def _check_lease(self) -> None:
+        if self._lease:
+            self._lease.renew()
 
     def _save(self, state: TrainingState, arrays: Arrays) -> None:
         self._log.sync()
@@ -82,6 +88,7 @@ class RunWriter:
 
         def write_unless_failed() -> None:
             previous.result()
+            self._check_lease()
             write()
 
         self._last = self._thread.submit(write_unless_failed)

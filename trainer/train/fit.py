@@ -81,10 +81,12 @@ def fit(setup: TrainingSetup, callbacks: Callbacks) -> FitResult:
             train_step.compile(inputs.iterator)
             writer = None
             if cluster.is_chief:
+                if setup.lease:
+                    setup.lease.renew()
                 architecture = custom.serialize_architecture(model.network) if is_custom(settings.model) else None
                 run.write(spec_of(settings.model).setting_names, architecture)
                 run.checkpoints.clean_up_after(state.step)
-                writer = stack.enter_context(contextlib.closing(RunWriter(run, state)))
+                writer = stack.enter_context(contextlib.closing(RunWriter(run, state, setup.lease)))
             reporter = callbacks if cluster.is_chief else Callbacks()  # Only the chief reports progress.
             stack.enter_context(reporter.track_progress(state.step, run.total_steps))
             loop = TrainingLoop(run, state, train_step, inputs, evaluator, model.has_accuracy, writer, reporter)

@@ -8,6 +8,7 @@ from shardwright.reader.blocks import check_files
 from shardwright.schemas.errors import option
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.format.naming import TRAIN
+from shardwright.schemas.io.lease import Lease
 from shardwright.schemas.io.locking import sole_writer
 from shardwright.trainer.run.callbacks import Callbacks
 from shardwright.trainer.run.checkpoints import Checkpoint, TrainingState
@@ -24,6 +25,8 @@ class TrainingSetup:
     checkpoint: Checkpoint | None
     """The checkpoint to resume from, or None for a new run."""
     cluster: Cluster
+    lease: Lease | None = None
+    """The chief's lease, if the run is in an object store."""
 
     @property
     def state(self) -> TrainingState:
@@ -39,7 +42,7 @@ def open_run(dataset: Dataset, folder: str, overrides: Overrides, callbacks: Cal
     run = plan_run(folder, dataset, overrides)
     for split in filter(None, (TRAIN, dev_split(run.dataset.manifest))):
         check_files(run.dataset, run.dataset.split(split))
-    with sole_writer(folder) if cluster.is_chief else contextlib.nullcontext():
+    with sole_writer(folder, callbacks.on_message) if cluster.is_chief else contextlib.nullcontext() as lease:
         run = plan_run(folder, dataset, overrides)  # Another process may have written before we had the lock.
         if appended := dataset.manifest.rows.written - run.dataset.manifest.rows.written:
             callbacks.on_message(
@@ -48,4 +51,4 @@ def open_run(dataset: Dataset, folder: str, overrides: Overrides, callbacks: Cal
         for name, (other, value) in inactive_settings(run.settings).items():
             if name in overrides:
                 callbacks.on_message(f"warning: {option(name)} has no effect without {option(other, value)}")
-        yield TrainingSetup(run, run.checkpoints.latest(callbacks.on_message), cluster)
+        yield TrainingSetup(run, run.checkpoints.latest(callbacks.on_message), cluster, lease)

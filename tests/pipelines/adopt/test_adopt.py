@@ -220,7 +220,7 @@ def test_overwrite_never_touches_adopted_shards_even_in_the_output_folder(prep):
 def test_a_datasets_own_shards_are_not_adopted_into_its_folder(prep, is_committed):
     prep.convert(write("a.txt", "text"))
     if not is_committed:
-        storage.move("out/manifest.json", "out/.shardwright-work/0123/new-manifest.json")
+        storage.move_all([("out/manifest.json", "out/.shardwright-work/0123/new-manifest.json", 0)])
     Path("link").symlink_to("out")
     before = contents("out")
     assert "would be deleted" in refusal(prep, "adopt link --output out --overwrite --workers 1")

@@ -91,7 +91,7 @@ def test_an_output_inside_the_input_folder_is_not_read_back(prep):
 
 def test_a_second_writer_is_refused(prep):
     write("a.txt", "one\n")
-    with locking.sole_writer("out"):
+    with locking.sole_writer("out", print):
         assert "another process is writing here" in prep.run("to-tfrecord a.txt --output out", 1).stderr
     assert prep.convert("a.txt").column("text") == ["one"]
 

@@ -29,9 +29,9 @@ def test_a_repeated_start_keeps_the_attempt_unless_it_failed_ended_or_had_other_
 
     first = begin()
     assert begin() == first
-    storage.write(first.attempt_path("failed/0"), b"")
+    first.mark_failed(0)
     after_failure = begin()
     after_failure.end()
     attempts = [first, after_failure, begin(), begin(inputs="other"), begin("other", "other")]
     assert len({job.attempt for job in attempts}) == 5
-    assert [job.is_running for job in attempts] == [False] * 4 + [True]
+    assert [job.state().is_running for job in attempts] == [False] * 4 + [True]

@@ -121,7 +121,7 @@ def test_the_histogram_of_floats_is_numpys_and_extremes_do_not_break_it(prep):
 
 @pytest.mark.parametrize("limit", ["--sample", "MAX_RECORDS", "MAX_BYTES"])
 def test_a_large_split_is_sampled_evenly_and_the_page_says_so(prep, monkeypatch, limit):
-    monkeypatch.setattr(index, "BLOCK_BYTES", 512)
+    monkeypatch.setattr(index, "BLOCK_BYTES", 400)  # It then holds the minimum of 16 records.
     written = convert(prep, [{"x": n % 100} for n in range(4000)], [{"x": n} for n in range(100)])
     max_records = 400 if limit == "--sample" else None
     if not max_records:

@@ -19,7 +19,6 @@ from shardwright.pipelines.cli import main
 from shardwright.pipelines.runners.dask import _wait_for_dask
 from shardwright.schemas.io import storage
 from tests.pipelines.dataset.test_commit import assert_whole
-from tests.pipelines.fake_dataflow import remote_contents
 from tests.pipelines.plain_runner import RUN_GRAPH, run_plainly
 from tests.pipelines.running import PREP, Prep, Written, contents, write
 from tests.pipelines.samples import delimited, table
@@ -273,9 +272,10 @@ def test_a_staged_dataflow_job_commits_the_same_bytes_from_the_wheel_alone(beam_
         )
         if name == "text":  # The launcher is gone before the job starts.
             assert not storage.exists("gs://bucket/text/manifest.json")
+            assert "the Dataflow job job-1 is writing here" in beam_prep.run(command, 1).stderr
             dataflow.finish_job()
         assert ("720 examples" in result.stdout) == (name == "table")
-        assert remote_contents(f"gs://bucket/{name}") == contents(reference / name)
+        assert contents(f"gs://bucket/{name}") == contents(reference / name)
     beam_prep.run(
         f"build-vocab gs://bucket/in/a.txt --output gs://bucket/v {options} --no-wait --sdk_container_image my/image"
     )

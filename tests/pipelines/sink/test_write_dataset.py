@@ -23,7 +23,7 @@ from shardwright.pipelines.engine.stage import OUTCOME
 from shardwright.pipelines.sink import sorting, spooling
 from shardwright.pipelines.sink.jobs import SinkJobs
 from shardwright.schemas.io import storage
-from tests.pipelines.fake_dataflow import remote_contents, retrying
+from tests.pipelines.fake_dataflow import retrying
 from tests.pipelines.plain_runner import run_stage
 from tests.pipelines.running import Written, contents, write
 from tests.pipelines.samples import table
@@ -145,7 +145,7 @@ def test_a_bundle_that_fails_once_adds_no_duplicates_on_dataflow_and_the_graph_c
     for _ in range(2):
         storage.delete_folder("gs://bucket/out")
         dataflow.replay()
-        assert storage.exists("gs://bucket/out-failed") and remote_contents("gs://bucket/out") == reference
+        assert storage.exists("gs://bucket/out-failed") and contents("gs://bucket/out") == reference
 
 
 def test_dataflow_gets_one_wheel_and_no_local_path(dataflow):

@@ -177,7 +177,7 @@ def test_verify_on_beam_takes_no_lock_and_leaves_no_files(beam_prep, monkeypatch
     Path("scratch").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", "scratch")
     before = contents("out"), Path("out").stat().st_mtime_ns
-    with sole_writer("out"):
+    with sole_writer("out", print):
         assert beam_prep.run("verify out --workers 1").stdout.startswith("OK: 2 records")
     assert (contents("out"), Path("out").stat().st_mtime_ns) == before
     assert list(Path("scratch").iterdir()) == []

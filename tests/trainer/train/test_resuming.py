@@ -199,7 +199,7 @@ def test_a_run_resumes_on_its_original_shards_after_an_append_and_a_move(undistu
 
 
 def test_a_locked_run_and_a_folder_of_other_files_are_refused(command, copy, sample):
-    with sole_writer(str(copy)):
+    with sole_writer(str(copy), print):
         assert "another process" in refused(f"{command} --run-dir {copy} --epochs 4")
     assert "has a manifest.json" in refused(f"{command} --run-dir {sample('points')}")
 

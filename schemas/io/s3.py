@@ -1,0 +1,181 @@
+"""Amazon S3, and servers that speak its protocol, through botocore.
+
+Credentials, `AWS_ENDPOINT_URL` and proxies are found as the AWS command finds them. Without credentials, requests are
+anonymous.
+"""
+
+import contextlib
+import functools
+import urllib.parse
+import uuid
+from collections.abc import Callable, Iterable, Sequence
+from typing import IO, Any
+
+import botocore.session
+import urllib3
+from botocore import UNSIGNED, exceptions
+from botocore.auth import S3SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.config import Config
+from botocore.handlers import add_expect_header
+
+from shardwright.schemas.io import object_store
+from shardwright.schemas.io.concurrency import map_requests
+from shardwright.schemas.io.object_store import PART_BYTES, ObjectStore, Page, describe
+from shardwright.schemas.io.store import FileInfo, RequestError
+
+_MAX_COPY_BYTES = 1 << 30
+"""One request may copy up to 5 GB. A larger file is copied in parts of this size."""
+_MAX_PARTS = 10_000
+_PARTS_AT_ONCE = 4
+_TRANSIENT_CODES = ("BadDigest", "ConditionalRequestConflict", "IncompleteBody", "OperationAborted", "RequestTimeout")
+"""S3 gives these errors a status of 400 or 409, and asks for the request again."""
+_NETWORK_ERRORS = (
+    exceptions.ConnectionError,
+    exceptions.HTTPClientError,
+    exceptions.IncompleteReadError,
+    urllib3.exceptions.HTTPError,
+)
+
+
+def connect(bucket: str) -> ObjectStore:
+    try:
+        return _S3(bucket)
+    except (exceptions.BotoCoreError, exceptions.ClientError, ValueError) as error:
+        raise RequestError(None, error, is_transient=False) from error
+
+
+class _S3(ObjectStore):
+    max_deletes = 1000
+
+    def __init__(self, bucket: str) -> None:
+        self._bucket, self._session = bucket, botocore.session.Session()
+        self._credentials = self._session.get_credentials()
+        self._client = self._make_client(None)
+        if (region := self._retrying(self._bucket_region)) not in (None, self._client.meta.region_name):
+            self._client = self._make_client(region)
+        # botocore knows whether the bucket's name belongs in the host or in the path.
+        url = self._client.generate_presigned_url("get_object", {"Bucket": bucket, "Key": "key"})
+        self._url = url.partition("?")[0].removesuffix("key")
+
+    def _make_client(self, region: str | None) -> Any:
+        config = Config(
+            signature_version="s3v4" if self._credentials else UNSIGNED,
+            connect_timeout=object_store.CONNECT_SECONDS,
+            read_timeout=object_store.SILENCE_SECONDS,
+            max_pool_connections=object_store.POOL_CONNECTIONS,
+            retries={"total_max_attempts": 1},
+            # The signature covers the body. Other vendors' servers lack the checksum trailers.
+            request_checksum_calculation="when_required",
+            response_checksum_validation="when_required",
+        )
+        client = self._session.create_client("s3", region, config=config)
+        client.meta.events.unregister("before-call.s3", add_expect_header)  # It costs each upload a round trip.
+        return client
+
+    def _bucket_region(self) -> str | None:
+        """The configured region need not be the bucket's. S3 names the bucket's even when it refuses the request."""
+        try:
+            reply = self._client.head_bucket(Bucket=self._bucket)
+        except exceptions.ClientError as error:
+            if (reply := error.response)["ResponseMetadata"]["HTTPStatusCode"] >= 500:
+                raise
+        return reply["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region")
+
+    def _request_error(self, error: Exception) -> RequestError | None:
+        if isinstance(error, exceptions.ClientError):
+            code, message = (error.response["Error"].get(name) or "" for name in ("Code", "Message"))
+            status = error.response["ResponseMetadata"]["HTTPStatusCode"]
+            return RequestError(status, message or code, True if code in _TRANSIENT_CODES else None)
+        if isinstance(error, (*_NETWORK_ERRORS, exceptions.BotoCoreError)):
+            return RequestError(None, error, isinstance(error, _NETWORK_ERRORS))
+        return None
+
+    def _head(self, key: str) -> FileInfo:
+        try:
+            reply = self._client.head_object(Bucket=self._bucket, Key=key)
+        except exceptions.ClientError as error:
+            if error.response["ResponseMetadata"]["HTTPStatusCode"] in (400, 403):
+                self._get(key, 0, 1)  # The reply to a HEAD has no body, and so does not say what was refused.
+            raise
+        return describe(reply["ContentLength"], reply["ETag"])
+
+    def _get(self, key: str, offset: int, length: int | None) -> bytes:
+        """Sign and send the request directly, which takes a third of the CPU time of `get_object`."""
+        span = {"Range": f"bytes={offset}-{'' if length is None else offset + length - 1}"} if offset or length else {}
+        request = AWSRequest("GET", self._url + urllib.parse.quote(key), span, stream_output=True)
+        if self._credentials:
+            signer = S3SigV4Auth(self._credentials.get_frozen_credentials(), "s3", self._client.meta.region_name)
+            signer.add_auth(request)
+        reply = self._client._endpoint.http_session.send(request.prepare())
+        body = reply.raw.read()
+        if reply.status_code == (206 if span else 200):
+            return body
+        if reply.status_code in (404, 416) or reply.status_code >= 500:
+            raise RequestError(reply.status_code, reply.raw.reason)
+        # The client follows a redirect, signs for other kinds of bucket, and reads the reason for a refusal.
+        reply = self._client.get_object(Bucket=self._bucket, Key=key, **span)
+        body = reply["Body"].read()
+        return body if "ContentRange" in reply else body[offset:][:length]
+
+    def _put(self, key: str, data: bytes, version: str | None = None) -> None:
+        condition = {} if version is None else {"IfMatch": version} if version else {"IfNoneMatch": "*"}
+        self._client.put_object(Bucket=self._bucket, Key=key, Body=data, **condition)
+
+    def _list(self, prefix: str, recursive: bool, token: str | None) -> Page:
+        options = ({} if recursive else {"Delimiter": "/"}) | ({"ContinuationToken": token} if token else {})
+        reply = self._client.list_objects_v2(Bucket=self._bucket, Prefix=prefix, **options)
+        found = {entry["Key"]: describe(entry["Size"], entry["ETag"]) for entry in reply.get("Contents", ())}
+        return found, reply.get("NextContinuationToken")
+
+    def _delete(self, key: str, version: str | None = None) -> None:
+        self._client.delete_object(Bucket=self._bucket, Key=key, **({"IfMatch": version} if version else {}))
+
+    def _delete_batch(self, keys: Sequence[str]) -> None:
+        batch = {"Objects": [{"Key": key} for key in keys], "Quiet": True}
+        for failed in self._client.delete_objects(Bucket=self._bucket, Delete=batch).get("Errors", ()):
+            self.delete_all([f"s3://{self._bucket}/{failed['Key']}"])  # Alone, its failure has a status.
+
+    def _upload_parts(self, key: str, file: IO[bytes], num_bytes: int) -> None:
+        def upload(data: bytes, **part: object) -> str:
+            return self._client.upload_part(Body=data, **part)["ETag"]
+
+        size = max(PART_BYTES, -(-num_bytes // _MAX_PARTS))
+        self._in_parts(key, (functools.partial(upload, data) for data in iter(lambda: file.read(size), b"")))
+
+    def _copy(self, source: str, target: str, num_bytes: int) -> None:
+        origin = {"Bucket": self._bucket, "Key": source}
+
+        def copy(start: int, **part: object) -> str:
+            span = f"bytes={start}-{min(start + _MAX_COPY_BYTES, num_bytes) - 1}"
+            reply = self._client.upload_part_copy(CopySource=origin, CopySourceRange=span, **part)
+            return reply["CopyPartResult"]["ETag"]
+
+        if num_bytes <= _MAX_COPY_BYTES:
+            self._retrying(self._client.copy_object, Bucket=self._bucket, Key=target, CopySource=origin)
+        else:
+            self._in_parts(target, (functools.partial(copy, start) for start in range(0, num_bytes, _MAX_COPY_BYTES)))
+
+    def _in_parts(self, key: str, senders: Iterable[Callable[..., str]]) -> None:
+        """Make an object of parts. Each sender is given the names of its part, and returns the part's ETag."""
+        client, upload = self._client, {"Bucket": self._bucket, "Key": key}
+        mark = {"upload": uuid.uuid4().hex}
+        upload["UploadId"] = self._retrying(client.create_multipart_upload, Metadata=mark, **upload)["UploadId"]
+
+        def send(numbered: tuple[int, Callable[..., str]]) -> dict[str, object]:
+            number, sender = numbered
+            return {"PartNumber": number, "ETag": self._retrying(sender, PartNumber=number, **upload)}
+
+        def complete(parts: list[dict[str, object]]) -> None:
+            try:
+                client.complete_multipart_upload(MultipartUpload={"Parts": parts}, **upload)
+            except client.exceptions.NoSuchUpload:  # An earlier request may have completed it, and lost its reply.
+                if client.head_object(Bucket=self._bucket, Key=key)["Metadata"] != mark:
+                    raise
+
+        try:
+            self._retrying(complete, list(map_requests(send, enumerate(senders, 1), _PARTS_AT_ONCE)))
+        except BaseException:
+            with contextlib.suppress(exceptions.BotoCoreError, exceptions.ClientError):
+                client.abort_multipart_upload(**upload)
+            raise

@@ -1,0 +1,132 @@
+"""Jobs whose inputs and output are in an object store that fails in every way."""
+
+import dataclasses
+import itertools
+import shutil
+
+import pytest
+
+from shardwright.pipelines.build import dataset_job
+from shardwright.pipelines.dataset import commit
+from shardwright.pipelines.engine.stage import Stage
+from shardwright.pipelines.runners.local import LocalRunner
+from shardwright.schemas.io import object_store, storage
+from tests.pipelines.dataset.test_commit import Killed, kill_at, rows
+from tests.pipelines.plain_runner import RUN_GRAPH, run_plainly
+from tests.pipelines.running import contents, upload, write, write_jsonl
+from tests.pipelines.samples import parquet
+
+only_s3 = pytest.mark.parametrize("store", ["s3"], indirect=True)
+
+
+def test_faults_in_a_tenth_of_the_requests_change_no_byte(prep, store):
+    for part in (0, 1):
+        write(f"in/{part}.parquet", parquet({"x": [float(n + part) for n in range(40)], "y": [0, 1] * 20}))
+    options = "--label y --split train=0.8,dev=0.2 --shuffle"
+    prep.convert(f"in {options}", "local")
+    store.fault_share = 0.1
+    prep.run(f"to-tfrecord '{upload('in', f'{store.root}/in')}/*.parquet' {options} --output {store.root}/out")
+    assert contents(f"{store.root}/out") == contents("local") and len(store.injected) > 6
+
+
+@only_s3
+def test_an_outage_is_not_bad_data_and_finished_units_are_kept(prep, store, monkeypatch):
+    monkeypatch.setattr(object_store, "RETRY_SECONDS", 0.05)
+    for part in (0, 1):
+        write(f"in/{part}.parquet", parquet({"x": [f"{n * 7919**5 + part:x}" for n in range(9000)]}))
+    prep.convert("in --shard-size 300KB", "local")
+    command = f"to-tfrecord {upload('in', f'{store.root}/in')} --shard-size 300KB --output {store.root}/out"
+
+    def lose_the_second_file_once_the_first_is_written(request):
+        has_receipt = any(line.startswith("PUT") and "/write/tasks/" in line for _, line in store.log)
+        return has_receipt and request.line.endswith("1.parquet") and request.line.startswith("GET") and "503"
+
+    store.rule = lose_the_second_file_once_the_first_is_written
+    assert "1.parquet: cannot read it: 503" in prep.run(command, 1).stderr
+    store.rule, store.log = lambda _: None, []
+    prep.run(command)
+    assert contents(f"{store.root}/out") == contents("local")
+    assert {line.rpartition("/")[2] for _, line in store.log if "PUT" in line and "/write/tasks" in line} == {"1.json"}
+
+
+@only_s3
+def test_a_unit_takes_a_fixed_and_small_number_of_requests(prep, store):
+    storage.write(f"{store.root}/a.txt", b"".join(b"line %9d\n" % n for n in range(20_000)))
+    counts = {}
+    for size in (60_000, 30_000):
+        store.log.clear()
+        prep.run(f"to-tfrecord {store.root}/a.txt --shard-size {size} --output {store.root}/{size}")
+        units = sum(line.startswith("PUT") and "/write/tasks/" in line for _, line in store.log)
+        counts[units] = len(store.log)
+    (few, fewer_requests), (many, more_requests) = counts.items()
+    assert many == 2 * few and (more_requests - fewer_requests) / few <= 20
+
+
+def test_a_manifest_that_appears_at_the_last_moment_is_not_overwritten(prep, store, monkeypatch):
+    check, manifest = commit.Publish._check_alone, f"{store.root}/manifest.json"
+    calls = itertools.count()
+
+    def check_and_be_overtaken(step):
+        found = check(step)
+        if next(calls):
+            storage.write(manifest, b"theirs")
+        return found
+
+    monkeypatch.setattr(commit.Publish, "_check_alone", check_and_be_overtaken)
+    refused = prep.run(f"to-tfrecord {write('a.txt', 'one')} --output {store.root}", 1).stderr
+    assert "another job changed the dataset" in refused and storage.read(manifest) == b"theirs"
+
+
+@only_s3
+def test_a_job_that_was_replaced_while_it_was_paused_says_so_and_deletes_nothing(prep, store, monkeypatch):
+    def be_replaced(workflow, *_):
+        dataclasses.replace(workflow.job, attempt="other").begin(workflow.job.plan)
+        run_plainly(workflow)
+
+    monkeypatch.setattr(RUN_GRAPH, be_replaced)
+    assert "another has taken over" in prep.run(f"to-tfrecord {write('a.txt', 'one')} --output {store.root}", 1).stderr
+    assert ".shardwright-work/attempt/state/other.begun" in contents(store.root)
+
+
+def test_an_append_that_was_planned_before_another_committed_loses_no_rows(prep, monkeypatch):
+    prep.convert(write("a.txt", "one\n"))
+    make_plan = dataset_job.make_plan
+
+    def plan_and_be_overtaken(*arguments):
+        plan = make_plan(*arguments)
+        monkeypatch.setattr(dataset_job, "make_plan", make_plan)
+        prep.convert(write("b.txt", "two\n") + " --append")
+        return plan
+
+    monkeypatch.setattr(dataset_job, "make_plan", plan_and_be_overtaken)
+    command = f"{write('c.txt', 'three')} --append"
+    assert "another job has just changed" in prep.run(f"to-tfrecord {command} --output out", 1).stderr
+    assert prep.convert(command).column("text") == ["one", "two", "three"]
+
+
+@pytest.mark.parametrize("mode", ["--overwrite", "--append"])
+def test_every_conclusion_of_a_detached_job_can_be_cut_at_any_write_and_repeated(prep, monkeypatch, mode):
+    options = "--label y --vocab auto --on-bad-row skip --max-bad-share 0.5"
+    prep.convert(f"{write_jsonl('a.jsonl', rows(0, 10))} {options}", "old")
+    command = f"{write_jsonl('b.jsonl', rows(40, 50))} {options} {mode}"
+    prep.convert(command, shutil.copytree("old", "new"))
+    conclude, cuts = Stage.conclude, []
+
+    def cut_and_repeat(stage, outcomes):
+        try:
+            with monkeypatch.context() as dying:
+                kill_at(dying, moment)
+                conclude(stage, outcomes)
+        except Killed:
+            cuts.append(moment)
+        return conclude(stage, outcomes)
+
+    monkeypatch.setattr(LocalRunner, "is_detached", True)
+    monkeypatch.setattr(Stage, "conclude", cut_and_repeat)
+    for moment in itertools.count():
+        shutil.rmtree("out", ignore_errors=True)
+        prep.convert(command, shutil.copytree("old", "out"))
+        assert {name: data for name, data in contents("out").items() if ".partial" not in name} == contents("new")
+        if moment not in cuts:
+            break
+    assert moment > 20

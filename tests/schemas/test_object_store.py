@@ -1,0 +1,153 @@
+"""What is particular to object stores: requests, their failures, and large files."""
+
+import gzip
+import json
+import os
+import random
+
+import pytest
+
+from shardwright.schemas.io import cloud_storage, object_store, s3, storage
+from shardwright.schemas.io.concurrency import map_requests
+from tests.proxy import FAULTS, Message, reply
+
+only_s3 = pytest.mark.parametrize("store", ["s3"], indirect=True)
+only_gs = pytest.mark.parametrize("store", ["gs"], indirect=True)
+
+
+def refusal(root, status, text):
+    """A refusal as each service words it."""
+    if root.startswith("s3"):
+        return reply(status, f"<Error><Code>Refused</Code><Message>{text}</Message></Error>".encode())
+    return reply(status, json.dumps({"error": {"code": status, "message": text}}).encode())
+
+
+def test_a_range_is_one_request_and_threads_share_one_client(store):
+    storage.write(path := f"{store.root}/a", bytes(range(200)))
+    storage._object_store.cache_clear()
+    store.log.clear()
+    assert list(map_requests(lambda n: storage.read(path, n, 1)[0], range(200))) == list(range(200))
+    assert sum(storage.name(store.root) in line for _, line in store.log) == 200 and len(store.log) <= 201
+    assert storage._object_store.cache_info().misses == 1
+
+
+def test_a_forked_process_makes_its_own_connections(store):
+    storage.write(path := f"{store.root}/a", b"data")
+    inherited = storage._store(path)
+    if not (child := os.fork()):
+        os._exit(int(storage._store(path) is inherited))
+    assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_every_kind_of_fault_is_retried_and_a_repeated_conditional_write_still_wins(store, fault):
+    path, seen = f"{store.root}/a", set()
+    store.rule = lambda request: None if request.line in seen else seen.add(request.line) or fault
+    assert storage.write_if(path, b"0123456789", None)
+    seen.clear()
+    assert storage.read(path, 2, 6) == b"234567" and storage.files(store.root) == {"a": 10}
+
+
+def test_a_request_that_is_silent_for_too_long_is_made_again(store, monkeypatch):
+    monkeypatch.setattr(object_store, "SILENCE_SECONDS", 0.5)
+    storage.write(path := f"{store.root}/a", b"data")
+    store.slow_seconds, faults = 3600, ["slow"]
+    store.rule = lambda _: faults and faults.pop()
+    assert storage.read(path) == b"data" and not faults
+
+
+@pytest.mark.parametrize("call", [storage.read, storage.size, storage.files, lambda path: storage.write(path, b"")])
+@pytest.mark.parametrize(
+    ("status", "text", "remedy"),
+    [
+        (403, "robot@example.com does not have storage.objects.get access", "give their account the permission"),
+        (400, "Bucket is a requester pays bucket but no user project provided", "Fix that"),
+    ],
+)
+def test_a_refusal_is_final_and_keeps_the_words_of_the_store(store, call, status, text, remedy):
+    store.rule = lambda _: refusal(store.root, status, text)
+    with pytest.raises(storage.StorageError, match=f"^{store.root}/a: cannot .* it: {status} {text}. .*{remedy}"):
+        call(f"{store.root}/a")
+    assert len(store.log) <= 5
+
+
+def test_a_store_that_stays_down_gives_an_error_and_no_file(store, monkeypatch):
+    monkeypatch.setattr(object_store, "RETRY_SECONDS", 0.2)
+    path = f"{store.root}/a"
+    assert not storage.exists(path)
+    store.rule = lambda _: "cut request"
+    with pytest.raises(storage.StorageError, match="Run again once the store answers"):
+        storage.write(path, b"0123456789")
+    store.rule = lambda _: "503"
+    with pytest.raises(storage.StorageError, match="cannot read it: 503"):
+        storage.read(path)
+
+
+def check_large_files(store, monkeypatch):
+    for module, name in [(object_store, "PART"), (s3, "PART"), (cloud_storage, "PART"), (s3, "_MAX_COPY")]:
+        monkeypatch.setattr(module, f"{name}_BYTES", 5 << 20)
+    data, (first, second) = random.Random(0).randbytes(11 << 20), (f"{store.root}/{name}" for name in "ab")
+    storage.write(first, data)
+    storage.move_all([(first, second, len(data))])
+    assert storage.files(store.root) == {"b": len(data)} and storage.read(second) == data
+
+    count = iter(range(1000))
+    store.rule = lambda request: len(request.body) >= 1 << 20 and next(count) and reply(403)
+    with pytest.raises(storage.StorageError):
+        storage.write(second, data[::-1])
+    assert storage.read(second) == data
+
+
+def test_a_large_file_goes_in_parts_and_appears_only_if_all_of_them_arrive(store, monkeypatch):
+    check_large_files(store, monkeypatch)
+    if store.root.startswith("s3"):
+        assert sum("partNumber" in line for _, line in store.log) >= 3 + 3 + 2
+        assert [line for _, line in store.log if line.startswith("DELETE") and "uploadId" in line]
+
+
+def test_many_files_are_deleted_in_few_requests(store, monkeypatch):
+    monkeypatch.setattr(type(storage._store(store.root)), "max_deletes", 10)
+    for number in range(25):
+        storage.write(f"{store.root}/{number}", b"")
+    store.log.clear()
+    storage.delete_folder(store.root)
+    assert len(store.log) == 1 + 3 and storage.files(store.root) == {}
+
+
+@only_s3
+def test_requests_are_signed_for_the_region_of_the_bucket_whatever_is_configured(store, monkeypatch):
+    monkeypatch.setenv("AWS_DEFAULT_REGION", "us-west-2")
+    moved = Message(b"HTTP/1.1 403 No\r\nx-amz-bucket-region: eu-north-1\r\nContent-Length: 0\r\n\r\n", b"")
+    regions = []
+
+    def rule(request):
+        if request.line == "HEAD /bucket":
+            return moved
+        return regions.append(request.header("authorization").split("/")[2])
+
+    store.rule = rule
+    storage.write(f"{store.root}/a", b"data")
+    assert storage.read(f"{store.root}/a") == b"data" and regions == ["eu-north-1"] * 2
+
+
+@only_gs
+def test_an_object_with_a_content_encoding_gives_ranges_as_stored_and_is_decoded_whole(store):
+    stored = gzip.compress(b"one\ntwo\n")
+
+    def transcode(request):
+        """As the service does, unless the client accepts gzip."""
+        assert "gzip" in request.header("accept-encoding")
+        status, body = (206, stored[:2]) if request.header("range") else (200, stored)
+        head = reply(status, body).head[:-2] + b"Content-Encoding: gzip\r\nContent-Range: bytes 0-1/99\r\n\r\n"
+        return Message(head, body)
+
+    store.rule = lambda request: "/download/" in request.line and transcode(request)
+    assert (storage.read(f"{store.root}/a", 0, 2), storage.read(f"{store.root}/a")) == (stored[:2], b"one\ntwo\n")
+
+
+@only_s3
+def test_botocore_still_shows_the_connection_pool_of_a_client(store):
+    """`_get` in io/s3.py uses this undocumented attribute, and `_make_client` the handler that adds `Expect`."""
+    assert callable(storage._store(store.root)._client._endpoint.http_session.send)
+    store.rule = lambda request: request.header("expect") and reply(417)
+    storage.write(f"{store.root}/a", b"data")
