@@ -11,6 +11,7 @@ import os
 import tempfile
 from pathlib import Path
 
+import buckets
 import feeding
 import growth
 import library
@@ -33,6 +34,9 @@ GROUPS = {
     "feeding": feeding.rates,
     "tokens": feeding.tokens,
     "lanes": reading_lanes.costs,
+    "clients": buckets.clients,
+    "epochs": buckets.epochs,
+    "units": buckets.units,
     "images": training.images,
     "sequences": training.sequences,
     "packing": training.packing,

@@ -6,6 +6,7 @@ clocks. A wrong clock can therefore end a writer's turn early, which that writer
 
 import contextlib
 import datetime
+import math
 import os
 import socket
 import threading
@@ -76,7 +77,7 @@ class Lease:
                 raise self._occupied(record)
             else:
                 if watched is None:
-                    note(f"Waiting up to {left:.0f} s to see whether {record.holder} is still writing here.")
+                    note(f"Waiting up to {math.ceil(left)} s to see whether {record.holder} is still writing here.")
                 watched = record
                 time.sleep(min(left, self.seconds / _RENEWALS / 4))
         if not self._store_has_conditions():

@@ -168,10 +168,13 @@ class ObjectStore(ABC):
     def move_all(self, moves: Sequence[Move]) -> None:
         def copy(move: Move) -> str | None:
             source, target, num_bytes = move
-            with _ignoring(404):
+            try:
                 self._copy(_key(source), _key(target), num_bytes)
-                return _key(source)
-            return None
+            except RequestError as error:
+                if error.is_transient or self.info(source):  # Servers differ in their status for a missing source.
+                    raise
+                return None
+            return _key(source)
 
         self._delete_keys(list(filter(None, map_requests(copy, moves))))
 

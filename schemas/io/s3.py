@@ -101,7 +101,7 @@ class _S3(ObjectStore):
         return describe(reply["ContentLength"], reply["ETag"])
 
     def _get(self, key: str, offset: int, length: int | None) -> bytes:
-        """Sign and send the request directly, which takes a third of the CPU time of `get_object`."""
+        """Sign and send the request directly, which takes little over half the CPU time of `get_object`."""
         span = {"Range": f"bytes={offset}-{'' if length is None else offset + length - 1}"} if offset or length else {}
         request = AWSRequest("GET", self._url + urllib.parse.quote(key), span, stream_output=True)
         if self._credentials:
