@@ -12,9 +12,10 @@ import sys
 import time
 from collections.abc import Iterator
 
+import botocore.session
 import corpora
 import numpy as np
-from harness import HERE, MB, PREP, Bench, agree, report, run
+from harness import HERE, MB, PREP, WORKERS, Bench, agree, report, run
 
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.io import storage
@@ -25,7 +26,6 @@ from tests.servers import seaweedfs
 
 DELAY = 0.03
 _UNIT_BYTES = 64 << 10
-_JOB_WORKERS = 8
 _CLIENT = (sys.executable, HERE / "bucket_clients.py")
 
 
@@ -100,18 +100,23 @@ def units(bench: Bench, prep: tuple[object, ...] = (PREP,), delay: float = DELAY
     """Jobs of many small units, and one of a few units of the default size."""
     prose = corpora.prose(bench.data / "novels/train")
     count, vocabulary = bench.size(2000), ["--vocab", "auto", "--max-size", 20_000]
+    size, small = count * _UNIT_BYTES, ["--shard-size", 2 * _UNIT_BYTES]
     jobs = {
-        f"{count:,} units of text": (count * _UNIT_BYTES, ["--shard-size", 2 * _UNIT_BYTES]),
-        f"{count:,} units with a vocabulary": (count * _UNIT_BYTES, ["--shard-size", 2 * _UNIT_BYTES, *vocabulary]),
-        "16 units of 64 MiB with a vocabulary": (bench.size(1 << 30), vocabulary),
+        f"{count:,} units of text, 2 workers": (size, [*small, "--workers", WORKERS]),
+        f"{count:,} units of text, 8 workers": (size, [*small, "--workers", 8]),
+        f"{count:,} units with a vocabulary, 8 workers": (size, [*small, *vocabulary, "--workers", 8]),
+        "units of 64 MiB with a vocabulary, 2 workers": (bench.size(2 << 30), [*vocabulary, "--workers", WORKERS]),
     }
     with _server(bench) as proxy:
         for number, (name, (size, options)) in enumerate(jobs.items()):
             proxy.delay, text = 0, corpora.repeated(prose, size, bench.fresh("a.txt"))
             os.truncate(text, size)
-            storage.copy(str(text), source := f"s3://bucket/{number}.txt")
+            # SeaweedFS would compress text, and then spend 80 ms on each range of it, which would hide our own time.
+            client = botocore.session.Session().create_client("s3")
+            client.put_object(Bucket="bucket", Key=f"{number}.txt", Body=text.read_bytes(), ContentType="image/png")
+            source = f"s3://bucket/{number}.txt"
             proxy.delay, proxy.log, began = delay, [], time.monotonic()
-            run(*prep, "to-tfrecord", source, *options, "--output", f"s3://bucket/{number}", "--workers", _JOB_WORKERS)
+            run(*prep, "to-tfrecord", source, *options, "--output", f"s3://bucket/{number}")
             seconds, log = time.monotonic() - began, list(proxy.log)
             num_units = len({line for _, line in log if line.startswith("PUT") and "/write/tasks/" in line})
             serial = seconds - _seconds_in_tasks(log)
@@ -123,14 +128,15 @@ def units(bench: Bench, prep: tuple[object, ...] = (PREP,), delay: float = DELAY
 
 def _seconds_in_tasks(log: list[tuple[float, str]]) -> float:
     """The time from each step's first request for a receipt to its last upload of one. All other time is serial."""
-    times = collections.defaultdict(list)
+    first, last = {}, {}
     for moment, line in log:
-        if match := re.match(r"(?:HEAD|PUT) \S+/(\w+/(?:tasks|keys))/\d+\.json", line):
-            times[match[1]].append(moment)
-    return sum(max(moments) - min(moments) for moments in times.values())
+        if match := re.match(r"(\w+) \S+/(\w+/(?:tasks|keys))/\d+\.json", line):
+            first.setdefault(match[2], moment)
+            last |= {match[2]: moment} if match[1] == "PUT" else {}
+    return sum(last[step] - first[step] for step in last)
 
 
 def _kind(line: str) -> str:
     method, target = line.split()
-    what = "list" if "list-type" in target else "input" if target.endswith(".txt") else "other"
+    what = "list" if "list-type" in target else "input" if re.fullmatch(r"/bucket/\d+\.txt", target) else "other"
     return f"{method} {'spill' if '/spills/' in target else what}"

@@ -14,8 +14,8 @@ from shardwright.schemas.io.stored import Stored
 
 T = TypeVar("T")
 
-_HEAD_BYTES = 64 << 10
-_REMOTE_AHEAD_BYTES = 4 << 20
+_HEAD_BYTES = 256 << 10
+_LOCAL_AHEAD_BYTES, _REMOTE_AHEAD_BYTES = 64 << 10, 4 << 20
 _SMALL_BYTES, _LARGE_AT_ONCE = 1 << 20, 4
 
 
@@ -70,7 +70,7 @@ class Source:
 
     def open(self) -> IO[bytes]:
         """Open it for reading and seeking, without decompressing it. Only a `StorageError` comes from the store."""
-        ahead = _REMOTE_AHEAD_BYTES if storage.is_remote(self.stored_path) else _HEAD_BYTES
+        ahead = _REMOTE_AHEAD_BYTES if storage.is_remote(self.stored_path) else _LOCAL_AHEAD_BYTES
         return cast(IO[bytes], RangeFile(self.read, self.num_bytes, ahead))
 
     def check_unchanged(self) -> None:
@@ -88,7 +88,7 @@ class Source:
         )
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=128)
 def _head(path: str, start: int, stamp: int) -> bytes:
     """Every task looks at a file's first bytes several times, for its compression, its encoding and its header."""
     return storage.read(path, start, _HEAD_BYTES)

@@ -51,12 +51,12 @@ def _fan_out(signal: beam.PCollection, stage: Stage, sends: bool) -> beam.PColle
         signal
         | f"{name}: plan tasks" >> beam.FlatMap(stage.begin)
         | f"{name}: spread" >> beam.GroupByKey()  # (task, _)
-        | f"{name}: work" >> beam.FlatMap(stage.perform)  # (key, payload) or (OUTCOME, (task, fault))
+        | f"{name}: work" >> beam.FlatMap(stage.perform)  # (key, payload) or (OUTCOME, outcome)
     )
     if sends:
         outcomes = (
             outcomes
             | f"{name}: group payloads" >> beam.GroupByKey()
-            | f"{name}: gather" >> beam.FlatMap(stage.regroup)  # (OUTCOME, (task, fault))
+            | f"{name}: gather" >> beam.FlatMap(stage.regroup)  # (OUTCOME, outcome)
         )
     return outcomes | f"{name}: wait" >> beam.GroupByKey()

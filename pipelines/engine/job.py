@@ -41,13 +41,19 @@ def _adapter(kind: Any) -> pydantic.TypeAdapter:
     return pydantic.TypeAdapter(kind)
 
 
-def save(path: str, value: Any, kind: Any = None) -> None:
+def save(path: str, value: Any, kind: Any = None) -> bytes:
+    """Returns what it wrote."""
     kind = kind or type(value)
-    storage.write(path, _adapter(kind).dump_json(value))
+    storage.write(path, data := _adapter(kind).dump_json(value))
+    return data
+
+
+def parse(data: bytes, kind: type[T]) -> T:
+    return _adapter(kind).validate_json(data)  # type: ignore[arg-type]
 
 
 def load(path: str, kind: type[T]) -> T:
-    return _adapter(kind).validate_json(storage.read(path))  # type: ignore[arg-type]
+    return parse(storage.read(path), kind)
 
 
 @functools.lru_cache(maxsize=12)

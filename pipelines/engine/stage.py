@@ -5,7 +5,7 @@ the first fault in input order, whichever worker meets one first.
 """
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +17,9 @@ from shardwright.schemas.io import storage
 
 OUTCOME = -1
 """The key under which tasks report, and the number of a task that does nothing but keep the graph going."""
+
+_MAX_CARRIED_BYTES = 4 << 10
+"""A receipt up to this size also travels through the graph. For the 16,384 units of a terabyte, that is 64 MiB."""
 
 _Spans = list[tuple[int, int, int]]
 """The key, offset and size of each payload in a spill file."""
@@ -38,19 +41,19 @@ class Stage:
         yield from ((task, 0) for task in [*range(total), OUTCOME])
 
     def perform(self, keyed: tuple[int, Any]) -> Iterator[tuple[int, Any]]:
-        """Run one task. Yield any payloads, and last the task's number with its fault or an empty string."""
-        task, fault = keyed[0], ""
+        """Run one task. Yield any payloads, and last the task's number, its fault and its receipt, each maybe empty."""
+        task, fault, receipt = keyed[0], "", b""
         if task != OUTCOME:
             with slots.occupying(self.job.max_tasks), self._open() as (step, failed_tasks):
                 try:
                     if step and not any(failed < task for failed in failed_tasks):
-                        yield from _perform(step, task)
+                        receipt = yield from _perform(step, task)
                 except ShardwrightError as error:
                     if not step or failures.is_interruption(error):  # Let the runner try again.
                         raise
                     fault = failures.encode_error(error)
                     step.job.mark_failed(task)
-        yield OUTCOME, (task, fault)
+        yield OUTCOME, (task, fault, receipt if len(receipt) <= _MAX_CARRIED_BYTES else b"")
 
     def regroup(self, grouped: tuple[int, Any]) -> Iterator[tuple[int, Any]]:
         """Gather one key's payloads. Outcomes pass through."""
@@ -61,17 +64,19 @@ class Stage:
         with slots.occupying(self.job.max_tasks), self._open() as (step, failed_tasks):
             if isinstance(step, Exchange) and not failed_tasks:
                 _gather(step, key, values)
-        yield OUTCOME, (OUTCOME, "")
+        yield OUTCOME, (OUTCOME, "", b"")
 
     def conclude(self, grouped: tuple[int, Any]) -> tuple[int, Any]:
         """Take the tasks' outcomes, and return an empty list of them, so that a step without tasks can follow."""
+        outcomes = list(grouped[1])
         with self.reporting_errors():
-            if faults := sorted(outcome for outcome in grouped[1] if outcome[1]):
+            if faults := sorted(outcome for outcome in outcomes if outcome[1]):
                 if self.job.lease:
                     self.job.lease.release()
                 raise failures.find_error(faults[0][1]) or AssertionError(faults[0][1])
         with self._open() as (step, _):
             if step:
+                step.carried = {task: receipt for task, _, receipt in outcomes if receipt}
                 step.conclude()
         with self.reporting_errors():
             if job := self.current_job():
@@ -98,20 +103,26 @@ class Stage:
         return failures.encoding_errors()
 
 
-def _perform(step: Step, task: int) -> Iterator[tuple[int, Any]]:
-    receipt = step.receipt_path(task)
+def _perform(step: Step, task: int) -> Generator[tuple[int, Any], None, bytes]:
+    """Yield a task's payloads. Return its receipt, or the start of one that is too large to carry."""
+    path = step.receipt_path(task)
     if not (isinstance(step, Exchange) and step.num_keys):
-        if not storage.exists(receipt):
-            save(receipt, step.work(task), step.receipt_type)
-    elif not step.job.spills:
+        return _earlier_receipt(path) or save(path, step.work(task), step.receipt_type)
+    if not step.job.spills:
         payloads = _TaskPayloads(step, task)
         yield from ((key, (task, number, payload)) for number, (key, payload) in enumerate(payloads))
-        save(receipt, payloads.receipt, step.receipt_type)
-    else:
-        if not storage.exists(receipt):
-            _spill(step, task)
-        spans = load(_spill_path(step, task) + ".json", _Spans)
-        yield from ((key, (task, offset, size)) for key, offset, size in spans)
+        return save(path, payloads.receipt, step.receipt_type)
+    receipt = _earlier_receipt(path) or _spill(step, task)
+    spans = load(_spill_path(step, task) + ".json", _Spans)
+    yield from ((key, (task, offset, size)) for key, offset, size in spans)
+    return receipt
+
+
+def _earlier_receipt(path: str) -> bytes:
+    try:
+        return storage.read(path, 0, _MAX_CARRIED_BYTES + 1)
+    except storage.MissingFileError:
+        return b""
 
 
 class _TaskPayloads:
@@ -129,12 +140,12 @@ def _spill_path(step: Step, task: int) -> str:
     return storage.join(step.folder, f"spills/{task}")
 
 
-def _spill(step: Exchange, task: int) -> None:
+def _spill(step: Exchange, task: int) -> bytes:
     payloads = _TaskPayloads(step, task)
     with storage.create(_spill_path(step, task)) as file:
         spans = [(key, file.tell(), file.write(payload)) for key, payload in payloads]
     save(_spill_path(step, task) + ".json", spans, _Spans)
-    save(step.receipt_path(task), payloads.receipt, step.receipt_type)
+    return save(step.receipt_path(task), payloads.receipt, step.receipt_type)
 
 
 def _gather(step: Exchange, key: int, values: Iterable[tuple[int, int, Any]]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
 
-from shardwright.pipelines.engine.job import Job, load
+from shardwright.pipelines.engine.job import Job, load, parse
 from shardwright.pipelines.engine.plan import Plan
 from shardwright.schemas.io import storage
 
@@ -29,6 +29,8 @@ class Step(ABC, Generic[P, R]):
 
     def __init__(self, job: Job[P]) -> None:
         self.job, self.plan = job, job.plan
+        self.carried: dict[int, bytes] = {}
+        """For a conclusion, the receipts that came with the tasks' outcomes, and so need not be read."""
 
     @classmethod
     def may_have_tasks(cls, plan: P) -> bool:
@@ -53,8 +55,11 @@ class Step(ABC, Generic[P, R]):
         return _receipt_path(self.folder, task)
 
     def receipts(self) -> Iterator[R]:
-        """This step's receipts in the order of its tasks, read a few at a time."""
-        return _load_all(self.job.work, map(self.receipt_path, range(self.num_tasks())), self.receipt_type)
+        """This step's receipts in the order of its tasks. Only a few are parsed at a time."""
+        tasks = range(self.num_tasks())
+        paths = (self.receipt_path(task) for task in tasks if task not in self.carried)
+        read = _load_all(self.job.work, paths, self.receipt_type)
+        return (parse(self.carried[task], self.receipt_type) if task in self.carried else next(read) for task in tasks)
 
 
 class FinalStep(Step[P, None]):

@@ -44,6 +44,7 @@ def gather(request: Request, finder: Finder) -> list[Source]:
     """The request's data files, each once, with its split and its name in the manifest."""
     output = storage.absolute(request.output)
     sources: dict[str, Source] = {}
+    finder.look_up([given.pattern for given in request.inputs if isinstance(given, InputPattern)])
     for given in request.inputs:
         if isinstance(given, Source):  # Staged rows.
             sources[given.path] = given
@@ -78,6 +79,7 @@ def discover(request: Request, options: Options, unpack_folder: Callable[[], str
     """The sources of a job that reads rows. `unpack_folder` gives a folder for the copies of archives."""
     finder = finder_for(request, unpack_folder)
     sources = gather(request, finder)
+    finder.look_up(list(request.labels))
     labels = [source for pattern in request.labels for source in finder.expand(pattern)]
     label_paths = {idx.labels_path(source.path) for source in sources if "idx" in source.name}
     label_paths |= {label.path for label in labels}

@@ -10,6 +10,7 @@ from shardwright.pipelines.readers import archives
 from shardwright.pipelines.readers.guessing import left_out, paths
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.io import storage
+from shardwright.schemas.io.concurrency import map_requests
 from shardwright.schemas.io.store import FileInfo
 
 _WILDCARD = re.compile(r"[*?\[]")
@@ -56,16 +57,22 @@ class Finder:
         self._unpacker, self._is_ours = archives.Unpacker(unpack_folder), is_ours
         self.left_out = left_out.LeftOut()
         self.partition_keys: set[str] = set()
+        self._known: dict[str, FileInfo | None] = {}
 
     def notes(self) -> list[str]:
         for reason, shown in self._unpacker.left_out:
             self.left_out.add(reason, shown)
         return self.left_out.notes()
 
+    def look_up(self, patterns: list[str]) -> None:
+        """Ask an object store about many patterns at once, which `expand` would do one at a time."""
+        remote = list(filter(storage.is_remote, patterns))
+        self._known |= zip(remote, map_requests(storage.info, remote), strict=True)
+
     def expand(self, pattern: str) -> list[Source]:
         """A file, the data under a folder or in an archive, or the data that a glob matches."""
-        if storage.exists(pattern):
-            found = list(self._unpacked(single_file(pattern), 0))
+        if info := self._known.pop(pattern) if pattern in self._known else storage.info(pattern):
+            found = list(self._unpacked(_checked(_source(pattern, storage.absolute(pattern), info)), 0))
         else:
             files, parts = self._matches(pattern)
             if not files:

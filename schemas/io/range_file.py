@@ -3,7 +3,7 @@
 import io
 from collections.abc import Callable
 
-_FIRST_AHEAD_BYTES = 64 << 10
+_FIRST_AHEAD_BYTES = 256 << 10
 
 
 class RangeFile(io.BufferedIOBase):

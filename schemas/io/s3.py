@@ -6,6 +6,7 @@ anonymous.
 
 import contextlib
 import functools
+import os
 import urllib.parse
 import uuid
 from collections.abc import Callable, Iterable, Sequence
@@ -50,8 +51,10 @@ class _S3(ObjectStore):
 
     def __init__(self, bucket: str) -> None:
         self._bucket, self._session = bucket, botocore.session.Session()
+        # We use no times, and parsing them is most of the work of a listing.
+        self._session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=str)
         self._credentials = self._session.get_credentials()
-        self._client = self._make_client(None)
+        self._client = self._make_client(os.environ.get("AWS_REGION"))  # botocore reads only AWS_DEFAULT_REGION.
         if (region := self._retrying(self._bucket_region)) not in (None, self._client.meta.region_name):
             self._client = self._make_client(region)
         # botocore knows whether the bucket's name belongs in the host or in the path.

@@ -1,10 +1,12 @@
 """What is particular to object stores: requests, their failures, and large files."""
 
+import functools
 import gzip
 import json
 import os
 import random
 
+import google.auth.credentials
 import pytest
 
 from shardwright.schemas.io import cloud_storage, object_store, s3, storage
@@ -151,3 +153,22 @@ def test_botocore_still_shows_the_connection_pool_of_a_client(store):
     assert callable(storage._store(store.root)._client._endpoint.http_session.send)
     store.rule = lambda request: request.header("expect") and reply(417)
     storage.write(f"{store.root}/a", b"data")
+
+
+@only_gs
+def test_credentials_are_found_once_and_one_token_serves_every_thread(store, monkeypatch):
+    found, tokens = [], set()
+
+    class Counted(google.auth.credentials.Credentials):
+        def refresh(self, request):
+            self.token = f"token{len(found)}"
+            found.append("token")
+
+    monkeypatch.setattr(google.auth, "default", lambda **_: (found.append("credentials") or Counted(), None))
+    monkeypatch.delenv("STORAGE_EMULATOR_HOST")
+    on_loopback = functools.partialmethod(cloud_storage.Client.__init__, client_options={"api_endpoint": store.address})
+    monkeypatch.setattr(cloud_storage.Client, "__init__", on_loopback)
+    store.rule = lambda request: tokens.add(request.header("authorization"))
+    storage.write(path := f"{store.root}/a", b"data")
+    assert set(map_requests(storage.read, [path] * 100)) == {b"data"}
+    assert (found, tokens) == (["credentials", "token"], {"bearer token1"})

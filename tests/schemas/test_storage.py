@@ -87,4 +87,4 @@ def test_small_reads_in_order_take_few_requests():
     file = RangeFile(lambda _, length: lengths.append(length) or bytes(length), 32 << 20, 4 << 20)
     while file.read(4096):
         pass
-    assert sum(lengths) == 32 << 20 and len(lengths) == 11
+    assert sum(lengths) == 32 << 20 and len(lengths) == 10

@@ -59,7 +59,15 @@ def test_a_unit_takes_a_fixed_and_small_number_of_requests(prep, store):
         units = sum(line.startswith("PUT") and "/write/tasks/" in line for _, line in store.log)
         counts[units] = len(store.log)
     (few, fewer_requests), (many, more_requests) = counts.items()
-    assert many == 2 * few and (more_requests - fewer_requests) / few <= 20
+    assert many == 2 * few and (more_requests - fewer_requests) / few <= 16
+
+
+def test_receipts_that_are_too_large_to_carry_are_read(prep, monkeypatch):
+    arguments = f"{write_jsonl('a.jsonl', rows(0, 150))} --label y --vocab auto --shard-size 4KB --on-bad-row skip"
+    prep.convert(arguments, "carried")
+    for limit in (0, 400):
+        monkeypatch.setattr("shardwright.pipelines.engine.stage._MAX_CARRIED_BYTES", limit)
+        assert contents(prep.convert(arguments, f"read{limit}").folder) == contents("carried")
 
 
 def test_a_manifest_that_appears_at_the_last_moment_is_not_overwritten(prep, store, monkeypatch):
