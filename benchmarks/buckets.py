@@ -96,7 +96,7 @@ def epochs(bench: Bench) -> None:
             )
 
 
-def units(bench: Bench, prep: tuple[object, ...] = (PREP,), delay: float = DELAY) -> None:
+def units(bench: Bench) -> None:
     """Jobs of many small units, and one of a few units of the default size."""
     prose = corpora.prose(bench.data / "novels/train")
     count, vocabulary = bench.size(2000), ["--vocab", "auto", "--max-size", 20_000]
@@ -115,8 +115,8 @@ def units(bench: Bench, prep: tuple[object, ...] = (PREP,), delay: float = DELAY
             client = botocore.session.Session().create_client("s3")
             client.put_object(Bucket="bucket", Key=f"{number}.txt", Body=text.read_bytes(), ContentType="image/png")
             source = f"s3://bucket/{number}.txt"
-            proxy.delay, proxy.log, began = delay, [], time.monotonic()
-            run(*prep, "to-tfrecord", source, *options, "--output", f"s3://bucket/{number}")
+            proxy.delay, proxy.log, began = DELAY, [], time.monotonic()
+            run(PREP, "to-tfrecord", source, *options, "--output", f"s3://bucket/{number}")
             seconds, log = time.monotonic() - began, list(proxy.log)
             num_units = len({line for _, line in log if line.startswith("PUT") and "/write/tasks/" in line})
             serial = seconds - _seconds_in_tasks(log)

@@ -4,7 +4,7 @@ import json
 from typing import Any, NamedTuple
 
 from shardwright.pipelines.dataset import generations, tfds
-from shardwright.pipelines.dataset.identify import IDENTITY, staging_folder
+from shardwright.pipelines.dataset.identify import IDENTITY, Identify, staging_folder
 from shardwright.pipelines.dataset.plans import CommitPlan
 from shardwright.pipelines.engine.job import Artifact, Job
 from shardwright.pipelines.engine.step import Step
@@ -61,12 +61,19 @@ class Publish(Step[CommitPlan, int]):
 
     def num_tasks(self) -> int:
         self._check_alone()
+        return self._num_batches()
+
+    def _num_batches(self) -> int:
         return -(-len(_MOVES.load(self.job)) // _MOVES_PER_TASK)
 
     def work(self, task: int) -> int:
         moves = _MOVES.load(self.job)[task * _MOVES_PER_TASK : (task + 1) * _MOVES_PER_TASK]
         staged, output = staging_folder(self.job), self.plan.output
         storage.move_all([(storage.join(staged, old), storage.join(output, new), size) for old, new, size in moves])
+        # No rerun uses these receipts, and here deleting them is spread over the workers.
+        identify = Identify(self.job)
+        spent = range(task, identify.num_tasks(), self._num_batches())
+        storage.delete_all(self.job.work, map(identify.receipt_path, spent))
         return len(moves)
 
     def conclude(self) -> None:

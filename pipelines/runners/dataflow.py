@@ -53,7 +53,7 @@ def check_staging(given: dict[str, Any]) -> None:
         except OSError as error:
             raise UsageError(
                 f"{location}: Beam cannot stage the job here: {str(error).rstrip('.')}. It needs the bucket to exist, "
-                "and storage.buckets.get on it, which roles/storage.legacyBucketReader gives."
+                "and storage.buckets.get on it, which roles/dataflow.admin or roles/storage.legacyBucketReader gives."
             ) from None
         probe = storage.join(location, f"shardwright-check-{uuid.uuid4().hex}")
         storage.write(probe, b"")
