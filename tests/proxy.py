@@ -32,7 +32,8 @@ def reply(status, body=b""):
     return Message(f"HTTP/1.1 {status} Injected\r\nContent-Length: {len(body)}\r\n\r\n".encode(), body)
 
 
-def _read(file, *, is_reply=False, has_body=True):
+def _read(file, *, client=None, has_body=True):
+    """Read a request from a `client`, or else a reply."""
     lines = []
     while (line := file.readline()) != b"\r\n":
         if not line:
@@ -41,6 +42,8 @@ def _read(file, *, is_reply=False, has_body=True):
     message = Message(b"".join([*lines, line]), b"")
     if not has_body or message.line.endswith((" 100", " 204", " 304")):
         return message
+    if client and message.header("expect"):
+        client.sendall(b"HTTP/1.1 100 Continue\r\n\r\n")
     if message.header("transfer-encoding") == "chunked":
         parts = []
         while not parts or int(parts[-2], 16):
@@ -50,7 +53,7 @@ def _read(file, *, is_reply=False, has_body=True):
         message.body = file.read(int(length))
         if len(message.body) < int(length):
             raise ConnectionError
-    elif is_reply:
+    elif not client:
         message.body = file.read()
     return message
 
@@ -63,7 +66,7 @@ class _Connection(socketserver.StreamRequestHandler):
         with contextlib.suppress(OSError), contextlib.ExitStack() as closing:
             closing.callback(self.disconnect)
             self.server.connections += 1
-            while self.relay(_read(self.rfile)):
+            while self.relay(_read(self.rfile, client=self.request)):
                 pass
 
     def relay(self, request):
@@ -86,7 +89,7 @@ class _Connection(socketserver.StreamRequestHandler):
     def ask_upstream(self, request):
         self.send_upstream(request.head + request.body)
         while True:
-            answer = _read(self.replies, is_reply=True, has_body=not request.line.startswith("HEAD"))
+            answer = _read(self.replies, has_body=not request.line.startswith("HEAD"))
             if not answer.line.endswith(" 100"):
                 break
         if answer.head.startswith(b"HTTP/1.0") or answer.header("connection") == "close":

@@ -83,6 +83,7 @@ class Publish(Step[CommitPlan, int]):
             if sizes.get(move.final_name) != move.num_bytes:
                 target = storage.join(self.plan.output, move.final_name)
                 raise ShardwrightError(f"{target}: the file was removed or changed while the job ran. Run again.")
+        self.job.check_lease()
         if not storage.write_if(storage.join(self.plan.output, naming.MANIFEST), new, replaced):
             raise generations.changed_meanwhile(self.plan.shown_output)
         self.job.note("tfds", tfds.refresh(self.plan.output))

@@ -22,7 +22,9 @@ def build(pipeline: beam.Pipeline, workflow: Workflow, partitions: int = 1) -> N
     signal = (
         pipeline | "Start" >> beam.Create(range(partitions), reshuffle=False) | "Start once" >> beam.FlatMap(_start)
     )
-    chain(signal, [Stage(workflow.job, step) for step in workflow.steps], workflow.job.plan)
+    signal = chain(signal, [Stage(workflow.job, step) for step in workflow.steps], workflow.job.plan)
+    if workflow.job.is_detached:
+        _ = signal | "Wait for the end" >> beam.GroupByKey() | "Leave" >> beam.Map(workflow.job.leave)
 
 
 def chain(signal: beam.PCollection, stages: list[Stage], plan: Plan | None) -> beam.PCollection:

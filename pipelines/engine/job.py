@@ -67,7 +67,7 @@ def digest_of_code(code: bytes) -> str:
 
 @dataclass(frozen=True)
 class JobState:
-    """All of it is false for an attempt that another has replaced."""
+    """All of it is false for an attempt that another has replaced, and for one that has left no trace."""
 
     has_work: bool = False
     """Whether the work folder holds this attempt's work."""
@@ -93,7 +93,7 @@ class Job(Generic[P_co]):
     code_digest: str = ""
     """The `digest_of_code` of any code of the user's that the job runs."""
     lease: Lease | None = None
-    """The lease on the output, if the workers must renew it because no launcher does."""
+    """The lease on the output, if that is in an object store."""
     max_tasks: int | None = None
     """The most tasks that one process may run at once, however many threads the runner gives it."""
 
@@ -126,7 +126,12 @@ class Job(Generic[P_co]):
         storage.write(self._mark_path(task), b"")
 
     def keeping_lease(self) -> contextlib.AbstractContextManager[None]:
-        return self.lease.kept() if self.lease else contextlib.nullcontext()
+        return self.lease.kept() if self.lease and self.lease.is_for_job else contextlib.nullcontext()
+
+    def check_lease(self) -> None:
+        """Call this before deleting or committing, since a process may have been paused until it lost the lease."""
+        if self.lease:
+            self.lease.renew()
 
     def begin(self, plan: Plan, code: bytes = b"") -> None:
         """Replace any earlier attempt with this one."""
@@ -180,6 +185,8 @@ class Job(Generic[P_co]):
         A waiting launcher deletes the rest of the work folder after it has read the notes.
         """
         state = self.state()
+        if state.has_ended:
+            self.check_lease()
         if state.has_ended and state.has_work:
             self.sweep()
             storage.delete(self._mark_path("begun"))
@@ -187,9 +194,12 @@ class Job(Generic[P_co]):
             last = self._mark_path("ended")
             names = storage.files(self.work, recursive=True)
             storage.delete_all(self.work, (name for name in names if storage.join(self.work, name) != last))
-            if self.lease:
-                self.lease.release()
-            storage.delete(last)
+
+    def leave(self, _: object = None) -> None:
+        """Remove the last traces of a detached job, once its runner can no longer repeat any conclusion."""
+        storage.delete(self._mark_path("ended"))
+        if self.lease:
+            self.lease.release()
 
 
 @dataclass(frozen=True)

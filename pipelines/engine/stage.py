@@ -14,6 +14,7 @@ from shardwright.pipelines.engine.job import Job, load, save
 from shardwright.pipelines.engine.step import Exchange, Step
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.io import storage
+from shardwright.schemas.io.lease import LeaseError
 
 OUTCOME = -1
 """The key under which tasks report, and the number of a task that does nothing but keep the graph going."""
@@ -71,11 +72,14 @@ class Stage:
         outcomes = list(grouped[1])
         with self.reporting_errors():
             if faults := sorted(outcome for outcome in outcomes if outcome[1]):
-                if self.job.lease:
+                if self.job.lease and self.job.lease.is_for_job:
                     self.job.lease.release()
                 raise failures.find_error(faults[0][1]) or AssertionError(faults[0][1])
-        with self._open() as (step, _):
+        with self._open() as (step, failed_tasks):
+            if failed_tasks:  # Other tasks saw the failure and did nothing, and then its outcome was lost.
+                raise storage.StorageError(f"Task {failed_tasks[0]} failed once, and not when repeated. Run again.")
             if step:
+                step.job.check_lease()
                 step.carried = {task: receipt for task, _, receipt in outcomes if receipt}
                 step.conclude()
         with self.reporting_errors():
@@ -87,14 +91,19 @@ class Stage:
     def _open(self) -> Iterator[tuple[Step | None, tuple[int, ...]]]:
         """Give the step and the job's failed tasks.
 
-        The step is None if the job ended early, or if it is over and a runner repeats a task whose result it lost.
+        The step is None if the job has ended early, or if a runner repeats a task whose result it lost.
         """
         with self.reporting_errors():
-            if (job := self.current_job()) and (state := job.state()).is_running:
+            if (job := self.current_job()) is None or (state := job.state()).has_ended:
+                yield None, ()
+            elif not state.has_work:
+                raise LeaseError(
+                    f"{storage.parent(job.work)}: this job stops, because another has taken over, or because its "
+                    "workers cannot see this folder. Run one writer at a time, in a folder that they share."
+                )
+            else:
                 with job.keeping_lease():
                     yield self.step_type(job), state.failed_tasks
-            else:
-                yield None, ()
 
     def current_job(self) -> Job | None:
         return self.job

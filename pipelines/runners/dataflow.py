@@ -113,10 +113,10 @@ class DataflowRunner(Runner):
                 storage.delete_folder(job.attempt_path(""))
                 launcher.note("The options are valid. Nothing was submitted.")
                 return False
-            assert job.lease is not None, "the output is in a bucket"
-            job.lease.detach(f"the Dataflow job {result.job_id()}", _START_SECONDS)
             address = f"https://console.cloud.google.com/dataflow/jobs/{cloud.region}/{result.job_id()}"
             launcher.note(f"Submitted the Dataflow job {result.job_id()}: {address}?project={cloud.project}")
+            assert job.lease is not None, "the output is in a bucket"
+            job.lease.detach(f"the Dataflow job {result.job_id()}", _START_SECONDS)
             launcher.note("Ending this process does not stop the job.")
             try:
                 if self.execution.wait:

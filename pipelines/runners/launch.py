@@ -15,7 +15,7 @@ from shardwright.pipelines.engine.step import Steps, Workflow
 from shardwright.pipelines.runners import driver, registry
 from shardwright.schemas.errors import ShardwrightError, UsageError, option
 from shardwright.schemas.io import storage
-from shardwright.schemas.io.lease import Lease, LeaseError
+from shardwright.schemas.io.lease import Lease
 from shardwright.schemas.io.locking import sole_writer
 
 
@@ -78,22 +78,26 @@ class Workspace(contextlib.AbstractContextManager):
             kind.check(plan)
             self._claim()
             job = Job(type(plan), self._work, uuid.uuid4().hex, kind.spills, kind.is_detached, digest_of_code(code))
-            if kind.is_detached and self._lease:
-                job = dataclasses.replace(job, lease=self._lease.for_job())
+            if self._lease:
+                job = dataclasses.replace(job, lease=self._lease.for_job() if kind.is_detached else self._lease)
             job.begin(plan, code)
             self._has_begun = True
             for note in plan.opening_notes():
                 report(Progress(note))
             try:
                 has_finished = progress.run_and_follow(job, lambda: run_workflow(Workflow(job, steps)), report)
-                if has_finished:
-                    _check_has_ended(job, plan.shown_output)
+                if has_finished and job.state().is_running:
+                    raise ShardwrightError(
+                        f"{plan.shown_output}: the job ended without doing its work. It was cancelled, or its "
+                        "workers cannot see this folder. Use a folder that they share, or gs:// or s3://."
+                    )
             except ShardwrightError as error:
                 # After a full disk or a dead worker the finished tasks are still good, so they stay for a rerun.
                 if not failures.is_interruption(error):
                     self._abandon(job)
                 raise
         if has_finished and not job.is_detached:
+            job.check_lease()
             storage.delete_folder(self._work)
         return has_finished
 
@@ -112,14 +116,3 @@ class Workspace(contextlib.AbstractContextManager):
         for made in [self._work, *[self._locked] * self._is_new]:
             with contextlib.suppress(OSError):
                 os.rmdir(made)
-
-
-def _check_has_ended(job: Job, output: str) -> None:
-    state = job.state()
-    if state.is_running:
-        raise ShardwrightError(
-            f"{output}: the job ended without doing its work. It was cancelled, or its workers cannot see this "
-            "folder. Use a folder that they share, or gs:// or s3://."
-        )
-    if not (state.has_ended or job.is_detached):  # A detached job leaves no state behind.
-        raise LeaseError(f"{output}: this job stopped, because another has taken over. Run one writer at a time.")

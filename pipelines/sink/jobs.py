@@ -22,7 +22,7 @@ from shardwright.pipelines.sink.sorting import SORTED, SortPlan, SortRows
 from shardwright.pipelines.sink.spooling import SpooledFile, Spooler
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.io import storage
-from shardwright.schemas.io.lease import Lease, term_seconds
+from shardwright.schemas.io.lease import Lease, LeaseError, term_seconds
 
 _FILES = ("output", "vocab_file", "embeddings", "schema", "like")
 
@@ -97,16 +97,20 @@ class SinkJobs:
             deferred.begin(self.build, sort.attempt, lambda: self._plan(SORTED.load(sort)), self.request.code)
         return OUTCOME, []
 
-    def finish(self, _: Any) -> DatasetResult:
+    def finish(self, _: Any) -> tuple[int, Any]:
         if deferred.current(self.build):
             raise ShardwrightError(
                 f"{self.request.output}: the dataset was not finished. Write it from one pipeline at a time, to a "
                 "folder that all workers share, or to gs:// or s3://."
             )
-        result = dataset_result(self.request.output, progress.notes_of(self.build))
-        # If another pipeline has the lease by now, the work folder is that pipeline's.
+        if self.build.lease and not self.build.lease.is_held():
+            raise LeaseError(f"{self.request.output}: another writer took over while this pipeline ran. Run it again.")
+        return OUTCOME, dataset_result(self.request.output, progress.notes_of(self.build))
+
+    def clean_up(self, grouped: tuple[int, Iterable[DatasetResult]]) -> DatasetResult:
+        """It is a stage of its own, so that a runner that repeats it does not repeat `finish` without the lease."""
         if self.build.lease is None or self.build.lease.is_held():
             storage.delete_folder(self.build.work)
         if self.build.lease:
             self.build.lease.release()
-        return result
+        return next(iter(grouped[1]))

@@ -96,7 +96,8 @@ class WriteDataset(beam.PTransform):
         signal = (*receipts, start) | "Merge receipts" >> beam.Flatten() | "Wait for rows" >> beam.GroupByKey()
         signal = graph.chain(signal | "Plan the sort" >> beam.Map(jobs.begin_sort), jobs.sort_stages, None)
         signal = graph.chain(signal | "Plan the dataset" >> beam.Map(jobs.begin_build), jobs.build_stages, None)
-        return signal | "Finish" >> beam.Map(jobs.finish)
+        result = signal | "Finish" >> beam.Map(jobs.finish) | "Wait for the result" >> beam.GroupByKey()
+        return result | "Clean up" >> beam.Map(jobs.clean_up)
 
 
 def _by_split(rows: Any) -> dict[str, beam.PCollection]:

@@ -80,6 +80,11 @@ class BlockSet:
     def is_remote(self) -> bool:
         return any(storage.is_remote(reader.path) for reader in self._shards)
 
+    @property
+    def can_overlap(self) -> bool:
+        """Whether to begin the next set's reads during this one's. A sequential shard would keep starting again."""
+        return self.is_remote and not any(reader.shard.sequential for reader in self._shards)
+
     def read_data(self, which: Ints, memory: Bytes, starts: Ints) -> list[Future[None]]:
         """Begin to read and verify the blocks' framed records, each into its place in `memory` that `starts` gives.
 

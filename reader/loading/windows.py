@@ -94,7 +94,7 @@ class WindowLoader:
             # An object store is asked for the next window before this one has arrived, so that it is never left idle.
             following, error = None, None
             try:
-                following = next(begun, None) if pending.window.blocks.is_remote else None
+                following = next(begun, None) if pending.window.blocks.can_overlap else None
             except ShardwrightError as failure:
                 error = failure  # The batches before a damaged window are still delivered.
             window = self._complete(pending)

@@ -62,6 +62,8 @@ class Lease:
     path: str
     token: str
     seconds: float
+    is_for_job: bool = False
+    """Whether a job's workers must keep it, because no launcher does."""
 
     def acquire(self, note: Callable[[str], object], holder: str | None = None) -> None:
         """Take the lease, after waiting for a dead holder's to expire. Raise `LeaseError` if its holder is alive."""
@@ -101,7 +103,7 @@ class Lease:
 
     def for_job(self) -> "Lease":
         """The same claim for a job's workers, which renew it only while they work, and so get a longer term."""
-        return Lease(self.path, self.token, min(_JOB_TERMS * self.seconds, _MAX_WAIT_SECONDS))
+        return Lease(self.path, self.token, min(_JOB_TERMS * self.seconds, _MAX_WAIT_SECONDS), is_for_job=True)
 
     def detach(self, holder: str, seconds: float) -> None:
         """Hand the lease to a job that outlives this process, and that has `seconds` to start renewing it."""

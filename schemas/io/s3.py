@@ -55,11 +55,9 @@ class _S3(ObjectStore):
         self._session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=str)
         self._credentials = self._session.get_credentials()
         self._client = self._make_client(os.environ.get("AWS_REGION"))  # botocore reads only AWS_DEFAULT_REGION.
-        if (region := self._retrying(self._bucket_region)) not in (None, self._client.meta.region_name):
+        if (region := self._retrying(self._find_bucket)) not in (None, self._client.meta.region_name):
             self._client = self._make_client(region)
-        # botocore knows whether the bucket's name belongs in the host or in the path.
-        url = self._client.generate_presigned_url("get_object", {"Bucket": bucket, "Key": "key"})
-        self._url = url.partition("?")[0].removesuffix("key")
+            self._retrying(self._find_bucket)
 
     def _make_client(self, region: str | None) -> Any:
         config = Config(
@@ -74,10 +72,15 @@ class _S3(ObjectStore):
         )
         client = self._session.create_client("s3", region, config=config)
         client.meta.events.unregister("before-call.s3", add_expect_header)  # It costs each upload a round trip.
+        client.meta.events.register("request-created.s3.HeadBucket", self._note_url)
         return client
 
-    def _bucket_region(self) -> str | None:
-        """The configured region need not be the bucket's. S3 names the bucket's even when it refuses the request."""
+    def _note_url(self, request: AWSRequest, **_: object) -> None:
+        """botocore knows the region's host, and whether the bucket's name belongs in the host or in the path."""
+        self._url = request.url.rstrip("/") + "/"
+
+    def _find_bucket(self) -> str | None:
+        """Return the bucket's region, which need not be the configured one. S3 names it even in a refusal."""
         try:
             reply = self._client.head_bucket(Bucket=self._bucket)
         except exceptions.ClientError as error:
@@ -92,7 +95,8 @@ class _S3(ObjectStore):
             return RequestError(status, message or code, True if code in _TRANSIENT_CODES else None)
         if isinstance(error, (*_NETWORK_ERRORS, exceptions.BotoCoreError)):
             return RequestError(None, error, isinstance(error, _NETWORK_ERRORS))
-        return None
+        # botocore raises a plain RuntimeError if it renews credentials and they have still expired.
+        return RequestError(401, error) if type(error) is RuntimeError else None
 
     def _head(self, key: str) -> FileInfo:
         try:

@@ -27,6 +27,8 @@ def run_plainly(workflow, *_, **misbehaviour):
             run_stage(stage, sends=issubclass(step, Exchange) and step.may_send(plan), **misbehaviour)
         else:
             stage.conclude((OUTCOME, []))
+    if workflow.job.is_detached:
+        workflow.job.leave()
 
 
 def run_stage(stage, sends=True, arrange=list, call=lambda function, element: list(function(element))):

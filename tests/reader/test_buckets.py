@@ -6,8 +6,11 @@ import threading
 import pytest
 
 from shardwright.reader import blocks, cache, open_records, read_batches
-from shardwright.reader.chunks import ChunkReader
+from shardwright.reader.chunks import ChunkReader, all_rows
+from shardwright.reader.layout import BatchLayout
+from shardwright.reader.loading.windows import WindowLoader
 from shardwright.reader.ordering import Order
+from shardwright.reader.threads import Threads
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.format import index
 from shardwright.schemas.format.manifest import Dataset
@@ -94,6 +97,17 @@ def test_the_batches_before_a_window_whose_index_is_damaged_are_still_delivered(
     with pytest.raises(blocks.DamagedShardError, match="the index cannot be used"):
         chunks.extend(ChunkReader(dataset, order).chunks(range(order.steps_per_epoch)))
     assert len(chunks) == 2
+
+
+@only_s3
+def test_a_shard_that_is_one_stream_is_fetched_once_in_its_stored_order(store, tmp_path):
+    samples.numbered(tmp_path, 64, shard_records=64, block_records=4, compression="sequential")
+    dataset = Dataset.open(upload(tmp_path, store.root))
+    order = Order(split := dataset.split("train"), 4, window_bytes=split.shards[0].record_bytes // 8)
+    store.log.clear()
+    loader = WindowLoader(dataset, order, BatchLayout(dataset.manifest, split), all_rows, Threads(1))
+    assert not any(window.blocks.can_overlap for window in loader.windows(range(16)))
+    assert shard_requests(store) == [1, 1]
 
 
 def stored_bytes(folder):

@@ -2,12 +2,15 @@
 
 import functools
 import gzip
+import io
 import json
 import os
 import random
 
 import google.auth.credentials
 import pytest
+import urllib3
+from botocore.awsrequest import AWSResponse
 
 from shardwright.schemas.io import cloud_storage, object_store, s3, storage
 from shardwright.schemas.io.concurrency import map_requests
@@ -172,3 +175,25 @@ def test_credentials_are_found_once_and_one_token_serves_every_thread(store, mon
     storage.write(path := f"{store.root}/a", b"data")
     assert set(map_requests(storage.read, [path] * 100)) == {b"data"}
     assert (found, tokens) == (["credentials", "token"], {"bearer token1"})
+
+
+def test_reads_go_to_the_regional_host_and_expired_credentials_are_an_error(monkeypatch):
+    """Nothing is sent: the function that would send is replaced."""
+    urls = []
+
+    def send(_, request):
+        urls.append(request.url)
+        raw = urllib3.HTTPResponse(io.BytesIO(b""), preload_content=False)
+        return AWSResponse(request.url, 200, {"x-amz-bucket-region": "af-south-1"}, raw)
+
+    def expired():
+        raise RuntimeError("Credentials were refreshed, but the refreshed credentials are still expired.")
+
+    monkeypatch.setattr("botocore.httpsession.URLLib3Session.send", send)
+    monkeypatch.delenv("AWS_ENDPOINT_URL")
+    bucket = s3.connect("bucket")
+    bucket.read("s3://bucket/a b", 0, None)
+    assert urls[-1] == "https://bucket.s3.af-south-1.amazonaws.com/a%20b"
+    monkeypatch.setattr(bucket._credentials, "get_frozen_credentials", expired)
+    with pytest.raises(OSError, match="401 Credentials were refreshed"):
+        bucket.read("s3://bucket/a", 0, None)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import re
 import shutil
 
 import pytest
@@ -10,7 +11,7 @@ from shardwright.pipelines.build import dataset_job
 from shardwright.pipelines.dataset import commit
 from shardwright.pipelines.engine.stage import Stage
 from shardwright.pipelines.runners.local import LocalRunner
-from shardwright.schemas.io import object_store, storage
+from shardwright.schemas.io import lease, object_store, storage
 from tests.pipelines.dataset.test_commit import Killed, kill_at, rows
 from tests.pipelines.plain_runner import RUN_GRAPH, run_plainly
 from tests.pipelines.running import contents, upload, write, write_jsonl
@@ -33,9 +34,9 @@ def test_faults_in_a_tenth_of_the_requests_change_no_byte(prep, store):
 def test_an_outage_is_not_bad_data_and_finished_units_are_kept(prep, store, monkeypatch):
     monkeypatch.setattr(object_store, "RETRY_SECONDS", 0.05)
     for part in (0, 1):
-        write(f"in/{part}.parquet", parquet({"x": [f"{n * 7919**5 + part:x}" for n in range(9000)]}))
-    prep.convert("in --shard-size 300KB", "local")
-    command = f"to-tfrecord {upload('in', f'{store.root}/in')} --shard-size 300KB --output {store.root}/out"
+        write(f"in/{part}.parquet", parquet({"x": [f"{n * 7919**5 + part:x}" for n in range(30_000)]}))
+    prep.convert("in --shard-size 1MB", "local")
+    command = f"to-tfrecord {upload('in', f'{store.root}/in')} --shard-size 1MB --output {store.root}/out"
 
     def lose_the_second_file_once_the_first_is_written(request):
         has_receipt = any(line.startswith("PUT") and "/write/tasks/" in line for _, line in store.log)
@@ -57,7 +58,8 @@ def test_a_unit_takes_a_fixed_and_small_number_of_requests(prep, store):
         store.log.clear()
         prep.run(f"to-tfrecord {store.root}/a.txt --shard-size {size} --output {store.root}/{size}")
         units = sum(line.startswith("PUT") and "/write/tasks/" in line for _, line in store.log)
-        counts[units] = len(store.log)
+        # The lease's renewals and the progress bar's listings depend on the time, and not on the units.
+        counts[units] = sum(not re.search("lease|(notes|progress|tasks)%2F", line) for _, line in store.log)
     (few, fewer_requests), (many, more_requests) = counts.items()
     assert many == 2 * few and (more_requests - fewer_requests) / few <= 16
 
@@ -86,7 +88,10 @@ def test_a_manifest_that_appears_at_the_last_moment_is_not_overwritten(prep, sto
 
 
 @only_s3
-def test_a_job_that_was_replaced_while_it_was_paused_says_so_and_deletes_nothing(prep, store, monkeypatch):
+@pytest.mark.parametrize("is_detached", [False, True])
+def test_a_job_that_was_replaced_says_so_and_deletes_nothing(prep, store, monkeypatch, is_detached):
+    monkeypatch.setattr(LocalRunner, "is_detached", is_detached)
+
     def be_replaced(workflow, *_):
         dataclasses.replace(workflow.job, attempt="other").begin(workflow.job.plan)
         run_plainly(workflow)
@@ -94,6 +99,32 @@ def test_a_job_that_was_replaced_while_it_was_paused_says_so_and_deletes_nothing
     monkeypatch.setattr(RUN_GRAPH, be_replaced)
     assert "another has taken over" in prep.run(f"to-tfrecord {write('a.txt', 'one')} --output {store.root}", 1).stderr
     assert ".shardwright-work/attempt/state/other.begun" in contents(store.root)
+
+
+@only_s3
+@pytest.mark.parametrize("moment", ["before the commit", "before the clean-up"])
+def test_a_job_that_lost_its_lease_while_it_was_paused_stops(prep, store, monkeypatch, moment):
+    owner, name = (commit.Publish, "conclude") if moment == "before the commit" else (commit.tfds, "refresh")
+    function, theirs = getattr(owner, name), f"{store.root}/.shardwright-work/their-key/receipt"
+
+    def pause(argument):
+        storage.delete(f"{store.root}/.shardwright-work.lease")
+        lease._checked_at.clear()
+        storage.write(theirs, b"")
+        return function(argument)
+
+    monkeypatch.setattr(owner, name, pause)
+    assert "this writer stops" in prep.run(f"to-tfrecord {write('a.txt', 'one')} --output {store.root}", 1).stderr
+    assert storage.exists(theirs) and storage.exists(f"{store.root}/manifest.json") == (moment != "before the commit")
+
+
+def test_a_failure_whose_outcome_was_lost_does_not_lose_the_work_that_was_skipped_for_it(prep, monkeypatch):
+    def fail_once(workflow, *_):
+        workflow.job.mark_failed(0)
+        run_plainly(workflow)
+
+    monkeypatch.setattr(RUN_GRAPH, fail_once)
+    assert "failed once, and not when" in prep.run(f"to-tfrecord {write('a.txt', 'one')} --output out", 1).stderr
 
 
 def test_an_append_that_was_planned_before_another_committed_loses_no_rows(prep, monkeypatch):

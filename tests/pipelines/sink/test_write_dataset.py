@@ -52,7 +52,8 @@ def write_plainly(bundles, output="out", arrange=list, **keywords):
         begin((OUTCOME, receipts))
         for stage in stages:
             run_stage(stage, arrange=arrange)
-    return jobs.finish(None)
+    key, result = jobs.finish(None)
+    return jobs.clean_up((key, [result]))
 
 
 @pytest.fixture(scope="module")
@@ -146,6 +147,21 @@ def test_a_bundle_that_fails_once_adds_no_duplicates_on_dataflow_and_the_graph_c
         storage.delete_folder("gs://bucket/out")
         dataflow.replay()
         assert storage.exists("gs://bucket/out-failed") and contents("gs://bucket/out") == reference
+
+
+@pytest.mark.parametrize("store", ["s3"], indirect=True)
+def test_a_pipeline_that_another_writer_replaced_fails(store, monkeypatch):
+    write_plainly([ROWS[:5]], store.root)
+    begin_build = SinkJobs.begin_build
+
+    def be_replaced(jobs, signal):
+        storage.delete(jobs.build.lease.path)
+        storage.delete_folder(jobs.build.work)
+        return begin_build(jobs, signal)
+
+    monkeypatch.setattr(SinkJobs, "begin_build", be_replaced)
+    with pytest.raises(ShardwrightError, match="another writer took over"):
+        write_plainly([ROWS[5:9]], store.root, append=True)
 
 
 def test_dataflow_gets_one_wheel_and_no_local_path(dataflow):
