@@ -15,7 +15,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, BinaryIO, TypeVar, cast
 
-from shardwright.schemas.errors import ShardwrightError, UsageError
+from shardwright.schemas.errors import ShardwrightError, UsageError, quote
 from shardwright.schemas.io import local_store
 from shardwright.schemas.io.concurrency import map_requests
 from shardwright.schemas.io.store import FileInfo, Move, RequestError, Store
@@ -24,6 +24,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _SCHEME = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]*)://")
+_BUCKET = re.compile(r"[a-zA-Z0-9]([a-zA-Z0-9._-]*[a-zA-Z0-9])?")
 _OBJECT_STORES = {"gs": ("cloud_storage", "google-cloud-storage"), "s3": ("s3", "botocore")}
 """For each scheme, our module and the package that it needs. They are slow to load."""
 _COPY_BYTES = 8 << 20
@@ -54,8 +55,10 @@ def _store(path: str) -> Store:
         return _LOCAL_STORE
     if scheme[1] not in _OBJECT_STORES:
         raise UsageError(f"{path}: {scheme[0]} is not supported. Use a local path, gs:// or s3://.")
+    if not _BUCKET.fullmatch(bucket := path[scheme.end() :].partition("/")[0]):
+        raise UsageError(f"{path}: {quote(bucket)} is not a bucket's name. Write {scheme[0]}BUCKET/FOLDER.")
     with _connecting(os.getpid()):
-        return _object_store(scheme[1], path[scheme.end() :].partition("/")[0], os.getpid())
+        return _object_store(scheme[1], bucket, os.getpid())
 
 
 @functools.cache

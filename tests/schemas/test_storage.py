@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from shardwright.schemas.errors import UsageError
 from shardwright.schemas.io import local_store, storage
 from shardwright.schemas.io.range_file import RangeFile
 
@@ -53,6 +54,12 @@ def test_an_object_store_keeps_the_contract_whatever_breaks(store, fault_share):
     store.fault_share = fault_share
     check_contract(store.root)
     assert len(set(store.injected)) == (6 if fault_share else 0)
+
+
+@pytest.mark.parametrize("path", ["s3://", "gs:///a", "s3://my bucket/a", "gs://-a/b"])
+def test_a_path_that_names_no_bucket_is_refused(path):
+    with pytest.raises(UsageError, match="is not a bucket's name"):
+        storage.read(path)
 
 
 def test_an_error_while_a_file_is_being_created_names_the_file_that_failed(tmp_path, monkeypatch):

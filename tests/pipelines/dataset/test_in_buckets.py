@@ -52,7 +52,7 @@ def test_an_outage_is_not_bad_data_and_finished_units_are_kept(prep, store, monk
 
 @only_s3
 def test_a_unit_takes_a_fixed_and_small_number_of_requests(prep, store):
-    storage.write(f"{store.root}/a.txt", b"".join(b"line %9d\n" % n for n in range(20_000)))
+    storage.write(f"{store.root}/a.txt", b"".join(b"line %144d\n" % n for n in range(2000)))
     counts = {}
     for size in (60_000, 30_000):
         store.log.clear()
@@ -61,7 +61,7 @@ def test_a_unit_takes_a_fixed_and_small_number_of_requests(prep, store):
         # The lease's renewals and the progress bar's listings depend on the time, and not on the units.
         counts[units] = sum(not re.search("lease|(notes|progress|tasks)%2F", line) for _, line in store.log)
     (few, fewer_requests), (many, more_requests) = counts.items()
-    assert many == 2 * few and (more_requests - fewer_requests) / few <= 16
+    assert many == 2 * few and (more_requests - fewer_requests) / few <= 14
 
 
 def test_receipts_that_are_too_large_to_carry_are_read(prep, monkeypatch):
