@@ -75,7 +75,9 @@ def open_cache(dataset: Dataset) -> DatasetCache:
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with _locked(folder.parent, fcntl.LOCK_EX):
-            wanted = _files_that_fit(dataset, _make_room(folder, sum(map(_cached_bytes, wanted)), max_bytes))
+            num_bytes = sum(map(_cached_bytes, wanted))
+            if (room := _make_room(folder, num_bytes, max_bytes)) < num_bytes:
+                wanted = _files_that_fit(dataset, room)
             folder.mkdir(0o700, exist_ok=True)
             storage.delete_all(str(folder), storage.files(str(folder)).keys() - set(wanted.values()))
             (folder / _RESERVED).write_text(str(sum(map(_cached_bytes, wanted))))

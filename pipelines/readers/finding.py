@@ -20,9 +20,9 @@ _Files = dict[str, Source]
 """Files by their paths below some folder."""
 
 
-def single_file(path: str) -> Source:
-    """The source for a file that an option names."""
-    if (info := storage.info(path)) is None:
+def single_file(path: str, info: FileInfo | None = None) -> Source:
+    """The source for a file that an option names. It is looked up, unless the caller has its `info`."""
+    if (info := info or storage.info(path)) is None:
         raise storage.MissingFileError(f"{path}: no such file. Check the path.")
     return _checked(_source(path, storage.absolute(path), info))
 
@@ -72,7 +72,7 @@ class Finder:
     def expand(self, pattern: str) -> list[Source]:
         """A file, the data under a folder or in an archive, or the data that a glob matches."""
         if info := self._known.pop(pattern) if pattern in self._known else storage.info(pattern):
-            found = list(self._unpacked(_checked(_source(pattern, storage.absolute(pattern), info)), 0))
+            found = list(self._unpacked(single_file(pattern, info), 0))
         else:
             files, parts = self._matches(pattern)
             if not files:

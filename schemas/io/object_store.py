@@ -7,7 +7,6 @@ reply broke off, and would multiply ours.
 import contextlib
 import hashlib
 import io
-import itertools
 import random
 import tempfile
 import time
@@ -189,8 +188,7 @@ class ObjectStore(ABC):
             with _ignoring(404):
                 self._retrying(self._delete, keys[0])
             return
-        starts = range(0, len(keys), self.max_deletes)
-        batches = (keys[start:stop] for start, stop in itertools.pairwise([*starts, len(keys)]))
+        batches = (keys[start : start + self.max_deletes] for start in range(0, len(keys), self.max_deletes))
         list(map_requests(lambda batch: self._retrying(self._delete_batch, batch), batches))
 
 

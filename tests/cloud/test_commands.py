@@ -13,7 +13,7 @@ import pytest
 
 from tests.pipelines.runners.test_runners import heed_ctrl_c
 from tests.pipelines.running import contents, upload, write
-from tests.pipelines.samples import delimited, parquet, table
+from tests.pipelines.samples import delimited, parquet, prose, table
 from tests.proxy import FAULTS
 from tests.servers import BIN, wait_for
 from tests.trainer.commands import last_arrays
@@ -59,8 +59,7 @@ def interrupt(store, command, num_requests, number):
 def local(tmp_path_factory):
     """A folder with the inputs, each job's dataset and a run, all made without a store."""
     folder = tmp_path_factory.mktemp("local")
-    words = np.random.default_rng(0).zipf(1.5, (1500, 8))
-    write(folder / "in/a.txt", "".join("W{} w{} w{}, w{}. W{} é{} w{} w{}!\n".format(*line) for line in words))
+    write(folder / "in/a.txt", prose(1500))
     write(folder / "in/a.csv", delimited(table(900)))
     values = np.random.default_rng(0).normal(size=(3, 2, 2000))
     for part, (x, y) in enumerate(values):

@@ -39,6 +39,12 @@ def table(count):
     return [{"n": n - 5, "x": n / 4, "note": notes[n % len(notes)], "label": n % 3} for n in range(count)]
 
 
+def prose(count):
+    """Lines of two sentences, whose words are as unevenly frequent as real ones."""
+    words = np.random.default_rng(0).zipf(1.5, (count, 8))
+    return "".join("W{} w{} w{}, w{}. W{} é{} w{} w{}!\n".format(*line) for line in words)
+
+
 def delimited(rows, delimiter=",", **settings):
     file = io.StringIO()
     writer = csv.DictWriter(file, list(rows[0]), delimiter=delimiter, **{"lineterminator": "\n"} | settings)

@@ -10,7 +10,6 @@ import sys
 import threading
 from pathlib import Path
 
-import numpy as np
 import psutil
 import pytest
 from click.testing import CliRunner
@@ -21,7 +20,7 @@ from shardwright.schemas.io import storage
 from tests.pipelines.dataset.test_commit import assert_whole
 from tests.pipelines.plain_runner import RUN_GRAPH, run_plainly
 from tests.pipelines.running import PREP, Prep, Written, contents, write
-from tests.pipelines.samples import delimited, table
+from tests.pipelines.samples import delimited, prose, table
 from tests.servers import dask_cluster, free_port, serving, wait_for
 
 JOBS = {
@@ -49,8 +48,7 @@ def clean(batch):
 def reference(tmp_path_factory):
     """A folder with the inputs, and each job's dataset as a plain loop makes it."""
     folder = tmp_path_factory.mktemp("reference")
-    words = np.random.default_rng(0).zipf(1.5, (600, 8))
-    write(folder / "a.txt", "".join("W{} w{} w{}, w{}. W{} é{} w{} w{}!\n".format(*line) for line in words))
+    write(folder / "a.txt", prose(600))
     write(folder / "a.csv", delimited(table(900)))
     write(folder / "clean.py", TRANSFORM)
     write(folder / "scaling.py", "import pyarrow.compute as pc\ndef scaled(x): return pc.multiply(x, 100)")
