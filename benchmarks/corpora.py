@@ -1,5 +1,6 @@
 """Inputs for the benchmarks, made from real text or from a seed."""
 
+import itertools
 import json
 import re
 from collections.abc import Callable
@@ -56,6 +57,23 @@ def growing(text: bytes, size: int, path: Path) -> Path:
 
 def _joined(strings: pa.Array) -> bytes:
     return strings.buffers()[2].to_pybytes()[: np.frombuffer(strings.buffers()[1], np.int32)[len(strings)]]
+
+
+def documents(text: bytes, size: int, path: Path) -> Path:
+    """JSON Lines of a text, over and over, cut between words into documents of log-normal length with a median of 2 KB.
+
+    Each copy is cut in other places, so hardly any document repeats.
+    """
+    random = np.random.default_rng(0)
+
+    def copy(_: int) -> bytes:
+        cuts = [0]
+        while cuts[-1] < len(text):
+            cuts.append(text.find(b" ", cuts[-1] + int(random.lognormal(np.log(2_000), 1))) + 1 or len(text))
+        rows = ({"text": text[start:stop].decode()} for start, stop in itertools.pairwise(cuts))
+        return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows).encode()
+
+    return _write_copies(path, size, copy)
 
 
 def distinct_tokens(count: int, path: Path) -> Path:
