@@ -35,7 +35,7 @@ def main(reader: str, folder: str, batch_size: str, repeats: str) -> None:
         from shardwright.trainer import load_dataset as read
     manifest = Dataset.open(folder).manifest
     batches = read(folder, batch_size=int(batch_size), shuffle_seed=0)
-    print(json.dumps(timed(batches, list(manifest.features), manifest.rows.written, int(repeats))))
+    print(json.dumps(timed(batches, list(manifest.features), manifest.num_examples, int(repeats))))
 
 
 if __name__ == "__main__":

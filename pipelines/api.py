@@ -5,11 +5,12 @@ from typing import Any, Literal, Protocol
 
 from shardwright.pipelines.build import dataset_job, vocabulary_job
 from shardwright.pipelines.core.keywords import FilePath, Names, Transforms, make_execution, make_request
+from shardwright.pipelines.core.options import TokenizerName
 from shardwright.pipelines.core.progress import Progress, ProgressCallback
 from shardwright.pipelines.core.results import DatasetResult, VocabularyResult, dataset_result
 from shardwright.pipelines.readers.staged.tables import stage_tables
 from shardwright.pipelines.runners.launch import Workspace
-from shardwright.pipelines.text.vocabulary_files import read_sidecar
+from shardwright.pipelines.text.vocabulary_files import size_of
 
 
 class ArrowStream(Protocol):
@@ -58,13 +59,18 @@ def to_tfrecord(
     sentences: bool = False,
     max_length: int | None = None,
     pad_to: int | None = None,
+    whole_documents: bool = False,
+    eos: str | None = None,
+    pack: int | None = None,
+    packing: Literal["concat", "best-fit"] | None = None,
     vocab: FilePath | None = None,
     vocab_format: Literal["tokens", "counts"] | None = None,
     embeddings: FilePath | None = None,
     max_size: int | None = None,
     min_count: int | None = None,
-    tokenizer: Literal["word", "whitespace", "char", "wordpiece"] | None = None,
+    tokenizer: TokenizerName | None = None,
     keep_case: bool = False,
+    dedupe: bool = False,
     split: Mapping[str, int | float | Literal["rest"]] | None = None,
     split_by: Literal["row", "stretch", "document"] | None = None,
     stratify: bool = False,
@@ -122,13 +128,19 @@ def to_tfrecord(
         sentences: Split each line of text into sentences.
         max_length: Cut sequences to this length. Cuts are counted in the manifest.
         pad_to: Store every sequence at this length, with a mask.
+        whole_documents: Make a row of each document of plain text, with all its whitespace. See `documents`.
+        eos: A token to put after each text, such as "<|endoftext|>". A new vocabulary gets it too.
+        pack: Pack the documents' tokens into rows of this length, as the feature `ids`.
+        packing: "concat", the default, cuts wherever a row is full. "best-fit" cuts only what is longer than a row.
         vocab: A vocabulary file or a tokenizer.json, or "auto" to build a vocabulary from the train split.
         vocab_format: Whether the lines of that file end in a count. By default this is detected.
         embeddings: GloVe, word2vec or EKLAVYA vectors, to store with the dataset.
-        max_size: The maximum number of ids in a new vocabulary, counting [PAD] and [UNK].
+        max_size: The maximum number of ids in a new vocabulary, counting its special tokens.
         min_count: Leave tokens that appear fewer times than this out of a new vocabulary.
-        tokenizer: How text is split into tokens. The default is "word". "wordpiece" is for a BERT vocab.txt.
+        tokenizer: How text is split into tokens. The default is "word". "wordpiece" is for a BERT vocab.txt. "byte"
+            needs no vocabulary, and "bpe" learns subwords. The ids of both decode to the exact text.
         keep_case: Do not convert text to lower case.
+        dedupe: Drop the rows whose inputs repeat another row's. A held-out row stays, or else the first.
         split: Divide the rows of train, as in `{"train": 0.8, "dev": 0.2}` or `{"train": "rest", "dev": 5000}`.
         split_by: What stays together in a split. The default is "stretch" for ordered text, and otherwise "row".
         stratify: Give each split the same shares of the classes.
@@ -179,8 +191,10 @@ def build_vocab(
     label: str | None = None,
     max_size: int | None = None,
     min_count: int | None = None,
-    tokenizer: Literal["word", "whitespace", "char", "wordpiece"] | None = None,
+    tokenizer: TokenizerName | None = None,
     keep_case: bool = False,
+    whole_documents: bool = False,
+    eos: str | None = None,
     format: str | None = None,
     input_compression: Literal["none", "gzip", "bz2", "xz", "zstd"] | None = None,
     encoding: str | None = None,
@@ -203,6 +217,7 @@ def build_vocab(
 
     `output` is the vocabulary's file, and any file that is there is replaced. Every other argument is as in
     `to_tfrecord`. If the inputs are given by split, only train is counted. A `label` is not counted as text.
+    With `tokenizer="bpe"` it learns subwords, 32,000 by default, and `output` is a tokenizer.json.
     """
     keywords: dict[str, Any] = dict(locals(), vocab="auto", columns=text)
     request, execution, report = make_request(inputs, output, keywords), make_execution(keywords), _Reporter(progress)
@@ -210,5 +225,5 @@ def build_vocab(
         request = stage_tables(request, workspace.rows_folder)
         plan, steps = vocabulary_job.make_plan(request, workspace.rows_folder), vocabulary_job.steps_for(request)
         is_finished = workspace.run(plan, steps, execution, request.code)
-    size = len(read_sidecar(request.output).counts or ()) if is_finished else 0
+    size = size_of(request.output) if is_finished else 0
     return VocabularyResult(request.output, size, report.notes, is_finished)

@@ -1,4 +1,4 @@
-"""The pass that counts good rows, to fix the splits and the shuffle's buckets.
+"""The pass that counts good rows, to fix the splits, the shuffle's buckets and the numbers of packed documents.
 
 It has no tasks if nothing needs counts, or if those from the inference pass still hold.
 """
@@ -31,12 +31,13 @@ class Count(Step[DatasetPlan, SplitCounts]):
         inferred, stratify = INFERRED.load(self.job), self.plan.options.stratify
         if stratify:
             _check_classes(inferred.schema)
-        return num_units(self.job) if self.plan.needs_counts and (inferred.may_reject or stratify) else 0
+        are_stale = inferred.may_reject or stratify or self.plan.options.dedupe
+        return num_units(self.job) if self.plan.needs_counts and are_stale else 0
 
     def work(self, task: int) -> SplitCounts:
         counts = SplitCounts()
         for rows in typed_reader(self.job).read(task):
-            counts.add(rows, self.plan)
+            counts.add_whole(rows, self.plan)
         return counts
 
     def conclude(self) -> None:

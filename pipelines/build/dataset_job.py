@@ -6,10 +6,11 @@ from collections.abc import Callable
 from shardwright.pipelines.build import inheritance, planning
 from shardwright.pipelines.build.append import IdentifyNewInputs
 from shardwright.pipelines.build.count import Count
+from shardwright.pipelines.build.dedupe import DEDUPE_STEPS
 from shardwright.pipelines.build.infer import Infer
 from shardwright.pipelines.build.plans import DatasetPlan
 from shardwright.pipelines.build.store_vocabulary import StoreVocabulary
-from shardwright.pipelines.build.tokens import CountTokens
+from shardwright.pipelines.build.subwords import counting_step
 from shardwright.pipelines.build.transform.step import TRANSFORM_STEPS
 from shardwright.pipelines.build.write import Write
 from shardwright.pipelines.core import digests
@@ -23,6 +24,7 @@ from shardwright.schemas.errors import UsageError, option
 from shardwright.schemas.format import naming
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.io import storage
+from shardwright.schemas.text.vocabulary import tokenizers_library
 
 
 def steps_for(request: Request) -> Steps:
@@ -30,8 +32,9 @@ def steps_for(request: Request) -> Steps:
         IdentifyNewInputs,
         *(TRANSFORM_STEPS if request.transform else ()),
         Infer,
+        *(DEDUPE_STEPS if request.options.dedupe or request.append else ()),  # An append may inherit the option.
         Count,
-        CountTokens,
+        counting_step(request.options),
         StoreVocabulary,
         Write,
         Publish,
@@ -67,6 +70,10 @@ def make_plan(request: Request, report: ProgressCallback, folder: Callable[[], s
         described = [] if model else [digests.describe(source, "vocab")]
         vocabulary = vocabulary_files.read_vocabulary(source, options)
         plan = dataclasses.replace(plan, vocabulary=vocabulary, launcher_inputs=described)
+    elif options.vocab == "auto" and options.tokenizer == "byte":
+        plan = dataclasses.replace(plan, vocabulary=vocabulary_files.byte_vocabulary(options))
+    elif options.tokenizer == "bpe":
+        tokenizers_library()  # If it is missing, say so before the text is counted.
     label = planning.label_column(plan)
     if model:
         plan = inheritance.inherit(plan, model, request)

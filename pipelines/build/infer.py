@@ -25,13 +25,13 @@ from shardwright.schemas.format.naming import TRAIN
 
 INFERRED = Artifact("schema", Inferred)
 PROFILED_COUNTS = Artifact("profiled-counts", list[SplitCounts])
-"""Each unit's counts, if the plan needs counts. They hold unless the schema then rejects some rows."""
+"""Each unit's counts, if the plan needs counts. They hold unless some rows are then rejected, or are repeats."""
 
 
 def typed_reader(job: Job[RowPlan]) -> RowReader:
-    """A reader that converts rows to the inferred schema's features."""
+    """A reader that converts rows to the inferred schema's features, and leaves out any repeats."""
     inferred = INFERRED.load(job)
-    return RowReader(job, inferred.schema, inferred.decimal)
+    return RowReader(job, inferred.schema, inferred.decimal, drops_repeats=job.plan.options.dedupe)
 
 
 @dataclass
@@ -107,7 +107,7 @@ class Infer(Step[RowPlan, _Observations]):
         for rows in reader.read(task):
             self._observe(rows, seen)
             if not self.plan.options.stratify:
-                seen.counts.add(rows, self.plan)
+                seen.counts.add_whole(rows, self.plan)
         for columns, file in reader.bare_headers.items():
             seen.add_header(_Header(sorted(columns), file, in_train=True, has_rows=False))
         return seen
@@ -145,12 +145,13 @@ class Infer(Step[RowPlan, _Observations]):
             result = self._infer(seen)
         else:
             assert plan.schema is not None
-            result = Inferred(plan.schema, self._options().decimal or ".", may_reject=True)
+            schema, notes = selection.for_packing(plan.schema) if plan.options.pack else (plan.schema, [])
+            result = Inferred(schema, self._options().decimal or ".", notes, may_reject=True)
         result.schema.stored_features()  # Names that clash are refused here, before any shard is written.
         result = self.revised(result)
         self.job.note("schema", result.notes)
         INFERRED.save(self.job, result)
-        if plan.needs_counts:
+        if plan.needs_counts or plan.options.dedupe:
             PROFILED_COUNTS.save(self.job, counts)
 
     def revised(self, result: Inferred) -> Inferred:

@@ -16,10 +16,10 @@ from shardwright.schemas.text import sentences
 from shardwright.schemas.text.vocabulary import Vocabulary
 
 _TOKEN_OPTIONS = VocabularyOptions.model_fields.keys() - {"vocab", "vocab_format"}
-_FEATURE_OPTIONS = {*FeatureOptions.model_fields, *_TOKEN_OPTIONS, "unwrap", "sentences", "label"}
+_FEATURE_OPTIONS = {*FeatureOptions.model_fields, *_TOKEN_OPTIONS, "unwrap", "sentences", "whole_documents", "label"}
 """The options that make the features. They are all that `like` inherits, since new data may be saved another way."""
 _READING_OPTIONS = [name for name in ReadOptions.model_fields if name not in {*_FEATURE_OPTIONS, "documents"}]
-_CHANGEABLE = {*_READING_OPTIONS, "vocab", "vocab_format", "split", "split_by", "stratify", "shard_size"}
+_CHANGEABLE = {*_READING_OPTIONS, "vocab", "vocab_format", "split", "split_by", "stratify", "shard_size", "dedupe"}
 """An append inherits every option. It may give another value only to these."""
 
 
@@ -32,7 +32,8 @@ def options_of(model: Manifest, request: Request, appending: bool) -> Options:
     if model.options.get("sentence_rules", sentences.VERSION) != sentences.VERSION:
         raise ShardwrightError("That dataset's sentences were split by newer rules than these. Upgrade Shardwright.")
     recorded, given = Options.recorded_in(model), _given(request)
-    inherited = {name: value for name, value in recorded if appending or name in _FEATURE_OPTIONS}
+    names = _FEATURE_OPTIONS | ({"documents"} if recorded.whole_documents and "documents" not in given else set())
+    inherited = {name: value for name, value in recorded if appending or name in names}
     changeable = _CHANGEABLE - {"split"} if recorded.group else _CHANGEABLE
     for name, value in given.items():
         if name not in changeable and value != inherited.get(name, value):

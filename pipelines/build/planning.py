@@ -61,7 +61,8 @@ def _check_options_fit_format(plan: RowPlan) -> None:
         option("sentences"): options.sentences,
         option("unwrap"): options.unwrap,
         option("documents"): options.documents != "file",
-        option("split_by", options.split_by): options.split_by in ("stretch", "document"),
+        option("split_by", options.split_by): options.split_by == "stretch"
+        or (options.split_by == "document" and not options.has_documents),
     }
     for name in (name for name, is_given in for_text.items() if is_given and not plan.is_text):
         raise UsageError(

@@ -53,7 +53,13 @@ class RowPlan(InputPlan):
             schema or self.schema,
             self.split_file,
             is_label_a_partition=self._is_label_a_partition,
+            in_parts=self.reads_in_parts,
         )
+
+    @property
+    def reads_in_parts(self) -> bool:
+        """Whether no pass needs all of a long document at once."""
+        return self.options.pack is not None
 
     def other_files(self) -> list[tuple[str, Source]]:
         return [("split-file", self.split_file)] if self.split_file else []
@@ -72,12 +78,14 @@ class RowPlan(InputPlan):
         options = self.options
         if options.stratify or options.group:
             return "label" if options.stratify else "group"
+        if options.has_documents and (options.whole_documents or not self.is_text or not options.split_by):
+            return "stretch" if options.split_by == "stretch" else "row"
         return options.split_by or ("stretch" if self.is_text and not (self.label or options.shuffle) else "row")
 
     @property
     def needs_counts(self) -> bool:
-        """Whether rows must be counted before they can be assigned to splits or shuffled."""
-        return bool(self.options.split or self.options.shuffle)
+        """Whether rows must be counted before they can be assigned to splits, shuffled, or numbered as documents."""
+        return bool(self.options.split or self.options.shuffle or self.options.pack)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,6 +99,10 @@ class SchemaPlan(RowPlan):
 @dataclass(frozen=True, kw_only=True)
 class VocabularyPlan(RowPlan):
     name = "vocabulary"
+
+    @property
+    def reads_in_parts(self) -> bool:
+        return True
 
     def prepare_output(self) -> None:
         for path in (self.output, naming.sidecar(self.output)):
@@ -110,6 +122,9 @@ class DatasetPlan(RowPlan, CommitPlan):
     def other_files(self) -> list[tuple[str, Source]]:
         return super().other_files() + ([("embeddings", self.embeddings)] if self.embeddings else [])
 
+    def worker_packages(self) -> list[str]:
+        return ["tokenizers"] if self.options.tokenizer == "bpe" else super().worker_packages()
+
     def check_vacant(self) -> None:
         if not self.base:
             super().check_vacant()
@@ -123,4 +138,4 @@ class DatasetPlan(RowPlan, CommitPlan):
     def is_ordered(self) -> bool:
         """Whether adjacent records will be neighbours in a document."""
         keeps_neighbours = not self.options.split or self.split_by in ("stretch", "document")
-        return self.is_text and keeps_neighbours and not self.options.shuffle
+        return self.is_text and keeps_neighbours and not (self.options.shuffle or self.options.has_documents)

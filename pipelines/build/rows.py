@@ -1,6 +1,7 @@
 """The rows of one unit, as every pass sees them: read, transformed, typed and accounted for."""
 
 import contextlib
+import functools
 import itertools
 import json
 from collections.abc import Callable, Iterator
@@ -12,16 +13,22 @@ from shardwright.pipelines.build.plans import RowPlan
 from shardwright.pipelines.build.source_rows import SourceRows, read_files, row_text
 from shardwright.pipelines.build.transform.output import read_transformed
 from shardwright.pipelines.columns import conversion
-from shardwright.pipelines.core.ledger import RowLedger
+from shardwright.pipelines.core.ledger import REPEAT, RowLedger
 from shardwright.pipelines.core.names import fold_name
 from shardwright.pipelines.core.schema import Schema
 from shardwright.pipelines.engine.job import Job
 from shardwright.pipelines.readers.base import BadRow, RowBatch
 from shardwright.schemas.errors import ShardwrightError, option
 from shardwright.schemas.format.naming import TRAIN
+from shardwright.schemas.io import storage
 
 _ALIKE_ROWS = 100
 """If this many rows of a file are bad, and none is good, the fault lies in how it is read and not in one row."""
+
+
+def kept_rows_path(job: Job, unit: int) -> str:
+    """A file with a bit for each good row of a unit, which is 0 or absent if the row repeats another."""
+    return job.path(f"kept/units/{unit}")
 
 
 @dataclass
@@ -34,6 +41,7 @@ class RowReader:
     decimal: str = "."
     stops: bool = True
     """Whether a bad row raises, if the options say that it should."""
+    drops_repeats: bool = False
     reject: Callable[[bytes], object] | None = None
     """Takes each line of the rejects file."""
     ledger: RowLedger = field(default_factory=RowLedger)
@@ -45,9 +53,12 @@ class RowReader:
         plan = self.job.plan
         read = read_transformed if plan.transform else read_files
         batches, last_good_source = map(self._checked, read(self.job, unit, plan.read_context(self.schema))), None
+        drop_repeats = _RepeatFilter(self.job, unit)
         for rows in batches:
             if rows.batch.bad and self.stops and plan.options.on_bad_row == "stop":
                 raise self._error(rows, batches, follows_good_rows=last_good_source == rows.source and not rows.joined)
+            if self.drops_repeats and len(rows.batch):
+                drop_repeats(rows)
             self._account_for(rows)
             if not (len(rows.batch) or rows.batch.bad) and rows.batch.untyped:
                 self.bare_headers.setdefault(frozenset(map(fold_name, rows.batch.columns)), rows.reader.source.shown)
@@ -112,6 +123,25 @@ class RowReader:
         if bad.column is not None and not bad.common_remedy and plan.has_schema_file:
             return f"Change the feature's type with {option('types')} or in the schema, or remove the feature there"
         return bad.remedy_for_all()
+
+
+class _RepeatFilter:
+    """Takes the batches of a unit in order, and counts the rows that it removes as skipped."""
+
+    def __init__(self, job: Job, unit: int) -> None:
+        self._job, self._unit, self._num_seen = job, unit, 0
+
+    @functools.cached_property
+    def _bits(self) -> np.ndarray:
+        return np.frombuffer(storage.read(kept_rows_path(self._job, self._unit)), np.uint8)
+
+    def __call__(self, rows: SourceRows) -> None:
+        count, (byte, bit) = len(rows.batch), divmod(self._num_seen, 8)
+        self._num_seen += count
+        kept = np.flatnonzero(np.unpackbits(self._bits[byte : self._num_seen // 8 + 1])[bit : bit + count])
+        if len(kept) < count:
+            rows.batch.keep(kept)
+            rows.typed, rows.batch.skipped = rows.typed.take(kept), rows.batch.skipped | {REPEAT: count - len(kept)}
 
 
 def _where(rows: SourceRows, bad: BadRow) -> str:

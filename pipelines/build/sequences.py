@@ -9,6 +9,7 @@ from shardwright.pipelines.columns.conversion import FeatureBatch, take_or_fill
 from shardwright.pipelines.core.schema import FeatureSpec, Schema
 from shardwright.pipelines.text.tokenizing import TokenEncoder
 from shardwright.schemas.kernels import buffers, ndarrays
+from shardwright.schemas.kernels.compiled import compiled
 from shardwright.schemas.kernels.ndarrays import Ints
 
 
@@ -19,7 +20,7 @@ def finish(typed: FeatureBatch, schema: Schema, encoder: TokenEncoder | None) ->
         column, pad, width = typed.columns[name], 0, math.prod(filter(None, spec.shape or ()))
         if spec.tokens:
             assert encoder is not None
-            (column, lengths), pad = encoder.encode(column, spec.longest), encoder.vocabulary.pad_id
+            (column, lengths), pad = token_ids(column, encoder, spec.longest), encoder.vocabulary.pad_id
         else:
             lengths = np.diff(buffers.list_parts(column)[1]) // width
         typed.columns[name], typed.lengths[name] = _fitted(column, spec, width, pad), lengths
@@ -28,6 +29,29 @@ def finish(typed: FeatureBatch, schema: Schema, encoder: TokenEncoder | None) ->
         if spec.pad_to:
             mask = (np.arange(spec.pad_to) < np.minimum(lengths, spec.longest or 0)[:, None]).astype(np.int64)
             typed.columns[f"{name}_mask"] = buffers.lists_from(mask.ravel(), np.arange(len(mask) + 1) * spec.pad_to)
+
+
+def token_ids(column: pa.Array, encoder: TokenEncoder, max_length: int | None = None) -> tuple[pa.Array, Ints]:
+    """As `TokenEncoder.encode`, with any end token after each row that has tokens."""
+    ids, lengths = encoder.encode(column, max_length)
+    has_special_tokens = not pa.types.is_large_list(column.type)
+    if (eos_id := encoder.vocabulary.eos_id) is None or (has_special_tokens and not encoder.vocabulary.ending):
+        return ids, lengths
+    values, offsets = buffers.list_parts(ids)
+    ended = _with_end_token(buffers.numbers_of(values), offsets, eos_id)
+    return buffers.lists_from(ended, offsets + ndarrays.offsets_of(lengths > 0)), lengths + (lengths > 0)
+
+
+@compiled
+def _with_end_token(ids: Ints, offsets: Ints, eos_id: int) -> Ints:
+    ended, at = np.empty(len(ids) + len(offsets), np.int64), np.uint64(0)
+    for row in range(len(offsets) - 1):
+        for token in ids[offsets[row] : offsets[row + 1]]:
+            ended[at] = token
+            at += np.uint64(1)
+        ended[at] = eos_id
+        at += np.uint64(offsets[row] < offsets[row + 1])
+    return ended[:at]
 
 
 def _fitted(column: pa.Array, spec: FeatureSpec, width: int, pad: int) -> pa.Array:

@@ -68,6 +68,12 @@ class SplitCounts:
             self.strata[key] = self.strata.get(key, 0) + number
         return keys
 
+    def add_whole(self, rows: SourceRows, plan: RowPlan) -> None:
+        """Count a batch that has no other use. The size of a long document matters only to a shuffle."""
+        self.add(rows, plan)
+        if rows.batch.rest and plan.options.shuffle:
+            self.num_bytes += sum(len(part.encode()) for part in rows.batch.rest)
+
     def followed_by(self, other: "SplitCounts", plan: RowPlan) -> "SplitCounts":
         is_joined = other.first is not None and continues(plan.options.documents, self.last, other.first)
         return SplitCounts(
@@ -137,14 +143,16 @@ def divide(plan: DatasetPlan, unit_counts: list[SplitCounts]) -> SplitPlan:
     if options.shuffle:
         bucket_bytes = min(options.shard_size // 2 + 1, _BUCKET_BYTES)
         for name, count in sorted(expected.items()):
-            split_plan.buckets[name] = min(count * total.num_bytes // total.rows // bucket_bytes, count) + 1
+            wanted = count * total.num_bytes // total.rows // bucket_bytes
+            split_plan.buckets[name] = (wanted if options.pack else min(wanted, count)) + 1
     return split_plan
 
 
 def _cut(plan: DatasetPlan, total: SplitCounts, split_plan: SplitPlan) -> list[int]:
     """Fill in the cuts, and return the splits' sizes."""
     way = plan.split_by
-    count, what = (total.documents, "documents") if way == "document" else (total.by_split[TRAIN], "rows")
+    count = total.documents if way == "document" else total.by_split[TRAIN]
+    what = "documents" if way == "document" or plan.options.has_documents else "rows"
     sizes = split_sizes([share for _, share in plan.options.split], count, what, may_be_empty=plan.base is not None)
     if way == "group":
         recorded = plan.base.options.get("group_cuts") if plan.base else None

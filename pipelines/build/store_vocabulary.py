@@ -10,8 +10,11 @@ from shardwright.pipelines.dataset.vocabulary import stage_embeddings, stage_voc
 from shardwright.pipelines.engine.job import Artifact, Job
 from shardwright.pipelines.engine.step import Step
 from shardwright.pipelines.text import embeddings, vocabulary_files
+from shardwright.pipelines.text.library_tokenizers import keeps_line_breaks
+from shardwright.schemas.errors import option
 from shardwright.schemas.format.manifest import StoredVocabulary
 from shardwright.schemas.io import storage
+from shardwright.schemas.text.vocabulary import Vocabulary
 
 _STAGED = Artifact("staged-vocabulary", StoredVocabulary)
 
@@ -51,3 +54,13 @@ class StoreVocabulary(Step[DatasetPlan, StoredVocabulary]):
             _STAGED.save(self.job, stored)
         if self.plan.vocabulary and not self.plan.is_inherited:
             self.job.note("vocabulary", vocabulary_files.advice_on(self.plan.vocabulary))
+        if _has_new_vocabulary(self.plan) and self.plan.options.has_documents:
+            self.job.note("documents", _advice_on_documents(self.plan, vocabulary_of(self.job)))
+
+
+def _advice_on_documents(plan: DatasetPlan, vocabulary: Vocabulary | None) -> list[str]:
+    if plan.is_text and not (plan.options.whole_documents or plan.options.documents == "line" or plan.options.unwrap):
+        return [f"Each line is packed as a document. To keep files whole, pass {option('whole_documents', True)}."]
+    if plan.options.pack and vocabulary and not keeps_line_breaks(vocabulary):
+        return [f"This tokenizer drops line breaks. One that keeps all of the text is {option('tokenizer', 'byte')}."]
+    return []

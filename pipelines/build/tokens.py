@@ -16,17 +16,18 @@ import pyarrow.compute as pc
 from shardwright.pipelines.build.count import split_plan_of
 from shardwright.pipelines.build.infer import INFERRED, typed_reader
 from shardwright.pipelines.build.plans import RowPlan
-from shardwright.pipelines.build.source_rows import num_units
+from shardwright.pipelines.build.source_rows import SourceRows, num_units
 from shardwright.pipelines.build.splitting import Splitter
 from shardwright.pipelines.core.ledger import RowLedger
 from shardwright.pipelines.engine import slots
 from shardwright.pipelines.engine.job import Artifact, Job
 from shardwright.pipelines.engine.step import Exchange, Payloads
 from shardwright.pipelines.text import vocabulary_files
-from shardwright.pipelines.text.tokenizing import TokenCounter, TokenEncoder
+from shardwright.pipelines.text.tokenizing import PieceRules, TokenCounter, TokenEncoder
 from shardwright.schemas.errors import ShardwrightError, option
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.kernels import buffers
+from shardwright.schemas.kernels.ndarrays import Ints
 from shardwright.schemas.text.vocabulary import PAD, UNK, Vocabulary
 
 T = TypeVar("T")
@@ -58,7 +59,7 @@ COUNTED = Artifact("vocabulary", CountedTokens)
 
 def vocabulary_of(job: Job[RowPlan]) -> Vocabulary | None:
     """The vocabulary that the job built or was given."""
-    return COUNTED.load(job).vocabulary if job.plan.options.vocab == "auto" else job.plan.vocabulary
+    return COUNTED.load(job).vocabulary if job.plan.options.counts_tokens else job.plan.vocabulary
 
 
 def encoder_for(job: Job[RowPlan]) -> TokenEncoder | None:
@@ -77,12 +78,14 @@ class Partition:
 
 
 class CountTokens(Exchange[RowPlan, RowLedger, Partition]):
+    """Keeps the most frequent tokens. A subclass can count other things, and make another vocabulary of them."""
+
     name, title, receipt_type = "tokens", "Counting tokens", RowLedger
     gather_title, gathered_type = "Summing counts", Partition
 
     @classmethod
     def may_have_tasks(cls, plan: RowPlan) -> bool:
-        return plan.options.vocab == "auto"
+        return plan.options.counts_tokens
 
     def num_tasks(self) -> int:
         return num_units(self.job) if self.may_have_tasks(self.plan) else 0
@@ -97,17 +100,16 @@ class CountTokens(Exchange[RowPlan, RowLedger, Partition]):
         names = [name for name, spec in INFERRED.load(job).schema.features.items() if spec.tokens]
 
         def counter(renew: bool = False) -> TokenCounter:
-            return _kept(job, lambda: TokenCounter(self.plan.options.rules), "count", renew=renew)
+            return _kept(job, lambda: TokenCounter(self.rules()), "count", renew=renew)
 
         counter().clear()  # An attempt that failed in this slot may have left counts.
         for rows in reader.read(task):
             picked = splitter.assign(rows).splits.get(TRAIN, np.zeros(0, np.int64))
-            for name in names:
-                column = rows.typed.columns[name]
-                counter().add(column if len(picked) == len(column) else column.take(picked))
-            if counter().is_full:
-                yield from self._payloads(counter().take())
-                counter(renew=True)
+            for column in _texts(rows, names, picked):
+                counter().add(column)
+                if counter().is_full:
+                    yield from self._payloads(counter().take())
+                    counter(renew=True)
         yield from self._payloads(counter().take())
         return reader.ledger
 
@@ -128,21 +130,46 @@ class CountTokens(Exchange[RowPlan, RowLedger, Partition]):
             if sum(map(len, tables[1:])) > max(_SUMMED_ROWS, len(tables[0])):
                 tables = [_summed(tables)]
         counts = _summed(tables)
-        # A token with a line break in it cannot be a line of the file, so it stays unknown.
-        unusable = pc.or_(
-            pc.is_in(counts["token"], pa.array([PAD, UNK, ""], pa.large_string())),
-            pc.match_substring_regex(counts["token"], "[\r\n]"),
-        )
-        usable = pc.and_not(pc.greater_equal(counts["count"], self.plan.options.min_count), unusable)
-        best = self._most_frequent(counts.filter(usable))
-        seen = pc.sum(counts["count"]).as_py()
+        best, seen = self.most_frequent(self.usable(counts)), pc.sum(counts["count"]).as_py()
         return Partition(best["token"].to_pylist(), best["count"].to_pylist(), len(counts), seen)
 
-    def _most_frequent(self, counts: pa.Table) -> pa.Table:
+    def rules(self) -> PieceRules:
+        return self.plan.options.rules
+
+    @property
+    def _special_tokens(self) -> list[str]:
+        return [PAD, UNK, *filter(None, [self.plan.options.eos])]
+
+    def usable(self, counts: pa.Table) -> pa.Table:
+        # A token with a line break in it cannot be a line of the file, so it stays unknown.
+        unusable = pc.or_(
+            pc.is_in(counts["token"], pa.array([*self._special_tokens, ""], pa.large_string())),
+            pc.match_substring_regex(counts["token"], "[\r\n]"),
+        )
+        return counts.filter(pc.and_not(pc.greater_equal(counts["count"], self.plan.options.min_count), unusable))
+
+    @property
+    def is_limited(self) -> bool:
+        """Whether `most_frequent` may leave any token out."""
+        return self.plan.options.max_size is not None
+
+    def most_frequent(self, counts: pa.Table) -> pa.Table:
         size = self.plan.options.max_size
-        if size and len(counts) > size - 2:
-            return counts.take(pc.select_k_unstable(counts.combine_chunks(), size - 2, _RANKING))
+        if size and len(counts) > (room := size - len(self._special_tokens)):
+            return counts.take(pc.select_k_unstable(counts.combine_chunks(), room, _RANKING))
         return counts.sort_by(_RANKING)
+
+    def vocabulary_from(self, best: pa.Table, distinct: int, seen: int) -> tuple[Vocabulary, list[str]]:
+        """The vocabulary, and notes for the user. `seen` counts all tokens, and not only the best."""
+        options, special = self.plan.options, self._special_tokens
+        if not len(best):
+            cause = f"No token appears {options.min_count:,} times" if seen else "The train split has no tokens"
+            raise ShardwrightError(f"{cause}, so there is no vocabulary. Check the inputs and {option('min_count')}.")
+        counts = buffers.numbers_of(best["count"].combine_chunks()).tolist()
+        counts = [*(seen - sum(counts) if token == UNK else 0 for token in special), *counts]
+        tokens, eos_id = (*special, *best["token"].to_pylist()), len(special) - 1 if options.eos else None
+        vocabulary = Vocabulary(tokens, 0, 1, options.rules, tuple(counts), eos_id=eos_id)
+        return vocabulary, [f"Found {distinct:,} distinct tokens.", *vocabulary_files.advice_on_new(vocabulary)]
 
     def conclude(self) -> None:
         if not self.may_have_tasks(self.plan):
@@ -156,17 +183,18 @@ class CountTokens(Exchange[RowPlan, RowLedger, Partition]):
         best, distinct, seen = schema.empty_table(), 0, 0
         for part in self.gathered():
             best = pa.concat_tables([best, pa.table([part.tokens, part.counts], schema=schema)])
-            best = self._most_frequent(best) if plan.options.max_size else best
+            best = self.most_frequent(best) if self.is_limited else best
             distinct, seen = distinct + part.distinct, seen + part.seen
-        best = self._most_frequent(best)
-        if not len(best):
-            cause = f"No token appears {plan.options.min_count:,} times" if seen else "The train split has no tokens"
-            raise ShardwrightError(f"{cause}, so there is no vocabulary. Check the inputs and {option('min_count')}.")
-        counts = buffers.numbers_of(best["count"].combine_chunks()).tolist()
-        tokens = (PAD, UNK, *best["token"].to_pylist())
-        vocabulary = Vocabulary(tokens, 0, 1, plan.options.rules, (0, seen - sum(counts), *counts))
-        self.job.note("tokens", [f"Found {distinct:,} distinct tokens.", *vocabulary_files.advice_on_new(vocabulary)])
+        vocabulary, notes = self.vocabulary_from(self.most_frequent(best), distinct, seen)
+        self.job.note("tokens", notes)
         COUNTED.save(self.job, CountedTokens(vocabulary, ledger))
+
+
+def _texts(rows: SourceRows, names: list[str], picked: Ints) -> Iterator[pa.Array]:
+    for column in (rows.typed.columns[name] for name in names):
+        yield column if len(picked) == len(column) else column.take(picked)
+    if len(picked):
+        yield from (pa.array([part], pa.large_string()) for part in rows.batch.rest or ())
 
 
 def _summed(tables: list[pa.Table]) -> pa.Table:

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from shardwright.pipelines.build import planning
 from shardwright.pipelines.build.infer import Infer
 from shardwright.pipelines.build.plans import VocabularyPlan
-from shardwright.pipelines.build.tokens import COUNTED, CountTokens
+from shardwright.pipelines.build.subwords import counting_step
+from shardwright.pipelines.build.tokens import COUNTED
 from shardwright.pipelines.build.transform.step import TRANSFORM_STEPS
 from shardwright.pipelines.columns.inference import Inferred
 from shardwright.pipelines.core.request import Request
@@ -14,11 +15,18 @@ from shardwright.pipelines.core.schema import Schema
 from shardwright.pipelines.dataset.identify import Identify
 from shardwright.pipelines.engine.step import FinalStep, Steps
 from shardwright.pipelines.text import vocabulary_files
+from shardwright.schemas.errors import UsageError, option
 
 
 def make_plan(request: Request, folder: Callable[[], str]) -> VocabularyPlan:
-    plan = planning.start_plan(VocabularyPlan, request, request.options, folder)
-    label = request.options.label
+    options, label = request.options, request.options.label
+    if options.tokenizer == "byte":
+        raise UsageError(f"{option('tokenizer', 'byte')} needs no vocabulary. Pass it when you make the dataset.")
+    if options.tokenizer == "bpe" and not vocabulary_files.is_tokenizer_json(request.output):
+        raise UsageError(f"A BPE is written as a tokenizer.json. Give {option('output')} a name that ends in .json.")
+    if options.tokenizer == "bpe" and not (label or options.skip_rows or request.transform):
+        options = options.replace(whole_documents=True)  # Its tokens include line breaks.
+    plan = planning.start_plan(VocabularyPlan, request, options, folder)
     return planning.finish_plan(plan, planning.declared_schema(plan, label, None), label)
 
 
@@ -41,4 +49,10 @@ class WriteVocabulary(FinalStep[VocabularyPlan]):
 
 
 def steps_for(request: Request) -> Steps:
-    return (Identify, *(TRANSFORM_STEPS if request.transform else ()), InferText, CountTokens, WriteVocabulary)
+    return (
+        Identify,
+        *(TRANSFORM_STEPS if request.transform else ()),
+        InferText,
+        counting_step(request.options),
+        WriteVocabulary,
+    )

@@ -16,9 +16,10 @@ _inputs = click.argument("inputs", nargs=-1, metavar="INPUT...")
 @_inputs
 @section(
     "Files",
-    flag("--output", required=True, metavar="FILE", help="The vocabulary file. Its sidecar is written beside it."),
+    flag("--output", required=True, metavar="FILE", help="The vocabulary file, or for a BPE a tokenizer.json."),
     flags.TEXT,
     flag("--label", metavar="COLUMN", help="A column that is not text to count, or `first` for each line's label."),
+    flags.WHOLE_DOCUMENTS,
 )
 @flags.transforming
 @flags.tokens
@@ -30,7 +31,11 @@ def build_vocab(**keywords: Any) -> Iterable[str]:
     from shardwright.pipelines.cli import summary
 
     result = api.build_vocab(**keywords)
-    return summary.vocabulary_summary(result.path) if result.is_finished else []
+    return (
+        summary.vocabulary_summary(result.path, result.size, keywords.get("tokenizer") == "bpe")
+        if result.is_finished
+        else []
+    )
 
 
 @click.command("to-tfrecord", cls=JobCommand)
@@ -54,7 +59,15 @@ def build_vocab(**keywords: Any) -> Iterable[str]:
 )
 @flags.tokens
 @section(
+    "Documents",
+    flags.WHOLE_DOCUMENTS,
+    choice("--documents", "file blank-line line", "What ends a document in plain text (default: file)."),
+    flag("--pack", type=click.IntRange(min=2), metavar="N", help="Pack the documents' tokens into rows of N."),
+    choice("--packing", "concat best-fit", "Cut wherever a row is full (default), or only what is longer than a row."),
+)
+@section(
     "Splits and order",
+    flag("--dedupe", is_flag=True, help="Drop rows whose inputs repeat another's. A held-out row stays, or the first."),
     flag("--split", metavar="NAME=N,...", help="Divide train, as in train=0.8,dev=0.2 or train=rest,dev=5000."),
     choice(
         "--split-by",
@@ -63,7 +76,6 @@ def build_vocab(**keywords: Any) -> Iterable[str]:
     ),
     flag("--stratify", is_flag=True, help="Give each split the same shares of the classes."),
     flag("--group", metavar="COLUMN", help="Keep all rows with the same value in this column in one split."),
-    choice("--documents", "file blank-line line", "What ends a document in plain text (default: file)."),
     flag("--shuffle", is_flag=True, help="Shuffle each split as a whole."),
     flag("--seed", type=int, metavar="N", help="Seed for splitting and shuffling (default: 0)."),
     flag("--shard-size", metavar="SIZE", help="Maximum size of a shard, before compression (default: 128MB)."),

@@ -136,7 +136,12 @@ def report(manifest: str, output: str, sample: int | None) -> None:
     "Vocabulary",
     flag("--vocab", metavar="FILE", help="The vocabulary or tokenizer.json that made the records' ids."),
     flag("--text", multiple=True, metavar="FEATURE", help="A feature that holds those ids."),
-    flags.TOKENIZER,
+    flags.choice(
+        "--tokenizer",
+        "word whitespace char wordpiece",
+        "How the text was split: word (default), whitespace, char, or wordpiece for a BERT vocab.txt.",
+        metavar="NAME",
+    ),
     flags.KEEP_CASE,
 )
 @section(

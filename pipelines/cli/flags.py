@@ -42,11 +42,8 @@ def choice(name: str, values: str, help: str, **settings: Any) -> _FlagSettings:
 SPLIT_INPUTS = flag("--input", "split_inputs", multiple=True, metavar="SPLIT=GLOB", help="Input files for one split.")
 OVERWRITE = flag("--overwrite", is_flag=True, help="Replace a dataset that is already there.")
 TEXT = flag("--text", multiple=True, metavar="COLUMN", help="A column of text, or of lists of tokens, to tokenize.")
-TOKENIZER = choice(
-    "--tokenizer",
-    "word whitespace char wordpiece",
-    "How text is split: word (default), whitespace, char, or wordpiece for a BERT vocab.txt.",
-    metavar="NAME",
+WHOLE_DOCUMENTS = flag(
+    "--whole-documents", is_flag=True, help="Make a row of each document of plain text, with all its whitespace."
 )
 KEEP_CASE = flag("--keep-case", is_flag=True, help="Do not convert text to lower case.")
 RUNNING = "Running (any Beam pipeline option is accepted too)"
@@ -113,10 +110,16 @@ features = section(
 )
 tokens = section(
     "Vocabulary",
-    flag("--max-size", type=click.IntRange(min=3), metavar="N", help="Maximum number of ids, with [PAD] and [UNK]."),
+    flag("--max-size", type=click.IntRange(min=3), metavar="N", help="Maximum number of ids, with special tokens."),
     flag("--min-count", type=_POSITIVE, metavar="N", help="Leave out tokens that appear fewer than N times."),
-    TOKENIZER,
+    choice(
+        "--tokenizer",
+        "word whitespace char byte bpe wordpiece",
+        "How text is split: word (default), whitespace, char, byte, bpe, or wordpiece for a BERT vocab.txt.",
+        metavar="NAME",
+    ),
     KEEP_CASE,
+    flag("--eos", metavar="TOKEN", help="The token that ends each text, such as '<|endoftext|>'."),
 )
 running = section(
     RUNNING, WORKERS, RUNNER, flag("--no-wait", is_flag=True, help="On Dataflow, submit the job and exit.")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from shardwright.schemas.format import naming
 from shardwright.schemas.format.features import Feature
 from shardwright.schemas.format.manifest import Dataset, Manifest
-from shardwright.schemas.format.statistics import Statistics
+from shardwright.schemas.format.statistics import Packing, Statistics
 from shardwright.schemas.formatting import counted, size_text, table
 from shardwright.schemas.io import storage
 
@@ -19,17 +19,20 @@ def schema_summary(path: str) -> Iterator[str]:
     yield from table([(name, str(feature)) for name, feature in read_schema(path).stored_features().items()])
 
 
-def vocabulary_summary(path: str) -> Iterator[str]:
+def vocabulary_summary(path: str, size: int, is_bpe: bool) -> Iterator[str]:
     from shardwright.pipelines.text.vocabulary_files import read_sidecar
 
+    yield f"Wrote {path}"
+    if is_bpe:
+        yield f"  {size:,} ids: the 256 bytes, the merges, and last the end token"
+        return
     sidecar = read_sidecar(path)
     counts, seen = sidecar.counts or (), sidecar.tokens_seen or 0
     covered = seen - (0 if sidecar.unk_id is None else counts[sidecar.unk_id])
-    yield f"Wrote {path}"
     yield from table(
         [
             ("tokens seen", f"{seen:,}"),
-            ("tokens kept", f"{len(counts) - 2:,} distinct, after [PAD] and [UNK]"),
+            ("tokens kept", f"{sum(map(bool, counts[2:])):,} distinct, after [PAD] and [UNK]"),
             ("coverage", f"{covered / seen:.2%} ({seen - covered:,} of the tokens seen are unknown)"),
         ]
     )
@@ -45,7 +48,7 @@ def dataset_summary(dataset: Dataset, max_features: int | None = _MAX_FEATURES) 
                 counted(split.num_examples, "example"),
                 counted(len(split.shards), "shard"),
                 size_text(split.num_bytes),
-                counted(split.num_documents, "document") if split.num_documents else "",
+                counted(split.num_documents, "document") if split.num_documents else _packing_facts(split.packing),
             )
             for name, split in manifest.splits.items()
         ],
@@ -61,7 +64,10 @@ def dataset_summary(dataset: Dataset, max_features: int | None = _MAX_FEATURES) 
         yield f"  ...and {len(names) - len(shown):,} more, which `prep inspect` lists"
     if vocabulary := manifest.vocabulary:
         rules = vocabulary.tokenizer
-        yield f"Vocabulary: {vocabulary.size:,} ids, by the {rules.name} tokenizer{', lower-cased' * rules.lowercase}"
+        facts = [f"{vocabulary.size:,} ids", f"by the {rules.name} tokenizer", *["lower-cased"] * rules.lowercase]
+        if vocabulary.eos_id is not None:
+            facts.append(f"with id {vocabulary.eos_id} after each text")
+        yield f"Vocabulary: {', '.join(facts)}"
         if vectors := vocabulary.embeddings:
             coverage = f"{vectors.found:,} tokens ({vectors.found / vocabulary.size:.1%})"
             yield f"Embeddings: {vectors.dimension:,} wide, with vectors for {coverage}"
@@ -77,6 +83,13 @@ def dataset_summary(dataset: Dataset, max_features: int | None = _MAX_FEATURES) 
     if manifest.rejects:
         more = f" and {counted(len(manifest.rejects) - 1, 'more file')}" if manifest.rejects[1:] else ""
         yield f"Rejects: {dataset.path(manifest.rejects[0])}{more}"
+
+
+def _packing_facts(packing: Packing | None) -> str:
+    if packing is None:
+        return ""
+    held = f"{counted(packing.documents, 'document')}, {counted(packing.tokens, 'token')}"
+    return f"{held}, {counted(packing.cuts, 'cut')}, {packing.padding_share:.2%} padding"
 
 
 def _facts(manifest: Manifest, name: str) -> Iterator[str]:
@@ -100,7 +113,8 @@ def _length_facts(feature: Feature, parts: list[Statistics]) -> Iterator[str]:
         return
     total, records = (sum(part.total for part in lengths), sum(n for part in lengths for _, n in part.histogram))
     shortest, longest = min(part.min for part in lengths), max(part.max for part in lengths)
-    yield f"length {shortest:,} to {longest:,}, mean {total / records:,.1f}"
+    packed = "packed documents of " * bool(feature.spans)
+    yield f"{packed}length {shortest:,} to {longest:,}, mean {total / records:,.1f}"
     if cut := sum(part.truncated for part in lengths):
         yield f"{cut:,} cut"
     if feature.tokens and total:

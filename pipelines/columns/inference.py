@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from shardwright.pipelines.columns import notes
+from shardwright.pipelines.columns import notes, selection
 from shardwright.pipelines.columns.profile import UNSUPPORTED, Occurrence, Profile, ValueSummary
 from shardwright.pipelines.core.names import fold_name
 from shardwright.pipelines.core.options import Options
@@ -47,15 +47,16 @@ class Inferred:
 
 
 def infer(schema: Schema, findings: Findings, options: Options, keeps_lengths: bool = False) -> Inferred:
-    profiles = {name: [_profile(findings, c) for c in spec.columns(name)] for name, spec in schema.features.items()}
-    schema = _with_tokens(schema, profiles, options)
+    schema = _with_tokens(schema, _profiles_of(schema, findings), options)
+    schema, left_out = selection.for_packing(schema) if options.pack else (schema, [])
+    profiles = _profiles_of(schema, findings)
     undecided = [
         profile
         for name, spec in schema.features.items()
         for profile in profiles[name]
         if not (spec.tokens or spec.classes or spec.dtype in ("string", "bytes"))
     ]
-    result = Inferred(schema, options.decimal or _decimal_mark(undecided, findings.delimiters))
+    result = Inferred(schema, options.decimal or _decimal_mark(undecided, findings.delimiters), left_out)
     if result.decimal == "," and not options.decimal:
         result.notes.append("Took the comma as the decimal mark.")
     specs = {name: _complete(name, spec, profiles[name], findings, result) for name, spec in schema.features.items()}
@@ -91,6 +92,10 @@ def _possible_sequences(schema: Schema, profiles: dict[str, list[Profile]]) -> t
         and not profiles[name][0].num_gaps
         and _most_common_shape(profiles[name][0])[:1] == (None,)
     )
+
+
+def _profiles_of(schema: Schema, findings: Findings) -> dict[str, list[Profile]]:
+    return {name: [_profile(findings, c) for c in spec.columns(name)] for name, spec in schema.features.items()}
 
 
 def _profile(findings: Findings, column: str) -> Profile:

@@ -3,10 +3,11 @@
 import fnmatch
 from collections.abc import Callable, Iterable
 
-from shardwright.pipelines.core.names import LABEL, LABEL_POSITIONS, fold_name, outer_names
+from shardwright.pipelines.core.names import IDS, LABEL, LABEL_POSITIONS, fold_name, outer_names
 from shardwright.pipelines.core.options import Options
 from shardwright.pipelines.core.schema import FeatureSpec, Schema, parse_type
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote, suggest
+from shardwright.schemas.formatting import listed
 
 
 def _matches(column: str, pattern: str) -> bool:
@@ -43,7 +44,8 @@ def column_filter(options: Options, schema: Schema | None) -> Callable[[str], bo
     return lambda column: (
         matches_any(column, needed)
         or (
-            (not options.columns or matches_any(column, options.columns))
+            not (options.pack and options.text)
+            and (not options.columns or matches_any(column, options.columns))
             and not any(_matches(column, pattern) for pattern in options.drop)
         )
     )
@@ -114,3 +116,24 @@ def with_options(schema: Schema, options: Options) -> Schema:
             except ValueError:
                 raise UsageError(f"{option_text} conflicts with the other settings of {quote(name)}.") from None
     return schema.replace(features=specs)
+
+
+def for_packing(schema: Schema) -> tuple[Schema, list[str]]:
+    """Keep only the feature of tokens, under the name `ids`. Also returns a note on the features that are left out."""
+    texts = [name for name, spec in schema.features.items() if spec.tokens]
+    if schema.label:
+        raise UsageError(
+            f"{option('pack')} puts several documents in a row, which then has no label. Leave out {option('labels')}, "
+            "or the schema's label."
+        )
+    if len(texts) != 1:
+        raise UsageError(
+            f"{option('pack')} takes one column of text, and there are {len(texts)}. Name one with {option('text')}, "
+            f"or join them in a {option('transform')}."
+        )
+    spec = schema.features[texts[0]]
+    if spec.longest:
+        raise UsageError(f"{option('pack')} loses no token. Remove the length of {quote(texts[0])} from the schema.")
+    others = [quote(name) for name in schema.features if name != texts[0]]
+    notes = [f"Packed rows hold only tokens, so these columns are left out: {listed(others, 8)}."] * bool(others)
+    return Schema(features={IDS: spec.replace(column=spec.columns(texts[0])[0])}), notes

@@ -17,6 +17,7 @@ from shardwright.schemas.format.statistics import (
     MAX_VALUE_COUNTS,
     Lengths,
     Moments,
+    Packing,
     Statistics,
 )
 from shardwright.schemas.kernels import buffers
@@ -109,6 +110,7 @@ class _FeatureStatistics:
         self._extremes: list[int] = []
         self._histogram: collections.Counter[int] = collections.Counter()
         self._moments: _Moments | None = None
+        self._packing: Packing | None = None
         if feature.is_numeric and not feature.tokens and feature.classes is None:
             widths = (self._step_width, *self._step[-1:], 1)
             self._moments = _Moments(next(width for width in widths if width and width <= MAX_MOMENTS))
@@ -131,7 +133,7 @@ class _FeatureStatistics:
             steps = np.diff(offsets) // self._step_width
             steps = steps if mask is None else mask.reshape(len(steps), -1).sum(axis=1)
             self._truncated += int((typed.lengths.get(name, steps) > steps).sum())
-            self._add_lengths(steps if present is None or self._has_gaps else steps[present])
+            self.add_lengths(steps if present is None or self._has_gaps else steps[present])
         self._narrowed += int(np.sum(typed.narrowed.get(name, 0)))
         if feature.tokens and self._unk_id is not None:
             is_unknown = buffers.numbers_of(values) == self._unk_id
@@ -152,6 +154,8 @@ class _FeatureStatistics:
             self._histogram.update(dict(lengths.histogram))
         if self._moments and other.moments:
             self._moments.add_stored(other.moments)
+        if other.packing:
+            self._packing = self._packing + other.packing if self._packing else other.packing
         self._add_counts(other.class_counts if self._is_label else other.value_counts)
 
     def stored(self) -> Statistics:
@@ -171,6 +175,7 @@ class _FeatureStatistics:
         return Statistics(
             missing=self._missing,
             lengths=lengths,
+            packing=self._packing,
             moments=self._moments.stored() if self._moments else None,
             narrowed=self._narrowed or None,
             unknown_tokens=self._unknown if self._feature.tokens else None,
@@ -178,7 +183,7 @@ class _FeatureStatistics:
             value_counts=None if self._is_label else counts,
         )
 
-    def _add_lengths(self, steps: NDArray) -> None:
+    def add_lengths(self, steps: NDArray) -> None:
         if not len(steps):
             return
         self._total += int(steps.sum())
@@ -230,6 +235,10 @@ class SplitStatistics:
     def add_batch(self, typed: FeatureBatch) -> None:
         for name, statistics in self._by_feature.items():
             statistics.add_batch(name, typed)
+
+    def add_lengths(self, name: str, lengths: NDArray) -> None:
+        """For a packed feature, whose records do not show the lengths of its documents."""
+        self._by_feature[name].add_lengths(lengths)
 
     def add_stored(self, others: Iterable[tuple[str, Statistics]]) -> None:
         for name, other in others:

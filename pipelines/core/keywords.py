@@ -33,6 +33,8 @@ def make_request(inputs: Any, output: Any, keywords: Mapping[str, Any]) -> Reque
     fields["labels"] = tuple(_path("labels", path) for path in _one_or_many(given.get("labels", ())))
     if given.get("vocab", "auto") != "auto":
         fields["vocab_file"], given["vocab"] = _path("vocab", given["vocab"]), "given"
+    elif given.get("tokenizer") == "byte":
+        given["vocab"] = "auto"
     values = {name: _option_value(name, given[name]) for name in Options.model_fields if name in given}
     explicit = {name for name, value in values.items() if not isinstance(value, bool) and value != ()}
     try:

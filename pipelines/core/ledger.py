@@ -7,8 +7,8 @@ from shardwright.pipelines.core.source_list import SourceList
 from shardwright.schemas.errors import ShardwrightError, option
 from shardwright.schemas.formatting import counted
 
-DROPPED = "dropped by the transform"
-"""A reason for skipping rows."""
+DROPPED, REPEAT = "dropped by the transform", "repeat"
+"""Two reasons for skipping rows."""
 _MAX_NOTES = 20
 
 

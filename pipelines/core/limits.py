@@ -1,10 +1,13 @@
 """Limits on the input. Each is far above real data, and keeps a wrong file from exhausting memory."""
 
 LINE_BYTES = 256 << 20
-"""The maximum size of a line or a CSV record. The text8 corpus, which is one line, has 100 MB."""
+"""The maximum size of a line, a CSV record or a document that is read at once. text8 is one line of 100 MB."""
 
 RECORD_BYTES = 512 << 20
 """The maximum size of a serialized Example. Protocol buffers allow 2 GiB, but a record is copied a few times."""
+
+PACKED_TOKENS = 1 << 22
+"""The maximum length of a packed row."""
 
 NESTING = 16
 """The maximum depth of lists and objects in a value. A video needs 4."""

@@ -9,13 +9,17 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
+from shardwright.pipelines.core import limits
 from shardwright.schemas.errors import UsageError, option, quote
 from shardwright.schemas.format.manifest import Manifest
 from shardwright.schemas.io.stored import Stored
-from shardwright.schemas.text.tokenizer import Tokenizer
+from shardwright.schemas.text.tokenizer import BYTE_TOKENS, Tokenizer
+from shardwright.schemas.text.vocabulary import END_OF_TEXT, PAD, UNK
 
 SplitShare = int | float | Literal["rest"]
 """The size of a split: a count, a fraction, or whatever the other splits leave."""
+
+TokenizerName = Literal["word", "whitespace", "char", "byte", "bpe", "wordpiece"]
 
 DEFAULT_SHARD_SIZE = 128 << 20
 EXAMPLE_SPLIT = {"train": 0.8, "dev": 0.2}
@@ -37,6 +41,7 @@ class ReadOptions(Stored):
     unwrap: bool = False
     sentences: bool = False
     documents: Literal["file", "blank-line", "line"] = "file"
+    whole_documents: bool = False
     on_bad_row: Literal["stop", "skip"] = "stop"
     max_bad_share: float = Field(default=0.05, ge=0, le=1)
     label: str | None = None
@@ -53,6 +58,8 @@ class FeatureOptions(Stored):
     text: tuple[str, ...] = ()
     max_length: PositiveInt | None = None
     pad_to: PositiveInt | None = None
+    pack: int | None = Field(default=None, ge=2, le=limits.PACKED_TOKENS)
+    packing: Literal["concat", "best-fit"] = "concat"
 
 
 class VocabularyOptions(Stored):
@@ -60,19 +67,22 @@ class VocabularyOptions(Stored):
 
     vocab: Literal["auto", "given"] | None = None
     vocab_format: Literal["tokens", "counts"] | None = None
-    tokenizer: Literal["word", "whitespace", "char", "wordpiece"] | None = None
+    tokenizer: TokenizerName | None = None
     keep_case: bool = False
     max_size: int | None = Field(default=None, ge=3)
     min_count: PositiveInt = 1
+    eos: str | None = None
 
     @property
-    def rules(self) -> Tokenizer:
-        return Tokenizer(name=self.tokenizer or "word", lowercase=not self.keep_case)
+    def counts_tokens(self) -> bool:
+        """Whether the job builds its vocabulary from the text."""
+        return self.vocab == "auto" and self.tokenizer != "byte"
 
 
 class LayoutOptions(Stored):
     """How records are divided into splits and shards, and in what order."""
 
+    dedupe: bool = False
     split: tuple[tuple[str, SplitShare], ...] = ()
     split_by: Literal["row", "stretch", "document"] | None = None
     stratify: bool = False
@@ -95,6 +105,20 @@ class Options(LayoutOptions, VocabularyOptions, FeatureOptions, ReadOptions):
             del recorded["quotes"]  # It was the default, and could not be given.
         return cls.model_validate(recorded)
 
+    @property
+    def has_documents(self) -> bool:
+        """Whether each row is a document, whose whitespace matters."""
+        return self.whole_documents or self.pack is not None
+
+    @property
+    def rules(self) -> Tokenizer:
+        """The tokenizer of a vocabulary that does not state its own."""
+        if self.tokenizer in ("byte", "bpe"):
+            return Tokenizer(name="byte" if self.tokenizer == "byte" else "huggingface", lowercase=False)
+        if self.tokenizer == "char" and self.has_documents:
+            return Tokenizer(name="exact-char", lowercase=False)
+        return Tokenizer(name=self.tokenizer or "word", lowercase=not self.keep_case)  # type: ignore[arg-type]
+
     def non_defaults(self) -> dict:
         """The options that differ from their defaults."""
         return {name: value for name, value in self if value != Options.model_fields[name].default}
@@ -102,16 +126,8 @@ class Options(LayoutOptions, VocabularyOptions, FeatureOptions, ReadOptions):
     def check(self) -> None:
         """Refuse options that contradict each other."""
         self._check_split()
-        auto, from_file = option("vocab", "auto"), option("vocab", "FILE")
-        if self.vocab != "auto" and (self.max_size or self.min_count > 1):
-            raise UsageError(f"{option('max_size')} and {option('min_count')} shape a new vocabulary. Add {auto}.")
-        if not self.vocab and (self.text or self.tokenizer or self.keep_case):
-            raise UsageError(f"Tokens need a vocabulary. Add {auto}, or {from_file}.")
-        if self.vocab == "auto" and self.tokenizer == "wordpiece":
-            raise UsageError(
-                f"{option('tokenizer', 'wordpiece')} uses a model's own vocab.txt, and cannot build one. Leave it "
-                f"out, or pass {from_file}."
-            )
+        self._check_vocabulary()
+        self._check_documents()
         if self.max_length and self.pad_to and self.max_length > self.pad_to:
             raise UsageError(f"{option('pad_to')} cuts longer sequences, so {option('max_length')} cannot exceed it.")
         if self.delimiter is not None and not re.fullmatch(r"[\x01-\x09\x0b\x0c\x0e-!#-~]", self.delimiter):
@@ -122,6 +138,48 @@ class Options(LayoutOptions, VocabularyOptions, FeatureOptions, ReadOptions):
             raise UsageError(
                 f"{option('encoding')} {quote(self.encoding)} is not a text encoding. Try cp1252."
             ) from None
+
+    def _check_vocabulary(self) -> None:
+        auto, from_file = option("vocab", "auto"), option("vocab", "FILE")
+        if not self.counts_tokens and (self.max_size or self.min_count > 1):
+            remedy = "The bytes are fixed, so leave them out" if self.tokenizer == "byte" else f"Add {auto}"
+            raise UsageError(f"{option('max_size')} and {option('min_count')} shape a new vocabulary. {remedy}.")
+        if not self.vocab and (self.pack or self.eos):
+            raise UsageError(
+                f"{option('pack' if self.pack else 'eos')} needs tokens. Add {option('vocab', 'tokenizer.json')}, or "
+                f"{option('tokenizer', 'byte')}, which needs no file."
+            )
+        if not self.vocab and (self.text or self.tokenizer or self.keep_case):
+            raise UsageError(f"Tokens need a vocabulary. Add {auto}, or {from_file}.")
+        if self.vocab != "auto":
+            return
+        if self.tokenizer == "wordpiece":
+            raise UsageError(
+                f"{option('tokenizer', 'wordpiece')} uses a model's own vocab.txt, and cannot build one. Leave it "
+                f"out, or pass {from_file}."
+            )
+        if self.eos is not None and (self.eos in (PAD, UNK, *BYTE_TOKENS) or not re.fullmatch("[!-~]{2,}", self.eos)):
+            raise UsageError(
+                f"{option('eos')} {quote(self.eos)} cannot name a new token. Use two or more ASCII characters with no "
+                f"space, as in {option('eos', END_OF_TEXT)}."
+            )
+        smallest = len(BYTE_TOKENS) + 2 if self.tokenizer == "bpe" else 3 + bool(self.eos)
+        if (self.max_size or smallest) < smallest:
+            raise UsageError(f"{option('max_size')} leaves no room for a new token. Give {smallest} or more.")
+
+    def _check_documents(self) -> None:
+        if self.packing != "concat" and not self.pack:
+            raise UsageError(
+                f"{option('packing')} says how to pack. Add the rows' length, as in {option('pack', 1024)}."
+            )
+        conflicts = [
+            ("pack", ("max_length", "pad_to"), "gives all rows one length and loses no token"),
+            ("pack", ("label", "label_from_name"), "puts several documents in a row, which then has no label"),
+            ("whole_documents", ("unwrap", "sentences", "skip_rows"), "keeps the text as it is"),
+        ]
+        for name, others, reason in conflicts:
+            for other in (other for other in others if getattr(self, name) and getattr(self, other)):
+                raise UsageError(f"{option(name)} {reason}. Leave out {option(other)}.")
 
     def _check_split(self) -> None:
         ways = [option(name) for name in ("stratify", "group", "split_by") if getattr(self, name)]

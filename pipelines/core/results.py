@@ -56,8 +56,8 @@ class VocabularyResult:
     """What `build_vocab` made. It can itself be used as a path, as in `to_tfrecord(..., vocab=result)`.
 
     Attributes:
-        path: The vocabulary's file. Its sidecar lies beside it.
-        size: The number of ids, counting [PAD] and [UNK]. It is 0 if the job has not finished.
+        path: The vocabulary's file. Its sidecar lies beside it, unless it is a tokenizer.json.
+        size: The number of ids, counting special tokens. It is 0 if the job has not finished.
         notes: The job's remarks and warnings.
         is_finished: False if the job was only submitted.
     """

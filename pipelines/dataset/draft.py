@@ -154,7 +154,7 @@ class ManifestDraft:
             rows=RowCounts(
                 read=ledger.read,
                 added=ledger.added if transform else None,
-                written=sum(split.num_examples for split in splits.values()),
+                written=sum(split.num_rows for split in splits.values()),
                 rejected=ledger.rejected,
                 skipped=sum(ledger.skipped.values()),
                 skipped_because=dict(sorted(ledger.skipped.items())),

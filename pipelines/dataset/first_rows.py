@@ -34,7 +34,8 @@ def starts_with(source: Source, options: ReadOptions, first_rows: str) -> bool:
 
 def _digest(source: Source, options: ReadOptions, max_rows: int) -> str | None:
     try:
-        batch = next(filter(len, registry.reader_for(source, ReadContext(options)).read(FileRange(source=0))), None)
+        reader = registry.reader_for(source, ReadContext(options, in_parts=True))
+        batch = next(filter(len, reader.read(FileRange(source=0))), None)
     except storage.StorageError:
         raise
     except ShardwrightError:

@@ -22,6 +22,7 @@ def stage_vocabulary(job: Job, vocabulary: Vocabulary) -> StoredVocabulary:
         size=len(vocabulary.tokens),
         pad_id=vocabulary.pad_id,
         unk_id=vocabulary.unk_id,
+        eos_id=vocabulary.eos_id,
         sidecar=checksums.write_checked(folder, naming.sidecar(name), Sidecar.of(vocabulary).to_json()),
         tokenizer=vocabulary.tokenizer,
         tokenizer_json=copy,

@@ -27,7 +27,7 @@ def _about_classes(manifest: Manifest) -> Iterator[str]:
     if not (balance := figures.class_balance(manifest)) or TRAIN not in manifest.splits:
         return
     label = quote(manifest.label)
-    if len(balance) == 1 and manifest.rows.written > 1:
+    if len(balance) == 1 and manifest.num_examples > 1:
         yield f"The label {label} has only the class {quote(next(iter(balance)))}, so no model can be trained on it."
     if "-1" in balance and not balance["-1"][TRAIN] and len(balance) > 1:
         yield (

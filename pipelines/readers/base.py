@@ -82,6 +82,8 @@ class RowBatch:
     """For a column of class ids, the names that the file gives them."""
     notes: list[str] = field(default_factory=list)
     """The reader's `notes`, in one batch of each file."""
+    rest: Iterator[str] | None = None
+    """If the only row is the start of a long document, its other parts. They must be read before the next batch."""
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -105,6 +107,8 @@ class ReadContext:
     for_transform: bool = False
     """Whether the rows go to a user's function first. Then nested objects are kept whole, and none is refused."""
     is_label_a_partition: bool = False
+    in_parts: bool = False
+    """Whether the caller takes a long document in parts, from its batch's `rest`."""
 
 
 class Reader(ABC):

@@ -71,11 +71,11 @@ class CsvReader(LineReader):
     def join_key(cls, data: bytes, options: ReadOptions) -> object:
         return data.partition(b"\n")[0]
 
-    def read_joined(self, data: bytes, first_lines: Ints) -> list[RowBatch] | None:
+    def read_joined(self, files: list[bytes], first_lines: Ints) -> list[RowBatch] | None:
         if not self.layout.has_header or self.layout.first_line != 1:
             return None
         self._header_lines = first_lines[:-1]
-        return super().read_joined(data, first_lines)
+        return super().read_joined(files, first_lines)
 
     def scan(self, file_range: FileRange) -> RangeScan:
         lines, quoted = self.num_skipped(file_range), (False, True)

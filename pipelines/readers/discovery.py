@@ -103,7 +103,7 @@ def discover(request: Request, options: Options, unpack_folder: Callable[[], str
 def _expected_format(options: Options) -> formats.Expected:
     if options.label or options.text or options.columns or options.drop or options.join:
         return "table"
-    return "text" if options.sentences or options.unwrap or options.vocab else None
+    return "text" if options.sentences or options.unwrap or options.whole_documents or options.vocab else None
 
 
 def _with_formats(sources: list[Source], options: Options) -> tuple[list[Source], list[str]]:

@@ -62,12 +62,12 @@ def to_utf8(chunks: Iterable[bytes], encoding: str) -> Iterator[bytes]:
         yield b"\xff"
 
 
-def decoding_problem(line: bytes, encoding: str | None) -> tuple[str, str] | None:
+def decoding_problem(line: bytes, encoding: str | None, characters_before: int = 0) -> tuple[str, str] | None:
     """The reason why a line is not valid text and the remedy, or None if the line is valid."""
     try:
         line.decode()
     except UnicodeDecodeError as error:
-        character = len(line[: error.start].decode()) + 1
+        character = characters_before + len(line[: error.start].decode()) + 1
         if encoding:
             return f"character {character} is not valid {encoding}", f"Pass the right {option('encoding')}"
         return (

@@ -70,14 +70,14 @@ class LineReader(Reader):
         """Small files that have equal keys may be read as one. None means that this one must be read alone."""
         return ()
 
-    def read_joined(self, data: bytes, first_lines: Ints) -> list[RowBatch] | None:
+    def read_joined(self, files: list[bytes], first_lines: Ints) -> list[RowBatch] | None:
         """Read several files as one, with lines counted from the first. None means that they must be read singly.
 
         Args:
             first_lines: The line at which each file starts, followed by the line after the last.
         """
         _ = self.encoding  # That of the first file.
-        self._joined = data
+        self._joined = b"".join(data if data.endswith(b"\n") else data + b"\n" for data in files)
         whole = FileRange(source=0)
         # A lone carriage return would end a line that `first_lines` does not count.
         if sum(map(len, self.blocks(whole))) != first_lines[-1] - 1:

@@ -78,7 +78,7 @@ def _key_and_bytes(source: Source, context: ReadContext) -> tuple[object, bytes]
     if (key := reader.join_key(data, options)) is None or (encoding or "").startswith("utf"):
         return None, b""
     columns = [name for name, _ in source.partitions]
-    return (source.format, source.split, columns, encoding, key), data if data.endswith(b"\n") else data + b"\n"
+    return (source.format, source.split, columns, encoding, key), data
 
 
 def _read_group(
@@ -87,11 +87,12 @@ def _read_group(
     batches = None
     if len(group) > 1:
         sources = [source for source, _ in group]
-        first_lines = ndarrays.offsets_of(np.array([data.count(b"\n") for _, data in group])) + 1
+        num_lines = [data.count(b"\n") + (not data.endswith(b"\n")) for _, data in group]
+        first_lines = ndarrays.offsets_of(np.array(num_lines)) + 1
         reader = registry.reader_for(sources[0], context)
         assert isinstance(reader, LineReader)
         with contextlib.suppress(ShardwrightError):
-            batches = reader.read_joined(b"".join(data for _, data in group), first_lines)
+            batches = reader.read_joined([data for _, data in group], first_lines)
     if batches is None:
         yield from (FileRange(source=first + place) for place in range(len(group)))
         return

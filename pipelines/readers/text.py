@@ -1,4 +1,4 @@
-"""Plain text. Each line that is not blank is a row, or with the `unwrap` option each run of such lines is."""
+"""Plain text. A row is a line that is not blank. The options can make it a run of such lines, or a whole file."""
 
 from collections.abc import Iterator
 
@@ -11,11 +11,13 @@ from shardwright.pipelines.core.names import FASTTEXT_PREFIX, IDS, LABEL, TEXT
 from shardwright.pipelines.core.options import ReadOptions
 from shardwright.pipelines.core.schema import FeatureSpec, Schema
 from shardwright.pipelines.core.sources import FileRange
+from shardwright.pipelines.readers import whole_documents
 from shardwright.pipelines.readers.base import FIX_THE_ROW, BadRow, RowBatch
 from shardwright.pipelines.readers.line_blocks import LineBlock
 from shardwright.pipelines.readers.lines import LineReader
 from shardwright.schemas.errors import ShardwrightError, UsageError, option
 from shardwright.schemas.kernels import buffers
+from shardwright.schemas.kernels.ndarrays import Ints
 
 _LEADING = "first"
 """The value of the `label` option that makes each line's first word its label."""
@@ -33,16 +35,26 @@ class TextReader(LineReader):
                 f"Plain text has no columns for {option('label')}. If each line starts with its label, pass "
                 f"{option('label', _LEADING)}. Otherwise use {option('labels')} or {option('label_from_name')}."
             )
+        if options.label == _LEADING and _has_whole_files(options):
+            raise UsageError(
+                f"{option('label', _LEADING)} takes a label from each line, and each row here is a whole file. Use "
+                f"{option('label_from_name')} instead."
+            )
         ids = FeatureSpec(dtype="int64", shape=(None,), column=TEXT, tokens=True, missing="never")
         features = {IDS: ids} if tokenized else {TEXT: FeatureSpec(dtype="string", shape=(), missing="never")}
         return Schema(label=label and LABEL, features=features | ({LABEL: FeatureSpec()} if label else {}))
 
     def extent(self) -> int:
-        return 1 if self.options.unwrap else super().extent()
+        return 1 if _has_paragraphs(self.options) or _has_whole_files(self.options) else super().extent()
 
     @classmethod
     def join_key(cls, data: bytes, options: ReadOptions) -> object:
-        return None if options.unwrap else ()
+        return None if _has_paragraphs(options) else ()
+
+    def read_joined(self, files: list[bytes], first_lines: Ints) -> list[RowBatch] | None:
+        if _has_whole_files(self.options):
+            return whole_documents.read_small_documents(files, self.encoding, first_lines[:-1])
+        return super().read_joined(files, first_lines)
 
     def notes(self) -> list[str]:
         if self.options.label == _LEADING or not self._starts_with_label:
@@ -51,8 +63,10 @@ class TextReader(LineReader):
         return [*super().notes(), f"lines start with {FASTTEXT_PREFIX}, and that is kept as text. {advice}"]
 
     def batches(self, file_range: FileRange) -> Iterator[RowBatch]:
+        if _has_whole_files(self.options):
+            return iter([whole_documents.read_document(self)])
         lines = map(self._lines, self.blocks(file_range))
-        batches = self._unwrapped(lines) if self.options.unwrap else lines
+        batches = self._paragraphs(lines) if _has_paragraphs(self.options) else lines
         if self.options.label != _LEADING:
             return batches
         return (_with_leading_labels(batch, self.marks_labels) for batch in batches)
@@ -61,30 +75,40 @@ class TextReader(LineReader):
         self._starts_with_label |= block.shown(0).startswith(FASTTEXT_PREFIX)
         return self.text_batch(block, TEXT)
 
-    def _unwrapped(self, batches: Iterator[RowBatch]) -> Iterator[RowBatch]:
+    def _paragraphs(self, batches: Iterator[RowBatch]) -> Iterator[RowBatch]:
         """Join lines into paragraphs. A batch's last paragraph may continue in the next batch, so it is held back."""
         pending, positions = pa.array([], pa.large_string()), np.zeros(0, np.int64)
+        unwraps = self.options.unwrap
+        separator, cause = (" ", option("unwrap")) if unwraps else ("\n", option("documents", "blank-line"))
         for batch in batches:
-            lines = pa.concat_arrays([pending, pc.ascii_trim_whitespace(batch.columns[TEXT])])
+            lines = batch.columns[TEXT]
+            lines = pa.concat_arrays([pending, pc.ascii_trim_whitespace(lines) if unwraps else lines])
             positions = np.concatenate([positions, batch.positions])
             starts = np.flatnonzero(np.diff(positions, prepend=-1) > 1) if len(lines) else np.zeros(1, np.int64)
-            batch.columns[TEXT], batch.positions = _join_lines(lines, starts), positions[starts[:-1]]
+            batch.columns[TEXT], batch.positions = _join_lines(lines, starts, separator), positions[starts[:-1]]
             yield batch
             pending, positions = lines.slice(starts[-1]), positions[starts[-1] :]
             if pending.nbytes > limits.LINE_BYTES:
                 raise ShardwrightError(
                     f"{self.source.shown}:{positions[0]}: no blank line follows within "
-                    f"{limits.megabytes(limits.LINE_BYTES)}. Put one between paragraphs, or leave out "
-                    f"{option('unwrap')}."
+                    f"{limits.megabytes(limits.LINE_BYTES)}. Put one between paragraphs, or leave out {cause}."
                 )
         if len(pending):
-            yield RowBatch({TEXT: _join_lines(pending, np.array([0, len(pending)]))}, positions[:1])
+            yield RowBatch({TEXT: _join_lines(pending, np.array([0, len(pending)]), separator)}, positions[:1])
 
 
 class FastTextReader(TextReader):
     """Text whose labels are marked, so that a line with no mark has no label."""
 
     marks_labels = True
+
+
+def _has_whole_files(options: ReadOptions) -> bool:
+    return options.whole_documents and options.documents == "file"
+
+
+def _has_paragraphs(options: ReadOptions) -> bool:
+    return options.unwrap or (options.whole_documents and options.documents == "blank-line")
 
 
 def _with_leading_labels(batch: RowBatch, are_marked: bool) -> RowBatch:
@@ -113,5 +137,5 @@ def _with_leading_labels(batch: RowBatch, are_marked: bool) -> RowBatch:
     return batch
 
 
-def _join_lines(lines: pa.Array, offsets: np.ndarray) -> pa.Array:
-    return pc.binary_join(buffers.lists_from(lines, offsets), pa.scalar(" ", lines.type))
+def _join_lines(lines: pa.Array, offsets: np.ndarray, separator: str) -> pa.Array:
+    return pc.binary_join(buffers.lists_from(lines, offsets), pa.scalar(separator, lines.type))

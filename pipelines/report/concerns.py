@@ -7,11 +7,12 @@ import numpy as np
 
 from shardwright.pipelines.dataset import figures
 from shardwright.pipelines.report.sampling import Sample
-from shardwright.schemas.errors import quote
+from shardwright.schemas.errors import option, quote
 from shardwright.schemas.format.manifest import Manifest
 from shardwright.schemas.formatting import counted, listed
 
 _MAX_NAMES = 8
+_DEDUPE = f"To drop exact repeats, prepare the dataset with {option('dedupe', True)}."
 
 
 def find(manifest: Manifest, samples: dict[str, Sample]) -> list[str]:
@@ -34,11 +35,12 @@ def _leaks(manifest: Manifest, samples: dict[str, Sample]) -> Iterator[str]:
             f"{'is' if len(shared) == 1 else 'are'} also in {first_split}{', ignoring labels' * bool(manifest.label)}: "
             f"{second_split}[{second.positions[shared[0]]}] equals {first_split}[{duplicate_of}]."
             + ("" if is_exact else " Only samples were compared.")
+            + ("" if manifest.adopted or manifest.options.get("dedupe") else f" {_DEDUPE}")
         )
 
 
 def _constants(manifest: Manifest, samples: dict[str, Sample]) -> Iterator[str]:
-    if manifest.rows.written == 1:
+    if manifest.num_examples == 1:
         return
     names = []
     for name in manifest.main_features:

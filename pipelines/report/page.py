@@ -82,7 +82,7 @@ class _Page:
         return [name for at, name in enumerate(self._all_names) if at < count or name == self._manifest.label]
 
     def render(self, warnings: list[str]) -> str:
-        title, total = storage.name(storage.absolute(self._dataset.folder)), self._manifest.rows.written
+        title, total = storage.name(storage.absolute(self._dataset.folder)), self._manifest.num_examples
         sampled = (
             f"From a sample of {self._num_sampled:,} of the {total:,} records." if self._num_sampled < total else ""
         )
@@ -265,7 +265,7 @@ class _Page:
             yield _card(None, bars, _omission_note(_MAX_FEATURES, len(rows), "features with missing values"))
         if absent := sorted(absent_counts(manifest).items(), key=lambda item: -item[1]):
             yield _card(
-                "Records without the feature", _ranking("feature", absent[:_MAX_FEATURES], manifest.rows.written)
+                "Records without the feature", _ranking("feature", absent[:_MAX_FEATURES], manifest.num_examples)
             )
         if not rows and not absent:
             yield _card(None, "None.")

@@ -9,6 +9,7 @@ import apache_beam as beam
 from apache_beam.transforms.window import GlobalWindows
 
 from shardwright.pipelines.core.keywords import FilePath, Names, Transforms, make_request
+from shardwright.pipelines.core.options import TokenizerName
 from shardwright.pipelines.core.request import check_split_name
 from shardwright.pipelines.engine import graph
 from shardwright.pipelines.runners import dataflow, remote
@@ -49,13 +50,17 @@ class WriteDataset(beam.PTransform):
         text: Names | None = None,
         max_length: int | None = None,
         pad_to: int | None = None,
+        eos: str | None = None,
+        pack: int | None = None,
+        packing: Literal["concat", "best-fit"] | None = None,
         vocab: FilePath | None = None,
         vocab_format: Literal["tokens", "counts"] | None = None,
         embeddings: FilePath | None = None,
         max_size: int | None = None,
         min_count: int | None = None,
-        tokenizer: Literal["word", "whitespace", "char", "wordpiece"] | None = None,
+        tokenizer: TokenizerName | None = None,
         keep_case: bool = False,
+        dedupe: bool = False,
         split: Mapping[str, int | float | Literal["rest"]] | None = None,
         stratify: bool = False,
         group: str | None = None,

@@ -1,25 +1,14 @@
 """Interning pieces of text in a compiled hash table, which gives each distinct piece an index.
 
-A piece is a run of text between whitespace. Finding the pieces, hashing them and looking them up are separate loops.
-That way no loop branches on a piece's length, and each slot is already in the CPU's cache when it is needed.
+Finding the pieces, hashing them and looking them up are separate loops. That way no loop branches on a piece's length,
+and each slot is already in the CPU's cache when it is needed.
 """
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shardwright.pipelines.core.utf8 import SPACES, character_at, is_in
-from shardwright.schemas.kernels.compiled import (
-    STRIDE,
-    bytes_below,
-    bytes_equal,
-    compiled,
-    copy_bytes,
-    count_bits,
-    inlined,
-    load_word,
-    prefetch,
-    trailing_zeros,
-)
+from shardwright.pipelines.text import pieces
+from shardwright.schemas.kernels.compiled import compiled, copy_bytes, inlined, load_word, prefetch
 from shardwright.schemas.kernels.ndarrays import Bytes, Ints
 
 Indices = NDArray[np.int32]
@@ -32,7 +21,8 @@ and its index plus 1 in four bytes.
 _KEY_BYTES = 11
 _KEY_BITS, _SIZE_SHIFT = np.uint64(0xFFFFFFFF), np.uint64(8 * (_KEY_BYTES - 8))
 
-_SPACE = 0x20
+_END = 0xFF
+"""Follows each interned piece. UTF-8 never has this byte."""
 _ONE, _HALF_WORD_BITS = np.uint64(1), np.uint64(32)
 _PREFIX_MASKS = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
 _SIZES = np.arange(256, dtype=np.uint64)
@@ -41,16 +31,16 @@ _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _INITIAL_SLOTS = 1 << 12
 _PREFETCH_COUNT = 256
 """This many pieces are hashed, and their slots prefetched, before the first of them is looked up."""
-_PADDING = 2 * STRIDE
 
 
 class PieceTable:
     """The distinct pieces seen so far, indexed in order of first appearance."""
 
-    def __init__(self) -> None:
+    def __init__(self, keeps_whitespace: bool = False) -> None:
+        self._find = pieces.with_whitespace if keeps_whitespace else pieces.between_whitespace
         self._slots = np.zeros((_INITIAL_SLOTS, 2), np.uint64)
         self._starts = np.zeros(_INITIAL_SLOTS // 2 + 1, np.int64)
-        self._text = np.zeros(_PADDING, np.uint8)
+        self._text = np.zeros(pieces.PADDING, np.uint8)
         self.count = 0
 
     @property
@@ -59,9 +49,8 @@ class PieceTable:
 
     def intern(self, data: Bytes, rows: Ints) -> tuple[Indices, Ints]:
         """Return the index of every piece in some strings, and the offset of each string's first piece among them."""
-        text = _join_with_spaces(data, rows)
-        edges, offsets = _find_pieces(text, rows)
-        if len(self._text) < (needed := self.num_bytes + len(text)):
+        text, edges, offsets = self._find(data, rows)
+        if len(self._text) < (needed := self.num_bytes + len(text) + len(edges) // 2):
             self._text = np.concatenate([self._text[: self.num_bytes], np.empty(needed, np.uint8)])
         indices, done = np.empty(len(edges) // 2, np.int32), 0
         while True:
@@ -75,53 +64,8 @@ class PieceTable:
 
     def strings(self, first: int, stop: int) -> list[str]:
         """The text of the pieces whose indices are at least `first` and below `stop`."""
-        return self._text[self._starts[first] : self._starts[min(stop, self.count)]].tobytes().decode().split(" ")[:-1]
-
-
-@compiled
-def _join_with_spaces(data: Bytes, rows: Ints) -> Bytes:
-    """Concatenate the strings with a space after each, and replace every byte of whitespace by a space."""
-    size = rows[-1] - rows[0] + len(rows) - 1
-    text = np.full(size + _PADDING, _SPACE, np.uint8)
-    for row in range(len(rows) - 1):
-        copy_bytes(text, rows[row] - rows[0] + row, data, rows[row], rows[row + 1] - rows[row])
-    for block in range(0, size, STRIDE):
-        candidates = bytes_below(text, block, _SPACE)
-        while candidates:
-            at = block + trailing_zeros(candidates)
-            candidates &= candidates - _ONE
-            if text[at] & 0xC0 != 0x80:  # The first byte of a character.
-                code, following = character_at(text, at)
-                if is_in(SPACES, code):
-                    for byte in range(at, following):
-                        text[byte] = _SPACE
-    return text
-
-
-@compiled
-def _find_pieces(text: Bytes, rows: Ints) -> tuple[NDArray[np.uint32], Ints]:
-    """The start and end offsets of the pieces, interleaved, and the position of each row's first piece."""
-    blocks = (len(text) - _PADDING) // STRIDE + 1
-    edges = np.empty(len(text), np.uint32)
-    edge_bits, edges_before = np.empty(blocks, np.uint64), np.empty(blocks, np.int64)
-    count, before = 0, np.uint64(0)
-    for block in range(blocks):
-        non_space = ~bytes_equal(text, block * STRIDE, _SPACE)
-        changes = non_space ^ (non_space << _ONE | before)
-        before = non_space >> np.uint64(STRIDE - 1)
-        edge_bits[block], edges_before[block] = changes, count
-        at, count = count, count + count_bits(changes)
-        # One round of 32 is nearly always enough. The next block overwrites any surplus entries.
-        while at < count:
-            for step in range(32):
-                edges[np.uint64(at + step)] = block * STRIDE + trailing_zeros(changes)
-                changes &= changes - _ONE
-            at += 32
-    offsets = np.empty(len(rows), np.int64)
-    for row in range(len(rows)):
-        block, bit = divmod(rows[row] - rows[0] + row, STRIDE)
-        offsets[row] = (edges_before[block] + count_bits(edge_bits[block] & ((_ONE << np.uint64(bit)) - _ONE))) // 2
-    return edges[:count], offsets
+        text = self._text[self._starts[first] : self._starts[min(stop, self.count)]].tobytes()
+        return text.decode(errors="surrogateescape").split(chr(0xDC00 + _END))[:-1]
 
 
 @inlined
@@ -201,8 +145,9 @@ def _intern(
                     break
                 slot = (slot + _ONE) & np.uint64(len(slots) - 1)
             if not slots[slot, 1]:
-                copy_bytes(text, starts[count], data, start, stop - start + 1)  # This includes the trailing space.
+                copy_bytes(text, starts[count], data, start, stop - start)
                 starts[count + 1] = starts[count] + stop - start + 1
+                text[starts[count + 1] - 1] = _END
                 count += 1
                 slots[slot, 0], slots[slot, 1] = first, second | np.uint64(count) << _HALF_WORD_BITS
             indices[piece] = (slots[slot, 1] >> _HALF_WORD_BITS) - _ONE

@@ -6,17 +6,17 @@ import json
 from shardwright.pipelines.core.options import VocabularyOptions
 from shardwright.pipelines.core.sources import Source
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote
-from shardwright.schemas.text.tokenizer import Tokenizer
-from shardwright.schemas.text.vocabulary import PAD_NAMES, Vocabulary, parse_tokenizer_json
+from shardwright.schemas.text.tokenizer import PIECE, Tokenizer
+from shardwright.schemas.text.vocabulary import END_OF_TEXT, PAD_NAMES, Vocabulary, parse_tokenizer_json
 
-_END_NAMES = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>")
+_END_NAMES = (END_OF_TEXT, "<|end_of_text|>", "</s>", "<eos>")
 """A model with no padding token is usually padded with its end token."""
 _BERT_SPECIAL_TOKENS = ("[CLS]", "[SEP]", "[MASK]")
 
 
 def from_tokenizer_json(source: Source, text: str, options: VocabularyOptions) -> Vocabulary:
     """No id is added, so that every id has a row in a pretrained model's table."""
-    if options.tokenizer or options.keep_case:
+    if options.tokenizer not in (None, "bpe") or options.keep_case:
         raise UsageError(
             f"{source.shown} defines its own tokenizer. Leave out {option('tokenizer')} and {option('keep_case')}."
         )
@@ -41,6 +41,38 @@ def from_tokenizer_json(source: Source, text: str, options: VocabularyOptions) -
     pad_id = next((ids[name] for name in names if name in ids), 0)
     unk_id = ids.get(model.get("unk_token"), model.get("unk_id"))
     return Vocabulary(tokens, pad_id, unk_id, Tokenizer(name="huggingface", lowercase=False), tokenizer_json=text)
+
+
+def works_piece_by_piece(tokenizer_json: str) -> bool:
+    """Whether a text's ids are sure to be those of its pieces, as `pieces.with_whitespace` cuts them.
+
+    GPT-2's pattern never joins whitespace to the text before it. So this holds for the tokenizers that split by that
+    pattern, and that add or change nothing at either end of a text.
+    """
+    settings = json.loads(tokenizer_json)
+    *earlier, splitting = _stages(settings.get("pre_tokenizer"), "pretokenizers") or [{"type": None}]
+    added = settings.get("added_tokens") or ()
+    return (
+        splitting["type"] == "ByteLevel"
+        and splitting.get("use_regex", True)
+        and splitting.get("add_prefix_space") is False
+        and all(stage["type"] == "Digits" for stage in earlier)
+        and not settings.get("normalizer")
+        and all(stage["type"] == "ByteLevel" for stage in _stages(settings.get("post_processor"), "processors"))
+        and all(PIECE.fullmatch(token["content"]) and not (token["lstrip"] or token["rstrip"]) for token in added)
+        and (settings.get("truncation") or {}).get("direction", "Right") == "Right"
+    )
+
+
+def _stages(setting: dict | None, key: str) -> list[dict]:
+    return setting.get(key, [setting]) if setting else []
+
+
+def keeps_line_breaks(vocabulary: Vocabulary) -> bool:
+    """Whether a text's ids show where its lines end."""
+    if not vocabulary.tokenizer_json:
+        return vocabulary.tokenizer.keeps_whitespace
+    return "\n" in vocabulary.decode(vocabulary.encode("a\nb"))
 
 
 def as_wordpiece(vocabulary: Vocabulary) -> Vocabulary:

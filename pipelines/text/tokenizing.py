@@ -1,22 +1,22 @@
 """The fast path from text to token ids: intern the pieces, tokenize each distinct piece once, and gather.
 
-A piece is a run of text between whitespace. The pieces are tokenized by the plain definition in
-`schemas.text.tokenizer`, so the two cannot disagree.
+The pieces are tokenized by the plain definition: the rules in `schemas.text.tokenizer`, or Hugging Face's library.
 """
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardwright.pipelines.text.interning import Indices, PieceTable
+from shardwright.pipelines.text.library_tokenizers import works_piece_by_piece
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote
 from shardwright.schemas.kernels import buffers, ndarrays
 from shardwright.schemas.kernels.compiled import compiled, prefetch
 from shardwright.schemas.kernels.ndarrays import Ints
-from shardwright.schemas.text.tokenizer import Tokenizer
 from shardwright.schemas.text.vocabulary import Vocabulary
 
 _MAX_PIECES = 1_000_000
@@ -27,19 +27,51 @@ _MAX_COUNTER_TOKENS = 400_000
 _TOKENIZE_BATCH_PIECES = 10_000
 _PREFETCH_DISTANCE = 32
 """A piece's entry is prefetched into the CPU's cache this many pieces before it is needed."""
+_SHORT_ENCODING = 32
+"""Fewer ids than this are copied faster through a list than through an array."""
+_CONTEXT_CHARACTERS = 200
+"""A part of a long text is tokenized after this much of the part before it."""
+
+
+class PieceRules(Protocol):
+    """Rules that tokenize each piece of a text alone, as `Tokenizer` does."""
+
+    @property
+    def keeps_whitespace(self) -> bool: ...
+
+    @property
+    def separator(self) -> str | None: ...
+
+    def tokenize_pieces(self, pieces: list[str]) -> list[list[str]]: ...
 
 
 class _PieceCache:
-    """Caches the token ids of each piece seen so far. `to_ids` maps tokens to their ids."""
+    """Caches the token ids of each piece seen so far.
 
-    def __init__(self, tokenizer: Tokenizer, to_ids: Callable[[list[str]], Iterable[int]]) -> None:
-        self._tokenizer, self._to_ids = tokenizer, to_ids
-        self._pieces = PieceTable()
+    Args:
+        encode: Gives the number of tokens in each of some pieces, and all their ids.
+        separator_id: The id of the token that goes between two pieces of a row, or -1 if there is none.
+    """
+
+    def __init__(
+        self, encode: Callable[[list[str]], tuple[Ints, Ints]], keeps_whitespace: bool, separator_id: int = -1
+    ) -> None:
+        self._encode, self.separator_id = encode, separator_id
+        self._pieces = PieceTable(keeps_whitespace)
         self.entries = np.zeros((0, 4), np.int32)
         """For each piece: its number of tokens, its first two ids, and the offset of all its ids in `tokens`."""
         self.tokens, self._num_tokens = np.zeros(0, np.int32), 0
-        self.separator_id = next(iter(to_ids([tokenizer.separator]))) if tokenizer.separator else -1
-        """The id of the token that goes between two pieces of a row, or -1 if there is none."""
+
+    @classmethod
+    def of(cls, rules: PieceRules, to_ids: Callable[[list[str]], Iterable[int]]) -> "_PieceCache":
+        """`to_ids` maps tokens to their ids."""
+
+        def encode(pieces: list[str]) -> tuple[Ints, Ints]:
+            tokenized = rules.tokenize_pieces(pieces)
+            ids = to_ids(list(itertools.chain.from_iterable(tokenized)))
+            return np.fromiter(map(len, tokenized), np.int64), np.fromiter(ids, np.int64)
+
+        return cls(encode, rules.keeps_whitespace, next(iter(to_ids([rules.separator]))) if rules.separator else -1)
 
     @property
     def is_full(self) -> bool:
@@ -50,16 +82,12 @@ class _PieceCache:
         num_cached = self._pieces.count
         pieces, offsets = self._pieces.intern(*buffers.string_buffers(strings))
         for first in range(num_cached, self._pieces.count, _TOKENIZE_BATCH_PIECES):
-            self._add_entries(
-                first, self._tokenizer.tokenize_pieces(self._pieces.strings(first, first + _TOKENIZE_BATCH_PIECES))
-            )
+            self._add_entries(first, *self._encode(self._pieces.strings(first, first + _TOKENIZE_BATCH_PIECES)))
         return pieces, offsets
 
-    def _add_entries(self, num_cached: int, tokenized: list[list[str]]) -> None:
-        counts = np.fromiter(map(len, tokenized), np.int32)
-        ids = np.fromiter(self._to_ids(list(itertools.chain.from_iterable(tokenized))), np.int32)
-        firsts = ndarrays.offsets_of(counts)[:-1]
-        entries: list[np.ndarray] = [counts, ids[firsts], ids[firsts + (counts > 1)], firsts + self._num_tokens]
+    def _add_entries(self, num_cached: int, counts: Ints, ids: Ints) -> None:
+        firsts, padded = ndarrays.offsets_of(counts)[:-1], np.pad(ids, (0, 2))
+        entries = [counts, padded[firsts], padded[firsts + 1], firsts + self._num_tokens]
         self.entries = _extended(self.entries, num_cached, np.stack(entries, axis=1))
         self.tokens = _extended(self.tokens, self._num_tokens, ids)
         self._num_tokens += len(ids)
@@ -110,9 +138,15 @@ class TokenEncoder:
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
-        self._cache = _PieceCache(vocabulary.tokenizer, self._to_ids)
+        self._has_pieces = not vocabulary.tokenizer_json or works_piece_by_piece(vocabulary.tokenizer_json)
+        self._cache = self._new_cache()
         self._ids_per_piece = 2
         """The ids to allocate for each piece. It adapts to the last batch, so that few batches are gathered twice."""
+
+    def _new_cache(self) -> _PieceCache:
+        if not self.vocabulary.tokenizer_json:
+            return _PieceCache.of(self.vocabulary.tokenizer, self._to_ids)
+        return _PieceCache(lambda pieces: _joined(self.vocabulary.library_encodings(pieces)), keeps_whitespace=True)
 
     def _to_ids(self, tokens: list[str]) -> Iterable[int]:
         ids, unk_id = self.vocabulary.ids, self.vocabulary.unk_id
@@ -131,15 +165,41 @@ class TokenEncoder:
         if pa.types.is_large_list(array.type):
             tokens, indices, offsets = _dictionary_encode(array)
             ids = buffers.lists_from(np.fromiter(self._to_ids(tokens), np.int64)[indices], offsets)
-        elif self.vocabulary.tokenizer_json:
+        elif self.vocabulary.tokenizer.name == "byte":
+            data, offsets = buffers.string_buffers(array)
+            ids = buffers.lists_from(data[offsets[0] : offsets[-1]].astype(np.int64), offsets - offsets[0])
+        elif not self._has_pieces:
             return self._by_huggingface(array.to_pylist(), max_length)
         else:
             ids = self._by_pieces(array)
         return ids, np.diff(ids.offsets.to_numpy())
 
+    def encode_parts(self, parts: Iterable[str]) -> Iterator[Ints]:
+        """The ids of one long text, which comes in parts that were cut before whitespace where there was any."""
+        closing, context = self._closing_ids(), ""
+        for part in parts:
+            ids, known = (self._ids_of(text, len(closing)) for text in (context + part, context))
+            if context and np.array_equal(ids[: len(known)], known):
+                ids = ids[len(known) :]
+            elif context:  # A token would span the cut.
+                ids = self._ids_of(part, len(closing))[len(self._ids_of("", len(closing))) :]
+            yield ids
+            context = part[-_CONTEXT_CHARACTERS:]
+        yield closing
+
+    def _closing_ids(self) -> Ints:
+        """The special tokens that the tokenizer puts after every text."""
+        special, whole = self._ids_of("", 0), self._ids_of("a", 0)
+        opening = next((at for at, (one, other) in enumerate(zip(special, whole)) if one != other), len(special))  # noqa: B905
+        return special[opening:]
+
+    def _ids_of(self, text: str, num_closing: int) -> Ints:
+        ids = buffers.numbers_of(self.encode(pa.array([text], pa.large_string()))[0].values)
+        return ids[: len(ids) - num_closing]
+
     def _by_pieces(self, array: pa.Array) -> pa.Array:
         if self._cache.is_full:
-            self._cache = _PieceCache(self.vocabulary.tokenizer, self._to_ids)
+            self._cache = self._new_cache()
         cache = self._cache
         pieces, rows = cache.pieces_of(array)
         ids, offsets = np.empty(self._ids_per_piece * len(pieces) + 2, np.int64), np.zeros(len(rows), np.int64)
@@ -149,11 +209,11 @@ class TokenEncoder:
         return buffers.lists_from(ids[: offsets[-1]], offsets)
 
     def _by_huggingface(self, texts: list[str], max_length: int | None) -> tuple[pa.Array, Ints]:
-        rows = self.vocabulary.library_ids(texts)
+        rows = self.vocabulary.library_encodings(texts)
         lengths = np.fromiter(map(len, rows), np.int64)
         if max_length and (long := np.flatnonzero(lengths > max_length).tolist()):
             for row, cut in zip(
-                long, self.vocabulary.library_ids([texts[row] for row in long], max_length), strict=True
+                long, self.vocabulary.library_encodings([texts[row] for row in long], max_length), strict=True
             ):
                 rows[row] = cut
             if (num_special := len(self.vocabulary.encode(""))) >= max_length:
@@ -161,8 +221,17 @@ class TokenEncoder:
                     f"The tokenizer adds {num_special} special tokens to each text, so a length of {max_length} leaves "
                     f"no room for the text. Raise {option('max_length')} or {option('pad_to')}."
                 )
-        ids = np.concatenate([np.zeros(0, np.int64), *rows], dtype=np.int64, casting="unsafe")
-        return buffers.lists_from(ids, ndarrays.offsets_of(np.fromiter(map(len, rows), np.int64))), lengths
+        counts, ids = _joined(rows)
+        return buffers.lists_from(ids, ndarrays.offsets_of(counts)), lengths
+
+
+def _joined(encodings: list) -> tuple[Ints, Ints]:
+    """The lengths of the library's encodings, and all their ids."""
+    counts = np.fromiter(map(len, encodings), np.int64)
+    if counts.sum() < _SHORT_ENCODING * len(counts):
+        return counts, np.fromiter(itertools.chain.from_iterable(each.ids for each in encodings), np.int64)
+    arrays = [np.from_dlpack(each.ids_dlpack) for each in encodings]
+    return counts, np.concatenate([np.zeros(0, np.int64), *arrays], dtype=np.int64)
 
 
 @compiled
@@ -189,9 +258,9 @@ class TokenCounter:
     It counts pieces, and converts those counts to counts of tokens only in `take`.
     """
 
-    def __init__(self, tokenizer: Tokenizer) -> None:
+    def __init__(self, rules: PieceRules) -> None:
         self._ids: dict[str, int] = {}
-        self._cache = _PieceCache(tokenizer, self._to_ids)
+        self._cache = _PieceCache.of(rules, self._to_ids)
         self._counts, self._piece_counts = np.zeros(0, np.int64), np.zeros(0, np.int64)
 
     @property

@@ -1,18 +1,20 @@
 """Reading and writing vocabulary files, including other tools'. Ids are line numbers, and are never shifted."""
 
+import dataclasses
+import json
 import re
 from collections.abc import Sequence
 
-from shardwright.pipelines.core.options import ReadOptions, VocabularyOptions
+from shardwright.pipelines.core.options import Options, ReadOptions
 from shardwright.pipelines.core.sources import Source
 from shardwright.pipelines.readers import encodings, streams
 from shardwright.pipelines.text import library_tokenizers
-from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote
+from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote, suggest
 from shardwright.schemas.format import checksums, naming
 from shardwright.schemas.format.vocabulary import SIDECAR_VERSION, Sidecar
 from shardwright.schemas.io import storage, stored
-from shardwright.schemas.text.tokenizer import Tokenizer
-from shardwright.schemas.text.vocabulary import PAD_NAMES, UNK_NAMES, Vocabulary
+from shardwright.schemas.text.tokenizer import BYTE_TOKENS, Tokenizer
+from shardwright.schemas.text.vocabulary import PAD, PAD_NAMES, UNK_NAMES, Vocabulary
 
 _TOKEN_AND_COUNT = re.compile(r"(.+)[ \t]([0-9]+)", re.DOTALL)
 _MAX_BYTES = 1 << 30
@@ -22,6 +24,9 @@ _SAMPLE_TOKENS = 10_000
 
 
 def write_vocabulary(vocabulary: Vocabulary, path: str) -> None:
+    if vocabulary.tokenizer_json:
+        storage.write(path, vocabulary.tokenizer_json.encode())
+        return
     # The sidecar is written first. If the writer dies in between, its checksum shows that the two files do not match.
     storage.write(naming.sidecar(path), Sidecar.of(vocabulary).to_json())
     storage.write(path, vocabulary.text())
@@ -32,9 +37,37 @@ def read_sidecar(vocabulary_path: str) -> Sidecar:
     return Sidecar.model_validate_json(storage.read(naming.sidecar(vocabulary_path)))
 
 
-def read_vocabulary(source: Source, options: VocabularyOptions) -> Vocabulary:
+def is_tokenizer_json(path: str) -> bool:
+    return path.lower().endswith(".json")
+
+
+def size_of(path: str) -> int:
+    """The number of ids in a vocabulary that a job has just written."""
+    if storage.exists(naming.sidecar(path)) and not is_tokenizer_json(path):
+        return len(read_sidecar(path).counts or ())
+    return len(json.loads(storage.read(path))["model"]["vocab"])
+
+
+def byte_vocabulary(options: Options) -> Vocabulary:
+    """A byte's id is its value."""
+    tokens = (*BYTE_TOKENS, PAD, *filter(None, [options.eos]))
+    return Vocabulary(tokens, len(BYTE_TOKENS), None, options.rules, eos_id=len(tokens) - 1 if options.eos else None)
+
+
+def read_vocabulary(source: Source, options: Options) -> Vocabulary:
+    vocabulary = _read(source, options)
+    if options.eos is None:
+        return vocabulary
+    if options.eos not in vocabulary.ids:
+        special = [token for token in vocabulary.ids if re.fullmatch(r"<\S{2,}>|\[\S{2,}\]", token)]
+        advice = suggest(options.eos, special) if special else f"Build the vocabulary with {option('eos')} too."
+        raise UsageError(f"{source.shown} has no token {quote(options.eos)} for {option('eos')}. {advice}")
+    return dataclasses.replace(vocabulary, eos_id=vocabulary.ids[options.eos])
+
+
+def _read(source: Source, options: Options) -> Vocabulary:
     text = _decode(source)
-    if source.name.lower().endswith(".json"):
+    if is_tokenizer_json(source.name):
         return library_tokenizers.from_tokenizer_json(source, text, options)
     # Split only at line terminators. str.splitlines would also split at U+0085 and others, which would shift the ids.
     lines = re.split(r"\r?\n" if "\n" in text else "\r", text)
@@ -44,6 +77,11 @@ def read_vocabulary(source: Source, options: VocabularyOptions) -> Vocabulary:
         raise ShardwrightError(f"{source.shown}: the vocabulary is empty. Build one with `prep build-vocab`.")
     if storage.exists(naming.sidecar(source.path)):
         return _with_sidecar(source, _check_distinct(source, lines), options)
+    if options.tokenizer in ("byte", "bpe"):
+        raise UsageError(
+            f"{option('tokenizer', options.tokenizer)} cannot use a list of tokens such as {source.shown}. Leave out "
+            f"{option('tokenizer')}, or pass {option('vocab', 'auto')}."
+        )
     tokens = _check_distinct(source, _without_counts(source, lines, options))
     vocabulary = _with_special_tokens(tokens, options.rules)
     return library_tokenizers.as_wordpiece(vocabulary) if options.tokenizer == "wordpiece" else vocabulary
@@ -52,7 +90,7 @@ def read_vocabulary(source: Source, options: VocabularyOptions) -> Vocabulary:
 def advice_on(vocabulary: Vocabulary) -> list[str]:
     """Warnings about another tool's vocabulary, which does not record how its text was tokenized."""
     tokens = [token for token in vocabulary.tokens if token[:1] not in "[<_"]
-    if vocabulary.counts is not None or vocabulary.tokenizer_json:
+    if vocabulary.counts is not None or vocabulary.tokenizer_json or vocabulary.tokenizer.name == "byte":
         return []
     notes = []
     if vocabulary.tokenizer.lowercase and sum(token != token.lower() for token in tokens) > len(tokens) / 20:
@@ -103,7 +141,7 @@ def _check_distinct(source: Source, tokens: list[str]) -> list[str]:
     return tokens
 
 
-def _without_counts(source: Source, lines: list[str], options: VocabularyOptions) -> list[str]:
+def _without_counts(source: Source, lines: list[str], options: Options) -> list[str]:
     matches = [_TOKEN_AND_COUNT.fullmatch(line) for line in lines]
     uncounted = [n for n, line in enumerate(lines) if not matches[n] and line not in (*PAD_NAMES, *UNK_NAMES)]
     if options.vocab_format == "tokens" or (options.vocab_format is None and len(uncounted) >= len(lines) / 2):
@@ -136,7 +174,7 @@ def _with_special_tokens(tokens: Sequence[str], rules: Tokenizer) -> Vocabulary:
     return Vocabulary(tuple(listed), ids[0], ids[1], rules)
 
 
-def _with_sidecar(source: Source, tokens: list[str], options: VocabularyOptions) -> Vocabulary:
+def _with_sidecar(source: Source, tokens: list[str], options: Options) -> Vocabulary:
     path = naming.sidecar(source.path)
     remedy = f"Build the vocabulary again, or delete the sidecar and specify the {option('tokenizer')}."
     sidecar = stored.load(Sidecar, path, what="vocabulary's sidecar", newest=SIDECAR_VERSION, remedy=remedy)
@@ -149,7 +187,7 @@ def _with_sidecar(source: Source, tokens: list[str], options: VocabularyOptions)
             f"{source.shown} only lists the tokens of a tokenizer.json. Pass that file, or use {option('like')} "
             f"in place of {option('vocab')}."
         )
-    if (options.tokenizer or rules.name) != rules.name or (options.keep_case and rules.lowercase):
+    if options.tokenizer not in (None, rules.name.removeprefix("exact-")) or (options.keep_case and rules.lowercase):
         case = "in lower case" if rules.lowercase else f"with {option('keep_case', True)}"
         raise UsageError(
             f"{source.shown} was built by the {rules.name} tokenizer {case}. "

@@ -64,7 +64,7 @@ def verdict(dataset: Dataset, found: list[Damage], sizes_only: bool) -> Iterator
     if sizes_only:
         yield f"OK: {checked} have the right sizes. Their contents were not read."
     else:
-        records = f"{counted(manifest.rows.written, 'record')} in {counted(len(manifest.shards), 'shard')}"
+        records = f"{counted(manifest.num_examples, 'record')} in {counted(len(manifest.shards), 'shard')}"
         yield f"OK: {records}. All {checked} match the manifest."
     if manifest.checksum is None:
         yield "The manifest has no checksum of its own, so damage to its names and statistics would not show."

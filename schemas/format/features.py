@@ -34,6 +34,16 @@ def length_name(name: str) -> str:
     return f"{name}_length"
 
 
+def segment_name(name: str) -> str:
+    """Return the key under which a batch says which of a packed row's documents each token is from."""
+    return f"{name}_segment"
+
+
+def position_name(name: str) -> str:
+    """Return the key under which a batch holds each token's position in its segment."""
+    return f"{name}_position"
+
+
 class Feature(Stored):
     """One named value that every record has."""
 
@@ -54,6 +64,11 @@ class Feature(Stored):
     mask: str | None = pydantic.Field(
         default=None, description="Names the feature that is 0 at the steps where this one is padding."
     )
+    spans: str | None = pydantic.Field(
+        default=None,
+        description="The rows are packed. Names the feature that has three numbers for each segment of a row: its "
+        "length, its document's number, and its start in that document. Version 2.",
+    )
     input: Literal[False] | None = pydantic.Field(
         default=None, description="The feature is no input of a model unless it is asked for, as with row names."
     )
@@ -73,6 +88,8 @@ class Feature(Stored):
             raise ValueError(f"{self.dtype} is stored as {encoding_of(self.dtype)}, not {self.encoding}")
         if (self.tokens or self.classes is not None) and self.dtype != "int64":
             raise ValueError("ids of tokens and classes must be int64")
+        if self.spans and not (self.tokens and len(self.shape) == 1 and self.shape[0]):
+            raise ValueError("a packed feature must be a fixed number of tokens")
         return self
 
     @property
@@ -103,8 +120,17 @@ class Feature(Stored):
 
 
 def companions(features: Mapping[str, Feature]) -> set[str]:
-    """Return the companion features, which only mark where another feature is missing or padded."""
-    return {name for f in features.values() for name in (f.present, f.mask) if name is not None}
+    """Return the companion features, which only mark where another feature is missing, padded or divided."""
+    return {name for f in features.values() for name in (f.present, f.mask, f.spans) if name is not None}
+
+
+def packed_features(name: str, length: int) -> dict[str, Feature]:
+    """Return the two features of a packed dataset."""
+    spans = f"{name}_spans"
+    return {
+        name: Feature(dtype="int64", shape=(length,), tokens=True, spans=spans),
+        spans: Feature(dtype="int64", shape=(None, 3)),
+    }
 
 
 def variable_names(features: Mapping[str, Feature]) -> list[str]:

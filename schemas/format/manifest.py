@@ -14,7 +14,7 @@ from pydantic import Field, JsonValue, NonNegativeInt, PositiveInt
 from shardwright.schemas.errors import ShardwrightError, quote, suggest
 from shardwright.schemas.format import naming
 from shardwright.schemas.format.features import Feature, companions, variable_names
-from shardwright.schemas.format.statistics import Statistics
+from shardwright.schemas.format.statistics import Packing, Statistics
 from shardwright.schemas.io import storage, stored
 from shardwright.schemas.io.stored import Stored
 from shardwright.schemas.text.tokenizer import Tokenizer
@@ -75,6 +75,15 @@ class Split(Stored):
     def num_bytes(self) -> int:
         return sum(shard.num_bytes for shard in self.shards)
 
+    @property
+    def packing(self) -> Packing | None:
+        return next((part.packing for part in self.statistics.values() if part.packing), None)
+
+    @property
+    def num_rows(self) -> int:
+        """The rows of the input that it holds. Packed rows are its documents, and not its examples."""
+        return packing.documents if (packing := self.packing) else self.num_examples
+
     def statistics_of(self, name: str) -> Statistics:
         """Return a feature's statistics. They are empty for a companion feature, or if none were collected."""
         return self.statistics.get(name) or Statistics()
@@ -93,6 +102,7 @@ class StoredVocabulary(File):
     size: PositiveInt
     pad_id: NonNegativeInt
     unk_id: NonNegativeInt | None = Field(default=None, description="Absent if the tokenizer has no unknown token.")
+    eos_id: NonNegativeInt | None = Field(default=None, description="The token that ends every text. Version 2.")
     sidecar: File
     tokenizer: Tokenizer
     tokenizer_json: File | None = Field(default=None, description="Present for huggingface and wordpiece.")
@@ -136,7 +146,9 @@ class RowCounts(Stored):
     added: NonNegativeInt | None = Field(default=None, description="The rows that a transform added. Version 2.")
     written: NonNegativeInt
     rejected: NonNegativeInt = Field(description="Bad rows, which are listed in the rejects files.")
-    skipped: NonNegativeInt = Field(description="Rows that hold nothing, or that a transform dropped.")
+    skipped: NonNegativeInt = Field(
+        description="Rows that hold nothing, that repeat another, or that a transform dropped."
+    )
     skipped_because: dict[str, PositiveInt] = Field(default_factory=dict)
 
     @pydantic.model_validator(mode="after")
@@ -168,13 +180,13 @@ class Manifest(Stored):
 
     @pydantic.model_validator(mode="after")
     def _check(self) -> "Manifest":
-        named = [self.label, *(name for f in self.features.values() for name in (f.present, f.mask))]
+        named = [self.label, *(name for f in self.features.values() for name in (f.present, f.mask, f.spans))]
         if unknown := [name for name in named if name is not None and name not in self.features]:
             raise ValueError(f"there is no feature {quote(unknown[0])}")
         if self.vocabulary is None and any(f.tokens for f in self.features.values()):
             raise ValueError("a feature holds token ids, but there is no vocabulary")
-        if self.rows.written != sum(split.num_examples for split in self.splits.values()):
-            raise ValueError("rows.written is not the sum of the splits' num_examples")
+        if self.rows.written != sum(split.num_rows for split in self.splits.values()):
+            raise ValueError("rows.written is not the sum of the splits' num_examples, or of their packed documents")
         if self.format_version < 2 and (self.transform or self.rows.added is not None):
             raise ValueError("a transform needs format version 2")
         return self
@@ -184,12 +196,16 @@ class Manifest(Stored):
         return Stored.to_json(self.replace(checksum=_checksum_of(fields) if self.format_version > 1 else None))
 
     @property
+    def num_examples(self) -> int:
+        return sum(split.num_examples for split in self.splits.values())
+
+    @property
     def shards(self) -> list[Shard]:
         return [shard for split in self.splits.values() for shard in split.shards]
 
     @property
     def main_features(self) -> list[str]:
-        """The names of all features except the companions, which mark missing values and padding."""
+        """The names of all features except the companions, which mark missing values, padding and segments."""
         added = companions(self.features)
         return [name for name in self.features if name not in added]
 

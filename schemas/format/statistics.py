@@ -17,7 +17,7 @@ MAX_MOMENTS = 65_536
 
 
 class Lengths(Stored):
-    """The lengths of a sequence feature in steps, after truncation and before padding."""
+    """The lengths of a sequence feature in steps, after truncation and before padding, or of packed documents."""
 
     min: NonNegativeInt
     max: NonNegativeInt
@@ -41,9 +41,26 @@ class Moments(Stored):
     non_finite: NonNegativeInt = 0
 
 
+class Packing(Stored):
+    """What packed rows hold. The tokens and the padding add up to the number of rows times their length."""
+
+    documents: NonNegativeInt
+    tokens: NonNegativeInt = Field(description="They include the end tokens.")
+    padding: NonNegativeInt
+    cuts: NonNegativeInt = Field(description="The number of times that a document goes on in another row.")
+
+    def __add__(self, other: "Packing") -> "Packing":
+        return Packing(**{name: count + getattr(other, name) for name, count in self})
+
+    @property
+    def padding_share(self) -> float:
+        return self.padding / max(self.tokens + self.padding, 1)
+
+
 class Statistics(Stored):
     missing: NonNegativeInt = Field(default=0, description="The number of zeros in the feature's `present` companion.")
     lengths: Lengths | None = None
+    packing: Packing | None = Field(default=None, description="Version 2.")
     moments: Moments | None = None
     narrowed: NonNegativeInt | None = Field(
         default=None, description="The number of values that were rounded to fit the feature's float type."

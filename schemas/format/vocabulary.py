@@ -12,7 +12,8 @@ from shardwright.schemas.text.tokenizer import Tokenizer
 from shardwright.schemas.text.vocabulary import Vocabulary
 
 SIDECAR_VERSION = 2
-"""Version 2 adds the wordpiece tokenizer, and may lack `unk_id`. Any other sidecar is written as version 1."""
+"""Version 2 adds some tokenizers, and may lack `unk_id`. Any other sidecar is written as version 1."""
+_NEWER_TOKENIZERS = ("wordpiece", "exact-char", "byte")
 
 
 class Sidecar(Stored):
@@ -31,7 +32,7 @@ class Sidecar(Stored):
     @classmethod
     def of(cls, vocabulary: Vocabulary) -> "Sidecar":
         return cls(
-            format_version=2 if vocabulary.unk_id is None or vocabulary.tokenizer.name == "wordpiece" else 1,
+            format_version=2 if vocabulary.unk_id is None or vocabulary.tokenizer.name in _NEWER_TOKENIZERS else 1,
             tokenizer=vocabulary.tokenizer,
             checksum=checksums.checksum_text(checksums.crc32c(vocabulary.text())),
             pad_id=vocabulary.pad_id,
@@ -51,5 +52,11 @@ def load_vocabulary(dataset: Dataset) -> Vocabulary:
     sidecar = Sidecar.model_validate_json(checksums.read_checked(dataset, stored.sidecar))
     rules = checksums.read_checked(dataset, stored.tokenizer_json) if stored.tokenizer_json else b""
     return Vocabulary(
-        tuple(tokens), stored.pad_id, stored.unk_id, stored.tokenizer, sidecar.counts, rules.decode() or None
+        tuple(tokens),
+        stored.pad_id,
+        stored.unk_id,
+        stored.tokenizer,
+        sidecar.counts,
+        rules.decode() or None,
+        stored.eos_id,
     )

@@ -1,4 +1,4 @@
-"""Fast 64-bit hashes of many short values. They are not cryptographic.
+"""Fast hashes of many short values. They are not cryptographic.
 
 The order in which `WriteDataset` writes rows depends on them, so changing one changes the bytes of new datasets.
 """
@@ -43,3 +43,21 @@ def hash_spans(data: Bytes, offsets: Ints) -> Hashes:
             state = _mix(state ^ np.uint64(data[rest]))
         hashes[span] = state
     return hashes
+
+
+@compiled
+def absorb(states: Hashes, data: Bytes, offsets: Ints) -> None:
+    """Mix the bytes between each offset and the next into a 128-bit hash, which is a row of `states`."""
+    for span in range(len(states)):
+        at, stop = offsets[span], offsets[span + 1]
+        first = _mix(states[span, 0] ^ np.uint64(stop - at + 1))
+        second = _mix(states[span, 1] + first)
+        while at + 8 <= stop:
+            first = _mix(first ^ load_word(data, at))
+            second = _mix(second + first)
+            at += 8
+        word = np.uint64(0)
+        for rest in range(at, stop):
+            word = word << np.uint64(8) | np.uint64(data[rest])
+        states[span, 0] = first = _mix(first ^ word)
+        states[span, 1] = _mix(second + first)

@@ -22,7 +22,10 @@ WHITESPACE = (
     "\u200a\u2028\u2029\u202f\u205f\u3000"
 )
 PIECE = re.compile(f"[^{WHITESPACE}]+")
-"""Text is tokenized one whitespace-separated piece at a time, and no piece affects another."""
+"""Rules that drop whitespace tokenize one whitespace-separated piece at a time, and no piece affects another."""
+BYTE_TOKENS = tuple(chr(byte) if 0x20 <= byte < 0x7F else f"<0x{byte:02X}>" for byte in range(256))
+ESCAPED_BREAKS = {"\n": "\\n", "\r": "\\r"}
+"""The tokens of `exact-char` for the two characters that cannot be a line of a vocabulary's file."""
 _ASCII_WORD = re.compile(r"\w+|.", re.ASCII)
 
 
@@ -51,7 +54,7 @@ def _unassigned() -> re.Pattern[str]:
 class Tokenizer(Stored):
     """The rules that turn text into tokens."""
 
-    name: Literal["word", "whitespace", "char", "wordpiece", "huggingface"] = "word"
+    name: Literal["word", "whitespace", "char", "exact-char", "byte", "wordpiece", "huggingface"] = "word"
     lowercase: bool = True
     version: pydantic.PositiveInt = VERSION
 
@@ -68,11 +71,18 @@ class Tokenizer(Stored):
         return self.name in ("wordpiece", "huggingface")
 
     @property
+    def keeps_whitespace(self) -> bool:
+        """Whether these are rules of our own that leave the text exactly as it is."""
+        return self.name in ("exact-char", "byte")
+
+    @property
     def separator(self) -> str | None:
         """The token that is inserted between two pieces, or None."""
         return " " if self.name == "char" else None
 
     def tokenize(self, text: str) -> list[str]:
+        if self.keeps_whitespace:
+            return self.tokenize_pieces([text])[0]
         tokens: list[str] = []
         for piece_tokens in self.tokenize_pieces(PIECE.findall(text)):
             if tokens and self.separator:
@@ -81,7 +91,11 @@ class Tokenizer(Stored):
         return tokens
 
     def tokenize_pieces(self, pieces: list[str]) -> list[list[str]]:
-        """Tokenize each piece, which is a non-empty text without whitespace. Each gives at least one token."""
+        """Tokenize each piece, which is not empty, and has whitespace only if the rules keep it."""
+        if self.name == "byte":
+            return [[BYTE_TOKENS[byte] for byte in piece.encode()] for piece in pieces]
+        if self.name == "exact-char":
+            return [list(map(ESCAPED_BREAKS.get, piece, piece)) for piece in pieces]
         if self.name == "word":
             return [
                 (_ASCII_WORD if piece.isascii() else _word()).findall(piece) for piece in map(self._normalize, pieces)

@@ -90,7 +90,7 @@ def check_same_batches(folder: str, ordering_version: int, saved: Manifest, curr
         for name, split in saved.splits.items()
     )
     if not unchanged:
-        descriptions = (f"{m.generation} ({m.rows.written:,} examples)" for m in (saved, current))
+        descriptions = (f"{m.generation} ({m.num_examples:,} examples)" for m in (saved, current))
         raise mismatch_error(folder, "the dataset", *descriptions)
 
 

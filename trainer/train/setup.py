@@ -44,7 +44,7 @@ def open_run(dataset: Dataset, folder: str, overrides: Overrides, callbacks: Cal
         check_files(run.dataset, run.dataset.split(split))
     with sole_writer(folder, callbacks.on_message) if cluster.is_chief else contextlib.nullcontext() as lease:
         run = plan_run(folder, dataset, overrides)  # Another process may have written before we had the lock.
-        if appended := dataset.manifest.rows.written - run.dataset.manifest.rows.written:
+        if appended := dataset.manifest.num_examples - run.dataset.manifest.num_examples:
             callbacks.on_message(
                 f"note: the run continues without the {appended:,} examples that were appended since it started"
             )

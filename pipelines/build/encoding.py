@@ -1,0 +1,99 @@
+"""Turning one unit's typed rows into records, one for each row, and keeping their statistics."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from shardwright.pipelines.build import sequences, tokens
+from shardwright.pipelines.build.infer import INFERRED
+from shardwright.pipelines.build.plans import DatasetPlan
+from shardwright.pipelines.build.source_rows import SourceRows
+from shardwright.pipelines.build.splitting import Assignment
+from shardwright.pipelines.columns.conversion import FeatureBatch
+from shardwright.pipelines.columns.statistics import SplitStatistics
+from shardwright.pipelines.core import limits
+from shardwright.pipelines.core.documents import RowLocation, RowLocations
+from shardwright.pipelines.core.ledger import RowLedger
+from shardwright.pipelines.engine.job import Job
+from shardwright.pipelines.records.encoding import encode
+from shardwright.pipelines.records.shards import Records
+from shardwright.schemas.errors import ShardwrightError, option
+from shardwright.schemas.format.features import Feature, variable_names
+from shardwright.schemas.kernels.ndarrays import Ints
+
+NO_TOKENS = "document with no tokens"
+_MAX_PADDED_VALUES = 4 << 20
+"""The values in one padded batch. Padding short rows to a great length would otherwise multiply its size."""
+
+
+class SplitRecords(NamedTuple):
+    """Some records of one split."""
+
+    split: str
+    records: Records
+    numbers: Ints
+    """A number for each record that no other record of the split has, from which a shuffle makes its keys."""
+    locations: RowLocations | None = None
+    """For ordered text, where each record was in the input."""
+
+
+def as_records(columns: Mapping[str, pa.Array], features: Mapping[str, Feature]) -> Records:
+    encoded, names = encode(columns, features), variable_names(features)
+    lengths = np.zeros((len(names), len(encoded.offsets) - 1), np.int64)
+    for number, name in enumerate(names):
+        lengths[number] = np.diff(columns[name].offsets.to_numpy()) // features[name].width
+    return Records(encoded.data, encoded.offsets, lengths, np.zeros(lengths.shape[1], np.bool_))
+
+
+class RowEncoder:
+    def __init__(self, job: Job[DatasetPlan], ledger: RowLedger) -> None:
+        self._plan, self._ledger = job.plan, ledger
+        self._schema = INFERRED.load(job).schema
+        self._features = self._schema.stored_features()
+        self._tokens = tokens.encoder_for(job)
+        self._last: dict[str, RowLocation] = {}
+        self.statistics: dict[str, SplitStatistics] = {}
+
+    def encode(self, rows: SourceRows, assigned: Assignment) -> Iterator[SplitRecords]:
+        padded = sum(feature.width for feature in self._features.values() if feature.mask)
+        for split, all_picked in assigned.splits.items():
+            parts = min(len(all_picked) * padded // _MAX_PADDED_VALUES + 1, len(all_picked))
+            for picked in np.array_split(all_picked, parts):
+                typed = rows.typed if len(picked) == len(rows.batch) else rows.typed.take(picked)
+                sequences.finish(typed, self._schema, self._tokens)
+                if self._plan.is_text and typed.lengths and not (lengths := next(iter(typed.lengths.values()))).all():
+                    kept = np.flatnonzero(lengths)
+                    reason = NO_TOKENS if self._plan.options.whole_documents else "line with no tokens"
+                    self._ledger.skip({reason: len(picked) - len(kept)})
+                    typed, picked = typed.take(kept), picked[kept]
+                if len(picked):
+                    records = self._records(split, typed, rows, picked)
+                    locations = self._mark_documents(split, records, rows.locations(picked, assigned.ordinals[picked]))
+                    yield SplitRecords(split, records, assigned.first + picked, locations)
+
+    def finish(self) -> Iterator[SplitRecords]:
+        """No row is held back."""
+        return iter(())
+
+    def _records(self, split: str, typed: FeatureBatch, rows: SourceRows, picked: Ints) -> Records:
+        if split not in self.statistics:
+            unk_id = self._tokens.vocabulary.unk_id if self._tokens else None
+            self.statistics[split] = SplitStatistics(self._features, self._schema.label, unk_id)
+        self.statistics[split].add_batch(typed)
+        records = as_records(typed.columns, self._features)
+        if (sizes := np.diff(records.offsets)).max() > limits.RECORD_BYTES:
+            raise ShardwrightError(
+                f"{rows.where(picked[sizes.argmax()])}: the record is larger than "
+                f"{limits.megabytes(limits.RECORD_BYTES)}. Break the row up, or pass {option('max_length')}."
+            )
+        return records
+
+    def _mark_documents(self, split: str, records: Records, locations: RowLocations) -> RowLocations | None:
+        """If the dataset is ordered text, mark the records that start a document, and return `locations`."""
+        if not self._plan.is_ordered:
+            return None
+        records.document_starts[:] = locations.starts(self._plan.options.documents, self._last.get(split))
+        self._last[split] = locations[len(records) - 1]
+        return locations

@@ -1,0 +1,148 @@
+"""Learning a byte-level BPE (Sennrich et al., 2016; Radford et al., 2019) from words and their counts.
+
+The most frequent pair of adjacent tokens is merged, again and again. Of two that are equally frequent, the one with the
+lower ids is merged first, so the result depends only on the counts.
+"""
+
+import heapq
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from shardwright.schemas.kernels.compiled import compiled, inlined
+from shardwright.schemas.kernels.ndarrays import Bytes, Ints
+from shardwright.schemas.text.tokenizer import Tokenizer
+from shardwright.schemas.text.vocabulary import Vocabulary
+
+NUM_BYTES = 256
+_WORD = re.compile(r"'(?:[stmd]|re|ve|ll)| ?[^\W\d_]+| ?\d+| ?(?:[^\s\w]|_)+|\s+(?!\S)|\s+")
+"""How a byte-level tokenizer.json divides text before it merges. `re` differs only on signs such as ½."""
+_UNPRINTABLE = [byte for byte in range(NUM_BYTES) if byte <= 0x20 or 0x7F <= byte <= 0xA0 or byte == 0xAD]
+_BYTE_CHARACTERS = [chr(NUM_BYTES + _UNPRINTABLE.index(byte) if byte in _UNPRINTABLE else byte) for byte in range(256)]
+"""How a tokenizer.json spells each byte."""
+
+_TOKEN, _BEFORE, _AFTER, _PAIR = range(4)
+"""The columns of `places`, which has a row for each byte: its token, its neighbours, and the pair that starts there."""
+_LEFT, _RIGHT, _COUNT, _FIRST, _LAST = range(5)
+"""The columns of `pairs`. The last two are the ends of the pair's linked list in `occurrences`."""
+_PLACE, _NEXT = range(2)
+
+
+@dataclass(frozen=True)
+class Words:
+    """The rules that cut text into the words within which tokens are merged."""
+
+    end_token: str
+    keeps_whitespace: bool = True
+    separator: None = None
+
+    def tokenize_pieces(self, pieces: list[str]) -> list[list[str]]:
+        end, find = self.end_token, _WORD.findall
+        return [
+            [word for part in piece.split(end) for word in find(part)] if end in piece else find(piece)
+            for piece in pieces
+        ]
+
+
+def learn_merges(data: Bytes, offsets: Ints, counts: Ints, max_merges: int, min_count: int) -> Ints:
+    """The two ids of each merge, in order. Ids below 256 are bytes, and merge N makes the id 256 + N.
+
+    Args:
+        data: The words, none of which is empty.
+        min_count: No pair that is rarer than this is merged.
+    """
+    data, offsets = data[offsets[0] : offsets[-1]], offsets - offsets[0]
+    places = np.empty((len(data), 4), np.int32)
+    places[:, _TOKEN], places[:, _PAIR] = data, -1
+    places[:, _BEFORE], places[:, _AFTER] = np.arange(len(data)) - 1, np.arange(len(data)) + 1
+    places[offsets[:-1], _BEFORE] = places[offsets[1:] - 1, _AFTER] = -1
+    # Each place starts one pair. Each merge at a place removes that of its neighbour, and makes at most two new ones.
+    pairs, occurrences = np.empty((3 * len(data), 5), np.int64), np.empty((3 * len(data), 2), np.int32)
+    weights = np.repeat(counts, np.diff(offsets))
+    return _merge(places, weights, pairs, occurrences, min(max_merges, len(data)), min_count)
+
+
+@inlined
+def _note_pair(places: Any, place: int, weight: int, known: Any, key: int, pairs: Any, nodes: Any, used: Any) -> None:
+    """Count the pair that starts at a place. `known[key]` is its number, if it was made since pair `used[2]`."""
+    if known[key] < used[2]:
+        known[key] = new = used[0]
+        pairs[new, _LEFT], pairs[new, _RIGHT] = places[place, _TOKEN], places[places[place, _AFTER], _TOKEN]
+        pairs[new, _COUNT], pairs[new, _FIRST], pairs[new, _LAST] = 0, used[1], used[1]
+        used[0] += 1
+    pair, node = known[key], used[1]
+    nodes[pairs[pair, _LAST], _NEXT] = node
+    nodes[node, _PLACE], nodes[node, _NEXT] = place, -1
+    places[place, _PAIR], pairs[pair, _LAST] = pair, node
+    pairs[pair, _COUNT] += weight
+    used[1] += 1
+
+
+@compiled
+def _merge(places: Any, weights: Ints, pairs: Ints, occurrences: Any, max_merges: int, min_count: int) -> Ints:
+    # The pairs and the occurrences that are in use, and the first pair that is not on the heap yet.
+    used = np.zeros(3, np.int64)
+    of_bytes = np.full(NUM_BYTES * NUM_BYTES, -1, np.int64)
+    for place in range(len(places)):
+        if places[place, _AFTER] >= 0:
+            key = places[place, _TOKEN] * NUM_BYTES + places[place + 1, _TOKEN]
+            _note_pair(places, place, weights[place], of_bytes, key, pairs, occurrences, used)
+    # Every new pair holds the newest token, so its other token is enough to find it.
+    by_left, by_right = np.full(NUM_BYTES + max_merges, -1, np.int64), np.full(NUM_BYTES + max_merges, -1, np.int64)
+    merges, count = np.empty((max_merges, 2), np.int64), 0
+    heap = [(0, 0, 0, 0)][:0]
+    while count < max_merges:
+        for pair in range(used[2], used[0]):
+            heapq.heappush(heap, (-pairs[pair, _COUNT], pairs[pair, _LEFT], pairs[pair, _RIGHT], pair))
+        used[2] = used[0]
+        if not heap or -heap[0][0] < min_count:
+            break
+        stated, left, right, pair = heapq.heappop(heap)
+        if -stated != pairs[pair, _COUNT]:  # Counts only fall, so an entry is corrected when it comes to the top.
+            heapq.heappush(heap, (-pairs[pair, _COUNT], left, right, pair))
+            continue
+        node = pairs[pair, _FIRST]
+        while node >= 0:
+            place, node = occurrences[node, _PLACE], occurrences[node, _NEXT]
+            if places[place, _PAIR] != pair:
+                continue
+            second, weight = places[place, _AFTER], weights[place]
+            before, after = places[place, _BEFORE], places[second, _AFTER]
+            places[place, _TOKEN], places[place, _AFTER], places[place, _PAIR] = NUM_BYTES + count, after, -1
+            if before >= 0:
+                pairs[places[before, _PAIR], _COUNT] -= weight
+                _note_pair(places, before, weight, by_left, places[before, _TOKEN], pairs, occurrences, used)
+            if after >= 0:
+                pairs[places[second, _PAIR], _COUNT] -= weight
+                places[second, _PAIR], places[after, _BEFORE] = -1, place
+                _note_pair(places, place, weight, by_right, places[after, _TOKEN], pairs, occurrences, used)
+        merges[count, 0], merges[count, 1] = left, right
+        count += 1
+    return merges[:count]
+
+
+def as_vocabulary(merges: Ints, end_token: str) -> Vocabulary:
+    """The bytes, the merged tokens, and last the end token, which is also the padding."""
+    tokens = list(_BYTE_CHARACTERS)
+    for left, right in merges.tolist():
+        tokens.append(tokens[left] + tokens[right])
+    end_id = len(tokens)
+    byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
+    matching = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": False, "special": True}
+    model = {
+        "type": "BPE",
+        "vocab": {token: number for number, token in enumerate([*tokens, end_token])},
+        "merges": [f"{tokens[left]} {tokens[right]}" for left, right in merges.tolist()],
+    }
+    settings = {
+        "version": "1.0",
+        "added_tokens": [{"id": end_id, "content": end_token, **matching}],
+        "pre_tokenizer": byte_level,
+        "decoder": byte_level,
+        "model": model,
+    }
+    text, rules = json.dumps(settings, ensure_ascii=False, indent=1), Tokenizer(name="huggingface", lowercase=False)
+    return Vocabulary((*tokens, end_token), end_id, None, rules, tokenizer_json=text + "\n")
