@@ -41,9 +41,10 @@ def read_batches(
 
     A batch is a dict of NumPy arrays, and strings are `bytes` objects. A variable-length feature is padded at its end,
     and its lengths are under `<name>_length`. The result has a length, and can be iterated many times.
+    Packed `ids` come with `ids_segment` and `ids_position`, and the rows of a mixture with their `source`.
 
     Args:
-        manifest: The path of a manifest.json or of its folder. It may be local, `gs://` or `s3://`.
+        manifest: The path of a manifest.json, of its folder, or of a mixture. It may be local, `gs://` or `s3://`.
         split: The split's name.
         batch_size: The number of examples in a global batch, summed over all ranks.
         shuffle_seed: Shuffle differently in each epoch, and put examples of similar length in the same batch.

@@ -17,6 +17,7 @@ from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.format import index
 from shardwright.schemas.format.checksums import checksum_text, crc32c
 from shardwright.schemas.format.manifest import DAMAGE_REMEDY, Dataset, File, Shard, Split
+from shardwright.schemas.format.mixture import open_parts
 from shardwright.schemas.io import storage
 
 T = TypeVar("T")
@@ -88,6 +89,10 @@ def check_layout(header: index.IndexHeader, shard: Shard, num_variable: int) -> 
 
 def check_files(dataset: Dataset, split: Split) -> None:
     """Check the size of every file in a split, so that a missing file fails now and not hours into a run."""
+    if split.parts and not split.shards:
+        for part in open_parts(dataset, split):
+            check_files(part.dataset, part.split)
+        return
     files = [file for shard in split.shards for file in (shard, shard.index)]
     paths = [dataset.path(file) for file in files]
     # One request lists a thousand objects. Adopted shards may lie among any number of other files.

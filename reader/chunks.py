@@ -2,6 +2,8 @@
 
 import collections
 import contextlib
+import dataclasses
+import functools
 import itertools
 from collections.abc import Collection, Generator, Iterator
 from concurrent.futures import Future
@@ -12,13 +14,18 @@ from shardwright.reader.decoding.chunk import Chunk, ChunkBuffer
 from shardwright.reader.decoding.rows import RowDecoder
 from shardwright.reader.layout import BatchLayout
 from shardwright.reader.loading.exchange import WindowExchange
+from shardwright.reader.loading.mixtures import MixedWindow, MixtureLoader
 from shardwright.reader.loading.windows import LoadedWindow, RowChoice, WindowLoader
+from shardwright.reader.manifests import open_dataset
 from shardwright.reader.memory import MemoryPool
 from shardwright.reader.ordering import Order
 from shardwright.reader.ordering.lanes import part_edges
 from shardwright.reader.threads import Threads, default_threads
+from shardwright.schemas.format import mixture
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.kernels.ndarrays import Ints
+
+_Window = LoadedWindow | MixedWindow
 
 _CHUNK_BYTES = 4 << 20
 """A chunk takes a few milliseconds to decode, which is over ten times Python's work for it."""
@@ -52,18 +59,35 @@ class ChunkReader:
         """Yield the batches of some ascending steps, which are counted from the start of epoch 0."""
         with contextlib.ExitStack() as stack:
             threads = stack.enter_context(contextlib.closing(Threads(self._num_threads or default_threads())))
-            loader = WindowLoader(self._dataset, self.order, self.layout, self._rows.__getitem__, threads, exchange)
+            loader = self._loader(threads, exchange)
             stack.callback(loader.close)
             if steps:
                 loading = stack.enter_context(contextlib.closing(Threads(1)))
                 yield from self._decoded(steps, loader.windows(steps), loading, threads)
 
-    def _decoded(
-        self, steps: range, windows: Iterator[LoadedWindow], loading: Threads, threads: Threads
-    ) -> Iterator[Chunk]:
+    def _loader(self, threads: Threads, exchange: WindowExchange | None) -> WindowLoader | MixtureLoader:
+        order, rows = self.order, self._rows.__getitem__
+        if order.split.phases:
+            return MixtureLoader(self._parts, order, self.layout, rows, threads)
+        if not order.split.parts:
+            return WindowLoader(self._dataset, order, self.layout, rows, threads, exchange)
+        order = dataclasses.replace(order, split=self._held_out.split(order.split.parts[0].split))
+        return WindowLoader(self._held_out, order, self.layout, rows, threads, exchange)
+
+    @functools.cached_property
+    def _parts(self) -> list[mixture.OpenPart]:
+        return mixture.open_parts(self._dataset, self.order.split, open_dataset)
+
+    @functools.cached_property
+    def _held_out(self) -> Dataset:
+        """All of a mixture's unweighted splits, since they share one folder of the cache."""
+        splits = self._dataset.manifest.splits
+        return mixture.joined(self._dataset, [name for name, split in splits.items() if not split.phases])
+
+    def _decoded(self, steps: range, windows: Iterator[_Window], loading: Threads, threads: Threads) -> Iterator[Chunk]:
         batch_size, memory = self.order.batch_size, MemoryPool(max_free=threads.count + 1)
         decoding: collections.deque[Future[Chunk]] = collections.deque()
-        held: list[LoadedWindow] = []
+        held: list[_Window] = []
         next_window = loading.submit(next, windows, None)
         while steps:
             # The batches before a damaged window are still delivered.
@@ -81,7 +105,7 @@ class ChunkReader:
         while decoding:
             yield decoding.popleft().result()
 
-    def _cut(self, steps: range, windows: list[LoadedWindow]) -> Iterator[tuple[range, Ints]]:
+    def _cut(self, steps: range, windows: list[_Window]) -> Iterator[tuple[range, Ints]]:
         """Cut steps of one epoch into chunks. Yield each chunk's steps, and their padded lengths."""
         if not steps:
             return
@@ -100,7 +124,7 @@ class ChunkReader:
         for start, stop in itertools.pairwise(edges):
             yield steps[start:stop], padded[start:stop]
 
-    def _decode(self, steps: range, padded: Ints, windows: list[LoadedWindow], memory: MemoryPool) -> Chunk:
+    def _decode(self, steps: range, padded: Ints, windows: list[_Window], memory: MemoryPool) -> Chunk:
         size = self.order.size_of(steps[0])
         rows = self._rows[size]
         first_positions = np.arange(steps.start, steps.stop, steps.step) * self.order.batch_size
@@ -110,23 +134,26 @@ class ChunkReader:
         for window, (start, stop) in zip(windows, itertools.pairwise(edges), strict=True):
             if start < stop:
                 indices = window.order[positions[start:stop] - window.start]
-                parts.append((window, slice(start, stop), indices, window.blocks.records.sizes[indices]))
+                parts.append((window, slice(start, stop), indices, window.records.sizes[indices]))
 
         record_bytes = sum(int(sizes.sum()) for *_, sizes in parts) if self.layout.has_strings else 0
         buffer = ChunkBuffer(
             self.layout, padded.repeat(len(rows), axis=0), rows.shape[1], record_bytes, memory.allocate
         )
         document_starts = np.empty(len(positions), np.bool_)
+        sources = np.empty(len(positions), np.int64) if self.order.split.parts else None
         for window, span, indices, sizes in parts:
-            records = window.blocks.records
+            records = window.records
+            if sources is not None and window.sources is not None:
+                sources[span] = window.sources[indices]
             document_starts[span] = records.document_starts[indices]
             for lengths, column in zip(buffer.destination.lengths, self.layout.length_columns, strict=True):
                 lengths[span] = records.lengths[column][indices]
             bad = self._decoder.decode(window.data, records.starts[indices], sizes, buffer.destination, span.start)
             if bad is not None:
-                shard, record = window.blocks.locate(int(indices[bad]))
+                shard, record = window.locate(int(indices[bad]))
                 raise shard.record_error(record)
         if self.order.lanes > 1:  # A lane's part of a batch does not continue the part before it.
             is_first = np.isin(rows.ravel(), part_edges(size, self.order.lanes)[1:-1])
             document_starts.reshape(len(steps), rows.size)[:, is_first] = True
-        return buffer.finish(size, rows, document_starts)
+        return buffer.finish(size, rows, document_starts, sources)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardwright.schemas.format.features import Feature, length_name, variable_names
-from shardwright.schemas.format.manifest import Manifest, Split
+from shardwright.schemas.format.features import Feature, derived_names, length_name, variable_names
+from shardwright.schemas.format.manifest import SOURCE, Manifest, Split
 from shardwright.schemas.kernels.ndarrays import Ints
 
 
@@ -18,11 +18,13 @@ class FeatureGroup(NamedTuple):
     Attributes:
         feature: The first of the features, which stands for all.
         length_column: The feature's place among the dataset's variable-length features, or None.
+        is_stored: False for a feature that no record holds, because the reader works it out.
     """
 
     names: tuple[str, ...]
     feature: Feature
     length_column: int | None
+    is_stored: bool = True
 
     @property
     def decoded_dtype(self) -> np.dtype:
@@ -52,29 +54,43 @@ class BatchLayout:
     """The wanted features of a split, in groups.
 
     Attributes:
-        features: The wanted features, in the manifest's order.
+        features: The wanted features, in the manifest's order, and then the segments and positions of packed ones.
+        groups: They also hold the spans of a packed feature, which are decoded whether or not they are wanted.
         length_columns: The `length_column` of each group that has one, in the order of the groups.
         sequence_names: The names of those groups' features.
         keys: The keys of a batch.
+        sorts_by_length: Whether a shuffled order depends on the lengths of the records.
         step_bytes: For each group, the decoded size of one step of one row, over all its features.
         item_bytes: For each group, the size of its decoded dtype.
     """
 
     def __init__(self, manifest: Manifest, split: Split, names: Collection[str] | None = None) -> None:
-        """By default all features are wanted."""
-        wanted = set(manifest.features if names is None else names)
-        self.features = {name: feature for name, feature in manifest.features.items() if name in wanted}
+        """By default all features are wanted, except spans."""
+        stored, spans = manifest.features, {feature.spans for feature in manifest.features.values()}
+        wanted = stored.keys() - spans if names is None else set(names)
+        derived = {
+            key: Feature(dtype="int64", shape=stored[name].shape)
+            for key, name in derived_names(stored).items()
+            if name in wanted
+        }
+        self.features = {name: feature for name, feature in stored.items() if name in wanted} | derived
         self.pad_id = manifest.vocabulary.pad_id if manifest.vocabulary else 0
-        columns = {name: column for column, name in enumerate(variable_names(manifest.features))}
+        decoded = self.features | {f.spans: stored[f.spans] for f in self.features.values() if f.spans}
+        unstored = derived.keys() | ({SOURCE} if manifest.sources else set())
+        columns = {name: column for column, name in enumerate(variable_names(stored))}
         members: dict[object, list[str]] = {}
-        for name, feature in self.features.items():
-            members.setdefault(name if feature.is_variable else (feature.dtype, feature.shape), []).append(name)
+        for name, feature in decoded.items():
+            is_alone = feature.is_variable or name in unstored
+            members.setdefault(name if is_alone else (feature.dtype, feature.shape), []).append(name)
         self.groups = [
-            FeatureGroup(tuple(names), self.features[names[0]], columns.get(names[0])) for names in members.values()
+            FeatureGroup(tuple(names), decoded[names[0]], columns.get(names[0]), names[0] not in unstored)
+            for names in members.values()
         ]
+        # Rows with as many segments as each other need no less padding, so spans do not count as a length.
+        self.sorts_by_length = bool(columns.keys() - spans)
         self.length_columns = [group.length_column for group in self.groups if group.length_column is not None]
         self.sequence_names = [group.names[0] for group in self.groups if group.length_column is not None]
-        self.keys = [*self.features, *map(length_name, self.sequence_names)]
+        self.keys = [*self.features, *(length_name(name) for name in self.sequence_names if name in wanted)]
         self.step_bytes = np.array([group.step_bytes * len(group.names) for group in self.groups], np.int64)
         self.item_bytes = np.array([group.decoded_dtype.itemsize for group in self.groups], np.int64)
         self.has_strings = not all(feature.is_numeric for feature in self.features.values())

@@ -14,7 +14,9 @@ from shardwright.reader.decoding.rows import RowDecoder
 from shardwright.reader.layout import BatchLayout
 from shardwright.reader.manifests import open_dataset, shard_counts
 from shardwright.reader.request import Location, chosen_columns
+from shardwright.schemas.format import mixture
 from shardwright.schemas.format.manifest import Dataset
+from shardwright.schemas.format.schedule import stored_places
 from shardwright.schemas.kernels.ndarrays import Bytes, Ints, as_bytes, offsets_of
 
 Record = dict[str, Any]
@@ -28,10 +30,12 @@ class Records:
 
     def __init__(self, dataset: Dataset, split: str, columns: list[str] | None) -> None:
         self._arguments = dataset, split, columns
-        self._firsts = offsets_of(shard_counts(dataset.split(split)).num_examples).tolist()
-        self._layout = BatchLayout(dataset.manifest, dataset.split(split), columns)
+        self._split = dataset.split(split)
+        self._layout = BatchLayout(dataset.manifest, self._split, columns)
         self._decoder = RowDecoder(dataset.manifest.features, self._layout)
-        self._reader_of = shard_readers(dataset, dataset.split(split))
+        stored = mixture.joined(dataset, dataset.manifest.splits) if self._split.parts else dataset
+        self._firsts = offsets_of(shard_counts(stored.split(split)).num_examples).tolist()
+        self._reader_of = shard_readers(stored, stored.split(split))
         self._block_of = functools.lru_cache(_CACHED_BLOCKS)(_read_block)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -43,7 +47,7 @@ class Records:
         return f"Records({dataset.manifest.generation!r}, {split!r}, length={len(self)}, columns={columns!r})"
 
     def __len__(self) -> int:
-        return self._firsts[-1]
+        return self._split.num_examples
 
     def __iter__(self) -> Iterator[Record]:
         return map(self.__getitem__, range(len(self)))
@@ -52,7 +56,10 @@ class Records:
         position = operator.index(index)
         if not -len(self) <= position < len(self):
             raise IndexError(f"There is no record {position:,}: the split has {len(self):,}, numbered from 0.")
-        position %= len(self)
+        position, sources = position % len(self), None
+        if self._split.parts:
+            sources, places = stored_places(self._split, np.array([position]))
+            position = int(places[0])
         shard = bisect.bisect(self._firsts, position) - 1
         reader, record = self._reader_of(shard), position - self._firsts[shard]
         block, row = divmod(record, reader.shard.block_records)
@@ -65,7 +72,8 @@ class Records:
         buffer.destination.lengths[:, 0] = list(lengths.values())
         if self._decoder.decode(data, starts[row : row + 1], sizes, buffer.destination) is not None:
             raise reader.record_error(record)
-        [batch] = batches_of(buffer.finish(1, np.zeros((1, 1), np.int64), entry.document_starts[row : row + 1]), layout)
+        chunk = buffer.finish(1, np.zeros((1, 1), np.int64), entry.document_starts[row : row + 1], sources)
+        [batch] = batches_of(chunk, layout)
         return {name: batch[name][0] for name in layout.features}
 
 

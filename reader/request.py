@@ -12,6 +12,7 @@ from shardwright.reader.manifests import open_dataset
 from shardwright.reader.ordering import Order
 from shardwright.reader.ordering.lanes import part_edges
 from shardwright.schemas.errors import UsageError, literal, quote, spell_options, suggest
+from shardwright.schemas.format.features import derived_names
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.kernels.ndarrays import Ints
 
@@ -35,6 +36,8 @@ def chosen_columns(dataset: Dataset, columns: Iterable[str] | None) -> list[str]
     if columns is None:
         return None
     names, features = [columns] if isinstance(columns, str) else list(columns), dataset.manifest.features
+    derived = derived_names(features)
+    names = [derived.get(name, name) for name in names]
     if not names:
         raise UsageError("columns is empty. Name at least one feature, or leave it out to read them all.")
     for name in names:

@@ -1,6 +1,7 @@
 """How both commands end: a message and an exit code for every failure that a user can mend."""
 
 import os
+import re
 import shlex
 import signal
 import sys
@@ -36,6 +37,11 @@ def say(message: str) -> None:
 def show(result: str) -> None:
     """Print one line of results on stdout."""
     click.echo(printable(result))
+
+
+def show_text(text: str) -> None:
+    """Print a text with its line breaks and tabs. Any other character that a terminal would obey is spelled out."""
+    click.echo(re.sub("[^\n\t]+", lambda match: printable(match[0]), text.replace("\r\n", "\n")))
 
 
 class Commands(click.Group):

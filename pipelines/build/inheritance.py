@@ -25,6 +25,8 @@ _CHANGEABLE = {*_READING_OPTIONS, "vocab", "vocab_format", "split", "split_by", 
 
 def options_of(model: Manifest, request: Request, appending: bool) -> Options:
     """The request's options, completed from the dataset's. An option that contradicts the dataset is refused."""
+    if model.sources:
+        raise ShardwrightError("That is a mixture, which has no recipe of its own. Name one of its sources instead.")
     if "schema" not in model.options:
         another = f"Leave out {option('append', True)}, and choose another {option('output')}"
         remedy = another if appending else f"Use {option('schema')} in place of {option('like')}"

@@ -62,23 +62,29 @@ def head(manifest: str, count: int, split: str | None, start: int, as_json: bool
     flag("--work-dir", metavar="DIR", help="A folder for the job's own files. A cluster needs one that it can write."),
 )
 def verify(manifest: str, quick: bool, work_dir: str | None = None, **keywords: Any) -> Iterable[str]:
-    """Check every file of a dataset, and list the damaged ones."""
+    """Check every file of a dataset, or of a mixture's sources, and list the damaged ones."""
     from shardwright.pipelines.verify import damage
     from shardwright.schemas.format.manifest import Dataset
+    from shardwright.schemas.format.mixture import open_sources
     from shardwright.schemas.formatting import counted
 
-    dataset = Dataset.open(manifest)
-    if quick:
-        found = damage.check_sizes(dataset)
-    else:
+    def damage_in(dataset: Dataset) -> list[damage.Damage]:
+        if quick:
+            return damage.check_sizes(dataset)
         from shardwright.pipelines.core.keywords import make_execution
         from shardwright.pipelines.verify import job
 
-        found = job.run(dataset, work_dir, make_execution(keywords), keywords["progress"])
+        return job.run(dataset, work_dir, make_execution(keywords), keywords["progress"])
+
+    given = Dataset.open(manifest)
+    datasets = open_sources(given) if given.manifest.sources else [given]
+    by_dataset = list(map(damage_in, datasets))
 
     def verdict_then_error() -> Iterator[str]:
-        yield from damage.verdict(dataset, found, sizes_only=quick)
-        if found:
+        for dataset, own in zip(datasets, by_dataset, strict=True):
+            yield from [f"Source {dataset.location}"] * (dataset is not given)
+            yield from damage.verdict(dataset, own, sizes_only=quick)
+        if found := [each for own in by_dataset for each in own]:
             raise ShardwrightError(
                 f"{manifest}: {counted(len(found), 'damaged file')}. Restore from a copy, or prepare the dataset "
                 "again with --overwrite."

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 
-from shardwright.schemas.format import naming
+from shardwright.pipelines.dataset import figures
 from shardwright.schemas.format.features import Feature
 from shardwright.schemas.format.manifest import Dataset, Manifest
 from shardwright.schemas.format.statistics import Packing, Statistics
 from shardwright.schemas.formatting import counted, size_text, table
-from shardwright.schemas.io import storage
 
 _MAX_FEATURES = 50
 
@@ -40,20 +39,8 @@ def vocabulary_summary(path: str, size: int, is_bpe: bool) -> Iterator[str]:
 
 def dataset_summary(dataset: Dataset, max_features: int | None = _MAX_FEATURES) -> Iterator[str]:
     manifest = dataset.manifest
-    yield f"Dataset {storage.join(dataset.folder, naming.MANIFEST)}"
-    yield from table(
-        [
-            (
-                name,
-                counted(split.num_examples, "example"),
-                counted(len(split.shards), "shard"),
-                size_text(split.num_bytes),
-                counted(split.num_documents, "document") if split.num_documents else _packing_facts(split.packing),
-            )
-            for name, split in manifest.splits.items()
-        ],
-        right=(1, 2, 3),
-    )
+    yield f"{'Mixture' if manifest.sources else 'Dataset'} {dataset.location}"
+    yield from _mixed_splits(manifest) if manifest.sources else _splits(manifest)
     yield "Features"
     names = manifest.main_features
     shown = [
@@ -73,6 +60,8 @@ def dataset_summary(dataset: Dataset, max_features: int | None = _MAX_FEATURES) 
             yield f"Embeddings: {vectors.dimension:,} wide, with vectors for {coverage}"
     if transform := manifest.transform:
         yield f"Transform: {transform.name} ({transform.fingerprint})"
+    if manifest.sources:
+        return
     rows = manifest.rows
     read = f"{rows.read - rows.added:,} read + {rows.added:,} added" if rows.added else f"{rows.read:,} read"
     reasons = ", ".join(f"{reason}: {count:,}" for reason, count in rows.skipped_because.items())
@@ -83,6 +72,42 @@ def dataset_summary(dataset: Dataset, max_features: int | None = _MAX_FEATURES) 
     if manifest.rejects:
         more = f" and {counted(len(manifest.rejects) - 1, 'more file')}" if manifest.rejects[1:] else ""
         yield f"Rejects: {dataset.path(manifest.rejects[0])}{more}"
+
+
+def _splits(manifest: Manifest) -> Iterator[str]:
+    rows = [
+        (
+            name,
+            counted(split.num_examples, "example"),
+            counted(len(split.shards), "shard"),
+            size_text(split.num_bytes),
+            counted(split.num_documents, "document") if split.num_documents else _packing_facts(split.packing),
+        )
+        for name, split in manifest.splits.items()
+    ]
+    return table(rows, right=(1, 2, 3))
+
+
+def _mixed_splits(manifest: Manifest) -> Iterator[str]:
+    names = [source.name for source in manifest.sources or ()]
+    rows, changes = [], []
+    for name, split in manifest.splits.items():
+        rows.append([name, counted(split.num_examples, "example"), "", ""])
+        for part, count in zip(split.parts or (), figures.examples_by_part(split), strict=True):
+            passes = f"{count / part.num_examples:,.2f} passes over its {part.num_examples:,}" * bool(split.phases)
+            rows.append(
+                [f"  {names[part.source]}", counted(count, "example"), f"{count / split.num_examples:.1%}", passes]
+            )
+        for phase in split.phases if split.phases and split.phases[1:] else ():
+            shares = (
+                f"{source} {weight / sum(phase.weights):.1%}"
+                for source, weight in zip(names, phase.weights, strict=True)
+            )
+            changes.append([f"from example {phase.start:,}", ", ".join(shares)])
+    yield from table(rows, right=(1, 2))
+    if changes:
+        yield "Weights"
+        yield from table(changes)
 
 
 def _packing_facts(packing: Packing | None) -> str:

@@ -15,8 +15,10 @@ from numpy.typing import NDArray
 from shardwright.reader import examples
 from shardwright.reader.blocks import ShardReader
 from shardwright.schemas.errors import ShardwrightError, option
+from shardwright.schemas.format import mixture
 from shardwright.schemas.format.features import Feature
-from shardwright.schemas.format.manifest import Dataset
+from shardwright.schemas.format.manifest import SOURCE, Dataset
+from shardwright.schemas.format.schedule import stored_places
 from shardwright.schemas.format.vocabulary import load_vocabulary
 from shardwright.schemas.formatting import counted, table
 from shardwright.schemas.text.vocabulary import Vocabulary
@@ -28,6 +30,8 @@ MISSING = "(missing)"
 _MAX_CHARACTERS = 400
 _MAX_VALUES = 12
 _MAX_BYTES = 16
+_MIXED_BATCH = 256
+_MAX_SEGMENTS = 8
 
 
 def read_records(dataset: Dataset, split: str, start: int, count: int) -> Iterator[tuple[int, Record]]:
@@ -39,7 +43,18 @@ def read_records(dataset: Dataset, split: str, start: int, count: int) -> Iterat
             f"Pass a lower {option('start')}."
         )
     first = max(total + start, 0) if start < 0 else start
-    return read_at(dataset, split, range(first, min(first + count, total)))
+    positions = range(first, min(first + count, total))
+    return _read_mixed(dataset, split, positions) if dataset.manifest.sources else read_at(dataset, split, positions)
+
+
+def _read_mixed(dataset: Dataset, split: str, positions: range) -> Iterator[tuple[int, Record]]:
+    stored = mixture.joined(dataset, [split])
+    for start in range(0, len(positions), _MIXED_BATCH):
+        batch = positions[start : start + _MIXED_BATCH]
+        sources, places = stored_places(dataset.split(split), np.array(batch))
+        records = dict(read_at(stored, split, np.unique(places).tolist()))
+        for position, source, place in zip(batch, sources, places.tolist(), strict=True):
+            yield position, records[place] | {SOURCE: np.array(source)}
 
 
 def read_at(dataset: Dataset, split: str, positions: Iterable[int]) -> Iterator[tuple[int, Record]]:
@@ -95,7 +110,32 @@ class Wording:
 
     def lines(self, split: str, position: int, record: Record) -> Iterator[str]:
         yield f"{split}[{position}]"
-        yield from table([(name, self.text(name, record)) for name in self._names])
+        rows = []
+        for name in self._names:
+            texts = (
+                map(": ".join, self.segments(name, record)) if self._features[name].spans else [self.text(name, record)]
+            )
+            rows += [("" if number else name, text) for number, text in enumerate(texts)]
+        yield from table(rows)
+
+    def segments(self, name: str, record: Record) -> Iterator[tuple[str, str]]:
+        """For a packed row, where each segment is from and its text. The padding comes last."""
+        ids, spans, at = record[name].tolist(), record[self._features[name].spans or ""].tolist(), 0
+        for length, document, start in spans[:_MAX_SEGMENTS]:
+            text = self._decoded(ids[at : (at := at + length)])
+            if len(text) > _MAX_CHARACTERS // 2:  # Its end shows whether it was cut.
+                text = f"{text[: _MAX_CHARACTERS // 4]} [...] {text[-_MAX_CHARACTERS // 4 :]}"
+            yield f"document {document:,}, tokens {start:,} to {start + length - 1:,}", text
+        if more := spans[_MAX_SEGMENTS:]:
+            yield f"and {counted(len(more), 'more segment')}", counted(sum(span[0] for span in more), "token")
+        if padding := len(ids) - sum(span[0] for span in spans):
+            yield "padding", counted(padding, "token")
+
+    def _decoded(self, ids: list[int]) -> str:
+        tokens = self.vocabulary.tokens
+        if all(0 <= number < len(tokens) for number in ids):
+            return self.vocabulary.decode(ids)
+        return " ".join(_name_of(tokens, number) for number in ids)
 
     def text(self, name: str, record: Record) -> str:
         feature, values = self._features[name], record[name]
@@ -107,6 +147,8 @@ class Wording:
             values = values[record[feature.mask] > 0]
         if not values.size:
             return "(empty)"
+        if feature.tokens and self.vocabulary.tokenizer.keeps_whitespace:
+            return _shorten(self._decoded(values.reshape(-1).tolist()))
         if feature.tokens:
             tokens = [_name_of(self.vocabulary.tokens, number) for number in values.reshape(-1).tolist()]
             return _shorten(("" if self.vocabulary.tokenizer.name == "char" else " ").join(tokens))

@@ -4,7 +4,8 @@ import collections
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from shardwright.schemas.format.manifest import Manifest
+from shardwright.schemas.format.manifest import Manifest, Split
+from shardwright.schemas.format.schedule import Schedule
 from shardwright.schemas.format.statistics import Lengths, Statistics
 
 ABSENT = "absent"
@@ -15,6 +16,13 @@ def absent_counts(manifest: Manifest) -> dict[str, int]:
     recorded = manifest.options.get(ABSENT)
     counts = recorded.items() if isinstance(recorded, dict) else ()
     return {name: count for name, count in counts if isinstance(count, int)}
+
+
+def examples_by_part(split: Split) -> list[int]:
+    """How many examples each part gives to an epoch of a mixture's split."""
+    if split.phases:
+        return Schedule(split).counts_before(split.num_examples).tolist()
+    return [part.num_examples for part in split.parts or ()]
 
 
 def by_split(manifest: Manifest, name: str) -> dict[str, Statistics]:

@@ -22,16 +22,20 @@ def as_json(dataset: Dataset) -> dict[str, Any]:
         "rows": manifest.rows.model_dump(mode="json", exclude_none=True),
         "rejects": [file.path for file in manifest.rejects],
         "adopted": bool(manifest.adopted),
-    }
+    } | ({"sources": [source.model_dump() for source in manifest.sources]} if manifest.sources else {})
 
 
 def _split_json(split: Split) -> dict[str, Any]:
+    parts = [
+        {"source": part.source, "num_examples": count, "passes": count / part.num_examples}
+        for part, count in zip(split.parts or (), figures.examples_by_part(split), strict=True)
+    ]
     return {
         "num_examples": split.num_examples,
         "num_shards": len(split.shards),
         "num_bytes": split.num_bytes,
         "statistics": {name: _statistics_json(part) for name, part in split.statistics.items()},
-    }
+    } | ({"parts": parts} if parts else {})
 
 
 def _statistics_json(statistics: Statistics) -> dict[str, Any]:
@@ -47,6 +51,8 @@ def _statistics_json(statistics: Statistics) -> dict[str, Any]:
         }
     if (rate := figures.unknown_rate(statistics)) is not None:
         fields["unknown_rate"] = rate
+    if statistics.packing:
+        fields["packing"] = statistics.packing.model_dump()
     if statistics.class_counts is not None:
         fields["class_counts"] = statistics.class_counts
     return fields

@@ -12,6 +12,7 @@ from shardwright.pipelines.dataset.figures import absent_counts
 from shardwright.pipelines.report import charts, concerns, sampling
 from shardwright.pipelines.report.markup import Content, Html, table, tag
 from shardwright.pipelines.report.sampling import Sample
+from shardwright.schemas.format import mixture
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.format.statistics import EXACT_LENGTHS
 from shardwright.schemas.formatting import counted, size_text
@@ -26,6 +27,7 @@ _MAX_RANKED = 15
 _NUM_SAMPLE_RECORDS, _NUM_PICTURES = 6, 12
 _PERCENTILES = (50, 75, 90, 95, 99, 100)
 _MIN_CURVE_POINTS = 16
+_OF_A_MIXTURE = "This is a mixture. Figures count each record of its sources once, whatever the weights."
 
 
 def write_report(dataset: Dataset, output: str, max_records: int | None, report: ProgressCallback) -> list[str]:
@@ -33,12 +35,13 @@ def write_report(dataset: Dataset, output: str, max_records: int | None, report:
 
     About `max_records` of each split are read. If it is None, the limits in `sampling` apply.
     """
-    samples = {}
+    samples, title, is_mixture = {}, dataset.title, dataset.manifest.sources is not None
+    dataset = mixture.joined(dataset, dataset.manifest.splits) if is_mixture else dataset
     for split in dataset.manifest.splits:
         report(Progress(f"Reading {split}"))
         samples[split] = sampling.take_sample(dataset, split, max_records)
     warnings = concerns.find(dataset.manifest, samples)
-    storage.write(output, _Page(dataset, samples).render(warnings).encode())
+    storage.write(output, _Page(dataset, samples).render(title, warnings, is_mixture).encode())
     return warnings
 
 
@@ -81,8 +84,8 @@ class _Page:
         """The names of the first `count` features, and of the label."""
         return [name for at, name in enumerate(self._all_names) if at < count or name == self._manifest.label]
 
-    def render(self, warnings: list[str]) -> str:
-        title, total = storage.name(storage.absolute(self._dataset.folder)), self._manifest.num_examples
+    def render(self, title: str, warnings: list[str], is_mixture: bool) -> str:
+        total = self._manifest.num_examples
         sampled = (
             f"From a sample of {self._num_sampled:,} of the {total:,} records." if self._num_sampled < total else ""
         )
@@ -95,7 +98,7 @@ class _Page:
         ]
         body = [
             tag("h1", title),
-            _faint(self._subtitle()),
+            _faint(_OF_A_MIXTURE if is_mixture else self._subtitle()),
             tag("div", self._splits(), self._features(), class_="cards overview"),
             tag("h2", "Warnings"),
             _faint(sampled) if sampled else None,
@@ -168,6 +171,9 @@ class _Page:
         yield _card(None, galleries, table(["record", *names], rows, "records") if rows else None, omitted)
 
     def _cell(self, name: str, record: browsing.Record) -> Content:
+        if self._manifest.features[name].spans:
+            segments = self._formatter.segments(name, record)
+            return [tag("div", _faint(origin), text, class_="segment") for origin, text in segments]
         feature, values, text = self._manifest.features[name], record[name], self._formatter.text(name, record)
         if text == browsing.MISSING:
             return text
@@ -204,13 +210,25 @@ class _Page:
         if longest > EXACT_LENGTHS:
             remarks += f" Lengths above {EXACT_LENGTHS} are rounded up by at most a sixteenth."
         chart = charts.histogram(counts, titles, "0", f"{longest:,}")
-        yield _card("Records by length", chart, _faint(remarks))
+        is_packed = self._manifest.features[name].spans is not None
+        yield _card(f"{'Documents' if is_packed else 'Records'} by length", chart, _faint(remarks))
+        if is_packed:
+            yield self._packing()
+            return
         costs = map(lengths.padding_cost, sorted({max(lengths.percentile(each), 1) for each in _PERCENTILES}))
         rows = [
             (f"{cost.length:,}", f"{cost.records_cut:.1%}", f"{cost.steps_lost:.1%}", f"{cost.padding:.1%}")
             for cost in costs
         ]
         yield _card("Padding cost", table(("maximum length", "records cut", "steps lost", "padding"), rows))
+
+    def _packing(self) -> Html:
+        rows = [
+            (name, f"{part.documents:,}", f"{part.tokens:,}", f"{part.cuts:,}", f"{part.padding_share:.2%}")
+            for name, split in self._manifest.splits.items()
+            if (part := split.packing)
+        ]
+        return _card("Packing", table(("split", "documents", "tokens", "cuts", "padding"), rows))
 
     def _histogram(self, name: str) -> np.ndarray | None:
         parts = [sample.histograms[name] for sample in self._samples.values() if name in sample.histograms]

@@ -16,7 +16,7 @@ from shardwright.pipelines.records.decoding import Column
 from shardwright.reader.blocks import ShardReader
 from shardwright.reader.examples import ListKind
 from shardwright.schemas.errors import ShardwrightError, quote
-from shardwright.schemas.format.features import Feature
+from shardwright.schemas.format.features import SPAN_WIDTH, Feature
 from shardwright.schemas.format.index import FRAMING
 from shardwright.schemas.format.manifest import Dataset, Manifest, Split
 from shardwright.schemas.kernels import buffers, ndarrays
@@ -154,6 +154,11 @@ def _histogram(manifest: Manifest, name: str, columns: dict[str, Column], bins: 
     if companion := by_element or feature.mask or (None if feature.is_variable else feature.present):
         flags = buffers.numbers_of(columns[companion].values) > 0
         values = values[np.repeat(flags, len(values) // len(flags))]
+    if feature.spans:
+        spans = columns[feature.spans]
+        lengths = buffers.numbers_of(spans.values)[::SPAN_WIDTH]
+        filled = np.add.reduceat(lengths, ndarrays.offsets_of(spans.counts // SPAN_WIDTH)[:-1])
+        values = values[(np.arange(feature.width) < filled[:, None]).ravel()]
     if bins:
         return bins.histogram(values)
     assert manifest.vocabulary is not None
@@ -162,16 +167,17 @@ def _histogram(manifest: Manifest, name: str, columns: dict[str, Column], bins: 
 
 def _add_hashes(sample: Sample, manifest: Manifest, columns: dict[str, Column], count: int) -> Hashes:
     label = manifest.features[manifest.label] if manifest.label else None
-    label_features = {manifest.label, label.present, label.mask} if label else set()
-    if label_features >= manifest.features.keys():
-        label_features = set()
+    left_out = {manifest.label, label.present, label.mask} if label else set()
+    if left_out >= manifest.features.keys():
+        left_out = set()
+    left_out |= {feature.spans for feature in manifest.features.values()}  # They differ in equal rows.
     record_hashes = np.zeros(count, np.uint64)
     for name in manifest.features:
         feature_hashes = _hashes_of(columns.get(name), count)
         seen = sample.value_hashes.setdefault(name, set())
         if len(seen) < 2:
             seen.update({int(feature_hashes.min()), int(feature_hashes.max())})
-        if name not in label_features:
+        if name not in left_out:
             record_hashes = hash_runs(np.stack([record_hashes, feature_hashes], axis=1), np.full(count, 2))
     return record_hashes
 

@@ -176,7 +176,7 @@ class TokenEncoder:
 
     def encode_parts(self, parts: Iterable[str]) -> Iterator[Ints]:
         """The ids of one long text, which comes in parts that were cut before whitespace where there was any."""
-        closing, context = self._closing_ids(), ""
+        closing, context = np.array(self.vocabulary.closing, np.int64), ""
         for part in parts:
             ids, known = (self._ids_of(text, len(closing)) for text in (context + part, context))
             if context and np.array_equal(ids[: len(known)], known):
@@ -186,12 +186,6 @@ class TokenEncoder:
             yield ids
             context = part[-_CONTEXT_CHARACTERS:]
         yield closing
-
-    def _closing_ids(self) -> Ints:
-        """The special tokens that the tokenizer puts after every text."""
-        special, whole = self._ids_of("", 0), self._ids_of("a", 0)
-        opening = next((at for at, (one, other) in enumerate(zip(special, whole)) if one != other), len(special))  # noqa: B905
-        return special[opening:]
 
     def _ids_of(self, text: str, num_closing: int) -> Ints:
         ids = buffers.numbers_of(self.encode(pa.array([text], pa.large_string()))[0].values)

@@ -8,9 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardwright.reader.decoding.rows import Destination
+from shardwright.reader.decoding.segments import fill_segments
 from shardwright.reader.layout import BatchLayout
 from shardwright.reader.memory import ALIGNMENT
-from shardwright.schemas.format.features import length_name
+from shardwright.schemas.format.features import length_name, position_name, segment_name
+from shardwright.schemas.format.manifest import SOURCE
 from shardwright.schemas.kernels.ndarrays import Bytes, Flags, Ints, offsets_of
 
 Arrays = dict[str, NDArray]
@@ -68,7 +70,9 @@ class ChunkBuffer:
         memory = allocate(int(edges[-1]))
         self.destination = Destination(num_rows, memory, starts, steps, lengths, text, np.zeros(1, np.int64))
 
-    def finish(self, global_size: int, rows: Ints, document_starts: Flags) -> Chunk:
+    def finish(self, global_size: int, rows: Ints, document_starts: Flags, sources: Ints | None = None) -> Chunk:
+        """`sources` has each row's source, if the dataset is a mixture."""
+        self._fill_unstored(sources)
         done, values, edges = self.destination, [], self._group_edges
         for group, start, stop in zip(self._layout.groups, edges.tolist(), edges[1:].tolist(), strict=False):
             flat = done.memory[start:stop].view(group.decoded_dtype)
@@ -84,6 +88,22 @@ class ChunkBuffer:
             global_size, rows, tuple(values), starts, done.steps, lengths, document_starts.reshape(shape), text
         )
 
+    def _fill_unstored(self, sources: Ints | None) -> None:
+        done, numbers = self.destination, {group.names[0]: number for number, group in enumerate(self._layout.groups)}
+        words = done.memory.view(np.int64)
+
+        def starts_of(name: str) -> Ints:
+            return done.group_starts[:, numbers[name]] // words.itemsize
+
+        for name, feature in self._layout.features.items():
+            if feature.spans:
+                starts = np.stack(
+                    [starts_of(key) for key in (feature.spans, segment_name(name), position_name(name))], 1
+                )
+                fill_segments(words, starts, done.steps[:, numbers[feature.spans]].copy(), done.num_rows, feature.width)
+        if sources is not None and SOURCE in numbers:
+            words[(starts_of(SOURCE)[:, None] + np.arange(done.num_rows)).ravel()] = sources
+
 
 def batches_of(chunk: Chunk, layout: BatchLayout) -> Iterator[Arrays]:
     """Yield a chunk's batches. Numbers are views of the chunk, and strings are arrays of `bytes` objects."""
@@ -96,6 +116,8 @@ def batches_of(chunk: Chunk, layout: BatchLayout) -> Iterator[Arrays]:
     for number, (starts, steps) in enumerate(zip(chunk.starts.tolist(), chunk.steps.tolist(), strict=True)):
         batch: Arrays = dict.fromkeys(layout.keys)  # type: ignore[assignment]
         for (group, flat, shape, size), start, count in zip(groups, starts, steps, strict=True):
+            if group.names[0] not in batch:
+                continue
             if group.length_column is not None:
                 shape = count, *shape
                 batch[length_name(group.names[0])] = lengths[group.names[0]][number]

@@ -75,6 +75,8 @@ class RowDecoder:
     def __init__(self, all_names: Iterable[str], layout: BatchLayout) -> None:
         wanted, num_sequences = {}, 0
         for number, group in enumerate(layout.groups):
+            if not group.is_stored:
+                continue
             feature = group.feature
             sequence = num_sequences if feature.is_variable else BAD
             num_sequences += feature.is_variable

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shardwright.reader.blocks import shard_readers
+from shardwright.reader.blocks import ShardReader, shard_readers
 from shardwright.reader.layout import BatchLayout
 from shardwright.reader.loading.blocks import BlockSet
+from shardwright.reader.loading.entries import RecordTable
 from shardwright.reader.loading.exchange import WindowExchange
 from shardwright.reader.memory import MemoryPool
 from shardwright.reader.ordering import Order, Window
@@ -17,7 +18,7 @@ from shardwright.reader.threads import Threads, wait_for
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.io.concurrency import REQUESTS
-from shardwright.schemas.kernels.ndarrays import Bytes, Ints, offsets_of
+from shardwright.schemas.kernels.ndarrays import Bytes, Flags, Ints, offsets_of
 
 RowChoice = Callable[[int], Ints]
 """From the size of a global batch to the rows that the caller wants: a matrix with a row for each of its parts.
@@ -36,6 +37,7 @@ class LoadedWindow:
         max_lengths: For each step that overlaps the window, its longest sequences here, as `padded_steps` takes them.
         data: The blocks' verified bytes. `blocks.records.starts` are offsets in it.
         block_starts: Where each block starts in `data`, and where the last ends. A block that was not read is empty.
+        sources: In a mixture, the source of each of `records`.
     """
 
     start: int
@@ -46,6 +48,23 @@ class LoadedWindow:
     blocks: BlockSet
     data: Bytes
     block_starts: Ints
+    sources: Ints | None
+
+    @property
+    def records(self) -> RecordTable:
+        return self.blocks.records
+
+    def locate(self, record: int) -> tuple[ShardReader, int]:
+        return self.blocks.locate(record)
+
+
+def longest_by_step(layout: BatchLayout, lengths: Ints, order: Ints, start: int, batch_size: int) -> Ints:
+    """Return the `max_lengths` of a window whose records, from position `start` on, are those in `order`."""
+    step_starts = np.arange(start - start % batch_size, start + len(order), batch_size).clip(start) - start
+    max_lengths = np.empty((len(step_starts), len(layout.length_columns)), np.int64)
+    for place, column in enumerate(layout.length_columns):
+        max_lengths[:, place] = np.maximum.reduceat(lengths[column][order], step_starts)
+    return max_lengths
 
 
 @dataclass(frozen=True)
@@ -128,12 +147,13 @@ class WindowLoader:
         blocks = BlockSet(readers, numbers, order.blocks.sizes(window.blocks), self._threads, self._requests)
         # The order depends on the lengths of all the window's records, even of those that other workers take.
         lengths = blocks.records.lengths
-        if len(lengths):
+        sorts = self._layout.sorts_by_length
+        if needs_all := sorts or any(name in self._layout.features for name in self._layout.sequence_names):
             blocks.read_entries(np.arange(len(readers)))
-        indices = window.record_order(lengths.sum(axis=0) if len(lengths) else None)
+        indices = window.record_order(lengths.sum(axis=0) if sorts else None)
         indices = indices[: order.examples_per_epoch - window.start]
-        needed = self._needed_blocks(window.start, indices, blocks)
-        if not len(lengths):
+        needed = _blocks_of(self.wanted_positions(epoch_start + window.start, len(indices)), indices, blocks)
+        if not needs_all:
             blocks.read_entries(needed)
 
         sizes = np.zeros_like(blocks.table.sizes)
@@ -141,15 +161,24 @@ class WindowLoader:
         block_starts = offsets_of(sizes)
         blocks.records.starts[:] += np.repeat(block_starts[:-1], np.diff(blocks.first_records))
         start, stop = window.start, window.start + len(indices)
-        step_starts = np.arange(start - start % order.batch_size, stop, order.batch_size).clip(start) - start
-        max_lengths = np.empty((len(step_starts), len(self._layout.length_columns)), np.int64)
-        for place, column in enumerate(self._layout.length_columns):
-            max_lengths[:, place] = np.maximum.reduceat(lengths[column][indices], step_starts)
+        max_lengths = longest_by_step(self._layout, lengths, indices, start, order.batch_size)
         if stop == order.examples_per_epoch:
             stop = order.steps_per_epoch * order.batch_size
         data = self._memory.allocate(int(block_starts[-1]))
+        sources = None
+        if parts := order.split.parts:
+            of_shard = np.repeat([part.source for part in parts], [part.num_shards for part in parts])
+            sources = np.repeat(of_shard[shards], np.diff(blocks.first_records))
         loaded = LoadedWindow(
-            epoch_start + start, epoch_start + stop, indices, max_lengths, window.blocks, blocks, data, block_starts
+            epoch_start + start,
+            epoch_start + stop,
+            indices,
+            max_lengths,
+            window.blocks,
+            blocks,
+            data,
+            block_starts,
+            sources,
         )
         missing = np.setdiff1d(needed, _common_blocks(previous, loaded)[1]) if previous else needed
         worker, num_workers = (self._exchange.worker, self._exchange.num_workers) if self._exchange else (0, 1)
@@ -157,21 +186,19 @@ class WindowLoader:
         own = missing[(edges[worker] <= missing) & (missing < edges[worker + 1])]
         return _PendingWindow(loaded, previous, missing, edges, blocks.read_data(own, data, block_starts))
 
-    def _needed_blocks(self, start: int, indices: Ints, blocks: BlockSet) -> Ints:
-        """Return the blocks that hold the caller's rows, among the records at `indices` from position `start` on."""
-        order, num_blocks = self._order, len(blocks.first_records) - 1
-        is_wanted = self._wanted_rows(order.batch_size)
+    def wanted_positions(self, start: int, count: int) -> Flags | None:
+        """Return which of some positions of one epoch hold the caller's rows, or None if all do."""
+        order, is_wanted = self._order, self._wanted_rows(self._order.batch_size)
         if is_wanted.all():
-            return np.arange(num_blocks)
+            return None
+        start %= order.steps_per_epoch * order.batch_size
         first_row = start % order.batch_size
-        wanted = np.tile(is_wanted, (first_row + len(indices)) // order.batch_size + 1)[first_row:][: len(indices)]
+        wanted = np.tile(is_wanted, (first_row + count) // order.batch_size + 1)[first_row:][:count]
         remainder = order.examples_per_epoch % order.batch_size
-        if (in_last_batch := min(start + len(indices) - (order.examples_per_epoch - remainder), len(indices))) > 0:
-            stop_row = remainder - (order.examples_per_epoch - start - len(indices))
+        if (in_last_batch := min(start + count - (order.examples_per_epoch - remainder), count)) > 0:
+            stop_row = remainder - (order.examples_per_epoch - start - count)
             wanted[-in_last_batch:] = self._wanted_rows(remainder)[stop_row - in_last_batch : stop_row]
-        is_used = np.zeros(blocks.first_records[-1], np.bool_)
-        is_used[indices[wanted]] = True
-        return np.flatnonzero(np.logical_or.reduceat(is_used, blocks.first_records[:-1]))
+        return wanted
 
     def _wanted_rows(self, batch_size: int) -> np.ndarray:
         return np.bincount(self._rows(batch_size).clip(max=batch_size - 1).ravel(), minlength=batch_size) > 0
@@ -195,6 +222,15 @@ class WindowLoader:
             failing = blocks.failing(np.intersect1d(held, np.array(received, np.int64)), data, starts)
             wait_for(blocks.read_data(failing, data, starts))
         return window
+
+
+def _blocks_of(is_wanted: Flags | None, indices: Ints, blocks: BlockSet) -> Ints:
+    """Return the blocks that hold the wanted ones of the records at `indices`."""
+    if is_wanted is None:
+        return np.arange(len(blocks.first_records) - 1)
+    is_used = np.zeros(blocks.first_records[-1], np.bool_)
+    is_used[indices[is_wanted]] = True
+    return np.flatnonzero(np.logical_or.reduceat(is_used, blocks.first_records[:-1]))
 
 
 def _common_blocks(previous: LoadedWindow, window: LoadedWindow) -> tuple[Ints, Ints]:

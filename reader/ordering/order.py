@@ -17,6 +17,8 @@ VERSION = 1
 
 WINDOW_BYTES = 32 << 20
 """A block holds about 256 KiB, so a window mixes 128 blocks. With very long records, it mixes about 64."""
+_MAX_WINDOW_PARTS = 16
+"""A mixture's sources share a window by their weights, but each has at least this fraction of one."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class Order:
     drop_remainder: bool = False
 
     def __post_init__(self) -> None:
+        if self.consecutive and self.split.parts:
+            raise UsageError(f"A mixture has no adjacent records. Leave out {option('consecutive', True)}.")
         if self.batch_size % self.lanes:
             raise UsageError(
                 f"{option('lanes', self.lanes)} does not divide the batch size, {self.batch_size:,}, and each lane "
@@ -59,8 +63,17 @@ class Order:
 
     @functools.cached_property
     def record_bytes(self) -> int:
-        """The size of the split's records, uncompressed."""
+        """The size of the split's records, uncompressed. For a mixture it is an upper estimate."""
+        if (parts := self.split.parts) and not self.split.shards:
+            return self.split.num_examples * max(-(-part.record_bytes // part.num_examples) for part in parts)
         return int(shard_counts(self.split).record_bytes.sum())
+
+    def of_part(self, number: int, split: Split) -> "Order":
+        """Return the order of one part of a weighted split. Each of its batches fills one place of the schedule."""
+        by_weight = (self.window_bytes * p.weights[number] // sum(p.weights) for p in self.split.phases or ())
+        window_bytes = max(self.window_bytes // _MAX_WINDOW_PARTS, 1, *by_weight)
+        seed = None if self.seed is None else derive_key("part", self.seed, number)
+        return Order(split, self.lanes, seed, window_bytes=window_bytes, lanes=self.lanes)
 
     def sharing_note(self, num_workers: int, noun: str, num_parts: int | None = None) -> str | None:
         """Say how to stop some workers from reading the same blocks, if there are fewer lanes than workers.

@@ -15,6 +15,9 @@ DType = Literal[
 Encoding = Literal["int64_list", "float_list", "bytes_list", "raw"]
 Shape = tuple[Annotated[int, pydantic.Field(ge=1)] | None, ...]
 
+SPAN_WIDTH = 3
+"""A span is a segment's length, its document's number, and its start in that document."""
+
 _LIST_ENCODINGS: dict[str, Encoding] = {
     "bool": "int64_list",
     "int64": "int64_list",
@@ -129,8 +132,13 @@ def packed_features(name: str, length: int) -> dict[str, Feature]:
     spans = f"{name}_spans"
     return {
         name: Feature(dtype="int64", shape=(length,), tokens=True, spans=spans),
-        spans: Feature(dtype="int64", shape=(None, 3)),
+        spans: Feature(dtype="int64", shape=(None, SPAN_WIDTH)),
     }
+
+
+def derived_names(features: Mapping[str, Feature]) -> dict[str, str]:
+    """Map the keys that a reader adds for packed features to the names of those features."""
+    return {key(name): name for name, f in features.items() if f.spans for key in (segment_name, position_name)}
 
 
 def variable_names(features: Mapping[str, Feature]) -> list[str]:

@@ -22,6 +22,10 @@ from shardwright.schemas.text.tokenizer import Tokenizer
 FORMAT_VERSION: Final = 2
 LISTED_INPUTS = 256
 """The manifest lists at most this many inputs, so that it stays small however many files there were."""
+SOURCE = "source"
+"""The feature that a mixture adds: the place of each record's dataset among its sources."""
+MAX_TOTAL_WEIGHT, MAX_MIXED_EXAMPLES = 1 << 20, 1 << 42
+"""The product of the two fits a 64-bit integer."""
 DAMAGE_REMEDY = "Restore it from a copy, or prepare the dataset again."
 
 InputType = Literal["bool", "int64", "float64", "string"]
@@ -57,19 +61,53 @@ class Shard(File):
         return -(-self.num_examples // self.block_records)
 
 
+class Part(Stored):
+    """What a mixture's split takes from one source: the first shards of one of its splits."""
+
+    source: NonNegativeInt = Field(description="An index into the manifest's sources.")
+    split: str
+    num_examples: PositiveInt
+    num_shards: PositiveInt
+    record_bytes: PositiveInt
+
+
+class Phase(Stored):
+    """The weights of a mixture's parts, from one position of an epoch until the next phase."""
+
+    start: NonNegativeInt
+    weights: tuple[NonNegativeInt, ...]
+
+
 class Split(Stored):
     num_examples: PositiveInt
     num_documents: PositiveInt | None = Field(
         default=None, description="Absent if adjacent records are unrelated, as in a shuffled dataset."
     )
     shards: tuple[Shard, ...]
+    parts: tuple[Part, ...] | None = Field(
+        default=None, min_length=1, description="A mixture has these in place of shards. Version 2."
+    )
+    phases: tuple[Phase, ...] | None = Field(
+        default=None, min_length=1, description="Without them, each part of a mixture is read once. Version 2."
+    )
     statistics: dict[str, Statistics]
 
     @pydantic.model_validator(mode="after")
     def _check(self) -> "Split":
-        if (total := sum(shard.num_examples for shard in self.shards)) != self.num_examples:
+        if self.parts and self.shards:
+            raise ValueError("there are both shards and parts")
+        if self.phases:
+            self._check_phases(self.phases)
+        elif (total := sum(each.num_examples for each in self.parts or self.shards)) != self.num_examples:
             raise ValueError(f"num_examples is {self.num_examples}, but the shards hold {total}")
         return self
+
+    def _check_phases(self, phases: tuple[Phase, ...]) -> None:
+        starts = [*(phase.start for phase in phases), self.num_examples]
+        if starts[0] or starts != sorted(set(starts)) or self.num_examples > MAX_MIXED_EXAMPLES:
+            raise ValueError("the phases must start at 0, and ascend within the epoch")
+        if any(len(p.weights) != len(self.parts or ()) or not 0 < sum(p.weights) <= MAX_TOTAL_WEIGHT for p in phases):
+            raise ValueError(f"a phase needs a weight for each part, and a sum from 1 to {MAX_TOTAL_WEIGHT}")
 
     @property
     def num_bytes(self) -> int:
@@ -107,6 +145,18 @@ class StoredVocabulary(File):
     tokenizer: Tokenizer
     tokenizer_json: File | None = Field(default=None, description="Present for huggingface and wordpiece.")
     embeddings: Embeddings | None = None
+
+    def with_paths(self, moved: Callable[[str], str]) -> "StoredVocabulary":
+        files = {name: file.replace(path=moved(file.path)) for name, file in self if isinstance(file, File)}
+        return self.replace(path=moved(self.path), **files)
+
+
+class MixedSource(Stored):
+    """One of the datasets that a mixture is made of."""
+
+    name: str
+    path: str = Field(min_length=1, description="Its manifest, relative to the mixture's folder if it can be.")
+    generation: str
 
 
 class Input(Stored):
@@ -174,6 +224,9 @@ class Manifest(Stored):
         default=None, description="Another program wrote the shards, and Shardwright never deletes them."
     )
     transform: Transform | None = Field(default=None, description="Version 2.")
+    sources: tuple[MixedSource, ...] | None = Field(
+        default=None, min_length=1, description="The manifest is a mixture, and owns no file. Version 2."
+    )
     options: dict[str, JsonValue] = Field(description="The options that shaped the data.")
     inputs: tuple[Input, ...]
     more_inputs: InputList | None = Field(default=None, description="Version 2.")
@@ -189,6 +242,11 @@ class Manifest(Stored):
             raise ValueError("rows.written is not the sum of the splits' num_examples, or of their packed documents")
         if self.format_version < 2 and (self.transform or self.rows.added is not None):
             raise ValueError("a transform needs format version 2")
+        splits, sources = self.splits.values(), self.sources or ()
+        if any(bool(split.parts) != bool(sources) for split in splits) or (sources and SOURCE not in self.features):
+            raise ValueError(f"a mixture must have sources, parts in every split, and the feature {quote(SOURCE)}")
+        if any(part.source >= len(sources) for split in splits for part in split.parts or ()):
+            raise ValueError("a part names a source that is not listed")
         return self
 
     def to_json(self) -> bytes:
@@ -220,7 +278,7 @@ class Manifest(Stored):
         files: list[File | None] = [*self.rejects, self.more_inputs, *(shard.index for shard in self.shards)]
         if not self.adopted:
             files += self.shards
-        if vocabulary := self.vocabulary:
+        if (vocabulary := self.vocabulary) and not self.sources:
             files += [vocabulary, vocabulary.sidecar, vocabulary.tokenizer_json, vocabulary.embeddings]
         return [file for file in files if file is not None]
 
@@ -231,6 +289,8 @@ class Dataset:
 
     folder: str
     manifest: Manifest
+    name: str = naming.MANIFEST
+    """The name of the manifest's file."""
 
     @classmethod
     def open(cls, location: str | os.PathLike[str], read: Callable[[str], Manifest] | None = None) -> "Dataset":
@@ -242,13 +302,22 @@ class Dataset:
         if not storage.exists(path) and storage.exists(storage.join(path, naming.MANIFEST)):
             path = storage.join(path, naming.MANIFEST)
         try:
-            return cls(storage.parent(path), (read or read_manifest)(path))
+            return cls(storage.parent(path), (read or read_manifest)(path), storage.name(path))
         except storage.StorageError as error:
             if storage.exists(path):
                 raise
             raise storage.MissingFileError(
                 f"{path}: no manifest here. Give the manifest.json that `prep to-tfrecord` wrote."
             ) from error
+
+    @property
+    def location(self) -> str:
+        return storage.join(self.folder, self.name)
+
+    @property
+    def title(self) -> str:
+        """What people call it: the name of its folder, or of a mixture's file."""
+        return self.name.removesuffix(".json") if self.manifest.sources else storage.name(storage.absolute(self.folder))
 
     @functools.cached_property
     def variable_names(self) -> list[str]:

@@ -38,7 +38,13 @@ class Vocabulary:
     @functools.cached_property
     def ending(self) -> list[int]:
         """What a dataset adds to the ids of each text: the end token, unless the tokenizer adds that itself."""
-        return [] if self.eos_id is None or self.encode("a")[1:][-1:] == [self.eos_id] else [self.eos_id]
+        return [] if self.eos_id is None or self.closing[-1:] == [self.eos_id] else [self.eos_id]
+
+    @functools.cached_property
+    def closing(self) -> list[int]:
+        """The special tokens that the tokenizer itself puts after every text."""
+        special, whole = self.encode(""), self.encode("a")
+        return special[next((at for at, token in enumerate(special) if token != whole[at]), len(special)) :]
 
     @functools.cached_property
     def _library_tokenizer(self) -> Any:

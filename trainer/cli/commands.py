@@ -1,13 +1,12 @@
 """The subcommands of `trainer`. Each imports the slow modules that it needs itself, so that `--help` is quick."""
 
 import json
-import math
 import sys
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from shardwright.schemas.console import Commands, say, show
+from shardwright.schemas.console import Commands, say, show, show_text
 from shardwright.schemas.errors import ShardwrightError, UsageError
 from shardwright.trainer.cli import options, quiet
 
@@ -123,8 +122,9 @@ def evaluate(batch_size: int | None, as_json: bool, **flags: Any) -> None:
     from shardwright.trainer.cli import summary
 
     setup, trained = _load_model(default_splits=("dev", "test", "train"), **flags)
-    results = trained.evaluate(setup.dataset, setup.split, batch_size)
-    results = {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in results.items()}
+    from shardwright.trainer.run.metrics import finite_or_none
+
+    results = finite_or_none(trained.evaluate(setup.dataset, setup.split, batch_size))
     for line in [json.dumps(results)] if as_json else summary.evaluation_lines(results):
         show(line)
 
@@ -181,6 +181,28 @@ def neighbors(query: str, count: int, as_json: bool, **flags: Any) -> None:
 
     for neighbor in nearest(trained, query, setup.dataset, setup.split, count, _console()):
         show(json.dumps(neighbor._asdict()) if as_json else f"{neighbor.similarity:6.3f}  {neighbor.text}")
+
+
+@main.command()
+@click.argument("prompt")
+@options.trained_model
+@click.option("--max-tokens", type=options.COUNT, default=200, metavar="N", help="How many to add. Default: 200.")
+@click.option(
+    "--temperature",
+    type=click.FloatRange(0, 100),
+    default=0.8,
+    metavar="X",
+    help="Higher is more random, and 0 always takes the most likely token. Default: 0.8.",
+)
+@click.option("--top-k", type=options.COUNT, metavar="N", help="Sample among the N most likely tokens. Default: all.")
+@click.option("--seed", type=click.IntRange(min=0), default=0, metavar="N", help="The seed for sampling. Default: 0.")
+@options.device
+def generate(prompt: str, max_tokens: int, temperature: float, top_k: int | None, seed: int, **flags: Any) -> None:
+    """Continue PROMPT with a run of gpt, up to the end token."""
+    _, trained = _load_model(**flags)
+    from shardwright.trainer.infer.generate import Sampling, continue_text
+
+    show_text(continue_text(trained, prompt, Sampling(max_tokens, temperature, top_k, seed)))
 
 
 @main.command()

@@ -13,7 +13,7 @@ from shardwright.reader import ordering
 from shardwright.reader.blocks import check_files
 from shardwright.schemas.console import show
 from shardwright.schemas.format import naming
-from shardwright.schemas.format.features import length_name
+from shardwright.schemas.format.features import derived_names, length_name
 from shardwright.schemas.format.manifest import Dataset, Manifest
 from shardwright.schemas.io import storage
 from shardwright.schemas.io.locking import sole_writer
@@ -107,8 +107,9 @@ def _read_batches(dataset: Dataset, order: ordering.Order, steps: range) -> Iter
 
 def _unpadded(batch: dict[str, Any], manifest: Manifest) -> dict[str, list[Any]]:
     """Return the stored values of each feature, without the batch's padding. Bytes are encoded as base64."""
-    columns = {}
-    for name, feature in manifest.features.items():
+    columns, derived = {}, derived_names(manifest.features)
+    for name in (name for name in (*manifest.features, *derived) if name in batch):
+        feature = manifest.features[derived.get(name, name)]
         rows = batch[name].numpy().tolist()
         if feature.is_variable:
             rows = [row[:length] for row, length in zip(rows, batch[length_name(name)].numpy(), strict=True)]

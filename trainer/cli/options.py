@@ -57,7 +57,9 @@ def _setting_option(name: str) -> Decorator:
 
 settings = combine(*map(_setting_option, Settings.model_fields))
 
-manifest = click.option("--manifest", required=True, metavar="PATH", help="A dataset's manifest.json, or its folder.")
+manifest = click.option(
+    "--manifest", required=True, metavar="PATH", help="A dataset's manifest.json or its folder, or a mixture."
+)
 
 run_folder = combine(
     click.option("--name", metavar="RUN", help="The run's name. Its folder is runs/RUN."),
@@ -75,6 +77,10 @@ trained_model = combine(
     click.option("--model", metavar="FILE.py:FUNCTION", help="The source of the run's model, if it has custom layers."),
 )
 
+device = click.option(
+    "--device", type=click.Choice(["auto", "cpu", "gpu"]), default="auto", help="The device to run on."
+)
+
 
 def inference_data(default_split: str) -> Decorator:
     return combine(
@@ -84,9 +90,7 @@ def inference_data(default_split: str) -> Decorator:
             help="A dataset to use instead of the run's. It needs the same input features.",
         ),
         click.option("--split", metavar="NAME", help=f"The split to use. Default: {default_split}."),
-        click.option(
-            "--device", type=click.Choice(["auto", "cpu", "gpu"]), default="auto", help="The device to run on."
-        ),
+        device,
     )
 
 

@@ -42,6 +42,15 @@ def evaluation_lines(results: dict[str, Any]) -> Iterator[str]:
     for name in ("loss", "accuracy", "majority", "rmse", "mae"):
         if results.get(name) is not None:
             yield f"{name:<10}{results[name]:{'.6g' if name in ('rmse', 'mae') else '.4f'}}"
+    if results.get("perplexity") is not None:
+        yield f"perplexity {results['perplexity']:,.2f}"
+    if sources := results.get("sources"):
+        names = [name for name in ("loss", "accuracy", "perplexity") if results.get(name) is not None]
+        rows = [
+            [source, f"{part['examples']:,}", *("-" if part[name] is None else f"{part[name]:.4f}" for name in names)]
+            for source, part in sources.items()
+        ]
+        yield from _table([["source", "examples", *names], *rows])
     if "classes" not in results:
         return
     classes, confusion = results["classes"], results["confusion"]

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from shardwright.reader.blocks import check_files
 from shardwright.reader.ordering import Order
+from shardwright.schemas.errors import UsageError
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.io import storage
 from shardwright.trainer.data.batches import Batches, Share
@@ -18,13 +19,15 @@ from shardwright.trainer.infer.setup import InferenceSetup
 from shardwright.trainer.models import building, custom
 from shardwright.trainer.models.base import ModelWithLoss
 from shardwright.trainer.models.custom_source import check_same_source
+from shardwright.trainer.models.gpt import Gpt
 from shardwright.trainer.models.registry import is_custom
 from shardwright.trainer.models.supervised import SupervisedModel
 from shardwright.trainer.models.target import Target
 from shardwright.trainer.run.callbacks import Callbacks
 from shardwright.trainer.run.folder import ARCHITECTURE_FILE, Run
+from shardwright.trainer.run.metrics import finite_or_none
 from shardwright.trainer.train.devices import Devices, one_device
-from shardwright.trainer.train.evaluation import Evaluator, LabelMetrics
+from shardwright.trainer.train.evaluation import EvaluationResult, Evaluator, LabelMetrics
 
 
 @dataclass(frozen=True)
@@ -73,13 +76,24 @@ class TrainedModel:
         if (result := evaluator.evaluate(label_metrics)) is None:
             assert evaluator.failure
             raise evaluator.failure
-        results = {"split": split, "step": self.step} | vars(result)
+        results = {"split": split, "step": self.step} | self._fields_of(result)
         return results | (label_metrics.result() if label_metrics else {})
+
+    def _fields_of(self, result: EvaluationResult) -> dict[str, Any]:
+        fields = {name: value for name, value in vars(result).items() if name != "sources"}
+        if isinstance(self.model, Gpt):
+            with np.errstate(over="ignore"):
+                fields["perplexity"] = float(np.exp(result.loss))
+        if result.sources:
+            fields["sources"] = {name: finite_or_none(self._fields_of(part)) for name, part in result.sources.items()}
+        return fields
 
     def predict_batches(
         self, dataset: Dataset, split: str, callbacks: Callbacks, batch_size: int | None = None
     ) -> Iterator[tuple[Tensors, np.ndarray]]:
         """Yield each batch of a split in stored order, with the model's output for it. No label is needed."""
+        if isinstance(self.model, Gpt):
+            raise UsageError(f"{self.run.folder}: gpt predicts no one value for a row. Use `trainer generate`.")
         order = Order(dataset.split(split), batch_size or self.run.settings.batch_size)
         adapter = self.model.input_adapter(dataset)
         check_files(dataset, order.split)

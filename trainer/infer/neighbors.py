@@ -41,6 +41,7 @@ def nearest(
     ids = vocabulary.encode(query, model.manifest.features[model.feature].shape[0])
     if set(ids) <= {vocabulary.unk_id}:
         raise ShardwrightError(f"No token of {quote(query)} is in the vocabulary. Try other words.")
+    ids = [*ids, *vocabulary.ending][: model.manifest.features[model.feature].shape[0]]
     query_vector = trained.serve(_as_batch(ids, model, vocabulary.pad_id)).numpy()[0]
 
     if isinstance(model, SkipGram):
@@ -82,4 +83,4 @@ def _decode(ids: np.ndarray, vocabulary: Vocabulary) -> str:
     unpadded = ids[ids != vocabulary.pad_id].tolist()
     if vocabulary.tokenizer_json:
         return vocabulary.huggingface.decode(unpadded)
-    return ("" if vocabulary.tokenizer.separator else " ").join(vocabulary.tokens[number] for number in unpadded)
+    return vocabulary.decode(unpadded)

@@ -62,6 +62,9 @@ def resolve_settings(dataset: Dataset, overrides: Overrides) -> Settings:
     if not spec.consecutive:
         max_batch_size = max(examples // _MIN_STEPS_PER_EPOCH, _MIN_DEFAULT_BATCH_SIZE)
         defaults["batch_size"] = min(defaults["batch_size"], max_batch_size)
+    if spec.batch_tokens:
+        row_length = manifest.features[InputFeatures.of(manifest).packed[0]].width
+        defaults["batch_size"] = min(defaults["batch_size"], max(spec.batch_tokens // row_length, 1))
     defaults["batch_size"] += -defaults["batch_size"] % overrides.get("lanes", 1)
     steps_per_epoch = -(-examples // overrides.get("batch_size", defaults["batch_size"]))
     if (min_epochs := min(-(-_MIN_STEPS // steps_per_epoch), _MAX_DEFAULT_EPOCHS)) > defaults["epochs"]:

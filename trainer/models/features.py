@@ -40,6 +40,8 @@ class InputFeatures:
     sequences: tuple[str, ...]
     tokens: tuple[str, ...]
     """The subset of `sequences` that holds token ids."""
+    packed: tuple[str, ...]
+    """Rows of several documents' tokens. They are not among the `sequences`, whose models know of no segments."""
     unusable: dict[str, str]
     """The remaining features, each with the reason why no model is given it."""
 
@@ -56,13 +58,14 @@ class InputFeatures:
         reasons = {name: _unusable_reason(name, f, manifest.splits[TRAIN]) for name, f in features.items()}
         if not chosen:
             reasons |= dict.fromkeys(features.keys() & manifest.non_inputs, _NOT_AN_INPUT)
-        usable = {name: f for name, f in features.items() if reasons[name] is None}
+        usable = {name: f for name, f in features.items() if reasons[name] is None and not f.spans}
         sequences = {name: f for name, f in usable.items() if f.is_variable or f.mask or f.tokens}
         return cls(
             fixed=tuple(name for name in usable if name not in sequences),
             images=tuple(name for name, f in usable.items() if is_image(f)),
             sequences=tuple(sequences),
             tokens=tuple(name for name, f in sequences.items() if f.tokens),
+            packed=tuple(name for name, f in features.items() if f.spans),
             unusable={name: reason for name, reason in reasons.items() if reason},
         )
 

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from shardwright.schemas.errors import ShardwrightError, quote
-from shardwright.schemas.format.features import length_name, variable_names
+from shardwright.schemas.format.features import derived_names, length_name, variable_names
 from shardwright.schemas.format.manifest import Dataset, Manifest
 from shardwright.trainer.data.batches import Batch
 from shardwright.trainer.data.tensors import JoinedColumns
@@ -42,7 +42,8 @@ class InputAdapter:
         """`joined` describes those of `inputs` that are matrices of columns."""
         joined = joined or {}
         lengths = {length_name(name): name for name in variable_names(trained_on.features)}
-        wanted = collections.Counter(lengths.get(name, name) for key in inputs for name in joined.get(key, [key]))
+        owners = lengths | derived_names(trained_on.features)
+        wanted = collections.Counter(owners.get(name, name) for key in inputs for name in joined.get(key, [key]))
         available = dataset.manifest.features
         feature_of_flag = {f.present: name for name, f in trained_on.features.items() if name in wanted and f.present}
         # The model takes presence flags that this dataset lacks, because it has no missing values. They become ones.
@@ -76,7 +77,7 @@ class InputAdapter:
             raise _incompatible(dataset, f"there is no feature {quote(name)}, which the model takes")
         if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
             raise _incompatible(dataset, f"{quote(name)} is {actual}, but the model takes {expected}")
-        if (actual.classes, actual.tokens, actual.mask) != (expected.classes, expected.tokens, expected.mask):
+        if any(getattr(actual, field) != getattr(expected, field) for field in ("classes", "tokens", "mask", "spans")):
             raise _incompatible(
                 dataset, f"the values of {quote(name)} are numbered or padded differently than in training"
             )

@@ -30,6 +30,7 @@ _FIXED = Requirement("numbers or categories of a fixed size", lambda _, features
 _IMAGE = Requirement("an image", lambda _, features: features.images)
 _SEQUENCE = Requirement("a sequence", lambda _, features: features.sequences)
 _TOKENS = Requirement("token ids", lambda _, features: features.tokens)
+_PACKED = Requirement("packed tokens", lambda _, features: features.packed)
 _IN_ORDER = Requirement("text in its original order", lambda manifest, _: manifest.splits[TRAIN].num_documents)
 
 
@@ -44,6 +45,8 @@ class ModelSpec:
     settings: tuple[str, ...] = ()
     """The model-specific settings that it accepts. A setting that no model lists here applies to every model."""
     defaults: Overrides = field(default_factory=dict)
+    batch_tokens: int | None = None
+    """For packed rows, the default batch shrinks until it has no more than this many tokens."""
     consecutive: bool = False
     """Whether a batch must hold adjacent records, because the loss compares them with each other."""
     xla_on_gpu: bool = False
@@ -108,6 +111,15 @@ MODELS = {
         (_TOKENS,),
         ("embedding_size", "window", "negatives"),
         {"embedding_size": 256, "learning_rate": 0.005, "epochs": 5},
+    ),
+    "gpt": ModelSpec(
+        "gpt:Gpt",
+        (_PACKED,),
+        ("units", "layers", "heads", "dropout"),
+        {"encoder": "transformer", "units": 128, "layers": 4, "batch_size": 12, "epochs": 1, "sparse_rows": 0}
+        | {"learning_rate": 0.002, "schedule": "cosine", "warmup_steps": 100, "weight_decay": 0.1, "clip_norm": 1},
+        batch_tokens=4096,
+        xla_on_gpu=True,
     ),
 }
 _MODEL_SPECIFIC = {name for spec in MODELS.values() for name in spec.settings}

@@ -38,6 +38,7 @@ class RunMetadata(Stored):
     ordering_version: PositiveInt
     dataset: str = Field(description="The dataset's folder, either absolute or relative to the run's folder.")
     planned_steps: PositiveInt = Field(description="The length first asked for. A cosine schedule decays over it.")
+    dataset_name: str | None = Field(default=None, description="The file name of a mixture, for messages.")
     model_digest: str | None = Field(default=None, description="A hash of a custom model's file and function name.")
     xla_on_cpu: bool = Field(
         default=False,
@@ -122,7 +123,7 @@ class Run:
             raise ShardwrightError(f"{folder}: there is no run here. Give the folder that `trainer run` wrote.")
         manifest = read_manifest(storage.join(folder, naming.MANIFEST))
         data = metadata.dataset if os.path.isabs(metadata.dataset) else storage.join(folder, metadata.dataset)
-        return cls(folder, metadata, Dataset(data, manifest))
+        return cls(folder, metadata, Dataset(data, manifest, metadata.dataset_name or naming.MANIFEST))
 
     @property
     def settings(self) -> Settings:
@@ -139,7 +140,9 @@ class Run:
     @property
     def dataset_copy(self) -> Dataset:
         """The copy of the manifest and vocabulary in the run's folder. It has no shards."""
-        return Dataset(self.folder, self.dataset.manifest)
+        manifest = self.dataset.manifest
+        vocabulary = manifest.vocabulary and manifest.vocabulary.with_paths(storage.name)
+        return Dataset(self.folder, manifest.replace(vocabulary=vocabulary))
 
     def path(self, name: str) -> str:
         return storage.join(self.folder, name)
@@ -167,12 +170,12 @@ class Run:
         storage.write(self.path(naming.MANIFEST), self.dataset.manifest.to_json())
         if vocabulary := self.dataset.manifest.vocabulary:
             for file in filter(None, (vocabulary, vocabulary.sidecar, vocabulary.tokenizer_json)):
-                if storage.name(file.path) != file.path:
+                if storage.name(file.path) != file.path and not self.dataset.manifest.sources:
                     raise ShardwrightError(
                         f"{self.dataset.path(file)}: the vocabulary is not in the same folder as the manifest. "
                         "Prepare the dataset again."
                     )
-                storage.write(self.path(file.path), checksums.read_checked(self.dataset, file))
+                storage.write(self.path(storage.name(file.path)), checksums.read_checked(self.dataset, file))
         if architecture:
             storage.write(self.path(ARCHITECTURE_FILE), architecture)
         else:

@@ -86,7 +86,7 @@ class MetricsLog:
                 storage.delete(storage.join(folder, name))
 
     def append(self, lines: Iterable[MetricsLine]) -> None:
-        lines = [{key: None if _not_finite(value) else value for key, value in line.items()} for line in lines]
+        lines = list(map(finite_or_none, lines))
         self._lines.append("".join(json.dumps(line) + "\n" for line in lines).encode())
         for split, file in self._events.items():
             file.append(b"".join(_scalar_event(line, split) for line in lines))
@@ -101,8 +101,9 @@ class MetricsLog:
             file.close()
 
 
-def _not_finite(value: Any) -> bool:
-    return isinstance(value, float) and not math.isfinite(value)
+def finite_or_none(values: MetricsLine) -> MetricsLine:
+    """JSON has no NaN and no infinity."""
+    return {key: None if isinstance(v, float) and not math.isfinite(v) else v for key, v in values.items()}
 
 
 def _read_lines_through(path: str, step: int) -> Iterator[tuple[bytes, MetricsLine]]:

@@ -3,7 +3,7 @@
 import collections
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,13 +11,13 @@ import tensorflow as tf
 
 from shardwright.reader.ordering import Order
 from shardwright.schemas.errors import ShardwrightError
-from shardwright.schemas.format.manifest import Dataset
+from shardwright.schemas.format.manifest import SOURCE, Dataset
 from shardwright.trainer.data.batches import Batch, Batches
-from shardwright.trainer.models.base import ModelWithLoss
+from shardwright.trainer.models.base import ExampleLosses, ModelWithLoss
 from shardwright.trainer.models.target import Target
 from shardwright.trainer.run.callbacks import StopRequest
 from shardwright.trainer.train.devices import Devices
-from shardwright.trainer.train.gradients import BatchTotals, replica_totals
+from shardwright.trainer.train.gradients import BatchTotals, example_totals, replica_totals
 from shardwright.trainer.train.pacing import CALL_SECONDS, PacedInput
 
 
@@ -30,7 +30,9 @@ class EvaluationResult:
     """The number of predictions averaged over. If no example has a label it is 0, and loss and accuracy are NaN."""
     loss: float
     accuracy: float | None
-    """None for a regression and for skip-gram."""
+    """None for a regression, skip-gram and gpt."""
+    sources: dict[str, "EvaluationResult"] = field(default_factory=dict)
+    """For a mixture, the result of each source that the split has."""
 
     @property
     def score(self) -> tuple[float, ...]:
@@ -102,7 +104,8 @@ class Evaluator:
         adapter = model.loss_input_adapter(dataset, split)
         self._model, self._strategy = model, devices.strategy
         self._num_steps = order.steps_per_epoch
-        batches = Batches(dataset, order, range(self._num_steps), adapter.names)
+        self._sources = [source.name for source in dataset.manifest.sources or ()]
+        batches = Batches(dataset, order, range(self._num_steps), [*adapter.names, *[SOURCE] * bool(self._sources)])
         self._inputs = PacedInput(devices, batches, adapter, stop_request or StopRequest())
         self._add_batches = tf.function(self._add_in_graph, autograph=False)
         self._add_one_batch = tf.function(self._add_next, autograph=False)
@@ -118,7 +121,7 @@ class Evaluator:
         `label_metrics` are updated too. They need a supervised model on one device.
         """
         inputs, step, total = self._inputs, 0, self._num_steps
-        sums = tf.zeros(len(BatchTotals._fields), tf.float64)
+        sums = tf.zeros([len(self._sources) or 1, len(BatchTotals._fields)], tf.float64)
         inputs.start()
         while step < total:
             wanted = 1 if label_metrics else min(inputs.steps_in(CALL_SECONDS), total - step)
@@ -130,11 +133,22 @@ class Evaluator:
                 label_metrics.update(*(part.numpy() for part in compared))
             else:
                 sums = self._add_batches(inputs.iterator, sums, first, tf.constant(count))
-            loss, correct, weight, examples = sums.numpy().tolist()
+            totals = sums.numpy()
             inputs.record(count, time.perf_counter() - began)
             step += count
+        by_source = {name: self._result(row, {}) for name, row in zip(self._sources, totals, strict=False) if row.any()}
+        return self._result(totals.sum(axis=0), by_source)
+
+    def _result(self, totals: np.ndarray, sources: dict[str, EvaluationResult]) -> EvaluationResult:
+        loss, correct, weight, examples = totals.tolist()
         accuracy = correct / (weight or math.nan) if self._model.has_accuracy else None
-        return EvaluationResult(round(examples), round(weight), loss / (weight or math.nan), accuracy)
+        return EvaluationResult(round(examples), round(weight), loss / (weight or math.nan), accuracy, sources)
+
+    def _totals_by_source(self, losses: ExampleLosses, batch: Batch) -> tf.Tensor:
+        if not self._sources:
+            return replica_totals(losses, batch)[None]
+        is_from = tf.range(len(self._sources), dtype=tf.int64)[:, None, None] == batch.features[SOURCE]
+        return tf.reduce_sum(tf.where(is_from, example_totals(losses, batch), 0.0), axis=2)
 
     def _add_in_graph(self, iterator: Any, sums: tf.Tensor, first: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
         steps = tf.range(first, first + tf.cast(count, tf.int64))
@@ -150,7 +164,8 @@ class Evaluator:
         def on_replica(batch: Batch, step: tf.Tensor) -> tuple[tf.Tensor, ...]:
             losses = self._model.compute_loss(batch, step, training=False)
             compared = () if losses.labels is None else (losses.labels, losses.predictions)
-            return replica_totals(losses, batch), *(tf.boolean_mask(part, losses.weight > 0) for part in compared)
+            totals = self._totals_by_source(losses, batch)
+            return totals, *(tf.boolean_mask(part, losses.weight > 0) for part in compared)
 
         totals, *compared = self._strategy.run(on_replica, (next(iterator), step))
         return sums + tf.cast(self._strategy.reduce("SUM", totals, axis=None), tf.float64), compared

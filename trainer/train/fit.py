@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from shardwright.schemas.errors import ShardwrightError, quote
 from shardwright.schemas.format.features import companions
+from shardwright.schemas.format.manifest import SOURCE
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.format.permutation import derive_key
 from shardwright.trainer.data.batches import Batches
@@ -16,6 +17,7 @@ from shardwright.trainer.models import building, custom
 from shardwright.trainer.models.base import ModelWithLoss
 from shardwright.trainer.models.blueprint import load_pretrained
 from shardwright.trainer.models.features import InputFeatures
+from shardwright.trainer.models.gpt import Gpt
 from shardwright.trainer.models.registry import is_custom, spec_of
 from shardwright.trainer.models.supervised import SupervisedModel
 from shardwright.trainer.run.callbacks import Callbacks, StopRequest
@@ -113,7 +115,7 @@ def _dev_evaluator(run: Run, model: ModelWithLoss, devices: Devices, stop_reques
     if (dev := dev_split(run.dataset.manifest)) is None:
         return None
     # The other models' losses depend on an example's place and neighbours, so lanes would change their scores.
-    lanes = run.settings.lanes if isinstance(model, SupervisedModel) else 1
+    lanes = run.settings.lanes if isinstance(model, SupervisedModel | Gpt) else 1
     return Evaluator(model, devices, run.dataset, dev, run.settings.batch_size, lanes, stop_request)
 
 
@@ -152,7 +154,7 @@ def _startup_messages(
         yield f"label: {target.name}, " + (f"{target.size:,} classes" if target.classes else "by regression")
     features = InputFeatures.of(manifest, settings.inputs)
     for name in (*features.unusable, *features.fixed, *features.sequences):
-        if name not in used:
+        if name not in used and not (manifest.sources and name == SOURCE):
             yield f"not used: {quote(name)}: {features.unusable.get(name, 'this model does not take it as an input')}"
     modes = [settings.precision] * (settings.precision != "float32") + ["XLA"] * xla
     yield f"device: {', '.join([devices.description, *modes])}"

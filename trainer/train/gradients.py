@@ -22,8 +22,12 @@ class BatchTotals(NamedTuple):
 
 def replica_totals(losses: ExampleLosses, batch: Batch) -> tf.Tensor:
     """Return one replica's contribution to the `BatchTotals`, as a vector."""
-    parts = [losses.loss, losses.correct, losses.weight, tf.cast(batch.real, tf.float32)]
-    return tf.reduce_sum(tf.stack(parts), axis=1)
+    return tf.reduce_sum(example_totals(losses, batch), axis=1)
+
+
+def example_totals(losses: ExampleLosses, batch: Batch) -> tf.Tensor:
+    """Return a matrix with a row for each field of `BatchTotals`, and a column for each example."""
+    return tf.stack([losses.loss, losses.correct, losses.weight, tf.cast(batch.real, tf.float32)])
 
 
 class BatchGradients:

@@ -115,8 +115,13 @@ class TrainingLoop:
         self.state = self.state.after_evaluation(dev.score)
         best = " (best)" if self.state.best_step == self.state.step else ""
         self.callbacks.on_message(f"epoch {line['epoch']}, step {self.state.step:,}: dev {dev}{best}")
-        accuracy = {} if dev.accuracy is None else {"dev_accuracy": dev.accuracy}
-        return {"dev_loss": dev.loss, **accuracy, "dev_examples": dev.examples}
+        metrics = {}
+        for suffix, result in [("", dev), *((f"/{name}", result) for name, result in dev.sources.items())]:
+            metrics[f"dev_loss{suffix}"] = result.loss
+            metrics |= {} if result.accuracy is None else {f"dev_accuracy{suffix}": result.accuracy}
+        for name, result in dev.sources.items():
+            self.callbacks.on_message(f"  {name}: {result}")
+        return metrics | {"dev_examples": dev.examples}
 
     def _log_last_line(self) -> None:
         if self.writer and self._unlogged:

@@ -28,11 +28,11 @@ _MIN_STEPS_FOR_XLA = 200
 
 
 def default_run_name(dataset: Dataset, overrides: Overrides) -> str:
-    """Join the names of the dataset's folder and of the model."""
+    """Join the names of the dataset and of the model."""
     model_name = choose_model(dataset, overrides)
     if is_custom(model_name):
         model_name = storage.name(read_source(model_name).path).removesuffix(".py")
-    return re.sub(r"[^\w.-]+", "_", f"{storage.name(storage.absolute(dataset.folder))}-{model_name}")
+    return re.sub(r"[^\w.-]+", "_", f"{dataset.title}-{model_name}")
 
 
 def plan_run(folder: str, dataset: Dataset, overrides: Overrides) -> Run:
@@ -50,6 +50,7 @@ def plan_run(folder: str, dataset: Dataset, overrides: Overrides) -> Run:
         format_version=FORMAT_VERSION,
         ordering_version=ordering.VERSION,
         dataset=storage.absolute(dataset.folder),
+        dataset_name=dataset.name if dataset.manifest.sources else None,
         planned_steps=count_steps(dataset, settings),
         model_digest=model_digest(settings.model),
         xla_on_cpu=spec_of(settings.model).xla_on_cpu and steps_per_epoch >= _MIN_STEPS_FOR_XLA,
@@ -75,7 +76,7 @@ def _plan_resume(run: Run, dataset: Dataset, overrides: Overrides) -> Run:
     metadata = run.metadata.replace(
         format_version=FORMAT_VERSION, settings=settings, dataset=storage.absolute(dataset.folder)
     )
-    return Run(run.folder, metadata, Dataset(dataset.folder, run.dataset.manifest))
+    return Run(run.folder, metadata, Dataset(dataset.folder, run.dataset.manifest, dataset.name))
 
 
 def training_order(run: Run) -> ordering.Order:
