@@ -56,7 +56,7 @@ class RowLedger:
 
     def check(self, max_bad_share: float, sources: SourceList) -> None:
         """Refuse an input that has no good row, or too many bad ones."""
-        rows = self.read - sum(self.skipped.values())
+        rows = self.read - sum(count for reason, count in self.skipped.items() if reason != REPEAT)
         if self.rejected and self.rejected == rows:
             raise ShardwrightError(f"{self.first_fault}. No row is good. {self.common_remedy}.")
         if self.rejected > max_bad_share * rows:

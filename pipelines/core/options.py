@@ -117,7 +117,7 @@ class Options(LayoutOptions, VocabularyOptions, FeatureOptions, ReadOptions):
             return Tokenizer(name="byte" if self.tokenizer == "byte" else "huggingface", lowercase=False)
         if self.tokenizer == "char" and self.has_documents:
             return Tokenizer(name="exact-char", lowercase=False)
-        return Tokenizer(name=self.tokenizer or "word", lowercase=not self.keep_case)  # type: ignore[arg-type]
+        return Tokenizer(name=self.tokenizer or "word", lowercase=not self.keep_case)
 
     def non_defaults(self) -> dict:
         """The options that differ from their defaults."""

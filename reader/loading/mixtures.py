@@ -146,7 +146,8 @@ class MixtureLoader:
         place = np.concatenate(places)
         parts, turns = self._schedule.locate(first_step * part_size + np.arange(place.max() + 1))
         records = (turns + self._taken_before(epoch, 0)[parts])[place] * order.lanes + np.concatenate(lanes)
-        parts, taken = parts[place], []
+        parts = parts[place]
+        taken: list[_Taken] = []
         by_record = np.lexsort([records, parts])
         for number, span in enumerate(itertools.pairwise(offsets_of(np.bincount(parts)))):
             targets = by_record[slice(*span)]

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from shardwright.schemas.format.features import packed_features
 from shardwright.schemas.text.vocabulary import Vocabulary
 from tests.trainer.writing import feature, write_dataset
 
@@ -142,6 +143,22 @@ def prose(folder, **options):
     features = {"ids": feature("int64", None, tokens=True)}
     splits = {k: split(n) for k, n in SIZES.items()}
     return write_dataset(folder, features, splits, vocabulary=VOCABULARY, shard_records=70, **options)
+
+
+def packed(folder, seed=0):
+    """Rows of twelve tokens, with documents that are each on one topic, and with some padding."""
+    rng = np.random.default_rng(seed)
+
+    def split(count):
+        lengths = [rng.integers(1, 5, size=rng.integers(2, 4)) for _ in range(count)]
+        rows = [[word for length in row for word in words(rng, rng.integers(TOPICS), length)] for row in lengths]
+        return {
+            "ids": [row + [VOCABULARY.pad_id] * (12 - len(row)) for row in rows],
+            "ids_spans": [[[length, 0, 0] for length in row] for row in lengths],
+        }
+
+    splits = {k: split(n) for k, n in SIZES.items()}
+    return write_dataset(folder, packed_features("ids", 12), splits, vocabulary=VOCABULARY)
 
 
 def numbered(folder, count, seed=0, **options):

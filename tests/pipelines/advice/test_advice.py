@@ -15,14 +15,14 @@ from click.testing import CliRunner
 from shardwright.pipelines.cli import main
 from shardwright.pipelines.readers.base import FIX_THE_ROW
 from shardwright.schemas.errors import UsageError
-from tests.pipelines.advice import adopt, appends, features, reading, rows, splits, transforms, vocabularies
+from tests.pipelines.advice import adopt, appends, documents, features, reading, rows, splits, transforms, vocabularies
 from tests.pipelines.advice.case import Follow
 from tests.pipelines.advice.messages import FLAG, messages
 from tests.pipelines.running import Written, write
 
 CASES = {
     f"{topic.__name__.rpartition('.')[2]}-{name}": case
-    for topic in (reading, rows, features, transforms, splits, vocabularies, appends, adopt)
+    for topic in (reading, rows, features, transforms, splits, vocabularies, documents, appends, adopt)
     for name, case in topic.CASES.items()
 }
 NO_FILE_NAME = "has no file name for"
@@ -47,6 +47,21 @@ EXEMPT = {
         "and that is kept as text",
         "Whole clauses became tokens",
         "You may want",
+        "compares the new rows with each other",
+        "Each line is packed as a document",
+        "This tokenizer drops line breaks",
+        "Give it more text",
+        "No pair is left to merge",
+    ],
+    "It makes no dataset, and its own tests cover it": [
+        "cannot name a mixture",
+        "the file exists, and is no mixture",
+        "a mixture adds the feature",
+        "cannot be mixed with",
+        "Train for more epochs instead",
+        "The weights change at",
+        "needs no vocabulary. Pass it when",
+        "A BPE is written as a tokenizer.json",
     ],
     "It only says that a keyword has the wrong type or value": [
         " cannot be . ",

@@ -15,6 +15,8 @@ from shardwright.schemas.format.manifest import Dataset
 from tests.foreign import adopt, example, refusal, unpacked, write_records
 from tests.pipelines.running import write, write_jsonl
 
+ADVICE = " To drop exact repeats, prepare the dataset with `prep to-tfrecord --dedupe`."
+
 
 class Page(html.parser.HTMLParser):
     """The report of the dataset in `out`, parsed into its elements and text."""
@@ -55,7 +57,7 @@ def test_planted_leaks_are_found_whatever_their_labels_and_near_misses_are_not(p
     test[8] = train[10] | {"x": train[10]["x"][::-1]}
     convert(prep, train, test, "--label y --shard-size 8KB")
     assert Page(prep).warnings == [
-        "3 examples of test (3.00%) are also in train, ignoring labels: test[5] equals train[321]."
+        "3 examples of test (3.00%) are also in train, ignoring labels: test[5] equals train[321]." + ADVICE
     ]
 
 
@@ -64,7 +66,7 @@ def test_leaks_are_found_by_value_and_not_by_serialization(prep):
     write_records("b", [example(a=[1], b=[2, 3], s=["a", "bc"]), unpacked(b=[3], a=[1, 2])])
     adopt(prep, "a --input test=b")
     page = Page(prep)
-    assert page.warnings == ["1 example of test (50.00%) is also in train: test[1] equals train[0]."]
+    assert page.warnings == ["1 example of test (50.00%) is also in train: test[1] equals train[0]." + ADVICE]
     assert "Records without the feature | feature | count | s | 2 (50.0%)" in page.text
 
 
@@ -130,7 +132,7 @@ def test_a_large_split_is_sampled_evenly_and_the_page_says_so(prep, monkeypatch,
     assert collections.Counter((positions // 800).tolist()) == dict.fromkeys(range(5), 80)
     page = Page(prep, f"--sample {max_records}" if max_records else "")
     assert "Values | From a sample of 500 of the 4,100 records." in page.text
-    assert re.fullmatch(r"At least \d+ examples of test are .* Only samples were compared\.", page.warnings[0])
+    assert re.fullmatch(r"At least \d+ examples of test are .* Only samples were compared\." + ADVICE, page.warnings[0])
 
 
 @pytest.mark.parametrize("shape", [(9, 12), (9, 12, 3)])

@@ -26,6 +26,8 @@ from tests.servers import dask_cluster, free_port, serving, wait_for
 JOBS = {
     "text": "{}/a.txt --vocab auto --sentences --split train=0.9,dev=0.1 --shard-size 16KB",
     "table": "{}/a.csv --label label --shuffle --split train=0.8,dev=0.2 --stratify --shard-size 16KB",
+    "packed": "{}/a.txt --dedupe --vocab auto --tokenizer bpe --max-size 300 --eos END --pack 48 --packing best-fit "
+    "--shuffle --shard-size 16KB",
     "transform": "{}/a.csv --transform {code}/clean.py:clean --label label --shard-size 16KB",
 }
 TRANSFORM = """

@@ -30,7 +30,9 @@ WORDS = [
     "日本",
 ]
 prose = st.lists(st.sampled_from([*WORDS, *WHITESPACE, " ", ",", "!"]) | st.text(max_size=4), max_size=20).map("".join)
-tokenizers = st.builds(Tokenizer, name=st.sampled_from(["word", "whitespace", "char"]), lowercase=st.booleans())
+tokenizers = st.builds(
+    Tokenizer, name=st.sampled_from(["word", "whitespace", "char", "exact-char"]), lowercase=st.booleans()
+)
 
 
 def strings(texts):

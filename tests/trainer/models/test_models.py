@@ -32,6 +32,7 @@ CASES = {
     "bag-of-words": ("prose", f"--encoder bow {SMALL} --shared-encoder --context-size 2", 2.2),
     "transformer": ("prose", f"--encoder transformer {SMALL} --heads 2 --shared-encoder", 2.2),
     "skip-gram": ("prose", "--model skip-gram --embedding-size 8 --window 2 --negatives 3", 1.9),
+    "gpt": ("packed", "--units 16 --layers 1 --heads 2 --dropout 0.05 --warmup-steps 0", 2.0),
 }
 
 LOAD_WITHOUT_SHARDWRIGHT = """
@@ -94,7 +95,7 @@ def test_a_model_learns_and_ignores_padding_and_batching(case, sample, run_of):
     assert np.isfinite(outputs).all()
     # One row alone gives the same, so dropout is off and nothing leaks between rows.
     np.testing.assert_allclose(trained.serve({k: v[3:4] for k, v in inputs.items()}), outputs[3:4], 1e-4, 1e-5)
-    if "ids" in inputs:
+    if "ids_length" in inputs:
         longer = np.pad(inputs["ids"], [(0, 0), (0, 9)], constant_values=samples.VOCABULARY.pad_id)
         np.testing.assert_allclose(trained.serve(inputs | {"ids": longer}), outputs, 1e-4, 1e-5)
     if "frames" in inputs:
@@ -111,9 +112,12 @@ def test_every_export_loads_without_shardwright_and_agrees_with_predict(sample, 
     for case, (data, _, _) in CASES.items():
         run, folder = run_of(case), tmp_path / case
         trainer(f"export --run-dir {run} --output {folder}")
-        trainer(f"predict --run-dir {run} --batch-size 7 --output {tmp_path}/{case}.npy")
         [batch] = load_dataset(sample(data), "dev", batch_size=100).as_numpy_iterator()
         inputs = {key: batch[key] for key in json.loads((folder / "export.json").read_text())["inputs"]}
+        if case == "gpt":  # It has no `predict`.
+            np.save(tmp_path / "gpt.npy", load_trained(run).serve(inputs))
+        else:
+            trainer(f"predict --run-dir {run} --batch-size 7 --output {tmp_path}/{case}.npy")
         (folder / "check.pickle").write_bytes(pickle.dumps((inputs, np.load(tmp_path / f"{case}.npy"))))
     command = [sys.executable, "-c", LOAD_WITHOUT_SHARDWRIGHT, *(tmp_path / case for case in CASES)]
     checked = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
