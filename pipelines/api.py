@@ -225,5 +225,5 @@ def build_vocab(
         request = stage_tables(request, workspace.rows_folder)
         plan, steps = vocabulary_job.make_plan(request, workspace.rows_folder), vocabulary_job.steps_for(request)
         is_finished = workspace.run(plan, steps, execution, request.code)
-    size = size_of(request.output) if is_finished else 0
+    size = size_of(request.output, request.options) if is_finished else 0
     return VocabularyResult(request.output, size, report.notes, is_finished)

@@ -42,9 +42,7 @@ def chosen_columns(dataset: Dataset, columns: Iterable[str] | None) -> list[str]
         raise UsageError("columns is empty. Name at least one feature, or leave it out to read them all.")
     for name in names:
         if name not in features:
-            raise UsageError(
-                f"{dataset.folder or '.'}: there is no feature {quote(name)}. {suggest(str(name), features)}"
-            )
+            raise UsageError(f"{dataset.shown}: there is no feature {quote(name)}. {suggest(str(name), features)}")
     return names
 
 

@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any
 
 from shardwright.pipelines.build.plans import DatasetPlan
+from shardwright.pipelines.core.names import IDS, TEXT
 from shardwright.pipelines.core.options import FeatureOptions, Options, ReadOptions, VocabularyOptions
 from shardwright.pipelines.core.request import Request
 from shardwright.pipelines.core.schema import Schema
@@ -21,6 +22,8 @@ _FEATURE_OPTIONS = {*FeatureOptions.model_fields, *_TOKEN_OPTIONS, "unwrap", "se
 _READING_OPTIONS = [name for name in ReadOptions.model_fields if name not in {*_FEATURE_OPTIONS, "documents"}]
 _CHANGEABLE = {*_READING_OPTIONS, "vocab", "vocab_format", "split", "split_by", "stratify", "shard_size", "dedupe"}
 """An append inherits every option. It may give another value only to these."""
+_CHOOSE_THE_TEXT = {"whole_documents", "documents", "text", "columns", "drop"}
+"""Packed rows are alike wherever their text came from, so for them these may change too."""
 
 
 def options_of(model: Manifest, request: Request, appending: bool) -> Options:
@@ -37,6 +40,10 @@ def options_of(model: Manifest, request: Request, appending: bool) -> Options:
     names = _FEATURE_OPTIONS | ({"documents"} if recorded.whole_documents and "documents" not in given else set())
     inherited = {name: value for name, value in recorded if appending or name in names}
     changeable = _CHANGEABLE - {"split"} if recorded.group else _CHANGEABLE
+    if recorded.pack:
+        changeable = changeable | _CHOOSE_THE_TEXT
+        if given.keys() & {"whole_documents", "text"}:
+            inherited = {name: value for name, value in inherited.items() if name not in _CHOOSE_THE_TEXT}
     for name, value in given.items():
         if name not in changeable and value != inherited.get(name, value):
             raise UsageError(
@@ -79,11 +86,19 @@ def inherit(plan: DatasetPlan, model: Dataset, request: Request) -> DatasetPlan:
     return dataclasses.replace(
         plan,
         vocabulary=kept,
-        schema=schema_of(model.manifest),
+        schema=_with_text_column(schema_of(model.manifest), plan, request),
         transform=_checked_transform(plan, model),
         is_inherited=True,
         label_is_optional=not plan.base,
     )
+
+
+def _with_text_column(schema: Schema, plan: DatasetPlan, request: Request) -> Schema:
+    """A packed dataset takes its text from any column, or from plain text."""
+    columns = request.options.text or [TEXT] * (plan.is_text and not plan.transform)
+    if not (plan.options.pack and columns):
+        return schema
+    return Schema(features={column: schema.features[IDS].replace(column=column) for column in columns})
 
 
 def _rules_of(vocabulary: Vocabulary) -> object:
@@ -93,7 +108,7 @@ def _rules_of(vocabulary: Vocabulary) -> object:
 
 def _checked_transform(plan: DatasetPlan, model: Dataset) -> Transform | None:
     """New rows must go through the functions that the dataset's rows went through, with the same column types."""
-    given, recorded, where = plan.transform, model.manifest.transform, model.folder or "."
+    given, recorded, where = plan.transform, model.manifest.transform, model.shown
     if recorded is None:
         if given and plan.base:
             raise UsageError(f"{where}: the dataset was made with no transform. Leave out {option('transform')}.")

@@ -137,5 +137,6 @@ class DatasetPlan(RowPlan, CommitPlan):
     @property
     def is_ordered(self) -> bool:
         """Whether adjacent records will be neighbours in a document."""
-        keeps_neighbours = not self.options.split or self.split_by in ("stretch", "document")
-        return self.is_text and keeps_neighbours and not (self.options.shuffle or self.options.has_documents)
+        options = self.options
+        keeps_neighbours = not options.split or self.split_by in ("stretch", "document")
+        return self.is_text and keeps_neighbours and not (options.shuffle or options.dedupe or options.has_documents)

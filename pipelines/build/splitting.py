@@ -153,6 +153,12 @@ def _cut(plan: DatasetPlan, total: SplitCounts, split_plan: SplitPlan) -> list[i
     way = plan.split_by
     count = total.documents if way == "document" else total.by_split[TRAIN]
     what = "documents" if way == "document" or plan.options.has_documents else "rows"
+    if plan.is_text and plan.options.whole_documents and count < len(plan.options.split) and not plan.base:
+        raise ShardwrightError(
+            f"A split takes whole documents, and the input has {count:,}. Divide it with "
+            f"{option('documents', 'blank-line')}, or hold out another file with {option('inputs', {'dev': 'FILE'})} "
+            f"in place of {option('split')}."
+        )
     sizes = split_sizes([share for _, share in plan.options.split], count, what, may_be_empty=plan.base is not None)
     if way == "group":
         recorded = plan.base.options.get("group_cuts") if plan.base else None

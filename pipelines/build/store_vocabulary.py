@@ -1,6 +1,7 @@
 """The step that stages a new dataset's vocabulary and embeddings. Aligning a large file of vectors takes a while."""
 
 import io
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -54,13 +55,15 @@ class StoreVocabulary(Step[DatasetPlan, StoredVocabulary]):
             _STAGED.save(self.job, stored)
         if self.plan.vocabulary and not self.plan.is_inherited:
             self.job.note("vocabulary", vocabulary_files.advice_on(self.plan.vocabulary))
-        if _has_new_vocabulary(self.plan) and self.plan.options.has_documents:
-            self.job.note("documents", _advice_on_documents(self.plan, vocabulary_of(self.job)))
+        if self.plan.options.pack and not self.plan.base and (vocabulary := vocabulary_of(self.job)):
+            self.job.note("packing", list(_advice_on_packing(self.plan, vocabulary)))
 
 
-def _advice_on_documents(plan: DatasetPlan, vocabulary: Vocabulary | None) -> list[str]:
-    if plan.is_text and not (plan.options.whole_documents or plan.options.documents == "line" or plan.options.unwrap):
-        return [f"Each line is packed as a document. To keep files whole, pass {option('whole_documents', True)}."]
-    if plan.options.pack and vocabulary and not keeps_line_breaks(vocabulary):
-        return [f"This tokenizer drops line breaks. One that keeps all of the text is {option('tokenizer', 'byte')}."]
-    return []
+def _advice_on_packing(plan: DatasetPlan, vocabulary: Vocabulary) -> Iterator[str]:
+    options = plan.options
+    if plan.is_text and not (options.whole_documents or options.documents == "line" or options.unwrap):
+        yield f"Each line is packed as a document. To keep lines together, pass {option('whole_documents', True)}."
+    elif not keeps_line_breaks(vocabulary):
+        yield f"This tokenizer drops line breaks. One that keeps all of the text is {option('tokenizer', 'byte')}."
+    if not (options.eos or vocabulary.closing):
+        yield f"No token marks the end of a document, so a model cannot learn to stop. You may want {option('eos')}."

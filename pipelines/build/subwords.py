@@ -10,6 +10,7 @@ from shardwright.pipelines.build.tokens import CountTokens
 from shardwright.pipelines.core.options import Options
 from shardwright.pipelines.text import bpe
 from shardwright.schemas.errors import ShardwrightError, option
+from shardwright.schemas.formatting import counted
 from shardwright.schemas.kernels import buffers
 from shardwright.schemas.kernels.hashing import hash_spans
 from shardwright.schemas.text.vocabulary import END_OF_TEXT, Vocabulary
@@ -52,7 +53,7 @@ class LearnSubwords(CountTokens):
         merges = bpe.learn_merges(*words, counts, size - bpe.NUM_BYTES - 1, options.min_count)
         vocabulary = bpe.as_vocabulary(merges, self.rules().end_token)
         which = f"the {len(best):,} most frequent of " * (len(best) < distinct)
-        notes = [f"Learned {len(merges):,} merges from {which}{distinct:,} distinct words."]
+        notes = [f"Learned {counted(len(merges), 'merge')} from {which}{distinct:,} distinct words."]
         if len(vocabulary.tokens) < size:
             remedy = f"Give it more text{', or lower ' + option('min_count') if options.min_count > 1 else ''}"
             notes.append(f"No pair is left to merge, so there are fewer than {size:,} ids. {remedy}.")

@@ -164,6 +164,7 @@ class CountTokens(Exchange[RowPlan, RowLedger, Partition]):
         options, special = self.plan.options, self._special_tokens
         if not len(best):
             cause = f"No token appears {options.min_count:,} times" if seen else "The train split has no tokens"
+            cause += " once repeats are dropped" * options.dedupe
             raise ShardwrightError(f"{cause}, so there is no vocabulary. Check the inputs and {option('min_count')}.")
         counts = buffers.numbers_of(best["count"].combine_chunks()).tolist()
         counts = [*(seen - sum(counts) if token == UNK else 0 for token in special), *counts]

@@ -100,6 +100,7 @@ def to_tfrecord(**keywords: Any) -> Iterable[str]:
     flag("--output", required=True, metavar="FILE", help="The schema file, in JSON."),
     flags.SPLIT_INPUTS,
     flag("--overwrite", is_flag=True, help="Replace a file that is already there."),
+    flags.WHOLE_DOCUMENTS,
 )
 @flags.transforming
 @flags.features

@@ -144,7 +144,7 @@ class Options(LayoutOptions, VocabularyOptions, FeatureOptions, ReadOptions):
         if not self.counts_tokens and (self.max_size or self.min_count > 1):
             remedy = "The bytes are fixed, so leave them out" if self.tokenizer == "byte" else f"Add {auto}"
             raise UsageError(f"{option('max_size')} and {option('min_count')} shape a new vocabulary. {remedy}.")
-        if not self.vocab and (self.pack or self.eos):
+        if not (self.vocab or self.tokenizer) and (self.pack or self.eos):
             raise UsageError(
                 f"{option('pack' if self.pack else 'eos')} needs tokens. Add {option('vocab', 'tokenizer.json')}, or "
                 f"{option('tokenizer', 'byte')}, which needs no file."
@@ -173,13 +173,13 @@ class Options(LayoutOptions, VocabularyOptions, FeatureOptions, ReadOptions):
                 f"{option('packing')} says how to pack. Add the rows' length, as in {option('pack', 1024)}."
             )
         conflicts = [
-            ("pack", ("max_length", "pad_to"), "gives all rows one length and loses no token"),
-            ("pack", ("label", "label_from_name"), "puts several documents in a row, which then has no label"),
+            ("pack", ("max_length", "pad_to"), "loses no token"),
+            ("pack", ("label", "label_from_name"), "puts several documents in a row"),
             ("whole_documents", ("unwrap", "sentences", "skip_rows"), "keeps the text as it is"),
         ]
         for name, others, reason in conflicts:
             for other in (other for other in others if getattr(self, name) and getattr(self, other)):
-                raise UsageError(f"{option(name)} {reason}. Leave out {option(other)}.")
+                raise UsageError(f"{option(name)} {reason}, so it cannot go with {option(other)}. Leave that out.")
 
     def _check_split(self) -> None:
         ways = [option(name) for name in ("stratify", "group", "split_by") if getattr(self, name)]

@@ -5,7 +5,7 @@ from typing import Any
 
 from shardwright.pipelines.columns.statistics import SplitStatistics
 from shardwright.pipelines.core.documents import RowLocation, continues
-from shardwright.pipelines.core.ledger import RowLedger
+from shardwright.pipelines.core.ledger import REPEAT, RowLedger
 from shardwright.pipelines.core.options import Options
 from shardwright.pipelines.dataset import commit
 from shardwright.pipelines.dataset.commit import Move
@@ -131,7 +131,8 @@ class ManifestDraft:
         ledger.check(self._options.max_bad_share, self._job.plan.sources)
         expected = (given_splits - {TRAIN}) | divided if divided else given_splits
         if not base and (empty := sorted(expected - self._splits.keys())):
-            raise ShardwrightError(f"The split {empty[0]} has no rows. Check its inputs, or leave it out.")
+            cause = " that repeat no other" * (REPEAT in ledger.skipped)
+            raise ShardwrightError(f"The split {empty[0]} has no rows{cause}. Check its inputs, or leave it out.")
         options = recorded_options(self._options) | recipe
         if base:
             earlier = base.options.get("appends")

@@ -94,12 +94,16 @@ def _check_sources(datasets: list[Dataset]) -> None:
         if SOURCE in dataset.manifest.features:
             raise ShardwrightError(
                 f"{dataset.location}: a mixture adds the feature {quote(SOURCE)}, and this dataset has one already. "
-                f"Prepare it again with `prep to-tfrecord --drop {SOURCE}`."
+                f"Rename that column, or leave it out with `prep to-tfrecord --drop {SOURCE}`."
             )
-        if differences := list(_differences(dataset.manifest, first.manifest)):
+        # Rows with no missing value fit features that allow them, and not the other way round.
+        has_more_flags = set(dataset.manifest.features) > set(first.manifest.features)
+        is_model = has_more_flags and dataset.manifest.main_features == first.manifest.main_features
+        odd, model = (first, dataset) if is_model else (dataset, first)
+        if differences := list(_differences(odd.manifest, model.manifest)):
             raise ShardwrightError(
-                f"{dataset.location} cannot be mixed with {first.location}: {'; '.join(differences[:5])}. Prepare it "
-                f"again with `prep to-tfrecord --like {first.location}`."
+                f"{odd.location} cannot be mixed with {model.location}: {'; '.join(differences[:5])}. Prepare "
+                f"{odd.location} again with `prep to-tfrecord --like {model.location}`."
             )
 
 
@@ -111,6 +115,8 @@ def _differences(own: Manifest, other: Manifest) -> Iterator[str]:
             yield f"it {'lacks' if mine is None else 'alone has'} the feature {quote(name)}"
         elif str(mine) != str(theirs):
             yield f"its {quote(name)} is {mine}, and not {theirs}"
+        elif mine.present != theirs.present:
+            yield f"its {quote(name)} {'may be' if mine.present else 'is never'} missing, unlike the other's"
         elif mine != theirs:
             for field, value in (pair for pair in mine if pair[1] != getattr(theirs, pair[0])):
                 yield f"its {quote(name)} has {field} {quote(value)}, and not {quote(getattr(theirs, field))}"
@@ -134,6 +140,7 @@ def _vocabulary_facts(manifest: Manifest) -> dict[str, object]:
         "a tokenizer.json with the checksum": vocabulary.tokenizer_json and vocabulary.tokenizer_json.checksum,
         "the end token": vocabulary.eos_id,
         "the padding token": vocabulary.pad_id,
+        "embeddings with the checksum": vocabulary.embeddings and vocabulary.embeddings.checksum,
     }
 
 

@@ -88,7 +88,7 @@ def take_sample(dataset: Dataset, name: str, max_records: int | None) -> Sample:
             columns = {column.name: _typed(column, manifest.features[column.name]) for column in decoded}
         except decoding.BatchError as error:
             raise ShardwrightError(
-                f"{dataset.folder or '.'}: record {numbers[error.row]:,} of {name}: {error}. Prepare the dataset again."
+                f"{dataset.shown}: record {numbers[error.row]:,} of {name}: {error}. Prepare the dataset again."
             ) from None
         hashes.append(_add_hashes(sample, manifest, columns, len(numbers)))
         positions.append(numbers)

@@ -41,11 +41,10 @@ def is_tokenizer_json(path: str) -> bool:
     return path.lower().endswith(".json")
 
 
-def size_of(path: str) -> int:
+def size_of(path: str, options: Options) -> int:
     """The number of ids in a vocabulary that a job has just written."""
-    if storage.exists(naming.sidecar(path)) and not is_tokenizer_json(path):
-        return len(read_sidecar(path).counts or ())
-    return len(json.loads(storage.read(path))["model"]["vocab"])
+    is_bpe = options.tokenizer == "bpe"
+    return len(json.loads(storage.read(path))["model"]["vocab"] if is_bpe else read_sidecar(path).counts or ())
 
 
 def byte_vocabulary(options: Options) -> Vocabulary:
@@ -59,7 +58,8 @@ def read_vocabulary(source: Source, options: Options) -> Vocabulary:
     if options.eos is None:
         return vocabulary
     if options.eos not in vocabulary.ids:
-        special = [token for token in vocabulary.ids if re.fullmatch(r"<\S{2,}>|\[\S{2,}\]", token)]
+        others = vocabulary.ids.keys() - {*PAD_NAMES, *UNK_NAMES}
+        special = [token for token in vocabulary.ids if token in others and re.fullmatch(r"<\S{2,}>|\[\S{2,}\]", token)]
         advice = suggest(options.eos, special) if special else f"Build the vocabulary with {option('eos')} too."
         raise UsageError(f"{source.shown} has no token {quote(options.eos)} for {option('eos')}. {advice}")
     return dataclasses.replace(vocabulary, eos_id=vocabulary.ids[options.eos])

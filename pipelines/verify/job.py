@@ -83,7 +83,7 @@ def run(dataset: Dataset, work_dir: str | None, execution: Execution, report: Pr
     )
     plan = VerifyPlan(
         output=storage.join(scratch, "damage.json"),
-        shown_output=dataset.folder or ".",
+        shown_output=dataset.shown,
         folder=storage.absolute(dataset.folder),
         manifest=dataset.manifest,
     )

@@ -121,17 +121,15 @@ class MixtureLoader:
         order, per_epoch = self._order, self._order.steps_per_epoch
         max_records = min(_WINDOW_BYTES * order.split.num_examples // order.record_bytes, _MAX_WINDOW_RECORDS)
         last_epoch, last_step = divmod(steps[-1], per_epoch)
-        stream_stops = self._taken_before(last_epoch, (last_step + 1) * order.batch_size // order.lanes) * order.lanes
+        stream_stops = (
+            self._schedule.counts_before(last_epoch, (last_step + 1) * order.batch_size // order.lanes) * order.lanes
+        )
         first = steps[0]
         while first <= steps[-1]:
             epoch_stop = (first // per_epoch + 1) * per_epoch
             stop = min(first + max(max_records // order.batch_size, 1), epoch_stop, steps[-1] + 1)
             yield self._window(range(first, stop), steps, stream_stops)
             first = stop
-
-    def _taken_before(self, epoch: int, place: int) -> Ints:
-        """The places that each part has filled since the start of epoch 0."""
-        return epoch * self._schedule.counts_before(self._schedule.num_places) + self._schedule.counts_before(place)
 
     def _window(self, steps: range, wanted_steps: range, stream_stops: Ints) -> MixedWindow:
         order, (epoch, first_step) = self._order, divmod(steps.start, self._order.steps_per_epoch)
@@ -144,8 +142,8 @@ class MixtureLoader:
             lanes.append(np.tile(lane, len(alike)))
             wanted.append((((numbers - wanted_steps.start) % wanted_steps.step == 0) & self._wanted_rows[size]).ravel())
         place = np.concatenate(places)
-        parts, turns = self._schedule.locate(first_step * part_size + np.arange(place.max() + 1))
-        records = (turns + self._taken_before(epoch, 0)[parts])[place] * order.lanes + np.concatenate(lanes)
+        parts, turns = self._schedule.locate(epoch, first_step * part_size + np.arange(place.max() + 1))
+        records = turns[place] * order.lanes + np.concatenate(lanes)
         parts = parts[place]
         taken: list[_Taken] = []
         by_record = np.lexsort([records, parts])

@@ -315,6 +315,11 @@ class Dataset:
         return storage.join(self.folder, self.name)
 
     @property
+    def shown(self) -> str:
+        """How a message names it."""
+        return self.location if self.manifest.sources else self.folder or "."
+
+    @property
     def title(self) -> str:
         """What people call it: the name of its folder, or of a mixture's file."""
         return self.name.removesuffix(".json") if self.manifest.sources else storage.name(storage.absolute(self.folder))
@@ -329,7 +334,7 @@ class Dataset:
     def split(self, name: str) -> Split:
         if name not in self.manifest.splits:
             advice = suggest(name, self.manifest.splits)
-            raise ShardwrightError(f"{self.folder or '.'}: there is no split {quote(name)}. {advice}")
+            raise ShardwrightError(f"{self.shown}: there is no split {quote(name)}. {advice}")
         return self.manifest.splits[name]
 
 

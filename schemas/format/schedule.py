@@ -5,6 +5,7 @@ share, rounded to the nearest. So each source is within half an example, for eac
 Stored runs depend on this function.
 """
 
+import itertools
 from collections.abc import Sequence
 from typing import TypeVar
 
@@ -17,27 +18,31 @@ N = TypeVar("N", int, Ints)
 
 
 class Schedule:
-    """The places of one epoch of a weighted split. With several lanes, a place holds one example for each."""
+    """The places of a weighted split. With several lanes, a place holds one example for each.
+
+    In each epoch, a phase goes on where it stopped in the epoch before. So rounding does not add up.
+    """
 
     def __init__(self, split: Split, lanes: int = 1) -> None:
         assert split.phases is not None
-        self.num_places = -(-split.num_examples // lanes)
-        self._starts = [*(-(-phase.start // lanes) for phase in split.phases), self.num_places]
+        starts = [*(-(-phase.start // lanes) for phase in split.phases), -(-split.num_examples // lanes)]
+        self._spans = [range(start, stop) for start, stop in itertools.pairwise(starts)]
         self._weights = [phase.weights for phase in split.phases]
 
-    def counts_before(self, place: int) -> Ints:
-        """How many places each part has filled before this one."""
-        spans = zip(self._weights, self._starts, self._starts[1:], strict=False)
-        return np.sum([_counts(weights, max(min(place, stop) - start, 0)) for weights, start, stop in spans], axis=0)
+    def counts_before(self, epoch: int, place: int) -> Ints:
+        """How many places each part has filled before this one, since the start of epoch 0."""
+        done = (epoch * len(span) + min(max(place - span.start, 0), len(span)) for span in self._spans)
+        return np.sum(list(map(_counts, self._weights, done)), axis=0)
 
-    def locate(self, places: Ints) -> tuple[Ints, Ints]:
+    def locate(self, epoch: int, places: Ints) -> tuple[Ints, Ints]:
         """The part that fills each place, and how many places it has filled before."""
         parts, turns = np.empty((2, len(places)), np.int64)
-        phases = np.searchsorted(self._starts[:-1], places, "right") - 1
+        phases = np.searchsorted([span.start for span in self._spans], places, "right") - 1
         for phase in np.unique(phases).tolist():
-            start, chosen = self._starts[phase], phases == phase
-            found, within = _locate(self._weights[phase], places[chosen] - start)
-            parts[chosen], turns[chosen] = found, within + self.counts_before(start)[found]
+            span, weights, chosen = self._spans[phase], self._weights[phase], phases == phase
+            first = epoch * len(span) % sum(weights)  # The pattern repeats after that many places.
+            parts[chosen], within = _locate(weights, places[chosen] - span.start + first)
+            turns[chosen] = within + (self.counts_before(epoch, span.start) - _counts(weights, first))[parts[chosen]]
         return parts, turns
 
 
@@ -47,7 +52,7 @@ def stored_places(split: Split, positions: Ints) -> tuple[Ints, Ints]:
     sizes = np.array([part.num_examples for part in parts])
     firsts = np.cumsum(sizes) - sizes
     if split.phases:
-        found, turns = Schedule(split).locate(positions)
+        found, turns = Schedule(split).locate(0, positions)
         positions = firsts[found] + turns % sizes[found]
     return np.array([part.source for part in parts])[np.searchsorted(firsts, positions, "right") - 1], positions
 

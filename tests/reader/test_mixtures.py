@@ -60,12 +60,14 @@ def test_the_schedule_keeps_every_share_at_any_distance(weights, start):
     parts = [Part(source=0, split="train", num_examples=1, num_shards=1, record_bytes=1)] * len(weights)
     phases = [Phase(start=0, weights=weights)]
     schedule = Schedule(Split(num_examples=1 << 41, shards=(), parts=parts, phases=phases, statistics={}))
-    counts = schedule.counts_before(start)
-    for place, (part, turn) in enumerate(zip(*schedule.locate(np.arange(start, start + 50)), strict=True), start + 1):
+    counts = schedule.counts_before(0, start)
+    for place, (part, turn) in enumerate(
+        zip(*schedule.locate(0, np.arange(start, start + 50)), strict=True), start + 1
+    ):
         assert turn == counts[part] and weights[part]
         counts[part] += 1
         assert np.abs(counts * sum(weights) - place * np.array(weights)).max() <= 2 * sum(weights)
-    assert counts.tolist() == schedule.counts_before(start + 50).tolist()
+    assert counts.tolist() == schedule.counts_before(0, start + 50).tolist()
 
 
 @pytest.mark.parametrize("lanes", [1, 4])
@@ -79,6 +81,13 @@ def test_a_source_is_read_whole_before_it_repeats_in_another_order(folder, lanes
         passes = [own[at : at + size] for at in range(0, len(own), size)]
         assert all(len(set(each)) == len(each) for each in passes)
         assert not lanes < size < len(own) or len(set(map(tuple, passes[:-1]))) > 1
+
+
+def test_a_share_that_is_less_than_one_place_of_an_epoch_is_kept_over_many(folder, tmp_path):
+    Prep().run(f"mix {folder}/large=99 {folder}/small=1 --reweight 32=49,1 --examples 64 --output {tmp_path}/m.json")
+    rows = rows_of(read_batches(tmp_path / "m.json", batch_size=8, lanes=8, epochs=50))
+    small = [n for source, n in rows if source == 1]
+    assert len(small) == 1_600 // 100 + 1_600 // 50 and sorted(small[:37]) == list(range(37))
 
 
 def test_a_second_epoch_goes_on_in_each_source_and_unshuffled_readers_agree(folder):
@@ -226,6 +235,12 @@ def test_a_mixture_that_cannot_be_made_is_refused_and_the_advice_works(prepared,
     result = CliRunner().invoke(main, f"mix --output new.json {arguments}", catch_exceptions=False)
     assert result.exit_code and problem in result.stderr and contents(".") == before
     assert prepared.run(f"mix --output new.json {remedy}").stdout.startswith("Mixture ")
+
+
+def test_the_advice_is_to_be_like_the_source_that_has_missing_values(prepared):
+    prepared.convert(write_jsonl("c.jsonl", [{"x": "c"}, {"x": None}]), "c")
+    error = prepared.run("mix a=1 c=1 --output mix.json", 1).stderr
+    assert "Prepare a/manifest.json again with `prep to-tfrecord --like c/manifest.json`" in error
 
 
 def test_a_feature_named_source_must_be_dropped(prepared):

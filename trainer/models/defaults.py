@@ -23,7 +23,7 @@ _SPARSE_ROWS = 50_000
 
 def choose_model(dataset: Dataset, overrides: Overrides) -> str:
     """Return the model that `overrides` names, or else the first that fits. Raise if it does not fit, or none does."""
-    manifest, where = dataset.manifest, dataset.folder or "."
+    manifest, where = dataset.manifest, dataset.shown
     dataset.split(TRAIN)  # Raises if there is no train split.
     features = InputFeatures.of(manifest, overrides.get("inputs"))
     fitting = [name for name, spec in MODELS.items() if not spec.unmet_requirements(manifest, features)]
@@ -84,7 +84,7 @@ def _check_several_classes(dataset: Dataset, target: Target) -> None:
     """Only a new run is checked, so that a stored one still resumes."""
     if target.classes and len(seen := label_values(dataset.manifest, target.name, TRAIN)) == 1:
         raise ShardwrightError(
-            f"{dataset.folder or '.'}: every example of train has the class {quote(next(iter(seen)))}, so there is "
+            f"{dataset.shown}: every example of train has the class {quote(next(iter(seen)))}, so there is "
             "nothing to learn, and any score would mean nothing. Prepare the dataset with examples of at least two "
             "classes."
         )
@@ -92,7 +92,7 @@ def _check_several_classes(dataset: Dataset, target: Target) -> None:
 
 def check_settings(dataset: Dataset, settings: Settings, overrides: Overrides) -> None:
     """Raise if an override belongs to another model, or if the settings cannot work together or on this dataset."""
-    spec, manifest, where = spec_of(settings.model), dataset.manifest, dataset.folder or "."
+    spec, manifest, where = spec_of(settings.model), dataset.manifest, dataset.shown
     for name in overrides:
         if name not in spec.setting_names:
             owners = ", ".join(model_name for model_name, other in MODELS.items() if name in other.settings)

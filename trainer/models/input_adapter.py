@@ -21,7 +21,7 @@ _PREPARE_LIKE_RUN = "Prepare it with `prep to-tfrecord --like MANIFEST`, giving 
 
 
 def _incompatible(dataset: Dataset, problem: str, remedy: str = _PREPARE_LIKE_RUN) -> Exception:
-    return ShardwrightError(f"{dataset.folder or '.'}: {problem}. {remedy}.")
+    return ShardwrightError(f"{dataset.shown}: {problem}. {remedy}.")
 
 
 def _broadcastable(present: tf.Tensor, values: tf.Tensor) -> tf.Tensor:

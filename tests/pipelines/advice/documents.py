@@ -1,6 +1,6 @@
 """Errors about whole documents, packing and subwords."""
 
-from tests.pipelines.advice.case import TEXT, VOCABULARY, Case, Follow, jsonl, schema, without
+from tests.pipelines.advice.case import HALVES, TEXT, VOCABULARY, Case, Follow, jsonl, schema, without
 
 BYTES = "a.txt --tokenizer byte"
 TWO_TEXTS = {"a.jsonl": jsonl({"q": "one", "a": "two"})}
@@ -10,9 +10,11 @@ CASES = {
     "a way to pack without a length": Case(
         "says how to pack", TEXT, f"{BYTES} --packing best-fit", Follow("--pack 1024", 1)
     ),
-    "packing and padding": Case(". Leave out ", TEXT, f"{BYTES} --pack 100 --pad-to 9", without("--pad-to 9", 1)),
+    "packing and padding": Case(
+        ", so it cannot go with ", TEXT, f"{BYTES} --pack 100 --pad-to 9", without("--pad-to 9", 1)
+    ),
     "whole documents in sentences": Case(
-        ". Leave out ", TEXT, "a.txt --whole-documents --sentences", without("--sentences", 1)
+        ", so it cannot go with ", TEXT, "a.txt --whole-documents --sentences", without("--sentences", 1)
     ),
     "packing with labels": Case(
         "which then has no label",
@@ -53,6 +55,13 @@ CASES = {
         f"{BYTES} --whole-documents",
         Follow("--pack 16", 2),
         limits={"core.limits.LINE_BYTES": 20},
+    ),
+    "one document for two splits": Case(
+        "A split takes whole documents",
+        {"a.txt": "one\n\ntwo\n", "b.txt": "three"},
+        f"a.txt --whole-documents {HALVES}",
+        Follow("--documents blank-line", 2),
+        Follow("--input dev=b.txt", 2, remove=HALVES),
     ),
     "bytes with a list of tokens": Case(
         "cannot use a list of tokens", TEXT | VOCABULARY, f"{BYTES} --vocab v.txt", without("--tokenizer byte", 3)

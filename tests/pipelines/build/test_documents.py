@@ -121,6 +121,15 @@ def test_splits_are_by_document_also_after_a_shuffle_and_an_append(prep):
     assert first_documents != sorted(first_documents)
 
 
+def test_text_from_anywhere_can_be_packed_like_a_dataset(prep):
+    prep.convert(write_jsonl("a.jsonl", [{"body": "one"}]) + " --text body --tokenizer byte --pack 8")
+    files = prep.convert(write("b.txt", 'two,"\nlines') + " --whole-documents --like out", "files")
+    rows = prep.convert(write_jsonl("c.jsonl", [{"note": "three"}]) + " --text note --like files", "rows")
+    assert [texts_of(files), texts_of(rows)] == [{0: 'two,"\nlines'}, {0: "three"}]
+    assert texts_of(prep.convert("b.txt --whole-documents --append")) == {0: "one", 1: 'two,"\nlines'}
+    prep.run("mix out=1 files=1 rows=1 --output mix.json")
+
+
 def test_without_packing_the_end_token_follows_each_text_that_was_not_cut(prep):
     write("a.txt", "a b\na b c d\n")
     written = prep.convert(f"a.txt --vocab auto --max-size 5 --eos '{EOS}' --max-length 4")

@@ -66,7 +66,7 @@ def test_leaks_are_found_by_value_and_not_by_serialization(prep):
     write_records("b", [example(a=[1], b=[2, 3], s=["a", "bc"]), unpacked(b=[3], a=[1, 2])])
     adopt(prep, "a --input test=b")
     page = Page(prep)
-    assert page.warnings == ["1 example of test (50.00%) is also in train: test[1] equals train[0]." + ADVICE]
+    assert page.warnings == ["1 example of test (50.00%) is also in train: test[1] equals train[0]."]
     assert "Records without the feature | feature | count | s | 2 (50.0%)" in page.text
 
 

@@ -70,10 +70,10 @@ def test_tokenizing_piece_by_piece_gives_the_librarys_ids_and_they_decode_to_the
 
 
 def test_the_file_depends_only_on_the_text_and_equals_what_a_dataset_learns_itself(prep, monkeypatch):
-    monkeypatch.setattr(subwords, "MAX_WORDS", 15)
+    monkeypatch.setattr(subwords, "MAX_WORDS", 80)
     names = [write(f"text/{number}.txt", prose(40 + number) + f"\n\n{END}") for number in range(3)]
     result = prep.run("build-vocab text --tokenizer bpe --max-size 265 --output one.json")
-    assert "8 merges from the 15 most frequent" in result.stderr and "265 ids" in result.stdout
+    assert "8 merges from the 80 most frequent" in result.stderr and "265 ids" in result.stdout
     monkeypatch.setattr("shardwright.pipelines.build.tokens._PARTITION_BYTES", 500)
     prep.run(f"build-vocab {' '.join(names[::-1])} --tokenizer bpe --max-size 265 --output two.json")
     written = prep.convert("text --whole-documents --vocab auto --tokenizer bpe --max-size 265 --shard-size 1KB")
@@ -98,3 +98,4 @@ def test_only_a_tokenizer_json_can_hold_subwords_and_bytes_need_no_file(prep):
     assert "a name that ends in .json" in prep.run(f"{command} bpe", 2).stderr
     assert "needs no vocabulary" in prep.run(f"{command} byte", 2).stderr
     assert list(contents(".")) == ["a.txt"]
+    assert "1 distinct" in prep.run("build-vocab a.txt --output words.json").stdout
