@@ -69,7 +69,12 @@ lint: install
 	.venv-loaders/bin/python -m pip install --quiet --no-deps --editable .
 	touch $@
 
-bench: install .venv-peers/.installed .venv-loaders/.installed .seaweedfs/bin/weed
+.venv-tokenizing/.installed: requirements/tokenizing.txt
+	$(PYTHON) -m venv .venv-tokenizing
+	.venv-tokenizing/bin/python -m pip install --quiet -r requirements/tokenizing.txt
+	touch $@
+
+bench: install .venv-peers/.installed .venv-loaders/.installed .venv-tokenizing/.installed .seaweedfs/bin/weed
 	$(if $(DATA),,$(error Give the folder of real data, as in: make bench DATA=FOLDER))
 	$(BIN)/python benchmarks/run.py $(DATA) $(ARGS)
 

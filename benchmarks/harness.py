@@ -24,6 +24,7 @@ HERE = Path(__file__).parent
 PREP, TRAINER = (Path(sys.executable).with_name(name) for name in ("prep", "trainer"))
 PEER_PYTHON = HERE.parent / ".venv-peers/bin/python"
 LOADERS_PYTHON = HERE.parent / ".venv-loaders/bin/python"
+TOKENIZING_PYTHON = HERE.parent / ".venv-tokenizing/bin/python"
 WORKERS = 2
 MB = 1_000_000
 _MEMORY_SECONDS = 0.25
@@ -35,6 +36,7 @@ class Bench:
     data: Path
     """Holds `novels/` and `functions/`."""
     images: Path | None
+    tokenizer: Path | None
     scale: float
     repeats: int
     device: str

@@ -3,7 +3,8 @@
     make bench DATA=FOLDER [ARGS="text tables --scale 0.1"]
 
 FOLDER holds `novels/train` (any books as .txt files) and, for training, `functions/train.jsonl` (rows of
-`tokens` and `num_args`). A ratio above 1 is in our favour. Linux only; it needs 20 GB of disk.
+`tokens` and `num_args`), `novels/dev` for `subwords`, and `shakespeare/train.txt` and `dev.txt` for `gpt`.
+A ratio above 1 is in our favour. Linux only; it needs 20 GB of disk.
 """
 
 import argparse
@@ -14,6 +15,7 @@ from pathlib import Path
 import buckets
 import feeding
 import growth
+import language
 import library
 import parsing
 import reading_lanes
@@ -26,6 +28,9 @@ from harness import WORKERS, Bench
 GROUPS = {
     "text": writing.text,
     "growing": writing.growing_text,
+    "documents": language.documents,
+    "subwords": language.subwords,
+    "gpt": language.gpt,
     "tables": writing.tables,
     "parsing": parsing.rates,
     "encoding": writing.encoding,
@@ -53,6 +58,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("groups", nargs="*", help=f"{', '.join(GROUPS)} (all)")
     parser.add_argument("--images", type=Path, help="an IDX file of images with its labels beside it, for `images`")
+    parser.add_argument("--tokenizer", type=Path, help="GPT-2's tokenizer.json, for `documents`")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the size of every input")
     parser.add_argument("--repeats", type=int, default=3, help="of whatever takes seconds; longer work runs once")
     parser.add_argument("--device", default="cpu", choices=["cpu", "gpu"], help="for the groups that train")
@@ -63,7 +69,11 @@ def main() -> None:
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:WORKERS])
     for name in given.groups or GROUPS:
         with tempfile.TemporaryDirectory(prefix="shardwright-bench-") as scratch:
-            GROUPS[name](Bench(Path(scratch), given.data, given.images, given.scale, given.repeats, given.device))
+            GROUPS[name](
+                Bench(
+                    Path(scratch), given.data, given.images, given.tokenizer, given.scale, given.repeats, given.device
+                )
+            )
 
 
 if __name__ == "__main__":

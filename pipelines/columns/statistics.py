@@ -190,9 +190,9 @@ class _FeatureStatistics:
         self._extremes = [min([*self._extremes, int(steps.min())]), max([*self._extremes, int(steps.max())])]
         counts = np.bincount(np.minimum(steps, EXACT_LENGTHS + 1))[: EXACT_LENGTHS + 1]
         self._histogram.update({length: int(counts[length]) for length in np.flatnonzero(counts).tolist()})
-        for length in steps[steps > EXACT_LENGTHS].tolist():
-            unit = 1 << (length.bit_length() - _LENGTH_PRECISION_BITS)
-            self._histogram[-(-length // unit) * unit] += 1
+        long = steps[steps > EXACT_LENGTHS]
+        units = np.int64(1) << (np.frexp(long)[1] - _LENGTH_PRECISION_BITS)
+        self._histogram.update((-(-long // units) * units).tolist())
 
     @staticmethod
     def _add_moments(moments: _Moments, values: NDArray, is_valid: Flags | None) -> None:

@@ -102,15 +102,16 @@ def _put_varint(data: Bytes, at: int, value: int) -> int:
 def _put_varints(data: Bytes, at: int, ints: Ints, start: int, stop: int) -> int:
     """Write `ints[start:stop]` as varints, and return the position after them.
 
-    Token ids of one and of two bytes are mixed at random, so both write two bytes, which avoids a mispredicted branch.
-    An extra byte is overwritten by whatever comes next, and the record's checksum always comes last.
+    Token ids of one, two and three bytes are mixed at random, so all write three, which avoids a mispredicted branch.
+    Extra bytes are overwritten by whatever comes next, and the record's checksum always comes last.
     """
     for index in range(start, stop):
         value = ints[np.uint64(index)]
-        if 0 <= value < 1 << 14:
-            is_long = value >= 1 << 7
-            data[np.uint64(at)], data[np.uint64(at + 1)] = value & 0x7F | is_long << 7, value >> 7
-            at += 1 + is_long
+        if 0 <= value < 1 << 21:
+            has_second, has_third = value >= 1 << 7, value >= 1 << 14
+            data[np.uint64(at)] = value & 0x7F | has_second << 7
+            data[np.uint64(at + 1)], data[np.uint64(at + 2)] = value >> 7 & 0x7F | has_third << 7, value >> 14
+            at += 1 + has_second + has_third
         else:
             at = _put_varint(data, at, value)
     return at

@@ -87,6 +87,8 @@ def _array(field: int, fields: Ints, nodes: _Nodes, texts: pa.Array) -> pa.Array
         mask = None if nulls is None else pa.array(nulls)
         offsets = ndarrays.offsets_of(values)
         return None if elements is None else pa.LargeListArray.from_arrays(offsets, elements, mask=mask)
+    if found == STRING and nulls is None and values[-1] - values[0] == len(values) - 1:
+        return texts.slice(values[0], len(values))  # No other column has strings, so nothing need be copied.
     if found in (BOOL, INT, STRING):
         array = pa.array(values != 0 if found == BOOL else values, mask=nulls)
         return texts.take(array) if found == STRING else array

@@ -3,7 +3,15 @@
 import numpy as np
 
 from shardwright.pipelines.core.cells import EXACT, POWERS
-from shardwright.schemas.kernels.compiled import byte_at, copy_bytes, inlined
+from shardwright.schemas.kernels.compiled import (
+    STRIDE,
+    byte_at,
+    bytes_below,
+    bytes_equal,
+    copy_bytes,
+    inlined,
+    trailing_zeros,
+)
 from shardwright.schemas.kernels.ndarrays import Bytes
 
 UNSUPPORTED, NULL, BOOL, INT, FLOAT, LONG_FLOAT, STRING, LIST = 0, 1, 2, 4, 8, 16, 32, 64
@@ -59,6 +67,13 @@ def read_string(data: Bytes, at: int, stop: int, text: Bytes, end: int) -> tuple
     surrogate, the first of these is past `stop`.
     """
     while True:
+        while at + STRIDE <= stop:  # What is copied beyond the first special byte is overwritten later.
+            special = bytes_equal(data, at, _QUOTE) | bytes_equal(data, at, _BACKSLASH)
+            special |= bytes_below(data, at, _SPACE) & ~bytes_below(data, at, 0)
+            copy_bytes(text, end, data, at, STRIDE)
+            at, end = at + trailing_zeros(special), end + trailing_zeros(special)
+            if special:
+                break
         byte = _peek(data, at, stop)
         if byte == _QUOTE:
             return at + 1, end

@@ -52,6 +52,15 @@ def test_supported_lines_are_read(lines):
     assert is_read(lines)
 
 
+@given(
+    st.lists(st.text('"\\\n\x1f\x7fé😀', max_size=3) | st.integers(0, 140).map("a".__mul__)).map("".join), st.booleans()
+)
+def test_long_strings_are_read_wherever_their_special_bytes_fall(text, escapes):
+    line = json.dumps({"v": text}, ensure_ascii=escapes)
+    assert is_read([line, line])
+    assert is_read([line.replace("\\u001f", "\x1f")]) == ("\x1f" not in text)
+
+
 @settings(max_examples=300)
 @given(st.from_regex(r"-?(0|[1-9][0-9]{0,21})(\.[0-9]{1,24})?([eE][-+]?[0-9]{1,2})?", fullmatch=True))
 def test_numbers_round_as_python_rounds_them(number):
