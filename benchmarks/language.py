@@ -8,7 +8,7 @@ from pathlib import Path
 import corpora
 import numpy as np
 import tokenizers
-from harness import HERE, MB, TOKENIZING_PYTHON, TRAINER, WORKERS, Bench, agree, report, run
+from harness import HERE, MB, PREP, TOKENIZING_PYTHON, TRAINER, WORKERS, Bench, agree, report, run
 
 from shardwright.reader import read_batches
 from shardwright.schemas.format.manifest import Dataset
@@ -89,25 +89,25 @@ def _datatrove(bench: Bench, prose: bytes, full_size: int) -> float:
 
 
 def subwords(bench: Bench) -> None:
+    prose, path = corpora.prose(bench.data / "novels/train"), bench.scratch / "train.txt"
+    (bench.scratch / "dev.txt").write_bytes(corpora.prose(bench.data / "novels/dev"))
+    for size in len(prose), bench.size(100 * MB), bench.size(1000 * MB):
+        _learn_subwords(bench, corpora.growing(prose, size, path), bench.repeats if size <= 100 * MB else 1)
+
+
+def _learn_subwords(bench: Bench, train: Path, repeats: int) -> None:
     """Dev is tokenized line by line, because SentencePiece has no token for a line break."""
-    train, dev, script = bench.scratch / "train.txt", bench.scratch / "dev.txt", _PEERS / "sentencepiece_bpe.py"
-    for path in train, dev:
-        path.write_bytes(corpora.prose(bench.data / "novels" / path.stem))
-    output = bench.scratch / "tokenizer.json"
-    command = [
-        *bench.prep_command("build-vocab", train, "--tokenizer", "bpe", "--max-size", _SUBWORDS),
-        "--output",
-        output,
-    ]
-    ours = statistics.median(run(*command).seconds for _ in range(bench.repeats))
+    dev, output, script = bench.scratch / "dev.txt", bench.scratch / "tokenizer.json", _PEERS / "sentencepiece_bpe.py"
+    options = "--tokenizer", "bpe", "--max-size", _SUBWORDS, "--workers", WORKERS, "--output", output
+    ours = statistics.median(run(PREP, "build-vocab", train, *options).seconds for _ in range(repeats))
     # SentencePiece puts a space before each line, so ours is given one too.
     lines = [f" {line}" for line in dev.read_text().split("\n")[:-1]]
     our_tokens = sum(map(len, tokenizers.Tokenizer.from_file(str(output)).compile().encode_batch(lines)))
     for mode in "default", "lossless":
         learning = TOKENIZING_PYTHON, script, "learn", bench.scratch / mode, train, _SUBWORDS, WORKERS, mode
-        theirs = statistics.median(run(*learning).seconds for _ in range(bench.repeats))
+        theirs = statistics.median(run(*learning).seconds for _ in range(repeats))
         tokens = run(TOKENIZING_PYTHON, script, "count", bench.scratch / mode, dev).json()["tokens"]
-        work = f"BPE of {_SUBWORDS:,}, against SentencePiece ({mode})"
+        work = f"BPE from {train.stat().st_size / MB:,.0f} MB, against SentencePiece ({mode})"
         report(f"{work}, time", f"ours {ours:.1f} s, theirs {theirs:.1f} s", theirs / ours)
         report(f"{work}, dev", f"ours {our_tokens:,} tokens, theirs {tokens:,}", tokens / our_tokens)
 

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from shardwright.pipelines.columns.conversion import FeatureBatch, take_or_fill
 from shardwright.pipelines.core.schema import FeatureSpec, Schema
@@ -43,8 +44,8 @@ def token_ids(column: pa.Array, encoder: TokenEncoder, max_length: int | None = 
 
 
 @compiled
-def _with_end_token(ids: Ints, offsets: Ints, eos_id: int) -> Ints:
-    ended, at = np.empty(len(ids) + len(offsets), np.int64), np.uint64(0)
+def _with_end_token(ids: Ints, offsets: Ints, eos_id: int) -> NDArray[np.int32]:
+    ended, at = np.empty(len(ids) + len(offsets), np.int32), np.uint64(0)
     for row in range(len(offsets) - 1):
         for token in ids[offsets[row] : offsets[row + 1]]:
             ended[at] = token

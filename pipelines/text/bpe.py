@@ -144,5 +144,5 @@ def as_vocabulary(merges: Ints, end_token: str) -> Vocabulary:
         "decoder": byte_level,
         "model": model,
     }
-    text, rules = json.dumps(settings, ensure_ascii=False, indent=1), Tokenizer(name="huggingface", lowercase=False)
+    text, rules = json.dumps(settings, ensure_ascii=False), Tokenizer(name="huggingface", lowercase=False)
     return Vocabulary((*tokens, end_token), end_id, None, rules, tokenizer_json=text + "\n")

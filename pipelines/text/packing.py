@@ -42,9 +42,9 @@ class Packer:
         self._spans: list[Ints] = []
         self._num_pending = 0
 
-    def add(self, ids: Ints, spans: Ints) -> Iterator[PackedRows]:
+    def add(self, ids: NDArray, spans: Ints) -> Iterator[PackedRows]:
         """No span may be empty. The first may go on with the last document of the call before."""
-        self._ids.append(ids.astype(np.int32))
+        self._ids.append(ids.astype(np.int32, copy=False))
         self._spans.append(spans)
         self._num_pending += len(ids)
         if self._num_pending > self._window:

@@ -109,7 +109,7 @@ def _dictionary_encode(lists: pa.Array) -> tuple[list[str], np.ndarray, Ints]:
 
 @compiled
 def _gather(
-    pieces: Indices, rows: Ints, entries: Indices, tokens: Indices, separator_id: int, ids: Ints, offsets: Ints
+    pieces: Indices, rows: Ints, entries: Indices, tokens: Indices, separator_id: int, ids: Indices, offsets: Ints
 ) -> bool:
     """Fill in the rows' token ids and offsets. Returns False if `ids` is too small."""
     at, one = np.uint64(0), np.uint64(1)
@@ -196,9 +196,9 @@ class TokenEncoder:
             self._cache = self._new_cache()
         cache = self._cache
         pieces, rows = cache.pieces_of(array)
-        ids, offsets = np.empty(self._ids_per_piece * len(pieces) + 2, np.int64), np.zeros(len(rows), np.int64)
+        ids, offsets = np.empty(self._ids_per_piece * len(pieces) + 2, np.int32), np.zeros(len(rows), np.int64)
         while not _gather(pieces, rows, cache.entries, cache.tokens, cache.separator_id, ids, offsets):
-            ids = np.empty(4 * len(ids), np.int64)
+            ids = np.empty(4 * len(ids), np.int32)
         self._ids_per_piece = max(int(offsets[-1]) // max(len(pieces), 1) + 1, 2)
         return buffers.lists_from(ids[: offsets[-1]], offsets)
 
