@@ -22,7 +22,7 @@ from shardwright.trainer.models.registry import MODELS
 from shardwright.trainer.run.checkpoints import CheckpointFolder
 
 _PRECISIONS = ["float32", "float16", "bfloat16"]
-_DATA = {"gru": "labelled", "quick-thoughts": "prose", "skip-gram": "prose"}
+_DATA = {"gru": "labelled", "quick-thoughts": "prose", "skip-gram": "prose", "gpt": "packed"}
 _EXAMPLES = 20_000
 
 
@@ -39,7 +39,8 @@ def prepare(scratch: Path, kind: str) -> Path:
         rows = (json.dumps({"text": text, "label": int(label)}) for text, label in zip(texts, labels, strict=True))
         path = scratch / ("prose.txt" if kind == "prose" else "labelled.jsonl")
         path.write_text("\n".join(texts if kind == "prose" else rows) + "\n")
-    flags = ["--vocab", "auto"] * (kind != "images") + ["--label", "label"] * (kind != "prose")
+    flags = ["--vocab", "auto"] * (kind != "images") + ["--label", "label"] * (kind in ("images", "labelled"))
+    flags += ["--pack", "64"] * (kind == "packed")
     run(PREP, "to-tfrecord", path, *flags, "--output", scratch / kind, "--workers", 1)
     return scratch / kind
 
@@ -51,8 +52,8 @@ def check_rates(data: Path, folder: Path, steps: int, flags: list[str], setups: 
     if not last < first:
         raise SystemExit(f"The loss did not fall: it went from {first:.3f} to {last:.3f}.")
     figures = f"loss {first:5.2f} to {last:5.2f}  {ours:11,.0f} examples/s"
-    if "skip-gram" in flags:
-        return f"{figures}  Keras has no such model"
+    if {"skip-gram", "gpt"} & set(flags):
+        return f"{figures}  no Keras version to compare"
     hidden = {"CUDA_VISIBLE_DEVICES": ""} if "cpu" in flags else None
     theirs = max(keras_rates(folder, steps, *setups, environment=hidden)["rates"].values())
     return f"{figures}  Keras {theirs:11,.0f}  ratio {ours / theirs:.2f}"

@@ -24,6 +24,13 @@ def write_prose(data, rng):
         (data / name).write_text("".join(" ".join(sentences[at : at + 4]) + "\n" for at in range(0, 40, 4)))
 
 
+def write_documents(data, rng):
+    for name in "novels/train/one.txt", "novels/dev/two.txt", "shakespeare/train.txt", "shakespeare/dev.txt":
+        words = rng.choice(["ROMEO:", "She", "opened", "the", "door", "\n"], (30, 8))
+        (data / name).parent.mkdir(parents=True, exist_ok=True)
+        (data / name).write_text("\n\n".join(map(" ".join, words)))
+
+
 def write_images(data, rng):
     for prefix, count in ("train", 60), ("t10k", 10):
         pixels = rng.integers(256, size=(count, 28, 28), dtype=np.uint8).tobytes()
@@ -66,9 +73,11 @@ def made_small(command):
     """The command for 60 images, and for two steps of a narrow model."""
     command = command.replace("train=55000,dev=5000", "train=55,dev=5").replace("2048,2048", "8,8")
     if command.startswith("trainer run"):
-        command = re.sub(r" --epochs \d+", "", command) + " --steps 2"
+        command = re.sub(r" --(epochs|steps) \d+", "", command) + " --steps 2"
         if re.search("(functions|sentences).toml", command):
             command += " --units 8 --no-bidirectional --no-xla"
+        if re.search("characters|mixed", command):
+            command += " --units 8 --layers 1"
     return command
 
 
@@ -76,6 +85,7 @@ PAGES = {
     "lines.md": (write_prose, {}),
     "images.md": (write_images, {"fashion-cnn": 5, "fashion-residual": 5}),
     "sentences.md": (write_prose, {"novels": 40}),
+    "language.md": (write_documents, {}),
     "dense.md": (write_matrix, {"isolet-linear": 12, "isolet-mlp": 12}),
     "sequences.md": (write_sequences, {"vowels-gru": 6}),
 }

@@ -91,7 +91,7 @@ class Settings(Stored):
         default="float32", description="The dtype for computation. Weights stay float32."
     )
     xla: bool | None = Field(
-        default=None, description="Compile with XLA. Default: for linear and mlp, and on a GPU also for cnn."
+        default=None, description="Compile with XLA. Default: for linear and mlp, and on a GPU also for cnn and gpt."
     )
     deterministic: bool = Field(
         default=False, description="Use only deterministic kernels, so that GPU runs repeat bit for bit."

@@ -33,6 +33,7 @@ CASES = {
     ),
     "lanes": ("sentences", "--units 6 --embedding-size 6 --dropout 0 --learning-rate 0.05 --lanes 5"),
     "skip-gram": ("prose", "--model skip-gram --embedding-size 6 --window 2 --learning-rate 0.05 --sparse-rows 2"),
+    "gpt": ("packed", "--units 4 --heads 1 --layers 1 --optimizer sgd --learning-rate 0.5 --warmup-steps 0"),
 }
 ACCUMULATED = "mlp", "quick-thoughts", "skip-gram"
 

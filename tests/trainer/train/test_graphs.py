@@ -99,6 +99,7 @@ def has_gpu_kernel(node):
         ("prose", {**SMALL, "accumulate": 2}),
         ("prose", {**SMALL, "encoder": "transformer", "heads": 2, "optimizer": "adagrad"}),
         ("prose", {"model": "skip-gram", "sparse_rows": 2, "window": 1}),
+        ("packed", {"units": 8, "layers": 1, "precision": "bfloat16"}),
     ],
 )
 def test_every_op_of_a_step_has_a_gpu_kernel_and_none_is_a_branch(prepare, data, overrides):
