@@ -16,11 +16,14 @@ from shardwright.pipelines.columns.statistics import SplitStatistics
 from shardwright.pipelines.core.ledger import RowLedger
 from shardwright.pipelines.core.names import IDS
 from shardwright.pipelines.engine.job import Job
+from shardwright.pipelines.text.library_tokenizers import keeps_line_breaks
 from shardwright.pipelines.text.packing import LENGTH, START, PackedRows, Packer
+from shardwright.schemas.errors import option
 from shardwright.schemas.format.features import packed_features
 from shardwright.schemas.format.statistics import Packing, Statistics
 from shardwright.schemas.kernels import buffers
 from shardwright.schemas.kernels.ndarrays import Ints
+from shardwright.schemas.text.vocabulary import Vocabulary
 
 _UNIT_SHIFT = 40
 
@@ -98,3 +101,13 @@ class PackedEncoder:
             self._rows_so_far[split] = first + len(ids)
             records = as_records(dict(zip(self._features, lists, strict=True)), self._features)
             yield SplitRecords(split, records, self._first_number + first + np.arange(len(ids)))
+
+
+def advice_on_packing(plan: DatasetPlan, vocabulary: Vocabulary) -> Iterator[str]:
+    options = plan.options
+    if plan.is_text and not (options.whole_documents or options.documents == "line" or options.unwrap):
+        yield f"Each line is packed as a document. To keep lines together, pass {option('whole_documents', True)}."
+    elif not keeps_line_breaks(vocabulary):
+        yield f"This tokenizer drops line breaks. One that keeps all of the text is {option('tokenizer', 'byte')}."
+    if not (options.eos or vocabulary.closing):
+        yield f"No token marks the end of a document, so a model cannot learn to stop. You may want {option('eos')}."

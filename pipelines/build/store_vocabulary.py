@@ -1,7 +1,6 @@
 """The step that stages a new dataset's vocabulary and embeddings. Aligning a large file of vectors takes a while."""
 
 import io
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -11,11 +10,8 @@ from shardwright.pipelines.dataset.vocabulary import stage_embeddings, stage_voc
 from shardwright.pipelines.engine.job import Artifact, Job
 from shardwright.pipelines.engine.step import Step
 from shardwright.pipelines.text import embeddings, vocabulary_files
-from shardwright.pipelines.text.library_tokenizers import keeps_line_breaks
-from shardwright.schemas.errors import option
 from shardwright.schemas.format.manifest import StoredVocabulary
 from shardwright.schemas.io import storage
-from shardwright.schemas.text.vocabulary import Vocabulary
 
 _STAGED = Artifact("staged-vocabulary", StoredVocabulary)
 
@@ -55,15 +51,3 @@ class StoreVocabulary(Step[DatasetPlan, StoredVocabulary]):
             _STAGED.save(self.job, stored)
         if self.plan.vocabulary and not self.plan.is_inherited:
             self.job.note("vocabulary", vocabulary_files.advice_on(self.plan.vocabulary))
-        if self.plan.options.pack and not self.plan.base and (vocabulary := vocabulary_of(self.job)):
-            self.job.note("packing", list(_advice_on_packing(self.plan, vocabulary)))
-
-
-def _advice_on_packing(plan: DatasetPlan, vocabulary: Vocabulary) -> Iterator[str]:
-    options = plan.options
-    if plan.is_text and not (options.whole_documents or options.documents == "line" or options.unwrap):
-        yield f"Each line is packed as a document. To keep lines together, pass {option('whole_documents', True)}."
-    elif not keeps_line_breaks(vocabulary):
-        yield f"This tokenizer drops line breaks. One that keeps all of the text is {option('tokenizer', 'byte')}."
-    if not (options.eos or vocabulary.closing):
-        yield f"No token marks the end of a document, so a model cannot learn to stop. You may want {option('eos')}."

@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 from shardwright.pipelines.build.count import split_plan_of
 from shardwright.pipelines.build.encoding import RowEncoder, SplitRecords
 from shardwright.pipelines.build.infer import INFERRED, typed_reader
-from shardwright.pipelines.build.packed_encoding import PackedEncoder
+from shardwright.pipelines.build.packed_encoding import PackedEncoder, advice_on_packing
 from shardwright.pipelines.build.plans import DatasetPlan
 from shardwright.pipelines.build.source_rows import SourceRows, num_units
 from shardwright.pipelines.build.splitting import Splitter
 from shardwright.pipelines.build.store_vocabulary import staged_vocabulary
+from shardwright.pipelines.build.tokens import vocabulary_of
 from shardwright.pipelines.build.transform.input_types import INPUT_TYPES
 from shardwright.pipelines.core.ledger import RowLedger
 from shardwright.pipelines.core.names import IDS
@@ -130,6 +131,8 @@ class Write(Exchange[DatasetPlan, _Receipt, list[StagedShard]]):
             draft.add(RowLedger(), {}, shards)
         if vocabulary := staged_vocabulary(job):
             draft.add_vocabulary(vocabulary)
+        if plan.options.pack and not plan.base and (used := vocabulary_of(job)):
+            job.note("packing", list(advice_on_packing(plan, used)))
         recipe: dict = {"schema": schema.versioned().model_dump(mode="json", exclude_none=True)}
         if plan.options.group and (cuts := split_plan_of(job).cuts):
             recipe["group_cuts"] = cuts[0]
