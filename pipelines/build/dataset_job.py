@@ -3,10 +3,9 @@
 import dataclasses
 from collections.abc import Callable
 
-from shardwright.pipelines.build import inheritance, planning
+from shardwright.pipelines.build import dedupe, inheritance, planning
 from shardwright.pipelines.build.append import IdentifyNewInputs
 from shardwright.pipelines.build.count import Count
-from shardwright.pipelines.build.dedupe import DEDUPE_STEPS
 from shardwright.pipelines.build.infer import Infer
 from shardwright.pipelines.build.plans import DatasetPlan
 from shardwright.pipelines.build.store_vocabulary import StoreVocabulary
@@ -32,9 +31,10 @@ def steps_for(request: Request) -> Steps:
         IdentifyNewInputs,
         *(TRANSFORM_STEPS if request.transform else ()),
         Infer,
-        *(DEDUPE_STEPS if request.options.dedupe or request.append else ()),  # An append may inherit the option.
+        *(dedupe.BEFORE_SPLITTING if request.options.dedupe or request.append else ()),  # An append inherits it.
         Count,
         counting_step(request.options),
+        *(dedupe.AFTER_COUNTING_TOKENS if request.options.dedupe else ()),
         StoreVocabulary,
         Write,
         Publish,

@@ -70,7 +70,8 @@ class RowEncoder:
                     typed, picked = typed.take(kept), picked[kept]
                 if len(picked):
                     records = self._records(split, typed, rows, picked)
-                    locations = self._mark_documents(split, records, rows.locations(picked, assigned.ordinals[picked]))
+                    ordinals = assigned.ordinals if rows.ordinals is None else rows.ordinals
+                    locations = self._mark_documents(split, records, rows.locations(picked, ordinals[picked]))
                     yield SplitRecords(split, records, assigned.first + picked, locations)
 
     def finish(self) -> Iterator[SplitRecords]:

@@ -135,8 +135,13 @@ class DatasetPlan(RowPlan, CommitPlan):
             raise ShardwrightError(f"{self.shown_output}: another job has just changed the dataset. Run again.")
 
     @property
+    def dedupes_again(self) -> bool:
+        """Whether rows are compared once more, as ids of a vocabulary that the job builds from the rows that stay."""
+        return self.options.dedupe and self.options.counts_tokens and not self.options.pack
+
+    @property
     def is_ordered(self) -> bool:
         """Whether adjacent records will be neighbours in a document."""
         options = self.options
         keeps_neighbours = not options.split or self.split_by in ("stretch", "document")
-        return self.is_text and keeps_neighbours and not (options.shuffle or options.dedupe or options.has_documents)
+        return self.is_text and keeps_neighbours and not (options.shuffle or options.has_documents)

@@ -1,7 +1,6 @@
 """The rows of one unit, as every pass sees them: read, transformed, typed and accounted for."""
 
 import contextlib
-import functools
 import itertools
 import json
 from collections.abc import Callable, Iterator
@@ -9,6 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from shardwright.pipelines.build.kept_rows import AS_READ, FIRST_ROWS, KeptRows
 from shardwright.pipelines.build.plans import RowPlan
 from shardwright.pipelines.build.source_rows import SourceRows, read_files, row_text
 from shardwright.pipelines.build.transform.output import read_transformed
@@ -20,15 +20,10 @@ from shardwright.pipelines.engine.job import Job
 from shardwright.pipelines.readers.base import BadRow, RowBatch
 from shardwright.schemas.errors import ShardwrightError, option
 from shardwright.schemas.format.naming import TRAIN
-from shardwright.schemas.io import storage
+from shardwright.schemas.kernels.ndarrays import Flags
 
 _ALIKE_ROWS = 100
 """If this many rows of a file are bad, and none is good, the fault lies in how it is read and not in one row."""
-
-
-def kept_rows_path(job: Job, unit: int) -> str:
-    """A file with a bit for each good row of a unit, which is 0 or absent if the row repeats another."""
-    return job.path(f"kept/units/{unit}")
 
 
 @dataclass
@@ -53,12 +48,13 @@ class RowReader:
         plan = self.job.plan
         read = read_transformed if plan.transform else read_files
         batches, last_good_source = map(self._checked, read(self.job, unit, plan.read_context(self.schema))), None
-        drop_repeats = _RepeatFilter(self.job, unit)
+        kept = KeptRows(self.job, AS_READ, unit)
         for rows in batches:
             if rows.batch.bad and self.stops and plan.options.on_bad_row == "stop":
                 raise self._error(rows, batches, follows_good_rows=last_good_source == rows.source and not rows.joined)
             if self.drops_repeats and len(rows.batch):
-                drop_repeats(rows)
+                first = FIRST_ROWS.load(self.job)[unit] + kept.num_read
+                _drop_repeats(rows, first, kept.next(len(rows.batch)))
             self._account_for(rows)
             if not (len(rows.batch) or rows.batch.bad) and rows.batch.untyped:
                 self.bare_headers.setdefault(frozenset(map(fold_name, rows.batch.columns)), rows.reader.source.shown)
@@ -125,23 +121,12 @@ class RowReader:
         return bad.remedy_for_all()
 
 
-class _RepeatFilter:
-    """Takes the batches of a unit in order, and counts the rows that it removes as skipped."""
-
-    def __init__(self, job: Job, unit: int) -> None:
-        self._job, self._unit, self._num_seen = job, unit, 0
-
-    @functools.cached_property
-    def _bits(self) -> np.ndarray:
-        return np.frombuffer(storage.read(kept_rows_path(self._job, self._unit)), np.uint8)
-
-    def __call__(self, rows: SourceRows) -> None:
-        count, (byte, bit) = len(rows.batch), divmod(self._num_seen, 8)
-        self._num_seen += count
-        kept = np.flatnonzero(np.unpackbits(self._bits[byte : self._num_seen // 8 + 1])[bit : bit + count])
-        if len(kept) < count:
-            rows.batch.keep(kept)
-            rows.typed, rows.batch.skipped = rows.typed.take(kept), rows.batch.skipped | {REPEAT: count - len(kept)}
+def _drop_repeats(rows: SourceRows, first: int, is_kept: Flags) -> None:
+    kept = np.flatnonzero(is_kept)
+    rows.ordinals = first + kept
+    if len(kept) < len(is_kept):
+        rows.batch.keep(kept)
+        rows.typed, rows.batch.skipped = rows.typed.take(kept), rows.batch.skipped | {REPEAT: len(is_kept) - len(kept)}
 
 
 def _where(rows: SourceRows, bad: BadRow) -> str:

@@ -47,6 +47,8 @@ class SourceRows:
     """The same rows as features, in the passes that have a complete schema."""
     joined: JoinedFiles | None = None
     """The small files that the rows came from, if they were read as one. `source` is then the first of them."""
+    ordinals: Ints | None = None
+    """If repeats were dropped, each row's number among all good rows, so that a gap shows where one was."""
 
     @property
     def split(self) -> str:

@@ -23,7 +23,7 @@ from shardwright.schemas.errors import ShardwrightError, option, quote
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.format.permutation import derive_key, permute
 from shardwright.schemas.kernels import buffers
-from shardwright.schemas.kernels.ndarrays import Ints
+from shardwright.schemas.kernels.ndarrays import Flags, Ints
 
 _MAX_STRETCH_ROWS = 1_000
 """This is several batches of consecutive sentences, and short enough that each split samples the whole text."""
@@ -193,6 +193,10 @@ class Assignment:
     """Each row's number among the rows that are divided. They are zeros if these rows are not."""
     first: int
     """The first row's number among all good rows."""
+
+    def only(self, is_kept: Flags) -> "Assignment":
+        splits = {name: picked[is_kept[picked]] for name, picked in self.splits.items() if is_kept[picked].any()}
+        return Assignment(splits, self.ordinals, self.first)
 
 
 class Splitter:

@@ -8,14 +8,16 @@ from dataclasses import dataclass, field
 from shardwright.pipelines.build.count import split_plan_of
 from shardwright.pipelines.build.encoding import RowEncoder, SplitRecords
 from shardwright.pipelines.build.infer import INFERRED, typed_reader
+from shardwright.pipelines.build.kept_rows import AS_TOKENS, KeptRows
 from shardwright.pipelines.build.packed_encoding import PackedEncoder, advice_on_packing
 from shardwright.pipelines.build.plans import DatasetPlan
-from shardwright.pipelines.build.source_rows import SourceRows, num_units
+from shardwright.pipelines.build.rows import RowReader
+from shardwright.pipelines.build.source_rows import num_units
 from shardwright.pipelines.build.splitting import Splitter
 from shardwright.pipelines.build.store_vocabulary import staged_vocabulary
 from shardwright.pipelines.build.tokens import vocabulary_of
 from shardwright.pipelines.build.transform.input_types import INPUT_TYPES
-from shardwright.pipelines.core.ledger import RowLedger
+from shardwright.pipelines.core.ledger import REPEAT, RowLedger
 from shardwright.pipelines.core.names import IDS
 from shardwright.pipelines.dataset.draft import ManifestDraft
 from shardwright.pipelines.dataset.identify import staging_folder
@@ -89,7 +91,7 @@ class Write(Exchange[DatasetPlan, _Receipt, list[StagedShard]]):
         with contextlib.ExitStack() as closing:
             rejects = _Rejects(staging_folder(job), f"rejects-{task}.jsonl", closing)
             reader.reject = rejects.write
-            for split, records, numbers, locations in self._encoded(reader.read(task), encoder, task):
+            for split, records, numbers, locations in self._encoded(reader, encoder, task):
                 if options.shuffle:
                     sent = scatterers[split].add(records, scramble(numbers, derive_key("shuffle", options.seed)))
                     yield from ((first_keys[split] + bucket, payload) for bucket, payload in sent)
@@ -103,12 +105,15 @@ class Write(Exchange[DatasetPlan, _Receipt, list[StagedShard]]):
         shards = [shard for writer in writers.values() for shard in writer.staged]
         return _Receipt(reader.ledger, statistics, shards, rejects.described())
 
-    def _encoded(
-        self, batches: Iterator[SourceRows], encoder: RowEncoder | PackedEncoder, unit: int
-    ) -> Iterator[SplitRecords]:
-        splitter = Splitter(self.plan, split_plan_of(self.job), unit)
-        for rows in batches:
-            yield from encoder.encode(rows, splitter.assign(rows))
+    def _encoded(self, reader: RowReader, encoder: RowEncoder | PackedEncoder, unit: int) -> Iterator[SplitRecords]:
+        splitter, kept = Splitter(self.plan, split_plan_of(self.job), unit), KeptRows(self.job, AS_TOKENS, unit)
+        for rows in reader.read(unit):
+            assigned = splitter.assign(rows)
+            if self.plan.dedupes_again:
+                is_kept = kept.next(len(rows.batch))
+                reader.ledger.skip({REPEAT: int((~is_kept).sum())})
+                assigned = assigned.only(is_kept)
+            yield from encoder.encode(rows, assigned)
         splitter.check_end()
         yield from encoder.finish()
 

@@ -14,7 +14,7 @@ class RowLocation(NamedTuple):
     source: int
     line: int
     ordinal: int
-    """The row's index among the rows that the `split` option divides, or 0 for any other row."""
+    """The row's index among the rows that the `split` option divides, or else 0. With `dedupe`, among all rows."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class RowLocations:
     def starts(self, boundary: Boundary, previous: RowLocation | None) -> Flags:
         """Which records start a document. `previous` is the location of the record before the first."""
         before = previous or RowLocation(-1, 0, 0)
-        # A gap in the ordinals means that the rows in between went to another split.
+        # A gap in the ordinals means that the rows in between went to another split, or were repeats.
         starts = np.diff(self.ordinals, prepend=before.ordinal) > 1
         if boundary != "file":
             starts |= np.diff(self.lines, prepend=before.line) > (boundary == "blank-line")

@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from shardwright.trainer import load_dataset
 from tests.pipelines.running import write, write_jsonl
 
 VALUES = {
@@ -38,10 +39,28 @@ def test_a_held_out_row_beats_train_and_otherwise_the_first_stays(prep, monkeypa
 def test_repeats_go_before_the_split_and_the_vocabulary_and_bad_rows_do_not_shift_them(prep):
     write("a.txt", b"\xff\n" + b"".join(b"line %d\n" % (n % 10) for n in range(40)))
     written = prep.convert("a.txt --dedupe --vocab auto --split train=8,dev=2 --shuffle --on-bad-row skip")
-    assert [len(written.records(split)) for split in ("train", "dev")] == [8, 2]
+    assert [len(written.records(split)) for split in ("train", "dev")] == [8, 1]  # Both of dev are "line [UNK]".
     sidecar = json.loads((written.folder / written.manifest["vocabulary"]["sidecar"]["path"]).read_text())
     assert sidecar["counts"] == [0, 0, 8, *[1] * 8]
     assert "not with the dataset's own" in prep.notes(write("b.txt", "new\nnew\n" * 3) + " --append --split train=rest")
+
+
+@pytest.mark.parametrize("vocabulary", ["auto --max-size 5", "v.txt"])
+def test_rows_are_compared_as_the_model_gets_them(prep, vocabulary):
+    write("v.txt", "a\nb\nc\n")
+    write("train.txt", "a b c\nA  b c a\nc b\nb rare\nb odd\nc c\n")
+    arguments = f"train.txt --input dev={write('dev.txt', 'C B')} --vocab {vocabulary} --pad-to 3 --dedupe"
+    written = prep.convert(arguments)
+    assert list(map(" ".join, written.tokens())) == ["a b c", "b [UNK] [PAD]", "c c [PAD]"]
+    assert (len(written.records("dev")), written.manifest["rows"]["skipped_because"]) == (1, {"repeat": 3})
+
+
+@pytest.mark.parametrize("shard_size", ["1MB", "30"])
+def test_sentences_around_a_dropped_one_do_not_become_neighbours(prep, shard_size):
+    write("a.txt", "".join(f"sentence {word}\n" for word in "abacdCefg"))
+    prep.convert(f"a.txt --vocab auto --dedupe --shard-size {shard_size}")
+    (batch,) = load_dataset("out", batch_size=9, consecutive=True).as_numpy_iterator()
+    assert batch["document_start"].tolist() == [True, False, True, False, True, False, False]
 
 
 def test_long_documents_are_compared_to_their_ends(prep, monkeypatch):
