@@ -9,8 +9,8 @@ import click
 from shardwright.pipelines.cli import flags
 from shardwright.pipelines.cli.command import JobCommand
 from shardwright.pipelines.cli.flags import flag, section
-from shardwright.schemas.console import show
-from shardwright.schemas.errors import ShardwrightError, UsageError
+from shardwright.schemas.console import as_flag, show
+from shardwright.schemas.errors import ShardwrightError, UsageError, spell_options
 
 _manifest = click.argument("manifest")
 
@@ -111,7 +111,9 @@ def report(manifest: str, output: str, sample: int | None) -> None:
     if not output.lower().endswith((".html", ".htm")):
         raise UsageError(f"--output {output} is not the name of a page. Give one like report.html.")
     with showing_progress() as progress:
-        warnings = page.write_report(Dataset.open(manifest), output, sample, progress)
+        warnings = page.write_report(
+            Dataset.open(manifest), output, sample, progress, lambda text: spell_options(text, as_flag)
+        )
     show(f"Wrote {output}")
     for warning in warnings:
         show(f"  warning: {warning}")

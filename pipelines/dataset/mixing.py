@@ -94,7 +94,7 @@ def _check_sources(datasets: list[Dataset]) -> None:
         if SOURCE in dataset.manifest.features:
             raise ShardwrightError(
                 f"{dataset.location}: a mixture adds the feature {quote(SOURCE)}, and this dataset has one already. "
-                f"Rename that column, or leave it out with `prep to-tfrecord --drop {SOURCE}`."
+                f"Rename that column, or leave it out with {option('drop', SOURCE)}."
             )
         # Rows with no missing value fit features that allow them, and not the other way round.
         has_more_flags = set(dataset.manifest.features) > set(first.manifest.features)
@@ -103,7 +103,7 @@ def _check_sources(datasets: list[Dataset]) -> None:
         if differences := list(_differences(odd.manifest, model.manifest)):
             raise ShardwrightError(
                 f"{odd.location} cannot be mixed with {model.location}: {'; '.join(differences[:5])}. Prepare "
-                f"{odd.location} again with `prep to-tfrecord --like {model.location}`."
+                f"{odd.location} again, with {option('like', model.location)}."
             )
 
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from shardwright.pipelines.dataset import figures
 from shardwright.pipelines.report.sampling import Sample
-from shardwright.schemas.errors import quote
+from shardwright.schemas.errors import option, quote
 from shardwright.schemas.format.manifest import Manifest
 from shardwright.schemas.formatting import counted, listed
 
 _MAX_NAMES = 8
-_DEDUPE = "To drop exact repeats, prepare the dataset with `prep to-tfrecord --dedupe`."
+_DEDUPE = f"To drop the repeats, prepare the dataset with {option('dedupe', True)}."
 
 
 def find(manifest: Manifest, samples: dict[str, Sample]) -> list[str]:

@@ -1,7 +1,7 @@
 """`prep report`: one self-contained HTML page. Each section is a method that yields its cards."""
 
 import collections
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from importlib import resources
 
 import numpy as np
@@ -30,17 +30,20 @@ _MIN_CURVE_POINTS = 16
 _OF_A_MIXTURE = "This is a mixture. Figures count each record of its sources once, whatever the weights."
 
 
-def write_report(dataset: Dataset, output: str, max_records: int | None, report: ProgressCallback) -> list[str]:
+def write_report(
+    dataset: Dataset, output: str, max_records: int | None, report: ProgressCallback, spell: Callable[[str], str]
+) -> list[str]:
     """Write the page, and return its warnings.
 
-    About `max_records` of each split are read. If it is None, the limits in `sampling` apply.
+    About `max_records` of each split are read. If it is None, the limits in `sampling` apply. `spell` turns the
+    options in a warning into flags.
     """
     samples, title, is_mixture = {}, dataset.title, dataset.manifest.sources is not None
     dataset = mixture.joined(dataset, dataset.manifest.splits) if is_mixture else dataset
     for split in dataset.manifest.splits:
         report(Progress(f"Reading {split}"))
         samples[split] = sampling.take_sample(dataset, split, max_records)
-    warnings = concerns.find(dataset.manifest, samples)
+    warnings = list(map(spell, concerns.find(dataset.manifest, samples)))
     storage.write(output, _Page(dataset, samples).render(title, warnings, is_mixture).encode())
     return warnings
 

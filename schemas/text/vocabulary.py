@@ -60,9 +60,7 @@ class Vocabulary:
 
         The file's own length and padding are not used, because `prep` has options for both, and counts the cuts.
         """
-        import tokenizers
-
-        stated = self._library_tokenizer.truncation
+        tokenizers, stated = tokenizers_library(), self._library_tokenizer.truncation
         cut = (
             tokenizers.Truncation(max_length, direction=stated.direction if stated else "right") if max_length else None
         )

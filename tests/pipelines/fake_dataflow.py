@@ -134,9 +134,11 @@ class FakeDataflow(http.server.ThreadingHTTPServer):
             self.replay()
 
     def replay(self):
-        site = self._folder / "site"
-        if not site.exists():
-            _install_worker(write(self._folder / "worker.whl", self.staged(".whl")), site)
+        wheel = write(self._folder / "worker.whl", self.staged(".whl"))
+        with zipfile.ZipFile(wheel) as files:  # Jobs that need other packages get another worker.
+            (needs,) = [entry.CRC for entry in files.infolist() if entry.filename.endswith("/METADATA")]
+        if not (site := self._folder / f"site-{needs}").exists():
+            _install_worker(wheel, site)
         command, isolated = [sys.executable, "-S", "-P", "-c", _REPLAY], os.environ | {"PYTHONPATH": str(site)}
         subprocess.run(command, input=self.staged("pipeline.pb"), env=isolated, check=True)
 

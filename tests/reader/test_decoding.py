@@ -199,7 +199,7 @@ class Rows:
     """A decoder of some features, and memory for one batch."""
 
     def __init__(self, features, num_rows):
-        manifest = SimpleNamespace(features=features, vocabulary=SimpleNamespace(pad_id=PAD_ID))
+        manifest = SimpleNamespace(features=features, vocabulary=SimpleNamespace(pad_id=PAD_ID), sources=None)
         self.layout = BatchLayout(manifest, SimpleNamespace(statistics={}))
         self._decoder = RowDecoder(features, self.layout)
         steps = np.array([[MAX_STEPS if group.feature.is_variable else 1 for group in self.layout.groups]])

@@ -240,7 +240,7 @@ def test_a_mixture_that_cannot_be_made_is_refused_and_the_advice_works(prepared,
 def test_the_advice_is_to_be_like_the_source_that_has_missing_values(prepared):
     prepared.convert(write_jsonl("c.jsonl", [{"x": "c"}, {"x": None}]), "c")
     error = prepared.run("mix a=1 c=1 --output mix.json", 1).stderr
-    assert "Prepare a/manifest.json again with `prep to-tfrecord --like c/manifest.json`" in error
+    assert "Prepare a/manifest.json again, with --like c/manifest.json" in error
 
 
 def test_a_feature_named_source_must_be_dropped(prepared):

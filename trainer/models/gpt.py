@@ -59,7 +59,7 @@ class Gpt(ModelWithLoss):
 
     def compute_loss(self, batch: Batch, step: tf.Tensor, training: bool) -> ExampleLosses:
         ids, segments = batch.features[self.feature], batch.features[segment_name(self.feature)]
-        following = tf.pad(segments[:, 1:], [[0, 0], [0, 1]])
+        following = tf.concat([segments[:, 1:], tf.zeros_like(segments[:, :1])], axis=1)
         is_scored = tf.cast((following == segments) & (segments > 0) & batch.real[:, None], tf.float32)
         logits = self.forward(batch.features, training)
         losses = tf.nn.sparse_softmax_cross_entropy_with_logits(tf.roll(ids, -1, axis=1), logits)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from shardwright.trainer.data.batches import Batch
+from shardwright.trainer.data.tensors import with_shape
 from shardwright.trainer.models.base import ContrastiveModel, ExampleLosses, ModelWithLoss
 from shardwright.trainer.run.settings import Settings
 from shardwright.trainer.train.optimizer import Gradient, Optimizer, updates_by_row
@@ -111,7 +112,7 @@ class BatchGradients:
         return [
             tf.IndexedSlices(gradient.values, gradient.indices)
             if isinstance(gradient, tf.IndexedSlices) and updates_by_row(weight, self._settings)
-            else tf.convert_to_tensor(gradient)
+            else with_shape(tf.convert_to_tensor(gradient), weight.shape)  # Sequences of any length may hide it.
             for gradient, weight in zip(gradients, weights, strict=True)
         ]
 

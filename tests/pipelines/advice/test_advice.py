@@ -52,6 +52,7 @@ EXEMPT = {
         "This tokenizer drops line breaks",
         "Give it more text",
         "No pair is left to merge",
+        "To drop the repeats",
     ],
     "It makes no dataset, and its own tests cover it": [
         "cannot name a mixture",

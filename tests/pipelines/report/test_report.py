@@ -15,7 +15,7 @@ from shardwright.schemas.format.manifest import Dataset
 from tests.foreign import adopt, example, refusal, unpacked, write_records
 from tests.pipelines.running import write, write_jsonl
 
-ADVICE = " To drop exact repeats, prepare the dataset with `prep to-tfrecord --dedupe`."
+ADVICE = " To drop the repeats, prepare the dataset with --dedupe."
 
 
 class Page(html.parser.HTMLParser):
