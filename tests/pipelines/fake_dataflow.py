@@ -67,7 +67,8 @@ from apache_beam.transforms.environments import EmbeddedPythonEnvironment
 
 {inspect.getsource(retrying)}
 fn_runner.BundleManager.process_bundle = retrying(fn_runner.BundleManager.process_bundle)
-assert not any(map(importlib.util.find_spec, ["tensorflow", "shardwright.trainer", "keras", "rich", "click", "tests"]))
+assert not any(map(importlib.util.find_spec, ["tensorflow", "shardwright.trainer", "keras", "rich", "tests"]))
+assert not importlib.util.find_spec("click") or importlib.util.find_spec("tokenizers"), "only that library needs it"
 graph = beam_runner_api_pb2.Pipeline.FromString(sys.stdin.buffer.read())
 for environment in graph.components.environments.values():
     environment.CopyFrom(EmbeddedPythonEnvironment.default().to_runner_api(None))
