@@ -15,7 +15,7 @@ from shardwright.reader.decoding.rows import RowDecoder
 from shardwright.reader.layout import BatchLayout
 from shardwright.reader.loading.exchange import WindowExchange
 from shardwright.reader.loading.mixtures import MixedWindow, MixtureLoader
-from shardwright.reader.loading.windows import LoadedWindow, RowChoice, WindowLoader
+from shardwright.reader.loading.windows import LoadedWindow, RowChoice, WindowLoader, all_rows
 from shardwright.reader.manifests import open_dataset
 from shardwright.reader.memory import MemoryPool
 from shardwright.reader.ordering import Order
@@ -31,10 +31,6 @@ _CHUNK_BYTES = 4 << 20
 """A chunk takes a few milliseconds to decode, which is over ten times Python's work for it."""
 _BYTES_PER_ROW = 64
 """Roughly what decoding a row needs beside its values: its position, span and lengths."""
-
-
-def all_rows(batch_size: int) -> Ints:
-    return np.arange(batch_size)[None]
 
 
 class ChunkReader:

@@ -70,8 +70,7 @@ class RowEncoder:
                     typed, picked = typed.take(kept), picked[kept]
                 if len(picked):
                     records = self._records(split, typed, rows, picked)
-                    ordinals = assigned.ordinals if rows.ordinals is None else rows.ordinals
-                    locations = self._mark_documents(split, records, rows.locations(picked, ordinals[picked]))
+                    locations = self._mark_documents(split, records, rows, assigned, picked)
                     yield SplitRecords(split, records, assigned.first + picked, locations)
 
     def finish(self) -> Iterator[SplitRecords]:
@@ -91,10 +90,14 @@ class RowEncoder:
             )
         return records
 
-    def _mark_documents(self, split: str, records: Records, locations: RowLocations) -> RowLocations | None:
-        """If the dataset is ordered text, mark the records that start a document, and return `locations`."""
+    def _mark_documents(
+        self, split: str, records: Records, rows: SourceRows, assigned: Assignment, picked: Ints
+    ) -> RowLocations | None:
+        """If the dataset is ordered text, mark the records that start a document, and return where all of them were."""
         if not self._plan.is_ordered:
             return None
+        ordinals = assigned.ordinals if rows.ordinals is None else rows.ordinals
+        locations = rows.locations(picked, ordinals[picked])
         records.document_starts[:] = locations.starts(self._plan.options.documents, self._last.get(split))
         self._last[split] = locations[len(records) - 1]
         return locations

@@ -16,7 +16,14 @@ from shardwright.reader.blocks import ShardReader
 from shardwright.reader.layout import BatchLayout
 from shardwright.reader.loading.blocks import BlockSet
 from shardwright.reader.loading.entries import RecordTable
-from shardwright.reader.loading.windows import LoadedWindow, RowChoice, WindowLoader, longest_by_step
+from shardwright.reader.loading.windows import (
+    LoadedWindow,
+    RowChoice,
+    WindowLoader,
+    all_rows,
+    longest_by_step,
+    wanted_rows,
+)
 from shardwright.reader.memory import MemoryPool
 from shardwright.reader.ordering import Order
 from shardwright.reader.ordering.lanes import part_edges
@@ -61,7 +68,7 @@ class _SourceLoader(WindowLoader):
     """A source's records as one stream, in which pass follows pass with no gap. Record `n` goes to lane `n % lanes`."""
 
     def __init__(self, part: OpenPart, order: Order, layout: BatchLayout, lanes: Flags, threads: Threads) -> None:
-        super().__init__(part.dataset, order, layout, lambda size: np.arange(size)[None], threads)
+        super().__init__(part.dataset, order, layout, all_rows, threads)
         self._lanes = lanes
         self._windows: Iterator[LoadedWindow] | None = None
         self._window: LoadedWindow | None = None
@@ -101,7 +108,7 @@ class MixtureLoader:
     ) -> None:
         self._order, self._layout, self._schedule = order, layout, Schedule(order.split, order.lanes)
         sizes = {order.batch_size, order.size_of(order.steps_per_epoch - 1)}
-        self._wanted_rows = {size: np.isin(np.arange(size), rows(size).clip(max=size - 1)) for size in sizes}
+        self._wanted_rows = {size: wanted_rows(rows, size) for size in sizes}
         lanes = np.zeros(order.lanes, np.bool_)
         for size, is_wanted in self._wanted_rows.items():
             lanes[_lanes_of_rows(size, order.lanes)[0][is_wanted]] = True

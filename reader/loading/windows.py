@@ -27,6 +27,15 @@ The numbers ascend through the matrix. One that is past the batch's end stands f
 """
 
 
+def all_rows(batch_size: int) -> Ints:
+    return np.arange(batch_size)[None]
+
+
+def wanted_rows(rows: RowChoice, batch_size: int) -> Flags:
+    """Return whether `rows` chooses each row of a batch of this size."""
+    return np.bincount(rows(batch_size).clip(max=batch_size - 1).ravel(), minlength=batch_size) > 0
+
+
 @dataclass(frozen=True)
 class LoadedWindow:
     """A window in memory. A position is a step times the batch size, plus a row of that step's batch.
@@ -188,7 +197,7 @@ class WindowLoader:
 
     def wanted_positions(self, start: int, count: int) -> Flags | None:
         """Return which of some positions of one epoch hold the caller's rows, or None if all do."""
-        order, is_wanted = self._order, self._wanted_rows(self._order.batch_size)
+        order, is_wanted = self._order, wanted_rows(self._rows, self._order.batch_size)
         if is_wanted.all():
             return None
         start %= order.steps_per_epoch * order.batch_size
@@ -197,11 +206,8 @@ class WindowLoader:
         remainder = order.examples_per_epoch % order.batch_size
         if (in_last_batch := min(start + count - (order.examples_per_epoch - remainder), count)) > 0:
             stop_row = remainder - (order.examples_per_epoch - start - count)
-            wanted[-in_last_batch:] = self._wanted_rows(remainder)[stop_row - in_last_batch : stop_row]
+            wanted[-in_last_batch:] = wanted_rows(self._rows, remainder)[stop_row - in_last_batch : stop_row]
         return wanted
-
-    def _wanted_rows(self, batch_size: int) -> np.ndarray:
-        return np.bincount(self._rows(batch_size).clip(max=batch_size - 1).ravel(), minlength=batch_size) > 0
 
     def _complete(self, pending: _PendingWindow) -> LoadedWindow:
         window, missing, edges = pending.window, pending.missing, pending.portion_edges

@@ -6,9 +6,9 @@ import threading
 import pytest
 
 from shardwright.reader import blocks, cache, open_records, read_batches
-from shardwright.reader.chunks import ChunkReader, all_rows
+from shardwright.reader.chunks import ChunkReader
 from shardwright.reader.layout import BatchLayout
-from shardwright.reader.loading.windows import WindowLoader
+from shardwright.reader.loading.windows import WindowLoader, all_rows
 from shardwright.reader.ordering import Order
 from shardwright.reader.threads import Threads
 from shardwright.schemas.errors import ShardwrightError
