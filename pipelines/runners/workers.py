@@ -49,6 +49,12 @@ def _serve(connection: Connection) -> None:
     os._exit(0)
 
 
+def _describe_exit(code: int) -> str:
+    if code < 0:
+        return f"was killed by signal {-code}. If memory ran out, lower {option('workers')}."
+    return f"ended with exit code {code}. SHARDWRIGHT_DEBUG=1 shows what it printed."
+
+
 class WorkerPool:
     """Beam's runner would wait for ever for a dead worker, so `on_death` is called with an error if one dies."""
 
@@ -64,11 +70,13 @@ class WorkerPool:
         for process in self._processes:
             process.start()
         self._idle = [sending for _, sending in pipes]
+        self._is_over = threading.Event()
         threading.Thread(target=self._watch, args=(on_death,), daemon=True).start()
 
     def register_workers(self) -> Any:
         """Make Beam use these workers. Returns the environment to give to its runner."""
         folder, idle, numbers, make_server = self._folder, self._idle, itertools.count(1), grpc.server
+        is_over = self._is_over
 
         def private_server(*arguments: Any, **options: Any) -> Any:
             server = make_server(*arguments, **options)
@@ -86,6 +94,11 @@ class WorkerPool:
             def start_worker(self) -> None:
                 idle.pop().send((self.control_address, self.worker_id))
 
+            def close(self) -> None:
+                # The job's result is settled. A worker that fails while it shuts down must not replace it.
+                is_over.set()
+                super().close()
+
             def stop_worker(self) -> None:
                 pass
 
@@ -99,10 +112,8 @@ class WorkerPool:
             for ended in wait(list(living)):
                 process = living.pop(ended)
                 process.join()
-                if process.exitcode:
-                    how = f"was killed by signal {-process.exitcode}" if process.exitcode < 0 else "crashed"
-                    advice = f"If memory ran out, lower {option('workers')}. Run the job again to go on."
-                    on_death(StorageError(f"A worker {how}. {advice}"))
+                if process.exitcode and not self._is_over.is_set():
+                    on_death(StorageError(f"A worker {_describe_exit(process.exitcode)} Run the job again to go on."))
 
     def kill(self) -> None:
         for process in self._processes:

@@ -61,7 +61,7 @@ def test_a_grpc_worker_handler_has_the_hooks_that_we_override():
     assert parameters(handler) == ["state", "provision_info", "grpc_server"]
     assert "self.control_address = self.port_from_worker(" in inspect.getsource(handler.__init__)
     assert "self.worker_id = " in inspect.getsource(worker_handlers.WorkerHandler.__init__)
-    assert parameters(handler.start_worker) == parameters(handler.stop_worker) == ["self"]
+    assert parameters(handler.start_worker) == parameters(handler.stop_worker) == parameters(handler.close) == ["self"]
 
 
 def test_every_server_of_the_local_runner_comes_from_grpc_server_and_listens_through_add_insecure_port():

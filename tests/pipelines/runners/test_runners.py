@@ -82,6 +82,21 @@ def test_a_bad_row_in_a_worker_is_one_line_with_no_noise(tmp_path):
     assert lines[1].startswith("error: a.txt:501: ") and not (tmp_path / "a b/out").exists()
 
 
+def test_a_worker_that_fails_while_beam_shuts_it_down_does_not_fail_the_job(beam_prep):
+    code = """
+def fail(_):
+    raise RuntimeError("the channel is gone")
+
+def break_shutdown(batch):
+    from apache_beam.runners.worker.data_plane import GrpcClientDataChannelFactory
+    GrpcClientDataChannelFactory.close = fail
+    return batch
+"""
+    write("a.csv", delimited(table(900)))
+    arguments = f"a.csv --transform {write('breaking.py', code)}:break_shutdown --shard-size 8KB --workers 2"
+    assert len(beam_prep.convert(arguments).serialized()) == 900
+
+
 def heed_ctrl_c():
     """A test run in the background of a script would pass on that the signal is ignored."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
