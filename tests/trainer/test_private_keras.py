@@ -6,10 +6,12 @@ If one fails after an upgrade, fix that code before raising the version cap in s
 import json
 import re
 import warnings
+from random import Random
 
 import keras
 import numpy as np
 import tensorflow as tf
+from keras.src.random import seed_generator
 
 from shardwright.trainer.cli.quiet import IGNORED_WARNINGS
 from shardwright.trainer.models import custom
@@ -20,6 +22,12 @@ def small_network(*layers):
     for layer in layers:
         values = layer(values)
     return keras.Model(inputs, values)
+
+
+def test_a_layer_draws_its_seed_from_the_generator_that_a_keras_module_names(monkeypatch):
+    """models/building.py replaces that generator while it builds a model."""
+    monkeypatch.setattr(seed_generator, "python_random", Random(3))
+    assert keras.initializers.GlorotUniform().seed == Random(3).randint(1, 10**9)
 
 
 def test_a_gru_cell_stores_its_gates_as_update_reset_candidate():

@@ -1,8 +1,12 @@
 """Builds the model that a run's settings name."""
 
+import contextlib
 import pkgutil
+import random
+from collections.abc import Iterator
 
 import keras
+from keras.src.random import seed_generator
 
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.trainer.data.tensors import JoinedColumns
@@ -22,15 +26,35 @@ def build(dataset: Dataset, settings: Settings) -> ModelWithLoss:
     """
     spec = spec_of(settings.model)
     builder = pkgutil.resolve_name(f"{__package__}.{spec.builder}")
-    keras.utils.set_random_seed(settings.seed)
-    previous_policy = keras.config.dtype_policy()
-    keras.config.set_dtype_policy("float32" if settings.precision == "float32" else f"mixed_{settings.precision}")
-    try:
+    with _seeded(settings.seed), _dtype_policy(settings.precision):
         if not spec.supervised:
             return builder(dataset, settings)
         joined: JoinedColumns = {}
         # A user's model is promised an input for each feature.
         network = builder(Blueprint(dataset.manifest, settings, None if is_custom(settings.model) else joined))
         return SupervisedModel(network, dataset.manifest, Target.of(dataset.manifest, settings), joined)
+
+
+@contextlib.contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """Give Keras a generator of its own for the layers' seeds.
+
+    It would draw them from Python's global one, and so do other threads: Google's client does for every upload, such
+    as the renewal of a lease.
+    """
+    keras.utils.set_random_seed(seed)
+    shared, seed_generator.python_random = seed_generator.python_random, random.Random(seed)
+    try:
+        yield
     finally:
-        keras.config.set_dtype_policy(previous_policy)
+        seed_generator.python_random = shared
+
+
+@contextlib.contextmanager
+def _dtype_policy(precision: str) -> Iterator[None]:
+    previous = keras.config.dtype_policy()
+    keras.config.set_dtype_policy("float32" if precision == "float32" else f"mixed_{precision}")
+    try:
+        yield
+    finally:
+        keras.config.set_dtype_policy(previous)

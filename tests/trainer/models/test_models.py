@@ -3,6 +3,7 @@
 import functools
 import json
 import pickle
+import random
 import subprocess
 import sys
 
@@ -122,6 +123,17 @@ def test_every_export_loads_without_shardwright_and_agrees_with_predict(sample, 
     command = [sys.executable, "-c", LOAD_WITHOUT_SHARDWRIGHT, *(tmp_path / case for case in CASES)]
     checked = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert checked.stdout.split() == list(CASES), checked.stderr[-3000:]
+
+
+def test_initial_weights_do_not_depend_on_what_other_threads_draw_from_pythons_generator(sample, monkeypatch):
+    dataset = Dataset.open(sample("table"))
+    settings = defaults.resolve_settings(dataset, {"model": "mlp", "hidden": (4,)})
+    alone = building.build(dataset, settings).network
+    seed_all = keras.utils.set_random_seed
+    monkeypatch.setattr(keras.utils, "set_random_seed", lambda seed: (seed_all(seed), random.random()))
+    disturbed = building.build(dataset, settings).network
+    for first, second in zip(alone.variables, disturbed.variables, strict=True):
+        np.testing.assert_array_equal(first, second)
 
 
 def scores_of(dataset, overrides, batch_size):
