@@ -50,6 +50,7 @@ def to_tfrecord(
     label: str | None = None,
     labels: FilePath | Sequence[FilePath] | None = None,
     label_from_name: Literal["file", "folder"] | None = None,
+    label_pattern: str | None = None,
     columns: Names | None = None,
     drop: Names | None = None,
     join: Mapping[str, Sequence[str]] | None = None,
@@ -63,6 +64,10 @@ def to_tfrecord(
     eos: str | None = None,
     pack: int | None = None,
     packing: Literal["concat", "best-fit"] | None = None,
+    resize: int | tuple[int, int] | str | None = None,
+    image_codec: Literal["keep", "jpeg", "png", "raw"] | None = None,
+    sample_rate: int | None = None,
+    media_folder: FilePath | None = None,
     vocab: FilePath | None = None,
     vocab_format: Literal["tokens", "counts"] | None = None,
     embeddings: FilePath | None = None,
@@ -98,7 +103,7 @@ def to_tfrecord(
     wait: bool = True,
     progress: ProgressCallback | None = None,
 ) -> DatasetResult:
-    """Convert text, tables or arrays to TFRecord shards, their indexes and a manifest.
+    """Convert text, tables, arrays, images or audio to TFRecord shards, their indexes and a manifest.
 
     The dataset appears whole or not at all. If the call is killed, the same call goes on from the finished work.
     Beam runs in a child process, so the caller's process is not changed and needs no `__main__` guard. An option
@@ -119,6 +124,8 @@ def to_tfrecord(
         label: The column to predict: a name, or "first" or "last".
         labels: A file of labels for each input file, in order.
         label_from_name: Label rows by the name of their file, or of its folder.
+        label_pattern: A regular expression whose first group finds the label in a file's name. Groups named `label`,
+            `split` and `group` give those, and any other named group gives a column.
         columns: Keep only these columns. Names may be globs.
         drop: Leave these columns out. Names may be globs.
         join: Make one vector from several columns of numbers, as in `{"position": ["x", "y"]}`.
@@ -132,6 +139,10 @@ def to_tfrecord(
         eos: A token to put after each text, such as "<|endoftext|>". A new vocabulary gets it too.
         pack: Pack the documents' tokens into rows of this length, as the feature `ids`.
         packing: "concat", the default, cuts wherever a row is full. "best-fit" cuts only what is longer than a row.
+        resize: Shrink images until their shorter side is this long, or crop and resize them to a (height, width).
+        image_codec: How images are stored. The default, "keep", leaves a file that needs no change as it is.
+        sample_rate: Resample audio to this many hertz. By default it is the usual rate of the first clips.
+        media_folder: The folder of the images or audio that a table names. By default it is the table's own.
         vocab: A vocabulary file or a tokenizer.json, or "auto" to build a vocabulary from the train split.
         vocab_format: Whether the lines of that file end in a count. By default this is detected.
         embeddings: GloVe, word2vec or EKLAVYA vectors, to store with the dataset.

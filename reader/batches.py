@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from shardwright.reader.chunks import ChunkReader
 from shardwright.reader.decoding.chunk import Arrays, batches_of
+from shardwright.reader.media.request import Augmentation, ImageSize
 from shardwright.reader.request import Location, open_request, whole_number
 
 
@@ -35,6 +36,8 @@ def read_batches(
     rank: int = 0,
     world_size: int = 1,
     drop_remainder: bool = False,
+    image_size: ImageSize | None = None,
+    augment: Augmentation = False,
     threads: int | None = None,
 ) -> NumpyBatches:
     """Read a split in verified batches. Every example appears once in each epoch.
@@ -42,6 +45,7 @@ def read_batches(
     A batch is a dict of NumPy arrays, and strings are `bytes` objects. A variable-length feature is padded at its end,
     and its lengths are under `<name>_length`. The result has a length, and can be iterated many times.
     Packed `ids` come with `ids_segment` and `ids_position`, and the rows of a mixture with their `source`.
+    Images are uint8 [batch, height, width, channels]. Audio is a float32 sequence of samples, from -1 to 1.
 
     Args:
         manifest: The path of a manifest.json, of its folder, or of a mixture. It may be local, `gs://` or `s3://`.
@@ -58,6 +62,10 @@ def read_batches(
         rank: This process's number, from 0. The ranks' batches, joined in rank order, are the global batch.
         world_size: The number of processes. It does not change the global batches.
         drop_remainder: Leave out an epoch's last batch if it is smaller. Otherwise a rank's part of it may be empty.
+        image_size: A side, or a height and a width. Each image is cropped to those proportions, and resized. By
+            default images keep their size, if all have the same.
+        augment: True for random crops and left-right flips, or "crop" or "flip" for one of them. They depend only on
+            the seed, the epoch and the example.
         threads: The number of threads that read and decode. By default, one for each core, up to 4.
 
     Raises:
@@ -74,10 +82,12 @@ def read_batches(
         rank=rank,
         world_size=world_size,
         drop_remainder=drop_remainder,
+        image_size=image_size,
+        augment=augment,
         epoch=epoch,
         epochs=epochs,
         start_step=start_step,
     )
     threads = None if threads is None else whole_number("threads", threads, 1)
-    reader = ChunkReader(request.dataset, request.order, request.columns, request.rows, threads)
+    reader = ChunkReader(request.dataset, request.order, request.columns, request.rows, threads, request.media)
     return NumpyBatches(reader, request.steps)

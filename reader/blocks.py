@@ -224,8 +224,10 @@ class ShardReader:
     def index_error(self, problem: str) -> DamagedShardError:
         return DamagedShardError(f"{self.index_path}: the index cannot be used: {problem}. {DAMAGE_REMEDY}")
 
-    def record_error(self, record: int) -> DamagedShardError:
+    def record_error(self, record: int, problem: str | None = None) -> DamagedShardError:
         """Make the error for a record that passes its checksum and cannot be decoded."""
+        if problem:
+            return DamagedShardError(f"{self.path}: record {record:,}: {problem}. Prepare the dataset again.")
         return DamagedShardError(
             f"{self.path}: record {record:,} does not have the features that the manifest describes. "
             "Restore the manifest, or prepare the dataset again."

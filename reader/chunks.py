@@ -11,12 +11,15 @@ from concurrent.futures import Future
 import numpy as np
 
 from shardwright.reader.decoding.chunk import Chunk, ChunkBuffer
+from shardwright.reader.decoding.columns import BatchError
 from shardwright.reader.decoding.rows import RowDecoder
 from shardwright.reader.layout import BatchLayout
 from shardwright.reader.loading.exchange import WindowExchange
 from shardwright.reader.loading.mixtures import MixedWindow, MixtureLoader
 from shardwright.reader.loading.windows import LoadedWindow, RowChoice, WindowLoader, all_rows
 from shardwright.reader.manifests import open_dataset
+from shardwright.reader.media.crops import draws_for
+from shardwright.reader.media.request import MediaRequest
 from shardwright.reader.memory import MemoryPool
 from shardwright.reader.ordering import Order
 from shardwright.reader.ordering.lanes import part_edges
@@ -43,13 +46,19 @@ class ChunkReader:
         names: Collection[str] | None = None,
         rows: RowChoice = all_rows,
         threads: int | None = None,
+        media: MediaRequest | None = None,
     ) -> None:
         """`names` are the wanted features. By default all are wanted."""
         self._dataset, self.order = dataset, order
         self._rows = {size: rows(size) for size in {order.batch_size, order.size_of(order.steps_per_epoch - 1)}}
-        self.layout = BatchLayout(dataset.manifest, order.split, names)
+        self.layout = BatchLayout(dataset.manifest, order.split, names, media)
         self._decoder = RowDecoder(dataset.manifest.features, self.layout)
         self._num_threads = threads
+        self._media = None
+        if media and self.layout.media:
+            from shardwright.reader.decoding.media import MediaDecoder  # Only media should wait for the codecs to load.
+
+            self._media = MediaDecoder(dataset.manifest, media)
 
     def chunks(self, steps: range, exchange: WindowExchange | None = None) -> Generator[Chunk, None, None]:
         """Yield the batches of some ascending steps, which are counted from the start of epoch 0."""
@@ -67,8 +76,15 @@ class ChunkReader:
             return MixtureLoader(self._parts, order, self.layout, rows, threads)
         if not order.split.parts:
             return WindowLoader(self._dataset, order, self.layout, rows, threads, exchange)
-        order = dataclasses.replace(order, split=self._held_out.split(order.split.parts[0].split))
-        return WindowLoader(self._held_out, order, self.layout, rows, threads, exchange)
+        return WindowLoader(self._held_out, self._stored_order, self.layout, rows, threads, exchange)
+
+    @functools.cached_property
+    def _stored_order(self) -> Order:
+        """The same order, in which a mixture's unweighted split has its sources' shards."""
+        split = self.order.split
+        if split.phases or not split.parts:
+            return self.order
+        return dataclasses.replace(self.order, split=self._held_out.split(split.parts[0].split))
 
     @functools.cached_property
     def _parts(self) -> list[mixture.OpenPart]:
@@ -149,7 +165,19 @@ class ChunkReader:
             if bad is not None:
                 shard, record = window.locate(int(indices[bad]))
                 raise shard.record_error(record)
+            self._decode_media(window, indices, steps[0] // self.order.steps_per_epoch, buffer, span.start)
         if self.order.lanes > 1:  # A lane's part of a batch does not continue the part before it.
             is_first = np.isin(rows.ravel(), part_edges(size, self.order.lanes)[1:-1])
             document_starts.reshape(len(steps), rows.size)[:, is_first] = True
         return buffer.finish(size, rows, document_starts, sources)
+
+    def _decode_media(self, window: _Window, indices: Ints, epoch: int, buffer: ChunkBuffer, first_row: int) -> None:
+        if self._media is None:
+            return
+        draws = draws_for(window.example_numbers(indices, self._stored_order), self.order.seed or 0, epoch)
+        spans = window.records.starts[indices], window.records.sizes[indices]
+        try:
+            self._media.decode(window.data, *spans, self.layout, buffer.destination, first_row, draws)
+        except BatchError as error:
+            shard, record = window.locate(int(indices[error.row]))
+            raise shard.record_error(record, str(error)) from None

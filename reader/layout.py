@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from shardwright.reader.media.request import MediaRequest
 from shardwright.schemas.format.features import Feature, derived_names, length_name, variable_names
 from shardwright.schemas.format.manifest import SOURCE, Manifest, Split
 from shardwright.schemas.kernels.ndarrays import Ints
@@ -18,7 +19,7 @@ class FeatureGroup(NamedTuple):
     Attributes:
         feature: The first of the features, which stands for all.
         length_column: The feature's place among the dataset's variable-length features, or None.
-        is_stored: False for a feature that no record holds, because the reader works it out.
+        is_stored: False for a feature that no record holds in this form, because the reader works it out.
     """
 
     names: tuple[str, ...]
@@ -55,6 +56,7 @@ class BatchLayout:
 
     Attributes:
         features: The wanted features, in the manifest's order, and then the segments and positions of packed ones.
+        media: The names of the images and audio among them that are decoded. `features` has their decoded types.
         groups: They also hold the spans of a packed feature, which are decoded whether or not they are wanted.
         length_columns: The `length_column` of each group that has one, in the order of the groups.
         sequence_names: The names of those groups' features.
@@ -64,7 +66,9 @@ class BatchLayout:
         item_bytes: For each group, the size of its decoded dtype.
     """
 
-    def __init__(self, manifest: Manifest, split: Split, names: Collection[str] | None = None) -> None:
+    def __init__(
+        self, manifest: Manifest, split: Split, names: Collection[str] | None = None, media: MediaRequest | None = None
+    ) -> None:
         """By default all features are wanted, except spans."""
         stored, spans = manifest.features, {feature.spans for feature in manifest.features.values()}
         wanted = stored.keys() - spans if names is None else set(names)
@@ -74,20 +78,24 @@ class BatchLayout:
             if name in wanted
         }
         self.features = {name: feature for name, feature in stored.items() if name in wanted} | derived
+        self.media = [name for name in self.features if media and name in media.shapes]
+        self.features |= {name: media.decoded(name) for name in self.media if media}
         self.pad_id = manifest.vocabulary.pad_id if manifest.vocabulary else 0
         decoded = self.features | {f.spans: stored[f.spans] for f in self.features.values() if f.spans}
-        unstored = derived.keys() | ({SOURCE} if manifest.sources else set())
+        unstored = {*derived, *self.media} | ({SOURCE} if manifest.sources else set())
         columns = {name: column for column, name in enumerate(variable_names(stored))}
+        # Rows with as many segments as each other need no less padding, so spans do not count as a length.
+        self.sorts_by_length = bool(columns.keys() - spans)
+        columns = {name: column for name, column in columns.items() if name in decoded and decoded[name].is_variable}
         members: dict[object, list[str]] = {}
-        for name, feature in decoded.items():
+        # `RowDecoder` numbers the sequences that it fills, so those of audio come after them.
+        for name, feature in sorted(decoded.items(), key=lambda item: item[0] in self.media):
             is_alone = feature.is_variable or name in unstored
             members.setdefault(name if is_alone else (feature.dtype, feature.shape), []).append(name)
         self.groups = [
             FeatureGroup(tuple(names), decoded[names[0]], columns.get(names[0]), names[0] not in unstored)
             for names in members.values()
         ]
-        # Rows with as many segments as each other need no less padding, so spans do not count as a length.
-        self.sorts_by_length = bool(columns.keys() - spans)
         self.length_columns = [group.length_column for group in self.groups if group.length_column is not None]
         self.sequence_names = [group.names[0] for group in self.groups if group.length_column is not None]
         self.keys = [*self.features, *(length_name(name) for name in self.sequence_names if name in wanted)]

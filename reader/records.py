@@ -10,9 +10,12 @@ import numpy as np
 
 from shardwright.reader.blocks import BlockEntry, ShardReader, shard_readers
 from shardwright.reader.decoding.chunk import ChunkBuffer, batches_of
+from shardwright.reader.decoding.columns import BatchError
 from shardwright.reader.decoding.rows import RowDecoder
 from shardwright.reader.layout import BatchLayout
 from shardwright.reader.manifests import open_dataset, shard_counts
+from shardwright.reader.media.codecs import MediaError
+from shardwright.reader.media.request import ImageSize, MediaRequest, is_decoded_by_default, media_request
 from shardwright.reader.request import Location, chosen_columns
 from shardwright.schemas.format import mixture
 from shardwright.schemas.format.manifest import Dataset
@@ -28,10 +31,20 @@ _CACHED_BLOCKS = 32
 class Records:
     """A split's records by position. Threads may share it, and it can be pickled."""
 
-    def __init__(self, dataset: Dataset, split: str, columns: list[str] | None) -> None:
-        self._arguments = dataset, split, columns
+    def __init__(
+        self, dataset: Dataset, split: str, columns: list[str] | None, image_size: ImageSize | None = None
+    ) -> None:
+        self._arguments = dataset, split, columns, image_size
         self._split = dataset.split(split)
-        self._layout = BatchLayout(dataset.manifest, self._split, columns)
+        media = MediaRequest() if image_size is None else media_request(dataset, columns, image_size, False)
+        self._layout = BatchLayout(dataset.manifest, self._split, columns, media)
+        # Without an `image_size`, each image has its own size, so it is decoded after the rest of its record.
+        self._whole = [n for n, f in self._layout.features.items() if is_decoded_by_default(f)]
+        self._media = None
+        if self._whole or self._layout.media:
+            from shardwright.reader.decoding.media import MediaDecoder
+
+            self._media = MediaDecoder(dataset.manifest, media)
         self._decoder = RowDecoder(dataset.manifest.features, self._layout)
         stored = mixture.joined(dataset, dataset.manifest.splits) if self._split.parts else dataset
         self._firsts = offsets_of(shard_counts(stored.split(split)).num_examples).tolist()
@@ -43,8 +56,9 @@ class Records:
 
     def __repr__(self) -> str:
         """Grain keeps this in its checkpoints to recognize the source, so it describes the data and not its place."""
-        dataset, split, columns = self._arguments
-        return f"Records({dataset.manifest.generation!r}, {split!r}, length={len(self)}, columns={columns!r})"
+        dataset, split, columns, image_size = self._arguments
+        size = "" if image_size is None else f", image_size={image_size!r}"
+        return f"Records({dataset.manifest.generation!r}, {split!r}, length={len(self)}, columns={columns!r}{size})"
 
     def __len__(self) -> int:
         return self._split.num_examples
@@ -72,9 +86,15 @@ class Records:
         buffer.destination.lengths[:, 0] = list(lengths.values())
         if self._decoder.decode(data, starts[row : row + 1], sizes, buffer.destination) is not None:
             raise reader.record_error(record)
-        chunk = buffer.finish(1, np.zeros((1, 1), np.int64), entry.document_starts[row : row + 1], sources)
-        [batch] = batches_of(chunk, layout)
-        return {name: batch[name][0] for name in layout.features}
+        try:
+            if self._media:
+                self._media.decode(data, starts[row : row + 1], sizes, layout, buffer.destination, 0, np.zeros((1, 4)))
+            chunk = buffer.finish(1, np.zeros((1, 1), np.int64), entry.document_starts[row : row + 1], sources)
+            [batch] = batches_of(chunk, layout)
+            values = {name: batch[name][0] for name in layout.features}
+            return values | {name: self._media.whole(name, values[name]) for name in self._whole if self._media}
+        except (BatchError, MediaError) as error:
+            raise reader.record_error(record, str(error)) from None
 
 
 def _read_block(reader: ShardReader, block: int) -> tuple[BlockEntry, Ints, Bytes]:
@@ -82,7 +102,13 @@ def _read_block(reader: ShardReader, block: int) -> tuple[BlockEntry, Ints, Byte
     return entry, entry.starts, as_bytes(reader.data(entry))
 
 
-def open_records(manifest: Location, split: str = "train", *, columns: Iterable[str] | None = None) -> Records:
+def open_records(
+    manifest: Location,
+    split: str = "train",
+    *,
+    columns: Iterable[str] | None = None,
+    image_size: ImageSize | None = None,
+) -> Records:
     """Open a split for random access, with `len(records)` and `records[i]`, as Grain and PyTorch expect of a source.
 
     A record is a dict of NumPy arrays and scalars, with no padding, and a string is `bytes`. Each access reads and
@@ -92,9 +118,10 @@ def open_records(manifest: Location, split: str = "train", *, columns: Iterable[
         manifest: The path of a manifest.json or of its folder. It may be local, `gs://` or `s3://`.
         split: The split's name.
         columns: The features to decode. By default, all of them.
+        image_size: As in `read_batches`. By default, each image has its own size.
 
     Raises:
         ShardwrightError: The manifest cannot be read, or, on access, a shard is missing or damaged.
     """
     dataset = open_dataset(manifest)
-    return Records(dataset, split, chosen_columns(dataset, columns))
+    return Records(dataset, split, chosen_columns(dataset, columns), image_size)

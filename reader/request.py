@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from shardwright.reader.manifests import open_dataset
+from shardwright.reader.media.request import Augmentation, ImageSize, MediaRequest, media_request
 from shardwright.reader.ordering import Order
 from shardwright.reader.ordering.lanes import part_edges
 from shardwright.schemas.errors import UsageError, literal, quote, spell_options, suggest
@@ -64,6 +65,7 @@ class ReadRequest:
     steps: range
     columns: list[str] | None
     rows: RankRows
+    media: MediaRequest
 
 
 def open_request(
@@ -81,6 +83,8 @@ def open_request(
     epochs: int = 1,
     start_step: int = 0,
     consecutive: bool = False,
+    image_size: ImageSize | None = None,
+    augment: Augmentation = False,
 ) -> ReadRequest:
     """Open the manifest and check the arguments. Call it directly from a public function, which any warning names."""
     batch_size, lanes = whole_number("batch_size", batch_size, 1), whole_number("lanes", lanes, 1)
@@ -106,4 +110,7 @@ def open_request(
         raise UsageError(f"start_step is {start_step}, but there are only {len(steps)} steps. Increase epochs.")
     if rows.rank == 0 and (note := order.sharing_note(rows.world_size, "ranks")):
         warnings.warn(spell_options(f"{os.fspath(manifest)}: {note}"), stacklevel=3)
-    return ReadRequest(dataset, order, steps[start_step:], chosen_columns(dataset, columns), rows)
+    names = chosen_columns(dataset, columns)
+    return ReadRequest(
+        dataset, order, steps[start_step:], names, rows, media_request(dataset, names, image_size, augment)
+    )

@@ -14,6 +14,7 @@ from shardwright.reader import ordering
 from shardwright.reader.chunks import ChunkReader
 from shardwright.reader.decoding.chunk import batches_of
 from shardwright.reader.loading.exchange import MAX_WORKERS, WindowExchange
+from shardwright.reader.media.request import Augmentation, ImageSize
 from shardwright.reader.request import Location, open_request, whole_number
 from shardwright.reader.threads import default_threads
 from shardwright.schemas.errors import UsageError, literal
@@ -78,6 +79,8 @@ class TorchBatches(IterableDataset):
         rank: int | None = None,
         world_size: int | None = None,
         drop_remainder: bool = False,
+        image_size: ImageSize | None = None,
+        augment: Augmentation = False,
         threads: int | None = None,
     ) -> None:
         self._follows_group = rank is None and world_size is None
@@ -92,6 +95,8 @@ class TorchBatches(IterableDataset):
             rank=group_rank if rank is None else rank,
             world_size=group_size if world_size is None else world_size,
             drop_remainder=drop_remainder,
+            image_size=image_size,
+            augment=augment,
         )
         self._threads = None if threads is None else whole_number("threads", threads, 1)
         self._order_fields = {
@@ -183,7 +188,7 @@ class TorchBatches(IterableDataset):
             pass_id = derive_key(info.seed - worker, self.epoch, self._num_passes) % 2**62 + 1
             exchange = WindowExchange(self._shared.exchange, pass_id, worker, num_workers)
         threads = self._threads or max(default_threads() // num_workers, 1)
-        reader = ChunkReader(request.dataset, request.order, request.columns, request.rows, threads)
+        reader = ChunkReader(request.dataset, request.order, request.columns, request.rows, threads, request.media)
         # A DataLoader takes batches from its workers in turn, starting with worker 0.
         first = self.epoch * len(self)
         return self._batches(reader, range(first + self._step + worker, first + len(self), num_workers), exchange)

@@ -34,6 +34,8 @@ class Declarations:
 
     def spec(self, name: str) -> FeatureSpec:
         spec = self._specs.get(name, FeatureSpec())
+        if spec.media:
+            return FeatureSpec(media=spec.media)
         if spec.tokens:
             return spec.replace(dtype="int64", shape=(None,))
         return spec if spec.classes is None else spec.replace(dtype="int64")
@@ -54,6 +56,8 @@ def _check_adoptable(name: str, spec: FeatureSpec, has_vocabulary: bool) -> None
             f"The schema sets {unsupported[0]} for {quote(name)}, but adopting cannot rewrite records. Remove that "
             "setting."
         )
+    if spec.media == "audio" or (spec.media and spec.shape):
+        raise UsageError(f"Only image files can be adopted as media. Give {quote(name)} another type, such as bytes.")
     if spec.tokens and not has_vocabulary:
         raise UsageError(f"The schema says that {quote(name)} holds tokens. Add {option('vocab', 'FILE')}.")
     if spec.classes is not None and spec.dtype == "string":

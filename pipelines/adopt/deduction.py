@@ -3,7 +3,14 @@
 from dataclasses import dataclass, field
 
 from shardwright.pipelines.adopt.declarations import Declarations
-from shardwright.pipelines.adopt.observing import DTYPES, FILE_START, ObservedFeature, describe_invalid_id, fixed_shape
+from shardwright.pipelines.adopt.observing import (
+    DTYPES,
+    FILE_START,
+    IMAGE,
+    ObservedFeature,
+    describe_invalid_id,
+    fixed_shape,
+)
 from shardwright.pipelines.adopt.plan import AdoptPlan
 from shardwright.pipelines.core import limits
 from shardwright.pipelines.core.schema import FeatureSpec, Schema
@@ -34,6 +41,7 @@ class _MergedObservations:
     counts: set[int] = field(default_factory=set)
     """Each file's minimum and maximum number of values in a record."""
     is_text: bool = True
+    are_images: bool = True
     first_invalid_id: tuple[str, int] | None = None
 
 
@@ -60,6 +68,7 @@ class FeatureInference:
             merged.records += seen.records
             merged.counts |= {seen.min_count, seen.max_count}
             merged.is_text &= seen.is_text
+            merged.are_images &= seen.as_images is not None
             if seen.first_invalid_id and not merged.first_invalid_id:
                 merged.first_invalid_id = f"{file}: {seen.first_invalid_id[0]}", seen.first_invalid_id[1]
         for name, merged in self._merged.items():
@@ -97,6 +106,10 @@ class FeatureInference:
 
     def _complete(self, name: str) -> FeatureSpec:
         spec, merged = self._declared.spec(name), self._merged[name]
+        if merged.are_images and not merged.first_absent:
+            return IMAGE.replace(as_bytes=None if spec.media else True)
+        if spec.media:
+            raise ShardwrightError(f"{quote(name)} is not one image file in every record. Leave out its type.")
         dtype = spec.dtype or (DTYPES[merged.kind] if merged.is_text else "bytes")
         if merged.first_absent and name == self._plan.label:
             raise ShardwrightError(

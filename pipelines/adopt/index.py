@@ -65,7 +65,7 @@ class IndexShards(Step[AdoptPlan, File | None]):
 
 
 def _statistics(feature: Feature, seen: ObservedFeature) -> Statistics:
-    statistics = seen.as_sequence if feature.is_variable else seen.as_fixed
+    statistics = seen.as_images if feature.media else seen.as_sequence if feature.is_variable else seen.as_fixed
     assert statistics is not None
     return statistics.replace(unknown_tokens=seen.unknown) if feature.tokens else statistics
 

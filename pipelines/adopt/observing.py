@@ -15,6 +15,7 @@ from shardwright.pipelines.core.schema import FeatureSpec
 from shardwright.pipelines.records.decoding import BatchError, Column, two_kinds
 from shardwright.pipelines.records.scanning import Position, ScannedRecords
 from shardwright.reader.examples import ListKind
+from shardwright.reader.media.codecs import MediaError, kind_of
 from shardwright.schemas.errors import quote
 from shardwright.schemas.format.features import DType, Feature, Shape, encoding_of
 from shardwright.schemas.format.statistics import Statistics
@@ -28,6 +29,7 @@ DTYPES: dict[ListKind, DType] = {
     ListKind.BYTES_LIST: "string",
 }
 FILE_START = Position(0, 0)
+IMAGE = FeatureSpec(dtype="bytes", shape=(), missing="never", media="image", as_bytes=True)
 
 
 @dataclass
@@ -49,6 +51,8 @@ class ObservedFeature:
     """The position and value of the first integer that is not an id in the vocabulary."""
     as_sequence: Statistics | None = None
     as_fixed: Statistics | None = None
+    as_images: Statistics | None = None
+    """Present if every value starts as a JPEG, PNG or WebP file does."""
 
 
 def fixed_shape(count: int) -> Shape:
@@ -72,6 +76,10 @@ class Observer:
         )
         self._sequence: SplitStatistics | None = None
         self._fixed: SplitStatistics | None = None
+        self._images: SplitStatistics | None = None
+        if first.kind == ListKind.BYTES_LIST and not (spec.dtype or spec.shape or is_label):
+            feature = Feature(dtype="bytes", shape=(), media=IMAGE.stored_media())
+            self._images = SplitStatistics({self._name: feature}, None)
         self._counts: list[tuple[range | Ints, Ints]] = []
 
     def add(self, column: Column, batch: ScannedRecords) -> None:
@@ -92,6 +100,18 @@ class Observer:
         typed = FeatureBatch({self._name: buffers.lists_from(column.values, ndarrays.offsets_of(column.counts))})
         for statistics in filter(None, (self._sequence, self._fixed if seen.is_text else None)):
             statistics.add_batch(typed)
+        if self._images:
+            self._add_images(self._images, column.values.cast(pa.large_binary()), min_count == max_count == 1)
+
+    def _add_images(self, statistics: SplitStatistics, files: pa.Array, has_one_each: bool) -> None:
+        try:
+            if not (has_one_each and kind_of(files[0].as_py())):
+                raise MediaError("it is not one image file")
+            statistics.add_batch(FeatureBatch({self._name: files}))
+        except MediaError as error:
+            if self._spec.media:
+                raise BatchError(0, f"{quote(self._name)}, in this record or one soon after: {error}") from None
+            self._images = None
 
     def add_absent(self, position: Position) -> None:
         self._seen.first_absent = self._seen.first_absent or position
@@ -100,6 +120,7 @@ class Observer:
         seen = self._seen
         seen.as_sequence = self._sequence.stored()[self._name] if self._sequence else None
         seen.as_fixed = self._fixed.stored()[self._name] if self._fixed else None
+        seen.as_images = self._images.stored()[self._name] if self._images else None
         return seen
 
     def counts(self, num_records: int) -> np.ndarray:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 
-from shardwright.pipelines.build.earlier_inputs import EarlierInputs
+from shardwright.pipelines.build.earlier_inputs import EarlierInputs, grown_folder_error
 from shardwright.pipelines.build.plans import DatasetPlan
 from shardwright.pipelines.core.sources import WorkUnit, add_range
 from shardwright.pipelines.dataset import generations
@@ -23,6 +23,14 @@ class IdentifyNewInputs(IdentifyDataset[DatasetPlan]):
 
     def work_facts(self) -> list[object]:
         return [*super().work_facts(), self.plan.base and self.plan.base.to_json().decode()]
+
+    def earlier_first_files(self) -> set[str | None]:
+        base = self.plan.base
+        return (
+            {entry.first_rows for entry in all_inputs(Dataset(self.plan.output, base)) if entry.num_files}
+            if base
+            else set()
+        )
 
     def remaining_work(self, identity: Identity) -> Identity | None:
         if (base := self.plan.base) is None:
@@ -62,7 +70,9 @@ class IdentifyNewInputs(IdentifyDataset[DatasetPlan]):
                 notes.append(
                     f"{source.shown} is in the dataset already, as {same[index].name}, and is not added again."
                 )
-            elif known.check_namesakes(source, entry):
+            elif source.listing and (repeated := self.listings[source.path].repeated):
+                raise grown_folder_error(source, repeated)
+            elif not source.listing and known.check_namesakes(source, entry):
                 notes.append(f"{source.shown} is added beside an earlier input of the same name and other contents.")
         if len(notes) >= _MAX_NOTES:
             notes[_MAX_NOTES // 2 :] = [f"...and {len(notes) - _MAX_NOTES // 2:,} more like it."]

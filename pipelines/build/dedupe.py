@@ -83,7 +83,7 @@ class FindRepeats(Exchange[DatasetPlan, int, int]):
     def batches(self, unit: int) -> Iterator[tuple[SourceRows, Ints]]:
         """The rows in the form in which they are compared, and which of them are in train."""
         inferred, options = INFERRED.load(self.job), self.plan.options
-        for rows in RowReader(self.job, inferred.schema, inferred.decimal).read(unit):
+        for rows in RowReader(self.job, inferred.schema, inferred.decimal, encodes_media=True).read(unit):
             if not (options.pack or options.counts_tokens):
                 self._finish(rows)
             yield rows, np.arange(len(rows.batch) * (rows.split == TRAIN))
@@ -163,7 +163,7 @@ class FindRepeatedTokens(FindRepeats):
 
     def batches(self, unit: int) -> Iterator[tuple[SourceRows, Ints]]:
         splitter = Splitter(self.plan, split_plan_of(self.job), unit)
-        for rows in typed_reader(self.job).read(unit):
+        for rows in typed_reader(self.job, encodes_media=True).read(unit):
             in_train = splitter.assign(rows).splits.get(TRAIN, np.zeros(0, np.int64))
             self._finish(rows)
             yield rows, in_train

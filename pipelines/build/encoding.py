@@ -12,6 +12,7 @@ from shardwright.pipelines.build.plans import DatasetPlan
 from shardwright.pipelines.build.source_rows import SourceRows
 from shardwright.pipelines.build.splitting import Assignment
 from shardwright.pipelines.columns.conversion import FeatureBatch
+from shardwright.pipelines.columns.media_statistics import clip_lengths
 from shardwright.pipelines.columns.statistics import SplitStatistics
 from shardwright.pipelines.core import limits
 from shardwright.pipelines.core.documents import RowLocation, RowLocations
@@ -43,7 +44,10 @@ def as_records(columns: Mapping[str, pa.Array], features: Mapping[str, Feature])
     encoded, names = encode(columns, features), variable_names(features)
     lengths = np.zeros((len(names), len(encoded.offsets) - 1), np.int64)
     for number, name in enumerate(names):
-        lengths[number] = np.diff(columns[name].offsets.to_numpy()) // features[name].width
+        if features[name].is_audio:
+            lengths[number] = clip_lengths(columns[name])
+        else:
+            lengths[number] = np.diff(columns[name].offsets.to_numpy()) // features[name].width
     return Records(encoded.data, encoded.offsets, lengths, np.zeros(lengths.shape[1], np.bool_))
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 from dataclasses import dataclass, field
 
+from shardwright.pipelines.build.media_columns import guess_media
 from shardwright.pipelines.build.plans import RowPlan
 from shardwright.pipelines.build.rows import RowReader
 from shardwright.pipelines.build.source_rows import SourceRows, num_units
@@ -28,10 +29,12 @@ PROFILED_COUNTS = Artifact("profiled-counts", list[SplitCounts])
 """Each unit's counts, if the plan needs counts. They hold unless some rows are then rejected, or are repeats."""
 
 
-def typed_reader(job: Job[RowPlan]) -> RowReader:
+def typed_reader(job: Job[RowPlan], encodes_media: bool = False) -> RowReader:
     """A reader that converts rows to the inferred schema's features, and leaves out any repeats."""
     inferred = INFERRED.load(job)
-    return RowReader(job, inferred.schema, inferred.decimal, drops_repeats=job.plan.options.dedupe)
+    return RowReader(
+        job, inferred.schema, inferred.decimal, drops_repeats=job.plan.options.dedupe, encodes_media=encodes_media
+    )
 
 
 @dataclass
@@ -168,8 +171,10 @@ class Infer(Step[RowPlan, _Observations]):
         if options.on_bad_row == "skip" or not findings.rows:
             seen.ledger.check(options.max_bad_share, plan.sources)
         schema = self._draft(findings, list(seen.unread))
+        schema, media_notes = (schema, []) if plan.schema else guess_media(schema, plan)
         _check_headers(schema, seen.headers, is_transformed=plan.transform is not None)
         result = inference.infer(schema, findings, options, keeps_lengths=plan.is_inherited)
+        result.notes = media_notes + result.notes
         if options.group:
             columns = [column.name for column in findings.profiles.values()]
             group = fold_name(selection.choose(columns, options.group, option("group"))[0])
@@ -201,6 +206,11 @@ class Infer(Step[RowPlan, _Observations]):
             return selection.with_options(
                 _with_format_features(schema, plan.format_schema, findings), self._output_options(schema)
             )
+        if plan.label_is_optional:  # So are the columns that only describe a row, such as the name of its file.
+            kept = {
+                n: s for n, s in schema.features.items() if s.input is not False or fold_name(n) in findings.profiles
+            }
+            schema = schema.replace(features=kept)
         if plan.label_is_optional and schema.label and not (label and findings.profiles[fold_name(label)].rows):
             return Schema(features={name: spec for name, spec in schema.features.items() if name != schema.label})
         return schema

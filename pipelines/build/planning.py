@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import TypeVar
 
+from shardwright.pipelines.build.media_columns import with_media
 from shardwright.pipelines.build.plans import RowPlan
 from shardwright.pipelines.columns import inference, selection
 from shardwright.pipelines.core.names import LABEL
@@ -14,6 +15,7 @@ from shardwright.pipelines.core.source_list import SourceList
 from shardwright.pipelines.readers import discovery, partitioning, registry
 from shardwright.pipelines.readers.finding import single_file
 from shardwright.pipelines.readers.guessing import paths
+from shardwright.pipelines.readers.label_patterns import GROUP, LabelPattern
 from shardwright.schemas.errors import UsageError, option, quote
 from shardwright.schemas.format.manifest import Transform
 from shardwright.schemas.format.naming import TRAIN
@@ -32,7 +34,15 @@ def start_plan(
         model: The schema of a dataset that the job appends to, or is to be like.
     """
     options.check()
+    pattern = LabelPattern(options.label_pattern) if options.label_pattern else None
+    if pattern and pattern.has_label and (request.labels or options.label_from_name):
+        other = option("labels" if request.labels else "label_from_name")
+        raise UsageError(f"{option('label_pattern')} and {other} are two sources of labels. Choose one.")
+    if pattern and GROUP in pattern.columns and options.split and not (options.stratify or options.split_by):
+        options = options.replace(group=options.group or GROUP)
+        options.check()
     elsewhere = "labels" if request.labels else "label_from_name" if request.options.label_from_name else None
+    elsewhere = elsewhere or ("label_pattern" if pattern and pattern.has_label else None)
     if elsewhere and request.options.label not in (None, LABEL):
         raise UsageError(f"{option('label')} and {option(elsewhere)} are two sources of labels. Choose one.")
     packed, found = request.transform, discovery.discover(request, options, folder)
@@ -40,6 +50,8 @@ def start_plan(
     classes = known.features[known.label].classes if known and known.label else None
     sources, partition_notes = paths.with_partitions(found.sources, found.partition_keys, options, known)
     sources, label_notes = paths.with_labels(sources, options.label_from_name, classes or ())
+    if pattern:
+        sources = [source if source.is_staged else pattern.apply(source) for source in sources]
     plan = kind(
         output=storage.absolute(request.output),
         shown_output=request.output,
@@ -49,6 +61,7 @@ def start_plan(
         has_schema_file=request.schema is not None,
         superseded=found.superseded if request.append else [],
         split_file=single_file(request.split_file) if request.split_file else None,
+        media_folder=storage.absolute(request.media_folder) if request.media_folder else None,
         transform=Transform(name=packed.name, fingerprint=packed.fingerprint) if packed else None,
     )
     _check_options_fit_format(plan)
@@ -73,16 +86,18 @@ def _check_options_fit_format(plan: RowPlan) -> None:
         raise UsageError(f"{option('skip_rows')} leaves out lines, and {counts['row']} has none. Leave it out.")
     if options.label_from_name and plan.sources.has_labels_files:
         raise UsageError(f"{option('labels')} and {option('label_from_name')} are two sources of labels. Choose one.")
-    if options.label_from_name and (staged := [source for source in plan.sources if source.is_staged]):
-        raise UsageError(f"{staged[0].shown} has no file name for {option('label_from_name')}. Use {option('label')}.")
+    for name in (name for name in ("label_from_name", "label_pattern") if getattr(options, name)):
+        if staged := [source for source in plan.sources if source.is_staged and not source.listing]:
+            raise UsageError(f"{staged[0].shown} has no file name for {option(name)}. Use {option('label')}.")
     if plan.split_file:
         registry.reader_class(first.format).check_split_file(plan.split_file, list(plan.sources))
 
 
 def label_column(plan: RowPlan) -> str | None:
     """The column that the options make the label."""
-    is_added = plan.options.label_from_name or plan.sources.has_labels_files
-    return LABEL if is_added or registry.reader_class(plan.sources[0].format).has_own_label else plan.options.label
+    first = plan.sources[0]
+    is_added = first.listing.has_labels if first.listing else first.label is not None or plan.sources.has_labels_files
+    return LABEL if is_added or registry.reader_class(first.format).has_own_label else plan.options.label
 
 
 def declared_schema(plan: RowPlan, label: str | None, schema_file: str | None) -> Schema | None:
@@ -133,9 +148,9 @@ def finish_plan(plan: P, schema: Schema | None, label: str | None) -> P:
     """Add the schema and the label, and divide the sources into units."""
     if schema and schema.label:
         label = schema.features[schema.label].columns(schema.label)[0]
-    if plan.options.stratify and not label:
+    plan = with_media(dataclasses.replace(plan, schema=schema, label=label))
+    if plan.options.stratify and not plan.label:
         raise UsageError(f"{option('stratify')} keeps the classes' shares, so it needs a {option('label')}.")
-    plan = dataclasses.replace(plan, schema=schema, label=label)
     if plan.transform and not schema and (own := _schema_of_format(plan, label if label == LABEL else None)):
         is_sequence = any(spec.is_variable for spec in own.features.values())
         plan = dataclasses.replace(

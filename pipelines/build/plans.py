@@ -1,5 +1,6 @@
 """The plans of the three jobs that read raw rows."""
 
+import math
 from dataclasses import dataclass, field
 
 from shardwright.pipelines.columns import selection
@@ -11,8 +12,24 @@ from shardwright.pipelines.dataset.plans import CommitPlan, InputPlan
 from shardwright.pipelines.readers.base import ReadContext
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.format import naming
+from shardwright.schemas.format.features import MediaKind
 from shardwright.schemas.format.manifest import Manifest, Transform
 from shardwright.schemas.io import storage
+
+
+@dataclass(frozen=True)
+class MediaColumn:
+    """What the first rows show of a column that holds images or audio, or their names."""
+
+    kind: MediaKind
+    names_files: bool
+    is_guessed: bool
+    """Whether it becomes a feature of that kind without being given the type."""
+    as_bytes: bool
+    file_bytes: int
+    """The mean size of a file, or 0 if none was found."""
+    usual_form: tuple[int, ...]
+    """An image's height and width, or a sample rate. It is empty if no file tells."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,9 +47,23 @@ class RowPlan(InputPlan):
     """Whether the schema is an existing dataset's, and so is final."""
     label_is_optional: bool = False
     """Whether the input may lack the schema's label, as new data to predict on does."""
+    media: dict[str, MediaColumn] = field(default_factory=dict)
+    media_folder: str | None = None
 
     def more_generation_facts(self) -> list[object]:
         return [self.transform.fingerprint, self.transform.input_types] if self.transform else []
+
+    def shared_paths(self) -> list[tuple[str, str]]:
+        return super().shared_paths() + [(folder, folder) for folder in [self.media_folder] if folder]
+
+    @property
+    def named_row_bytes(self) -> int:
+        """Roughly how much larger a record is than its row, for the files that the row names or for raw pixels."""
+        if self.options.image_codec == "raw" and (size := self.options.resize):
+            return 3 * (size**2 if isinstance(size, int) else size[0] * size[1])
+        if self.options.image_codec == "raw":
+            return sum(3 * math.prod(each.usual_form) for each in self.media.values() if each.kind == "image")
+        return sum(each.file_bytes for each in self.media.values() if each.names_files and self.sources[0].named_bytes)
 
     def transform_context(self) -> ReadContext:
         """For the passes that read the files for a transform, which is given every column."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from shardwright.pipelines.build import media_columns
 from shardwright.pipelines.build.kept_rows import AS_READ, FIRST_ROWS, KeptRows
 from shardwright.pipelines.build.plans import RowPlan
 from shardwright.pipelines.build.source_rows import SourceRows, read_files, row_text
@@ -37,6 +38,8 @@ class RowReader:
     stops: bool = True
     """Whether a bad row raises, if the options say that it should."""
     drops_repeats: bool = False
+    encodes_media: bool = False
+    """Whether the pass needs the stored values of images and audio. Otherwise they stay names, or files as given."""
     reject: Callable[[bytes], object] | None = None
     """Takes each line of the rejects file."""
     ledger: RowLedger = field(default_factory=RowLedger)
@@ -47,7 +50,7 @@ class RowReader:
         """Yield the unit's good rows."""
         plan = self.job.plan
         read = read_transformed if plan.transform else read_files
-        batches, last_good_source = map(self._checked, read(self.job, unit, plan.read_context(self.schema))), None
+        batches, last_good_source = self._converted(read(self.job, unit, plan.read_context(self.schema))), None
         kept = KeptRows(self.job, AS_READ, unit)
         for rows in batches:
             if rows.batch.bad and self.stops and plan.options.on_bad_row == "stop":
@@ -62,7 +65,24 @@ class RowReader:
                 last_good_source = rows.source
                 yield rows
 
-    def _checked(self, rows: SourceRows) -> SourceRows:
+    def _converted(self, batches: Iterator[SourceRows]) -> Iterator[SourceRows]:
+        plan, schema = self.job.plan, self.schema
+        # If a bad file stops the job, it can wait for the pass that writes. If it is skipped, every pass must know it.
+        needs_files = self.encodes_media or plan.options.on_bad_row == "skip"
+        if not (schema and needs_files and (row_bytes := media_columns.row_bytes(schema, plan))):
+            return map(self._checked, batches)
+        from shardwright.pipelines.build import media_rows  # Only media should wait for the codecs to load.
+
+        def convert_media(rows: SourceRows) -> None:
+            media_rows.convert_media(rows, schema, plan, self.ledger.note if self.encodes_media else None)
+
+        return (
+            self._checked(part, convert_media)
+            for rows in batches
+            for part in media_rows.in_small_batches(rows, row_bytes)
+        )
+
+    def _checked(self, rows: SourceRows, convert_media: Callable[[SourceRows], None] = lambda _: None) -> SourceRows:
         """Convert the rows, and put the bad ones in order."""
         batch, options = rows.batch, self.job.plan.options
         with_bad_rows = RowBatch(batch.columns, batch.positions)
@@ -71,6 +91,7 @@ class RowReader:
             rows.typed = conversion.convert(
                 batch, self.schema, self.decimal, needs_label=needs_label, group=options.group
             )
+            convert_media(rows)
         batch.bad = [
             bad
             if rows.can_locate(bad.position)
@@ -136,7 +157,7 @@ def _where(rows: SourceRows, bad: BadRow) -> str:
 
 def _write_reject(rows: SourceRows, bad: BadRow, write: Callable[[bytes], object]) -> None:
     source, line = rows.origin(bad.position)
-    first, last = rows.span if bad.position < 0 else (line, None)
+    first, last = rows.span if bad.position < 0 else (line or None, None)
     fields = {"file": source.name, "line": first, "last_line": last, "column": bad.column}
     fields |= {"reason": bad.reason, "text": bad.text}
     write(json.dumps({name: value for name, value in fields.items() if value is not None}).encode() + b"\n")

@@ -19,6 +19,7 @@ from shardwright.pipelines.readers.labels import labelled_batches
 from shardwright.pipelines.readers.small_files import JoinedFiles, joined_or_alone
 from shardwright.pipelines.text.sentences import split_sentences
 from shardwright.schemas.errors import ShardwrightError
+from shardwright.schemas.io import storage
 from shardwright.schemas.kernels.ndarrays import Ints
 
 _MAX_ROW_TEXT_LENGTH = 200
@@ -67,9 +68,15 @@ class SourceRows:
     def origin(self, position: int) -> tuple[Source, int]:
         """The file of the row at a position, and the row's position in that file."""
         if self.joined is None:
-            return self.reader.source, position
+            return self.reader.origin(position)
         (file,), (line,) = self.joined.locate(np.array([position]))
         return self.joined.sources[file], int(line)
+
+    def named_file(self, row: int, name: str, folder: str | None) -> Source | str:
+        """As `Reader.named_file`."""
+        position = int(self.batch.positions[row])
+        beside = storage.parent(self.origin(position)[0].path) if self.joined else None
+        return self.reader.named_file(position, name, folder or beside)
 
     def count_in_file_of(self, position: int, positions: Ints) -> int:
         """How many of some rows are in the same file as the row at `position`."""

@@ -53,7 +53,7 @@ class SplitCounts:
         count, columns = len(rows.batch), rows.batch.columns
         self.rows += count
         self.by_split[rows.split] = self.by_split.get(rows.split, 0) + count
-        self.num_bytes += count * (_RECORD_OVERHEAD + 4 * (plan.options.pad_to or 0))
+        self.num_bytes += count * (_RECORD_OVERHEAD + 4 * (plan.options.pad_to or 0) + plan.named_row_bytes)
         self.num_bytes += sum(array.nbytes + count * (len(name) + _FEATURE_OVERHEAD) for name, array in columns.items())
         if rows.split != TRAIN or not plan.options.split or plan.split_by in ("row", "stretch"):
             return np.zeros(0)

@@ -79,12 +79,15 @@ class Write(Exchange[DatasetPlan, _Receipt, list[StagedShard]]):
         return dict(zip(buckets, itertools.accumulate(buckets.values(), initial=0), strict=False))
 
     def _writer(self, prefix: str, split: str) -> ShardWriter:
-        options = self.plan.options
-        return ShardWriter(staging_folder(self.job), prefix, split, options.shard_size, options.compression)
+        options, has_media = (
+            self.plan.options,
+            any(spec.media for spec in INFERRED.load(self.job).schema.features.values()),
+        )
+        return ShardWriter(staging_folder(self.job), prefix, split, options.shard_size, options.compression, has_media)
 
     def scatter(self, task: int) -> Payloads[_Receipt]:
         job, options = self.job, self.plan.options
-        reader, first_keys = typed_reader(job), self._first_keys()
+        reader, first_keys = typed_reader(job, encodes_media=True), self._first_keys()
         encoder = PackedEncoder(job, reader.ledger, task) if options.pack else RowEncoder(job, reader.ledger)
         scatterers = {split: shuffling.Scatterer(count) for split, count in split_plan_of(job).buckets.items()}
         writers: dict[str, ShardWriter] = {}

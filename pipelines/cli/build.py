@@ -51,6 +51,7 @@ def build_vocab(**keywords: Any) -> Iterable[str]:
 )
 @flags.transforming
 @flags.features
+@flags.media
 @section(
     "Vocabulary",
     flag("--vocab", metavar="FILE|auto", help="A vocabulary or tokenizer.json, or auto to build one from train."),
@@ -84,7 +85,7 @@ def build_vocab(**keywords: Any) -> Iterable[str]:
 @flags.reading
 @flags.running
 def to_tfrecord(**keywords: Any) -> Iterable[str]:
-    """Convert text, tables or arrays to shards, indexes and a manifest."""
+    """Convert text, tables, arrays, images or audio to shards, indexes and a manifest."""
     from shardwright.pipelines import api
     from shardwright.pipelines.cli import summary
     from shardwright.schemas.format.manifest import Dataset
@@ -104,6 +105,7 @@ def to_tfrecord(**keywords: Any) -> Iterable[str]:
 )
 @flags.transforming
 @flags.features
+@flags.media
 @flags.reading
 @flags.running
 def infer_schema(inputs: Any, output: str, **keywords: Any) -> Iterable[str]:

@@ -33,7 +33,7 @@ def _lengths(manifest: Manifest, name: str) -> Iterator[str]:
         rate = figures.unknown_rate(manifest.splits[split].statistics_of(name)) or 0
         numbers = [f"{number:,}" for number in (part.min, *percentiles, part.max, part.truncated)]
         rows.append([split, *numbers, *[f"{rate:.2%}"] * has_tokens])
-    yield f"Lengths of {quote(name)}"
+    yield f"Lengths of {quote(name)}" + ", in samples" * manifest.features[name].is_audio
     yield from table(rows, right=range(1, len(rows[0])))
 
 

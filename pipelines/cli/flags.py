@@ -92,6 +92,7 @@ features = section(
     flag("--label", metavar="COLUMN", help="The column to predict: a name, or `first` or `last`."),
     flag("--labels", multiple=True, metavar="FILE", help="A file of labels. Give one for each input, in order."),
     choice("--label-from-name", "file folder", "Label rows by the name of their file, or of its folder."),
+    flag("--label-pattern", metavar="REGEX", help="Find the label in each file's name. Groups may name a split too."),
     flag("--columns", multiple=True, metavar="A,B", help="Keep only these columns. Names may be globs."),
     flag("--drop", multiple=True, metavar="A,B", help="Leave these columns out. Names may be globs."),
     flag("--join", multiple=True, metavar="NAME=A,B", help="Make one vector from several columns of numbers."),
@@ -100,13 +101,20 @@ features = section(
         "types",
         multiple=True,
         metavar="NAME=TYPE",
-        help="The type of a feature, such as zip=string or x=float64[null,12].",
+        help="The type of a feature, such as zip=string, file=image or x=float64[null,12].",
     ),
     TEXT,
     flag("--unwrap", is_flag=True, help="Join the lines of hard-wrapped text, up to each blank line."),
     flag("--sentences", is_flag=True, help="Split each line of text into sentences."),
     flag("--max-length", type=_POSITIVE, metavar="N", help="Cut sequences to this length. Cuts are counted."),
     flag("--pad-to", type=_POSITIVE, metavar="N", help="Store every sequence at this length, with a mask."),
+)
+media = section(
+    "Images and audio",
+    flag("--resize", metavar="N|HxW", help="Shrink the shorter side to N, or crop and resize to a height and a width."),
+    choice("--image-codec", "keep jpeg png raw", "How images are stored (default: keep, if they need no change)."),
+    flag("--sample-rate", type=int, metavar="N", help="Resample audio to N hertz (default: that of the first clips)."),
+    flag("--media-folder", metavar="DIR", help="The folder of the files that a table names (default: the table's)."),
 )
 tokens = section(
     "Vocabulary",

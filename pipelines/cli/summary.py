@@ -124,7 +124,7 @@ def _facts(manifest: Manifest, name: str) -> Iterator[str]:
         yield f"the label, with {counted(len(classes), 'class')}" if classes else "the label"
     elif feature.input is False:
         yield "not an input"
-    yield from _length_facts(feature, parts)
+    yield from figures.media_facts(manifest, name) if feature.media else _length_facts(feature, parts)
     if missing := sum(part.missing for part in parts):
         yield f"{missing:,} missing"
     if narrowed := sum(part.narrowed or 0 for part in parts):

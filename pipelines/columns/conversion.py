@@ -69,6 +69,8 @@ def convert(batch: RowBatch, schema: Schema, decimal: str, *, needs_label: bool,
             "the label is missing" if name == schema.label else "the value is missing, which the schema forbids"
         )
         column_spec = spec.replace(shape=(), missing="rows") if spec.join else spec
+        if spec.media:  # It stays a name or a file here, and is decoded only in the passes that need that.
+            column_spec = spec.replace(dtype="bytes", shape=())
         parts = [
             _convert_column(column, nested(column, bool(spec.classes)), column_spec, decimal, bad_rows)
             for column in spec.columns(name)

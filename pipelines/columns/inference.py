@@ -54,7 +54,7 @@ def infer(schema: Schema, findings: Findings, options: Options, keeps_lengths: b
         profile
         for name, spec in schema.features.items()
         for profile in profiles[name]
-        if not (spec.tokens or spec.classes or spec.dtype in ("string", "bytes"))
+        if not (spec.tokens or spec.classes or spec.media or spec.dtype in ("string", "bytes"))
     ]
     result = Inferred(schema, options.decimal or _decimal_mark(undecided, findings.delimiters), left_out)
     if result.decimal == "," and not options.decimal:
@@ -116,7 +116,7 @@ def _with_tokens(schema: Schema, profiles: dict[str, list[Profile]], options: Op
         name
         for name, spec in schema.features.items()
         if name != schema.label
-        and not (spec.join or spec.classes or spec.input is False)
+        and not (spec.join or spec.classes or spec.media or spec.input is False)
         and "text" in profiles[name][0].summaries["."].kinds
     ]
     chosen = [name for name in strings if profiles[name][0].lengths]
@@ -174,7 +174,8 @@ def _complete(
     if is_label and first.class_names and spec.dtype is None and spec.classes is None:
         spec = spec.replace(classes=tuple(first.class_names))
         result.notes.append(f"Took the names of the classes of {quote(name)} from the file, where -1 means no label.")
-    result.notes += notes.on_use(name, spec, first, summary) if spec.dtype is None else []
+    describes_media = spec.input is False and any(other.media for other in result.schema.features.values())
+    result.notes += notes.on_use(name, spec, first, summary) if spec.dtype is None and not describes_media else []
     dtype = "int64" if spec.tokens or spec.classes is not None else spec.dtype
     if dtype is None:
         dtype = _dtype(summary, bool(shape), joined=bool(spec.join))

@@ -9,6 +9,8 @@ from shardwright.pipelines.core.schema import FeatureSpec, Schema, parse_type
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote, suggest
 from shardwright.schemas.formatting import listed
 
+_NOT_MEDIA = dict.fromkeys(["media", "sample_rate", "as_bytes"])
+
 
 def _matches(column: str, pattern: str) -> bool:
     """Whether a name or a glob matches a column. A name also matches its nested fields, as `user` does `user.id`."""
@@ -106,7 +108,8 @@ def with_options(schema: Schema, options: Options) -> Schema:
     """Apply the `types` and `text` options to a schema."""
     specs = dict(schema.features)
     changes = [
-        (option("types"), pattern, parse_type(text).model_dump(exclude_none=True)) for pattern, text in options.types
+        (option("types"), pattern, _NOT_MEDIA | parse_type(text).model_dump(exclude_none=True))
+        for pattern, text in options.types
     ]
     changes += [(option("text"), pattern, {"tokens": True}) for pattern in options.text]
     for option_text, pattern, fields in changes:

@@ -9,13 +9,13 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardwright.pipelines.columns.conversion import FeatureBatch
+from shardwright.pipelines.columns.lengths import LengthCounter
+from shardwright.pipelines.columns.media_statistics import MediaStatistics
 from shardwright.schemas.format.features import Feature, companions
 from shardwright.schemas.format.statistics import (
-    EXACT_LENGTHS,
     MAX_CLASSES,
     MAX_MOMENTS,
     MAX_VALUE_COUNTS,
-    Lengths,
     Moments,
     Packing,
     Statistics,
@@ -28,7 +28,6 @@ Floats = NDArray[np.float64]
 _NO_MASK = frozen(np.zeros((0, 0), np.bool_))
 _MAX_COUNTED_VALUE_LENGTH = 200
 """A feature with a longer string is free text rather than a category, so its values are not counted."""
-_LENGTH_PRECISION_BITS = 5
 
 
 class _Moments:
@@ -103,12 +102,11 @@ class _FeatureStatistics:
         """`has_gaps` says that single elements of the feature may be missing, and not only whole rows."""
         self._has_gaps = has_gaps
         self._feature, self._is_label, self._unk_id = feature, is_label, unk_id
-        self._missing = self._narrowed = self._unknown = self._total = self._truncated = 0
+        self._missing = self._narrowed = self._unknown = 0
         self._is_sequence = feature.is_variable or feature.mask is not None
         self._step = feature.shape[1:] if self._is_sequence else feature.shape
         self._step_width = int(np.prod(self._step))  # type: ignore[arg-type]
-        self._extremes: list[int] = []
-        self._histogram: collections.Counter[int] = collections.Counter()
+        self.lengths = LengthCounter()
         self._moments: _Moments | None = None
         self._packing: Packing | None = None
         if feature.is_numeric and not feature.tokens and feature.classes is None:
@@ -132,8 +130,8 @@ class _FeatureStatistics:
         if self._is_sequence:
             steps = np.diff(offsets) // self._step_width
             steps = steps if mask is None else mask.reshape(len(steps), -1).sum(axis=1)
-            self._truncated += int((typed.lengths.get(name, steps) > steps).sum())
-            self.add_lengths(steps if present is None or self._has_gaps else steps[present])
+            self.lengths.truncated += int((typed.lengths.get(name, steps) > steps).sum())
+            self.lengths.add(steps if present is None or self._has_gaps else steps[present])
         self._narrowed += int(np.sum(typed.narrowed.get(name, 0)))
         if feature.tokens and self._unk_id is not None:
             is_unknown = buffers.numbers_of(values) == self._unk_id
@@ -147,11 +145,7 @@ class _FeatureStatistics:
         self._missing += other.missing
         self._narrowed += other.narrowed or 0
         self._unknown += other.unknown_tokens or 0
-        if lengths := other.lengths:
-            self._total += lengths.total
-            self._truncated += lengths.truncated
-            self._extremes += [lengths.min, lengths.max]
-            self._histogram.update(dict(lengths.histogram))
+        self.lengths.add_stored(other.lengths)
         if self._moments and other.moments:
             self._moments.add_stored(other.moments)
         if other.packing:
@@ -163,18 +157,9 @@ class _FeatureStatistics:
         if self._counts is not None:
             by_value = self._feature.dtype != "string" and self._feature.classes is None
             counts = {key: self._counts[key] for key in sorted(self._counts, key=int if by_value else str)}
-        lengths = None
-        if self._extremes:
-            lengths = Lengths(
-                min=min(self._extremes),
-                max=max(self._extremes),
-                total=self._total,
-                truncated=self._truncated,
-                histogram=tuple(sorted(self._histogram.items())),
-            )
         return Statistics(
             missing=self._missing,
-            lengths=lengths,
+            lengths=self.lengths.stored(),
             packing=self._packing,
             moments=self._moments.stored() if self._moments else None,
             narrowed=self._narrowed or None,
@@ -182,17 +167,6 @@ class _FeatureStatistics:
             class_counts=counts if self._is_label else None,
             value_counts=None if self._is_label else counts,
         )
-
-    def add_lengths(self, steps: NDArray) -> None:
-        if not len(steps):
-            return
-        self._total += int(steps.sum())
-        self._extremes = [min([*self._extremes, int(steps.min())]), max([*self._extremes, int(steps.max())])]
-        counts = np.bincount(np.minimum(steps, EXACT_LENGTHS + 1))[: EXACT_LENGTHS + 1]
-        self._histogram.update({length: int(counts[length]) for length in np.flatnonzero(counts).tolist()})
-        long = steps[steps > EXACT_LENGTHS]
-        units = np.int64(1) << (np.frexp(long)[1] - _LENGTH_PRECISION_BITS)
-        self._histogram.update((-(-long // units) * units).tolist())
 
     @staticmethod
     def _add_moments(moments: _Moments, values: NDArray, is_valid: Flags | None) -> None:
@@ -224,8 +198,10 @@ class SplitStatistics:
 
     def __init__(self, features: Mapping[str, Feature], label: str | None, unk_id: int | None = None) -> None:
         added = companions(features)
-        self._by_feature = {
-            name: _FeatureStatistics(
+        self._by_feature: dict[str, MediaStatistics | _FeatureStatistics] = {
+            name: MediaStatistics(feature)
+            if feature.media
+            else _FeatureStatistics(
                 feature, name == label, unk_id, bool(feature.present and features[feature.present].shape)
             )
             for name, feature in features.items()
@@ -238,7 +214,7 @@ class SplitStatistics:
 
     def add_lengths(self, name: str, lengths: NDArray) -> None:
         """For a packed feature, whose records do not show the lengths of its documents."""
-        self._by_feature[name].add_lengths(lengths)
+        self._by_feature[name].lengths.add(lengths)
 
     def add_stored(self, others: Iterable[tuple[str, Statistics]]) -> None:
         for name, other in others:

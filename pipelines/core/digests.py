@@ -47,7 +47,7 @@ def describe(source: Source, role: str, digest: str | None = None, first_rows: s
     """The manifest's entry for an input."""
     return Input(
         name=source.name,
-        num_bytes=source.num_bytes,
+        num_bytes=source.input_bytes,
         digest=digest or digest_of(source),
         role=role,
         split=source.split if role == "data" else None,

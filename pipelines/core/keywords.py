@@ -12,6 +12,7 @@ from shardwright.pipelines.core.options import EXAMPLE_SPLIT, Options, SplitShar
 from shardwright.pipelines.core.request import Execution, InputPattern, InputTable, Request, check_split_name
 from shardwright.pipelines.core.user_code import packing
 from shardwright.pipelines.core.user_code.packing import PackedTransform
+from shardwright.reader.media.request import parse_image_size
 from shardwright.schemas.errors import UsageError, literal, option, quote
 from shardwright.schemas.formatting import parse_size
 
@@ -20,7 +21,7 @@ Names = str | Sequence[str]
 BatchFunction = Callable[[pa.RecordBatch], pa.RecordBatch]
 Transforms = BatchFunction | Sequence[BatchFunction]
 
-_PATHS = ("split_file", "embeddings", "schema", "like")
+_PATHS = ("split_file", "embeddings", "schema", "like", "media_folder")
 _SWITCHES = ("append", "overwrite")
 _NAME_LISTS = ("columns", "drop", "text")
 
@@ -112,6 +113,9 @@ def _option_value(name: str, value: Any) -> Any:
         return _split_shares(value)
     if name == "shard_size" and isinstance(value, str):
         return parse_size(value)
+    if name == "resize":
+        size = parse_image_size(value, name)
+        return size if isinstance(value, list | tuple) or not str(value).isdigit() else size[0]
     if name == "delimiter" and value in ("tab", "\\t"):
         return "\t"
     if name == "compression" and value != "gzip":

@@ -46,6 +46,7 @@ class ReadOptions(Stored):
     max_bad_share: float = Field(default=0.05, ge=0, le=1)
     label: str | None = None
     label_from_name: Literal["file", "folder"] | None = None
+    label_pattern: str | None = None
 
 
 class FeatureOptions(Stored):
@@ -60,6 +61,15 @@ class FeatureOptions(Stored):
     pad_to: PositiveInt | None = None
     pack: int | None = Field(default=None, ge=2, le=limits.PACKED_TOKENS)
     packing: Literal["concat", "best-fit"] = "concat"
+    resize: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None
+    image_codec: Literal["keep", "jpeg", "png", "raw"] = "keep"
+    sample_rate: int | None = Field(default=None, ge=1_000, le=384_000)
+
+    @property
+    def media_options(self) -> dict[str, str]:
+        """The options for images or audio that were given, each with the kind that it is for."""
+        kinds = {"resize": "image", "image_codec": "image", "sample_rate": "audio"}
+        return {name: kind for name, kind in kinds.items() if getattr(self, name) not in (None, "keep")}
 
 
 class VocabularyOptions(Stored):
@@ -174,7 +184,7 @@ class Options(LayoutOptions, VocabularyOptions, FeatureOptions, ReadOptions):
             )
         conflicts = [
             ("pack", ("max_length", "pad_to"), "loses no token"),
-            ("pack", ("label", "label_from_name"), "puts several documents in a row"),
+            ("pack", ("label", "label_from_name", "label_pattern"), "puts several documents in a row"),
             ("whole_documents", ("unwrap", "sentences", "skip_rows"), "keeps the text as it is"),
         ]
         for name, others, reason in conflicts:

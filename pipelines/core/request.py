@@ -37,6 +37,7 @@ class Request:
     split_file: str | None = None
     vocab_file: str | None = None
     embeddings: str | None = None
+    media_folder: str | None = None
     schema: str | None = None
     like: str | None = None
     append: bool = False

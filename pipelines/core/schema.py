@@ -7,12 +7,12 @@ import pydantic
 from pydantic import PositiveInt
 
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote, suggest
-from shardwright.schemas.format.features import DType, Feature, Shape, length_name
+from shardwright.schemas.format.features import DType, Feature, Media, MediaKind, Shape, length_name
 from shardwright.schemas.io import stored
 from shardwright.schemas.io.stored import Stored
 
 VERSION = 2
-"""Version 2 adds `input`, and missing elements in a sequence. A schema with neither is written as version 1."""
+"""Version 2 adds `input`, `media`, and missing elements in a sequence. Any other schema is written as version 1."""
 _DTYPE_ALIASES = {"int": "int64", "float": "float32", "double": "float64", "str": "string"}
 
 
@@ -32,6 +32,11 @@ class FeatureSpec(Stored):
     pad_to: PositiveInt | None = None
     input: bool | None = None
     """False if models are to be given the feature only when they ask for it."""
+    media: MediaKind | None = None
+    """The column holds image or audio files, or their names."""
+    sample_rate: PositiveInt | None = None
+    as_bytes: Literal[True] | None = None
+    """As in `Media`."""
 
     @pydantic.model_validator(mode="after")
     def _check(self) -> "FeatureSpec":
@@ -51,6 +56,8 @@ class FeatureSpec(Stored):
             self.tokens or self.shape == () or (self.is_variable and self.shape != (None,))
         ):
             raise ValueError("only a fixed shape, or a sequence of single values, can have missing elements")
+        if self.media and (self.tokens or self.join or self.classes or self.longest or self.missing == "elements"):
+            raise ValueError("an image or a clip is one value, and has no tokens, classes or length")
         return self
 
     @property
@@ -69,6 +76,18 @@ class FeatureSpec(Stored):
     @property
     def longest(self) -> int | None:
         return min(filter(None, (self.max_length, self.pad_to)), default=None)
+
+    def stored_media(self) -> Media | None:
+        """Its codec and channels are those of raw pixels, or stand in for what the files will turn out to have."""
+        if self.media is None:
+            return None
+        return Media(
+            kind=self.media,
+            codec="raw" if self.shape else "mixed",
+            channels=3 if self.media == "image" else 1,
+            sample_rate=self.sample_rate,
+            as_bytes=self.as_bytes,
+        )
 
     def columns(self, name: str) -> tuple[str, ...]:
         """The columns that the feature called `name` is made from."""
@@ -92,7 +111,9 @@ class Schema(Stored):
 
     def versioned(self) -> "Schema":
         """The schema with the oldest version that describes it."""
-        is_newer = any(spec.input is not None or spec.has_missing_steps for spec in self.features.values())
+        is_newer = any(
+            spec.input is not None or spec.has_missing_steps or spec.media for spec in self.features.values()
+        )
         return self.replace(format_version=2 if is_newer else 1)
 
     def stored_features(self) -> dict[str, Feature]:
@@ -103,7 +124,8 @@ class Schema(Stored):
             shape = (spec.pad_to, *spec.shape[1:]) if spec.pad_to else spec.shape
             present = None if spec.missing == "never" else f"{name}_present"
             mask = f"{name}_mask" if spec.pad_to else None
-            lengths = [length_name(name)] * spec.is_variable + [length_name(f"{present}")] * spec.has_missing_steps
+            is_sequence = spec.is_variable or spec.media == "audio"
+            lengths = [length_name(name)] * is_sequence + [length_name(f"{present}")] * spec.has_missing_steps
             for companion in (present, mask, *lengths):
                 if companion in self.features:
                     raise ShardwrightError(
@@ -117,6 +139,7 @@ class Schema(Stored):
                 tokens=spec.tokens or None,
                 present=present,
                 mask=mask,
+                media=spec.stored_media(),
                 input=False if spec.input is False else None,
             )
             if present:
@@ -132,12 +155,14 @@ def read_schema(path: str) -> Schema:
 
 
 def parse_type(text: str) -> FeatureSpec:
-    """Parse a type such as `float64`, `uint8[28,28]` or `float32[null,12]`."""
+    """Parse a type such as `float64`, `uint8[28,28]` or `float32[null,12]`, or else `image` or `audio`."""
+    if text in get_args(MediaKind):
+        return FeatureSpec.model_validate({"media": text})
     match = re.fullmatch(r"(\w+)(?:\[((?:null|[1-9][0-9]*)(?:,[1-9][0-9]*)*)?\])?", text.replace(" ", ""))
     if not match:
         raise UsageError(f"{quote(text)} is not a type. Give one like float64, uint8[28,28] or float32[null,12].")
     if (dtype := _DTYPE_ALIASES.get(match[1], match[1])) not in get_args(DType):
-        raise UsageError(f"{quote(dtype)} is not a type. {suggest(dtype, get_args(DType))}")
+        raise UsageError(f"{quote(dtype)} is not a type. {suggest(dtype, [*get_args(DType), *get_args(MediaKind)])}")
     sizes = [None if size == "null" else int(size) for size in (match[2] or "").split(",") if size]
     return FeatureSpec.model_validate({"dtype": dtype, "shape": sizes if "[" in text else None})
 

@@ -67,7 +67,7 @@ class SourceList:
 
 
 def is_large(source: Source) -> bool:
-    return max(source.num_bytes, source.labels.num_bytes if source.labels else 0) > CHUNK_BYTES
+    return not source.listing and max(source.num_bytes, source.labels.num_bytes if source.labels else 0) > CHUNK_BYTES
 
 
 @functools.cache

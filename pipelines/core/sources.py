@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import IO, Any, NamedTuple, TypeVar, cast
 
 from shardwright.schemas.errors import ShardwrightError
+from shardwright.schemas.format.features import MediaKind
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.io import storage
 from shardwright.schemas.io.concurrency import REQUESTS, map_requests
@@ -24,6 +25,20 @@ class Member(NamedTuple):
 
     path: str
     offset: int
+
+
+class Listing(NamedTuple):
+    """What is known of a list of image or audio files, without reading it. Each folder ends in a slash, or is empty."""
+
+    kind: MediaKind
+    folder: str
+    shown_folder: str
+    archive: str | None = None
+    """The file that holds all the files' bytes, if they are an archive's members."""
+    prefix: str = ""
+    """The folder's path from the deepest one that holds all the job's listed files."""
+    num_files: int = 0
+    has_labels: bool = False
 
 
 @dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
@@ -49,7 +64,10 @@ class Source:
     partitions: tuple[tuple[str, int | str | None], ...] = ()
     """The columns that folders such as `kind=cat` give to all its rows."""
     is_staged: bool = False
-    """Whether we wrote the file ourselves, from a DataFrame or a PCollection."""
+    """Whether we wrote the file ourselves, from a DataFrame, a PCollection, or a folder of images or audio."""
+    listing: Listing | None = None
+    named_bytes: int = 0
+    """The size of the image and audio files that it names. For a table it is an estimate."""
 
     def replace(self, **changes: Any) -> "Source":
         return dataclasses.replace(self, **changes)
@@ -58,6 +76,17 @@ class Source:
     def stored_path(self) -> str:
         """The file that holds its bytes."""
         return self.member.path if self.member else self.path
+
+    @property
+    def input_bytes(self) -> int:
+        """The size that the manifest records."""
+        return self.named_bytes if self.listing else self.num_bytes
+
+    def read_whole(self) -> bytes:
+        path, start = self.member or (self.path, 0)
+        data = storage.read(path, start, self.num_bytes)
+        self.check_unchanged()
+        return data
 
     def read(self, offset: int, length: int) -> bytes:
         """Read the bytes as they are stored. The result is shorter than `length` only at the end of the file."""

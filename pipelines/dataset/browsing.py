@@ -14,13 +14,14 @@ from numpy.typing import NDArray
 
 from shardwright.reader import examples
 from shardwright.reader.blocks import ShardReader
+from shardwright.reader.media.codecs import MediaError, codec_of
 from shardwright.schemas.errors import ShardwrightError, option
 from shardwright.schemas.format import mixture
 from shardwright.schemas.format.features import Feature
 from shardwright.schemas.format.manifest import SOURCE, Dataset
 from shardwright.schemas.format.schedule import stored_places
 from shardwright.schemas.format.vocabulary import load_vocabulary
-from shardwright.schemas.formatting import counted, table
+from shardwright.schemas.formatting import counted, size_text, table
 from shardwright.schemas.text.vocabulary import Vocabulary
 
 Record = dict[str, NDArray]
@@ -142,6 +143,8 @@ class Wording:
         is_present = np.asarray(record[feature.present] > 0 if feature.present else True)
         if is_present.size and not is_present.any():
             return MISSING
+        if feature.media and not feature.is_numeric:
+            return _describe_file(values.item(), feature.media.sample_rate)
         if feature.mask:
             is_present = is_present[record[feature.mask] > 0] if is_present.shape else is_present
             values = values[record[feature.mask] > 0]
@@ -155,6 +158,19 @@ class Wording:
         if not values.shape:
             return _shorten(_format_scalar(feature, values[()]))
         return _shorten(_format_tensor(feature, values, np.broadcast_to(is_present, values.shape)))
+
+
+def _describe_file(file: bytes, sample_rate: int | None) -> str:
+    from shardwright.reader.media import audio, images  # Only media should wait for the codecs to load.
+
+    try:
+        if sample_rate:
+            extent = f"{audio.length_of(file) / sample_rate:,.2f} s"
+        else:
+            extent = "{1:,} wide, {0:,} high".format(*images.header_of(file).size)
+    except MediaError as error:
+        return f"({error})"
+    return f"{codec_of(file)}, {extent}, {size_text(len(file))}"
 
 
 def _name_of(names: tuple[str, ...], number: int) -> str:

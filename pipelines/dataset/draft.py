@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from shardwright.pipelines.columns.media_statistics import with_found_codecs
 from shardwright.pipelines.columns.statistics import SplitStatistics
 from shardwright.pipelines.core.documents import RowLocation, continues
 from shardwright.pipelines.core.ledger import REPEAT, RowLedger
@@ -148,7 +149,7 @@ class ManifestDraft:
         manifest = Manifest(
             format_version=FORMAT_VERSION,
             generation=self._identity.generation,
-            features=self._features,
+            features=with_found_codecs(self._features, splits.values()),
             label=self._label,
             splits=splits,
             vocabulary=self._vocabulary,

@@ -4,6 +4,7 @@ The digests name the generation, show whether a killed job's work is still good,
 file twice.
 """
 
+import collections
 import dataclasses
 import functools
 import hashlib
@@ -17,6 +18,7 @@ from shardwright.pipelines.core.source_list import is_large
 from shardwright.pipelines.core.sources import RangeScan, Source, WorkUnit, map_sources
 from shardwright.pipelines.dataset import first_rows, generations, older_rules, tfds
 from shardwright.pipelines.dataset.inputs import stage_inputs
+from shardwright.pipelines.dataset.listed_files import ListingDigest, digest_range
 from shardwright.pipelines.dataset.plans import CommitPlan, InputPlan
 from shardwright.pipelines.engine.job import Artifact, Job
 from shardwright.pipelines.engine.step import Step
@@ -33,7 +35,7 @@ C = TypeVar("C", bound=CommitPlan)
 _RECIPE = 1
 """Part of every generation. Changing it would keep a repeated command from knowing the dataset that it made."""
 
-_WORK_LAYOUT = 6
+_WORK_LAYOUT = 7
 """Raise this whenever receipts or payloads change their meaning, so that no rerun uses an older release's."""
 
 _WRITE_AGAIN = f"To write it again, pass {option('overwrite', True)}."
@@ -71,6 +73,7 @@ class _Receipt:
     """Each is a file's path, the number of a chunk, and its digest."""
     first_rows: dict[str, str] = field(default_factory=dict)
     scans: list[RangeScan] = field(default_factory=list)
+    listings: dict[str, ListingDigest] = field(default_factory=dict)
 
 
 def _chunks_of(files: Iterable[Source | None]) -> list[tuple[Source, int]]:
@@ -95,7 +98,7 @@ class Identify(Step[P, _Receipt]):
 
     def work(self, task: int) -> _Receipt:
         context, sources, shared = self.plan.read_context(), self.plan.sources, _shared_chunks(self.job)
-        small = [source for source in self.sources_of(task) if not is_large(source)]
+        small = [source for source in self.sources_of(task) if not (is_large(source) or source.listing)]
         chunks = _chunks_of([*small, *(source.labels for source in small)])
         chunks += shared[len(shared) * task // self.num_tasks() : len(shared) * (task + 1) // self.num_tasks()]
         scans = [
@@ -103,7 +106,19 @@ class Identify(Step[P, _Receipt]):
             for part in self.plan.units[task]
         ]
         found = digests.chunk_digests(chunks)
-        return _Receipt([(file.path, n, digest) for (file, n), digest in zip(chunks, found, strict=True)], {}, scans)
+        by_chunk = [(file.path, number, digest) for (file, number), digest in zip(chunks, found, strict=True)]
+        return _Receipt(by_chunk, {}, scans, self._digest_listings(task) if sources[0].listing else {})
+
+    def _digest_listings(self, task: int) -> dict[str, ListingDigest]:
+        listings: dict[str, ListingDigest] = collections.defaultdict(ListingDigest)
+        for part in (part for file_range in self.plan.units[task] for part in file_range.by_file()):
+            source = self.plan.sources[part.source]
+            listings[source.path] += digest_range(source, part, self.earlier_first_files())
+        return dict(listings)
+
+    def earlier_first_files(self) -> set[str | None]:
+        """The `first_file` of each listing that the output holds, and will keep."""
+        return set()
 
     def sources_of(self, task: int) -> list[Source]:
         """The sources that start in a task's unit."""
@@ -114,12 +129,18 @@ class Identify(Step[P, _Receipt]):
         plan, scans = self.plan, []
         chunks: dict[tuple[str, int], str] = {}
         row_digests: dict[str, str] = {}
+        self.listings: dict[str, ListingDigest] = collections.defaultdict(ListingDigest)
         for receipt in self.receipts():
+            for path, part in receipt.listings.items():
+                self.listings[path] += part
             chunks |= {(path, number): digest for path, number, digest in receipt.chunk_digests}
             row_digests |= receipt.first_rows
             scans.append(receipt.scans)
         inputs = []
         for role, file in plan.files():
+            if file.listing:
+                inputs.append(self.listings[file.path].describe(file))
+                continue
             digest = digests.combine(chunks[file.path, number] for number in range(digests.num_chunks(file.num_bytes)))
             inputs.append(digests.describe(file, role, digest, row_digests.get(file.path)))
         del chunks
@@ -196,6 +217,8 @@ class IdentifyDataset(Identify[C]):
         notes = [f"{self.plan.shown_output} already holds this data. Nothing was written."]
         if live.format_version == 1:
             notes.append(f"An earlier release wrote it, which checked its inputs less strictly. {_WRITE_AGAIN}")
+        if self.plan.sources[0].named_bytes and not self.plan.sources[0].listing:
+            notes.append(f"The files that the table names were not compared. {_WRITE_AGAIN}")
         self.job.note("done", notes)
 
 

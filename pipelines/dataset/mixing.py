@@ -7,6 +7,7 @@ import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 
+from shardwright.pipelines.columns.media_statistics import with_found_codecs
 from shardwright.pipelines.columns.statistics import SplitStatistics
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote
 from shardwright.schemas.format import naming
@@ -57,7 +58,7 @@ def write_mixture(locations: Sequence[str], weights: Mapping[int, Weights], outp
     manifest = Manifest(
         format_version=FORMAT_VERSION,
         generation=hashlib.sha256(repr(recipe).encode()).hexdigest()[: naming.GENERATION_LENGTH],
-        features=first.features | {SOURCE: source},
+        features=with_found_codecs(first.features, splits.values()) | {SOURCE: source},
         label=first.label,
         splits=splits,
         vocabulary=first.vocabulary
@@ -109,8 +110,9 @@ def _check_sources(datasets: list[Dataset]) -> None:
 
 def _differences(own: Manifest, other: Manifest) -> Iterator[str]:
     """Each is said of the first manifest, and then of the second."""
+    own_features, other_features = (with_found_codecs(each.features, ()) for each in (own, other))  # Codecs may differ.
     for name in dict.fromkeys([*own.main_features, *other.main_features]):
-        mine, theirs = own.features.get(name), other.features.get(name)
+        mine, theirs = own_features.get(name), other_features.get(name)
         if mine is None or theirs is None:
             yield f"it {'lacks' if mine is None else 'alone has'} the feature {quote(name)}"
         elif str(mine) != str(theirs):

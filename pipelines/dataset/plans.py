@@ -63,12 +63,16 @@ class InputPlan(Plan):
         return []
 
     def opening_notes(self) -> list[str]:
+        if listings := [source.listing for source in self.sources if source.listing]:
+            kinds = " and ".join(sorted({listing.kind for listing in listings}))
+            return [f"Reading {counted(sum(each.num_files for each in listings), f'{kinds} file')}", *self.notes]
         formats = [source.format for source in self.sources if not source.is_staged]
         reading = f"Reading {counted(len(formats), 'file')} as {', '.join(sorted(set(formats)))}"
         return [reading, *self.notes] if formats else []
 
     def shared_paths(self) -> list[tuple[str, str]]:
-        return [*super().shared_paths(), *((file.shown, file.stored_path) for _, file in self.files())]
+        listed = [(source.shown, each.archive or each.folder) for source in self.sources if (each := source.listing)]
+        return [*super().shared_paths(), *listed, *((file.shown, file.stored_path) for _, file in self.files())]
 
     def worker_packages(self) -> list[str]:
         return ["tokenizers"] if self.vocabulary and self.vocabulary.tokenizer_json else []
@@ -87,7 +91,7 @@ class CommitPlan(InputPlan):
             # If the sizes agree, only the digests can tell whether this is the same job again. Version 1 may also
             # hold files that are now left out.
             there = [entry.num_bytes for entry in live.inputs if entry.role == "data"] if live else []
-            given = [self.sources[index].num_bytes for index in range(min(len(self.sources), LISTED_INPUTS))]
+            given = [self.sources[index].input_bytes for index in range(min(len(self.sources), LISTED_INPUTS))]
             if live is None or (there != given and live.format_version > 1):
                 raise generations.occupied(self.shown_output)
 

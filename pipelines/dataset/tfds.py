@@ -86,6 +86,14 @@ def _features(manifest: Manifest) -> dict[str, Any]:
 
 
 def _tensor(feature: Feature) -> dict[str, Any]:
+    # TensorFlow cannot decode the empty value of a missing image, so such a feature stays bytes.
+    if (
+        (media := feature.media)
+        and media.kind == "image"
+        and not (feature.is_numeric or feature.present or media.as_bytes)
+    ):
+        image = {"shape": {"dimensions": ["-1", "-1", str(media.channels)]}, "dtype": "uint8"}
+        return {"pythonClassName": f"{_FEATURES_PACKAGE}.image_feature.Image", "image": image}
     if feature.dtype == "uint32":
         # `tf.io.decode_raw` does not support uint32, and one such feature would make the whole dataset unreadable.
         feature = Feature(dtype="bytes", shape=())

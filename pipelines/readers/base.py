@@ -14,6 +14,7 @@ from shardwright.pipelines.core.options import ReadOptions
 from shardwright.pipelines.core.schema import Schema
 from shardwright.pipelines.core.sources import FileRange, RangeScan, Source
 from shardwright.schemas.errors import UsageError, option, quote
+from shardwright.schemas.io import storage
 from shardwright.schemas.kernels.ndarrays import Ints
 
 BATCH_BYTES = 4 << 20
@@ -181,6 +182,18 @@ class Reader(ABC):
     def is_from_hugging_face(self) -> bool:
         """Whether the file says that Hugging Face's `datasets` wrote it."""
         return False
+
+    def may_hold_media(self) -> bool:
+        """Whether a look at the first rows could find images or audio, or their names."""
+        return False
+
+    def origin(self, position: int) -> tuple[Source, int]:
+        """The file of the row at a position, and the row's position in that file."""
+        return self.source, position
+
+    def named_file(self, position: int, name: str, folder: str | None) -> Source | str:
+        """The file that a row names, or its path. A relative name starts in `folder`, or else beside this file."""
+        return storage.join(folder or ("" if self.source.is_staged else storage.parent(self.source.path)), name)
 
     def scan(self, file_range: FileRange) -> RangeScan:
         return RangeScan()

@@ -22,6 +22,9 @@ _STRING_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
 
 class ColumnarReader(Reader):
+    def may_hold_media(self) -> bool:
+        return True
+
     def columns_of(self, batch: pa.RecordBatch) -> dict[str, pa.Array]:
         if self.context.for_transform:
             return dict(zip(batch.schema.names, batch.columns, strict=True))

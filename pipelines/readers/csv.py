@@ -27,7 +27,7 @@ _MAX_HEAD_BYTES, _MIN_HEAD_LINES = 8 << 20, 3
 
 class CsvReader(LineReader):
     extensions: ClassVar[tuple[str, ...]] = (".csv",)
-    needs_decimal_mark = True
+    needs_decimal_mark = has_named_columns = True
     default_delimiter = ","
     _header_lines: Ints | None = None
     """The lines at which joined files start."""

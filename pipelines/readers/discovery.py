@@ -11,6 +11,7 @@ from shardwright.pipelines.readers import idx, registry, streams
 from shardwright.pipelines.readers.base import ReadContext
 from shardwright.pipelines.readers.finding import Finder
 from shardwright.pipelines.readers.guessing import documents, formats, paths
+from shardwright.pipelines.readers.media.folders import MediaLister
 from shardwright.schemas.errors import ShardwrightError, UsageError, option
 from shardwright.schemas.format import naming
 from shardwright.schemas.format.naming import TRAIN
@@ -40,8 +41,8 @@ def finder_for(request: Request, unpack_folder: Callable[[], str] | None) -> Fin
     return Finder(unpack_folder, lambda path: path in excluded or path.startswith(f"{output}/"))
 
 
-def gather(request: Request, finder: Finder) -> list[Source]:
-    """The request's data files, each once, with its split and its name in the manifest."""
+def gather(request: Request, finder: Finder, lister: MediaLister | None = None) -> list[Source]:
+    """The request's data files, each once, with its split and its name in the manifest. `lister` takes any media."""
     output = storage.absolute(request.output)
     sources: dict[str, Source] = {}
     finder.look_up([given.pattern for given in request.inputs if isinstance(given, InputPattern)])
@@ -53,7 +54,10 @@ def gather(request: Request, finder: Finder) -> list[Source]:
         pattern, split = given.pattern, given.split or TRAIN
         if storage.absolute(pattern) == output:
             raise UsageError(f"{pattern} is both an input and the {option('output')}. Choose another output.")
-        for source in finder.expand(pattern):
+        if lister and not finder.is_file(pattern) and lister.take_folder(pattern, given.split):
+            continue
+        found = finder.expand(pattern)
+        for source in () if lister and lister.take_files(found, given.split) else found:
             if source.path == output:
                 raise UsageError(
                     f"{option('output', request.output)} would replace one of the inputs. Choose another output."
@@ -61,6 +65,14 @@ def gather(request: Request, finder: Finder) -> list[Source]:
             source = source if split == source.split else source.replace(split=split)
             if (earlier := sources.setdefault(source.path, source)).split != split:
                 raise UsageError(f"{source.shown} is given to both {earlier.split} and {split}. Give it to one.")
+    if listings := lister.sources(is_like_labelled=request.append or request.like is not None) if lister else []:
+        if sources or request.labels:
+            other = next(iter(sources.values())).shown if sources else option("labels")
+            raise UsageError(
+                f"{listings[0].shown} holds images or audio, which cannot be read together with {other}. Give only "
+                "those files, or only a table that names them and their labels."
+            )
+        return listings
     if not sources:
         raise UsageError("There is no input. Name files, folders or globs.")
     return named(list(sources.values()))
@@ -78,7 +90,13 @@ def named(sources: list[Source]) -> list[Source]:
 def discover(request: Request, options: Options, unpack_folder: Callable[[], str] | None) -> Found:
     """The sources of a job that reads rows. `unpack_folder` gives a folder for the copies of archives."""
     finder = finder_for(request, unpack_folder)
-    sources = gather(request, finder)
+    patterns = [given.pattern for given in request.inputs if isinstance(given, InputPattern)]
+    lister = (
+        MediaLister(unpack_folder, options, finder.is_ours, patterns) if unpack_folder and not options.format else None
+    )
+    sources = gather(request, finder, lister)
+    if lister and sources[0].listing:
+        return Found(sources, [*finder.notes(), *lister.notes()], set(), [])
     finder.look_up(list(request.labels))
     labels = [source for pattern in request.labels for source in finder.expand(pattern)]
     label_paths = {idx.labels_path(source.path) for source in sources if "idx" in source.name}
@@ -111,14 +129,14 @@ def _with_formats(sources: list[Source], options: Options) -> tuple[list[Source]
     decided: dict[str, str] = {}
     extensions, notes = list(map(streams.extension_of, sources)), []
     for source, extension in sorted(zip(sources, extensions, strict=True), key=lambda pair: not pair[0].num_bytes):
-        if not source.is_staged and extension not in decided:
+        if not source.format and extension not in decided:
             found = formats.Format(options.format or "")
             found = found if found.name else formats.format_of(source, options, _expected_format(options))
             decided[extension] = found.name
             if found.is_guessed:
                 notes.append(f"{source.shown}: took the format to be {found.name}, from its first lines.")
     sources = [
-        source if source.is_staged else source.replace(format=decided[extension])
+        source if source.format else source.replace(format=decided[extension])
         for source, extension in zip(sources, extensions, strict=True)
     ]
     for source in sources:

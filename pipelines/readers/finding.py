@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 
 from shardwright.pipelines.core.sources import Source
-from shardwright.pipelines.readers import archives
+from shardwright.pipelines.readers import archives, webdataset
 from shardwright.pipelines.readers.guessing import left_out, paths
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.io import storage
@@ -34,14 +34,38 @@ def _source(shown: str, path: str, info: FileInfo) -> Source:
 
 
 def _checked(source: Source) -> Source:
-    path = source.shown
-    if source.num_bytes < 0 and storage.info(source.path) is None:
-        raise storage.MissingFileError(f"{path}: this is a link to a file that is not there. Fetch it, or remove it.")
-    if source.num_bytes < 0:
-        raise ShardwrightError(f"{path}: inputs are read more than once, so a pipe will not do. Save it to a file.")
-    if not path.isprintable() and any("\ud800" <= character <= "\udfff" for character in path):
-        raise ShardwrightError(f"{path}: the file's name is not valid UTF-8. Rename it.")
+    check_file(source.shown, source.path, source.num_bytes >= 0)
     return source
+
+
+def check_file(shown: str, path: str, is_regular: bool) -> None:
+    if not is_regular and storage.info(path) is None:
+        raise storage.MissingFileError(f"{shown}: this is a link to a file that is not there. Fetch it, or remove it.")
+    if not is_regular:
+        raise ShardwrightError(f"{shown}: inputs are read more than once, so a pipe will not do. Save it to a file.")
+    if not shown.isprintable() and any("\ud800" <= character <= "\udfff" for character in shown):
+        raise ShardwrightError(f"{shown}: the file's name is not valid UTF-8. Rename it.")
+
+
+def root_of(pattern: str) -> tuple[str, list[str]]:
+    """The folder in which a glob starts, and its parts from there on. Anything else is its own root, with no parts."""
+    if not (wildcard := _WILDCARD.search(pattern)):
+        return pattern.rstrip("/") + "/", []
+    root = pattern[: pattern.rfind("/", 0, wildcard.start()) + 1]
+    return root, pattern[len(root) :].rstrip("/").split("/")
+
+
+def walk(pattern: str) -> tuple[str, Iterator[tuple[str, FileInfo]]]:
+    """The root of a folder or a glob, and its files by their paths from there. They are found as they are needed."""
+    root, parts = root_of(pattern)
+    if parts and any(storage.walk(pattern)):  # A folder's own name may have a bracket.
+        root, parts = pattern.rstrip("/") + "/", []
+
+    def may_match_below(folder: str) -> bool:
+        return all(_is_named(name, [part]) for name, part in zip(folder.split("/"), before_any_depth, strict=False))
+
+    before_any_depth = parts[: parts.index("**")] if "**" in parts else parts
+    return root, (file for file in storage.walk(root, may_match_below) if _glob_matches(file[0].split("/"), parts))
 
 
 class Finder:
@@ -54,7 +78,7 @@ class Finder:
     """
 
     def __init__(self, unpack_folder: Callable[[], str] | None, is_ours: Callable[[str], bool]) -> None:
-        self._unpacker, self._is_ours = archives.Unpacker(unpack_folder), is_ours
+        self._unpacker, self.is_ours = archives.Unpacker(unpack_folder), is_ours
         self.left_out = left_out.LeftOut()
         self.partition_keys: set[str] = set()
         self._known: dict[str, FileInfo | None] = {}
@@ -68,6 +92,11 @@ class Finder:
         """Ask an object store about many patterns at once, which `expand` would do one at a time."""
         remote = list(filter(storage.is_remote, patterns))
         self._known |= zip(remote, map_requests(storage.info, remote), strict=True)
+
+    def is_file(self, pattern: str) -> bool:
+        if pattern not in self._known:
+            self._known[pattern] = storage.info(pattern)
+        return self._known[pattern] is not None
 
     def expand(self, pattern: str) -> list[Source]:
         """A file, the data under a folder or in an archive, or the data that a glob matches."""
@@ -91,10 +120,9 @@ class Finder:
             if archives.is_archive(archive := "/".join(parts[:end])) and storage.exists(archive):
                 members = self._unpacker.members(single_file(archive))
                 return _matching(members, parts[end:]), parts[end:]
-        if not (wildcard := _WILDCARD.search(pattern)):
+        root, parts = root_of(pattern)
+        if not parts:
             return {}, []
-        root = pattern[: pattern.rfind("/", 0, wildcard.start()) + 1]
-        parts = pattern[len(root) :].rstrip("/").split("/")
         if storage.is_remote(pattern):
             return _matching(_files_under(root), parts), parts
         for path in glob.glob(pattern, recursive=True):
@@ -107,7 +135,7 @@ class Finder:
 
     def _data_among(self, files: _Files, parts: list[str], depth: int) -> Iterator[Source]:
         naming_parts = [part for part in parts if not _WILDCARD.match(part)]
-        files = {path: source for path, source in files.items() if not self._is_ours(source.path)}
+        files = {path: source for path, source in files.items() if not self.is_ours(source.path)}
         self.partition_keys.update(key for path in files for key in paths.partition_keys(path))
         for source in self.left_out.data_among(files, lambda name: _is_named(name, naming_parts)):
             yield from self._unpacked(_checked(source), depth)
@@ -115,6 +143,8 @@ class Finder:
     def _unpacked(self, source: Source, depth: int) -> Iterator[Source]:
         if not archives.is_archive(source.path):
             yield source
+        elif not source.path.lower().endswith(".zip") and webdataset.is_webdataset(source):
+            yield source.replace(format=webdataset.FORMAT)
         elif depth >= _MAX_ARCHIVE_DEPTH:
             raise ShardwrightError(f"{source.shown}: archives are nested more than {depth} deep. Unpack them.")
         else:

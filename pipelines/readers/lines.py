@@ -14,6 +14,7 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from shardwright.pipelines.core import limits
+from shardwright.pipelines.core.names import MEDIA_NAME
 from shardwright.pipelines.core.options import ReadOptions
 from shardwright.pipelines.core.sources import FileRange, RangeScan
 from shardwright.pipelines.readers import base, encodings, streams
@@ -31,6 +32,7 @@ class LineReader(Reader):
 
     counts: ClassVar[Literal["line", "row"]] = "line"
     decimal_numbers = True
+    has_named_columns: ClassVar[bool] = False
     _joined: bytes | None = None
     """The bytes of several small files, to be read in place of the source, which is the first of them."""
 
@@ -44,6 +46,11 @@ class LineReader(Reader):
         # file is matched by counting rows from the start.
         whole = self.encoding or self.source.labels or streams.compression_of(self.source, self.options)
         return 1 if whole else self.source.num_bytes
+
+    def may_hold_media(self) -> bool:
+        return self.has_named_columns and bool(
+            MEDIA_NAME.search(streams.head(self.source, self.options, _SEARCH_BYTES))
+        )
 
     def first_cut(self) -> int:
         # In the file, each skipped line may end in a CRLF, and the first may start with a byte order mark.

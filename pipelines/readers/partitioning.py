@@ -44,7 +44,7 @@ def plan_units(sources: SourceList, context: ReadContext, shard_size: int) -> li
 
 def _estimated_bytes(source: Source) -> int:
     is_compressed = streams.plain_name(source.name) != source.name
-    return max(source.num_bytes, 1) * (_COMPRESSION_RATIO if is_compressed else 1)
+    return max(source.num_bytes, 1) * (_COMPRESSION_RATIO if is_compressed else 1) + source.named_bytes
 
 
 def _num_units(total: int, shard_size: int, min_bytes: int) -> int:

@@ -28,12 +28,18 @@ _READERS = {
 FORMATS = tuple(_READERS)
 """The formats that users' files may have."""
 
-_STAGED_READERS = {"table": "staged.reader.TableReader", "collection": "staged.reader.CollectionReader"}
+_OTHER_READERS = {
+    "table": "staged.reader.TableReader",
+    "collection": "staged.reader.CollectionReader",
+    "files": "media.listing.ListingReader",
+    "webdataset": "webdataset.WebDatasetReader",
+}
+"""These formats are settled when an input is found, and no option names them."""
 
 
 @functools.cache
 def reader_class(format_name: str) -> type[Reader]:
-    module, _, name = (_READERS | _STAGED_READERS)[format_name].rpartition(".")
+    module, _, name = (_READERS | _OTHER_READERS)[format_name].rpartition(".")
     return getattr(importlib.import_module(f"{__package__}.{module}"), name)
 
 

@@ -60,7 +60,8 @@ class StagedShard(Stored):
 class IndexBuilder:
     """Takes the records of one shard in order, groups them into blocks, and builds the shard's index."""
 
-    def __init__(self) -> None:
+    def __init__(self, has_media: bool = False) -> None:
+        self.has_media = has_media
         self.num_records = 0
         self.record_bytes = 0
         self.block_records = 0
@@ -108,7 +109,7 @@ class IndexBuilder:
             ends = np.cumsum(np.concatenate(self._sizes) + index.FRAMING, dtype=np.int64)
             sample = min(int(np.searchsorted(ends, _SAMPLE_BYTES)) + 1, len(ends))
             max_records = 1 << (len(ends) - 1).bit_length() if ends[-1] < _SAMPLE_BYTES else index.BLOCK_BYTES
-            self.block_records = min(index.block_records_for(ends[sample - 1] / sample), max_records)
+            self.block_records = min(index.block_records_for(ends[sample - 1] / sample, self.has_media), max_records)
         for records in self._pending:
             done = 0
             while done < len(records):
@@ -131,8 +132,8 @@ class IndexBuilder:
 class _ShardFileWriter(IndexBuilder):
     """Writes one shard and its index."""
 
-    def __init__(self, folder: str, name: str, compression: Literal["gzip"] | None) -> None:
-        super().__init__()
+    def __init__(self, folder: str, name: str, compression: Literal["gzip"] | None, has_media: bool) -> None:
+        super().__init__(has_media)
         self._folder, self._name, self._compression = folder, name, compression
         self.closing = contextlib.ExitStack()
         self._file = self.closing.enter_context(storage.create(storage.join(folder, f"{name}.tfrecord")))
@@ -181,10 +182,16 @@ class ShardWriter:
     """Writes one split's records in order, and starts a new shard before one would exceed `shard_size`."""
 
     def __init__(
-        self, folder: str, prefix: str, split: str, shard_size: int, compression: Literal["gzip"] | None
+        self,
+        folder: str,
+        prefix: str,
+        split: str,
+        shard_size: int,
+        compression: Literal["gzip"] | None,
+        has_media: bool = False,
     ) -> None:
         self._folder, self._prefix, self._split = folder, prefix, split
-        self._shard_size, self._compression = shard_size, compression
+        self._shard_size, self._compression, self._has_media = shard_size, compression, has_media
         self._file: _ShardFileWriter | None = None
         self._first: RowLocation | None = None
         self._last: RowLocation | None = None
@@ -215,7 +222,7 @@ class ShardWriter:
             part = records.slice(done, stop)
             if self._file is None:
                 name = f"{self._prefix}-{self._split}-{len(self.staged)}"
-                self._file = _ShardFileWriter(self._folder, name, self._compression)
+                self._file = _ShardFileWriter(self._folder, name, self._compression, self._has_media)
                 if places:
                     self._first = places[done]
                     part.document_starts[0] = True

@@ -1,7 +1,7 @@
 """`prep report`: one self-contained HTML page. Each section is a method that yields its cards."""
 
 import collections
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from importlib import resources
 
 import numpy as np
@@ -9,16 +9,16 @@ import numpy as np
 from shardwright.pipelines.core.progress import Progress, ProgressCallback
 from shardwright.pipelines.dataset import browsing, figures
 from shardwright.pipelines.dataset.figures import absent_counts
-from shardwright.pipelines.report import charts, concerns, sampling
+from shardwright.pipelines.report import charts, concerns, media, sampling
 from shardwright.pipelines.report.markup import Content, Html, table, tag
 from shardwright.pipelines.report.sampling import Sample
 from shardwright.schemas.format import mixture
 from shardwright.schemas.format.manifest import Dataset
-from shardwright.schemas.format.statistics import EXACT_LENGTHS
+from shardwright.schemas.format.statistics import EXACT_LENGTHS, Lengths
 from shardwright.schemas.formatting import counted, size_text
 from shardwright.schemas.io import storage
 
-_CONTENT_SECURITY_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+_CONTENT_SECURITY_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; media-src data:"
 """A second defence, after escaping: the browser runs no script and fetches nothing."""
 _MAX_FEATURES = 60
 _MAX_CLASSES = 50
@@ -70,6 +70,19 @@ def _number(value: float) -> str:
     return f"{value:,.0f}" if float(value).is_integer() and abs(value) < 1e15 else f"{value:,.4g}"
 
 
+def _length_chart(parts: Collection[Lengths], wording: Callable[[int], str] = "{:,}".format) -> tuple[Html, str]:
+    """A histogram, and a sentence with the median and the maximum."""
+    lengths, longest = figures.LengthHistogram(parts), max(part.max for part in parts)
+    width = longest // sampling.BINS + 1
+    counts = [0] * (longest // width + 1)
+    for length, records in lengths.counts.items():
+        counts[length // width] += records
+    firsts = range(0, longest + 1, width)
+    titles = [wording(first) + f" to {wording(first + width - 1)}" * (width > 1) for first in firsts]
+    remark = f"Median {wording(lengths.percentile(50))}, longest {wording(longest)}."
+    return charts.histogram(counts, titles, "0", wording(longest)), remark
+
+
 def _ranking(noun: str, counts: list[tuple[str, int]], total: int) -> Html:
     rows = [(name, charts.bar(count / counts[0][1], f"{count:,} ({count / total:.1%})")) for name, count in counts]
     return table((noun, "count"), rows, "bars")
@@ -111,6 +124,7 @@ class _Page:
             _section("Sample records", self._records()),
             _section("Class balance", self._classes()),
             *(_section(f"Lengths of {name}", self._lengths(name)) for name in self._names),
+            *(_section(f"Sizes of {name}", self._sizes(name)) for name in self._names),
             _section("Most common tokens", self._tokens(), sampled),
             _section("Values", self._values(), sampled),
             _section("Categories", self._categories()),
@@ -139,6 +153,8 @@ class _Page:
             values = " to ".join(map(_number, bounds or ()))
             if feature.classes is not None:
                 values = counted(len(feature.classes), "class")
+            elif feature.media:
+                values = "; ".join(figures.media_facts(self._manifest, name))
             elif feature.tokens and self._manifest.vocabulary:
                 values = counted(self._manifest.vocabulary.size, "token")
             role = tag("span", " (the label)", class_="faint") if name == self._manifest.label else None
@@ -155,15 +171,15 @@ class _Page:
 
     def _records(self) -> Iterator[Html]:
         names, label, features = self._first_features(_MAX_COLUMNS), self._manifest.label, self._manifest.features
-        inputs = [name for name in names if name != label]
+        inputs = [name for name in names if name != label and features[name].input is not False]
         rows: list[list[Content]] = []
         galleries = []
         for split in self._manifest.splits:
             records = self._evenly_spaced(split, _NUM_PICTURES)
-            pictures = [charts.picture(features[inputs[0]], record[inputs[0]]) for _, record in records if inputs]
-            if len(inputs) == 1 and all(pictures):
+            pictures = [media.preview(features[inputs[0]], record[inputs[0]]) for _, record in records if inputs]
+            if len(inputs) == 1 and all(pictures) and not features[inputs[0]].is_audio:
                 captioned = (
-                    tag("figure", picture, self._formatter.text(label, record) if label else None, title=location)
+                    self._figure(picture, location, names, record)
                     for picture, (location, record) in zip(pictures, records, strict=True)
                 )
                 galleries.append([_faint(split), tag("div", captioned, class_="gallery")])
@@ -172,6 +188,11 @@ class _Page:
                 rows += [[location, *(self._cell(name, record) for name in names)] for location, record in shown]
         omitted = _omission_note(len(names), len(self._all_names), "features")
         yield _card(None, galleries, table(["record", *names], rows, "records") if rows else None, omitted)
+
+    def _figure(self, picture: Html | None, location: str, names: list[str], record: browsing.Record) -> Html:
+        label, described = self._manifest.label, (name for name in names if name in self._manifest.non_inputs)
+        title = " ".join([location, *(self._formatter.text(name, record) for name in described)])
+        return tag("figure", picture, self._formatter.text(label, record) if label else None, title=title)
 
     def _cell(self, name: str, record: browsing.Record) -> Content:
         if self._manifest.features[name].spans:
@@ -182,7 +203,7 @@ class _Page:
             return text
         if feature.is_float and values.ndim == 1 and len(values) >= _MIN_CURVE_POINTS and not feature.mask:
             return tag("div", charts.curve(values), title=text)
-        return charts.picture(feature, values) or text
+        return media.preview(feature, values) or text
 
     def _classes(self) -> Iterator[Html]:
         if not (balance := figures.class_balance(self._manifest)):
@@ -200,19 +221,16 @@ class _Page:
     def _lengths(self, name: str) -> Iterator[Html]:
         if not (parts := figures.lengths_by_split(self._manifest, name).values()):
             return
+        if (described := self._manifest.features[name].media) and (rate := described.sample_rate):
+            chart, remarks = _length_chart(parts, lambda samples: f"{samples / rate:,.2f} s")
+            yield _card("Clips by duration", chart, _faint(remarks))
+            return
         lengths, longest = figures.LengthHistogram(parts), max(part.max for part in parts)
-        width = longest // sampling.BINS + 1
-        counts = [0] * (longest // width + 1)
-        for length, records in lengths.counts.items():
-            counts[length // width] += records
-        firsts = range(0, longest + 1, width)
-        titles = [f"{first:,}" + f" to {first + width - 1:,}" * (width > 1) for first in firsts]
-        remarks = f"Median {lengths.percentile(50):,}, longest {longest:,}."
+        chart, remarks = _length_chart(parts)
         if cut := sum(part.truncated for part in parts):
             remarks += f" {counted(cut, 'record')} had to be cut when the dataset was made."
         if longest > EXACT_LENGTHS:
             remarks += f" Lengths above {EXACT_LENGTHS} are rounded up by at most a sixteenth."
-        chart = charts.histogram(counts, titles, "0", f"{longest:,}")
         is_packed = self._manifest.features[name].spans is not None
         yield _card(f"{'Documents' if is_packed else 'Records'} by length", chart, _faint(remarks))
         if is_packed:
@@ -224,6 +242,12 @@ class _Page:
             for cost in costs
         ]
         yield _card("Padding cost", table(("maximum length", "records cut", "steps lost", "padding"), rows))
+
+    def _sizes(self, name: str) -> Iterator[Html]:
+        images = [part.images for part in figures.by_split(self._manifest, name).values() if part.images]
+        for side in ("widths", "heights") if images else ():
+            chart, remark = _length_chart([getattr(part, side) for part in images], "{:,} pixels".format)
+            yield _card(side.capitalize(), chart, _faint(remark))
 
     def _packing(self) -> Html:
         rows = [

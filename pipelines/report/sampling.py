@@ -170,7 +170,8 @@ def _add_hashes(sample: Sample, manifest: Manifest, columns: dict[str, Column], 
     left_out = {manifest.label, label.present, label.mask} if label else set()
     if left_out >= manifest.features.keys():
         left_out = set()
-    left_out |= {feature.spans for feature in manifest.features.values()}  # They differ in equal rows.
+    # Spans and the names of files differ in equal rows.
+    left_out |= {feature.spans for feature in manifest.features.values()} | manifest.non_inputs
     record_hashes = np.zeros(count, np.uint64)
     for name in manifest.features:
         feature_hashes = _hashes_of(columns.get(name), count)

@@ -24,7 +24,7 @@ from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.io import storage
 from shardwright.schemas.io.lease import Lease, LeaseError, term_seconds
 
-_FILES = ("output", "vocab_file", "embeddings", "schema", "like")
+_FILES = ("output", "vocab_file", "embeddings", "schema", "like", "media_folder")
 
 
 @dataclass(frozen=True)

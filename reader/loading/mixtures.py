@@ -63,6 +63,10 @@ class MixedWindow:
         blocks, indices, targets = next(origin for origin in self.origins if record in origin[2])
         return blocks.locate(int(indices[targets == record][0]))
 
+    def example_numbers(self, records: Ints, order: Order) -> Ints:
+        """Return the places of some records in their epoch, so that each pass over a small source has its own."""
+        return (self.start + records) % (order.steps_per_epoch * order.batch_size)
+
 
 class _SourceLoader(WindowLoader):
     """A source's records as one stream, in which pass follows pass with no gap. Record `n` goes to lane `n % lanes`."""

@@ -66,6 +66,11 @@ class LoadedWindow:
     def locate(self, record: int) -> tuple[ShardReader, int]:
         return self.blocks.locate(record)
 
+    def example_numbers(self, records: Ints, order: Order) -> Ints:
+        """Return the places of some of `self.records` in the stored split."""
+        blocks = np.searchsorted(self.blocks.first_records, records, "right") - 1
+        return order.blocks.first_record(self.block_numbers[blocks]) + records - self.blocks.first_records[blocks]
+
 
 def longest_by_step(layout: BatchLayout, lengths: Ints, order: Ints, start: int, batch_size: int) -> Ints:
     """Return the `max_lengths` of a window whose records, from position `start` on, are those in `order`."""

@@ -15,6 +15,9 @@ DType = Literal[
 Encoding = Literal["int64_list", "float_list", "bytes_list", "raw"]
 Shape = tuple[Annotated[int, pydantic.Field(ge=1)] | None, ...]
 
+MediaKind = Literal["image", "audio"]
+Codec = Literal["jpeg", "png", "webp", "wav", "flac", "raw", "mixed"]
+
 SPAN_WIDTH = 3
 """A span is a segment's length, its document's number, and its start in that document."""
 
@@ -47,6 +50,18 @@ def position_name(name: str) -> str:
     return f"{name}_position"
 
 
+class Media(Stored):
+    """What a feature of images or audio holds. Each value is one file's bytes, or with the codec `raw` its pixels."""
+
+    kind: MediaKind
+    codec: Codec = pydantic.Field(description="With `mixed`, each file's first bytes tell its own.")
+    channels: Literal[1, 3] = pydantic.Field(description="With 3, single images may still be stored as grey.")
+    sample_rate: pydantic.PositiveInt | None = pydantic.Field(default=None, description="For audio, in hertz.")
+    as_bytes: Literal[True] | None = pydantic.Field(
+        default=None, description="Readers give the files' bytes, unless they are asked for an image size."
+    )
+
+
 class Feature(Stored):
     """One named value that every record has."""
 
@@ -72,6 +87,7 @@ class Feature(Stored):
         description="The rows are packed. Names the feature that has three numbers for each segment of a row: its "
         "length, its document's number, and its start in that document. Version 2.",
     )
+    media: Media | None = pydantic.Field(default=None, description="The values are images or audio. Version 2.")
     input: Literal[False] | None = pydantic.Field(
         default=None, description="The feature is no input of a model unless it is asked for, as with row names."
     )
@@ -93,7 +109,19 @@ class Feature(Stored):
             raise ValueError("ids of tokens and classes must be int64")
         if self.spans and not (self.tokens and len(self.shape) == 1 and self.shape[0]):
             raise ValueError("a packed feature must be a fixed number of tokens")
+        if media := self.media:
+            expected = ("uint8", 3) if media.codec == "raw" else ("bytes", 0)
+            if (
+                (self.dtype, len(self.shape)) != expected
+                or self.is_variable
+                or self.is_audio != bool(media.sample_rate)
+            ):
+                raise ValueError("media must be one byte string, or raw pixels, and only audio has a sample rate")
         return self
+
+    @property
+    def is_audio(self) -> bool:
+        return self.media is not None and self.media.kind == "audio"
 
     @property
     def is_variable(self) -> bool:
@@ -118,6 +146,8 @@ class Feature(Stored):
         return math.prod(self.fixed_shape)
 
     def __str__(self) -> str:
+        if self.media and not self.is_numeric:
+            return self.media.kind
         sizes = ", ".join("null" if size is None else str(size) for size in self.shape)
         return f"{self.dtype}[{sizes}]" if self.shape else self.dtype
 
@@ -142,5 +172,5 @@ def derived_names(features: Mapping[str, Feature]) -> dict[str, str]:
 
 
 def variable_names(features: Mapping[str, Feature]) -> list[str]:
-    """Return the names of the variable-length features, in the order in which an index stores their lengths."""
-    return sorted(name for name, feature in features.items() if feature.is_variable)
+    """Return the names of the sequences and of any audio, in the order in which an index stores their lengths."""
+    return sorted(name for name, feature in features.items() if feature.is_variable or feature.is_audio)

@@ -28,6 +28,9 @@ BLOCK_BYTES = 256 << 10
 """Large enough that an epoch takes under 8 requests a MB even with one more for each block's index entry, and small
 enough that a 32 MiB window mixes 128 blocks."""
 
+_MEDIA_BLOCK_BYTES = 128 << 10
+"""Images and audio are often sorted by class, and a window holds few of them. It mixes 256 blocks of this size."""
+
 _MIN_BLOCK_RECORDS = 16
 """Reading a block has a fixed cost, so for long records a block grows up to twofold to hold this many records."""
 
@@ -36,10 +39,10 @@ class DamagedIndexError(Exception):
     """The bytes are not an index that this version can read. The caller adds the file's name."""
 
 
-def block_records_for(mean_record_bytes: float) -> int:
+def block_records_for(mean_record_bytes: float, has_media: bool = False) -> int:
     """Return the number of records in a block: the fewest that fill it."""
     size = min(max(BLOCK_BYTES, _MIN_BLOCK_RECORDS * mean_record_bytes), 2 * BLOCK_BYTES)
-    return math.ceil(size / mean_record_bytes)
+    return math.ceil((_MEDIA_BLOCK_BYTES if has_media else size) / mean_record_bytes)
 
 
 @dataclass(frozen=True)

@@ -162,7 +162,10 @@ class MixedSource(Stored):
 class Input(Stored):
     name: str = Field(description="Relative to the deepest folder that holds all inputs of its command.")
     num_bytes: NonNegativeInt
-    digest: str = Field(pattern=r"^sha256-16m:[0-9a-f]{64}$")
+    digest: str = Field(pattern=r"^sha256-(16m|sum):[0-9a-f]{64}$")
+    num_files: PositiveInt | None = Field(
+        default=None, description="The entry stands for this many image or audio files. Version 2."
+    )
     role: str = Field(default="data", description="`data`, or the option that named the file.")
     split: str | None = Field(default=None, description="The split that the whole file was assigned to.")
     from_path: dict[str, int | str | None] | None = Field(

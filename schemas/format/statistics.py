@@ -1,5 +1,8 @@
 """The manifest's statistics of one feature in one split. The statistics of parts of a split can be merged."""
 
+import bisect
+import itertools
+
 from pydantic import Field, NonNegativeInt
 
 from shardwright.schemas.io.stored import Stored
@@ -17,7 +20,10 @@ MAX_MOMENTS = 65_536
 
 
 class Lengths(Stored):
-    """The lengths of a sequence feature in steps, after truncation and before padding, or of packed documents."""
+    """The lengths of a sequence feature in steps, after truncation and before padding.
+
+    They also describe packed documents, audio in samples, and the sides of images.
+    """
 
     min: NonNegativeInt
     max: NonNegativeInt
@@ -26,6 +32,11 @@ class Lengths(Stored):
     histogram: tuple[tuple[int, int], ...] = Field(
         description="Pairs of a bin's maximum length and its number of records, in ascending order."
     )
+
+    @property
+    def median(self) -> int:
+        running = list(itertools.accumulate(count for _, count in self.histogram))
+        return min(self.histogram[bisect.bisect_left(running, running[-1] / 2)][0], self.max)
 
 
 class Moments(Stored):
@@ -57,10 +68,22 @@ class Packing(Stored):
         return self.padding / max(self.tokens + self.padding, 1)
 
 
+class Images(Stored):
+    """The sizes of a feature's images, in pixels, as they are stored."""
+
+    heights: Lengths
+    widths: Lengths
+    in_colour: NonNegativeInt = Field(description="The number of images that are not stored as grey.")
+
+
 class Statistics(Stored):
     missing: NonNegativeInt = Field(default=0, description="The number of zeros in the feature's `present` companion.")
     lengths: Lengths | None = None
     packing: Packing | None = Field(default=None, description="Version 2.")
+    images: Images | None = Field(default=None, description="Version 2.")
+    codecs: dict[str, NonNegativeInt] | None = Field(
+        default=None, description="For images and audio: the number of records by codec. Version 2."
+    )
     moments: Moments | None = None
     narrowed: NonNegativeInt | None = Field(
         default=None, description="The number of values that were rounded to fit the feature's float type."

@@ -157,12 +157,20 @@ class ObjectStore(ABC):
         listed, start = self._objects(_prefix(folder), recursive), len(_prefix(folder))
         return {key[start:]: info for key, info in listed.items() if not key.endswith("/")}
 
+    def walk(self, folder: str, enters: Callable[[str], bool]) -> Iterator[tuple[str, FileInfo]]:
+        start = len(_prefix(folder))
+        for page in self._pages(_prefix(folder), recursive=True):
+            yield from ((key[start:], info) for key, info in page.items() if not key.endswith("/"))
+
     def _objects(self, prefix: str, recursive: bool) -> dict[str, FileInfo]:
-        found, token = self._retrying(self._list, prefix, recursive, None)
+        return {key: info for page in self._pages(prefix, recursive) for key, info in page.items()}
+
+    def _pages(self, prefix: str, recursive: bool) -> Iterator[dict[str, FileInfo]]:
+        page, token = self._retrying(self._list, prefix, recursive, None)
+        yield page
         while token:
             page, token = self._retrying(self._list, prefix, recursive, token)
-            found |= page
-        return found
+            yield page
 
     def move_all(self, moves: Sequence[Move]) -> None:
         def copy(move: Move) -> str | None:

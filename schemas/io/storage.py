@@ -203,6 +203,15 @@ def listing(folder: str, *, recursive: bool = False) -> dict[str, FileInfo]:
         return _store(folder).files(folder, recursive)
 
 
+def walk(folder: str, enters: Callable[[str], bool] = lambda _: True) -> Iterator[tuple[str, FileInfo]]:
+    """Yield the files below a folder, sorted by relative path, without holding them all.
+
+    A subfolder may be passed over if `enters` is false for its relative path.
+    """
+    with _as_storage_error(folder, "list"):
+        yield from _store(folder).walk(folder, enters)
+
+
 def move_all(moves: Sequence[Move]) -> None:
     """Rename files within one store. Each target appears atomically, but a crash may leave its source as well.
 

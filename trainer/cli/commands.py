@@ -102,7 +102,7 @@ def run(manifest: str, name: str | None, run_dir: str | None, config: str | None
         if setup.checkpoint and setup.run.is_finished(setup.state):
             show(summary.run_already_finished(setup.run, setup.state))
             return
-        quiet.load_tensorflow(one_dnn=setup.run.settings.model in ("cnn", "gru"))
+        quiet.load_tensorflow(one_dnn=setup.run.settings.model in ("cnn", "gru", "resnet", "audio"))
         from shardwright.trainer.train.fit import fit
 
         state, signal = fit(setup, callbacks)

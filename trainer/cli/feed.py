@@ -106,7 +106,7 @@ def _read_batches(dataset: Dataset, order: ordering.Order, steps: range) -> Iter
 
 
 def _unpadded(batch: dict[str, Any], manifest: Manifest) -> dict[str, list[Any]]:
-    """Return the stored values of each feature, without the batch's padding. Bytes are encoded as base64."""
+    """Return each feature's stored values, without the batch's padding. Bytes, such as image files, are in base64."""
     columns, derived = {}, derived_names(manifest.features)
     for name in (name for name in (*manifest.features, *derived) if name in batch):
         feature = manifest.features[derived.get(name, name)]

@@ -47,6 +47,8 @@ def _setting_option(name: str) -> Decorator:
         value_type = typing.get_args(value_type)[0]
     if value_type is bool:
         return click.option(f"{flag(name)}/{flag('no_' + name)}", default=None, help=field.description)
+    if name == "image_size":
+        return click.option(flag(name), metavar="N|HxW", help=field.description)
     if typing.get_origin(value_type) is Literal:
         value_type = click.Choice(typing.get_args(value_type))
     elif typing.get_origin(value_type) is tuple:

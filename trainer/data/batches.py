@@ -11,6 +11,7 @@ import tensorflow as tf
 from shardwright.reader.chunks import ChunkReader
 from shardwright.reader.layout import BatchLayout
 from shardwright.reader.loading.windows import RowChoice
+from shardwright.reader.media.request import MediaRequest
 from shardwright.reader.ordering import Order
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.kernels.ndarrays import Ints
@@ -48,9 +49,16 @@ class Share:
 class Batches:
     """Builds the tf.data pipeline for some `steps` of an order. Steps are counted from the start of epoch 0."""
 
-    def __init__(self, dataset: Dataset, order: Order, steps: range, names: Collection[str] | None = None) -> None:
+    def __init__(
+        self,
+        dataset: Dataset,
+        order: Order,
+        steps: range,
+        names: Collection[str] | None = None,
+        media: MediaRequest | None = None,
+    ) -> None:
         self.order, self.steps = order, steps
-        self._dataset, self._names = dataset, names
+        self._dataset, self._names, self._media = dataset, names, media
         self.sources: list[ChunkSource] = []
 
     def dataset(
@@ -64,7 +72,7 @@ class Batches:
 
         The part has the matrices of `joined` in place of their columns.
         """
-        reader = ChunkReader(self._dataset, self.order, self._names, rows)
+        reader = ChunkReader(self._dataset, self.order, self._names, rows, media=self._media)
         self.sources.append(source := source_type(reader, self.steps))
         count = len(self.steps) * len(rows(self.order.batch_size))
 
@@ -89,7 +97,7 @@ class Batches:
         self, rows: RowChoice, finish: Callable[[Batch], Batch], joined: JoinedColumns, source_type: type[ChunkSource]
     ) -> tf.data.Dataset:
         """Like `dataset`, but each element is a chunk's batches, stacked. The features must have fixed shapes."""
-        reader = ChunkReader(self._dataset, self.order, self._names, rows)
+        reader = ChunkReader(self._dataset, self.order, self._names, rows, media=self._media)
         self.sources.append(source := source_type(reader, self.steps))
 
         def stack_of(fields: BatchFields, shared: ChunkValues) -> Batch:

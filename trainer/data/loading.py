@@ -7,6 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from shardwright.reader.media.request import Augmentation, ImageSize
 from shardwright.reader.request import open_request
 from shardwright.schemas.errors import UsageError, option
 from shardwright.trainer.data.batches import Batch, Batches
@@ -31,6 +32,8 @@ def load_dataset(
     rank: int = 0,
     world_size: int = 1,
     drop_remainder: bool = False,
+    image_size: ImageSize | None = None,
+    augment: Augmentation = False,
 ) -> tf.data.Dataset:
     """Read a split in verified batches. Every example appears once in each epoch.
 
@@ -59,6 +62,8 @@ def load_dataset(
         rank=rank,
         world_size=world_size,
         drop_remainder=drop_remainder,
+        image_size=image_size,
+        augment=augment,
         epoch=epoch,
         epochs=epochs,
         start_step=start_step,
@@ -84,7 +89,7 @@ def load_dataset(
             ({name: value for name, value in features.items() if name != label}, features[label]) if label else features
         )
 
-    return Batches(request.dataset, request.order, request.steps, names).dataset(request.rows, finish)
+    return Batches(request.dataset, request.order, request.steps, names, request.media).dataset(request.rows, finish)
 
 
 def _rounded_down(value: Any) -> Any:

@@ -14,6 +14,8 @@ from shardwright.schemas.format import naming
 from shardwright.schemas.format.vocabulary import Sidecar, load_vocabulary
 from shardwright.schemas.io import storage
 from shardwright.schemas.text.vocabulary import Vocabulary
+from shardwright.trainer.data.tensors import Tensors
+from shardwright.trainer.infer.file_inputs import decode_files, file_signature
 from shardwright.trainer.infer.model import TrainedModel
 from shardwright.trainer.models.skip_gram import SkipGram
 
@@ -43,24 +45,45 @@ def _write_files(trained: TrainedModel, folder: Path) -> None:
         key: tf.TensorSpec(t.shape, t.dtype, key if _VALID_SIGNATURE_NAME.fullmatch(key) else f"input_{index}")
         for index, (key, t) in enumerate(serving.input.items())
     }
+    features = trained.model.manifest.features
+    with_files = file_signature(signature, features)
+
+    def serve(inputs: Tensors) -> Tensors:
+        return serving(decode_files(inputs, signature, features), training=False)
+
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Saving triggers deprecation warnings between Keras and NumPy.
         serving.save(folder / "model.keras")
         archive = keras.export.ExportArchive()
         archive.track(serving)
-        archive.add_endpoint("serve", lambda inputs: serving(inputs, training=False), [signature])
+        archive.add_endpoint("serve", serve, [with_files])
+        if with_files != signature:
+            archive.add_endpoint("serve_decoded", lambda inputs: serving(inputs, training=False), [signature])
         archive.write_out(str(folder / "saved_model"), verbose=False)
 
     def describe(tensor: keras.KerasTensor) -> dict[str, object]:
         return {"dtype": tensor.dtype, "shape": tensor.shape}
 
+    def describe_inputs(specs: dict[str, tf.TensorSpec]) -> dict[str, object]:
+        return {
+            key: {"dtype": spec.dtype.name, "shape": spec.shape.as_list(), "signature_name": spec.name}
+            for key, spec in specs.items()
+        }
+
     description = {
         "format_version": 1,
         "model": storage.name(trained.run.settings.model),
         "step": trained.step,
-        "inputs": {key: describe(t) | {"signature_name": signature[key].name} for key, t in serving.input.items()},
+        "inputs": describe_inputs(with_files),
         "outputs": {key: describe(tensor) for key, tensor in serving.output.items()},
     }
+    if with_files != signature:
+        description["decoded_inputs"] = describe_inputs(signature)
+        description["media"] = {
+            key: media.model_dump(include={"kind", "sample_rate"}, exclude_none=True)
+            for key in signature
+            if key in features and (media := features[key].media)
+        }
     if trained.target and trained.target.classes:
         description["classes"] = trained.target.classes
     if trained.run.dataset.manifest.vocabulary:

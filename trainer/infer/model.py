@@ -97,7 +97,9 @@ class TrainedModel:
         order = Order(dataset.split(split), batch_size or self.run.settings.batch_size)
         adapter = self.model.input_adapter(dataset)
         check_files(dataset, order.split)
-        batches = Batches(dataset, order, range(order.steps_per_epoch), adapter.names)
+        batches = Batches(
+            dataset, order, range(order.steps_per_epoch), adapter.names, self.model.media_request(dataset)
+        )
         with batches.plain_errors(), callbacks.track_progress(0, order.steps_per_epoch):
             for step, batch in enumerate(batches.dataset(Share(), adapter), 1):
                 output = self.serve(batch.features).numpy()

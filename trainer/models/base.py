@@ -6,6 +6,7 @@ from typing import NamedTuple
 import keras
 import tensorflow as tf
 
+from shardwright.reader.media.request import MediaRequest, has_pixels
 from shardwright.schemas.format.manifest import Dataset, Manifest
 from shardwright.trainer.data.batches import Batch
 from shardwright.trainer.data.tensors import JoinedColumns, Tensors
@@ -60,6 +61,16 @@ class ModelWithLoss(abc.ABC):
     def feature_keys(self) -> list[str]:
         """The keys of a plain batch that the model takes."""
         return list(dict.fromkeys(name for key in self.network.input for name in self.joined.get(key, [key])))
+
+    def media_request(self, dataset: Dataset, augment: str = "none") -> MediaRequest:
+        """Ask the reader for images and audio in the shapes that the network takes."""
+        shapes = {}
+        for key, tensor in self.network.input.items():
+            feature = dataset.manifest.features.get(key)
+            is_media = feature and (feature.media or has_pixels(feature))
+            if feature and is_media and (tensor.shape[1:] != feature.shape or augment != "none"):
+                shapes[key] = tensor.shape[1:]
+        return MediaRequest(shapes, crops=augment in ("crop", "both"), flips=augment in ("flip", "both"))
 
     def input_adapter(self, dataset: Dataset) -> InputAdapter:
         """Return the adapter that turns batches of `dataset` into the serving model's inputs."""

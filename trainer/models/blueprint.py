@@ -12,6 +12,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from shardwright.reader.media.request import MediaRequest, decoded_shape, has_pixels
 from shardwright.schemas.errors import UsageError, quote, suggest
 from shardwright.schemas.format import checksums
 from shardwright.schemas.format.features import Feature, length_name
@@ -19,24 +20,26 @@ from shardwright.schemas.format.manifest import Dataset, Manifest
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.format.statistics import Statistics
 from shardwright.trainer.data.tensors import JoinedColumns, tensor_type
+from shardwright.trainer.models import spectrogram
 from shardwright.trainer.models.features import InputFeatures, is_image, like_columns
 from shardwright.trainer.models.target import Target
 from shardwright.trainer.run.settings import Settings
 
 _WIDER_THAN_FLOAT32 = ("float64", "int32", "int64", "uint32", "uint64")
+_PIXEL_MEAN, _PIXEL_STD = 127.5, 64.0
 _PRETRAINED_LAYER_PREFIX = "pretrained_embedding"
 
 
 class Blueprint:
     """The argument of a model's `build` function.
 
-    Get inputs with `vector`, `image`, `sequence` or `input`, and return `keras.Model(self.inputs, logits)`,
+    Get inputs with `vector`, `image`, `sequence`, `log_mel` or `input`, and return `keras.Model(self.inputs, logits)`,
     where `logits` has `outputs` values per example and no activation.
 
     Attributes:
         inputs: The `keras.Input`s created so far, under their keys in a batch of `load_dataset`.
         settings: The run's settings, such as `hidden`, `units` and `dropout`.
-        images, sequences: The names of the image features and of the sequence features.
+        images, sequences, audio: The names of the features of each kind.
     """
 
     def __init__(self, manifest: Manifest, settings: Settings, joined: JoinedColumns | None = None) -> None:
@@ -48,6 +51,7 @@ class Blueprint:
         self._features = InputFeatures.of(manifest, settings.inputs)
         self.images = self._features.images
         self.sequences = self._features.sequences
+        self.audio = self._features.audio
 
     @property
     def outputs(self) -> int:
@@ -55,7 +59,7 @@ class Blueprint:
         return Target.of(self._manifest, self.settings).size
 
     def input(self, name: str) -> keras.KerasTensor:
-        """Return a feature without preprocessing. `<name>_length` gives the lengths of a variable-length feature."""
+        """Return a feature as a batch has it. `<name>_length` gives the lengths of a sequence, or of audio."""
         if name not in self.inputs:
             if name not in self._input_types:
                 raise UsageError(f"{quote(name)} is not an input feature. {suggest(name, self._input_types)}")
@@ -86,6 +90,12 @@ class Blueprint:
         values = self._standardised(name)
         return values if len(values.shape) == 4 else ops.expand_dims(values, -1)
 
+    def log_mel(self, name: str) -> tuple[keras.KerasTensor, keras.KerasTensor]:
+        """Return audio as [batch, frames, 40 bands], a frame every 10 ms, and a mask that is false at its padding."""
+        if name not in self.audio or not (media := self._manifest.features[name].media) or not media.sample_rate:
+            raise UsageError(f"{quote(name)} is not a feature of audio. {suggest(name, self.audio)}")
+        return spectrogram.log_mel(self.input(name), self.input(length_name(name)), media.sample_rate)
+
     def sequence(self, name: str) -> tuple[keras.KerasTensor, keras.KerasTensor]:
         """Return a sequence as [batch, steps, width], and a mask that is false at its padding.
 
@@ -107,7 +117,9 @@ class Blueprint:
 
     @functools.cached_property
     def _input_types(self) -> dict[str, tuple[tuple[int | None, ...], str]]:
-        features = self._manifest.features
+        features, size = self._manifest.features, self.settings.image_size
+        media = MediaRequest({n: decoded_shape(f, size) for n, f in features.items() if f.media or has_pixels(f)})
+        features = features | {name: media.decoded(name) for name in media.shapes}
         types = {n: (f.shape, tensor_type(f)) for n, f in features.items() if n != self._manifest.label}
         return types | {length_name(n): ((), "int64") for n, f in features.items() if f.is_variable}
 
@@ -159,7 +171,9 @@ class Blueprint:
     def _standardised(self, name: str) -> keras.KerasTensor:
         feature, moments = self._manifest.features[name], self._statistics(name).moments
         mean, variance, axes = None, None, None
-        if moments is not None:
+        if feature.media:  # Files have no moments, since finding them would mean decoding what needs no change.
+            mean, variance = np.array(_PIXEL_MEAN), np.array(_PIXEL_STD**2)
+        elif moments is not None:
             mean, variance = np.array(moments.mean), np.square(moments.std)
             if is_image(feature) or feature.width == 1:
                 # With its own statistics, a pixel that is nearly always black would be scaled up a hundredfold.

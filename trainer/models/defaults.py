@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from shardwright.reader.media.request import has_pixels
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote
 from shardwright.schemas.format.manifest import Dataset, Manifest
 from shardwright.schemas.format.naming import TRAIN
@@ -11,12 +12,12 @@ from shardwright.trainer.models.target import Target, label_values
 from shardwright.trainer.run.settings import Overrides, Settings, merge
 from shardwright.trainer.run.splits import dev_split
 
-# By default, a small dataset gets enough epochs for _MIN_STEPS steps, but no more than _MAX_DEFAULT_EPOCHS.
-_MIN_STEPS = 1_000
+# By default, a small dataset gets enough epochs for its model's `min_steps`, but no more than this.
 _MAX_DEFAULT_EPOCHS = 100
 # By default, its batches also shrink until an epoch has _MIN_STEPS_PER_EPOCH steps, but not below this size.
 _MIN_STEPS_PER_EPOCH = 40
 _MIN_DEFAULT_BATCH_SIZE = 16
+_MAX_IMAGE_SIDE = 224
 _SPARSE_ROWS = 50_000
 """Only new runs get this default. A stored run without the setting goes on updating whole tables."""
 
@@ -28,7 +29,7 @@ def choose_model(dataset: Dataset, overrides: Overrides) -> str:
     features = InputFeatures.of(manifest, overrides.get("inputs"))
     fitting = [name for name, spec in MODELS.items() if not spec.unmet_requirements(manifest, features)]
     if "model" not in overrides and fitting:
-        return fitting[0]
+        return next((name for name in fitting if MODELS[name].is_default_for(manifest, features)), fitting[0])
     if "model" in overrides:
         if not (unmet := spec_of(overrides["model"]).unmet_requirements(manifest, features)):
             return overrides["model"]
@@ -67,17 +68,32 @@ def resolve_settings(dataset: Dataset, overrides: Overrides) -> Settings:
         defaults["batch_size"] = min(defaults["batch_size"], max(spec.batch_tokens // row_length, 1))
     defaults["batch_size"] += -defaults["batch_size"] % overrides.get("lanes", 1)
     steps_per_epoch = -(-examples // overrides.get("batch_size", defaults["batch_size"]))
-    if (min_epochs := min(-(-_MIN_STEPS // steps_per_epoch), _MAX_DEFAULT_EPOCHS)) > defaults["epochs"]:
+    if (min_epochs := min(-(-spec.min_steps // steps_per_epoch), _MAX_DEFAULT_EPOCHS)) > defaults["epochs"]:
         # Slow the decay, so that the learning rate falls as far in total as it would over the usual epochs.
         defaults["decay_rate"] = round(defaults["decay_rate"] ** (defaults["epochs"] / min_epochs), 3)
         defaults["epochs"] = min_epochs
     if "embeddings" in spec.settings and manifest.vocabulary and manifest.vocabulary.embeddings:
         defaults["embeddings"] = "frozen"
+    images = InputFeatures.of(manifest, overrides.get("inputs")).images
+    defaults["image_size"] = _usual_image_size(manifest, images) if spec.supervised else None
+    if not any(has_pixels(manifest.features[name]) for name in images):
+        defaults["augment"] = "none"
     settings = Settings(**merge(defaults, overrides))
     check_settings(dataset, settings, overrides)
     if spec.supervised:
         _check_several_classes(dataset, Target.of(manifest, settings))
     return settings
+
+
+def _usual_image_size(manifest: Manifest, names: tuple[str, ...]) -> tuple[int, int] | None:
+    """The median height and width of the first feature of image files, scaled down to `_MAX_IMAGE_SIDE` if needed."""
+    for name in (name for name in names if manifest.features[name].media):
+        if not (images := manifest.splits[TRAIN].statistics_of(name).images):
+            return _MAX_IMAGE_SIDE, _MAX_IMAGE_SIDE
+        height, width = images.heights.median, images.widths.median
+        scale = min(_MAX_IMAGE_SIDE / max(height, width), 1)
+        return max(round(height * scale), 1), max(round(width * scale), 1)
+    return None
 
 
 def _check_several_classes(dataset: Dataset, target: Target) -> None:
@@ -104,6 +120,14 @@ def check_settings(dataset: Dataset, settings: Settings, overrides: Overrides) -
             f"{where}: {option('embeddings', settings.embeddings)} needs pretrained vectors, but the dataset has "
             "none. Prepare it with `prep to-tfrecord --embeddings FILE`."
         )
+    images = (
+        InputFeatures.of(manifest, settings.inputs).images
+        if settings.image_size or settings.augment != "none"
+        else None
+    )
+    if images is not None and not any(has_pixels(manifest.features[name]) for name in images):
+        given = option("image_size" if settings.image_size else "augment")
+        raise UsageError(f"{where}: {given} needs image files, or images of uint8, and no input is one. Leave it out.")
     if settings.patience and dev_split(manifest) is None:
         raise ShardwrightError(
             f"{where}: {option('patience')} needs a dev split. "

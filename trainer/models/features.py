@@ -14,6 +14,8 @@ _NOT_AN_INPUT = f"the dataset marks it as no input, as it does row names. To use
 
 
 def is_image(feature: Feature) -> bool:
+    if feature.media:
+        return feature.media.kind == "image"
     if feature.is_variable or feature.mask or not feature.is_numeric or feature.tokens:
         return False
     return len(feature.shape) in (2, 3) and min(feature.fixed_shape[:2]) >= _MIN_IMAGE_SIDE
@@ -37,6 +39,7 @@ class InputFeatures:
     """Features of a fixed size: numbers, arrays and categories."""
     images: tuple[str, ...]
     """The subset of `fixed` that is suitable for 2D convolutions."""
+    audio: tuple[str, ...]
     sequences: tuple[str, ...]
     tokens: tuple[str, ...]
     """The subset of `sequences` that holds token ids."""
@@ -61,8 +64,9 @@ class InputFeatures:
         usable = {name: f for name, f in features.items() if reasons[name] is None and not f.spans}
         sequences = {name: f for name, f in usable.items() if f.is_variable or f.mask or f.tokens}
         return cls(
-            fixed=tuple(name for name in usable if name not in sequences),
+            fixed=tuple(name for name in usable if name not in sequences and not usable[name].is_audio),
             images=tuple(name for name, f in usable.items() if is_image(f)),
+            audio=tuple(name for name, f in usable.items() if f.is_audio),
             sequences=tuple(sequences),
             tokens=tuple(name for name, f in sequences.items() if f.tokens),
             packed=tuple(name for name, f in features.items() if f.spans),
@@ -71,7 +75,7 @@ class InputFeatures:
 
 
 def _unusable_reason(name: str, feature: Feature, train: Split) -> str | None:
-    if feature.dtype == "bytes":
+    if feature.dtype == "bytes" and not feature.media:
         return "it holds undecoded bytes"
     if feature.dtype == "string" and feature.shape:
         return "it is a list of strings rather than of token ids"

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from shardwright.schemas.errors import ShardwrightError, quote
-from shardwright.schemas.format.features import derived_names, length_name, variable_names
+from shardwright.schemas.format.features import Feature, derived_names, length_name, variable_names
 from shardwright.schemas.format.manifest import Dataset, Manifest
 from shardwright.trainer.data.batches import Batch
 from shardwright.trainer.data.tensors import JoinedColumns
@@ -22,6 +22,12 @@ _PREPARE_LIKE_RUN = "Prepare it with `prep to-tfrecord --like MANIFEST`, giving 
 
 def _incompatible(dataset: Dataset, problem: str, remedy: str = _PREPARE_LIKE_RUN) -> Exception:
     return ShardwrightError(f"{dataset.shown}: {problem}. {remedy}.")
+
+
+def _media_text(feature: Feature) -> str:
+    if not (media := feature.media):
+        return str(feature)
+    return f"audio at {media.sample_rate:,} Hz" if media.sample_rate else "image files"
 
 
 def _broadcastable(present: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
@@ -75,6 +81,11 @@ class InputAdapter:
         expected, actual = trained_on.features[name], dataset.manifest.features.get(name)
         if actual is None:
             raise _incompatible(dataset, f"there is no feature {quote(name)}, which the model takes")
+        if expected.media or actual.media:  # The reader gives images whatever size and channels the model takes.
+            if _media_text(actual) != _media_text(expected):
+                problem = f"{quote(name)} is {_media_text(actual)}, but the model takes {_media_text(expected)}"
+                raise _incompatible(dataset, problem)
+            return
         if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
             raise _incompatible(dataset, f"{quote(name)} is {actual}, but the model takes {expected}")
         if any(getattr(actual, field) != getattr(expected, field) for field in ("classes", "tokens", "mask", "spans")):

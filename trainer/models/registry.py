@@ -28,6 +28,10 @@ class Requirement:
 _LABEL = Requirement("a label", lambda manifest, _: manifest.label)
 _FIXED = Requirement("numbers or categories of a fixed size", lambda _, features: features.fixed)
 _IMAGE = Requirement("an image", lambda _, features: features.images)
+_IMAGE_FILES = Requirement(
+    "image files", lambda manifest, features: any(manifest.features[n].media for n in features.images)
+)
+_AUDIO = Requirement("audio", lambda _, features: features.audio)
 _SEQUENCE = Requirement("a sequence", lambda _, features: features.sequences)
 _TOKENS = Requirement("token ids", lambda _, features: features.tokens)
 _PACKED = Requirement("packed tokens", lambda _, features: features.packed)
@@ -45,6 +49,10 @@ class ModelSpec:
     settings: tuple[str, ...] = ()
     """The model-specific settings that it accepts. A setting that no model lists here applies to every model."""
     defaults: Overrides = field(default_factory=dict)
+    default_for: Requirement | None = None
+    """If it is set, the model is chosen by default only for a dataset that has this too."""
+    min_steps: int = 1_000
+    """By default, a small dataset gets enough epochs for this many steps."""
     batch_tokens: int | None = None
     """For packed rows, the default batch shrinks until it has no more than this many tokens."""
     consecutive: bool = False
@@ -62,6 +70,9 @@ class ModelSpec:
     def unmet_requirements(self, manifest: "Manifest", features: "InputFeatures") -> list[str]:
         return [needed.description for needed in self.requirements if not needed.is_met(manifest, features)]
 
+    def is_default_for(self, manifest: "Manifest", features: "InputFeatures") -> bool:
+        return not self.default_for or bool(self.default_for.is_met(manifest, features))
+
     @property
     def setting_names(self) -> list[str]:
         """All settings that apply to this model, both general and model-specific."""
@@ -73,10 +84,28 @@ _RECURRENT = ("units", "layers", "bidirectional", "dropout")
 
 # The order matters: when the user names no model, the first that fits the dataset is chosen.
 MODELS = {
+    "resnet": ModelSpec(
+        "resnet:build",
+        (_LABEL, _IMAGE),
+        ("regression", "augment", "filters", "layers", "dropout"),
+        {"augment": "both", "filters": (32, 64, 128), "dropout": 0.2, "epochs": 20, "weight_decay": 0.05}
+        | {"learning_rate": 0.002, "schedule": "cosine", "warmup_steps": 100},
+        default_for=_IMAGE_FILES,
+        min_steps=2_500,
+        xla_on_gpu=True,
+    ),
+    "audio": ModelSpec(
+        "audio:build",
+        (_LABEL, _AUDIO),
+        ("regression", "units", "layers", "dropout"),
+        {"units": 96, "layers": 4, "dropout": 0.2, "batch_size": 32, "epochs": 20, "weight_decay": 0.05}
+        | {"learning_rate": 0.002, "schedule": "cosine", "warmup_steps": 100},
+        min_steps=2_500,
+    ),
     "cnn": ModelSpec(
         "cnn:build",
         (_LABEL, _IMAGE),
-        ("regression", "filters", "hidden", "dropout"),
+        ("regression", "augment", "filters", "hidden", "dropout"),
         {"hidden": (512,), "dropout": 0.4, "epochs": 6, "schedule": "exponential", "decay_rate": 0.7},
         xla_on_gpu=True,
     ),
@@ -123,7 +152,7 @@ MODELS = {
     ),
 }
 _MODEL_SPECIFIC = {name for spec in MODELS.values() for name in spec.settings}
-_CUSTOM = ModelSpec("custom:build", (_LABEL,), ("regression", "hidden", "filters", *_RECURRENT, *_EMBEDDING))
+_CUSTOM = ModelSpec("custom:build", (_LABEL,), ("regression", "augment", "hidden", "filters", *_RECURRENT, *_EMBEDDING))
 
 
 def is_custom(model_name: str) -> bool:

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 import pydantic
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+from shardwright.reader.media.request import parse_image_size
 from shardwright.schemas.errors import UsageError, option, quote, suggest
 from shardwright.schemas.io import storage
 from shardwright.schemas.io.stored import Stored
@@ -24,6 +25,13 @@ class Settings(Stored):
     model: str = Field(default="mlp", description="The model to train.")
     inputs: tuple[str, ...] | None = Field(default=None, description="The input features to use. Default: all.")
     regression: bool = Field(default=False, description="Predict an integer label as a number, not a class.")
+    image_size: tuple[PositiveInt, PositiveInt] | None = Field(
+        default=None,
+        description="The side, or HEIGHTxWIDTH, at which images are read. Default: their usual size, up to 224.",
+    )
+    augment: Literal["none", "crop", "flip", "both"] = Field(
+        default="none", description="Train on random crops of the images, on random left-right flips, or on both."
+    )
     epochs: PositiveInt | None = Field(default=None, description="Total length of the run in epochs.")
     steps: PositiveInt | None = Field(default=None, description="Total length of the run in steps.")
     batch_size: PositiveInt = Field(default=100, description="Global batch size, summed over all devices.")
@@ -64,10 +72,12 @@ class Settings(Stored):
     )
 
     hidden: tuple[PositiveInt, ...] = Field(default=(256, 256), description="Widths of the dense layers.")
-    filters: tuple[PositiveInt, ...] = Field(default=(32, 64), description="Number of filters in each 5x5 convolution.")
+    filters: tuple[PositiveInt, ...] = Field(
+        default=(32, 64), description="Number of filters in each stage of convolutions."
+    )
     dropout: Fraction = Field(default=0, description="Fraction of activations dropped in training.")
-    units: PositiveInt = Field(default=100, description="Width of a recurrent or Transformer layer.")
-    layers: PositiveInt = Field(default=1, description="Number of recurrent or Transformer layers.")
+    units: PositiveInt = Field(default=100, description="Width of a recurrent, Transformer or audio layer.")
+    layers: PositiveInt = Field(default=1, description="Number of recurrent, Transformer or residual layers.")
     bidirectional: bool = Field(default=False, description="Run each recurrent layer in both directions.")
     embedding_size: PositiveInt = Field(default=100, description="Size of token embeddings that are not pretrained.")
     embeddings: Literal["frozen", "tuned", "fresh"] = Field(
@@ -91,7 +101,8 @@ class Settings(Stored):
         default="float32", description="The dtype for computation. Weights stay float32."
     )
     xla: bool | None = Field(
-        default=None, description="Compile with XLA. Default: for linear and mlp, and on a GPU also for cnn and gpt."
+        default=None,
+        description="Compile with XLA. Default: for linear and mlp, and on a GPU also for cnn, resnet and gpt.",
     )
     deterministic: bool = Field(
         default=False, description="Use only deterministic kernels, so that GPU runs repeat bit for bit."
@@ -116,6 +127,11 @@ class Settings(Stored):
     keep_checkpoints: Annotated[int, Field(ge=2)] = Field(
         default=3, description="Number of recent checkpoints to keep, in addition to the best."
     )
+
+    @pydantic.field_validator("image_size", mode="before")
+    @classmethod
+    def _parse_image_size(cls, value: Any) -> tuple[int, int] | None:
+        return None if value is None else parse_image_size(value)
 
 
 CHANGEABLE_ON_RESUME = frozenset(

@@ -105,7 +105,8 @@ class Evaluator:
         self._model, self._strategy = model, devices.strategy
         self._num_steps = order.steps_per_epoch
         self._sources = [source.name for source in dataset.manifest.sources or ()]
-        batches = Batches(dataset, order, range(self._num_steps), [*adapter.names, *[SOURCE] * bool(self._sources)])
+        names = [*adapter.names, *[SOURCE] * bool(self._sources)]
+        batches = Batches(dataset, order, range(self._num_steps), names, model.media_request(dataset))
         self._inputs = PacedInput(devices, batches, adapter, stop_request or StopRequest())
         self._add_batches = tf.function(self._add_in_graph, autograph=False)
         self._add_one_batch = tf.function(self._add_next, autograph=False)

@@ -43,6 +43,7 @@ _MAY_DIFFER_BY_WORKER = {
     "steps_per_call",
 }
 _MAX_FEATURES_SHOWN = 6
+_AUGMENTATIONS = {"none": [], "crop": ["random crops"], "flip": ["random flips"], "both": ["random crops and flips"]}
 
 
 class FitResult(NamedTuple):
@@ -70,7 +71,8 @@ def fit(setup: TrainingSetup, callbacks: Callbacks) -> FitResult:
                 load_pretrained(model.network, dataset)
         _offset_dropout_seeds(model, devices)
         adapter = model.loss_input_adapter(dataset, TRAIN)
-        batches = Batches(dataset, training_order(run), range(state.step, run.total_steps), adapter.names)
+        media = model.media_request(dataset, settings.augment)
+        batches = Batches(dataset, training_order(run), range(state.step, run.total_steps), adapter.names, media)
 
         with contextlib.ExitStack() as stack:
             stop_request = stack.enter_context(callbacks.watch_for_stop())
@@ -152,9 +154,13 @@ def _startup_messages(
     if isinstance(model, SupervisedModel):
         target = model.target
         yield f"label: {target.name}, " + (f"{target.size:,} classes" if target.classes else "by regression")
+    if settings.image_size or settings.augment != "none":
+        size = ["{1:,} wide, {0:,} high".format(*settings.image_size)] if settings.image_size else []
+        yield f"images: {', '.join(size + _AUGMENTATIONS[settings.augment])}"
     features = InputFeatures.of(manifest, settings.inputs)
-    for name in (*features.unusable, *features.fixed, *features.sequences):
-        if name not in used and not (manifest.sources and name == SOURCE):
+    for name in (*features.unusable, *features.fixed, *features.audio, *features.sequences):
+        describes_files = name in manifest.non_inputs and any(feature.media for feature in manifest.features.values())
+        if name not in used and not (manifest.sources and name == SOURCE) and not describes_files:
             yield f"not used: {quote(name)}: {features.unusable.get(name, 'this model does not take it as an input')}"
     modes = [settings.precision] * (settings.precision != "float32") + ["XLA"] * xla
     yield f"device: {', '.join([devices.description, *modes])}"

@@ -5,6 +5,7 @@ import posixpath
 import re
 from collections.abc import Callable, Iterator
 
+from shardwright.pipelines.core.names import media_kind
 from shardwright.pipelines.core.sources import Source
 from shardwright.pipelines.readers.guessing import commit_logs
 from shardwright.schemas.formatting import listed
@@ -71,6 +72,8 @@ class LeftOut:
 
 
 def _reason(folder: str, name: str, files: dict[str, Source]) -> str | None:
+    if media_kind(name):  # Cameras start some names with an underscore.
+        return HIDDEN if name.startswith(".") else None
     if _HIDDEN.fullmatch(name):
         return HIDDEN
     if _HUGGING_FACE_STATE.fullmatch(name) and posixpath.join(folder, "dataset_info.json") in files:
@@ -80,7 +83,5 @@ def _reason(folder: str, name: str, files: dict[str, Source]) -> str | None:
 
 def is_left_out(path: str) -> bool:
     """Whether a relative path is left out of a folder by its names alone."""
-    return (
-        any(_HIDDEN.fullmatch(part) for part in path.split("/"))
-        or _reason("", posixpath.basename(path), {}) is not None
-    )
+    *folders, name = path.split("/")
+    return any(map(_HIDDEN.fullmatch, folders)) or _reason("", name, {}) is not None

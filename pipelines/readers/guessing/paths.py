@@ -86,7 +86,7 @@ def _are_integers(values: set[str | None]) -> bool:
 
 def with_labels(sources: list[Source], part: str | None, classes: tuple[str, ...]) -> tuple[list[Source], list[str]]:
     """Give each source the label that its name or its folder's stands for. `classes` are those that are known."""
-    if part is None:
+    if part is None or sources[0].listing:
         return sources, []
     if part == "folder":
         return [source.replace(label=storage.name(storage.parent(source.path))) for source in sources], []

@@ -70,7 +70,7 @@ _CHECKED_DECODE = json.JSONDecoder(object_pairs_hook=_object, parse_float=_float
 
 class JsonLinesReader(LineReader):
     extensions: ClassVar[tuple[str, ...]] = (".jsonl", ".ndjson", ".json")
-    same_columns = False
+    same_columns, has_named_columns = False, True
 
     @classmethod
     def join_key(cls, data: bytes, options: ReadOptions) -> object:

@@ -1,0 +1,195 @@
+"""Finding the columns that hold images or audio, or that name such files, from the first rows of the first input."""
+
+import collections
+import contextlib
+import dataclasses
+import math
+from collections.abc import Iterator
+from typing import TypeVar
+
+import pyarrow as pa
+
+from shardwright.pipelines.build.plans import MediaColumn, RowPlan
+from shardwright.pipelines.columns import nesting, selection
+from shardwright.pipelines.core.names import fold_name, media_kind
+from shardwright.pipelines.core.schema import FeatureSpec, Schema
+from shardwright.pipelines.core.source_list import SourceList
+from shardwright.pipelines.core.sources import FileRange
+from shardwright.pipelines.readers import registry, webdataset
+from shardwright.pipelines.readers.base import ReadContext, Reader, RowBatch
+from shardwright.pipelines.readers.named_files import read_named
+from shardwright.reader.media.codecs import MediaError, kind_of
+from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote
+from shardwright.schemas.format.features import MediaKind
+from shardwright.schemas.io import storage
+
+P = TypeVar("P", bound=RowPlan)
+
+_SAMPLE_ROWS = 8
+_ASSUMED_FILE_BYTES = 256 << 10
+_HUGGING_FACE_BYTES, _HUGGING_FACE_PATH = ".bytes", ".path"
+
+
+def with_media(plan: P) -> P:
+    """Give a plan its columns of media. Its schema, if it has one yet, is completed for them."""
+    reader = registry.reader_for(plan.sources[0], ReadContext(plan.options, split_file=plan.split_file, in_parts=True))
+    batch = _first_batch(reader)
+    found = dict(_media_columns(plan, reader, batch)) if batch else {}
+    plan = dataclasses.replace(plan, media=found)
+    if plan.schema:
+        plan = dataclasses.replace(plan, schema=complete_media(plan.schema, plan))
+    elif batch and reader.source.format == webdataset.FORMAT and webdataset.CLASS in batch.columns and not plan.label:
+        is_wanted = plan.read_context().wanted(webdataset.CLASS) and not plan.transform
+        plan = dataclasses.replace(plan, label=webdataset.CLASS if is_wanted else None)
+    named = sum(column.file_bytes for name, column in found.items() if column.names_files and _is_used(name, plan))
+    if batch and named and not reader.source.listing:
+        # A table's units must be even in the work that its files make, which is far more than its own.
+        ratio = named * len(batch) / sum(array.nbytes for array in batch.columns.values())
+        sources = [source.replace(named_bytes=int(source.num_bytes * ratio)) for source in plan.sources]
+        plan = dataclasses.replace(plan, sources=SourceList.of(sources))
+    return plan
+
+
+def _first_batch(reader: Reader) -> RowBatch | None:
+    try:
+        return next(filter(len, reader.read(FileRange(source=0))), None) if reader.may_hold_media() else None
+    except storage.StorageError:
+        raise
+    except ShardwrightError:
+        return None  # A later pass reports the damage, in its turn among the other faults.
+
+
+def _is_used(column: str, plan: RowPlan) -> bool:
+    if plan.schema:
+        return any(spec.media and spec.columns(name)[0] == column for name, spec in plan.schema.features.items())
+    declared = (pattern for pattern, text in plan.options.types if text in ("image", "audio"))
+    return plan.media[column].is_guessed or any(selection.any_matches([column], pattern) for pattern in declared)
+
+
+def _media_columns(plan: RowPlan, reader: Reader, batch: RowBatch) -> Iterator[tuple[str, MediaColumn]]:
+    options, wanted = plan.options, plan.read_context().wanted
+    is_new_format = bool(reader.source.listing) or reader.source.format == webdataset.FORMAT
+    is_asked_for = is_new_format or bool(options.media_options or plan.media_folder)
+    label = selection.label_among(batch.columns, plan.label)
+    others = [name for name in batch.columns if wanted(name) and name not in (label, options.group, *batch.row_names)]
+    for name, array in batch.columns.items():
+        if name in batch.row_names or not (nesting.is_text(array) or nesting.is_bytes(array)):
+            continue
+        rows = [row for row in range(0, len(batch), -(-len(batch) // _SAMPLE_ROWS)) if array[row].is_valid]
+        values, names_files = array.take(pa.array(rows, pa.int64())).to_pylist(), nesting.is_text(array)
+        if not (kind := _most_common([(media_kind if names_files else kind_of)(value) for value in values])):
+            continue
+        embedded = batch.columns.get(name.removesuffix(_HUGGING_FACE_PATH) + _HUGGING_FACE_BYTES)
+        if embedded is not None and embedded.null_count < len(batch):
+            continue  # These are the names of files whose bytes are in the table.
+        files = values
+        if names_files:
+            places = [reader.named_file(int(batch.positions[r]), array[r].as_py(), plan.media_folder) for r in rows]
+            files = [file for file in read_named(places) if isinstance(file, bytes)]
+        # A program may rely on reading a table's names or bytes as they are, so a guess leaves it able to.
+        is_guessed = bool(files) and (is_asked_for or not names_files or others == [name]) and name != label
+        as_bytes = not (is_asked_for or names_files or name.endswith(_HUGGING_FACE_BYTES))
+        file_bytes = sum(map(len, files)) // max(len(files), 1)
+        if listing := reader.source.listing:
+            file_bytes = reader.source.named_bytes // listing.num_files
+        yield name, MediaColumn(kind, names_files, is_guessed, as_bytes, file_bytes, _usual_form(kind, files))
+
+
+def _most_common(kinds: list[MediaKind | None]) -> MediaKind | None:
+    """One damaged value does not hide what a column is."""
+    counts = collections.Counter(kinds).most_common()
+    return next((kind for kind, count in counts if kind and 2 * count >= len(kinds)), None)
+
+
+def _usual_form(kind: MediaKind, files: list[bytes]) -> tuple[int, ...]:
+    """The first image's height and width, or the most common sample rate. It is empty if no file tells."""
+    from shardwright.reader.media import audio, images  # Only media should wait for the codecs to load.
+
+    forms: list[tuple[int, ...]] = []
+    for file in files:
+        with contextlib.suppress(MediaError):
+            forms.append(images.AnyImage(file).size if kind == "image" else (audio.sample_rate_of(file),))
+    return (
+        max(forms, key=lambda form: (forms.count(form), form), default=()) if kind == "audio" else next(iter(forms), ())
+    )
+
+
+def guess_media(schema: Schema, plan: RowPlan) -> tuple[Schema, list[str]]:
+    """Make features of the media that a drafted schema leaves untyped. Also returns notes for the user."""
+    features: dict[str, FeatureSpec] = {}
+    notes, descriptions = [], set()
+    for column, spec in schema.features.items():
+        found, name = plan.media.get(column), column
+        if not found or spec.dtype or spec.tokens or spec.join or not (spec.media or found.is_guessed):
+            if found and found.names_files and spec == FeatureSpec() and column != schema.label:
+                notes.append(_advice_on_names(column, found))
+            features[column] = spec
+            continue
+        if column.endswith(_HUGGING_FACE_BYTES) and column.removesuffix(_HUGGING_FACE_BYTES) not in schema.features:
+            name = column.removesuffix(_HUGGING_FACE_BYTES)
+            descriptions.add(name + _HUGGING_FACE_PATH)
+        elif found.names_files and not spec.media and found.kind not in {*map(fold_name, schema.features), *features}:
+            name, features[column] = found.kind, spec.replace(input=False)
+        if not (spec.media or plan.sources[0].listing or plan.sources[0].format == webdataset.FORMAT):
+            kept = option("types", {column: "string" if found.names_files else "bytes"})
+            what = "the names of " * found.names_files + f"{found.kind} files"
+            notes.append(f"Took {quote(column)} to be {what}. To store it as it is, pass {kept}.")
+        as_bytes = (found.as_bytes and not spec.media) or None
+        features[name] = spec.replace(
+            media=spec.media or found.kind, as_bytes=as_bytes, column=column if name != column else None
+        )
+    features |= {name: FeatureSpec(input=False) for name in descriptions & features.keys()}
+    return complete_media(schema.replace(features=features), plan), notes
+
+
+def _advice_on_names(column: str, found: MediaColumn) -> str:
+    folder = "" if found.file_bytes else f", with the folder that holds them as {option('media_folder')}"
+    return (
+        f"The column {quote(column)} looks like names of {found.kind} files, and is stored as text. To store the "
+        f"files, pass {option('types', {column: found.kind})}{folder}."
+    )
+
+
+def complete_media(schema: Schema, plan: RowPlan) -> Schema:
+    """Give the features of media their types and their sample rates."""
+    options, features = plan.options, dict(schema.features)
+    for name, spec in schema.features.items():
+        if not spec.media:
+            continue
+        alike = [column for column, found in plan.media.items() if found.kind == spec.media]
+        if spec.columns(name)[0] not in plan.media and len(alike) == 1 and plan.is_inherited and not plan.transform:
+            spec = spec.replace(column=alike[0])  # New data may come in another form, such as a folder for a table.
+        found = plan.media.get(spec.columns(name)[0])
+        form = found.usual_form if found and found.kind == spec.media else ()
+        if plan.is_inherited:
+            features[name] = spec
+        elif spec.media == "audio":
+            if not (rate := options.sample_rate or spec.sample_rate or next(iter(form), None)):
+                raise UsageError(f"The first rows of {quote(name)} show no sample rate. Pass {option('sample_rate')}.")
+            features[name] = spec.replace(dtype="bytes", shape=(), sample_rate=rate)
+        elif options.image_codec == "raw":
+            size = (options.resize,) * 2 if isinstance(options.resize, int) else options.resize or form
+            if not size:
+                raise UsageError(f"Raw pixels need one size, and the first rows show none. Pass {option('resize')}.")
+            features[name] = spec.replace(dtype="uint8", shape=(*size, 3))
+        else:
+            features[name] = spec.replace(dtype="bytes", shape=())
+    for name, kind in options.media_options.items():
+        if not any(spec.media == kind for spec in features.values()):
+            raise UsageError(
+                f"{option(name)} is for {kind} files, and no column holds any. If one holds their names or bytes, say "
+                f"so with {option('types', {'COLUMN': kind})}."
+            )
+    return schema.replace(features=features)
+
+
+def row_bytes(schema: Schema, plan: RowPlan) -> int:
+    """Roughly what a row's media take, in their files or as raw pixels. It is 0 if there are none."""
+    total = 0
+    for name, spec in schema.features.items():
+        if spec.media:
+            found = plan.media.get(spec.columns(name)[0])
+            total += max(
+                found.file_bytes if found else _ASSUMED_FILE_BYTES, math.prod(filter(None, spec.shape or ())), 1
+            )
+    return total

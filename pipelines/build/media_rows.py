@@ -1,0 +1,101 @@
+"""Reading, decoding and encoding the images and audio of a batch. Until then, a row holds only a name or a file."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from shardwright.pipelines.build.plans import RowPlan
+from shardwright.pipelines.build.source_rows import SourceRows
+from shardwright.pipelines.columns import nesting
+from shardwright.pipelines.core.names import fold_name
+from shardwright.pipelines.core.schema import FeatureSpec, Schema
+from shardwright.pipelines.media.audio import DecodedAudio
+from shardwright.pipelines.media.images import DecodedImage
+from shardwright.pipelines.readers import base
+from shardwright.pipelines.readers.base import BadRow
+from shardwright.pipelines.readers.named_files import read_named
+from shardwright.reader.media.codecs import MediaError
+from shardwright.schemas.errors import option, quote
+from shardwright.schemas.kernels import buffers
+
+_DECODERS: dict[str | None, type[DecodedImage | DecodedAudio]] = {"image": DecodedImage, "audio": DecodedAudio}
+_MAX_BATCH_ROWS = 256
+
+Note = Callable[[str, str, int], object]
+"""Takes the arguments of `RowLedger.note`."""
+
+
+def in_small_batches(rows: SourceRows, row_bytes: int) -> Iterator[SourceRows]:
+    """Cut a batch, whose names may stand for gigabytes. The first part carries the batch's counts and notes."""
+    batch, size = rows.batch, min(base.BATCH_BYTES // row_bytes + 1, _MAX_BATCH_ROWS)
+    for start in range(0, max(len(batch), 1), size):
+        columns = {name: column.slice(start, size) for name, column in batch.columns.items()}
+        part = dataclasses.replace(batch, columns=columns, positions=batch.positions[start : start + size])
+        if start:
+            part.bad, part.skipped, part.notes = [], {}, []
+        yield dataclasses.replace(rows, batch=part, added=0 if start else rows.added)
+
+
+def convert_media(rows: SourceRows, schema: Schema, plan: RowPlan, note: Note | None) -> None:
+    """Decode every file, and move the rows of those that fail to `bad`.
+
+    Args:
+        note: Is told of each change to a file. If it is None, the files are only checked, and `typed` keeps its values.
+    """
+    bad: dict[int, BadRow] = {}
+    for name, spec in schema.features.items():
+        if spec.media:
+            values = _stored_values(rows, name, spec, plan, note, bad)
+            if note:
+                rows.typed.columns[name] = _as_column(values, spec)
+    if bad:
+        good = np.delete(np.arange(len(rows.batch)), list(bad))
+        rows.batch.bad = [*rows.batch.bad, *bad.values()]
+        rows.batch.keep(good)
+        rows.typed = rows.typed.take(good)
+
+
+def _stored_values(
+    rows: SourceRows, name: str, spec: FeatureSpec, plan: RowPlan, note: Note | None, bad: dict[int, BadRow]
+) -> list[bytes]:
+    batch, values = rows.batch, [b""] * len(rows.batch)
+    column = next((each for each in batch.columns if fold_name(each) == fold_name(spec.columns(name)[0])), None)
+    if column is None:
+        return values
+    given, names_files = rows.typed.columns[name].to_pylist(), nesting.is_text(batch.columns[column])
+    present = np.flatnonzero(~buffers.nulls_of(batch.columns[column])).tolist()
+    files: Iterator[bytes | MediaError] = (given[row] for row in present)
+    if names_files:
+        files = read_named([rows.named_file(row, given[row].decode(), plan.media_folder) for row in present])
+    for row, file in zip(present, files, strict=True):
+        try:
+            if isinstance(file, MediaError):
+                raise file
+            decoded = _DECODERS[spec.media](file, spec, plan.options)
+        except MediaError as error:
+            bad.setdefault(row, _bad_row(rows, row, column, given[row].decode() if names_files else None, error))
+            continue
+        if note:
+            values[row] = decoded.encode()
+            for change in decoded.changes:
+                note(change, rows.where(row), 1)
+    return values
+
+
+def _bad_row(rows: SourceRows, row: int, column: str, name: str | None, error: MediaError) -> BadRow:
+    position = int(rows.batch.positions[row])
+    if rows.reader.source.listing:
+        return BadRow(position, str(error), None, None, "Replace or remove the file", "Check the files")
+    folder = f"If the files are in another folder, name it with {option('media_folder')}. " * (name is not None)
+    common = f"{folder}To store the column as it is, give it another type with {option('types')}"
+    return BadRow(position, f"{quote(name)}: " * (name is not None) + str(error), column, name, common_remedy=common)
+
+
+def _as_column(values: list[bytes], spec: FeatureSpec) -> pa.Array:
+    if not spec.shape:
+        return pa.array(values, pa.large_binary())
+    width = int(np.prod(spec.shape))  # type: ignore[arg-type]
+    pixels = np.frombuffer(b"".join(value or bytes(width) for value in values), np.uint8)
+    return buffers.lists_from(pixels, np.arange(len(values) + 1) * width)

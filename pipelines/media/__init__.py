@@ -1,0 +1,1 @@
+"""Turning image and audio files into the values that a dataset stores."""

@@ -1,0 +1,1 @@
+"""Folders of images or audio as inputs: listing their files, and reading a listing. Nothing is decoded here."""

@@ -1,0 +1,117 @@
+"""A list of image or audio files, which is one input of a job however many files it names.
+
+The launcher writes it to the work folder, with a line of JSON for each file. A range of it is a range of bytes, and a
+row's position is the offset of its line, plus one.
+"""
+
+import itertools
+from collections.abc import Iterator
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from shardwright.pipelines.core.names import LABEL, PATH
+from shardwright.pipelines.core.sources import FileRange, Listing, Member, Source, map_sources
+from shardwright.pipelines.readers import base
+from shardwright.pipelines.readers.base import ReadContext, Reader, RowBatch
+from shardwright.schemas.io import storage
+
+FORMAT = "files"
+_BATCH_ROWS = 256
+
+
+class Entry(msgspec.Struct, array_like=True):
+    name: str
+    """The path below the listing's folder."""
+    num_bytes: int
+    stamp: str
+    """It has a fixed width, so that a copy of the files gives lines of the same lengths, and so the same units."""
+    offset: int
+    """Where its bytes start in the listing's archive, if there is one."""
+    label: str | None
+    columns: dict[str, str | None]
+    """What the other groups of a label pattern matched."""
+
+    def line(self) -> bytes:
+        return msgspec.json.encode(self) + b"\n"
+
+
+_DECODER = msgspec.json.Decoder(Entry)
+
+
+def stamp_text(stamp: int) -> str:
+    return f"{stamp:020}"
+
+
+class ListingReader(Reader):
+    """Its column of images or audio holds names, which `named_file` turns into files. A transform gets their bytes."""
+
+    def __init__(self, source: Source, context: ReadContext) -> None:
+        super().__init__(source, context)
+        assert source.listing is not None
+        self._listing: Listing = source.listing
+        self._batch_entries: dict[int, Entry] = {}
+
+    def extent(self) -> int:
+        return self.source.num_bytes
+
+    def may_hold_media(self) -> bool:
+        return True
+
+    def entries(self, file_range: FileRange) -> Iterator[tuple[int, Entry]]:
+        """Yield the position and the entry of each line that starts in a range."""
+        with self.source.open() as file:
+            at = file.seek(max(file_range.start - 1, 0))
+            at += len(file.readline()) if file_range.start else 0
+            while at < (file_range.stop or self.source.num_bytes) and (line := file.readline()):
+                yield at + 1, _DECODER.decode(line)
+                at += len(line)
+
+    def file_of(self, entry: Entry) -> Source:
+        listing = self._listing
+        return Source(
+            path=listing.folder + entry.name,
+            shown=listing.shown_folder + entry.name,
+            name=listing.prefix + entry.name,
+            num_bytes=entry.num_bytes,
+            stamp=int(entry.stamp),
+            member=Member(listing.archive, entry.offset) if listing.archive else None,
+        )
+
+    def read(self, file_range: FileRange) -> Iterator[RowBatch]:
+        entries, num_rows = self.entries(file_range), _BATCH_ROWS
+        if self.context.for_transform:
+            num_rows = min(base.BATCH_BYTES * self._listing.num_files // max(self.source.named_bytes, 1) + 1, num_rows)
+        while some := dict(itertools.islice(entries, num_rows)):
+            self._batch_entries = some
+            yield self._batch(list(some.values()), np.array(list(some)))
+
+    def _batch(self, entries: list[Entry], positions: np.ndarray) -> RowBatch:
+        listing = self._listing
+        texts: dict[str, list] = {listing.kind: [entry.name for entry in entries]}
+        if listing.has_labels:
+            texts[LABEL] = [entry.label for entry in entries]
+        texts[PATH] = [listing.prefix + entry.name for entry in entries]
+        texts |= {name: [entry.columns[name] for entry in entries] for name in entries[0].columns}
+        columns = {name: pa.array(values, pa.large_string()) for name, values in texts.items() if self.wants(name)}
+        if self.context.for_transform:
+            files = map_sources(Source.read_whole, list(map(self.file_of, entries)))
+            columns[listing.kind] = pa.array(list(files), pa.large_binary())
+        return RowBatch(columns, positions, row_names=frozenset([PATH, *entries[0].columns]))
+
+    def origin(self, position: int) -> tuple[Source, int]:
+        if position < 1:
+            return self.source, position
+        entry = self._batch_entries.get(position) or next(self.entries(FileRange(source=0, start=position - 1)))[1]
+        return self.file_of(entry), 0
+
+    def named_file(self, position: int, name: str, folder: str | None) -> Source | str:
+        entry = self._batch_entries.get(position)
+        return (
+            self.file_of(entry) if entry and entry.name == name else storage.join(folder or self._listing.folder, name)
+        )
+
+    @classmethod
+    def where(cls, shown: str, position: int, last: int = 0) -> str:
+        return shown
