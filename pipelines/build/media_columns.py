@@ -5,8 +5,9 @@ import contextlib
 import dataclasses
 import math
 from collections.abc import Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import numpy as np
 import pyarrow as pa
 
 from shardwright.pipelines.build.plans import MediaColumn, RowPlan
@@ -16,12 +17,13 @@ from shardwright.pipelines.core.schema import FeatureSpec, Schema
 from shardwright.pipelines.core.source_list import SourceList
 from shardwright.pipelines.core.sources import FileRange
 from shardwright.pipelines.readers import registry, webdataset
-from shardwright.pipelines.readers.base import ReadContext, Reader, RowBatch
+from shardwright.pipelines.readers.base import Reader, RowBatch
 from shardwright.pipelines.readers.named_files import read_named
 from shardwright.reader.media.codecs import MediaError, kind_of
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote
 from shardwright.schemas.format.features import MediaKind
 from shardwright.schemas.io import storage
+from shardwright.schemas.kernels import buffers
 
 P = TypeVar("P", bound=RowPlan)
 
@@ -32,15 +34,17 @@ _HUGGING_FACE_BYTES, _HUGGING_FACE_PATH = ".bytes", ".path"
 
 def with_media(plan: P) -> P:
     """Give a plan its columns of media. Its schema, if it has one yet, is completed for them."""
-    reader = registry.reader_for(plan.sources[0], ReadContext(plan.options, split_file=plan.split_file, in_parts=True))
+    # A transform is given every column, and new data may have its media in another column than the dataset had.
+    context = plan.read_context()
+    context = dataclasses.replace(context, wanted=lambda _: True) if plan.transform or plan.is_inherited else context
+    reader = registry.reader_for(plan.sources[0], context)
     batch = _first_batch(reader)
     found = dict(_media_columns(plan, reader, batch)) if batch else {}
     plan = dataclasses.replace(plan, media=found)
     if plan.schema:
         plan = dataclasses.replace(plan, schema=complete_media(plan.schema, plan))
     elif batch and reader.source.format == webdataset.FORMAT and webdataset.CLASS in batch.columns and not plan.label:
-        is_wanted = plan.read_context().wanted(webdataset.CLASS) and not plan.transform
-        plan = dataclasses.replace(plan, label=webdataset.CLASS if is_wanted else None)
+        plan = dataclasses.replace(plan, label=None if plan.transform else webdataset.CLASS)
     named = sum(column.file_bytes for name, column in found.items() if column.names_files and _is_used(name, plan))
     if batch and named and not reader.source.listing:
         # A table's units must be even in the work that its files make, which is far more than its own.
@@ -67,32 +71,43 @@ def _is_used(column: str, plan: RowPlan) -> bool:
 
 
 def _media_columns(plan: RowPlan, reader: Reader, batch: RowBatch) -> Iterator[tuple[str, MediaColumn]]:
-    options, wanted = plan.options, plan.read_context().wanted
-    is_new_format = bool(reader.source.listing) or reader.source.format == webdataset.FORMAT
-    is_asked_for = is_new_format or bool(options.media_options or plan.media_folder)
+    options, listing = plan.options, reader.source.listing
+    is_asked_for = _is_media_format(plan) or bool(options.media_options or plan.media_folder)
     label = selection.label_among(batch.columns, plan.label)
-    others = [name for name in batch.columns if wanted(name) and name not in (label, options.group, *batch.row_names)]
-    for name, array in batch.columns.items():
-        if name in batch.row_names or not (nesting.is_text(array) or nesting.is_bytes(array)):
-            continue
-        rows = [row for row in range(0, len(batch), -(-len(batch) // _SAMPLE_ROWS)) if array[row].is_valid]
-        values, names_files = array.take(pa.array(rows, pa.int64())).to_pylist(), nesting.is_text(array)
-        if not (kind := _most_common([(media_kind if names_files else kind_of)(value) for value in values])):
-            continue
+    candidates = [name for name in batch.columns if name not in (label, options.group, *batch.row_names)]
+    for name in candidates:
+        rows, values = _sample(batch.columns[name])
+        names_files = bool(values) and isinstance(values[0], str)
+        kind = _most_common(list(map(media_kind if names_files else kind_of, values)))  # type: ignore[arg-type]
         embedded = batch.columns.get(name.removesuffix(_HUGGING_FACE_PATH) + _HUGGING_FACE_BYTES)
-        if embedded is not None and embedded.null_count < len(batch):
-            continue  # These are the names of files whose bytes are in the table.
+        if not kind or (embedded is not None and embedded.null_count < len(batch)):
+            continue
         files = values
         if names_files:
-            places = [reader.named_file(int(batch.positions[r]), array[r].as_py(), plan.media_folder) for r in rows]
+            named = zip(batch.positions[rows].tolist(), values, strict=True)
+            places = [reader.named_file(position, value, plan.media_folder) for position, value in named]
             files = [file for file in read_named(places) if isinstance(file, bytes)]
         # A program may rely on reading a table's names or bytes as they are, so a guess leaves it able to.
-        is_guessed = bool(files) and (is_asked_for or not names_files or others == [name]) and name != label
+        is_guessed = bool(files) and (is_asked_for or not names_files or candidates == [name])
         as_bytes = not (is_asked_for or names_files or name.endswith(_HUGGING_FACE_BYTES))
-        file_bytes = sum(map(len, files)) // max(len(files), 1)
-        if listing := reader.source.listing:
-            file_bytes = reader.source.named_bytes // listing.num_files
-        yield name, MediaColumn(kind, names_files, is_guessed, as_bytes, file_bytes, _usual_form(kind, files))
+        sizes = (reader.source.named_bytes, listing.num_files) if listing else (sum(map(len, files)), len(files) or 1)
+        yield name, MediaColumn(kind, names_files, is_guessed, as_bytes, sizes[0] // sizes[1], _usual_form(kind, files))
+
+
+def _is_media_format(plan: RowPlan) -> bool:
+    return plan.sources[0].listing is not None or plan.sources[0].format == webdataset.FORMAT
+
+
+def _sample(array: pa.Array) -> tuple[list[int], list[Any]]:
+    """Some evenly spaced rows that hold one string or one byte string each, and their values."""
+    if pa.types.is_primitive(array.type) or pa.types.is_nested(array.type) or array.null_count == len(array):
+        return [], []
+    leaves = nesting.flatten(array, untyped=False).leaves
+    if len(leaves) != len(array) or not (nesting.is_text(leaves) or nesting.is_bytes(leaves)):
+        return [], []
+    present = np.flatnonzero(~buffers.nulls_of(leaves))
+    rows = present[:: len(present) // _SAMPLE_ROWS + 1]
+    return rows.tolist(), leaves.take(rows).to_pylist()
 
 
 def _most_common(kinds: list[MediaKind | None]) -> MediaKind | None:
@@ -130,7 +145,7 @@ def guess_media(schema: Schema, plan: RowPlan) -> tuple[Schema, list[str]]:
             descriptions.add(name + _HUGGING_FACE_PATH)
         elif found.names_files and not spec.media and found.kind not in {*map(fold_name, schema.features), *features}:
             name, features[column] = found.kind, spec.replace(input=False)
-        if not (spec.media or plan.sources[0].listing or plan.sources[0].format == webdataset.FORMAT):
+        if not (spec.media or _is_media_format(plan)):
             kept = option("types", {column: "string" if found.names_files else "bytes"})
             what = "the names of " * found.names_files + f"{found.kind} files"
             notes.append(f"Took {quote(column)} to be {what}. To store it as it is, pass {kept}.")

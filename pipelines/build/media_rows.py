@@ -14,8 +14,8 @@ from shardwright.pipelines.core.schema import FeatureSpec, Schema
 from shardwright.pipelines.media.audio import DecodedAudio
 from shardwright.pipelines.media.images import DecodedImage
 from shardwright.pipelines.readers import base
-from shardwright.pipelines.readers.base import BadRow
-from shardwright.pipelines.readers.named_files import read_named
+from shardwright.pipelines.readers.base import FIX_THE_ROW, BadRow
+from shardwright.pipelines.readers.named_files import NoSuchFileError, read_named
 from shardwright.reader.media.codecs import MediaError
 from shardwright.schemas.errors import option, quote
 from shardwright.schemas.kernels import buffers
@@ -64,8 +64,9 @@ def _stored_values(
     column = next((each for each in batch.columns if fold_name(each) == fold_name(spec.columns(name)[0])), None)
     if column is None:
         return values
-    given, names_files = rows.typed.columns[name].to_pylist(), nesting.is_text(batch.columns[column])
-    present = np.flatnonzero(~buffers.nulls_of(batch.columns[column])).tolist()
+    nested = nesting.flatten(batch.columns[column], untyped=False)
+    given, names_files = rows.typed.columns[name].to_pylist(), nesting.is_text(nested.leaves)
+    present = np.flatnonzero(~nested.missing).tolist()
     files: Iterator[bytes | MediaError] = (given[row] for row in present)
     if names_files:
         files = read_named([rows.named_file(row, given[row].decode(), plan.media_folder) for row in present])
@@ -88,9 +89,11 @@ def _bad_row(rows: SourceRows, row: int, column: str, name: str | None, error: M
     position = int(rows.batch.positions[row])
     if rows.reader.source.listing:
         return BadRow(position, str(error), None, None, "Replace or remove the file", "Check the files")
-    folder = f"If the files are in another folder, name it with {option('media_folder')}. " * (name is not None)
-    common = f"{folder}To store the column as it is, give it another type with {option('types')}"
-    return BadRow(position, f"{quote(name)}: " * (name is not None) + str(error), column, name, common_remedy=common)
+    if isinstance(error, NoSuchFileError):
+        remedy = f"{FIX_THE_ROW}, name the files' folder with {option('media_folder')}"
+    else:
+        remedy = f"{FIX_THE_ROW}, keep the column as it is by giving it another type with {option('types')}"
+    return BadRow(position, f"{quote(name)}: " * (name is not None) + str(error), column, name, remedy)
 
 
 def _as_column(values: list[bytes], spec: FeatureSpec) -> pa.Array:

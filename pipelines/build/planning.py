@@ -96,7 +96,9 @@ def _check_options_fit_format(plan: RowPlan) -> None:
 def label_column(plan: RowPlan) -> str | None:
     """The column that the options make the label."""
     first = plan.sources[0]
-    is_added = first.listing.has_labels if first.listing else first.label is not None or plan.sources.has_labels_files
+    is_added = first.label is not None or plan.sources.has_labels_files
+    if first.listing:
+        is_added = first.listing.has_labels and LABEL not in plan.options.drop
     return LABEL if is_added or registry.reader_class(first.format).has_own_label else plan.options.label
 
 

@@ -32,6 +32,7 @@ _FILE_TYPES: dict[Codec, type[ImageFile.ImageFile]] = {
     "webp": WebPImagePlugin.WebPImageFile,
 }
 _DECODER_ERRORS = (OSError, ValueError, SyntaxError, EOFError, IndexError, KeyError, struct.error, zlib.error)
+_PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
 _GREY_MODES = ("1", "L", "LA", "I;16")
 _TURNS: dict[int, Callable[[Bytes], Bytes]] = {
     2: lambda pixels: pixels[:, ::-1],
@@ -55,6 +56,8 @@ class Header(NamedTuple):
 def _decoding(codec: Codec) -> Iterator[None]:
     try:
         yield
+    except Image.DecompressionBombError:  # Pillow's own limit, which it applies as it opens a WebP file.
+        raise MediaError(f"the image has more pixels than the limit of {MAX_PIXELS:,}") from None
     except _DECODER_ERRORS as error:
         raise damaged(codec, str(error).rpartition("): ")[2] or type(error).__name__) from None
 
@@ -116,7 +119,10 @@ class AnyImage(StoredImage):
         self.changes: list[str] = []
         with _decoding(self.codec):
             if self.codec == "png":
-                self._open().verify()  # Decoding skips the checksums, and TensorFlow's decoder does not.
+                # Pillow's decoder skips the checksums and the last chunk, and TensorFlow's does not.
+                self._open().verify()
+                if data.rfind(_PNG_END) < 0:
+                    raise damaged("png", "it has no end")
             self._file = self._open()
             orientation = _orientation(self._file)
         self._turn = _TURNS.get(orientation)
@@ -153,6 +159,8 @@ class AnyImage(StoredImage):
         image = image.convert(f"{mode}A")
         alpha, image = image.getchannel("A"), self._in_srgb(image.convert(mode))
         if alpha.getextrema() == (255, 255):
+            # TensorFlow cannot decode such a WebP file to three channels.
+            self.changes += ["lost its unused alpha channel"] * (self.codec == "webp")
             return image
         self.changes.append("has transparent parts, which became white")
         return Image.composite(image, Image.new(mode, image.size, "white"), alpha)

@@ -13,7 +13,9 @@ def test_the_environment_has_neither_tensorflow_nor_beam():
     assert [name for name in ("tensorflow", "apache_beam", "pyarrow") if importlib.util.find_spec(name)] == []
 
 
-@pytest.mark.parametrize("folder", ["dataset-v1/table", "dataset-v1/text", "dataset-v2/transformed"])
+@pytest.mark.parametrize(
+    "folder", ["dataset-v1/table", "dataset-v1/text", "dataset-v2/transformed", "dataset-v2/media"]
+)
 def test_stored_datasets_are_read(folder):
     records = open_records(ROOT / "tests/fixtures" / folder)
     batches = read_batches(ROOT / "tests/fixtures" / folder, batch_size=2, shuffle_seed=0, lanes=2)

@@ -1,9 +1,15 @@
 """Small seeded datasets, each with something in it for a model to learn."""
 
+from unittest import mock
+
 import numpy as np
 
 from shardwright.schemas.format.features import packed_features
 from shardwright.schemas.text.vocabulary import Vocabulary
+from shardwright.schemas.format.manifest import Dataset
+from tests.media import write_clips, write_pictures
+from tests.pipelines.plain_runner import RUN_GRAPH, run_plainly
+from tests.pipelines.running import Prep
 from tests.trainer.writing import feature, write_dataset
 
 TOPICS = 6
@@ -45,6 +51,21 @@ def images(folder):
 
     features = {"image": feature("uint8", 8, 9), "label": feature("int64", classes=("row", "column"))}
     return write_dataset(folder, features, {k: split(n) for k, n in SIZES.items()}, label="label")
+
+
+def _prepared(folder, write_files, options=""):
+    inputs = [f"--input {split}={write_files(folder.parent / split, count)}" for split, count in SIZES.items()]
+    with mock.patch(RUN_GRAPH, run_plainly):
+        Prep().convert(f"{' '.join(inputs)} {options}", folder)
+    return Dataset.open(folder)
+
+
+def pictures(folder):
+    return _prepared(folder, write_pictures, "--resize 16x16")
+
+
+def clips(folder):
+    return _prepared(folder, write_clips)
 
 
 def table(folder, sizes=SIZES, missing=True):

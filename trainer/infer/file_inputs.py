@@ -46,12 +46,15 @@ def _images(files: tf.Tensor, shape: list[int]) -> tf.Tensor:
 
 
 def _image(file: tf.Tensor, shape: list[int]) -> tf.Tensor:
-    pixels = tf.cond(
-        tf.io.is_jpeg(file),
-        lambda: tf.cast(tf.io.decode_jpeg(file, 3, dct_method="INTEGER_ACCURATE"), tf.float32),
-        lambda: _on_white(tf.cast(tf.io.decode_image(file, 4, expand_animations=False), tf.float32)),
+    is_png = tf.equal(tf.strings.substr(file, 0, 4), b"\x89PNG")
+    pixels = tf.case(
+        [
+            (tf.io.is_jpeg(file), lambda: tf.io.decode_jpeg(file, 3, dct_method="INTEGER_ACCURATE")),
+            (is_png, lambda: tf.io.decode_png(file, 4)),
+        ],
+        lambda: tf.io.decode_image(file, expand_animations=False),  # A WebP file has 3 or 4 channels.
     )
-    pixels = _upright(pixels, _orientation(file))
+    pixels = _upright(_on_white(tf.cast(pixels, tf.float32)), _orientation(file))
     size, target = tf.cast(tf.shape(pixels)[:2], tf.float64), tf.constant(shape[:2], tf.float64)
     scale = tf.reduce_min(size / target)
     start = tf.floor(tf.maximum(size - target * scale, 0) / 2)
@@ -68,7 +71,7 @@ def _image(file: tf.Tensor, shape: list[int]) -> tf.Tensor:
 
 
 def _on_white(pixels: tf.Tensor) -> tf.Tensor:
-    opacity = pixels[:, :, 3:] / 255
+    opacity = tf.reduce_prod(pixels[:, :, 3:] / 255, axis=2, keepdims=True)  # It is 1 without a fourth channel.
     return pixels[:, :, :3] * opacity + 255 * (1 - opacity)
 
 

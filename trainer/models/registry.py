@@ -88,7 +88,7 @@ MODELS = {
         "resnet:build",
         (_LABEL, _IMAGE),
         ("regression", "augment", "filters", "layers", "dropout"),
-        {"augment": "both", "filters": (32, 64, 128), "dropout": 0.2, "epochs": 20, "weight_decay": 0.05}
+        {"augment": "both", "filters": (32, 64, 128), "dropout": 0.2, "epochs": 22, "weight_decay": 0.05}
         | {"learning_rate": 0.002, "schedule": "cosine", "warmup_steps": 100},
         default_for=_IMAGE_FILES,
         min_steps=2_500,

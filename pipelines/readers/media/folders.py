@@ -126,9 +126,9 @@ class MediaLister:
 
     def _has_labels(self, is_like_labelled: bool) -> bool:
         options = self._options
-        if options.label not in (None, LABEL) or LABEL in options.drop:
+        if options.label not in (None, LABEL):
             return False
-        if options.label_from_name or (self._pattern and self._pattern.has_label):
+        if LABEL in options.drop or options.label_from_name or (self._pattern and self._pattern.has_label):
             return True
         if self._has_unlabelled_train or len(self._some_labels) < 2 - is_like_labelled:
             return False

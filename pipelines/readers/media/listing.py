@@ -26,7 +26,7 @@ class Entry(msgspec.Struct, array_like=True):
     """The path below the listing's folder."""
     num_bytes: int
     stamp: str
-    """It has a fixed width, so that a copy of the files gives lines of the same lengths, and so the same units."""
+    """It is 0 for none. It has a fixed width, so that a copy of the files gives lines of the same lengths, and so the same units."""
     offset: int
     """Where its bytes start in the listing's archive, if there is one."""
     label: str | None
@@ -75,7 +75,7 @@ class ListingReader(Reader):
             shown=listing.shown_folder + entry.name,
             name=listing.prefix + entry.name,
             num_bytes=entry.num_bytes,
-            stamp=int(entry.stamp),
+            stamp=int(entry.stamp) or None,
             member=Member(listing.archive, entry.offset) if listing.archive else None,
         )
 

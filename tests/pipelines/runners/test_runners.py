@@ -17,6 +17,7 @@ from click.testing import CliRunner
 from shardwright.pipelines.cli import main
 from shardwright.pipelines.runners.dask import _wait_for_dask
 from shardwright.schemas.io import storage
+from tests.media import write_clips, write_pictures
 from tests.pipelines.dataset.test_commit import assert_whole
 from tests.pipelines.plain_runner import RUN_GRAPH, run_plainly
 from tests.pipelines.running import PREP, Prep, Written, contents, write
@@ -28,6 +29,8 @@ JOBS = {
     "table": "{}/a.csv --label label --shuffle --split train=0.8,dev=0.2 --stratify --shard-size 16KB",
     "packed": "{}/a.txt --dedupe --vocab auto --tokenizer bpe --max-size 300 --eos END --pack 48 --packing best-fit "
     "--shuffle --shard-size 16KB",
+    "images": "{}/pictures --resize 12 --shuffle --split train=0.8,dev=0.2 --stratify --shard-size 8KB",
+    "audio": "{}/clips --sample-rate 11025 --shard-size 8KB",
     "transform": "{}/a.csv --transform {code}/clean.py:clean --label label --shard-size 16KB",
 }
 TRANSFORM = """
@@ -52,6 +55,8 @@ def reference(tmp_path_factory):
     folder = tmp_path_factory.mktemp("reference")
     write(folder / "a.txt", prose(600))
     write(folder / "a.csv", delimited(table(900)))
+    write_pictures(folder / "pictures", 24)
+    write_clips(folder / "clips")
     write(folder / "clean.py", TRANSFORM)
     write(folder / "scaling.py", "import pyarrow.compute as pc\ndef scaled(x): return pc.multiply(x, 100)")
     with pytest.MonkeyPatch.context() as patch:

@@ -17,6 +17,7 @@ from shardwright.schemas.format.manifest import Dataset
 from shardwright.trainer import Blueprint, load_dataset
 from shardwright.trainer.data.batches import Batches, Share
 from shardwright.trainer.models import building, defaults, registry
+from tests.pipelines.running import Written
 from tests.trainer import samples
 from tests.trainer.commands import evaluate, load_trained, metrics, trainer
 from tests.trainer.writing import feature, write_dataset
@@ -24,6 +25,8 @@ from tests.trainer.writing import feature, write_dataset
 SMALL = "--units 8 --embedding-size 8"
 # Each case has a dataset, options, and a dev loss that a model can only beat by learning from its inputs.
 CASES = {
+    "resnet": ("pictures", "--filters 4,4 --warmup-steps 0", 0.3),
+    "audio": ("clips", "--units 8 --layers 1 --warmup-steps 0", 0.3),
     "linear": ("points", "--model linear --learning-rate 0.1", 0.5),
     "mlp": ("table", "--model mlp --hidden 16 --dropout 0.05", 0.2),
     "cnn": ("images", "--model cnn --filters 4,4 --hidden 8 --dropout 0.1", 0.3),
@@ -42,14 +45,14 @@ sys.modules["shardwright"] = None
 import keras, numpy as np, tensorflow as tf
 
 for folder in map(pathlib.Path, sys.argv[1:]):
-    inputs, predicted = pickle.loads((folder / "check.pickle").read_bytes())
-    inputs = {key: tf.constant(value) for key, value in inputs.items()}
+    *both, predicted = pickle.loads((folder / "check.pickle").read_bytes())
+    inputs, decoded = tf.nest.map_structure(tf.constant, both)
     description = json.loads((folder / "export.json").read_text())
     [output] = description["outputs"]
     saved = tf.saved_model.load(folder / "saved_model")
     named = {description["inputs"][key]["signature_name"]: value for key, value in inputs.items()}
     for outputs in (
-        keras.saving.load_model(folder / "model.keras")(inputs),
+        keras.saving.load_model(folder / "model.keras")(decoded),
         saved.serve(inputs),
         saved.signatures["serving_default"](**named),
     ):
@@ -99,6 +102,9 @@ def test_a_model_learns_and_ignores_padding_and_batching(case, sample, run_of):
     if "ids_length" in inputs:
         longer = np.pad(inputs["ids"], [(0, 0), (0, 9)], constant_values=samples.VOCABULARY.pad_id)
         np.testing.assert_allclose(trained.serve(inputs | {"ids": longer}), outputs, 1e-4, 1e-5)
+    if "audio" in inputs:
+        longer = np.pad(inputs["audio"], [(0, 0), (0, 999)])
+        np.testing.assert_allclose(trained.serve(inputs | {"audio": longer}), outputs, 1e-4, 1e-5)
     if "frames" in inputs:
         other = np.where(inputs["frames_mask"][..., None], inputs["frames"], 99).astype("float32")
         np.testing.assert_allclose(trained.serve(inputs | {"frames": other}), outputs, 1e-4, 1e-5)
@@ -114,12 +120,17 @@ def test_every_export_loads_without_shardwright_and_agrees_with_predict(sample, 
         run, folder = run_of(case), tmp_path / case
         trainer(f"export --run-dir {run} --output {folder}")
         [batch] = load_dataset(sample(data), "dev", batch_size=100).as_numpy_iterator()
-        inputs = {key: batch[key] for key in json.loads((folder / "export.json").read_text())["inputs"]}
+        description = json.loads((folder / "export.json").read_text())
+        decoded = {key: batch[key] for key in description.get("decoded_inputs", description["inputs"])}
+        files = {
+            key: np.array(Written(sample(data)).column(key, "dev"), object) for key in description.get("media", ())
+        }
+        inputs = {key: (decoded | files)[key] for key in description["inputs"]}
         if case == "gpt":  # It has no `predict`.
             np.save(tmp_path / "gpt.npy", load_trained(run).serve(inputs))
         else:
             trainer(f"predict --run-dir {run} --batch-size 7 --output {tmp_path}/{case}.npy")
-        (folder / "check.pickle").write_bytes(pickle.dumps((inputs, np.load(tmp_path / f"{case}.npy"))))
+        (folder / "check.pickle").write_bytes(pickle.dumps((inputs, decoded, np.load(tmp_path / f"{case}.npy"))))
     command = [sys.executable, "-c", LOAD_WITHOUT_SHARDWRIGHT, *(tmp_path / case for case in CASES)]
     checked = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert checked.stdout.split() == list(CASES), checked.stderr[-3000:]
