@@ -15,6 +15,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import soundfile
 from harness import PREP, TRAINER, run
 from training import keras_rates, our_rate
 
@@ -22,7 +23,7 @@ from shardwright.trainer.models.registry import MODELS
 from shardwright.trainer.run.checkpoints import CheckpointFolder
 
 _PRECISIONS = ["float32", "float16", "bfloat16"]
-_DATA = {"gru": "labelled", "quick-thoughts": "prose", "skip-gram": "prose", "gpt": "packed"}
+_DATA = {"gru": "labelled", "quick-thoughts": "prose", "skip-gram": "prose", "gpt": "packed", "audio": "clips"}
 _EXAMPLES = 20_000
 
 
@@ -33,13 +34,20 @@ def prepare(scratch: Path, kind: str) -> Path:
     if kind == "images":
         images = random.integers(128, size=(_EXAMPLES, 28, 28)) + 127 * (np.arange(28) == labels[:, None, None])
         np.savez(path := scratch / "images.npz", image=images.astype(np.uint8), label=labels)
+    elif kind == "clips":
+        path = scratch / "tones"
+        for number, label in enumerate(labels[: _EXAMPLES // 10]):
+            (path / str(label)).mkdir(parents=True, exist_ok=True)
+            tone = np.sin(np.arange(random.integers(2_000, 8_000)) * (label + 1) / 4) / 2
+            soundfile.write(path / f"{label}/{number}.wav", tone + random.normal(0, 0.05, len(tone)), 8_000)
     else:
         words = (random.integers(500 * label, 500 * label + 500, random.integers(3, 31)) for label in labels)
         texts = [" ".join(f"w{word}" for word in sentence) for sentence in words]
         rows = (json.dumps({"text": text, "label": int(label)}) for text, label in zip(texts, labels, strict=True))
         path = scratch / ("prose.txt" if kind == "prose" else "labelled.jsonl")
         path.write_text("\n".join(texts if kind == "prose" else rows) + "\n")
-    flags = ["--vocab", "auto"] * (kind != "images") + ["--label", "label"] * (kind in ("images", "labelled"))
+    flags = ["--vocab", "auto"] * (kind not in ("images", "clips"))
+    flags += ["--label", "label"] * (kind in ("images", "labelled"))
     flags += ["--pack", "64"] * (kind == "packed")
     run(PREP, "to-tfrecord", path, *flags, "--output", scratch / kind, "--workers", 1)
     return scratch / kind
@@ -52,7 +60,7 @@ def check_rates(data: Path, folder: Path, steps: int, flags: list[str], setups: 
     if not last < first:
         raise SystemExit(f"The loss did not fall: it went from {first:.3f} to {last:.3f}.")
     figures = f"loss {first:5.2f} to {last:5.2f}  {ours:11,.0f} examples/s"
-    if {"skip-gram", "gpt"} & set(flags):
+    if {"skip-gram", "gpt", "resnet", "audio"} & set(flags):
         return f"{figures}  no Keras version to compare"
     hidden = {"CUDA_VISIBLE_DEVICES": ""} if "cpu" in flags else None
     theirs = max(keras_rates(folder, steps, *setups, environment=hidden)["rates"].values())

@@ -4,6 +4,7 @@
 
 FOLDER holds `novels/train` (any books as .txt files) and, for training, `functions/train.jsonl` (rows of
 `tokens` and `num_args`), `novels/dev` for `subwords`, and `shakespeare/train.txt` and `dev.txt` for `gpt`.
+The groups on media need `clothing` and `sign-digits/images`, each a folder a class, and `spoken-digits/recordings`.
 A ratio above 1 is in our favour. Linux only; it needs 20 GB of disk.
 """
 
@@ -17,6 +18,7 @@ import feeding
 import growth
 import language
 import library
+import media
 import parsing
 import reading_lanes
 import scaling
@@ -31,6 +33,10 @@ GROUPS = {
     "documents": language.documents,
     "subwords": language.subwords,
     "gpt": language.gpt,
+    "photos": media.writing,
+    "augmenting": media.reading,
+    "files": media.growth,
+    "media-models": media.models,
     "tables": writing.tables,
     "parsing": parsing.rates,
     "encoding": writing.encoding,

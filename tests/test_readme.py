@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tests.media import write_pictures
 from tests.pipelines.running import Prep, Written, write, write_jsonl
 from tests.pipelines.samples import delimited
 from tests.trainer.commands import evaluate, trainer
@@ -18,6 +19,7 @@ def test_the_readme_takes_a_new_user_to_trained_models(tmp_path, monkeypatch):
     write("books/one.txt", "".join(f"Line {n % 9} is here. It has {n % 4} words.\n" for n in range(40)))
     flowers = (f"{random.normal(kind * 5):.2f},{random.normal():.2f},{'abc'[kind]}\n" for kind in [0, 1, 2] * 50)
     write("flowers.csv", "petal,sepal,species\n" + "".join(flowers))
+    write_pictures("photos", 10)
     names = {}
     for language, code in re.findall(r"```(sh|python)\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL):
         if language == "python":

@@ -78,7 +78,7 @@ def _media_columns(plan: RowPlan, reader: Reader, batch: RowBatch) -> Iterator[t
     for name in candidates:
         rows, values = _sample(batch.columns[name])
         names_files = bool(values) and isinstance(values[0], str)
-        kind = _most_common(list(map(media_kind if names_files else kind_of, values)))  # type: ignore[arg-type]
+        kind = _most_common(list(map(media_kind if names_files else kind_of, values)))
         embedded = batch.columns.get(name.removesuffix(_HUGGING_FACE_PATH) + _HUGGING_FACE_BYTES)
         if not kind or (embedded is not None and embedded.null_count < len(batch)):
             continue

@@ -62,6 +62,8 @@ def walk(pattern: str) -> tuple[str, Iterator[tuple[str, FileInfo]]]:
         root, parts = pattern.rstrip("/") + "/", []
 
     def may_match_below(folder: str) -> bool:
+        if parts and storage.name(folder).startswith("."):
+            return False
         return all(_is_named(name, [part]) for name, part in zip(folder.split("/"), before_any_depth, strict=False))
 
     before_any_depth = parts[: parts.index("**")] if "**" in parts else parts

@@ -57,5 +57,5 @@ class LabelPattern:
         """Give all the rows of an ordinary file what its name says."""
         label, split, columns = self.match(source.name, source.shown)
         return source.replace(
-            label=label, split=split or source.split, partitions=(*source.partitions, *columns.items())
+            label=label or source.label, split=split or source.split, partitions=(*source.partitions, *columns.items())
         )

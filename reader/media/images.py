@@ -7,6 +7,7 @@ the damage that Pillow paints over.
 import contextlib
 import functools
 import io
+import re
 import struct
 import zlib
 from collections.abc import Callable, Iterator
@@ -33,6 +34,12 @@ _FILE_TYPES: dict[Codec, type[ImageFile.ImageFile]] = {
 }
 _DECODER_ERRORS = (OSError, ValueError, SyntaxError, EOFError, IndexError, KeyError, struct.error, zlib.error)
 _PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
+_HARMLESS_WARNINGS = re.compile(
+    "Invalid SOS parameters|unknown JFIF revision|Unknown Adobe color|extraneous bytes before marker 0x(?!d[0-79])"
+)
+"""What libjpeg says of headers that some cameras write. It has no codes for them. Its other warnings mean damage."""
+_USUAL_PROFILES = re.compile("sRGB|Display P3")
+"""Phones tag most photos with Display P3. It is close to sRGB, and converting would cost each a second compression."""
 _GREY_MODES = ("1", "L", "LA", "I;16")
 _TURNS: dict[int, Callable[[Bytes], Bytes]] = {
     2: lambda pixels: pixels[:, ::-1],
@@ -102,7 +109,7 @@ class StoredImage:
         if max_shrink < 2:
             return simplejpeg.decode_jpeg(self.data, colours, strict=True)
         factor = 1 << min(int(max_shrink).bit_length() - 1, 3)
-        height, width, *_ = simplejpeg.decode_jpeg_header(self.data)
+        height, width, *_ = simplejpeg.decode_jpeg_header(self.data, strict=False)
         smallest = {"min_height": -(-height // factor), "min_width": -(-width // factor)}
         return simplejpeg.decode_jpeg(self.data, colours, strict=True, **smallest)
 
@@ -129,20 +136,29 @@ class AnyImage(StoredImage):
         self.size = self.size[::-1] if self._turn and orientation > 4 else self.size
 
     def pixels(self, max_shrink: float = 1) -> Bytes:
-        file = self._file
         with _decoding(self.codec):
-            if self.codec != "jpeg":
-                pixels = _as_array(self._flattened(file))
-            elif file.mode == "CMYK":
-                self._jpeg_pixels("CMYK", 8)  # Only to find any damage.
-                pixels = _as_array(self._in_srgb(file))
-            else:
-                pixels = super().pixels(max_shrink)
-                if self.channels == 3 and _to_srgb(file.info.get("icc_profile"), "RGB"):
-                    pixels = _as_array(self._in_srgb(Image.fromarray(pixels)))
+            pixels = (
+                self._any_jpeg_pixels(max_shrink) if self.codec == "jpeg" else _as_array(self._flattened(self._file))
+            )
         if self._turn:
             self.changes.append("was turned as its orientation tag says")
         return np.ascontiguousarray(self._turn(pixels)) if self._turn else pixels
+
+    def _any_jpeg_pixels(self, max_shrink: float) -> Bytes:
+        file = self._file
+        try:
+            # Pillow converts CMYK, so there this only finds any damage.
+            pixels = self._jpeg_pixels("CMYK", 8) if file.mode == "CMYK" else super().pixels(max_shrink)
+        except (ValueError, MediaError) as error:
+            if not _HARMLESS_WARNINGS.search(str(error)):
+                raise
+            self.changes.append("has an irregular header, and was encoded again")
+            return _as_array(self._in_srgb(file))
+        if file.mode == "CMYK":
+            return _as_array(self._in_srgb(file))
+        if self.channels == 3 and _to_srgb(file.info.get("icc_profile"), "RGB"):
+            return _as_array(self._in_srgb(Image.fromarray(pixels)))
+        return pixels
 
     def _flattened(self, image: Image.Image) -> Image.Image:
         """Return one opaque frame of 8 bits."""
@@ -185,9 +201,8 @@ def _orientation(file: ImageFile.ImageFile) -> int:
 def _to_srgb(profile: bytes | None, mode: str) -> ImageCms.ImageCmsTransform | None:
     """None if there is nothing to convert, or if the profile is one that a viewer would ignore."""
     with contextlib.suppress(ImageCms.PyCMSError, OSError):
-        if profile and "sRGB" not in ImageCms.getProfileDescription(
-            own := ImageCms.getOpenProfile(io.BytesIO(profile))
-        ):
+        own = ImageCms.getOpenProfile(io.BytesIO(profile)) if profile else None
+        if own and not _USUAL_PROFILES.search(ImageCms.getProfileDescription(own)):
             return ImageCms.buildTransform(own, ImageCms.createProfile("sRGB"), mode, "RGB")
     return None
 

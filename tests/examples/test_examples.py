@@ -1,6 +1,7 @@
 """Runs every command and snippet on the pages in examples/, on small made-up files."""
 
 import gzip
+import itertools
 import json
 import pathlib
 import pickle
@@ -10,7 +11,8 @@ import struct
 import numpy as np
 import pytest
 
-from tests.pipelines.running import Prep
+from tests.media import tone, wav, write_pictures
+from tests.pipelines.running import Prep, write
 from tests.trainer.commands import evaluate, trainer
 
 EXAMPLES = pathlib.Path(__file__).parents[2] / "examples"
@@ -38,6 +40,12 @@ def write_images(data, rng):
         (data / f"{prefix}-images-idx3-ubyte.gz").write_bytes(gzip.compress(images))
         labels = struct.pack(">2I", 0x801, count) + bytes(n % 10 for n in range(count))
         (data / f"{prefix}-labels-idx1-ubyte.gz").write_bytes(gzip.compress(labels))
+
+
+def write_media(data, rng):
+    write_pictures(data / "sign-digits/images", 20)
+    for digit, speaker, take in itertools.product(range(2), ("ann", "bob", "eve"), (0, 5, 6, 10, 11)):
+        write(data / f"spoken-digits/recordings/{digit}_{speaker}_{take}.wav", wav(tone(300 + 900 * digit)))
 
 
 def write_matrix(data, rng):
@@ -76,7 +84,7 @@ def made_small(command):
         command = re.sub(r" --(epochs|steps) \d+", "", command) + " --steps 2"
         if re.search("(functions|sentences).toml", command):
             command += " --units 8 --no-bidirectional --no-xla"
-        if re.search("characters|mixed", command):
+        if re.search("characters|mixed|digits", command):
             command += " --units 8 --layers 1"
     return command
 
@@ -84,6 +92,7 @@ def made_small(command):
 PAGES = {
     "lines.md": (write_prose, {}),
     "images.md": (write_images, {"fashion-cnn": 5, "fashion-residual": 5}),
+    "media.md": (write_media, {"signs-resnet": 2, "digits-audio": 2}),
     "sentences.md": (write_prose, {"novels": 40}),
     "language.md": (write_documents, {}),
     "dense.md": (write_matrix, {"isolet-linear": 12, "isolet-mlp": 12}),
@@ -99,11 +108,11 @@ def test_every_page_and_settings_file_is_used():
 
 @pytest.mark.parametrize("page", PAGES)
 def test_the_page_runs(page, tmp_path, monkeypatch, capsys):
-    write, dev_examples = PAGES[page]
+    write_data, dev_examples = PAGES[page]
     monkeypatch.chdir(tmp_path)
     (tmp_path / "examples").symlink_to(EXAMPLES)
     (tmp_path / "data").mkdir()
-    write(tmp_path / "data", np.random.default_rng(0))
+    write_data(tmp_path / "data", np.random.default_rng(0))
     blocks = re.findall(r"```(sh|python)\n(.*?)```", (EXAMPLES / page).read_text(), re.DOTALL)
     assert blocks
     for language, code in blocks:

@@ -2,6 +2,9 @@ import pytest
 
 from shardwright.reader.loading import ranges
 from shardwright.schemas.io import storage
+from tests.pipelines.conftest import beam_prep, prep
+
+__all__ = ["beam_prep", "prep"]
 
 
 @pytest.fixture

@@ -15,7 +15,6 @@ from shardwright.reader.media.resizing import resize_into
 from shardwright.schemas.errors import ShardwrightError
 from tests.foreign import adopt, example, write_records
 from tests.media import decoded, distance, encoded, pixels, write_pictures
-from tests.pipelines.conftest import beam_prep, prep  # noqa: F401
 from tests.pipelines.running import write
 
 sides, draws = st.integers(1, 70), st.tuples(*[st.floats(0, 1, exclude_max=True)] * 3)

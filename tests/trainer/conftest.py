@@ -2,7 +2,10 @@ import functools
 
 import pytest
 
+from tests.pipelines.conftest import beam_prep, prep
 from tests.trainer import samples
+
+__all__ = ["beam_prep", "prep"]
 
 
 @pytest.fixture(scope="session")

@@ -5,8 +5,8 @@ from unittest import mock
 import numpy as np
 
 from shardwright.schemas.format.features import packed_features
-from shardwright.schemas.text.vocabulary import Vocabulary
 from shardwright.schemas.format.manifest import Dataset
+from shardwright.schemas.text.vocabulary import Vocabulary
 from tests.media import write_clips, write_pictures
 from tests.pipelines.plain_runner import RUN_GRAPH, run_plainly
 from tests.pipelines.running import Prep

@@ -14,7 +14,6 @@ from shardwright.trainer.infer import file_inputs
 from shardwright.trainer.models import defaults, spectrogram
 from shardwright.trainer.run.checkpoints import CheckpointFolder
 from tests.media import distance, encoded, pixels, tone, wav, write_clips, write_pictures
-from tests.pipelines.conftest import beam_prep, prep  # noqa: F401
 from tests.pipelines.media.test_image_files import unusual_files
 from tests.pipelines.running import write
 from tests.servers import wait_for
@@ -54,7 +53,8 @@ def test_the_defaults_follow_the_data(sample, prep):
 
 def test_a_killed_run_with_augmentation_ends_with_the_same_weights(sample, tmp_path):
     def command(name, more=""):
-        return f"run --manifest {sample('pictures')} --run-dir {tmp_path / name} {SMALL} --steps 300 --checkpoint-every 7 {more}"
+        settings = f"{SMALL} --steps 300 --checkpoint-every 7 {more}"
+        return f"run --manifest {sample('pictures')} --run-dir {tmp_path / name} {settings}"
 
     process = start(command("killed"), log=tmp_path / "log")
     wait_for(lambda: CheckpointFolder(str(tmp_path / "killed")).steps() or not process.is_alive())
@@ -68,9 +68,8 @@ def test_a_killed_run_with_augmentation_ends_with_the_same_weights(sample, tmp_p
 
 
 def test_a_run_evaluates_images_of_another_size_codec_and_colour_and_refuses_another_sample_rate(sample, prep):
-    trainer(
-        f"run --manifest {sample('pictures')} --run-dir images {SMALL} --steps 100 --warmup-steps 0 --learning-rate 0.02"
-    )
+    settings = f"{SMALL} --steps 100 --warmup-steps 0 --learning-rate 0.02"
+    trainer(f"run --manifest {sample('pictures')} --run-dir images {settings}")
     prep.convert(f"{write_pictures('in', 8, 'PNG')} --resize 20 --image-codec raw")
     assert evaluate("images", "--manifest out")["accuracy"] == 1
     prep.convert(write("grey.png", encoded(pixels()[:, :, 0])), "grey")
@@ -85,22 +84,22 @@ def test_a_run_evaluates_images_of_another_size_codec_and_colour_and_refuses_ano
 def test_an_own_model_starts_from_a_backbones_weights_and_exports_without_its_file(sample, prep):
     image = keras.Input((None, None, 3))
     layers = keras.layers.Rescaling(1 / 255), keras.layers.Conv2D(4, 3), keras.layers.BatchNormalization()
-    backbone = keras.Model(image, layers[2](keras.layers.Activation("hard_swish")(layers[1](layers[0](image)))), name="backbone")
+    backbone = keras.Model(
+        image, layers[2](keras.layers.Activation("hard_swish")(layers[1](layers[0](image)))), name="backbone"
+    )
     backbone.set_weights([np.random.default_rng(0).uniform(0.5, 1, each.shape) for each in backbone.get_weights()])
     backbone.save("backbone.keras")
-    trainer(
-        f"run --manifest {sample('pictures')} --run-dir run --model {write('own.py', BACKBONE)} --augment flip --steps 3"
-    )
-    write("own.py", ""), write("backbone.keras", "")
+    write("own.py", BACKBONE)
+    trainer(f"run --manifest {sample('pictures')} --run-dir run --model own.py --augment flip --steps 3")
+    write("own.py", "")
+    write("backbone.keras", "")
     for kept, given in zip(
         load_trained("run").model.network.get_layer("backbone").weights, backbone.weights, strict=True
     ):
         np.testing.assert_array_equal(kept, given)
     trainer("export --run-dir run --output export")
-    assert tf.saved_model.load("export/saved_model").serve({"image": [encoded(pixels())]})["probabilities"].shape == (
-        1,
-        2,
-    )
+    served = tf.saved_model.load("export/saved_model").serve({"image": [encoded(pixels())]})
+    assert served["probabilities"].shape == (1, 2)
 
 
 def decoded_by_export(folder, name, files, signature):

@@ -117,9 +117,10 @@ class Blueprint:
 
     @functools.cached_property
     def _input_types(self) -> dict[str, tuple[tuple[int | None, ...], str]]:
-        features, size = self._manifest.features, self.settings.image_size
+        size = self.settings.image_size  # It is None if `inputs` leaves out all image files, and then so does this.
+        features = {n: f for n, f in self._manifest.features.items() if size or not (f.media and has_pixels(f))}
         media = MediaRequest({n: decoded_shape(f, size) for n, f in features.items() if f.media or has_pixels(f)})
-        features = features | {name: media.decoded(name) for name in media.shapes}
+        features |= {name: media.decoded(name) for name in media.shapes}
         types = {n: (f.shape, tensor_type(f)) for n, f in features.items() if n != self._manifest.label}
         return types | {length_name(n): ((), "int64") for n, f in features.items() if f.is_variable}
 

@@ -65,22 +65,20 @@ class MediaLister:
 
     def take_folder(self, pattern: str, split: str | None) -> bool:
         """List a folder or a glob, if it holds images or audio. Returns whether it does."""
-        shown, walked = finding.walk(pattern)
-        root = storage.absolute(shown or ".").removesuffix("/") + "/"
-        files = ((name, info, 0) for name, info in walked if not self._is_ours(root + name))
-        first: list[_File] = []
-
-        def names() -> Iterator[str]:
-            for file in files:
-                first.append(file)
-                yield file[0]
-
-        if kind := media.kind_of_folder(names()):
-            has_train = any(any(storage.walk(root + name)) for name in media.TRAIN_FOLDERS)
-            described = Listing(kind, root, shown)
-            self._write(
-                described, itertools.chain(first, files), split, has_train and pattern.rstrip("/") + "/" == shown
-            )
+        try:
+            shown, walked = finding.walk(pattern)
+            root = storage.absolute(shown or ".").removesuffix("/") + "/"
+            files, sample = itertools.tee((name, info, 0) for name, info in walked if not self._is_ours(root + name))
+            kind = media.kind_of_folder(name for name, *_ in sample)
+        except storage.StorageError:
+            if storage.is_remote(pattern):
+                raise
+            return False  # A glob may pass over a folder that cannot be read. Otherwise `Finder` reports it.
+        del sample  # It would keep every file that `files` goes on to.
+        if kind:
+            is_folder = pattern.rstrip("/") + "/" == shown
+            has_train = is_folder and any(any(storage.walk(root + name)) for name in media.TRAIN_FOLDERS)
+            self._write(Listing(kind, root, shown), files, split, has_train)
         return kind is not None
 
     def take_files(self, sources: list[Source], split: str | None) -> bool:
@@ -131,6 +129,9 @@ class MediaLister:
         if LABEL in options.drop or options.label_from_name or (self._pattern and self._pattern.has_label):
             return True
         if self._has_unlabelled_train or len(self._some_labels) < 2 - is_like_labelled:
+            if not is_like_labelled:
+                ways = f"{option('label_from_name', 'folder')} or {option('label_pattern')}"
+                self._notes[f"The files have no labels. To take them from their paths, pass {ways}."] = None
             return False
         self._notes[f"Took each file's label from its folder. To leave it out, pass {option('drop', LABEL)}."] = None
         return True

@@ -26,7 +26,7 @@ class Entry(msgspec.Struct, array_like=True):
     """The path below the listing's folder."""
     num_bytes: int
     stamp: str
-    """It is 0 for none. It has a fixed width, so that a copy of the files gives lines of the same lengths, and so the same units."""
+    """It is 0 for none. Its width is fixed, so that a copy of the files gives equal line lengths, and equal units."""
     offset: int
     """Where its bytes start in the listing's archive, if there is one."""
     label: str | None

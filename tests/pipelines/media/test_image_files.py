@@ -32,6 +32,18 @@ def swapped_profile():
     return profile.replace("sRGB".encode("utf-16-be"), "swap".encode("utf-16-be"))
 
 
+def irregular_jpeg():
+    """Its scan says that it has no coefficients, as those of some phones do."""
+    return encoded(PICTURE, "JPEG", quality=98).replace(b"\x03\x11\x00\x3f\x00", b"\x03\x11\x00\x00\x00")
+
+
+def opaque_webp():
+    """Its header says that it has an alpha channel."""
+    data = bytearray(encoded(PICTURE, "WEBP", lossless=True))
+    data[24] |= 0x10
+    return bytes(data)
+
+
 def unusual_files():
     """Each has a file, and what a viewer shows of it."""
     palette = Image.fromarray(PICTURE).quantize(16)
@@ -53,6 +65,8 @@ def unusual_files():
         "alpha.webp": (encoded(np.dstack([PICTURE, ALPHA]), "WEBP", lossless=True), WHITE_LEFT),
         "animated.webp": (encoded(PICTURE, "WEBP", **frames), PICTURE),
         "animated.png": (encoded(PICTURE, "PNG", **frames), PICTURE),
+        "irregular.jpg": (irregular_jpeg(), PICTURE),
+        "opaque.webp": (opaque_webp(), PICTURE),
         "misnamed.jpg": (encoded(PICTURE), PICTURE),
     }
     for orientation in range(1, 9):
@@ -170,6 +184,7 @@ def damaged_files():
     return {
         "cut.jpg": (jpeg[:-200], "the JPEG file is damaged or cut short"),
         "hole.jpg": (jpeg[:1000] + jpeg[1500:], "the JPEG file is damaged or cut short"),
+        "irregular.jpg": (irregular_jpeg()[:-50], "the JPEG file is damaged or cut short"),
         "header.jpg": (jpeg[:30], "the JPEG file is damaged or cut short"),
         "cut.png": (png[:-200], "the PNG file is damaged or cut short"),
         "checksum.png": (png[:-13] + bytes([png[-13] ^ 1]) + png[-12:], "the PNG file is damaged or cut short"),
@@ -195,7 +210,7 @@ def test_skipped_files_are_listed_and_the_splits_are_those_of_the_good_files_alo
     for name, (data, _) in damaged_files().items():
         write(f"in/column/005-{name}", data)
     written = prep.convert(f"in {options} --on-bad-row skip --max-bad-share 0.5")
-    assert [sorted(reject) for reject in written.rejects()] == [["file", "reason"]] * 9
+    assert [sorted(reject) for reject in written.rejects()] == [["file", "reason"]] * 10
     assert {reject["file"] for reject in written.rejects()} == {f"column/005-{name}" for name in damaged_files()}
     assert all(written.records(split) == clean.records(split) for split in ("train", "dev"))
 
