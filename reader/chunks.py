@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Collection, Generator, Iterator
-from concurrent.futures import Future
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 
 import numpy as np
 
@@ -103,7 +103,7 @@ class ChunkReader:
         next_window = loading.submit(next, windows, None)
         while steps:
             # The batches before a damaged window are still delivered.
-            while decoding and not (next_window.done() and next_window.exception() is None):
+            while decoding and not _is_loaded_in_time(next_window, decoding[0]):
                 yield decoding.popleft().result()
             held = [window for window in held if window.stop > steps[0] * batch_size]
             held.append(next_window.result())
@@ -181,3 +181,9 @@ class ChunkReader:
         except BatchError as error:
             shard, record = window.locate(int(indices[error.row]))
             raise shard.record_error(record, str(error)) from None
+
+
+def _is_loaded_in_time(window: Future, chunk: Future) -> bool:
+    """Wait for either. A window of images may fill only one chunk, and then only the next can keep a thread busy."""
+    wait([window, chunk], return_when=FIRST_COMPLETED)
+    return window.done() and window.exception() is None

@@ -67,6 +67,23 @@ def decode_columns(data: Bytes, starts: Ints, sizes: Ints, wanted: Callable[[str
         BatchError: A record is malformed, or a wanted feature is stored in two kinds of list.
     """
     data = frozen(data)
+    for name, entries in _entries_by_name(data, starts, sizes, wanted):
+        yield _column(name, data, entries)
+
+
+def single_strings(name: str, data: Bytes, starts: Ints, sizes: Ints) -> list[Bytes]:
+    """The one byte string that each of some records has under a name, as a view of `data`."""
+    data, is_single = frozen(data), np.zeros(len(starts), np.bool_)
+    for _, entries in _entries_by_name(data, starts, sizes, name.__eq__):
+        is_single[entries[:, _ROW]] = (entries[:, _KIND] == ListKind.BYTES_LIST) & (entries[:, _COUNT] == 1)
+        if is_single.all():
+            return [data[start:stop] for start, stop in _first_bodies(data, entries).tolist()]
+    raise BatchError(int(is_single.argmin()), f"{quote(name)} is not one byte string")
+
+
+def _entries_by_name(
+    data: Bytes, starts: Ints, sizes: Ints, wanted: Callable[[str], bool]
+) -> Iterator[tuple[str, Ints]]:
     entries = _entry_table(data, frozen(starts), frozen(sizes))
     name_ids = _number_names(data, entries)
     edges = offsets_of(np.bincount(name_ids))
@@ -79,7 +96,7 @@ def decode_columns(data: Bytes, starts: Ints, sizes: Ints, wanted: Callable[[str
             raise BatchError(int(own[0, _ROW]), NO_EXAMPLE) from None
         is_last_in_record = np.diff(own[:, _ROW], append=-1) != 0
         if wanted(name) and (is_used := is_last_in_record & (own[:, _KIND] != NO_LIST)).any():
-            yield _column(name, data, own if is_used.all() else own[is_used])
+            yield name, own if is_used.all() else own[is_used]
 
 
 def _entry_table(data: Bytes, starts: Ints, sizes: Ints) -> Ints:
@@ -170,6 +187,14 @@ def _gather_numbers(data: Bytes, entries: Ints, words: Ints) -> None:
     for entry in range(len(entries)):
         kind, start, stop = entries[entry, _KIND], entries[entry, _START], entries[entry, _STOP]
         done += copy_numbers(data, kind, start, stop, entries[entry, _TAGGED], words, memory, done, len(memory) - done)
+
+
+@compiled
+def _first_bodies(data: Bytes, entries: Ints) -> Ints:
+    spans = np.empty((len(entries), 2), np.int64)
+    for entry in range(len(entries)):
+        spans[entry, 0], spans[entry, 1] = body_at(data, entries[entry, _START], entries[entry, _STOP])
+    return spans
 
 
 @compiled

@@ -1,12 +1,11 @@
 """Fills a batch's rows with decoded images and audio. The codecs release the interpreter's lock, so threads help."""
 
-import itertools
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shardwright.reader.decoding.columns import BatchError, decode_columns
+from shardwright.reader.decoding.columns import BatchError, single_strings
 from shardwright.reader.decoding.rows import Destination
 from shardwright.reader.layout import BatchLayout, FeatureGroup
 from shardwright.reader.media import audio, crops, images
@@ -45,15 +44,15 @@ class MediaDecoder:
         for number, group in enumerate(layout.groups):
             if (name := group.names[0]) not in layout.media:
                 continue
-            for record, (file, own_draws) in enumerate(
-                zip(files_of(name, data, starts, sizes), draws.tolist(), strict=True)
-            ):
+            files = single_strings(name, data, starts, sizes)
+            for record, (file, own_draws) in enumerate(zip(files, draws.tolist(), strict=True)):
                 target = _row_of(to, number, group, first_row + record)
                 try:
-                    if not file:  # The value is missing.
+                    if not len(file):  # The value is missing.
                         target[:] = 0
                     elif group.feature.is_variable:
-                        _fill_samples(target, file, to.lengths[layout.sequence_names.index(name), first_row + record])
+                        length = to.lengths[layout.sequence_names.index(name), first_row + record]
+                        _fill_samples(target, file.tobytes(), length)
                     else:
                         self._fill_pixels(target, file, self._features[name], own_draws)
                 except MediaError as error:
@@ -69,15 +68,15 @@ class MediaDecoder:
             return np.zeros((0, 0, media.channels), np.uint8)
         return np.require(images.with_channels(self._image_type(file).pixels(), media.channels), requirements="W")
 
-    def _fill_pixels(self, target: Bytes, file: bytes, stored: Feature, draws: Sequence[float]) -> None:
+    def _fill_pixels(self, target: Bytes, file: Bytes, stored: Feature, draws: Sequence[float]) -> None:
         target = target.reshape(*target.shape[:2], -1)
         if stored.is_numeric:
             if len(file) != stored.width:
                 raise MediaError(f"it has {len(file):,} values, which do not fit {stored}")
-            pixels = np.frombuffer(file, np.uint8).reshape(*stored.fixed_shape[:2], -1)
+            pixels = file.reshape(*stored.fixed_shape[:2], -1)
             crop = self._crop(pixels.shape, target.shape, draws)
         else:
-            image = self._image_type(file)
+            image = self._image_type(file.tobytes())
             crop = self._crop(image.size, target.shape, draws)
             pixels = image.pixels(crop.height / len(target))
             crop = crop.scaled(pixels.shape[0] / image.size[0], pixels.shape[1] / image.size[1])
@@ -86,17 +85,6 @@ class MediaDecoder:
 
     def _crop(self, size: Sequence[int], target: Sequence[int], draws: Sequence[float]) -> crops.Crop:
         return crops.random_crop(size, target, draws) if self._request.crops else crops.central_crop(size, target)
-
-
-def files_of(name: str, data: Bytes, starts: Ints, sizes: Ints) -> list[bytes]:
-    """The one byte string that each of some records has under a name."""
-    column = next(decode_columns(data, starts, sizes, name.__eq__), None)
-    counts = np.zeros(len(starts), np.int64)
-    if column and column.string_offsets is not None:
-        counts[column.rows], edges = column.counts, column.string_offsets.tolist()
-        if (counts == 1).all():
-            return [column.values[start:stop].tobytes() for start, stop in itertools.pairwise(edges)]
-    raise BatchError(int((counts != 1).argmax()), f"{quote(name)} is not one byte string")
 
 
 def _row_of(to: Destination, number: int, group: FeatureGroup, row: int) -> NDArray:
