@@ -135,6 +135,25 @@ bytes_below = _vector_comparison(
 )
 
 
+LANES = 16
+
+
+@intrinsic
+def add_products(_typing: Any, sums: Any, _to: Any, first: Any, _start: Any, second: Any, _other_start: Any) -> Any:
+    """Multiply LANES values of two uint16 arrays, and add the products to a third. Bounds are not checked."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        vector = ir.VectorType(ir.IntType(16), LANES).as_pointer()
+        addresses = [
+            builder.bitcast(_address(context, builder, signature.args[at], *arguments[at : at + 2]), vector)
+            for at in (0, 2, 4)
+        ]
+        total, left, right = (builder.load(address, align=2) for address in addresses)
+        builder.store(builder.add(total, builder.mul(left, right)), addresses[0], align=2)
+
+    return types.void(sums, types.int64, first, types.int64, second, types.int64), generate
+
+
 @intrinsic
 def prefetch(_typing: Any, array: Any, _position: Any) -> Any:
     """Start loading the element at a flat index of an array into the CPU's cache."""
