@@ -5,6 +5,7 @@
 FOLDER holds `novels/train` (any books as .txt files) and, for training, `functions/train.jsonl` (rows of
 `tokens` and `num_args`), `novels/dev` for `subwords`, and `shakespeare/train.txt` and `dev.txt` for `gpt`.
 The groups on media need `clothing` and `sign-digits/images`, each a folder a class, and `spoken-digits/recordings`.
+Those on quality need `movielens`, `banking77` and `atis`.
 A ratio above 1 is in our favour. Linux only; it needs 20 GB of disk.
 """
 
@@ -14,12 +15,14 @@ import tempfile
 from pathlib import Path
 
 import buckets
+import categories
 import feeding
 import growth
 import language
 import library
 import media
 import parsing
+import quality
 import reading_lanes
 import scaling
 import training
@@ -37,6 +40,10 @@ GROUPS = {
     "augmenting": media.reading,
     "files": media.growth,
     "media-models": media.models,
+    "categories": categories.counting,
+    "ratings": quality.ratings,
+    "classifying": quality.texts,
+    "labels": quality.labels,
     "tables": writing.tables,
     "parsing": parsing.rates,
     "encoding": writing.encoding,

@@ -56,6 +56,9 @@ def to_tfrecord(
     join: Mapping[str, Sequence[str]] | None = None,
     types: Mapping[str, str] | None = None,
     text: Names | None = None,
+    categorical: Names | None = None,
+    keep: Names | None = None,
+    separators: Mapping[str, str] | None = None,
     unwrap: bool = False,
     sentences: bool = False,
     max_length: int | None = None,
@@ -71,6 +74,7 @@ def to_tfrecord(
     vocab: FilePath | None = None,
     vocab_format: Literal["tokens", "counts"] | None = None,
     embeddings: FilePath | None = None,
+    hash_buckets: int | None = None,
     max_size: int | None = None,
     min_count: int | None = None,
     tokenizer: TokenizerName | None = None,
@@ -80,6 +84,7 @@ def to_tfrecord(
     split_by: Literal["row", "stretch", "document"] | None = None,
     stratify: bool = False,
     group: str | None = None,
+    time: str | None = None,
     documents: Literal["file", "blank-line", "line"] | None = None,
     shuffle: bool = False,
     seed: int | None = None,
@@ -126,11 +131,14 @@ def to_tfrecord(
         label_from_name: Label rows by the name of their file, or of its folder.
         label_pattern: A regular expression whose first group finds the label in a file's name. Groups named `label`,
             `split` and `group` give those, and any other named group gives a column.
-        columns: Keep only these columns. Names may be globs.
+        columns: Use only these columns. Names may be globs.
         drop: Leave these columns out. Names may be globs.
         join: Make one vector from several columns of numbers, as in `{"position": ["x", "y"]}`.
         types: The types of some features, as in `{"zip": "string", "x": "float64[null,12]"}`.
         text: The columns of text, or of lists of tokens, that become token ids.
+        categorical: The columns whose values, or lists of values, become ids in a vocabulary of their own.
+        keep: The columns, such as the rows' ids, that are stored for `trainer predict` and are no inputs of a model.
+        separators: The columns whose cells are lists, and what separates their items, as in `{"genres": "|"}`.
         unwrap: Join the lines of hard-wrapped text, up to each blank line.
         sentences: Split each line of text into sentences.
         max_length: Cut sequences to this length. Cuts are counted in the manifest.
@@ -146,8 +154,10 @@ def to_tfrecord(
         vocab: A vocabulary file or a tokenizer.json, or "auto" to build a vocabulary from the train split.
         vocab_format: Whether the lines of that file end in a count. By default this is detected.
         embeddings: GloVe, word2vec or EKLAVYA vectors, to store with the dataset.
-        max_size: The maximum number of ids in a new vocabulary, counting its special tokens.
-        min_count: Leave tokens that appear fewer times than this out of a new vocabulary.
+        hash_buckets: The number of ids that a categorical column's rare and new values share.
+        max_size: The maximum number of ids in a new vocabulary, counting its special tokens. It also limits each
+            categorical column's known values, to 100,000 by default.
+        min_count: Leave tokens and categories that appear fewer times than this out of a new vocabulary.
         tokenizer: How text is split into tokens. The default is "word". "wordpiece" is for a BERT vocab.txt. "byte"
             needs no vocabulary, and "bpe" learns subwords. The ids of both decode to the exact text.
         keep_case: Do not convert text to lower case.
@@ -156,6 +166,7 @@ def to_tfrecord(
         split_by: What stays together in a split. The default is "stretch" for ordered text, and otherwise "row".
         stratify: Give each split the same shares of the classes.
         group: Keep all rows that have the same value in this column in one split.
+        time: Split by this column of numbers or ISO 8601 times, so that train is the earliest and test the latest.
         documents: What ends a document in plain text. The default is "file".
         shuffle: Shuffle each split as a whole.
         seed: The seed for splitting and shuffling. The default is 0.

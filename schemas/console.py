@@ -11,7 +11,7 @@ import click
 
 from shardwright.schemas.errors import ShardwrightError, UsageError, flag, printable, spell_options
 
-_FLAG_NAMES = {"types": "type", "inputs": "input"}
+_FLAG_NAMES = {"types": "type", "inputs": "input", "separators": "separator"}
 """The keywords that are plural, where the flag is given once for each value."""
 
 

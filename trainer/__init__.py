@@ -1,6 +1,6 @@
 """Read a Shardwright dataset into TensorFlow, and train on it.
 
-The public names are `load_dataset` and `Blueprint`, from which a custom model is built.
+The public names are `load_dataset`, `Predictor`, and `Blueprint`, from which a custom model is built.
 They are imported on first use, so that `trainer --help` does not have to import TensorFlow.
 """
 
@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from shardwright.trainer.data.loading import load_dataset
+    from shardwright.trainer.infer.predictor import Predictor
     from shardwright.trainer.models.blueprint import Blueprint
 
-__all__ = ["Blueprint", "load_dataset"]
+__all__ = ["Blueprint", "Predictor", "load_dataset"]
 
-_MODULE_OF = {"Blueprint": "models.blueprint", "load_dataset": "data.loading"}
+_MODULE_OF = {"Blueprint": "models.blueprint", "Predictor": "infer.predictor", "load_dataset": "data.loading"}
 
 
 def __getattr__(name: str) -> Any:

@@ -8,7 +8,7 @@ from shardwright.pipelines.core.options import Options
 from shardwright.pipelines.core.schema import FeatureSpec, Schema
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote, suggest
 
-_FIELDS_THAT_REWRITE = ("column", "join", "max_length", "pad_to")
+_FIELDS_THAT_REWRITE = ("column", "join", "categorical", "max_length", "pad_to")
 
 
 class Declarations:

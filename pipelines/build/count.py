@@ -31,7 +31,7 @@ class Count(Step[DatasetPlan, SplitCounts]):
         inferred, stratify = INFERRED.load(self.job), self.plan.options.stratify
         if stratify:
             _check_classes(inferred.schema)
-        are_stale = inferred.may_reject or stratify or self.plan.options.dedupe
+        are_stale = inferred.may_reject or stratify or self.plan.options.dedupe or self.plan.options.time
         return num_units(self.job) if self.plan.needs_counts and are_stale else 0
 
     def work(self, task: int) -> SplitCounts:
@@ -43,7 +43,8 @@ class Count(Step[DatasetPlan, SplitCounts]):
     def conclude(self) -> None:
         if self.plan.needs_counts:
             counts = list(self.receipts()) if self.num_tasks() else PROFILED_COUNTS.load(self.job)
-            _SPLIT_PLAN.save(self.job, splitting.divide(self.plan, counts))
+            _SPLIT_PLAN.save(self.job, split_plan := splitting.divide(self.plan, counts))
+            self.job.note("times", splitting.notes_on_times(self.plan, split_plan))
 
 
 def _check_classes(schema: Schema) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from shardwright.pipelines.build import dedupe, inheritance, planning
 from shardwright.pipelines.build.append import IdentifyNewInputs
+from shardwright.pipelines.build.categories import CountCategories
 from shardwright.pipelines.build.count import Count
 from shardwright.pipelines.build.infer import Infer
 from shardwright.pipelines.build.plans import DatasetPlan
@@ -35,6 +36,7 @@ def steps_for(request: Request) -> Steps:
         Count,
         counting_step(request.options),
         *(dedupe.AFTER_COUNTING_TOKENS if request.options.dedupe else ()),
+        CountCategories,
         StoreVocabulary,
         Write,
         Publish,

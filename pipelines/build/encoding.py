@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.pipelines.build import sequences, tokens
+from shardwright.pipelines.build.categories import categories_of, category_encoders
 from shardwright.pipelines.build.infer import INFERRED
 from shardwright.pipelines.build.plans import DatasetPlan
 from shardwright.pipelines.build.source_rows import SourceRows
@@ -55,7 +56,8 @@ class RowEncoder:
     def __init__(self, job: Job[DatasetPlan], ledger: RowLedger) -> None:
         self._plan, self._ledger = job.plan, ledger
         self._schema = INFERRED.load(job).schema
-        self._features = self._schema.stored_features()
+        self._features = self._schema.stored_features(categories_of(job))
+        self._categories = category_encoders(job)
         self._tokens = tokens.encoder_for(job)
         self._last: dict[str, RowLocation] = {}
         self.statistics: dict[str, SplitStatistics] = {}
@@ -67,6 +69,7 @@ class RowEncoder:
             for picked in np.array_split(all_picked, parts):
                 typed = rows.typed if len(picked) == len(rows.batch) else rows.typed.take(picked)
                 sequences.finish(typed, self._schema, self._tokens)
+                typed.columns |= {name: each.encode(typed.columns[name]) for name, each in self._categories.items()}
                 if self._plan.is_text and typed.lengths and not (lengths := next(iter(typed.lengths.values()))).all():
                     kept = np.flatnonzero(lengths)
                     reason = NO_TOKENS if self._plan.options.whole_documents else "line with no tokens"

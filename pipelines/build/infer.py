@@ -15,7 +15,7 @@ from shardwright.pipelines.columns.inference import Findings, Inferred
 from shardwright.pipelines.columns.profile import Profile
 from shardwright.pipelines.core.ledger import RowLedger
 from shardwright.pipelines.core.limits import COLUMNS
-from shardwright.pipelines.core.names import LABEL, LABEL_POSITIONS, ROW_NAMES, UNNAMED, fold_name
+from shardwright.pipelines.core.names import LABEL, LABEL_POSITIONS, ROW_NAMES, UNNAMED
 from shardwright.pipelines.core.options import Options
 from shardwright.pipelines.core.schema import FeatureSpec, Schema
 from shardwright.pipelines.engine.job import Artifact, Job
@@ -23,6 +23,7 @@ from shardwright.pipelines.engine.step import Step
 from shardwright.pipelines.readers import registry
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote, suggest
 from shardwright.schemas.format.naming import TRAIN
+from shardwright.schemas.text.cells import fold_name
 
 INFERRED = Artifact("schema", Inferred)
 PROFILED_COUNTS = Artifact("profiled-counts", list[SplitCounts])
@@ -97,8 +98,16 @@ class Infer(Step[RowPlan, _Observations]):
         label = schema.features[schema.label] if schema.label else None
         lacks_classes = label is not None and label.dtype == "string" and not label.shape
         may_lack_label = label is not None and plan.label_is_optional
+        may_have_gaps = plan.label_is_optional and not (plan.is_text or plan.options.pack)
         has_cells = any(registry.reader_class(name).needs_decimal_mark for name in plan.sources.formats)
-        return lacks_classes or may_lack_label or (has_cells and not plan.options.decimal)
+        reasons = (
+            lacks_classes,
+            may_lack_label,
+            may_have_gaps,
+            plan.options.keep,
+            has_cells and not plan.options.decimal,
+        )
+        return any(reasons)
 
     def num_tasks(self) -> int:
         return num_units(self.job) if self.may_have_tasks(self.plan) else 0
@@ -109,7 +118,7 @@ class Infer(Step[RowPlan, _Observations]):
         seen = _Observations(ledger=reader.ledger)
         for rows in reader.read(task):
             self._observe(rows, seen)
-            if not self.plan.options.stratify:
+            if not (self.plan.options.stratify or self.plan.options.time):
                 seen.counts.add_whole(rows, self.plan)
         for columns, file in reader.bare_headers.items():
             seen.add_header(_Header(sorted(columns), file, in_train=True, has_rows=False))
@@ -125,7 +134,7 @@ class Infer(Step[RowPlan, _Observations]):
                     f"{rows.where(0)}: from here on, both {quote(other)} and {quote(name)} appear, which are one "
                     "column's name. Spell them alike, or rename one."
                 )
-            nested = nesting.flatten(array, name in batch.untyped)
+            nested = nesting.flatten(array, name in batch.untyped and (name == label or not self._is_category(name)))
             decimal = rows.reader.decimal_numbers
             column = profile.observe(
                 name, nested, rows.where, in_train=in_train, decimal=decimal, list_values=name == label
@@ -137,6 +146,11 @@ class Infer(Step[RowPlan, _Observations]):
         seen.unread |= rows.reader.unread
         if rows.reader.same_columns or self.plan.transform:
             seen.add_header(_Header(list(names), rows.reader.source.shown, in_train))
+
+    def _is_category(self, column: str) -> bool:
+        """Its cells need not be parsed as numbers."""
+        options = self.plan.options
+        return selection.is_among(column, options.categorical) and not selection.is_among(column, options.keep)
 
     def conclude(self) -> None:
         plan, seen, counts = self.plan, _Observations(), []
@@ -170,13 +184,21 @@ class Infer(Step[RowPlan, _Observations]):
         plan, options, findings = self.plan, self._options(), seen.findings
         if options.on_bad_row == "skip" or not findings.rows:
             seen.ledger.check(options.max_bad_share, plan.sources)
+        columns, findings.may_lack_labels = (
+            [column.name for column in findings.profiles.values()],
+            plan.label_is_optional,
+        )
+        for name, pattern in [("time", options.time), *(("separators", each) for each, _ in options.separators)]:
+            if pattern and not plan.is_inherited:
+                selection.choose(columns + list(seen.unread), pattern, option(name))
         schema = self._draft(findings, list(seen.unread))
+        if plan.label_is_optional or not plan.is_inherited:
+            schema = selection.with_kept(schema, columns, options)
         schema, media_notes = (schema, []) if plan.schema else guess_media(schema, plan)
         _check_headers(schema, seen.headers, is_transformed=plan.transform is not None)
         result = inference.infer(schema, findings, options, keeps_lengths=plan.is_inherited)
         result.notes = media_notes + result.notes
         if options.group:
-            columns = [column.name for column in findings.profiles.values()]
             group = fold_name(selection.choose(columns, options.group, option("group"))[0])
             result.may_reject |= findings.profiles[group].rows < findings.rows
         return result
@@ -200,17 +222,15 @@ class Infer(Step[RowPlan, _Observations]):
                     f"column, as in {option('label', label)}."
                 )
             row_names = [column.name for column in findings.profiles.values() if column.holds_row_names]
+            row_names += [column for column in columns if fold_name(column) == fold_name(plan.options.time or "")]
             schema = selection.without_inputs(
                 selection.draft(columns, unread, label, plan.options), row_names, plan.options
             )
             return selection.with_options(
                 _with_format_features(schema, plan.format_schema, findings), self._output_options(schema)
             )
-        if plan.label_is_optional:  # So are the columns that only describe a row, such as the name of its file.
-            kept = {
-                n: s for n, s in schema.features.items() if s.input is not False or fold_name(n) in findings.profiles
-            }
-            schema = schema.replace(features=kept)
+        if plan.label_is_optional and not plan.options.pack:
+            schema = selection.for_new_data(schema, columns)
         if plan.label_is_optional and schema.label and not (label and findings.profiles[fold_name(label)].rows):
             return Schema(features={name: spec for name, spec in schema.features.items() if name != schema.label})
         return schema

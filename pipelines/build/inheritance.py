@@ -11,6 +11,7 @@ from shardwright.pipelines.core.schema import Schema
 from shardwright.pipelines.readers.finding import single_file
 from shardwright.schemas.errors import ShardwrightError, UsageError, option
 from shardwright.schemas.format import checksums
+from shardwright.schemas.format.categories import load_categories
 from shardwright.schemas.format.manifest import Dataset, Manifest, Transform
 from shardwright.schemas.format.vocabulary import load_vocabulary
 from shardwright.schemas.text import sentences
@@ -38,8 +39,9 @@ def options_of(model: Manifest, request: Request, appending: bool) -> Options:
         raise ShardwrightError("That dataset's sentences were split by newer rules than these. Upgrade Shardwright.")
     recorded, given = Options.recorded_in(model), _given(request)
     names = _FEATURE_OPTIONS | ({"documents"} if recorded.whole_documents and "documents" not in given else set())
+    names -= {"keep"}  # The schema has the kept columns, and new data may lack them or keep others.
     inherited = {name: value for name, value in recorded if appending or name in names}
-    changeable = _CHANGEABLE - {"split"} if recorded.group else _CHANGEABLE
+    changeable = _CHANGEABLE - {"split"} if recorded.group or recorded.time else _CHANGEABLE
     if recorded.pack:
         changeable = changeable | _CHOOSE_THE_TEXT
         if given.keys() & {"whole_documents", "text"}:
@@ -72,7 +74,7 @@ def schema_of(model: Manifest) -> Schema:
 
 
 def inherit(plan: DatasetPlan, model: Dataset, request: Request) -> DatasetPlan:
-    """Give a plan the dataset's schema, vocabulary, embeddings and transform."""
+    """Give a plan the dataset's schema, vocabulary, embeddings, categories and transform."""
     stored, given = model.manifest.vocabulary, plan.vocabulary
     kept = load_vocabulary(model) if stored else None
     if given and (kept is None or _rules_of(given) != _rules_of(kept)):
@@ -86,6 +88,7 @@ def inherit(plan: DatasetPlan, model: Dataset, request: Request) -> DatasetPlan:
     return dataclasses.replace(
         plan,
         vocabulary=kept,
+        categories=load_categories(model),
         schema=_with_text_column(schema_of(model.manifest), plan, request),
         transform=_checked_transform(plan, model),
         is_inherited=True,

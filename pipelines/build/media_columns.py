@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from shardwright.pipelines.build.plans import MediaColumn, RowPlan
 from shardwright.pipelines.columns import nesting, selection
-from shardwright.pipelines.core.names import fold_name, media_kind
+from shardwright.pipelines.core.names import media_kind
 from shardwright.pipelines.core.schema import FeatureSpec, Schema
 from shardwright.pipelines.core.source_list import SourceList
 from shardwright.pipelines.core.sources import FileRange
@@ -24,6 +24,7 @@ from shardwright.schemas.errors import ShardwrightError, UsageError, option, quo
 from shardwright.schemas.format.features import MediaKind
 from shardwright.schemas.io import storage
 from shardwright.schemas.kernels import buffers
+from shardwright.schemas.text.cells import fold_name
 
 P = TypeVar("P", bound=RowPlan)
 
@@ -135,7 +136,14 @@ def guess_media(schema: Schema, plan: RowPlan) -> tuple[Schema, list[str]]:
     notes, descriptions = [], set()
     for column, spec in schema.features.items():
         found, name = plan.media.get(column), column
-        if not found or spec.dtype or spec.tokens or spec.join or not (spec.media or found.is_guessed):
+        if (
+            not found
+            or spec.dtype
+            or spec.tokens
+            or spec.categorical
+            or spec.join
+            or not (spec.media or found.is_guessed)
+        ):
             if found and found.names_files and spec == FeatureSpec() and column != schema.label:
                 notes.append(_advice_on_names(column, found))
             features[column] = spec

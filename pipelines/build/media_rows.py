@@ -9,7 +9,6 @@ import pyarrow as pa
 from shardwright.pipelines.build.plans import RowPlan
 from shardwright.pipelines.build.source_rows import SourceRows
 from shardwright.pipelines.columns import nesting
-from shardwright.pipelines.core.names import fold_name
 from shardwright.pipelines.core.schema import FeatureSpec, Schema
 from shardwright.pipelines.media.audio import DecodedAudio
 from shardwright.pipelines.media.images import DecodedImage
@@ -19,6 +18,7 @@ from shardwright.pipelines.readers.named_files import NoSuchFileError, read_name
 from shardwright.reader.media.codecs import MediaError
 from shardwright.schemas.errors import option, quote
 from shardwright.schemas.kernels import buffers
+from shardwright.schemas.text.cells import fold_name
 
 _DECODERS: dict[str | None, type[DecodedImage | DecodedAudio]] = {"image": DecodedImage, "audio": DecodedAudio}
 _MAX_BATCH_ROWS = 256

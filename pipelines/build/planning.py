@@ -33,20 +33,26 @@ def start_plan(
         folder: Gives the folder for the unpacked copies of archives.
         model: The schema of a dataset that the job appends to, or is to be like.
     """
-    options.check()
+    known = model or (read_schema(request.schema) if request.schema else None)
+    has_categories = bool(known and known.categorical)
+    options.check(has_categories)
     pattern = LabelPattern(options.label_pattern) if options.label_pattern else None
     if pattern and pattern.has_label and (request.labels or options.label_from_name):
         other = option("labels" if request.labels else "label_from_name")
         raise UsageError(f"{option('label_pattern')} and {other} are two sources of labels. Choose one.")
-    if pattern and GROUP in pattern.columns and options.split and not (options.stratify or options.split_by):
+    if (
+        pattern
+        and GROUP in pattern.columns
+        and options.split
+        and not (options.stratify or options.split_by or options.time)
+    ):
         options = options.replace(group=options.group or GROUP)
-        options.check()
+        options.check(has_categories)
     elsewhere = "labels" if request.labels else "label_from_name" if request.options.label_from_name else None
     elsewhere = elsewhere or ("label_pattern" if pattern and pattern.has_label else None)
     if elsewhere and request.options.label not in (None, LABEL):
         raise UsageError(f"{option('label')} and {option(elsewhere)} are two sources of labels. Choose one.")
     packed, found = request.transform, discovery.discover(request, options, folder)
-    known = model or (read_schema(request.schema) if request.schema else None)
     classes = known.features[known.label].classes if known and known.label else None
     sources, partition_notes = paths.with_partitions(found.sources, found.partition_keys, options, known)
     sources, label_notes = paths.with_labels(sources, options.label_from_name, classes or ())

@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass, field
 
 from shardwright.pipelines.columns import selection
-from shardwright.pipelines.core.names import fold_name
 from shardwright.pipelines.core.schema import Schema
 from shardwright.pipelines.core.sources import Source
 from shardwright.pipelines.dataset import generations
@@ -12,9 +11,11 @@ from shardwright.pipelines.dataset.plans import CommitPlan, InputPlan
 from shardwright.pipelines.readers.base import ReadContext
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.format import naming
+from shardwright.schemas.format.categories import Categories
 from shardwright.schemas.format.features import MediaKind
 from shardwright.schemas.format.manifest import Manifest, Transform
 from shardwright.schemas.io import storage
+from shardwright.schemas.text.cells import fold_name
 
 
 @dataclass(frozen=True)
@@ -105,8 +106,10 @@ class RowPlan(InputPlan):
 
     @property
     def split_by(self) -> str:
-        """What stays together in a split: `row`, `stretch`, `document`, `group`, or `label` if it is stratified."""
+        """What stays together in a split: `row`, `stretch`, `document`, `group`, `time`, or `label` for strata."""
         options = self.options
+        if options.time:
+            return "time"
         if options.stratify or options.group:
             return "label" if options.stratify else "group"
         if options.has_documents and (options.whole_documents or not self.is_text or not options.split_by):
@@ -149,6 +152,11 @@ class DatasetPlan(RowPlan, CommitPlan):
     embeddings: Source | None = None
     embeddings_found: int | None = None
     """The number of tokens with a vector, if `embeddings` is another dataset's matrix and so is already aligned."""
+    categories: Categories | None = None
+    """Those of the dataset that is appended to, or that this one is to be like."""
+
+    def more_generation_facts(self) -> list[object]:
+        return super().more_generation_facts() + ([self.categories.model_dump()] if self.categories else [])
 
     def other_files(self) -> list[tuple[str, Source]]:
         return super().other_files() + ([("embeddings", self.embeddings)] if self.embeddings else [])

@@ -14,14 +14,15 @@ from shardwright.pipelines.build.plans import RowPlan
 from shardwright.pipelines.build.source_rows import SourceRows, read_files, row_text
 from shardwright.pipelines.build.transform.output import read_transformed
 from shardwright.pipelines.columns import conversion
+from shardwright.pipelines.columns.lists import separate_cells
 from shardwright.pipelines.core.ledger import REPEAT, RowLedger
-from shardwright.pipelines.core.names import fold_name
 from shardwright.pipelines.core.schema import Schema
 from shardwright.pipelines.engine.job import Job
 from shardwright.pipelines.readers.base import BadRow, RowBatch
 from shardwright.schemas.errors import ShardwrightError, option
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.kernels.ndarrays import Flags
+from shardwright.schemas.text.cells import fold_name
 
 _ALIKE_ROWS = 100
 """If this many rows of a file are bad, and none is good, the fault lies in how it is read and not in one row."""
@@ -85,11 +86,13 @@ class RowReader:
     def _checked(self, rows: SourceRows, convert_media: Callable[[SourceRows], None] = lambda _: None) -> SourceRows:
         """Convert the rows, and put the bad ones in order."""
         batch, options = rows.batch, self.job.plan.options
+        separate_cells(batch, options.separators)
         with_bad_rows = RowBatch(batch.columns, batch.positions)
         if self.schema and len(batch):
-            needs_label = rows.split == TRAIN
+            in_train = rows.split == TRAIN
+            needs_label, time = in_train and not self.job.plan.label_is_optional, options.time if in_train else None
             rows.typed = conversion.convert(
-                batch, self.schema, self.decimal, needs_label=needs_label, group=options.group
+                batch, self.schema, self.decimal, needs_label=needs_label, group=options.group, time=time
             )
             convert_media(rows)
         batch.bad = [

@@ -2,7 +2,7 @@
 
 Rows, stretches, documents or the rows of a class are numbered in input order. A seeded permutation ranks
 those numbers, and cuts in the ranks make splits of exact sizes. Groups are ranked by a hash instead, so that
-rows appended later find their group. None of it depends on where units begin.
+rows appended later find their group, and times by their own order. None of it depends on where units begin.
 """
 
 import collections
@@ -16,14 +16,16 @@ import pyarrow.compute as pc
 from shardwright.pipelines.build.plans import DatasetPlan, RowPlan
 from shardwright.pipelines.build.source_rows import SourceRows
 from shardwright.pipelines.columns import nesting
+from shardwright.pipelines.columns.times import TimeHistogram
 from shardwright.pipelines.core.documents import RowLocation, continues
-from shardwright.pipelines.core.names import fold_name
-from shardwright.pipelines.dataset.shares import GROUP_BINS, group_cuts, split_sizes
+from shardwright.pipelines.core.options import SplitShare
+from shardwright.pipelines.dataset.shares import GROUP_BINS, group_cuts, last_bins, split_sizes
 from shardwright.schemas.errors import ShardwrightError, option, quote
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.format.permutation import derive_key, permute
 from shardwright.schemas.kernels import buffers
 from shardwright.schemas.kernels.ndarrays import Flags, Ints
+from shardwright.schemas.text.cells import fold_name
 
 _MAX_STRETCH_ROWS = 1_000
 """This is several batches of consecutive sentences, and short enough that each split samples the whole text."""
@@ -44,12 +46,13 @@ class SplitCounts:
     """The rows by the split that they were given to. The rows of train are the ones that the `split` option divides."""
     strata: dict[int, int] = field(default_factory=dict)
     """The rows of train by class, or by their group's bin."""
+    times: TimeHistogram = field(default_factory=TimeHistogram)
     documents: int = 0
     first: RowLocation | None = None
     last: RowLocation | None = None
 
     def add(self, rows: SourceRows, plan: RowPlan) -> np.ndarray:
-        """Count a batch. Returns its rows' classes or bins, or which of them start a document."""
+        """Count a batch. Returns its rows' classes, bins or times, or which of them start a document."""
         count, columns = len(rows.batch), rows.batch.columns
         self.rows += count
         self.by_split[rows.split] = self.by_split.get(rows.split, 0) + count
@@ -57,6 +60,9 @@ class SplitCounts:
         self.num_bytes += sum(array.nbytes + count * (len(name) + _FEATURE_OVERHEAD) for name, array in columns.items())
         if rows.split != TRAIN or not plan.options.split or plan.split_by in ("row", "stretch"):
             return np.zeros(0)
+        if times := rows.typed.times:
+            self.times = self.times.with_times(times)
+            return times.keys
         if plan.split_by == "document":
             locations = rows.locations(slice(None), np.zeros(count, np.int64))
             starts = locations.starts(plan.options.documents, self.last)
@@ -81,6 +87,7 @@ class SplitCounts:
             self.num_bytes + other.num_bytes,
             dict(collections.Counter(self.by_split) + collections.Counter(other.by_split)),
             dict(collections.Counter(self.strata) + collections.Counter(other.strata)),
+            self.times + other.times,
             self.documents + other.documents - is_joined,
             self.first or other.first,
             other.last or self.last,
@@ -127,9 +134,9 @@ def divide(plan: DatasetPlan, unit_counts: list[SplitCounts]) -> SplitPlan:
     options, total, before = plan.options, SplitCounts(), []
     for counts in unit_counts:
         # Bins are ranked by themselves, so there is no need to know how many of each came before.
-        before.append(SplitCounts(total.rows, 0, total.by_split) if options.group else total)
+        before.append(SplitCounts(total.rows, 0, total.by_split) if options.group or options.time else total)
         total = total.followed_by(counts, plan)
-    split_plan = SplitPlan([name for name, _ in options.split], before=[*before, total])
+    split_plan = SplitPlan(list(_shares(plan)), before=[*before, total])
     expected = collections.Counter(total.by_split)
     if options.split and (pool := expected.pop(TRAIN, 0)):
         sizes = _cut(plan, total, split_plan)
@@ -148,6 +155,11 @@ def divide(plan: DatasetPlan, unit_counts: list[SplitCounts]) -> SplitPlan:
     return split_plan
 
 
+def _shares(plan: DatasetPlan) -> dict[str, SplitShare]:
+    shares = plan.options.split
+    return dict(sorted(shares, key=lambda pair: (pair[0] != TRAIN, pair[0] == "test")) if plan.options.time else shares)
+
+
 def _cut(plan: DatasetPlan, total: SplitCounts, split_plan: SplitPlan) -> list[int]:
     """Fill in the cuts, and return the splits' sizes."""
     way = plan.split_by
@@ -159,10 +171,13 @@ def _cut(plan: DatasetPlan, total: SplitCounts, split_plan: SplitPlan) -> list[i
             f"{option('documents', 'blank-line')}, or hold out another file with {option('inputs', {'dev': 'FILE'})} "
             f"in place of {option('split')}."
         )
-    sizes = split_sizes([share for _, share in plan.options.split], count, what, may_be_empty=plan.base is not None)
-    if way == "group":
-        recorded = plan.base.options.get("group_cuts") if plan.base else None
-        split_plan.cuts[0] = recorded if isinstance(recorded, list) else group_cuts(total.strata, sizes)  # type: ignore[assignment]
+    sizes = split_sizes(list(_shares(plan).values()), count, what, may_be_empty=plan.base is not None)
+    if isinstance(recorded := plan.base and plan.base.options.get(f"{way}_cuts"), list):
+        split_plan.cuts[0] = [int(str(cut)) for cut in recorded]
+    elif way == "group":
+        split_plan.cuts[0] = group_cuts(total.strata, sizes)
+    elif way == "time":
+        split_plan.cuts[0] = _time_cuts(total.times, sizes, quote(plan.options.time))
     elif way == "label":
         split_plan.cuts = _stratified_cuts(total.strata, sizes)
     else:
@@ -170,6 +185,27 @@ def _cut(plan: DatasetPlan, total: SplitCounts, split_plan: SplitPlan) -> list[i
     if way == "stretch":
         split_plan.stretch = min(max(min(sizes) // _MIN_STRETCHES_PER_SPLIT, 1), _MAX_STRETCH_ROWS)
     return sizes
+
+
+def _time_cuts(times: TimeHistogram, sizes: list[int], column: str) -> list[int]:
+    if 0 < times.dates < sum(times.counts):
+        raise ShardwrightError(
+            f"Column {column} has both dates and plain numbers, which have no common order. Write all of them one "
+            f"way, or choose another {option('time')}."
+        )
+    if len(times.bins) < len(sizes):
+        raise ShardwrightError(
+            f"Column {column} has too few distinct times to give each split its own. Choose another {option('time')}."
+        )
+    return [*(times.bins[last + 1] << times.shift for last in last_bins(times.counts, sizes)), np.iinfo(np.int64).max]
+
+
+def notes_on_times(plan: DatasetPlan, split_plan: SplitPlan) -> list[str]:
+    if not (plan.options.time and split_plan.cuts and split_plan.names[1:]):
+        return []
+    describe = split_plan.before[-1].times.describe
+    starts = (f"{name} at {describe(cut)}" for name, cut in zip(split_plan.names[1:], split_plan.cuts[0], strict=False))
+    return [f"By {quote(plan.options.time)}, the later splits start with {' and '.join(starts)}."]
 
 
 def _stratified_cuts(strata: dict[int, int], sizes: list[int]) -> dict[int, list[int]]:
@@ -240,7 +276,7 @@ class Splitter:
                 ranks = permute(np.arange(len(members)) + strata.get(key, 0), cuts[key][-1], self._key(key))
                 chosen[members] = np.searchsorted(cuts[key], ranks, "right")
             return chosen
-        if way == "group":
+        if way in ("group", "time"):
             ranks = keys
         elif way == "document":
             ranks = permute(documents + np.cumsum(keys) - 1, cuts[0][-1], self._key(0))

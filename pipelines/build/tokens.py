@@ -23,6 +23,7 @@ from shardwright.pipelines.engine import slots
 from shardwright.pipelines.engine.job import Artifact, Job
 from shardwright.pipelines.engine.step import Exchange, Payloads
 from shardwright.pipelines.text import vocabulary_files
+from shardwright.pipelines.text.counts import SCHEMA, CountSum, from_payload, most_frequent, to_payload
 from shardwright.pipelines.text.tokenizing import PieceRules, TokenCounter, TokenEncoder
 from shardwright.schemas.errors import ShardwrightError, option
 from shardwright.schemas.format.naming import TRAIN
@@ -37,7 +38,6 @@ _PARTITION_BYTES = 16 << 20
 _MAX_PARTITIONS = 512
 _SUMMED_ROWS = 1_000_000
 """A partition's counts are summed whenever this many new ones have arrived."""
-_RANKING = [("count", "descending"), ("token", "ascending")]
 
 
 def _kept(job: Job, make: Callable[[], T], purpose: str, *, renew: bool = False) -> T:
@@ -117,19 +117,14 @@ class CountTokens(Exchange[RowPlan, RowLedger, Partition]):
         tokens = counts["token"].cast(pa.large_binary()).to_pylist()
         keys = np.fromiter(map(zlib.crc32, tokens), np.int64) % self.num_keys
         for key in np.unique(keys).tolist():
-            sink = pa.BufferOutputStream()
-            with pa.ipc.new_stream(sink, counts.schema) as writer:
-                writer.write_table(counts.filter(keys == key))
-            yield key, sink.getvalue().to_pybytes()
+            yield key, to_payload(counts.filter(keys == key))
 
     def gather(self, key: int, payloads: Iterable[bytes]) -> Partition:
         slots.current().key = slots.current().value = None  # The counting is over, and its memory is needed here.
-        tables: list[pa.Table] = []
+        total = CountSum(_SUMMED_ROWS)
         for payload in payloads:
-            tables.append(pa.ipc.open_stream(payload).read_all())
-            if sum(map(len, tables[1:])) > max(_SUMMED_ROWS, len(tables[0])):
-                tables = [_summed(tables)]
-        counts = _summed(tables)
+            total.add(from_payload(payload))
+        counts = total.result()
         best, seen = self.most_frequent(self.usable(counts)), pc.sum(counts["count"]).as_py()
         return Partition(best["token"].to_pylist(), best["count"].to_pylist(), len(counts), seen)
 
@@ -155,9 +150,7 @@ class CountTokens(Exchange[RowPlan, RowLedger, Partition]):
 
     def most_frequent(self, counts: pa.Table) -> pa.Table:
         size = self.plan.options.max_size
-        if size and len(counts) > (room := size - len(self._special_tokens)):
-            return counts.take(pc.select_k_unstable(counts.combine_chunks(), room, _RANKING))
-        return counts.sort_by(_RANKING)
+        return most_frequent(counts, size and size - len(self._special_tokens))
 
     def vocabulary_from(self, best: pa.Table, distinct: int, seen: int) -> tuple[Vocabulary, list[str]]:
         """The vocabulary, and notes for the user. `seen` counts all tokens, and not only the best."""
@@ -180,10 +173,9 @@ class CountTokens(Exchange[RowPlan, RowLedger, Partition]):
             ledger.merge(receipt)
         self.job.note("reading", ledger.note_lines())
         ledger.check(plan.options.max_bad_share, plan.sources)
-        schema = pa.schema({"token": pa.large_string(), "count": pa.int64()})
-        best, distinct, seen = schema.empty_table(), 0, 0
+        best, distinct, seen = SCHEMA.empty_table(), 0, 0
         for part in self.gathered():
-            best = pa.concat_tables([best, pa.table([part.tokens, part.counts], schema=schema)])
+            best = pa.concat_tables([best, pa.table([part.tokens, part.counts], schema=SCHEMA)])
             best = self.most_frequent(best) if self.is_limited else best
             distinct, seen = distinct + part.distinct, seen + part.seen
         vocabulary, notes = self.vocabulary_from(self.most_frequent(best), distinct, seen)
@@ -196,12 +188,3 @@ def _texts(rows: SourceRows, names: list[str], picked: Ints) -> Iterator[pa.Arra
         yield column if len(picked) == len(column) else column.take(picked)
     if len(picked):
         yield from (pa.array([part], pa.large_string()) for part in rows.batch.rest or ())
-
-
-def _summed(tables: list[pa.Table]) -> pa.Table:
-    """Arrow's own grouping of large strings takes several times the time and the memory."""
-    table = pa.concat_tables(tables)
-    coded = pc.dictionary_encode(table["token"]).combine_chunks()
-    sums = np.zeros(len(coded.dictionary), np.int64)
-    np.add.at(sums, buffers.numbers_of(coded.indices), table["count"].to_numpy())
-    return pa.table({"token": coded.dictionary, "count": sums})

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from shardwright.pipelines.build.categories import categories_of
 from shardwright.pipelines.build.count import split_plan_of
 from shardwright.pipelines.build.encoding import RowEncoder, SplitRecords
 from shardwright.pipelines.build.infer import INFERRED, typed_reader
@@ -131,7 +132,8 @@ class Write(Exchange[DatasetPlan, _Receipt, list[StagedShard]]):
         job, plan, schema = self.job, self.plan, INFERRED.load(self.job).schema
         for _, file in plan.other_files():
             file.check_unchanged()
-        features = packed_features(IDS, plan.options.pack) if plan.options.pack else schema.stored_features()
+        categories = categories_of(job)
+        features = packed_features(IDS, plan.options.pack) if plan.options.pack else schema.stored_features(categories)
         draft = ManifestDraft(job, features, schema.label, base=plan.base, ordered=plan.is_ordered)
         for receipt in self.receipts():
             draft.add(receipt.ledger, receipt.statistics, receipt.shards, receipt.rejects)
@@ -139,11 +141,13 @@ class Write(Exchange[DatasetPlan, _Receipt, list[StagedShard]]):
             draft.add(RowLedger(), {}, shards)
         if vocabulary := staged_vocabulary(job):
             draft.add_vocabulary(vocabulary)
+        if categories and not plan.base:
+            draft.add_categories(categories)
         if plan.options.pack and not plan.base and (used := vocabulary_of(job)):
             job.note("packing", list(advice_on_packing(plan, used)))
         recipe: dict = {"schema": schema.versioned().model_dump(mode="json", exclude_none=True)}
-        if plan.options.group and (cuts := split_plan_of(job).cuts):
-            recipe["group_cuts"] = cuts[0]
+        if plan.split_by in ("group", "time") and (cuts := split_plan_of(job).cuts):
+            recipe[f"{plan.split_by}_cuts"] = cuts[0]
         transform = plan.transform
         if transform and transform.input_types is None:
             transform = transform.replace(input_types=INPUT_TYPES.load(job).scalars)

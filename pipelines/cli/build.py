@@ -57,6 +57,7 @@ def build_vocab(**keywords: Any) -> Iterable[str]:
     flag("--vocab", metavar="FILE|auto", help="A vocabulary or tokenizer.json, or auto to build one from train."),
     choice("--vocab-format", "tokens counts", "Whether the lines of that file end in a count (default: detected)."),
     flag("--embeddings", metavar="FILE", help="GloVe, word2vec or EKLAVYA vectors, to store with the dataset."),
+    flag("--hash-buckets", type=int, metavar="N", help="Number of ids that a column's rare and new categories share."),
 )
 @flags.tokens
 @section(
@@ -77,6 +78,7 @@ def build_vocab(**keywords: Any) -> Iterable[str]:
     ),
     flag("--stratify", is_flag=True, help="Give each split the same shares of the classes."),
     flag("--group", metavar="COLUMN", help="Keep all rows with the same value in this column in one split."),
+    flag("--time", metavar="COLUMN", help="Split by this column: train is the earliest, and test the latest."),
     flag("--shuffle", is_flag=True, help="Shuffle each split as a whole."),
     flag("--seed", type=int, metavar="N", help="Seed for splitting and shuffling (default: 0)."),
     flag("--shard-size", metavar="SIZE", help="Maximum size of a shard, before compression (default: 128MB)."),

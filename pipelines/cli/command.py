@@ -16,7 +16,12 @@ from shardwright.schemas.console import show
 from shardwright.schemas.errors import UsageError, quote
 
 _BEAM_ARGUMENTS = "shardwright.beam_arguments"
-_PAIR_EXAMPLES = {"join": "--join x=a,b,c", "types": "--type zip=string", "split_inputs": "--input dev=dev/*.txt"}
+_PAIR_EXAMPLES = {
+    "join": "--join x=a,b,c",
+    "types": "--type zip=string",
+    "separators": "--separator 'genres=|'",
+    "split_inputs": "--input dev=dev/*.txt",
+}
 
 
 class JobCommand(click.Command):
@@ -96,7 +101,7 @@ def _keywords(values: dict[str, Any]) -> dict[str, Any]:
     given = {name: value for name, value in values.items() if value is not None and value != ()}
     if "no_wait" in given:
         given["wait"] = not given.pop("no_wait")
-    for name in given.keys() & {"columns", "drop"}:
+    for name in given.keys() & {"columns", "drop", "categorical", "keep"}:
         given[name] = [column for listed in given[name] for column in listed.split(",")]
     for name in given.keys() & _PAIR_EXAMPLES.keys():
         given[name] = [_pair(text, _PAIR_EXAMPLES[name]) for text in given[name]]

@@ -93,7 +93,7 @@ features = section(
     flag("--labels", multiple=True, metavar="FILE", help="A file of labels. Give one for each input, in order."),
     choice("--label-from-name", "file folder", "Label rows by the name of their file, or of its folder."),
     flag("--label-pattern", metavar="REGEX", help="Find the label in each file's name. Groups may name a split too."),
-    flag("--columns", multiple=True, metavar="A,B", help="Keep only these columns. Names may be globs."),
+    flag("--columns", multiple=True, metavar="A,B", help="Use only these columns. Names may be globs."),
     flag("--drop", multiple=True, metavar="A,B", help="Leave these columns out. Names may be globs."),
     flag("--join", multiple=True, metavar="NAME=A,B", help="Make one vector from several columns of numbers."),
     flag(
@@ -104,6 +104,15 @@ features = section(
         help="The type of a feature, such as zip=string, file=image or x=float64[null,12].",
     ),
     TEXT,
+    flag("--categorical", multiple=True, metavar="A,B", help="Give the values of each of these columns their own ids."),
+    flag("--keep", multiple=True, metavar="A,B", help="Store these columns for `trainer predict`, and not as inputs."),
+    flag(
+        "--separator",
+        "separators",
+        multiple=True,
+        metavar="NAME=TEXT",
+        help="Read a column's cells as lists, as in 'genres=|'.",
+    ),
     flag("--unwrap", is_flag=True, help="Join the lines of hard-wrapped text, up to each blank line."),
     flag("--sentences", is_flag=True, help="Split each line of text into sentences."),
     flag("--max-length", type=_POSITIVE, metavar="N", help="Cut sequences to this length. Cuts are counted."),
@@ -118,8 +127,8 @@ media = section(
 )
 tokens = section(
     "Vocabulary",
-    flag("--max-size", type=click.IntRange(min=3), metavar="N", help="Maximum number of ids, with special tokens."),
-    flag("--min-count", type=_POSITIVE, metavar="N", help="Leave out tokens that appear fewer than N times."),
+    flag("--max-size", type=click.IntRange(min=3), metavar="N", help="Maximum number of token ids, or of categories."),
+    flag("--min-count", type=_POSITIVE, metavar="N", help="Leave out tokens or categories seen under N times."),
     choice(
         "--tokenizer",
         "word whitespace char byte bpe wordpiece",

@@ -124,6 +124,10 @@ def _facts(manifest: Manifest, name: str) -> Iterator[str]:
         yield f"the label, with {counted(len(classes), 'class')}" if classes else "the label"
     elif feature.input is False:
         yield "not an input"
+    if ids := feature.categories:
+        yield f"{ids.known:,} categories and {counted(ids.buckets, 'hash bucket')}"
+    if hashed := sum(part.hashed or 0 for part in parts):
+        yield f"{counted(hashed, 'value')} hashed"
     yield from figures.media_facts(manifest, name) if feature.media else _length_facts(feature, parts)
     if missing := sum(part.missing for part in parts):
         yield f"{missing:,} missing"

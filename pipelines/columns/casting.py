@@ -1,5 +1,6 @@
 """Casting flat values to a feature's dtype. A value that would change is rejected, but a float may be rounded."""
 
+import contextlib
 import unicodedata
 from dataclasses import dataclass, field
 
@@ -12,6 +13,7 @@ from shardwright.pipelines.core import cells
 from shardwright.pipelines.core.schema import FeatureSpec
 from shardwright.pipelines.readers.base import FIX_THE_ROW
 from shardwright.schemas.errors import option
+from shardwright.schemas.format import categories
 from shardwright.schemas.kernels import buffers
 from shardwright.schemas.kernels.ndarrays import Flags
 
@@ -37,7 +39,9 @@ class Cast:
 
 
 def cast(leaves: pa.Array, spec: FeatureSpec, decimal: str) -> Cast:
-    """Cast values to the spec's dtype. If the spec is for tokens, the result is still text."""
+    """Cast values to the spec's dtype. If the spec is for tokens or categories, the result is still text."""
+    if spec.categorical:
+        return _to_categories(leaves)
     if spec.classes is not None:
         return _to_classes(_to_text(leaves, pa.large_string()), spec.classes)
     if spec.tokens or spec.dtype in ("string", "bytes"):
@@ -69,6 +73,23 @@ def _to_text(leaves: pa.Array, target: pa.DataType) -> Cast:
         result.reject(np.ones(len(leaves), np.bool_), "is not text")
         leaves = pa.nulls(len(leaves), target)
     result.values = leaves.cast(target).fill_null("") if leaves.null_count else leaves.cast(target)
+    return result
+
+
+def _to_categories(leaves: pa.Array) -> Cast:
+    """Spell the values as `categories.canonical` does. A missing one is empty."""
+    if pa.types.is_floating(leaves.type):
+        leaves = pc.if_else(pc.is_nan(leaves), None, leaves)
+        if pc.all(pc.equal(pc.trunc(wide := leaves.cast(pa.float64())), wide)).as_py():
+            with contextlib.suppress(pa.ArrowInvalid):  # As text, a large float would have an exponent.
+                leaves = wide.cast(pa.int64())
+    result = _to_text(leaves, pa.large_string())
+    values, result.absent = result.values, None
+    if pc.any(pc.ends_with(values, ".0")).as_py():
+        values = pc.replace_substring_regex(values, categories.WHOLE_FLOAT, r"\1")
+    if pc.any(is_boolean := pc.is_in(values, pa.array(categories.BOOLEANS, values.type))).as_py():
+        values = pc.if_else(is_boolean, pc.ascii_lower(values), values)
+    result.values = values
     return result
 
 

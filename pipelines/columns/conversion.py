@@ -10,13 +10,15 @@ import pyarrow.compute as pc
 
 from shardwright.pipelines.columns import casting, nesting
 from shardwright.pipelines.columns.nesting import Nested
-from shardwright.pipelines.core.names import fold_name, outer_names
+from shardwright.pipelines.columns.times import Times, parse_times
+from shardwright.pipelines.core.names import outer_names
 from shardwright.pipelines.core.schema import FeatureSpec, Schema, shape_text
 from shardwright.pipelines.readers.arrow_lists import leaf_type
 from shardwright.pipelines.readers.base import FIX_THE_ROW, BadRow, RowBatch
 from shardwright.schemas.errors import option, quote
 from shardwright.schemas.kernels import buffers, ndarrays
 from shardwright.schemas.kernels.ndarrays import Flags, Ints
+from shardwright.schemas.text.cells import fold_name
 
 HOLD_OUT = f"Every row of train needs one. Give this file to another split, as in {option('inputs', {'test': 'FILE'})}"
 
@@ -31,6 +33,8 @@ class FeatureBatch:
     lengths: dict[str, Ints] = field(default_factory=dict)
     """For each sequence feature, the number of steps that each row had before truncation."""
     label: str | None = None
+    times: Times | None = None
+    """Each row's time, if the rows are split by it."""
 
     def take(self, rows: Ints) -> "FeatureBatch":
         return FeatureBatch(
@@ -38,6 +42,7 @@ class FeatureBatch:
             {name: counts[rows] for name, counts in self.narrowed.items()},
             {name: lengths[rows] for name, lengths in self.lengths.items()},
             self.label,
+            self.times and self.times.take(rows),
         )
 
 
@@ -52,7 +57,9 @@ class _BadRows:
         self.by_row.setdefault(row, BadRow(int(self._positions[row]), reason, column, None, remedy, common))
 
 
-def convert(batch: RowBatch, schema: Schema, decimal: str, *, needs_label: bool, group: str | None) -> FeatureBatch:
+def convert(
+    batch: RowBatch, schema: Schema, decimal: str, *, needs_label: bool, group: str | None, time: str | None = None
+) -> FeatureBatch:
     """Convert a batch's rows to features. Rows that do not fit the schema are moved to `batch.bad`."""
     names = {fold_name(name): name for name in batch.columns}
     bad_rows, typed = _BadRows(batch), FeatureBatch(label=schema.label)
@@ -64,7 +71,7 @@ def convert(batch: RowBatch, schema: Schema, decimal: str, *, needs_label: bool,
         return _with_class_names(found, batch.class_names[name]) if has_classes and name in batch.class_names else found
 
     for name, spec in schema.features.items():
-        required = spec.missing == "never" or (needs_label and name == schema.label)
+        required = (spec.missing == "never" and not spec.categorical) or (needs_label and name == schema.label)
         missing_reason = (
             "the label is missing" if name == schema.label else "the value is missing, which the schema forbids"
         )
@@ -81,6 +88,11 @@ def convert(batch: RowBatch, schema: Schema, decimal: str, *, needs_label: bool,
         _store(typed, name, spec, _join_columns(parts) if spec.join else parts[0])
     for row in np.flatnonzero(nested(group).missing).tolist() if group else ():
         bad_rows.add(row, group or "", "the group is missing", common=f"Choose another {option('group')}")
+    if time:
+        typed.times = parse_times(nested(time), decimal)
+        for row in np.flatnonzero(~np.isfinite(typed.times.values)).tolist():
+            reason = "the time is missing, or is neither a number nor a date such as 2024-12-31 or 2024-12-31T23:59"
+            bad_rows.add(row, time, reason, common=f"Choose another {option('time')}")
     if not bad_rows.by_row:
         return typed
     good = np.delete(np.arange(len(batch)), list(bad_rows.by_row))

@@ -12,12 +12,12 @@ import numpy as np
 
 from shardwright.pipelines.columns import notes, selection
 from shardwright.pipelines.columns.profile import UNSUPPORTED, Occurrence, Profile, ValueSummary
-from shardwright.pipelines.core.names import fold_name
 from shardwright.pipelines.core.options import Options
 from shardwright.pipelines.core.schema import FeatureSpec, Schema
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote, suggest
 from shardwright.schemas.format.features import DType, Shape
 from shardwright.schemas.format.statistics import MAX_CLASSES
+from shardwright.schemas.text.cells import fold_name
 
 _FLOAT32_MAX_EXACT_INTEGER = 2.0**24
 """Above this, float32 cannot represent every whole number."""
@@ -33,6 +33,8 @@ class Findings:
     rows: int = 0
     train_rows: int = 0
     delimiters: list[str] = field(default_factory=list)
+    may_lack_labels: bool = False
+    """Whether even rows of train may have no label, as new data to predict on may."""
 
 
 @dataclass
@@ -54,12 +56,15 @@ def infer(schema: Schema, findings: Findings, options: Options, keeps_lengths: b
         profile
         for name, spec in schema.features.items()
         for profile in profiles[name]
-        if not (spec.tokens or spec.classes or spec.media or spec.dtype in ("string", "bytes"))
+        if not (spec.tokens or spec.categorical or spec.classes or spec.media or spec.dtype in ("string", "bytes"))
     ]
     result = Inferred(schema, options.decimal or _decimal_mark(undecided, findings.delimiters), left_out)
     if result.decimal == "," and not options.decimal:
         result.notes.append("Took the comma as the decimal mark.")
-    specs = {name: _complete(name, spec, profiles[name], findings, result) for name, spec in schema.features.items()}
+    specs = {
+        name: _complete(name, spec, profiles[name], findings, options, result) for name, spec in schema.features.items()
+    }
+    result.notes += [] if keeps_lengths else notes.on_ids(schema.features, specs, schema.label)
     result.schema = schema.replace(features=specs)
     if not keeps_lengths:
         result.schema = with_lengths(result.schema, options, _possible_sequences(schema, profiles))
@@ -116,7 +121,7 @@ def _with_tokens(schema: Schema, profiles: dict[str, list[Profile]], options: Op
         name
         for name, spec in schema.features.items()
         if name != schema.label
-        and not (spec.join or spec.classes or spec.media or spec.input is False)
+        and not (spec.join or spec.categorical or spec.classes or spec.media or spec.input is False)
         and "text" in profiles[name][0].summaries["."].kinds
     ]
     chosen = [name for name in strings if profiles[name][0].lengths]
@@ -159,7 +164,7 @@ def _decimal_mark(profiles: list[Profile], delimiters: list[str]) -> str:
 
 
 def _complete(
-    name: str, spec: FeatureSpec, profiles: list[Profile], findings: Findings, result: Inferred
+    name: str, spec: FeatureSpec, profiles: list[Profile], findings: Findings, options: Options, result: Inferred
 ) -> FeatureSpec:
     summary, first, is_label = ValueSummary(), profiles[0], name == result.schema.label
     for profile in profiles:
@@ -170,21 +175,32 @@ def _complete(
                 f"{seen.where}: column {quote(name)} holds {quote(kind.removeprefix(UNSUPPORTED))}, "
                 f"which cannot be stored as a feature. Leave it out with {option('drop')}."
             )
-    shape = _shape(spec, first)
+    shape, wants_classes = _shape(spec, first), bool(spec.categorical)
+    if spec.categorical and not is_label:
+        result.may_reject |= not _all_rows_fit(spec.replace(categorical=None), shape, first, summary)
+        return spec.replace(dtype="int64", shape=shape, missing="never")
+    if spec.categorical:
+        spec = spec.replace(categorical=None, dtype="string")
     if is_label and first.class_names and spec.dtype is None and spec.classes is None:
         spec = spec.replace(classes=tuple(first.class_names))
         result.notes.append(f"Took the names of the classes of {quote(name)} from the file, where -1 means no label.")
     describes_media = spec.input is False and any(other.media for other in result.schema.features.values())
-    result.notes += notes.on_use(name, spec, first, summary) if spec.dtype is None and not describes_media else []
+    is_kept = spec.input is False and (findings.may_lack_labels or selection.is_among(first.name, options.keep))
+    is_asked_for = is_kept or fold_name(first.name) == fold_name(options.time or "")
+    if spec.dtype is None and not (describes_media or is_asked_for):
+        result.notes += notes.on_use(name, spec, first, summary)
     dtype = "int64" if spec.tokens or spec.classes is not None else spec.dtype
     if dtype is None:
         dtype = _dtype(summary, bool(shape), joined=bool(spec.join))
-        result.notes += notes.on_type(name, dtype, summary, first.values if is_label else None)
+        if is_kept:
+            dtype = _exact_dtype(dtype, summary)
+        else:
+            result.notes += notes.on_type(name, dtype, summary, first.values if is_label else None)
     is_numeric = dtype not in ("string", "bytes") and not spec.tokens and spec.classes is None
     absent = "absent" in summary.kinds and is_numeric
     has_missing = absent or any(profile.rows < findings.rows for profile in profiles)
     result.may_reject |= (is_label and has_missing) or not _all_rows_fit(spec, shape, first, summary)
-    if is_label:
+    if is_label and not findings.may_lack_labels:
         # Every training row must have a label. Rows of other splits may lack one.
         non_train_rows = findings.rows - findings.train_rows
         has_missing = first.rows - first.train_rows < non_train_rows or (absent and non_train_rows > 0)
@@ -192,7 +208,7 @@ def _complete(
     by_element = may_have_gaps and (first.num_gaps > 0 or (bool(spec.join) and has_missing))
     missing = spec.missing or ("elements" if by_element and not is_label else "rows" if has_missing else "never")
     spec = spec.replace(dtype=dtype, shape=shape, missing=missing)
-    return _with_classes(name, spec, first) if is_label and dtype == "string" and not shape else spec
+    return _with_classes(name, spec, first) if is_label and dtype == "string" and (wants_classes or not shape) else spec
 
 
 def _shape(spec: FeatureSpec, profile: Profile) -> Shape:
@@ -200,6 +216,8 @@ def _shape(spec: FeatureSpec, profile: Profile) -> Shape:
         return (len(spec.join) if spec.join else None,)
     if spec.shape is not None:
         return spec.shape
+    if spec.categorical:
+        return (None,) if profile.lengths else ()
     shape = _most_common_shape(profile)
     has_one_length = shape[:1] == (None,) and profile.lengths[0] == profile.lengths[1] > 0
     return (profile.lengths[0], *shape[1:]) if has_one_length and not (spec.max_length or spec.pad_to) else shape
@@ -245,6 +263,13 @@ def _dtype(summary: ValueSummary, is_tensor: bool, joined: bool) -> DType:
     if dtype.kind in "iu" and (dtype.itemsize > 2 or not is_tensor):
         return "int64"
     return "float32" if dtype == np.float16 and not is_tensor else dtype.name  # type: ignore[return-value]
+
+
+def _exact_dtype(dtype: DType, summary: ValueSummary) -> DType:
+    """A kept column is written out again, so none of its values may be rounded or refused."""
+    if any(kind.startswith("huge") for kind in summary.kinds):
+        return "string"
+    return "float64" if dtype == "float32" and "float" in summary.kinds else dtype
 
 
 def _with_classes(name: str, spec: FeatureSpec, profile: Profile) -> FeatureSpec:

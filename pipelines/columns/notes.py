@@ -5,8 +5,11 @@ import re
 from shardwright.pipelines.columns.profile import Profile, ValueSummary
 from shardwright.pipelines.core.schema import FeatureSpec
 from shardwright.schemas.errors import option, quote
+from shardwright.schemas.formatting import listed
 
 _MAX_LIKELY_CLASSES = 100
+_MAX_NAMES = 8
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid))$|[a-z]I[dD]$")
 _WHOLE_NUMBER = re.compile(r"-?[0-9]+([.,]0*)?")
 _FORMATTED_NUMBER = re.compile(r"[-(]?[$€£¥] ?\d[\d.,]*\)?|-?\d[\d.,．]*( ?[%$€£¥]|\s[^\W\d]{1,3})?")
 """Matches a number with a currency symbol, a unit, or the digits of another script."""
@@ -41,6 +44,23 @@ def on_type(name: str, dtype: str, summary: ValueSummary, labels: list[str] | No
             f"{option('types', {name: 'int64'})}."
         ]
     return []
+
+
+def on_ids(given: dict[str, FeatureSpec], inferred: dict[str, FeatureSpec], label: str | None) -> list[str]:
+    """Warn of inputs that are named like ids. A model would take them for quantities, or leave them out."""
+    names = [
+        name
+        for name, spec in inferred.items()
+        if _ID_NAME.search(name) and name != label and given[name] == FeatureSpec()
+        if spec.dtype in ("int64", "string") and not spec.shape
+    ]
+    if not names:
+        return []
+    return [
+        f"These columns look like ids: {listed([quote(name) for name in names], _MAX_NAMES)}. For a model to learn "
+        f"from each value, pass {option('categorical', names[:_MAX_NAMES])}. If one only names the rows, pass it to "
+        f"{option('keep')}."
+    ]
 
 
 def on_use(name: str, spec: FeatureSpec, profile: Profile, summary: ValueSummary) -> list[str]:

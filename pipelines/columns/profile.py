@@ -11,9 +11,10 @@ import pyarrow.compute as pc
 from shardwright.pipelines.columns import nesting
 from shardwright.pipelines.columns.nesting import Nested
 from shardwright.pipelines.core import cells
-from shardwright.pipelines.core.names import fold_name, outer_names
+from shardwright.pipelines.core.names import outer_names
 from shardwright.schemas.format.statistics import MAX_CLASSES
 from shardwright.schemas.kernels import buffers
+from shardwright.schemas.text.cells import fold_name
 
 _KIND_NAMES = {
     cells.ABSENT: "absent", cells.NAN: "absent", cells.BOOL: "bool", cells.INT: "int", cells.FLOAT: "float",

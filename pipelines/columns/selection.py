@@ -3,11 +3,12 @@
 import fnmatch
 from collections.abc import Callable, Iterable
 
-from shardwright.pipelines.core.names import IDS, LABEL, LABEL_POSITIONS, fold_name, outer_names
+from shardwright.pipelines.core.names import IDS, LABEL, LABEL_POSITIONS, outer_names
 from shardwright.pipelines.core.options import Options
 from shardwright.pipelines.core.schema import FeatureSpec, Schema, parse_type
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote, suggest
 from shardwright.schemas.formatting import listed
+from shardwright.schemas.text.cells import fold_name
 
 _NOT_MEDIA = dict.fromkeys(["media", "sample_rate", "as_bytes"])
 
@@ -22,18 +23,23 @@ def any_matches(columns: Iterable[str], pattern: str) -> bool:
     return any(_matches(column, pattern) for column in columns)
 
 
+def is_among(column: str, patterns: Iterable[str]) -> bool:
+    return any(_matches(column, pattern) for pattern in patterns)
+
+
 def _needed(options: Options) -> list[str]:
     joined = [pattern for _, patterns in options.join for pattern in patterns]
-    return [*options.text, *joined, *filter(None, [options.label, options.group])]
+    named = filter(None, [options.label, options.group, options.time])
+    return [*options.text, *options.keep, *joined, *named]
 
 
 def column_filter(options: Options, schema: Schema | None) -> Callable[[str], bool]:
     """A predicate that tells readers which columns to read. It may accept more columns than are used."""
     if schema:
         used = [column for name, spec in schema.features.items() for column in spec.columns(name)]
-        names = {fold_name(column) for column in (*used, options.group or "")}
+        names = {fold_name(column) for column in (*used, options.group or "", options.time or "")}
         outer = {outer for name in names for outer in outer_names(name)}
-        return lambda column: fold_name(column) in names or fold_name(column) in outer
+        return lambda column: fold_name(column) in names or fold_name(column) in outer or is_among(column, options.keep)
     if options.label in LABEL_POSITIONS:
         return lambda column: True
     needed = _needed(options)
@@ -47,8 +53,8 @@ def column_filter(options: Options, schema: Schema | None) -> Callable[[str], bo
         matches_any(column, needed)
         or (
             not (options.pack and options.text)
-            and (not options.columns or matches_any(column, options.columns))
-            and not any(_matches(column, pattern) for pattern in options.drop)
+            and (not options.columns or matches_any(column, (*options.columns, *options.categorical)))
+            and not is_among(column, options.drop)
         )
     )
 
@@ -80,7 +86,8 @@ def draft(columns: list[str], unread: list[str], label: str | None, options: Opt
 
     joins = {name: [c for c in chosen(patterns, option("join")) if c != label] for name, patterns in options.join}
     texts = chosen(options.text, option("text"))
-    kept = set(chosen(options.columns, option("columns")) or columns).difference(*joins.values())
+    kept = set(chosen(options.columns, option("columns")) or columns)
+    kept = kept.union(chosen(options.categorical, option("categorical"))).difference(*joins.values())
     kept = kept.difference(chosen(options.drop, option("drop"))).union(texts)
     specs = {column: FeatureSpec() for column in columns if column in kept or column == label}
     for name, joined in joins.items():
@@ -96,8 +103,10 @@ def draft(columns: list[str], unread: list[str], label: str | None, options: Opt
 
 
 def without_inputs(schema: Schema, row_names: list[str], options: Options) -> Schema:
-    """Mark the columns of row names as no inputs, unless an option asks for them by name."""
-    asked_for = {fold_name(name) for name in (*options.columns, *options.text, schema.label or "")}
+    """Mark the columns of row names and of times as no inputs, unless an option asks for them by name."""
+    asked_for = {
+        fold_name(name) for name in (*options.columns, *options.text, *options.categorical, schema.label or "")
+    }
     marked = [name for name in row_names if name in schema.features and fold_name(name) not in asked_for]
     return schema.replace(
         features=schema.features | {name: schema.features[name].replace(input=False) for name in marked}
@@ -105,19 +114,56 @@ def without_inputs(schema: Schema, row_names: list[str], options: Options) -> Sc
 
 
 def with_options(schema: Schema, options: Options) -> Schema:
-    """Apply the `types` and `text` options to a schema."""
+    """Apply the `types`, `text` and `categorical` options to a schema."""
     specs = dict(schema.features)
     changes = [
         (option("types"), pattern, _NOT_MEDIA | parse_type(text).model_dump(exclude_none=True))
         for pattern, text in options.types
     ]
     changes += [(option("text"), pattern, {"tokens": True}) for pattern in options.text]
+    changes += [(option("categorical"), pattern, {"categorical": True}) for pattern in options.categorical]
     for option_text, pattern, fields in changes:
         for name in choose(list(specs), pattern, option_text):
+            is_by_glob = fold_name(name) != fold_name(pattern)
+            if "categorical" in fields and is_by_glob and (name == schema.label or is_among(name, options.keep)):
+                continue
             try:
                 specs[name] = FeatureSpec.model_validate(specs[name].model_dump() | fields)
             except ValueError:
                 raise UsageError(f"{option_text} conflicts with the other settings of {quote(name)}.") from None
+    return schema.replace(features=specs)
+
+
+def with_kept(schema: Schema, columns: list[str], options: Options) -> Schema:
+    """Make the columns of the `keep` option no inputs. One that is also text, a category or the label gets a copy."""
+    specs = dict(schema.features)
+    by_column = {fold_name(spec.columns(name)[0]): name for name, spec in specs.items() if not spec.join}
+    copied = {spec.column for spec in specs.values() if spec.input is False}
+    for column in (column for pattern in options.keep for column in choose(columns, pattern, option("keep"))):
+        name = by_column.get(fold_name(column), column)
+        spec = specs.get(name, FeatureSpec())
+        if not (spec.tokens or spec.categorical or spec.join or name == schema.label):
+            specs[name] = spec.replace(input=False)
+        elif column not in copied:
+            name = f"{column}_original"
+            while name in specs:
+                name += "_"
+            specs[name] = FeatureSpec(column=column, input=False)
+    return schema.replace(features=specs)
+
+
+def for_new_data(schema: Schema, columns: list[str]) -> Schema:
+    """Loosen another dataset's schema, so that an empty cell is a missing value and not a bad row.
+
+    The columns that only describe a row, such as its id, may be absent, and have their types inferred again.
+    """
+    found, specs = set(map(fold_name, columns)), {}
+    for name, spec in schema.features.items():
+        if spec.input is False and not found.issuperset(map(fold_name, spec.columns(name))):
+            continue
+        if spec.input is False and spec.dtype in ("int64", "float64") and not (spec.categorical or spec.classes):
+            spec = spec.replace(dtype=None)
+        specs[name] = spec.replace(missing=None) if spec.missing == "never" and not spec.categorical else spec
     return schema.replace(features=specs)
 
 

@@ -9,13 +9,16 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardwright.pipelines.columns.conversion import FeatureBatch
+from shardwright.pipelines.columns.label_lists import describe_label_lists
 from shardwright.pipelines.columns.lengths import LengthCounter
 from shardwright.pipelines.columns.media_statistics import MediaStatistics
+from shardwright.schemas.format.categories import MISSING_ID
 from shardwright.schemas.format.features import Feature, companions
 from shardwright.schemas.format.statistics import (
     MAX_CLASSES,
     MAX_MOMENTS,
     MAX_VALUE_COUNTS,
+    LabelLists,
     Moments,
     Packing,
     Statistics,
@@ -102,18 +105,27 @@ class _FeatureStatistics:
         """`has_gaps` says that single elements of the feature may be missing, and not only whole rows."""
         self._has_gaps = has_gaps
         self._feature, self._is_label, self._unk_id = feature, is_label, unk_id
-        self._missing = self._narrowed = self._unknown = 0
+        self._missing = self._narrowed = self._unknown = self._hashed = 0
         self._is_sequence = feature.is_variable or feature.mask is not None
         self._step = feature.shape[1:] if self._is_sequence else feature.shape
         self._step_width = int(np.prod(self._step))  # type: ignore[arg-type]
         self.lengths = LengthCounter()
         self._moments: _Moments | None = None
         self._packing: Packing | None = None
-        if feature.is_numeric and not feature.tokens and feature.classes is None:
+        if feature.is_numeric and not (feature.tokens or feature.categories) and feature.classes is None:
             widths = (self._step_width, *self._step[-1:], 1)
             self._moments = _Moments(next(width for width in widths if width and width <= MAX_MOMENTS))
         counted = feature.dtype == "string" or (is_label and feature.is_numeric and not feature.is_float)
-        self._counts: collections.Counter[str] | None = collections.Counter() if counted and not feature.shape else None
+        counted = counted and len(feature.shape) <= is_label and not feature.tokens
+        self._counts: collections.Counter[str] | None = collections.Counter() if counted else None
+        self.label_lists: LabelLists | None = None
+
+    @property
+    def is_list_of_classes(self) -> bool:
+        return bool(self._feature.shape) and self._counts is not None
+
+    def add_label_lists(self, other: LabelLists | None) -> None:
+        self.label_lists = self.label_lists + other if self.label_lists and other else self.label_lists or other
 
     def add_batch(self, name: str, typed: FeatureBatch) -> None:
         feature = self._feature
@@ -136,6 +148,10 @@ class _FeatureStatistics:
         if feature.tokens and self._unk_id is not None:
             is_unknown = buffers.numbers_of(values) == self._unk_id
             self._unknown += int(np.count_nonzero(is_unknown if mask is None else is_unknown & mask))
+        if feature.categories:
+            ids = buffers.numbers_of(values)
+            self._missing += int(np.count_nonzero((ids if mask is None else ids[mask]) == MISSING_ID))
+            self._hashed += int(np.count_nonzero(ids > feature.categories.known))
         if self._moments:
             self._add_moments(self._moments, buffers.numbers_of(values), is_valid)
         if self._counts is not None:
@@ -145,6 +161,8 @@ class _FeatureStatistics:
         self._missing += other.missing
         self._narrowed += other.narrowed or 0
         self._unknown += other.unknown_tokens or 0
+        self._hashed += other.hashed or 0
+        self.add_label_lists(other.label_lists)
         self.lengths.add_stored(other.lengths)
         if self._moments and other.moments:
             self._moments.add_stored(other.moments)
@@ -164,7 +182,9 @@ class _FeatureStatistics:
             moments=self._moments.stored() if self._moments else None,
             narrowed=self._narrowed or None,
             unknown_tokens=self._unknown if self._feature.tokens else None,
+            hashed=self._hashed if self._feature.categories else None,
             class_counts=counts if self._is_label else None,
+            label_lists=self.label_lists if counts is not None else None,
             value_counts=None if self._is_label else counts,
         )
 
@@ -197,7 +217,7 @@ class SplitStatistics:
     """The statistics of every feature in one split."""
 
     def __init__(self, features: Mapping[str, Feature], label: str | None, unk_id: int | None = None) -> None:
-        added = companions(features)
+        added, self._features, self._label = companions(features), features, label
         self._by_feature: dict[str, MediaStatistics | _FeatureStatistics] = {
             name: MediaStatistics(feature)
             if feature.media
@@ -211,6 +231,9 @@ class SplitStatistics:
     def add_batch(self, typed: FeatureBatch) -> None:
         for name, statistics in self._by_feature.items():
             statistics.add_batch(name, typed)
+        label = self._by_feature.get(self._label or "")
+        if self._label and typed.label and isinstance(label, _FeatureStatistics) and label.is_list_of_classes:
+            label.add_label_lists(describe_label_lists(typed, self._features, self._label))
 
     def add_lengths(self, name: str, lengths: NDArray) -> None:
         """For a packed feature, whose records do not show the lengths of its documents."""

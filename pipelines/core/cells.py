@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from shardwright.schemas.kernels import buffers
 from shardwright.schemas.kernels.compiled import compiled, inlined
 from shardwright.schemas.kernels.ndarrays import Bytes, Ints
+from shardwright.schemas.text.cells import MISSING_WORDS
 
 EMPTY, ABSENT, NAN, BOOL, INT, FLOAT, CODE, HUGE_INT, HUGE_FLOAT, TEXT = range(10)
 """The kinds of cell.
@@ -19,7 +20,7 @@ beyond the ranges of int64 and float64.
 """
 
 _WORDS: dict[str, tuple[int, float]] = {
-    **dict.fromkeys(["na", "n/a", "#n/a", "<na>", "null", "none", "?", "-", "\\n"], (ABSENT, 0)),
+    **dict.fromkeys(MISSING_WORDS, (ABSENT, 0)),
     **dict.fromkeys(["nan", "-nan"], (NAN, np.nan)),
     **dict.fromkeys(["inf", "+inf", "infinity"], (FLOAT, np.inf)),
     **dict.fromkeys(["-inf", "-infinity"], (FLOAT, -np.inf)),

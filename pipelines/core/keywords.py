@@ -23,7 +23,7 @@ Transforms = BatchFunction | Sequence[BatchFunction]
 
 _PATHS = ("split_file", "embeddings", "schema", "like", "media_folder")
 _SWITCHES = ("append", "overwrite")
-_NAME_LISTS = ("columns", "drop", "text")
+_NAME_LISTS = ("columns", "drop", "text", "categorical", "keep")
 
 
 def make_request(inputs: Any, output: Any, keywords: Mapping[str, Any]) -> Request:
@@ -107,7 +107,7 @@ def _option_value(name: str, value: Any) -> Any:
     """An option's value in the form that `Options` holds."""
     if name in _NAME_LISTS:
         return (value,) if isinstance(value, str) else value
-    if name in ("types", "join") and isinstance(value, Mapping):
+    if name in ("types", "join", "separators") and isinstance(value, Mapping):
         return tuple(value.items())
     if name == "split":
         return _split_shares(value)

@@ -38,8 +38,3 @@ def media_kind(file_name: str) -> MediaKind | None:
 def outer_names(column: str) -> list[str]:
     """The names of the objects that hold a nested field, innermost first: `a.b` and `a` for `a.b.c`."""
     return [column[: dot.start()] for dot in re.finditer(r"\.", column)][::-1]
-
-
-def fold_name(column: str) -> str:
-    """A column's name without its case and extra spaces. Names that fold to the same text are the same column."""
-    return " ".join(column.split()).casefold()

@@ -5,7 +5,7 @@ The order of the fields is part of a dataset's generation. Add new fields anywhe
 
 import codecs
 import re
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
@@ -57,6 +57,9 @@ class FeatureOptions(Stored):
     join: tuple[tuple[str, tuple[str, ...]], ...] = ()
     types: tuple[tuple[str, str], ...] = ()
     text: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+    keep: tuple[str, ...] = ()
+    separators: tuple[tuple[str, Annotated[str, Field(min_length=1)]], ...] = ()
     max_length: PositiveInt | None = None
     pad_to: PositiveInt | None = None
     pack: int | None = Field(default=None, ge=2, le=limits.PACKED_TOKENS)
@@ -73,7 +76,7 @@ class FeatureOptions(Stored):
 
 
 class VocabularyOptions(Stored):
-    """How text becomes token ids."""
+    """How text becomes token ids, and how many categories have ids of their own."""
 
     vocab: Literal["auto", "given"] | None = None
     vocab_format: Literal["tokens", "counts"] | None = None
@@ -81,6 +84,7 @@ class VocabularyOptions(Stored):
     keep_case: bool = False
     max_size: int | None = Field(default=None, ge=3)
     min_count: PositiveInt = 1
+    hash_buckets: int | None = Field(default=None, ge=1, lt=1 << 31)
     eos: str | None = None
 
     @property
@@ -97,6 +101,7 @@ class LayoutOptions(Stored):
     split_by: Literal["row", "stretch", "document"] | None = None
     stratify: bool = False
     group: str | None = None
+    time: str | None = None
     shuffle: bool = False
     seed: int = 0
     shard_size: PositiveInt = DEFAULT_SHARD_SIZE
@@ -133,10 +138,10 @@ class Options(LayoutOptions, VocabularyOptions, FeatureOptions, ReadOptions):
         """The options that differ from their defaults."""
         return {name: value for name, value in self if value != Options.model_fields[name].default}
 
-    def check(self) -> None:
-        """Refuse options that contradict each other."""
+    def check(self, has_categories: bool = False) -> None:
+        """Refuse options that contradict each other. `has_categories` says that a schema has such features."""
         self._check_split()
-        self._check_vocabulary()
+        self._check_vocabulary(has_categories or bool(self.categorical))
         self._check_documents()
         if self.max_length and self.pad_to and self.max_length > self.pad_to:
             raise UsageError(f"{option('pad_to')} cuts longer sequences, so {option('max_length')} cannot exceed it.")
@@ -149,9 +154,11 @@ class Options(LayoutOptions, VocabularyOptions, FeatureOptions, ReadOptions):
                 f"{option('encoding')} {quote(self.encoding)} is not a text encoding. Try cp1252."
             ) from None
 
-    def _check_vocabulary(self) -> None:
+    def _check_vocabulary(self, has_categories: bool) -> None:
         auto, from_file = option("vocab", "auto"), option("vocab", "FILE")
-        if not self.counts_tokens and (self.max_size or self.min_count > 1):
+        if self.hash_buckets and not has_categories:
+            raise UsageError(f"{option('hash_buckets')} is for rare categories. Add {option('categorical', 'COLUMN')}.")
+        if not (self.counts_tokens or has_categories) and (self.max_size or self.min_count > 1):
             remedy = "The bytes are fixed, so leave them out" if self.tokenizer == "byte" else f"Add {auto}"
             raise UsageError(f"{option('max_size')} and {option('min_count')} shape a new vocabulary. {remedy}.")
         if not (self.vocab or self.tokenizer) and (self.pack or self.eos):
@@ -185,6 +192,7 @@ class Options(LayoutOptions, VocabularyOptions, FeatureOptions, ReadOptions):
         conflicts = [
             ("pack", ("max_length", "pad_to"), "loses no token"),
             ("pack", ("label", "label_from_name", "label_pattern"), "puts several documents in a row"),
+            ("pack", ("categorical", "keep"), "stores only tokens"),
             ("whole_documents", ("unwrap", "sentences", "skip_rows"), "keeps the text as it is"),
         ]
         for name, others, reason in conflicts:
@@ -192,7 +200,7 @@ class Options(LayoutOptions, VocabularyOptions, FeatureOptions, ReadOptions):
                 raise UsageError(f"{option(name)} {reason}, so it cannot go with {option(other)}. Leave that out.")
 
     def _check_split(self) -> None:
-        ways = [option(name) for name in ("stratify", "group", "split_by") if getattr(self, name)]
+        ways = [option(name) for name in ("stratify", "group", "time", "split_by") if getattr(self, name)]
         if ways and not self.split:
             raise UsageError(
                 f"{ways[0]} says how to split. Add {option('split')}, as in {option('split', EXAMPLE_SPLIT)}."

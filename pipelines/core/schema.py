@@ -7,12 +7,13 @@ import pydantic
 from pydantic import PositiveInt
 
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote, suggest
+from shardwright.schemas.format.categories import Categories
 from shardwright.schemas.format.features import DType, Feature, Media, MediaKind, Shape, length_name
 from shardwright.schemas.io import stored
 from shardwright.schemas.io.stored import Stored
 
 VERSION = 2
-"""Version 2 adds `input`, `media`, and missing elements in a sequence. Any other schema is written as version 1."""
+"""Version 2 adds `input`, `media`, `categorical` and missing steps. Any other schema is written as version 1."""
 _DTYPE_ALIASES = {"int": "int64", "float": "float32", "double": "float64", "str": "string"}
 
 
@@ -26,6 +27,8 @@ class FeatureSpec(Stored):
     join: tuple[str, ...] | None = pydantic.Field(default=None, min_length=1)
     """Columns of numbers to join into one vector."""
     tokens: bool | None = None
+    categorical: Literal[True] | None = None
+    """The values, or lists of values, become ids in a vocabulary of the feature's own."""
     classes: tuple[str, ...] | None = None
     missing: Literal["never", "rows", "elements"] | None = None
     max_length: PositiveInt | None = None
@@ -44,6 +47,12 @@ class FeatureSpec(Stored):
             raise ValueError("only the first dimension may be null")
         if self.tokens and (self.dtype not in (None, "int64") or self.shape not in (None, (None,))):
             raise ValueError("a feature of tokens must be int64 with shape [null]")
+        if self.categorical and (self.tokens or self.join or self.media or self.classes is not None):
+            raise ValueError("a categorical feature is one column, and has no tokens, classes or media")
+        if self.categorical and (self.dtype not in (None, "int64") or self.shape not in (None, (), (None,))):
+            raise ValueError("a categorical feature must be int64 with shape [] or [null]")
+        if self.categorical and self.missing not in (None, "never"):
+            raise ValueError("a categorical feature stores a missing value as the id 0, and needs no `missing`")
         if self.classes is not None and len(set(self.classes)) < len(self.classes):
             raise ValueError("a class is named twice")
         if self.classes is not None and self.dtype not in (None, "int64", "string"):
@@ -109,14 +118,19 @@ class Schema(Stored):
     def is_complete(self) -> bool:
         return all(spec.is_complete for spec in self.features.values())
 
+    @property
+    def categorical(self) -> list[str]:
+        return [name for name, spec in self.features.items() if spec.categorical]
+
     def versioned(self) -> "Schema":
         """The schema with the oldest version that describes it."""
         is_newer = any(
-            spec.input is not None or spec.has_missing_steps or spec.media for spec in self.features.values()
+            spec.input is not None or spec.has_missing_steps or spec.media or spec.categorical
+            for spec in self.features.values()
         )
         return self.replace(format_version=2 if is_newer else 1)
 
-    def stored_features(self) -> dict[str, Feature]:
+    def stored_features(self, categories: Categories | None = None) -> dict[str, Feature]:
         """The features of a complete schema as they are stored, including the `_present` and `_mask` companions."""
         features: dict[str, Feature] = {}
         for name, spec in self.features.items():
@@ -137,6 +151,7 @@ class Schema(Stored):
                 shape=shape,
                 classes=spec.classes,
                 tokens=spec.tokens or None,
+                categories=categories.features[name].ids if categories and spec.categorical else None,
                 present=present,
                 mask=mask,
                 media=spec.stored_media(),

@@ -17,6 +17,7 @@ from shardwright.reader.blocks import ShardReader
 from shardwright.reader.media.codecs import MediaError, codec_of
 from shardwright.schemas.errors import ShardwrightError, option
 from shardwright.schemas.format import mixture
+from shardwright.schemas.format.categories import CategoryList, load_categories
 from shardwright.schemas.format.features import Feature
 from shardwright.schemas.format.manifest import SOURCE, Dataset
 from shardwright.schemas.format.schedule import stored_places
@@ -109,6 +110,11 @@ class Wording:
     def vocabulary(self) -> Vocabulary:
         return load_vocabulary(self._dataset)
 
+    @functools.cached_property
+    def categories(self) -> dict[str, CategoryList]:
+        categories = load_categories(self._dataset)
+        return categories.features if categories else {}
+
     def lines(self, split: str, position: int, record: Record) -> Iterator[str]:
         yield f"{split}[{position}]"
         rows = []
@@ -150,6 +156,8 @@ class Wording:
             values = values[record[feature.mask] > 0]
         if not values.size:
             return "(empty)"
+        if feature.categories:
+            return _shorten(", ".join(map(self.categories[name].name_of, values.reshape(-1).tolist())))
         if feature.tokens and self.vocabulary.tokenizer.keeps_whitespace:
             return _shorten(self._decoded(values.reshape(-1).tolist()))
         if feature.tokens:

@@ -10,13 +10,14 @@ from shardwright.pipelines.core.ledger import REPEAT, RowLedger
 from shardwright.pipelines.core.options import Options
 from shardwright.pipelines.dataset import commit
 from shardwright.pipelines.dataset.commit import Move
-from shardwright.pipelines.dataset.identify import IDENTITY
+from shardwright.pipelines.dataset.identify import IDENTITY, staging_folder
 from shardwright.pipelines.dataset.plans import CommitPlan
 from shardwright.pipelines.dataset.warnings import warnings_about
 from shardwright.pipelines.engine.job import Job
 from shardwright.pipelines.records.shards import StagedShard
 from shardwright.schemas.errors import ShardwrightError
-from shardwright.schemas.format import naming
+from shardwright.schemas.format import checksums, naming
+from shardwright.schemas.format.categories import Categories
 from shardwright.schemas.format.features import Feature
 from shardwright.schemas.format.manifest import (
     FORMAT_VERSION,
@@ -74,6 +75,7 @@ class ManifestDraft:
         self._ledger = RowLedger()
         self._rejects = list(base.rejects) if base else []
         self._vocabulary = base.vocabulary if base else None
+        self._categories = base.categories if base else None
         for name, old in base.splits.items() if base else ():
             split = self._split(name)
             split.shards, split.documents = list(old.shards), old.num_documents or 0
@@ -119,6 +121,12 @@ class ManifestDraft:
         for file in filter(None, [vocabulary, vocabulary.sidecar, vocabulary.tokenizer_json, vocabulary.embeddings]):
             self._renamed(file, file.path)
 
+    def add_categories(self, categories: Categories) -> None:
+        name = naming.categories(self._identity.generation)
+        self._categories = self._renamed(
+            checksums.write_checked(staging_folder(self._job), name, categories.to_json()), name
+        )
+
     def save(self, given_splits: set[str], recipe: dict[str, Any], transform: Transform | None = None) -> None:
         """Check the whole dataset, and leave its manifest in the work folder for `Publish`.
 
@@ -153,6 +161,7 @@ class ManifestDraft:
             label=self._label,
             splits=splits,
             vocabulary=self._vocabulary,
+            categories=self._categories,
             rows=RowCounts(
                 read=ledger.read,
                 added=ledger.added if transform else None,

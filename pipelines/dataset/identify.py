@@ -35,7 +35,7 @@ C = TypeVar("C", bound=CommitPlan)
 _RECIPE = 1
 """Part of every generation. Changing it would keep a repeated command from knowing the dataset that it made."""
 
-_WORK_LAYOUT = 7
+_WORK_LAYOUT = 8
 """Raise this whenever receipts or payloads change their meaning, so that no rerun uses an older release's."""
 
 _WRITE_AGAIN = f"To write it again, pass {option('overwrite', True)}."

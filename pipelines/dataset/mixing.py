@@ -1,5 +1,6 @@
 """`prep mix`: writing the manifest of a mixture. It reads only manifests, and copies no record."""
 
+import functools
 import hashlib
 import math
 import os
@@ -55,14 +56,15 @@ def write_mixture(locations: Sequence[str], weights: Mapping[int, Weights], outp
     recipe = [[source.generation for source in sources], *(split.to_json() for split in splits.values())]
     source = Feature(dtype="int64", shape=(), classes=tuple(source.name for source in sources), input=False)
     rows = sum(split.num_rows for split in splits.values())
+    in_first = functools.partial(storage.join, storage.parent(sources[0].path))
     manifest = Manifest(
         format_version=FORMAT_VERSION,
         generation=hashlib.sha256(repr(recipe).encode()).hexdigest()[: naming.GENERATION_LENGTH],
         features=with_found_codecs(first.features, splits.values()) | {SOURCE: source},
         label=first.label,
         splits=splits,
-        vocabulary=first.vocabulary
-        and first.vocabulary.with_paths(lambda path: storage.join(storage.parent(sources[0].path), path)),
+        vocabulary=first.vocabulary and first.vocabulary.with_paths(in_first),
+        categories=first.categories and first.categories.replace(path=in_first(first.categories.path)),
         rows=RowCounts(read=rows, written=rows, rejected=0, skipped=0),
         sources=sources,
         options={},
@@ -126,6 +128,8 @@ def _differences(own: Manifest, other: Manifest) -> Iterator[str]:
             yield f"its {quote(name)} marks missing values in another way"
     if own.label != other.label:
         yield f"its label is {quote(own.label)}, and not {quote(other.label)}"
+    if own.categories and other.categories and own.categories.checksum != other.categories.checksum:
+        yield "its categories have other ids"
     ours, others = _vocabulary_facts(own), _vocabulary_facts(other)
     for fact in [fact for fact in ours if ours[fact] != others.get(fact)][:1]:
         yield f"its vocabulary has {fact} {ours[fact]}, and not {others.get(fact)}"

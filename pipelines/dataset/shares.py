@@ -37,9 +37,14 @@ def group_cuts(bins: dict[int, int], sizes: list[int]) -> list[int]:
     keys = sorted(bins)
     if len(keys) < len(sizes):
         raise ShardwrightError(f"There are {len(keys)} groups for {len(sizes)} splits. Check {option('group')}.")
-    running = np.cumsum([bins[key] for key in keys])
-    cuts, last = [], -1
+    lasts = last_bins([bins[key] for key in keys], sizes)
+    return [*((keys[last] + keys[last + 1] + 1) // 2 for last in lasts), GROUP_BINS]
+
+
+def last_bins(counts: list[int], sizes: list[int]) -> list[int]:
+    """For each split but the last, the index of the bin that ends it nearest to its size. Each gets one or more."""
+    running, lasts = np.cumsum(counts), [-1]
     for done, wanted in enumerate(itertools.accumulate(sizes[:-1]), 1):
-        last = min(max(int(np.abs(running - wanted).argmin()), last + 1), len(keys) - 1 - (len(sizes) - done))
-        cuts.append((keys[last] + keys[last + 1] + 1) // 2)
-    return [*cuts, GROUP_BINS]
+        nearest = max(int(np.abs(running - wanted).argmin()), lasts[-1] + 1)
+        lasts.append(min(nearest, len(counts) - 1 - (len(sizes) - done)))
+    return lasts[1:]

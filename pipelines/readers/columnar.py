@@ -12,11 +12,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwright.pipelines.core.names import PANDAS_INDEX, fold_name
+from shardwright.pipelines.core.names import PANDAS_INDEX
 from shardwright.pipelines.readers import arrow_lists, hugging_face, signatures, streams
 from shardwright.pipelines.readers.arrays import arrays_of
 from shardwright.pipelines.readers.base import Reader, RowBatch
 from shardwright.schemas.errors import ShardwrightError, quote
+from shardwright.schemas.text.cells import fold_name
 
 _STRING_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 

@@ -6,13 +6,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwright.pipelines.core.names import LABEL, fold_name
+from shardwright.pipelines.core.names import LABEL
 from shardwright.pipelines.core.options import ReadOptions
 from shardwright.pipelines.core.sources import FileRange, Source
 from shardwright.pipelines.readers import registry
 from shardwright.pipelines.readers.base import ReadContext, Reader, RowBatch
 from shardwright.schemas.errors import ShardwrightError, option
 from shardwright.schemas.kernels.ndarrays import Ints
+from shardwright.schemas.text.cells import fold_name
 
 
 def labelled_batches(reader: Reader, file_range: FileRange) -> Iterator[RowBatch]:

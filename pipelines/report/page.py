@@ -83,6 +83,11 @@ def _length_chart(parts: Collection[Lengths], wording: Callable[[int], str] = "{
     return charts.histogram(counts, titles, "0", wording(longest)), remark
 
 
+def _most_common(counts: np.ndarray, name_of: Callable[[int], str]) -> list[tuple[str, int]]:
+    ids = np.argsort(-counts, kind="stable")[:_MAX_RANKED].tolist()
+    return [(name_of(number), int(counts[number])) for number in ids if counts[number]]
+
+
 def _ranking(noun: str, counts: list[tuple[str, int]], total: int) -> Html:
     rows = [(name, charts.bar(count / counts[0][1], f"{count:,} ({count / total:.1%})")) for name, count in counts]
     return table((noun, "count"), rows, "bars")
@@ -153,6 +158,8 @@ class _Page:
             values = " to ".join(map(_number, bounds or ()))
             if feature.classes is not None:
                 values = counted(len(feature.classes), "class")
+            elif ids := feature.categories:
+                values = f"{ids.known:,} categories and {counted(ids.buckets, 'hash bucket')}"
             elif feature.media:
                 values = "; ".join(figures.media_facts(self._manifest, name))
             elif feature.tokens and self._manifest.vocabulary:
@@ -265,8 +272,7 @@ class _Page:
         for name in self._names:
             if not self._manifest.features[name].tokens or (counts := self._histogram(name)) is None:
                 continue
-            ids = [number for number in np.argsort(-counts, kind="stable")[:_MAX_RANKED].tolist() if counts[number]]
-            top = [(self._formatter.vocabulary.tokens[number], int(counts[number])) for number in ids]
+            top = _most_common(counts, self._formatter.vocabulary.tokens.__getitem__)
             parts = figures.by_split(self._manifest, name).items()
             rates = ", ".join(f"{figures.unknown_rate(part) or 0:.2%} of {split}" for split, part in parts)
             remark = f"{np.count_nonzero(counts):,} distinct tokens seen. Unknown, in all records: {rates}."
@@ -286,6 +292,11 @@ class _Page:
 
     def _categories(self) -> Iterator[Html]:
         for name in self._names:
+            if self._manifest.features[name].categories and (by_id := self._histogram(name)) is not None:
+                ranking = _ranking(
+                    "value", _most_common(by_id, self._formatter.categories[name].name_of), int(by_id.sum())
+                )
+                yield _card(name, ranking, _faint(f"{np.count_nonzero(by_id):,} ids in the records that were read."))
             parts = [part.value_counts for part in figures.by_split(self._manifest, name).values()]
             counts = sum((collections.Counter(part) for part in parts), collections.Counter[str]())
             if None not in parts and counts:

@@ -146,7 +146,7 @@ def _typed(column: Column, feature: Feature) -> Column:
 
 def _histogram(manifest: Manifest, name: str, columns: dict[str, Column], bins: Bins | None) -> Ints | None:
     feature, column = manifest.features[name], columns[name]
-    if not (feature.tokens or bins):
+    if not (feature.tokens or feature.categories or bins):
         return None
     values = buffers.numbers_of(column.values)
     # A missing sequence is empty or all padding, so only flags for single elements need to be checked.
@@ -161,6 +161,8 @@ def _histogram(manifest: Manifest, name: str, columns: dict[str, Column], bins: 
         values = values[(np.arange(feature.width) < filled[:, None]).ravel()]
     if bins:
         return bins.histogram(values)
+    if feature.categories:
+        return np.bincount(values, minlength=feature.categories.size)
     assert manifest.vocabulary is not None
     return np.bincount(values, minlength=manifest.vocabulary.size)
 

@@ -4,10 +4,14 @@ Finding the pieces, hashing them and looking them up are separate loops. That wa
 and each slot is already in the CPU's cache when it is needed.
 """
 
+from collections.abc import Callable
+
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardwright.pipelines.text import pieces
+from shardwright.schemas.kernels import buffers
 from shardwright.schemas.kernels.compiled import compiled, copy_bytes, inlined, load_word, prefetch
 from shardwright.schemas.kernels.ndarrays import Bytes, Ints
 
@@ -36,8 +40,8 @@ _PREFETCH_COUNT = 256
 class PieceTable:
     """The distinct pieces seen so far, indexed in order of first appearance."""
 
-    def __init__(self, keeps_whitespace: bool = False) -> None:
-        self._find = pieces.with_whitespace if keeps_whitespace else pieces.between_whitespace
+    def __init__(self, find: Callable[[Bytes, Ints], pieces.Pieces] = pieces.between_whitespace) -> None:
+        self._find = find
         self._slots = np.zeros((_INITIAL_SLOTS, 2), np.uint64)
         self._starts = np.zeros(_INITIAL_SLOTS // 2 + 1, np.int64)
         self._text = np.zeros(pieces.PADDING, np.uint8)
@@ -47,20 +51,29 @@ class PieceTable:
     def num_bytes(self) -> int:
         return int(self._starts[self.count])
 
-    def intern(self, data: Bytes, rows: Ints) -> tuple[Indices, Ints]:
-        """Return the index of every piece in some strings, and the offset of each string's first piece among them."""
+    def intern(self, data: Bytes, rows: Ints, adds: bool = True) -> tuple[Indices, Ints]:
+        """Return the index of every piece in some strings, and the offset of each string's first piece among them.
+
+        Unless it `adds` them, new pieces get -1.
+        """
         text, edges, offsets = self._find(data, rows)
-        if len(self._text) < (needed := self.num_bytes + len(text) + len(edges) // 2):
+        if adds and len(self._text) < (needed := self.num_bytes + len(text) + len(edges) // 2):
             self._text = np.concatenate([self._text[: self.num_bytes], np.empty(needed, np.uint8)])
         indices, done = np.empty(len(edges) // 2, np.int32), 0
         while True:
-            done, self.count = _intern(text, edges, indices, done, self._slots, self._starts, self._text, self.count)
+            done, self.count = _intern(
+                text, edges, indices, done, self._slots, self._starts, self._text, self.count, adds
+            )
             if done == len(indices):
                 return indices, offsets
             # The table is allocated here because numpy asks for huge pages, and numba does not.
             self._slots = np.zeros((2 * len(self._slots), 2), np.uint64)
             _rehash(self._slots, self._starts, self._text, self.count)
             self._starts = np.resize(self._starts, len(self._slots) // 2 + 1)
+
+    def as_array(self) -> pa.Array:
+        text = self._text[: self.num_bytes]
+        return buffers.strings_from(text[text != _END], self._starts[: self.count + 1] - np.arange(self.count + 1))
 
     def strings(self, first: int, stop: int) -> list[str]:
         """The text of the pieces whose indices are at least `first` and below `stop`."""
@@ -127,7 +140,15 @@ def _look_up(
 
 @compiled
 def _intern(
-    data: Bytes, edges: NDArray, indices: Indices, done: int, slots: _Slots, starts: Ints, text: Bytes, count: int
+    data: Bytes,
+    edges: NDArray,
+    indices: Indices,
+    done: int,
+    slots: _Slots,
+    starts: Ints,
+    text: Bytes,
+    count: int,
+    adds: bool,
 ) -> tuple[int, int]:
     """Intern the pieces from position `done` on, until none is left or the table is half full."""
     keys = np.empty((_PREFETCH_COUNT, 3), np.uint64)
@@ -144,7 +165,7 @@ def _intern(
                 if _slot_matches(slots, slot, first, second) and _same_tail(data, start, stop, text, starts, index):
                     break
                 slot = (slot + _ONE) & np.uint64(len(slots) - 1)
-            if not slots[slot, 1]:
+            if adds and not slots[slot, 1]:
                 copy_bytes(text, starts[count], data, start, stop - start)
                 starts[count + 1] = starts[count] + stop - start + 1
                 text[starts[count + 1] - 1] = _END

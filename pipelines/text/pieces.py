@@ -44,6 +44,12 @@ def with_whitespace(data: Bytes, rows: Ints) -> Pieces:
     return Pieces(text, *_cut_at(_starts_of_whitespace(text), rows - rows[0]))
 
 
+def whole(data: Bytes, rows: Ints) -> Pieces:
+    """Each string as one piece, even if it is empty."""
+    text = np.concatenate([data[rows[0] : rows[-1]], np.zeros(PADDING, np.uint8)])
+    return Pieces(text, (rows - rows[0]).astype(np.uint32).repeat(2)[1:-1], np.arange(len(rows)))
+
+
 @compiled
 def _join_with_spaces(data: Bytes, rows: Ints) -> Bytes:
     """Concatenate the strings with a space after each, and replace every byte of whitespace by a space."""

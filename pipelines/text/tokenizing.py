@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from shardwright.pipelines.text.interning import Indices, PieceTable
 from shardwright.pipelines.text.library_tokenizers import works_piece_by_piece
+from shardwright.pipelines.text.pieces import between_whitespace, with_whitespace
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote
 from shardwright.schemas.kernels import buffers, ndarrays
 from shardwright.schemas.kernels.compiled import compiled, prefetch
@@ -57,7 +58,7 @@ class _PieceCache:
         self, encode: Callable[[list[str]], tuple[Ints, Ints]], keeps_whitespace: bool, separator_id: int = -1
     ) -> None:
         self._encode, self.separator_id = encode, separator_id
-        self._pieces = PieceTable(keeps_whitespace)
+        self._pieces = PieceTable(with_whitespace if keeps_whitespace else between_whitespace)
         self.entries = np.zeros((0, 4), np.int32)
         """For each piece: its number of tokens, its first two ids, and the offset of all its ids in `tokens`."""
         self.tokens, self._num_tokens = np.zeros(0, np.int32), 0

@@ -62,6 +62,17 @@ class Media(Stored):
     )
 
 
+class CategoryIds(Stored):
+    """The ids of a categorical feature: 0 for a missing value, then its known values, and then its hash buckets."""
+
+    known: pydantic.NonNegativeInt
+    buckets: pydantic.PositiveInt
+
+    @property
+    def size(self) -> int:
+        return 1 + self.known + self.buckets
+
+
 class Feature(Stored):
     """One named value that every record has."""
 
@@ -75,6 +86,9 @@ class Feature(Stored):
     )
     tokens: Literal[True] | None = pydantic.Field(
         default=None, description="The values are ids in the dataset's vocabulary."
+    )
+    categories: CategoryIds | None = pydantic.Field(
+        default=None, description="The values are ids in the feature's own list of categories. Version 2."
     )
     present: str | None = pydantic.Field(
         default=None, description="Names the feature that is 0 where this one is missing and holds a fill value."
@@ -105,8 +119,8 @@ class Feature(Stored):
             raise ValueError("only the first dimension may vary")
         if self.encoding != encoding_of(self.dtype):
             raise ValueError(f"{self.dtype} is stored as {encoding_of(self.dtype)}, not {self.encoding}")
-        if (self.tokens or self.classes is not None) and self.dtype != "int64":
-            raise ValueError("ids of tokens and classes must be int64")
+        if (self.tokens or self.categories or self.classes is not None) and self.dtype != "int64":
+            raise ValueError("ids of tokens, categories and classes must be int64")
         if self.spans and not (self.tokens and len(self.shape) == 1 and self.shape[0]):
             raise ValueError("a packed feature must be a fixed number of tokens")
         if media := self.media:

@@ -221,6 +221,7 @@ class Manifest(Stored):
     label: str | None = Field(default=None, description="The feature that is to be predicted.")
     splits: dict[Annotated[str, Field(pattern=f"^{naming.SPLIT_PATTERN}$")], Split] = Field(min_length=1)
     vocabulary: StoredVocabulary | None = None
+    categories: File | None = Field(default=None, description="The values of the categorical features. Version 2.")
     rows: RowCounts
     rejects: tuple[File, ...] = ()
     adopted: Literal[True] | None = Field(
@@ -241,6 +242,8 @@ class Manifest(Stored):
             raise ValueError(f"there is no feature {quote(unknown[0])}")
         if self.vocabulary is None and any(f.tokens for f in self.features.values()):
             raise ValueError("a feature holds token ids, but there is no vocabulary")
+        if self.categories is None and any(f.categories for f in self.features.values()):
+            raise ValueError("a feature holds category ids, but there is no file of categories")
         if self.rows.written != sum(split.num_rows for split in self.splits.values()):
             raise ValueError("rows.written is not the sum of the splits' num_examples, or of their packed documents")
         if self.format_version < 2 and (self.transform or self.rows.added is not None):
@@ -283,6 +286,8 @@ class Manifest(Stored):
             files += self.shards
         if (vocabulary := self.vocabulary) and not self.sources:
             files += [vocabulary, vocabulary.sidecar, vocabulary.tokenizer_json, vocabulary.embeddings]
+        if not self.sources:
+            files.append(self.categories)
         return [file for file in files if file is not None]
 
 

@@ -50,3 +50,7 @@ def tokenizer_json(generation: str) -> str:
 
 def embeddings(generation: str) -> str:
     return f"embeddings-{generation}.npy"
+
+
+def categories(generation: str) -> str:
+    return f"categories-{generation}.json"

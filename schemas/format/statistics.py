@@ -76,8 +76,23 @@ class Images(Stored):
     in_colour: NonNegativeInt = Field(description="The number of images that are not stored as grey.")
 
 
+class LabelLists(Stored):
+    """What tells a label that is a set of classes from one that has a class for each step of a sequence."""
+
+    with_repeats: NonNegativeInt = Field(description="The number of records that list a class more than once.")
+    unaligned: dict[str, NonNegativeInt] = Field(
+        description="For each sequence feature, the number of records in which its length is not the label's."
+    )
+
+    def __add__(self, other: "LabelLists") -> "LabelLists":
+        unaligned = {name: count + other.unaligned.get(name, 0) for name, count in self.unaligned.items()}
+        return LabelLists(with_repeats=self.with_repeats + other.with_repeats, unaligned=unaligned)
+
+
 class Statistics(Stored):
-    missing: NonNegativeInt = Field(default=0, description="The number of zeros in the feature's `present` companion.")
+    missing: NonNegativeInt = Field(
+        default=0, description="The number of zeros in the feature's `present` companion, or among its category ids."
+    )
     lengths: Lengths | None = None
     packing: Packing | None = Field(default=None, description="Version 2.")
     images: Images | None = Field(default=None, description="Version 2.")
@@ -89,10 +104,14 @@ class Statistics(Stored):
         default=None, description="The number of values that were rounded to fit the feature's float type."
     )
     unknown_tokens: NonNegativeInt | None = None
+    hashed: NonNegativeInt | None = Field(
+        default=None, description="The number of category ids that are hash buckets. Version 2."
+    )
     class_counts: dict[str, NonNegativeInt] | None = Field(
         default=None,
-        description="For a label that is not a float: the number of records by class name or decimal value.",
+        description="For a label that is not a float: the number of values by class name or decimal value.",
     )
+    label_lists: LabelLists | None = Field(default=None, description="Version 2.")
     value_counts: dict[str, NonNegativeInt] | None = Field(
         default=None, description="For a string scalar with few distinct values: the number of records by value."
     )

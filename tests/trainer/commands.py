@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import shlex
 
+import pytest
 from click.testing import CliRunner
 
 from shardwright.trainer import cli
@@ -33,6 +34,22 @@ def refused(command, exit_code=1):
 
 def evaluate(run, options=""):
     return json.loads(trainer(f"evaluate --run-dir {run} --json {options}").stdout)
+
+
+def predictions(run, options=""):
+    return [json.loads(line) for line in trainer(f"predict --run-dir {run} {options}").stdout.splitlines()]
+
+
+def assert_close(found, expected):
+    """Compare nested predictions, whose floats may differ by rounding."""
+    if isinstance(expected, dict):
+        assert list(found) == list(expected)
+        found, expected = list(found.values()), list(expected.values())
+    if isinstance(expected, list):
+        for pair in zip(found, expected, strict=True):
+            assert_close(*pair)
+    else:
+        assert found == (pytest.approx(expected, rel=1e-4, abs=1e-5) if isinstance(expected, float) else expected)
 
 
 def start(*commands, log, environment=None, cpus=1):

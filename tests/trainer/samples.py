@@ -9,7 +9,7 @@ from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.text.vocabulary import Vocabulary
 from tests.media import write_clips, write_pictures
 from tests.pipelines.plain_runner import RUN_GRAPH, run_plainly
-from tests.pipelines.running import Prep
+from tests.pipelines.running import Prep, write_jsonl
 from tests.trainer.writing import feature, write_dataset
 
 TOPICS = 6
@@ -66,6 +66,63 @@ def pictures(folder):
 
 def clips(folder):
     return _prepared(folder, write_clips)
+
+
+def prepared(folder, rows_of, options):
+    """`rows_of` makes a number of rows from a generator. They stay beside the dataset, as `SPLIT.jsonl`."""
+    rng = np.random.default_rng(0)
+    return _prepared(folder, lambda path, count: write_jsonl(f"{path}.jsonl", rows_of(rng, count)), options)
+
+
+def ratings(folder):
+    """The label is whether a user and a film are of one group, which neither tells alone."""
+
+    def rows_of(rng, count):
+        for number, (user, film) in enumerate(rng.integers(4, size=(count, 2)).tolist()):
+            genres, age = ["war", "noir"][: number % 3], 20 + number % 9
+            yield {
+                "id": f"={number}",
+                "user": user,
+                "film": f"f{film}",
+                "genres": genres,
+                "age": age,
+                "liked": (user + film) % 2,
+            }
+
+    return prepared(folder, rows_of, "--categorical user,film,genres --keep id --label liked")
+
+
+def tagged(folder):
+    """A token's tag is the topic of the token before it."""
+
+    def rows_of(rng, count):
+        for _ in range(count):
+            tokens = [VOCABULARY.tokens[n] for n in rng.integers(1, 16, size=rng.integers(8))]
+            yield {"tokens": tokens, "tags": ["first", *(token[0] for token in tokens)][:-1], "hour": len(tokens) % 2}
+
+    return prepared(folder, rows_of, "--label tags --vocab auto")
+
+
+def topics(folder):
+    """The labels are the topics that a text has."""
+
+    def rows_of(rng, count):
+        for _ in range(count):
+            tokens = [VOCABULARY.tokens[n] for n in rng.integers(1, 21, size=rng.integers(1, 4))]
+            yield {"text": " ".join(tokens).upper(), "topics": "|".join({token[0]: 0 for token in tokens})}
+
+    return prepared(folder, rows_of, "--label topics --separator 'topics=|' --vocab auto")
+
+
+def pairs(folder):
+    """The label is whether two texts share a word."""
+
+    def rows_of(rng, count):
+        for _ in range(count):
+            first, second = ([VOCABULARY.tokens[n] for n in rng.integers(1, 20, size=rng.integers(2, 6))] for _ in "ab")
+            yield {"first": " ".join(first), "second": " ".join(second), "same": bool({*first} & {*second})}
+
+    return prepared(folder, rows_of, "--label same --text first --text second --vocab auto")
 
 
 def table(folder, sizes=SIZES, missing=True):

@@ -110,6 +110,8 @@ def run(manifest: str, name: str | None, run_dir: str | None, config: str | None
         say(summary.run_interrupted(setup.run, state))
         sys.exit(_SIGNAL_EXIT_BASE + signal)
     show(summary.run_finished(setup.run, state))
+    if warning := summary.warning_about(setup.run, state):
+        say(warning)
 
 
 @main.command()
@@ -136,21 +138,21 @@ def evaluate(batch_size: int | None, as_json: bool, **flags: Any) -> None:
 @click.option(
     "--output",
     metavar="FILE",
-    help="The file to write: JSON Lines, or a NumPy matrix if its name ends in .npy. Default: stdout.",
+    help="The file to write: JSON Lines, or by its name a .csv table or a .npy matrix. Default: stdout.",
 )
 def predict(batch_size: int | None, output: str | None, **flags: Any) -> None:
-    """Predict each example's class, value or embedding, in stored order."""
-    from shardwright.trainer.infer.predict import json_lines, write_predictions
-
+    """Predict each example's class, value or embedding, in stored order, with any kept columns."""
     setup, trained = _load_model(default_splits=("test", "dev", "train"), **flags)
-    batches = trained.predict_batches(setup.dataset, setup.split, _console(show_progress=bool(output)), batch_size)
-    outputs = (values for _, values in batches)
+    from shardwright.trainer.infer.predict import kept_features, predictions, write_predictions
+
+    manifest, console = setup.dataset.manifest, _console(show_progress=bool(output))
+    batches = trained.predict_batches(setup.dataset, setup.split, console, batch_size, kept_features(manifest))
     if output is None:
-        for line in json_lines(outputs, trained.target):
-            show(line)
+        for prediction in predictions(batches, manifest, trained.output_format):
+            show(json.dumps(prediction))
     else:
         examples = setup.dataset.split(setup.split).num_examples
-        write_predictions(output, outputs, trained.target, examples)
+        write_predictions(output, batches, manifest, trained.output_format, examples)
         show(f"{output}: {examples:,} predictions for the split {setup.split}, from step {trained.step:,}")
 
 

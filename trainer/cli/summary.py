@@ -4,9 +4,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from shardwright.schemas.errors import printable
+from shardwright.trainer.models.scoring import sign_of
 from shardwright.trainer.run.checkpoints import TrainingState
 from shardwright.trainer.run.folder import Run
 
+_SCORES = ("loss", "accuracy", "majority", "f1", "mcc", "auc", "threshold", "rmse", "mae", "pearson")
+_BASELINE = "ignoring the inputs"
+_MARGIN_DIGITS = 6
 _MAX_CLASSES_IN_MATRIX = 30
 _MAX_CONFUSIONS_LISTED = 20
 
@@ -27,9 +31,28 @@ def run_already_finished(run: Run, state: TrainingState) -> str:
 def _outcome(run: Run, state: TrainingState) -> str:
     outcome = f"{'stopped early' if state.step < run.total_steps else 'finished'} at step {state.step:,}"
     if state.best_score:
-        metric = "accuracy" if len(state.best_score) > 1 else "loss"
-        outcome += f"; the best dev {metric} was {abs(state.best_score[0]):.4f}, at step {state.best_step:,}"
+        metric = _metric(run, state.best_score)
+        outcome += (
+            f"; the best dev {metric} was {sign_of(metric) * state.best_score[0]:.4f}, at step {state.best_step:,}"
+        )
+        outcome += "" if state.baseline is None else f"; {_BASELINE} gives {state.baseline:.4f}"
     return outcome
+
+
+def _metric(run: Run, score: tuple[float, ...]) -> str:
+    return run.settings.metric or ("accuracy" if len(score) > 1 else "loss")
+
+
+def warning_about(run: Run, state: TrainingState) -> str | None:
+    if state.best_score is None or state.baseline is None:
+        return None
+    metric = _metric(run, state.best_score)
+    if round(state.best_score[0] - sign_of(metric) * state.baseline, _MARGIN_DIGITS) > 0:
+        return None
+    remedy = "Check the inputs that it used, or train for longer"
+    if metric == "accuracy" and run.dataset.manifest.label:
+        remedy += ". If a class is rare, pass --metric f1 and --class-weight balanced"
+    return f"warning: the model's dev {metric} is no better than {_BASELINE}. {remedy}."
 
 
 def evaluation_lines(results: dict[str, Any]) -> Iterator[str]:
@@ -39,9 +62,10 @@ def evaluation_lines(results: dict[str, Any]) -> Iterator[str]:
     yield f"examples  {results['examples']:,}"
     if results["scored"] != results["examples"]:
         yield f"scored    {results['scored']:,}"
-    for name in ("loss", "accuracy", "majority", "rmse", "mae"):
-        if results.get(name) is not None:
-            yield f"{name:<10}{results[name]:{'.6g' if name in ('rmse', 'mae') else '.4f'}}"
+    scores = {name: results.get(name) for name in _SCORES} | results.get("metrics", {})
+    for name, value in ((name, value) for name, value in scores.items() if value is not None):
+        style, baseline = ".6g" if name in ("rmse", "mae") else ".4f", results.get("baseline", {}).get(name)
+        yield f"{name:<9} {value:{style}}" + ("" if baseline is None else f"  ({_BASELINE}: {baseline:{style}})")
     if results.get("perplexity") is not None:
         yield f"perplexity {results['perplexity']:,.2f}"
     if sources := results.get("sources"):
@@ -53,7 +77,7 @@ def evaluation_lines(results: dict[str, Any]) -> Iterator[str]:
         yield from _table([["source", "examples", *names], *rows])
     if "classes" not in results:
         return
-    classes, confusion = results["classes"], results["confusion"]
+    classes, confusion = results["classes"], results.get("confusion")
     metrics = ("precision", "recall", "f1")
     rows = [
         [
@@ -64,6 +88,8 @@ def evaluation_lines(results: dict[str, Any]) -> Iterator[str]:
         for name, values in classes.items()
     ]
     yield from _table([["class", "examples", *metrics], *rows])
+    if confusion is None:
+        return
     if len(classes) <= _MAX_CLASSES_IN_MATRIX:
         rows = [
             [true, *(str(confusion.get(true, {}).get(predicted, ".")) for predicted in classes)] for true in classes

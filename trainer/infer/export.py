@@ -11,15 +11,21 @@ import tensorflow as tf
 
 from shardwright.schemas.errors import ShardwrightError, option
 from shardwright.schemas.format import naming
+from shardwright.schemas.format.categories import load_categories
 from shardwright.schemas.format.vocabulary import Sidecar, load_vocabulary
 from shardwright.schemas.io import storage
 from shardwright.schemas.text.vocabulary import Vocabulary
 from shardwright.trainer.data.tensors import Tensors
 from shardwright.trainer.infer.file_inputs import decode_files, file_signature
 from shardwright.trainer.infer.model import TrainedModel
+from shardwright.trainer.infer.predict import kept_features
+from shardwright.trainer.infer.recipes import RowRecipes
+from shardwright.trainer.models.gpt import Gpt
 from shardwright.trainer.models.skip_gram import SkipGram
 
-_DESCRIPTION_FILE = "export.json"
+FORMAT_VERSION = 1
+DESCRIPTION_FILE, SAVED_MODEL = "export.json", "saved_model"
+VOCABULARY_FILE, TOKENIZER_FILE, CATEGORIES_FILE = "vocab.txt", "tokenizer.json", "categories.json"
 _VALID_SIGNATURE_NAME = re.compile("[A-Za-z][A-Za-z0-9_]*")
 
 
@@ -27,13 +33,13 @@ def export_model(trained: TrainedModel, folder: str, overwrite: bool = False) ->
     """Write the model to `folder`, and return the top-level names written. export.json is written last."""
     with tempfile.TemporaryDirectory() as staging:
         _write_files(trained, Path(staging))
-        names = sorted(storage.files(staging, recursive=True), key=lambda name: name == _DESCRIPTION_FILE)
+        names = sorted(storage.files(staging, recursive=True), key=lambda name: name == DESCRIPTION_FILE)
         if not overwrite and (existing := set(names) & storage.files(folder, recursive=True).keys()):
             raise ShardwrightError(
                 f"{storage.join(folder, min(existing))}: the file already exists. "
                 f"Choose another {option('output')}, or pass {option('overwrite', True)}."
             )
-        storage.delete(storage.join(folder, _DESCRIPTION_FILE))
+        storage.delete(storage.join(folder, DESCRIPTION_FILE))
         for name in names:
             storage.copy(storage.join(staging, name), storage.join(folder, name))
     return list(dict.fromkeys(name.partition("/")[0] for name in names))
@@ -59,7 +65,7 @@ def _write_files(trained: TrainedModel, folder: Path) -> None:
         archive.add_endpoint("serve", serve, [with_files])
         if with_files != signature:
             archive.add_endpoint("serve_decoded", lambda inputs: serving(inputs, training=False), [signature])
-        archive.write_out(str(folder / "saved_model"), verbose=False)
+        archive.write_out(str(folder / SAVED_MODEL), verbose=False)
 
     def describe(tensor: keras.KerasTensor) -> dict[str, object]:
         return {"dtype": tensor.dtype, "shape": tensor.shape}
@@ -71,7 +77,7 @@ def _write_files(trained: TrainedModel, folder: Path) -> None:
         }
 
     description = {
-        "format_version": 1,
+        "format_version": FORMAT_VERSION,
         "model": storage.name(trained.run.settings.model),
         "step": trained.step,
         "inputs": describe_inputs(with_files),
@@ -86,15 +92,21 @@ def _write_files(trained: TrainedModel, folder: Path) -> None:
         }
     if trained.target and trained.target.classes:
         description["classes"] = trained.target.classes
-    if trained.run.dataset.manifest.vocabulary:
+    manifest = trained.model.manifest
+    if not isinstance(trained.model, Gpt):
+        recipes = RowRecipes.of(manifest, signature, kept_features(manifest), trained.output_format)
+        description["rows"] = recipes.model_dump(mode="json", exclude_none=True)
+    if categories := load_categories(trained.run.dataset_copy):
+        (folder / CATEGORIES_FILE).write_bytes(categories.to_json())
+    if manifest.vocabulary:
         vocabulary = load_vocabulary(trained.run.dataset_copy)
-        (folder / "vocab.txt").write_bytes(vocabulary.text())
-        (folder / naming.sidecar("vocab.txt")).write_bytes(Sidecar.of(vocabulary).to_json())
+        (folder / VOCABULARY_FILE).write_bytes(vocabulary.text())
+        (folder / naming.sidecar(VOCABULARY_FILE)).write_bytes(Sidecar.of(vocabulary).to_json())
         if vocabulary.tokenizer_json:
-            (folder / "tokenizer.json").write_bytes(vocabulary.tokenizer_json.encode())
+            (folder / TOKENIZER_FILE).write_bytes(vocabulary.tokenizer_json.encode())
         if isinstance(trained.model, SkipGram):
             _write_word2vec(folder / "vectors.txt", vocabulary, trained.model)
-    (folder / _DESCRIPTION_FILE).write_bytes(json.dumps(description, indent=2, ensure_ascii=False).encode() + b"\n")
+    (folder / DESCRIPTION_FILE).write_bytes(json.dumps(description, indent=2, ensure_ascii=False).encode() + b"\n")
 
 
 def _write_word2vec(path: Path, vocabulary: Vocabulary, model: SkipGram) -> None:

@@ -1,7 +1,7 @@
 """Restores a run's model from a checkpoint, for evaluation and prediction."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.io import storage
 from shardwright.trainer.data.batches import Batches, Share
 from shardwright.trainer.data.tensors import Tensors
+from shardwright.trainer.infer.outputs import OutputFormat
 from shardwright.trainer.infer.setup import InferenceSetup
 from shardwright.trainer.models import building, custom
 from shardwright.trainer.models.base import ModelWithLoss
@@ -27,7 +28,8 @@ from shardwright.trainer.run.callbacks import Callbacks
 from shardwright.trainer.run.folder import ARCHITECTURE_FILE, Run
 from shardwright.trainer.run.metrics import finite_or_none
 from shardwright.trainer.train.devices import Devices, one_device
-from shardwright.trainer.train.evaluation import EvaluationResult, Evaluator, LabelMetrics
+from shardwright.trainer.train.evaluation import EvaluationResult, Evaluator
+from shardwright.trainer.train.label_metrics import DEFAULT_THRESHOLD
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class TrainedModel:
     step: int
     model: ModelWithLoss
     devices: Devices
+    threshold: float = DEFAULT_THRESHOLD
 
     @classmethod
     def load(cls, setup: InferenceSetup) -> "TrainedModel":
@@ -47,17 +50,27 @@ class TrainedModel:
         with devices.strategy.scope():
             if is_custom(settings.model) and model_name is None and storage.exists(path := run.path(ARCHITECTURE_FILE)):
                 network = custom.deserialize_architecture(storage.read(path), path)
-                model: ModelWithLoss = SupervisedModel(network, manifest, Target.of(manifest, settings))
+                model: ModelWithLoss = SupervisedModel(network, manifest, settings)
             else:
                 if is_custom(settings.model) or model_name not in (None, settings.model):
                     check_same_source(run, model_name)
                 model = building.build(run.dataset_copy, settings.replace(model=model_name or settings.model))
             checkpoint.restore({"model": model.network.variables})
-        return cls(run, checkpoint.state.step, model, devices)
+        return cls(run, checkpoint.state.step, model, devices, checkpoint.state.threshold or DEFAULT_THRESHOLD)
 
     @property
     def target(self) -> Target | None:
-        return self.model.target if isinstance(self.model, SupervisedModel) else None
+        return self.model.target
+
+    @property
+    def output_format(self) -> OutputFormat:
+        target = self.target
+        if target is None:
+            return OutputFormat(kind="embedding")
+        threshold = self.threshold if target.kind == "multi-label" else None
+        return OutputFormat(
+            kind=target.kind, classes=target.classes, threshold=threshold, tagged=next(iter(target.tagged), None)
+        )
 
     @functools.cached_property
     def serve(self) -> Callable[[Tensors], tf.Tensor]:
@@ -72,15 +85,19 @@ class TrainedModel:
         size = batch_size or self.run.settings.batch_size
         evaluator = Evaluator(self.model, self.devices, dataset, split, size)
         check_files(dataset, dataset.split(split))
-        label_metrics = LabelMetrics(self.target) if self.target else None
-        if (result := evaluator.evaluate(label_metrics)) is None:
+        if (result := evaluator.evaluate(detailed=True, threshold=self.threshold)) is None:
             assert evaluator.failure
             raise evaluator.failure
+        own = {name: value for name, value in result.metrics.items() if name in self.model.own.metrics}
         results = {"split": split, "step": self.step} | self._fields_of(result)
-        return results | (label_metrics.result() if label_metrics else {})
+        results |= {name: value for name, value in result.metrics.items() if name not in own}
+        results |= {
+            key: finite_or_none(part) for key, part in (("metrics", own), ("baseline", result.baseline)) if part
+        }
+        return results | result.details
 
     def _fields_of(self, result: EvaluationResult) -> dict[str, Any]:
-        fields = {name: value for name, value in vars(result).items() if name != "sources"}
+        fields = {name: getattr(result, name) for name in ("examples", "scored", "loss", "accuracy")}
         if isinstance(self.model, Gpt):
             with np.errstate(over="ignore"):
                 fields["perplexity"] = float(np.exp(result.loss))
@@ -89,16 +106,24 @@ class TrainedModel:
         return fields
 
     def predict_batches(
-        self, dataset: Dataset, split: str, callbacks: Callbacks, batch_size: int | None = None
+        self,
+        dataset: Dataset,
+        split: str,
+        callbacks: Callbacks,
+        batch_size: int | None = None,
+        also: Collection[str] = (),
     ) -> Iterator[tuple[Tensors, np.ndarray]]:
-        """Yield each batch of a split in stored order, with the model's output for it. No label is needed."""
+        """Yield each batch of a split in stored order, with the model's output for it. No label is needed.
+
+        The batch has the model's inputs, and the features in `also`.
+        """
         if isinstance(self.model, Gpt):
             raise UsageError(f"{self.run.folder}: gpt predicts no one value for a row. Use `trainer generate`.")
         order = Order(dataset.split(split), batch_size or self.run.settings.batch_size)
         adapter = self.model.input_adapter(dataset)
         check_files(dataset, order.split)
         batches = Batches(
-            dataset, order, range(order.steps_per_epoch), adapter.names, self.model.media_request(dataset)
+            dataset, order, range(order.steps_per_epoch), [*adapter.names, *also], self.model.media_request(dataset)
         )
         with batches.plain_errors(), callbacks.track_progress(0, order.steps_per_epoch):
             for step, batch in enumerate(batches.dataset(Share(), adapter), 1):

@@ -1,6 +1,8 @@
 """The interface between a model and the training loop: a Keras network, and a way to compute its loss."""
 
 import abc
+import types
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import keras
@@ -10,7 +12,25 @@ from shardwright.reader.media.request import MediaRequest, has_pixels
 from shardwright.schemas.format.manifest import Dataset, Manifest
 from shardwright.trainer.data.batches import Batch
 from shardwright.trainer.data.tensors import JoinedColumns, Tensors
+from shardwright.trainer.models.blueprint import PerExample
 from shardwright.trainer.models.input_adapter import InputAdapter
+from shardwright.trainer.models.target import Target
+
+
+class OwnFunctions(NamedTuple):
+    """The loss and the metrics that a user's model brings."""
+
+    loss: PerExample | None = None
+    metrics: Mapping[str, PerExample] = types.MappingProxyType({})
+
+
+class Scored(NamedTuple):
+    """What metrics are computed from. Each tensor starts with the shape of `mask`: examples, and for tags steps."""
+
+    mask: tf.Tensor
+    compared: tuple[tf.Tensor, ...]
+    """The labels and the logits, or for a regression both in the label's units. It is empty without a label."""
+    own_metrics: Tensors
 
 
 class ExampleLosses(NamedTuple):
@@ -23,15 +43,15 @@ class ExampleLosses(NamedTuple):
     correct: tf.Tensor
     weight: tf.Tensor
     """The number of predictions that the example's loss sums over: 0 without a label, and many for skip-gram."""
-    labels: tf.Tensor | None = None
-    predictions: tf.Tensor | None = None
-    """Only supervised models set `labels` and `predictions`. Both hold class indices, or values for regression."""
+    scored: Scored | None = None
 
 
 class ModelWithLoss(abc.ABC):
     """A Keras network, together with its loss and the form in which it is served."""
 
     has_accuracy = True
+    target: Target | None = None
+    own = OwnFunctions()
 
     def __init__(self, network: keras.Model, manifest: Manifest, joined: JoinedColumns | None = None) -> None:
         """`network` takes a dict of the features in `manifest`, and of the matrices in `joined` for their columns.
@@ -51,6 +71,11 @@ class ModelWithLoss(abc.ABC):
     @abc.abstractmethod
     def serving_model(self) -> keras.Model:
         """Return the model for prediction and export. It maps `feature_keys` to a dict with one output."""
+
+    @property
+    def chance(self) -> dict[str, float]:
+        """For a model without a label, the score of a blind guess by each metric for which that is known."""
+        return {}
 
     @property
     def dropout_seeds(self) -> list[keras.Variable]:

@@ -6,6 +6,7 @@ Only Keras's own layers and operations are used, so that an exported model loads
 import functools
 import io
 import math
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -15,6 +16,7 @@ from keras import ops
 from shardwright.reader.media.request import MediaRequest, decoded_shape, has_pixels
 from shardwright.schemas.errors import UsageError, quote, suggest
 from shardwright.schemas.format import checksums
+from shardwright.schemas.format.categories import MISSING_ID
 from shardwright.schemas.format.features import Feature, length_name
 from shardwright.schemas.format.manifest import Dataset, Manifest
 from shardwright.schemas.format.naming import TRAIN
@@ -26,20 +28,26 @@ from shardwright.trainer.models.target import Target
 from shardwright.trainer.run.settings import Settings
 
 _WIDER_THAN_FLOAT32 = ("float64", "int32", "int64", "uint32", "uint64")
+_CATEGORY_WIDTH = 16
 _PIXEL_MEAN, _PIXEL_STD = 127.5, 64.0
 _PRETRAINED_LAYER_PREFIX = "pretrained_embedding"
+
+PerExample = Callable[[Any, Any], Any]
+"""From a batch's labels and outputs to one number for each example. Without a label it is given the features."""
 
 
 class Blueprint:
     """The argument of a model's `build` function.
 
-    Get inputs with `vector`, `image`, `sequence`, `log_mel` or `input`, and return `keras.Model(self.inputs, logits)`,
-    where `logits` has `outputs` values per example and no activation.
+    Get inputs with `vector`, `image`, `category`, `sequence`, `log_mel` or `input`, and return
+    `keras.Model(self.inputs, logits)`, where `logits` has `outputs` values per example and no activation.
 
     Attributes:
         inputs: The `keras.Input`s created so far, under their keys in a batch of `load_dataset`.
         settings: The run's settings, such as `hidden`, `units` and `dropout`.
-        images, sequences, audio: The names of the features of each kind.
+        images, sequences, audio, categories: The names of the features of each kind.
+        loss: Set it to a function of the labels and the outputs, to replace the usual loss.
+        metrics: Add functions like `loss` by name, to have their means reported.
     """
 
     def __init__(self, manifest: Manifest, settings: Settings, joined: JoinedColumns | None = None) -> None:
@@ -52,11 +60,32 @@ class Blueprint:
         self.images = self._features.images
         self.sequences = self._features.sequences
         self.audio = self._features.audio
+        self.categories = self._features.categories
+        self.loss: PerExample | None = None
+        self.metrics: dict[str, PerExample] = {}
+        self._shared_embedding: keras.layers.Embedding | None = None
+
+    @property
+    def manifest(self) -> Manifest:
+        """For the built-in models."""
+        return self._manifest
+
+    @functools.cached_property
+    def target(self) -> Target | None:
+        """For the built-in models."""
+        return Target.of(self._manifest, self.settings) if self._manifest.label else None
+
+    @property
+    def tagged(self) -> tuple[str, ...]:
+        """If the label has a class for each step, the sequences that have those steps."""
+        return self.target.tagged if self.target else ()
 
     @property
     def outputs(self) -> int:
         """The size of the output layer: the number of classes, or of values to predict in a regression."""
-        return Target.of(self._manifest, self.settings).size
+        if self.target is None:
+            raise UsageError("The dataset has no label, so there is no `blueprint.outputs`. Choose a size yourself.")
+        return self.target.size
 
     def input(self, name: str) -> keras.KerasTensor:
         """Return a feature as a batch has it. `<name>_length` gives the lengths of a sequence, or of audio."""
@@ -66,13 +95,15 @@ class Blueprint:
             self.inputs[name] = named_input(name, len(self.inputs), *self._input_types[name])
         return self.inputs[name]
 
-    def vector(self, *, images: bool = True) -> keras.KerasTensor | None:
+    def vector(self, *, images: bool = True, categories: bool = True) -> keras.KerasTensor | None:
         """Return all fixed-size features as one float vector per example, or None if there are none.
 
-        Numbers are standardised and categories are one-hot encoded. A missing number becomes the mean, and a
-        feature that can be missing is followed by its presence flags. `images=False` leaves out the images.
+        Numbers are standardised, strings are one-hot encoded, and category ids are embedded. A missing number becomes
+        the mean, and a feature that can be missing is followed by its presence flags. The arguments can leave out
+        the images and the category ids.
         """
-        names = [name for name in self._features.fixed if images or name not in self.images]
+        left_out = {*(() if images else self.images), *(() if categories else self.categories)}
+        names = [name for name in self._features.fixed if name not in left_out]
         places = {name: place for place, name in enumerate(names)}
         parts, owners = [], []
         for group in like_columns(self._manifest, names):
@@ -90,30 +121,48 @@ class Blueprint:
         values = self._standardised(name)
         return values if len(values.shape) == 4 else ops.expand_dims(values, -1)
 
+    def category(self, name: str, size: int, **options: Any) -> keras.KerasTensor:
+        """Embed a categorical feature as [batch, size], by a new `Embedding` with `options`. A list gives its mean."""
+        if name not in self.categories or not (ids := self._manifest.features[name].categories):
+            raise UsageError(f"{quote(name)} is not a categorical feature. {suggest(name, self.categories)}")
+        vectors = ops.cast(keras.layers.Embedding(ids.size, size, **options)(self.input(name)), "float32")
+        if len(vectors.shape) == 2:
+            return vectors
+        is_value = ops.expand_dims(ops.cast(ops.not_equal(self.input(name), MISSING_ID), "float32"), -1)
+        return ops.sum(vectors * is_value, axis=1) / ops.maximum(ops.sum(is_value, axis=1), 1.0)
+
     def log_mel(self, name: str) -> tuple[keras.KerasTensor, keras.KerasTensor]:
         """Return audio as [batch, frames, 40 bands], a frame every 10 ms, and a mask that is false at its padding."""
         if name not in self.audio or not (media := self._manifest.features[name].media) or not media.sample_rate:
             raise UsageError(f"{quote(name)} is not a feature of audio. {suggest(name, self.audio)}")
         return spectrogram.log_mel(self.input(name), self.input(length_name(name)), media.sample_rate)
 
-    def sequence(self, name: str) -> tuple[keras.KerasTensor, keras.KerasTensor]:
+    def sequence(self, name: str, *, shared: bool = False) -> tuple[keras.KerasTensor, keras.KerasTensor]:
         """Return a sequence as [batch, steps, width], and a mask that is false at its padding.
 
-        Numbers are standardised. Tokens are embedded, and each call creates a new embedding layer. An empty
+        Numbers are standardised. Tokens are embedded, by a new layer unless the calls ask for a `shared` one. An empty
         sequence is treated as one unmasked step of padding, because cuDNN rejects sequences of length 0.
         """
         feature = self._manifest.features[name]
-        if feature.tokens:
+        if feature.tokens and shared:
+            self._shared_embedding = self._shared_embedding or self._embedding()
+            steps = self._shared_embedding(self.input(name))
+        elif feature.tokens:
             steps = self._embedding()(self.input(name))
         else:
             [values] = self._encoded(name)
             steps = keras.layers.Reshape((-1, math.prod(values.shape[2:])), dtype="float32")(values)
-        ones = ops.ones_like(self.input(name) if feature.tokens else steps[:, :, 0], dtype="int32")
+        return steps, self.mask(name, None if feature.tokens else steps[:, :, 0])
+
+    def mask(self, name: str, like: keras.KerasTensor | None = None) -> keras.KerasTensor:
+        """For the built-in models: the mask of `sequence` alone. `like` has its shape, unless the feature does."""
+        feature = self._manifest.features[name]
+        ones = ops.ones_like(self.input(name) if like is None else like, dtype="int32")
         if feature.is_variable:
             lengths = ops.expand_dims(self.input(length_name(name)), -1)
         else:
             lengths = ops.sum(self.input(feature.mask) if feature.mask else ones, axis=1, keepdims=True)
-        return steps, ops.less_equal(ops.cumsum(ones, axis=1), ops.maximum(ops.cast(lengths, "int32"), 1))
+        return ops.less_equal(ops.cumsum(ones, axis=1), ops.maximum(ops.cast(lengths, "int32"), 1))
 
     @functools.cached_property
     def _input_types(self) -> dict[str, tuple[tuple[int | None, ...], str]]:
@@ -154,6 +203,8 @@ class Blueprint:
         feature = self._manifest.features[name]
         if feature.dtype == "string":
             values = self._one_hot_strings(name)
+        elif feature.categories:
+            values = self.category(name, _CATEGORY_WIDTH)
         elif feature.classes is not None:
             values = self._zero_where_missing(name, ops.one_hot(self.input(name), len(feature.classes)))
         else:

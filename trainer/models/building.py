@@ -14,7 +14,6 @@ from shardwright.trainer.models.base import ModelWithLoss
 from shardwright.trainer.models.blueprint import Blueprint
 from shardwright.trainer.models.registry import is_custom, spec_of
 from shardwright.trainer.models.supervised import SupervisedModel
-from shardwright.trainer.models.target import Target
 from shardwright.trainer.run.settings import Settings
 
 
@@ -27,12 +26,11 @@ def build(dataset: Dataset, settings: Settings) -> ModelWithLoss:
     spec = spec_of(settings.model)
     builder = pkgutil.resolve_name(f"{__package__}.{spec.builder}")
     with _seeded(settings.seed), _dtype_policy(settings.precision):
-        if not spec.supervised:
+        if is_custom(settings.model) or not spec.takes_blueprint:
             return builder(dataset, settings)
         joined: JoinedColumns = {}
-        # A user's model is promised an input for each feature.
-        network = builder(Blueprint(dataset.manifest, settings, None if is_custom(settings.model) else joined))
-        return SupervisedModel(network, dataset.manifest, Target.of(dataset.manifest, settings), joined)
+        network = builder(Blueprint(dataset.manifest, settings, joined))
+        return SupervisedModel(network, dataset.manifest, settings, joined)
 
 
 @contextlib.contextmanager

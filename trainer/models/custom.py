@@ -1,5 +1,6 @@
 """A custom model. The user's function builds it for training, and later it is rebuilt from the run's model.json."""
 
+import contextlib
 import json
 import sys
 import traceback
@@ -9,10 +10,17 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import tensorflow as tf
 
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote, suggest
-from shardwright.trainer.models.blueprint import Blueprint
+from shardwright.schemas.format.manifest import Dataset
+from shardwright.trainer.models import scoring
+from shardwright.trainer.models.base import ModelWithLoss, OwnFunctions
+from shardwright.trainer.models.blueprint import Blueprint, PerExample
 from shardwright.trainer.models.custom_source import read_source
+from shardwright.trainer.models.supervised import SupervisedModel
+from shardwright.trainer.models.unlabelled import EMBEDDING, UnlabelledModel
+from shardwright.trainer.run.settings import Settings
 
 _MODULE_NAME = "shardwright_own_model"
 """Exported .keras files record this as the module of the user's own layers, so it must not change."""
@@ -21,20 +29,35 @@ _TRUSTED_MODULE_PREFIXES = ("keras.layers", "keras.src.ops.", "keras.ops", "kera
 _TRUSTED_MODULES = {"keras", "keras.initializers", "keras.regularizers", "keras.constraints", "keras.activations"}
 
 
-def build(blueprint: Blueprint) -> keras.Model:
+def build(dataset: Dataset, settings: Settings) -> ModelWithLoss:
     """Run the function that the settings name as FILE.py:FUNCTION, and check what it returns."""
-    model_name = blueprint.settings.model
-    path, name, source = read_source(model_name)
+    blueprint = Blueprint(dataset.manifest, settings)  # It joins no columns: the user is promised an input for each.
+    path, name, source = read_source(settings.model)
     module = sys.modules[_MODULE_NAME] = types.ModuleType(_MODULE_NAME)
     module.__file__ = path
     sys.path.insert(0, str(Path(path).absolute().parent))  # Let the file import modules in its folder.
     try:
-        exec(compile(source, path, "exec"), vars(module))
-        if not callable(function := getattr(module, name, None)):
-            functions = [key for key, value in vars(module).items() if isinstance(value, types.FunctionType)]
-            remedy = suggest(name, functions) if functions else "Define it."
-            raise UsageError(f"{path}: there is no function {quote(name)}. {remedy}")
-        network = function(blueprint)
+        with _explain_errors(path):
+            exec(compile(source, path, "exec"), vars(module))
+            if not callable(function := getattr(module, name, None)):
+                functions = [key for key, value in vars(module).items() if isinstance(value, types.FunctionType)]
+                remedy = suggest(name, functions) if functions else "Define it."
+                raise UsageError(f"{path}: there is no function {quote(name)}. {remedy}")
+            network = function(blueprint)
+    finally:
+        sys.path.pop(0)
+    _check_network(settings.model, network, blueprint)
+    own = _own_functions(blueprint, path)
+    scoring.check_metric(settings.metric, blueprint.target, False, own.metrics)
+    if blueprint.target is None:
+        return UnlabelledModel(network, dataset.manifest, own)
+    return SupervisedModel(network, dataset.manifest, settings, own=own)
+
+
+@contextlib.contextmanager
+def _explain_errors(path: str) -> Iterator[None]:
+    try:
+        yield
     except ShardwrightError:
         raise
     except Exception as error:
@@ -42,20 +65,55 @@ def build(blueprint: Blueprint) -> keras.Model:
         where = f"{path}:{lines[-1]}" if lines else path
         cause = " ".join(str(error).split())
         raise ShardwrightError(f"{where}: {type(error).__name__}: {cause}. Fix the model.") from error
-    finally:
-        sys.path.pop(0)
-    _check_network(model_name, network, blueprint)
-    return network
+
+
+def _own_functions(blueprint: Blueprint, path: str) -> OwnFunctions:
+    rank, each = (2, "step of each example") if blueprint.tagged else (1, "example")
+
+    def checked(function: PerExample, what: str) -> PerExample:
+        def call(labels: Any, outputs: Any) -> tf.Tensor:
+            with _explain_errors(path):
+                values = tf.cast(function(labels, outputs), tf.float32)
+            if values.shape.rank != rank:
+                raise ShardwrightError(
+                    f"{path}: {what} has the shape {values.shape}. Return one number for each {each}."
+                )
+            return values
+
+        return call
+
+    for name in scoring.BUILT_IN.union(["examples"]).intersection(blueprint.metrics):
+        raise ShardwrightError(f"{path}: {quote(name)} is the name of a built-in metric. Give yours another.")
+    settings, target = blueprint.settings, blueprint.target
+    if blueprint.loss and target and target.kind == "multi-label" and settings.class_weight != "none":
+        raise UsageError(
+            f"{path}: its loss is not by class. Weigh the classes there, and leave out {option('class_weight')}."
+        )
+    if settings.sample_weight and not target:
+        raise UsageError(
+            f"{path}: without a label, weigh the rows in its loss, and leave out {option('sample_weight')}."
+        )
+    metrics = {name: checked(metric, f"the metric {quote(name)}") for name, metric in blueprint.metrics.items()}
+    return OwnFunctions(checked(blueprint.loss, "the loss") if blueprint.loss else None, metrics)
 
 
 def _check_network(model_name: str, network: Any, blueprint: Blueprint) -> None:
     inputs = getattr(network, "input", None) if isinstance(network, keras.Model) else None
     if not isinstance(inputs, dict) or any(blueprint.inputs.get(key) is not inputs[key] for key in inputs):
         raise ShardwrightError(f"{model_name} must return keras.Model(blueprint.inputs, logits).")
-    shape = getattr(network.output, "shape", "several outputs")
-    if shape != (None, blueprint.outputs):
+    if blueprint.target is None:
+        embedding = network.output.get(EMBEDDING) if isinstance(network.output, dict) else network.output
+        if blueprint.loss is None or len(getattr(embedding, "shape", ())) != 2:
+            raise ShardwrightError(
+                f"The dataset has no label, so {model_name} must set blueprint.loss, and output a vector, or a dict "
+                f'with one under "{EMBEDDING}". To predict a column, prepare it with `prep to-tfrecord --label COLUMN`.'
+            )
+        return
+    steps = [blueprint.manifest.features[name].shape[0] for name in blueprint.tagged[:1]]
+    shape, needed = getattr(network.output, "shape", "several outputs"), (None, *steps, blueprint.outputs)
+    if shape != needed and not (blueprint.tagged and shape == (None, None, blueprint.outputs)):
         raise ShardwrightError(
-            f"{model_name} outputs {shape}, but the label needs {(None, blueprint.outputs)}. "
+            f"{model_name} outputs {shape}, but the label needs {needed}. "
             "End with keras.layers.Dense(blueprint.outputs)."
         )
     last = network.operations[-1]
@@ -65,10 +123,12 @@ def _check_network(model_name: str, network: Any, blueprint: Blueprint) -> None:
         raise ShardwrightError(f"{model_name} ends in a softmax, but the loss applies its own. Remove it.")
 
 
-def serialize_architecture(network: keras.Model) -> bytes | None:
-    """Return the network's configuration as JSON, or None if rebuilding it would need the user's code."""
+def serialize_architecture(model: ModelWithLoss) -> bytes | None:
+    """Return the network's configuration as JSON, or None if rebuilding the model would need the user's code."""
+    if model.own.loss or model.own.metrics:
+        return None
     try:
-        text = json.dumps(keras.saving.serialize_keras_object(network))
+        text = json.dumps(keras.saving.serialize_keras_object(model.network))
     except (TypeError, ValueError, NotImplementedError):
         return None
     return None if any(_untrusted_classes(json.loads(text))) else text.encode()

@@ -3,11 +3,12 @@
 from typing import Any
 
 from shardwright.reader.media.request import has_pixels
-from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote
+from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote, suggest
 from shardwright.schemas.format.manifest import Dataset, Manifest
 from shardwright.schemas.format.naming import TRAIN
+from shardwright.trainer.models import scoring
 from shardwright.trainer.models.features import InputFeatures
-from shardwright.trainer.models.registry import MODELS, spec_of
+from shardwright.trainer.models.registry import MODELS, is_custom, spec_of
 from shardwright.trainer.models.target import Target, label_values
 from shardwright.trainer.run.settings import Overrides, Settings, merge
 from shardwright.trainer.run.splits import dev_split
@@ -46,7 +47,7 @@ def _advice_when_no_model_fits(manifest: Manifest, features: InputFeatures) -> s
         return (
             f"{quote(texts[0])} is raw text, but models take token ids. Prepare the dataset again with "
             "`prep to-tfrecord --vocab auto`, or with `prep to-tfrecord --vocab FILE` and a file that "
-            "`prep build-vocab` wrote."
+            "`prep build-vocab` wrote. If it holds categories, pass it to `--categorical`."
         )
     if manifest.label is None:
         return "It has no label. Prepare it again with `prep to-tfrecord --label COLUMN`."
@@ -57,9 +58,14 @@ def resolve_settings(dataset: Dataset, overrides: Overrides) -> Settings:
     """Return the settings of a new run: `overrides` on top of the model's defaults, scaled to the dataset's size."""
     model_name = choose_model(dataset, overrides)
     spec, manifest = spec_of(model_name), dataset.manifest
+    features = InputFeatures.of(manifest, overrides.get("inputs"))
+    for name, reason in features.unusable.items() if overrides.get("inputs") else ():
+        raise ShardwrightError(f"{dataset.shown}: {option('inputs')} names {quote(name)}, but {reason}.")
     examples = dataset.split(TRAIN).num_examples
     defaults: dict[str, Any] = Settings(model=model_name, epochs=10, sparse_rows=_SPARSE_ROWS).model_dump()
-    defaults |= spec.defaults
+    defaults |= {**spec.defaults, **(spec.text_defaults if features.tokens else {})}
+    if overrides.get("sample_weight") in features.usable:
+        defaults["inputs"] = tuple(name for name in features.usable if name != overrides["sample_weight"])
     if not spec.consecutive:
         max_batch_size = max(examples // _MIN_STEPS_PER_EPOCH, _MIN_DEFAULT_BATCH_SIZE)
         defaults["batch_size"] = min(defaults["batch_size"], max_batch_size)
@@ -74,15 +80,15 @@ def resolve_settings(dataset: Dataset, overrides: Overrides) -> Settings:
         defaults["epochs"] = min_epochs
     if "embeddings" in spec.settings and manifest.vocabulary and manifest.vocabulary.embeddings:
         defaults["embeddings"] = "frozen"
-    images = InputFeatures.of(manifest, overrides.get("inputs")).images
-    defaults["image_size"] = _usual_image_size(manifest, images) if spec.supervised else None
-    if not any(has_pixels(manifest.features[name]) for name in images):
+    defaults["image_size"] = _usual_image_size(manifest, features.images) if spec.takes_blueprint else None
+    if not any(has_pixels(manifest.features[name]) for name in features.images):
         defaults["augment"] = "none"
     settings = Settings(**merge(defaults, overrides))
     check_settings(dataset, settings, overrides)
-    if spec.supervised:
-        _check_several_classes(dataset, Target.of(manifest, settings))
-    return settings
+    if not (spec.takes_blueprint and manifest.label):
+        return settings
+    _check_several_classes(dataset, target := Target.of(manifest, settings))
+    return settings.replace(metric=settings.metric or scoring.default_metric(manifest, target))
 
 
 def _usual_image_size(manifest: Manifest, names: tuple[str, ...]) -> tuple[int, int] | None:
@@ -98,11 +104,37 @@ def _usual_image_size(manifest: Manifest, names: tuple[str, ...]) -> tuple[int, 
 
 def _check_several_classes(dataset: Dataset, target: Target) -> None:
     """Only a new run is checked, so that a stored one still resumes."""
-    if target.classes and len(seen := label_values(dataset.manifest, target.name, TRAIN)) == 1:
+    if target.kind in ("classes", "tags") and len(seen := label_values(dataset.manifest, target.name, TRAIN)) == 1:
         raise ShardwrightError(
             f"{dataset.shown}: every example of train has the class {quote(next(iter(seen)))}, so there is "
             "nothing to learn, and any score would mean nothing. Prepare the dataset with examples of at least two "
             "classes."
+        )
+
+
+def _check_weights(dataset: Dataset, settings: Settings, target: Target | None) -> None:
+    manifest, name = dataset.manifest, settings.sample_weight
+    if settings.class_weight != "none" and not (target and target.classes):
+        raise UsageError(f"{option('class_weight')} needs a label of classes. Leave it out.")
+    if name is None:
+        return
+    train = manifest.splits[TRAIN]
+    numbers = [
+        each
+        for each in manifest.main_features
+        if train.statistics_of(each).moments and not manifest.features[each].shape
+    ]
+    if name not in numbers or not (moments := train.statistics_of(name).moments):
+        remedy = suggest(name, numbers) if numbers else "Prepare the dataset with such a column."
+        raise UsageError(f"{option('sample_weight')} {quote(name)} is not a feature of one number a row. {remedy}")
+    if train.statistics_of(name).missing or moments.non_finite or (moments.min or 0) < 0 or not moments.max:
+        raise ShardwrightError(
+            f"{dataset.shown}: some weights in {quote(name)} are missing, negative or not finite, or all are 0. "
+            "Fix them, and prepare the dataset again."
+        )
+    if settings.inputs == () and InputFeatures.of(manifest).usable == (name,):
+        raise UsageError(
+            f"{quote(name)} is the only input, so it cannot be the weight. Leave out {option('sample_weight')}."
         )
 
 
@@ -113,8 +145,12 @@ def check_settings(dataset: Dataset, settings: Settings, overrides: Overrides) -
         if name not in spec.setting_names:
             owners = ", ".join(model_name for model_name, other in MODELS.items() if name in other.settings)
             raise UsageError(f"{settings.model} has no setting {option(name)}. These models have it: {owners}.")
-    if spec.supervised:
-        Target.of(manifest, settings)  # Raises if the label cannot be predicted.
+    target = Target.of(manifest, settings) if spec.takes_blueprint and manifest.label else None
+    if not is_custom(settings.model):  # Its own metrics are known only once it is built.
+        scoring.check_metric(settings.metric, target, has_accuracy=spec.consecutive)
+    if target and target.tagged and settings.model != "gru" and not is_custom(settings.model):
+        raise UsageError(f"{settings.model} cannot predict a class for each step. Pass {option('model', 'gru')}.")
+    _check_weights(dataset, settings, target)
     if settings.embeddings != "fresh" and not (manifest.vocabulary and manifest.vocabulary.embeddings):
         raise ShardwrightError(
             f"{where}: {option('embeddings', settings.embeddings)} needs pretrained vectors, but the dataset has "

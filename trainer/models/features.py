@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from shardwright.schemas.errors import UsageError, option, quote, suggest
 from shardwright.schemas.format.features import Feature
 from shardwright.schemas.format.manifest import Manifest, Split
@@ -11,6 +13,7 @@ _MIN_IMAGE_SIDE = 8
 _MAX_VALUES_WITHOUT_REPEATS = 20
 """A string feature with at most this many distinct values is categorical, even if they seldom repeat."""
 _NOT_AN_INPUT = f"the dataset marks it as no input, as it does row names. To use it, name it in {option('inputs')}"
+_PREPARE_STRINGS = "Prepare it with `prep to-tfrecord --vocab auto` for text, or with `--categorical` for categories"
 
 
 def is_image(feature: Feature) -> bool:
@@ -21,12 +24,27 @@ def is_image(feature: Feature) -> bool:
     return len(feature.shape) in (2, 3) and min(feature.fixed_shape[:2]) >= _MIN_IMAGE_SIDE
 
 
+def fill_value(trained_on: Manifest, name: str) -> np.ndarray | None:
+    """What a model is given for a missing value of a feature that had none in training, if that is not as stored.
+
+    The model takes NaN for the mean. An integer gets the mean, rounded, and a class an id that matches none.
+    """
+    feature = trained_on.features[name]
+    if feature.present or not feature.is_numeric or feature.tokens or feature.media or feature.categories:
+        return None
+    if feature.is_float:
+        return np.array(np.nan, feature.dtype)
+    moments = trained_on.splits[TRAIN].statistics_of(name).moments
+    step = feature.fixed_shape[1:] if feature.mask else feature.fixed_shape
+    return np.rint(np.resize(moments.mean if moments else -1, step)).astype(feature.dtype)
+
+
 def like_columns(manifest: Manifest, names: list[str]) -> list[tuple[str, ...]]:
     """Group the single numbers by their type, and by whether they can be missing. Any other feature is alone."""
     groups: dict[object, list[str]] = {}
     for name in names:
         feature = manifest.features[name]
-        is_column = feature.is_numeric and not feature.shape and feature.classes is None
+        is_column = feature.is_numeric and not (feature.shape or feature.categories) and feature.classes is None
         groups.setdefault((feature.dtype, feature.present is None) if is_column else name, []).append(name)
     return list(map(tuple, groups.values()))
 
@@ -36,7 +54,9 @@ class InputFeatures:
     """Feature names, grouped by how a model can use them. The label, masks and presence flags are left out."""
 
     fixed: tuple[str, ...]
-    """Features of a fixed size: numbers, arrays and categories."""
+    """Features that become a vector of a fixed size: numbers, arrays, categories and lists of categories."""
+    categories: tuple[str, ...]
+    """The subset of `fixed` that holds category ids."""
     images: tuple[str, ...]
     """The subset of `fixed` that is suitable for 2D convolutions."""
     audio: tuple[str, ...]
@@ -47,6 +67,10 @@ class InputFeatures:
     """Rows of several documents' tokens. They are not among the `sequences`, whose models know of no segments."""
     unusable: dict[str, str]
     """The remaining features, each with the reason why no model is given it."""
+
+    @property
+    def usable(self) -> tuple[str, ...]:
+        return *self.fixed, *self.audio, *self.sequences, *self.packed
 
     @classmethod
     def of(cls, manifest: Manifest, chosen: tuple[str, ...] | None = None) -> "InputFeatures":
@@ -62,9 +86,12 @@ class InputFeatures:
         if not chosen:
             reasons |= dict.fromkeys(features.keys() & manifest.non_inputs, _NOT_AN_INPUT)
         usable = {name: f for name, f in features.items() if reasons[name] is None and not f.spans}
-        sequences = {name: f for name, f in usable.items() if f.is_variable or f.mask or f.tokens}
+        sequences = {
+            name: f for name, f in usable.items() if (f.is_variable or f.mask or f.tokens) and not f.categories
+        }
         return cls(
             fixed=tuple(name for name in usable if name not in sequences and not usable[name].is_audio),
+            categories=tuple(name for name, f in usable.items() if f.categories),
             images=tuple(name for name, f in usable.items() if is_image(f)),
             audio=tuple(name for name, f in usable.items() if f.is_audio),
             sequences=tuple(sequences),
@@ -78,14 +105,11 @@ def _unusable_reason(name: str, feature: Feature, train: Split) -> str | None:
     if feature.dtype == "bytes" and not feature.media:
         return "it holds undecoded bytes"
     if feature.dtype == "string" and feature.shape:
-        return "it is a list of strings rather than of token ids"
+        return f"it is a list of strings. {_PREPARE_STRINGS}"
     if feature.dtype == "string":
         values = train.statistics_of(name).value_counts
         if name == "text" or values is None or len(values) > max(train.num_examples / 2, _MAX_VALUES_WITHOUT_REPEATS):
-            return (
-                "it looks like free text or an identifier rather than a category. "
-                "To train on text, prepare it with `prep to-tfrecord --vocab auto`"
-            )
+            return f"it looks like free text, or has too many distinct values to encode one-hot. {_PREPARE_STRINGS}"
     if feature.tokens and len(feature.shape) != 1:
         return "its token ids do not form a one-dimensional sequence"
     return None

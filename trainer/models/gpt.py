@@ -66,6 +66,10 @@ class Gpt(ModelWithLoss):
         weight = tf.reduce_sum(is_scored, axis=1)
         return ExampleLosses(tf.reduce_sum(losses * is_scored, axis=1), tf.zeros_like(weight), weight)
 
+    @property
+    def chance(self) -> dict[str, float]:
+        return {"loss": math.log(self._table.input_dim)}
+
     def next_logits(self, ids: tf.Tensor) -> tf.Tensor:
         """The logits of the token after a vector of ids, which are taken as one segment."""
         row = ids[None]

@@ -1,12 +1,81 @@
-"""A stack of GRUs over each sequence. Their final states and any fixed-size features go into a linear layer."""
+"""A stack of GRUs over each sequence. Their summaries and any fixed-size features go into a linear layer.
+
+For text, a linear model on n-grams is trained beside it. A pair of texts shares one encoder, and for tags each step
+has its own output.
+"""
 
 import keras
+from keras import ops
 
+from shardwright.trainer.models import ngrams
 from shardwright.trainer.models.blueprint import Blueprint, concatenate
-from shardwright.trainer.models.layers import add_output_layer, apply_dropout, gru_stack
+from shardwright.trainer.models.layers import add_output_layer, apply_dropout, gru_layers, gru_stack, output_layer
+from shardwright.trainer.run.settings import Settings
+
+_Sequence = tuple[keras.KerasTensor, keras.KerasTensor]
+"""Steps, and the mask that is false at their padding."""
 
 
 def build(blueprint: Blueprint) -> keras.Model:
-    settings = blueprint.settings
-    states = [gru_stack(*blueprint.sequence(name), settings) for name in blueprint.sequences]
-    return add_output_layer(blueprint, concatenate([apply_dropout(concatenate(states), settings), blueprint.vector()]))
+    settings, features = blueprint.settings, blueprint.manifest.features
+    if blueprint.tagged:
+        return _tagger(blueprint)
+    texts = [name for name in blueprint.sequences if features[name].tokens]
+    pair = texts if settings.shared_encoder and len(texts) == 2 else []
+    states = [_summary(_steps(blueprint, name), settings) for name in blueprint.sequences if name not in pair]
+    interaction, overlap = _compare(blueprint, *pair) if pair else (None, None)
+    dropped, others = apply_dropout(concatenate([*states, interaction]), settings), blueprint.vector()
+    logits = output_layer(blueprint)(concatenate([dropped, others]))
+    if not (settings.ngrams and texts):
+        return keras.Model(blueprint.inputs, logits)
+    return keras.Model(blueprint.inputs, [logits, ngrams.logits(blueprint, texts, [overlap, others])])
+
+
+def _steps(blueprint: Blueprint, name: str, shared: bool = False) -> _Sequence:
+    steps, mask = blueprint.sequence(name, shared=shared)
+    if (rate := blueprint.settings.token_dropout) and blueprint.manifest.features[name].tokens:
+        # A dropped token looks like an unknown one, whose vector may never have been trained.
+        steps = keras.layers.Dropout(rate, noise_shape=(None, None, 1))(steps)
+    return steps, mask
+
+
+def _summary(sequence: _Sequence, settings: Settings, layers: list[keras.Layer] | None = None) -> keras.KerasTensor:
+    if settings.pooling == "last":
+        return gru_stack(*sequence, settings, layers)
+    states = gru_stack(*sequence, settings, layers or gru_layers(settings, every_step=True))
+    return ops.max(ops.where(ops.expand_dims(sequence[1], -1), states, -1.0), axis=1)  # No state is below -1.
+
+
+def _compare(blueprint: Blueprint, *pair: str) -> tuple[keras.KerasTensor, keras.KerasTensor]:
+    """Return a layer on both summaries, their difference and their product (Conneau et al., 2017).
+
+    Each token is told whether the other text has it too. Also return each text's share of such tokens.
+    """
+    settings, sequences = blueprint.settings, [_steps(blueprint, name, shared=True) for name in pair]
+    (first, second), (first_mask, second_mask) = map(blueprint.input, pair), (mask for _, mask in sequences)
+    is_same = ops.logical_and(
+        ops.equal(ops.expand_dims(first, 2), ops.expand_dims(second, 1)),
+        ops.logical_and(ops.expand_dims(first_mask, 2), ops.expand_dims(second_mask, 1)),
+    )
+    layers, summaries, shares = gru_layers(settings, every_step=settings.pooling == "max"), [], []
+    for (steps, mask), axis in zip(sequences, (2, 1), strict=True):
+        is_shared = ops.expand_dims(ops.cast(ops.any(is_same, axis=axis), "float32"), -1)
+        summaries.append(_summary((concatenate([steps, is_shared]), mask), settings, layers))
+        shares.append(ops.sum(is_shared, axis=1) / ops.sum(ops.cast(mask, "float32"), axis=1, keepdims=True))
+    left, right = summaries
+    joined = concatenate([left, right, ops.absolute(left - right), left * right, *shares])
+    return keras.layers.Dense(settings.units, "relu")(joined), concatenate(shares)
+
+
+def _tagger(blueprint: Blueprint) -> keras.Model:
+    """Whatever has no step for each tag is added to the input of every step."""
+    settings, tagged = blueprint.settings, [_steps(blueprint, name) for name in blueprint.tagged]
+    steps, mask = concatenate([steps for steps, _ in tagged]), tagged[0][1]
+    others = [
+        _summary(_steps(blueprint, name), settings) for name in blueprint.sequences if name not in blueprint.tagged
+    ]
+    if others := [part for part in (*others, blueprint.vector()) if part is not None]:
+        context = keras.layers.Dense(steps.shape[-1])(concatenate(others))
+        steps = keras.layers.Add()([steps, ops.expand_dims(context, 1)])
+    states = gru_stack(steps, mask, settings, gru_layers(settings, every_step=True))
+    return add_output_layer(blueprint, apply_dropout(states, settings))

@@ -16,19 +16,29 @@ def dense_stack(values: keras.KerasTensor, settings: Settings) -> keras.KerasTen
     return values
 
 
-def gru_stack(steps: keras.KerasTensor, mask: keras.KerasTensor, settings: Settings) -> keras.KerasTensor:
-    """Return the top layer's state after the last step that is not padding.
+def gru_layers(settings: Settings, every_step: bool = False) -> list[keras.Layer]:
+    """They keep Keras's defaults, and dropout goes between them rather than inside, so that they run on cuDNN."""
+    layers = [
+        keras.layers.GRU(settings.units, return_sequences=every_step or layers_above > 0)
+        for layers_above in reversed(range(settings.layers))
+    ]
+    return list(map(keras.layers.Bidirectional, layers)) if settings.bidirectional else layers
 
-    The layers keep Keras's defaults, and dropout goes between them rather than inside, so that they run on cuDNN.
-    """
-    for layers_above in reversed(range(settings.layers)):
-        layer = keras.layers.GRU(settings.units, return_sequences=layers_above > 0)
-        if settings.bidirectional:
-            layer = keras.layers.Bidirectional(layer)
+
+def gru_stack(
+    steps: keras.KerasTensor, mask: keras.KerasTensor, settings: Settings, layers: list[keras.Layer] | None = None
+) -> keras.KerasTensor:
+    """Return the top layer's output. With new layers, that is its state after the last step that is not padding."""
+    for layer in layers or gru_layers(settings):
         steps = layer(apply_dropout(steps, settings), mask=mask)
     return steps
 
 
+def output_layer(blueprint: Blueprint) -> keras.Layer:
+    """It is float32 even under mixed precision."""
+    return keras.layers.Dense(blueprint.outputs, dtype="float32")
+
+
 def add_output_layer(blueprint: Blueprint, values: keras.KerasTensor) -> keras.Model:
-    """Finish the model with a linear layer on `values`. That layer is float32 even under mixed precision."""
-    return keras.Model(blueprint.inputs, keras.layers.Dense(blueprint.outputs, dtype="float32")(values))
+    """Finish the model with a linear layer on `values`."""
+    return keras.Model(blueprint.inputs, output_layer(blueprint)(values))

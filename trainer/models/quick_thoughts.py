@@ -1,5 +1,7 @@
 """Quick Thoughts (Logeswaran and Lee, 2018): sentence embeddings trained to identify neighbouring sentences."""
 
+import math
+
 import keras
 import tensorflow as tf
 from keras import ops
@@ -32,6 +34,11 @@ class QuickThoughts(ContrastiveModel):
             for _ in range(1 if settings.shared_encoder else 2)
         ]
         super().__init__(keras.Model(blueprint.inputs, ops.cast(concatenate(vectors), "float32")), dataset.manifest)
+
+    @property
+    def chance(self) -> dict[str, float]:
+        candidates = self._settings.batch_size - 1
+        return {"accuracy": min(2 * self._settings.context_size / candidates, 1), "loss": math.log(candidates)}
 
     def loss_input_adapter(self, dataset: Dataset, split: str) -> InputAdapter:
         if dataset.split(split).num_documents is None:

@@ -27,6 +27,7 @@ class Requirement:
 
 _LABEL = Requirement("a label", lambda manifest, _: manifest.label)
 _FIXED = Requirement("numbers or categories of a fixed size", lambda _, features: features.fixed)
+_CATEGORIES = Requirement("category ids", lambda _, features: features.categories)
 _IMAGE = Requirement("an image", lambda _, features: features.images)
 _IMAGE_FILES = Requirement(
     "image files", lambda manifest, features: any(manifest.features[n].media for n in features.images)
@@ -43,12 +44,14 @@ class ModelSpec:
     """What is known about a model without building it."""
 
     builder: str
-    """MODULE:NAME within this folder. For a model that needs a label, it is a function from a `Blueprint` to a
-    `keras.Model`. Otherwise it is a subclass of `ModelWithLoss`, which is given the dataset and the settings."""
+    """MODULE:NAME within this folder. For a built-in model that needs a label, it is a function from a `Blueprint` to a
+    `keras.Model`. Otherwise it makes a `ModelWithLoss` from the dataset and the settings."""
     requirements: tuple[Requirement, ...]
     settings: tuple[str, ...] = ()
     """The model-specific settings that it accepts. A setting that no model lists here applies to every model."""
     defaults: Overrides = field(default_factory=dict)
+    text_defaults: Overrides = field(default_factory=dict)
+    """These take precedence if an input holds token ids."""
     default_for: Requirement | None = None
     """If it is set, the model is chosen by default only for a dataset that has this too."""
     min_steps: int = 1_000
@@ -64,8 +67,9 @@ class ModelSpec:
     """The same for one CPU. XLA's convolutions are slower there than TensorFlow's."""
 
     @property
-    def supervised(self) -> bool:
-        return _LABEL in self.requirements
+    def takes_blueprint(self) -> bool:
+        """Whether it predicts any label that the dataset has. The others have a task of their own."""
+        return "regression" in self.settings
 
     def unmet_requirements(self, manifest: "Manifest", features: "InputFeatures") -> list[str]:
         return [needed.description for needed in self.requirements if not needed.is_met(manifest, features)]
@@ -79,6 +83,7 @@ class ModelSpec:
         return [name for name in Settings.model_fields if name in self.settings or name not in _MODEL_SPECIFIC]
 
 
+_LABELLED = ("regression", "multi_label", "class_weight", "sample_weight", "label_smoothing")
 _EMBEDDING = ("embedding_size", "embeddings")
 _RECURRENT = ("units", "layers", "bidirectional", "dropout")
 
@@ -87,7 +92,7 @@ MODELS = {
     "resnet": ModelSpec(
         "resnet:build",
         (_LABEL, _IMAGE),
-        ("regression", "augment", "filters", "layers", "dropout"),
+        (*_LABELLED, "augment", "filters", "layers", "dropout"),
         {"augment": "both", "filters": (32, 64, 128), "dropout": 0.2, "epochs": 22, "weight_decay": 0.05}
         | {"learning_rate": 0.002, "schedule": "cosine", "warmup_steps": 100},
         default_for=_IMAGE_FILES,
@@ -97,7 +102,7 @@ MODELS = {
     "audio": ModelSpec(
         "audio:build",
         (_LABEL, _AUDIO),
-        ("regression", "units", "layers", "dropout"),
+        (*_LABELLED, "units", "layers", "dropout"),
         {"units": 96, "layers": 4, "dropout": 0.2, "batch_size": 32, "epochs": 20, "weight_decay": 0.05}
         | {"learning_rate": 0.002, "schedule": "cosine", "warmup_steps": 100},
         min_steps=2_500,
@@ -105,27 +110,36 @@ MODELS = {
     "cnn": ModelSpec(
         "cnn:build",
         (_LABEL, _IMAGE),
-        ("regression", "augment", "filters", "hidden", "dropout"),
+        (*_LABELLED, "augment", "filters", "hidden", "dropout"),
         {"hidden": (512,), "dropout": 0.4, "epochs": 6, "schedule": "exponential", "decay_rate": 0.7},
         xla_on_gpu=True,
     ),
     "gru": ModelSpec(
         "gru:build",
         (_LABEL, _SEQUENCE),
-        ("regression", *_RECURRENT, *_EMBEDDING),
+        (*_LABELLED, "pooling", "ngrams", "token_dropout", "shared_encoder", *_RECURRENT, *_EMBEDDING),
         {"units": 128, "bidirectional": True, "dropout": 0.4, "batch_size": 64, "epochs": 6, "clip_norm": 5}
         | {"learning_rate": 0.004, "schedule": "exponential"},
+        text_defaults={"pooling": "max", "ngrams": True, "token_dropout": 0.1, "shared_encoder": True}
+        | {"label_smoothing": 0.1},
+    ),
+    "deep-fm": ModelSpec(
+        "deep_fm:build",
+        (_LABEL, _CATEGORIES),
+        (*_LABELLED, "hidden", "dropout", "embedding_size", "embedding_l2"),
+        {"hidden": (64,), "dropout": 0.2, "embedding_size": 16, "embedding_l2": 3, "batch_size": 512, "epochs": 10}
+        | {"learning_rate": 0.005, "schedule": "cosine"},
     ),
     "mlp": ModelSpec(
         "mlp:build",
         (_LABEL, _FIXED),
-        ("regression", "hidden", "dropout"),
+        (*_LABELLED, "hidden", "dropout"),
         {"dropout": 0.2, "schedule": "exponential"},
         xla_on_gpu=True,
         xla_on_cpu=True,
     ),
     "linear": ModelSpec(
-        "linear:build", (_LABEL, _FIXED), ("regression",), {"schedule": "exponential"}, xla_on_gpu=True, xla_on_cpu=True
+        "linear:build", (_LABEL, _FIXED), _LABELLED, {"schedule": "exponential"}, xla_on_gpu=True, xla_on_cpu=True
     ),
     "quick-thoughts": ModelSpec(
         "quick_thoughts:QuickThoughts",
@@ -152,7 +166,7 @@ MODELS = {
     ),
 }
 _MODEL_SPECIFIC = {name for spec in MODELS.values() for name in spec.settings}
-_CUSTOM = ModelSpec("custom:build", (_LABEL,), ("regression", "augment", "hidden", "filters", *_RECURRENT, *_EMBEDDING))
+_CUSTOM = ModelSpec("custom:build", (), (*_LABELLED, "augment", "hidden", "filters", *_RECURRENT, *_EMBEDDING))
 
 
 def is_custom(model_name: str) -> bool:

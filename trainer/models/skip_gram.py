@@ -41,6 +41,12 @@ class SkipGram(ModelWithLoss):
         contexts = self._context_embedding(blueprint.input(self.feature))
         super().__init__(keras.Model(blueprint.inputs, (steps, contexts, mask)), dataset.manifest)
 
+    @property
+    def chance(self) -> dict[str, float]:
+        """The best constant guess is that 1 in `negatives + 1` pairs is real."""
+        negatives = self._settings.negatives
+        return {"loss": float(np.log1p(negatives) + negatives * np.log1p(1 / negatives))}
+
     def vectors(self) -> NDArray[np.float32]:
         """Return the embeddings of the centre tokens, with one row per token id."""
         tables = (layer for layer in self.network.layers if isinstance(layer, keras.layers.Embedding))

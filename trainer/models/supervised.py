@@ -1,52 +1,109 @@
-"""Trains a network to predict the label: cross-entropy for classification, squared error for regression."""
+"""Trains a network to predict the label: cross-entropy for classes, and squared error for a regression."""
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from shardwright.schemas.format.manifest import Dataset, Manifest
+from shardwright.schemas.format.naming import TRAIN
 from shardwright.trainer.data.batches import Batch
 from shardwright.trainer.data.tensors import JoinedColumns
-from shardwright.trainer.models.base import ExampleLosses, ModelWithLoss
+from shardwright.trainer.models.base import ExampleLosses, ModelWithLoss, OwnFunctions, Scored
 from shardwright.trainer.models.blueprint import named_input
-from shardwright.trainer.models.input_adapter import InputAdapter, LabelledInputAdapter
+from shardwright.trainer.models.input_adapter import InputAdapter
+from shardwright.trainer.models.label_adapter import ROW_WEIGHTS, LabelledInputAdapter
 from shardwright.trainer.models.target import Target
+from shardwright.trainer.run.settings import Settings
 
 
 class SupervisedModel(ModelWithLoss):
+    """The network may have several heads, which each learn from a loss of their own. Their mean is its output."""
+
+    target: Target
+
     def __init__(
-        self, network: keras.Model, manifest: Manifest, target: Target, joined: JoinedColumns | None = None
+        self,
+        network: keras.Model,
+        manifest: Manifest,
+        settings: Settings,
+        joined: JoinedColumns | None = None,
+        own: OwnFunctions | None = None,
     ) -> None:
         super().__init__(network, manifest, joined)
-        self.target = target
-        self.has_accuracy = target.classes is not None
+        self._settings, self.own = settings, own or OwnFunctions()
+        self.target = Target.of(manifest, settings)
+        self.has_accuracy = self.target.kind in ("classes", "tags")
 
     def loss_input_adapter(self, dataset: Dataset, split: str) -> InputAdapter:
-        return LabelledInputAdapter(self.manifest, self.network.input, dataset, self.joined, split, self.target)
+        weight = self._settings.sample_weight if split == TRAIN and dataset.manifest == self.manifest else None
+        return LabelledInputAdapter(self.manifest, self.network.input, dataset, self.joined, split, self.target, weight)
 
     def compute_loss(self, batch: Batch, step: tf.Tensor, training: bool) -> ExampleLosses:
-        outputs = self.forward(batch.features, training)
-        label = batch.features[self.target.name]
-        if self.target.classes is None:
+        heads, target = tf.nest.flatten(self.forward(batch.features, training)), self.target
+        outputs = heads[0] if len(heads) == 1 else tf.add_n(heads) / len(heads)
+        label, has_label = self._labels(batch, outputs)
+        wanted, predicted = label, outputs
+        if target.kind == "regression":
             # Standardise the label with the train split's statistics, so that one learning rate suits any scale.
-            has_label = batch.real & tf.reduce_all(tf.math.is_finite(label), axis=1)
-            label = tf.where(has_label[:, None], label, 0.0)
-            mean, std = tf.constant(self.target.mean), tf.constant(self.target.std)
-            loss = tf.reduce_mean(tf.square(outputs - (label - mean) / std), axis=1)
-            prediction, correct = outputs * std + mean, tf.zeros_like(has_label)
-        else:
-            has_label = batch.real & (label >= 0)
-            loss = tf.nn.sparse_softmax_cross_entropy_with_logits(tf.maximum(label, 0), outputs)
-            prediction = tf.argmax(outputs, axis=1)
-            correct = has_label & (prediction == label)
+            mean, std = tf.constant(target.mean), tf.constant(target.std)
+            wanted, predicted = (label - mean) / std, outputs * std + mean
+        losses = [self._losses(wanted, head, training) for head in (heads if training else [outputs])]
         weight = tf.cast(has_label, tf.float32)
-        return ExampleLosses(loss * weight, tf.cast(correct, tf.float32), weight, label, prediction)
+        loss = (losses[0] if len(losses) == 1 else tf.add_n(losses) / len(losses)) * weight
+        correct = tf.zeros_like(weight)
+        if self.has_accuracy:
+            correct = tf.cast(has_label & (tf.argmax(outputs, axis=-1) == label), tf.float32)
+        if target.kind == "tags":
+            loss, correct, weight = (tf.reduce_sum(values, axis=1) for values in (loss, correct, weight))
+        if training and self._settings.sample_weight:
+            loss *= batch.features[ROW_WEIGHTS]
+        own_metrics = {} if training else {name: metric(wanted, outputs) for name, metric in self.own.metrics.items()}
+        return ExampleLosses(loss, correct, weight, Scored(has_label, (label, predicted), own_metrics))
+
+    def _labels(self, batch: Batch, outputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Return the labels, with zeros in place of missing ones, and which are real."""
+        label = batch.features[self.target.name]
+        if label.dtype.is_floating:
+            has_label = batch.real & tf.reduce_all(tf.math.is_finite(label), axis=1)
+            return tf.where(has_label[:, None], label, 0.0), has_label
+        if self.target.kind == "classes":
+            return tf.maximum(label, 0), batch.real & (label >= 0)
+        steps = tf.shape(outputs)[1]  # Rows without tags may make the tokens' padding longer than the tags'.
+        label = tf.pad(label, [[0, 0], [0, steps]], constant_values=-1)[:, :steps]
+        return tf.maximum(label, 0), batch.real[:, None] & (label >= 0)
+
+    def _losses(self, labels: tf.Tensor, outputs: tf.Tensor, training: bool) -> tf.Tensor:
+        """One for each example, or for tags each step. Smoothing and weights apply only in training."""
+        target, settings = self.target, self._settings
+        is_balanced, counts = training and settings.class_weight == "balanced", np.array(target.counts, np.float32)
+        if self.own.loss:
+            losses = self.own.loss(labels, outputs)
+        elif target.kind == "regression":
+            losses = tf.reduce_mean(tf.square(outputs - labels), axis=1)
+        elif target.kind == "multi-label":
+            weights = 1.0
+            if is_balanced:
+                yes, no = (target.num_rows / 2 / np.maximum(rows, 1) for rows in (counts, target.num_rows - counts))
+                weights = tf.where(labels > 0, yes, no)
+            return tf.reduce_sum(weights * tf.nn.sigmoid_cross_entropy_with_logits(labels, outputs), axis=1)
+        else:
+            losses = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, outputs)
+            if training and (smoothing := settings.label_smoothing):
+                losses = (1 - smoothing) * losses - smoothing * tf.reduce_mean(tf.nn.log_softmax(outputs), axis=-1)
+        if is_balanced and self.has_accuracy:
+            by_class = counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1)
+            losses *= tf.gather(by_class.astype(np.float32), labels)
+        return losses
 
     def serving_model(self) -> keras.Model:
         inputs, outputs = self._with_separate_columns() if self.joined else (self.network.input, self.network.output)
-        outputs = tf.nest.flatten(outputs)[0]
+        heads = tf.nest.flatten(outputs)
+        outputs = heads[0] if len(heads) == 1 else keras.layers.Average(dtype="float32")(heads)
         if self.target.classes is None:
             scale = keras.layers.Rescaling(list(self.target.std), list(self.target.mean), dtype="float32")
             return keras.Model(inputs, {"value": scale(outputs)})
+        if self.target.kind == "multi-label":
+            return keras.Model(inputs, {"probabilities": keras.layers.Activation("sigmoid", dtype="float32")(outputs)})
         return keras.Model(inputs, {"probabilities": keras.layers.Softmax(dtype="float32")(outputs)})
 
     def _with_separate_columns(self) -> tuple[dict[str, keras.KerasTensor], keras.KerasTensor]:

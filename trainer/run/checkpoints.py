@@ -36,6 +36,10 @@ class TrainingState(Stored):
     best_score: tuple[float, ...] | None = None
     """The score of the best evaluation so far. Higher is better, and the tuples are compared element by element."""
     evaluations_since_best: pydantic.NonNegativeInt = 0
+    baseline: float | None = None
+    """The dev score, by the run's metric, of a model that ignores its inputs."""
+    threshold: float | None = None
+    """For several labels a row: the probability that gave the best F1 in the latest evaluation."""
     unevaluated: dict[str, int | float] | None = None
     """The metrics line of `step`, while that step still awaits its evaluation."""
 

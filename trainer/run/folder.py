@@ -139,10 +139,11 @@ class Run:
 
     @property
     def dataset_copy(self) -> Dataset:
-        """The copy of the manifest and vocabulary in the run's folder. It has no shards."""
+        """The copy of the manifest, the vocabulary and the categories in the run's folder. It has no shards."""
         manifest = self.dataset.manifest
         vocabulary = manifest.vocabulary and manifest.vocabulary.with_paths(storage.name)
-        return Dataset(self.folder, manifest.replace(vocabulary=vocabulary))
+        categories = manifest.categories and manifest.categories.replace(path=storage.name(manifest.categories.path))
+        return Dataset(self.folder, manifest.replace(vocabulary=vocabulary, categories=categories))
 
     def path(self, name: str) -> str:
         return storage.join(self.folder, name)
@@ -168,14 +169,15 @@ class Run:
         if self.checkpoints.steps():
             return  # The remaining files never change once there is a checkpoint.
         storage.write(self.path(naming.MANIFEST), self.dataset.manifest.to_json())
-        if vocabulary := self.dataset.manifest.vocabulary:
-            for file in filter(None, (vocabulary, vocabulary.sidecar, vocabulary.tokenizer_json)):
-                if storage.name(file.path) != file.path and not self.dataset.manifest.sources:
-                    raise ShardwrightError(
-                        f"{self.dataset.path(file)}: the vocabulary is not in the same folder as the manifest. "
-                        "Prepare the dataset again."
-                    )
-                storage.write(self.path(storage.name(file.path)), checksums.read_checked(self.dataset, file))
+        vocabulary = self.dataset.manifest.vocabulary
+        files = (vocabulary, vocabulary.sidecar, vocabulary.tokenizer_json) if vocabulary else ()
+        for file in filter(None, (*files, self.dataset.manifest.categories)):
+            if storage.name(file.path) != file.path and not self.dataset.manifest.sources:
+                raise ShardwrightError(
+                    f"{self.dataset.path(file)}: the vocabulary is not in the same folder as the manifest. "
+                    "Prepare the dataset again."
+                )
+            storage.write(self.path(storage.name(file.path)), checksums.read_checked(self.dataset, file))
         if architecture:
             storage.write(self.path(ARCHITECTURE_FILE), architecture)
         else:

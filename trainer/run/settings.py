@@ -25,6 +25,21 @@ class Settings(Stored):
     model: str = Field(default="mlp", description="The model to train.")
     inputs: tuple[str, ...] | None = Field(default=None, description="The input features to use. Default: all.")
     regression: bool = Field(default=False, description="Predict an integer label as a number, not a class.")
+    multi_label: bool = Field(
+        default=False, description="Take a list of labels as a set, and not as one for each token."
+    )
+    metric: str | None = Field(
+        default=None,
+        description="What makes a checkpoint the best: loss, accuracy, f1, mcc, auc, rmse, mae, pearson, or your "
+        "model's own metric. Default: chosen from the label.",
+    )
+    class_weight: Literal["none", "balanced"] = Field(
+        default="none", description="With balanced, every class has the same total weight in training."
+    )
+    sample_weight: str | None = Field(default=None, description="The feature that holds each row's weight in training.")
+    label_smoothing: Fraction = Field(
+        default=0, description="Share of a label's probability that is spread over all classes in training."
+    )
     image_size: tuple[PositiveInt, PositiveInt] | None = Field(
         default=None,
         description="The side, or HEIGHTxWIDTH, at which images are read. Default: their usual size, up to 224.",
@@ -79,13 +94,23 @@ class Settings(Stored):
     units: PositiveInt = Field(default=100, description="Width of a recurrent, Transformer or audio layer.")
     layers: PositiveInt = Field(default=1, description="Number of recurrent, Transformer or residual layers.")
     bidirectional: bool = Field(default=False, description="Run each recurrent layer in both directions.")
-    embedding_size: PositiveInt = Field(default=100, description="Size of token embeddings that are not pretrained.")
+    pooling: Literal["last", "max"] = Field(
+        default="last", description="Summarise a sequence by its last state, or by each unit's maximum."
+    )
+    ngrams: bool = Field(
+        default=False, description="Average the GRU's logits with a linear model's, on tokens and pairs of them."
+    )
+    token_dropout: Fraction = Field(default=0, description="Fraction of whole tokens dropped in training.")
+    embedding_size: PositiveInt = Field(default=100, description="Size of embeddings that are not pretrained.")
+    embedding_l2: NonNegativeFloat = Field(
+        default=0, description="Penalty on the squares of the categories' weights, relative to a whole epoch's loss."
+    )
     embeddings: Literal["frozen", "tuned", "fresh"] = Field(
         default="fresh", description="Freeze the dataset's pretrained vectors, fine-tune them, or train new ones."
     )
     encoder: Literal["gru", "bow", "transformer"] = Field(default="gru", description="Type of sentence encoder.")
     shared_encoder: bool = Field(
-        default=False, description="Use the same encoder for a sentence and for its candidate neighbours."
+        default=False, description="Use one encoder for a pair of texts, or for a sentence and its neighbours."
     )
     heads: PositiveInt = Field(default=4, description="Number of attention heads in the Transformer.")
     context_size: PositiveInt = Field(

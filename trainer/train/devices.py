@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 import tensorflow as tf
 
 from shardwright.schemas.errors import ShardwrightError, option
@@ -28,6 +29,14 @@ class Devices:
     def minimum(self, value: int) -> int:
         """Return the least of the values that the workers passed. It blocks until all call it."""
         return min(self._from_all_workers(value))
+
+    def sum_in_place(self, arrays: list[np.ndarray]) -> None:
+        """Replace each array of float64 by its sum over all workers. It blocks until all call it."""
+        if self.share.count < self.share.replicas:
+            own = tf.constant(np.concatenate([array.ravel() for array in arrays])[None])
+            sums = self._gather(own).numpy()[:: self.share.count].sum(axis=0)
+            for array, part in zip(arrays, np.split(sums, np.cumsum([array.size for array in arrays])), strict=False):
+                array[...] = part.reshape(array.shape)
 
     def _from_all_workers(self, value: int) -> list[int]:
         if self.share.count == self.share.replicas:

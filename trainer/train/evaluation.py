@@ -1,6 +1,6 @@
 """Computes a model's loss and metrics over every example of a split."""
 
-import collections
+import dataclasses
 import math
 import time
 from dataclasses import dataclass, field
@@ -14,77 +14,77 @@ from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.format.manifest import SOURCE, Dataset
 from shardwright.trainer.data.batches import Batch, Batches
 from shardwright.trainer.models.base import ExampleLosses, ModelWithLoss
-from shardwright.trainer.models.target import Target
+from shardwright.trainer.models.scoring import sign_of
 from shardwright.trainer.run.callbacks import StopRequest
 from shardwright.trainer.train.devices import Devices
 from shardwright.trainer.train.gradients import BatchTotals, example_totals, replica_totals
+from shardwright.trainer.train.label_metrics import metrics_for
 from shardwright.trainer.train.pacing import CALL_SECONDS, PacedInput
 
 
 @dataclass(frozen=True)
 class EvaluationResult:
-    """The field names are also keys in the output of `trainer evaluate --json`."""
+    """The first four names are also keys in the output of `trainer evaluate --json`."""
 
     examples: int
     scored: int
     """The number of predictions averaged over. If no example has a label it is 0, and loss and accuracy are NaN."""
     loss: float
     accuracy: float | None
-    """None for a regression, skip-gram and gpt."""
+    """None for a regression, several labels a row, skip-gram and gpt."""
     sources: dict[str, "EvaluationResult"] = field(default_factory=dict)
     """For a mixture, the result of each source that the split has."""
+    metrics: dict[str, float] = field(default_factory=dict)
+    """The label's other metrics, and a model's own. Only a detailed evaluation has them."""
+    baseline: dict[str, float] = field(default_factory=dict)
+    """The scores of a model that ignores its inputs."""
+    details: dict[str, Any] = field(default_factory=dict)
 
-    @property
-    def score(self) -> tuple[float, ...]:
+    def ranked_by(self, metric: str | None) -> str:
+        return metric or ("loss" if self.accuracy is None else "accuracy")
+
+    def score(self, metric: str | None) -> tuple[float, ...]:
         """The key by which checkpoints are ranked. Higher is better."""
-        return (-self.loss,) if self.accuracy is None else (self.accuracy, -self.loss)
+        if (metric := self.ranked_by(metric)) == "loss":
+            return (-self.loss,)
+        return sign_of(metric) * self.shown(metric).get(metric, math.nan), -self.loss
 
-    def __str__(self) -> str:
-        return f"loss {self.loss:.4f}" + ("" if self.accuracy is None else f", accuracy {self.accuracy:.4f}")
+    def shown(self, metric: str | None = None) -> dict[str, float]:
+        """The loss, any accuracy, and the metric that the run is ranked by."""
+        accuracy = {} if self.accuracy is None else {"accuracy": self.accuracy}
+        return {"loss": self.loss} | accuracy | {name: value for name, value in self.metrics.items() if name == metric}
 
 
-class LabelMetrics:
-    """Accumulates the confusion matrix and per-class metrics, or RMSE and MAE for a regression."""
+class _Details:
+    """Accumulates what only a detailed evaluation has."""
 
-    def __init__(self, target: Target) -> None:
-        self._target = target
-        self._confusion_counts: collections.Counter[tuple[int, int]] = collections.Counter()
-        self._count, self._absolute_error, self._squared_error = 0, 0.0, 0.0
+    def __init__(self, model: ModelWithLoss, threshold: float | None) -> None:
+        self._model, self._own = model, np.zeros(len(model.own.metrics))
+        self._metrics = [metrics_for(model.target, threshold), metrics_for(model.target)] if model.target else []
 
-    def update(self, labels: np.ndarray, predictions: np.ndarray) -> None:
-        if self._target.classes is not None:
-            self._confusion_counts.update(zip(labels.tolist(), predictions.tolist(), strict=True))
-            return
-        errors = predictions.astype(np.float64) - labels
-        self._count += errors.size
-        self._absolute_error += float(np.abs(errors).sum())
-        self._squared_error += float(np.square(errors).sum())
+    def update(self, compared: tuple[np.ndarray, ...], own_metrics: dict[str, np.ndarray]) -> None:
+        self._own += [own_metrics[name].sum(dtype=np.float64) for name in self._model.own.metrics]
+        if compared:
+            (labels, outputs), (ours, trivial) = compared, self._metrics
+            ours.update(labels, outputs.astype(np.float64))
+            trivial.update(labels, np.broadcast_to(trivial.constant, outputs.shape))
 
-    def result(self) -> dict[str, Any]:
-        if self._target.classes is not None:
-            return self._classification_metrics(self._target.classes) if self._confusion_counts else {}
-        if not self._count:
-            return {}
-        return {"rmse": math.sqrt(self._squared_error / self._count), "mae": self._absolute_error / self._count}
-
-    def _classification_metrics(self, names: tuple[str, ...]) -> dict[str, Any]:
-        label_counts, prediction_counts = np.zeros((2, len(names)), np.int64)
-        confusion: dict[str, dict[str, int]] = {}
-        for (label, prediction), count in sorted(self._confusion_counts.items()):
-            label_counts[label] += count
-            prediction_counts[prediction] += count
-            confusion.setdefault(names[label], {})[names[prediction]] = count
-        classes = {}
-        for index, name in enumerate(names):
-            true_count, predicted_count = int(label_counts[index]), int(prediction_counts[index])
-            correct = self._confusion_counts[index, index]
-            classes[name] = {
-                "examples": true_count,
-                "precision": correct / predicted_count if predicted_count else None,
-                "recall": correct / true_count if true_count else None,
-                "f1": 2 * correct / (true_count + predicted_count) if true_count + predicted_count else None,
-            }
-        return {"majority": float(label_counts.max() / label_counts.sum()), "classes": classes, "confusion": confusion}
+    def added_to(self, result: EvaluationResult, devices: Devices) -> EvaluationResult:
+        """It blocks until all workers call it."""
+        if not result.scored:
+            return result
+        devices.sum_in_place([self._own, *(sums for metrics in self._metrics for sums in metrics.sums)])
+        own = dict(zip(self._model.own.metrics, (self._own / result.scored).tolist(), strict=True))
+        if not self._metrics:
+            return dataclasses.replace(result, metrics=own)
+        ours, trivial = ({name: float(value) for name, value in each.scores().items()} for each in self._metrics)
+        left_out = {"auc_error", "threshold", *["loss"] * bool(self._model.own.loss)}
+        return dataclasses.replace(
+            result,
+            metrics={name: value for name, value in ours.items() if name not in ("loss", "accuracy")} | own,
+            baseline={name: value for name, value in trivial.items() if name not in left_out},
+            details=self._metrics[0].details(),
+        )
 
 
 class Evaluator:
@@ -102,7 +102,8 @@ class Evaluator:
     ) -> None:
         order = Order(dataset.split(split), batch_size, lanes=lanes)
         adapter = model.loss_input_adapter(dataset, split)
-        self._model, self._strategy = model, devices.strategy
+        self._model, self._devices, self._strategy = model, devices, devices.strategy
+        self.own_metrics = list(model.own.metrics)
         self._num_steps = order.steps_per_epoch
         self._sources = [source.name for source in dataset.manifest.sources or ()]
         names = [*adapter.names, *[SOURCE] * bool(self._sources)]
@@ -116,29 +117,36 @@ class Evaluator:
         """The error that ended the last evaluation, if reading failed."""
         return self._inputs.failure
 
-    def evaluate(self, label_metrics: LabelMetrics | None = None) -> EvaluationResult | None:
+    def evaluate(self, detailed: bool = False, threshold: float | None = None) -> EvaluationResult | None:
         """Evaluate the whole split, or return None after a request to stop or a `failure`.
 
-        `label_metrics` are updated too. They need a supervised model on one device.
+        Args:
+            detailed: Compute every metric and the baseline. That brings each batch's outputs to the host.
+            threshold: As in `metrics_for`.
         """
-        inputs, step, total = self._inputs, 0, self._num_steps
+        inputs, step, total, model = self._inputs, 0, self._num_steps, self._model
+        details = _Details(model, threshold) if detailed and (model.target or model.own.metrics) else None
         sums = tf.zeros([len(self._sources) or 1, len(BatchTotals._fields)], tf.float64)
         inputs.start()
         while step < total:
-            wanted = 1 if label_metrics else min(inputs.steps_in(CALL_SECONDS), total - step)
+            wanted = 1 if details else min(inputs.steps_in(CALL_SECONDS), total - step)
             if not (count := inputs.next_call(step, wanted)):
                 return None
             began, first = time.perf_counter(), tf.constant(step, tf.int64)
-            if label_metrics:
-                sums, compared = self._add_one_batch(inputs.iterator, sums, first)
-                label_metrics.update(*(part.numpy() for part in compared))
+            if details:
+                sums, scored = self._add_one_batch(inputs.iterator, sums, first)
+                details.update(*tf.nest.map_structure(self._from_local_replicas, scored))
             else:
                 sums = self._add_batches(inputs.iterator, sums, first, tf.constant(count))
             totals = sums.numpy()
             inputs.record(count, time.perf_counter() - began)
             step += count
         by_source = {name: self._result(row, {}) for name, row in zip(self._sources, totals, strict=False) if row.any()}
-        return self._result(totals.sum(axis=0), by_source)
+        result = dataclasses.replace(self._result(totals.sum(axis=0), by_source), baseline=model.chance)
+        return details.added_to(result, self._devices) if details else result
+
+    def _from_local_replicas(self, values: Any) -> np.ndarray:
+        return np.concatenate([part.numpy() for part in self._strategy.experimental_local_results(values)])
 
     def _result(self, totals: np.ndarray, sources: dict[str, EvaluationResult]) -> EvaluationResult:
         loss, correct, weight, examples = totals.tolist()
@@ -159,14 +167,14 @@ class Evaluator:
 
         return tf.while_loop(lambda index, _: index < count, add, (0, sums), parallel_iterations=1)[1]
 
-    def _add_next(self, iterator: Any, sums: tf.Tensor, step: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
-        """Add the next batch's totals to `sums`. Also return its labels and predictions, if the model has them."""
+    def _add_next(self, iterator: Any, sums: tf.Tensor, step: tf.Tensor) -> tuple[tf.Tensor, Any]:
+        """Add the next batch's totals to `sums`. Also return the arguments of `_Details.update`, by replica."""
 
-        def on_replica(batch: Batch, step: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        def on_replica(batch: Batch, step: tf.Tensor) -> tuple[tf.Tensor, Any]:
             losses = self._model.compute_loss(batch, step, training=False)
-            compared = () if losses.labels is None else (losses.labels, losses.predictions)
-            totals = self._totals_by_source(losses, batch)
-            return totals, *(tf.boolean_mask(part, losses.weight > 0) for part in compared)
+            mask, *scored = losses.scored or (None,)
+            masked = tf.nest.map_structure(lambda values: tf.boolean_mask(values, mask), scored)
+            return self._totals_by_source(losses, batch), masked
 
-        totals, *compared = self._strategy.run(on_replica, (next(iterator), step))
-        return sums + tf.cast(self._strategy.reduce("SUM", totals, axis=None), tf.float64), compared
+        totals, scored = self._strategy.run(on_replica, (next(iterator), step))
+        return sums + tf.cast(self._strategy.reduce("SUM", totals, axis=None), tf.float64), scored

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from shardwright.schemas.errors import ShardwrightError, quote
-from shardwright.schemas.format.features import companions
+from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote
+from shardwright.schemas.format.features import Feature, companions
 from shardwright.schemas.format.manifest import SOURCE
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.format.permutation import derive_key
@@ -63,6 +63,8 @@ def fit(setup: TrainingSetup, callbacks: Callbacks) -> FitResult:
         _check_workers_agree(run, state, devices)
         with devices.strategy.scope():
             model = building.build(dataset, settings)
+            if not checkpoint:
+                _check_uses_inputs(model, run)
             train_step = make_train_step(model, run, devices)
             if checkpoint:
                 checkpoint.restore(train_step.variables)
@@ -87,7 +89,7 @@ def fit(setup: TrainingSetup, callbacks: Callbacks) -> FitResult:
             if cluster.is_chief:
                 if setup.lease:
                     setup.lease.renew()
-                architecture = custom.serialize_architecture(model.network) if is_custom(settings.model) else None
+                architecture = custom.serialize_architecture(model) if is_custom(settings.model) else None
                 run.write(spec_of(settings.model).setting_names, architecture)
                 run.checkpoints.clean_up_after(state.step)
                 writer = stack.enter_context(contextlib.closing(RunWriter(run, state, setup.lease)))
@@ -100,6 +102,22 @@ def fit(setup: TrainingSetup, callbacks: Callbacks) -> FitResult:
         with contextlib.suppress(tf.errors.OpError):
             devices.all_agree(state.step)
     return FitResult(state, None if run.is_finished(state) else stop_request.signal or signal.SIGTERM)
+
+
+def _check_uses_inputs(model: ModelWithLoss, run: Run) -> None:
+    for name in (name for name in run.settings.inputs or () if name not in model.feature_keys):
+        raise UsageError(
+            f"{option('inputs')} names {quote(name)}, which {run.settings.model} does not take as an input. "
+            f"Leave it out, or choose another {option('model')}."
+        )
+
+
+def _describe(name: str, feature: Feature) -> str:
+    return (
+        name
+        if feature.media and str(feature) == name
+        else f"{name} {'(categorical)' if feature.categories else feature}"
+    )
 
 
 def _check_workers_agree(run: Run, state: TrainingState, devices: Devices) -> None:
@@ -148,19 +166,19 @@ def _startup_messages(
     settings, manifest, order = run.settings, run.dataset.manifest, training_order(run)
     auxiliary = companions(manifest.features)
     used = dict.fromkeys(name for name in model.input_adapter(run.dataset).names if name not in auxiliary)
-    shown = ", ".join(f"{name} {manifest.features[name]}" for name in list(used)[:_MAX_FEATURES_SHOWN])
+    shown = ", ".join(_describe(name, manifest.features[name]) for name in list(used)[:_MAX_FEATURES_SHOWN])
     more = f" and {len(used) - _MAX_FEATURES_SHOWN} more" if len(used) > _MAX_FEATURES_SHOWN else ""
     yield f"model: {settings.model}, {model.network.count_params():,} weights, from {shown}{more}"
-    if isinstance(model, SupervisedModel):
-        target = model.target
-        yield f"label: {target.name}, " + (f"{target.size:,} classes" if target.classes else "by regression")
+    if model.target:
+        yield f"label: {model.target.name}, {model.target}"
     if settings.image_size or settings.augment != "none":
         size = ["{1:,} wide, {0:,} high".format(*settings.image_size)] if settings.image_size else []
         yield f"images: {', '.join(size + _AUGMENTATIONS[settings.augment])}"
     features = InputFeatures.of(manifest, settings.inputs)
     for name in (*features.unusable, *features.fixed, *features.audio, *features.sequences):
         describes_files = name in manifest.non_inputs and any(feature.media for feature in manifest.features.values())
-        if name not in used and not (manifest.sources and name == SOURCE) and not describes_files:
+        is_expected = describes_files or name == settings.sample_weight or (manifest.sources and name == SOURCE)
+        if name not in used and not is_expected:
             yield f"not used: {quote(name)}: {features.unusable.get(name, 'this model does not take it as an input')}"
     modes = [settings.precision] * (settings.precision != "float32") + ["XLA"] * xla
     yield f"device: {', '.join([devices.description, *modes])}"

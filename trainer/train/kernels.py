@@ -28,6 +28,7 @@ def make_train_step(model: ModelWithLoss, run: Run, devices: Devices) -> TrainSt
         and not is_custom(settings.model)  # Padding rows would change the statistics of a batch normalization.
         and is_plain_step(model, settings, devices)
         and all(None not in tensor.shape[1:] for tensor in model.network.inputs)
+        and not (model.target and model.manifest.features[model.target.name].is_variable)
     )
     xla = _uses_xla(model, settings, devices, can_stack and run.metadata.xla_on_cpu)
     if xla:

@@ -1,5 +1,6 @@
 """The training loop: calls of many steps each, and the evaluations, log lines and checkpoints between them."""
 
+import math
 import time
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -110,17 +111,21 @@ class TrainingLoop:
     def _evaluate(self, line: MetricsLine) -> MetricsLine:
         """Return the dev metrics. If the evaluation has to stop there are none, and the state keeps it pending."""
         assert self.evaluator
-        if (dev := self.evaluator.evaluate()) is None:
+        metric, state = self.run.settings.metric, self.state
+        is_detailed = metric not in (None, "loss", "accuracy") or state.baseline is None or state.threshold is not None
+        if (dev := self.evaluator.evaluate(is_detailed or bool(self.evaluator.own_metrics))) is None:
             return {}
-        self.state = self.state.after_evaluation(dev.score)
+        baseline = dev.baseline.get(dev.ranked_by(metric), math.nan)
+        self.state = state.after_evaluation(dev.score(metric)).replace(
+            baseline=baseline if math.isfinite(baseline) else state.baseline, threshold=dev.metrics.get("threshold")
+        )
         best = " (best)" if self.state.best_step == self.state.step else ""
-        self.callbacks.on_message(f"epoch {line['epoch']}, step {self.state.step:,}: dev {dev}{best}")
-        metrics = {}
-        for suffix, result in [("", dev), *((f"/{name}", result) for name, result in dev.sources.items())]:
-            metrics[f"dev_loss{suffix}"] = result.loss
-            metrics |= {} if result.accuracy is None else {f"dev_accuracy{suffix}": result.accuracy}
-        for name, result in dev.sources.items():
-            self.callbacks.on_message(f"  {name}: {result}")
+        shown = dev.shown(metric) | {name: dev.metrics.get(name, math.nan) for name in self.evaluator.own_metrics}
+        self.callbacks.on_message(f"epoch {line['epoch']}, step {self.state.step:,}: dev {_listed(shown)}{best}")
+        metrics = {f"dev_{name}": value for name, value in shown.items()}
+        for source, result in dev.sources.items():
+            metrics |= {f"dev_{name}/{source}": value for name, value in result.shown().items()}
+            self.callbacks.on_message(f"  {source}: {_listed(result.shown())}")
         return metrics | {"dev_examples": dev.examples}
 
     def _log_last_line(self) -> None:
@@ -147,3 +152,7 @@ class TrainingLoop:
             "input_wait": round(call.waited / call.seconds, 4),
             "time": round(call.ended_at - (call.steps[-1] - step) * seconds, 3),
         }
+
+
+def _listed(metrics: dict[str, float]) -> str:
+    return ", ".join(f"{name} {value:.4f}" for name, value in metrics.items())

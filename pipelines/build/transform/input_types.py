@@ -10,7 +10,7 @@ from shardwright.pipelines.build.source_rows import SourceRows, num_units, read_
 from shardwright.pipelines.columns import conversion, inference, nesting, profile, selection
 from shardwright.pipelines.columns.inference import Findings
 from shardwright.pipelines.columns.profile import Profile
-from shardwright.pipelines.core.names import LABEL_POSITIONS, fold_name
+from shardwright.pipelines.core.names import LABEL_POSITIONS
 from shardwright.pipelines.core.options import Options
 from shardwright.pipelines.core.schema import FeatureSpec, Schema, parse_type
 from shardwright.pipelines.engine.job import Artifact
@@ -19,6 +19,7 @@ from shardwright.pipelines.readers import registry
 from shardwright.pipelines.readers.staged.arrow import common_type, decode_type, encode_type, plain_array, plain_type
 from shardwright.schemas.format.manifest import InputType
 from shardwright.schemas.kernels import buffers
+from shardwright.schemas.text.cells import fold_name
 
 _SCALAR_TYPES: dict[InputType, pa.DataType] = {
     "bool": pa.bool_(),
@@ -138,7 +139,9 @@ def _declared_as_text(plan: RowPlan, seen: _Seen) -> list[str]:
     """The columns that the user wants as text. As a number, a code such as 1.10 would lose its spelling."""
     patterns = [pattern for pattern, text in plan.options.types if parse_type(text).dtype == "string"]
     for name, spec in plan.schema.features.items() if plan.schema and not plan.is_inherited else ():
-        patterns += spec.columns(name) if spec.dtype == "string" or spec.tokens or spec.classes else ()
+        patterns += (
+            spec.columns(name) if spec.dtype == "string" or spec.tokens or spec.categorical or spec.classes else ()
+        )
     is_wanted = selection.column_filter(Options(columns=(*patterns, *plan.options.text, "")), None)
     return [folded for folded in seen.names if is_wanted(folded)]
 

@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.pipelines.core import cells as cell_parsing
-from shardwright.pipelines.core.names import fold_name
 from shardwright.pipelines.core.options import ReadOptions
 from shardwright.schemas.errors import ShardwrightError, option, quote
 from shardwright.schemas.kernels.ndarrays import Flags
+from shardwright.schemas.text.cells import fold_name
 
 _DIGITS = re.compile(r"[0-9]+")
 _DATE = re.compile(r"[0-9]{1,4}([-/.:])[0-9]{1,2}\1[0-9]{1,4}")

@@ -5,12 +5,12 @@ import itertools
 import re
 from dataclasses import dataclass
 
-from shardwright.pipelines.core.names import fold_name
 from shardwright.pipelines.core.options import ReadOptions
 from shardwright.pipelines.readers.guessing import header
 from shardwright.pipelines.readers.guessing.readings import Reading
 from shardwright.schemas.errors import ShardwrightError, option, quote
 from shardwright.schemas.formatting import counted
+from shardwright.schemas.text.cells import fold_name
 
 DELIMITERS = "\t;,|"
 _SEP_DIRECTIVE = re.compile(rb'"?sep=([\x01-\x7f])"?[,;\t]*\n', re.IGNORECASE)

@@ -6,7 +6,6 @@ import posixpath
 import re
 import urllib.parse
 
-from shardwright.pipelines.core.names import fold_name
 from shardwright.pipelines.core.options import Options
 from shardwright.pipelines.core.schema import Schema
 from shardwright.pipelines.core.sources import Source
@@ -16,6 +15,7 @@ from shardwright.schemas.format import naming
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.formatting import listed
 from shardwright.schemas.io import storage
+from shardwright.schemas.text.cells import fold_name
 
 _PARTITION = re.compile(r"(?:^|(?<=/))([^/=]+)=([^/]*)(?=/)")
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"

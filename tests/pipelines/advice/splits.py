@@ -54,6 +54,21 @@ CASES = {
     "list as a group": Case(
         "must be one string or number", LISTS, f"a.jsonl {HALVES} --group x", Follow("--group shop", 8)
     ),
+    "no time": Case(
+        ("Choose another --time",), TABLE, f"a.csv {HALVES} --time kind", Follow("--time x", 20), every_row=True
+    ),
+    "one time": Case(
+        "too few distinct times", {"a.csv": "day,x\n1,1\n1,2\n"}, f"a.csv {HALVES} --time day", Follow("--time x", 2)
+    ),
+    "dates and numbers": Case(
+        "both dates and plain numbers",
+        {"a.csv": "day,x\n2024-01-01,1\n5,2\n"},
+        f"a.csv {HALVES} --time day",
+        Follow("--time x", 2),
+    ),
+    "buckets without categories": Case(
+        "is for rare categories", TABLE, "a.csv --hash-buckets 3", Follow("--categorical shop", 20)
+    ),
     "stratify without a label": Case(
         "keeps the classes' shares", TABLE, f"a.csv {HALVES} --stratify", Follow("--label kind", 20)
     ),

@@ -53,6 +53,7 @@ EXEMPT = {
         "Give it more text",
         "No pair is left to merge",
         "To drop the repeats",
+        "These columns look like ids",
     ],
     "It makes no dataset, and its own tests cover it": [
         "cannot name a mixture",

@@ -9,14 +9,10 @@ import pytest
 from shardwright.schemas.text.vocabulary import Vocabulary
 from shardwright.trainer import load_dataset
 from tests.trainer import samples
-from tests.trainer.commands import evaluate, load_trained, refused, trainer
+from tests.trainer.commands import evaluate, load_trained, predictions, refused, trainer
 from tests.trainer.writing import feature, write_dataset
 
 ESCAPE = "\x1b[31m[bold]red"
-
-
-def predictions(run, options=""):
-    return [json.loads(line) for line in trainer(f"predict --run-dir {run} {options}").stdout.splitlines()]
 
 
 def trained(name, data, options):

@@ -6,6 +6,7 @@ import pickle
 import random
 import subprocess
 import sys
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -14,12 +15,12 @@ import tensorflow as tf
 
 from shardwright.reader.ordering import Order
 from shardwright.schemas.format.manifest import Dataset
-from shardwright.trainer import Blueprint, load_dataset
+from shardwright.trainer import Blueprint, Predictor, load_dataset
 from shardwright.trainer.data.batches import Batches, Share
 from shardwright.trainer.models import building, defaults, registry
 from tests.pipelines.running import Written
 from tests.trainer import samples
-from tests.trainer.commands import evaluate, load_trained, metrics, trainer
+from tests.trainer.commands import assert_close, evaluate, load_trained, metrics, predictions, trainer
 from tests.trainer.writing import feature, write_dataset
 
 SMALL = "--units 8 --embedding-size 8"
@@ -32,6 +33,9 @@ CASES = {
     "cnn": ("images", "--model cnn --filters 4,4 --hidden 8 --dropout 0.1", 0.3),
     "gru": ("sentences", f"--model gru {SMALL} --layers 2", 0.5),
     "gru-floats": ("frames", "--model gru --units 8 --bidirectional", 0.3),
+    "gru-pairs": ("pairs", f"--model gru {SMALL} --dropout 0.1", 0.45),
+    "gru-multi-label": ("topics", f"--model gru {SMALL} --dropout 0.1", 1.2),
+    "deep-fm": ("ratings", "--hidden 4 --embedding-size 4 --embedding-l2 0.1", 0.3),
     "quick-thoughts": ("prose", f"--model quick-thoughts {SMALL} --dropout 0.1 --no-shared-encoder", 2.2),
     "bag-of-words": ("prose", f"--encoder bow {SMALL} --shared-encoder --context-size 2", 2.2),
     "transformer": ("prose", f"--encoder transformer {SMALL} --heads 2 --shared-encoder", 2.2),
@@ -134,6 +138,13 @@ def test_every_export_loads_without_shardwright_and_agrees_with_predict(sample, 
     command = [sys.executable, "-c", LOAD_WITHOUT_SHARDWRIGHT, *(tmp_path / case for case in CASES)]
     checked = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert checked.stdout.split() == list(CASES), checked.stderr[-3000:]
+
+
+@pytest.mark.parametrize("case", ["gru-pairs", "gru-multi-label", "deep-fm"])
+def test_a_predictor_gives_what_predict_gives(case, sample, run_of, tmp_path):
+    rows = Path(sample(CASES[case][0])).with_name("dev.jsonl").read_text().splitlines()
+    trainer(f"export --run-dir {run_of(case)} --output {tmp_path}")
+    assert_close(Predictor(tmp_path).predict(map(json.loads, rows)), predictions(run_of(case)))
 
 
 def test_initial_weights_do_not_depend_on_what_other_threads_draw_from_pythons_generator(sample, monkeypatch):

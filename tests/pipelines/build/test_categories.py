@@ -1,0 +1,167 @@
+"""Categorical columns, lists in cells, kept columns, and new data that is prepared like them."""
+
+import collections
+import json
+
+import google_crc32c
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from shardwright.pipelines.build import categories as counting
+from shardwright.pipelines.columns import casting
+from shardwright.pipelines.columns.lists import separate_cells
+from shardwright.pipelines.core.schema import FeatureSpec
+from shardwright.pipelines.readers.base import RowBatch
+from shardwright.pipelines.text.categories import CategoryEncoder
+from shardwright.schemas.format.categories import CategoryList
+from shardwright.schemas.text.cells import separate
+from tests.pipelines.running import Written, contents, write, write_jsonl
+
+
+def listed(dataset):
+    return json.loads((dataset.folder / dataset.manifest["categories"]["path"]).read_text())["features"]
+
+
+def id_by_the_manual(value, categories):
+    known = ["", *categories["values"]]
+    return (
+        known.index(value)
+        if value in known
+        else len(known) + google_crc32c.value(value.encode()) % categories["buckets"]
+    )
+
+
+def write_clicks(name="clicks.csv", count=600, seed=0):
+    random = np.random.default_rng(seed)
+    rows = [
+        {"row": str(n), "user": str(random.zipf(1.3)), "site": random.choice(["é", "a b", "", "NA"]), "y": str(n % 2)}
+        for n in range(count)
+    ]
+    write(name, "row,user,site,y\n" + "".join(",".join(row.values()) + "\n" for row in rows))
+    return rows
+
+
+@pytest.mark.parametrize("options", ["", "--min-count 2", "--max-size 5 --hash-buckets 7"])
+def test_each_column_is_counted_in_train_alone_however_the_work_is_divided(prep, monkeypatch, options):
+    rows = write_clicks()
+    command = f"clicks.csv --categorical user,site --keep row --label y --split train=0.7,dev=0.3 {options}"
+    whole = prep.convert(command, "whole")
+    monkeypatch.setattr(counting, "_COUNTER_BYTES", 0)
+    monkeypatch.setattr(counting, "_PARTITION_BYTES", 1000)
+    monkeypatch.setattr(counting, "_SUMMED_ROWS", 4)
+    dataset = prep.convert(f"{command} --shard-size 4KB")
+    assert listed(dataset) == listed(whole) and len(dataset.shards()) > 3
+    for name, categories in listed(dataset).items():
+        counts = collections.Counter(rows[row][name] for row in dataset.column("row") if rows[row][name])
+        ranked = sorted(counts, key=lambda value: (-counts[value], value.encode()))
+        frequent = [value for value in ranked if counts[value] > ("min-count" in options)]
+        assert categories["values"] == frequent[: 5 if "max-size" in options else None]
+        assert categories["buckets"] == (7 if "buckets" in options else (len(ranked) - len(frequent)) // 10 + 1)
+        for split in "train", "dev":
+            ids = [id_by_the_manual(rows[row][name], categories) for row in dataset.column("row", split)]
+            statistics = dataset.statistics(name, split)
+            assert dataset.column(name, split) == ids
+            assert statistics["missing"] == ids.count(0)
+            assert statistics["hashed"] == sum(number > len(categories["values"]) for number in ids)
+    prep.run("verify out")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_fast_paths_equal_the_plain_definitions(seed):
+    random = np.random.default_rng(seed)
+    parts = ["", "a", "é", " ", "|", "12", ".0", "-", "True", "a value of more than eleven bytes", "\0"]
+    values = ["".join(parts[n] for n in random.integers(len(parts), size=random.integers(4))) for _ in range(9000)]
+    column = pa.array(values, pa.large_string())
+    canonical = casting.cast(column, FeatureSpec(categorical=True), ".").values
+    categories = CategoryList(values=tuple(sorted(set(canonical.to_pylist()) - {""})[::2]), buckets=13)
+    assert CategoryEncoder(categories).encode(canonical).to_pylist() == list(map(categories.id_of, values))
+    separate_cells(batch := RowBatch({"x": column.slice(5)}), (("X", "|"),))
+    assert batch.columns["x"].to_pylist() == [separate(value, "|") for value in values[5:]]
+
+
+def test_a_value_has_one_id_however_its_file_spells_it(prep, to_tfrecord):
+    write("a.csv", "user,member,y\n12,True,0\n30000000000000000,false,1\n12,true,1\n")
+    first = prep.convert("a.csv --categorical user,member --label y", "first")
+    write("b.csv", "user,member\n12.0,TRUE\n,False\n")
+    assert prep.convert("b.csv --like first", "text").records() == [{"user": 1, "member": 1}, {"user": 0, "member": 2}]
+    to_tfrecord(pa.table({"user": [12.0, np.nan, 3e16], "member": [True, False, None]}), "table", like="first")
+    assert [list(record.values()) for record in Written("table").records()] == [[1, 1], [0, 2], [2, 0]]
+    assert listed(Written("table")) == listed(first)
+
+
+def test_lists_of_categories_come_from_lists_or_from_cells(prep):
+    genres = [["war", "drama"], [], ["drama"], ["drama", "noir"]]
+    write_jsonl("a.jsonl", [{"genres": each, "y": n % 2} for n, each in enumerate(genres)])
+    write("a.csv", "genres,y\n" + "".join(f"{' | '.join(each)},{n % 2}\n" for n, each in enumerate(genres)))
+    for command, output in ("a.jsonl", "lists"), ("a.csv --separator 'genres=|'", "cells"):
+        dataset = prep.convert(f"{command} --categorical genres --label y", output)
+        assert dataset.column("genres") == [[3, 1], [], [1], [1, 2]]
+    assert "war, drama" in prep.run("head cells").stdout
+    prep.run("report cells --output report.html")
+
+
+def test_an_append_and_a_mixture_keep_the_ids(prep):
+    write_clicks()
+    write_clicks("more.csv", 50, seed=1)
+    before = listed(prep.convert("clicks.csv --categorical user,site --drop row --label y"))
+    assert listed(prep.convert("more.csv --append")) == before
+    prep.convert("more.csv --like out", "alike")
+    prep.run("mix out=1 alike=1 --output mix.json")
+    assert "site" in prep.run("head mix.json").stdout
+    prep.convert("more.csv --categorical user,site --drop row --label y", "other")
+    assert "its categories have other ids" in prep.run("mix out=1 other=1 --output bad.json", 1).stderr
+
+
+def test_a_schema_file_can_name_the_categories(prep):
+    write_clicks()
+    prep.run("infer-schema clicks.csv --categorical user --keep row --label y --output schema.json")
+    by_file = prep.convert("clicks.csv --schema schema.json --min-count 2", "by-file")
+    by_flags = prep.convert("clicks.csv --categorical user --keep row --label y --min-count 2")
+    assert by_file.records() == by_flags.records() and by_file.features == by_flags.features
+
+
+def test_columns_that_look_like_ids_get_a_note_until_they_have_a_use(prep):
+    write("a.csv", "userId,order_id,paid,y\n1,a,2,0\n2,b,3,1\n")
+    assert "--categorical userId,order_id." in prep.notes("a.csv --label y")
+    assert "ids" not in prep.notes("a.csv --label y --categorical userId --keep order_id", "used")
+
+
+def test_kept_columns_are_exact_and_no_inputs_and_an_input_that_is_kept_gets_a_copy(prep):
+    write("a.csv", f"id,price,text,x,y\n{10**20},0.1,Good film,1,a\n7,1.10000000001,Bad,2,b\n")
+    dataset = prep.convert("a.csv --keep id,price,text --text text --vocab auto --columns x --label y")
+    assert {name for name, f in dataset.features.items() if f.get("input") is False} == {"id", "price", "text_original"}
+    assert dataset.column("id") == [str(10**20), "7"] and dataset.column("price") == [0.1, 1.10000000001]
+    assert dataset.column("text_original") == ["Good film", "Bad"] and dataset.tokens("text")[1] == ["bad"]
+
+
+def test_new_data_may_have_empty_cells_and_other_kept_columns(prep):
+    write("a.csv", "id,age,size,town,y\n1,30,1.5,a,x\n2,40,2.5,b,y\n")
+    prep.convert("a.csv --keep id --label y", "first")
+    write("b.csv", "id,batch,age,size,town,y\nn-1,7,,2.5,,\nn-2,7,50,NA,c,y\n")
+    dataset = prep.convert("b.csv --like first --keep batch")
+    assert [dataset.column(f"{name}_present") for name in ("age", "size", "town", "y")] == [
+        [0, 1],
+        [1, 0],
+        [0, 1],
+        [0, 1],
+    ]
+    assert dataset.column("id") == ["n-1", "n-2"] and dataset.features["batch"]["input"] is False
+
+
+def test_a_list_label_is_counted_and_compared_with_the_sequences(prep):
+    rows = [(["a", "b", "c"], ["N", "V", "N"]), (["a"], ["N"]), (["b", "c"], ["V"])]
+    write_jsonl("a.jsonl", [{"tokens": tokens, "tags": tags} for tokens, tags in rows])
+    for options, output in ("", "plain"), ("--pad-to 4", "padded"), ("--categorical tags", "ids"):
+        statistics = prep.convert(f"a.jsonl --label tags --vocab auto {options}", output).statistics("tags")
+        assert statistics["class_counts"] == {"N": 3, "V": 2}
+        assert statistics["label_lists"] == {"with_repeats": 1, "unaligned": {"tokens": 1}}
+    assert Written("plain").column("tags")[0] == ["N", "V", "N"] and Written("ids").column("tags")[0] == [0, 1, 0]
+
+
+def test_the_bytes_are_the_same_on_two_workers(beam_prep):
+    write_clicks()
+    command = "clicks.csv --categorical user,site --label y --time row --split train=0.7,dev=0.3 --shard-size 8KB"
+    assert contents(beam_prep.convert(command, "one").folder) == contents(
+        beam_prep.convert(f"{command} --workers 2").folder
+    )

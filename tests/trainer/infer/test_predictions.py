@@ -1,0 +1,101 @@
+"""Predictions for new data: kept columns, CSV, and `Predictor`."""
+
+import csv
+import json
+import shutil
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from shardwright.schemas.errors import ShardwrightError
+from shardwright.trainer import Predictor
+from tests.pipelines.plain_runner import RUN_GRAPH, run_plainly
+from tests.pipelines.running import Prep, write
+from tests.trainer.commands import assert_close, predictions, trainer
+
+HEADER = "id,class,Review,user,tags,age,size,width,depth,town,member"
+NEW_ROWS = [
+    "=1+1,a,Good film and then some more words,u1,x|y,30,1.5,1,2,north,true",
+    "+2,-5,,,,,,,,,",
+    '"@a,\nb",é,Zebra!,u99,z | x,NA,2.5,,2,west,False',
+    "007,,bad,u2,,41,NA,3,4,south,",
+]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """A run and its export on every kind of column, and new data with a gap or a new value in each."""
+    folder, random = tmp_path_factory.mktemp("predictions"), np.random.default_rng(0)
+    rows = [
+        f"r{n},k,{['Bad', 'Good'][n % 2]} film,u{n % 4},{'x|y'[: n % 2 * 2 + 1]},{20 + n},"
+        f"{random.random() if n % 5 else ''},{n % 3},{n % 4},{['north', 'south'][n % 2]},{n % 3 == 0},"
+        f"{['=no', 'yes'][n % 2]}\n"
+        for n in range(40)
+    ]
+    write(folder / "a.csv", f"{HEADER},y\n" + "".join(rows))
+    write(folder / "new.csv", "\n".join([HEADER, *NEW_ROWS]))
+    options = "--text review --vocab auto --eos END --max-length 4 --categorical user,tags --separator 'tags=|'"
+    with mock.patch(RUN_GRAPH, run_plainly):
+        Prep().convert(f"{folder}/a.csv {options} --join box=width,depth --keep id,class --label y", folder / "data")
+        trainer(f"run --manifest {folder}/data --run-dir {folder}/run --units 4 --embedding-size 4 --steps 5")
+        Prep().convert(f"{folder}/new.csv --like {folder}/run/manifest.json", folder / "new")
+    trainer(f"export --run-dir {folder}/run --output {folder}/export")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def predictor(folder):
+    return Predictor(folder / "export")
+
+
+def test_every_new_row_gets_the_same_prediction_from_both(folder, predictor):
+    expected = predictions(folder / "run", f"--manifest {folder}/new")
+    assert [row["id"] for row in expected] == ["=1+1", "+2", "@a,\nb", "007"]
+    assert [row["class_original"] for row in expected] == ["a", "-5", "é", None]
+    with open(folder / "new.csv", newline="") as file:
+        as_text = list(csv.DictReader(file))
+    as_values = pd.read_csv(folder / "new.csv").to_dict("records")
+    for rows in as_text, as_values:
+        assert_close(predictor.predict(rows), expected)
+    assert_close(predictor.predict([{"review": None}])[0]["probabilities"], expected[1]["probabilities"])
+    assert predictor.predict([]) == []
+
+
+def test_a_csv_has_the_kept_columns_and_no_formula(folder):
+    trainer(f"predict --run-dir {folder}/run --manifest {folder}/new --output {folder}/out.csv")
+    with open(folder / "out.csv", newline="") as file:
+        header, *rows = csv.reader(file)
+    assert header == ["id", "class_original", "class", "probability", "probability_=no", "probability_yes"]
+    assert [row[:2] for row in rows] == [["'=1+1", "a"], ["'+2", "-5"], ["'@a,\nb", "é"], ["007", ""]]
+    assert all(row[2] in ("'=no", "yes") and float(row[3]) == max(map(float, row[4:])) for row in rows)
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ({"age": "old"}, 'Row 1: column "age": "old" does not fit'),
+        ({"age": 1.5}, 'Row 1: column "age": 1.5 does not fit'),
+        ({"user": ["u1"]}, 'Row 1: column "user"'),
+        ({"age": 1, "reviews": "good"}, 'Row 1 has "reviews", and lacks "Review"'),
+        ({"text": "good"}, "Row 1 has none of the model's columns"),
+        ("good", "Give a list of dicts"),
+    ],
+)
+def test_a_row_that_would_be_misread_is_refused(predictor, row, message):
+    with pytest.raises(ShardwrightError, match=message):
+        predictor.predict([{"age": 1}, row])
+
+
+def test_a_damaged_or_newer_export_is_refused(folder, tmp_path):
+    with pytest.raises(ShardwrightError, match="there is no export here"):
+        Predictor(folder / "run")
+    copy = Path(shutil.copytree(folder / "export", tmp_path / "copy"))
+    (copy / "vocab.txt").write_text("[PAD]\n")
+    with pytest.raises(ShardwrightError, match="does not match its checksum"):
+        Predictor(copy)
+    (copy / "export.json").write_text(json.dumps({"format_version": 9}))
+    with pytest.raises(ShardwrightError, match="Upgrade Shardwright"):
+        Predictor(copy)
