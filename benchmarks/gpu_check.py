@@ -17,13 +17,14 @@ from pathlib import Path
 import numpy as np
 import soundfile
 from harness import PREP, TRAINER, run
-from training import keras_rates, our_rate
+from training import PLAIN_GRU, keras_rates, our_rate
 
 from shardwright.trainer.models.registry import MODELS
 from shardwright.trainer.run.checkpoints import CheckpointFolder
 
 _PRECISIONS = ["float32", "float16", "bfloat16"]
 _DATA = {"gru": "labelled", "quick-thoughts": "prose", "skip-gram": "prose", "gpt": "packed", "audio": "clips"}
+_DATA |= {"deep-fm": "ids"}
 _EXAMPLES = 20_000
 
 
@@ -34,6 +35,9 @@ def prepare(scratch: Path, kind: str) -> Path:
     if kind == "images":
         images = random.integers(128, size=(_EXAMPLES, 28, 28)) + 127 * (np.arange(28) == labels[:, None, None])
         np.savez(path := scratch / "images.npz", image=images.astype(np.uint8), label=labels)
+    elif kind == "ids":
+        users, items = (random.integers(100, size=_EXAMPLES) * 10 + each for each in (labels, labels // 2))
+        np.savez(path := scratch / "ids.npz", user=users, item=items, label=labels)
     elif kind == "clips":
         path = scratch / "tones"
         for number, label in enumerate(labels[: _EXAMPLES // 10]):
@@ -46,8 +50,9 @@ def prepare(scratch: Path, kind: str) -> Path:
         rows = (json.dumps({"text": text, "label": int(label)}) for text, label in zip(texts, labels, strict=True))
         path = scratch / ("prose.txt" if kind == "prose" else "labelled.jsonl")
         path.write_text("\n".join(texts if kind == "prose" else rows) + "\n")
-    flags = ["--vocab", "auto"] * (kind not in ("images", "clips"))
-    flags += ["--label", "label"] * (kind in ("images", "labelled"))
+    flags = ["--vocab", "auto"] * (kind not in ("images", "clips", "ids"))
+    flags += ["--label", "label"] * (kind in ("images", "labelled", "ids"))
+    flags += ["--categorical", "user,item"] * (kind == "ids")
     flags += ["--pack", "64"] * (kind == "packed")
     run(PREP, "to-tfrecord", path, *flags, "--output", scratch / kind, "--workers", 1)
     return scratch / kind
@@ -60,7 +65,7 @@ def check_rates(data: Path, folder: Path, steps: int, flags: list[str], setups: 
     if not last < first:
         raise SystemExit(f"The loss did not fall: it went from {first:.3f} to {last:.3f}.")
     figures = f"loss {first:5.2f} to {last:5.2f}  {ours:11,.0f} examples/s"
-    if {"skip-gram", "gpt", "resnet", "audio"} & set(flags):
+    if {"skip-gram", "gpt", "resnet", "audio", "deep-fm"} & set(flags):
         return f"{figures}  no Keras version to compare"
     hidden = {"CUDA_VISIBLE_DEVICES": ""} if "cpu" in flags else None
     theirs = max(keras_rates(folder, steps, *setups, environment=hidden)["rates"].values())
@@ -113,6 +118,7 @@ def main() -> None:
                 results.append(passes(f"{model} killed", check))
             for precision in given.precisions:
                 folder, settings = scratch / f"{model}-{precision}", [*flags, "--precision", precision]
+                settings += PLAIN_GRU * (model == "gru")
                 check = functools.partial(check_rates, data, folder, given.steps, settings, given.keras)
                 results.append(passes(f"{model} {precision}", check))
     print(f"{sum(results)} of {len(results)} checks passed.")

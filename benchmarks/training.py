@@ -11,6 +11,8 @@ from shardwright.schemas.format.manifest import Dataset
 
 _VOCABULARY = ["--vocab", "auto", "--max-size", 20_000]
 _ONE_DNN = "TF_ENABLE_ONEDNN_OPTS"
+PLAIN_GRU = ["--pooling", "last", "--no-ngrams", "--token-dropout", "0", "--label-smoothing", "0"]
+"""These give `gru` the network that its Keras peer has."""
 
 
 def our_rate(data: Path, folder: Path, steps: int, *flags: object, environment: dict[str, str] | None = None) -> float:
@@ -28,6 +30,7 @@ def keras_rates(folder: Path, steps: int, *setups: str, environment: dict[str, s
 def _compare(bench: Bench, model: str, steps: int) -> None:
     """Find Keras's fastest setup, and then run it and ours in turn."""
     data, folder, flags = bench.scratch / "ours", bench.scratch / "run", ["--model", model, "--device", bench.device]
+    flags += PLAIN_GRU * (model == "gru")
     started = run(TRAINER, "run", "--manifest", data, "--run-dir", bench.fresh("run"), "--steps", 1, *flags)
     tried = {}
     for one_dnn in "0", "1":  # oneDNN replaces kernels that XLA does not use.
@@ -79,7 +82,7 @@ def packing(bench: Bench) -> None:
     (source := bench.scratch / "unpacked.py").write_text("from shardwright.trainer.models.gru import build\n")
     packed, unpacked, one_dnn = [], [], {_ONE_DNN: "1"}
     for _ in range(bench.repeats):
-        packed.append(our_rate(data, bench.fresh("run"), steps, "--device", "cpu", environment=one_dnn))
+        packed.append(our_rate(data, bench.fresh("run"), steps, "--device", "cpu", *PLAIN_GRU, environment=one_dnn))
         same = ["--config", bench.scratch / "run/config.toml", "--model", source]
         unpacked.append(our_rate(data, bench.fresh("unpacked"), steps, *same, environment=one_dnn))
     _report_medians("gru, packed against Keras's layer on the same batches", packed, unpacked)

@@ -56,6 +56,8 @@ def with_media(plan: P) -> P:
 
 
 def _first_batch(reader: Reader) -> RowBatch | None:
+    if not reader.source.num_bytes:  # WriteDataset checks its options before it has any rows.
+        return None
     try:
         return next(filter(len, reader.read(FileRange(source=0))), None) if reader.may_hold_media() else None
     except storage.StorageError:

@@ -92,7 +92,7 @@ def convert(
         typed.times = parse_times(nested(time), decimal)
         for row in np.flatnonzero(~np.isfinite(typed.times.values)).tolist():
             reason = "the time is missing, or is neither a number nor a date such as 2024-12-31 or 2024-12-31T23:59"
-            bad_rows.add(row, time, reason, common=f"Choose another {option('time')}")
+            bad_rows.add(row, time, reason, common=f"Give {option('time')} a column of times")
     if not bad_rows.by_row:
         return typed
     good = np.delete(np.arange(len(batch)), list(bad_rows.by_row))

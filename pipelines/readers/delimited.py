@@ -80,7 +80,7 @@ def split(text: Bytes, dialect: Dialect) -> CsvRecords:
 
 def _cells(data: Bytes, offsets: Ints) -> pa.Array:
     valid = pa.py_buffer(np.packbits(offsets[1:] > offsets[:-1], bitorder="little"))
-    return pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(data), valid)
+    return buffers.strings_from(data, offsets, valid)
 
 
 @compiled

@@ -13,6 +13,8 @@ _MIN_SIDE = 0.75
 """A random crop's sides are at least this share of the largest crop's."""
 _MIN_TRAVEL = 1 / 7
 """A random crop can move by this share of its side: 32 pixels for 224, as in AlexNet, and 4 for 28."""
+ROUNDING_SLACK = 1e-6
+"""A margin that floats make a little less than a whole number of pixels must not be rounded down."""
 
 
 class Crop(NamedTuple):
@@ -32,7 +34,7 @@ def central_crop(size: Sequence[int], target: Sequence[int]) -> Crop:
     scale = min(size[0] / target[0], size[1] / target[1])
     height, width = min(target[0] * scale, size[0]), min(target[1] * scale, size[1])
     # A whole number of pixels from the edge, so that a picture that needs no scaling is not blurred.
-    return Crop((size[0] - height) // 2, (size[1] - width) // 2, height, width)
+    return Crop((size[0] - height + ROUNDING_SLACK) // 2, (size[1] - width + ROUNDING_SLACK) // 2, height, width)
 
 
 def random_crop(size: Sequence[int], target: Sequence[int], draws: Sequence[float]) -> Crop:

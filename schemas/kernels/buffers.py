@@ -16,9 +16,11 @@ def string_buffers(array: pa.Array) -> tuple[Bytes, Ints]:
     return as_bytes(data or b""), frozen(np.frombuffer(offsets, np.int64, len(array) + 1, 8 * array.offset))
 
 
-def strings_from(data: Bytes, offsets: Ints) -> pa.Array:
+def strings_from(data: Bytes, offsets: Ints, valid: pa.Buffer | None = None) -> pa.Array:
     """Wrap buffers in an Arrow string array, without copying them or checking that they are UTF-8."""
-    return pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(data))
+    if offsets[0]:  # Arrow allows this, but kernels such as ascii_lower then return other bytes than the strings'.
+        data, offsets = data[offsets[0] : offsets[-1]], offsets - offsets[0]
+    return pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(data), valid)
 
 
 def list_parts(array: pa.Array) -> tuple[pa.Array, Ints]:

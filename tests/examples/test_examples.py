@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 
 from tests.media import tone, wav, write_pictures
-from tests.pipelines.running import Prep, write
+from tests.pipelines.running import Prep, write, write_jsonl
+from tests.pipelines.samples import delimited
 from tests.trainer.commands import evaluate, trainer
 
 EXAMPLES = pathlib.Path(__file__).parents[2] / "examples"
@@ -46,6 +47,18 @@ def write_media(data, rng):
     write_pictures(data / "sign-digits/images", 20)
     for digit, speaker, take in itertools.product(range(2), ("ann", "bob", "eve"), (0, 5, 6, 10, 11)):
         write(data / f"spoken-digits/recordings/{digit}_{speaker}_{take}.wav", wav(tone(300 + 900 * digit)))
+
+
+def write_tables(data, rng):
+    ratings = [{"userId": n % 5, "movieId": n % 7, "rating": n % 4 + 0.5, "timestamp": n} for n in range(40)]
+    write(data / "movielens/ratings.csv", delimited(ratings))
+    films = [{"movieId": n, "title": f"Film {n % 3}", "genres": ["War", "Drama|War"][n % 2]} for n in range(40)]
+    write(data / "movielens/movies.csv", delimited(films))
+    questions = [{"text": f"Where is card {n}?", "category": ["card_lost", "card_late"][n % 2]} for n in range(20)]
+    sentences = [{"tokens": ["a", "b", "c"][n % 3 :], "tags": ["X", "Y", "Y"][n % 3 :]} for n in range(9)]
+    for split in "train", "dev", "test":
+        write(data / f"banking77/{split}.csv", delimited(questions))
+        write_jsonl(data / f"atis/{split}.jsonl", sentences)
 
 
 def write_matrix(data, rng):
@@ -84,7 +97,7 @@ def made_small(command):
         command = re.sub(r" --(epochs|steps) \d+", "", command) + " --steps 2"
         if re.search("(functions|sentences).toml", command):
             command += " --units 8 --no-bidirectional --no-xla"
-        if re.search("characters|mixed|digits", command):
+        if re.search("characters|mixed|digits|questions|genres|atis", command):
             command += " --units 8 --layers 1"
     return command
 
@@ -93,6 +106,7 @@ PAGES = {
     "lines.md": (write_prose, {}),
     "images.md": (write_images, {"fashion-cnn": 5, "fashion-residual": 5}),
     "media.md": (write_media, {"signs-resnet": 2, "digits-audio": 2}),
+    "tables.md": (write_tables, {"ratings-deep-fm": 4, "questions-gru": 2, "genres-gru": 4, "atis-gru": 9}),
     "sentences.md": (write_prose, {"novels": 40}),
     "language.md": (write_documents, {}),
     "dense.md": (write_matrix, {"isolet-linear": 12, "isolet-mlp": 12}),
@@ -118,7 +132,7 @@ def test_the_page_runs(page, tmp_path, monkeypatch, capsys):
     for language, code in blocks:
         if language == "python":
             exec(code, {})
-            assert "Tensor" in capsys.readouterr().out
+            assert ("card_l" if page == "tables.md" else "Tensor") in capsys.readouterr().out
             continue
         for line in filter(None, code.replace("\\\n", " ").replace("$DATA", "data").splitlines()):
             program, _, arguments = made_small(line).partition(" ")

@@ -98,6 +98,15 @@ def test_a_version_2_dataset_can_still_be_read_and_appended_to(tmp_path):
     assert appended.column("word") == ["a", "a", "c", "d"]
 
 
+def test_stored_categories_keep_their_ids_and_their_cuts_in_time(tmp_path):
+    written = Written(shutil.copytree(FIXTURES.with_name("dataset-v2") / "categories", tmp_path / "copy"))
+    assert written.column("user") == [2, 1, 1] and written.column("tags") == [[2, 1], [1], []]
+    write(tmp_path / "more.csv", "user,tags,day,y\nann,a,2019-01-01,0\nzed,z,2021-01-01,1\n")
+    appended = Prep().convert(f"{tmp_path}/more.csv --append", written.folder)
+    assert appended.column("user") == [2, 1, 1, 2]
+    assert appended.column("user", "test") == [3 + google_crc32c.value(name) % 5 for name in (b"eve", b"zed")]
+
+
 @pytest.mark.parametrize("name", COMMANDS)
 def test_the_same_command_still_gives_the_stored_records(name, tmp_path, monkeypatch):
     """A repeated command knows its dataset by the generation, and a stored run knows it by its shards."""

@@ -98,8 +98,8 @@ def test_an_own_model_starts_from_a_backbones_weights_and_exports_without_its_fi
     ):
         np.testing.assert_array_equal(kept, given)
     trainer("export --run-dir run --output export")
-    served = tf.saved_model.load("export/saved_model").serve({"image": [encoded(pixels())]})
-    assert served["probabilities"].shape == (1, 2)
+    model = tf.saved_model.load("export/saved_model")
+    assert model.serve({"image": [encoded(pixels())]})["probabilities"].shape == (1, 2)
 
 
 def decoded_by_export(folder, name, files, signature):

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 
 import tensorflow as tf
 
+from shardwright.reader.media.crops import ROUNDING_SLACK
 from shardwright.schemas.format.features import Feature, length_name
 from shardwright.trainer.data.tensors import Tensors
 
@@ -46,18 +47,16 @@ def _images(files: tf.Tensor, shape: list[int]) -> tf.Tensor:
 
 
 def _image(file: tf.Tensor, shape: list[int]) -> tf.Tensor:
-    is_png = tf.equal(tf.strings.substr(file, 0, 4), b"\x89PNG")
-    pixels = tf.case(
-        [
-            (tf.io.is_jpeg(file), lambda: tf.io.decode_jpeg(file, 3, dct_method="INTEGER_ACCURATE")),
-            (is_png, lambda: tf.io.decode_png(file, 4)),
-        ],
-        lambda: tf.io.decode_image(file, expand_animations=False),  # A WebP file has 3 or 4 channels.
+    # Asked to add an alpha channel to a PNG of under 8 bits, TensorFlow makes it nearly transparent.
+    pixels = tf.cond(
+        tf.io.is_jpeg(file),
+        lambda: tf.io.decode_jpeg(file, 3, dct_method="INTEGER_ACCURATE"),
+        lambda: tf.io.decode_image(file, expand_animations=False),
     )
     pixels = _upright(_on_white(tf.cast(pixels, tf.float32)), _orientation(file))
     size, target = tf.cast(tf.shape(pixels)[:2], tf.float64), tf.constant(shape[:2], tf.float64)
     scale = tf.reduce_min(size / target)
-    start = tf.floor(tf.maximum(size - target * scale, 0) / 2)
+    start = tf.floor((size - target * scale + ROUNDING_SLACK) / 2)
     resized = tf.raw_ops.ScaleAndTranslate(
         images=pixels[None],
         size=shape[:2],
@@ -71,8 +70,10 @@ def _image(file: tf.Tensor, shape: list[int]) -> tf.Tensor:
 
 
 def _on_white(pixels: tf.Tensor) -> tf.Tensor:
-    opacity = tf.reduce_prod(pixels[:, :, 3:] / 255, axis=2, keepdims=True)  # It is 1 without a fourth channel.
-    return pixels[:, :, :3] * opacity + 255 * (1 - opacity)
+    """The pixels are grey or RGB, with or without an alpha channel."""
+    colours = (tf.shape(pixels)[2] - 1) // 2 * 2 + 1
+    opacity = tf.reduce_prod(pixels[:, :, colours:] / 255, axis=2, keepdims=True)  # It is 1 without alpha.
+    return pixels[:, :, :colours] * opacity + tf.fill([3], 255.0) * (1 - opacity)
 
 
 def _orientation(file: tf.Tensor) -> tf.Tensor:

@@ -64,6 +64,7 @@ class Blueprint:
         self.loss: PerExample | None = None
         self.metrics: dict[str, PerExample] = {}
         self._shared_embedding: keras.layers.Embedding | None = None
+        self._dropped_ids: dict[str, keras.KerasTensor] = {}
 
     @property
     def manifest(self) -> Manifest:
@@ -125,11 +126,20 @@ class Blueprint:
         """Embed a categorical feature as [batch, size], by a new `Embedding` with `options`. A list gives its mean."""
         if name not in self.categories or not (ids := self._manifest.features[name].categories):
             raise UsageError(f"{quote(name)} is not a categorical feature. {suggest(name, self.categories)}")
-        vectors = ops.cast(keras.layers.Embedding(ids.size, size, **options)(self.input(name)), "float32")
+        vectors = ops.cast(keras.layers.Embedding(ids.size, size, **options)(self.category_ids(name)), "float32")
         if len(vectors.shape) == 2:
             return vectors
         is_value = ops.expand_dims(ops.cast(ops.not_equal(self.input(name), MISSING_ID), "float32"), -1)
         return ops.sum(vectors * is_value, axis=1) / ops.maximum(ops.sum(is_value, axis=1), 1.0)
+
+    def category_ids(self, name: str) -> keras.KerasTensor:
+        """For the built-in models. `token_dropout` sends ids to hash buckets, so a model learns to meet new values."""
+        ids, values, rate = self._manifest.features[name].categories, self.input(name), self.settings.token_dropout
+        if ids and rate and name not in self._dropped_ids:
+            is_kept = keras.layers.Dropout(rate, dtype="float32")(ops.ones_like(values, dtype="float32")) > 0
+            is_kept = ops.logical_or(is_kept, ops.equal(values, MISSING_ID))
+            self._dropped_ids[name] = ops.where(is_kept, values, ops.mod(values, ids.buckets) + ids.known + 1)
+        return self._dropped_ids.get(name, values)
 
     def log_mel(self, name: str) -> tuple[keras.KerasTensor, keras.KerasTensor]:
         """Return audio as [batch, frames, 40 bands], a frame every 10 ms, and a mask that is false at its padding."""

@@ -123,12 +123,10 @@ def _check_network(model_name: str, network: Any, blueprint: Blueprint) -> None:
         raise ShardwrightError(f"{model_name} ends in a softmax, but the loss applies its own. Remove it.")
 
 
-def serialize_architecture(model: ModelWithLoss) -> bytes | None:
-    """Return the network's configuration as JSON, or None if rebuilding the model would need the user's code."""
-    if model.own.loss or model.own.metrics:
-        return None
+def serialize_architecture(network: keras.Model) -> bytes | None:
+    """Return the network's configuration as JSON, or None if rebuilding it would need the user's code."""
     try:
-        text = json.dumps(keras.saving.serialize_keras_object(model.network))
+        text = json.dumps(keras.saving.serialize_keras_object(network))
     except (TypeError, ValueError, NotImplementedError):
         return None
     return None if any(_untrusted_classes(json.loads(text))) else text.encode()

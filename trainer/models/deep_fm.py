@@ -46,5 +46,5 @@ def _rarity(blueprint: Blueprint, name: str) -> keras.KerasTensor:
     """Ids ascend as categories get rarer, so a rare or new one can be taken for like the other rare ones."""
     ids = blueprint.manifest.features[name].categories
     assert ids is not None
-    ranks = ops.cast(ops.minimum(ops.expand_dims(blueprint.input(name), -1), ids.known + 1), "float32")
+    ranks = ops.cast(ops.minimum(ops.expand_dims(blueprint.category_ids(name), -1), ids.known + 1), "float32")
     return ops.log1p(ranks) * (4 / math.log(ids.known + 2)) - 3

@@ -47,7 +47,7 @@ def _advice_when_no_model_fits(manifest: Manifest, features: InputFeatures) -> s
         return (
             f"{quote(texts[0])} is raw text, but models take token ids. Prepare the dataset again with "
             "`prep to-tfrecord --vocab auto`, or with `prep to-tfrecord --vocab FILE` and a file that "
-            "`prep build-vocab` wrote. If it holds categories, pass it to `--categorical`."
+            "`prep build-vocab` wrote. If it holds categories, use `prep to-tfrecord --categorical COLUMN`."
         )
     if manifest.label is None:
         return "It has no label. Prepare it again with `prep to-tfrecord --label COLUMN`."

@@ -13,7 +13,9 @@ _MIN_IMAGE_SIDE = 8
 _MAX_VALUES_WITHOUT_REPEATS = 20
 """A string feature with at most this many distinct values is categorical, even if they seldom repeat."""
 _NOT_AN_INPUT = f"the dataset marks it as no input, as it does row names. To use it, name it in {option('inputs')}"
-_PREPARE_STRINGS = "Prepare it with `prep to-tfrecord --vocab auto` for text, or with `--categorical` for categories"
+_PREPARE_STRINGS = (
+    "Prepare text with `prep to-tfrecord --vocab auto`, and categories with `prep to-tfrecord --categorical COLUMN`"
+)
 
 
 def is_image(feature: Feature) -> bool:

@@ -33,7 +33,7 @@ def _weighted_sum(blueprint: Blueprint, name: str, width: int) -> keras.KerasTen
     assert manifest.vocabulary is not None
     lengths, size = manifest.splits[TRAIN].statistics_of(name).lengths, manifest.vocabulary.size
     buckets = min(max(lengths.total if lengths else 0, _MIN_BUCKETS), _MAX_WEIGHTS // width) | 1
-    previous = ops.pad(ids + 1, [[0, 0], [1, 0]])[:, :-1]
+    previous = ops.concatenate([ops.zeros_like(ids[:, :1]), ids[:, :-1] + 1], axis=1)
     pairs = ops.mod(previous * _MULTIPLIER + ids, buckets) + size
     mask = ops.cast(blueprint.mask(name), "float32")
     table = keras.layers.Embedding(size + buckets, width, embeddings_initializer="zeros", dtype="float32")

@@ -85,6 +85,7 @@ class ModelSpec:
 
 _LABELLED = ("regression", "multi_label", "class_weight", "sample_weight", "label_smoothing")
 _EMBEDDING = ("embedding_size", "embeddings")
+_TEXT = ("pooling", "ngrams", "token_dropout", "shared_encoder")
 _RECURRENT = ("units", "layers", "bidirectional", "dropout")
 
 # The order matters: when the user names no model, the first that fits the dataset is chosen.
@@ -117,7 +118,7 @@ MODELS = {
     "gru": ModelSpec(
         "gru:build",
         (_LABEL, _SEQUENCE),
-        (*_LABELLED, "pooling", "ngrams", "token_dropout", "shared_encoder", *_RECURRENT, *_EMBEDDING),
+        (*_LABELLED, *_TEXT, *_RECURRENT, *_EMBEDDING),
         {"units": 128, "bidirectional": True, "dropout": 0.4, "batch_size": 64, "epochs": 6, "clip_norm": 5}
         | {"learning_rate": 0.004, "schedule": "exponential"},
         text_defaults={"pooling": "max", "ngrams": True, "token_dropout": 0.1, "shared_encoder": True}
@@ -126,9 +127,9 @@ MODELS = {
     "deep-fm": ModelSpec(
         "deep_fm:build",
         (_LABEL, _CATEGORIES),
-        (*_LABELLED, "hidden", "dropout", "embedding_size", "embedding_l2"),
+        (*_LABELLED, "hidden", "dropout", "embedding_size", "embedding_l2", "token_dropout"),
         {"hidden": (64,), "dropout": 0.2, "embedding_size": 16, "embedding_l2": 3, "batch_size": 512, "epochs": 10}
-        | {"learning_rate": 0.005, "schedule": "cosine"},
+        | {"token_dropout": 0.1, "learning_rate": 0.02, "schedule": "cosine"},
     ),
     "mlp": ModelSpec(
         "mlp:build",
@@ -166,7 +167,7 @@ MODELS = {
     ),
 }
 _MODEL_SPECIFIC = {name for spec in MODELS.values() for name in spec.settings}
-_CUSTOM = ModelSpec("custom:build", (), (*_LABELLED, "augment", "hidden", "filters", *_RECURRENT, *_EMBEDDING))
+_CUSTOM = ModelSpec("custom:build", (), (*_LABELLED, "augment", "hidden", "filters", *_TEXT, *_RECURRENT, *_EMBEDDING))
 
 
 def is_custom(model_name: str) -> bool:

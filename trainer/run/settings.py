@@ -100,7 +100,7 @@ class Settings(Stored):
     ngrams: bool = Field(
         default=False, description="Average the GRU's logits with a linear model's, on tokens and pairs of them."
     )
-    token_dropout: Fraction = Field(default=0, description="Fraction of whole tokens dropped in training.")
+    token_dropout: Fraction = Field(default=0, description="Fraction of tokens and categories hidden in training.")
     embedding_size: PositiveInt = Field(default=100, description="Size of embeddings that are not pretrained.")
     embedding_l2: NonNegativeFloat = Field(
         default=0, description="Penalty on the squares of the categories' weights, relative to a whole epoch's loss."

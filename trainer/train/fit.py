@@ -89,7 +89,8 @@ def fit(setup: TrainingSetup, callbacks: Callbacks) -> FitResult:
             if cluster.is_chief:
                 if setup.lease:
                     setup.lease.renew()
-                architecture = custom.serialize_architecture(model) if is_custom(settings.model) else None
+                is_only_network = is_custom(settings.model) and not (model.own.loss or model.own.metrics)
+                architecture = custom.serialize_architecture(model.network) if is_only_network else None
                 run.write(spec_of(settings.model).setting_names, architecture)
                 run.checkpoints.clean_up_after(state.step)
                 writer = stack.enter_context(contextlib.closing(RunWriter(run, state, setup.lease)))

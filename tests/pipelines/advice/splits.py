@@ -54,9 +54,7 @@ CASES = {
     "list as a group": Case(
         "must be one string or number", LISTS, f"a.jsonl {HALVES} --group x", Follow("--group shop", 8)
     ),
-    "no time": Case(
-        ("Choose another --time",), TABLE, f"a.csv {HALVES} --time kind", Follow("--time x", 20), every_row=True
-    ),
+    "no time": Case("a column of times", TABLE, f"a.csv {HALVES} --time kind", Follow("--time x", 20), every_row=True),
     "one time": Case(
         "too few distinct times", {"a.csv": "day,x\n1,1\n1,2\n"}, f"a.csv {HALVES} --time day", Follow("--time x", 2)
     ),

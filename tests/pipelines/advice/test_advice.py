@@ -15,14 +15,25 @@ from click.testing import CliRunner
 from shardwright.pipelines.cli import main
 from shardwright.pipelines.readers.base import FIX_THE_ROW
 from shardwright.schemas.errors import UsageError
-from tests.pipelines.advice import adopt, appends, documents, features, reading, rows, splits, transforms, vocabularies
+from tests.pipelines.advice import (
+    adopt,
+    appends,
+    documents,
+    features,
+    media,
+    reading,
+    rows,
+    splits,
+    transforms,
+    vocabularies,
+)
 from tests.pipelines.advice.case import Follow
 from tests.pipelines.advice.messages import FLAG, messages
 from tests.pipelines.running import Written, write
 
 CASES = {
     f"{topic.__name__.rpartition('.')[2]}-{name}": case
-    for topic in (reading, rows, features, transforms, splits, vocabularies, documents, appends, adopt)
+    for topic in (reading, rows, features, transforms, splits, vocabularies, documents, media, appends, adopt)
     for name, case in topic.CASES.items()
 }
 NO_FILE_NAME = "has no file name for"
@@ -54,6 +65,13 @@ EXEMPT = {
         "No pair is left to merge",
         "To drop the repeats",
         "These columns look like ids",
+        "To store it as it is",
+        "with the folder that holds them as",
+        "and is stored as text. To store the",
+        "The files that the table names were not compared",
+        "--label-from-name folder or --label-pattern",
+        "To take them from their paths",
+        "Took each file's label from its folder",
     ],
     "It makes no dataset, and its own tests cover it": [
         "cannot name a mixture",

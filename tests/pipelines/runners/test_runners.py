@@ -1,6 +1,7 @@
 """One pipeline on every runner, and the same bytes from each."""
 
 import contextlib
+import itertools
 import json
 import os
 import shlex
@@ -27,6 +28,7 @@ from tests.servers import dask_cluster, free_port, serving, wait_for
 JOBS = {
     "text": "{}/a.txt --vocab auto --sentences --split train=0.9,dev=0.1 --shard-size 16KB",
     "table": "{}/a.csv --label label --shuffle --split train=0.8,dev=0.2 --stratify --shard-size 16KB",
+    "categories": "{}/a.csv --categorical n,note --max-size 50 --time x --split train=0.8,dev=0.2 --shard-size 32KB",
     "packed": "{}/a.txt --dedupe --vocab auto --tokenizer bpe --max-size 300 --eos END --pack 48 --packing best-fit "
     "--shuffle --shard-size 16KB",
     "images": "{}/pictures --resize 12 --shuffle --split train=0.8,dev=0.2 --stratify --shard-size 8KB",
@@ -281,8 +283,8 @@ def test_the_portable_job_service_gives_the_same_bytes(beam_prep, reference):
 
 def test_a_staged_dataflow_job_commits_the_same_bytes_from_the_wheel_alone(beam_prep, reference, dataflow):
     options = f"--runner DataflowRunner {shlex.join(dataflow.beam_options)}"
-    for name in ("a.txt", "a.csv"):
-        storage.copy(str(reference / name), f"gs://bucket/in/{name}")
+    for path in itertools.chain(*map(reference.glob, ("a.*", "pictures/*/*", "clips/*/*"))):
+        storage.copy(str(path), f"gs://bucket/in/{path.relative_to(reference)}")
     for name, job in JOBS.items():
         command = f"to-tfrecord {job.format('gs://bucket/in', code=reference)} --output gs://bucket/{name} {options}"
         result = beam_prep.run(command + " --no-wait" * (name == "text"))

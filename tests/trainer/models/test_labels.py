@@ -24,7 +24,7 @@ def test_a_tagger_learns_from_context_and_is_scored_by_token(sample, tmp_path):
     run, rows = tmp_path / "run", dev_rows(sample("tagged"))
     assert (
         "one for each step of tokens"
-        in trainer(f"run --manifest {sample('tagged')} --run-dir {run} {SMALL} --epochs 3").stderr
+        in trainer(f"run --manifest {sample('tagged')} --run-dir {run} {SMALL} --epochs 8").stderr
     )
     found, figures = predictions(run, "--batch-size 7"), evaluate(run)
     is_right = [

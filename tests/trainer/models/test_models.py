@@ -35,7 +35,11 @@ CASES = {
     "gru-floats": ("frames", "--model gru --units 8 --bidirectional", 0.3),
     "gru-pairs": ("pairs", f"--model gru {SMALL} --dropout 0.1", 0.45),
     "gru-multi-label": ("topics", f"--model gru {SMALL} --dropout 0.1", 1.2),
-    "deep-fm": ("ratings", "--hidden 4 --embedding-size 4 --embedding-l2 0.1", 0.3),
+    "deep-fm": (
+        "ratings",
+        "--hidden 4 --embedding-size 4 --embedding-l2 0.1 --token-dropout 0 --dropout 0 --epochs 8",
+        0.3,
+    ),
     "quick-thoughts": ("prose", f"--model quick-thoughts {SMALL} --dropout 0.1 --no-shared-encoder", 2.2),
     "bag-of-words": ("prose", f"--encoder bow {SMALL} --shared-encoder --context-size 2", 2.2),
     "transformer": ("prose", f"--encoder transformer {SMALL} --heads 2 --shared-encoder", 2.2),
@@ -231,7 +235,9 @@ def test_pretrained_vectors_stay_frozen_unless_tuned(tmp_path, mode):
     matrix = np.random.default_rng(0).normal(size=(len(samples.VOCABULARY.tokens), 6)).astype("float32")
     data = samples.sentences(tmp_path / "data", embeddings=matrix).folder
     trainer(f"run --manifest {data} --run-dir {tmp_path}/run --units 4 --steps 3 --weight-decay 0.1 {mode}")
-    found = load_trained(tmp_path / "run").model.network.get_weights()[0]
+    [found] = [
+        each for each in load_trained(tmp_path / "run").model.network.get_weights() if each.shape == matrix.shape
+    ]
     assert np.array_equal(found, matrix) == (not mode)
     assert np.abs(found - matrix).max() < 0.05
 

@@ -96,6 +96,7 @@ def has_gpu_kernel(node):
         ("points", {"model": "mlp", "precision": "bfloat16", "accumulate": 2}),
         ("images", {"precision": "float16", "optimizer": "sgd"}),
         ("sentences", {**SMALL, "sparse_rows": 2, "precision": "float16"}),
+        ("ratings", {"inputs": ("user", "film", "genres")}),
         ("prose", {**SMALL, "accumulate": 2}),
         ("prose", {**SMALL, "encoder": "transformer", "heads": 2, "optimizer": "adagrad"}),
         ("prose", {"model": "skip-gram", "sparse_rows": 2, "window": 1}),

@@ -24,9 +24,9 @@ def test_every_count_and_size_is_known_without_opening_a_shard(data, tmp_path):
     run = plan_run(str(tmp_path / "run"), Dataset.open(tmp_path / "data"), {"batch_size": 10, "epochs": 3})
     assert (training_order(run).steps_per_epoch, run.total_steps) == (21, 63)
     network = building.build(run.dataset, run.settings).network
-    assert data == "prose" or network.output.shape[1] == {"table": 1, "sentences": 3}[data]
+    assert data == "prose" or network.outputs[0].shape[1] == {"table": 1, "sentences": 3}[data]
     tables = [layer.input_dim for layer in network.layers if hasattr(layer, "input_dim")]
-    assert set(tables) == (set() if data == "table" else {len(samples.VOCABULARY.tokens)})
+    assert min(tables, default=0) == (data != "table") * len(samples.VOCABULARY.tokens)  # The n-grams' is larger.
 
 
 def test_data_sorted_by_label_over_ten_windows_trains_as_well_as_shuffled_data(tmp_path, monkeypatch):
