@@ -46,7 +46,7 @@ def _our_rate(folder: Path, as_tensors: bool, repeats: int) -> float:
     if as_tensors:
         from shardwright.trainer import load_dataset
     batches, seconds = (load_dataset if as_tensors else read_batches)(folder, **_AUGMENTED), []
-    next(iter(batches))
+    sum(1 for _ in batches)  # This compiles the loops, and brings the shards into the page cache.
     for _ in range(repeats):
         began, count = time.perf_counter(), sum(len(batch["image"]) for batch in batches)
         seconds.append(time.perf_counter() - began)

@@ -30,7 +30,7 @@ def main(path, output, workers, max_size):
         options = {"top_k": int(max_size), "num_oov_buckets": 1000}
         return inputs | {n: tft.compute_and_apply_vocabulary(inputs[n], vocab_filename=n, **options) for n in names}
 
-    source = ParquetTFXIO(path, fields.names, schema=schema)
+    source = ParquetTFXIO(path, column_names=fields.names, schema=schema)
     with tempfile.TemporaryDirectory() as folder:
         with local_pipeline(workers) as pipeline, tft_beam.Context(folder, desired_batch_size=_BATCH_SIZE):
             data = pipeline | source.BeamSource(_BATCH_SIZE), source.TensorAdapterConfig()

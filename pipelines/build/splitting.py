@@ -161,7 +161,7 @@ def _shares(plan: DatasetPlan) -> dict[str, SplitShare]:
 
 
 def _cut(plan: DatasetPlan, total: SplitCounts, split_plan: SplitPlan) -> list[int]:
-    """Fill in the cuts, and return the splits' sizes."""
+    """Fill in the cuts, and return the splits' relative sizes. With an earlier job's cuts they are only a guess."""
     way = plan.split_by
     count = total.documents if way == "document" else total.by_split[TRAIN]
     what = "documents" if way == "document" or plan.options.has_documents else "rows"
@@ -171,10 +171,11 @@ def _cut(plan: DatasetPlan, total: SplitCounts, split_plan: SplitPlan) -> list[i
             f"{option('documents', 'blank-line')}, or hold out another file with {option('inputs', {'dev': 'FILE'})} "
             f"in place of {option('split')}."
         )
-    sizes = split_sizes(list(_shares(plan).values()), count, what, may_be_empty=plan.base is not None)
     if isinstance(recorded := plan.base and plan.base.options.get(f"{way}_cuts"), list):
         split_plan.cuts[0] = [int(str(cut)) for cut in recorded]
-    elif way == "group":
+        return [1] * len(split_plan.names)
+    sizes = split_sizes(list(_shares(plan).values()), count, what, may_be_empty=plan.base is not None)
+    if way == "group":
         split_plan.cuts[0] = group_cuts(total.strata, sizes)
     elif way == "time":
         split_plan.cuts[0] = _time_cuts(total.times, sizes, quote(plan.options.time))

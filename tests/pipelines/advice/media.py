@@ -10,20 +10,23 @@ PATTERN = r"--label-pattern '(\d)_'"
 
 CASES = {
     "grown folder": Case(
-        "are in the dataset already",
+        "Put the new files in a folder of their own",
         FOLDER,
         "in --append",
         Follow("--overwrite", 3, remove="--append"),
         first=["in", {"in/3_c.png": PNG}],
     ),
     "files in another folder": Case(
-        "name the files' folder with", FOLDER | NAMES, "a.csv --type file=image", Follow("--media-folder in", 2)
+        ", name the files' folder with",
+        FOLDER | NAMES | {"1_a.png": PNG},
+        "a.csv --type file=image",
+        Follow("--media-folder in", 2),
     ),
     "files of another kind": Case(
         "keep the column as it is",
         {"1_a.png": PNG, "2_b.png": b"words"} | NAMES,
-        "a.csv",
-        Follow("--type file=string", 2),
+        "a.csv --type file=image",
+        Follow("--type file=string", 2, remove="--type file=image"),
         Follow(SKIP, Follow("--max-bad-share 0.5", 1)),
     ),
     "no sample rate": Case(

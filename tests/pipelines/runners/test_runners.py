@@ -296,7 +296,7 @@ def test_a_staged_dataflow_job_commits_the_same_bytes_from_the_wheel_alone(beam_
             assert not storage.exists("gs://bucket/text/manifest.json")
             assert "the Dataflow job job-1 is writing here" in beam_prep.run(command, 1).stderr
             dataflow.finish_job()
-        assert ("720 examples" in result.stdout) == (name == "table")
+        assert ("720 examples" in result.stdout) == (name in ("table", "categories"))
         assert contents(f"gs://bucket/{name}") == contents(reference / name)
     beam_prep.run(
         f"build-vocab gs://bucket/in/a.txt --output gs://bucket/v {options} --no-wait --sdk_container_image my/image"

@@ -32,7 +32,7 @@ CASES = {
         "--units 6 --embedding-size 6 --context-size 2 --optimizer sgd --learning-rate 2 --clip-norm 0",
     ),
     "lanes": ("sentences", "--units 6 --embedding-size 6 --dropout 0 --token-dropout 0 --learning-rate 0.05 --lanes 5"),
-    "deep-fm": ("ratings", "--hidden 4 --dropout 0 --token-dropout 0 --learning-rate 0.05 --metric pearson"),
+    "deep-fm": ("ratings", "--hidden 4 --dropout 0 --token-dropout 0 --embedding-l2 0.1 --metric auc"),
     "skip-gram": ("prose", "--model skip-gram --embedding-size 6 --window 2 --learning-rate 0.05 --sparse-rows 2"),
     "gpt": ("packed", "--units 4 --heads 1 --layers 1 --optimizer sgd --learning-rate 0.5 --warmup-steps 0"),
 }
@@ -56,7 +56,7 @@ def assert_same_training(run, reference, tolerance=1e-4):
     found, expected = metrics(run), metrics(reference)
     for key in ("step", "examples", "dev_examples"):
         assert [line.get(key) for line in found] == [line.get(key) for line in expected]
-    for key in ("loss", "dev_loss", "accuracy", "dev_accuracy", "dev_pearson", "dev_auc"):
+    for key in ("loss", "dev_loss", "accuracy", "dev_accuracy", "dev_auc"):
         values = ([line.get(key, 0) for line in lines] for lines in (found, expected))
         np.testing.assert_allclose(*values, rtol=tolerance, err_msg=key)
 
