@@ -11,7 +11,7 @@ from harness import MB, WORKERS, Bench, agree, peer, report, run
 from shardwright.schemas.format.categories import load_categories
 from shardwright.schemas.format.manifest import Dataset
 
-_ROWS, _PEER_ROWS, _COLUMNS, _GROUP_ROWS = 10_000_000, 2_000_000, 30, 100_000
+_ROWS, _PEER_ROWS, _COLUMNS, _GROUP_ROWS = 10_000_000, 1_000_000, 30, 100_000
 _MAX_SIZE = 100_000
 
 

@@ -13,10 +13,18 @@ import pyarrow.parquet as pq
 import tensorflow_transform as tft
 import tensorflow_transform.beam as tft_beam
 from tensorflow_metadata.proto.v0 import schema_pb2
-from tfx_bsl.tfxio.parquet_tfxio import ParquetTFXIO
+from tfx_bsl.tfxio.tf_example_record import TFExampleBeamRecord
 from usual_beam import local_pipeline
 
 _BATCH_SIZE = 10_000
+
+
+def batches(table, schema):
+    """tf.Transform takes each value as a list of one."""
+    for batch in table.to_batches(_BATCH_SIZE):
+        offsets = pa.array(range(len(batch) + 1), pa.int64())
+        lists = [pa.LargeListArray.from_arrays(offsets, batch[f.name].cast(f.type.value_type)) for f in schema]
+        yield pa.record_batch(lists, schema=schema)
 
 
 def main(path, output, workers, max_size):
@@ -30,10 +38,10 @@ def main(path, output, workers, max_size):
         options = {"top_k": int(max_size), "num_oov_buckets": 1000}
         return inputs | {n: tft.compute_and_apply_vocabulary(inputs[n], vocab_filename=n, **options) for n in names}
 
-    source = ParquetTFXIO(path, column_names=fields.names, schema=schema)
+    config = TFExampleBeamRecord("parquet", schema=schema, telemetry_descriptors=["bench"]).TensorAdapterConfig()
     with tempfile.TemporaryDirectory() as folder:
         with local_pipeline(workers) as pipeline, tft_beam.Context(folder, desired_batch_size=_BATCH_SIZE):
-            data = pipeline | source.BeamSource(_BATCH_SIZE), source.TensorAdapterConfig()
+            data = pipeline | beam.io.ReadFromParquetBatched(path) | beam.FlatMap(batches, config.arrow_schema), config
             transformed, function = data | tft_beam.AnalyzeAndTransformDataset(ids, output_record_batches=True)
             transformed | tft_beam.EncodeTransformedDataset() | beam.io.WriteToTFRecord(output)
             function | tft_beam.WriteTransformFn(f"{folder}/done")

@@ -94,7 +94,7 @@ MODELS = {
         "resnet:build",
         (_LABEL, _IMAGE),
         (*_LABELLED, "augment", "filters", "layers", "dropout"),
-        {"augment": "both", "filters": (32, 64, 128), "dropout": 0.2, "epochs": 22, "weight_decay": 0.05}
+        {"augment": "both", "filters": (32, 64, 128), "dropout": 0.2, "epochs": 17, "weight_decay": 0.05}
         | {"learning_rate": 0.002, "schedule": "cosine", "warmup_steps": 100},
         default_for=_IMAGE_FILES,
         min_steps=2_500,
