@@ -91,6 +91,10 @@ def take_sample(dataset: Dataset, name: str, max_records: int | None) -> Sample:
                 f"{dataset.shown}: record {numbers[error.row]:,} of {name}: {error}. Prepare the dataset again."
             ) from None
         hashes.append(_add_hashes(sample, manifest, columns, len(numbers)))
+        # The values in one hash bucket may differ, so such a record gets a hash that equals no other's.
+        rows = _rows_with_buckets(manifest, columns)
+        unique = numbers[rows] * len(manifest.splits) + list(manifest.splits).index(name)
+        hashes[-1][rows] = hash_runs(unique, np.ones(len(rows), np.int64))
         positions.append(numbers)
         for feature in bins.keys() & columns.keys():
             if (counts := _histogram(manifest, feature, columns, bins[feature])) is not None:
@@ -183,6 +187,15 @@ def _add_hashes(sample: Sample, manifest: Manifest, columns: dict[str, Column], 
         if name not in left_out:
             record_hashes = hash_runs(np.stack([record_hashes, feature_hashes], axis=1), np.full(count, 2))
     return record_hashes
+
+
+def _rows_with_buckets(manifest: Manifest, columns: dict[str, Column]) -> Ints:
+    rows = [
+        np.repeat(column.rows, column.counts)[buffers.numbers_of(column.values) > ids.known]
+        for name, column in columns.items()
+        if (ids := manifest.features[name].categories) and name not in manifest.non_inputs
+    ]
+    return np.concatenate([np.zeros(0, np.int64), *rows])
 
 
 def _hashes_of(column: Column | None, count: int) -> Hashes:

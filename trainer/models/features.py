@@ -12,7 +12,7 @@ from shardwright.schemas.format.naming import TRAIN
 _MIN_IMAGE_SIDE = 8
 _MAX_VALUES_WITHOUT_REPEATS = 20
 """A string feature with at most this many distinct values is categorical, even if they seldom repeat."""
-_NOT_AN_INPUT = f"the dataset marks it as no input, as it does row names. To use it, name it in {option('inputs')}"
+_NOT_AN_INPUT = f"the dataset marks it as no input. To use it, name it in {option('inputs')}"
 _PREPARE_STRINGS = (
     "Prepare text with `prep to-tfrecord --vocab auto`, and categories with `prep to-tfrecord --categorical COLUMN`"
 )

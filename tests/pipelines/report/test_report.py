@@ -61,6 +61,13 @@ def test_planted_leaks_are_found_whatever_their_labels_and_near_misses_are_not(p
     ]
 
 
+def test_categories_that_share_a_hash_bucket_are_no_leak(prep):
+    train = [{"user": user, "tags": tags} for user, tags in [("a", ["x"]), ("a", ["x", "y"]), ("b", ["x"])]]
+    test = [{"user": user, "tags": tags} for user, tags in [("c", ["x"]), ("a", ["x", "z"]), ("a", ["x"])]]
+    convert(prep, train, test, "--categorical user,tags --min-count 2")
+    assert Page(prep).warnings == ["1 example of test (33.33%) is also in train: test[2] equals train[0]." + ADVICE]
+
+
 def test_leaks_are_found_by_value_and_not_by_serialization(prep):
     write_records("a", [example(a=[1, 2], b=[3]), example(a=[1], b=[2, 3], s=["ab", "c"])])
     write_records("b", [example(a=[1], b=[2, 3], s=["a", "bc"]), unpacked(b=[3], a=[1, 2])])
