@@ -32,7 +32,7 @@ def test_flags_for_missing_steps_are_padded_like_their_feature_and_a_model_train
 def test_row_names_reach_a_model_only_if_they_are_asked_for():
     Prep().convert(write("a.csv", ",x,y\n0,0.5,a\n1,1.5,b\n") + " --label y")
     manifest = Dataset.open("out").manifest
-    assert InputFeatures.of(manifest).fixed == ("x",) and "row names" in InputFeatures.of(manifest).unusable["column_1"]
+    assert InputFeatures.of(manifest).fixed == ("x",) and "no input" in InputFeatures.of(manifest).unusable["column_1"]
     assert InputFeatures.of(manifest, ("column_1", "x")).fixed == ("column_1", "x")
     assert list(load_dataset("out", batch_size=2, as_supervised=True).element_spec[0]) == ["x"]
     assert "column_1" in load_dataset("out", batch_size=2).element_spec
