@@ -11,7 +11,9 @@ from harness import MB, WORKERS, Bench, agree, peer, report, run
 from shardwright.schemas.format.categories import load_categories
 from shardwright.schemas.format.manifest import Dataset
 
-_ROWS, _PEER_ROWS, _COLUMNS, _GROUP_ROWS = 10_000_000, 1_000_000, 30, 100_000
+_ROWS, _COLUMNS, _GROUP_ROWS = 10_000_000, 30, 100_000
+_PEER_ROWS = 200_000
+"""With a million rows, tf.Transform on Beam's local runner grew to 11 GB and then stood idle."""
 _MAX_SIZE = 100_000
 
 

@@ -10,11 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardwright.reader.media.crops import Crop
-from shardwright.schemas.kernels.compiled import LANES, add_products, compiled, copy_bytes
+from shardwright.schemas.kernels.compiled import LANES, compiled, copy_bytes, inlined, prefetch, weighted_means
 from shardwright.schemas.kernels.ndarrays import Bytes, Ints, frozen
 
 _ONE = 256
-_MAX_CHANNELS = 4
+_RGB = 3
+_MIN_TAPS = 3
+_ROWS_AHEAD, _CACHE_LINE = 6, 64
+"""A window and a batch are both larger than the CPU's cache, so their rows are asked for before they are needed."""
 
 
 def resize_into(target: Bytes, pixels: Bytes, crop: Crop, flip: bool = False) -> None:
@@ -22,8 +25,10 @@ def resize_into(target: Bytes, pixels: Bytes, crop: Crop, flip: bool = False) ->
 
     Whatever lies outside the picture is black.
     """
-    rows = frozen(np.ascontiguousarray(pixels).reshape(len(pixels), -1))
-    _resize(target.reshape(len(target), -1), rows, pixels.shape[2], *map(float, crop), flip)
+    rows = np.ascontiguousarray(pixels).reshape(len(pixels), -1)
+    if rows.shape[1] < LANES:
+        rows = np.pad(rows, ((0, 0), (0, LANES)))
+    _resize(target.reshape(len(target), -1), frozen(rows), *pixels.shape[1:], *map(float, crop), flip)
 
 
 @compiled
@@ -31,7 +36,7 @@ def _filter(extent: int, start: float, length: float, count: int) -> tuple[Ints,
     """For each of `count` results along an axis, the first pixel that it takes, and the weights from there on."""
     step = length / count
     support = max(step, 1.0)
-    firsts, weights = np.zeros(count, np.int64), np.zeros((count, max(math.ceil(2 * support), 3)), np.int64)
+    firsts, weights = np.zeros(count, np.int64), np.zeros((count, max(math.ceil(2 * support), _MIN_TAPS)), np.int64)
     for place in range(count):
         centre = start + (place + 0.5) * step
         if 0 <= centre < extent:
@@ -50,9 +55,9 @@ def _filter(extent: int, start: float, length: float, count: int) -> tuple[Ints,
 def _runs(firsts: Ints, weights: Ints, channels: int) -> tuple[Ints, Ints, NDArray[np.uint16]]:
     """Group adjacent results whose first pixels are adjacent too, as far as they fit one vector.
 
-    Returns where each run starts in the result and in the source, and the weights by tap, run and lane.
+    Returns where each run starts in the result and in the source, and the weights by run, tap and lane.
     """
-    places, factors = np.zeros(len(firsts), np.int64), np.zeros((weights.shape[1], len(firsts), LANES), np.uint16)
+    places, factors = np.zeros(len(firsts), np.int64), np.zeros((*weights.shape, LANES), np.uint16)
     run = 0
     for place in range(len(firsts)):
         size = place - places[run]
@@ -61,45 +66,64 @@ def _runs(firsts: Ints, weights: Ints, channels: int) -> tuple[Ints, Ints, NDArr
             places[run] = place
         for tap in range(weights.shape[1]):
             for lane in range(size * channels, (size + 1) * channels):
-                factors[tap, run, lane] = weights[place, tap]
+                factors[run, tap, lane] = weights[place, tap]
     return places[: run + 1] * channels, firsts[places[: run + 1]] * channels, factors
+
+
+@inlined
+def _weigh(
+    target: Bytes, places: Ints, source: Bytes, starts: Ints, stride: int, factors: NDArray, step: int, taps: int
+) -> None:
+    """Store a vector at each of `places`, in order, since each overwrites what the one before it wrote too much."""
+    if taps == _MIN_TAPS:  # A constant lets the compiler unroll the usual case.
+        for run in range(len(places)):
+            weighted_means(target, places[run], source, starts[run], stride, factors, run * step, _MIN_TAPS)
+    else:
+        for run in range(len(places)):
+            weighted_means(target, places[run], source, starts[run], stride, factors, run * step, taps)
+
+
+@inlined
+def _mirror(target: Bytes, source: Bytes, count: int, channels: int) -> None:
+    for pixel in range(count):
+        for channel in range(channels):
+            target[np.uint64(pixel * channels + channel)] = source[np.uint64((count - 1 - pixel) * channels + channel)]
 
 
 @compiled
 def _resize(
-    target: Bytes, rows: Bytes, channels: int, top: float, left: float, height: float, width: float, flip: bool
+    target: Bytes,
+    rows: Bytes,
+    extent: int,
+    channels: int,
+    top: float,
+    left: float,
+    height: float,
+    width: float,
+    flip: bool,
 ) -> None:
-    extent, size = rows.shape[1] // channels, target.shape[1]
+    """`rows` has `extent` pixels in each row, and at least LANES bytes."""
+    size, stride = target.shape[1], rows.shape[1]
     first_rows, row_weights = _filter(len(rows), top, height, len(target))
     firsts, weights = _filter(extent, left, width, size // channels)
     places, starts, factors = _runs(firsts, weights, channels)
-    low, high = firsts.min() * channels, min(firsts.max() + len(factors), extent) * channels
-    whole_line = np.zeros((extent + len(factors)) * channels + LANES, np.uint16)
-    line, sums = whole_line[low:high], np.full(len(starts) * LANES, _ONE // 2, np.uint16)
-    narrowed, joined, flipped = (
-        np.empty(len(sums), np.uint8),
-        np.empty(size + LANES, np.uint8),
-        np.empty(size + LANES, np.uint8),
-    )
+    taps, row_factors = weights.shape[1], np.repeat(row_weights.astype(np.uint16), LANES).reshape(len(target), -1)
+    low, high = firsts.min() * channels, min(firsts.max() + taps, extent) * channels
+    columns = np.minimum(np.arange(low, high, LANES), stride - LANES)
+    line = np.zeros(stride + taps * channels + LANES, np.uint8)
+    joined = np.empty(size + LANES, np.uint8)
     for y in range(len(target)):
-        line[:] = _ONE // 2
-        for tap in range(row_weights.shape[1]):
-            weight = np.uint16(row_weights[y, tap])
-            if weight > 0:
-                row = rows[first_rows[y] + tap, low:high]
-                for at in range(len(line)):
-                    line[at] += weight * row[at]
-        for at in range(len(line)):
-            line[at] >>= 8
-        for tap in range(len(factors)):
-            shift, first = tap * channels, tap * len(firsts) * LANES
-            for run in range(len(starts)):
-                add_products(sums, run * LANES, whole_line, starts[run] + shift, factors, first + run * LANES)
-        for at in range(len(sums)):
-            narrowed[at], sums[at] = sums[at] >> 8, _ONE // 2
-        # Copies of a fixed size are single instructions. Each overwrites what the one before it wrote too much.
-        for run in range(len(starts)):
-            copy_bytes(joined, places[run], narrowed, run * LANES, LANES)
-        for pixel in range(len(firsts) * flip):
-            copy_bytes(flipped, pixel * channels, joined, size - (pixel + 1) * channels, _MAX_CHANNELS)
-        copy_bytes(target, y * size, flipped if flip else joined, 0, size)
+        later = min(y + _ROWS_AHEAD, len(target) - 1)
+        for at in range(0, max(high - low, size), _CACHE_LINE):
+            prefetch(rows, first_rows[later] * stride + low + at)
+            prefetch(target, later * size + at)
+        row_taps = min(row_weights.shape[1], len(rows) - first_rows[y])
+        # The rows are contiguous, so each stride from this one leads to the next.
+        _weigh(line, columns, rows[first_rows[y]], columns, stride, row_factors[y], 0, row_taps)
+        _weigh(joined, places, line, starts, channels, factors, taps * LANES, taps)
+        if not flip:
+            copy_bytes(target, y * size, joined, 0, size)
+        elif channels == _RGB:  # With a constant, the compiler moves many pixels in each instruction.
+            _mirror(target[y], joined, len(firsts), _RGB)
+        else:
+            _mirror(target[y], joined, len(firsts), channels)

@@ -139,19 +139,33 @@ LANES = 16
 
 
 @intrinsic
-def add_products(_typing: Any, sums: Any, _to: Any, first: Any, _start: Any, second: Any, _other_start: Any) -> Any:
-    """Multiply LANES values of two uint16 arrays, and add the products to a third. Bounds are not checked."""
+def weighted_means(
+    _typing: Any, target: Any, _to: Any, source: Any, _start: Any, _stride: Any, weights: Any, _first: Any, _count: Any
+) -> Any:
+    """Store LANES rounded means of `count` vectors of bytes, which lie `stride` apart. Bounds are not checked.
+
+    `weights` is a uint16 array, with LANES values for each vector from `first` on. Each lane's add up to at most 256.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        vector = ir.VectorType(ir.IntType(16), LANES).as_pointer()
-        addresses = [
-            builder.bitcast(_address(context, builder, signature.args[at], *arguments[at : at + 2]), vector)
-            for at in (0, 2, 4)
-        ]
-        total, left, right = (builder.load(address, align=2) for address in addresses)
-        builder.store(builder.add(total, builder.mul(left, right)), addresses[0], align=2)
+        narrow, wide = (ir.VectorType(ir.IntType(bits), LANES) for bits in (8, 16))
 
-    return types.void(sums, types.int64, first, types.int64, second, types.int64), generate
+        def vector_at(array: int, offset: Any, kind: Any) -> Any:
+            position = builder.add(arguments[array + 1], offset)
+            address = _address(context, builder, signature.args[array], arguments[array], position)
+            return builder.bitcast(address, kind.as_pointer())
+
+        stride, count = arguments[4], arguments[7]
+        total = cgutils.alloca_once_value(builder, wide([128] * LANES))
+        with cgutils.for_range(builder, count) as loop:
+            values = builder.load(vector_at(2, builder.mul(loop.index, stride), narrow), align=1)
+            factors = builder.load(vector_at(5, builder.mul(loop.index, count.type(LANES)), wide), align=2)
+            builder.store(builder.add(builder.load(total), builder.mul(builder.zext(values, wide), factors)), total)
+        means = builder.trunc(builder.lshr(builder.load(total), wide([8] * LANES)), narrow)
+        builder.store(means, vector_at(0, count.type(0), narrow), align=1)
+
+    number = types.int64
+    return types.void(target, number, source, number, number, weights, number, number), generate
 
 
 @intrinsic
