@@ -71,13 +71,13 @@ def decode_columns(data: Bytes, starts: Ints, sizes: Ints, wanted: Callable[[str
         yield _column(name, data, entries)
 
 
-def single_strings(name: str, data: Bytes, starts: Ints, sizes: Ints) -> list[Bytes]:
-    """The one byte string that each of some records has under a name, as a view of `data`."""
+def single_string_spans(name: str, data: Bytes, starts: Ints, sizes: Ints) -> Ints:
+    """The start and stop in `data` of the one byte string that each of some records has under a name."""
     data, is_single = frozen(data), np.zeros(len(starts), np.bool_)
     for _, entries in _entries_by_name(data, starts, sizes, name.__eq__):
         is_single[entries[:, _ROW]] = (entries[:, _KIND] == ListKind.BYTES_LIST) & (entries[:, _COUNT] == 1)
         if is_single.all():
-            return [data[start:stop] for start, stop in _first_bodies(data, entries).tolist()]
+            return _first_bodies(data, entries)
     raise BatchError(int(is_single.argmin()), f"{quote(name)} is not one byte string")
 
 

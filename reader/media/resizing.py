@@ -5,13 +5,14 @@ plain definition. Weights have 8 bits, so that a sum fits 16, and one instructio
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shardwright.reader.media.crops import Crop
 from shardwright.schemas.kernels.compiled import LANES, compiled, copy_bytes, inlined, prefetch, weighted_means
-from shardwright.schemas.kernels.ndarrays import Bytes, Ints, frozen
+from shardwright.schemas.kernels.ndarrays import Bytes, Flags, Ints, frozen
 
 _ONE = 256
 _RGB = 3
@@ -25,10 +26,48 @@ def resize_into(target: Bytes, pixels: Bytes, crop: Crop, flip: bool = False) ->
 
     Whatever lies outside the picture is black.
     """
-    rows = np.ascontiguousarray(pixels).reshape(len(pixels), -1)
-    if rows.shape[1] < LANES:
-        rows = np.pad(rows, ((0, 0), (0, LANES)))
-    _resize(target.reshape(len(target), -1), frozen(rows), *pixels.shape[1:], *map(float, crop), flip)
+    rows = frozen(pixels).reshape(len(pixels), -1)
+    _resize(target.reshape(len(target), -1), rows, pixels.shape[2], *map(float, crop), flip)
+
+
+def resize_each(
+    memory: Bytes,
+    places: Ints,
+    shape: Sequence[int],
+    data: Bytes,
+    spans: Ints,
+    size: Sequence[int],
+    crops: NDArray,
+    flips: Flags,
+) -> None:
+    """`resize_into` for many pictures of one `size`, from their `spans` of `data` to their `places` in `memory`.
+
+    The results have `shape`. That of an empty span is black.
+    """
+    _resize_each(memory, places, shape[0], shape[1], math.prod(shape[2:]), frozen(data), spans, size[0], crops, flips)
+
+
+@compiled
+def _resize_each(
+    memory: Bytes,
+    places: Ints,
+    height: int,
+    width: int,
+    channels: int,
+    data: Bytes,
+    spans: Ints,
+    num_rows: int,
+    crops: NDArray,
+    flips: Flags,
+) -> None:
+    for at, (start, stop) in enumerate(spans):
+        target = memory[places[at] : places[at] + height * width * channels].reshape(height, -1)
+        if start == stop:
+            target[:] = 0
+        else:
+            top, left, crop_height, crop_width = crops[at]
+            rows = data[start:stop].reshape(num_rows, -1)
+            _resize(target, rows, channels, top, left, crop_height, crop_width, flips[at])
 
 
 @compiled
@@ -92,17 +131,14 @@ def _mirror(target: Bytes, source: Bytes, count: int, channels: int) -> None:
 
 @compiled
 def _resize(
-    target: Bytes,
-    rows: Bytes,
-    extent: int,
-    channels: int,
-    top: float,
-    left: float,
-    height: float,
-    width: float,
-    flip: bool,
+    target: Bytes, rows: Bytes, channels: int, top: float, left: float, height: float, width: float, flip: bool
 ) -> None:
-    """`rows` has `extent` pixels in each row, and at least LANES bytes."""
+    extent = rows.shape[1] // channels
+    if rows.shape[1] < LANES:
+        widened = np.zeros((len(rows), LANES), np.uint8)
+        for y in range(len(rows)):
+            copy_bytes(widened, y * LANES, rows, y * rows.shape[1], rows.shape[1])
+        rows = widened
     size, stride = target.shape[1], rows.shape[1]
     first_rows, row_weights = _filter(len(rows), top, height, len(target))
     firsts, weights = _filter(extent, left, width, size // channels)

@@ -11,7 +11,7 @@ from PIL import Image
 
 from shardwright.reader import open_records, read_batches
 from shardwright.reader.media import crops
-from shardwright.reader.media.resizing import resize_into
+from shardwright.reader.media.resizing import resize_each, resize_into
 from shardwright.schemas.errors import ShardwrightError
 from tests.foreign import adopt, example, write_records
 from tests.media import decoded, distance, encoded, pixels, write_pictures
@@ -29,6 +29,19 @@ def test_resizing_equals_pillows_bilinear_filter(size, target, channels, draws, 
     planes = [Image.fromarray(plane).resize(target[::-1], Image.BILINEAR, box) for plane in picture.transpose(2, 0, 1)]
     resize_into(result := np.empty((*target, channels), np.uint8), picture, crop, flip)
     assert distance(result[:, ::-1] if flip else result, np.dstack(planes)).max() <= 3
+
+
+@given(st.tuples(sides, sides, st.integers(1, 4)), st.tuples(sides, sides), draws)
+def test_pictures_resized_together_equal_those_resized_singly_and_a_missing_one_is_black(size, target, draws):
+    pictures = np.random.default_rng(size).integers(256, size=(2, *size), dtype=np.uint8)
+    boxes = [crops.random_crop(size, target, draws), crops.central_crop(size, target)]
+    expected, found = (np.full((3, *target, size[2]), fill, np.uint8) for fill in (0, 9))
+    resize_into(expected[2], pictures[0], boxes[0], flip=True)
+    resize_into(expected[0], pictures[1], boxes[1])
+    places, spans = np.array([2, 0, 1]) * found[0].size, np.array([[0, 1], [1, 2], [2, 2]]) * pictures[0].size
+    choices = np.array([*boxes, boxes[0]], np.float64), np.array([True, False, False])
+    resize_each(found.ravel(), places, found.shape[1:], pictures.ravel(), spans, size, *choices)
+    np.testing.assert_array_equal(found, expected)
 
 
 @given(st.tuples(sides, sides), st.tuples(sides, sides), draws)
