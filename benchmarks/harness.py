@@ -28,6 +28,7 @@ TOKENIZING_PYTHON = HERE.parent / ".venv-tokenizing/bin/python"
 WORKERS = 2
 MB = 1_000_000
 _MEMORY_SECONDS = 0.25
+_KEEP_FREED_MEMORY = "hugetlb=1", "mmap_max=0", "trim_threshold=4000000000", "arena_max=1"
 
 
 @dataclass(frozen=True)
@@ -110,6 +111,16 @@ def own_memory(field: str) -> int:
 
 def peer(script: str, *arguments: object) -> Finished:
     return run(PEER_PYTHON, HERE / "peers" / f"{script}.py", *arguments)
+
+
+def tf_data_rate(script: str, *arguments: object) -> dict:
+    """What a tf.data peer prints, from the faster of two runs: with glibc's allocator as it comes, and as tuned.
+
+    Mapping each large batch anew can take a third of the peer's time. Tuned, the allocator is as fast as TCMalloc.
+    """
+    tuned = {"GLIBC_TUNABLES": ":".join(f"glibc.malloc.{setting}" for setting in _KEEP_FREED_MEMORY)}
+    command = PEER_PYTHON, HERE / "peers" / f"{script}.py", *arguments
+    return max((run(*command, environment=each).json() for each in (None, tuned)), key=lambda found: found["rate"])
 
 
 def column_sums(paths: list) -> dict:
