@@ -74,7 +74,8 @@ def check_rates(data: Path, folder: Path, steps: int, flags: list[str], setups: 
 
 def check_resuming(data: Path, scratch: Path, steps: int, flags: list[str]) -> str:
     def command(name: str, length: int) -> list[str]:
-        settings = ["--deterministic", "--checkpoint-every", steps, "--steps", length, *flags]
+        # The two runs first ask for different lengths, which would give them different cosine schedules.
+        settings = ["--deterministic", "--schedule", "constant", "--checkpoint-every", steps, "--steps", length, *flags]
         return list(map(str, [TRAINER, "run", "--manifest", data, "--run-dir", scratch / name, *settings]))
 
     killed, whole = (CheckpointFolder(str(scratch / name)) for name in ("killed", "whole"))
