@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 import writing
-from harness import HERE, LOADERS_PYTHON, Bench, agree, peer, report, run, shard_paths, tf_data_rate
+from harness import HERE, LOADERS_PYTHON, Bench, agree, peer, report, run, shard_paths, tuned_peer
 
 BATCH_SIZE = 256
 _COPIES = {"ids": 2, "floats": 10, "columns": 2}
@@ -24,7 +24,7 @@ def rates(bench: Bench) -> None:
         bench.prep("to-tfrecord", path, repeats=1)
         folder = bench.scratch / "ours"
         arguments = folder / "manifest.json", BATCH_SIZE
-        tuned = tf_data_rate("tf_data", "tuned", *arguments, bench.repeats, *shard_paths(folder))
+        tuned = tuned_peer("tf_data", "tuned", *arguments, bench.repeats, *shard_paths(folder))
         limit = _gather_rate(_padded_arrays(table), BATCH_SIZE, bench.repeats)
         report(f"{name}, tuned tf.data", f"{tuned['rate']:,.0f}/s; a gather from memory {limit:,.0f}/s")
         if name == "ids":

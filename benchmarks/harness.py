@@ -109,18 +109,18 @@ def own_memory(field: str) -> int:
     return int(line.split()[1]) * 1024
 
 
-def peer(script: str, *arguments: object) -> Finished:
-    return run(PEER_PYTHON, HERE / "peers" / f"{script}.py", *arguments)
+def peer(script: str, *arguments: object, environment: dict[str, str] | None = None) -> Finished:
+    return run(PEER_PYTHON, HERE / "peers" / f"{script}.py", *arguments, environment=environment)
 
 
-def tf_data_rate(script: str, *arguments: object) -> dict:
+def tuned_peer(script: str, *arguments: object) -> dict:
     """What a tf.data peer prints, from the faster of two runs: with glibc's allocator as it comes, and as tuned.
 
     Mapping each large batch anew can take a third of the peer's time. Tuned, the allocator is as fast as TCMalloc.
     """
     tuned = {"GLIBC_TUNABLES": ":".join(f"glibc.malloc.{setting}" for setting in _KEEP_FREED_MEMORY)}
-    command = PEER_PYTHON, HERE / "peers" / f"{script}.py", *arguments
-    return max((run(*command, environment=each).json() for each in (None, tuned)), key=lambda found: found["rate"])
+    results = [peer(script, *arguments, environment=each).json() for each in (None, tuned)]
+    return max(results, key=lambda result: result["rate"])
 
 
 def column_sums(paths: list) -> dict:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import simplejpeg
-from harness import MB, TRAINER, WORKERS, Bench, agree, in_fresh_process, peer, report, run, shard_paths, tf_data_rate
+from harness import MB, TRAINER, WORKERS, Bench, agree, in_fresh_process, peer, report, run, shard_paths, tuned_peer
 
 from shardwright.reader import read_batches
 from shardwright.schemas.format.manifest import Dataset
@@ -59,7 +59,7 @@ def reading(bench: Bench) -> None:
         bench.prep("to-tfrecord", photos, "--resize", _STORED_SIDE, "--image-codec", codec, repeats=1)
         datasets[codec] = bench.keep(codec)
     arguments = _SIDE, _BATCH_SIZE, bench.size(_PHOTOS), bench.repeats, *shard_paths(datasets["keep"])
-    theirs = tf_data_rate("tf_data_images", *arguments)["rate"]
+    theirs = tuned_peer("tf_data_images", *arguments)["rate"]
     for (codec, folder), as_tensors in itertools.product(datasets.items(), (False, True)):
         ours = in_fresh_process(_our_rate, folder, as_tensors, bench.repeats)
         work = f"augmented batches, {codec}, {'load_dataset' if as_tensors else 'read_batches'}"
