@@ -82,7 +82,7 @@ def _parse_long(cells: pa.Array, decimal: str) -> NDArray[np.float64]:
 
 
 @inlined
-def _thousands_separator_size(data: Bytes, at: int, stop: int, decimal: int) -> int:
+def thousands_separator_size(data: Bytes, at: int, stop: int, decimal: int) -> int:
     """The size in bytes of the thousands separator at `at`, or 0 if there is none.
 
     A separator is the mark that is not `decimal`, an apostrophe, or a no-break space.
@@ -123,9 +123,9 @@ def _parse(data: Bytes, offsets: Ints, decimal: int) -> tuple[Bytes, Ints, NDArr
             elif data[at] == decimal:
                 mark |= HAS_POINT if decimal == _POINT else HAS_COMMA
                 whole_digits, at = digits, at + 1
-            elif _thousands_separator_size(data, at, stop, decimal) and 1 <= group_digits <= 3 and not has_leading_zero:
+            elif thousands_separator_size(data, at, stop, decimal) and 1 <= group_digits <= 3 and not has_leading_zero:
                 mark |= (data[at] == _POINT) * HAS_POINT + (data[at] == _COMMA) * HAS_COMMA
-                grouped, group_digits, at = True, 0, at + _thousands_separator_size(data, at, stop, decimal)
+                grouped, group_digits, at = True, 0, at + thousands_separator_size(data, at, stop, decimal)
             else:
                 break
         is_whole = whole_digits < 0

@@ -1,7 +1,24 @@
 """The conventions for the cells of a table that both `prep` and `Predictor` follow."""
 
+import re
+
 MISSING_WORDS = ("na", "n/a", "#n/a", "<na>", "null", "none", "?", "-", "\\n")
 """In a column of numbers these mean that the value is missing, in any case."""
+
+_NUMBERS = {
+    decimal: re.compile(
+        rf"[-+−]?(?=[{decimal}]?[0-9])(?:[1-9][0-9]{{0,2}}(?:[{thousands}'\u00a0\u202f][0-9]{{3}})+|[0-9]*)"
+        rf"(?:[{decimal}][0-9]*)?(?:[eE][-+]?[0-9]+)?"
+    )
+    for decimal, thousands in (".,", ",.")
+}
+
+
+def plain_number(cell: str, decimal: str) -> str | None:
+    """A cell's number as Python spells numbers, or None if it is no number with this decimal mark."""
+    if not _NUMBERS[decimal].fullmatch(cell):
+        return None
+    return re.sub(f"[^-+0-9e{decimal}]", "", cell.lower().replace("−", "-")).replace(",", ".")
 
 
 def fold_name(column: str) -> str:
