@@ -46,6 +46,7 @@ def to_tfrecord(
     schema: FilePath | None = None,
     like: FilePath | None = None,
     append: bool = False,
+    allow_overlap: bool = False,
     overwrite: bool = False,
     label: str | None = None,
     labels: FilePath | Sequence[FilePath] | None = None,
@@ -85,6 +86,7 @@ def to_tfrecord(
     stratify: bool = False,
     group: str | None = None,
     time: str | None = None,
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None,
     documents: Literal["file", "blank-line", "line"] | None = None,
     shuffle: bool = False,
     seed: int | None = None,
@@ -121,10 +123,13 @@ def to_tfrecord(
         transform: A function from a `pyarrow.RecordBatch` to another, or a list of them to apply in order. It may
             add, change, drop or multiply rows and columns. It runs once for each row, and the options that name
             columns refer to its output.
-        transform_version: Identifies the transform, in place of a digest of its code and of the values it uses.
+        transform_version: Vouches that the transform gives the same rows for as long as this text is the same.
+            Without it, a repeated call runs the transform again, to see whether the dataset is current.
         schema: A file from `prep infer-schema`, to use instead of inferring the types.
-        like: Another dataset's manifest, whose schema, vocabulary and class ids are to be used.
+        like: Another dataset's manifest, whose schema, vocabulary and class ids are to be used. With `split`, its
+            way of splitting is used too.
         append: Add the inputs that the dataset in `output` does not have yet.
+        allow_overlap: Append an input even though it seems to repeat rows that the dataset has.
         overwrite: Replace a dataset that is already in `output`.
         label: The column to predict: a name, or "first" or "last".
         labels: A file of labels for each input file, in order.
@@ -161,12 +166,13 @@ def to_tfrecord(
         tokenizer: How text is split into tokens. The default is "word". "wordpiece" is for a BERT vocab.txt. "byte"
             needs no vocabulary, and "bpe" learns subwords. The ids of both decode to the exact text.
         keep_case: Do not convert text to lower case.
-        dedupe: Drop the rows whose inputs repeat another row's. A held-out row stays, or else the first.
+        dedupe: Drop the rows whose inputs, label and time equal another row's. A held-out row stays, or else the first.
         split: Divide the rows of train, as in `{"train": 0.8, "dev": 0.2}` or `{"train": "rest", "dev": 5000}`.
         split_by: What stays together in a split. The default is "stretch" for ordered text, and otherwise "row".
         stratify: Give each split the same shares of the classes.
         group: Keep all rows that have the same value in this column in one split.
-        time: Split by this column of numbers or ISO 8601 times, so that train is the earliest and test the latest.
+        time: Split by this column of numbers or dates, so that train is the earliest and test the latest.
+        date_order: The order of day, month and year in that column, if none of its dates shows it.
         documents: What ends a document in plain text. The default is "file".
         shuffle: Shuffle each split as a whole.
         seed: The seed for splitting and shuffling. The default is 0.

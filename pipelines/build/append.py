@@ -6,8 +6,8 @@ import functools
 from shardwright.pipelines.build.earlier_inputs import EarlierInputs, grown_folder_error
 from shardwright.pipelines.build.plans import DatasetPlan
 from shardwright.pipelines.core.sources import WorkUnit, add_range
-from shardwright.pipelines.dataset import generations
-from shardwright.pipelines.dataset.identify import IdentifyDataset, Identity
+from shardwright.pipelines.dataset import generations, history
+from shardwright.pipelines.dataset.identify import APPENDED, Appended, IdentifyDataset, Identity, note_nothing_to_do
 from shardwright.pipelines.dataset.inputs import all_inputs
 from shardwright.schemas.format.manifest import Dataset, Input, Manifest
 
@@ -36,8 +36,19 @@ class IdentifyNewInputs(IdentifyDataset[DatasetPlan]):
         if (base := self.plan.base) is None:
             return super().remaining_work(identity)
         earlier = all_inputs(Dataset(self.plan.output, base))
-        if not (new := self._new_sources(identity.inputs, earlier, base)):
-            self.note_nothing_to_do(base)
+        new = self._new_sources(identity.inputs, earlier, base)
+        known_units = (
+            list(
+                filter(
+                    None, map(functools.partial(_only, set(range(len(self.plan.sources))) - set(new)), identity.units)
+                )
+            )
+            if history.job_files(base, history.DEPENDENCIES)
+            and (self.plan.checks_transform or self.plan.may_name_files)
+            else []
+        )
+        if not new and not known_units:
+            note_nothing_to_do(self.job)
             return None
         if base.format_version == 1 and base.vocabulary and base.vocabulary.tokenizer_json:
             self.job.note("tokenizer", [_OLDER_TOKENIZING])
@@ -48,6 +59,7 @@ class IdentifyNewInputs(IdentifyDataset[DatasetPlan]):
             generation=base.generation,
             inputs=[*earlier, *(identity.inputs[index] for index in new), *others],
             units=list(filter(None, map(functools.partial(_only, set(new)), identity.units))),
+            known_units=known_units,
             replaces=generations.live_manifest(self.plan.output)[0],
         )
 
@@ -72,12 +84,25 @@ class IdentifyNewInputs(IdentifyDataset[DatasetPlan]):
                 )
             elif source.listing and (repeated := self.listings[source.path].repeated):
                 raise grown_folder_error(source, repeated)
-            elif not source.listing and known.check_namesakes(source, entry):
+            elif not source.listing and (
+                (self.plan.checks_overlap and known.check_not_grown(source, entry)) or known.replaced_by(source, entry)
+            ):
                 notes.append(f"{source.shown} is added beside an earlier input of the same name and other contents.")
         if len(notes) >= _MAX_NOTES:
             notes[_MAX_NOTES // 2 :] = [f"...and {len(notes) - _MAX_NOTES // 2:,} more like it."]
         self.job.note("append", notes)
-        return [index for index in range(len(files)) if index not in same]
+        new = [index for index in range(len(files)) if index not in same]
+        places = {id(e): n for n, e in enumerate(earlier)}
+        ds = {e.digest for e in earlier}
+        APPENDED.save(
+            self.job,
+            Appended(
+                {i: places[id(o)] for i, o in same.items()},
+                {i: len(earlier) + n for n, i in enumerate(new)},
+                {i for i in new if inputs[i].digest in ds},
+            ),
+        )
+        return new
 
 
 def _only(wanted: set[int], unit: WorkUnit) -> WorkUnit:

@@ -6,12 +6,15 @@ It has no tasks if nothing needs counts, or if those from the inference pass sti
 from shardwright.pipelines.build import splitting
 from shardwright.pipelines.build.infer import INFERRED, PROFILED_COUNTS, typed_reader
 from shardwright.pipelines.build.plans import DatasetPlan, RowPlan
+from shardwright.pipelines.build.rows import TIME_READING
 from shardwright.pipelines.build.source_rows import num_units
-from shardwright.pipelines.build.splitting import SplitCounts, SplitPlan
+from shardwright.pipelines.build.split_counts import SplitCounts
+from shardwright.pipelines.build.splitting import SplitPlan
+from shardwright.pipelines.columns.times import describe_time, time_of_key
 from shardwright.pipelines.core.schema import Schema
 from shardwright.pipelines.engine.job import Artifact, Job
 from shardwright.pipelines.engine.step import Step
-from shardwright.schemas.errors import ShardwrightError, option
+from shardwright.schemas.errors import ShardwrightError, option, quote
 
 _SPLIT_PLAN = Artifact("splits", SplitPlan)
 
@@ -28,10 +31,11 @@ class Count(Step[DatasetPlan, SplitCounts]):
         return plan.needs_counts
 
     def num_tasks(self) -> int:
-        inferred, stratify = INFERRED.load(self.job), self.plan.options.stratify
-        if stratify:
+        inferred, options = INFERRED.load(self.job), self.plan.options
+        if options.stratify and (inferred.schema.label or not self.plan.label_is_optional):
             _check_classes(inferred.schema)
-        are_stale = inferred.may_reject or stratify or self.plan.options.dedupe or self.plan.options.time
+        groups_differ = options.group and inferred.decimal != "."  # The decimal mark was not known then.
+        are_stale = inferred.may_reject or options.stratify or options.dedupe or options.time or groups_differ
         return num_units(self.job) if self.plan.needs_counts and are_stale else 0
 
     def work(self, task: int) -> SplitCounts:
@@ -44,7 +48,13 @@ class Count(Step[DatasetPlan, SplitCounts]):
         if self.plan.needs_counts:
             counts = list(self.receipts()) if self.num_tasks() else PROFILED_COUNTS.load(self.job)
             _SPLIT_PLAN.save(self.job, split_plan := splitting.divide(self.plan, counts))
-            self.job.note("times", splitting.notes_on_times(self.plan, split_plan))
+            if self.plan.options.time and split_plan.cuts and split_plan.names[1:]:
+                self.job.note("times", [self._describe_times(split_plan)])
+
+    def _describe_times(self, split_plan: SplitPlan) -> str:
+        reading, later = TIME_READING.load(self.job), zip(split_plan.names[1:], split_plan.cuts[0], strict=False)
+        starts = (f"{name} at {describe_time(time_of_key(cut), reading)}" for name, cut in later)
+        return f"By {quote(self.plan.options.time)}, the later splits start with {' and '.join(starts)}."
 
 
 def _check_classes(schema: Schema) -> None:

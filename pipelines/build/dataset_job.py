@@ -7,10 +7,13 @@ from shardwright.pipelines.build import dedupe, inheritance, planning
 from shardwright.pipelines.build.append import IdentifyNewInputs
 from shardwright.pipelines.build.categories import CountCategories
 from shardwright.pipelines.build.count import Count
+from shardwright.pipelines.build.dependencies import CheckDependencies
 from shardwright.pipelines.build.infer import Infer
+from shardwright.pipelines.build.overlap import SampleEarlierRows
 from shardwright.pipelines.build.plans import DatasetPlan
 from shardwright.pipelines.build.store_vocabulary import StoreVocabulary
 from shardwright.pipelines.build.subwords import counting_step
+from shardwright.pipelines.build.time_reading import SettleTimes
 from shardwright.pipelines.build.transform.step import TRANSFORM_STEPS
 from shardwright.pipelines.build.write import Write
 from shardwright.pipelines.core import digests
@@ -32,12 +35,14 @@ def steps_for(request: Request) -> Steps:
         IdentifyNewInputs,
         *(TRANSFORM_STEPS if request.transform else ()),
         Infer,
-        *(dedupe.BEFORE_SPLITTING if request.options.dedupe or request.append else ()),  # An append inherits it.
+        CheckDependencies,
+        SettleTimes,
+        *(dedupe.STEPS if request.options.dedupe or request.append or request.like else ()),  # They may inherit it.
         Count,
         counting_step(request.options),
-        *(dedupe.AFTER_COUNTING_TOKENS if request.options.dedupe else ()),
         CountCategories,
         StoreVocabulary,
+        *((SampleEarlierRows,) if request.append else ()),
         Write,
         Publish,
     )
@@ -49,12 +54,13 @@ def make_plan(request: Request, report: ProgressCallback, folder: Callable[[], s
     model = base or (Dataset.open(request.like) if request.like else None)
     options = inheritance.options_of(model.manifest, request, appending=base is not None) if model else request.options
     known = inheritance.schema_of(model.manifest) if model else None
-    if base and (note := inheritance.note_on_reading(options, request)):
+    if model and (note := inheritance.note_on_inherited(options, request)):
         report(Progress(note))
     plan = dataclasses.replace(
         planning.start_plan(DatasetPlan, request, options, folder, known),
         base=base.manifest if base else None,
         overwrite=request.overwrite,
+        allow_overlap=request.allow_overlap,
         embeddings=single_file(request.embeddings) if request.embeddings and not base else None,
     )
     if plan.embeddings and not options.vocab:

@@ -1,43 +1,52 @@
-"""The passes that find which rows repeat another row's inputs.
+"""The passes that find which rows are duplicates of another row, or of one that an earlier job wrote.
 
-Rows are grouped by a hash of their inputs, and the best row of each hash is kept. The kept rows are then grouped by
-unit, and each unit gets a file with a bit for each of its rows. No worker holds more than one group's distinct hashes.
+Rows are grouped by their hashes, and the best row of each hash is kept. The kept rows are then grouped by unit, and
+each unit gets a file with a bit for each of its rows. No worker holds more than one group's distinct hashes.
 
-Rows are compared as a model gets them: tokenized and cut. If the job builds its vocabulary, that is known only after
-the split. Then rows are compared twice, first as they were read.
+The dataset stores the hashes of the kept rows, and a later job sends them to the same groups. If an earlier job stored
+none, its records are read back, and new rows are compared with those as they would be stored, in groups of their own.
 """
 
+import functools
 import itertools
 from collections.abc import Iterable, Iterator
-from typing import ClassVar
+from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardwright.pipelines.build import kept_rows, sequences, tokens
-from shardwright.pipelines.build.count import split_plan_of
-from shardwright.pipelines.build.infer import INFERRED, PROFILED_COUNTS, typed_reader
+from shardwright.pipelines.build import kept_rows, row_hashes
+from shardwright.pipelines.build.encoding import RowEncoder, SeeStoredRows, StoredRowWatcher
+from shardwright.pipelines.build.infer import INFERRED, PROFILED_COUNTS
+from shardwright.pipelines.build.packed_encoding import PackedEncoder
 from shardwright.pipelines.build.plans import DatasetPlan
-from shardwright.pipelines.build.rows import RowReader
+from shardwright.pipelines.build.rows import TIME_READING, RowReader
 from shardwright.pipelines.build.source_rows import SourceRows, num_units
-from shardwright.pipelines.build.splitting import Splitter
-from shardwright.pipelines.core.schema import Schema
+from shardwright.pipelines.build.splitting import Assignment
+from shardwright.pipelines.core.ledger import RowLedger
+from shardwright.pipelines.core.names import IDS
+from shardwright.pipelines.dataset import history, stored_rows
+from shardwright.pipelines.dataset.identify import staging_folder
 from shardwright.pipelines.engine.job import Artifact, Job
 from shardwright.pipelines.engine.step import Exchange, Payloads, Steps
 from shardwright.pipelines.records import shuffling
-from shardwright.schemas.errors import option
+from shardwright.schemas.format import checksums
+from shardwright.schemas.format.manifest import File, Shard
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.io import storage
-from shardwright.schemas.kernels import buffers, hashing, ndarrays
 from shardwright.schemas.kernels.compiled import compiled
+from shardwright.schemas.kernels.hashing import Hashes
 from shardwright.schemas.kernels.ndarrays import Ints
+from shardwright.schemas.text.cells import fold_name
+
+ROW_HASHES = "row-hashes"
+"""The kind of job file that has the two words of each kept row's hash."""
 
 _Entries = NDArray[np.uint64]
 """Three words for each row: two of its hash, and its rank. Of the rows with one hash, that of the lowest rank stays."""
 _RANK = 2
-_IN_TRAIN, _UNIT_SHIFT = 1 << 63, 40
-"""A rank holds whether the row is in train, then its unit, and then its number among that unit's good rows."""
+_IN_TRAIN, _IS_NEW, _UNIT_SHIFT = 1 << 63, 1 << 62, 40
+"""A new row's rank holds whether it is in train, its unit, and its number in that unit. An earlier row's rank is 0."""
 
 ROWS_PER_KEY = 1 << 20
 """A group of this many takes about 150 MB. Groups grow beyond it only above two billion rows."""
@@ -45,162 +54,200 @@ _MAX_KEYS = 2048
 _ASSUMED_ROW_BYTES = 32
 
 
-class FindRepeats(Exchange[DatasetPlan, int, int]):
-    name, title, receipt_type = "repeats", "Hashing rows", int
-    gather_title, gathered_type = "Finding repeats", int
-    keys = Artifact("repeats", list[int])
-    """The groups that have any row."""
+@dataclass
+class HashGroup:
+    key: int
+    hashes: File | None = None
+    """The staged hashes of the new rows that stay."""
+    label_conflicts: int = 0
+    """The rows that stay though another row has their inputs, since its label differs."""
 
-    @classmethod
-    def best_rows_path(cls, job: Job, key: int) -> str:
-        return job.path(f"{cls.name}/best/{key}")
+
+HASH_GROUPS = Artifact("hash-groups", list[HashGroup])
+"""The groups that have any row."""
+
+
+@functools.lru_cache(maxsize=1)
+def _earlier_rows(job: Job[DatasetPlan]) -> tuple[list[File], list[list[Shard]]]:
+    """The earlier jobs' files of hashes, and the shards that have none. Each file, or list of shards, is a task."""
+    files: list[File] = []
+    unhashed: list[list[Shard]] = []
+    for earlier in history.earlier_jobs(job.plan.earlier.manifest) if job.plan.earlier else ():
+        files += earlier.files.get(ROW_HASHES, ())
+        for shards in () if ROW_HASHES in earlier.files else filter(None, earlier.shards.values()):
+            # A packed document may have segments in any shard of its split.
+            unhashed += [list(shards)] if job.plan.options.pack else [[shard] for shard in shards]
+    return files, unhashed
+
+
+def _chosen_rows_path(job: Job, key: int) -> str:
+    """The file has the group's rows that stay, or for stored values the complement (`~`) of each row that must go."""
+    return job.path(f"duplicates/chosen/{key}")
+
+
+class FindDuplicates(Exchange[DatasetPlan, int, HashGroup]):
+    name, title, receipt_type = "duplicates", "Hashing rows", int
+    gather_title, gathered_type = "Finding duplicates", HashGroup
 
     @classmethod
     def may_have_tasks(cls, plan: DatasetPlan) -> bool:
         return plan.options.dedupe
 
     def num_tasks(self) -> int:
-        return num_units(self.job) if self.may_have_tasks(self.plan) else 0
+        return num_units(self.job) + sum(map(len, _earlier_rows(self.job))) if self.plan.options.dedupe else 0
+
+    @functools.cached_property
+    def _num_groups(self) -> int:
+        rows = sum(counts.rows for counts in PROFILED_COUNTS.load(self.job))
+        rows = rows or self.plan.sources.num_bytes // _ASSUMED_ROW_BYTES
+        rows += self.plan.earlier.manifest.rows.written if self.plan.earlier else 0
+        return min(rows // ROWS_PER_KEY + 1, _MAX_KEYS)
+
+    @property
+    def _compares_stored_values(self) -> bool:
+        return bool(_earlier_rows(self.job)[1])
 
     @property
     def num_keys(self) -> int:
-        rows = sum(counts.rows for counts in PROFILED_COUNTS.load(self.job))
-        return min((rows or self.plan.sources.num_bytes // _ASSUMED_ROW_BYTES) // ROWS_PER_KEY + 2, _MAX_KEYS)
+        return self._num_groups * (1 + self._compares_stored_values)
 
     def scatter(self, task: int) -> Payloads[int]:
-        schema, pending, count = INFERRED.load(self.job).schema, [], 0
-        for rows, in_train in self.batches(task):
-            ranks = np.arange(len(rows.batch), dtype=np.uint64) + np.uint64(task << _UNIT_SHIFT | count)
-            ranks[in_train] |= np.uint64(_IN_TRAIN)
-            pending.append(np.column_stack([_hash_inputs(rows, schema), ranks]))
-            count += len(ranks)
-            if sum(map(len, pending)) >= ROWS_PER_KEY:
-                yield from self._payloads(pending)
-                pending = []
-        yield from self._payloads(pending) if pending else ()
+        if task < num_units(self.job):
+            return (yield from self._scatter_unit(task))
+        assert self.plan.earlier is not None
+        dataset, (files, unhashed) = self.plan.earlier, _earlier_rows(self.job)
+        if (task := task - num_units(self.job)) < len(files):
+            hashes = np.frombuffer(checksums.read_checked(dataset, files[task]), "<u8").reshape(-1, 2)
+            yield from self._payloads([np.pad(hashes, ((0, 0), (0, 1)))])
+            return 0
+        shards = unhashed[task - len(files)]
+        blocks = (block for each in shards for block in stored_rows.read_blocks(dataset, each, range(each.num_blocks)))
+        if self.plan.options.pack:
+            hashes = stored_rows.hash_documents(blocks, IDS, dataset.manifest.features[IDS])
+        else:
+            hashes = np.concatenate([stored_rows.hash_records(block, self._stored_names) for block in blocks])
+        yield from self._payloads([np.column_stack([hashes, hashes, np.zeros_like(hashes)])], are_stored=True)
+        return 0
+
+    def _scatter_unit(self, unit: int) -> Payloads[int]:
+        job, inferred, count = self.job, INFERRED.load(self.job), 0
+        times_are_dates = bool(self.plan.options.time) and TIME_READING.load(job) != "number"
+        as_read: list[_Entries] = []
+        as_stored: list[_Entries] = []
+
+        def add_stored(_: SourceRows, picked: Ints, hashes: Hashes) -> None:
+            as_stored.append(np.column_stack([hashes, as_read[-1][picked, 1:]]))
+
+        encoder = self._encoder(unit, add_stored) if self._compares_stored_values else None
+        for rows in RowReader(job, inferred.schema, inferred.decimal, encodes_media=encoder is not None).read(unit):
+            numbers, rest = np.arange(len(rows.batch)), rows.batch.rest
+            if encoder and rest:
+                rows.batch.rest, rest = itertools.tee(rest)
+            first_rank = _IS_NEW | _IN_TRAIN * (rows.split == TRAIN) | unit << _UNIT_SHIFT | count
+            hashes = row_hashes.hash_rows(rows, inferred.schema, self.plan, times_are_dates)
+            as_read.append(np.column_stack([hashes, numbers.astype(np.uint64) + np.uint64(first_rank)]))
+            if encoder:
+                rows.batch.rest = rest
+                for _ in encoder.encode(rows, Assignment({TRAIN: numbers}, numbers, count)):
+                    pass
+            count += len(numbers)
+            if sum(map(len, as_read)) >= ROWS_PER_KEY:
+                yield from itertools.chain(self._payloads(as_read), self._payloads(as_stored, are_stored=True))
+                as_read.clear()
+                as_stored.clear()
+        yield from itertools.chain(self._payloads(as_read), self._payloads(as_stored, are_stored=True))
         return count
 
-    def batches(self, unit: int) -> Iterator[tuple[SourceRows, Ints]]:
-        """The rows in the form in which they are compared, and which of them are in train."""
-        inferred, options = INFERRED.load(self.job), self.plan.options
-        for rows in RowReader(self.job, inferred.schema, inferred.decimal, encodes_media=True).read(unit):
-            if not (options.pack or options.counts_tokens):
-                self._finish(rows)
-            yield rows, np.arange(len(rows.batch) * (rows.split == TRAIN))
+    def _encoder(self, unit: int, see: SeeStoredRows) -> RowEncoder | PackedEncoder:
+        watcher = StoredRowWatcher(see, names=self._stored_names)
+        if self.plan.options.pack:
+            return PackedEncoder(self.job, RowLedger(), unit, watcher)
+        return RowEncoder(self.job, RowLedger(), watcher)
 
-    def _finish(self, rows: SourceRows) -> None:
-        """Padding would tell no rows apart."""
-        schema = INFERRED.load(self.job).schema
-        specs = {name: spec.replace(max_length=spec.longest, pad_to=None) for name, spec in schema.features.items()}
-        sequences.finish(rows.typed, schema.replace(features=specs), tokens.encoder_for(self.job))
+    @functools.cached_property
+    def _stored_names(self) -> set[str]:
+        """The features that are compared as they are stored: those that both the new and the earlier rows have."""
+        assert self.plan.earlier is not None
+        schema, time = INFERRED.load(self.job).schema, fold_name(self.plan.options.time or "")
+        names = {*row_hashes.compared_inputs(schema), schema.label}
+        names |= {name for name, spec in schema.features.items() if fold_name(spec.columns(name)[0]) == time}
+        names |= {f"{name}_present" for name in names}
+        return {name for name in self.plan.earlier.manifest.features if name in names}
 
-    def _payloads(self, parts: list[_Entries]) -> Iterator[tuple[int, bytes]]:
-        entries = _best(np.concatenate(parts))
-        for key, rows in shuffling.partition(entries[:, 0], self.num_keys):
-            yield key, entries[rows].astype("<u8").tobytes()
+    def _payloads(self, parts: list[_Entries], are_stored: bool = False) -> Iterator[tuple[int, bytes]]:
+        if parts and len(entries := _best(np.concatenate(parts))):
+            for key, rows in shuffling.partition(entries[:, 0], self._num_groups):
+                yield key + self._num_groups * are_stored, entries[rows].astype("<u8").tobytes()
 
-    def gather(self, key: int, payloads: Iterable[bytes]) -> int:
+    def gather(self, key: int, payloads: Iterable[bytes]) -> HashGroup:
         parts, num_new = [np.zeros((0, 3), np.uint64)], 0
         for payload in payloads:
             parts.append(np.frombuffer(payload, "<u8").reshape(-1, 3))
             if (num_new := num_new + len(parts[-1])) > max(ROWS_PER_KEY, len(parts[0])):
                 parts, num_new = [_best(np.concatenate(parts))], 0
-        rows = np.sort(_best(np.concatenate(parts))[:, _RANK] & np.uint64(_IN_TRAIN - 1))
-        storage.write(self.best_rows_path(self.job, key), rows.astype("<u8").tobytes())
-        return key
+        entries = _best(np.concatenate(parts))
+        is_new, rows = entries[:, _RANK] > 0, (entries[:, _RANK] & np.uint64(_IS_NEW - 1)).astype("<i8")
+        if key >= self._num_groups:
+            is_stored = is_new & np.isin(entries[:, 0], entries[~is_new, 0])
+            storage.write(_chosen_rows_path(self.job, key), (~np.sort(rows[is_stored])).tobytes())
+            return HashGroup(key)
+        order = np.flatnonzero(is_new)[np.argsort(rows[is_new])]
+        storage.write(_chosen_rows_path(self.job, key), rows[order].tobytes())
+        group = HashGroup(key)
+        if len(order):
+            data = entries[order, :_RANK].astype("<u8").tobytes()
+            group.hashes = checksums.write_checked(staging_folder(self.job), f"{ROW_HASHES}-{key}.bin", data)
+        if INFERRED.load(self.job).schema.label:
+            _, counts = np.unique(entries[is_new | bool(self.plan.base), 0], return_counts=True)
+            group.label_conflicts = int(counts[counts > 1].sum())
+        return group
 
     def conclude(self) -> None:
-        self.keys.save(self.job, list(self.gathered()))
+        HASH_GROUPS.save(self.job, list(self.gathered()))
         kept_rows.FIRST_ROWS.save(self.job, list(itertools.accumulate(self.receipts(), initial=0)))
-        if self.plan.base and self.may_have_tasks(self.plan):
-            note = f"{option('dedupe', True)} compares the new rows with each other, and not with the dataset's own."
+        if self.plan.options.dedupe and self._compares_stored_values:
+            note = "The earlier rows have no hashes, so the new rows were compared with them as both are stored."
             self.job.note("dedupe", [note])
 
 
 class MarkKeptRows(Exchange[DatasetPlan, int, int]):
-    name, title, receipt_type = kept_rows.AS_READ, "Listing kept rows", int
+    name, title, receipt_type = "kept", "Listing kept rows", int
     gather_title, gathered_type = "Marking kept rows", int
-    finding: ClassVar[type[FindRepeats]] = FindRepeats
 
     @classmethod
     def may_have_tasks(cls, plan: DatasetPlan) -> bool:
-        return cls.finding.may_have_tasks(plan)
+        return plan.options.dedupe
 
     def num_tasks(self) -> int:
-        return len(self.finding.keys.load(self.job))
+        return len(HASH_GROUPS.load(self.job))
 
     @property
     def num_keys(self) -> int:
         return num_units(self.job)
 
     def scatter(self, task: int) -> Payloads[int]:
-        path = self.finding.best_rows_path(self.job, self.finding.keys.load(self.job)[task])
-        rows = np.frombuffer(storage.read(path), "<i8")
-        edges = np.searchsorted(rows, np.arange(self.num_keys + 1) << _UNIT_SHIFT).tolist()
+        chosen = np.frombuffer(storage.read(_chosen_rows_path(self.job, HASH_GROUPS.load(self.job)[task].key)), "<i8")
+        edges = np.searchsorted(np.maximum(chosen, ~chosen), np.arange(self.num_keys + 1) << _UNIT_SHIFT).tolist()
         for unit in range(self.num_keys):
             if edges[unit] < edges[unit + 1] or task == 0:  # A unit that keeps no row needs its file too.
-                yield unit, (rows[edges[unit] : edges[unit + 1]] - (unit << _UNIT_SHIFT)).astype("<i8").tobytes()
-        return len(rows)
+                yield unit, chosen[edges[unit] : edges[unit + 1]].tobytes()
+        return len(chosen)
 
     def gather(self, key: int, payloads: Iterable[bytes]) -> int:
-        bits = np.zeros(0, np.uint8)
-        for rows in filter(len, (np.frombuffer(payload, "<i8") for payload in payloads)):
-            bits = np.pad(bits, (0, max(rows[-1] // 8 + 1 - len(bits), 0)))
-            np.bitwise_or.at(bits, rows // 8, (0x80 >> rows % 8).astype(np.uint8))
-        storage.write(kept_rows.path_of(self.job, self.name, key), bits.tobytes())
+        bits = np.zeros((2, 0), np.uint8)
+        for chosen in filter(len, (np.frombuffer(payload, "<i8") for payload in payloads)):
+            rows = np.maximum(chosen, ~chosen) - (key << _UNIT_SHIFT)
+            bits = np.pad(bits, ((0, 0), (0, max(rows[-1] // 8 + 1 - bits.shape[1], 0))))
+            np.bitwise_or.at(bits[int(chosen[0] < 0)], rows // 8, (0x80 >> rows % 8).astype(np.uint8))
+        stays, goes = bits
+        storage.write(kept_rows.path_of(self.job, key), (stays & ~goes).tobytes())
         return key
 
     def conclude(self) -> None:
         """Later passes read the units' files."""
 
 
-class FindRepeatedTokens(FindRepeats):
-    name, title, keys = "repeated-tokens", "Hashing tokens", Artifact("repeated-tokens", list[int])
-
-    @classmethod
-    def may_have_tasks(cls, plan: DatasetPlan) -> bool:
-        return plan.dedupes_again
-
-    def batches(self, unit: int) -> Iterator[tuple[SourceRows, Ints]]:
-        splitter = Splitter(self.plan, split_plan_of(self.job), unit)
-        for rows in typed_reader(self.job, encodes_media=True).read(unit):
-            in_train = splitter.assign(rows).splits.get(TRAIN, np.zeros(0, np.int64))
-            self._finish(rows)
-            yield rows, in_train
-
-    def conclude(self) -> None:
-        self.keys.save(self.job, list(self.gathered()))
-
-
-class MarkKeptTokens(MarkKeptRows):
-    name, finding = kept_rows.AS_TOKENS, FindRepeatedTokens
-
-
-BEFORE_SPLITTING: Steps = (FindRepeats, MarkKeptRows)
-AFTER_COUNTING_TOKENS: Steps = (FindRepeatedTokens, MarkKeptTokens)
-
-
-def _hash_inputs(rows: SourceRows, schema: Schema) -> hashing.Hashes:
-    names = [name for name, spec in schema.features.items() if name != schema.label and spec.input is not False]
-    states = np.zeros((len(rows.batch), 2), np.uint64)
-    for name in names or schema.features:
-        _absorb_column(states, rows.typed.columns[name])
-        if schema.features[name].missing != "never":
-            _absorb_column(states, rows.typed.columns[f"{name}_present"])
-    for part in rows.batch.rest or ():
-        _absorb_column(states, pa.array([part], pa.large_string()))
-    return states
-
-
-def _absorb_column(states: hashing.Hashes, column: pa.Array) -> None:
-    values, offsets = buffers.list_parts(column)
-    if pa.types.is_primitive(values.type):
-        numbers = buffers.numbers_of(values)
-    else:
-        data, edges = buffers.string_buffers(values)
-        hashing.absorb(states, data, ndarrays.frozen(edges[offsets]))
-        numbers = ndarrays.frozen(np.diff(edges))  # They tell ["ab", "c"] from ["a", "bc"].
-    hashing.absorb(states, numbers.view(np.uint8), ndarrays.frozen(offsets * numbers.itemsize))
+STEPS: Steps = (FindDuplicates, MarkKeptRows)
 
 
 def _best(entries: _Entries) -> _Entries:

@@ -5,8 +5,10 @@ dataset has accounts for at most one of an append's files.
 """
 
 import collections
+import functools
 import hashlib
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
 
 from shardwright.pipelines.core import digests
 from shardwright.pipelines.core.names import LABEL
@@ -14,11 +16,13 @@ from shardwright.pipelines.core.options import Options
 from shardwright.pipelines.core.sources import Source
 from shardwright.pipelines.dataset import first_rows
 from shardwright.pipelines.readers import streams
+from shardwright.pipelines.readers.staged.tables import TABLE
 from shardwright.schemas.errors import ShardwrightError, option
 from shardwright.schemas.format.manifest import Input, Manifest
 from shardwright.schemas.io import storage
 
 _START_AGAIN = f"start again with {option('overwrite', True)} in place of {option('append', True)}"
+_TABLE_NAME = re.compile(f"{TABLE}-[0-9a-f]{{8}}")
 
 
 class EarlierInputs:
@@ -30,7 +34,7 @@ class EarlierInputs:
         self._unclaimed: dict[str, dict[int, Input]] = collections.defaultdict(dict)
         """By digest, and then by identity, since two entries may be equal."""
         for entry in (entry for entry in inputs if entry.role == "data"):
-            self._by_name[entry.name].append(entry)
+            self._by_name[TABLE if _TABLE_NAME.fullmatch(entry.name) else entry.name].append(entry)
             self._unclaimed[entry.digest][id(entry)] = entry
 
     def claim_in_place(self, source: Source, entry: Input) -> Input | None:
@@ -39,27 +43,33 @@ class EarlierInputs:
 
     def claim_moved(self, source: Source, entry: Input) -> Input | None:
         """An earlier input that has since been moved or compressed to give this file, as when logs are rotated."""
-        is_compressed = streams.plain_name(source.name) != source.name
-        plain = self._named_like(source.replace(path=streams.plain_name(source.path))) if is_compressed else []
         return self._claim(self._unclaimed.get(entry.digest, {}).values(), entry) or self._claim(
-            (old for old in plain if self._has_same_path(old, entry) and self._unpacks_to(source, old)), entry
+            (old for old, has_grown in self._compressed_into(source, entry) if not has_grown), entry
         )
 
-    def check_namesakes(self, source: Source, entry: Input) -> bool:
-        """Refuse a new file that grew from an earlier one. Returns whether an earlier one has its name."""
-        namesakes = [old for old in self._named_like(source) if self._has_same_path(old, entry)]
-        for old in (old for old in namesakes if old.digest != entry.digest):
-            is_larger = 0 < old.num_bytes < source.num_bytes
-            if is_larger and digests.digest_of(source.replace(num_bytes=old.num_bytes)) == old.digest:
-                raise _grown_error(source, f"first {old.num_bytes:,} bytes")
-            if old.first_rows and first_rows.starts_with(source, self._options, old.first_rows):
-                raise _grown_error(source, "first rows")
-            if is_larger and not old.first_rows and streams.plain_name(old.name) != old.name:
-                raise ShardwrightError(
-                    f"{source.shown}: a smaller file of this name is in the dataset, and nothing was recorded that "
-                    f"shows whether this one repeats its rows. If it does not, rename it. Otherwise {_START_AGAIN}."
-                )
-        return any(old.digest != entry.digest for old in namesakes)
+    def last_namesake(self, source: Source) -> Input | None:
+        return next(reversed(self._named_like(source)), None)
+
+    def replaced_by(self, source: Source, entry: Input) -> list[Input]:
+        """The earlier inputs with a new file's name, and other contents."""
+        return [
+            old for old in self._named_like(source) if self._has_same_path(old, entry) and old.digest != entry.digest
+        ]
+
+    def check_not_grown(self, source: Source, entry: Input) -> None:
+        """Refuse a new file that starts as an earlier one of its name did, before any of it is converted."""
+        for old in (old for old, has_grown in self._compressed_into(source, entry) if has_grown):
+            raise overlap_error(source, f"its first {old.num_bytes:,} bytes")
+        digest_of_first = functools.cache(lambda count: first_rows.digest(source, self._options, count))
+        for old in self.replaced_by(source, entry):
+            if (
+                0 < old.num_bytes < source.num_bytes
+                and not old.first_rows
+                and digests.digest_of(source.replace(num_bytes=old.num_bytes)) == old.digest
+            ):
+                raise overlap_error(source, f"its first {old.num_bytes:,} bytes")
+            if old.first_rows and digest_of_first(int(old.first_rows.partition(":")[0])) == old.first_rows:
+                raise overlap_error(source, "its first rows")
 
     def check_none_superseded(self, paths: list[str]) -> None:
         """Refuse if the dataset holds a file that its folder's log has replaced. Such files have unique names."""
@@ -71,7 +81,12 @@ class EarlierInputs:
             )
 
     def _named_like(self, source: Source) -> list[Input]:
-        """An earlier job named a file by some ending of its path, which depended on that job's other inputs."""
+        """An earlier job named a file by some ending of its path, which depended on that job's other inputs.
+
+        Tables in memory have no names, so any of them may be an earlier state of another.
+        """
+        if source.format == TABLE:
+            return self._by_name[TABLE]
         parts = (source.name if source.is_staged else source.path).split("/")
         return [old for start in range(len(parts)) for old in self._by_name.get("/".join(parts[start:]), ())]
 
@@ -93,14 +108,16 @@ class EarlierInputs:
             return values.get(LABEL) in (folders[-1:] or self._base.features[self._base.label or LABEL].classes or ())
         return True
 
-    def _unpacks_to(self, source: Source, old: Input) -> bool:
-        sizes = (min(digests.CHUNK_BYTES, old.num_bytes - at) for at in range(0, old.num_bytes, digests.CHUNK_BYTES))
-        with streams.open_stream(source, self._options) as stream:
-            digest = digests.combine(hashlib.sha256(stream.read(size)).hexdigest() for size in sizes)
-            starts_alike = old.num_bytes > 0 and digest == old.digest
-            if starts_alike and stream.read(1):
-                raise _grown_error(source, f"first {old.num_bytes:,} bytes")
-        return starts_alike
+    def _compressed_into(self, source: Source, entry: Input) -> Iterator[tuple[Input, bool]]:
+        """The earlier inputs whose bytes a compressed file of their name starts with, and whether it has more."""
+        is_compressed = streams.plain_name(source.name) != source.name
+        plain = self._named_like(source.replace(path=streams.plain_name(source.path))) if is_compressed else []
+        for old in (old for old in plain if old.num_bytes and self._has_same_path(old, entry)):
+            starts = range(0, old.num_bytes, digests.CHUNK_BYTES)
+            with streams.open_stream(source, self._options) as stream:
+                chunks = (stream.read(min(digests.CHUNK_BYTES, old.num_bytes - start)) for start in starts)
+                if digests.combine(hashlib.sha256(chunk).hexdigest() for chunk in chunks) == old.digest:
+                    yield old, bool(stream.read(1))
 
 
 def grown_folder_error(source: Source, repeated: str) -> ShardwrightError:
@@ -110,8 +127,8 @@ def grown_folder_error(source: Source, repeated: str) -> ShardwrightError:
     )
 
 
-def _grown_error(source: Source, part: str) -> ShardwrightError:
+def overlap_error(source: Source, part: str) -> ShardwrightError:
     return ShardwrightError(
-        f"{source.shown}: its {part} are in the dataset already, and would be added twice. Put the new rows in a file "
-        f"of their own, or {_START_AGAIN}."
+        f"{source.shown}: {part} are in the dataset already, and would be added twice. Pass {option('dedupe', True)} "
+        f"to add only the rows that it lacks, or {option('allow_overlap', True)} to add them all, or {_START_AGAIN}."
     )

@@ -1,6 +1,6 @@
 """Turning one unit's typed rows into records, one for each row, and keeping their statistics."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -18,11 +18,13 @@ from shardwright.pipelines.columns.statistics import SplitStatistics
 from shardwright.pipelines.core import limits
 from shardwright.pipelines.core.documents import RowLocation, RowLocations
 from shardwright.pipelines.core.ledger import RowLedger
+from shardwright.pipelines.dataset.stored_rows import hash_records
 from shardwright.pipelines.engine.job import Job
 from shardwright.pipelines.records.encoding import encode
 from shardwright.pipelines.records.shards import Records
 from shardwright.schemas.errors import ShardwrightError, option
 from shardwright.schemas.format.features import Feature, variable_names
+from shardwright.schemas.kernels.hashing import Hashes
 from shardwright.schemas.kernels.ndarrays import Ints
 
 NO_TOKENS = "document with no tokens"
@@ -41,6 +43,20 @@ class SplitRecords(NamedTuple):
     """For ordered text, where each record was in the input."""
 
 
+SeeStoredRows = Callable[[SourceRows, Ints, Hashes], None]
+"""Takes a batch, the indices of some of its rows, and a hash of each as it is stored."""
+
+
+class StoredRowWatcher(NamedTuple):
+    """Asks an encoder for hashes that can be compared with those of `stored_rows`."""
+
+    see: SeeStoredRows
+    names: Collection[str] | None = None
+    """The features that count, if not all do."""
+    max_tokens: int | None = None
+    """The tokens that count at the start of a packed document, if not all do."""
+
+
 def as_records(columns: Mapping[str, pa.Array], features: Mapping[str, Feature]) -> Records:
     encoded, names = encode(columns, features), variable_names(features)
     lengths = np.zeros((len(names), len(encoded.offsets) - 1), np.int64)
@@ -53,8 +69,8 @@ def as_records(columns: Mapping[str, pa.Array], features: Mapping[str, Feature])
 
 
 class RowEncoder:
-    def __init__(self, job: Job[DatasetPlan], ledger: RowLedger) -> None:
-        self._plan, self._ledger = job.plan, ledger
+    def __init__(self, job: Job[DatasetPlan], ledger: RowLedger, watcher: StoredRowWatcher | None = None) -> None:
+        self._plan, self._ledger, self._watcher = job.plan, ledger, watcher
         self._schema = INFERRED.load(job).schema
         self._features = self._schema.stored_features(categories_of(job))
         self._categories = category_encoders(job)
@@ -77,6 +93,8 @@ class RowEncoder:
                     typed, picked = typed.take(kept), picked[kept]
                 if len(picked):
                     records = self._records(split, typed, rows, picked)
+                    if self._watcher:
+                        self._watcher.see(rows, picked, hash_records(records, self._watcher.names))
                     locations = self._mark_documents(split, records, rows, assigned, picked)
                     yield SplitRecords(split, records, assigned.first + picked, locations)
 

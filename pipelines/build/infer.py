@@ -7,7 +7,7 @@ from shardwright.pipelines.build.media_columns import guess_media
 from shardwright.pipelines.build.plans import RowPlan
 from shardwright.pipelines.build.rows import RowReader
 from shardwright.pipelines.build.source_rows import SourceRows, num_units
-from shardwright.pipelines.build.splitting import SplitCounts
+from shardwright.pipelines.build.split_counts import SplitCounts
 from shardwright.pipelines.build.transform.input_types import INPUT_TYPES
 from shardwright.pipelines.columns import inference, nesting, profile, selection
 from shardwright.pipelines.columns.conversion import HOLD_OUT
@@ -162,7 +162,7 @@ class Infer(Step[RowPlan, _Observations]):
             result = self._infer(seen)
         else:
             assert plan.schema is not None
-            schema, notes = selection.for_packing(plan.schema) if plan.options.pack else (plan.schema, [])
+            schema, notes = selection.for_packing(plan.schema, plan.options) if plan.options.pack else (plan.schema, [])
             result = Inferred(schema, self._options().decimal or ".", notes, may_reject=True)
         result.schema.stored_features()  # Names that clash are refused here, before any shard is written.
         result = self.revised(result)

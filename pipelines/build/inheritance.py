@@ -3,17 +3,21 @@
 import dataclasses
 from typing import Any
 
+from shardwright.pipelines.build.boundaries import Boundaries, boundaries_of
 from shardwright.pipelines.build.plans import DatasetPlan
 from shardwright.pipelines.core.names import IDS, TEXT
 from shardwright.pipelines.core.options import FeatureOptions, Options, ReadOptions, VocabularyOptions
 from shardwright.pipelines.core.request import Request
 from shardwright.pipelines.core.schema import Schema
+from shardwright.pipelines.dataset.shares import ordered_shares
 from shardwright.pipelines.readers.finding import single_file
-from shardwright.schemas.errors import ShardwrightError, UsageError, option
+from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote
 from shardwright.schemas.format import checksums
 from shardwright.schemas.format.categories import load_categories
 from shardwright.schemas.format.manifest import Dataset, Manifest, Transform
 from shardwright.schemas.format.vocabulary import load_vocabulary
+from shardwright.schemas.formatting import listed
+from shardwright.schemas.io import storage
 from shardwright.schemas.text import sentences
 from shardwright.schemas.text.vocabulary import Vocabulary
 
@@ -22,7 +26,9 @@ _FEATURE_OPTIONS = {*FeatureOptions.model_fields, *_TOKEN_OPTIONS, "unwrap", "se
 """The options that make the features. They are all that `like` inherits, since new data may be saved another way."""
 _READING_OPTIONS = [name for name in ReadOptions.model_fields if name not in {*_FEATURE_OPTIONS, "documents"}]
 _CHANGEABLE = {*_READING_OPTIONS, "vocab", "vocab_format", "split", "split_by", "stratify", "shard_size", "dedupe"}
+_CHANGEABLE |= {"date_order"}
 """An append inherits every option. It may give another value only to these."""
+_WAYS_TO_SPLIT = ("group", "time", "stratify", "split_by")
 _CHOOSE_THE_TEXT = {"whole_documents", "documents", "text", "columns", "drop"}
 """Packed rows are alike wherever their text came from, so for them these may change too."""
 
@@ -52,21 +58,33 @@ def options_of(model: Manifest, request: Request, appending: bool) -> Options:
                 f"The dataset was made with {option(name)} {inherited[name]}, and this job has {value}. "
                 f"Leave out {option(name)}."
             )
+    if not appending and request.options.split:
+        inherited |= _way_of_splitting(recorded, given)
     merged = request.options.replace(**inherited | given)
     return merged.replace(vocab="given" if model.vocabulary else None, max_size=None, min_count=1)
+
+
+def _way_of_splitting(recorded: Options, given: dict[str, Any]) -> dict[str, Any]:
+    """New data that is split will be trained on beside the dataset, so it is split in the same way, by default."""
+    names = {"dedupe"}
+    if all(given[name] == getattr(recorded, name) for name in given.keys() & _WAYS_TO_SPLIT):
+        names |= {"group", "time", "stratify", "date_order", "seed"}
+        names |= {"split_by", "documents"} if recorded.split_by and not recorded.pack else set()
+    return {name: getattr(recorded, name) for name in names}
 
 
 def _given(request: Request) -> dict[str, Any]:
     return request.options.non_defaults() | {name: getattr(request.options, name) for name in request.explicit}
 
 
-def note_on_reading(options: Options, request: Request) -> str | None:
-    """Tell the user which options an append took over for reading its files."""
+def note_on_inherited(options: Options, request: Request) -> str | None:
+    """Tell the user how an append's files are read, or how the rows of a dataset that is like another are divided."""
     taken = {name: value for name, value in options.non_defaults().items() if name not in _given(request)}
-    spelled = [
-        option(name, "tab" if taken[name] == "\t" else taken[name]) for name in _READING_OPTIONS if name in taken
-    ]
-    return f"As when the dataset was made, the files are read with {' '.join(spelled)}." if spelled else None
+    names, what = (
+        (_READING_OPTIONS, "files are read") if request.append else ([*_WAYS_TO_SPLIT, "dedupe"], "rows are split")
+    )
+    spelled = [option(name, "tab" if taken[name] == "\t" else taken[name]) for name in names if name in taken]
+    return f"As when the dataset was made, the {what} with {' '.join(spelled)}." if spelled else None
 
 
 def schema_of(model: Manifest) -> Schema:
@@ -85,8 +103,12 @@ def inherit(plan: DatasetPlan, model: Dataset, request: Request) -> DatasetPlan:
         checksums.read_checked(model, stored.embeddings)  # Otherwise its copy would get a checksum that hides damage.
         matrix = single_file(model.path(stored.embeddings))
         plan = dataclasses.replace(plan, embeddings=matrix, embeddings_found=stored.embeddings.found)
+    boundaries = _boundaries(plan, model)
+    shares_rows = boundaries or (plan.options.dedupe and Options.recorded_in(model.manifest).dedupe)
     return dataclasses.replace(
         plan,
+        like=Dataset(storage.absolute(model.folder), model.manifest) if shares_rows and not plan.base else None,
+        boundaries=boundaries,
         vocabulary=kept,
         categories=load_categories(model),
         schema=_with_text_column(schema_of(model.manifest), plan, request),
@@ -96,12 +118,29 @@ def inherit(plan: DatasetPlan, model: Dataset, request: Request) -> DatasetPlan:
     )
 
 
+def _boundaries(plan: DatasetPlan, model: Dataset) -> Boundaries | None:
+    """The dataset's boundaries, if the new rows are divided by the same column into the same splits."""
+    ours, theirs = plan.options, Options.recorded_in(model.manifest)
+    is_alike = (ours.group, ours.time) == (theirs.group, theirs.time) and (ours.time or ours.seed == theirs.seed)
+    if not (is_alike and (ours.group or ours.time)):
+        return None
+    names, earlier = list(ordered_shares(ours)), list(ordered_shares(theirs))
+    if names != earlier and (ours.time or set(names) != set(earlier)):
+        raise UsageError(
+            f"{model.shown} is divided by {quote(ours.group or ours.time)} into {listed(earlier)}, and new rows join "
+            f"those splits. Name the same ones in {option('split')}, or draw the rows at random with "
+            f"{option('split_by', 'row')}."
+        )
+    return boundaries_of(model, schema_of(model.manifest))
+
+
 def _with_text_column(schema: Schema, plan: DatasetPlan, request: Request) -> Schema:
-    """A packed dataset takes its text from any column, or from plain text."""
+    """A packed dataset takes its text from any column, or from plain text. Only an append has its kept columns."""
     columns = request.options.text or [TEXT] * (plan.is_text and not plan.transform)
-    if not (plan.options.pack and columns):
+    if not plan.options.pack:
         return schema
-    return Schema(features={column: schema.features[IDS].replace(column=column) for column in columns})
+    texts = {column: schema.features[IDS].replace(column=column) for column in columns} or {IDS: schema.features[IDS]}
+    return Schema(features=texts | {name: spec for name, spec in schema.features.items() if plan.base and name != IDS})
 
 
 def _rules_of(vocabulary: Vocabulary) -> object:

@@ -8,22 +8,20 @@ from shardwright.pipelines.engine.job import Artifact, Job
 from shardwright.schemas.io import storage
 from shardwright.schemas.kernels.ndarrays import Flags
 
-AS_READ, AS_TOKENS = "kept", "kept-tokens"
-"""The steps that write them. The first has a bit for each good row, and the second for each that the first keeps."""
 FIRST_ROWS = Artifact("first-rows", list[int])
-"""For each unit, the number of good rows before it, with their repeats."""
+"""For each unit, the number of good rows before it, with their duplicates."""
 
 
-def path_of(job: Job, step_name: str, unit: int) -> str:
-    """The file has a set bit for each row of the unit that stays. It may end after the last."""
-    return job.path(f"{step_name}/units/{unit}")
+def path_of(job: Job, unit: int) -> str:
+    """The file has a set bit for each good row of the unit that stays. It may end after the last."""
+    return job.path(f"kept/units/{unit}")
 
 
 class KeptRows:
     """Reads one unit's bits in order."""
 
-    def __init__(self, job: Job, step_name: str, unit: int) -> None:
-        self._file, self.num_read = (job, step_name, unit), 0
+    def __init__(self, job: Job, unit: int) -> None:
+        self._file, self.num_read = (job, unit), 0
 
     @functools.cached_property
     def _bits(self) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Turning one unit's documents into records of packed rows, and keeping their statistics."""
 
+import collections
 import itertools
 from collections.abc import Iterable, Iterator
 
@@ -8,18 +9,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardwright.pipelines.build import sequences, tokens
-from shardwright.pipelines.build.encoding import NO_TOKENS, SplitRecords, as_records
+from shardwright.pipelines.build.encoding import NO_TOKENS, SplitRecords, StoredRowWatcher, as_records
+from shardwright.pipelines.build.infer import INFERRED
 from shardwright.pipelines.build.plans import DatasetPlan
 from shardwright.pipelines.build.source_rows import SourceRows
 from shardwright.pipelines.build.splitting import Assignment
+from shardwright.pipelines.columns.conversion import FeatureBatch
 from shardwright.pipelines.columns.statistics import SplitStatistics
 from shardwright.pipelines.core.ledger import RowLedger
 from shardwright.pipelines.core.names import IDS
+from shardwright.pipelines.core.schema import Schema
+from shardwright.pipelines.dataset.stored_rows import hash_segments
 from shardwright.pipelines.engine.job import Job
 from shardwright.pipelines.text.library_tokenizers import keeps_line_breaks
-from shardwright.pipelines.text.packing import LENGTH, START, PackedRows, Packer
-from shardwright.schemas.errors import option
-from shardwright.schemas.format.features import packed_features
+from shardwright.pipelines.text.packing import DOCUMENT, LENGTH, START, PackedRows, Packer
+from shardwright.schemas.errors import UsageError, option, quote
+from shardwright.schemas.format.features import Feature, packed_features
 from shardwright.schemas.format.statistics import Packing, Statistics
 from shardwright.schemas.kernels import buffers
 from shardwright.schemas.kernels.ndarrays import Ints
@@ -31,14 +36,19 @@ _UNIT_SHIFT = 40
 class PackedEncoder:
     """No row holds documents of two units, so the last row of each split in each unit may be partly padding."""
 
-    def __init__(self, job: Job[DatasetPlan], ledger: RowLedger, unit: int) -> None:
+    def __init__(
+        self, job: Job[DatasetPlan], ledger: RowLedger, unit: int, watcher: StoredRowWatcher | None = None
+    ) -> None:
         plan, encoder = job.plan, tokens.encoder_for(job)
         assert encoder is not None and plan.options.pack is not None
         self._tokens, self._vocabulary, self._ledger = encoder, encoder.vocabulary, ledger
         self._length, self._is_best_fit = plan.options.pack, plan.options.packing == "best-fit"
-        self._features = packed_features(IDS, self._length)
+        self._kept = segment_features(INFERRED.load(job).schema)
+        self._features = packed_features(IDS, self._length) | self._kept
+        self._waiting: dict[str, _WaitingDocuments] = collections.defaultdict(_WaitingDocuments)
         self._first_document = plan.base.rows.read if plan.base else 0
         self._first_number = unit << _UNIT_SHIFT
+        self._watcher = watcher
         self._packers: dict[str, Packer] = {}
         self._rows_so_far: dict[str, int] = {}
         self.statistics: dict[str, SplitStatistics] = {}
@@ -47,40 +57,49 @@ class PackedEncoder:
         column = rows.typed.columns[IDS]
         for split, picked in assigned.splits.items():
             numbers = self._first_document + assigned.first + picked
-            if rows.batch.rest:
-                yield from self._long_document(split, itertools.chain([column[0].as_py()], rows.batch.rest), numbers[0])
-            else:
-                yield from self._documents(
-                    split, column if len(picked) == len(column) else column.take(picked), numbers
+            if self._kept:
+                self._waiting[split].add(
+                    numbers, pa.table({name: rows.typed.columns[name] for name in self._kept}).take(picked)
                 )
+            if rows.batch.rest:
+                parts = self._long_document(itertools.chain([column[0].as_py()], rows.batch.rest), numbers[0])
+            else:
+                parts = self._documents(column if len(picked) == len(column) else column.take(picked), numbers)
+            lengths, hashes = np.zeros(len(picked), np.int64), np.zeros(len(picked), np.uint64)
+            for ids, spans in parts:
+                lengths[places := np.searchsorted(numbers, spans[:, DOCUMENT])] += spans[:, LENGTH]
+                if self._watcher:
+                    hashes[places] += hash_segments(ids, spans, self._watcher.max_tokens)
+                yield from self._add(split, ids, spans)
+            if len(kept := np.flatnonzero(lengths)) < len(lengths):
+                self._ledger.skip({NO_TOKENS: len(lengths) - len(kept)})
+            if len(kept):
+                self.statistics[split].add_lengths(IDS, lengths[kept])
+            if self._watcher:
+                self._watcher.see(rows, picked[kept], hashes[kept])
 
     def finish(self) -> Iterator[SplitRecords]:
         for split, packer in self._packers.items():
             yield from self._records(split, packer.finish())
 
-    def _documents(self, split: str, texts: pa.Array, numbers: Ints) -> Iterator[SplitRecords]:
+    def _documents(self, texts: pa.Array, numbers: Ints) -> Iterator[tuple[Ints, Ints]]:
+        """Yield the tokens and the spans of the documents that have any."""
         ids, lengths = sequences.token_ids(texts, self._tokens)
         if not pa.types.is_large_list(texts.type):  # A tokenizer may give special tokens even for an empty text.
             lengths = lengths * (buffers.numbers_of(pc.binary_length(texts)) > 0)
         if len(kept := np.flatnonzero(lengths)) < len(lengths):
-            self._ledger.skip({NO_TOKENS: len(lengths) - len(kept)})
             ids, lengths, numbers = ids.take(kept), lengths[kept], numbers[kept]
         if len(kept):
             spans = np.stack([lengths, numbers, np.zeros_like(lengths)], axis=1)
-            yield from self._add(split, buffers.numbers_of(buffers.list_parts(ids)[0]), spans)
-            self.statistics[split].add_lengths(IDS, lengths)
+            yield buffers.numbers_of(buffers.list_parts(ids)[0]), spans
 
-    def _long_document(self, split: str, parts: Iterable[str], number: int) -> Iterator[SplitRecords]:
+    def _long_document(self, parts: Iterable[str], number: int) -> Iterator[tuple[Ints, Ints]]:
         length = 0
         for ids in filter(len, self._tokens.encode_parts(parts)):
-            yield from self._add(split, ids, np.array([[len(ids), number, length]]))
+            yield ids, np.array([[len(ids), number, length]])
             length += len(ids)
-        if not length:
-            self._ledger.skip({NO_TOKENS: 1})
-            return
-        if ending := self._vocabulary.ending:
-            yield from self._add(split, np.array(ending), np.array([[len(ending), number, length]]))
-        self.statistics[split].add_lengths(IDS, np.array([length + len(ending)]))
+        if length and (ending := self._vocabulary.ending):
+            yield np.array(ending), np.array([[len(ending), number, length]])
 
     def _add(self, split: str, ids: Ints, spans: Ints) -> Iterator[SplitRecords]:
         if split not in self._packers:
@@ -88,7 +107,9 @@ class PackedEncoder:
             self.statistics[split] = SplitStatistics(self._features, None)
         if (unk_id := self._vocabulary.unk_id) is not None:
             self.statistics[split].add_stored([(IDS, Statistics(unknown_tokens=int(np.count_nonzero(ids == unk_id))))])
-        return self._records(split, self._packers[split].add(ids, spans))
+        yield from self._records(split, self._packers[split].add(ids, spans))
+        if self._kept:
+            self._waiting[split].drop_before(self._packers[split].first_waiting)
 
     def _records(self, split: str, batches: Iterable[PackedRows]) -> Iterator[SplitRecords]:
         for ids, spans, offsets in batches:
@@ -96,11 +117,60 @@ class PackedEncoder:
             packing = Packing(documents=len(spans) - cuts, tokens=num_tokens, padding=ids.size - num_tokens, cuts=cuts)
             self.statistics[split].add_stored([(IDS, Statistics(packing=packing))])
             values = buffers.lists_from(ids.ravel(), np.arange(len(ids) + 1) * self._length)
-            lists = values, buffers.lists_from(spans.ravel(), offsets * spans.shape[1])
+            lists = [values, buffers.lists_from(spans.ravel(), offsets * spans.shape[1])]
+            if self._kept:
+                lists += self._kept_columns(split, spans[:, DOCUMENT], offsets)
             first = self._rows_so_far.get(split, 0)
             self._rows_so_far[split] = first + len(ids)
             records = as_records(dict(zip(self._features, lists, strict=True)), self._features)
             yield SplitRecords(split, records, self._first_number + first + np.arange(len(ids)))
+
+    def _kept_columns(self, split: str, documents: Ints, offsets: Ints) -> list[pa.Array]:
+        found = self._waiting[split].values_of(documents)
+        typed = FeatureBatch({name: buffers.lists_from(found[name].combine_chunks(), offsets) for name in self._kept})
+        (statistics := SplitStatistics(self._kept, None)).add_batch(typed)
+        self.statistics[split].add_stored(statistics.stored().items())
+        return list(typed.columns.values())
+
+
+class _WaitingDocuments:
+    """The kept columns of the documents that are not yet wholly in rows, in the order of their numbers."""
+
+    def __init__(self) -> None:
+        self._numbers: list[Ints] = []
+        self._values: list[pa.Table] = []
+
+    def add(self, numbers: Ints, values: pa.Table) -> None:
+        self._numbers.append(numbers)
+        self._values.append(values)
+
+    def drop_before(self, number: int) -> None:
+        while self._numbers[0][-1] < number:
+            del self._numbers[0], self._values[0]
+        count = np.searchsorted(self._numbers[0], number)
+        self._numbers[0], self._values[0] = self._numbers[0][count:], self._values[0].slice(count)
+
+    def values_of(self, numbers: Ints) -> pa.Table:
+        if self._numbers[1:]:
+            self._numbers, self._values = (
+                [np.concatenate(self._numbers)],
+                [pa.concat_tables(self._values).combine_chunks()],
+            )
+        return self._values[0].take(np.searchsorted(self._numbers[0], numbers))
+
+
+def segment_features(schema: Schema) -> dict[str, Feature]:
+    """The features of a packed dataset's kept columns, which are lists with a value for each segment."""
+    specs = {}
+    for name, spec in schema.features.items():
+        if name != IDS and (spec.shape or spec.media):
+            raise UsageError(
+                f"A packed row keeps one number or string for each segment, and {quote(name)} is neither. Leave it "
+                f"out of {option('keep')}."
+            )
+        if name != IDS:
+            specs[name] = spec.replace(shape=(None,), missing="never" if spec.missing == "never" else "elements")
+    return Schema(features=specs).stored_features() if specs else {}
 
 
 def advice_on_packing(plan: DatasetPlan, vocabulary: Vocabulary) -> Iterator[str]:

@@ -69,6 +69,7 @@ def start_plan(
         split_file=single_file(request.split_file) if request.split_file else None,
         media_folder=storage.absolute(request.media_folder) if request.media_folder else None,
         transform=Transform(name=packed.name, fingerprint=packed.fingerprint) if packed else None,
+        has_transform_version=bool(packed and packed.has_version),
     )
     _check_options_fit_format(plan)
     return plan

@@ -3,8 +3,9 @@
 import math
 from dataclasses import dataclass, field
 
+from shardwright.pipelines.build.boundaries import Boundaries
 from shardwright.pipelines.columns import selection
-from shardwright.pipelines.core.schema import Schema
+from shardwright.pipelines.core.schema import Schema, parse_type
 from shardwright.pipelines.core.sources import Source
 from shardwright.pipelines.dataset import generations
 from shardwright.pipelines.dataset.plans import CommitPlan, InputPlan
@@ -13,7 +14,7 @@ from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.format import naming
 from shardwright.schemas.format.categories import Categories
 from shardwright.schemas.format.features import MediaKind
-from shardwright.schemas.format.manifest import Manifest, Transform
+from shardwright.schemas.format.manifest import Dataset, Manifest, Transform
 from shardwright.schemas.io import storage
 from shardwright.schemas.text.cells import fold_name
 
@@ -41,6 +42,8 @@ class RowPlan(InputPlan):
     superseded: list[str] = field(default_factory=list)
     """The files of the input folders that a log has replaced."""
     transform: Transform | None = None
+    has_transform_version: bool = False
+    """Whether the user vouches that the transform gives the same rows whenever it runs."""
     format_schema: Schema | None = None
     """With a transform, the schema that the input's format would have had. Its columns keep their meaning."""
     has_schema_file: bool = False
@@ -50,12 +53,19 @@ class RowPlan(InputPlan):
     """Whether the input may lack the schema's label, as new data to predict on does."""
     media: dict[str, MediaColumn] = field(default_factory=dict)
     media_folder: str | None = None
+    boundaries: Boundaries | None = None
+    """Where an earlier job divided the groups or the times."""
 
     def more_generation_facts(self) -> list[object]:
         return [self.transform.fingerprint, self.transform.input_types] if self.transform else []
 
     def shared_paths(self) -> list[tuple[str, str]]:
         return super().shared_paths() + [(folder, folder) for folder in [self.media_folder] if folder]
+
+    @property
+    def checks_transform(self) -> bool:
+        """Whether only running the transform can tell which rows it gives now."""
+        return self.transform is not None and not self.has_transform_version
 
     @property
     def named_row_bytes(self) -> int:
@@ -149,6 +159,9 @@ class DatasetPlan(RowPlan, CommitPlan):
 
     base: Manifest | None = None
     """The dataset that is appended to."""
+    like: Dataset | None = None
+    """The dataset that this one is to be like, if its rows are divided or de-duplicated together with that one's."""
+    allow_overlap: bool = False
     embeddings: Source | None = None
     embeddings_found: int | None = None
     """The number of tokens with a vector, if `embeddings` is another dataset's matrix and so is already aligned."""
@@ -156,7 +169,31 @@ class DatasetPlan(RowPlan, CommitPlan):
     """Those of the dataset that is appended to, or that this one is to be like."""
 
     def more_generation_facts(self) -> list[object]:
-        return super().more_generation_facts() + ([self.categories.model_dump()] if self.categories else [])
+        facts = super().more_generation_facts() + ([self.categories.model_dump()] if self.categories else [])
+        return facts + ([self.like.manifest.to_json().decode()] if self.like else [])
+
+    def shared_paths(self) -> list[tuple[str, str]]:
+        return super().shared_paths() + ([(self.like.folder,) * 2] if self.like and self.options.dedupe else [])
+
+    @property
+    def checks_overlap(self) -> bool:
+        """Whether an append is refused if it repeats rows. With `dedupe` those rows are dropped instead."""
+        return not (self.allow_overlap or self.options.dedupe)
+
+    @property
+    def may_name_files(self) -> bool:
+        """Whether rows may name images or audio, other than those of a folder, which are digested as inputs."""
+        if self.sources[0].listing and not self.transform:
+            return False
+        declared = (
+            self.schema.features.values() if self.schema else [parse_type(text) for _, text in self.options.types]
+        )
+        return any(each.names_files for each in self.media.values()) or any(spec.media for spec in declared)
+
+    @property
+    def earlier(self) -> Dataset | None:
+        """The dataset whose rows this job's rows join."""
+        return Dataset(self.output, self.base) if self.base else self.like
 
     def other_files(self) -> list[tuple[str, Source]]:
         return super().other_files() + ([("embeddings", self.embeddings)] if self.embeddings else [])
@@ -172,11 +209,6 @@ class DatasetPlan(RowPlan, CommitPlan):
         super().prepare_output()
         if self.base and self.base != generations.live_manifest(self.output)[1]:
             raise ShardwrightError(f"{self.shown_output}: another job has just changed the dataset. Run again.")
-
-    @property
-    def dedupes_again(self) -> bool:
-        """Whether rows are compared once more, as ids of a vocabulary that the job builds from the rows that stay."""
-        return self.options.dedupe and self.options.counts_tokens and not self.options.pack
 
     @property
     def is_ordered(self) -> bool:

@@ -9,20 +9,23 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from shardwright.pipelines.build import media_columns
-from shardwright.pipelines.build.kept_rows import AS_READ, FIRST_ROWS, KeptRows
+from shardwright.pipelines.build.kept_rows import FIRST_ROWS, KeptRows
 from shardwright.pipelines.build.plans import RowPlan
 from shardwright.pipelines.build.source_rows import SourceRows, read_files, row_text
 from shardwright.pipelines.build.transform.output import read_transformed
 from shardwright.pipelines.columns import conversion
 from shardwright.pipelines.columns.lists import separate_cells
+from shardwright.pipelines.columns.times import READINGS, Reading, read_times
 from shardwright.pipelines.core.ledger import REPEAT, RowLedger
 from shardwright.pipelines.core.schema import Schema
-from shardwright.pipelines.engine.job import Job
+from shardwright.pipelines.engine.job import Artifact, Job
 from shardwright.pipelines.readers.base import BadRow, RowBatch
-from shardwright.schemas.errors import ShardwrightError, option
+from shardwright.schemas.errors import ShardwrightError, option, quote
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.kernels.ndarrays import Flags
 from shardwright.schemas.text.cells import fold_name
+
+TIME_READING = Artifact[Reading]("time-reading", Reading)  # type: ignore[arg-type]
 
 _ALIKE_ROWS = 100
 """If this many rows of a file are bad, and none is good, the fault lies in how it is read and not in one row."""
@@ -52,7 +55,7 @@ class RowReader:
         plan = self.job.plan
         read = read_transformed if plan.transform else read_files
         batches, last_good_source = self._converted(read(self.job, unit, plan.read_context(self.schema))), None
-        kept = KeptRows(self.job, AS_READ, unit)
+        kept = KeptRows(self.job, unit)
         for rows in batches:
             if rows.batch.bad and self.stops and plan.options.on_bad_row == "stop":
                 raise self._error(rows, batches, follows_good_rows=last_good_source == rows.source and not rows.joined)
@@ -85,16 +88,17 @@ class RowReader:
 
     def _checked(self, rows: SourceRows, convert_media: Callable[[SourceRows], None] = lambda _: None) -> SourceRows:
         """Convert the rows, and put the bad ones in order."""
-        batch, options = rows.batch, self.job.plan.options
+        batch, options, rows.decimal = rows.batch, self.job.plan.options, self.decimal
         separate_cells(batch, options.separators)
         with_bad_rows = RowBatch(batch.columns, batch.positions)
         if self.schema and len(batch):
-            in_train = rows.split == TRAIN
-            needs_label, time = in_train and not self.job.plan.label_is_optional, options.time if in_train else None
+            needs_label = rows.split == TRAIN and not self.job.plan.label_is_optional
             rows.typed = conversion.convert(
-                batch, self.schema, self.decimal, needs_label=needs_label, group=options.group, time=time
+                batch, self.schema, self.decimal, needs_label=needs_label, group=options.group
             )
             convert_media(rows)
+            if options.time:
+                self._add_times(rows, options.time)
         batch.bad = [
             bad
             if rows.can_locate(bad.position)
@@ -102,6 +106,21 @@ class RowReader:
             for bad in sorted(batch.bad, key=lambda bad: bad.position)
         ]
         return rows
+
+    def _add_times(self, rows: SourceRows, column: str) -> None:
+        """Only the rows of train are divided, so only they must have a time."""
+        values = rows.column(column)
+        rows.times = read_times(values, self.decimal)[READINGS.index(TIME_READING.load(self.job))]
+        if rows.split != TRAIN or not (is_bad := np.isnan(rows.times)).any():
+            return
+        remedy, bad = f"Give {option('time')} a column of times", []
+        for row in np.flatnonzero(is_bad).tolist():
+            reason = "the time is missing"
+            if value := values[row].as_py():
+                reason = f"{quote(value)} is neither a number nor a date such as 2024-12-31 or 2024-12-31T23:59+01:00"
+            bad.append(BadRow(int(rows.batch.positions[row]), reason, column, common_remedy=remedy))
+        rows.batch.bad = [*rows.batch.bad, *bad]
+        rows.keep(np.flatnonzero(~is_bad))
 
     def _account_for(self, rows: SourceRows) -> None:
         batch, ledger = rows.batch, self.ledger
@@ -149,8 +168,8 @@ def _drop_repeats(rows: SourceRows, first: int, is_kept: Flags) -> None:
     kept = np.flatnonzero(is_kept)
     rows.ordinals = first + kept
     if len(kept) < len(is_kept):
-        rows.batch.keep(kept)
-        rows.typed, rows.batch.skipped = rows.typed.take(kept), rows.batch.skipped | {REPEAT: len(is_kept) - len(kept)}
+        rows.keep(kept)
+        rows.batch.skipped = rows.batch.skipped | {REPEAT: len(is_kept) - len(kept)}
 
 
 def _where(rows: SourceRows, bad: BadRow) -> str:

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
+import pyarrow as pa
 
 from shardwright.pipelines.build.plans import RowPlan
 from shardwright.pipelines.columns.conversion import FeatureBatch
+from shardwright.pipelines.columns.times import Times
 from shardwright.pipelines.core.documents import RowLocations
 from shardwright.pipelines.core.names import TEXT
 from shardwright.pipelines.core.sources import FileRange, Source, map_sources
@@ -21,6 +23,7 @@ from shardwright.pipelines.text.sentences import split_sentences
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.io import storage
 from shardwright.schemas.kernels.ndarrays import Ints
+from shardwright.schemas.text.cells import fold_name
 
 _MAX_ROW_TEXT_LENGTH = 200
 
@@ -28,6 +31,11 @@ _MAX_ROW_TEXT_LENGTH = 200
 def num_units(job: Job[RowPlan]) -> int:
     """Every pass over the rows has a task for each unit."""
     return len(IDENTITY.load(job).units)
+
+
+def num_given_units(job: Job[RowPlan]) -> int:
+    """The same with the units of an append's inputs that the dataset has already, which follow the others."""
+    return num_units(job) + len(IDENTITY.load(job).known_units)
 
 
 @dataclass
@@ -44,17 +52,33 @@ class SourceRows:
     """
     added: int = 0
     """The rows that a transform added."""
+    has_copies: bool = False
+    """Whether a transform made several rows of one, which must stay in one split. They are next to each other."""
+    decimal: str = "."
+    times: Times | None = None
+    """Each row's time, if the rows are split by it, in the passes that have a complete schema."""
     typed: FeatureBatch = field(default_factory=FeatureBatch)
     """The same rows as features, in the passes that have a complete schema."""
     joined: JoinedFiles | None = None
     """The small files that the rows came from, if they were read as one. `source` is then the first of them."""
     ordinals: Ints | None = None
-    """If repeats were dropped, each row's number among all good rows, so that a gap shows where one was."""
+    """If duplicates were dropped, each row's number among all good rows, so that a gap shows where one was."""
 
     @property
     def split(self) -> str:
         """The rows' split before the `split` option divides train."""
         return self.batch.split or self.reader.source.split
+
+    def column(self, name: str) -> pa.Array:
+        """A column as it was read, or nulls if these rows lack it."""
+        found = (array for each, array in self.batch.columns.items() if fold_name(each) == fold_name(name))
+        return next(found, pa.nulls(len(self.batch)))
+
+    def keep(self, rows: Ints) -> None:
+        """Keep only the rows with these indices."""
+        self.batch.keep(rows)
+        self.typed = self.typed.take(rows)
+        self.times = None if self.times is None else self.times[rows]
 
     def where(self, row: int) -> str:
         return self.locate(int(self.batch.positions[row]))
@@ -108,7 +132,8 @@ def row_text(batch: RowBatch, position: int) -> str | None:
 
 
 def read_files(job: Job[RowPlan], unit: int, context: ReadContext) -> Iterator[SourceRows]:
-    for file_range in IDENTITY.load(job).units[unit]:
+    identity = IDENTITY.load(job)
+    for file_range in identity.units[unit] if unit < num_units(job) else identity.known_units[unit - num_units(job)]:
         for part in joined_or_alone(job.plan.sources, file_range, context):
             for rows in _rows_of(part, job.plan, context):
                 if context.options.sentences and len(rows.batch):

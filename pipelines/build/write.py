@@ -4,30 +4,37 @@ import contextlib
 import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
+from shardwright.pipelines.build import overlap
+from shardwright.pipelines.build.boundaries import GROUPS
 from shardwright.pipelines.build.categories import categories_of
 from shardwright.pipelines.build.count import split_plan_of
+from shardwright.pipelines.build.dedupe import HASH_GROUPS, ROW_HASHES
+from shardwright.pipelines.build.dependencies import NEW_DEPENDENCIES
 from shardwright.pipelines.build.encoding import RowEncoder, SplitRecords
 from shardwright.pipelines.build.infer import INFERRED, typed_reader
-from shardwright.pipelines.build.kept_rows import AS_TOKENS, KeptRows
-from shardwright.pipelines.build.packed_encoding import PackedEncoder, advice_on_packing
+from shardwright.pipelines.build.packed_encoding import PackedEncoder, advice_on_packing, segment_features
 from shardwright.pipelines.build.plans import DatasetPlan
 from shardwright.pipelines.build.rows import RowReader
 from shardwright.pipelines.build.source_rows import num_units
 from shardwright.pipelines.build.splitting import Splitter
 from shardwright.pipelines.build.store_vocabulary import staged_vocabulary
+from shardwright.pipelines.build.time_reading import TIME_READINGS
 from shardwright.pipelines.build.tokens import vocabulary_of
 from shardwright.pipelines.build.transform.input_types import INPUT_TYPES
-from shardwright.pipelines.core.ledger import REPEAT, RowLedger
+from shardwright.pipelines.core.ledger import RowLedger
 from shardwright.pipelines.core.names import IDS
 from shardwright.pipelines.dataset.draft import ManifestDraft
+from shardwright.pipelines.dataset.history import DEPENDENCIES
 from shardwright.pipelines.dataset.identify import staging_folder
 from shardwright.pipelines.engine.step import Exchange, Payloads
 from shardwright.pipelines.records import shuffling
 from shardwright.pipelines.records.shards import ShardWriter, StagedShard
 from shardwright.schemas.format import checksums
 from shardwright.schemas.format.features import packed_features
-from shardwright.schemas.format.manifest import File
+from shardwright.schemas.format.manifest import LABEL_CONFLICTS, File
+from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.format.permutation import derive_key, scramble
 from shardwright.schemas.format.statistics import Statistics
 from shardwright.schemas.io import storage
@@ -39,6 +46,7 @@ class _Receipt:
     statistics: dict[str, dict[str, Statistics]] = field(default_factory=dict)
     shards: list[StagedShard] = field(default_factory=list)
     rejects: File | None = None
+    matches: overlap.Matches = field(default_factory=overlap.Matches)
 
 
 class _Rejects:
@@ -89,7 +97,9 @@ class Write(Exchange[DatasetPlan, _Receipt, list[StagedShard]]):
     def scatter(self, task: int) -> Payloads[_Receipt]:
         job, options = self.job, self.plan.options
         reader, first_keys = typed_reader(job, encodes_media=True), self._first_keys()
-        encoder = PackedEncoder(job, reader.ledger, task) if options.pack else RowEncoder(job, reader.ledger)
+        matches = overlap.Matches()
+        ledger, watcher = reader.ledger, overlap.watcher(job, matches)
+        encoder = PackedEncoder(job, ledger, task, watcher) if options.pack else RowEncoder(job, ledger, watcher)
         scatterers = {split: shuffling.Scatterer(count) for split, count in split_plan_of(job).buckets.items()}
         writers: dict[str, ShardWriter] = {}
         with contextlib.ExitStack() as closing:
@@ -107,17 +117,12 @@ class Write(Exchange[DatasetPlan, _Receipt, list[StagedShard]]):
             yield from ((first_keys[split] + bucket, payload) for bucket, payload in scatterer.flush())
         statistics = {split: gathered.stored() for split, gathered in encoder.statistics.items()}
         shards = [shard for writer in writers.values() for shard in writer.staged]
-        return _Receipt(reader.ledger, statistics, shards, rejects.described())
+        return _Receipt(reader.ledger, statistics, shards, rejects.described(), matches)
 
     def _encoded(self, reader: RowReader, encoder: RowEncoder | PackedEncoder, unit: int) -> Iterator[SplitRecords]:
-        splitter, kept = Splitter(self.plan, split_plan_of(self.job), unit), KeptRows(self.job, AS_TOKENS, unit)
+        splitter = Splitter(self.plan, split_plan_of(self.job), unit)
         for rows in reader.read(unit):
-            assigned = splitter.assign(rows)
-            if self.plan.dedupes_again:
-                is_kept = kept.next(len(rows.batch))
-                reader.ledger.skip({REPEAT: int((~is_kept).sum())})
-                assigned = assigned.only(is_kept)
-            yield from encoder.encode(rows, assigned)
+            yield from encoder.encode(rows, splitter.assign(rows))
         splitter.check_end()
         yield from encoder.finish()
 
@@ -133,10 +138,15 @@ class Write(Exchange[DatasetPlan, _Receipt, list[StagedShard]]):
         for _, file in plan.other_files():
             file.check_unchanged()
         categories = categories_of(job)
-        features = packed_features(IDS, plan.options.pack) if plan.options.pack else schema.stored_features(categories)
+        features = schema.stored_features(categories)
+        if plan.options.pack:
+            features = packed_features(IDS, plan.options.pack) | segment_features(schema)
         draft = ManifestDraft(job, features, schema.label, base=plan.base, ordered=plan.is_ordered)
+        matches = overlap.Matches()
         for receipt in self.receipts():
             draft.add(receipt.ledger, receipt.statistics, receipt.shards, receipt.rejects)
+            matches.merge(receipt.matches)
+        overlap.check(job, matches)
         for shards in self.gathered():
             draft.add(RowLedger(), {}, shards)
         if vocabulary := staged_vocabulary(job):
@@ -145,10 +155,33 @@ class Write(Exchange[DatasetPlan, _Receipt, list[StagedShard]]):
             draft.add_categories(categories)
         if plan.options.pack and not plan.base and (used := vocabulary_of(job)):
             job.note("packing", list(advice_on_packing(plan, used)))
-        recipe: dict = {"schema": schema.versioned().model_dump(mode="json", exclude_none=True)}
-        if plan.split_by in ("group", "time") and (cuts := split_plan_of(job).cuts):
-            recipe[f"{plan.split_by}_cuts"] = cuts[0]
+        recipe = {"schema": schema.versioned().model_dump(mode="json", exclude_none=True)} | self._boundaries(draft)
+        if plan.options.dedupe:
+            groups = HASH_GROUPS.load(job)
+            draft.add_job_files(ROW_HASHES, [group.hashes for group in groups if group.hashes])
+            draft.add_job_fact(LABEL_CONFLICTS, sum(group.label_conflicts for group in groups))
+        if dependencies := NEW_DEPENDENCIES.load(job):
+            draft.add_job_json(DEPENDENCIES, dependencies)
         transform = plan.transform
         if transform and transform.input_types is None:
             transform = transform.replace(input_types=INPUT_TYPES.load(job).scalars)
-        draft.save(set() if plan.split_file else set(plan.sources.splits), recipe, transform)
+        draft.save(self._expected_splits(), recipe, transform)
+
+    def _boundaries(self, draft: ManifestDraft) -> dict[str, Any]:
+        """Record where the groups or the times were divided. Returns the part that the manifest itself holds."""
+        split_plan, earlier = split_plan_of(self.job), self.plan.boundaries
+        if self.plan.split_by == "time" and (cuts := split_plan.cuts.get(0) or (earlier and earlier.time_cuts)):
+            return {"time_cuts": cuts, "time_readings": TIME_READINGS.load(self.job)}
+        if self.plan.split_by != "group":
+            return {}
+        inherited = earlier.group_bins if earlier and not self.plan.base else {}
+        bins = {name: inherited.get(name, []) + split_plan.group_bins.get(name, []) for name in split_plan.names}
+        if any(bins.values()):
+            draft.add_job_json(GROUPS, bins)
+        return {"group_spelling": earlier.group_spelling if earlier else "canonical"}
+
+    def _expected_splits(self) -> set[str]:
+        """The splits that may not be empty. Divided at another dataset's boundaries, any of them may be."""
+        given = set() if self.plan.split_file else set(self.plan.sources.splits)
+        divided = {name for name, _ in self.plan.options.split}
+        return (given - {TRAIN}) | (set() if self.plan.boundaries else divided) if divided else given

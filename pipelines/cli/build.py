@@ -45,8 +45,9 @@ def build_vocab(**keywords: Any) -> Iterable[str]:
     flag("--output", required=True, metavar="DIR", help="The dataset's folder."),
     flags.SPLIT_INPUTS,
     flag("--schema", metavar="FILE", help="Use the types in this file from `prep infer-schema`."),
-    flag("--like", metavar="MANIFEST", help="Use another dataset's schema, vocabulary and class ids."),
+    flag("--like", metavar="MANIFEST", help="Use another dataset's features, ids and way of splitting."),
     flag("--append", is_flag=True, help="Add the inputs that the dataset does not have yet."),
+    flag("--allow-overlap", is_flag=True, help="Append an input even though it seems to repeat the dataset's rows."),
     flags.OVERWRITE,
 )
 @flags.transforming
@@ -69,7 +70,9 @@ def build_vocab(**keywords: Any) -> Iterable[str]:
 )
 @section(
     "Splits and order",
-    flag("--dedupe", is_flag=True, help="Drop rows whose inputs repeat another's. A held-out row stays, or the first."),
+    flag(
+        "--dedupe", is_flag=True, help="Drop rows with another's inputs and label. A held-out one stays, or the first."
+    ),
     flag("--split", metavar="NAME=N,...", help="Divide train, as in train=0.8,dev=0.2 or train=rest,dev=5000."),
     choice(
         "--split-by",
@@ -79,6 +82,7 @@ def build_vocab(**keywords: Any) -> Iterable[str]:
     flag("--stratify", is_flag=True, help="Give each split the same shares of the classes."),
     flag("--group", metavar="COLUMN", help="Keep all rows with the same value in this column in one split."),
     flag("--time", metavar="COLUMN", help="Split by this column: train is the earliest, and test the latest."),
+    choice("--date-order", "dmy mdy ymd", "Order of day, month and year in that column (default: detected)."),
     flag("--shuffle", is_flag=True, help="Shuffle each split as a whole."),
     flag("--seed", type=int, metavar="N", help="Seed for splitting and shuffling (default: 0)."),
     flag("--shard-size", metavar="SIZE", help="Maximum size of a shard, before compression (default: 128MB)."),

@@ -85,7 +85,7 @@ transforming = section(
         metavar="FILE.py:FUNCTION",
         help="A function from one pyarrow.RecordBatch to another, to clean, filter or add rows. May be repeated.",
     ),
-    flag("--transform-version", metavar="TEXT", help="Identify the transform by this, and not by its code."),
+    flag("--transform-version", metavar="TEXT", help="Vouch that the transform is unchanged while this is."),
 )
 features = section(
     "Features",

@@ -69,6 +69,8 @@ def dataset_summary(dataset: Dataset, max_features: int | None = _MAX_FEATURES) 
         f"Rows: {read} = {rows.written:,} written + {rows.rejected:,} rejected + {rows.skipped:,} skipped"
         + (f" ({reasons})" if reasons else "")
     )
+    if conflicts := manifest.label_conflicts:
+        yield f"Labels: {conflicts:,} rows are kept that have the inputs of another row, and a different label"
     if manifest.rejects:
         more = f" and {counted(len(manifest.rejects) - 1, 'more file')}" if manifest.rejects[1:] else ""
         yield f"Rejects: {dataset.path(manifest.rejects[0])}{more}"

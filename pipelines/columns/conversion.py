@@ -10,7 +10,6 @@ import pyarrow.compute as pc
 
 from shardwright.pipelines.columns import casting, nesting
 from shardwright.pipelines.columns.nesting import Nested
-from shardwright.pipelines.columns.times import Times, parse_times
 from shardwright.pipelines.core.names import outer_names
 from shardwright.pipelines.core.schema import FeatureSpec, Schema, shape_text
 from shardwright.pipelines.readers.arrow_lists import leaf_type
@@ -33,8 +32,6 @@ class FeatureBatch:
     lengths: dict[str, Ints] = field(default_factory=dict)
     """For each sequence feature, the number of steps that each row had before truncation."""
     label: str | None = None
-    times: Times | None = None
-    """Each row's time, if the rows are split by it."""
 
     def take(self, rows: Ints) -> "FeatureBatch":
         return FeatureBatch(
@@ -42,7 +39,6 @@ class FeatureBatch:
             {name: counts[rows] for name, counts in self.narrowed.items()},
             {name: lengths[rows] for name, lengths in self.lengths.items()},
             self.label,
-            self.times and self.times.take(rows),
         )
 
 
@@ -57,9 +53,7 @@ class _BadRows:
         self.by_row.setdefault(row, BadRow(int(self._positions[row]), reason, column, None, remedy, common))
 
 
-def convert(
-    batch: RowBatch, schema: Schema, decimal: str, *, needs_label: bool, group: str | None, time: str | None = None
-) -> FeatureBatch:
+def convert(batch: RowBatch, schema: Schema, decimal: str, *, needs_label: bool, group: str | None) -> FeatureBatch:
     """Convert a batch's rows to features. Rows that do not fit the schema are moved to `batch.bad`."""
     names = {fold_name(name): name for name in batch.columns}
     bad_rows, typed = _BadRows(batch), FeatureBatch(label=schema.label)
@@ -88,11 +82,6 @@ def convert(
         _store(typed, name, spec, _join_columns(parts) if spec.join else parts[0])
     for row in np.flatnonzero(nested(group).missing).tolist() if group else ():
         bad_rows.add(row, group or "", "the group is missing", common=f"Choose another {option('group')}")
-    if time:
-        typed.times = parse_times(nested(time), decimal)
-        for row in np.flatnonzero(~np.isfinite(typed.times.values)).tolist():
-            reason = "the time is missing, or is neither a number nor a date such as 2024-12-31 or 2024-12-31T23:59"
-            bad_rows.add(row, time, reason, common=f"Give {option('time')} a column of times")
     if not bad_rows.by_row:
         return typed
     good = np.delete(np.arange(len(batch)), list(bad_rows.by_row))

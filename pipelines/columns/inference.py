@@ -50,7 +50,7 @@ class Inferred:
 
 def infer(schema: Schema, findings: Findings, options: Options, keeps_lengths: bool = False) -> Inferred:
     schema = _with_tokens(schema, _profiles_of(schema, findings), options)
-    schema, left_out = selection.for_packing(schema) if options.pack else (schema, [])
+    schema, left_out = selection.for_packing(schema, options) if options.pack else (schema, [])
     profiles = _profiles_of(schema, findings)
     undecided = [
         profile

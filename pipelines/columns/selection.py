@@ -7,6 +7,7 @@ from shardwright.pipelines.core.names import IDS, LABEL, LABEL_POSITIONS, outer_
 from shardwright.pipelines.core.options import Options
 from shardwright.pipelines.core.schema import FeatureSpec, Schema, parse_type
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote, suggest
+from shardwright.schemas.format.features import position_name, segment_name
 from shardwright.schemas.formatting import listed
 from shardwright.schemas.text.cells import fold_name
 
@@ -167,8 +168,8 @@ def for_new_data(schema: Schema, columns: list[str]) -> Schema:
     return schema.replace(features=specs)
 
 
-def for_packing(schema: Schema) -> tuple[Schema, list[str]]:
-    """Keep only the feature of tokens, under the name `ids`. Also returns a note on the features that are left out."""
+def for_packing(schema: Schema, options: Options) -> tuple[Schema, list[str]]:
+    """Keep only the feature of tokens, under the name `ids`, and the kept columns. Also returns a note on the rest."""
     texts = [name for name, spec in schema.features.items() if spec.tokens]
     if schema.label:
         raise UsageError(
@@ -183,6 +184,13 @@ def for_packing(schema: Schema) -> tuple[Schema, list[str]]:
     spec = schema.features[texts[0]]
     if spec.longest:
         raise UsageError(f"{option('pack')} loses no token. Remove the length of {quote(texts[0])} from the schema.")
-    others = [quote(name) for name in schema.features if name != texts[0]]
-    notes = [f"Packed rows hold only tokens, so these columns are left out: {listed(others, 8)}."] * bool(others)
-    return Schema(features={IDS: spec.replace(column=spec.columns(texts[0])[0])}), notes
+    kept = {
+        n: each
+        for n, each in schema.features.items()
+        if each.input is False and is_among(each.columns(n)[0], options.keep)
+    }
+    for name in kept.keys() & {IDS, f"{IDS}_spans", segment_name(IDS), position_name(IDS)}:
+        raise UsageError(f"Packed rows need the name {quote(name)}. Rename that column in a {option('transform')}.")
+    others = [quote(name) for name in schema.features if name != texts[0] and name not in kept]
+    note = f"Packed rows leave out {listed(others, 8)}. To store a column for each segment, pass {option('keep')}."
+    return Schema(features={IDS: spec.replace(column=spec.columns(texts[0])[0])} | kept), [note] * bool(others)

@@ -22,7 +22,7 @@ BatchFunction = Callable[[pa.RecordBatch], pa.RecordBatch]
 Transforms = BatchFunction | Sequence[BatchFunction]
 
 _PATHS = ("split_file", "embeddings", "schema", "like", "media_folder")
-_SWITCHES = ("append", "overwrite")
+_SWITCHES = ("append", "overwrite", "allow_overlap")
 _NAME_LISTS = ("columns", "drop", "text", "categorical", "keep")
 
 

@@ -102,6 +102,7 @@ class LayoutOptions(Stored):
     stratify: bool = False
     group: str | None = None
     time: str | None = None
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
     shuffle: bool = False
     seed: int = 0
     shard_size: PositiveInt = DEFAULT_SHARD_SIZE
@@ -192,7 +193,7 @@ class Options(LayoutOptions, VocabularyOptions, FeatureOptions, ReadOptions):
         conflicts = [
             ("pack", ("max_length", "pad_to"), "loses no token"),
             ("pack", ("label", "label_from_name", "label_pattern"), "puts several documents in a row"),
-            ("pack", ("categorical", "keep"), "stores only tokens"),
+            ("pack", ("categorical",), "stores no inputs but tokens"),
             ("whole_documents", ("unwrap", "sentences", "skip_rows"), "keeps the text as it is"),
         ]
         for name, others, reason in conflicts:
@@ -207,6 +208,8 @@ class Options(LayoutOptions, VocabularyOptions, FeatureOptions, ReadOptions):
             )
         if len(ways) > 1:
             raise UsageError(f"{ways[0]} and {ways[1]} are two ways to split. Choose one.")
+        if self.date_order and not self.time:
+            raise UsageError(f"{option('date_order')} says how to read times. Add {option('time', 'COLUMN')}.")
         if self.group and any(isinstance(share, int) for _, share in self.split):
             raise UsageError(
                 f"Whole groups cannot meet exact counts. With {option('group')}, give {option('split')} fractions."

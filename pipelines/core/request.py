@@ -42,6 +42,7 @@ class Request:
     like: str | None = None
     append: bool = False
     overwrite: bool = False
+    allow_overlap: bool = False
     explicit: frozenset[str] = frozenset()
     """The options that were given a value, even if it is their default."""
 

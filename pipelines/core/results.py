@@ -41,6 +41,8 @@ def _losses(dataset: Dataset) -> Iterator[str]:
     manifest = dataset.manifest
     if manifest.rejects:
         yield f"Skipped {counted(manifest.rows.rejected, 'bad row')}. See {dataset.path(manifest.rejects[0])}."
+    if conflicts := manifest.label_conflicts:
+        yield f"{conflicts:,} rows are kept that have the inputs of another row, and a different label."
     rounded = [
         name
         for name in manifest.features

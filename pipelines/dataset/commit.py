@@ -4,7 +4,7 @@ import json
 from typing import Any, NamedTuple
 
 from shardwright.pipelines.dataset import generations, tfds
-from shardwright.pipelines.dataset.identify import IDENTITY, Identify, staging_folder
+from shardwright.pipelines.dataset.identify import IDENTITY, Identify, note_nothing_to_do, staging_folder
 from shardwright.pipelines.dataset.plans import CommitPlan
 from shardwright.pipelines.engine.job import Artifact, Job
 from shardwright.pipelines.engine.step import Step
@@ -27,14 +27,35 @@ _MOVES = Artifact("moves", list[Move])
 
 
 def prepare(job: Job[CommitPlan], manifest: Manifest, moves: list[Move]) -> None:
-    """Leave in the work folder all that `Publish` needs."""
+    """Leave in the work folder all that `Publish` needs, or end a job that only compares."""
     _, old = generations.live_manifest(job.plan.output)
+    if IDENTITY.load(job).only_compares:
+        if old is None or _contents(old) != _contents(manifest):
+            cause = "it was made with other options, or by a release that read the files differently"
+            raise generations.out_of_date(job.plan.shown_output, cause)
+        note_nothing_to_do(job)
+        job.end()
+        return
     if old and _would_change_files(old, manifest, moves):
         manifest, moves = _as_twin(manifest, moves)
     if old and not storage.exists(job.path(generations.OLD)):
         storage.write(job.path(generations.OLD), old.to_json())
     _MOVES.save(job, moves)
     storage.write(job.path(generations.NEW), manifest.to_json())
+
+
+def _contents(manifest: Manifest) -> list[object]:
+    """All that a reader gets from a dataset, without the names of its files."""
+    vocabulary = manifest.vocabulary
+    files = [
+        manifest.categories,
+        *([vocabulary, vocabulary.tokenizer_json, vocabulary.embeddings] if vocabulary else ()),
+    ]
+    shards = {
+        name: [(shard.checksum, shard.index.checksum, shard.continues_document) for shard in split.shards]
+        for name, split in manifest.splits.items()
+    }
+    return [manifest.features, manifest.label, shards, [file and file.checksum for file in files]]
 
 
 def _would_change_files(old: Manifest, new: Manifest, moves: list[Move]) -> bool:

@@ -1,5 +1,6 @@
 """Building the manifest from tasks' receipts, and numbering the staged shards."""
 
+import json
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,19 +9,23 @@ from shardwright.pipelines.columns.statistics import SplitStatistics
 from shardwright.pipelines.core.documents import RowLocation, continues
 from shardwright.pipelines.core.ledger import REPEAT, RowLedger
 from shardwright.pipelines.core.options import Options
-from shardwright.pipelines.dataset import commit
+from shardwright.pipelines.dataset import commit, history
 from shardwright.pipelines.dataset.commit import Move
 from shardwright.pipelines.dataset.identify import IDENTITY, staging_folder
 from shardwright.pipelines.dataset.plans import CommitPlan
 from shardwright.pipelines.dataset.warnings import warnings_about
 from shardwright.pipelines.engine.job import Job
 from shardwright.pipelines.records.shards import StagedShard
-from shardwright.schemas.errors import ShardwrightError
+from shardwright.schemas import __version__
+from shardwright.schemas.errors import ShardwrightError, option
 from shardwright.schemas.format import checksums, naming
 from shardwright.schemas.format.categories import Categories
 from shardwright.schemas.format.features import Feature
 from shardwright.schemas.format.manifest import (
+    APPENDS,
     FORMAT_VERSION,
+    JOB_FILES,
+    RELEASE,
     File,
     Manifest,
     RowCounts,
@@ -72,6 +77,8 @@ class ManifestDraft:
         self._identity = IDENTITY.load(job)
         self._splits: dict[str, _DraftSplit] = {}
         self._moves: list[Move] = []
+        self._job_facts: dict[str, Any] = {}
+        self._job_files: dict[str, list[dict[str, Any]]] = {}
         self._ledger = RowLedger()
         self._rejects = list(base.rejects) if base else []
         self._vocabulary = base.vocabulary if base else None
@@ -127,26 +134,43 @@ class ManifestDraft:
             checksums.write_checked(staging_folder(self._job), name, categories.to_json()), name
         )
 
-    def save(self, given_splits: set[str], recipe: dict[str, Any], transform: Transform | None = None) -> None:
+    def add_job_fact(self, name: str, value: object) -> None:
+        """Record something beside the options of this job, whether it is the first or an append."""
+        self._job_facts[name] = value
+
+    def add_job_files(self, kind: str, files: list[File]) -> None:
+        """Add staged files that later jobs on the dataset need. They keep their extensions."""
+        first = len(history.job_files(self._base, kind)) if self._base else 0
+        for number, file in enumerate(files, first):
+            name = naming.job_file(kind, self._identity.generation, number, file.path.rpartition(".")[2])
+            self._job_files.setdefault(kind, []).append(self._renamed(file, name).model_dump())
+
+    def add_job_json(self, kind: str, value: object) -> None:
+        data = json.dumps(value, separators=(",", ":")).encode()
+        self.add_job_files(kind, [checksums.write_checked(staging_folder(self._job), f"{kind}.json", data)])
+
+    def save(self, expected_splits: set[str], recipe: dict[str, Any], transform: Transform | None = None) -> None:
         """Check the whole dataset, and leave its manifest in the work folder for `Publish`.
 
         Args:
-            given_splits: The splits that the user gave inputs to. None of them may be empty.
+            expected_splits: The splits that may not be empty.
             recipe: What to record beside the options.
             transform: The user's functions that made the rows.
         """
-        base, ledger, divided = self._base, self._ledger, {name for name, _ in self._options.split}
+        base, ledger = self._base, self._ledger
         self._job.note("reading", ledger.note_lines())
         ledger.check(self._options.max_bad_share, self._job.plan.sources)
-        expected = (given_splits - {TRAIN}) | divided if divided else given_splits
-        if not base and (empty := sorted(expected - self._splits.keys())):
+        if not base and (empty := sorted(expected_splits - self._splits.keys())):
             cause = " that repeat no other" * (REPEAT in ledger.skipped)
             raise ShardwrightError(f"The split {empty[0]} has no rows{cause}. Check its inputs, or leave it out.")
-        options = recorded_options(self._options) | recipe
+        if not self._splits:
+            raise ShardwrightError(f"Every row is a duplicate of one in the dataset that {option('like')} names.")
+        entry = recorded_options(self._options) | self._job_facts | {RELEASE: __version__}
+        entry |= {JOB_FILES: self._job_files} if self._job_files else {}
+        options = entry | recipe
         if base:
-            earlier = base.options.get("appends")
-            appends = [*(earlier if isinstance(earlier, list) else []), recorded_options(self._options)]
-            options = recipe | base.options | {"appends": appends}
+            entry[history.SHARDS_BEFORE] = {name: len(split.shards) for name, split in base.splits.items()}
+            options = base.options | {APPENDS: [*base.jobs[1:], entry]}
             if Options.recorded_in(base).quotes is None:
                 options.pop("quotes", None)  # Version 1 records a default that now means something else.
             ledger.merge(

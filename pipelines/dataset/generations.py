@@ -56,6 +56,13 @@ def occupied(folder: str, is_damaged: bool = False) -> ShardwrightError:
     )
 
 
+def out_of_date(folder: str, cause: str) -> ShardwrightError:
+    return ShardwrightError(
+        f"{folder}: the dataset there does not hold the rows that this job gives now, since {cause}. To replace it, "
+        f"pass {option('overwrite', True)}."
+    )
+
+
 def changed_meanwhile(folder: str) -> ShardwrightError:
     return ShardwrightError(f"{folder}: another job changed the dataset while this one ran. Run this one again.")
 

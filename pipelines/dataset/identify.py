@@ -16,16 +16,16 @@ from typing import TypeVar
 from shardwright.pipelines.core import digests
 from shardwright.pipelines.core.source_list import is_large
 from shardwright.pipelines.core.sources import RangeScan, Source, WorkUnit, map_sources
-from shardwright.pipelines.dataset import first_rows, generations, older_rules, tfds
-from shardwright.pipelines.dataset.inputs import stage_inputs
+from shardwright.pipelines.dataset import first_rows, generations, history, tfds
+from shardwright.pipelines.dataset.inputs import all_inputs, stage_inputs
 from shardwright.pipelines.dataset.listed_files import ListingDigest, digest_range
 from shardwright.pipelines.dataset.plans import CommitPlan, InputPlan
 from shardwright.pipelines.engine.job import Artifact, Job
 from shardwright.pipelines.engine.step import Step
 from shardwright.pipelines.readers import registry
-from shardwright.schemas.errors import option
+from shardwright.schemas import __version__
 from shardwright.schemas.format import naming
-from shardwright.schemas.format.manifest import Input, InputList, Manifest
+from shardwright.schemas.format.manifest import APPENDS, RELEASE, Dataset, Input, InputList, Manifest
 from shardwright.schemas.format.vocabulary import Sidecar
 from shardwright.schemas.io import storage
 
@@ -35,10 +35,7 @@ C = TypeVar("C", bound=CommitPlan)
 _RECIPE = 1
 """Part of every generation. Changing it would keep a repeated command from knowing the dataset that it made."""
 
-_WORK_LAYOUT = 8
-"""Raise this whenever receipts or payloads change their meaning, so that no rerun uses an older release's."""
-
-_WRITE_AGAIN = f"To write it again, pass {option('overwrite', True)}."
+_STAGED, _FACTS = "staged", "facts"
 _INPUT_FACTS = ("name", "num_bytes", "digest", "role", "split")
 
 
@@ -57,14 +54,44 @@ class Identity:
     """The checksum of the manifest that was in the output folder at the start."""
     more_inputs: InputList | None = None
     """The staged file of the other inputs."""
+    known_units: list[WorkUnit] = field(default_factory=list)
+    """The units of an append's inputs that the dataset has already, if their rows depend on more than their bytes."""
+    only_compares: bool = False
+    """Whether the output holds what the same command wrote, so that the job only checks that it is current."""
+
+
+@dataclass(frozen=True)
+class Appended:
+    """What an append's sources turned out to be. The dicts map a source to its place among the dataset's inputs."""
+
+    known: dict[int, int] = field(default_factory=dict)
+    new: dict[int, int] = field(default_factory=dict)
+    copies: set[int] = field(default_factory=set)
+    """The new sources that have the very bytes of an earlier input."""
 
 
 IDENTITY = Artifact("identity", Identity)
+APPENDED = Artifact("appended", Appended)
 
 
 def staging_folder(job: Job) -> str:
     """Where tasks write the files that are to become part of the dataset."""
-    return job.path("staged")
+    return job.path(_STAGED)
+
+
+def discard_stale_work(job: Job, name: str, facts: list[object], kept_folders: tuple[str, ...] = ()) -> None:
+    """Delete what a killed job did after the step `name`, if that step had found other `facts` then."""
+    folder, digest = job.path("").rstrip("/"), _digest(facts).encode()
+    marker = storage.join(folder, f"{_FACTS}/{name}")
+    if storage.exists(marker) and storage.read(marker) != digest:
+        storage.write(marker, b"")  # So that no rerun trusts work that is half deleted.
+        job.plan.delete_leftovers(folder)
+        listed = IDENTITY.load(job).more_inputs
+        kept = (*(f"{each}/" for each in (_FACTS, *kept_folders)), *([f"{_STAGED}/{listed.path}"] if listed else ()))
+        storage.delete_all(
+            folder, [path for path in storage.files(folder, recursive=True) if not path.startswith(kept)]
+        )
+    storage.write(marker, digest)
 
 
 @dataclass
@@ -175,7 +202,7 @@ class Identify(Step[P, _Receipt]):
 
     def work_facts(self) -> list[object]:
         """What else decides the receipts. They quote paths in messages, and adopted shards are known by theirs."""
-        return [_WORK_LAYOUT, self.job.spills, [source.shown for source in self.plan.sources]]
+        return [__version__, self.job.spills, [source.shown for source in self.plan.sources]]
 
     def remaining_work(self, identity: Identity) -> Identity | None:
         """Compare the inputs with what the output already holds. None ends the job, with nothing to do."""
@@ -195,31 +222,31 @@ class IdentifyDataset(Identify[C]):
         plan = self.plan
         checksum, live = generations.live_manifest(plan.output)
         names = (identity.generation, generations.twin(identity.generation))
-        is_same = live is not None and live.generation in names and "appends" not in live.options
+        is_same = live is not None and live.generation in names and APPENDS not in live.options
         # A user who overwrites may be mending damage, so then only a commit that was cut short counts as done.
         was_ours = live and generations.was_committed_by(storage.join(self.job.work, identity.key), live)
         if live and (was_ours or not plan.overwrite) and generations.is_whole(plan.output, live):
-            if is_same:
-                self.note_nothing_to_do(live)
+            is_of_this_release = live.options.get(RELEASE) == __version__
+            if is_same and is_of_this_release and not history.job_files(live, history.DEPENDENCIES):
+                note_nothing_to_do(self.job)
                 return None
-            if not plan.overwrite and older_rules.is_same_command(live, identity.inputs, plan):
-                warning = "holds these files as an earlier release read them, and not as described above."
-                self.job.note("done", [f"{plan.shown_output} {warning} Nothing was written. {_WRITE_AGAIN}"])
-                return None
+            # Another release may have named the same work otherwise, or have read the same files differently.
+            if not plan.overwrite and (is_same or (not is_of_this_release and self._has_same_data(live, identity))):
+                return dataclasses.replace(identity, replaces=checksum, only_compares=True)
         if checksum and not plan.overwrite:
             raise generations.occupied(plan.shown_output, is_damaged=is_same)
         generation = live.generation if live and is_same else identity.generation
         return dataclasses.replace(identity, generation=generation, replaces=checksum)
 
-    def note_nothing_to_do(self, live: Manifest) -> None:
-        # The job that committed the dataset may have been killed before it wrote the files for TensorFlow Datasets.
-        self.job.note("tfds", tfds.refresh(self.plan.output))
-        notes = [f"{self.plan.shown_output} already holds this data. Nothing was written."]
-        if live.format_version == 1:
-            notes.append(f"An earlier release wrote it, which checked its inputs less strictly. {_WRITE_AGAIN}")
-        if self.plan.sources[0].named_bytes and not self.plan.sources[0].listing:
-            notes.append(f"The files that the table names were not compared. {_WRITE_AGAIN}")
-        self.job.note("done", notes)
+    def _has_same_data(self, live: Manifest, identity: Identity) -> bool:
+        there, given = all_inputs(Dataset(self.plan.output, live)), identity.inputs
+        return [each.digest for each in there if each.role == "data"] == [e.digest for e in given if e.role == "data"]
+
+
+def note_nothing_to_do(job: Job[InputPlan]) -> None:
+    # The job that committed the dataset may have been killed before it wrote the files for TensorFlow Datasets.
+    job.note("tfds", tfds.refresh(job.plan.output))
+    job.note("done", [f"{job.plan.shown_output} already holds this data. Nothing was written."])
 
 
 def _with_line_numbers(units: list[WorkUnit], scans: list[list[RangeScan]]) -> list[WorkUnit]:

@@ -88,11 +88,10 @@ class CommitPlan(InputPlan):
         """Refuse at once if the folder holds a dataset of other inputs, and may not be overwritten."""
         checksum, live = generations.live_manifest(self.output)
         if checksum and not self.overwrite:
-            # If the sizes agree, only the digests can tell whether this is the same job again. Version 1 may also
-            # hold files that are now left out.
+            # If the sizes agree, only the digests can tell whether this is the same job again.
             there = [entry.num_bytes for entry in live.inputs if entry.role == "data"] if live else []
             given = [self.sources[index].input_bytes for index in range(min(len(self.sources), LISTED_INPUTS))]
-            if live is None or (there != given and live.format_version > 1):
+            if live is None or there != given:
                 raise generations.occupied(self.shown_output)
 
     def prepare_output(self) -> None:

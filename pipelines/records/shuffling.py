@@ -60,7 +60,7 @@ def gather(messages: Iterable[bytes]) -> Iterator[Records]:
 
 def _pack(records: Records, keys: Keys) -> bytes:
     counts = np.array(records.lengths.shape[::-1], "<u4")
-    numbers = np.vstack([np.diff(records.offsets), records.lengths]).astype("<u4")
+    numbers = np.vstack([np.diff(records.offsets), records.lengths]).astype("<u4", order="C")
     return b"".join([counts.data, keys.astype("<u8").data, numbers.data, records.framed.data])
 
 

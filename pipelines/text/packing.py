@@ -50,6 +50,11 @@ class Packer:
         if self._num_pending > self._window:
             yield from self._pack(keep=self._window)
 
+    @property
+    def first_waiting(self) -> int:
+        """The number of the first document that has tokens in no row yet. After `add` there always is one."""
+        return int(self._spans[0][0, DOCUMENT])
+
     def finish(self) -> Iterator[PackedRows]:
         if self._num_pending:
             yield from self._pack(keep=0)

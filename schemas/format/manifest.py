@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Final, Literal
+from typing import Annotated, Any, Final, Literal
 
 import google_crc32c
 import pydantic
@@ -26,6 +26,10 @@ SOURCE = "source"
 """The feature that a mixture adds: the place of each record's dataset among its sources."""
 MAX_TOTAL_WEIGHT, MAX_MIXED_EXAMPLES = 1 << 20, 1 << 42
 """The product of the two fits a 64-bit integer."""
+RELEASE, APPENDS, JOB_FILES = "release", "appends", "job_files"
+"""Keys among a manifest's options: Shardwright's version, each append's options, and what a job left for later ones."""
+LABEL_CONFLICTS = "label_conflicts"
+"""Another: the number of rows that `dedupe` kept because their label differs from that of a row with equal inputs."""
 DAMAGE_REMEDY = "Restore it from a copy, or prepare the dataset again."
 
 InputType = Literal["bool", "int64", "float64", "string"]
@@ -279,6 +283,16 @@ class Manifest(Stored):
         marked = {name: feature for name, feature in self.features.items() if feature.input is False}
         return (marked.keys() | companions(marked)) - {self.label}
 
+    @property
+    def jobs(self) -> list[dict[str, Any]]:
+        """The options of the job that built the dataset, and then those of each append."""
+        appends: Any = self.options.get(APPENDS, [])
+        return [self.options, *appends]
+
+    @property
+    def label_conflicts(self) -> int:
+        return next((job[LABEL_CONFLICTS] for job in reversed(self.jobs) if LABEL_CONFLICTS in job), 0)
+
     def own_files(self) -> list[File]:
         """Return every file that Shardwright wrote for this dataset, except the manifest."""
         files: list[File | None] = [*self.rejects, self.more_inputs, *(shard.index for shard in self.shards)]
@@ -288,6 +302,8 @@ class Manifest(Stored):
             files += [vocabulary, vocabulary.sidecar, vocabulary.tokenizer_json, vocabulary.embeddings]
         if not self.sources:
             files.append(self.categories)
+        for job in self.jobs:
+            files += (File.model_validate(file) for kind in job.get(JOB_FILES, {}).values() for file in kind)
         return [file for file in files if file is not None]
 
 

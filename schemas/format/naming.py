@@ -36,6 +36,11 @@ def input_list(generation: str, num_inputs: int) -> str:
     return f"inputs-{generation}-{num_inputs}.jsonl"
 
 
+def job_file(kind: str, generation: str, number: int, extension: str) -> str:
+    """A file that only later jobs on the dataset read."""
+    return f"{kind}-{generation}-{number:05d}.{extension}"
+
+
 def vocabulary(generation: str) -> str:
     return f"vocab-{generation}.txt"
 

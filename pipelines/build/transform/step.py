@@ -1,5 +1,6 @@
-"""The pass that calls the user's functions. Its output is staged, so no later pass and no rerun calls them again."""
+"""The pass that calls the user's functions. Its output is staged, so no later pass calls them again."""
 
+import collections
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
@@ -8,20 +9,23 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.pipelines.build.plans import RowPlan
-from shardwright.pipelines.build.source_rows import SourceRows, num_units, read_files
+from shardwright.pipelines.build.source_rows import SourceRows, num_given_units, read_files
 from shardwright.pipelines.build.transform import lineage
 from shardwright.pipelines.build.transform.input_types import INPUT_TYPES, FindInputTypes, typed_batch
 from shardwright.pipelines.build.transform.lineage import UNKNOWN, Lineage
-from shardwright.pipelines.build.transform.output import TRANSFORMED, as_frame
+from shardwright.pipelines.build.transform.output import TRANSFORM, TransformedUnit, as_frame, transform_folder
 from shardwright.pipelines.core.ledger import DROPPED
 from shardwright.pipelines.core.user_code import packing
 from shardwright.pipelines.core.user_code.packing import LoadedTransform
+from shardwright.pipelines.dataset.identify import discard_stale_work
 from shardwright.pipelines.engine.job import Job
 from shardwright.pipelines.engine.step import Step, Steps
 from shardwright.pipelines.readers.base import RowBatch
 from shardwright.pipelines.readers.staged import arrow, frames
-from shardwright.pipelines.readers.staged.frames import StagedFile
+from shardwright.pipelines.sink.hashing import row_hashes
 from shardwright.schemas.errors import ShardwrightError, option, printable
+from shardwright.schemas.format.naming import TRAIN
+from shardwright.schemas.io import storage
 
 _MAX_SHOWN_COLUMNS = 30
 
@@ -31,22 +35,41 @@ def _loaded(job: Job) -> LoadedTransform:
     return packing.unpack(job.code())
 
 
-class ApplyTransform(Step[RowPlan, StagedFile]):
-    name, title, receipt_type = TRANSFORMED.step_name, "Running the transform", StagedFile
+class FindAllInputTypes(FindInputTypes):
+    """An append's transform may also run on the inputs that the dataset has."""
 
     def num_tasks(self) -> int:
-        return num_units(self.job)
+        return num_given_units(self.job) if self.may_have_tasks(self.plan) else 0
 
-    def work(self, task: int) -> StagedFile:
-        name = f"{self.name}/rows/{task}"
-        read = read_files(self.job, task, self.plan.transform_context())
-        staged = frames.write_frames(
-            self.job.path(name), (as_frame(part) for rows in read for part in self._apply(rows))
-        )
-        return staged._replace(path=name)
+
+class ApplyTransform(Step[RowPlan, TransformedUnit]):
+    name, title, receipt_type = TRANSFORM, "Running the transform", TransformedUnit
+
+    @property
+    def folder(self) -> str:
+        return transform_folder(self.job)
+
+    def num_tasks(self) -> int:
+        return num_given_units(self.job)
+
+    def work(self, task: int) -> TransformedUnit:
+        digests: dict[int, int] = collections.defaultdict(int)
+
+        def transformed() -> Iterator[pa.RecordBatch]:
+            for given in read_files(self.job, task, self.plan.transform_context()):
+                for rows in self._apply(given):
+                    frame = as_frame(rows)
+                    if self.plan.checks_transform:
+                        digests[rows.source] += int(row_hashes(frame.remove_column(0)).sum())
+                    yield frame
+
+        staged = frames.write_frames(storage.join(self.folder, name := f"rows/{task}"), transformed())
+        return TransformedUnit(staged._replace(path=name), {source: n % (1 << 64) for source, n in digests.items()})
 
     def conclude(self) -> None:
         """Later passes read the files that the receipts name."""
+        if self.plan.checks_transform:
+            discard_stale_work(self.job, self.name, [unit.file.crc for unit in self.receipts()])
 
     def _apply(self, rows: SourceRows) -> Iterator[SourceRows]:
         """Yield the rows that the transform makes of a batch. The first result carries the batch's counts."""
@@ -65,6 +88,9 @@ class ApplyTransform(Step[RowPlan, StagedFile]):
                 "the transform's rows cannot be traced to theirs. Drop rows in one function, and change them in "
                 "another."
             )
+        rows.has_copies = traced.added > 0 and self._draws_rows(rows)
+        if rows.has_copies:
+            batch, traced = _with_copies_together(batch, traced, rows.locate_range(*rows.span))
         positions = np.where(is_traced, read.positions[traced.parents], np.arange(len(batch)) - len(batch))
         skipped = read.skipped | ({DROPPED: traced.dropped} if traced.dropped else {})
         yield dataclasses.replace(
@@ -81,6 +107,21 @@ class ApplyTransform(Step[RowPlan, StagedFile]):
             made = RowBatch(columns, positions[: len(part)], split=read.split, row_names=read.row_names)
             yield dataclasses.replace(rows, batch=dataclasses.replace(made, class_names=class_names))
             positions = positions[len(part) :]
+
+    def _draws_rows(self, rows: SourceRows) -> bool:
+        """Whether these rows are divided by a draw, which would part a row from its copies."""
+        return bool(self.plan.options.split) and rows.split == TRAIN and self.plan.split_by not in ("group", "time")
+
+
+def _with_copies_together(batch: pa.RecordBatch, traced: Lineage, where: str) -> tuple[pa.RecordBatch, Lineage]:
+    if (traced.parents == UNKNOWN).any():
+        raise ShardwrightError(
+            f"{where}: the transform added rows, and no column that it left unchanged shows which row each came from. "
+            f"A row and its copies must stay in one split, so return a column that they share, and name it with "
+            f"{option('group', 'COLUMN')}."
+        )
+    order = np.argsort(traced.parents, kind="stable")
+    return batch.take(order), traced._replace(parents=traced.parents[order])
 
 
 def _run_functions(transform: LoadedTransform, batch: pa.RecordBatch, where: str) -> tuple[pa.RecordBatch, Lineage]:
@@ -118,4 +159,4 @@ def _call(transform: LoadedTransform, function: Callable, batch: pa.RecordBatch,
     return parts[0] if len(parts) == 1 else pa.concat_batches(parts or [batch.slice(0, 0)])
 
 
-TRANSFORM_STEPS: Steps = (FindInputTypes, ApplyTransform)
+TRANSFORM_STEPS: Steps = (FindAllInputTypes, ApplyTransform)

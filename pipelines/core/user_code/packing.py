@@ -28,6 +28,8 @@ class PackedTransform:
     """The names of its functions, for people to read."""
     fingerprint: str
     code: bytes
+    has_version: bool = False
+    """Whether the user stated the fingerprint."""
 
 
 def function_name(function: Callable) -> str:
@@ -50,7 +52,7 @@ def pack(functions: Sequence[Callable], version: str | None) -> PackedTransform:
         fingerprint = version
     sources = {path: linecache.getlines(path) for path in sorted(fingerprinter.files)}
     code = pickle.dumps((sys.version_info[:2], sources, _pickled(list(functions), name)))
-    return PackedTransform(name, version or fingerprint, code)
+    return PackedTransform(name, version or fingerprint, code, version is not None)
 
 
 class _Pickler(cloudpickle.Pickler):

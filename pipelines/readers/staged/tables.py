@@ -9,6 +9,9 @@ from shardwright.pipelines.readers.staged import arrow, frames
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.io import storage
 
+TABLE = "table"
+"""The format of a staged table, and the start of its name."""
+
 
 def stage_tables(request: Request, folder: Callable[[], str]) -> Request:
     """Replace each table among the inputs by a file. `folder` is called only if there is a table."""
@@ -22,9 +25,9 @@ def stage_tables(request: Request, folder: Callable[[], str]) -> Request:
             inputs[number] = Source(
                 path=path,
                 shown=shown,
-                name=f"table-{staged.crc:08x}",
+                name=f"{TABLE}-{staged.crc:08x}",
                 num_bytes=staged.num_bytes,
-                format="table",
+                format=TABLE,
                 is_staged=True,
                 split=given.split or TRAIN,
             )

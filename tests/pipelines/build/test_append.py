@@ -4,13 +4,16 @@ import gzip
 import json
 import shutil
 
+import numpy as np
+import pandas as pd
 import pytest
 
-from shardwright.pipelines.build import inheritance
+from shardwright.pipelines import ShardwrightError
+from shardwright.pipelines.build import inheritance, overlap
 from shardwright.pipelines.core.options import Options
 from shardwright.pipelines.core.request import Request
 from shardwright.schemas.format.manifest import Dataset
-from tests.pipelines.running import contents, edit_manifest, write
+from tests.pipelines.running import Written, contents, edit_manifest, write
 from tests.pipelines.samples import parquet
 
 
@@ -88,11 +91,65 @@ def test_a_log_that_was_compressed_since_is_known(prep):
     assert "its first 4 bytes are in" in prep.run("to-tfrecord log.txt.gz --append --output out", 1).stderr
 
 
-def test_version_1_cannot_show_that_a_larger_compressed_file_is_new(prep):
+def test_a_compressed_file_that_grew_is_refused_though_version_1_recorded_no_rows(prep):
     prep.convert(write("a.csv.gz", SAVERS["a.csv.gz"](range(10))))
     edit_manifest("out", as_version_1)
     write("a.csv.gz", SAVERS["a.csv.gz"](range(100)))
-    assert "If it does not, rename it" in prep.run("to-tfrecord a.csv.gz --append --output out", 1).stderr
+    assert (
+        "about 10 of its 100 rows are in the dataset"
+        in prep.run("to-tfrecord a.csv.gz --append --output out", 1).stderr
+    )
+
+
+def sales(start, stop):
+    return pd.DataFrame([{"n": n, "note": f"sale {n} " * 3, "shop": "abc"[n % 3]} for n in range(start, stop)])
+
+
+def corrected(table):
+    return table.assign(note=["mended", *table.note[1:]])
+
+
+GROWN = {
+    "rows at the end": sales(0, 60),
+    "rows at the start": sales(0, 60)[::-1],
+    "a corrected cell": corrected(sales(0, 60)),
+    "ten times the rows": corrected(sales(0, 400)),
+}
+
+
+@pytest.mark.parametrize("options", [{}, {"text": "note", "tokenizer": "byte", "pack": 32}], ids=["rows", "packed"])
+@pytest.mark.parametrize("as_file", [False, True], ids=["DataFrame", "file"])
+@pytest.mark.parametrize("grown", GROWN.values(), ids=GROWN)
+def test_a_table_that_has_grown_is_refused_and_dedupe_adds_only_its_new_rows(to_tfrecord, grown, as_file, options):
+    def given(table):
+        return write("sales.csv", table.to_csv(index=False)) if as_file else table
+
+    to_tfrecord(given(sales(0, 40)), "out", split={"train": 0.8, "dev": 0.2}, shuffle=True, **options)
+    before = contents("out")
+    with pytest.raises(ShardwrightError, match="in the dataset already, and would be added twice"):
+        to_tfrecord(given(grown), "out", append=True)
+    assert contents("out") == before
+    to_tfrecord(given(grown), "out", append=True, dedupe=True)
+    assert Written("out").manifest["rows"]["written"] == len(grown) + ("mended" in set(grown.note))
+
+
+@pytest.mark.parametrize("sample_bytes", [overlap.SAMPLE_BYTES, 60_000])
+def test_one_corrected_file_among_many_is_refused(prep, monkeypatch, sample_bytes):
+    monkeypatch.setattr(overlap, "SAMPLE_BYTES", sample_bytes)
+    for month in range(6):
+        write(f"in/{month}.csv", sales(200 * month, 200 * month + 200).to_csv(index=False))
+    prep.convert("in --shard-size 4KB")
+    write("in/5.csv", corrected(sales(1000, 1500)).to_csv(index=False))
+    assert "in/5.csv: about " in prep.run("to-tfrecord in --append --output out", 1).stderr
+    assert prep.convert("in --append --allow-overlap").manifest["rows"]["written"] == 1700
+
+
+@pytest.mark.parametrize("values", [2, 10, 100, 1000])
+def test_new_rows_that_equal_earlier_ones_by_chance_are_added(to_tfrecord, values):
+    rng, sizes = np.random.default_rng(values), [40, 40, 400, 25, 2000]
+    for size in sizes:
+        to_tfrecord(pd.DataFrame({"x": rng.integers(values, size=size)}), "out", append=True)
+    assert Written("out").manifest["rows"]["written"] == sum(sizes)
 
 
 def test_the_files_of_an_append_are_read_as_the_first_ones_were(prep):

@@ -111,7 +111,7 @@ def test_splits_are_by_document_also_after_a_shuffle_and_an_append(prep):
     texts = [f"document {number} " * (number % 9) for number in range(90)]
     write_jsonl("a.jsonl", [{"url": number, "text": text or None} for number, text in enumerate(texts[:60])])
     arguments = "--tokenizer byte --pack 40 --packing best-fit --split train=0.8,dev=0.2 --shuffle --shard-size 1KB"
-    assert 'these columns are left out: "url"' in prep.notes(f"a.jsonl {arguments}")
+    assert 'Packed rows leave out "url"' in prep.notes(f"a.jsonl {arguments}")
     written = prep.convert(write_jsonl("b.jsonl", [{"text": text} for text in texts[60:]]) + " --append")
     train, dev = texts_of(written), texts_of(written, "dev")
     assert not train.keys() & dev.keys() and len(dev) > 10
@@ -173,3 +173,24 @@ def test_readers_give_segments_and_positions_and_people_see_the_boundaries(prep)
     prep.run("report out --output report.html")
     page = contents(".")["report.html"].decode()
     assert "document 0, tokens 0 to 2</p>a&lt;b" in page and "[PAD]" not in page
+
+
+@pytest.mark.parametrize("packing", ["concat", "best-fit --shuffle"])
+def test_kept_columns_say_which_document_each_segment_came_from(prep, monkeypatch, packing):
+    monkeypatch.setattr("shardwright.pipelines.text.packing.WINDOW_TOKENS", 64)
+    monkeypatch.setattr("shardwright.pipelines.readers.base.BATCH_BYTES", 300)
+    rows = [{"id": f"doc-{n}", "stars": n % 5 or None, "text": chr(48 + n) * (n * 7 % 19)} for n in range(70)]
+    write_jsonl("a.jsonl", rows[:50])
+    options = f"--text text --tokenizer byte --pack 8 --packing {packing} --split train=0.8,dev=0.2"
+    prep.convert(f"a.jsonl --keep id,stars {options}")
+    written, texts = prep.convert(write_jsonl("b.jsonl", rows[50:]) + " --append"), {}
+    for record in written.records() + written.records("dev"):
+        ids = iter(record["ids"])
+        for (length, _, _), name, stars, has_stars in zip(
+            *(record[key] for key in ("ids_spans", "id", "stars", "stars_present")), strict=True
+        ):
+            key = name, stars if has_stars else None
+            texts[key] = texts.get(key, "") + "".join(chr(next(ids)) for _ in range(length))
+    assert texts == {(row["id"], row["stars"]): row["text"] for row in rows if row["text"]}
+    assert written.features["id"]["input"] is False
+    prep.run("verify out --workers 1")

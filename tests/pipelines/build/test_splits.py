@@ -9,8 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shardwright.pipelines.build import splitting
-from shardwright.pipelines.dataset.shares import split_sizes
+from shardwright.pipelines.dataset.shares import split_sizes, stratified_cuts
 from tests.pipelines.running import edit_manifest, write, write_jsonl
 
 ROWS = [{"n": n, "y": "abc"[(n >= 500) + (n >= 900)], "user": f"u{n % 37}"} for n in range(1000)]
@@ -59,7 +58,7 @@ def test_strata_and_groups_do_not_depend_on_units(prep, rows):
 @given(st.lists(st.integers(1, 50), min_size=1, max_size=12), st.lists(st.floats(0.05, 1), min_size=2, max_size=4))
 def test_stratified_cuts_meet_every_size_and_stay_near_each_share(counts, weights):
     sizes = split_sizes([weight / sum(weights) for weight in weights], sum(counts), "rows", may_be_empty=True)
-    taken = np.diff(list(splitting._stratified_cuts(dict(enumerate(counts)), sizes).values()), prepend=0)
+    taken = np.diff(list(stratified_cuts(dict(enumerate(counts)), sizes).values()), prepend=0)
     assert (taken >= 0).all() and taken.sum(axis=1).tolist() == counts and taken.sum(axis=0).tolist() == sizes
     assert np.abs(taken - np.outer(counts, sizes) / sum(counts)).max() < len(sizes)
 
@@ -71,6 +70,13 @@ def test_the_shuffle_mixes_the_whole_input(prep, rows):
     assert abs(np.corrcoef(order, range(1000))[0, 1]) < 0.1 and abs(np.corrcoef(order[1:], order[:-1])[0, 1]) < 0.1
     assert set(collections.Counter(written.column("y")[:100])) == {0, 1, 2}
     assert numbers(prep.convert(f"{rows} --shuffle --seed 1", "other"))["train"] != order
+
+
+def test_a_shuffle_keeps_the_lengths_of_several_sequences(prep):
+    rows = [{"a": [1] * (n % 3), "b": [2] * (n % 5), "c": [n] * (n % 2 + 1)} for n in range(30)]
+    shuffled = prep.convert(write_jsonl("a.jsonl", rows) + " --shuffle").records()
+    assert shuffled != rows and sorted(shuffled, key=lambda row: row["c"][0]) == rows
+    prep.run("verify out --workers 1")
 
 
 @pytest.mark.parametrize(

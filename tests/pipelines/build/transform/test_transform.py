@@ -275,19 +275,41 @@ def clean(batch):
 """
 
 
-@pytest.mark.parametrize("is_edited", [False, True])
-def test_a_rerun_keeps_the_work_of_a_killed_job_unless_the_function_was_edited(prep, is_edited):
+@pytest.mark.parametrize("is_vouched_for", [False, True])
+def test_a_rerun_keeps_a_killed_transforms_work_only_if_a_version_vouches_for_it(prep, is_vouched_for):
     write("code.py", _DIES_ONCE)
     arguments = f"{write('a.csv', delimited(table(900)))} --transform code.py:clean --shard-size 8KB"
+    arguments += " --transform-version 1" * is_vouched_for
     command = [PREP, "to-tfrecord", *arguments.split(), "--output", "out", "--workers", "1"]
     assert subprocess.run(command, env=os.environ | {"DIE": "1"}, capture_output=True).returncode == -signal.SIGKILL
-    finished = Path("calls").read_text().split()
+    finished = set(Path("calls").read_text().split())
     Path("calls").unlink()
-    write("code.py", _DIES_ONCE.replace('"n"], 2', '"n"], 3') if is_edited else "# A comment is no edit." + _DIES_ONCE)
-    written = prep.convert(arguments)
-    assert finished and set(finished) & set(Path("calls").read_text().split()) == (
-        set(finished) if is_edited else set()
-    )
-    assert written.column("scaled") == [row["n"] * (3 if is_edited else 2) for row in table(900)]
+    prep.convert(arguments)
+    assert finished and finished & set(Path("calls").read_text().split()) == (set() if is_vouched_for else finished)
     prep.convert(arguments, "undisturbed")
     assert contents("out") == contents("undisturbed")
+
+
+def with_copies(batch):
+    return pa.concat_batches([batch, batch.set_column(1, "text", pc.utf8_upper(batch["text"]))])
+
+
+@pytest.mark.parametrize("way", [{}, {"stratify": True}, {"shuffle": True, "shard_size": 2048}, {"dedupe": True}])
+def test_a_row_and_its_changed_copy_stay_in_one_split(to_tfrecord, monkeypatch, way):
+    monkeypatch.setattr(base, "BATCH_BYTES", 500)
+    write_jsonl("a.jsonl", [{"n": n, "text": f"row {n}", "y": n % 2} for n in range(100)])
+    to_tfrecord("a.jsonl", "out", transform=with_copies, label="y", split={"train": 0.8, "dev": 0.2}, **way)
+    train, dev = (Written("out").column("n", split) for split in ("train", "dev"))
+    assert (len(train), len(dev)) == (160, 40) and not set(train) & set(dev)
+
+
+def test_copies_that_cannot_be_traced_need_a_group(to_tfrecord):
+    def doubled(batch):
+        stems = batch["text"].to_pylist() * 2
+        return pa.record_batch({"changed": [f"{stem} {n}" for n, stem in enumerate(stems)], "stem": stems})
+
+    write_jsonl("a.jsonl", [{"text": f"row {n}"} for n in range(50)])
+    with pytest.raises(ShardwrightError, match=r"a\.jsonl:1-50: the transform added rows.* group='COLUMN'"):
+        to_tfrecord("a.jsonl", "out", transform=doubled, split={"train": 0.8, "dev": 0.2})
+    to_tfrecord("a.jsonl", "out", transform=doubled, split={"train": 0.8, "dev": 0.2}, group="stem")
+    assert not set(Written("out").column("stem")) & set(Written("out").column("stem", "dev"))
