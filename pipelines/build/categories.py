@@ -17,6 +17,7 @@ from shardwright.pipelines.build.plans import DatasetPlan
 from shardwright.pipelines.build.source_rows import num_units
 from shardwright.pipelines.build.splitting import Splitter
 from shardwright.pipelines.build.tokens import Partition
+from shardwright.pipelines.columns.casting import category_spellings
 from shardwright.pipelines.engine.job import Artifact, Job
 from shardwright.pipelines.engine.step import Exchange, Payloads
 from shardwright.pipelines.records import shuffling
@@ -44,8 +45,12 @@ def categories_of(job: Job[DatasetPlan]) -> Categories | None:
 
 @functools.lru_cache(maxsize=1)
 def category_encoders(job: Job[DatasetPlan]) -> dict[str, CategoryEncoder]:
-    categories = categories_of(job)
-    return {name: CategoryEncoder(values) for name, values in categories.features.items()} if categories else {}
+    categories, specs = categories_of(job), INFERRED.load(job).schema.features
+    return {
+        name: CategoryEncoder(values, None if specs[name].holds else category_spellings)
+        for name, values in (categories.features if categories else {}).items()
+        if name in specs
+    }
 
 
 class CountCategories(Exchange[DatasetPlan, int, dict[str, Partition]]):

@@ -1,7 +1,11 @@
 """The pass that profiles every column, to complete the schema. It is skipped if the schema is complete already."""
 
 import dataclasses
+import functools
 from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow.compute as pc
 
 from shardwright.pipelines.build.media_columns import guess_media
 from shardwright.pipelines.build.plans import RowPlan
@@ -9,9 +13,10 @@ from shardwright.pipelines.build.rows import RowReader
 from shardwright.pipelines.build.source_rows import SourceRows, num_units
 from shardwright.pipelines.build.splitting import SplitCounts
 from shardwright.pipelines.build.transform.input_types import INPUT_TYPES
-from shardwright.pipelines.columns import inference, nesting, profile, selection
+from shardwright.pipelines.columns import classes, ids, inference, nesting, notes, profile, selection
 from shardwright.pipelines.columns.conversion import HOLD_OUT
 from shardwright.pipelines.columns.inference import Findings, Inferred
+from shardwright.pipelines.columns.nesting import Nested
 from shardwright.pipelines.columns.profile import Profile
 from shardwright.pipelines.core.ledger import RowLedger
 from shardwright.pipelines.core.limits import COLUMNS
@@ -23,7 +28,10 @@ from shardwright.pipelines.engine.step import Step
 from shardwright.pipelines.readers import registry
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote, suggest
 from shardwright.schemas.format.naming import TRAIN
-from shardwright.schemas.text.cells import fold_name
+from shardwright.schemas.text.cells import fold_name, is_missing_number
+
+_MAX_NUMBERS_AS_CLASSES = 1_000
+"""The spellings of more numbers than this in one batch are not compared, since they are surely quantities."""
 
 INFERRED = Artifact("schema", Inferred)
 PROFILED_COUNTS = Artifact("profiled-counts", list[SplitCounts])
@@ -100,7 +108,9 @@ class Infer(Step[RowPlan, _Observations]):
         may_lack_label = label is not None and plan.label_is_optional
         may_have_gaps = plan.label_is_optional and not (plan.is_text or plan.options.pack)
         has_cells = any(registry.reader_class(name).needs_decimal_mark for name in plan.sources.formats)
+        lacks_holds = not plan.is_inherited and any(not schema.features[name].holds for name in schema.categorical)
         reasons = (
+            lacks_holds,
             lacks_classes,
             may_lack_label,
             may_have_gaps,
@@ -141,6 +151,14 @@ class Infer(Step[RowPlan, _Observations]):
             )
             column.holds_row_names = name in batch.row_names or ROW_NAMES.fullmatch(name) is not None
             column.class_names = batch.class_names.get(name, [])
+            if name == label and column.values:
+                column.spellings = _spellings(rows, nested, column)
+            if self._may_be_category(name):
+                column.observe_categories(nested.leaves)
+            elif (
+                in_train and name != label and not (nested.depth or self.plan.is_inherited) and ids.is_named_as_id(name)
+            ):
+                column.ids = ids.IdSample.of(nested.leaves)
             seen.add_profile(column)
         seen.add_rows(len(batch), len(batch) * in_train, list(batch.delimiter))
         seen.unread |= rows.reader.unread
@@ -151,6 +169,16 @@ class Infer(Step[RowPlan, _Observations]):
         """Its cells need not be parsed as numbers."""
         options = self.plan.options
         return selection.is_among(column, options.categorical) and not selection.is_among(column, options.keep)
+
+    def _may_be_category(self, column: str) -> bool:
+        """It is one, and what it holds is still open."""
+        return not self.plan.is_inherited and selection.is_among(column, self._categorical)
+
+    @functools.cached_property
+    def _categorical(self) -> list[str]:
+        schema = self.plan.schema
+        declared = [schema.features[name].columns(name)[0] for name in schema.categorical] if schema else []
+        return [*self.plan.options.categorical, *declared]
 
     def conclude(self) -> None:
         plan, seen, counts = self.plan, _Observations(), []
@@ -196,12 +224,43 @@ class Infer(Step[RowPlan, _Observations]):
             schema = selection.with_kept(schema, columns, options)
         schema, media_notes = (schema, []) if plan.schema else guess_media(schema, plan)
         _check_headers(schema, seen.headers, is_transformed=plan.transform is not None)
-        result = inference.infer(schema, findings, options, keeps_lengths=plan.is_inherited)
-        result.notes = media_notes + result.notes
+        result = inference.infer(schema, findings, options, plan.is_inherited)
+        result.notes = media_notes + result.notes + self._notes_on_label(result.schema, findings)
+        if not plan.is_inherited:
+            result = self._with_ids(result, schema, findings)
         if options.group:
             group = fold_name(selection.choose(columns, options.group, option("group"))[0])
             result.may_reject |= findings.profiles[group].rows < findings.rows
         return result
+
+    def _notes_on_label(self, schema: Schema, findings: Findings) -> list[str]:
+        if schema.label is None:
+            return []
+        spec = schema.features[schema.label]
+        column = findings.profiles[fold_name(spec.columns(schema.label)[0])]
+        labels = [] if column.class_names else column.values or []
+        labels = [label for label in labels if not (spec.holds and is_missing_number(label))]
+        return notes.on_classes(schema.label, spec.classes, labels, self.plan.train_classes)
+
+    def _with_ids(self, result: Inferred, given: Schema, findings: Findings) -> Inferred:
+        """Mark the columns that are named as ids, unless the user gave them another use or called them floats."""
+        specs, unique, repeated = dict(result.schema.features), [], []
+        named = set(map(fold_name, self.plan.options.columns))
+        types = (None,) if self.plan.has_schema_file else (None, "int64", "uint64", "int32", "string")
+        for name, spec in result.schema.features.items():
+            column, declared = fold_name(spec.columns(name)[0]), given.features.get(name, spec)
+            sample = findings.profiles[column].ids
+            is_open = declared.dtype in types and declared == FeatureSpec(dtype=declared.dtype, column=declared.column)
+            if not (sample and sample.hashes and is_open) or sample.has_fractions or spec.shape or spec.dtype == "bool":
+                continue
+            if sample.is_unique and column not in named:
+                specs[name] = spec.replace(input=False)
+                unique.append(name)
+            else:
+                specs[name] = spec.replace(ids=sample.num_distinct)
+                repeated.append(name)
+        schema = result.schema.replace(features=specs)
+        return dataclasses.replace(result, schema=schema, notes=result.notes + notes.on_ids(unique, repeated))
 
     def _draft(self, findings: Findings, unread: list[str]) -> Schema:
         """The features to infer."""
@@ -245,6 +304,25 @@ class Infer(Step[RowPlan, _Observations]):
             if selection.any_matches(schema.features, pattern) or not selection.any_matches(given, pattern)
         )
         return options.replace(types=types)
+
+
+def _spellings(rows: SourceRows, nested: Nested, column: Profile) -> classes.Spellings | None:
+    """Which of a batch's labels are in which file."""
+    values, source, kinds = column.values or [], rows.reader.source, column.summaries["."].kinds
+    if len(values) > _MAX_NUMBERS_AS_CLASSES and "text" not in kinds:
+        return None
+    found = classes.Spellings(in_train=values if rows.split == TRAIN else [])
+    if source.listing or source.label is not None:
+        found.by_split[rows.split] = values
+    elif not rows.joined:
+        found.by_file[source.shown] = values
+    elif any(classes.clashes_in(values, "")):
+        texts = nesting.as_text(nested.leaves)
+        files, _ = rows.joined.locate(rows.batch.positions[nested.rows_of(np.arange(len(texts)))])
+        for start, stop in classes.runs_of(files):
+            own = pc.unique(texts[start:stop].drop_null()).to_pylist()
+            found.earlier_clashes += classes.clashes_in(own, rows.joined.sources[files[start]].shown)
+    return found
 
 
 def _with_format_features(schema: Schema, own: Schema | None, findings: Findings) -> Schema:

@@ -1,14 +1,13 @@
 """Casting flat values to a feature's dtype. A value that would change is rejected, but a float may be rounded."""
 
 import contextlib
-import unicodedata
 from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwright.pipelines.columns import nesting
+from shardwright.pipelines.columns import classes, identity, nesting
 from shardwright.pipelines.core import cells
 from shardwright.pipelines.core.schema import FeatureSpec
 from shardwright.pipelines.readers.base import FIX_THE_ROW
@@ -16,6 +15,8 @@ from shardwright.schemas.errors import option
 from shardwright.schemas.format import categories
 from shardwright.schemas.kernels import buffers
 from shardwright.schemas.kernels.ndarrays import Flags
+from shardwright.schemas.text.cells import MISSING_WORDS, NAN_WORDS
+from shardwright.schemas.text.identity import BLANKS
 
 _CHANGE_TYPE_REMEDY = f"{FIX_THE_ROW}, choose another type with {option('types')}"
 
@@ -30,6 +31,8 @@ class Cast:
     rounded: Flags | None = None
     failures: list[tuple[Flags, str, str]] = field(default_factory=list)
     """For each kind of failure: a mask of the values, the reason and the remedy."""
+    class_names: pa.Array | None = None
+    """The values as text, if they are classes and some are not spelled as their class is."""
 
     def reject(self, values: Flags, reason: str, remedy: str = _CHANGE_TYPE_REMEDY) -> None:
         if self.absent is not None:
@@ -41,14 +44,14 @@ class Cast:
 def cast(leaves: pa.Array, spec: FeatureSpec, decimal: str) -> Cast:
     """Cast values to the spec's dtype. If the spec is for tokens or categories, the result is still text."""
     if spec.categorical:
-        return _to_categories(leaves)
+        return _to_categories(leaves, spec.holds, decimal)
     if spec.classes is not None:
-        return _to_classes(_to_text(leaves, pa.large_string()), spec.classes)
+        return _to_classes(_to_text(leaves, pa.large_string()), spec.classes, spec.holds == "numbers")
     if spec.tokens or spec.dtype in ("string", "bytes"):
         return _to_text(leaves, pa.large_binary() if spec.dtype == "bytes" else pa.large_string())
     dtype = np.dtype(spec.dtype)
     if nesting.is_text(leaves):
-        return _from_cells(cells.parse(leaves, decimal), dtype)
+        return _from_cells(cells.parse(cells.without_unit(leaves, spec.unit) if spec.unit else leaves, decimal), dtype)
     result = Cast(leaves, buffers.nulls_of(leaves) if leaves.null_count else None)
     if not nesting.is_number(leaves):
         result.reject(np.ones(len(leaves), np.bool_), "is not a number")
@@ -76,8 +79,32 @@ def _to_text(leaves: pa.Array, target: pa.DataType) -> Cast:
     return result
 
 
-def _to_categories(leaves: pa.Array) -> Cast:
-    """Spell the values as `categories.canonical` does. A missing one is empty."""
+def _to_categories(leaves: pa.Array, holds: categories.Holds | None, decimal: str) -> Cast:
+    """Spell the values as `categories.category_of` does. A missing one is empty."""
+    if holds not in ("numbers", "text"):
+        return _to_codes(leaves)
+    if nesting.is_number(leaves):
+        return Cast(identity.canonical(leaves, ".").fill_null(""))
+    result = _to_text(leaves, pa.large_string())
+    values, result.absent = result.values, None
+    if not cells.are_digits(values):
+        values = category_spellings(values, decimal if holds == "numbers" else ".")
+        result.values = pc.if_else(_are_missing_numbers(values), "", values) if holds == "numbers" else values
+    return result
+
+
+def category_spellings(texts: pa.Array, decimal: str = ".") -> pa.Array:
+    """The identities of strings, without the blanks around them. A missing one is empty."""
+    data, offsets = buffers.string_buffers(texts)
+    has_blanks = data[offsets[0] : offsets[-1]].min(initial=255) <= ord(" ")
+    return identity.canonical(pc.ascii_trim(texts, BLANKS) if has_blanks else texts, decimal).fill_null("")
+
+
+def _are_missing_numbers(texts: pa.Array) -> Flags:
+    return buffers.numbers_of(pc.is_in(pc.utf8_lower(texts), pa.array([*MISSING_WORDS, *NAN_WORDS], texts.type)))
+
+
+def _to_codes(leaves: pa.Array) -> Cast:
     if pa.types.is_floating(leaves.type):
         leaves = pc.if_else(pc.is_nan(leaves), None, leaves)
         if pc.all(pc.equal(pc.trunc(wide := leaves.cast(pa.float64())), wide)).as_py():
@@ -93,14 +120,14 @@ def _to_categories(leaves: pa.Array) -> Cast:
     return result
 
 
-def _to_classes(names: Cast, classes: tuple[str, ...]) -> Cast:
-    ids = pc.index_in(names.values, pa.array(classes, pa.large_string()))
-    if ids.null_count:  # An accent may be composed with its letter on one side, and follow it on the other.
-        composed = {unicodedata.normalize("NFC", name): number for number, name in enumerate(classes)}
-        coded = pc.dictionary_encode(names.values)
-        found = [composed.get(unicodedata.normalize("NFC", name)) for name in coded.dictionary.to_pylist()]
-        ids = pc.coalesce(ids, pa.array(found, ids.type).take(coded.indices))
-    names.reject(buffers.nulls_of(ids), f"is not among the {len(classes):,} known classes", FIX_THE_ROW)
+def _to_classes(names: Cast, known: tuple[str, ...], holds_numbers: bool) -> Cast:
+    ids, is_exact = classes.class_ids(names.values, known)
+    if not is_exact:
+        names.class_names = names.values
+        if holds_numbers:
+            names.absent = _are_missing_numbers(names.values) | (False if names.absent is None else names.absent)
+        reason = f"is not among the {len(known):,} known classes"
+        names.reject(buffers.nulls_of(ids), reason, FIX_THE_ROW)
     names.values = ids.fill_null(0).cast(pa.int64())
     return names
 

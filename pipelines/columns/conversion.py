@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwright.pipelines.columns import casting, nesting
+from shardwright.pipelines.columns import casting, classes, nesting
 from shardwright.pipelines.columns.nesting import Nested
 from shardwright.pipelines.columns.times import Times, parse_times
 from shardwright.pipelines.core.names import outer_names
@@ -50,11 +50,18 @@ class _BadRows:
     """Collects the first problem of each row of a batch."""
 
     def __init__(self, batch: RowBatch) -> None:
-        self._positions = batch.positions
+        self._positions, self._first_lines = batch.positions, batch.first_lines
         self.by_row: dict[int, BadRow] = {}
 
     def add(self, row: int, column: str, reason: str, remedy: str = FIX_THE_ROW, common: str = "") -> None:
         self.by_row.setdefault(row, BadRow(int(self._positions[row]), reason, column, None, remedy, common))
+
+    def add_clashing_classes(self, column: str, nested: Nested, names: pa.Array, known: tuple[str, ...]) -> None:
+        rows = nested.rows_of(np.arange(len(names)))
+        files = np.searchsorted(self._first_lines, self._positions[rows], "right")
+        for leaf in np.flatnonzero(classes.clashing(names, files, known)).tolist():
+            reason = f"{quote(names[leaf].as_py())} is no known class, and its file also has one that is nearly alike"
+            self.add(int(rows[leaf]), column, reason, "If they are one class, spell them alike")
 
 
 def convert(
@@ -138,6 +145,8 @@ def _convert_column(name: str, nested: Nested, spec: FeatureSpec, decimal: str, 
         rows, firsts = np.unique(nested.rows_of(leaves), return_index=True)
         for row, leaf in zip(rows.tolist(), leaves[firsts].tolist(), strict=True):
             bad_rows.add(row, name, f"{quote(nested.leaves[leaf].as_py())} {reason}", remedy)
+    if cast.class_names is not None and spec.classes:
+        bad_rows.add_clashing_classes(name, nested, cast.class_names, spec.classes)
     missing, missing_elements = nested.missing, cast.absent
     if not nested.depth:
         missing, missing_elements = missing if missing_elements is None else missing_elements, None

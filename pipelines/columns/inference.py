@@ -5,23 +5,25 @@ and a later pass reports each of the other rows as a bad row, with its location.
 """
 
 import json
-import unicodedata
+import re
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from shardwright.pipelines.columns import notes, selection
+from shardwright.pipelines.columns import classes, notes, selection
 from shardwright.pipelines.columns.profile import UNSUPPORTED, Occurrence, Profile, ValueSummary
 from shardwright.pipelines.core.options import Options
 from shardwright.pipelines.core.schema import FeatureSpec, Schema
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote, suggest
 from shardwright.schemas.format.features import DType, Shape
 from shardwright.schemas.format.statistics import MAX_CLASSES
-from shardwright.schemas.text.cells import fold_name
+from shardwright.schemas.text.cells import fold_name, is_missing_number
+from shardwright.schemas.text.identity import canonical
 
 _FLOAT32_MAX_EXACT_INTEGER = 2.0**24
 """Above this, float32 cannot represent every whole number."""
 _FLOAT32_SMALLEST = float(np.finfo(np.float32).tiny)
+_MAX_LIKELY_CLASSES = 100
 _STRING_KINDS = ("text", "code")
 
 
@@ -48,7 +50,8 @@ class Inferred:
     """Whether some rows may not fit the schema."""
 
 
-def infer(schema: Schema, findings: Findings, options: Options, keeps_lengths: bool = False) -> Inferred:
+def infer(schema: Schema, findings: Findings, options: Options, is_inherited: bool = False) -> Inferred:
+    """`is_inherited` says that the schema is an existing dataset's, whose way of reading values is final."""
     schema = _with_tokens(schema, _profiles_of(schema, findings), options)
     schema, left_out = selection.for_packing(schema) if options.pack else (schema, [])
     profiles = _profiles_of(schema, findings)
@@ -58,15 +61,18 @@ def infer(schema: Schema, findings: Findings, options: Options, keeps_lengths: b
         for profile in profiles[name]
         if not (spec.tokens or spec.categorical or spec.classes or spec.media or spec.dtype in ("string", "bytes"))
     ]
-    result = Inferred(schema, options.decimal or _decimal_mark(undecided, findings.delimiters), left_out)
+    result = Inferred(schema, options.decimal or _decimal_mark(undecided, findings, schema.decimal), left_out)
     if result.decimal == "," and not options.decimal:
         result.notes.append("Took the comma as the decimal mark.")
-    specs = {
-        name: _complete(name, spec, profiles[name], findings, options, result) for name, spec in schema.features.items()
-    }
-    result.notes += [] if keeps_lengths else notes.on_ids(schema.features, specs, schema.label)
-    result.schema = schema.replace(features=specs)
-    if not keeps_lengths:
+    specs = {}
+    for name, spec in schema.features.items():
+        spec = spec if is_inherited else _with_notation(spec, profiles[name], result.decimal)
+        specs[name] = _complete(name, spec, profiles[name], findings, options, result)
+    has_commas = result.decimal == "," or any(
+        "," in profile.summaries["."].marks and profile.summaries["."].is_mostly_numbers for profile in undecided
+    )
+    result.schema = schema.replace(features=specs, decimal=result.decimal if has_commas else schema.decimal)
+    if not is_inherited:
         result.schema = with_lengths(result.schema, options, _possible_sequences(schema, profiles))
     return result
 
@@ -135,9 +141,13 @@ def _with_tokens(schema: Schema, profiles: dict[str, list[Profile]], options: Op
     return schema.replace(features=schema.features | tokens)
 
 
-def _decimal_mark(profiles: list[Profile], delimiters: list[str]) -> str:
-    """Choose the decimal mark. A column that parses as numbers with only one of the marks decides for all columns."""
+def _decimal_mark(profiles: list[Profile], findings: Findings, earlier: str | None) -> str:
+    """Choose the decimal mark. A column that parses as numbers with only one of the marks decides for all columns.
+
+    Without such a column the schema's `earlier` mark holds, except for new data, which may be saved another way.
+    """
     evidence: dict[str, tuple[Profile, Occurrence]] = {}
+    delimiters = findings.delimiters
     for profile in profiles:
         point, comma = profile.summaries["."], profile.summaries[","]
         text_counts = [summary.kinds["text"].count if "text" in summary.kinds else 0 for summary in (point, comma)]
@@ -148,9 +158,14 @@ def _decimal_mark(profiles: list[Profile], delimiters: list[str]) -> str:
             evidence.setdefault(",", (profile, comma.marks[","]))
         elif text_counts[0] < text_counts[1]:
             evidence.setdefault(".", (profile, point.marks.get(".") or point.marks[","]))
+        elif point.unit not in (None, "%") and "," in point.marks and delimiters == [","]:
+            evidence.setdefault(".", (profile, point.marks[","]))  # Such a file's $1,200 is no dollar and a fifth.
         elif ambiguous := point.marks.get(",") or (point.marks.get(".") if ";" in delimiters else None):
             evidence.setdefault("either", (profile, ambiguous))
     certain = evidence.keys() - {"either"}
+    fits_earlier = delimiters == ([";"] if earlier == "," else [","])
+    if earlier and fits_earlier and not certain and not (evidence and findings.may_lack_labels):
+        return earlier
     if certain == {"."} or not evidence:
         return "."
     if certain == {","} and "," not in delimiters:
@@ -163,12 +178,27 @@ def _decimal_mark(profiles: list[Profile], delimiters: list[str]) -> str:
     )
 
 
+def _with_notation(spec: FeatureSpec, profiles: list[Profile], decimal: str) -> FeatureSpec:
+    """Say what a categorical column holds, and which sign a column of the given numeric type is written with."""
+    if spec.categorical:
+        holds_numbers = profiles[0].has_numbers and not profiles[0].has_text
+        return spec.replace(holds=spec.holds or ("numbers" if holds_numbers else "text"))
+    if spec.dtype in (None, "string", "bytes") or spec.tokens or spec.classes:
+        return spec
+    return spec.replace(unit=spec.unit or _summary_of(profiles, decimal).unit)
+
+
+def _summary_of(profiles: list[Profile], decimal: str) -> ValueSummary:
+    summary = ValueSummary()
+    for profile in profiles:
+        summary.merge(profile.summaries[decimal])
+    return summary
+
+
 def _complete(
     name: str, spec: FeatureSpec, profiles: list[Profile], findings: Findings, options: Options, result: Inferred
 ) -> FeatureSpec:
-    summary, first, is_label = ValueSummary(), profiles[0], name == result.schema.label
-    for profile in profiles:
-        summary.merge(profile.summaries[result.decimal])
+    summary, first, is_label = _summary_of(profiles, result.decimal), profiles[0], name == result.schema.label
     for kind, seen in summary.kinds.items():
         if kind.startswith(UNSUPPORTED):
             raise ShardwrightError(
@@ -176,11 +206,12 @@ def _complete(
                 f"which cannot be stored as a feature. Leave it out with {option('drop')}."
             )
     shape, wants_classes = _shape(spec, first), bool(spec.categorical)
+    is_text = spec.dtype == "string" or spec.holds == "codes"
     if spec.categorical and not is_label:
-        result.may_reject |= not _all_rows_fit(spec.replace(categorical=None), shape, first, summary)
-        return spec.replace(dtype="int64", shape=shape, missing="never")
+        result.may_reject |= not _all_rows_fit(spec.replace(categorical=None, holds=None), shape, first, summary)
+        return spec.replace(dtype="int64", shape=shape, missing="never", ids=None)
     if spec.categorical:
-        spec = spec.replace(categorical=None, dtype="string")
+        spec = spec.replace(categorical=None, dtype="string", holds="numbers" if spec.holds == "numbers" else None)
     if is_label and first.class_names and spec.dtype is None and spec.classes is None:
         spec = spec.replace(classes=tuple(first.class_names))
         result.notes.append(f"Took the names of the classes of {quote(name)} from the file, where -1 means no label.")
@@ -192,12 +223,18 @@ def _complete(
     dtype = "int64" if spec.tokens or spec.classes is not None else spec.dtype
     if dtype is None:
         dtype = _dtype(summary, bool(shape), joined=bool(spec.join))
+        if is_label and not shape and _are_integers_spelled_two_ways(summary, first.values, result.decimal):
+            dtype = "int64"
         if is_kept:
             dtype = _exact_dtype(dtype, summary)
         else:
             result.notes += notes.on_type(name, dtype, summary, first.values if is_label else None)
     is_numeric = dtype not in ("string", "bytes") and not spec.tokens and spec.classes is None
     absent = "absent" in summary.kinds and is_numeric
+    if spec.holds == "numbers":
+        absent = any(map(is_missing_number, first.values or ()))
+    unit = (spec.unit or (None if spec.dtype else summary.unit)) if is_numeric else None
+    result.notes += notes.on_numbers(name, unit, summary) if is_numeric else []
     has_missing = absent or any(profile.rows < findings.rows for profile in profiles)
     result.may_reject |= (is_label and has_missing) or not _all_rows_fit(spec, shape, first, summary)
     if is_label and not findings.may_lack_labels:
@@ -207,8 +244,12 @@ def _complete(
     may_have_gaps = (shape == (None,) and not spec.tokens) or (bool(shape) and None not in shape)
     by_element = may_have_gaps and (first.num_gaps > 0 or (bool(spec.join) and has_missing))
     missing = spec.missing or ("elements" if by_element and not is_label else "rows" if has_missing else "never")
-    spec = spec.replace(dtype=dtype, shape=shape, missing=missing)
-    return _with_classes(name, spec, first) if is_label and dtype == "string" and (wants_classes or not shape) else spec
+    spec = spec.replace(dtype=dtype, shape=shape, missing=missing, unit=unit)
+    if is_label and dtype == "string" and (wants_classes or not shape):
+        return _with_classes(name, spec, first, is_text)
+    if is_label and spec.classes and first.spellings:
+        _check_classes(name, spec.classes, first.spellings)
+    return spec
 
 
 def _shape(spec: FeatureSpec, profile: Profile) -> Shape:
@@ -250,6 +291,8 @@ def _dtype(summary: ValueSummary, is_tensor: bool, joined: bool) -> DType:
         return "bytes"
     if kinds.intersection(_STRING_KINDS) or ("bool" in kinds and len(kinds) > 1):
         return "string"
+    if summary.has_mixed_units and not joined:
+        return "string"
     needs_float64 = (
         summary.largest > _FLOAT32_MAX_EXACT_INTEGER or summary.smallest < _FLOAT32_SMALLEST or "huge float" in kinds
     )
@@ -265,6 +308,15 @@ def _dtype(summary: ValueSummary, is_tensor: bool, joined: bool) -> DType:
     return "float32" if dtype == np.float16 and not is_tensor else dtype.name  # type: ignore[return-value]
 
 
+def _are_integers_spelled_two_ways(summary: ValueSummary, labels: list[str] | None, decimal: str) -> bool:
+    """Whether a label has integers, and floats that are few and whole, as when pandas saved one of its files."""
+    is_float = {kind.startswith("float") for kind in summary.kinds if kind.startswith(("float", "int", "uint"))}
+    if len(is_float) < 2 or not labels or len(labels) > 4 * _MAX_LIKELY_CLASSES:
+        return False
+    values = {canonical(label, decimal) for label in labels if not is_missing_number(label)}
+    return len(values) <= _MAX_LIKELY_CLASSES and all(re.fullmatch("-?(0|[1-9][0-9]{0,8})", each) for each in values)
+
+
 def _exact_dtype(dtype: DType, summary: ValueSummary) -> DType:
     """A kept column is written out again, so none of its values may be rounded or refused."""
     if any(kind.startswith("huge") for kind in summary.kinds):
@@ -272,12 +324,21 @@ def _exact_dtype(dtype: DType, summary: ValueSummary) -> DType:
     return "float64" if dtype == "float32" and "float" in summary.kinds else dtype
 
 
-def _with_classes(name: str, spec: FeatureSpec, profile: Profile) -> FeatureSpec:
+def _with_classes(name: str, spec: FeatureSpec, profile: Profile, is_text: bool) -> FeatureSpec:
     if profile.values is None:
         raise ShardwrightError(
             f"The label {quote(name)} has more than {MAX_CLASSES:,} distinct values, which is too many for classes. "
             f"Check {option('label')}."
         )
-    return spec.replace(
-        dtype="int64", classes=tuple(sorted({unicodedata.normalize("NFC", name) for name in profile.values}))
-    )
+    values = [value for value in profile.values if not (spec.holds and is_missing_number(value))]
+    names = classes.class_names(values, profile.spellings or classes.Spellings(), is_text)
+    return spec.replace(dtype="int64", classes=names)
+
+
+def _check_classes(name: str, known: tuple[str, ...], spellings: classes.Spellings) -> None:
+    for value, clash in classes.merged_wrongly(spellings.clashes, known):
+        raise ShardwrightError(
+            f"{clash.file}: the label {quote(name)} has both {quote(clash.first)} and {quote(clash.second)}, and "
+            f"{quote(value)} is no known class. If they are one class, spell them alike. Otherwise prepare all the "
+            "files in one job."
+        )

@@ -2,14 +2,16 @@
 
 import re
 
+from shardwright.pipelines.columns import classes
 from shardwright.pipelines.columns.profile import Profile, ValueSummary
 from shardwright.pipelines.core.schema import FeatureSpec
 from shardwright.schemas.errors import option, quote
-from shardwright.schemas.formatting import listed
+from shardwright.schemas.formatting import counted, listed
+from shardwright.schemas.text.cells import is_missing_number
+from shardwright.schemas.text.identity import canonical
 
 _MAX_LIKELY_CLASSES = 100
 _MAX_NAMES = 8
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid))$|[a-z]I[dD]$")
 _WHOLE_NUMBER = re.compile(r"-?[0-9]+([.,]0*)?")
 _FORMATTED_NUMBER = re.compile(r"[-(]?[$€£¥] ?\d[\d.,]*\)?|-?\d[\d.,．]*( ?[%$€£¥]|\s[^\W\d]{1,3})?")
 """Matches a number with a currency symbol, a unit, or the digits of another script."""
@@ -26,6 +28,12 @@ def on_type(name: str, dtype: str, summary: ValueSummary, labels: list[str] | No
             "all of "
             f"it is kept as text. To get numbers, fix the row, or set a numeric type with {option('types')} and pass "
             f"{option('on_bad_row', 'skip')}."
+        ]
+    if dtype == "string" and not non_number and summary.has_mixed_units:
+        seen = list(summary.units.values())[-1]
+        return [
+            f"{seen.where}: column {quote(name)} is kept as text, because not all its numbers have the sign of "
+            f"{quote(seen.text)}."
         ]
     is_formatted = non_number and _FORMATTED_NUMBER.fullmatch(non_number.text)
     if dtype == "string" and non_number and is_formatted and not _PLAIN_NUMBER.fullmatch(non_number.text):
@@ -46,21 +54,55 @@ def on_type(name: str, dtype: str, summary: ValueSummary, labels: list[str] | No
     return []
 
 
-def on_ids(given: dict[str, FeatureSpec], inferred: dict[str, FeatureSpec], label: str | None) -> list[str]:
-    """Warn of inputs that are named like ids. A model would take them for quantities, or leave them out."""
-    names = [
-        name
-        for name, spec in inferred.items()
-        if _ID_NAME.search(name) and name != label and given[name] == FeatureSpec()
-        if spec.dtype in ("int64", "string") and not spec.shape
+def on_numbers(name: str, unit: str | None, summary: ValueSummary) -> list[str]:
+    """Say how a spreadsheet's cells were read."""
+    notes = [
+        f"{seen.where}: column {quote(name)} has {counted(seen.count, 'error value')} of a spreadsheet, such as "
+        f"{quote(seen.text)}. Each is a missing number."
+        for seen in summary.errors.values()
     ]
-    if not names:
-        return []
-    return [
-        f"These columns look like ids: {listed([quote(name) for name in names], _MAX_NAMES)}. For a model to learn "
-        f"from each value, pass {option('categorical', names[:_MAX_NAMES])}. If one only names the rows, pass it to "
-        f"{option('keep')}."
-    ]
+    if seen := summary.units.get(unit or ""):
+        notes.append(f"Column {quote(name)} holds numbers such as {quote(seen.text)}. They are stored without {unit}.")
+    return notes
+
+
+def on_ids(unique: list[str], repeated: list[str]) -> list[str]:
+    notes = []
+    if unique:
+        notes.append(
+            f"Each row has its own {_names(unique)}, which is stored but is no input of a model. To use it, pass it "
+            "to `trainer run --inputs`."
+        )
+    if repeated:
+        notes.append(
+            f"Took the values of {_names(repeated)} for ids, which are stored as they are and which the trainer "
+            f"embeds. To give each an embedding of its own, pass {option('categorical', repeated[:_MAX_NAMES])}."
+        )
+    return notes
+
+
+def on_classes(name: str, known: tuple[str, ...] | None, labels: list[str], in_train: list[str] | None) -> list[str]:
+    """Say which spellings were read as a class, and which classes the train split of another dataset never had."""
+    if known is None:
+        found = [canonical(label) for label in labels if not is_missing_number(label)] if in_train else []
+        respelled = []
+    else:
+        numbers = map(classes.known_classes(known).index, labels)
+        found = [label if number is None else known[number] for label, number in zip(labels, numbers, strict=True)]
+        respelled = [
+            f"{quote(a)} as {quote(b)}" for a, b in zip(labels, found, strict=True) if canonical(a) != canonical(b)
+        ]
+    notes = [f"In the label {quote(name)}, read {listed(respelled, _MAX_NAMES)}."] if respelled else []
+    if in_train and (unseen := sorted(set(found).difference(in_train))):
+        notes.append(
+            f"The train split of the other dataset never had these classes of {quote(name)}, so a model that was "
+            f"trained on it cannot predict them: {_names(unseen)}."
+        )
+    return notes
+
+
+def _names(names: list[str]) -> str:
+    return listed(list(map(quote, names)), _MAX_NAMES)
 
 
 def on_use(name: str, spec: FeatureSpec, profile: Profile, summary: ValueSummary) -> list[str]:

@@ -9,6 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardwright.pipelines.columns import nesting
+from shardwright.pipelines.columns.classes import Spellings
+from shardwright.pipelines.columns.ids import IdSample
 from shardwright.pipelines.columns.nesting import Nested
 from shardwright.pipelines.core import cells
 from shardwright.pipelines.core.names import outer_names
@@ -45,6 +47,10 @@ class ValueSummary:
     """Occurrences by the kind of cell, or by dtype for a binary file."""
     marks: Occurrences = field(default_factory=dict)
     """Occurrences of numbers that contain a point, and of those that contain a comma."""
+    units: Occurrences = field(default_factory=dict)
+    """Occurrences of numbers with each currency or percent sign. `kinds` counts them as numbers."""
+    errors: Occurrences = field(default_factory=dict)
+    """Occurrences of a spreadsheet's error values, under one key. `kinds` counts them as absent."""
     largest: float = 0
     smallest: float = 1
     """`largest` and `smallest` bound the magnitudes of the finite values other than zero."""
@@ -54,7 +60,20 @@ class ValueSummary:
         counts = {kind: seen.count for kind, seen in self.kinds.items() if kind != "absent"}
         return 2 * sum(counts.get(kind, 0) for kind in ("text", "bool", "bytes")) < max(sum(counts.values()), 1)
 
+    @property
+    def unit(self) -> str | None:
+        """The most common sign."""
+        return max(self.units, key=lambda unit: self.units[unit].count, default=None)
+
+    @property
+    def has_mixed_units(self) -> bool:
+        """Beside percentages, a plain 0.5 could be a share or a percentage. Beside prices it can only be a price."""
+        numbers = sum(seen.count for kind, seen in self.kinds.items() if kind != "absent")
+        return len(self.units) > 1 or ("%" in self.units and self.units["%"].count < numbers)
+
     def merge(self, other: "ValueSummary") -> None:
+        _merge(self.units, other.units)
+        _merge(self.errors, other.errors)
         _merge(self.kinds, other.kinds)
         _merge(self.marks, other.marks)
         self.largest, self.smallest = max(self.largest, other.largest), min(self.smallest, other.smallest)
@@ -81,12 +100,24 @@ class Profile:
     class_names: list[str] = field(default_factory=list)
     """The names that the files give to its class ids."""
     holds_row_names: bool = False
+    spellings: Spellings | None = None
+    """For the label."""
+    ids: IdSample | None = None
+    """For a column that is named as an id, its values in train."""
+    has_numbers: bool = False
+    has_text: bool = False
+    """For categories, whether any value is a number or a boolean, and whether any is text but no word such as NA."""
 
     def merge(self, other: "Profile") -> None:
         self.rows += other.rows
         self.train_rows += other.train_rows
         self.num_gaps += other.num_gaps
         self.holds_row_names |= other.holds_row_names
+        self.has_numbers |= other.has_numbers
+        self.has_text |= other.has_text
+        if other.ids:
+            self.ids = self.ids or IdSample()
+            self.ids.merge(other.ids)
         if other.class_names:
             self.class_names = list(dict.fromkeys(self.class_names + other.class_names))
         _merge(self.shapes, other.shapes)
@@ -100,6 +131,23 @@ class Profile:
         elif other.values:
             both = list(dict.fromkeys(self.values + other.values))
             self.values = both if len(both) <= MAX_CLASSES else None
+        if self.values is None:
+            self.spellings = None
+        elif other.spellings:
+            self.spellings = self.spellings or Spellings()
+            self.spellings.merge(other.spellings)
+
+    def observe_categories(self, leaves: pa.Array) -> None:
+        if leaves.null_count == len(leaves):
+            return
+        if not nesting.is_text(leaves):
+            self.has_numbers, self.has_text = nesting.is_number(leaves), not nesting.is_number(leaves)
+        elif cells.are_digits(leaves):
+            self.has_numbers = bool(pc.max(pc.binary_length(leaves)).as_py())
+        elif parsed := cells.as_numbers(leaves):
+            self.has_numbers = bool((parsed.kinds > cells.NAN).any())
+        else:
+            self.has_text = True
 
 
 def merge_containers(profiles: dict[str, Profile], unread: list[str]) -> set[str]:
@@ -150,13 +198,18 @@ def observe(
         return Occurrence(int(np.count_nonzero(found)), where(int(nested.rows_of(np.array(first)))), text)
 
     if nested.untyped:
-        parsed = cells.parse(leaves, ".")
+        parsed, plain, units = cells.parse(leaves, "."), leaves, {}
+        if unit := cells.unit_among(leaves, parsed.kinds):
+            plain = cells.without_unit(leaves, unit)
+            parsed = cells.parse(plain, ".")
+            units = {unit: occurrence_of(buffers.numbers_of(pc.not_equal(plain, leaves).fill_null(False)))}
         point = _summarize_cells(parsed, occurrence_of)
         is_surely_decimal = parsed.marks & cells.SURELY_DECIMAL > 0
         if "text" in point.kinds or "," in point.marks or (point.marks and not is_surely_decimal.any()):
-            comma = _summarize_cells(cells.parse(leaves, ","), occurrence_of)
+            comma = _summarize_cells(cells.parse(plain, ","), occurrence_of)
         else:  # The usual case needs no second parse: the numbers are whole, or their points must be decimal points.
             comma = ValueSummary({"text": occurrence_of(is_surely_decimal)}) if point.marks else point
+        point.units = comma.units = units
         profile.summaries = {".": point, ",": comma}
     else:
         summary = ValueSummary({_kind_of(leaves, decimal): occurrence_of(~buffers.nulls_of(leaves))})
@@ -187,6 +240,8 @@ def _summarize_cells(parsed: cells.Cells, occurrence_of: Callable[[np.ndarray], 
     for mark, bit in ((".", cells.HAS_POINT), (",", cells.HAS_COMMA)):
         if (marked := parsed.marks & bit > 0).any():
             summary.marks[mark] = occurrence_of(marked)
+    if "absent" in summary.kinds and (is_error := parsed.marks == cells.IS_ERROR).any():
+        summary.errors["error"] = occurrence_of(is_error)
     _set_magnitudes(summary, parsed.floats)
     return summary
 

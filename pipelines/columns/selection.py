@@ -127,8 +127,12 @@ def with_options(schema: Schema, options: Options) -> Schema:
             is_by_glob = fold_name(name) != fold_name(pattern)
             if "categorical" in fields and is_by_glob and (name == schema.label or is_among(name, options.keep)):
                 continue
+            changed = fields
+            if "categorical" in fields and specs[name].dtype == "string":
+                is_typed = is_among(name, [typed for typed, _ in options.types])
+                changed = fields | {"dtype": None, "missing": None, "holds": "codes" if is_typed else None}
             try:
-                specs[name] = FeatureSpec.model_validate(specs[name].model_dump() | fields)
+                specs[name] = FeatureSpec.model_validate(specs[name].model_dump() | changed)
             except ValueError:
                 raise UsageError(f"{option_text} conflicts with the other settings of {quote(name)}.") from None
     return schema.replace(features=specs)

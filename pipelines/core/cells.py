@@ -1,5 +1,6 @@
 """Parsing cells of text as numbers, booleans, missing values or plain text."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from shardwright.schemas.kernels import buffers
 from shardwright.schemas.kernels.compiled import compiled, inlined
 from shardwright.schemas.kernels.ndarrays import Bytes, Ints
-from shardwright.schemas.text.cells import MISSING_WORDS
+from shardwright.schemas.text.cells import ERROR_WORDS, MISSING_WORDS, NAN_WORDS, UNIT, amount_patterns
 
 EMPTY, ABSENT, NAN, BOOL, INT, FLOAT, CODE, HUGE_INT, HUGE_FLOAT, TEXT = range(10)
 """The kinds of cell.
@@ -21,7 +22,7 @@ beyond the ranges of int64 and float64.
 
 _WORDS: dict[str, tuple[int, float]] = {
     **dict.fromkeys(MISSING_WORDS, (ABSENT, 0)),
-    **dict.fromkeys(["nan", "-nan"], (NAN, np.nan)),
+    **dict.fromkeys(NAN_WORDS, (NAN, np.nan)),
     **dict.fromkeys(["inf", "+inf", "infinity"], (FLOAT, np.inf)),
     **dict.fromkeys(["-inf", "-infinity"], (FLOAT, -np.inf)),
     "true": (BOOL, 1),
@@ -29,14 +30,18 @@ _WORDS: dict[str, tuple[int, float]] = {
 }
 _WORD_KINDS = np.array([kind for kind, _ in _WORDS.values()], np.uint8)
 _WORD_VALUES = np.array([value for _, value in _WORDS.values()], np.float64)
-_MAX_WORD_LENGTH = max(map(len, _WORDS))
+_WORD_IS_ERROR = np.array([word in ERROR_WORDS for word in _WORDS])
+_MAX_WORD_LENGTH = max(len(word.encode()) for word in _WORDS)
+_FIRST_CELLS = 16
+"""So many cells show that most columns of text are no numbers, without a look at the rest."""
+_MAX_AMOUNT_LENGTH = 64
 
 POWERS = 10.0 ** np.arange(23)
 """These powers and the integers below 2^53 are exact doubles, so one multiplication or division rounds correctly."""
 EXACT = 1 << 53
 _INT64_TENTH = (1 << 63) // 10
 _ZERO, _PLUS, _MINUS, _POINT, _COMMA, _APOSTROPHE, _LOWER_E = b"0+-.,'e"
-HAS_POINT, HAS_COMMA, SURELY_DECIMAL, _INEXACT = 1, 2, 4, 8
+HAS_POINT, HAS_COMMA, SURELY_DECIMAL, _INEXACT, IS_ERROR = 1, 2, 4, 8, 16
 
 
 @dataclass(frozen=True)
@@ -49,7 +54,10 @@ class Cells:
     floats: NDArray[np.float64]
     """The nearest double to each number."""
     marks: NDArray[np.uint8]
-    """Flags for each number: HAS_POINT, HAS_COMMA, and SURELY_DECIMAL if the mark cannot be a thousands separator."""
+    """Flags for each number: HAS_POINT, HAS_COMMA, and SURELY_DECIMAL if the mark cannot be a thousands separator.
+
+    A spreadsheet's error value is ABSENT, and has the flag IS_ERROR.
+    """
 
 
 def parse(cells: pa.Array, decimal: str) -> Cells:
@@ -67,7 +75,45 @@ def parse(cells: pa.Array, decimal: str) -> Cells:
         found = buffers.numbers_of(words.fill_null(-1))
         rows, found = rows[found >= 0], found[found >= 0]
         kinds[rows], floats[rows], ints[rows] = _WORD_KINDS[found], _WORD_VALUES[found], _WORD_VALUES[found] == 1
+        marks[rows[_WORD_IS_ERROR[found]]] = IS_ERROR
     return Cells(kinds, ints, floats, marks)
+
+
+def as_numbers(cells: pa.Array) -> Cells | None:
+    """Parse strings with the first decimal mark that leaves no text among them, if there is one."""
+    for decimal in ".,":
+        if (
+            TEXT not in parse(cells[:_FIRST_CELLS], decimal).kinds
+            and TEXT not in (found := parse(cells, decimal)).kinds
+        ):
+            return found
+    return None
+
+
+def are_digits(cells: pa.Array) -> bool:
+    """Whether the strings have no other characters than digits. It is far quicker than parsing them."""
+    data, offsets = buffers.string_buffers(cells)
+    data = data[offsets[0] : offsets[-1]]
+    return bool(data.min(initial=_ZERO) >= _ZERO and data.max(initial=_ZERO) <= _ZERO + 9)
+
+
+def unit_among(cells: pa.Array, kinds: NDArray[np.uint8]) -> str | None:
+    """The currency or percent sign of the first amount, if the first cells of the kind TEXT have one."""
+    rows = np.flatnonzero(kinds == TEXT)[:_FIRST_CELLS]
+    for cell in (cells[row] for row in rows.tolist()):
+        text = cell.as_py() if cell.as_buffer().size <= _MAX_AMOUNT_LENGTH else ""
+        if (unit := re.search(UNIT, text)) and any(re.fullmatch(form, text) for form, _ in amount_patterns(unit[0])):
+            return unit[0]
+    return None
+
+
+def without_unit(cells: pa.Array, unit: str) -> pa.Array:
+    """`schemas.text.cells.without_unit` is the reference implementation."""
+    for pattern, replacement in amount_patterns(unit):
+        if not pc.any(pc.match_substring(cells, unit)).as_py():
+            break
+        cells = pc.replace_substring_regex(cells, f"^(?:{pattern})$", replacement)
+    return cells
 
 
 def _parse_long(cells: pa.Array, decimal: str) -> NDArray[np.float64]:

@@ -7,13 +7,16 @@ import pydantic
 from pydantic import PositiveInt
 
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote, suggest
-from shardwright.schemas.format.categories import Categories
+from shardwright.schemas.format.categories import Categories, Holds
 from shardwright.schemas.format.features import DType, Feature, Media, MediaKind, Shape, length_name
 from shardwright.schemas.io import stored
 from shardwright.schemas.io.stored import Stored
 
-VERSION = 2
-"""Version 2 adds `input`, `media`, `categorical` and missing steps. Any other schema is written as version 1."""
+VERSION = 3
+"""Version 2 adds `input`, `media`, `categorical` and missing steps, and version 3 `holds`, `unit`, `ids` and `decimal`.
+
+A schema is written as the oldest version that describes it.
+"""
 _DTYPE_ALIASES = {"int": "int64", "float": "float32", "double": "float64", "str": "string"}
 
 
@@ -40,6 +43,12 @@ class FeatureSpec(Stored):
     sample_rate: PositiveInt | None = None
     as_bytes: Literal[True] | None = None
     """As in `Media`."""
+    holds: Holds | None = None
+    """For categories, which values are the same. For classes, `numbers` makes words such as NA missing."""
+    unit: str | None = pydantic.Field(default=None, min_length=1)
+    """The currency or percent sign that its numbers may be written with."""
+    ids: PositiveInt | None = None
+    """The values are ids, which a model embeds. This is roughly how many different ones train has."""
 
     @pydantic.model_validator(mode="after")
     def _check(self) -> "FeatureSpec":
@@ -67,6 +76,8 @@ class FeatureSpec(Stored):
             raise ValueError("only a fixed shape, or a sequence of single values, can have missing elements")
         if self.media and (self.tokens or self.join or self.classes or self.longest or self.missing == "elements"):
             raise ValueError("an image or a clip is one value, and has no tokens, classes or length")
+        if self.ids and (self.shape or self.join or self.dtype == "bytes"):
+            raise ValueError("a feature of ids must be one number or string")
         return self
 
     @property
@@ -104,8 +115,10 @@ class FeatureSpec(Stored):
 
 
 class Schema(Stored):
-    format_version: Literal[1, 2] = 1
+    format_version: Literal[1, 2, 3] = 1
     label: str | None = None
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark, if any number had a comma. It settles cells such as 1,234 when nothing else does."""
     features: dict[str, FeatureSpec] = pydantic.Field(min_length=1)
 
     @pydantic.model_validator(mode="after")
@@ -124,6 +137,8 @@ class Schema(Stored):
 
     def versioned(self) -> "Schema":
         """The schema with the oldest version that describes it."""
+        if self.decimal or any(spec.holds or spec.unit or spec.ids for spec in self.features.values()):
+            return self.replace(format_version=3)
         is_newer = any(
             spec.input is not None or spec.has_missing_steps or spec.media or spec.categorical
             for spec in self.features.values()

@@ -13,6 +13,8 @@ from shardwright.schemas.formatting import listed
 
 _HIGH_UNKNOWN_RATE = 0.2
 _MAX_NEAR_GROUPS = 5
+_MAX_INTEGER_CLASSES = 1_000
+"""An integer label with more values is more likely a quantity."""
 _REBUILD_VOCABULARY = (
     f"For text with no spaces between its words, build the vocabulary with {option('tokenizer', 'char')}. Otherwise "
     f"build it from more text like this, or raise any {option('max_size')}"
@@ -21,6 +23,15 @@ _REBUILD_VOCABULARY = (
 
 def warnings_about(manifest: Manifest) -> list[str]:
     return [*_about_classes(manifest), *_about_unknown_tokens(manifest)]
+
+
+def train_classes(manifest: Manifest) -> list[str] | None:
+    """The classes that the train split has rows of, or None if the label has no classes."""
+    if manifest.label is None or TRAIN not in manifest.splits:
+        return None
+    counts = manifest.splits[TRAIN].statistics_of(manifest.label).class_counts
+    is_quantity = manifest.features[manifest.label].classes is None and len(counts or ()) > _MAX_INTEGER_CLASSES
+    return None if counts is None or is_quantity else list(counts)
 
 
 def _about_classes(manifest: Manifest) -> Iterator[str]:
@@ -34,6 +45,10 @@ def _about_classes(manifest: Manifest) -> Iterator[str]:
             f"The label {label} is -1 only outside train, and that counts as a class. If it means that a row has no "
             "label, leave it empty or null."
         )
+    elif manifest.features[manifest.label or ""].classes and (
+        unseen := [quote(name) for name, counts in balance.items() if not counts[TRAIN] and any(counts.values())]
+    ):
+        yield f"Train has no row of these classes of {label}, so a model cannot learn them: {listed(unseen)}."
     alike = collections.defaultdict(list)
     for name in balance:
         alike[_spelling(name)].append(quote(name))

@@ -1,5 +1,7 @@
 """The fast paths for a categorical column: counting its values, and turning them into ids."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pyarrow as pa
 
@@ -34,19 +36,35 @@ class CategoryCounter:
 
 
 class CategoryEncoder:
-    """`CategoryList.id_of` is the plain definition. The values must already be canonical. Threads may share one."""
+    """`CategoryList.id_of` is the reference implementation. The values must be cast first. Threads may share one."""
 
-    def __init__(self, categories: CategoryList) -> None:
-        self._table, self._buckets = PieceTable(pieces.whole), categories.buckets
-        self._table.intern(*buffers.string_buffers(pa.array(["", *categories.values], pa.large_string())))
-        self.encode(pa.array([""], pa.large_string()))  # The first lookup may still make the table grow.
+    def __init__(self, categories: CategoryList, respell: Callable[[pa.Array], pa.Array] | None = None) -> None:
+        """For a list of release 0.1, `respell` gives the spellings of `ids_by_identity`."""
+        self._table, self._buckets = _table_of(["", *categories.values]), categories.buckets
+        self._by_identity = None
+        if respell:
+            ids = categories.ids_by_identity
+            known_ids = np.array([*(number or -1 for number in ids.values()), -1])
+            self._by_identity = respell, _table_of(list(ids)), known_ids
 
     def encode(self, column: pa.Array) -> pa.Array:
         values, offsets = buffers.list_parts(column)
         data, edges = buffers.string_buffers(values)
         indices, _ = self._table.intern(data, edges, adds=False)
+        if self._by_identity and len(unknown := np.flatnonzero(indices < 0)):
+            respell, table, known_ids = self._by_identity
+            found, _ = table.intern(*buffers.string_buffers(respell(values.take(unknown))), adds=False)
+            indices[unknown] = known_ids[found]
         ids = _with_buckets(indices, data, edges, self._table.count, self._buckets)
         return buffers.lists_from(ids, offsets) if pa.types.is_large_list(column.type) else pa.array(ids)
+
+
+def _table_of(values: list[str]) -> PieceTable:
+    table = PieceTable(pieces.whole)
+    table.intern(*buffers.string_buffers(pa.array(values, pa.large_string())))
+    # The first lookup may still make the table grow.
+    table.intern(*buffers.string_buffers(pa.array([""], pa.large_string())), adds=False)
+    return table
 
 
 @compiled

@@ -1,4 +1,4 @@
-"""The file that lists the values of a dataset's categorical features, and the plain definition of a value's id."""
+"""The file that lists the values of a dataset's categorical features, and the reference implementation of their ids."""
 
 import functools
 import re
@@ -10,15 +10,29 @@ from shardwright.schemas.format import checksums
 from shardwright.schemas.format.features import CategoryIds
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.io.stored import Stored
+from shardwright.schemas.text import cells, identity
 
 MISSING_ID = 0
 WHOLE_FLOAT = r"^(-?[0-9]+)\.0$"
 BOOLEANS = ("True", "False", "TRUE", "FALSE")
 
 
-def canonical(value: str) -> str:
-    """One spelling for what programs save in several ways. pandas writes 12 as 12.0 in a column that has a gap."""
-    if whole := re.fullmatch(WHOLE_FLOAT, value):
+Holds = Literal["numbers", "text", "codes"]
+"""What a categorical column holds, which decides the values that are one category.
+
+Numbers and text are compared by their identity, and among numbers a word such as NA is missing. Codes are compared as
+they are written, so that 3.10 is not 3.1. A dataset that does not say was made by release 0.1, which listed codes.
+"""
+
+
+def category_of(value: str, holds: Holds | None, decimal: str = ".") -> str:
+    """The spelling under which a value is listed and hashed. It is empty if the value is missing."""
+    if holds == "text":
+        return identity.canonical(value.strip(identity.BLANKS))
+    if holds == "numbers":
+        value = identity.canonical(value.strip(identity.BLANKS), decimal)
+        return "" if cells.is_missing_number(value) else value
+    if whole := re.fullmatch(WHOLE_FLOAT, value):  # pandas writes 12 as 12.0 in a column that has a gap.
         return whole[1]
     return value.lower() if value in BOOLEANS else value
 
@@ -37,9 +51,16 @@ class CategoryList(Stored):
     def _known(self) -> dict[str, int]:
         return {value: number for number, value in enumerate(("", *self.values))}
 
-    def id_of(self, value: str) -> int:
-        if (value := canonical(value)) in self._known:
+    @functools.cached_property
+    def ids_by_identity(self) -> dict[str, int]:
+        """For a list of release 0.1. Of a value's listed spellings, the most frequent gives any new one its id."""
+        return {category_of(value, "text"): number for value, number in reversed(self._known.items())}
+
+    def id_of(self, value: str, holds: Holds | None, decimal: str = ".") -> int:
+        if (value := category_of(value, holds, decimal)) in self._known:
             return self._known[value]
+        if holds is None and (number := self.ids_by_identity.get(category_of(value, "text"))):
+            return number
         return 1 + len(self.values) + checksums.crc32c(value.encode()) % self.buckets
 
     def name_of(self, number: int) -> str:

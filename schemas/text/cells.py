@@ -2,8 +2,17 @@
 
 import re
 
-MISSING_WORDS = ("na", "n/a", "#n/a", "<na>", "null", "none", "?", "-", "\\n")
+ERROR_WORDS = (
+    "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#spill!", "#calc!", "#field!", "#error!",
+    "#wert!", "#bezug!", "#zahl!", "#nv", "#valeur!", "#nom?", "#nombre!", "#¡div/0!", "#¡valor!", "#¡ref!", "#n/d",
+)  # fmt: skip
+"""What a spreadsheet shows for a formula that failed, in English and then in German, French and Spanish."""
+MISSING_WORDS = ("na", "n/a", "#n/a", "<na>", "null", "none", "?", "-", "\\n", *ERROR_WORDS)
 """In a column of numbers these mean that the value is missing, in any case."""
+NAN_WORDS = ("nan", "-nan")
+
+UNIT = "%|[A-Z]{0,2}[$]|[¢£¥฿₠-₿＄￡￥]"
+"""Matches a percent sign or a currency's sign, such as $, R$ or €."""
 
 _NUMBERS = {
     decimal: re.compile(
@@ -19,6 +28,33 @@ def plain_number(cell: str, decimal: str) -> str | None:
     if not _NUMBERS[decimal].fullmatch(cell):
         return None
     return re.sub(f"[^-+0-9e{decimal}]", "", cell.lower().replace("−", "-")).replace(",", ".")
+
+
+def is_missing_number(cell: str) -> bool:
+    return cell.lower() in (*MISSING_WORDS, *NAN_WORDS)
+
+
+def amount_patterns(unit: str) -> list[tuple[str, str]]:
+    """How spreadsheets write a number with its unit, and what replaces each form. Python and Arrow read them alike.
+
+    An accounting format puts a negative amount in brackets, and shows zero as a dash.
+    """
+    sign, digits = "[-+−]?", "[.,]?[0-9](?:[0-9.,'\u00a0\u202f]*[0-9])?"
+    unit = f"[ \u00a0\u202f]*{re.escape(unit)}[ \u00a0\u202f]*"
+    return [
+        (f" *({sign}){unit}({sign}{digits}) *", r"\1\2"),
+        (f" *({sign}{digits}){unit}", r"\1"),
+        (rf" *(?:(?:\({unit}|{unit}\()({digits})|\(({digits}){unit})\) *", r"-\1\2"),
+        (f"{unit}- *| *-{unit}", "0"),
+    ]
+
+
+def without_unit(cell: str, unit: str) -> str:
+    """An amount such as `$20.25` as a plain cell. Any other cell stays as it is."""
+    for pattern, replacement in amount_patterns(unit):
+        if match := re.fullmatch(pattern, cell):
+            return match.expand(replacement)
+    return cell
 
 
 def fold_name(column: str) -> str:

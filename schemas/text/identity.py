@@ -4,12 +4,16 @@ This is the reference implementation of `pipelines.columns.identity`.
 """
 
 import datetime
+import functools
 import re
 import unicodedata
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 
 from shardwright.schemas.text.cells import plain_number
 
+BLANKS = " \t"
+"""What the CSV reader drops around a cell, and other readers of the same file may not."""
 MAX_LENGTH = 128
 """Longer text is never taken for a number or a time. It is in bytes of UTF-8."""
 MAX_EXPONENT_DIGITS = 3
@@ -36,6 +40,43 @@ def canonical(text: str, decimal: str = ".") -> str:
         if spelled := _number(text, decimal) or _number(text, ".") or _time(text):
             return spelled
     return unicodedata.normalize("NFC", text)
+
+
+@functools.lru_cache(maxsize=1 << 17)
+def loose_spelling(name: str) -> str:
+    """A class's name without its case, its spaces and a final full stop."""
+    bare = "".join(canonical(name.strip()).casefold().split())
+    return canonical(bare.removesuffix(".") or bare) or name
+
+
+class KnownValues:
+    """Finds a value in a list by its exact text, or else by its identity, or `loosely` by its loose spelling."""
+
+    def __init__(self, values: Iterable[str], loosely: bool = False) -> None:
+        self._exact = {value: number for number, value in enumerate(values)}
+        self._spellings: list[Callable[[str], str]] = [
+            functools.partial(unicodedata.normalize, "NFC"),
+            lambda value: canonical(value.strip(BLANKS)),
+            *[loose_spelling] * loosely,
+        ]
+
+    @functools.cached_property
+    def _tables(self) -> list[dict[str, int | None]]:
+        tables: list[dict[str, int | None]] = [{} for _ in self._spellings]
+        for table, spell in zip(tables, self._spellings, strict=True):
+            for value, number in self._exact.items():
+                key = spell(value)
+                table[key] = None if key in table else number
+        return tables
+
+    def index(self, value: str) -> int | None:
+        """The value's position, or None if it matches none or several."""
+        if value in self._exact:
+            return self._exact[value]
+        for table, spell in zip(self._tables, self._spellings, strict=True):
+            if (key := spell(value)) in table:
+                return table[key]
+        return None
 
 
 def _number(text: str, decimal: str) -> str | None:

@@ -1,12 +1,13 @@
 """Reading and training on what `prep` makes of awkward inputs."""
 
+import keras
 import pytest
 
 from shardwright.schemas.format.manifest import Dataset
-from shardwright.trainer import load_dataset
+from shardwright.trainer import Predictor, load_dataset
 from shardwright.trainer.models.features import InputFeatures
 from tests.pipelines.running import Prep, write, write_jsonl
-from tests.trainer.commands import refused, trainer
+from tests.trainer.commands import evaluate, load_trained, refused, trainer
 
 
 @pytest.fixture(autouse=True)
@@ -36,6 +37,27 @@ def test_row_names_reach_a_model_only_if_they_are_asked_for():
     assert InputFeatures.of(manifest, ("column_1", "x")).fixed == ("column_1", "x")
     assert list(load_dataset("out", batch_size=2, as_supervised=True).element_spec[0]) == ["x"]
     assert "column_1" in load_dataset("out", batch_size=2).element_spec
+
+
+@pytest.mark.parametrize("spelling", ["{}", "{}.0", "u{}"])
+def test_an_id_that_repeats_is_embedded_and_not_taken_for_a_quantity(spelling):
+    """No line through the ids separates the odd from the even ones."""
+    rows = "".join(f"{n},{spelling.format(10**12 + n % 20)},{n % 2}\n" for n in range(200))
+    Prep().convert(write("a.csv", "id,user_id,y\n" + rows) + " --label y")
+    trainer("run --manifest out --run-dir run --model linear --steps 60 --learning-rate 0.05")
+    network = load_trained("run").model.network
+    assert list(network.input) == ["user_id"] and evaluate("run")["accuracy"] == 1
+    assert any(isinstance(layer, keras.layers.Embedding) for layer in network.layers)
+
+
+def test_too_many_strings_for_a_list_are_still_embedded_and_exported():
+    Prep().convert(
+        write("a.csv", "user_id,y\n" + "".join(f"u{n % 1200},{n % 2}\n" for n in range(2400))) + " --label y"
+    )
+    trainer("run --manifest out --run-dir run --model linear --steps 30 --batch-size 600 --learning-rate 0.05")
+    trainer("export --run-dir run --output export")
+    found = Predictor("export").predict({"user_id": f"u{n}"} for n in range(100))
+    assert sum(row["class"] == str(n % 2) for n, row in enumerate(found)) > 90
 
 
 def test_a_label_with_one_class_in_train_is_refused():

@@ -1,10 +1,11 @@
-"""Turns rows of Python values into a batch, by the plain definitions that `prep`'s fast paths are tested against."""
+"""Turns rows of Python values into a batch, by the reference implementations of `prep`'s fast paths."""
 
 import decimal
 import difflib
+import functools
 import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from shardwright.schemas.format.categories import Categories
 from shardwright.schemas.format.features import length_name
 from shardwright.schemas.io import storage
 from shardwright.schemas.text import cells
+from shardwright.schemas.text.identity import KnownValues
 from shardwright.schemas.text.vocabulary import Vocabulary
 from shardwright.trainer.infer.recipes import Recipe, RowRecipes
 
@@ -22,10 +24,18 @@ _Converted = tuple[np.ndarray, np.ndarray]
 """One row's values, and its presence flags."""
 
 
+class _AmbiguousNumberError(Exception):
+    """A cell such as 1,234 has two readings."""
+
+
 class RowConverter:
     def __init__(self, recipes: RowRecipes, vocabulary: Vocabulary | None, categories: Categories | None) -> None:
         self._recipes, self._vocabulary = recipes, vocabulary
         self._categories = categories.features if categories else {}
+        self._known = {
+            name: KnownValues(recipe.values or recipe.feature.classes or (), loosely=recipe.values is None)
+            for name, recipe in recipes.features.items()
+        }
         self._columns = {cells.fold_name(c): c for recipe in recipes.features.values() for c in recipe.columns}
 
     def by_column(self, row: Any, number: int) -> Row:
@@ -64,6 +74,11 @@ class RowConverter:
                 value = given if recipe.is_joined else given[0]
                 try:
                     converted.append(self._converted(name, recipe, None if _is_missing(value) else value))
+                except _AmbiguousNumberError:
+                    raise ShardwrightError(
+                        f"Row {number}: column {quote(recipe.columns[0])}: {literal(value)} depends on the decimal "
+                        "mark, which the model's dataset did not show. Give a number instead of a string."
+                    ) from None
                 except (TypeError, ValueError, OverflowError):
                     raise ShardwrightError(
                         f"Row {number}: column {quote(recipe.columns[0])}: {literal(value)} does not fit the model's "
@@ -87,14 +102,35 @@ class RowConverter:
             values = np.array(self._token_ids(value, recipe.max_length), np.int64)
         elif feature.categories and feature.shape:
             items = [] if value is None else _items(value)
-            values = np.array([self._categories[name].id_of(_text(item)) for item in items], np.int64)
+            values = np.array([self._category_id(name, item) for item in items], np.int64)
         elif feature.categories:
-            values = np.array(self._categories[name].id_of(_text(value)))
+            values = np.array(self._category_id(name, value))
         elif feature.is_numeric:
-            return _numbers(recipe, value)
+            return _numbers(recipe, value, functools.partial(self._number, name))
+        elif recipe.values and (known := self._known[name].index(_text(value))) is not None:
+            values = np.array(recipe.values[known], object)
         else:
             values = np.array(_text(value), object)
         return values, np.array(value is not None)
+
+    def _category_id(self, name: str, value: Any) -> int:
+        mark = self._recipes.decimal if isinstance(value, str) else None
+        return self._categories[name].id_of(_text(value), self._recipes.features[name].holds, mark or ".")
+
+    def _number(self, name: str, value: Any) -> int | float | None:
+        recipe = self._recipes.features[name]
+        feature = recipe.feature
+        if feature.classes is not None and not _is_missing(value):
+            return -1 if (known := self._known[name].index(_text(value))) is None else known
+        if isinstance(value, str):
+            value = _parsed(value, recipe.unit, self._recipes.decimal)
+        if _is_missing(value):
+            return None
+        if not isinstance(value, int | float | np.number | np.bool_ | decimal.Decimal):
+            raise TypeError
+        if not feature.is_float and (int(value) != value or (feature.dtype == "bool" and value not in (0, 1))):
+            raise ValueError
+        return float(value) if feature.is_float else int(value)
 
     def _token_ids(self, value: Any, max_length: int | None) -> list[int]:
         vocabulary = self._vocabulary
@@ -143,12 +179,12 @@ def _items(value: Any) -> Sequence[Any]:
 
 
 def _is_missing(value: Any) -> bool:
-    """pandas marks a gap with NaN, or with its own NA, whose type this need not import."""
+    """pandas marks a gap with NaN, or with its own NA or NaT, whose types this need not import."""
     if isinstance(value, str):
         return not value
     return (
         value is None
-        or type(value).__name__ == "NAType"
+        or type(value).__name__ in ("NAType", "NaTType")
         or (isinstance(value, float | np.floating) and math.isnan(value))
     )
 
@@ -158,29 +194,29 @@ def _text(value: Any) -> str:
         raise TypeError
     if isinstance(value, bool | np.bool_):
         return str(value).lower()
-    if isinstance(value, float | np.floating) and float(value).is_integer():
+    if isinstance(value, float | np.floating) and float(value).is_integer() and abs(value) < 2.0**63:
         return str(int(value))
     return "" if _is_missing(value) else value.decode() if isinstance(value, bytes) else str(value)
 
 
-def _number(value: Any, recipe: Recipe) -> int | float | None:
-    feature = recipe.feature
-    if feature.classes is not None and not _is_missing(value):
-        return feature.classes.index(_text(value)) if _text(value) in feature.classes else -1
-    if isinstance(value, str) and (word := value.strip().lower()) not in ("", *cells.MISSING_WORDS):
-        value = (
-            word == "true" if word in ("true", "false") else int(word) if word.lstrip("+-").isdigit() else float(word)
-        )
-    if isinstance(value, str) or _is_missing(value):
+def _parsed(cell: str, unit: str | None, mark: str | None) -> int | float | None:
+    """A cell's number, or None if it is missing. If the dataset's decimal mark gives none, the other is tried."""
+    cell = cells.without_unit(cell.strip(), unit) if unit else cell.strip()
+    if not cell or cells.is_missing_number(cell):
         return None
-    if not isinstance(value, int | float | np.number | np.bool_ | decimal.Decimal):
-        raise TypeError
-    if not feature.is_float and (int(value) != value or (feature.dtype == "bool" and value not in (0, 1))):
-        raise ValueError
-    return float(value) if feature.is_float else int(value)
+    if cell.lower() in ("true", "false"):
+        return cell.lower() == "true"
+    point, comma = cells.plain_number(cell, "."), cells.plain_number(cell, ",")
+    if mark is None and "," in cell and point and comma:
+        raise _AmbiguousNumberError
+    if plain := (comma or point if mark == "," else point or comma):
+        return int(plain) if plain.lstrip("+-").isdigit() else float(plain)
+    if cell.lower().lstrip("+-") in ("inf", "infinity"):
+        return float(cell)
+    raise ValueError
 
 
-def _numbers(recipe: Recipe, value: Any) -> _Converted:
+def _numbers(recipe: Recipe, value: Any, number_of: Callable[[Any], int | float | None]) -> _Converted:
     feature = recipe.feature
     is_sequence = feature.is_variable or bool(feature.mask)
     step = feature.fixed_shape[1:] if feature.mask else feature.fixed_shape
@@ -188,7 +224,7 @@ def _numbers(recipe: Recipe, value: Any) -> _Converted:
     if given.size and given.shape[is_sequence:] != step and not (given.ndim == 1 and step and not is_sequence):
         raise ValueError
     given = given.reshape(len(given), *step) if is_sequence else given.reshape(step)
-    parsed = [_number(each, recipe) for each in given.ravel()]
+    parsed = list(map(number_of, given.ravel()))
     is_present = np.array([each is not None for each in parsed], np.bool_).reshape(given.shape)
     values = np.array([each or 0 for each in parsed], feature.dtype).reshape(given.shape)
     if recipe.fill:

@@ -2,15 +2,16 @@
 
 import fnmatch
 from collections.abc import Collection
-from typing import Any
+from typing import Any, Literal
 
+from shardwright.schemas.format.categories import Holds
 from shardwright.schemas.format.features import Feature
 from shardwright.schemas.format.manifest import Manifest
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.io.stored import Stored
 from shardwright.schemas.text.cells import fold_name
 from shardwright.trainer.infer.outputs import OutputFormat
-from shardwright.trainer.models.features import fill_value
+from shardwright.trainer.models.features import fill_value, recorded_schema
 
 
 class Recipe(Stored):
@@ -26,6 +27,11 @@ class Recipe(Stored):
     """Whether its presence flags are for single elements, and not for whole rows."""
     fill: tuple[int, ...] | None = None
     """What stands for a missing integer, if the model takes no presence flag for it."""
+    holds: Holds | None = None
+    unit: str | None = None
+    """The currency or percent sign that its numbers may be written with."""
+    values: tuple[str, ...] | None = None
+    """The strings that the model knows, if it looks them up."""
 
 
 class RowRecipes(Stored):
@@ -34,6 +40,13 @@ class RowRecipes(Stored):
     """The names under which columns are copied to the predictions, and those columns."""
     output: OutputFormat
     eos_id: int | None = None
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark of the dataset's files, if it is known."""
+
+    @property
+    def format_version(self) -> int:
+        """The oldest version of an export that can hold these."""
+        return 2 if self.decimal or any(r.holds or r.unit or r.values for r in self.features.values()) else 1
 
     @classmethod
     def of(
@@ -45,15 +58,17 @@ class RowRecipes(Stored):
             kept={name: _recipe(manifest, name).columns[0] for name in names if name in kept},
             output=output,
             eos_id=manifest.vocabulary.eos_id if manifest.vocabulary else None,
+            decimal=manifest.options.get("decimal") or recorded_schema(manifest).get("decimal"),
         )
 
 
 def _recipe(manifest: Manifest, name: str) -> Recipe:
-    """A mixture or an adopted dataset records no schema. There each feature is read from the column of its name."""
+    """If the dataset records no schema, each feature is read from the column of its name."""
     options: dict[str, Any] = manifest.options
-    feature, spec = manifest.features[name], options.get("schema", {}).get("features", {}).get(name, {})
+    feature, spec = manifest.features[name], recorded_schema(manifest).get("features", {}).get(name, {})
     columns = tuple(spec.get("join") or [spec.get("column", name)])
-    lengths, fill = manifest.splits[TRAIN].statistics_of(name).lengths, fill_value(manifest, name)
+    statistics = manifest.splits[TRAIN].statistics_of(name)
+    lengths, fill = statistics.lengths, fill_value(manifest, name)
     cut_at = lengths.max if lengths and lengths.truncated else None
     limits = spec.get("max_length"), feature.shape[0] if feature.mask else None, cut_at
     separators = (text for pattern, text in options.get("separators", ()) if _matches(columns[0], pattern))
@@ -65,6 +80,9 @@ def _recipe(manifest: Manifest, name: str) -> Recipe:
         max_length=min(filter(None, limits), default=None),
         has_gaps=bool(feature.present and manifest.features[feature.present].shape),
         fill=None if fill is None or feature.is_float else tuple(map(int, fill.ravel())),
+        holds=spec.get("holds"),
+        unit=spec.get("unit"),
+        values=tuple(statistics.value_counts) if statistics.value_counts else None,
     )
 
 

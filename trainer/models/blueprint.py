@@ -5,6 +5,7 @@ Only Keras's own layers and operations are used, so that an exported model loads
 
 import functools
 import io
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -23,12 +24,14 @@ from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.format.statistics import Statistics
 from shardwright.trainer.data.tensors import JoinedColumns, tensor_type
 from shardwright.trainer.models import spectrogram
-from shardwright.trainer.models.features import InputFeatures, is_image, like_columns
+from shardwright.trainer.models.features import InputFeatures, is_image, like_columns, num_ids
 from shardwright.trainer.models.target import Target
 from shardwright.trainer.run.settings import Settings
 
 _WIDER_THAN_FLOAT32 = ("float64", "int32", "int64", "uint32", "uint64")
 _CATEGORY_WIDTH = 16
+_ROWS_PER_ID, _MIN_ID_ROWS, _MAX_ID_ROWS = 16, 4_000, 500_000
+"""With 16 rows of a table for each id, about 6% of scattered ids share one. Consecutive ids never do."""
 _PIXEL_MEAN, _PIXEL_STD = 127.5, 64.0
 _PRETRAINED_LAYER_PREFIX = "pretrained_embedding"
 
@@ -99,7 +102,7 @@ class Blueprint:
     def vector(self, *, images: bool = True, categories: bool = True) -> keras.KerasTensor | None:
         """Return all fixed-size features as one float vector per example, or None if there are none.
 
-        Numbers are standardised, strings are one-hot encoded, and category ids are embedded. A missing number becomes
+        Numbers are standardised, strings are one-hot encoded, and ids are embedded. A missing number becomes
         the mean, and a feature that can be missing is followed by its presence flags. The arguments can leave out
         the images and the category ids.
         """
@@ -211,7 +214,9 @@ class Blueprint:
     def _encoded(self, name: str) -> list[keras.KerasTensor]:
         """Return a feature's values as floats, followed by its presence flags if it has any."""
         feature = self._manifest.features[name]
-        if feature.dtype == "string":
+        if count := num_ids(self._manifest, name):
+            values = self._zero_where_missing(name, self._embedded_ids(name, count))
+        elif feature.dtype == "string":
             values = self._one_hot_strings(name)
         elif feature.categories:
             values = self.category(name, _CATEGORY_WIDTH)
@@ -223,12 +228,28 @@ class Blueprint:
             return [values]
         return [values, ops.cast(self.input(feature.present), "float32")]
 
-    def _one_hot_strings(self, name: str) -> keras.KerasTensor:
+    def _embedded_ids(self, name: str, count: int) -> keras.KerasTensor:
+        """Embed ids that are stored as they were read. They have no list, so each is hashed to a row of the table."""
+        feature, values = self._manifest.features[name], self.input(name)
+        size = _prime_from(min(max(_ROWS_PER_ID * count, _MIN_ID_ROWS), _MAX_ID_ROWS))
+        if feature.dtype == "string" and self._statistics(name).value_counts:
+            rows, size = self._string_indices(name)
+        elif feature.dtype == "string":
+            rows = keras.layers.Hashing(size)(values)
+        else:
+            values = ops.where(ops.isfinite(values), values, -1.0) if feature.is_float else values
+            rows = ops.mod(ops.cast(values, "int64"), size)
+        return ops.cast(keras.layers.Embedding(size, _CATEGORY_WIDTH)(rows), "float32")
+
+    def _string_indices(self, name: str) -> tuple[keras.KerasTensor, int]:
+        """Return each string's index, which is 0 for one that train lacks, and the number of indices."""
         known = sorted(self._statistics(name).value_counts or {}) or [""]
         unknown = "?" * (max(map(len, known)) + 1) if "[UNK]" in known else "[UNK]"
-        indices = keras.layers.StringLookup(vocabulary=known, oov_token=unknown)(self.input(name))
-        # A value unseen in training has index 0. Dropping that column keeps untrained weights from acting on it.
-        return self._zero_where_missing(name, ops.one_hot(indices, len(known) + 1)[:, 1:])
+        return keras.layers.StringLookup(vocabulary=known, oov_token=unknown)(self.input(name)), len(known) + 1
+
+    def _one_hot_strings(self, name: str) -> keras.KerasTensor:
+        # Dropping the column of unseen values keeps untrained weights from acting on them.
+        return self._zero_where_missing(name, ops.one_hot(*self._string_indices(name))[:, 1:])
 
     def _standardised(self, name: str) -> keras.KerasTensor:
         feature, moments = self._manifest.features[name], self._statistics(name).moments
@@ -271,6 +292,11 @@ class Blueprint:
 def named_input(key: str, number: int, shape: tuple[int | None, ...], dtype: str) -> keras.KerasTensor:
     """Make the input for a batch's key. A layer's name cannot be empty or hold a slash, so `number` may name it."""
     return keras.Input(shape, dtype=dtype, name=f"input_{number}" if "/" in key or not key else key)
+
+
+def _prime_from(start: int) -> int:
+    """With a prime number of rows, ids that go up in tens or thousands still use all of them."""
+    return next(n for n in itertools.count(start) if all(n % factor for factor in range(2, math.isqrt(n) + 1)))
 
 
 def _normalized(

@@ -1,6 +1,7 @@
 """Sorts a dataset's features by how a model can use them as inputs. Only the manifest is read."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -26,17 +27,28 @@ def is_image(feature: Feature) -> bool:
     return len(feature.shape) in (2, 3) and min(feature.fixed_shape[:2]) >= _MIN_IMAGE_SIDE
 
 
+def recorded_schema(manifest: Manifest) -> dict[str, Any]:
+    """The schema that `prep` made the dataset with. An adopted dataset has none."""
+    options: dict[str, Any] = manifest.options
+    return options.get("schema", {})
+
+
+def num_ids(manifest: Manifest, name: str) -> int | None:
+    """If a feature's stored values are ids to embed, roughly how many different ones it has."""
+    return recorded_schema(manifest).get("features", {}).get(name, {}).get("ids")
+
+
 def fill_value(trained_on: Manifest, name: str) -> np.ndarray | None:
     """What a model is given for a missing value of a feature that had none in training, if that is not as stored.
 
-    The model takes NaN for the mean. An integer gets the mean, rounded, and a class an id that matches none.
+    The model takes NaN for the mean. An integer gets the mean, rounded, and a class or an id gets -1.
     """
     feature = trained_on.features[name]
     if feature.present or not feature.is_numeric or feature.tokens or feature.media or feature.categories:
         return None
     if feature.is_float:
         return np.array(np.nan, feature.dtype)
-    moments = trained_on.splits[TRAIN].statistics_of(name).moments
+    moments = None if num_ids(trained_on, name) else trained_on.splits[TRAIN].statistics_of(name).moments
     step = feature.fixed_shape[1:] if feature.mask else feature.fixed_shape
     return np.rint(np.resize(moments.mean if moments else -1, step)).astype(feature.dtype)
 
@@ -47,6 +59,7 @@ def like_columns(manifest: Manifest, names: list[str]) -> list[tuple[str, ...]]:
     for name in names:
         feature = manifest.features[name]
         is_column = feature.is_numeric and not (feature.shape or feature.categories) and feature.classes is None
+        is_column = is_column and not num_ids(manifest, name)
         groups.setdefault((feature.dtype, feature.present is None) if is_column else name, []).append(name)
     return list(map(tuple, groups.values()))
 
@@ -85,6 +98,7 @@ class InputFeatures:
                 )
         features = {name: manifest.features[name] for name in available if not chosen or name in chosen}
         reasons = {name: _unusable_reason(name, f, manifest.splits[TRAIN]) for name, f in features.items()}
+        reasons |= {name: None for name in features if num_ids(manifest, name)}
         if not chosen:
             reasons |= dict.fromkeys(features.keys() & manifest.non_inputs, _NOT_AN_INPUT)
         usable = {name: f for name, f in features.items() if reasons[name] is None and not f.spans}

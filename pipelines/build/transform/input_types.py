@@ -39,6 +39,8 @@ class InputTypes:
     columns: list[str] = field(default_factory=list)
     """All of them, in the order of the input."""
     decimal: str = "."
+    units: dict[str, str] = field(default_factory=dict)
+    """The currency or percent sign of each column of numbers that has one."""
 
 
 INPUT_TYPES = Artifact("input-types", InputTypes)
@@ -115,6 +117,7 @@ class FindInputTypes(Step[RowPlan, _Seen]):
         inferred = inference.infer(Schema(features=specs), seen.cells, Options(decimal=self.plan.options.decimal))
         self.job.note("input-types", inferred.notes)
         types.decimal = inferred.decimal
+        types.units = {fold_name(name): spec.unit for name, spec in inferred.schema.features.items() if spec.unit}
         return {
             fold_name(name): [_SCALAR_TYPES["float64" if spec.dtype == "float32" else spec.dtype]]  # type: ignore[index]
             for name, spec in inferred.schema.features.items()
@@ -154,7 +157,7 @@ def typed_batch(rows: SourceRows, types: InputTypes) -> pa.RecordBatch:
     if types.columns and not rows.reader.same_columns:
         batch.columns = {name: batch.columns.get(name, pa.nulls(len(batch))) for name in types.columns}
     parsed = {
-        name: FeatureSpec(dtype=kind, shape=(), missing="rows")
+        name: FeatureSpec(dtype=kind, shape=(), missing="rows", unit=types.units.get(fold_name(name)))
         for name, column in batch.columns.items()
         if (kind := types.scalars.get(name, "string")) != "string" and column.type != _SCALAR_TYPES[kind]
     }

@@ -5,6 +5,7 @@ import json
 
 import google_crc32c
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 
@@ -16,7 +17,7 @@ from shardwright.pipelines.readers.base import RowBatch
 from shardwright.pipelines.text.categories import CategoryEncoder
 from shardwright.schemas.format.categories import CategoryList
 from shardwright.schemas.text.cells import separate
-from tests.pipelines.running import Written, contents, write, write_jsonl
+from tests.pipelines.running import Written, contents, edit_manifest, write, write_jsonl
 
 
 def listed(dataset):
@@ -67,15 +68,17 @@ def test_each_column_is_counted_in_train_alone_however_the_work_is_divided(prep,
     prep.run("verify out")
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_the_fast_paths_equal_the_plain_definitions(seed):
-    random = np.random.default_rng(seed)
+@pytest.mark.parametrize("holds", ["numbers", "text", "codes", None])
+def test_the_fast_paths_equal_the_reference_implementations(holds):
+    random = np.random.default_rng(0)
     parts = ["", "a", "é", " ", "|", "12", ".0", "-", "True", "a value of more than eleven bytes", "\0"]
+    parts += ["0", ",5", "N", "A", "e\u0301"]
     values = ["".join(parts[n] for n in random.integers(len(parts), size=random.integers(4))) for _ in range(9000)]
     column = pa.array(values, pa.large_string())
-    canonical = casting.cast(column, FeatureSpec(categorical=True), ".").values
-    categories = CategoryList(values=tuple(sorted(set(canonical.to_pylist()) - {""})[::2]), buckets=13)
-    assert CategoryEncoder(categories).encode(canonical).to_pylist() == list(map(categories.id_of, values))
+    spelled = casting.cast(column, FeatureSpec(categorical=True, holds=holds), ",").values
+    categories = CategoryList(values=tuple(sorted(set(spelled.to_pylist()) - {""})[::2]), buckets=13)
+    encoder = CategoryEncoder(categories, None if holds else casting.category_spellings)
+    assert encoder.encode(spelled).to_pylist() == [categories.id_of(value, holds, ",") for value in values]
     separate_cells(batch := RowBatch({"x": column.slice(5)}), (("X", "|"),))
     assert batch.columns["x"].to_pylist() == [separate(value, "|") for value in values[5:]]
 
@@ -88,6 +91,50 @@ def test_a_value_has_one_id_however_its_file_spells_it(prep, to_tfrecord):
     to_tfrecord(pa.table({"user": [12.0, np.nan, 3e16], "member": [True, False, None]}), "table", like="first")
     assert [list(record.values()) for record in Written("table").records()] == [[1, 1], [0, 2], [2, 0]]
     assert listed(Written("table")) == listed(first)
+
+
+def test_spellings_are_one_category_in_one_job_by_append_by_like_and_from_a_dataframe(prep, to_tfrecord):
+    write("a.csv", "size,day,town\n1.5,2024-03-01,caf\u00e9\n12,2024-03-02 08:00,x\n")
+    write("b.csv", "size;day;town\n1.50;2024-03-01T00:00:00Z;cafe\u0301\n1.2e1;2024-03-02 09:00:00+01:00;x\n")
+    days = pd.to_datetime(["2024-03-01 00:00", "2024-03-02 08:00"])
+    frame = pd.DataFrame({"size": np.float32([1.5, 12]), "day": days, "town": [" caf\u00e9", "x"]})
+    expected = [dict.fromkeys(frame, 1), dict.fromkeys(frame, 2)]
+    assert prep.convert("a.csv b.csv --categorical '*'", "both").records() == expected * 2
+    prep.convert("a.csv --categorical '*'")
+    assert prep.convert("b.csv --like out", "alike").records() == expected
+    prep.convert("b.csv --append")
+    to_tfrecord(frame, "out", append=True)
+    assert Written("out").records() == expected * 3
+
+
+def test_words_for_missing_are_missing_among_numbers_and_values_among_text(prep, to_tfrecord):
+    write("a.csv", "shop,country\n1.0,NA\nNaN,NA\n2.0,NA\n,DE\n1.0,DE\nnan,FR\nNA,\n")
+    dataset = prep.convert("a.csv --categorical shop,country")
+    assert [listed(dataset)[name]["values"] for name in ("shop", "country")] == [["1", "2"], ["NA", "DE", "FR"]]
+    assert dataset.column("shop") == [1, 0, 2, 0, 1, 0, 0]
+    write("b.csv", "shop,country\nNA,NA\n")
+    to_tfrecord(pd.DataFrame({"shop": ["null"], "country": ["NA"]}), "frame", like="out")
+    for later in prep.convert("b.csv --like out", "alike"), Written("frame"), prep.convert("b.csv --append"):
+        assert later.records()[-1] == {"shop": 0, "country": 1}
+
+
+def test_categories_of_the_type_string_keep_3_10_apart_from_3_1(prep):
+    write("a.csv", "python\n3.1\n3.10\n3.10\n")
+    assert listed(prep.convert("a.csv --categorical python --type python=string"))["python"]["values"] == [
+        "3.10",
+        "3.1",
+    ]
+
+
+def test_a_list_of_an_earlier_release_keeps_every_id(prep):
+    write("a.csv", "size\n" + "1.50\n" * 4 + "1.5\n" * 3 + "NA\n2.50\n" * 2 + "3.50\n")
+    dataset = prep.convert("a.csv --categorical size --type size=string --min-count 2 --hash-buckets 1000")
+    edit_manifest("out", lambda fields: fields["options"]["schema"]["features"]["size"].pop("holds"))
+    assert listed(dataset)["size"]["values"] == ["1.50", "1.5", "2.50", "NA"]
+    expected = [1, 2, 4, id_by_the_manual("3.50", listed(dataset)["size"]), 3]
+    write("b.csv", "size\n1.50\n1.5\nNA\n3.50\n2.5\n")
+    assert prep.convert("b.csv --like out", "alike").column("size") == expected
+    assert prep.convert("b.csv --append").column("size")[-5:] == expected
 
 
 def test_lists_of_categories_come_from_lists_or_from_cells(prep):
@@ -119,12 +166,6 @@ def test_a_schema_file_can_name_the_categories(prep):
     by_file = prep.convert("clicks.csv --schema schema.json --min-count 2", "by-file")
     by_flags = prep.convert("clicks.csv --categorical user --keep row --label y --min-count 2")
     assert by_file.records() == by_flags.records() and by_file.features == by_flags.features
-
-
-def test_columns_that_look_like_ids_get_a_note_until_they_have_a_use(prep):
-    write("a.csv", "userId,order_id,paid,y\n1,a,2,0\n2,b,3,1\n")
-    assert "--categorical userId,order_id." in prep.notes("a.csv --label y")
-    assert "ids" not in prep.notes("a.csv --label y --categorical userId --keep order_id", "used")
 
 
 def test_kept_columns_are_exact_and_no_inputs_and_an_input_that_is_kept_gets_a_copy(prep):

@@ -64,6 +64,28 @@ def test_every_new_row_gets_the_same_prediction_from_both(folder, predictor):
     assert predictor.predict([]) == []
 
 
+def test_predictor_reads_every_cell_as_prep_did(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    header = "id;share;count;price;rate;shop;country;town;user_id;item_id;y\n"
+    rows = [
+        "0,25;1.234;20,25 €;5,5%;1,0;NA; north;9007199254740993;12,0;a",
+        "1,500;−7;-1.000,50 €;12 %;NA;DE;south;2;;b",
+        "#DIV/0!;1'000;(3 €);n/a;2;NA;north;2;12;a",
+    ]
+    write("a.csv", header + "".join(f"{n};{rows[n % 3]}\n" for n in range(30)))
+    with mock.patch(RUN_GRAPH, run_plainly):
+        data = Prep().convert("a.csv --categorical shop,country --label y")
+    assert [data.column(name)[1] for name in ("share", "count", "price", "rate", "shop")] == [1.5, -7, -1000.5, 12, 0]
+    trainer("run --manifest out --run-dir run --model mlp --hidden 8 --steps 3")
+    trainer("export --run-dir run --output export")
+    expected, predictor = predictions("run")[:3], Predictor("export")
+    with open("a.csv", newline="") as file:
+        cells = list(csv.DictReader(file, delimiter=";"))[:3]
+    assert_close(predictor.predict(row | {"id": int(row["id"])} for row in cells), expected)
+    values = {"id": 0, "share": 0.25, "count": 1234, "price": 20.25, "rate": 5.5, "shop": 1.0, "item_id": 12}
+    assert_close(predictor.predict([cells[0] | values]), expected[:1])
+
+
 def test_a_csv_has_the_kept_columns_and_no_formula(folder):
     trainer(f"predict --run-dir {folder}/run --manifest {folder}/new --output {folder}/out.csv")
     with open(folder / "out.csv", newline="") as file:
@@ -78,6 +100,7 @@ def test_a_csv_has_the_kept_columns_and_no_formula(folder):
     [
         ({"age": "old"}, 'Row 1: column "age": "old" does not fit'),
         ({"age": 1.5}, 'Row 1: column "age": 1.5 does not fit'),
+        ({"size": "1,234"}, 'Row 1: column "size": "1,234" depends on the decimal mark'),
         ({"user": ["u1"]}, 'Row 1: column "user"'),
         ({"age": 1, "reviews": "good"}, 'Row 1 has "reviews", and lacks "Review"'),
         ({"text": "good"}, "Row 1 has none of the model's columns"),
