@@ -160,11 +160,14 @@ class ManifestDraft:
         base, ledger = self._base, self._ledger
         self._job.note("reading", ledger.note_lines())
         ledger.check(self._options.max_bad_share, self._job.plan.sources)
+        if not self._splits and REPEAT in ledger.skipped:
+            raise ShardwrightError(
+                f"Every row is a duplicate of one in the dataset that {option('like')} names. To prepare the same rows "
+                f"again, leave out {option('split')} and {option('dedupe', True)}."
+            )
         if not base and (empty := sorted(expected_splits - self._splits.keys())):
             cause = " that repeat no other" * (REPEAT in ledger.skipped)
             raise ShardwrightError(f"The split {empty[0]} has no rows{cause}. Check its inputs, or leave it out.")
-        if not self._splits:
-            raise ShardwrightError(f"Every row is a duplicate of one in the dataset that {option('like')} names.")
         entry = recorded_options(self._options) | self._job_facts | {RELEASE: __version__}
         entry |= {JOB_FILES: self._job_files} if self._job_files else {}
         options = entry | recipe

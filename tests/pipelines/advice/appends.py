@@ -3,13 +3,13 @@
 import gzip
 from pathlib import Path
 
-from tests.pipelines.advice.case import TEXT, VOCABULARY, Case, Follow, schema, table, without
+from tests.pipelines.advice.case import HALVES, TEXT, VOCABULARY, Case, Follow, schema, table, without
 from tests.pipelines.running import Written, edit_manifest
 
 TWO = {"a.csv": table(4), "b.csv": table(2, start=4)}
 TEXTS = TEXT | VOCABULARY | {"b.txt": "the cow\n"}
 TRANSFORMS = TWO | {"t.py": "def same(batch):\n    return batch\n\ndef alike(batch):\n    return batch.slice(0)\n"}
-OWN_FILE = "Put the new rows in a file of their own"
+COUNTING = TWO | {"count": "2", "t.py": "def first(batch):\n    return batch[: int(open('count').read())]\n"}
 START_AGAIN = Follow("--overwrite", 6, remove="--append")
 
 
@@ -62,28 +62,81 @@ CASES = {
         first=["a.csv --output old"],
     ),
     "grown file": Case(
-        ("bytes are in the dataset already", OWN_FILE),
+        "to add only the rows that it lacks",
         TWO,
         "a.csv --append",
-        Follow("b.csv", 6, remove="a.csv"),
+        Follow("--dedupe", 6),
+        Follow("--allow-overlap", 10),
+        START_AGAIN,
         first=["a.csv", {"a.csv": table(6)}],
-    ),
-    "grown file, starting again": Case(
-        OWN_FILE, TWO, "a.csv --append", START_AGAIN, first=["a.csv", {"a.csv": table(6)}]
     ),
     "grown compressed file": Case(
         "its first rows are in the dataset",
         TWO | packed(4),
         "a.csv.gz --append",
-        Follow("b.csv", 6, remove="a.csv.gz"),
+        Follow("--dedupe", 6),
         first=["a.csv.gz", packed(6)],
     ),
-    "file that may have grown": Case(
-        ("a smaller file of this name", "start again with --overwrite in place of --append"),
+    "grown file that only its rows show": Case(
+        "about 4 of its 6 rows",
         packed(4),
         "a.csv.gz --append",
+        Follow("--dedupe", 6),
+        Follow("--allow-overlap", 10),
         START_AGAIN,
         first=["a.csv.gz", forget_first_rows, packed(6)],
+    ),
+    "transform that gives other rows": Case(
+        "the transform now makes other rows",
+        COUNTING,
+        "a.csv --transform t.py:first",
+        Follow("--overwrite", 3),
+        first=["a.csv --transform t.py:first", {"count": "3"}],
+    ),
+    "transform that gives an append other rows": Case(
+        "start again with --overwrite in place of --append",
+        COUNTING,
+        "a.csv b.csv --transform t.py:first --append",
+        Follow("--overwrite", 5, remove="--append"),
+        first=["a.csv --transform t.py:first", {"count": "3"}],
+    ),
+    "dataset of another release": Case(
+        "does not hold the rows that this job gives now",
+        TWO,
+        "a.csv --label kind",
+        Follow("--overwrite", 4),
+        first=["a.csv", lambda: edit_manifest("out", lambda fields: fields["options"].pop("release"))],
+    ),
+    "other splits than the groups have": Case(
+        "and new rows join those splits",
+        TWO,
+        "b.csv --like old --split train=0.5,test=0.5",
+        Follow(HALVES, 2),
+        Follow("--split-by row", 2),
+        first=[f"a.csv --group shop {HALVES} --output old"],
+    ),
+    "only duplicates of another dataset": Case(
+        "Every row is a duplicate",
+        TWO,
+        f"a.csv --like old {HALVES}",
+        without(HALVES, 4),
+        first=[f"a.csv --group shop --dedupe {HALVES} --output old"],
+    ),
+    "dates in two orders": Case(
+        "shows which part is the day",
+        {"a.csv": "day\n01/02/2024\n02/01/2024\n"},
+        f"a.csv --time day {HALVES}",
+        Follow("--date-order dmy", 2),
+        Follow("--date-order mdy", 2),
+    ),
+    "order without times": Case(
+        "says how to read times", TWO, f"a.csv --date-order dmy {HALVES}", Follow("--time x", 4)
+    ),
+    "copies that cannot be traced": Case(
+        "A row and its copies must stay",
+        TWO | {"t.py": "def twice(batch):\n    return batch.select(['kind']).take([0, 1, 2, 3] * 2)\n"},
+        f"a.csv --transform t.py:twice {HALVES}",
+        Follow("--group kind", 8),
     ),
     "other option": Case(
         ", and this job has ",

@@ -5,12 +5,15 @@ import datetime
 import itertools
 import json
 import random
+import shutil
+from pathlib import Path
 
 import pandas as pd
 import pytest
 
 from tests.pipelines.running import Written, write
 
+RELEASED = Path(__file__).parents[2] / "fixtures/dataset-v2"
 SHARES = {"train": 0.8, "dev": 0.2}
 WAYS = {"row": {}, "group": {"group": "user"}, "time": {"time": "at"}, "stratify": {"stratify": True}}
 NUMBER_SPELLINGS = ["{:g}", "{:.1f}", "{:.3f}", "{:+g}", "{:e}"]
@@ -113,3 +116,27 @@ def test_groups_that_arrive_later_make_up_the_shares(prep):
         write(f"{number}.csv", "user,n\n" + "".join(f"{user},{n}\n" for user in users for n in range(2)))
         written = prep.convert(f"{number}.csv --group user --split train=0.8,dev=0.2 --append")
     assert len(written.records("dev")) == 40
+
+
+@pytest.mark.parametrize("job", ["--append", "--like grouped --split train=0.5,dev=0.5"])
+def test_a_dataset_of_version_0_1_keeps_its_groups_and_takes_no_duplicate(prep, job):
+    """Its users were spelled as in `3.0`, and it has no hashes of its rows."""
+    before = Written(shutil.copytree(RELEASED / "grouped", "grouped"))
+    users = {split: set(before.column("user", split)) for split in ("train", "dev")}
+    write("more.csv", "user,day,x\n0,2024-01-01,0.5\n" + "".join(f"{n},2024-02-01,{n}\n" for n in range(12)))
+    after = prep.convert(f"more.csv {job}", "grouped" if job == "--append" else "new")
+    assert {split: set(after.column("user", split)) for split in users} == users
+    assert after.manifest["rows"]["skipped_because"] == {"repeat": 1}
+
+
+def test_a_dataset_of_version_0_1_keeps_its_times_and_knows_a_corrected_file(prep):
+    shutil.copytree(RELEASED / "timed", "out")
+    write("fixed.csv", (RELEASED / "inputs/users.csv").read_text().replace(",7.5", ",70.5") + "1,2024-03-01,99\n")
+    assert "about 23 of its 25 rows are in" in prep.run("to-tfrecord fixed.csv --append --output out", 1).stderr
+    written = prep.convert(write("more.csv", "user,day,x\n1,20240301,100\n1,20231231,200\n") + " --append")
+    assert (written.column("x", "dev")[-1], written.column("x")[-1]) == (100, 200)
+
+
+def test_the_command_that_made_a_dataset_of_version_0_1_still_succeeds(prep):
+    shutil.copytree(RELEASED / "timed", "out")
+    assert "already holds this data" in prep.notes(f"{RELEASED}/inputs/users.csv --time day --split train=0.5,dev=0.5")
