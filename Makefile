@@ -7,7 +7,7 @@ INSTALLED := .venv/.installed
 READER_PIP := .venv-reader/bin/python -m pip install --quiet --no-warn-conflicts
 READER_PYTEST := .venv-reader/bin/pytest --confcutdir tests/frameworks
 
-.PHONY: install demo test test-reader test-cloud test-images lint bench gpu-check pins
+.PHONY: install demo test test-tokenizers test-reader test-cloud test-images lint bench gpu-check pins
 
 install: $(INSTALLED)
 
@@ -30,6 +30,11 @@ demo: install
 
 test: install
 	$(BIN)/pytest -n 2 --dist worksteal
+
+# The tests of tokenizers again, with the 0.2x line of that library in front of the pinned 1.x.
+test-tokenizers: install
+	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target .venv/tokenizers-0 -r requirements/tokenizers-0.txt
+	PYTHONPATH=$(CURDIR)/.venv/tokenizers-0 $(BIN)/pytest -n 2 tests/pipelines/text tests/pipelines/build/test_documents.py
 
 # The reader alone, installed as docs/reading.md says, and then with PyTorch, JAX and Grain. `install` gives it `prep`.
 test-reader: install
