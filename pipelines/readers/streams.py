@@ -1,17 +1,14 @@
 """An input file as a stream of bytes, whatever its compression."""
 
 import contextlib
-import itertools
-import lzma
 import posixpath
 import re
 from collections.abc import Iterator
 from typing import IO, Any
 
-import pyarrow as pa
-
 from shardwright.pipelines.core.options import ReadOptions
 from shardwright.pipelines.core.sources import Source
+from shardwright.pipelines.readers.decompression import DamagedDataError, DecompressedFile
 from shardwright.schemas.errors import ShardwrightError
 
 _COMPRESSION_EXTENSIONS = (".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd")
@@ -47,30 +44,6 @@ def compression_in(start: bytes, options: ReadOptions) -> str | None:
     return next((name for name, magic in _MAGIC.items() if magic.match(start)), None)
 
 
-class _XzFile:
-    """`lzma.LZMAFile` would end without an error at a second stream whose start is damaged."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file, self._decompressor = file, lzma.LZMADecompressor(lzma.FORMAT_XZ)
-
-    def read(self, size: int) -> bytes:
-        while True:
-            data = b""
-            if self._decompressor.eof:
-                rest = itertools.chain([self._decompressor.unused_data], iter(self._read_stored, b""))
-                # Zeros may follow a stream as padding.
-                if not (data := next(filter(None, (part.lstrip(b"\0") for part in rest)), b"")):
-                    return b""
-                self._decompressor = lzma.LZMADecompressor(lzma.FORMAT_XZ)
-            elif self._decompressor.needs_input and not (data := self._read_stored()):
-                raise lzma.LZMAError("the stream has no end")
-            if plain := self._decompressor.decompress(data, size):
-                return plain
-
-    def _read_stored(self) -> bytes:
-        return self._file.read(_CHUNK_BYTES)
-
-
 class Stream:
     """A file's uncompressed bytes, read sequentially."""
 
@@ -78,9 +51,7 @@ class Stream:
         self.shown = shown
         self.position = 0
         self._compression = compression
-        self._file: Any = file
-        if compression:
-            self._file = _XzFile(file) if compression == "xz" else pa.CompressedInputStream(file, compression)
+        self._file: Any = DecompressedFile(file, compression) if compression else file
 
     def read(self, size: int) -> bytes:
         """Read `size` bytes, or fewer at the end of the file. Memory is allocated only for the bytes that exist."""
@@ -108,7 +79,7 @@ class Stream:
     def _read(self, size: int) -> bytes:
         try:
             data = self._file.read(size)
-        except (OSError, lzma.LZMAError) as error:  # They are the decompressor's, since a source raises our own.
+        except (DamagedDataError, OSError) as error:  # A source raises our own errors, and a member of a zip does not.
             cause = " ".join(str(error).split())
             raise ShardwrightError(
                 f"{self.shown}: the {self._compression or 'stored'} data is damaged or cut short, past byte "
