@@ -110,6 +110,8 @@ class ReadContext:
     is_label_a_partition: bool = False
     in_parts: bool = False
     """Whether the caller takes a long document in parts, from its batch's `rest`."""
+    has_known_length: bool = False
+    """Whether the caller knows how many rows the file must have, and so would notice a row taken for a header."""
 
 
 class Reader(ABC):
@@ -139,6 +141,11 @@ class Reader(ABC):
         self.options = context.options
         self.unread: dict[str, None] = {}
         """The columns that the file has, and that were not wanted."""
+
+    @classmethod
+    def recognizes(cls, source: Source, start: bytes) -> bool:
+        """Whether a file that starts with these bytes, after decompression, is surely of this format."""
+        return start.startswith(cls.magic)
 
     @classmethod
     def fixed_schema(cls, options: ReadOptions, label: str | None, tokenized: bool) -> Schema | None:

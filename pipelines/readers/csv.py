@@ -13,6 +13,7 @@ from shardwright.pipelines.core.sources import FileRange, RangeScan
 from shardwright.pipelines.readers import base, delimited, matrix
 from shardwright.pipelines.readers.base import FIX_THE_ROW, BadRow, RowBatch
 from shardwright.pipelines.readers.guessing.layout import CsvLayout, guess_layout
+from shardwright.pipelines.readers.guessing.names import expected_names
 from shardwright.pipelines.readers.line_blocks import LineBlock
 from shardwright.pipelines.readers.lines import LineReader
 from shardwright.schemas.errors import ShardwrightError, option
@@ -34,6 +35,9 @@ class CsvReader(LineReader):
 
     @functools.cached_property
     def layout(self) -> CsvLayout:
+        return self.guessed_layout()
+
+    def guessed_layout(self) -> CsvLayout:
         blocks: list[LineBlock] = []
         for block in self.blocks(FileRange(source=0), _HEAD_BYTES):
             blocks.append(block)
@@ -42,7 +46,8 @@ class CsvReader(LineReader):
                 break
         head, first_line = b"".join(block.data.data for block in blocks), (self.options.skip_rows or 0) + 1
         try:
-            return guess_layout(head, first_line, self.source.shown, self.options, self.default_delimiter)
+            expected = expected_names(self.context)
+            return guess_layout(head, first_line, self.source.shown, self.options, self.default_delimiter, expected)
         except delimited.TooWideError as error:
             raise self.too_many_values(first_line + error.args[0]) from None
 

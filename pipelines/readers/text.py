@@ -13,7 +13,6 @@ from shardwright.pipelines.core.schema import FeatureSpec, Schema
 from shardwright.pipelines.core.sources import FileRange
 from shardwright.pipelines.readers import whole_documents
 from shardwright.pipelines.readers.base import FIX_THE_ROW, BadRow, RowBatch
-from shardwright.pipelines.readers.line_blocks import LineBlock
 from shardwright.pipelines.readers.lines import LineReader
 from shardwright.schemas.errors import ShardwrightError, UsageError, option
 from shardwright.schemas.kernels import buffers
@@ -26,7 +25,6 @@ _LEADING = "first"
 class TextReader(LineReader):
     mixes_with_others = False
     marks_labels = False
-    _starts_with_label = False
 
     @classmethod
     def fixed_schema(cls, options: ReadOptions, label: str | None, tokenized: bool) -> Schema:
@@ -56,24 +54,14 @@ class TextReader(LineReader):
             return whole_documents.read_small_documents(files, self.encoding, first_lines[:-1])
         return super().read_joined(files, first_lines)
 
-    def notes(self) -> list[str]:
-        if self.options.label == _LEADING or not self._starts_with_label:
-            return super().notes()
-        advice = f"To make them the label, pass {option('label', _LEADING)}."
-        return [*super().notes(), f"lines start with {FASTTEXT_PREFIX}, and that is kept as text. {advice}"]
-
     def batches(self, file_range: FileRange) -> Iterator[RowBatch]:
         if _has_whole_files(self.options):
             return iter([whole_documents.read_document(self)])
-        lines = map(self._lines, self.blocks(file_range))
+        lines = (self.text_batch(block, TEXT) for block in self.blocks(file_range))
         batches = self._paragraphs(lines) if _has_paragraphs(self.options) else lines
         if self.options.label != _LEADING:
             return batches
         return (_with_leading_labels(batch, self.marks_labels) for batch in batches)
-
-    def _lines(self, block: LineBlock) -> RowBatch:
-        self._starts_with_label |= block.shown(0).startswith(FASTTEXT_PREFIX)
-        return self.text_batch(block, TEXT)
 
     def _paragraphs(self, batches: Iterator[RowBatch]) -> Iterator[RowBatch]:
         """Join lines into paragraphs. A batch's last paragraph may continue in the next batch, so it is held back."""

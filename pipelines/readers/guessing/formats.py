@@ -19,10 +19,7 @@ _SAMPLE_BYTES = 1 << 20
 _SAMPLE_LINES = 20
 _NUMBER = re.compile(r"[-+]?(([0-9]+[.,]?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|nan|inf)", re.IGNORECASE)
 _MISSING = ("", "?", "-", "na", "n/a", "null", "none")
-_UNREADABLE_EXTENSIONS = {
-    **dict.fromkeys([".orc", ".avro"], "this format is not read. Write the table as Parquet"),
-    **dict.fromkeys([".snappy", ".lz4", ".deflate"], "this compression is not read. Write the files with gzip or zstd"),
-}
+_UNREADABLE_COMPRESSIONS = (".snappy", ".lz4", ".deflate")
 
 
 class Format(NamedTuple):
@@ -38,14 +35,14 @@ def format_of(source: Source, options: ReadOptions, expected: Expected) -> Forma
     """`expected` is used only if the file itself is ambiguous."""
     classes = {name: registry.reader_class(name) for name in registry.FORMATS}
     extension = streams.extension_of(source)
-    if extension in _UNREADABLE_EXTENSIONS:
-        raise ShardwrightError(f"{source.shown}: {_UNREADABLE_EXTENSIONS[extension]}.")
+    if extension in _UNREADABLE_COMPRESSIONS:
+        raise ShardwrightError(f"{source.shown}: this compression is not read. Write the files with gzip or zstd.")
     named = next((name for name, reader in classes.items() if extension in reader.extensions), None)
     if named and named != "jsonl":
         return Format(named)
     start = streams.head(source, options, _SAMPLE_BYTES)
     for name, reader in classes.items():
-        if start.startswith(reader.magic) and not named:
+        if not named and reader.recognizes(source, start):
             return Format(name)
     text = start.decode(encodings.detect(source, options) or "utf-8", errors="replace").removeprefix("\ufeff")
     if named:
@@ -76,6 +73,11 @@ def _guess(lines: list[_Line], source: Source, options: ReadOptions, expected: E
         return checked("jsonl", lines, lambda line: line.lstrip("\ufeff \t").startswith("{"))
     if options.label == "first" and lines[0][1].lstrip().startswith(FASTTEXT_PREFIX):
         return "fasttext"
+    if re.match(rf"\s*{FASTTEXT_PREFIX}\S+\s+\S", lines[0][1]):
+        raise ShardwrightError(
+            f"{source.shown}:{lines[0][0]}: the line starts with {FASTTEXT_PREFIX}, as fastText's labels do. Pass "
+            f"{option('label', 'first')} to make those the label, or {option('format', 'text')} to keep them as text."
+        )
     if expected == "text":
         return "text"
     rows = [(number, line) for number, line in lines if not line.lstrip().startswith("#")]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from shardwright.pipelines.core.options import ReadOptions
 from shardwright.pipelines.readers.guessing import header
+from shardwright.pipelines.readers.guessing.names import Expected
 from shardwright.pipelines.readers.guessing.readings import Reading
 from shardwright.schemas.errors import ShardwrightError, option, quote
 from shardwright.schemas.formatting import counted
@@ -38,11 +39,14 @@ class CsvLayout:
 
 
 @functools.lru_cache(maxsize=2)  # This is called for every range of a file, in every pass.
-def guess_layout(head: bytes, first_line: int, shown: str, options: ReadOptions, usual: str) -> CsvLayout:
+def guess_layout(
+    head: bytes, first_line: int, shown: str, options: ReadOptions, usual: str, expected: Expected
+) -> CsvLayout:
     """Guess the layout from `head`, which holds complete lines from line `first_line` on.
 
     Args:
         usual: The delimiter that the file's extension stands for.
+        expected: The columns that the job already knows of.
     """
     stated = options.delimiter
     if directive := _SEP_DIRECTIVE.match(head):
@@ -54,7 +58,8 @@ def guess_layout(head: bytes, first_line: int, shown: str, options: ReadOptions,
     line, width, where = reading.rows[0].line, reading.width, f"{shown}:{reading.rows[0].line}"
     first = ([""] * reading.has_row_names + reading.rows[0].cells)[:width]
     rows = [first, *(record.cells[:width] for record in reading.rows[1:] if record not in reading.misfits)]
-    has_header = reading.has_row_names or header.has_header(rows, where, bool(reading.title), options)
+    _check_header_is_one_row(rows, reading, shown, options)
+    has_header = reading.has_row_names or header.has_header(rows, where, bool(reading.title), options, expected)
     names = None
     if has_header or not header.is_matrix_row(first, options):
         names = _names(first if has_header else [""] * len(first), where)
@@ -152,6 +157,20 @@ def _check_title(reading: Reading, shown: str, options: ReadOptions, is_delimite
             f"{shown}:{first.line}: this line has {counted(first.width, 'cell')}, and each row from line "
             f"{alike[0].line} on has {last.width:,}. Give the header one name for each column, or pass "
             f"{option('skip_rows', alike[0].line - 1)} to start at that line."
+        )
+
+
+def _check_header_is_one_row(rows: list[list[str]], reading: Reading, shown: str, options: ReadOptions) -> None:
+    """Refuse names below the names of their groups, or units below names. Either row then has empty cells."""
+    if options.header is not None or len(rows) < 4 or all(rows[0][1:] + rows[1]):
+        return
+    kinds = header.CellKinds(rows[1:])
+    if kinds.has_name_above_numbers and not kinds.numbers[0].any():
+        line = reading.rows[1].line
+        raise ShardwrightError(
+            f"{shown}:{line}: this row has words above numbers, so it may be a second row of the header. Pass "
+            f"{option('skip_rows', line - 1)} if it holds the names, or {option('header', True)} if it is data. "
+            "If it holds units, delete it."
         )
 
 

@@ -66,6 +66,57 @@ def test_where_two_readings_fit_the_error_names_the_options(prep, name, text, wo
     assert words in prep.refuse(write(name, text))
 
 
+TREES = ["alder", "birch", "cedar", "elm", "fir", "hazel", "larch", "maple", "oak", "pine", "rowan", "yew"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "alder,north\nbirch,south\ncedar,north\n",
+        "alder,north\nbirch,south\ncedar,east\n",
+        "alder,y\nbirch,n\ncedar,n\n",
+        "alder\nbirch\ncedar\n",
+        "Ana,Oslo\nBo,New York\nCy,San Jose\n",
+        "Berlin,city\nRhine,river\nParis,city\n",
+        "How are you?,question\nFine.,remark\nGo!,order\n",
+        "good product,pos\nbroke at once,neg\n",
+        "2020-01-01,unknown\n2020-01-02,5\n2020-01-03,6\n",
+        "".join(f"{tree},{tree[::-1]}\n" for tree in TREES),
+    ],
+)
+def test_a_first_row_that_may_be_data_is_not_taken_for_a_header(prep, text):
+    write("spark/_SUCCESS", "")
+    write("spark/part-00000.csv", text)
+    assert "Pass --header or --no-header" in prep.refuse("spark")
+    assert prep.convert("spark --no-header").manifest["rows"]["written"] == text.count("\n")
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("text,label\ngood film,pos\ndull,neg\n", ""),
+        ("First Name,Town\nAna,Oslo\n", ""),
+        ("sentence1,sentence2\nIt rains.,It is wet.\n", ""),
+        ("Baum,Tag\nErle,2020-01-01\nBirke,2020-01-02\n", ""),
+        ("Baum,Seite\n" + "".join(f"{tree},{tree[::-1]}\n" for tree in TREES), ""),
+        ("tree,side\n" + "".join(f"{tree},{['north', 'south'][n % 2]}\n" for n, tree in enumerate(TREES)), ""),
+        ("english,french\n" + "".join(f"the {tree},le {tree}\n" for tree in TREES), ""),
+        ("tree,side\nalder,north\nbirch,south\n", "--categorical side"),
+    ],
+)
+def test_an_ordinary_header_above_text_needs_no_option(prep, text, options):
+    written = prep.convert(f"{write('a.csv', text)} {options}")
+    assert list(written.features) == text.partition("\n")[0].split(",")
+    assert written.manifest["rows"]["written"] == text.count("\n") - 1
+
+
+def test_a_header_is_known_by_the_dataset_that_it_joins_or_by_the_number_of_labels(prep):
+    prep.convert(write("a.csv", "tree,side\nalder,north\n") + " --header")
+    assert prep.convert(write("b.csv", "tree,side\nbirch,south\n") + " --like out", "like").column("tree") == ["birch"]
+    labels = write("labels.csv", "tree\nalder\nbirch\n")
+    assert prep.convert(write("c.txt", "one\ntwo\n") + f" --labels {labels}", "labelled").column("label") == [0, 1]
+
+
 def test_stray_quotes_are_found_anywhere_in_a_file_and_either_option_settles_them(prep):
     write("a.tsv", "text\ty\n" + "plain\t0\n" * 20_000 + '"so it began\t1\nand went on\t2\nto the end"\t3\n')
     assert "a.tsv:20002: lines 20002 to 20004" in prep.refuse("a.tsv --on-bad-row skip")
@@ -135,7 +186,7 @@ def test_a_label_and_then_text_on_each_line(prep, prefix):
     ]
     assert prep.convert("questions.all --label first --vocab auto", "ids").tokens()[2] == ["why"]
     assert "8 distinct" in prep.run("build-vocab questions.all --label first --output vocab.txt").stdout
-    assert ("pass --label first" in prep.notes("questions.all", "plain")) == bool(prefix)
+    assert not prefix or "--label first to make those the label" in prep.refuse("questions.all")
 
 
 @pytest.mark.parametrize(
@@ -157,7 +208,7 @@ def test_a_fasttext_line_without_its_mark_has_no_label(prep):
     ("text", "words"),
     [
         ("very good\tnice film\nbad one\tawful\tfilm\nnot bad\tok\nso so\tyes\n", "a.txt:2: "),
-        ("ann smith,x\nbob jones,y,z\ncy doe,w\n", "a.txt:2: "),
+        ("full name,x\nbob jones,y,z\ncy doe,w\n", "a.txt:2: "),
         ("pos great, loved it\nneg awful, hated it\n", "--format text or --format csv"),
     ],
 )
@@ -166,9 +217,9 @@ def test_a_table_with_a_bad_row_is_not_taken_for_labelled_lines(prep, text, word
 
 
 def test_dasks_parts_are_tables_and_one_that_lacks_the_header_is_not_lost(prep):
-    write("in/0.part", "t,u\na,b\n")
-    write("in/1.part", "t,u\n")
-    assert prep.convert("in").records() == [{"t": "a", "u": "b"}]
+    write("in/0.part", "text,u\na,b\n")
+    write("in/1.part", "text,u\n")
+    assert prep.convert("in").records() == [{"text": "a", "u": "b"}]
     write("in/2.part", "e,f\n")
     assert "in/2.part and in/0.part have no column in common" in prep.refuse("in")
 

@@ -96,6 +96,16 @@ DOCUMENT_WRITERS = [
 ]
 
 
+def convert(to_tfrecord, name, **options):
+    """A few rows of text under an unusual name do not show that it is a name."""
+    try:
+        to_tfrecord(name, "out", **options)
+    except ShardwrightError as error:
+        if "nothing sets its cells apart" not in str(error):
+            raise
+        to_tfrecord(name, "out", header=True, **options)
+
+
 def read_back(to_tfrecord, table, name, write, settings):
     """Whether the table came back. Anything but equal rows or an error that names the file fails the test."""
     write(table, name, **settings)
@@ -107,7 +117,7 @@ def read_back(to_tfrecord, table, name, write, settings):
         "sv" in name and table.num_columns == 1 and (not usual or re.search("[,;]", table.column_names[0]))
     )
     try:
-        to_tfrecord(name, "out", delimiter=delimiter if needs_delimiter else None)
+        convert(to_tfrecord, name, delimiter=delimiter if needs_delimiter else None)
     except ShardwrightError as error:
         assert str(error).startswith(name) and not Path("out").exists(), error
         return False
