@@ -4,13 +4,11 @@ from shardwright.reader.media.codecs import codec_of
 from shardwright.schemas.errors import ShardwrightError, option
 
 _DESCRIPTIONS = {
-    b"PK\x03\x04": "a zip archive or a workbook. Give an archive a name that ends in .zip, and save a workbook as CSV",
-    b"\xd0\xcf\x11\xe0": "an old Office file. Save it as CSV or text",
+    b"PK\x03\x04": "a zip archive or a workbook. Give it a name that ends in .zip or in .xlsx",
+    b"\xd0\xcf\x11\xe0": "an old Office file. Save it as .xlsx or as text",
     b"%PDF-": "a PDF. Extract its text",
     **dict.fromkeys([b"GIF87a", b"GIF89a", b"II*\0", b"MM\0*"], "a GIF or TIFF image. Convert it to PNG"),
     **dict.fromkeys([b"ID3\x03", b"ID3\x04", b"OggS\0"], "MP3 or Ogg audio. Convert it to FLAC"),
-    b"Obj\x01": "an Avro file. Write the table as Parquet",
-    b"ORC\x00": "an ORC file. Write the table as Parquet",
     b"version https://git-lfs.github.com/spec/": "a Git LFS pointer, and not the data. Fetch that with `git lfs pull`",
 }
 _SIGNATURES = tuple(_DESCRIPTIONS)

@@ -2,6 +2,7 @@
 
 import bz2
 import csv
+import datetime
 import gzip
 import io
 import json
@@ -10,10 +11,13 @@ import pickle
 import struct
 from dataclasses import dataclass
 
+import fastavro
 import numpy as np
 import pyarrow as pa
 import pyarrow.feather
+import pyarrow.orc
 import pyarrow.parquet as pq
+import xlsxwriter
 import zstandard
 
 from tests.pipelines.running import write
@@ -63,6 +67,33 @@ def parquet(columns, **settings):
     return saved(lambda file: pq.write_table(pa.table(columns), file, **settings))
 
 
+def orc(table, **settings):
+    return saved(lambda file: pa.orc.write_table(table, file, **settings))
+
+
+def avro(fields, rows, **settings):
+    schema = {
+        "type": "record",
+        "name": "Row",
+        "fields": [{"name": name, "type": kind} for name, kind in fields.items()],
+    }
+    return saved(fastavro.writer, schema, rows, **settings)
+
+
+def workbook(**sheets):
+    """Each sheet is a list of rows. A cell is a value, or a tuple of a value, its number format and any result."""
+    file = io.BytesIO()
+    with xlsxwriter.Workbook(file) as book:
+        book.set_properties({"created": datetime.datetime(2024, 1, 1)})
+        for name, rows in sheets.items():
+            sheet = book.add_worksheet(name)
+            for row, cells in enumerate(rows):
+                for column, cell in enumerate(cells):
+                    value, shown, *result = cell if isinstance(cell, tuple) else (cell, None)
+                    sheet.write(row, column, value, shown and book.add_format({"num_format": shown}), *result)
+    return file.getvalue()
+
+
 def idx(array):
     return struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape) + array.astype("u1").tobytes()
 
@@ -105,6 +136,13 @@ def samples(count=40):
             "a.feather", saved(lambda file: pa.feather.write_feather(pa.Table.from_pylist(rows), file)), rows
         ),
         "parquet": Sample("a.parquet", parquet({k: [r[k] for r in rows] for k in rows[0]}, row_group_size=7), rows),
+        "orc": Sample("a.orc", orc(pa.Table.from_pylist(rows), stripe_size=1, batch_size=7), rows),
+        "avro": Sample(
+            "a.avro",
+            avro({"n": "long", "x": "double", "note": "string", "label": "int"}, rows, sync_marker=bytes(16)),
+            rows,
+        ),
+        "xlsx": Sample("a.xlsx", workbook(Table=[list(rows[0]), *(row.values() for row in rows)]), rows),
         "npy": Sample("a.npy", saved(np.save, flat), [{"features": row} for row in flat.tolist()]),
         "npz": Sample(
             "a.npz",

@@ -5,11 +5,12 @@ import pickle
 import numpy as np
 
 from tests.pipelines.advice.case import SKIP, TABLE, TEXT, Case, Follow, jsonl, table, without
-from tests.pipelines.samples import binary, saved
+from tests.pipelines.samples import avro, binary, saved, workbook
 
 OBJECTS = jsonl(*({"x": n} for n in range(20)))
 BINARY = {"a.pkl": pickle.dumps(binary(4), protocol=2)}
 SPLIT_FILE = pickle.dumps({"train": ["a.pkl#f0", "a.pkl#f1"], "test": ["a.pkl#f2"]}, protocol=2)
+SHEETS = {"a.xlsx": workbook(May=[["x"], [1], [2]], June=[["x"], [3]])}
 SHORT_LINES = {"core.limits.LINE_BYTES": 40}
 
 CASES = {
@@ -129,12 +130,51 @@ CASES = {
         Follow("--header", 2),
         Follow("--no-header", 3),
     ),
+    "header of two rows": Case(
+        "may be a second row of the header",
+        {"a.csv": "Shop,,Sales,\nname,town,n,sum\nAna,Oslo,1,2\nBo,Rome,3,4\n"},
+        "a.csv",
+        Follow("--skip-rows 1", 2, features="name town n sum"),
+        Follow("--header", 3),
+    ),
+    "several sheets": Case(
+        "several sheets hold cells", SHEETS, "a.xlsx", Follow("--sheet May", 2), Follow("--sheet '*'", 3)
+    ),
+    "no such sheet": Case(
+        "no sheet is named", SHEETS, "a.xlsx --sheet Mai", Follow("--sheet May", 2, remove="--sheet Mai")
+    ),
+    "sheets of two tables": Case(
+        "its columns are not those of the sheet",
+        {"a.xlsx": workbook(Sales=[["x"], [1]], Costs=[["y"], [2]])},
+        "a.xlsx --sheet Sales --sheet Costs",
+        without("--sheet Costs", 1),
+    ),
+    "another sheet appended": Case(
+        "already has rows of this workbook",
+        SHEETS,
+        "a.xlsx --sheet June --append",
+        Follow("--sheet May --overwrite", 3, remove="--append"),
+        first=["a.xlsx --sheet May"],
+    ),
+    "union in avro": Case(
+        "which no feature can store",
+        {"a.avro": avro({"x": "int", "y": ["int", "string"]}, [{"x": 1, "y": 2}, {"x": 3, "y": "four"}])},
+        "a.avro",
+        Follow("--drop y", 2, features="x"),
+    ),
+    "labels of fasttext": Case(
+        "as fastText's labels do",
+        {"a.txt": "__label__a one\n__label__b two\n"},
+        "a.txt",
+        Follow("--label first", 2, features="text label"),
+        Follow("--format text", 2, features="text"),
+    ),
     "repeated name": Case(
         "if this row is data", {"a.csv": "yes,yes\nno,maybe\n"}, "a.csv --header", Follow("--no-header", 2)
     ),
     "no common column": Case(
         "have no column in common",
-        {"a.csv": "red,apple\ngreen,pear\n", "b.csv": "blue,plum\npink,fig\n"},
+        {"a.csv": "color,apple\ngreen,pear\n", "b.csv": "title,plum\npink,fig\n"},
         "a.csv b.csv",
         Follow("--no-header", 4),
         without("b.csv", 1),
@@ -148,7 +188,7 @@ CASES = {
     ),
     "two delimiters": Case(
         "divide every line evenly",
-        {"a.csv": "a,b;c\nd,e;f\ng,h;i\n"},
+        {"a.csv": "a,b;c\n1,2;3\n4,5;6\n"},
         "a.csv",
         Follow("--delimiter ,", 2, features="a b;c"),
         Follow("--delimiter ';'", 2, features="a,b c"),
@@ -229,6 +269,6 @@ CASES = {
         {"a.txt": "good fine, thanks\nbad no, never\ngood yes, please\n"},
         "a.txt --label first",
         Follow("--format text", 3),
-        Follow("--format csv", 2),
+        Follow("--format csv", Follow("--no-header", 3)),
     ),
 }

@@ -1,19 +1,22 @@
 """The contract that every reader must meet, whatever its format."""
 
+import io
 import shutil
+import tarfile
 from pathlib import Path
 
 import numpy as np
 import pytest
+import zstandard
 
 from shardwright.pipelines.core import sources
 from shardwright.pipelines.core.options import Options
-from shardwright.pipelines.readers import base, registry
+from shardwright.pipelines.readers import base, registry, streams
 from tests.pipelines.running import write
 from tests.pipelines.samples import COMPRESSORS, samples
 
 SAMPLES = samples()
-STREAMED = sorted(SAMPLES.keys() - {"parquet", "arrow", "npz"})
+STREAMED = sorted(SAMPLES.keys() - {"parquet", "arrow", "orc", "xlsx", "npz"})
 every_format = pytest.mark.parametrize("name", registry.FORMATS)
 
 
@@ -42,6 +45,35 @@ def test_compressed_files_may_be_concatenated_or_misnamed_but_not_truncated(prep
     for cut in (3, len(second) - 11):
         error = prep.refuse(write(f"cut.txt.{suffix}", (first + second)[:-cut]))
         assert f"cut.txt.{suffix}: " in error and "cut short, past byte" in error
+
+
+@pytest.mark.parametrize("suffix", COMPRESSORS)
+def test_zeros_after_compressed_data_are_padding_but_other_bytes_are_damage(prep, suffix):
+    compress, zeros = COMPRESSORS[suffix], bytes(300_000)
+    padded = compress(b"one\n") + bytes(4) + compress(b"two\n") + zeros
+    assert prep.convert(write("a.txt", padded)).column("text") == ["one", "two"]
+    assert "damaged" in prep.refuse(write("b.txt", padded + b"some other bytes"))
+    with tarfile.open("a.tar", "w") as tar:
+        tar.add("a.txt")
+    archive = write(f"a.tar.{suffix}", compress(Path("a.tar").read_bytes()) + zeros)
+    assert prep.convert(archive, "from-tar").column("text") == ["one", "two"]
+
+
+def test_a_zstd_window_of_two_gigabytes_is_not_damage(prep):
+    settings = zstandard.ZstdCompressionParameters(window_log=31, enable_ldm=True)
+    compressor = zstandard.ZstdCompressor(compression_params=settings).compressobj()
+    data = compressor.compress(b"one\ntwo\n") + compressor.flush()
+    assert zstandard.get_frame_parameters(data).window_size == 1 << 31
+    assert prep.convert(write("a.txt.zst", data)).column("text") == ["one", "two"]
+
+
+@pytest.mark.parametrize("suffix", COMPRESSORS)
+@pytest.mark.parametrize("size", [1000, 4096, 1 << 22])
+def test_the_size_of_reads_never_changes_the_decompressed_bytes(suffix, size):
+    parts = [bytes(4096 * 50), np.random.default_rng(0).bytes(200_000), b"", b"end"]
+    data = b"".join(map(COMPRESSORS[suffix], parts))
+    stream = streams.Stream("a", io.BytesIO(data), streams.compression_in(data, Options()))
+    assert b"".join(iter(lambda: stream.read(size), b"")) == b"".join(parts)
 
 
 @every_format
