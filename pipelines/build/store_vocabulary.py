@@ -9,7 +9,7 @@ from shardwright.pipelines.build.tokens import vocabulary_of
 from shardwright.pipelines.dataset.vocabulary import stage_embeddings, stage_vocabulary
 from shardwright.pipelines.engine.job import Artifact, Job
 from shardwright.pipelines.engine.step import Step
-from shardwright.pipelines.text import embeddings, vocabulary_files
+from shardwright.pipelines.text import embeddings
 from shardwright.schemas.format.manifest import StoredVocabulary
 from shardwright.schemas.io import storage
 
@@ -49,5 +49,3 @@ class StoreVocabulary(Step[DatasetPlan, StoredVocabulary]):
     def conclude(self) -> None:
         for stored in self.receipts():
             _STAGED.save(self.job, stored)
-        if self.plan.vocabulary and not self.plan.is_inherited:
-            self.job.note("vocabulary", vocabulary_files.advice_on(self.plan.vocabulary))

@@ -6,7 +6,7 @@ worker holds more of the uncut vocabulary than its partition.
 
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 import numpy as np
@@ -179,6 +179,7 @@ class CountTokens(Exchange[RowPlan, RowLedger, Partition]):
             best = self.most_frequent(best) if self.is_limited else best
             distinct, seen = distinct + part.distinct, seen + part.seen
         vocabulary, notes = self.vocabulary_from(self.most_frequent(best), distinct, seen)
+        vocabulary = replace(vocabulary, special_tokens=plan.options.special_tokens)
         self.job.note("tokens", notes)
         COUNTED.save(self.job, CountedTokens(vocabulary, ledger))
 

@@ -6,8 +6,9 @@ import json
 from shardwright.pipelines.core.options import VocabularyOptions
 from shardwright.pipelines.core.sources import Source
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote
+from shardwright.schemas.text.huggingface import LibraryTokenizer, tokenizers_library
 from shardwright.schemas.text.tokenizer import PIECE, Tokenizer
-from shardwright.schemas.text.vocabulary import END_OF_TEXT, PAD_NAMES, Vocabulary, parse_tokenizer_json
+from shardwright.schemas.text.vocabulary import END_OF_TEXT, PAD_NAMES, Vocabulary
 
 _END_NAMES = (END_OF_TEXT, "<|end_of_text|>", "</s>", "<eos>")
 """A model with no padding token is usually padded with its end token."""
@@ -21,14 +22,15 @@ def from_tokenizer_json(source: Source, text: str, options: VocabularyOptions) -
             f"{source.shown} defines its own tokenizer. Leave out {option('tokenizer')} and {option('keep_case')}."
         )
     try:
-        ids = parse_tokenizer_json(text).compile().get_vocab()
+        ids = LibraryTokenizer(text).ids_by_token()
         settings = json.loads(text)
     except ShardwrightError:
         raise
     except Exception as error:  # The tokenizers library raises plain Exceptions.
         raise ShardwrightError(
-            f"{source.shown}: this is not a Hugging Face tokenizer.json ({quote(error)}). "
-            "Pass one, or a text file with one token on each line."
+            f"{source.shown}: this is not a Hugging Face tokenizer.json that tokenizers "
+            f"{tokenizers_library().__version__} can read ({quote(error)}). Pass one, or a text file with one token on "
+            "each line. If a newer version saved it, upgrade tokenizers."
         ) from None
     model = settings["model"]
     if model.get("dropout"):
@@ -93,5 +95,5 @@ def as_wordpiece(vocabulary: Vocabulary) -> Vocabulary:
         "model": {"type": "WordPiece", **subwords, "vocab": ids},
     }
     text = json.dumps(settings, ensure_ascii=False)
-    parse_tokenizer_json(text)  # If the library is missing, say so before any worker starts.
+    tokenizers_library()  # If it is missing, say so before any worker starts.
     return dataclasses.replace(vocabulary, tokenizer_json=text)

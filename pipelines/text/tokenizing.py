@@ -28,8 +28,6 @@ _MAX_COUNTER_TOKENS = 400_000
 _TOKENIZE_BATCH_PIECES = 10_000
 _PREFETCH_DISTANCE = 32
 """A piece's entry is prefetched into the CPU's cache this many pieces before it is needed."""
-_SHORT_ENCODING = 32
-"""Fewer ids than this are copied faster through a list than through an array."""
 _CONTEXT_CHARACTERS = 200
 """A part of a long text is tokenized after this much of the part before it."""
 
@@ -145,12 +143,14 @@ class TokenEncoder:
         """The ids to allocate for each piece. It adapts to the last batch, so that few batches are gathered twice."""
 
     def _new_cache(self) -> _PieceCache:
-        if not self.vocabulary.tokenizer_json:
-            return _PieceCache.of(self.vocabulary.tokenizer, self._to_ids)
-        return _PieceCache(lambda pieces: _joined(self.vocabulary.library_encodings(pieces)), keeps_whitespace=True)
+        vocabulary = self.vocabulary
+        if not vocabulary.tokenizer_json:
+            return _PieceCache.of(vocabulary.tokenizer, lambda tokens: self._to_ids(tokens, vocabulary.ids_in_text))
+        library = vocabulary.huggingface
+        return _PieceCache(lambda pieces: library.joined(library.encodings(pieces)), keeps_whitespace=True)
 
-    def _to_ids(self, tokens: list[str]) -> Iterable[int]:
-        ids, unk_id = self.vocabulary.ids, self.vocabulary.unk_id
+    def _to_ids(self, tokens: list[str], ids: dict[str, int]) -> Iterable[int]:
+        unk_id = self.vocabulary.unk_id
         if unk_id is None and (absent := [token for token in tokens if token not in ids]):
             raise ShardwrightError(
                 f"The token {quote(absent[0])} is not in the tokenizer, which has no id for unknown tokens. Give it "
@@ -165,7 +165,7 @@ class TokenEncoder:
         """
         if pa.types.is_large_list(array.type):
             tokens, indices, offsets = _dictionary_encode(array)
-            ids = buffers.lists_from(np.fromiter(self._to_ids(tokens), np.int64)[indices], offsets)
+            ids = buffers.lists_from(np.fromiter(self._to_ids(tokens, self.vocabulary.ids), np.int64)[indices], offsets)
         elif self.vocabulary.tokenizer.name == "byte":
             data, offsets = buffers.string_buffers(array)
             ids = buffers.lists_from(data[offsets[0] : offsets[-1]].astype(np.int64), offsets - offsets[0])
@@ -204,29 +204,19 @@ class TokenEncoder:
         return buffers.lists_from(ids[: offsets[-1]], offsets)
 
     def _by_huggingface(self, texts: list[str], max_length: int | None) -> tuple[pa.Array, Ints]:
-        rows = self.vocabulary.library_encodings(texts)
+        library = self.vocabulary.huggingface
+        rows = library.encodings(texts)
         lengths = np.fromiter(map(len, rows), np.int64)
         if max_length and (long := np.flatnonzero(lengths > max_length).tolist()):
-            for row, cut in zip(
-                long, self.vocabulary.library_encodings([texts[row] for row in long], max_length), strict=True
-            ):
-                rows[row] = cut
-            if (num_special := len(self.vocabulary.encode(""))) >= max_length:
+            if (num_special := len(library.encode(""))) >= max_length:
                 raise UsageError(
                     f"The tokenizer adds {num_special} special tokens to each text, so a length of {max_length} leaves "
                     f"no room for the text. Raise {option('max_length')} or {option('pad_to')}."
                 )
-        counts, ids = _joined(rows)
+            for row, cut in zip(long, library.encodings([texts[row] for row in long], max_length), strict=True):
+                rows[row] = cut
+        counts, ids = library.joined(rows)
         return buffers.lists_from(ids, ndarrays.offsets_of(counts)), lengths
-
-
-def _joined(encodings: list) -> tuple[Ints, Ints]:
-    """The lengths of the library's encodings, and all their ids."""
-    counts = np.fromiter(map(len, encodings), np.int64)
-    if counts.sum() < _SHORT_ENCODING * len(counts):
-        return counts, np.fromiter(itertools.chain.from_iterable(each.ids for each in encodings), np.int64)
-    arrays = [np.from_dlpack(each.ids_dlpack) for each in encodings]
-    return counts, np.concatenate([np.zeros(0, np.int64), *arrays], dtype=np.int64)
 
 
 @compiled

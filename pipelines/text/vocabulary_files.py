@@ -3,9 +3,10 @@
 import dataclasses
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from shardwright.pipelines.core.options import Options, ReadOptions
+from shardwright.pipelines.core.request import Request
 from shardwright.pipelines.core.sources import Source
 from shardwright.pipelines.readers import encodings, streams
 from shardwright.pipelines.text import library_tokenizers
@@ -53,8 +54,21 @@ def byte_vocabulary(options: Options) -> Vocabulary:
     return Vocabulary(tokens, len(BYTE_TOKENS), None, options.rules, eos_id=len(tokens) - 1 if options.eos else None)
 
 
+def with_default_special_tokens(request: Request) -> Options:
+    """The options of a new dataset. Where tokens mark the ends of documents, no document may spell one.
+
+    The choice is recorded only where it can change an id, so that all other datasets keep their fingerprints.
+    """
+    options, end = request.options, request.options.eos
+    if "special_tokens" in request.explicit or not (end or options.pack):
+        return options
+    is_end_in_text = end is not None and options.tokenizer != "bpe" and end in options.rules.tokenize(end)
+    may_differ = options.vocab == "given" or options.tokenizer == "bpe" or is_end_in_text
+    return options.replace(special_tokens="text") if may_differ else options
+
+
 def read_vocabulary(source: Source, options: Options) -> Vocabulary:
-    vocabulary = _read(source, options)
+    vocabulary = dataclasses.replace(_read(source, options), special_tokens=options.special_tokens)
     if options.eos is None:
         return vocabulary
     if options.eos not in vocabulary.ids:
@@ -87,25 +101,30 @@ def _read(source: Source, options: Options) -> Vocabulary:
     return library_tokenizers.as_wordpiece(vocabulary) if options.tokenizer == "wordpiece" else vocabulary
 
 
-def advice_on(vocabulary: Vocabulary) -> list[str]:
-    """Warnings about another tool's vocabulary, which does not record how its text was tokenized."""
-    tokens = [token for token in vocabulary.tokens if token[:1] not in "[<_"]
-    if vocabulary.counts is not None or vocabulary.tokenizer_json or vocabulary.tokenizer.name == "byte":
-        return []
-    notes = []
-    if vocabulary.tokenizer.lowercase and sum(token != token.lower() for token in tokens) > len(tokens) / 20:
-        notes.append(
-            "The vocabulary has capital letters, but the text is lower-cased. You may want "
-            f"{option('keep_case', True)}."
+def check_fits_tokenizer(vocabulary: Vocabulary, options: Options, shown: str) -> None:
+    """Another tool's vocabulary does not record its tokenizer. Refuse one that could not give many of its tokens."""
+    if vocabulary.counts is not None or vocabulary.tokenizer.name in ("byte", "huggingface"):
+        return
+    tokens = [token for token in vocabulary.tokens if token[:1] not in "[<_@" and token != options.eos]
+
+    def are_common(test: Callable[[str], bool]) -> bool:
+        return sum(map(test, tokens)) > len(tokens) / 20
+
+    if not options.tokenizer and are_common(lambda token: token.startswith("##")):
+        raise UsageError(
+            f"{shown} holds WordPiece subwords, and by default whole words are looked up. Pass "
+            f"{option('tokenizer', 'wordpiece')}, or {option('tokenizer', 'word')} for whole words."
         )
-    if sum(token.startswith("##") for token in tokens) > len(tokens) / 20:
-        notes.append(
-            "The vocabulary holds WordPiece subwords, but whole words are looked up. You may want "
-            f"{option('tokenizer', 'wordpiece')}."
+    if not options.tokenizer and are_common(lambda token: token.startswith(("▁", "Ġ"))):
+        raise UsageError(
+            f"{shown} lists subwords, but not the rules that make them. Pass the model's tokenizer.json in its place, "
+            f"or {option('tokenizer', 'whitespace')} if the text is in subwords already."
         )
-    if sum(token.startswith(("▁", "Ġ")) for token in tokens) > len(tokens) / 20:
-        notes.append("The vocabulary holds subwords, which are used only if you pass its tokenizer.json instead.")
-    return notes
+    if vocabulary.tokenizer.lowercase and are_common(lambda token: token != token.lower()):
+        raise UsageError(
+            f"{shown} has capital letters, and by default text is converted to lower case. Pass "
+            f"{option('keep_case', True)}, or a vocabulary in lower case."
+        )
 
 
 def advice_on_new(vocabulary: Vocabulary) -> list[str]:

@@ -59,4 +59,5 @@ def load_vocabulary(dataset: Dataset) -> Vocabulary:
         sidecar.counts,
         rules.decode() or None,
         stored.eos_id,
+        "text" if dataset.manifest.options.get("special_tokens") == "text" else "parse",
     )

@@ -3,9 +3,9 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Literal
 
-from shardwright.schemas.errors import ShardwrightError
+from shardwright.schemas.text.huggingface import LibraryTokenizer
 from shardwright.schemas.text.tokenizer import BYTE_TOKENS, ESCAPED_BREAKS, Tokenizer
 
 PAD = "[PAD]"
@@ -14,6 +14,9 @@ END_OF_TEXT = "<|endoftext|>"
 PAD_NAMES = (PAD, "<pad>", "<PAD>", "[pad]", "_PAD", "<|pad|>", "<blank>", "@@PADDING@@")
 UNK_NAMES = (UNK, "<unk>", "<UNK>", "[unk]", "_UNK", "<|unk|>", "<oov>", "<OOV>", "@@UNKNOWN@@")
 """What other tools call these two tokens."""
+
+SpecialTokens = Literal["text", "parse"]
+"""Whether a special token's name in a text stays text, or becomes that token."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class Vocabulary:
     """The text of a Hugging Face tokenizer.json, which then does the tokenizing."""
     eos_id: int | None = None
     """The token that a dataset has after each of its texts, if it has one. `encode` does not add it."""
+    special_tokens: SpecialTokens = "parse"
 
     @functools.cached_property
     def ids(self) -> dict[str, int]:
@@ -47,35 +51,29 @@ class Vocabulary:
         return special[next((at for at, token in enumerate(special) if token != whole[at]), len(special)) :]
 
     @functools.cached_property
-    def _library_tokenizer(self) -> Any:
-        return parse_tokenizer_json(self.tokenizer_json or "")
+    def ids_in_text(self) -> dict[str, int]:
+        """Like `ids`, for the tokens that our own rules find in a text."""
+        end = "" if self.eos_id is None else self.tokens[self.eos_id]
+        # One character, such as a line break, is an ordinary token that was chosen to end texts too.
+        if self.special_tokens == "parse" or len(end) < 2 or self.tokenizer.keeps_whitespace:
+            return self.ids
+        return {token: number for token, number in self.ids.items() if token != end}
 
     @functools.cached_property
-    def huggingface(self) -> Any:
-        """The compiled tokenizer."""
-        return self._library_tokenizer.compile()
-
-    def library_encodings(self, texts: list[str], max_length: int | None = None) -> list[Any]:
-        """What the tokenizer.json gives. Truncation is the library's own, which keeps special tokens.
-
-        The file's own length and padding are not used, because `prep` has options for both, and counts the cuts.
-        """
-        tokenizers, stated = tokenizers_library(), self._library_tokenizer.truncation
-        cut = (
-            tokenizers.Truncation(max_length, direction=stated.direction if stated else "right") if max_length else None
-        )
-        return self.huggingface.encode_batch(texts, padding=None, truncation=cut)
+    def huggingface(self) -> LibraryTokenizer:
+        end_token = None if self.eos_id is None else self.tokens[self.eos_id]
+        return LibraryTokenizer(self.tokenizer_json or "", self.special_tokens == "parse", end_token)
 
     def encode(self, text: str, max_length: int | None = None) -> list[int]:
         """Tokenize a text and return its ids."""
         if self.tokenizer_json:
-            return self.library_encodings([text], max_length)[0].ids
-        return [self.ids.get(token, self.unk_id or 0) for token in self.tokenizer.tokenize(text)][:max_length]
+            return self.huggingface.encode(text, max_length)
+        return [self.ids_in_text.get(token, self.unk_id or 0) for token in self.tokenizer.tokenize(text)][:max_length]
 
     def decode(self, ids: Sequence[int]) -> str:
         """The text of some ids, with any special tokens spelled out. Only a lossless tokenizer gives it exactly."""
         if self.tokenizer_json:
-            return self.huggingface.decode(list(ids), skip_special_tokens=False)
+            return self.huggingface.decode(ids)
         if self.tokenizer.name == "byte":
             parts = (bytes([number]) if number < len(BYTE_TOKENS) else self.tokens[number].encode() for number in ids)
             return b"".join(parts).decode(errors="replace")
@@ -88,18 +86,3 @@ class Vocabulary:
     def text(self) -> bytes:
         """Return the contents of the vocabulary's file, with one token on each line."""
         return "".join(f"{token}\n" for token in self.tokens).encode()
-
-
-def parse_tokenizer_json(text: str) -> Any:
-    """Load a Hugging Face tokenizer."""
-    return tokenizers_library().Tokenizer.from_str(text)
-
-
-def tokenizers_library() -> Any:
-    try:
-        import tokenizers
-    except ImportError:
-        raise ShardwrightError(
-            "WordPiece, BPE and a tokenizer.json need the tokenizers extra. Install shardwright[tokenizers]."
-        ) from None
-    return tokenizers

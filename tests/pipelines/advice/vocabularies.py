@@ -33,6 +33,28 @@ BUILD = "build-vocab a.txt --output v.txt"
 AUTO = "a.txt --vocab auto"
 
 CASES = {
+    "vocabulary with capitals": Case(
+        "has capital letters", TEXT | {"v.txt": "The\nthe\ncat\n"}, "a.txt --vocab v.txt", Follow("--keep-case", 3)
+    ),
+    "cased wordpiece": Case(
+        "has capital letters",
+        TEXT | {"v.txt": "The\nthe\n##s\n"},
+        "a.txt --vocab v.txt --tokenizer wordpiece",
+        Follow("--keep-case", 3),
+    ),
+    "vocabulary of wordpieces": Case(
+        "holds WordPiece subwords",
+        TEXT | {"v.txt": "the\ncat\n##s\n"},
+        "a.txt --vocab v.txt",
+        Follow("--tokenizer wordpiece", 3),
+        Follow("--tokenizer word", 3),
+    ),
+    "vocabulary of other subwords": Case(
+        "but not the rules that make them",
+        TEXT | {"v.txt": "▁the\n▁cat\ns\n"},
+        "a.txt --vocab v.txt",
+        Follow("--tokenizer whitespace", 3),
+    ),
     "size without a vocabulary": Case("shape a new vocabulary", TEXT, "a.txt --max-size 5", Follow("--vocab auto", 3)),
     "size of a given vocabulary": Case(
         "shape a new vocabulary",

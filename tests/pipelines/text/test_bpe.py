@@ -6,7 +6,6 @@ import json
 
 import numpy as np
 import pyarrow as pa
-import tokenizers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -15,6 +14,7 @@ from shardwright.pipelines.text import bpe, library_tokenizers, tokenizing
 from shardwright.schemas.kernels import buffers
 from tests.pipelines.running import contents, write
 from tests.pipelines.samples import prose
+from tests.pipelines.text.test_library_tokenizers import their_ids
 from tests.pipelines.text.test_tokenizing import prose as odd_prose
 from tests.pipelines.text.test_tokenizing import strings
 
@@ -63,9 +63,8 @@ def test_tokenizing_piece_by_piece_gives_the_librarys_ids_and_they_decode_to_the
     # Merges are learned across whitespace, so that a cut in the wrong place would change the ids.
     vocabulary = bpe.as_vocabulary(merges_of({text.replace(END, "") + ".": 1 for text in batch}, 60), END)
     assert library_tokenizers.works_piece_by_piece(vocabulary.tokenizer_json)
-    theirs = tokenizers.Tokenizer.from_str(vocabulary.tokenizer_json).compile()
     ids = tokenizing.TokenEncoder(vocabulary).encode(strings(batch))[0].to_pylist()
-    assert ids == [list(theirs.encode(text).ids) for text in batch]
+    assert ids == their_ids(vocabulary.tokenizer_json, batch)
     assert list(map(vocabulary.decode, ids)) == batch
 
 

@@ -1,6 +1,7 @@
 """With a tokenizer.json or a WordPiece vocabulary, the stored ids are the ones that Hugging Face's library gives."""
 
 import json
+from pathlib import Path
 
 import pytest
 import tokenizers
@@ -10,6 +11,14 @@ from shardwright.schemas.format.vocabulary import load_vocabulary
 from tests.pipelines.running import write, write_jsonl
 
 WORDPIECES = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "the", "cat", "play", "##s", "##ing", "!"]
+
+
+def their_ids(settings, texts):
+    """What the installed version of the library gives for the text of a tokenizer.json."""
+    theirs = tokenizers.Tokenizer.from_str(settings)
+    if hasattr(theirs, "compile"):
+        theirs = theirs.compile()
+    return [list(theirs.encode(text).ids) for text in texts]
 
 
 def added(number, content):
@@ -73,17 +82,16 @@ def test_truncation_is_the_librarys_own_and_is_counted(prep, option, direction):
     like_bert(truncation={"direction": direction, "max_length": 4, "strategy": "LongestFirst", "stride": 0})
     texts = ["the cats playing", "the cat"]
     written = prep.convert(f"{write('a.txt', chr(10).join(texts))} --vocab tokenizer.json {option} 4")
-    theirs = tokenizers.Tokenizer.from_file("tokenizer.json").compile()
-    assert written.column("ids") == [list(theirs.encode(text).ids) for text in texts]
+    assert written.column("ids") == their_ids(Path("tokenizer.json").read_text(), texts)
     assert written.column("ids")[0][::3] == [2, 3] and written.statistics("ids")["lengths"]["truncated"] == 1
     assert "leaves no room for the text" in prep.refuse(f"a.txt --vocab tokenizer.json {option} 2", 2)
 
 
-def test_a_wordpiece_vocabulary_gets_a_note_whose_option_gives_subwords(prep):
+def test_a_wordpiece_vocabulary_is_not_silently_used_for_whole_words(prep):
     arguments = (
         f"{write('a.txt', 'The cáts playing! [MASK] dog')} --vocab {write('vocab.txt', chr(10).join(WORDPIECES))}"
     )
-    assert "--tokenizer wordpiece" in prep.notes(arguments, "words")
+    assert "--tokenizer wordpiece" in prep.refuse(arguments, 2)
     assert prep.convert(f"{arguments} --tokenizer wordpiece").column("ids") == [[5, 6, 8, 7, 9, 10, 4, 1]]
     assert prep.convert(f"{arguments} --tokenizer wordpiece --keep-case", "cased").column("ids")[0][:3] == [1, 1, 7]
     assert prep.convert(f"{write('b.txt', 'cats')} --vocab vocab.txt --append").column("ids")[1] == [6, 8]

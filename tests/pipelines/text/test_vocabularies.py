@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import tokenizers
 
 from shardwright.pipelines.build import tokens as counting
 from tests.pipelines.running import write, write_jsonl
 from tests.pipelines.samples import binary
+from tests.pipelines.text.test_library_tokenizers import their_ids
 
 
 def build(prep, arguments):
@@ -91,7 +91,7 @@ def test_columns_of_text_and_of_tokens_go_through_a_vocabulary(prep):
     assert build(prep, "a.jsonl --text title")[0][2:] == ["hi", "there"]
     written = prep.convert("a.jsonl --label y --vocab auto --text code --text title")
     assert (written.tokens("code"), written.tokens("title")) == ([["A b", "[UNK]"], []], [["hi", "there"], []])
-    assert "--text COLUMN" in prep.refuse(write("b.csv", "a,b\nx,y\n") + " --vocab auto")
+    assert "--text COLUMN" in prep.refuse(write("b.csv", "title,body\nx,y\n") + " --vocab auto")
 
 
 BERT = ["[PAD]", *(f"[unused{n}]" for n in range(99)), "[UNK]", "cat", "the"]
@@ -163,8 +163,11 @@ def test_a_hugging_face_tokenizer_gives_its_own_ids(prep):
     }
     write("tokenizer.json", json.dumps(settings))
     written = prep.convert(write("a.txt", "Unable cat dog\n\x07\n") + " --vocab tokenizer.json")
-    theirs = tokenizers.Tokenizer.from_file("tokenizer.json").compile()
-    assert written.column("ids") == [list(theirs.encode("Unable cat dog", truncation=None).ids)] == [[2, 3, 4, 0]]
+    assert (
+        written.column("ids")
+        == their_ids(json.dumps(settings | {"truncation": None}), ["Unable cat dog"])
+        == [[2, 3, 4, 0]]
+    )
     assert written.manifest["rows"]["skipped_because"] == {"line with no tokens": 1}
     assert (written.manifest["vocabulary"]["pad_id"], written.vocabulary()[5]) == (1, "a\\nb")
     assert prep.convert("a.txt --like out", "again").column("ids") == [[2, 3, 4, 0]]
