@@ -65,6 +65,7 @@ def to_tfrecord(
     pad_to: int | None = None,
     whole_documents: bool = False,
     eos: str | None = None,
+    special_tokens: Literal["text", "parse"] | None = None,
     pack: int | None = None,
     packing: Literal["concat", "best-fit"] | None = None,
     resize: int | tuple[int, int] | str | None = None,
@@ -99,6 +100,7 @@ def to_tfrecord(
     quotes: bool | None = None,
     escape: Literal["quote", "backslash"] | None = None,
     skip_rows: int | None = None,
+    sheet: Names | None = None,
     split_file: FilePath | None = None,
     on_bad_row: Literal["stop", "skip"] | None = None,
     max_bad_share: float | None = None,
@@ -145,6 +147,8 @@ def to_tfrecord(
         pad_to: Store every sequence at this length, with a mask.
         whole_documents: Make a row of each document of plain text, with all its whitespace. See `documents`.
         eos: A token to put after each text, such as "<|endoftext|>". A new vocabulary gets it too.
+        special_tokens: Whether a special token's name in a text stays "text", which is the default with `eos` or
+            `pack`, or becomes that token, which is "parse".
         pack: Pack the documents' tokens into rows of this length, as the feature `ids`.
         packing: "concat", the default, cuts wherever a row is full. "best-fit" cuts only what is longer than a row.
         resize: Shrink images until their shorter side is this long, or crop and resize them to a (height, width).
@@ -181,6 +185,7 @@ def to_tfrecord(
         quotes: Whether quotes in a CSV or TSV file enclose cells. False means that they are plain text.
         escape: What stands before a quote inside a quoted cell: another "quote", the default, or a "backslash".
         skip_rows: The number of lines to leave out at the top of each file. No title is then looked for.
+        sheet: The sheets to read, of a workbook that has several. "*" means all.
         split_file: EKLAVYA's list of train and test examples.
         on_bad_row: "stop" at the first bad row, which is the default, or "skip" bad rows and list them in a file.
         max_bad_share: Fail if more than this share of the rows is skipped as bad. The default is 0.05.
@@ -226,6 +231,7 @@ def build_vocab(
     quotes: bool | None = None,
     escape: Literal["quote", "backslash"] | None = None,
     skip_rows: int | None = None,
+    sheet: Names | None = None,
     split_file: FilePath | None = None,
     on_bad_row: Literal["stop", "skip"] | None = None,
     max_bad_share: float | None = None,

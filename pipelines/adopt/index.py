@@ -16,7 +16,6 @@ from shardwright.pipelines.dataset.vocabulary import stage_vocabulary
 from shardwright.pipelines.engine.step import Step
 from shardwright.pipelines.records.indexes import WholeIndex
 from shardwright.pipelines.records.shards import StagedShard
-from shardwright.pipelines.text import vocabulary_files
 from shardwright.schemas.format import checksums
 from shardwright.schemas.format.features import Feature, variable_names
 from shardwright.schemas.format.manifest import File, Shard
@@ -60,7 +59,6 @@ class IndexShards(Step[AdoptPlan, File | None]):
                 draft.add(RowLedger(), {split: _statistics_of_absent(inferred, shard, scanned.observed)}, [])
         if plan.vocabulary:
             draft.add_vocabulary(stage_vocabulary(job, plan.vocabulary))
-            job.note("vocabulary", vocabulary_files.advice_on(plan.vocabulary))
         draft.save(set(plan.sources.splits), {ABSENT: inferred.absent} if inferred.absent else {})
 
 

@@ -69,6 +69,9 @@ def _make_plan(request: Request) -> AdoptPlan:
     options.check()
     sources, notes = _sources(request)
     vocabulary = single_file(request.vocab_file) if request.vocab_file else None
+    tokens = vocabulary_files.read_vocabulary(vocabulary, options) if vocabulary else None
+    if vocabulary and tokens:
+        vocabulary_files.check_fits_tokenizer(tokens, options, vocabulary.shown)
     schema = read_schema(request.schema) if request.schema else None
     plan = AdoptPlan(
         output=_resolved(request.output),
@@ -79,7 +82,7 @@ def _make_plan(request: Request) -> AdoptPlan:
         units=[[FileRange(source=index)] for index in range(len(sources))],
         schema=schema,
         label=options.label or (schema.label if schema else None),
-        vocabulary=vocabulary_files.read_vocabulary(vocabulary, options) if vocabulary else None,
+        vocabulary=tokens,
         launcher_inputs=[digests.describe(vocabulary, "vocab")] if vocabulary else [],
         overwrite=request.overwrite,
     )

@@ -9,6 +9,7 @@ from shardwright.pipelines.core.sources import WorkUnit, add_range
 from shardwright.pipelines.dataset import generations
 from shardwright.pipelines.dataset.identify import IdentifyDataset, Identity
 from shardwright.pipelines.dataset.inputs import all_inputs
+from shardwright.pipelines.readers import xlsx
 from shardwright.schemas.format.manifest import Dataset, Input, Manifest
 
 _MAX_NOTES = 10
@@ -65,6 +66,7 @@ class IdentifyNewInputs(IdentifyDataset[DatasetPlan]):
                 if may_be_known[index] and index not in same and (old := claim(*file)):
                     same[index] = old
         notes = []
+        xlsx.check_no_other_sheets([files[index][0] for index in same], self.plan.options, base)
         for index, (source, entry) in enumerate(files):
             if index in same:
                 notes.append(

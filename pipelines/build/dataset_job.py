@@ -24,7 +24,7 @@ from shardwright.schemas.errors import UsageError, option
 from shardwright.schemas.format import naming
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.io import storage
-from shardwright.schemas.text.vocabulary import tokenizers_library
+from shardwright.schemas.text.huggingface import tokenizers_library
 
 
 def steps_for(request: Request) -> Steps:
@@ -48,6 +48,7 @@ def make_plan(request: Request, report: ProgressCallback, folder: Callable[[], s
     base = _base(request)
     model = base or (Dataset.open(request.like) if request.like else None)
     options = inheritance.options_of(model.manifest, request, appending=base is not None) if model else request.options
+    options = options if model else vocabulary_files.with_default_special_tokens(request)
     known = inheritance.schema_of(model.manifest) if model else None
     if base and (note := inheritance.note_on_reading(options, request)):
         report(Progress(note))
@@ -71,6 +72,8 @@ def make_plan(request: Request, report: ProgressCallback, folder: Callable[[], s
         source = single_file(request.vocab_file)
         described = [] if model else [digests.describe(source, "vocab")]
         vocabulary = vocabulary_files.read_vocabulary(source, options)
+        if not model:
+            vocabulary_files.check_fits_tokenizer(vocabulary, options, source.shown)
         plan = dataclasses.replace(plan, vocabulary=vocabulary, launcher_inputs=described)
     elif options.vocab == "auto" and options.tokenizer == "byte":
         plan = dataclasses.replace(plan, vocabulary=vocabulary_files.byte_vocabulary(options))

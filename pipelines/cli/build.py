@@ -63,6 +63,11 @@ def build_vocab(**keywords: Any) -> Iterable[str]:
 @section(
     "Documents",
     flags.WHOLE_DOCUMENTS,
+    choice(
+        "--special-tokens",
+        "text parse",
+        "Whether a special token's name in a text stays text (default with --eos or --pack), or becomes the token.",
+    ),
     choice("--documents", "file blank-line line", "What ends a document in plain text (default: file)."),
     flag("--pack", type=click.IntRange(min=2), metavar="N", help="Pack the documents' tokens into rows of N."),
     choice("--packing", "concat best-fit", "Cut wherever a row is full (default), or only what is longer than a row."),

@@ -68,6 +68,7 @@ reading = section(
     flag("--quotes/--no-quotes", default=None, help="Whether quotes enclose cells in a CSV file, or are plain text."),
     choice("--escape", "quote backslash", "What escapes a quote inside a quoted cell (default: another quote)."),
     flag("--skip-rows", type=click.IntRange(min=0), metavar="N", help="Leave out the first N lines of each file."),
+    flag("--sheet", multiple=True, metavar="NAME", help="A workbook's sheet to read, or '*' for all. May be repeated."),
     flag("--split-file", metavar="FILE", help="EKLAVYA's list of train and test examples."),
     choice("--on-bad-row", "stop skip", "Stop at the first bad row (default), or skip bad rows and list them."),
     flag(

@@ -23,7 +23,7 @@ Transforms = BatchFunction | Sequence[BatchFunction]
 
 _PATHS = ("split_file", "embeddings", "schema", "like", "media_folder")
 _SWITCHES = ("append", "overwrite")
-_NAME_LISTS = ("columns", "drop", "text", "categorical", "keep")
+_NAME_LISTS = ("columns", "drop", "text", "categorical", "keep", "sheet")
 
 
 def make_request(inputs: Any, output: Any, keywords: Mapping[str, Any]) -> Request:

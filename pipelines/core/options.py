@@ -14,7 +14,7 @@ from shardwright.schemas.errors import UsageError, option, quote
 from shardwright.schemas.format.manifest import Manifest
 from shardwright.schemas.io.stored import Stored
 from shardwright.schemas.text.tokenizer import BYTE_TOKENS, Tokenizer
-from shardwright.schemas.text.vocabulary import END_OF_TEXT, PAD, UNK
+from shardwright.schemas.text.vocabulary import END_OF_TEXT, PAD, UNK, SpecialTokens
 
 SplitShare = int | float | Literal["rest"]
 """The size of a split: a count, a fraction, or whatever the other splits leave."""
@@ -38,6 +38,7 @@ class ReadOptions(Stored):
     quotes: bool | None = None
     escape: Literal["quote", "backslash"] = "quote"
     skip_rows: NonNegativeInt | None = None
+    sheet: tuple[str, ...] = ()
     unwrap: bool = False
     sentences: bool = False
     documents: Literal["file", "blank-line", "line"] = "file"
@@ -86,6 +87,8 @@ class VocabularyOptions(Stored):
     min_count: PositiveInt = 1
     hash_buckets: int | None = Field(default=None, ge=1, lt=1 << 31)
     eos: str | None = None
+    special_tokens: SpecialTokens = "parse"
+    """A new dataset's default is chosen when it is planned. This is the value of a manifest that records none."""
 
     @property
     def counts_tokens(self) -> bool:

@@ -10,6 +10,7 @@ from shardwright.pipelines.core.options import ReadOptions
 from shardwright.pipelines.core.sources import FileRange, Source
 from shardwright.pipelines.readers import registry, streams
 from shardwright.pipelines.readers.base import ReadContext
+from shardwright.pipelines.readers.lines import LineReader
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.io import storage
 
@@ -18,7 +19,8 @@ _MAX_COLUMNS, _MAX_VALUES = 64, 1024
 
 
 def _keeps_its_first_bytes(source: Source, options: ReadOptions) -> bool:
-    return registry.reader_class(source.format).counts == "line" and not streams.compression_of(source, options)
+    reader = registry.reader_class(source.format)
+    return issubclass(reader, LineReader) and reader.counts == "line" and not streams.compression_of(source, options)
 
 
 def describe(source: Source, options: ReadOptions) -> str | None:

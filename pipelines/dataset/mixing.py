@@ -67,7 +67,7 @@ def write_mixture(locations: Sequence[str], weights: Mapping[int, Weights], outp
         categories=first.categories and first.categories.replace(path=in_first(first.categories.path)),
         rows=RowCounts(read=rows, written=rows, rejected=0, skipped=0),
         sources=sources,
-        options={},
+        options={name: value for name, value in first.options.items() if (name, value) == ("special_tokens", "text")},
         inputs=(),
     )
     storage.write(output, manifest.to_json())

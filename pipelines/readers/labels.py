@@ -58,7 +58,7 @@ class _LabelsCursor:
     def __init__(self, data: Source, labels: Source, context: ReadContext) -> None:
         self._data, self._labels = data, labels
         shared = {name: getattr(context.options, name) for name in ("encoding", "decimal")}
-        self._arrays = self._read(ReadContext(ReadOptions(**shared)))
+        self._arrays = self._read(ReadContext(ReadOptions(**shared), has_known_length=True))
         self._buffered: list[pa.Array] = []
         self._buffer_start = self._rows_seen = 0
         self._untyped = False

@@ -10,6 +10,8 @@ import tempfile
 import zipfile
 from collections.abc import Iterator
 
+from packaging.markers import Marker
+
 _PACKAGES = ("shardwright.schemas", "shardwright.reader", "shardwright.pipelines")
 _UNPINNED = ("apache-beam", "botocore", "google-cloud-storage")
 """These do not affect the bytes, so a worker's image may keep its own versions. All others get the launcher's."""
@@ -42,7 +44,10 @@ def worker_wheel(optional_packages: list[str]) -> Iterator[str]:
 
 def _requirements(optional_packages: list[str]) -> Iterator[str]:
     declared = (line.partition(";") for line in importlib.metadata.requires("shardwright") or ())
-    for requirement in [*(text for text, _, marker in declared if "worker" in marker), *optional_packages]:
+    needed = [
+        text for text, _, marker in declared if "worker" in marker and Marker(marker).evaluate({"extra": "worker"})
+    ]
+    for requirement in [*needed, *optional_packages]:
         name = re.split(r"[^\w.-]", requirement)[0]
         yield requirement if name in _UNPINNED else f"{name}=={importlib.metadata.version(name)}"
 

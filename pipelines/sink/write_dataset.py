@@ -54,6 +54,7 @@ class WriteDataset(beam.PTransform):
         max_length: int | None = None,
         pad_to: int | None = None,
         eos: str | None = None,
+        special_tokens: Literal["text", "parse"] | None = None,
         pack: int | None = None,
         packing: Literal["concat", "best-fit"] | None = None,
         resize: int | tuple[int, int] | str | None = None,

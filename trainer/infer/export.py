@@ -100,6 +100,7 @@ def _write_files(trained: TrainedModel, folder: Path) -> None:
         (folder / CATEGORIES_FILE).write_bytes(categories.to_json())
     if manifest.vocabulary:
         vocabulary = load_vocabulary(trained.run.dataset_copy)
+        description["special_tokens"] = vocabulary.special_tokens
         (folder / VOCABULARY_FILE).write_bytes(vocabulary.text())
         (folder / naming.sidecar(VOCABULARY_FILE)).write_bytes(Sidecar.of(vocabulary).to_json())
         if vocabulary.tokenizer_json:

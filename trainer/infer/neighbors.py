@@ -82,5 +82,5 @@ def _cosines(vectors: np.ndarray, query_vector: np.ndarray) -> np.ndarray:
 def _decode(ids: np.ndarray, vocabulary: Vocabulary) -> str:
     unpadded = ids[ids != vocabulary.pad_id].tolist()
     if vocabulary.tokenizer_json:
-        return vocabulary.huggingface.decode(unpadded)
+        return vocabulary.huggingface.decode(unpadded, skip_special_tokens=True)
     return vocabulary.decode(unpadded)

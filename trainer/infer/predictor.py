@@ -1,5 +1,6 @@
 """`Predictor`: predictions for raw rows, from an export."""
 
+import dataclasses
 import itertools
 import os
 from collections.abc import Iterable, Mapping
@@ -44,6 +45,8 @@ class Predictor:
         self._inputs = list(fields["inputs"])
         features = [recipe.feature for recipe in self._recipes.features.values()]
         vocabulary = _read_vocabulary(folder, self._recipes.eos_id) if any(f.tokens for f in features) else None
+        if vocabulary and fields.get("special_tokens") == "text":
+            vocabulary = dataclasses.replace(vocabulary, special_tokens="text")
         categories = None
         if any(f.categories for f in features):
             path = storage.join(folder, export.CATEGORIES_FILE)

@@ -54,8 +54,6 @@ EXEMPT = {
         "Left out the partitions",
         "as Hugging Face does",
         "goes to train. To hold it out",
-        "To make them the label",
-        "and that is kept as text",
         "Whole clauses became tokens",
         "You may want",
         "compares the new rows with each other",

@@ -2,17 +2,17 @@
 
 import gzip
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
-import tokenizers
 
 from shardwright.reader import open_records, read_batches
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.format.vocabulary import load_vocabulary
 from tests.pipelines.running import contents, write, write_jsonl
 from tests.pipelines.samples import prose
-from tests.pipelines.text.test_library_tokenizers import like_bert
+from tests.pipelines.text.test_library_tokenizers import like_bert, their_ids
 
 EOS = "<eos>"
 TEXTS = ["  Indented,\tand\r\n\r\n\n spaced.  ", "no final break", "日本語 \u2028 é\\n\n", prose(30), "x" * 300]
@@ -103,8 +103,8 @@ def test_unpacking_gives_back_every_document_whether_or_not_it_was_read_in_parts
 def test_a_tokenizers_own_special_tokens_come_once_in_a_long_document(prep, small_parts, eos, added):
     texts = ["the cats playing! " * 20, "cat"]
     written = prep.convert(f"{write_texts(texts)} --whole-documents --vocab {like_bert()} --eos {eos} --pack 16")
-    theirs = tokenizers.Tokenizer.from_file("tokenizer.json").compile()
-    assert list(unpacked(written).values()) == [[*theirs.encode(text).ids, *added] for text in texts]
+    theirs = their_ids(Path("tokenizer.json").read_text(), texts)
+    assert list(unpacked(written).values()) == [[*ids, *added] for ids in theirs]
 
 
 def test_splits_are_by_document_also_after_a_shuffle_and_an_append(prep):

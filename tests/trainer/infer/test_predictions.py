@@ -64,6 +64,21 @@ def test_every_new_row_gets_the_same_prediction_from_both(folder, predictor):
     assert predictor.predict([]) == []
 
 
+def test_the_end_tokens_name_in_a_text_is_text_for_predictor_too(tmp_path):
+    rows = [{"text": text, "y": y} for text, y in [("good end film", "a"), ("bad film", "b")] * 4]
+    write(tmp_path / "a.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
+    with mock.patch(RUN_GRAPH, run_plainly):
+        written = Prep().convert(f"{tmp_path}/a.jsonl --text text --vocab auto --eos end --label y", tmp_path / "data")
+    assert written.tokens("text")[0] == ["good", "[UNK]", "film", "end"]
+    trainer(f"run --manifest {tmp_path}/data --run-dir {tmp_path}/run --units 4 --embedding-size 4 --steps 1")
+    trainer(f"export --run-dir {tmp_path}/run --output {tmp_path}/export")
+    named, unknown, shorter = Predictor(tmp_path / "export").predict(
+        {"text": t} for t in ["bad end", "bad zebra", "bad"]
+    )
+    assert_close(named["probabilities"], unknown["probabilities"])
+    assert named["probabilities"] != shorter["probabilities"]
+
+
 def test_a_csv_has_the_kept_columns_and_no_formula(folder):
     trainer(f"predict --run-dir {folder}/run --manifest {folder}/new --output {folder}/out.csv")
     with open(folder / "out.csv", newline="") as file:
