@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from shardwright.pipelines.build.media_survey import ColumnSurvey, MediaSurvey
 from shardwright.pipelines.build.plans import MediaColumn, RowPlan
 from shardwright.pipelines.columns import nesting, selection
 from shardwright.pipelines.core.names import media_kind
@@ -43,7 +44,7 @@ def with_media(plan: P) -> P:
     found = dict(_media_columns(plan, reader, batch)) if batch else {}
     plan = dataclasses.replace(plan, media=found)
     if plan.schema:
-        plan = dataclasses.replace(plan, schema=complete_media(plan.schema, plan))
+        plan = dataclasses.replace(plan, schema=complete_media(plan.schema, plan, None))
     elif batch and reader.source.format == webdataset.FORMAT and webdataset.CLASS in batch.columns and not plan.label:
         plan = dataclasses.replace(plan, label=None if plan.transform else webdataset.CLASS)
     named = sum(column.file_bytes for name, column in found.items() if column.names_files and _is_used(name, plan))
@@ -90,11 +91,13 @@ def _media_columns(plan: RowPlan, reader: Reader, batch: RowBatch) -> Iterator[t
             named = zip(batch.positions[rows].tolist(), values, strict=True)
             places = [reader.named_file(position, value, plan.media_folder) for position, value in named]
             files = [file for file in read_named(places) if isinstance(file, bytes)]
+            if not files and all(value.lower().endswith(".au") for value in values):
+                continue  # They are more likely Australian addresses than Sun's audio files.
         # A program may rely on reading a table's names or bytes as they are, so a guess leaves it able to.
         is_guessed = bool(files) and (is_asked_for or not names_files or candidates == [name])
         as_bytes = not (is_asked_for or names_files or name.endswith(_HUGGING_FACE_BYTES))
         sizes = (reader.source.named_bytes, listing.num_files) if listing else (sum(map(len, files)), len(files) or 1)
-        yield name, MediaColumn(kind, names_files, is_guessed, as_bytes, sizes[0] // sizes[1], _usual_form(kind, files))
+        yield name, MediaColumn(kind, names_files, is_guessed, as_bytes, sizes[0] // sizes[1], _first_size(kind, files))
 
 
 def _is_media_format(plan: RowPlan) -> bool:
@@ -119,21 +122,20 @@ def _most_common(kinds: list[MediaKind | None]) -> MediaKind | None:
     return next((kind for kind, count in counts if kind and 2 * count >= len(kinds)), None)
 
 
-def _usual_form(kind: MediaKind, files: list[bytes]) -> tuple[int, ...]:
-    """The first image's height and width, or the most common sample rate. It is empty if no file tells."""
-    from shardwright.reader.media import audio, images  # Only media should wait for the codecs to load.
+def _first_size(kind: MediaKind, files: list[bytes]) -> tuple[int, ...]:
+    """The first image's height and width. It is empty if no file tells."""
+    from shardwright.reader.media import images  # Only media should wait for the codecs to load.
 
-    forms: list[tuple[int, ...]] = []
-    for file in files:
+    for file in files if kind == "image" else ():
         with contextlib.suppress(MediaError):
-            forms.append(images.AnyImage(file).size if kind == "image" else (audio.sample_rate_of(file),))
-    return (
-        max(forms, key=lambda form: (forms.count(form), form), default=()) if kind == "audio" else next(iter(forms), ())
-    )
+            return images.AnyImage(file).size
+    return ()
 
 
-def guess_media(schema: Schema, plan: RowPlan) -> tuple[Schema, list[str]]:
+def guess_media(schema: Schema, plan: RowPlan, survey: MediaSurvey) -> tuple[Schema, list[str]]:
     """Make features of the media that a drafted schema leaves untyped. Also returns notes for the user."""
+    if plan.schema:
+        return schema if plan.is_inherited else complete_media(schema, plan, survey), []
     features: dict[str, FeatureSpec] = {}
     notes, descriptions = [], set()
     for column, spec in schema.features.items():
@@ -164,7 +166,7 @@ def guess_media(schema: Schema, plan: RowPlan) -> tuple[Schema, list[str]]:
             media=spec.media or found.kind, as_bytes=as_bytes, column=column if name != column else None
         )
     features |= {name: FeatureSpec(input=False) for name in descriptions & features.keys()}
-    return complete_media(schema.replace(features=features), plan), notes
+    return complete_media(schema.replace(features=features), plan, survey), notes
 
 
 def _advice_on_names(column: str, found: MediaColumn) -> str:
@@ -175,8 +177,8 @@ def _advice_on_names(column: str, found: MediaColumn) -> str:
     )
 
 
-def complete_media(schema: Schema, plan: RowPlan) -> Schema:
-    """Give the features of media their types and their sample rates."""
+def complete_media(schema: Schema, plan: RowPlan, survey: MediaSurvey | None) -> Schema:
+    """Give the features of media their types, sample rates and ranges, as far as these are known without a survey."""
     options, features = plan.options, dict(schema.features)
     for name, spec in schema.features.items():
         if not spec.media:
@@ -186,12 +188,16 @@ def complete_media(schema: Schema, plan: RowPlan) -> Schema:
             spec = spec.replace(column=alike[0])  # New data may come in another form, such as a folder for a table.
         found = plan.media.get(spec.columns(name)[0])
         form = found.usual_form if found and found.kind == spec.media else ()
+        seen = survey.of(spec.columns(name)[0]) if survey else ColumnSurvey()
+        if spec.media == "image" and not plan.is_inherited:
+            spec = spec.replace(pixel_range=options.pixel_range or spec.pixel_range or _pixel_range(seen))
         if plan.is_inherited:
             features[name] = spec
         elif spec.media == "audio":
-            if not (rate := options.sample_rate or spec.sample_rate or next(iter(form), None)):
-                raise UsageError(f"The first rows of {quote(name)} show no sample rate. Pass {option('sample_rate')}.")
-            features[name] = spec.replace(dtype="bytes", shape=(), sample_rate=rate)
+            rate = options.sample_rate or spec.sample_rate or seen.usual_rate
+            if survey and not rate:
+                raise UsageError(f"The rows of {quote(name)} show no sample rate. Pass {option('sample_rate')}.")
+            features[name] = spec.replace(dtype="bytes" if rate else None, shape=(), sample_rate=rate)
         elif options.image_codec == "raw":
             size = (options.resize,) * 2 if isinstance(options.resize, int) else options.resize or form
             if not size:
@@ -206,6 +212,12 @@ def complete_media(schema: Schema, plan: RowPlan) -> Schema:
                 f"so with {option('types', {'COLUMN': kind})}."
             )
     return schema.replace(features=features)
+
+
+def _pixel_range(seen: ColumnSurvey) -> tuple[float, float] | None:
+    from shardwright.reader.media import depth  # Only media should wait for the codecs to load.
+
+    return depth.range_for(*seen.extent, seen.has_floats)[:2] if seen.extent else None
 
 
 def row_bytes(schema: Schema, plan: RowPlan) -> int:

@@ -16,6 +16,7 @@ from shardwright.pipelines.readers import base
 from shardwright.pipelines.readers.base import FIX_THE_ROW, BadRow
 from shardwright.pipelines.readers.named_files import NoSuchFileError, read_named
 from shardwright.reader.media.codecs import MediaError
+from shardwright.reader.media.depth import RangeError
 from shardwright.schemas.errors import option, quote
 from shardwright.schemas.kernels import buffers
 from shardwright.schemas.text.cells import fold_name
@@ -76,7 +77,7 @@ def _stored_values(
                 raise file
             decoded = _DECODERS[spec.media](file, spec, plan.options)
         except MediaError as error:
-            bad.setdefault(row, _bad_row(rows, row, column, given[row].decode() if names_files else None, error))
+            bad.setdefault(row, _bad_row(rows, row, column, given[row].decode() if names_files else None, error, plan))
             continue
         if note:
             values[row] = decoded.encode()
@@ -85,15 +86,20 @@ def _stored_values(
     return values
 
 
-def _bad_row(rows: SourceRows, row: int, column: str, name: str | None, error: MediaError) -> BadRow:
-    position = int(rows.batch.positions[row])
+def _bad_row(rows: SourceRows, row: int, column: str, name: str | None, error: MediaError, plan: RowPlan) -> BadRow:
+    position, reason = int(rows.batch.positions[row]), f"{quote(name)}: " * (name is not None) + str(error)
+    if isinstance(error, RangeError):
+        remedy = f"Give the values of black and white, as in {option('pixel_range', '0,4095')}"
+        if plan.is_inherited:
+            remedy = "Prepare these files and the dataset's in one job, so that they share a range"
+        return BadRow(position, str(error) if rows.reader.source.listing else reason, None, None, remedy, remedy)
     if rows.reader.source.listing:
         return BadRow(position, str(error), None, None, "Replace or remove the file", "Check the files")
     if isinstance(error, NoSuchFileError):
         remedy = f"{FIX_THE_ROW}, name the files' folder with {option('media_folder')}"
     else:
         remedy = f"{FIX_THE_ROW}, keep the column as it is by giving it another type with {option('types')}"
-    return BadRow(position, f"{quote(name)}: " * (name is not None) + str(error), column, name, remedy)
+    return BadRow(position, reason, column, name, remedy)
 
 
 def _as_column(values: list[bytes], spec: FeatureSpec) -> pa.Array:

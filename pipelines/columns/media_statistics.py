@@ -31,8 +31,8 @@ class MediaStatistics:
         self.lengths, self._heights, self._widths = LengthCounter(), LengthCounter(), LengthCounter()
 
     def add_batch(self, name: str, typed: FeatureBatch) -> None:
-        """Raises `MediaError` if a value has no header of its kind."""
-        from shardwright.reader.media import images
+        """Raises `MediaError` if a value has no header of its kind, or if readers would lose its pixels."""
+        from shardwright.reader.media import depth, images
 
         feature, column = self._feature, typed.columns[name]
         if feature.present:
@@ -45,7 +45,12 @@ class MediaStatistics:
             self._codecs.update(require_codec(file, "audio") for file in column.to_pylist())
             return
         else:
-            headers = list(map(images.header_of, column.to_pylist()))
+            files = column.to_pylist()
+            headers = list(map(images.header_of, files))
+            # Only adopted shards hold images of 16 bits, and readers take those to use all 16.
+            pngs = (file for file, header in zip(files, headers, strict=True) if header.codec == "png")
+            for deep in filter(None, map(images.deep_pixels, pngs)):
+                depth.checked_range(deep, None)
         self._codecs.update(header.codec for header in headers)
         self._heights.add(np.array([header.size[0] for header in headers]))
         self._widths.add(np.array([header.size[1] for header in headers]))

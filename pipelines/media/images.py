@@ -10,6 +10,7 @@ from shardwright.pipelines.core.options import FeatureOptions
 from shardwright.pipelines.core.schema import FeatureSpec
 from shardwright.reader.media.codecs import MediaError
 from shardwright.reader.media.crops import Crop, central_crop
+from shardwright.reader.media.depth import PixelRange, checked_range
 from shardwright.reader.media.images import AnyImage, Size, with_channels
 from shardwright.reader.media.resizing import resize_into
 from shardwright.schemas.errors import option
@@ -27,7 +28,7 @@ class DecodedImage:
     """
 
     def __init__(self, data: bytes, spec: FeatureSpec, options: FeatureOptions) -> None:
-        self._image = image = AnyImage(data)
+        self._image = image = AnyImage(data, lambda deep: checked_range(deep, _range_of(spec, options)))
         self._size = _target_size(image.size, spec, options)
         self._codec = options.image_codec
         if self._codec == "keep":
@@ -38,7 +39,7 @@ class DecodedImage:
         crop = Crop(0, 0, *image.size) if keeps_proportions else central_crop(image.size, self._size)
         self._pixels = pixels = image.pixels(crop.height / self._size[0])
         self._crop = crop.scaled(pixels.shape[0] / image.size[0], pixels.shape[1] / image.size[1])
-        self._may_keep = options.image_codec in ("keep", image.codec)
+        self._may_keep = image.codec is not None and options.image_codec in ("keep", image.codec)
         self.changes = [f"the image {change}." for change in image.changes]
 
     def encode(self) -> bytes:
@@ -51,6 +52,10 @@ class DecodedImage:
         if self._codec == "raw":
             return with_channels(pixels, 3).tobytes()
         return as_jpeg(pixels) if self._codec == "jpeg" else as_png(pixels)
+
+
+def _range_of(spec: FeatureSpec, options: FeatureOptions) -> PixelRange | None:
+    return PixelRange(*spec.pixel_range, is_chosen=options.pixel_range is not None) if spec.pixel_range else None
 
 
 def _target_size(size: Size, spec: FeatureSpec, options: FeatureOptions) -> Size:

@@ -17,7 +17,6 @@ from shardwright.reader.media.resizing import resize_into
 from shardwright.schemas.format.features import Feature
 
 _MIN_SIDE, _THUMBNAIL_SIDE, _MAX_ARRAY_SIDE = 8, 168, 256
-_MAX_GIF_BYTES = 512 << 10
 _MAX_SECONDS = 10
 
 
@@ -33,7 +32,7 @@ def preview(feature: Feature, values: np.ndarray) -> Html | None:
             return _thumbnail(AnyImage(file))
     except MediaError:
         return None
-    return _image("gif", file) if file.startswith(b"GIF8") and len(file) <= _MAX_GIF_BYTES else None
+    return None
 
 
 def _thumbnail(image: AnyImage) -> Html:
@@ -47,7 +46,8 @@ def _thumbnail(image: AnyImage) -> Html:
 
 def _player(file: bytes) -> Html:
     clip, start = audio.decode(file), io.BytesIO()
-    soundfile.write(start, clip.samples[: _MAX_SECONDS * clip.sample_rate].clip(-1, 1), clip.sample_rate, format="WAV")
+    samples = clip.samples[: _MAX_SECONDS * clip.sample_rate]
+    soundfile.write(start, samples / np.abs(samples).max(initial=1), clip.sample_rate, format="WAV")
     return tag("audio", controls="", src=_data_url("audio/wav", start.getvalue()))
 
 

@@ -32,7 +32,10 @@ class Crop(NamedTuple):
 def central_crop(size: Sequence[int], target: Sequence[int]) -> Crop:
     """The largest box in the middle of a picture that has the target's proportions. Both are a height and a width."""
     scale = min(size[0] / target[0], size[1] / target[1])
-    height, width = min(target[0] * scale, size[0]), min(target[1] * scale, size[1])
+    return in_the_middle(size, min(target[0] * scale, size[0]), min(target[1] * scale, size[1]))
+
+
+def in_the_middle(size: Sequence[int], height: float, width: float) -> Crop:
     # A whole number of pixels from the edge, so that a picture that needs no scaling is not blurred.
     return Crop((size[0] - height + ROUNDING_SLACK) // 2, (size[1] - width + ROUNDING_SLACK) // 2, height, width)
 

@@ -1,9 +1,12 @@
 """Errors about images and audio."""
 
-from tests.media import encoded, pixels, tar, tone, wav
+import numpy as np
+
+from tests.media import encoded, pixels, tar
 from tests.pipelines.advice.case import SKIP, TABLE, Case, Follow, without
 
 PNG, WIDER = encoded(pixels(8, 8)), encoded(pixels(8, 12))
+RAMP = np.arange(256).reshape(16, 16)
 FOLDER = {"in/1_a.png": PNG, "in/2_b.png": WIDER}
 NAMES = {"a.csv": "file,y\n1_a.png,0\n2_b.png,1\n"}
 PATTERN = r"--label-pattern '(\d)_'"
@@ -31,9 +34,21 @@ CASES = {
     ),
     "no sample rate": Case(
         "show no sample rate",
-        {"a.csv": "file,y\n,0\n", "b.csv": "file,y\nlate.wav,1\n", "late.wav": wav(tone())},
-        "a.csv b.csv --type file=audio",
+        {"a.csv": "file,y\n,0\n,1\n"},
+        "a.csv --type file=audio",
         Follow("--sample-rate 8000", 2),
+    ),
+    "floats among integers": Case(
+        "Give the values of black and white",
+        {"in/a.png": encoded(RAMP.astype(np.uint16) * 16), "in/b.tif": encoded(RAMP.astype(np.float32) / 255, "TIFF")},
+        "in",
+        Follow("--pixel-range 0,4095", 2),
+    ),
+    "range in reverse": Case(
+        "takes the lower value first",
+        FOLDER,
+        "in --pixel-range 9,1",
+        Follow("--pixel-range 1,9", 2, remove="--pixel-range 9,1"),
     ),
     "no size": Case(
         "Raw pixels need one size",
