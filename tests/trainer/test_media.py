@@ -9,12 +9,28 @@ import pytest
 import tensorflow as tf
 
 from shardwright.reader import open_records
+from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.format.manifest import Dataset
+from shardwright.trainer import Predictor
 from shardwright.trainer.infer import file_inputs
+from shardwright.trainer.infer.media_rules import media_rules
+from shardwright.trainer.infer.raw_files import FileDecoder
 from shardwright.trainer.models import defaults, spectrogram
 from shardwright.trainer.run.checkpoints import CheckpointFolder
-from tests.media import distance, encoded, pixels, tone, wav, write_clips, write_pictures
-from tests.pipelines.media.test_image_files import unusual_files
+from tests.media import (
+    DISPLAY_P3,
+    deep_png,
+    distance,
+    encoded,
+    pixels,
+    profile,
+    saved,
+    tone,
+    wav,
+    write_clips,
+    write_pictures,
+)
+from tests.pipelines.media.test_image_files import deep_files, glyphs, other_formats, unusual_files
 from tests.pipelines.running import write
 from tests.servers import wait_for
 from tests.trainer.commands import evaluate, finish, last_arrays, load_trained, refused, results, start, trainer
@@ -102,33 +118,96 @@ def test_an_own_model_starts_from_a_backbones_weights_and_exports_without_its_fi
     assert model.serve({"image": [encoded(pixels())]})["probabilities"].shape == (1, 2)
 
 
-def decoded_by_export(folder, name, files, signature):
-    features = Dataset.open(folder).manifest.features
-    decode = tf.function(lambda inputs: file_inputs.decode_files(inputs, signature, features), autograph=False)
-    return decode({name: tf.constant(files)})
+def export_decoder(folder, signature):
+    """Gives what the graph of an export makes of some files."""
+    rules = media_rules(Dataset.open(folder).manifest, signature)
+    [name] = rules
+    decode = tf.function(
+        lambda files: file_inputs.decode_files({name: files}, signature, rules),
+        input_signature=[tf.TensorSpec([None], tf.string)],
+        autograph=False,
+    )
+    return lambda files: decode(tf.constant(list(files)))
 
 
-@pytest.mark.parametrize("size", [(24, 24), (9, 20), (40, 30)])
-def test_an_export_sees_a_file_as_prep_and_the_reader_do(prep, size):
-    files = {
-        name: data for name, (data, _) in unusual_files().items() if not name.startswith(("profile", "animated.webp"))
-    }
+def decoded_by_predictor(folder, files, size):
+    [(name, rule)] = media_rules(Dataset.open(folder).manifest, ["image"]).items()
+    description = {"media": {name: rule.model_dump(mode="json")}, "decoded_inputs": {name: {"shape": [None, *size, 3]}}}
+    return FileDecoder(description).decode({name: np.array(list(files), object)}, 0)[name]
+
+
+@pytest.mark.parametrize(
+    ("size", "options"), [((24, 24), ""), ((9, 20), ""), ((40, 30), ""), ((16, 16), "--resize 16x32")]
+)
+def test_an_export_and_predictor_see_a_file_as_prep_and_the_reader_do(prep, size, options):
+    files = {name: data for name, (data, _) in unusual_files().items() if name != "animated.webp"}
+    files |= {f"glyph-{name}": data for name, (data, _) in glyphs().items()}
+    files["phone.png"] = encoded(pixels(), icc_profile=profile(None, DISPLAY_P3, points=256))
+    files["plain.bmp"] = encoded(pixels(), "BMP")
+    files = dict(sorted(files.items()))
     for name, data in files.items():
         write(f"in/{name}", data)
-    prep.convert("in --image-codec png")
-    found = decoded_by_export(
-        "out", "image", list(files.values()), {"image": tf.TensorSpec([None, *size, 3], tf.uint8)}
-    )
-    for image, record in zip(found["image"], open_records("out", image_size=size), strict=True):
-        assert distance(image, record["image"]).mean() < 1, record["path"]
+    prep.convert(f"in --image-codec png {options}")
+    by_graph = export_decoder("out", {"image": tf.TensorSpec([None, *size, 3], tf.uint8)})(files.values())["image"]
+    by_predictor = decoded_by_predictor("out", files.values(), size)
+    for *found, record in zip(by_graph, by_predictor, open_records("out", image_size=size), strict=True):
+        assert max(distance(image, record["image"]).mean() for image in found) < 1, record["path"]
+
+
+def test_an_export_spreads_the_datasets_range_and_refuses_what_it_would_misread(prep):
+    picture = pixels()
+    deep = np.round(picture / 255 * 4095)
+    prep.convert(write("a.png", deep_png(deep)))
+    decode = export_decoder("out", {"image": tf.TensorSpec([None, 24, 32, 3], tf.uint8)})
+    assert distance(decode([deep_png(deep // 2)])["image"][0], picture / 2).max() <= 1
+    for data, words in (
+        (deep_png(deep * 16), "do not fit the range"),
+        (encoded(picture, "GIF", transparency=0), "TensorFlow decodes only"),
+        (encoded(picture, icc_profile=profile(1).replace(b"wtpt", b"A2B0")), "has lookup tables"),
+    ):
+        with pytest.raises(tf.errors.InvalidArgumentError, match=words):
+            decode([data])
+
+
+def test_predictor_takes_every_image_that_prep_does_and_gives_what_predict_gives(prep):
+    files = deep_files(np.round(pixels() / 255 * 4095)) | {name: data for name, (data, _) in other_formats().items()}
+    paths = sorted(write(f"in/{number % 2}/{name}", data) for number, (name, data) in enumerate(files.items()))
+    prep.convert("in")
+    trainer("run --manifest out --run-dir run --batch-size 8 --model linear --image-size 8 --steps 2")
+    trainer("export --run-dir run --output export")
+    expected = [json.loads(line) for line in trainer("predict --run-dir run --split train").stdout.splitlines()]
+    predictor = Predictor("export")
+    found = predictor.predict({"image": path} for path in paths)
+    assert [row["probability"] for row in found] == pytest.approx([row["probability"] for row in expected], abs=1e-5)
+    with pytest.raises(ShardwrightError, match=r'Row 1: "image": the image has values from .* spreads 0 to 4095'):
+        predictor.predict([{"image": None}, {"image": deep_png(pixels().astype(int) * 257)}])
+
+
+def test_predictor_takes_every_clip_that_prep_does(sample, prep):
+    trainer(f"run --manifest {sample('clips')} --run-dir run --units 4 --layers 1 --steps 1")
+    trainer("export --run-dir run --output export")
+    files = {
+        "a.aiff": saved(tone(), format="AIFF"),
+        "b.mp3": saved(tone(900), format="MP3"),
+        "c.wav": saved(np.stack([6 * tone(), -6 * tone()], axis=1), format="WAV", subtype="FLOAT"),
+        "d.wav": saved(tone(), format="WAV", subtype="GSM610"),
+    }
+    prep.convert(" ".join(write(name, data) for name, data in files.items()) + f" --like {sample('clips')}")
+    expected = [json.loads(line) for line in trainer("predict --run-dir run --manifest out").stdout.splitlines()]
+    found = Predictor("export").predict({"audio": data} for data in files.values())
+    assert [row["probability"] for row in found] == pytest.approx([row["probability"] for row in expected], abs=1e-3)
 
 
 def test_an_export_mixes_down_and_resamples_a_wav_as_prep_does(prep):
     noisy = tone(count=4410, rate=44_100) + tone(6000, 4410, 44_100)
     files = [wav(tone()), wav(np.stack([noisy, noisy / 2], 1), 44_100), wav(tone(count=300, rate=4000), 4000)]
+    files.append(wav(np.stack([tone() / 2, -tone()], 1)))
     prep.convert(" ".join(write(f"{number}.wav", data) for number, data in enumerate(files)) + " --sample-rate 8000")
     signature = {"audio": tf.TensorSpec([None, None]), "audio_length": tf.TensorSpec([None], tf.int64)}
-    found = decoded_by_export("out", "audio", files, signature)
+    decode = export_decoder("out", signature)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="does not count all of its samples"):
+        decode([files[0][:4] + bytes(4) + files[0][8:40] + bytes(4) + files[0][44:]])
+    found = decode(files)
     for samples, length, record in zip(found["audio"], found["audio_length"], open_records("out"), strict=True):
         assert distance(samples[:length], record["audio"])[50:-50].max() < 0.005
 
