@@ -69,6 +69,7 @@ def to_tfrecord(
     packing: Literal["concat", "best-fit"] | None = None,
     resize: int | tuple[int, int] | str | None = None,
     image_codec: Literal["keep", "jpeg", "png", "raw"] | None = None,
+    pixel_range: tuple[float, float] | str | None = None,
     sample_rate: int | None = None,
     media_folder: FilePath | None = None,
     vocab: FilePath | None = None,
@@ -149,7 +150,8 @@ def to_tfrecord(
         packing: "concat", the default, cuts wherever a row is full. "best-fit" cuts only what is longer than a row.
         resize: Shrink images until their shorter side is this long, or crop and resize them to a (height, width).
         image_codec: How images are stored. The default, "keep", leaves a file that needs no change as it is.
-        sample_rate: Resample audio to this many hertz. By default it is the usual rate of the first clips.
+        pixel_range: The values that become 0 and 255, in images of more than 8 bits. By default it is measured.
+        sample_rate: Resample audio to this many hertz. By default it is the most common rate of the clips.
         media_folder: The folder of the images or audio that a table names. By default it is the table's own.
         vocab: A vocabulary file or a tokenizer.json, or "auto" to build a vocabulary from the train split.
         vocab_format: Whether the lines of that file end in a count. By default this is detected.

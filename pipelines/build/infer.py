@@ -4,6 +4,7 @@ import dataclasses
 from dataclasses import dataclass, field
 
 from shardwright.pipelines.build.media_columns import guess_media
+from shardwright.pipelines.build.media_survey import MediaSurvey
 from shardwright.pipelines.build.plans import RowPlan
 from shardwright.pipelines.build.rows import RowReader
 from shardwright.pipelines.build.source_rows import SourceRows, num_units
@@ -58,6 +59,7 @@ class _Observations:
     unread: dict[str, None] = field(default_factory=dict)
     counts: SplitCounts = field(default_factory=SplitCounts)
     ledger: RowLedger = field(default_factory=RowLedger)
+    media: MediaSurvey = field(default_factory=MediaSurvey)
 
     def add_profile(self, seen: Profile) -> None:
         self.findings.profiles.setdefault(fold_name(seen.name), Profile(seen.name)).merge(seen)
@@ -83,6 +85,7 @@ class _Observations:
         self.add_rows(unit.findings.rows, unit.findings.train_rows, unit.findings.delimiters)
         self.ledger.merge(unit.ledger)
         self.unread |= unit.unread
+        self.media.merge(unit.media)
 
 
 class Infer(Step[RowPlan, _Observations]):
@@ -118,6 +121,7 @@ class Infer(Step[RowPlan, _Observations]):
         seen = _Observations(ledger=reader.ledger)
         for rows in reader.read(task):
             self._observe(rows, seen)
+            seen.media.add(rows, self.plan)
             if not (self.plan.options.stratify or self.plan.options.time):
                 seen.counts.add_whole(rows, self.plan)
         for columns, file in reader.bare_headers.items():
@@ -194,7 +198,7 @@ class Infer(Step[RowPlan, _Observations]):
         schema = self._draft(findings, list(seen.unread))
         if plan.label_is_optional or not plan.is_inherited:
             schema = selection.with_kept(schema, columns, options)
-        schema, media_notes = (schema, []) if plan.schema else guess_media(schema, plan)
+        schema, media_notes = guess_media(schema, plan, seen.media)
         _check_headers(schema, seen.headers, is_transformed=plan.transform is not None)
         result = inference.infer(schema, findings, options, keeps_lengths=plan.is_inherited)
         result.notes = media_notes + result.notes

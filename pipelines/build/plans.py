@@ -30,7 +30,7 @@ class MediaColumn:
     file_bytes: int
     """The mean size of a file, or 0 if none was found."""
     usual_form: tuple[int, ...]
-    """An image's height and width, or a sample rate. It is empty if no file tells."""
+    """The first image's height and width. It is empty for audio, and if no file tells."""
 
 
 @dataclass(frozen=True, kw_only=True)

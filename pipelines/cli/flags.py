@@ -122,7 +122,8 @@ media = section(
     "Images and audio",
     flag("--resize", metavar="N|HxW", help="Shrink the shorter side to N, or crop and resize to a height and a width."),
     choice("--image-codec", "keep jpeg png raw", "How images are stored (default: keep, if they need no change)."),
-    flag("--sample-rate", type=int, metavar="N", help="Resample audio to N hertz (default: that of the first clips)."),
+    flag("--pixel-range", metavar="LOW,HIGH", help="Black and white in images of over 8 bits (default: measured)."),
+    flag("--sample-rate", type=int, metavar="N", help="Resample audio to N hertz (default: the most common rate)."),
     flag("--media-folder", metavar="DIR", help="The folder of the files that a table names (default: the table's)."),
 )
 tokens = section(

@@ -10,7 +10,7 @@ from shardwright.schemas.errors import ShardwrightError, UsageError, option, quo
 from shardwright.schemas.formatting import listed
 from shardwright.schemas.text.cells import fold_name
 
-_NOT_MEDIA = dict.fromkeys(["media", "sample_rate", "as_bytes"])
+_NOT_MEDIA = dict.fromkeys(["media", "sample_rate", "pixel_range", "as_bytes"])
 
 
 def _matches(column: str, pattern: str) -> bool:

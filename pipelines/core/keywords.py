@@ -116,6 +116,8 @@ def _option_value(name: str, value: Any) -> Any:
     if name == "resize":
         size = parse_image_size(value, name)
         return size if isinstance(value, list | tuple) or not str(value).isdigit() else size[0]
+    if name == "pixel_range" and isinstance(value, str):
+        return value.split(",")
     if name == "delimiter" and value in ("tab", "\\t"):
         return "\t"
     if name == "compression" and value != "gzip":

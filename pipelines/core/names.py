@@ -2,6 +2,7 @@
 
 import re
 
+from shardwright.reader.media.codecs import EXTENSIONS
 from shardwright.schemas.format.features import MediaKind
 
 LABEL = "label"
@@ -22,17 +23,13 @@ PANDAS_INDEX = "__index_level_"
 """The start of the name under which pandas stores an unnamed index in Arrow and Parquet."""
 ROW_NAMES = re.compile(r"Unnamed: 0(\.[0-9]+)*|\.\.\.1|__null_dask_index__|__index_level_[0-9]+__")
 """The names that pandas, readr and Dask give to a column of row numbers that had none."""
-_MEDIA_EXTENSIONS: dict[str, MediaKind] = {
-    **dict.fromkeys(["jpg", "jpeg", "jfif", "png", "webp"], "image"),
-    **dict.fromkeys(["wav", "flac"], "audio"),
-}
-MEDIA_NAME = re.compile(rf"\.({'|'.join(_MEDIA_EXTENSIONS)})\b".encode(), re.IGNORECASE)
+MEDIA_NAME = re.compile(rf"\.({'|'.join(EXTENSIONS)})\b".encode(), re.IGNORECASE)
 
 
 def media_kind(file_name: str) -> MediaKind | None:
     """What a file's extension says that it holds, which is also the name of its column."""
     _, dot, extension = file_name.rpartition(".")
-    return _MEDIA_EXTENSIONS.get(extension.lower()) if dot else None
+    return EXTENSIONS.get(extension.lower()) if dot else None
 
 
 def outer_names(column: str) -> list[str]:

@@ -7,7 +7,7 @@ import codecs
 import re
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, FiniteFloat, NonNegativeInt, PositiveInt
 
 from shardwright.pipelines.core import limits
 from shardwright.schemas.errors import UsageError, option, quote
@@ -66,12 +66,13 @@ class FeatureOptions(Stored):
     packing: Literal["concat", "best-fit"] = "concat"
     resize: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None
     image_codec: Literal["keep", "jpeg", "png", "raw"] = "keep"
+    pixel_range: tuple[FiniteFloat, FiniteFloat] | None = None
     sample_rate: int | None = Field(default=None, ge=1_000, le=384_000)
 
     @property
     def media_options(self) -> dict[str, str]:
         """The options for images or audio that were given, each with the kind that it is for."""
-        kinds = {"resize": "image", "image_codec": "image", "sample_rate": "audio"}
+        kinds = {"resize": "image", "image_codec": "image", "pixel_range": "image", "sample_rate": "audio"}
         return {name: kind for name, kind in kinds.items() if getattr(self, name) not in (None, "keep")}
 
 
@@ -145,6 +146,8 @@ class Options(LayoutOptions, VocabularyOptions, FeatureOptions, ReadOptions):
         self._check_documents()
         if self.max_length and self.pad_to and self.max_length > self.pad_to:
             raise UsageError(f"{option('pad_to')} cuts longer sequences, so {option('max_length')} cannot exceed it.")
+        if self.pixel_range and self.pixel_range[0] >= self.pixel_range[1]:
+            raise UsageError(f"{option('pixel_range')} takes the lower value first.")
         if self.delimiter is not None and not re.fullmatch(r"[\x01-\x09\x0b\x0c\x0e-!#-~]", self.delimiter):
             raise UsageError(f"{option('delimiter')} takes one ASCII character, or the word tab.")
         try:

@@ -38,6 +38,8 @@ class FeatureSpec(Stored):
     media: MediaKind | None = None
     """The column holds image or audio files, or their names."""
     sample_rate: PositiveInt | None = None
+    pixel_range: tuple[pydantic.FiniteFloat, pydantic.FiniteFloat] | None = None
+    """The values that become 0 and 255, in images of more than 8 bits."""
     as_bytes: Literal[True] | None = None
     """As in `Media`."""
 
@@ -67,6 +69,8 @@ class FeatureSpec(Stored):
             raise ValueError("only a fixed shape, or a sequence of single values, can have missing elements")
         if self.media and (self.tokens or self.join or self.classes or self.longest or self.missing == "elements"):
             raise ValueError("an image or a clip is one value, and has no tokens, classes or length")
+        if self.pixel_range and self.pixel_range[0] >= self.pixel_range[1]:
+            raise ValueError("pixel_range must start with its lower value")
         return self
 
     @property

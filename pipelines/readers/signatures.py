@@ -1,14 +1,12 @@
 """Files that no reader takes, known by their first bytes, so that the error can say what to do with them."""
 
-from shardwright.reader.media.codecs import codec_of
+from shardwright.reader.media.codecs import format_of
 from shardwright.schemas.errors import ShardwrightError, option
 
 _DESCRIPTIONS = {
     b"PK\x03\x04": "a zip archive or a workbook. Give an archive a name that ends in .zip, and save a workbook as CSV",
     b"\xd0\xcf\x11\xe0": "an old Office file. Save it as CSV or text",
     b"%PDF-": "a PDF. Extract its text",
-    **dict.fromkeys([b"GIF87a", b"GIF89a", b"II*\0", b"MM\0*"], "a GIF or TIFF image. Convert it to PNG"),
-    **dict.fromkeys([b"ID3\x03", b"ID3\x04", b"OggS\0"], "MP3 or Ogg audio. Convert it to FLAC"),
     b"Obj\x01": "an Avro file. Write the table as Parquet",
     b"ORC\x00": "an ORC file. Write the table as Parquet",
     b"version https://git-lfs.github.com/spec/": "a Git LFS pointer, and not the data. Fetch that with `git lfs pull`",
@@ -18,9 +16,10 @@ NUM_BYTES = max(map(len, _SIGNATURES))
 
 
 def refuse_unreadable(start: bytes, shown: str) -> None:
-    if codec := codec_of(start):
+    if name := format_of(start):
+        article = "an" if name[0] in "AMOR" else "a"
         raise ShardwrightError(
-            f"{shown}: this is a {codec.upper()} file. Images and audio are read by themselves, from files with their "
+            f"{shown}: this is {article} {name} file. Images and audio are read by themselves, from files with their "
             f"usual extensions, and with no {option('format')}. Give only those files, or leave this one out."
         )
     if start.startswith(_SIGNATURES):

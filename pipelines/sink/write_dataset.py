@@ -58,6 +58,7 @@ class WriteDataset(beam.PTransform):
         packing: Literal["concat", "best-fit"] | None = None,
         resize: int | tuple[int, int] | str | None = None,
         image_codec: Literal["keep", "jpeg", "png", "raw"] | None = None,
+        pixel_range: tuple[float, float] | str | None = None,
         sample_rate: int | None = None,
         media_folder: FilePath | None = None,
         vocab: FilePath | None = None,

@@ -57,7 +57,10 @@ class BlockSet:
         by_block = self._each_block(lambda reader: fields.get(reader, (0, 0, 0, 0)))
         block_records, size_widths, length_widths, entry_bytes = by_block.T.copy()
         starts = offsets_of(entry_bytes)
-        layouts = EntryLayouts(self._numbers, block_records, size_widths, length_widths, starts, self.first_records)
+        is_audio = self._shards[0].is_audio()
+        layouts = EntryLayouts(
+            self._numbers, block_records, size_widths, length_widths, starts, self.first_records, is_audio
+        )
         data = np.zeros(starts[-1], np.uint8)
 
         local, offsets = which[~is_remote[which]], HEADER_BYTES + self._numbers * entry_bytes

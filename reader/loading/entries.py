@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from shardwright.reader.media.codecs import MAX_SAMPLES
 from shardwright.schemas.format.index import FRAMING, FRAMING_BEFORE
 from shardwright.schemas.kernels.compiled import byte_at, compiled, little_endian_at
 from shardwright.schemas.kernels.crc import INITIAL_CRC, crc_step, finish_crc
@@ -19,6 +20,7 @@ class EntryLayouts(NamedTuple):
     Attributes:
         starts: Where each entry lies in the memory that it is read into. One more element gives where the last ends.
         first_records: Where each block's records start in a `RecordTable`. It too has one more element.
+        is_audio: For each variable-length feature, and not for each block.
     """
 
     numbers: Ints
@@ -27,6 +29,7 @@ class EntryLayouts(NamedTuple):
     length_widths: Ints
     starts: Ints
     first_records: Ints
+    is_audio: Flags
 
 
 class BlockTable(NamedTuple):
@@ -78,7 +81,8 @@ def unpack_entries(data: Bytes, layouts: EntryLayouts, which: Ints, blocks: Bloc
             for record in range(count):
                 length = little_endian_at(data, at + record * length_width, length_width)
                 records.lengths[column, first + record] = length
-                fits &= 0 <= length <= records.sizes[first + record]  # A step takes at least one byte.
+                # A step takes at least one byte, but a compressed clip can have any number of samples.
+                fits &= 0 <= length <= (MAX_SAMPLES if layouts.is_audio[column] else records.sizes[first + record])
             at += slots * length_width
         for record in range(count):
             records.document_starts[first + record] = byte_at(data, at + (record >> 3)) >> (record & 7) & 1

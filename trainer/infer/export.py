@@ -17,6 +17,7 @@ from shardwright.schemas.io import storage
 from shardwright.schemas.text.vocabulary import Vocabulary
 from shardwright.trainer.data.tensors import Tensors
 from shardwright.trainer.infer.file_inputs import decode_files, file_signature
+from shardwright.trainer.infer.media_rules import media_rules
 from shardwright.trainer.infer.model import TrainedModel
 from shardwright.trainer.infer.predict import kept_features
 from shardwright.trainer.infer.recipes import RowRecipes
@@ -51,11 +52,11 @@ def _write_files(trained: TrainedModel, folder: Path) -> None:
         key: tf.TensorSpec(t.shape, t.dtype, key if _VALID_SIGNATURE_NAME.fullmatch(key) else f"input_{index}")
         for index, (key, t) in enumerate(serving.input.items())
     }
-    features = trained.model.manifest.features
-    with_files = file_signature(signature, features)
+    media = media_rules(trained.model.manifest, signature)
+    with_files = file_signature(signature, media)
 
     def serve(inputs: Tensors) -> Tensors:
-        return serving(decode_files(inputs, signature, features), training=False)
+        return serving(decode_files(inputs, signature, media), training=False)
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Saving triggers deprecation warnings between Keras and NumPy.
@@ -85,11 +86,7 @@ def _write_files(trained: TrainedModel, folder: Path) -> None:
     }
     if with_files != signature:
         description["decoded_inputs"] = describe_inputs(signature)
-        description["media"] = {
-            key: media.model_dump(include={"kind", "sample_rate"}, exclude_none=True)
-            for key in signature
-            if key in features and (media := features[key].media)
-        }
+        description["media"] = {key: rule.model_dump(mode="json", exclude_none=True) for key, rule in media.items()}
     if trained.target and trained.target.classes:
         description["classes"] = trained.target.classes
     manifest = trained.model.manifest

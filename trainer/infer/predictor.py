@@ -15,6 +15,7 @@ from shardwright.schemas.io import storage, stored
 from shardwright.schemas.text.vocabulary import Vocabulary
 from shardwright.trainer.infer import export
 from shardwright.trainer.infer.outputs import with_kept
+from shardwright.trainer.infer.raw_files import FileDecoder
 from shardwright.trainer.infer.raw_rows import RowConverter
 from shardwright.trainer.infer.recipes import RowRecipes
 
@@ -41,7 +42,7 @@ class Predictor:
             remedy = "Use `trainer generate`." if fields.get("model") == "gpt" else _REMEDY
             raise ShardwrightError(f"{path}: this export does not say how to predict for raw rows. {remedy}")
         self._recipes = stored.validate(RowRecipes, fields["rows"], path, what="export", remedy=_REMEDY)
-        self._inputs = list(fields["inputs"])
+        self._inputs, self._files = list(fields.get("decoded_inputs", fields["inputs"])), FileDecoder(fields)
         features = [recipe.feature for recipe in self._recipes.features.values()]
         vocabulary = _read_vocabulary(folder, self._recipes.eos_id) if any(f.tokens for f in features) else None
         categories = None
@@ -67,13 +68,14 @@ class Predictor:
         checked = (self._converter.by_column(row, number) for number, row in enumerate(rows))
         predictions: list[dict[str, Any]] = []
         while some := list(itertools.islice(checked, _BATCH_SIZE)):
-            batch = self._converter.batch(some, len(predictions))
+            batch = self._files.decode(self._converter.batch(some, len(predictions)), len(predictions))
+            serve = getattr(self._model, "serve_decoded", self._model.serve)
             try:
-                [outputs] = self._model.serve({key: tf.constant(batch[key]) for key in self._inputs}).values()
+                [outputs] = serve({key: tf.constant(batch[key]) for key in self._inputs}).values()
             except tf.errors.InvalidArgumentError as error:
                 raise ShardwrightError(
                     f"One of the rows {len(predictions)} to {len(predictions) + len(some) - 1} cannot be used. "
-                    "An image must be a JPEG, PNG or WebP file, a clip a 16-bit WAV, and tagged lists equally long."
+                    "Tagged lists must be equally long."
                 ) from error
             for row, prediction in zip(some, self._recipes.output.predictions(outputs.numpy(), batch), strict=True):
                 predictions.append(with_kept(self._converter.kept(row), prediction))

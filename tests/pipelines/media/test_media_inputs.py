@@ -31,13 +31,13 @@ def labels(written, split="train", name="label"):
 
 def test_folders_give_labels_and_what_is_not_an_image_is_named(prep):
     write_files("cat/a.png", "cat/_DSC1.png", "dog/b.png", "dog/._b.png", "_temporary/c.png")
-    for name in ("README.md", "cat/a.txt", "dog/c.gif", "labels.csv"):
+    for name in ("README.md", "cat/a.txt", "dog/c.mov", "labels.csv"):
         write(f"in/{name}", "x")
     notes, written = prep.notes("in"), prep.convert("in")
     assert written.column("path") == ["cat/_DSC1.png", "cat/a.png", "dog/b.png"]
     assert labels(written) == ["cat", "cat", "dog"] and written.features["path"]["input"] is False
     for words in (
-        "in/cat/a.txt, in/dog/c.gif",
+        "in/cat/a.txt, in/dog/c.mov",
         "give it as the input instead): in/labels.csv",
         "in/README.md",
         "from its folder",
