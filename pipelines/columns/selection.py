@@ -11,7 +11,7 @@ from shardwright.schemas.format.features import position_name, segment_name
 from shardwright.schemas.formatting import listed
 from shardwright.schemas.text.cells import fold_name
 
-_NOT_MEDIA = dict.fromkeys(["media", "sample_rate", "as_bytes"])
+_NOT_MEDIA = dict.fromkeys(["media", "sample_rate", "pixel_range", "as_bytes"])
 
 
 def _matches(column: str, pattern: str) -> bool:

@@ -41,6 +41,8 @@ class FeatureSpec(Stored):
     media: MediaKind | None = None
     """The column holds image or audio files, or their names."""
     sample_rate: PositiveInt | None = None
+    pixel_range: tuple[pydantic.FiniteFloat, pydantic.FiniteFloat] | None = None
+    """The values that become 0 and 255, in images of more than 8 bits."""
     as_bytes: Literal[True] | None = None
     """As in `Media`."""
     holds: Holds | None = None
@@ -78,6 +80,8 @@ class FeatureSpec(Stored):
             raise ValueError("an image or a clip is one value, and has no tokens, classes or length")
         if self.ids and (self.shape or self.join or self.dtype == "bytes"):
             raise ValueError("a feature of ids must be one number or string")
+        if self.pixel_range and self.pixel_range[0] >= self.pixel_range[1]:
+            raise ValueError("pixel_range must start with its lower value")
         return self
 
     @property
