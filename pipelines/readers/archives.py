@@ -23,7 +23,8 @@ from shardwright.schemas.io import storage
 
 _NAME = re.compile(r"\.(zip|tar|tgz|tbz2?|txz|tzst|tar\.(gz|gzip|bz2|xz|zst|zstd))$", re.IGNORECASE)
 _COPY_BYTES = 4 << 20
-_LINKS = "links inside an archive"
+_MAX_LINK_BYTES = 4096
+_LINKS = "links that lead to no file of their archive"
 _REPLACED = "members that a later one of the same name replaces"
 
 _Place = tuple[str, int, int]
@@ -63,58 +64,75 @@ class Unpacker:
 
     def _list(self, archive: Source, folder: Callable[[], str], copy: str) -> Iterator[tuple[str, Source]]:
         is_zip, stored = archive.path.lower().endswith(".zip"), archive
+        links: dict[str, str] = {}
         try:
             if is_zip or streams.compression_of(archive, ReadOptions()):
                 path = storage.join(folder(), copy)
                 with storage.create(path) as file:
                     if is_zip:
-                        places = list(self._unzip(archive, file))
+                        places = list(_unzip(archive, file, links))
                     else:
                         with streams.open_stream(archive, ReadOptions()) as stream:
                             file.writelines(iter(lambda: stream.read(_COPY_BYTES), b""))
                     stored = Source(path=path, shown=archive.shown, name=archive.name, num_bytes=file.tell())
             if not is_zip:
-                places = list(self._tar_places(stored))
+                places = list(_tar_places(stored, links))
         except (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError) as error:
             cause = " ".join(str(error).split()) or "it ends too soon"
             raise ShardwrightError(
                 f"{archive.shown}: the archive is damaged or cut short ({cause}). Copy or download it again."
             ) from None
         start = stored.member.offset if stored.member else 0
-        for name, offset, size in places:
-            name = posixpath.normpath(f"/{name}").lstrip("/")
+        for name, offset, size in [*places, *self._linked(archive, places, links)]:
+            name = _normal(name)
             if name == storage.name(archive.path):  # pandas names the only member of a.csv.tar.gz after the archive.
                 name = _NAME.sub("", name)
             path, shown = f"{archive.path}/{name}", f"{archive.shown}/{name}"
             member = Member(stored.stored_path, start + offset)
             yield name, Source(path=path, shown=shown, name=name, num_bytes=size, stamp=stored.stamp, member=member)
 
-    def _unzip(self, archive: Source, copy: IO[bytes]) -> Iterator[_Place]:
-        with archive.open() as file, zipfile.ZipFile(file) as zipped:
-            for entry in zipped.infolist():
-                if stat.S_ISLNK(entry.external_attr >> 16):
-                    self.left_out.append((_LINKS, f"{archive.shown}/{entry.filename}"))
-                elif not entry.is_dir():
-                    offset = copy.tell()
-                    with _open_zipped(archive, zipped, entry) as member:
-                        shutil.copyfileobj(member, copy, _COPY_BYTES)
-                    yield entry.filename, offset, copy.tell() - offset
+    def _linked(self, archive: Source, places: list[_Place], links: dict[str, str]) -> Iterator[_Place]:
+        """A symbolic link to another member stands for it, as it would on disk. No link leads out of the archive."""
+        files = {_normal(name): (offset, size) for name, offset, size in places} if links else {}
+        for name, target in links.items():
+            if place := files.get(posixpath.normpath(posixpath.join(posixpath.dirname(_normal(name)), target))):
+                yield name, *place
+            else:
+                self.left_out.append((_LINKS, f"{archive.shown}/{name}"))
 
-    def _tar_places(self, stored: Source) -> Iterator[_Place]:
-        files: dict[str, tuple[int, int]] = {}
-        with stored.open() as file, tarfile.open(fileobj=file, mode="r:") as tar:
-            for entry in tar:
-                if entry.issparse():
-                    raise ShardwrightError(f"{stored.shown}: {entry.name} is a sparse file. Unpack the archive.")
-                if entry.isfile() or (entry.islnk() and entry.linkname in files):
-                    files[entry.name] = files[entry.linkname] if entry.islnk() else (entry.offset_data, entry.size)
-                    yield entry.name, *files[entry.name]
-                elif not entry.isdir():
-                    self.left_out.append((_LINKS, f"{stored.shown}/{entry.name}"))
-            # `tarfile` takes a damaged header, or the end of a file that was cut between members, for the end.
-            end = file.seek(tar.offset)
-            if end >= stored.num_bytes or any(rest.strip(b"\0") for rest in iter(lambda: file.read(_COPY_BYTES), b"")):
-                raise tarfile.ReadError(f"there is neither a member nor the end at byte {end:,}")
+
+def _normal(name: str) -> str:
+    return posixpath.normpath(f"/{name}").lstrip("/")
+
+
+def _unzip(archive: Source, copy: IO[bytes], links: dict[str, str]) -> Iterator[_Place]:
+    with archive.open() as file, zipfile.ZipFile(file) as zipped:
+        for entry in zipped.infolist():
+            if stat.S_ISLNK(entry.external_attr >> 16):
+                with _open_zipped(archive, zipped, entry) as member:
+                    links[entry.filename] = member.read(_MAX_LINK_BYTES).decode(errors="replace")
+            elif not entry.is_dir():
+                offset = copy.tell()
+                with _open_zipped(archive, zipped, entry) as member:
+                    shutil.copyfileobj(member, copy, _COPY_BYTES)
+                yield entry.filename, offset, copy.tell() - offset
+
+
+def _tar_places(stored: Source, links: dict[str, str]) -> Iterator[_Place]:
+    files: dict[str, tuple[int, int]] = {}
+    with stored.open() as file, tarfile.open(fileobj=file, mode="r:") as tar:
+        for entry in tar:
+            if entry.issparse():
+                raise ShardwrightError(f"{stored.shown}: {entry.name} is a sparse file. Unpack the archive.")
+            if entry.isfile() or (entry.islnk() and entry.linkname in files):
+                files[entry.name] = files[entry.linkname] if entry.islnk() else (entry.offset_data, entry.size)
+                yield entry.name, *files[entry.name]
+            elif not entry.isdir():
+                links[entry.name] = entry.linkname
+        # `tarfile` takes a damaged header, or the end of a file that was cut between members, for the end.
+        end = file.seek(tar.offset)
+        if end >= stored.num_bytes or any(rest.strip(b"\0") for rest in iter(lambda: file.read(_COPY_BYTES), b"")):
+            raise tarfile.ReadError(f"there is neither a member nor the end at byte {end:,}")
 
 
 def _open_zipped(archive: Source, zipped: zipfile.ZipFile, entry: zipfile.ZipInfo) -> IO[bytes]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 from shardwright.pipelines.core.sources import Source
 from shardwright.pipelines.readers import archives, webdataset
-from shardwright.pipelines.readers.guessing import left_out, paths
+from shardwright.pipelines.readers.guessing import commit_logs, left_out, paths
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.io import storage
 from shardwright.schemas.io.concurrency import map_requests
@@ -67,7 +67,13 @@ def walk(pattern: str) -> tuple[str, Iterator[tuple[str, FileInfo]]]:
         return all(_is_named(name, [part]) for name, part in zip(folder.split("/"), before_any_depth, strict=False))
 
     before_any_depth = parts[: parts.index("**")] if "**" in parts else parts
-    return root, (file for file in storage.walk(root, may_match_below) if _glob_matches(file[0].split("/"), parts))
+    files = storage.walk(root, may_match_below, _fixed_start(parts))
+    return root, (file for file in files if _glob_matches(file[0].split("/"), parts))
+
+
+def _fixed_start(parts: list[str]) -> str:
+    """What every path that a glob matches starts with, below the glob's root."""
+    return _WILDCARD.split(parts[0])[0] if parts else ""
 
 
 class Finder:
@@ -109,6 +115,8 @@ class Finder:
             if not files:
                 raise storage.MissingFileError(f"{pattern}: no file matches. Check the path.")
             found = list(self._data_among(files, parts, 0))
+            if parts or "=" in storage.name(pattern):
+                found = self._committed(found)
         if not found:
             raise ShardwrightError(" ".join([f"{pattern}: no file in it looks like data.", *self.notes()]))
         return sorted(found, key=lambda source: source.shown.replace("/", "\0"))
@@ -126,7 +134,8 @@ class Finder:
         if not parts:
             return {}, []
         if storage.is_remote(pattern):
-            return _matching(_files_under(root), parts), parts
+            listed = storage.walk(root, prefix=_fixed_start(parts))
+            return _matching({name: _source(root + name, root + name, info) for name, info in listed}, parts), parts
         for path in glob.glob(pattern, recursive=True):
             info, relative = storage.info(path), path[len(root) :]
             if info:
@@ -134,6 +143,15 @@ class Finder:
             else:
                 files |= {storage.join(relative, name): source for name, source in _files_under(path).items()}
         return files, parts
+
+    def _committed(self, found: list[Source]) -> list[Source]:
+        """Apply the logs that a glob does not match, or that lie above a partition's folder."""
+        files = {source.path: source for source in found if not source.member}
+        logs = {path: _source(path, path, info) for path, info in commit_logs.logs_around(files)}
+        stale = commit_logs.uncommitted(files | logs) if logs else set()
+        for source in (source for source in found if source.path in stale):
+            self.left_out.add(left_out.UNCOMMITTED, source.shown)
+        return [source for source in found if source.path not in stale]
 
     def _data_among(self, files: _Files, parts: list[str], depth: int) -> Iterator[Source]:
         naming_parts = [part for part in parts if not _WILDCARD.match(part)]
@@ -149,6 +167,8 @@ class Finder:
             yield source.replace(format=webdataset.FORMAT)
         elif depth >= _MAX_ARCHIVE_DEPTH:
             raise ShardwrightError(f"{source.shown}: archives are nested more than {depth} deep. Unpack them.")
+        elif not source.path.lower().endswith(".zip") and webdataset.are_rows(self._unpacker.members(source)):
+            yield source.replace(format=webdataset.FORMAT)
         else:
             yield from self._data_among(self._unpacker.members(source), [], depth + 1)
 

@@ -1,19 +1,23 @@
 """The logs that say which of a folder's files hold its rows. Reading every file would add stale or repeated rows."""
 
+import itertools
 import json
 import posixpath
 import re
 import urllib.parse
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from shardwright.pipelines.core.sources import Source
 from shardwright.schemas.errors import ShardwrightError
+from shardwright.schemas.io import storage
+from shardwright.schemas.io.store import FileInfo
 
 _TABLE_LOG = re.compile(r"(?:^|/)(?:(_delta_log)/|(\.hoodie)/|(metadata)/[^/]*\.metadata\.json$)")
 _TABLE_FORMATS = ("Delta Lake", "Hudi", "Iceberg")
 _TRANSACTION = re.compile(r"_(started|committed)_([0-9]+)")
 _STREAM_LOG = "_spark_metadata"
+_PARTITIONS = re.compile(r"(/[^/=]+=[^/]*)+$")
 _ANY_LOG = re.compile(rf"_delta_log/|\.hoodie/|\.metadata\.json|_started_|_committed_|{_STREAM_LOG}/")
 
 
@@ -29,6 +33,27 @@ def uncommitted(files: dict[str, Source]) -> set[str]:
                 "the table to to_tfrecord in Python."
             )
     return _outside_transactions(files, logs) | _outside_streams(files, logs) if logs else set()
+
+
+def logs_around(paths: Iterable[str]) -> Iterator[tuple[str, FileInfo]]:
+    """Find the logs that could govern some files, by absolute path, where a glob or a subfolder has left them out."""
+    places: dict[tuple[str, str], None] = {}
+    for folder, name in map(posixpath.split, paths):
+        if "-tid-" in name:
+            places |= dict.fromkeys((folder, prefix) for prefix in ("_started_", "_committed_"))
+        if name.startswith("part-") or name.endswith((".parquet", ".orc", ".avro")):
+            table = _PARTITIONS.sub("", folder)
+            places |= dict.fromkeys((f"{table}/{log}", "") for log in ("_delta_log", ".hoodie", _STREAM_LOG))
+            if table.endswith("/data"):
+                places[f"{posixpath.dirname(table)}/metadata", ""] = None
+
+    def listed(place: tuple[str, str]) -> list[tuple[str, FileInfo]]:
+        folder, prefix = place
+        files = ((f"{folder}/{name}", info) for name, info in storage.walk(folder, prefix=prefix))
+        logs = (file for file in files if _ANY_LOG.search(file[0]))
+        return list(logs if prefix or folder.endswith(_STREAM_LOG) else itertools.islice(logs, 1))
+
+    return itertools.chain.from_iterable(storage.map_files(listed, places, next(iter(places), ("", ""))[0]))
 
 
 def _outside_transactions(files: dict[str, Source], logs: dict[str, Source]) -> set[str]:

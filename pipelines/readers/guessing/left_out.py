@@ -14,8 +14,16 @@ HIDDEN = "hidden or working files"
 DESCRIPTIONS = "descriptions of the data"
 UNCOMMITTED = "files that the folder's own log does not commit"
 
-# Hadoop hides names that start with _ or a dot, except for a partition such as `_day=1`.
-_HIDDEN = re.compile(r"\..*|_[^=]*|.*(\._COPYING_|_\$folder\$)|Thumbs\.db|desktop\.ini|~\$.*", re.DOTALL)
+_WORKING_FILES = (
+    r"\..*",
+    r"_(SUCCESS|FAILED|FAILURE|DONE|STARTED|MANIFEST)(\.(crc|json))?|_temporary|_logs|__magic(_job-.*)?",  # Hadoop
+    r".*(\._COPYING_|_\$folder\$)",
+    r"_(common_)?metadata|_spark_metadata|_(started|committed)_(vacuum)?[0-9]+",  # Parquet, Spark and Databricks
+    r"_(task_)?tmp\..*|_orc_acid_version|_metadata_acid|_impala_insert_staging",  # Hive and Impala
+    r"__MACOSX|__pycache__|Thumbs\.db|desktop\.ini|~\$.*",
+)
+"""Other names that start with an underscore are data, as are `__init__.py` and a camera's `_DSC0001.jpg`."""
+_HIDDEN = re.compile("|".join(_WORKING_FILES), re.DOTALL)
 _PROSE = r"(\.(?i:md|markdown|txt|rst|html?|pdf))?"
 _DESCRIPTION = re.compile(
     rf"(?i:read_?me|licen[cs]e){_PROSE}|(.*[-_. ])?(README|LICEN[CS]E)([-_. ][^.]*|(\.[0-9]+)*){_PROSE}"
@@ -72,7 +80,7 @@ class LeftOut:
 
 
 def _reason(folder: str, name: str, files: dict[str, Source]) -> str | None:
-    if media_kind(name):  # Cameras start some names with an underscore.
+    if media_kind(name):
         return HIDDEN if name.startswith(".") else None
     if _HIDDEN.fullmatch(name):
         return HIDDEN

@@ -83,9 +83,17 @@ def test_names_and_links_never_reach_outside_the_archive(prep):
     soft, hard = tarfile.TarInfo("soft.txt"), tarfile.TarInfo("hard.txt")
     soft.type, soft.linkname, hard.type, hard.linkname = tarfile.SYMTYPE, "../secret.txt", tarfile.LNKTYPE, "../up.txt"
     write("in/a.tgz", tar({"../up.txt": b"one\n", "soft": soft, "hard": hard}, "w:gz"))
-    assert "links inside an archive: in/a.tgz/soft.txt" in prep.notes("in")
+    assert "no file of their archive: in/a.tgz/soft.txt" in prep.notes("in")
     assert prep.convert("in").column("text") == ["one", "one"]
     assert not list(Path().rglob("up.txt"))
+
+
+def test_a_link_to_another_member_is_read_as_it_would_be_on_disk(prep):
+    in_tar, in_zip = tarfile.TarInfo("chosen/a.txt"), zipfile.ZipInfo("chosen/a.txt")
+    in_tar.type, in_tar.linkname, in_zip.external_attr = tarfile.SYMTYPE, "../all/a.txt", 0o120777 << 16
+    write("a.tar", tar({"link": in_tar, "all/a.txt": b"one\n"}))
+    write("a.zip", zipped({in_zip: b"../all/a.txt", "all/a.txt": b"two\n"}))
+    assert prep.convert("a.tar/chosen a.zip/chosen").column("text") == ["one", "two"]
 
 
 @pytest.mark.parametrize("kind", PACKERS)

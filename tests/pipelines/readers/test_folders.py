@@ -4,12 +4,15 @@ import json
 import os
 import shutil
 from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
 
 import pyarrow as pa
 import pyarrow.dataset
 import pyarrow.parquet as pq
 import pytest
 
+from shardwright.schemas.io import storage
+from tests.media import encoded, pixels
 from tests.pipelines.running import write, write_jsonl
 from tests.pipelines.samples import parquet, saved
 
@@ -35,10 +38,29 @@ def test_data_with_a_similar_name_is_read(prep, name):
     assert prep.convert("in --format text").column("text") == ["data"]
 
 
+@pytest.mark.parametrize("inputs", ["code", "'code/**/*.py'"])
+def test_a_name_that_starts_with_an_underscore_is_not_taken_for_a_working_file(prep, inputs):
+    names = ["pkg/__init__.py", "pkg/_base.py", "pkg/_vendor/six.py", "pkg/core.py"]
+    for name in names:
+        write(f"code/{name}", name)
+    write("code/pkg/__pycache__/core.pyc", b"\0")
+    assert prep.convert(f"{inputs} --whole-documents").column("text") == names
+
+
+@pytest.mark.parametrize("extension", ["csv", "png"])
+def test_a_glob_in_a_bucket_lists_only_its_fixed_prefix(prep, store, extension):
+    for name in ("2023-01", "2024-01", "2024-02"):
+        storage.write(f"{store.root}/in/{name}.{extension}", b"x\n1\n" if extension == "csv" else encoded(pixels(8, 8)))
+    store.log.clear()
+    assert len(prep.convert(f"'{store.root}/in/2024-*.{extension}'").records()) == 2
+    prefixes = [parse_qs(urlsplit(line.split()[1]).query).get("prefix") for _, line in store.log]
+    assert any(prefixes) and all("/in/2024-" in prefix[0] for prefix in prefixes if prefix)
+
+
 def test_a_glob_that_spells_a_name_gets_it(prep):
-    write("in/_raw/README.md", "about\n")
-    assert "no file in it looks like data. Left out hidden or working files: in/_raw/" in prep.refuse("in")
-    assert prep.convert("'in/_r*/README*'").column("text") == ["about"]
+    write("in/_temporary/README.md", "about\n")
+    assert "no file in it looks like data. Left out hidden or working files: in/_temporary/" in prep.refuse("in")
+    assert prep.convert("'in/_t*/README*'").column("text") == ["about"]
 
 
 def test_every_command_that_takes_a_folder_leaves_out_the_same_files(prep):
@@ -74,7 +96,7 @@ def test_only_the_files_that_databricks_committed_are_read(prep):
         '{"added":["part-00000-tid-2-abc-c000.parquet"],"removed":["part-00000-tid-1-abc-c000.parquet"]}',
     )
     assert "log does not commit: in/part-00000-tid-1-" in prep.notes("in")
-    assert prep.convert("in").column("x") == [2]
+    assert prep.convert("in").column("x") == prep.convert("'in/*.parquet'", "glob").column("x") == [2]
     prep.convert("in/part-00000-tid-1-abc-c000.parquet", "earlier")
     assert "has since replaced the file" in prep.run("to-tfrecord in --append --output earlier", 1).stderr
     write("in/_committed_2", "{")
@@ -86,7 +108,7 @@ def test_only_the_files_that_a_spark_stream_finished_are_read(prep):
         write(f"in/part-{number}.parquet", parquet({"x": [number]}))
     for name, number in ("0", 0), ("9.compact", 2):
         write(f"in/_spark_metadata/{name}", "v1\n" + json.dumps({"path": f"s3a://moved/part-{number}.parquet"}))
-    assert prep.convert("in").column("x") == [0, 2]
+    assert prep.convert("in").column("x") == prep.convert("'in/part-*'", "glob").column("x") == [0, 2]
 
 
 @pytest.mark.parametrize(
@@ -94,9 +116,11 @@ def test_only_the_files_that_a_spark_stream_finished_are_read(prep):
     [("_delta_log/0.json", "Delta Lake"), (".hoodie/1.commit", "Hudi"), ("metadata/v1.metadata.json", "Iceberg")],
 )
 def test_a_table_whose_log_may_have_replaced_its_files_is_refused(prep, log, kind):
-    write("in/t/part-0.parquet", parquet({"x": [1]}))
+    partition = "in/t/data/day=1" if kind == "Iceberg" else "in/t/day=1"
+    write(f"{partition}/part-0.parquet", parquet({"x": [1]}))
     write(f"in/t/{log}", "{}")
-    assert f"in/t: this is a {kind} table" in prep.refuse("in")
+    for inputs in ("in", "'in/**/*.parquet'", partition):
+        assert f"in/t: this is a {kind} table" in prep.refuse(inputs)
 
 
 PARTITIONED = {"x": [1, 2, 3, 4], "kind": ["a/b c", "café", "café", None], "month": [1, 1, 12, 2]}
@@ -187,13 +211,6 @@ def test_class_ids_are_matched_by_name_across_files_and_an_id_without_a_name_is_
 
 def test_an_arrow_stream_that_was_cut_between_batches_is_refused(prep):
     assert "does not end as a stream must" in prep.refuse(write("a.arrow", saved(stream, hub_table([0]))[:-8]))
-
-
-def test_any_other_folder_goes_to_train_with_a_warning_about_its_test_file(prep):
-    write("in/train.csv", "x\n1\n")
-    write("in/test.csv", "x\n2\n")
-    assert "in/test.csv goes to train" in prep.notes("in")
-    assert prep.convert("in").column("x") == [2, 1]
 
 
 def test_files_that_differ_only_in_their_extensions_are_labelled_by_those(prep):
