@@ -7,6 +7,7 @@ from typing import TypeVar
 from shardwright.pipelines.build.media_columns import with_media
 from shardwright.pipelines.build.plans import RowPlan
 from shardwright.pipelines.columns import inference, selection
+from shardwright.pipelines.core import digests
 from shardwright.pipelines.core.names import LABEL
 from shardwright.pipelines.core.options import Options
 from shardwright.pipelines.core.request import Request
@@ -16,8 +17,9 @@ from shardwright.pipelines.readers import discovery, partitioning, registry
 from shardwright.pipelines.readers.finding import single_file
 from shardwright.pipelines.readers.guessing import paths
 from shardwright.pipelines.readers.label_patterns import GROUP, LabelPattern
+from shardwright.pipelines.readers.media import metadata
 from shardwright.schemas.errors import UsageError, option, quote
-from shardwright.schemas.format.manifest import Transform
+from shardwright.schemas.format.manifest import Dataset, Transform
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.io import storage
 
@@ -52,7 +54,8 @@ def start_plan(
     elsewhere = elsewhere or ("label_pattern" if pattern and pattern.has_label else None)
     if elsewhere and request.options.label not in (None, LABEL):
         raise UsageError(f"{option('label')} and {option(elsewhere)} are two sources of labels. Choose one.")
-    packed, found = request.transform, discovery.discover(request, options, folder)
+    earlier = Dataset.open(request.output).manifest.inputs if model and request.append else ()
+    packed, found = request.transform, discovery.discover(request, options, folder, known, earlier)
     classes = known.features[known.label].classes if known and known.label else None
     sources, partition_notes = paths.with_partitions(found.sources, found.partition_keys, options, known)
     sources, label_notes = paths.with_labels(sources, options.label_from_name, classes or ())
@@ -64,6 +67,7 @@ def start_plan(
         options=options,
         sources=SourceList.of(sources),
         notes=[*found.notes, *partition_notes, *label_notes],
+        launcher_inputs=[digests.describe(table, metadata.ROLE) for table in found.metadata],
         has_schema_file=request.schema is not None,
         superseded=found.superseded if request.append else [],
         split_file=single_file(request.split_file) if request.split_file else None,

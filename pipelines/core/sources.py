@@ -57,6 +57,8 @@ class Source:
     member: Member | None = None
     format: str = ""
     split: str = TRAIN
+    is_split_given: bool = False
+    """Whether the user named its split. Otherwise its path may give one."""
     labels: "Source | None" = None
     """A second file that holds the labels of this file's rows."""
     label: str | None = None

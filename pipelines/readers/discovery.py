@@ -1,19 +1,22 @@
 """From a request's inputs to its sources, each with its split, its name in the manifest, its format and its labels."""
 
 import contextlib
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 from shardwright.pipelines.core.options import Options, ReadOptions
 from shardwright.pipelines.core.request import InputPattern, Request
+from shardwright.pipelines.core.schema import Schema
 from shardwright.pipelines.core.sources import Source
 from shardwright.pipelines.readers import idx, registry, streams
-from shardwright.pipelines.readers.base import ReadContext
-from shardwright.pipelines.readers.finding import Finder
-from shardwright.pipelines.readers.guessing import documents, formats, paths
+from shardwright.pipelines.readers.finding import Finder, root_of
+from shardwright.pipelines.readers.guessing import documents, formats, paths, splits
+from shardwright.pipelines.readers.label_patterns import LabelPattern
 from shardwright.pipelines.readers.media.folders import MediaLister
+from shardwright.pipelines.readers.media.row_facts import Model
 from shardwright.schemas.errors import ShardwrightError, UsageError, option
 from shardwright.schemas.format import naming
+from shardwright.schemas.format.manifest import Input
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.io import storage
 
@@ -28,6 +31,8 @@ class Found:
     partition_keys: set[str]
     superseded: list[str]
     """The files that a log has replaced, or never committed."""
+    metadata: list[Source] = field(default_factory=list)
+    """The tables whose rows were joined to images or clips."""
 
 
 def finder_for(request: Request, unpack_folder: Callable[[], str] | None) -> Finder:
@@ -62,10 +67,12 @@ def gather(request: Request, finder: Finder, lister: MediaLister | None = None) 
                 raise UsageError(
                     f"{option('output', request.output)} would replace one of the inputs. Choose another output."
                 )
-            source = source if split == source.split else source.replace(split=split)
+            source = source.replace(split=split, is_split_given=True) if given.split else source
             if (earlier := sources.setdefault(source.path, source)).split != split:
                 raise UsageError(f"{source.shown} is given to both {earlier.split} and {split}. Give it to one.")
-    if listings := lister.sources(is_like_labelled=request.append or request.like is not None) if lister else []:
+            if given.split:
+                sources[source.path] = source
+    if listings := lister.sources() if lister else []:
         if sources or request.labels:
             other = next(iter(sources.values())).shown if sources else option("labels")
             raise UsageError(
@@ -87,16 +94,29 @@ def named(sources: list[Source]) -> list[Source]:
     ]
 
 
-def discover(request: Request, options: Options, unpack_folder: Callable[[], str] | None) -> Found:
-    """The sources of a job that reads rows. `unpack_folder` gives a folder for the copies of archives."""
-    finder = finder_for(request, unpack_folder)
-    patterns = [given.pattern for given in request.inputs if isinstance(given, InputPattern)]
-    lister = (
-        MediaLister(unpack_folder, options, finder.is_ours, patterns) if unpack_folder and not options.format else None
-    )
-    sources = gather(request, finder, lister)
+def discover(
+    request: Request,
+    options: Options,
+    unpack_folder: Callable[[], str] | None,
+    known: Schema | None = None,
+    earlier: Sequence[Input] = (),
+) -> Found:
+    """The sources of a job that reads rows.
+
+    Args:
+        unpack_folder: Gives a folder for the copies of archives.
+        known: The schema that the rows must fit, if there is one yet.
+        earlier: The first inputs of the dataset that is appended to.
+    """
+    finder, context = finder_for(request, unpack_folder), split_context(request, options, known, earlier)
+    model = Model(bool(known.label) if known else None, frozenset(_classes_of(known)), earlier)
+    lister = None
+    if unpack_folder and not options.format:
+        lister = MediaLister(unpack_folder, request, options, finder.is_ours, context, model)
+    with contextlib.closing(lister) if lister else contextlib.nullcontext():
+        sources = gather(request, finder, lister)
     if lister and sources[0].listing:
-        return Found(sources, [*finder.notes(), *lister.notes()], set(), [])
+        return Found(sources, [*finder.notes(), *lister.notes()], set(), [], lister.metadata)
     finder.look_up(list(request.labels))
     labels = [source for pattern in request.labels for source in finder.expand(pattern)]
     label_paths = {idx.labels_path(source.path) for source in sources if "idx" in source.name}
@@ -110,7 +130,7 @@ def discover(request: Request, options: Options, unpack_folder: Callable[[], str
         if label := labels[index] if labels else _customary_labels(source, finder, options):
             found = formats.format_of(label, ReadOptions(encoding="latin-1"), "text")
             sources[index] = source.replace(labels=label.replace(format=found.name))
-    sources, split_notes = _with_splits(sources, request, options)
+    sources, split_notes = with_splits(sources, context)
     if not (options.format or request.like):  # New data for a known schema may well be one row.
         format_notes += documents.check_are_rows(sources, options)
     return Found(
@@ -157,14 +177,30 @@ def _customary_labels(source: Source, finder: Finder, options: ReadOptions) -> S
     return None
 
 
-def _with_splits(sources: list[Source], request: Request, options: Options) -> tuple[list[Source], list[str]]:
-    """Only a whole Hugging Face dataset, given with no word about splits, is divided by its files' names."""
-    patterns = [given for given in request.inputs if isinstance(given, InputPattern) and given.split is None]
-    if not patterns or (len(sources) < 2 and not request.append):
+def split_context(
+    request: Request, options: Options, known: Schema | None = None, earlier: Sequence[Input] = ()
+) -> splits.SplitContext | None:
+    """It is None if an option gives each row its split. The arguments are as for `discover`."""
+    if request.split_file or (options.label_pattern and LabelPattern(options.label_pattern).has_split):
+        return None
+    unsplit = [given for given in request.inputs if isinstance(given, InputPattern) and given.split is None]
+    return splits.SplitContext(
+        options,
+        roots=[root_of(given.pattern)[0] for given in unsplit],
+        has_train=bool(earlier) or any(given.split == TRAIN for given in request.inputs),
+        earlier=earlier,
+        classes=frozenset(_classes_of(known)),
+    )
+
+
+def _classes_of(known: Schema | None) -> tuple[str, ...]:
+    return (known.features[known.label].classes or ()) if known and known.label else ()
+
+
+def with_splits(sources: list[Source], context: splits.SplitContext | None) -> tuple[list[Source], list[str]]:
+    """Give the files for which the user named no split the ones that their paths name. Also returns notes."""
+    unsplit = {source.path: source.shown for source in sources if not (source.is_split_given or source.is_staged)}
+    if not (found := splits.splits_of(unsplit, context) if context else {}):
         return sources, []
-    is_undivided = len(patterns) == len(request.inputs) and (len(patterns) == 1 or request.append) and not options.split
-    if is_undivided and registry.reader_for(sources[0], ReadContext(options)).is_from_hugging_face():
-        sources, notes = paths.with_hub_splits(sources, is_whole=not request.append)
-        if notes:
-            return sources, notes
-    return sources, paths.held_out_notes(sources)
+    sources = [source.replace(split=found[source.path].split) if source.path in found else source for source in sources]
+    return sources, splits.notes_on(found)

@@ -13,10 +13,6 @@ _KEY = b"huggingface"
 _UNLABELLED = -1
 
 
-def is_described(schema: pa.Schema) -> bool:
-    return _KEY in (schema.metadata or {})
-
-
 def class_names(schema: pa.Schema) -> dict[str, list[str]]:
     """The names of the classes of each `ClassLabel` column, by the column's dotted name."""
     try:

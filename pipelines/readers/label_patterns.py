@@ -7,6 +7,7 @@ from shardwright.pipelines.core.names import LABEL, PATH
 from shardwright.pipelines.core.request import check_split_name
 from shardwright.pipelines.core.sources import Source
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote
+from shardwright.schemas.format.naming import TRAIN
 
 GROUP, _SPLIT = "group", "split"
 _EXAMPLE = option("label_pattern", "^([a-z]+)_")
@@ -36,6 +37,7 @@ class LabelPattern:
         self._label_group = regex.groupindex.get(LABEL) or next(unnamed, None)
         self._sees_folders = "/" in text.replace("[^/]", "")
         self.has_label = self._label_group is not None
+        self.has_split = _SPLIT in regex.groupindex
         self.columns = [name for name in regex.groupindex if name not in (LABEL, _SPLIT)]
 
     def match(self, path: str, shown: str) -> NameParts:
@@ -47,6 +49,7 @@ class LabelPattern:
                 "glob that leaves the file out."
             )
         split = found.groupdict().get(_SPLIT)
+        split = TRAIN if split and split.lower() in (TRAIN, "training") else split
         return NameParts(
             (found[self._label_group] or None) if self._label_group else None,
             check_split_name(split) if split else None,
@@ -57,5 +60,8 @@ class LabelPattern:
         """Give all the rows of an ordinary file what its name says."""
         label, split, columns = self.match(source.name, source.shown)
         return source.replace(
-            label=label or source.label, split=split or source.split, partitions=(*source.partitions, *columns.items())
+            label=label or source.label,
+            split=split or source.split,
+            is_split_given=source.is_split_given or split is not None,
+            partitions=(*source.partitions, *columns.items()),
         )

@@ -1,4 +1,4 @@
-"""Guessing what the inputs' paths say about their rows: a label, partition columns and a split."""
+"""Guessing what the inputs' paths say about their rows: a label and partition columns."""
 
 import collections
 import functools
@@ -11,8 +11,6 @@ from shardwright.pipelines.core.schema import Schema
 from shardwright.pipelines.core.sources import Source
 from shardwright.pipelines.readers import registry, streams
 from shardwright.schemas.errors import ShardwrightError, option, quote
-from shardwright.schemas.format import naming
-from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.formatting import listed
 from shardwright.schemas.io import storage
 from shardwright.schemas.text.cells import fold_name
@@ -20,8 +18,6 @@ from shardwright.schemas.text.cells import fold_name
 _PARTITION = re.compile(r"(?:^|(?<=/))([^/=]+)=([^/]*)(?=/)")
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 _INTEGER = re.compile(r"-?[0-9]{1,18}")
-_HELD_OUT = re.compile(r"(?<![a-z])(test|dev|val|valid|validation|eval)(?![a-z])")
-_SHARD_NUMBER = re.compile(r"-[0-9]{5}-of-[0-9]{5}.*")
 _TEXT_EXTENSIONS = ("", ".txt", ".text", ".md", ".dat", ".data")
 
 
@@ -128,36 +124,3 @@ def _are_told_apart_by_extension(sources: list[Source], names: list[tuple[str, s
         f"names, so either could be the label. Put each class in a folder, and pass "
         f"{option('label_from_name', 'folder')}."
     )
-
-
-def with_hub_splits(sources: list[Source], is_whole: bool) -> tuple[list[Source], list[str]]:
-    """Assign a Hugging Face dataset's files to the splits that their names, or their folders' names, give.
-
-    Args:
-        is_whole: Whether these are all of its files, so that some must be train's.
-    """
-    by_file = [_SHARD_NUMBER.sub("", storage.name(source.name)).partition(".")[0] for source in sources]
-    by_folder = [storage.name(storage.parent(source.path)) for source in sources]
-    for splits in (by_file, by_folder):
-        others = sorted(set(splits) - {TRAIN})
-        if (
-            (TRAIN in splits or not is_whole)
-            and any(map(_HELD_OUT.search, others))
-            and all(map(naming.is_split_name, others))
-        ):
-            note = (
-                f"Took the splits {listed(sorted(set(splits)))} from the files' names, as Hugging Face does. To choose "
-                f"others, name them, as in {option('inputs', {'train': 'GLOB'})}."
-            )
-            return [source.replace(split=split) for source, split in zip(sources, splits, strict=True)], [note]
-    return sources, []
-
-
-def held_out_notes(sources: list[Source]) -> list[str]:
-    """Warn about a file that is named like a test set, and that goes to train among others."""
-    train = [source for source in sources if source.split == TRAIN]
-    held_out = [source for source in train if _HELD_OUT.search(source.name.lower())]
-    example = option("inputs", {"test": "GLOB"})
-    return [
-        f"{source.shown} goes to train. To hold it out, name its split, as in {example}." for source in held_out[:1]
-    ]

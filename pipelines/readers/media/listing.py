@@ -6,6 +6,7 @@ row's position is the offset of its line, plus one.
 
 import itertools
 from collections.abc import Iterator
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -14,14 +15,17 @@ import pyarrow as pa
 from shardwright.pipelines.core.names import LABEL, PATH
 from shardwright.pipelines.core.sources import FileRange, Listing, Member, Source, map_sources
 from shardwright.pipelines.readers import base
-from shardwright.pipelines.readers.base import ReadContext, Reader, RowBatch
+from shardwright.pipelines.readers.base import BadRow, ReadContext, Reader, RowBatch
+from shardwright.schemas.errors import ShardwrightError, option, quote
 from shardwright.schemas.io import storage
 
-FORMAT = "files"
+FORMAT, WITH_METADATA = "files", "files with metadata"
+RENAMED = "metadata."
+"""What is put before the name of a column of metadata if the listing has a column of that name itself."""
 _BATCH_ROWS = 256
 
 
-class Entry(msgspec.Struct, array_like=True):
+class Entry(msgspec.Struct, array_like=True, omit_defaults=True):
     name: str
     """The path below the listing's folder."""
     num_bytes: int
@@ -32,6 +36,12 @@ class Entry(msgspec.Struct, array_like=True):
     label: str | None
     columns: dict[str, str | None]
     """What the other groups of a label pattern matched."""
+    row: dict[str, Any] | None = None
+    """Its row of a metadata table."""
+    delimiter: str = ""
+    """That of the table, if its cells are text."""
+    lacking_table: str = ""
+    """The metadata table that should have a row for it, and has none."""
 
     def line(self) -> bytes:
         return msgspec.json.encode(self) + b"\n"
@@ -115,3 +125,42 @@ class ListingReader(Reader):
     @classmethod
     def where(cls, shown: str, position: int, last: int = 0) -> str:
         return shown
+
+
+class MetadataListingReader(ListingReader):
+    """A listing whose files have rows in metadata tables. Their values are typed like those of any CSV or JSON file."""
+
+    same_columns = False
+    decimal_numbers = needs_decimal_mark = True
+
+    def read(self, file_range: FileRange) -> Iterator[RowBatch]:
+        for batch in super().read(file_range):
+            for _, some in itertools.groupby(enumerate(self._batch_entries.values()), lambda pair: pair[1].delimiter):
+                yield self._with_metadata(batch, dict(some))
+
+    def _with_metadata(self, whole: RowBatch, entries: dict[int, Entry]) -> RowBatch:
+        good = {row: entry.row or {} for row, entry in entries.items() if not entry.lacking_table}
+        batch = RowBatch(whole.columns, whole.positions, delimiter=next(iter(entries.values())).delimiter)
+        batch.keep(np.array(list(good), np.int64))
+        remedy = (
+            "Add its row, remove the file, give the table itself as the input",
+            "Write each path from the table's own folder",
+        )
+        batch.bad = [
+            BadRow(int(whole.positions[row]), f"{entry.lacking_table} has no row for it", None, None, *remedy)
+            for row, entry in entries.items()
+            if entry.lacking_table
+        ]
+        names = list(filter(self.wants, dict.fromkeys(name for row in good.values() for name in row)))
+        for name in names:
+            values = [row.get(name) for row in good.values()]
+            try:
+                batch.columns[name] = pa.array(values, pa.large_string() if batch.delimiter else None)
+            except (pa.ArrowException, OverflowError):
+                raise ShardwrightError(
+                    f"{self.source.shown}: the metadata's column {quote(name)} has values of several types. Write "
+                    f"them alike, or leave it out with {option('drop')}."
+                ) from None
+        batch.untyped = frozenset(names if batch.delimiter else ())
+        batch.row_names = whole.row_names | {name for name in names if name.startswith(RENAMED)}
+        return batch

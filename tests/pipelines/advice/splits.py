@@ -1,10 +1,74 @@
-"""Errors about dividing rows into splits."""
+"""Errors about dividing rows into splits, and about what paths say of splits and labels."""
 
-from tests.pipelines.advice.case import HALVES, TABLE, Case, Follow, jsonl, table, without
+from tests.media import encoded, pixels, tar
+from tests.pipelines.advice.case import HALVES, SKIP, TABLE, Case, Follow, jsonl, table, without
+from tests.pipelines.samples import parquet
 
 LISTS = {"a.jsonl": jsonl(*({"x": [n], "shop": n % 4} for n in range(8)))}
+NAMED = {"in/train.csv": table(20), "in/test.csv": table(4, start=20)}
+PNG, OTHER_PNG = encoded(pixels(8, 8)), encoded(pixels(8, 8, 1))
+PICTURES = {"in/a.png": PNG, "in/b.png": OTHER_PNG}
 
 CASES = {
+    "doubtful name": Case(
+        ("but not every input is plainly named", "Give each input its split"),
+        NAMED | {"in/more.csv": table(2, start=30)},
+        "in/",
+        Follow("--input train=in", 26, remove="in/"),
+    ),
+    "split that paths give": Case(
+        "would also draw from",
+        NAMED,
+        "in/ --split train=0.5,test=0.5",
+        Follow(HALVES, 24),
+        Follow("--input train=in", 24, remove="in/"),
+    ),
+    "held-out names in train": Case(
+        "Add the new files to",
+        NAMED,
+        "in/ --append",
+        Follow("--input train=in", 26, remove="in/"),
+        Follow("--overwrite", 26, remove="--append"),
+        first=["--input train=in", {"in/test2.csv": table(2, start=30)}],
+    ),
+    "tar of two splits": Case(
+        "and all its rows would go to one",
+        {"a.tar": tar({"train/1.png": PNG, "train/1.txt": b"a", "val/1.png": PNG, "val/1.txt": b"b"})},
+        "a.tar",
+        Follow("--input train=a.tar", 2, remove="a.tar"),
+    ),
+    "two classes in a path": Case(
+        "are classes of the dataset",
+        {"in/cat/a.png": PNG, "in/dog/b.png": PNG},
+        "more --append",
+        Follow("--label-from-name folder", 3),
+        Follow("--label-pattern '^([^/]+)/'", 3),
+        first=["in", {"more/cat/dog/c.png": OTHER_PNG}],
+    ),
+    "metadata of no file": Case(
+        ". Fix the row, or pass --on-bad-row skip.",
+        PICTURES | {"in/metadata.csv": "file_name,x\na.png,1\nb.png,2\nc.png,3\n"},
+        "in",
+        Follow(SKIP, 2),
+    ),
+    "metadata with two rows for a file": Case(
+        "Keep one row for each file",
+        PICTURES | {"in/metadata.csv": "file_name,x\na.png,1\nb.png,2\na.png,3\n"},
+        "in/",
+        Follow("in/metadata.csv --type file_name=image", 3, remove="in/"),
+    ),
+    "metadata in Parquet": Case(
+        "only metadata in CSV or JSON Lines",
+        PICTURES | {"in/metadata.parquet": parquet({"file_name": ["a.png", "b.png"]})},
+        "in/",
+        Follow("in/metadata.parquet --type file_name=image", 2, remove="in/"),
+    ),
+    "metadata of two types": Case(
+        "has values of several types",
+        PICTURES | {"in/metadata.jsonl": jsonl({"file_name": "a.png", "x": 1}, {"file_name": "b.png", "x": [1]})},
+        "in",
+        Follow("--drop x", 2),
+    ),
     "no shares": Case("says how to split", TABLE, "a.csv --group shop", Follow("--split train=0.8,dev=0.2", 20)),
     "two ways": Case(
         "are two ways to split",

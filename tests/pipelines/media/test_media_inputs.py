@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -31,13 +32,13 @@ def labels(written, split="train", name="label"):
 
 def test_folders_give_labels_and_what_is_not_an_image_is_named(prep):
     write_files("cat/a.png", "cat/_DSC1.png", "dog/b.png", "dog/._b.png", "_temporary/c.png")
-    for name in ("README.md", "cat/a.txt", "dog/c.gif", "labels.csv"):
+    for name in ("README.md", "cat/a.txt", "dog/c.xml", "labels.csv"):
         write(f"in/{name}", "x")
     notes, written = prep.notes("in"), prep.convert("in")
     assert written.column("path") == ["cat/_DSC1.png", "cat/a.png", "dog/b.png"]
     assert labels(written) == ["cat", "cat", "dog"] and written.features["path"]["input"] is False
     for words in (
-        "in/cat/a.txt, in/dog/c.gif",
+        "in/cat/a.txt, in/dog/c.xml",
         "give it as the input instead): in/labels.csv",
         "in/README.md",
         "from its folder",
@@ -58,6 +59,81 @@ def test_folders_named_for_splits_are_splits_and_test_may_lack_labels(prep):
         ["dog"],
         [0],
     )
+
+
+@pytest.mark.parametrize(
+    ("folders", "expected"),
+    [
+        ("oak/day oak/night elm/day elm/night", {"train": "elm elm oak oak"}),
+        ("photos/oak/day photos/oak photos/elm/a/b", {"train": "elm oak oak"}),
+        (
+            "Training/oak/day Training/elm/day Testing/oak/day Testing/oak/night",
+            {"train": "elm oak", "test": "oak oak"},
+        ),
+        ("seg_train/seg_train/bus seg_train/seg_train/train seg_test/train", {"train": "bus train", "test": "train"}),
+        ("oak/train oak/test elm/train", {"train": "elm oak", "test": "oak"}),
+        ("bus car ship train tram", {"train": "bus car ship train tram"}),
+        ("bullet_train test_tube vase", {"train": "bullet_train test_tube vase"}),
+    ],
+)
+def test_the_class_is_the_first_folder_that_differs_and_never_a_subfolder_or_a_split(prep, folders, expected):
+    written = prep.convert(write_files(*(f"{folder}/a.png" for folder in folders.split())))
+    assert {split: " ".join(labels(written, split)) for split in written.manifest["splits"]} == expected
+
+
+def test_split_folders_are_no_classes_when_they_all_go_to_train_or_hold_no_class(prep):
+    write_files("Training/oak/a.png", "Training/elm/a.png", "Testing/oak/a.png")
+    assert labels(prep.convert("--input train=in")) == ["oak", "elm", "oak"]
+    shutil.rmtree("in")
+    assert "label" not in prep.convert(write_files("train/train/a.png", "test/test/a.png"), "bare").features
+
+
+def test_a_file_outside_the_class_folders_is_named_as_the_reason_for_having_no_labels(prep):
+    assert "because in/c.png lies in no class's folder" in prep.notes(write_files("cat/a.png", "dog/b.png", "c.png"))
+
+
+@pytest.mark.parametrize("given", ["in", "in.zip"])
+@pytest.mark.parametrize("table", ["metadata.csv", "metadata.jsonl"])
+def test_a_metadata_table_is_joined_by_file_name_and_is_not_left_out(prep, table, given):
+    write_files("train/x/a.png", "train/y/b.png", "test/c.png")
+    rows = pd.DataFrame({"file_name": ["y/b.png", "./x/a.png"], "label": ["oak", "elm"], "age": [7, 9], "path": "p"})
+    text = rows.to_csv(index=False) if table.endswith("csv") else rows.to_json(orient="records", lines=True)
+    write(f"in/train/{table}", text)
+    shutil.make_archive("in", "zip", ".", "in")
+    written = prep.convert(given)
+    assert (written.column("image"), labels(written), written.column("age")) == (FILES[:2], ["elm", "oak"], [9, 7])
+    assert (written.column("path")[0], written.column("metadata.path")[0]) == ("train/x/a.png", "p")
+    assert written.column("label_present", "test") == [0]
+
+
+def test_metadata_of_clips_gives_text_and_lists_and_is_part_of_the_fingerprint(prep):
+    write("in/a.wav", wav(tone()))
+    write_jsonl("in/metadata.jsonl", [{"file_name": "a.wav", "said": "good day", "marks": {"at": [0.5, 1]}}])
+    written = prep.convert("in --text said --vocab auto")
+    assert (written.tokens("said"), written.column("marks.at")) == ([["good", "day"]], [[0.5, 1]])
+    write_jsonl("in/metadata.jsonl", [{"file_name": "a.wav", "said": "good bye", "marks": {"at": [0.5, 1]}}])
+    assert "another dataset is there" in prep.run("to-tfrecord in --text said --vocab auto --output out", 1).stderr
+
+
+def test_a_transform_gets_the_metadata_with_its_types(to_tfrecord):
+    write(f"{write_files('a.png', 'b.png')}/metadata.csv", "file_name,age\na.png,7\nb.png,12\n")
+    to_tfrecord("in", "out", transform=lambda batch: batch.filter(pa.compute.greater(batch["age"], 9)))
+    assert [record["path"] for record in open_records("out")] == [b"b.png"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "error"),
+    [
+        ("a.png,1\n", "in/b.png: in/metadata.csv has no row for it"),
+        ("a.png,1\nb.png,2\nc.png,3\n", 'in/metadata.csv:4: "c.png" is not among'),
+        ("a.png,1\nb.png,2\na.png,3\n", 'in/metadata.csv:4: "a.png" already has a row, at in/metadata.csv:2'),
+        ("a.png,1\nb.png,2\n,3\n", "in/metadata.csv:4: the row has no file_name"),
+        ("a.png,1\nb.png,2,3\n", "in/metadata.csv:3: "),
+    ],
+)
+def test_metadata_that_does_not_match_the_files_loses_neither_silently(prep, rows, error):
+    write(f"{write_files('a.png', 'b.png')}/metadata.csv", f"file_name,age\n{rows}")
+    assert error in prep.refuse("in")
 
 
 def test_classes_that_are_named_like_splits_stay_classes(prep):
@@ -97,7 +173,8 @@ def test_a_pattern_names_the_label_the_split_and_other_columns(prep):
     written = prep.convert(r"in --label-pattern '(\d)_(?P<speaker>\w+)_(?P<split>[a-z]+)'")
     assert (labels(written), labels(written, "test")) == (["7", "8"], ["7"])
     assert written.column("speaker") == ["ann", "bob"] and written.features["speaker"]["input"] is False
-    assert prep.convert(r"in --label-pattern '^(\d)' --type label=float32", "ages").column("label") == [7, 7, 8]
+    ages = prep.convert(r"in --label-pattern '^(\d)' --type label=float32", "ages")
+    assert (ages.column("label"), ages.column("label", "test")) == ([7, 8], [7])
     assert 'in/7_cat_test.png: --label-pattern does not match "7_cat_test.png"' in prep.refuse(
         "in --label-pattern '(.)_train'"
     )
@@ -134,17 +211,6 @@ def test_a_file_that_is_replaced_during_the_job_is_an_error(prep, monkeypatch):
 
     monkeypatch.setattr(Write, "num_tasks", replace_one)
     assert "in/b.png: the file changed while it was read" in prep.refuse(write_files("a.png", "b.png"))
-
-
-def test_an_append_takes_a_new_folder_and_refuses_one_that_grew(prep):
-    prep.convert(write_files("cat/a.png", "dog/b.png"))
-    assert "is in the dataset already" in prep.notes("in --append")
-    write("in/cat/0.png", FILES[2])
-    assert (
-        "such as in/cat/a.png, are in the dataset already" in prep.run("to-tfrecord in --append --output out", 1).stderr
-    )
-    write("more/dog/c.png", FILES[3])
-    assert labels(prep.convert("more --append")) == ["cat", "dog", "dog"]
 
 
 def test_like_takes_files_with_or_without_labels_and_from_a_table(prep):
@@ -263,3 +329,41 @@ def test_a_webdataset_reports_bad_members_and_a_cut(prep):
     )
     for size in (10 * 1024, 10 * 1024 + 600):  # Between two rows, and inside a member.
         assert "a.tar: the archive is damaged or cut short" in prep.refuse(write("a.tar", tar(shard())[:size]))
+
+
+def captioned(*names):
+    return {name: FILES[0] if name.endswith("png") else name.encode() for name in names}
+
+
+@pytest.mark.parametrize("count", [2, 9])  # With 9, the first members show no whole row.
+def test_a_webdataset_that_is_not_sorted_is_refused_with_a_way_to_sort_it(prep, count):
+    names = [f"{number}.{field}" for field in ("png", "txt") for number in range(count)]
+    error = prep.refuse(write("a.tar", tar(captioned(*names))))
+    assert "0.png and 0.txt are one row" in error and "tar --sort=name" in error
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [["a1", "b_V1.5", "c3"], ["a", "b.5", "b.6", "b"], ["_x", "y_jpg.rf.1f"], [f"img.{n}" for n in range(200)]],
+    ids=["one", "several", "words", "all"],
+)
+def test_a_dot_in_a_webdatasets_key_does_not_turn_its_files_into_features(prep, keys):
+    write("a.tar", tar(captioned(*(f"{key}.{field}" for key in keys for field in ("png", "txt")))))
+    assert prep.convert("a.tar").records() == [{"image": FILES[0], "txt": f"{key}.txt", "key": key} for key in keys]
+
+
+def test_numbered_views_of_one_row_stay_its_fields_and_joined_tars_may_repeat_keys(prep):
+    names = [f"{key}.{field}" for key in "ab" for field in ("0.png", "1.png", "txt")]
+    with tarfile.open(write("a.tar", tar(captioned(*names))), "a") as joined:
+        for name, data in captioned(*names[:3]).items():
+            joined.add(write(name, data))
+    written = prep.convert("a.tar")
+    assert (list(written.features), written.column("key")) == (["0", "1", "txt", "key"], ["a", "b", "a"])
+
+
+def test_a_link_in_a_webdataset_does_not_leave_its_row_without_a_field(prep):
+    link = tarfile.TarInfo("b.png")
+    link.type, link.linkname = tarfile.LNKTYPE, "a.png"
+    with tarfile.open(write("a.tar", tar(captioned("a.png", "a.txt", "b.txt"))), "a") as archive:
+        archive.addfile(link)
+    assert "a.tar: b.png is a link" in prep.refuse("a.tar")
