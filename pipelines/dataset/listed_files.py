@@ -2,7 +2,7 @@
 
 import hashlib
 import itertools
-from collections.abc import Collection
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import msgspec
@@ -10,7 +10,7 @@ import msgspec
 from shardwright.pipelines.core import digests
 from shardwright.pipelines.core.sources import FileRange, Source, map_sources
 from shardwright.pipelines.readers.base import ReadContext
-from shardwright.pipelines.readers.media.listing import ListingReader
+from shardwright.pipelines.readers.media.listing import Entry, ListingReader
 from shardwright.schemas.format.manifest import Input
 
 _FILES_AT_ONCE = 1024
@@ -22,12 +22,12 @@ class ListingDigest:
     """In hexadecimal."""
     first_file: str | None = None
     """The `first_rows` of the listing's entry in the manifest. It digests the first file's bytes alone."""
-    repeated: str | None = None
-    """One of its files that was the first of an earlier listing."""
+    contents: tuple[str, ...] = ()
+    """For an append, the digests of all the files' bytes, in order. Each string has many, with spaces between them."""
 
     def __add__(self, later: "ListingDigest") -> "ListingDigest":
-        total = (int(self.total, 16) + int(later.total, 16)) % (1 << 256)
-        return ListingDigest(f"{total:064x}", self.first_file or later.first_file, self.repeated or later.repeated)
+        total = total_of([int(self.total, 16), int(later.total, 16)])
+        return ListingDigest(total, self.first_file or later.first_file, self.contents + later.contents)
 
     def describe(self, source: Source) -> Input:
         assert source.listing is not None
@@ -35,15 +35,25 @@ class ListingDigest:
         return described.replace(num_files=source.listing.num_files)
 
 
-def digest_range(source: Source, file_range: FileRange, earlier_first_files: Collection[str | None]) -> ListingDigest:
+def term_of(entry: Entry, contents: str) -> int:
+    """What one file adds to the sum. `contents` is the digest of its bytes."""
+    facts = [entry.name, entry.label, entry.columns, contents, *([entry.row] if entry.row else [])]
+    return int.from_bytes(hashlib.sha256(msgspec.json.encode(facts)).digest())
+
+
+def total_of(terms: Iterable[int]) -> str:
+    return f"{sum(terms) % (1 << 256):064x}"
+
+
+def as_first_file(contents: str) -> str:
+    return f"1:{contents[:16]}"
+
+
+def digest_range(source: Source, file_range: FileRange, keeps_contents: bool) -> ListingDigest:
     reader, result = ListingReader(source, ReadContext()), ListingDigest()
     entries = (entry for _, entry in reader.entries(file_range))
     while some := list(itertools.islice(entries, _FILES_AT_ONCE)):
-        files = list(map(reader.file_of, some))
-        contents = [digest[-64:] for digest in map_sources(digests.digest_of, files)]
-        facts = ([each.name, each.label, each.columns, digest] for each, digest in zip(some, contents, strict=True))
-        total = sum(int.from_bytes(hashlib.sha256(msgspec.json.encode(each)).digest()) for each in facts)
-        as_first = [f"1:{digest[:16]}" for digest in contents]
-        repeated = (file.shown for file, digest in zip(files, as_first, strict=True) if digest in earlier_first_files)
-        result += ListingDigest(f"{total:x}", as_first[0], next(repeated, None))
+        contents = [digest[-64:] for digest in map_sources(digests.digest_of, list(map(reader.file_of, some)))]
+        kept = (" ".join(contents),) if keeps_contents else ()
+        result += ListingDigest(total_of(map(term_of, some, contents)), as_first_file(contents[0]), kept)
     return result
