@@ -20,7 +20,6 @@ from shardwright.pipelines.engine.job import WORK_FOLDER
 from shardwright.pipelines.engine.step import Steps
 from shardwright.pipelines.readers import discovery
 from shardwright.pipelines.readers.finding import single_file
-from shardwright.pipelines.readers.guessing import paths
 from shardwright.pipelines.records import scanning
 from shardwright.pipelines.runners.launch import Workspace
 from shardwright.pipelines.text import vocabulary_files
@@ -108,8 +107,8 @@ def _sources(request: Request) -> tuple[list[Source], list[str]]:
             raise UsageError(
                 f"{source.shown} is local, and a manifest in a bucket cannot refer to it. Upload it first."
             )
-    if any(given.split is None for given in request.inputs):
-        notes += paths.held_out_notes(discovery.named(sources))
+    sources, split_notes = discovery.with_splits(sources, discovery.split_context(request, request.options))
+    notes += split_notes
     return [
         source.replace(
             path=storage.join(_resolved(storage.parent(source.path)), storage.name(source.path)), format="tfrecord"

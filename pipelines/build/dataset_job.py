@@ -71,7 +71,7 @@ def make_plan(request: Request, report: ProgressCallback, folder: Callable[[], s
         source = single_file(request.vocab_file)
         described = [] if model else [digests.describe(source, "vocab")]
         vocabulary = vocabulary_files.read_vocabulary(source, options)
-        plan = dataclasses.replace(plan, vocabulary=vocabulary, launcher_inputs=described)
+        plan = dataclasses.replace(plan, vocabulary=vocabulary, launcher_inputs=[*plan.launcher_inputs, *described])
     elif options.vocab == "auto" and options.tokenizer == "byte":
         plan = dataclasses.replace(plan, vocabulary=vocabulary_files.byte_vocabulary(options))
     elif options.tokenizer == "bpe":

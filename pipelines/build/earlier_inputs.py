@@ -103,13 +103,6 @@ class EarlierInputs:
         return starts_alike
 
 
-def grown_folder_error(source: Source, repeated: str) -> ShardwrightError:
-    return ShardwrightError(
-        f"{source.shown}: some of its files, such as {repeated}, are in the dataset already, and would be added twice. "
-        f"Put the new files in a folder of their own, or {_START_AGAIN}."
-    )
-
-
 def _grown_error(source: Source, part: str) -> ShardwrightError:
     return ShardwrightError(
         f"{source.shown}: its {part} are in the dataset already, and would be added twice. Put the new rows in a file "

@@ -113,12 +113,12 @@ class Identify(Step[P, _Receipt]):
         listings: dict[str, ListingDigest] = collections.defaultdict(ListingDigest)
         for part in (part for file_range in self.plan.units[task] for part in file_range.by_file()):
             source = self.plan.sources[part.source]
-            listings[source.path] += digest_range(source, part, self.earlier_first_files())
+            listings[source.path] += digest_range(source, part, self.compares_listed_files())
         return dict(listings)
 
-    def earlier_first_files(self) -> set[str | None]:
-        """The `first_file` of each listing that the output holds, and will keep."""
-        return set()
+    def compares_listed_files(self) -> bool:
+        """Whether the conclusion needs the digest of each file of a listing."""
+        return False
 
     def sources_of(self, task: int) -> list[Source]:
         """The sources that start in a task's unit."""

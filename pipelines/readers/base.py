@@ -179,10 +179,6 @@ class Reader(ABC):
         """What was guessed about the file or left out of it, as sentences that follow its name."""
         return []
 
-    def is_from_hugging_face(self) -> bool:
-        """Whether the file says that Hugging Face's `datasets` wrote it."""
-        return False
-
     def may_hold_media(self) -> bool:
         """Whether a look at the first rows could find images or audio, or their names."""
         return False

@@ -41,9 +41,6 @@ class ColumnarFileReader(ColumnarReader):
     @abstractmethod
     def file_schema(self) -> pa.Schema: ...
 
-    def is_from_hugging_face(self) -> bool:
-        return hugging_face.is_described(self.file_schema())
-
     def notes(self) -> list[str]:
         remedy = "To keep it, call reset_index() before saving."
         return [f"left out the index that pandas saved with no name. {remedy}"] * self._has_index

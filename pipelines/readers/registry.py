@@ -32,6 +32,7 @@ _OTHER_READERS = {
     "table": "staged.reader.TableReader",
     "collection": "staged.reader.CollectionReader",
     "files": "media.listing.ListingReader",
+    "files with metadata": "media.listing.MetadataListingReader",
     "webdataset": "webdataset.WebDatasetReader",
 }
 """These formats are settled when an input is found, and no option names them."""

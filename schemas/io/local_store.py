@@ -104,17 +104,19 @@ class LocalStore:
                 found |= {f"{entry.name}/{name}": info for name, info in self.files(entry.path, True).items()}
         return found
 
-    def walk(self, folder: str, enters: Callable[[str], bool], below: str = "") -> Iterator[tuple[str, FileInfo]]:
+    def walk(
+        self, folder: str, enters: Callable[[str], bool], prefix: str, below: str = ""
+    ) -> Iterator[tuple[str, FileInfo]]:
         try:
             with os.scandir(os.path.join(folder or ".", below)) as entries:
                 names = sorted(entry.name + "/" * entry.is_dir() for entry in entries)
         except (FileNotFoundError, NotADirectoryError):
             return
-        for name in (below + name for name in names):
+        for name in (below + name for name in names if name.startswith(prefix)):
             if not name.endswith("/"):
                 yield name, self.info(os.path.join(folder, name)) or FileInfo(0, 0, is_regular=False)
             elif enters(name[:-1]):
-                yield from self.walk(folder, enters, name)
+                yield from self.walk(folder, enters, "", name)
 
     def move_all(self, moves: Sequence[Move]) -> None:
         for source, target, _ in moves:

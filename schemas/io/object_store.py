@@ -157,9 +157,9 @@ class ObjectStore(ABC):
         listed, start = self._objects(_prefix(folder), recursive), len(_prefix(folder))
         return {key[start:]: info for key, info in listed.items() if not key.endswith("/")}
 
-    def walk(self, folder: str, enters: Callable[[str], bool]) -> Iterator[tuple[str, FileInfo]]:
+    def walk(self, folder: str, enters: Callable[[str], bool], prefix: str) -> Iterator[tuple[str, FileInfo]]:
         start = len(_prefix(folder))
-        for page in self._pages(_prefix(folder), recursive=True):
+        for page in self._pages(_prefix(folder) + prefix, recursive=True):
             yield from ((key[start:], info) for key, info in page.items() if not key.endswith("/"))
 
     def _objects(self, prefix: str, recursive: bool) -> dict[str, FileInfo]:

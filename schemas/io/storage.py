@@ -203,13 +203,16 @@ def listing(folder: str, *, recursive: bool = False) -> dict[str, FileInfo]:
         return _store(folder).files(folder, recursive)
 
 
-def walk(folder: str, enters: Callable[[str], bool] = lambda _: True) -> Iterator[tuple[str, FileInfo]]:
+def walk(
+    folder: str, enters: Callable[[str], bool] = lambda _: True, prefix: str = ""
+) -> Iterator[tuple[str, FileInfo]]:
     """Yield the files below a folder, sorted by relative path, without holding them all.
 
-    A subfolder may be passed over if `enters` is false for its relative path.
+    A subfolder may be passed over if `enters` is false for its relative path. Only the files and subfolders whose
+    names start with `prefix` are listed.
     """
     with _as_storage_error(folder, "list"):
-        yield from _store(folder).walk(folder, enters)
+        yield from _store(folder).walk(folder, enters, prefix)
 
 
 def move_all(moves: Sequence[Move]) -> None:

@@ -10,11 +10,11 @@ PATTERN = r"--label-pattern '(\d)_'"
 
 CASES = {
     "grown folder": Case(
-        "Put the new files in a folder of their own",
+        "Put the new files in a folder with a",
         FOLDER,
         "in --append",
         Follow("--overwrite", 3, remove="--append"),
-        first=["in", {"in/3_c.png": PNG}],
+        first=["in", {"in/2_b.png": PNG, "in/3_c.png": PNG}],
     ),
     "files in another folder": Case(
         ", name the files' folder with",

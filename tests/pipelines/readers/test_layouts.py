@@ -150,7 +150,9 @@ def test_a_fasttext_line_without_its_mark_has_no_label(prep):
     write("train.txt", "__label__a hi there\n__label__b yo you\n")
     written = prep.convert(f"train.txt --input test={write('test.txt', 'no label here')} --label first")
     assert written.records("test") == [{"text": "no label here", "label": 0, "label_present": 0}]
-    assert 'test.txt:1: column "label": the label is missing' in prep.refuse("train.txt test.txt --label first")
+    assert 'test.txt:1: column "label": the label is missing' in prep.refuse(
+        "train.txt --input train=test.txt --label first"
+    )
 
 
 @pytest.mark.parametrize(
