@@ -1,16 +1,19 @@
 """Finding which inputs are new to a dataset that is appended to."""
 
 import dataclasses
-import functools
+from collections.abc import Container
 
-from shardwright.pipelines.build.earlier_inputs import EarlierInputs, grown_folder_error
+from shardwright.pipelines.build.earlier_inputs import Additions, EarlierInputs
+from shardwright.pipelines.build.grown_folders import new_files
 from shardwright.pipelines.build.plans import DatasetPlan
-from shardwright.pipelines.core.sources import WorkUnit, add_range
+from shardwright.pipelines.core.sources import Source, WorkUnit, add_range
 from shardwright.pipelines.dataset import generations, history
 from shardwright.pipelines.dataset.identify import APPENDED, Appended, IdentifyDataset, Identity, note_nothing_to_do
 from shardwright.pipelines.dataset.inputs import all_inputs
 from shardwright.pipelines.readers import xlsx
+from shardwright.pipelines.readers.guessing import splits
 from shardwright.schemas.format.manifest import Dataset, Input, Manifest
+from shardwright.schemas.format.naming import TRAIN
 
 _MAX_NOTES = 10
 _OLDER_TOKENIZING = (
@@ -25,46 +28,40 @@ class IdentifyNewInputs(IdentifyDataset[DatasetPlan]):
     def work_facts(self) -> list[object]:
         return [*super().work_facts(), self.plan.base and self.plan.base.to_json().decode()]
 
-    def earlier_first_files(self) -> set[str | None]:
-        base = self.plan.base
-        return (
-            {entry.first_rows for entry in all_inputs(Dataset(self.plan.output, base)) if entry.num_files}
-            if base
-            else set()
-        )
+    def compares_listed_files(self) -> bool:
+        return self.plan.base is not None
 
     def remaining_work(self, identity: Identity) -> Identity | None:
-        if (base := self.plan.base) is None:
+        plan = self.plan
+        if (base := plan.base) is None:
             return super().remaining_work(identity)
-        earlier = all_inputs(Dataset(self.plan.output, base))
-        new = self._new_sources(identity.inputs, earlier, base)
-        known_units = (
-            list(
-                filter(
-                    None, map(functools.partial(_only, set(range(len(self.plan.sources))) - set(new)), identity.units)
-                )
-            )
-            if history.job_files(base, history.DEPENDENCIES)
-            and (self.plan.checks_transform or self.plan.may_name_files)
-            else []
-        )
-        if not new and not known_units:
+        earlier = all_inputs(dataset := Dataset(plan.output, base))
+        if plan.sources[0].listing:
+            found = new_files(plan, self.listings, dataset, earlier)
+        else:
+            found = self._new_sources(identity, earlier, base)
+        self.job.note("append", _abridged(found.notes))
+        # The rows of a known input are read again only if they depend on more than its bytes.
+        rechecks = (plan.checks_transform or plan.may_name_files) and history.job_files(base, history.DEPENDENCIES)
+        if not (found.new or rechecks):
             note_nothing_to_do(self.job)
             return None
-        if base.format_version == 1 and base.vocabulary and base.vocabulary.tokenizer_json:
+        if found.new and base.format_version == 1 and base.vocabulary and base.vocabulary.tokenizer_json:
             self.job.note("tokenizer", [_OLDER_TOKENIZING])
+        APPENDED.save(self.job, _places_of(found, earlier))
         known = {(entry.role, entry.digest) for entry in earlier}
         others = [each for each in identity.inputs if each.role != "data" and (each.role, each.digest) not in known]
         return dataclasses.replace(
             identity,
             generation=base.generation,
-            inputs=[*earlier, *(identity.inputs[index] for index in new), *others],
-            units=list(filter(None, map(functools.partial(_only, set(new)), identity.units))),
-            known_units=known_units,
-            replaces=generations.live_manifest(self.plan.output)[0],
+            inputs=[*earlier, *found.new.values(), *others],
+            units=found.units,
+            known_units=found.known_units if rechecks else [],
+            replaces=generations.live_manifest(plan.output)[0],
         )
 
-    def _new_sources(self, inputs: list[Input], earlier: list[Input], base: Manifest) -> list[int]:
+    def _new_sources(self, identity: Identity, earlier: list[Input], base: Manifest) -> Additions:
+        inputs = identity.inputs
         known = EarlierInputs(earlier, base, self.plan.options)
         known.check_none_superseded(self.plan.superseded)
         files = list(zip(self.plan.sources, inputs, strict=False))
@@ -77,38 +74,56 @@ class IdentifyNewInputs(IdentifyDataset[DatasetPlan]):
             for index, file in enumerate(files):
                 if may_be_known[index] and index not in same and (old := claim(*file)):
                     same[index] = old
-        notes = []
+        _check_one_rule_for_splits([source for source, _ in files], same, earlier)
         xlsx.check_no_other_sheets([files[index][0] for index in same], self.plan.options, base)
+        new, notes = {}, []
         for index, (source, entry) in enumerate(files):
             if index in same:
                 notes.append(
                     f"{source.shown} is in the dataset already, as {same[index].name}, and is not added again."
                 )
-            elif source.listing and (repeated := self.listings[source.path].repeated):
-                raise grown_folder_error(source, repeated)
-            elif not source.listing and (
-                (self.plan.checks_overlap and known.check_not_grown(source, entry)) or known.replaced_by(source, entry)
-            ):
+                continue
+            new[index] = entry
+            if self.plan.checks_overlap:
+                known.check_not_grown(source, entry)
+            if not source.is_staged and known.replaced_by(source, entry):
                 notes.append(f"{source.shown} is added beside an earlier input of the same name and other contents.")
-        if len(notes) >= _MAX_NOTES:
-            notes[_MAX_NOTES // 2 :] = [f"...and {len(notes) - _MAX_NOTES // 2:,} more like it."]
-        self.job.note("append", notes)
-        new = [index for index in range(len(files)) if index not in same]
-        places = {id(e): n for n, e in enumerate(earlier)}
-        ds = {e.digest for e in earlier}
-        APPENDED.save(
-            self.job,
-            Appended(
-                {i: places[id(o)] for i, o in same.items()},
-                {i: len(earlier) + n for n, i in enumerate(new)},
-                {i for i in new if inputs[i].digest in ds},
-            ),
-        )
-        return new
+        held = {index: [old] for index, old in same.items()}
+        return Additions(new, _only(new, identity.units), held, _only(same, identity.units), notes)
 
 
-def _only(wanted: set[int], unit: WorkUnit) -> WorkUnit:
-    kept: WorkUnit = []
-    for part in (part for file_range in unit for part in file_range.by_file() if part.source in wanted):
-        add_range(kept, part)
-    return kept
+def _abridged(notes: list[str]) -> list[str]:
+    shown = _MAX_NOTES // 2
+    return notes if len(notes) < _MAX_NOTES else [*notes[:shown], f"...and {len(notes) - shown:,} more like it."]
+
+
+def _places_of(found: Additions, earlier: list[Input]) -> Appended:
+    places, digests = {id(entry): place for place, entry in enumerate(earlier)}, {entry.digest for entry in earlier}
+    return Appended(
+        known={source: [places[id(entry)] for entry in entries] for source, entries in found.known.items()},
+        new={source: place for place, source in enumerate(found.new, len(earlier))},
+        copies={source for source, entry in found.new.items() if entry.digest in digests},
+    )
+
+
+def _check_one_rule_for_splits(sources: list[Source], same: dict[int, Input], earlier: list[Input]) -> None:
+    """Refuse to hold a new file out for its name, if the dataset has files with such names in train."""
+    held_out = {
+        index: source
+        for index, source in enumerate(sources)
+        if source.split != TRAIN and not (source.is_split_given or source.is_staged)
+    }
+    if not (new := next((source for index, source in held_out.items() if index not in same), None)):
+        return
+    known = (same[index].name for index in sorted(held_out.keys() & same.keys()) if same[index].split == TRAIN)
+    if name := next(known, None) or splits.held_out_among([old.name for old in earlier if old.split == TRAIN]):
+        raise splits.two_rules_error(new.shown, new.split, name)
+
+
+def _only(sources: Container[int], units: list[WorkUnit]) -> list[WorkUnit]:
+    """The parts of the units that read some of the sources."""
+    kept: list[WorkUnit] = [[] for _ in units]
+    for unit, own in zip(units, kept, strict=True):
+        for part in (part for file_range in unit for part in file_range.by_file() if part.source in sources):
+            add_range(own, part)
+    return list(filter(None, kept))

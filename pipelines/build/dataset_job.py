@@ -80,7 +80,7 @@ def make_plan(request: Request, report: ProgressCallback, folder: Callable[[], s
         vocabulary = vocabulary_files.read_vocabulary(source, options)
         if not model:
             vocabulary_files.check_fits_tokenizer(vocabulary, options, source.shown)
-        plan = dataclasses.replace(plan, vocabulary=vocabulary, launcher_inputs=described)
+        plan = dataclasses.replace(plan, vocabulary=vocabulary, launcher_inputs=[*plan.launcher_inputs, *described])
     elif options.vocab == "auto" and options.tokenizer == "byte":
         plan = dataclasses.replace(plan, vocabulary=vocabulary_files.byte_vocabulary(options))
     elif options.tokenizer == "bpe":

@@ -6,7 +6,6 @@ finds the same ones.
 
 import collections
 import json
-from collections.abc import Iterable
 
 import numpy as np
 
@@ -15,8 +14,9 @@ from shardwright.pipelines.build.plans import DatasetPlan
 from shardwright.pipelines.build.row_hashes import hash_files
 from shardwright.pipelines.build.source_rows import num_given_units, read_files
 from shardwright.pipelines.build.transform.output import TRANSFORM, read_transformed, transformed_unit
+from shardwright.pipelines.columns import nesting
 from shardwright.pipelines.dataset import generations, history
-from shardwright.pipelines.dataset.identify import APPENDED, IDENTITY, Appended, discard_stale_work, note_nothing_to_do
+from shardwright.pipelines.dataset.identify import APPENDED, IDENTITY, discard_stale_work, note_nothing_to_do
 from shardwright.pipelines.engine.job import Artifact
 from shardwright.pipelines.engine.step import Step
 from shardwright.schemas import __version__
@@ -24,20 +24,22 @@ from shardwright.schemas.errors import ShardwrightError, option
 from shardwright.schemas.format import checksums
 from shardwright.schemas.format.manifest import RELEASE, Dataset, Manifest
 from shardwright.schemas.format.permutation import scramble
+from shardwright.schemas.kernels import buffers
+from shardwright.schemas.kernels.hashing import hash_spans
 
-_Digests = dict[str, dict[int, str]]
-"""For each kind of dependency, a digest for each input."""
-
-NEW_DEPENDENCIES = Artifact("dependencies", _Digests)
-"""Those of the inputs that the job adds, by their places among the dataset's inputs."""
-
+_Sums = dict[int, int]
+"""For each source, a sum of hashes. A sum does not depend on how the source was divided among units or jobs."""
+_MODULUS = 1 << 64
 _NAMED_FILES = "named files"
 
+NEW_DEPENDENCIES = Artifact("dependencies", dict[str, dict[int, str]])
+"""For each kind of dependency, the digest of each input that the job adds, by its place among the dataset's inputs."""
 
-class CheckDependencies(Step[DatasetPlan, dict[int, int]]):
-    """A receipt has, for each source, the sum of the hashes of the files that its rows name."""
 
-    name, title, receipt_type = "dependencies", "Checking named files", dict[int, int]
+class CheckDependencies(Step[DatasetPlan, _Sums]):
+    """Its tasks hash the named files. The transform's step has hashed that one's rows."""
+
+    name, title, receipt_type = "dependencies", "Checking named files", _Sums
     keeps_receipts = False
 
     @classmethod
@@ -52,61 +54,62 @@ class CheckDependencies(Step[DatasetPlan, dict[int, int]]):
     def num_tasks(self) -> int:
         return num_given_units(self.job) if self._columns() else 0
 
-    def work(self, task: int) -> dict[int, int]:
-        sums: dict[int, int] = collections.defaultdict(int)
+    def work(self, task: int) -> _Sums:
+        sums: _Sums = collections.defaultdict(int)
         read = read_transformed if self.plan.transform else read_files
         for rows in read(self.job, task, self.plan.read_context(INFERRED.load(self.job).schema)):
-            places = rows.locations(slice(None), rows.batch.positions)
-            for number, column in enumerate(self._columns()):
-                # With its line in the hash, a file that changes places with another is a change too.
-                hashes = scramble(hash_files(rows, column, self.plan) + scramble(places.lines.clip(0), number), 0)
-                for source in np.unique(places.sources).tolist():
-                    sums[source] += int(hashes[places.sources == source].sum())
-        return {source: total % (1 << 64) for source, total in sums.items()}
+            sources = rows.locations(slice(None), rows.batch.positions).sources
+            for column in self._columns():
+                names = nesting.flatten(rows.column(column), untyped=False)
+                if nesting.is_text(names.leaves) and not names.depth:
+                    # With its name in the hash, a file that changes places with another is a change too.
+                    hashes = hash_spans(*buffers.string_buffers(names.leaves.fill_null("")))
+                    hashes = scramble(hashes + hash_files(rows, column, self.plan), 0)
+                    for source in np.unique(sources).tolist():
+                        sums[source] += int(hashes[sources == source].sum())
+        return {source: total % _MODULUS for source, total in sums.items()}
 
     def conclude(self) -> None:
         job, plan, identity = self.job, self.plan, IDENTITY.load(self.job)
-        found = {_NAMED_FILES: _summed(self.receipts())}
+        by_unit = {_NAMED_FILES: list(self.receipts())}
         if plan.checks_transform:
-            found[TRANSFORM] = _summed(transformed_unit(job, unit).digests for unit in range(num_given_units(job)))
+            by_unit[TRANSFORM] = [transformed_unit(job, unit).digests for unit in range(num_given_units(job))]
+        new = {kind: _summed(units[: len(identity.units)]) for kind, units in by_unit.items()}
         if self.num_tasks():
-            discard_stale_work(job, self.name, [found[_NAMED_FILES]], kept_folders=(TRANSFORM,))
-        appended = APPENDED.load(job) if plan.base else Appended()
+            discard_stale_work(job, self.name, [new[_NAMED_FILES]], kept_folders=(TRANSFORM,))
         is_current = not identity.units
         if plan.base and identity.known_units:
-            self._compare(plan.base, found, appended.known)
+            known = {kind: _summed(units[len(identity.units) :]) for kind, units in by_unit.items()}
+            self._compare(plan.base, known, APPENDED.load(job).known)
         elif identity.only_compares and (live := generations.live_manifest(plan.output)[1]):
-            has_all = self._compare(live, found, {source: source for source in range(len(plan.sources))})
+            has_all = self._compare(live, new, {source: [source] for source in range(len(plan.sources))})
             is_current = has_all and live.options.get(RELEASE) == __version__  # Otherwise the shards are compared.
         if is_current:
             note_nothing_to_do(job)
             job.end()
             return
-        numbered = {
-            kind: {
-                appended.new.get(source, source): each
-                for source, each in digests.items()
-                if source not in appended.known
-            }
-            for kind, digests in found.items()
+        places = APPENDED.load(job).new if plan.base else range(len(plan.sources))
+        stored = {
+            kind: {places[source]: f"{n:016x}" for source, n in sums.items()} for kind, sums in new.items() if sums
         }
-        NEW_DEPENDENCIES.save(job, {kind: digests for kind, digests in numbered.items() if digests})
+        NEW_DEPENDENCIES.save(job, stored)
 
-    def _compare(self, manifest: Manifest, found: _Digests, numbers: dict[int, int]) -> bool:
+    def _compare(self, manifest: Manifest, found: dict[str, _Sums], places: dict[int, list[int]]) -> bool:
         """Refuse digests that differ from the dataset's. Returns whether it had them all.
 
         Args:
-            numbers: For each source that the dataset has, its place among the dataset's inputs.
+            places: For each source, the places of the dataset's inputs that it holds.
         """
         dataset, has_all = Dataset(self.plan.output, manifest), True
-        recorded: dict[tuple[str, int], str] = {}
+        recorded: dict[tuple[str, int], int] = {}
         for file in history.job_files(manifest, history.DEPENDENCIES):
             for kind, digests in json.loads(checksums.read_checked(dataset, file)).items():
-                recorded |= {(kind, int(number)): digest for number, digest in digests.items()}
+                recorded |= {(kind, int(place)): int(digest, 16) for place, digest in digests.items()}
         for kind in (TRANSFORM, _NAMED_FILES):
-            for source in sorted(found.get(kind, {}).keys() & numbers.keys()):
-                has_all &= (kind, numbers[source]) in recorded
-                if recorded.get((kind, numbers[source]), found[kind][source]) != found[kind][source]:
+            for source, total in found.get(kind, {}).items():
+                if not all((kind, place) in recorded for place in places[source]):
+                    has_all = False
+                elif sum(recorded[kind, place] for place in places[source]) % _MODULUS != total:
                     raise self._stale_error(kind, self.plan.sources[source].shown)
         return has_all
 
@@ -127,10 +130,9 @@ class CheckDependencies(Step[DatasetPlan, dict[int, int]]):
         )
 
 
-def _summed(parts: Iterable[dict[int, int]]) -> dict[int, str]:
-    """Sums do not depend on how the sources were divided into units."""
-    totals: dict[int, int] = collections.defaultdict(int)
-    for part in parts:
-        for source, total in part.items():
+def _summed(units: list[_Sums]) -> _Sums:
+    totals: _Sums = collections.defaultdict(int)
+    for unit in units:
+        for source, total in unit.items():
             totals[source] += total
-    return {source: f"{total % (1 << 64):016x}" for source, total in sorted(totals.items())}
+    return {source: total % _MODULUS for source, total in sorted(totals.items())}

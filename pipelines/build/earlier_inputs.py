@@ -9,11 +9,12 @@ import functools
 import hashlib
 import re
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from shardwright.pipelines.core import digests
 from shardwright.pipelines.core.names import LABEL
 from shardwright.pipelines.core.options import Options
-from shardwright.pipelines.core.sources import Source
+from shardwright.pipelines.core.sources import Source, WorkUnit
 from shardwright.pipelines.dataset import first_rows
 from shardwright.pipelines.readers import streams
 from shardwright.pipelines.readers.staged.tables import TABLE
@@ -23,6 +24,18 @@ from shardwright.schemas.io import storage
 
 _START_AGAIN = f"start again with {option('overwrite', True)} in place of {option('append', True)}"
 _TABLE_NAME = re.compile(f"{TABLE}-[0-9a-f]{{8}}")
+
+
+class Additions(NamedTuple):
+    """How an append's sources divide into what is new and what the dataset has. Each dict is by source."""
+
+    new: dict[int, Input]
+    """The manifest's entries for what is new."""
+    units: list[WorkUnit]
+    known: dict[int, list[Input]]
+    """The earlier inputs that a source holds."""
+    known_units: list[WorkUnit]
+    notes: list[str]
 
 
 class EarlierInputs:
@@ -118,13 +131,6 @@ class EarlierInputs:
                 chunks = (stream.read(min(digests.CHUNK_BYTES, old.num_bytes - start)) for start in starts)
                 if digests.combine(hashlib.sha256(chunk).hexdigest() for chunk in chunks) == old.digest:
                     yield old, bool(stream.read(1))
-
-
-def grown_folder_error(source: Source, repeated: str) -> ShardwrightError:
-    return ShardwrightError(
-        f"{source.shown}: some of its files, such as {repeated}, are in the dataset already, and would be added twice. "
-        f"Put the new files in a folder of their own, or {_START_AGAIN}."
-    )
 
 
 def overlap_error(source: Source, part: str) -> ShardwrightError:

@@ -12,7 +12,7 @@ import re
 import warnings
 import zipfile
 from collections.abc import Iterator
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -101,8 +101,7 @@ class XlsxReader(Reader):
 
 def check_no_other_sheets(known: list[Source], options: ReadOptions, base: Manifest) -> None:
     """An append knows a file by its bytes, and so would pass over the other sheets of one that the dataset has."""
-    recorded: list[Any] = [base.options, *cast(list, base.options.get("appends", []))]
-    if list(options.sheet) not in [each.get("sheet", []) for each in recorded]:
+    if list(options.sheet) not in [each.get("sheet", []) for each in base.jobs]:
         for source in (source for source in known if source.format == "xlsx"):
             raise ShardwrightError(
                 f"{source.shown}: the dataset already has rows of this workbook, which were read with another "

@@ -1,5 +1,7 @@
 """A command exits 0 only if the dataset holds the rows that it would write now."""
 
+from pathlib import Path
+
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
@@ -107,3 +109,18 @@ def test_after_an_upgrade_the_same_command_succeeds_only_if_the_rows_are_the_sam
     monkeypatch.setattr("shardwright.schemas.text.tokenizer.Tokenizer._normalize", lambda _, piece: piece.upper())
     assert "read the files differently" in prep.run("to-tfrecord a.txt --vocab auto --output out", 1).stderr
     assert contents("out") == before
+
+
+def test_an_append_to_a_folder_of_images_checks_the_transform_on_the_old_files(to_tfrecord):
+    def unblocked_files(batch):
+        return batch.filter(pc.not_equal(batch["path"], Path("blocked.txt").read_text()))
+
+    write("blocked.txt", "b.png")
+    for number, name in enumerate("abc"):
+        paint(f"in/{name}.png", number)
+        paint(f"in/{name}{name}.png", number + 100)
+        to_tfrecord("in", "out", transform=unblocked_files, append=True)
+    assert len(Written("out").records()) == 5
+    write("blocked.txt", "c.png")
+    with pytest.raises(ShardwrightError, match="the transform now makes other rows"):
+        to_tfrecord("in", "out", transform=unblocked_files, append=True)
