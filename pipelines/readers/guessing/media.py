@@ -9,7 +9,6 @@ from shardwright.pipelines.core.names import media_kind
 from shardwright.pipelines.readers.guessing import left_out
 from shardwright.schemas.format.features import MediaKind
 
-"""If one of these lies in a folder of images or audio, then each folder beside it is a split."""
 OTHER_FILES = "files of other kinds"
 
 _SAMPLE_FILES = 200
