@@ -145,20 +145,23 @@ class Infer(Step[RowPlan, _Observations]):
                     "column's name. Spell them alike, or rename one."
                 )
             nested = nesting.flatten(array, name in batch.untyped and (name == label or not self._is_category(name)))
-            decimal = rows.reader.decimal_numbers
+            may_be_category = self._may_be_category(name)
+            may_be_id = in_train and not (self.plan.is_inherited or may_be_category or name == label)
             column = profile.observe(
-                name, nested, rows.where, in_train=in_train, decimal=decimal, list_values=name == label
+                name,
+                nested,
+                rows.where,
+                in_train=in_train,
+                decimal=rows.reader.decimal_numbers,
+                list_values=name == label,
+                sample_ids=may_be_id and ids.is_named_as_id(name),
             )
             column.holds_row_names = name in batch.row_names or ROW_NAMES.fullmatch(name) is not None
             column.class_names = batch.class_names.get(name, [])
             if name == label and column.values:
                 column.spellings = _spellings(rows, nested, column)
-            if self._may_be_category(name):
+            if may_be_category:
                 column.observe_categories(nested.leaves)
-            elif (
-                in_train and name != label and not (nested.depth or self.plan.is_inherited) and ids.is_named_as_id(name)
-            ):
-                column.ids = ids.IdSample.of(nested.leaves)
             seen.add_profile(column)
         seen.add_rows(len(batch), len(batch) * in_train, list(batch.delimiter))
         seen.unread |= rows.reader.unread
@@ -225,7 +228,7 @@ class Infer(Step[RowPlan, _Observations]):
         schema, media_notes = (schema, []) if plan.schema else guess_media(schema, plan)
         _check_headers(schema, seen.headers, is_transformed=plan.transform is not None)
         result = inference.infer(schema, findings, options, plan.is_inherited)
-        result.notes = media_notes + result.notes + self._notes_on_label(result.schema, findings)
+        result.notes = media_notes + result.notes + self._notes_on_label(result, findings)
         if not plan.is_inherited:
             result = self._with_ids(result, schema, findings)
         if options.group:
@@ -233,14 +236,15 @@ class Infer(Step[RowPlan, _Observations]):
             result.may_reject |= findings.profiles[group].rows < findings.rows
         return result
 
-    def _notes_on_label(self, schema: Schema, findings: Findings) -> list[str]:
+    def _notes_on_label(self, result: Inferred, findings: Findings) -> list[str]:
+        schema = result.schema
         if schema.label is None:
             return []
         spec = schema.features[schema.label]
         column = findings.profiles[fold_name(spec.columns(schema.label)[0])]
         labels = [] if column.class_names else column.values or []
         labels = [label for label in labels if not (spec.holds and is_missing_number(label))]
-        return notes.on_classes(schema.label, spec.classes, labels, self.plan.train_classes)
+        return notes.on_classes(schema.label, spec.classes, labels, self.plan.train_classes, result.decimal)
 
     def _with_ids(self, result: Inferred, given: Schema, findings: Findings) -> Inferred:
         """Mark the columns that are named as ids, unless the user gave them another use or called them floats."""
@@ -251,7 +255,8 @@ class Infer(Step[RowPlan, _Observations]):
             column, declared = fold_name(spec.columns(name)[0]), given.features.get(name, spec)
             sample = findings.profiles[column].ids
             is_open = declared.dtype in types and declared == FeatureSpec(dtype=declared.dtype, column=declared.column)
-            if not (sample and sample.hashes and is_open) or sample.has_fractions or spec.shape or spec.dtype == "bool":
+            is_open = is_open and not spec.shape and spec.dtype not in ("bool", "bytes")
+            if not (is_open and sample and sample.hashes) or sample.has_fractions:
                 continue
             if sample.is_unique and column not in named:
                 specs[name] = spec.replace(input=False)

@@ -94,10 +94,10 @@ def _to_categories(leaves: pa.Array, holds: categories.Holds | None, decimal: st
 
 
 def category_spellings(texts: pa.Array, decimal: str = ".") -> pa.Array:
-    """The identities of strings, without the blanks around them. A missing one is empty."""
+    """The identities of strings, without the blanks around them."""
     data, offsets = buffers.string_buffers(texts)
     has_blanks = data[offsets[0] : offsets[-1]].min(initial=255) <= ord(" ")
-    return identity.canonical(pc.ascii_trim(texts, BLANKS) if has_blanks else texts, decimal).fill_null("")
+    return identity.canonical_texts(pc.ascii_trim(texts, BLANKS) if has_blanks else texts, decimal)
 
 
 def _are_missing_numbers(texts: pa.Array) -> Flags:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from shardwright.pipelines.columns import nesting
 from shardwright.pipelines.core.cells import thousands_separator_size
 from shardwright.schemas.kernels import buffers
-from shardwright.schemas.kernels.compiled import byte_at, compiled, inlined
+from shardwright.schemas.kernels.compiled import byte_at, compiled, copy_bytes, inlined
 from shardwright.schemas.kernels.ndarrays import Bytes, Flags, Ints
 from shardwright.schemas.text.identity import MAX_EXPONENT_DIGITS, MAX_LENGTH
 
@@ -20,6 +20,18 @@ _ZERO, _PLUS, _MINUS, _POINT, _COLON, _SPACE, _UPPER_T, _UPPER_Z, _LOWER_E = b"0
 _TRUE, _FALSE, _UTC, _MINUS_SIGN = (tuple(word.encode()) for word in ("true", "false", " UTC", "−"))
 _FIRST_COMBINING_BYTE = 0xCC
 """In UTF-8 this starts U+0300, the first character that normalization can change or combine."""
+_NO_DIGIT, _NO_NUMBER_OR_TIME, _NO_BOOLEAN, _MAY_COMPOSE = 1, 2, 4, 8
+_BYTE_FLAGS = np.array(
+    [
+        _NO_DIGIT * (byte not in b"0123456789")
+        | _NO_NUMBER_OR_TIME * (byte not in "0123456789+-.,'eE: TZUC−\u00a0\u202f".encode())
+        | _NO_BOOLEAN * (byte not in b"truefalseTRUEFALSE")
+        | _MAY_COMPOSE * (byte >= _FIRST_COMBINING_BYTE)
+        for byte in range(256)
+    ],
+    np.uint8,
+)
+"""What a byte shows about its cell. Most cells need no closer look than the union of their bytes' flags."""
 _LONGEST_SPELLING = 2 * MAX_LENGTH + 10**MAX_EXPONENT_DIGITS
 _MINUTES_PER_DAY = 24 * 60
 
@@ -35,9 +47,11 @@ def canonical(leaves: pa.Array, decimal: str) -> pa.Array:
         leaves = nesting.flatten(leaves, untyped=False).leaves
     if pa.types.is_floating(leaves.type):
         return _from_floats(leaves)
-    if nesting.is_bytes(leaves):
-        return _from_text(_decoded(leaves), decimal)
-    return _from_text(leaves, decimal) if nesting.is_text(leaves) else nesting.as_text(leaves)
+    if not (nesting.is_text(leaves) or nesting.is_bytes(leaves)):
+        return nesting.as_text(leaves)
+    texts = canonical_texts(leaves if nesting.is_text(leaves) else _decoded(leaves), decimal)
+    is_empty = pc.equal(pc.binary_length(texts), 0)
+    return pc.if_else(is_empty, None, texts) if is_empty.true_count else texts
 
 
 def _from_floats(leaves: pa.Array) -> pa.Array:
@@ -50,7 +64,7 @@ def _from_floats(leaves: pa.Array) -> pa.Array:
         others = leaves.filter(is_other)
         if others.type == pa.float16():  # Arrow would give it the digits of a float32.
             others = pa.array(buffers.numbers_of(others).astype(str))
-        texts = pc.replace_with_mask(texts, is_other, _from_text(nesting.as_text(others), "."))
+        texts = pc.replace_with_mask(texts, is_other, canonical_texts(nesting.as_text(others), "."))
     return texts
 
 
@@ -62,17 +76,20 @@ def _decoded(leaves: pa.Array) -> pa.Array:
         return pa.array(texts, pa.large_string())
 
 
-def _from_text(texts: pa.Array, decimal: str) -> pa.Array:
+def canonical_texts(texts: pa.Array, decimal: str) -> pa.Array:
+    """`canonical` for large strings, except that an empty one stays empty."""
     data, offsets = buffers.string_buffers(texts)
-    is_missing = (offsets[1:] == offsets[:-1]) | buffers.nulls_of(texts)
+    is_missing = buffers.nulls_of(texts).copy()  # numba would compile the loop again for a read-only array.
     is_changed, may_compose, new_data, new_offsets = _respell(data, offsets, is_missing, ord(decimal))
     if len(new_offsets) > 1:
-        texts = pc.replace_with_mask(texts, is_changed, buffers.strings_from(new_data, new_offsets))
+        valid = pa.array(~is_missing).buffers()[1] if texts.null_count else None
+        data, offsets = _spliced(data, offsets, is_changed, new_data, new_offsets)
+        texts = buffers.strings_from(data, offsets, valid)
     if may_compose.any():
         given = texts.filter(may_compose).to_pylist()
         if (composed := [unicodedata.normalize("NFC", text) for text in given]) != given:
             texts = pc.replace_with_mask(texts, may_compose, pa.array(composed, texts.type))
-    return pc.if_else(is_missing, None, texts) if np.count_nonzero(is_missing) > texts.null_count else texts
+    return texts
 
 
 @compiled
@@ -89,6 +106,22 @@ def _respell(data: Bytes, offsets: Ints, is_missing: Flags, decimal: int) -> tup
         if cell < count:
             out = np.concatenate((out, out))
     return is_changed, may_compose, out, ends[: changed + 1]
+
+
+@compiled
+def _spliced(data: Bytes, offsets: Ints, is_changed: Flags, new_data: Bytes, new_offsets: Ints) -> tuple[Bytes, Ints]:
+    """The cells, with the new text in place of those that change. Arrow's own function would copy them one by one."""
+    out, ends = np.empty(offsets[-1] - offsets[0] + new_offsets[-1], np.uint8), np.zeros(len(offsets), np.int64)
+    copied, shift, changed = offsets[0], -offsets[0], 0
+    for cell in range(len(is_changed)):
+        if is_changed[cell]:
+            size = new_offsets[changed + 1] - new_offsets[changed]
+            copy_bytes(out, copied + shift, data, copied, offsets[cell] - copied)
+            copy_bytes(out, ends[cell], new_data, new_offsets[changed], size)
+            copied, shift, changed = offsets[cell + 1], ends[cell] + size - offsets[cell + 1], changed + 1
+        ends[cell + 1] = offsets[cell + 1] + shift
+    copy_bytes(out, copied + shift, data, copied, offsets[-1] - copied)
+    return out[: ends[-1]], ends
 
 
 @inlined
@@ -108,16 +141,23 @@ def _respell_some(
     while cell < len(is_missing) and ends[changed] + _LONGEST_SPELLING <= len(out):
         at, stop, to, end = offsets[cell], offsets[cell + 1], ends[changed], -1
         stop = at if is_missing[cell] else stop
-        if 0 < stop - at <= MAX_LENGTH:
-            end = _write_number(data, at, stop, decimal, out, to)
-            end = _write_number(data, at, stop, _POINT, out, to) if end < 0 and decimal != _POINT else end
-            end = _write_time(data, at, stop, out, to) if end < 0 else end
-            end = _write_boolean(data, at, stop, out, to) if end < 0 else end
-        if end < 0:
+        flags = 0
+        if stop - at > MAX_LENGTH:
             highest = np.uint8(0)
             for place in range(at, stop):
                 highest = max(highest, data[np.uint64(place)])
-            may_compose[cell] = highest >= _FIRST_COMBINING_BYTE
+            flags = _MAY_COMPOSE if highest >= _FIRST_COMBINING_BYTE else 0
+        else:
+            for place in range(at, stop):
+                flags |= byte_at(_BYTE_FLAGS, byte_at(data, place))
+        if flags & (_NO_DIGIT | _NO_NUMBER_OR_TIME) == _NO_DIGIT:
+            end = _write_number(data, at, stop, decimal, out, to)
+            end = _write_number(data, at, stop, _POINT, out, to) if end < 0 and decimal != _POINT else end
+            end = _write_time(data, at, stop, out, to) if end < 0 else end
+        elif flags & (_NO_DIGIT | _NO_BOOLEAN) == _NO_DIGIT:
+            end = _write_boolean(data, at, stop, out, to)
+        if end < 0:
+            may_compose[cell] = flags & _MAY_COMPOSE > 0
         else:
             differs = end - to != stop - at
             for place in range(0 if differs else end - to):
@@ -145,7 +185,7 @@ def _write_boolean(data: Bytes, at: int, stop: int, out: Bytes, to: int) -> int:
 
 @inlined
 def _write_number(data: Bytes, at: int, stop: int, decimal: int, out: Bytes, to: int) -> int:
-    is_negative = data[at] == _MINUS
+    is_negative, start = data[at] == _MINUS, at
     if is_negative or data[at] == _PLUS:
         at += 1
     elif _is_word(data, at, min(at + 3, stop), _MINUS_SIGN):
@@ -171,6 +211,9 @@ def _write_number(data: Bytes, at: int, stop: int, decimal: int, out: Bytes, to:
         return -1
     if at < stop:
         if data[at] | 0x20 != _LOWER_E or at + 1 == stop:
+            return -1
+        is_bare = at - start == last - first and (last - first > 1 or out[first] == _ZERO)
+        if is_bare and stop - at > 2 and _is_digit(data, at + 1, stop):  # A hexadecimal id.
             return -1
         sign = -1 if data[at + 1] == _MINUS else 1
         at += 2 if sign < 0 or data[at + 1] == _PLUS else 1

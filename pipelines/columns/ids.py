@@ -34,9 +34,11 @@ class IdSample:
     has_fractions: bool = False
 
     @classmethod
-    def of(cls, leaves: pa.Array) -> "IdSample":
+    def of(cls, leaves: pa.Array, parsed: cells.Cells | None = None) -> "IdSample":
+        """`parsed` are the leaves, if they have been parsed already."""
         leaves, has_fractions = leaves.drop_null(), False
-        parsed = cells.as_numbers(leaves) if nesting.is_text(leaves) else None
+        if nesting.is_text(leaves) and (parsed is None or cells.TEXT in parsed.kinds):
+            parsed = cells.as_numbers(leaves)
         if nesting.is_number(leaves):
             numbers = buffers.numbers_of(leaves)
             whole, has_fractions = _as_integers(numbers) if numbers.dtype.kind == "f" else (numbers, False)
@@ -49,7 +51,11 @@ class IdSample:
             hashes = hash_spans(*buffers.string_buffers(leaves))
         else:
             return cls()
-        found, counts = np.unique(hashes >> np.uint64(1), return_counts=True)
+        hashes >>= np.uint64(1)
+        # Sorting the smallest eighth is enough if it fills the sample.
+        found, counts = np.unique(hashes[hashes < 1 << 60], return_counts=True)
+        if len(found) < _SAMPLE_SIZE:
+            found, counts = np.unique(hashes, return_counts=True)
         return cls(found[:_SAMPLE_SIZE].tolist(), counts[:_SAMPLE_SIZE].tolist(), has_fractions)
 
     def merge(self, other: "IdSample") -> None:

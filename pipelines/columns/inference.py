@@ -23,7 +23,6 @@ from shardwright.schemas.text.identity import canonical
 _FLOAT32_MAX_EXACT_INTEGER = 2.0**24
 """Above this, float32 cannot represent every whole number."""
 _FLOAT32_SMALLEST = float(np.finfo(np.float32).tiny)
-_MAX_LIKELY_CLASSES = 100
 _STRING_KINDS = ("text", "code")
 
 
@@ -224,7 +223,7 @@ def _complete(
     if dtype is None:
         dtype = _dtype(summary, bool(shape), joined=bool(spec.join))
         if is_label and not shape and _are_integers_spelled_two_ways(summary, first.values, result.decimal):
-            dtype = "int64"
+            dtype, result.may_reject = "int64", True  # A float may be NaN.
         if is_kept:
             dtype = _exact_dtype(dtype, summary)
         else:
@@ -311,10 +310,12 @@ def _dtype(summary: ValueSummary, is_tensor: bool, joined: bool) -> DType:
 def _are_integers_spelled_two_ways(summary: ValueSummary, labels: list[str] | None, decimal: str) -> bool:
     """Whether a label has integers, and floats that are few and whole, as when pandas saved one of its files."""
     is_float = {kind.startswith("float") for kind in summary.kinds if kind.startswith(("float", "int", "uint"))}
-    if len(is_float) < 2 or not labels or len(labels) > 4 * _MAX_LIKELY_CLASSES:
+    if len(is_float) < 2 or not labels or len(labels) > 4 * notes.MAX_LIKELY_CLASSES:
         return False
     values = {canonical(label, decimal) for label in labels if not is_missing_number(label)}
-    return len(values) <= _MAX_LIKELY_CLASSES and all(re.fullmatch("-?(0|[1-9][0-9]{0,8})", each) for each in values)
+    return len(values) <= notes.MAX_LIKELY_CLASSES and all(
+        re.fullmatch("-?(0|[1-9][0-9]{0,8})", each) for each in values
+    )
 
 
 def _exact_dtype(dtype: DType, summary: ValueSummary) -> DType:

@@ -10,7 +10,7 @@ from shardwright.schemas.formatting import counted, listed
 from shardwright.schemas.text.cells import is_missing_number
 from shardwright.schemas.text.identity import canonical
 
-_MAX_LIKELY_CLASSES = 100
+MAX_LIKELY_CLASSES = 100
 _MAX_NAMES = 8
 _WHOLE_NUMBER = re.compile(r"-?[0-9]+([.,]0*)?")
 _FORMATTED_NUMBER = re.compile(r"[-(]?[$€£¥] ?\d[\d.,]*\)?|-?\d[\d.,．]*( ?[%$€£¥]|\s[^\W\d]{1,3})?")
@@ -44,7 +44,7 @@ def on_type(name: str, dtype: str, summary: ValueSummary, labels: list[str] | No
     if (
         dtype.startswith("float")
         and labels
-        and len(labels) <= _MAX_LIKELY_CLASSES
+        and len(labels) <= MAX_LIKELY_CLASSES
         and all(map(_WHOLE_NUMBER.fullmatch, labels))
     ):
         return [
@@ -81,10 +81,13 @@ def on_ids(unique: list[str], repeated: list[str]) -> list[str]:
     return notes
 
 
-def on_classes(name: str, known: tuple[str, ...] | None, labels: list[str], in_train: list[str] | None) -> list[str]:
+def on_classes(
+    name: str, known: tuple[str, ...] | None, labels: list[str], in_train: list[str] | None, decimal: str
+) -> list[str]:
     """Say which spellings were read as a class, and which classes the train split of another dataset never had."""
     if known is None:
-        found = [canonical(label) for label in labels if not is_missing_number(label)] if in_train else []
+        spelled = (canonical(label, decimal) for label in labels if in_train and not is_missing_number(label))
+        found = [{"true": "1", "false": "0"}.get(label, label) for label in spelled]
         respelled = []
     else:
         numbers = map(classes.known_classes(known).index, labels)

@@ -174,7 +174,14 @@ def _merge(totals: Occurrences, others: Occurrences) -> None:
 
 
 def observe(
-    name: str, nested: Nested, where: Callable[[int], str], *, in_train: bool, decimal: bool, list_values: bool
+    name: str,
+    nested: Nested,
+    where: Callable[[int], str],
+    *,
+    in_train: bool,
+    decimal: bool,
+    list_values: bool,
+    sample_ids: bool = False,
 ) -> Profile:
     """Profile one batch of a column.
 
@@ -197,6 +204,7 @@ def observe(
         text = str(leaves[first].as_py())[:_SHOWN_CHARACTERS]
         return Occurrence(int(np.count_nonzero(found)), where(int(nested.rows_of(np.array(first)))), text)
 
+    parsed = None
     if nested.untyped:
         parsed, plain, units = cells.parse(leaves, "."), leaves, {}
         if unit := cells.unit_among(leaves, parsed.kinds):
@@ -216,6 +224,8 @@ def observe(
         if decimal and nesting.is_number(leaves):
             _set_magnitudes(summary, buffers.numbers_of(leaves.drop_null()).astype(np.float64, copy=False))
         profile.summaries = {".": summary, ",": summary}
+    if sample_ids and not nested.depth:
+        profile.ids = IdSample.of(leaves, parsed)
     if list_values and (nesting.is_text(leaves) or nesting.is_number(leaves)):
         profile.values = nesting.as_text(pc.unique(leaves.drop_null())).to_pylist()
     return profile

@@ -20,6 +20,8 @@ MAX_EXPONENT_DIGITS = 3
 """This covers float64. With more digits, the text is more likely a hexadecimal id."""
 
 _CODE = re.compile(r"[-+]?0[0-9]")
+_HEXADECIMAL = re.compile(r"(0|[0-9]{2,})[eE][0-9]{2,}")
+"""Programs write an exponent with a sign, or after a fraction. Ids such as 1230e004 and 12300e03 must stay apart."""
 _TIME_OF_DAY = re.compile(r"([0-9]{2}:[0-9]{2}:[0-9]{2})(\.[0-9]+)")
 _INSTANT = re.compile(
     r"([0-9]{4}-[0-9]{2}-[0-9]{2})[T ]((?:[01][0-9]|2[0-3]):[0-5][0-9])(?:(:[0-5][0-9])(\.[0-9]+)?)?"
@@ -81,7 +83,9 @@ class KnownValues:
 
 def _number(text: str, decimal: str) -> str | None:
     plain = plain_number(text, decimal)
-    if plain is None or _CODE.match(plain) or len(plain.partition("e")[2].lstrip("+-")) > MAX_EXPONENT_DIGITS:
+    if plain is None or _CODE.match(plain) or _HEXADECIMAL.fullmatch(text):
+        return None
+    if len(plain.partition("e")[2].lstrip("+-")) > MAX_EXPONENT_DIGITS:
         return None
     digits = f"{Decimal(plain):f}"
     digits = _without_zeros(digits) if "." in digits else digits

@@ -194,7 +194,7 @@ def _text(value: Any) -> str:
         raise TypeError
     if isinstance(value, bool | np.bool_):
         return str(value).lower()
-    if isinstance(value, float | np.floating) and float(value).is_integer() and abs(value) < 2.0**63:
+    if isinstance(value, float | np.floating) and float(value).is_integer() and abs(float(value)) < 2.0**63:
         return str(int(value))
     return "" if _is_missing(value) else value.decode() if isinstance(value, bytes) else str(value)
 

@@ -53,12 +53,13 @@ class RowRecipes(Stored):
         cls, manifest: Manifest, inputs: Collection[str], kept: Collection[str], output: OutputFormat
     ) -> "RowRecipes":
         names = manifest.main_features
+        options: dict[str, Any] = manifest.options
         return cls(
             features={name: _recipe(manifest, name) for name in names if name in inputs},
             kept={name: _recipe(manifest, name).columns[0] for name in names if name in kept},
             output=output,
             eos_id=manifest.vocabulary.eos_id if manifest.vocabulary else None,
-            decimal=manifest.options.get("decimal") or recorded_schema(manifest).get("decimal"),
+            decimal=options.get("decimal") or recorded_schema(manifest).get("decimal"),
         )
 
 

@@ -82,3 +82,5 @@ def test_classes_that_train_never_had_are_named(prep):
     assert 'cannot predict them: "y", "z".' in refusal
     prep.convert(labelled("e.csv", "01") + " --label y", "integers")
     assert 'cannot predict them: "2".' in prep.notes(labelled("f.csv", ["1.0", "2"]) + " --like integers", "more")
+    prep.convert(labelled("g.csv", ["True", "false"]) + " --label y", "booleans")
+    assert "never had" not in prep.notes("g.csv --like booleans", "same")

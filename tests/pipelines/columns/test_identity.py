@@ -24,7 +24,7 @@ def spelled(values, kind=None, mark="."):
 @pytest.mark.parametrize(
     ("expected", "mark", "spellings"),
     [
-        ("12", ".", ["12", "12.0", "12.00", "+12", "1.2e1", "120E-1", "12."]),
+        ("12", ".", ["12", "12.0", "12.00", "+12", "1.2e1", "120E-1", "12e0", "12."]),
         ("12", ",", ["12,0", "12.0", "1,2e1"]),
         ("-1234.5", ".", ["-1,234.50", "−1234.5"]),
         ("1234", ",", ["1.234", "1'234,00"]),
@@ -43,6 +43,7 @@ def test_the_spellings_of_a_value_are_one(expected, mark, spellings):
 
 def test_different_values_stay_apart():
     values = ["007", "7", "9007199254740993", "9007199254740992", "0e1234", "0e4321", "1,5", "NA", "a", "A", "1.2.0"]
+    values += ["1230e004", "12300e03", "0e12", "0e21"]
     assert spelled(values) == values
 
 
