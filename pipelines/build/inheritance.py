@@ -8,6 +8,7 @@ from shardwright.pipelines.core.names import IDS, TEXT
 from shardwright.pipelines.core.options import FeatureOptions, Options, ReadOptions, VocabularyOptions
 from shardwright.pipelines.core.request import Request
 from shardwright.pipelines.core.schema import Schema
+from shardwright.pipelines.dataset import warnings
 from shardwright.pipelines.readers.finding import single_file
 from shardwright.schemas.errors import ShardwrightError, UsageError, option
 from shardwright.schemas.format import checksums
@@ -93,6 +94,7 @@ def inherit(plan: DatasetPlan, model: Dataset, request: Request) -> DatasetPlan:
         transform=_checked_transform(plan, model),
         is_inherited=True,
         label_is_optional=not plan.base,
+        train_classes=None if plan.base else warnings.train_classes(model.manifest),
     )
 
 

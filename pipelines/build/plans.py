@@ -48,6 +48,8 @@ class RowPlan(InputPlan):
     """Whether the schema is an existing dataset's, and so is final."""
     label_is_optional: bool = False
     """Whether the input may lack the schema's label, as new data to predict on does."""
+    train_classes: list[str] | None = None
+    """The classes in the train split of the dataset that this one is to be like."""
     media: dict[str, MediaColumn] = field(default_factory=dict)
     media_folder: str | None = None
 

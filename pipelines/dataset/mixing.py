@@ -67,7 +67,7 @@ def write_mixture(locations: Sequence[str], weights: Mapping[int, Weights], outp
         categories=first.categories and first.categories.replace(path=in_first(first.categories.path)),
         rows=RowCounts(read=rows, written=rows, rejected=0, skipped=0),
         sources=sources,
-        options={},
+        options={name: first.options[name] for name in ("decimal", "schema", "separators") if name in first.options},
         inputs=(),
     )
     storage.write(output, manifest.to_json())

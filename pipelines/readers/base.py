@@ -81,6 +81,8 @@ class RowBatch:
     """The columns that only name or number the rows."""
     class_names: dict[str, list[str]] = field(default_factory=dict)
     """For a column of class ids, the names that the file gives them."""
+    first_lines: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
+    """If small files were read as one, the position at which each starts."""
     notes: list[str] = field(default_factory=list)
     """The reader's `notes`, in one batch of each file."""
     rest: Iterator[str] | None = None

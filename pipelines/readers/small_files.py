@@ -98,5 +98,6 @@ def _read_group(
         return
     joined = JoinedFiles(first, sources, first_lines, reader, batches)
     for batch in batches:
+        batch.first_lines = first_lines
         labels.add_path_columns(batch, reader, sources, joined.locate(batch.positions)[0])
     yield joined

@@ -23,7 +23,7 @@ from shardwright.trainer.infer.recipes import RowRecipes
 from shardwright.trainer.models.gpt import Gpt
 from shardwright.trainer.models.skip_gram import SkipGram
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DESCRIPTION_FILE, SAVED_MODEL = "export.json", "saved_model"
 VOCABULARY_FILE, TOKENIZER_FILE, CATEGORIES_FILE = "vocab.txt", "tokenizer.json", "categories.json"
 _VALID_SIGNATURE_NAME = re.compile("[A-Za-z][A-Za-z0-9_]*")
@@ -77,7 +77,7 @@ def _write_files(trained: TrainedModel, folder: Path) -> None:
         }
 
     description = {
-        "format_version": FORMAT_VERSION,
+        "format_version": 1,
         "model": storage.name(trained.run.settings.model),
         "step": trained.step,
         "inputs": describe_inputs(with_files),
@@ -95,6 +95,7 @@ def _write_files(trained: TrainedModel, folder: Path) -> None:
     manifest = trained.model.manifest
     if not isinstance(trained.model, Gpt):
         recipes = RowRecipes.of(manifest, signature, kept_features(manifest), trained.output_format)
+        description["format_version"] = recipes.format_version
         description["rows"] = recipes.model_dump(mode="json", exclude_none=True)
     if categories := load_categories(trained.run.dataset_copy):
         (folder / CATEGORIES_FILE).write_bytes(categories.to_json())

@@ -64,7 +64,7 @@ EXEMPT = {
         "Give it more text",
         "No pair is left to merge",
         "To drop the repeats",
-        "These columns look like ids",
+        "which the trainer embeds",
         "To store it as it is",
         "with the folder that holds them as",
         "and is stored as text. To store the",

@@ -105,12 +105,12 @@ def test_the_last_row_of_a_long_file_still_decides_the_type(prep, last, dtype, v
     ("cells", "message"),
     [
         ("1.5 2.5 12x 4", 'a.csv:4: column "y" is mostly numbers, but "12x" is not one'),
-        ("$5 $7", '"$5" is not a plain number'),
+        ("5\u00a0kg 7\u00a0kg", "is not a plain number"),
         ("1.0 0.0", "means regression"),
     ],
 )
 def test_a_type_that_was_probably_not_meant_comes_with_a_warning(prep, cells, message):
-    write("a.csv", "x,y\n" + "".join(f"1,{cell}\n" for cell in cells.split()))
+    write("a.csv", "x,y\n" + "".join(f"1,{cell}\n" for cell in cells.split(" ")))
     assert message in prep.run("to-tfrecord a.csv --label y --output out").stderr
 
 
