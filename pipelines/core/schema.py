@@ -141,7 +141,9 @@ class Schema(Stored):
 
     def versioned(self) -> "Schema":
         """The schema with the oldest version that describes it."""
-        if self.decimal or any(spec.holds or spec.unit or spec.ids for spec in self.features.values()):
+        if self.decimal or any(
+            spec.holds or spec.unit or spec.ids or spec.pixel_range for spec in self.features.values()
+        ):
             return self.replace(format_version=3)
         is_newer = any(
             spec.input is not None or spec.has_missing_steps or spec.media or spec.categorical

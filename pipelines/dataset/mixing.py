@@ -31,6 +31,8 @@ from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.io import storage
 
 Weights = Sequence[Fraction]
+_RAW_ROW_OPTIONS = ("decimal", "schema", "separators", "special_tokens")
+"""The first source's options that `Predictor` needs, to convert a raw row as `prep` did."""
 
 
 def write_mixture(locations: Sequence[str], weights: Mapping[int, Weights], output: str, examples: int | None) -> None:
@@ -67,7 +69,7 @@ def write_mixture(locations: Sequence[str], weights: Mapping[int, Weights], outp
         categories=first.categories and first.categories.replace(path=in_first(first.categories.path)),
         rows=RowCounts(read=rows, written=rows, rejected=0, skipped=0),
         sources=sources,
-        options={name: value for name, value in first.options.items() if (name, value) == ("special_tokens", "text")},
+        options={name: first.options[name] for name in _RAW_ROW_OPTIONS if name in first.options},
         inputs=(),
     )
     storage.write(output, manifest.to_json())
