@@ -94,7 +94,10 @@ class FindDuplicates(Exchange[DatasetPlan, int, HashGroup]):
         return plan.options.dedupe
 
     def num_tasks(self) -> int:
-        return num_units(self.job) + sum(map(len, _earlier_rows(self.job))) if self.plan.options.dedupe else 0
+        if not self.plan.options.dedupe:
+            return 0
+        files, unhashed = _earlier_rows(self.job)
+        return num_units(self.job) + len(files) + len(unhashed)
 
     @functools.cached_property
     def _num_groups(self) -> int:

@@ -167,7 +167,7 @@ def check(job: Job[DatasetPlan], matches: Matches) -> None:
     repeated = {source: weights[list(counts)] @ (1 / in_sample[list(counts)]) for source, counts in found.items()}
 
     def refuse(source: int) -> None:
-        count = min(round(repeated[source]), matches.rows[source])
+        count = min(round(float(repeated[source])), matches.rows[source])
         raise overlap_error(plan.sources[source], f"about {count:,} of its {matches.rows[source]:,} rows")
 
     for least, keys in ((fewest, rows["job"]), (_FEWEST_WITHOUT_A_CLUE, rows["job"] << 8 | rows["split"])):
@@ -175,7 +175,7 @@ def check(job: Job[DatasetPlan], matches: Matches) -> None:
             if _have_returned(places[keys == key], in_new, least):
                 refuse(max(repeated, key=repeated.__getitem__))
     # By Good and Turing's estimate, this is how likely a fresh row is to equal a given row that the sample has once.
-    once, twice = np.count_nonzero(in_sample == 1), np.count_nonzero(in_sample == 2)
+    once, twice = int((in_sample == 1).sum()), int((in_sample == 2).sum())
     chance = 2 * twice / max(once, 1) / len(rows)
     earlier = EarlierInputs(all_inputs(dataset), dataset.manifest, plan.options)
     for source, counts in found.items():

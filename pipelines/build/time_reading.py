@@ -93,10 +93,11 @@ class SettleTimes(Step[DatasetPlan, _Evidence]):
         options, boundaries = self.plan.options, self.plan.boundaries
         earlier = boundaries.time_readings if boundaries else READINGS
         date, number = evidence.misfits.get("number"), evidence.plain_number
-        mixed = f"Column {quote(options.time)} has both dates and plain numbers, which have no common order"
-        remedy = f"Write all of them one way, or choose another {option('time')}."
         if date and number:
-            raise ShardwrightError(f"{mixed}: {date}, and {number}. {remedy}")
+            raise ShardwrightError(
+                f"Column {quote(options.time)} has both dates and plain numbers, which have no common order: {date}, "
+                f"and {number}. Write all of them one way, or choose another {option('time')}."
+            )
         has_dates = any(order in earlier for order in ORDERS)
         if (number and "number" not in earlier) or (date and not has_dates):
             raise ShardwrightError(

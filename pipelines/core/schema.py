@@ -13,9 +13,9 @@ from shardwright.schemas.io import stored
 from shardwright.schemas.io.stored import Stored
 
 VERSION = 3
-"""Version 2 adds `input`, `media`, `categorical` and missing steps, and version 3 `holds`, `unit`, `ids` and `decimal`.
+"""Version 2 adds `input`, `media`, `categorical` and missing steps.
 
-A schema is written as the oldest version that describes it.
+Version 3 adds `holds`, `unit`, `ids`, `pixel_range` and `decimal`. A schema is written as the oldest that describes it.
 """
 _DTYPE_ALIASES = {"int": "int64", "float": "float32", "double": "float64", "str": "string"}
 

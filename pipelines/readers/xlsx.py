@@ -62,6 +62,9 @@ class XlsxReader(Reader):
         return self._notes
 
     def origin(self, position: int) -> tuple[Source, int]:
+        if not self._sheets:  # The rows came through a transform, and this reader has read none.
+            with contextlib.closing(_Workbook(self.source)) as workbook:
+                self._sheets = [_SheetReader(self, workbook, name).source for name in self._choose_sheets(workbook)]
         sheet, row = divmod(position, _SHEET_POSITIONS)
         return (self._sheets[sheet], row) if position > 0 else (self.source, position)
 

@@ -3,7 +3,9 @@
 import gzip
 from pathlib import Path
 
-from tests.pipelines.advice.case import HALVES, TEXT, VOCABULARY, Case, Follow, schema, table, without
+from PIL import Image
+
+from tests.pipelines.advice.case import HALVES, TEXT, VOCABULARY, Case, Follow, jsonl, schema, table, without
 from tests.pipelines.running import Written, edit_manifest
 
 TWO = {"a.csv": table(4), "b.csv": table(2, start=4)}
@@ -15,6 +17,10 @@ START_AGAIN = Follow("--overwrite", 6, remove="--append")
 
 def packed(count):
     return {"a.csv.gz": gzip.compress(table(count).encode())}
+
+
+def painted(shade):
+    return lambda name: Image.new("L", (2, 2), shade).save(name)
 
 
 def forget_first_rows():
@@ -99,6 +105,25 @@ CASES = {
         "a.csv b.csv --transform t.py:first --append",
         Follow("--overwrite", 5, remove="--append"),
         first=["a.csv --transform t.py:first", {"count": "3"}],
+    ),
+    "named file that changed": Case(
+        "a file that it names has changed",
+        {"a.csv": "file\na.png\n", "a.png": painted(0)},
+        "a.csv",
+        Follow("--overwrite", 1),
+        first=["a.csv", {"a.png": painted(9)}],
+    ),
+    "list to keep in packed rows": Case(
+        "A packed row keeps one number or string",
+        {"a.jsonl": jsonl({"text": "a", "tags": [1, 2]})},
+        "a.jsonl --text text --tokenizer byte --pack 4 --keep tags",
+        without("--keep tags", 1),
+    ),
+    "kept column named as the tokens": Case(
+        "Packed rows need the name",
+        {"a.csv": "text,ids\na,1\n", "t.py": "def named(batch):\n    return batch.rename_columns(['text', 'ids2'])\n"},
+        "a.csv --text text --tokenizer byte --pack 4 --keep ids*",
+        Follow("--transform t.py:named", 1),
     ),
     "dataset of another release": Case(
         "does not hold the rows that this job gives now",
