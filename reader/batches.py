@@ -60,8 +60,9 @@ def read_batches(
         lanes: Each batch takes `batch_size / lanes` examples from each of this many disjoint parts of the epoch.
             If `world_size` divides it, each rank reads only its share. It changes the order, as the seed does.
         rank: This process's number, from 0. The ranks' batches, joined in rank order, are the global batch.
-        world_size: The number of processes. It does not change the global batches.
-        drop_remainder: Leave out an epoch's last batch if it is smaller. Otherwise a rank's part of it may be empty.
+        world_size: The number of processes. It changes only a last batch with fewer examples than that, which takes
+            some from the batch before it, so that no rank's part is empty.
+        drop_remainder: Leave out an epoch's last batch if it is smaller.
         image_size: A side, or a height and a width. Each image is cropped to those proportions, and resized. By
             default images keep their size, if all have the same.
         augment: True for random crops and left-right flips, or "crop" or "flip" for one of them. They depend only on

@@ -22,7 +22,6 @@ from shardwright.reader.media.crops import draws_for
 from shardwright.reader.media.request import MediaRequest
 from shardwright.reader.memory import MemoryPool
 from shardwright.reader.ordering import Order
-from shardwright.reader.ordering.lanes import part_edges
 from shardwright.reader.threads import Threads, default_threads
 from shardwright.schemas.format import mixture
 from shardwright.schemas.format.manifest import Dataset
@@ -50,7 +49,7 @@ class ChunkReader:
     ) -> None:
         """`names` are the wanted features. By default all are wanted."""
         self._dataset, self.order = dataset, order
-        self._rows = {size: rows(size) for size in {order.batch_size, order.size_of(order.steps_per_epoch - 1)}}
+        self._rows = {size: rows(size) for size in (order.batch_size, *order.last_sizes)}
         self.layout = BatchLayout(dataset.manifest, order.split, names, media)
         self._decoder = RowDecoder(dataset.manifest.features, self.layout)
         self._num_threads = threads
@@ -97,7 +96,7 @@ class ChunkReader:
         return mixture.joined(self._dataset, [name for name, split in splits.items() if not split.phases])
 
     def _decoded(self, steps: range, windows: Iterator[_Window], loading: Threads, threads: Threads) -> Iterator[Chunk]:
-        batch_size, memory = self.order.batch_size, MemoryPool(max_free=threads.count + 1)
+        order, memory = self.order, MemoryPool(max_free=threads.count + 1)
         decoding: collections.deque[Future[Chunk]] = collections.deque()
         held: list[_Window] = []
         next_window = loading.submit(next, windows, None)
@@ -105,10 +104,10 @@ class ChunkReader:
             # The batches before a damaged window are still delivered.
             while decoding and not _is_loaded_in_time(next_window, decoding[0]):
                 yield decoding.popleft().result()
-            held = [window for window in held if window.stop > steps[0] * batch_size]
+            held = [window for window in held if window.stop > order.start_of(steps[0])]
             held.append(next_window.result())
             next_window = loading.submit(next, windows, None)
-            num_ready = len(range(steps.start, min(held[-1].stop // batch_size, steps.stop), steps.step))
+            num_ready = len(range(steps.start, min(order.step_at(held[-1].stop), steps.stop), steps.step))
             for chunk_steps, padded in self._cut(steps[:num_ready], held):
                 decoding.append(threads.submit(self._decode, chunk_steps, padded, held, memory))
                 if len(decoding) > threads.count:
@@ -124,14 +123,15 @@ class ChunkReader:
         order, numbers = self.order, np.arange(steps.start, steps.stop, steps.step)
         max_lengths = np.zeros((len(steps), len(self.layout.length_columns)), np.int64)
         for window in windows:
-            places = numbers - window.start // order.batch_size
+            places = numbers - order.step_at(window.start)
             overlaps = (places >= 0) & (places < len(window.max_lengths))
             max_lengths[overlaps] = np.maximum(max_lengths[overlaps], window.max_lengths[places[overlaps]])
         padded = self.layout.padded_steps(max_lengths)
         text_bytes = order.record_bytes // order.split.num_examples * self.layout.has_strings
         sizes = (padded @ self.layout.step_bytes + text_bytes + _BYTES_PER_ROW) * self._rows[order.batch_size].size
         chunk_of = (np.cumsum(sizes) - sizes) // _CHUNK_BYTES
-        chunk_of[-1] += order.size_of(steps[-1]) < order.batch_size  # A smaller batch is a chunk of its own.
+        # A batch of another size is a chunk of its own.
+        chunk_of += np.cumsum(numbers % order.steps_per_epoch >= order.full_steps)
         edges = np.flatnonzero(np.diff(chunk_of, prepend=-1, append=-1)).tolist()
         for start, stop in itertools.pairwise(edges):
             yield steps[start:stop], padded[start:stop]
@@ -139,7 +139,7 @@ class ChunkReader:
     def _decode(self, steps: range, padded: Ints, windows: list[_Window], memory: MemoryPool) -> Chunk:
         size = self.order.size_of(steps[0])
         rows = self._rows[size]
-        first_positions = np.arange(steps.start, steps.stop, steps.step) * self.order.batch_size
+        first_positions = self.order.start_of(np.arange(steps.start, steps.stop, steps.step))
         positions = (first_positions[:, None] + rows.clip(max=size - 1).ravel()).ravel()
         edges = np.searchsorted(positions, [window.start for window in windows] + [windows[-1].stop]).tolist()
         parts = []
@@ -166,8 +166,8 @@ class ChunkReader:
                 shard, record = window.locate(int(indices[bad]))
                 raise shard.record_error(record)
             self._decode_media(window, indices, steps[0] // self.order.steps_per_epoch, buffer, span.start)
-        if self.order.lanes > 1:  # A lane's part of a batch does not continue the part before it.
-            is_first = np.isin(rows.ravel(), part_edges(size, self.order.lanes)[1:-1])
+        if len(part_starts := self.order.part_starts(steps[0])):  # A part does not continue the part before it.
+            is_first = np.isin(rows.ravel(), part_starts)
             document_starts.reshape(len(steps), rows.size)[:, is_first] = True
         return buffer.finish(size, rows, document_starts, sources)
 

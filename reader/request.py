@@ -99,7 +99,20 @@ def open_request(
         )
     seed = None if shuffle_seed is None else whole_number("shuffle_seed", shuffle_seed)
     dataset = open_dataset(manifest)
-    order = Order(dataset.split(split), batch_size, seed, consecutive, lanes=lanes, drop_remainder=bool(drop_remainder))
+    order = Order(
+        dataset.split(split),
+        batch_size,
+        seed,
+        consecutive,
+        lanes=lanes,
+        drop_remainder=bool(drop_remainder),
+        min_batch_size=rows.world_size,
+    )
+    if order.split.num_examples < rows.world_size:
+        raise UsageError(
+            f"{os.fspath(manifest)}: the split {quote(split)} has {order.split.num_examples:,} examples, which leaves "
+            f"some of the {world_size} ranks none. Read it on one rank, with rank=0 and world_size=1."
+        )
     if not order.steps_per_epoch:
         raise UsageError(
             f"{os.fspath(manifest)}: the split {quote(split)} has {order.split.num_examples:,} examples, so "

@@ -36,13 +36,25 @@ def wanted_rows(rows: RowChoice, batch_size: int) -> Flags:
     return np.bincount(rows(batch_size).clip(max=batch_size - 1).ravel(), minlength=batch_size) > 0
 
 
+def wanted_positions(order: Order, rows: RowChoice, start: int, count: int) -> Flags:
+    """Return whether `rows` chooses each of some positions, which are all in one epoch."""
+    start %= order.examples_per_epoch
+    first_row, full_stop = start % order.batch_size, order.full_steps * order.batch_size
+    wanted = np.tile(wanted_rows(rows, order.batch_size), (first_row + count) // order.batch_size + 1)
+    wanted = wanted[first_row:][:count]
+    if (in_last := min(start + count - full_stop, count)) > 0:
+        last = np.concatenate([wanted_rows(rows, size) for size in order.last_sizes])
+        wanted[-in_last:] = last[: start + count - full_stop][-in_last:]
+    return wanted
+
+
 @dataclass(frozen=True)
 class LoadedWindow:
-    """A window in memory. A position is a step times the batch size, plus a row of that step's batch.
+    """A window in memory. Positions are those of `Order`.
 
     Attributes:
         order: The index in `blocks.records` of the record at each position from `start` on.
-        stop: The position where the next window starts. At the end of an epoch it is the next epoch's first.
+        stop: The position where the next window starts.
         max_lengths: For each step that overlaps the window, its longest sequences here, as `padded_steps` takes them.
         data: The blocks' verified bytes. `blocks.records.starts` are offsets in it.
         block_starts: Where each block starts in `data`, and where the last ends. A block that was not read is empty.
@@ -72,12 +84,13 @@ class LoadedWindow:
         return order.blocks.first_record(self.block_numbers[blocks]) + records - self.blocks.first_records[blocks]
 
 
-def longest_by_step(layout: BatchLayout, lengths: Ints, order: Ints, start: int, batch_size: int) -> Ints:
-    """Return the `max_lengths` of a window whose records, from position `start` on, are those in `order`."""
-    step_starts = np.arange(start - start % batch_size, start + len(order), batch_size).clip(start) - start
+def longest_by_step(layout: BatchLayout, lengths: Ints, indices: Ints, start: int, order: Order) -> Ints:
+    """Return the `max_lengths` of a window whose records, from position `start` on, are those at `indices`."""
+    steps = np.arange(order.step_at(start), order.step_at(start + len(indices) - 1) + 1)
+    step_starts = order.start_of(steps).clip(start) - start
     max_lengths = np.empty((len(step_starts), len(layout.length_columns)), np.int64)
     for place, column in enumerate(layout.length_columns):
-        max_lengths[:, place] = np.maximum.reduceat(lengths[column][order], step_starts)
+        max_lengths[:, place] = np.maximum.reduceat(lengths[column][indices], step_starts)
     return max_lengths
 
 
@@ -121,7 +134,7 @@ class WindowLoader:
 
     def windows(self, steps: range) -> Iterator[LoadedWindow]:
         """Yield the windows from that of the first step to that of the last."""
-        begun, end = self._begun_windows(steps), (steps[-1] + 1) * self._order.batch_size
+        begun, end = self._begun_windows(steps), self._order.start_of(steps[-1] + 1)
         pending = next(begun, None)
         while pending:
             # An object store is asked for the next window before this one has arrived, so that it is never left idle.
@@ -141,14 +154,14 @@ class WindowLoader:
 
     def _begun_windows(self, steps: range) -> Iterator[_PendingWindow]:
         order, previous = self._order, None
-        epoch_positions = order.steps_per_epoch * order.batch_size
-        first_epoch, position = divmod(steps[0] * order.batch_size, epoch_positions)
+        epoch_positions = order.examples_per_epoch
+        first_epoch, position = divmod(order.start_of(steps[0]), epoch_positions)
         for epoch in itertools.count(first_epoch):
             for window in order.windows(epoch, position):
                 begun = [self._begin(window, epoch * epoch_positions, previous)]
                 previous = begun[0].window
                 yield begun.pop()  # No reference stays here to keep the window before it in memory.
-                if previous.stop >= (steps[-1] + 1) * order.batch_size:
+                if previous.stop >= order.start_of(steps[-1] + 1):
                     return
                 if previous.stop == (epoch + 1) * epoch_positions:
                     break
@@ -175,9 +188,7 @@ class WindowLoader:
         block_starts = offsets_of(sizes)
         blocks.records.starts[:] += np.repeat(block_starts[:-1], np.diff(blocks.first_records))
         start, stop = window.start, window.start + len(indices)
-        max_lengths = longest_by_step(self._layout, lengths, indices, start, order.batch_size)
-        if stop == order.examples_per_epoch:
-            stop = order.steps_per_epoch * order.batch_size
+        max_lengths = longest_by_step(self._layout, lengths, indices, start, order)
         data = self._memory.allocate(int(block_starts[-1]))
         sources = None
         if parts := order.split.parts:
@@ -202,17 +213,9 @@ class WindowLoader:
 
     def wanted_positions(self, start: int, count: int) -> Flags | None:
         """Return which of some positions of one epoch hold the caller's rows, or None if all do."""
-        order, is_wanted = self._order, wanted_rows(self._rows, self._order.batch_size)
-        if is_wanted.all():
+        if wanted_rows(self._rows, self._order.batch_size).all():
             return None
-        start %= order.steps_per_epoch * order.batch_size
-        first_row = start % order.batch_size
-        wanted = np.tile(is_wanted, (first_row + count) // order.batch_size + 1)[first_row:][:count]
-        remainder = order.examples_per_epoch % order.batch_size
-        if (in_last_batch := min(start + count - (order.examples_per_epoch - remainder), count)) > 0:
-            stop_row = remainder - (order.examples_per_epoch - start - count)
-            wanted[-in_last_batch:] = wanted_rows(self._rows, remainder)[stop_row - in_last_batch : stop_row]
-        return wanted
+        return wanted_positions(self._order, self._rows, start, count)
 
     def _complete(self, pending: _PendingWindow) -> LoadedWindow:
         window, missing, edges = pending.window, pending.missing, pending.portion_edges

@@ -5,7 +5,6 @@ share, rounded to the nearest. So each source is within half an example, for eac
 Stored runs depend on this function.
 """
 
-import itertools
 from collections.abc import Sequence
 from typing import TypeVar
 
@@ -20,30 +19,48 @@ N = TypeVar("N", int, Ints)
 class Schedule:
     """The places of a weighted split. With several lanes, a place holds one example for each.
 
-    In each epoch, a phase goes on where it stopped in the epoch before. So rounding does not add up.
+    The examples of all epochs are laid end to end and cut into places, so a place may span the end of an epoch. It
+    belongs to the epoch and the phase of its first example. In each epoch, a phase goes on where it stopped in the
+    epoch before. So rounding does not add up.
     """
 
-    def __init__(self, split: Split, lanes: int = 1) -> None:
+    def __init__(self, split: Split, lanes: int = 1, examples_per_epoch: int | None = None) -> None:
         assert split.phases is not None
-        starts = [*(-(-phase.start // lanes) for phase in split.phases), -(-split.num_examples // lanes)]
-        self._spans = [range(start, stop) for start, stop in itertools.pairwise(starts)]
+        self._lanes, self._epoch_size = lanes, examples_per_epoch or split.num_examples
+        self._edges = np.minimum([*(phase.start for phase in split.phases), self._epoch_size], self._epoch_size)
         self._weights = [phase.weights for phase in split.phases]
+        # After `lanes` epochs, an epoch starts with a whole place again, and the phases' sizes repeat.
+        sizes = [np.diff(self._phase_edges(epoch)) for epoch in range(lanes)]
+        self._filled = np.cumsum([np.zeros_like(sizes[0]), *sizes], axis=0)
 
-    def counts_before(self, epoch: int, place: int) -> Ints:
-        """How many places each part has filled before this one, since the start of epoch 0."""
-        done = (epoch * len(span) + min(max(place - span.start, 0), len(span)) for span in self._spans)
-        return np.sum(list(map(_counts, self._weights, done)), axis=0)
+    def counts_before(self, place: int) -> Ints:
+        """How many places each part has filled before this one. Places are counted from the start of epoch 0."""
+        return np.sum(list(map(_counts, self._weights, self._filled_before(place))), axis=0)
 
-    def locate(self, epoch: int, places: Ints) -> tuple[Ints, Ints]:
+    def locate(self, places: Ints) -> tuple[Ints, Ints]:
         """The part that fills each place, and how many places it has filled before."""
         parts, turns = np.empty((2, len(places)), np.int64)
-        phases = np.searchsorted([span.start for span in self._spans], places, "right") - 1
-        for phase in np.unique(phases).tolist():
-            span, weights, chosen = self._spans[phase], self._weights[phase], phases == phase
-            first = epoch * len(span) % sum(weights)  # The pattern repeats after that many places.
-            parts[chosen], within = _locate(weights, places[chosen] - span.start + first)
-            turns[chosen] = within + (self.counts_before(epoch, span.start) - _counts(weights, first))[parts[chosen]]
+        epochs, positions = np.divmod(places * self._lanes, self._epoch_size)
+        spans = epochs * len(self._weights) + np.searchsorted(self._edges, positions, "right") - 1
+        for span in np.unique(spans).tolist():
+            (epoch, phase), chosen = divmod(span, len(self._weights)), spans == span
+            weights, start = self._weights[phase], int(self._phase_edges(epoch)[phase])
+            first = self._filled_before(start)[phase] % sum(weights)  # The pattern repeats after that many places.
+            parts[chosen], within = _locate(weights, places[chosen] - start + first)
+            turns[chosen] = within + (self.counts_before(start) - _counts(weights, first))[parts[chosen]]
         return parts, turns
+
+    def _phase_edges(self, epoch: int) -> Ints:
+        """The first place of each phase of an epoch, and then that of the next epoch."""
+        return -(-(epoch * self._epoch_size + self._edges) // self._lanes)
+
+    def _filled_before(self, place: int) -> list[int]:
+        """How many of the places before this one belong to each phase."""
+        epoch = place * self._lanes // self._epoch_size
+        cycles, within = divmod(epoch, self._lanes)
+        return (
+            cycles * self._filled[-1] + self._filled[within] + np.diff(self._phase_edges(epoch).clip(max=place))
+        ).tolist()
 
 
 def stored_places(split: Split, positions: Ints) -> tuple[Ints, Ints]:
@@ -52,7 +69,7 @@ def stored_places(split: Split, positions: Ints) -> tuple[Ints, Ints]:
     sizes = np.array([part.num_examples for part in parts])
     firsts = np.cumsum(sizes) - sizes
     if split.phases:
-        found, turns = Schedule(split).locate(0, positions)
+        found, turns = Schedule(split).locate(positions)
         positions = firsts[found] + turns % sizes[found]
     return np.array([part.source for part in parts])[np.searchsorted(firsts, positions, "right") - 1], positions
 

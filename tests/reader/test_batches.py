@@ -80,6 +80,20 @@ def test_the_batches_have_a_length_and_repeat_and_survive_pickling(tmp_path):
     assert numbers(read_batches(tmp_path, epochs=2, drop_remainder=True, **options)) == whole[:6] + whole[7:13]
 
 
+@pytest.mark.filterwarnings("ignore:.*each of the")
+@pytest.mark.parametrize("lanes", [1, 4])
+@pytest.mark.parametrize(
+    ("count", "batch_size", "sizes"), [(17, 8, [8, 5, 4]), (20, 8, [8, 8, 4]), (9, 4, [4, 5]), (5, 8, [5])]
+)
+def test_no_rank_gets_an_empty_batch_and_each_example_comes_once(tmp_path, lanes, count, batch_size, sizes):
+    samples.numbered(tmp_path, count, block_records=2)
+    options = {"batch_size": batch_size, "lanes": lanes, "world_size": 4}
+    ranks = [read_batches(tmp_path, rank=rank, **options) for rank in range(4)]
+    steps = list(zip(*map(numbers, ranks), strict=True))
+    assert all(map(all, steps)) and [sum(map(len, parts)) for parts in steps] == sizes and len(ranks[0]) == len(sizes)
+    assert sorted(n for parts in steps for part in parts for n in part) == list(range(count))
+
+
 def test_columns_chooses_features_and_does_not_change_the_order(tmp_path):
     samples.numbered(tmp_path, 200)
     chosen = list(read_batches(tmp_path, batch_size=8, shuffle_seed=0, columns=["n"]))
@@ -177,6 +191,7 @@ def test_ranks_that_would_each_read_everything_are_told_once_how_not_to(tmp_path
         ({"rank": 2, "world_size": 2}, "Ranks count from 0"),
         ({"world_size": 9}, "leaves some of the 9 ranks no example"),
         ({"batch_size": 51, "drop_remainder": True}, "drop_remainder leaves no batch of 51"),
+        ({"batch_size": 51, "world_size": 51}, "has 50 examples, which leaves some of the 51 ranks none"),
         ({"batch_size": 2.5}, "batch_size is 2.5. It must be a whole number"),
         ({"threads": 0}, "threads is 0"),
     ],

@@ -1,6 +1,7 @@
 """Any rank gets the right rows for any range of steps, and reads no more than they need."""
 
 import concurrent.futures
+import dataclasses
 import itertools
 from unittest import mock
 
@@ -93,6 +94,20 @@ def test_any_number_of_ranks_gets_the_same_global_batches(dataset, data):
         joined = [{name: np.concatenate([part[name] for part in parts]) for name in parts[0]} for parts in by_step]
         assert as_lists(joined) == whole
         assert all(np.ptp([len(part["n"]) for part in parts]) <= 1 for parts in by_step)
+
+
+@settings(max_examples=30)
+@given(st.data())
+def test_recutting_the_last_batches_keeps_the_order_and_gives_every_rank_a_row(dataset, data):
+    order, world_size = data.draw(orders(dataset.split("train"))), data.draw(st.integers(2, 8))
+    recut = dataclasses.replace(order, min_batch_size=world_size)
+    steps = range(2 * recut.steps_per_epoch)
+    by_rank = [as_lists(batches(dataset, recut, steps, rank, world_size)) for rank in range(world_size)]
+    found = [batch["n"] for parts in zip(*by_rank, strict=True) for batch in parts]
+    expected = [n for batch in batches(dataset, order, range(2 * order.steps_per_epoch)) for n in batch["n"]]
+    assert all(found) and list(itertools.chain(*found)) == expected
+    later = steps[max(recut.steps_per_epoch - data.draw(st.integers(1, 3)), 0) :: data.draw(st.integers(1, 3))]
+    assert as_lists(batches(dataset, recut, later, 1, world_size)) == [by_rank[1][step] for step in later]
 
 
 @pytest.fixture(scope="module")

@@ -60,14 +60,12 @@ def test_the_schedule_keeps_every_share_at_any_distance(weights, start):
     parts = [Part(source=0, split="train", num_examples=1, num_shards=1, record_bytes=1)] * len(weights)
     phases = [Phase(start=0, weights=weights)]
     schedule = Schedule(Split(num_examples=1 << 41, shards=(), parts=parts, phases=phases, statistics={}))
-    counts = schedule.counts_before(0, start)
-    for place, (part, turn) in enumerate(
-        zip(*schedule.locate(0, np.arange(start, start + 50)), strict=True), start + 1
-    ):
+    counts = schedule.counts_before(start)
+    for place, (part, turn) in enumerate(zip(*schedule.locate(np.arange(start, start + 50)), strict=True), start + 1):
         assert turn == counts[part] and weights[part]
         counts[part] += 1
         assert np.abs(counts * sum(weights) - place * np.array(weights)).max() <= 2 * sum(weights)
-    assert counts.tolist() == schedule.counts_before(0, start + 50).tolist()
+    assert counts.tolist() == schedule.counts_before(start + 50).tolist()
 
 
 @pytest.mark.parametrize("lanes", [1, 4])
@@ -98,6 +96,34 @@ def test_a_second_epoch_goes_on_in_each_source_and_unshuffled_readers_agree(fold
     assert [(record["source"], record["n"]) for record in open_records(folder / "mix.json")] == rows[:1003]
     lines = Prep().run(f"head {folder}/mix.json --json --start 990 -n 20").stdout.splitlines()
     assert [(record["source"], record["n"]) for record in map(json.loads, lines)] == rows[990:1003]
+
+
+@pytest.mark.parametrize("reweight", ["", "--reweight 21=1,3 --reweight 41=5,1"])
+@pytest.mark.parametrize(("lanes", "drop_remainder"), [(1, True), (4, True), (4, False), (12, False)])
+def test_no_example_is_passed_over_between_epochs(folder, tmp_path, reweight, lanes, drop_remainder):
+    Prep().run(f"mix {folder}/large=2 {folder}/small=1 --examples 43 {reweight} --output {tmp_path}/m.json")
+    options = {"batch_size": 12, "lanes": lanes, "drop_remainder": drop_remainder, "shuffle_seed": 0}
+    epochs = [rows_of(read_batches(tmp_path / "m.json", epoch=epoch, **options)) for epoch in range(14)]
+    assert rows_of(read_batches(tmp_path / "m.json", epochs=14, **options)) == list(itertools.chain(*epochs))
+    counts = np.zeros(37, int)
+    for rows in epochs:
+        assert len(rows) == (36 if drop_remainder else 43)
+        np.add.at(counts, [n for source, n in rows if source == 1], 1)
+        assert np.ptp(counts) <= 1
+    assert counts.min() >= 3
+
+
+def test_ranks_share_a_tiny_last_batch_and_still_read_only_their_lanes(folder, tmp_path, reads):
+    Prep().run(f"mix {folder}/large=1 --examples 401 --output {tmp_path}/m.json")
+    options = {"batch_size": 8, "lanes": 4, "shuffle_seed": 0, "epochs": 2}
+    reads.clear()
+    whole, everything = rows_of(read_batches(tmp_path / "m.json", **options)), shard_bytes(reads)
+    ranks = []
+    for rank in range(4):
+        reads.clear()
+        ranks.append(list(read_batches(tmp_path / "m.json", rank=rank, world_size=4, **options)))
+        assert all(len(batch["n"]) for batch in ranks[-1]) and shard_bytes(reads) < 0.4 * everything
+    assert rows_of(itertools.chain(*zip(*ranks, strict=True))) == whole
 
 
 @pytest.mark.filterwarnings("ignore:.*each of the")

@@ -138,4 +138,4 @@ def test_the_order_changes_only_with_its_version(lanes, digest):
     found = [
         records(Order(split, 24, 5, consecutive, lanes=lanes), 2, lengths=lengths) for consecutive in (False, True)
     ]
-    assert (ordering.VERSION, hashlib.sha256(repr(found).encode()).hexdigest()[:16]) == (1, digest)
+    assert (ordering.VERSION, hashlib.sha256(repr(found).encode()).hexdigest()[:16]) == (2, digest)

@@ -60,7 +60,14 @@ def run_feed(
     with sole_writer(folder, callbacks.on_message) if folder else contextlib.nullcontext() as lease:
         dataset, state = resume_feed(folder, dataset, overrides) if folder else (dataset, FeedState(**overrides))
         seed = state.seed if state.shuffle else None
-        order = ordering.Order(dataset.split(state.split), state.batch_size, seed, state.consecutive, lanes=state.lanes)
+        order = ordering.Order(
+            dataset.split(state.split),
+            state.batch_size,
+            seed,
+            state.consecutive,
+            lanes=state.lanes,
+            version=state.ordering_version,
+        )
         remaining = range(state.step, steps or epochs * order.steps_per_epoch)
         check_files(dataset, order.split)
         step, examples = state.step, 0

@@ -81,10 +81,10 @@ def mismatch_error(folder: str, what: str, saved: Any, current: Any) -> Shardwri
 
 def check_same_batches(folder: str, ordering_version: int, saved: Manifest, current: Manifest) -> None:
     """Raise unless resuming gives the batches that an uninterrupted run would get. Appended shards are allowed."""
-    if ordering_version != ordering.VERSION:
+    if ordering_version > ordering.VERSION:
         raise ShardwrightError(
             f"{folder}: the run started with version {ordering_version} of the ordering, but this Shardwright "
-            f"has version {ordering.VERSION}. Use the Shardwright release that started it, {_OR_START_ANOTHER}."
+            f"knows up to {ordering.VERSION}. Use the Shardwright release that started it, {_OR_START_ANOTHER}."
         )
     unchanged = saved.generation == current.generation and all(
         name in current.splits and current.splits[name].shards[: len(split.shards)] == split.shards

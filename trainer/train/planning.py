@@ -84,5 +84,10 @@ def training_order(run: Run) -> ordering.Order:
     settings = run.settings
     consecutive = spec_of(settings.model).consecutive
     return ordering.Order(
-        run.dataset.split(TRAIN), settings.batch_size, settings.seed, consecutive, lanes=settings.lanes
+        run.dataset.split(TRAIN),
+        settings.batch_size,
+        settings.seed,
+        consecutive,
+        lanes=settings.lanes,
+        version=run.metadata.ordering_version,
     )

@@ -6,6 +6,8 @@ import shutil
 
 import pytest
 
+from shardwright.schemas.format.manifest import Dataset
+from shardwright.trainer.train.planning import plan_run, training_order
 from tests.trainer.commands import evaluate, metrics, refused, trainer
 
 FIXTURES = pathlib.Path(__file__).parents[2] / "fixtures"
@@ -37,6 +39,20 @@ def test_a_feed_goes_on_with_the_batch_that_was_next_when_it_was_written(tmp_pat
     folder = copy_of(version, tmp_path)
     batch = json.loads(trainer(f"feed --manifest {folder}/dataset --run-dir {folder}/feed --steps 3 --print").stdout)
     assert (batch["step"], batch["features"]["price"]) == (3, prices)
+
+
+def test_a_feed_on_a_mixture_keeps_version_1_of_the_ordering(tmp_path):
+    feed = shutil.copytree(FIXTURES / "feed-mixture-v2", tmp_path / "feed")
+    printed = trainer(f"feed --manifest {FIXTURES}/dataset-v2/mixture/mix.json --run-dir {feed} --steps 8 --print")
+    assert [ids[0] for ids in json.loads(printed.stdout)["features"]["ids"]] == [105, 53, 113, 57, 121, 51]
+    assert json.loads((feed / "feed.json").read_text())["ordering_version"] == 1
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_run_resumes_with_its_own_version_of_the_ordering(tmp_path, version):
+    folder = copy_of(version, tmp_path)
+    run = plan_run(str(folder / "run"), Dataset.open(folder / "dataset"), {"steps": 12})
+    assert training_order(run).version == run.metadata.ordering_version == 1
 
 
 def test_a_newer_format_is_refused_and_left_alone(tmp_path):

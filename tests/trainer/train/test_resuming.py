@@ -179,8 +179,8 @@ def test_a_changed_dataset_or_ordering_is_refused_with_both_values(command, copy
     other = samples.points(tmp_path / "other", {"train": 50, "dev": 5}, generation="ffffffffffff").folder
     message = refused(f"run --manifest {other} --run-dir {copy}")
     assert "0123456789ab (248 examples), but now it is ffffffffffff (55 examples)" in message
-    monkeypatch.setattr(ordering, "VERSION", 2)
-    assert "version 1 of the ordering, but this Shardwright has version 2" in refused(f"{command} --run-dir {copy}")
+    monkeypatch.setattr(ordering, "VERSION", 1)
+    assert "version 2 of the ordering, but this Shardwright knows up to 1" in refused(f"{command} --run-dir {copy}")
 
 
 def test_a_run_resumes_on_its_original_shards_after_an_append_and_a_move(undisturbed, tmp_path):
