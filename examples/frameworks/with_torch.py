@@ -36,8 +36,7 @@ def main(dataset: str, checkpoint: str) -> None:
             torch.save({name: part.state_dict() for name, part in saved.items()}, checkpoint + ".partial")
             os.replace(checkpoint + ".partial", checkpoint)
 
-    for epoch in range(train.epoch, EPOCHS):
-        train.set_epoch(epoch)
+    for _ in range(train.epoch, EPOCHS):
         for step, batch in enumerate(train, 1):
             optimizer.zero_grad()
             nn.functional.cross_entropy(model(batch["image"] / 255), batch["label"].long()).backward()

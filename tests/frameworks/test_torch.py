@@ -14,7 +14,7 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 from shardwright.reader import open_records, read_batches
 from shardwright.reader.torch import TorchBatches
 from shardwright.schemas.errors import ShardwrightError
-from tests.frameworks.conftest import prep
+from tests.frameworks.conftest import ROOT, prep
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
@@ -53,7 +53,7 @@ def test_the_tensors_are_the_arrays_of_read_batches(numbered, num_workers):
 def test_set_epoch_and_load_state_dict_reach_workers_that_are_already_running(numbered, epochs, options):
     batches = TorchBatches(numbered, **OPTIONS)
     loader = batches.loader(**options)
-    assert numbers(loader) == numbers(loader) == epochs[0]
+    assert [numbers(loader), numbers(loader)] == epochs[:2]
     batches.set_epoch(1)
     assert numbers(loader, 5) == epochs[1][:5]
     state = batches.state_dict()
@@ -61,7 +61,79 @@ def test_set_epoch_and_load_state_dict_reach_workers_that_are_already_running(nu
     assert numbers(loader) == epochs[2]
     batches.load_state_dict(state)
     assert numbers(loader) == epochs[1][5:]
-    assert numbers(loader) == epochs[1]
+    assert numbers(loader) == epochs[2]
+
+
+WORKERS = [{}, {"num_workers": 2}, {"num_workers": 3, "persistent_workers": True}]
+
+
+@pytest.mark.parametrize("options", WORKERS)
+@pytest.mark.parametrize("kind", ["own", DataLoader, StatefulDataLoader])
+def test_each_pass_is_the_next_epoch_and_a_look_at_the_first_batch_is_no_pass(numbered, epochs, kind, options):
+    batches = TorchBatches(numbered, **OPTIONS)
+    loader = batches.loader(**options) if kind == "own" else kind(batches, batch_size=None, **options)
+    assert numbers(loader, 1) == epochs[0][:1]
+    assert [numbers(loader), numbers(loader, 15), numbers(loader)] == [epochs[0], epochs[1][:15], epochs[2]]
+    for _ in range(2):
+        batches.set_epoch(1)
+        assert numbers(loader) == epochs[1]
+    assert numbers(loader) == epochs[2]
+
+
+def test_workers_without_a_batch_move_on_with_the_others(numbered):
+    options = {"batch_size": 300, "shuffle_seed": 0}
+    loader = DataLoader(TorchBatches(numbered, **options), batch_size=None, num_workers=3)
+    assert [batch for _ in range(4) for batch in numbers(loader)] == numbers(
+        read_batches(numbered, epochs=4, **options)
+    )
+
+
+@pytest.mark.parametrize("num_workers", [0, 2])
+def test_a_state_saved_after_the_loop_goes_on_with_the_next_epoch(numbered, epochs, num_workers):
+    first = TorchBatches(numbered, **OPTIONS).loader(num_workers=num_workers)
+    assert numbers(first) == epochs[0]
+    batches = TorchBatches(numbered, **OPTIONS)
+    batches.load_state_dict(first.state_dict())
+    assert batches.epoch == 1 and numbers(batches) == epochs[1]
+    batches.load_state_dict(first.state_dict())
+    batches.set_epoch(0)
+    assert [numbers(batches), numbers(batches)] == [[], epochs[1]]
+
+
+@pytest.mark.parametrize("options", WORKERS)
+@pytest.mark.parametrize(("used", "chosen"), [(None, 1), (None, 2), (None, None), (21, 1), (5, 0)])
+def test_a_stateful_loader_does_not_undo_set_epoch(numbered, epochs, options, used, chosen):
+    first, second = (StatefulDataLoader(TorchBatches(numbered, **OPTIONS), batch_size=None, **options) for _ in "12")
+    assert numbers(first, used) == epochs[0][:used]
+    second.load_state_dict(first.state_dict())
+    if chosen is not None:
+        second.dataset.set_epoch(chosen)
+    assert numbers(second) == (epochs[0][5:] if chosen == 0 else epochs[chosen or 1])
+
+
+@pytest.mark.filterwarnings("ignore:.*each of the")
+@pytest.mark.parametrize("batch_size", [20, 4])
+def test_fewer_ranks_resume_among_the_last_batches_with_each_example_once(numbered, batch_size):
+    options, used = {"batch_size": batch_size, "shuffle_seed": 0}, []
+    for rank in range(4):
+        batches = TorchBatches(numbered, rank=rank, world_size=4, **options)
+        used += numbers(batches, len(batches) - 1)
+    alone = TorchBatches(numbered, **options)
+    alone.load_state_dict(batches.state_dict())
+    assert all(used) and sorted(itertools.chain(*used, *numbers(alone))) == list(range(403))
+
+
+@pytest.mark.parametrize("num_workers", [0, 2])
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_state_on_a_mixture_goes_on_in_its_own_order(version, num_workers):
+    """Each fixture has a state, and the batches that followed it in the release that wrote it."""
+    stored = json.loads((ROOT / f"tests/fixtures/torch-state-v{version}.json").read_text())
+    options = {name: stored["state"][name] for name in ("batch_size", "shuffle_seed", "lanes", "drop_remainder")}
+    batches = TorchBatches(ROOT / "tests/fixtures/dataset-v2/mixture/mix.json", **options)
+    batches.load_state_dict(stored["state"])
+    loader = batches.loader(num_workers=num_workers)
+    assert [batch["ids"].tolist() for _ in range(2) for batch in loader] == stored["next"]
+    assert batches.state_dict()["ordering"] == stored["state"]["ordering"]
 
 
 @pytest.mark.parametrize(("before", "after", "used"), [(0, 2, 7), (2, 3, 1), (3, 0, 10), (2, 3, 20), (2, 2, 21)])
@@ -98,7 +170,7 @@ def test_torchdatas_stateful_loader_resumes(numbered, epochs, num_workers):
     assert numbers(first, 5) == epochs[1][:5]
     second.load_state_dict(first.state_dict())
     assert numbers(second) == epochs[1][5:]
-    assert numbers(second) == epochs[1]
+    assert numbers(second) == epochs[2]
 
 
 def test_a_copy_has_a_position_of_its_own(numbered, epochs):
@@ -114,7 +186,8 @@ def test_a_copy_has_a_position_of_its_own(numbered, epochs):
         ({"batch_size": 40}, "saved with batch_size 40, and these batches have 20"),
         ({"lanes": 1}, "saved with lanes 1, and these batches have 2"),
         ({"generation": "0"}, "saved with generation"),
-        ({"format_version": 2}, "format_version 2, and this Shardwright knows up to 1"),
+        ({"format_version": 3}, "format_version 3, and this Shardwright knows up to 2"),
+        ({"ordering": 3}, "ordering 3, and this Shardwright knows up to 2"),
         ({"step": 22}, "step 22, and an epoch has 21"),
     ],
 )
