@@ -84,14 +84,8 @@ class Batches:
         def batch_of(fields: BatchFields, shared: ChunkValues) -> Any:
             return finish(_batch_of(fields, shared, reader.layout, joined or {}))
 
-        return (
-            source.dataset()
-            .flat_map(without_autograph(split))
-            .take(count)
-            .map(without_autograph(batch_of))
-            .apply(tf.data.experimental.assert_cardinality(count))
-            .prefetch(tf.data.AUTOTUNE)
-        )
+        parts = source.dataset().flat_map(without_autograph(split)).take(count)
+        return source.finish(parts.map(without_autograph(batch_of)), count)
 
     def stacks(
         self, rows: RowChoice, finish: Callable[[Batch], Batch], joined: JoinedColumns, source_type: type[ChunkSource]

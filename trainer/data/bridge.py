@@ -80,7 +80,7 @@ class ChunkSource:
     def __init__(self, reader: ChunkReader, steps: range) -> None:
         self.failure: Exception | None = None
         self._reader = reader
-        self._steps = steps
+        self._steps, self._initial_step = steps, steps.start
         self._spec = chunk_spec(reader.layout)
         self._paused: list[tuple[int, Iterator[Chunk]]] = []
         self._lock = threading.Lock()
@@ -97,16 +97,23 @@ class ChunkSource:
 
         return (
             tf.data.Dataset.range(len(self._steps))
-            .scan(tf.constant(self._steps.start, tf.int64), without_autograph(advance))
+            .scan(tf.constant(self._initial_step, tf.int64), without_autograph(advance))
             .prefetch(1)
         )
 
+    def finish(self, batches: tf.data.Dataset, count: int) -> tf.data.Dataset:
+        """Add the last stages to the `count` batches that were made of this source's chunks."""
+        return batches.apply(tf.data.experimental.assert_cardinality(count)).prefetch(tf.data.AUTOTUNE)
+
     def _chunk_at(self, step: np.int64) -> tuple[Any, ...]:
-        """Read the chunk that starts at `step`, and return the next step and its fields. Past the end it is empty."""
+        return self._read_chunk(step, self._steps.stop)
+
+    def _read_chunk(self, step: np.int64, stop: int) -> tuple[Any, ...]:
+        """Read the chunk that starts at `step`, and return the next step and its fields. From `stop` on it is empty."""
         with self._guard.reading():
-            if self._guard.is_exiting or step >= self._steps.stop:
+            if self._guard.is_exiting or step >= stop:
                 return self._empty_chunk(step)
-            chunks = self._generator_at(int(step))
+            chunks = self._generator_at(int(step), stop)
             try:
                 chunk = next(chunks)
             except Exception as failure:
@@ -115,20 +122,20 @@ class ChunkSource:
                 raise
             next_step = int(step) + chunk.num_steps
             with self._lock:
-                if next_step < self._steps.stop:
+                if next_step < stop:
                     self._paused = [*self._paused, (next_step, chunks)][-_MAX_PAUSED_GENERATORS:]
             return np.int64(next_step), *tf.nest.flatten(chunk_arrays(chunk, self._reader.layout))
 
     def _empty_chunk(self, step: np.int64) -> tuple[Any, ...]:
         return step, *map(_empty_array, tf.nest.flatten(self._spec))
 
-    def _generator_at(self, step: int) -> Iterator[Chunk]:
+    def _generator_at(self, step: int, stop: int) -> Iterator[Chunk]:
         """Resume a generator that is paused at `step`, or else start a new one there."""
         with self._lock:
             for index, (paused_at, _) in enumerate(self._paused):
                 if paused_at == step:
                     return self._paused.pop(index)[1]
-        return self._reader.chunks(range(step, self._steps.stop))
+        return self._reader.chunks(range(step, stop))
 
 
 def _empty_array(spec: tf.TensorSpec) -> np.ndarray:

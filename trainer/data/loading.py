@@ -9,8 +9,9 @@ import tensorflow as tf
 
 from shardwright.reader.media.request import Augmentation, ImageSize
 from shardwright.reader.request import open_request
-from shardwright.schemas.errors import UsageError, option
+from shardwright.schemas.errors import UsageError, option, quote
 from shardwright.trainer.data.batches import Batch, Batches
+from shardwright.trainer.data.passes import PassSource
 from shardwright.trainer.data.tensors import Tensors
 
 DOCUMENT_START = "document_start"
@@ -38,12 +39,15 @@ def load_dataset(
     """Read a split in verified batches. Every example appears once in each epoch.
 
     A batch is a dict of tensors, equal to the arrays of `shardwright.reader.read_batches`, which describes the
-    arguments that are not listed here. The dataset knows its cardinality, and iterating it twice gives the same
-    batches. It calls into Python, so it cannot be serialized for the tf.data service.
+    arguments that are not listed here. The dataset knows its cardinality. It calls into Python, so it cannot be
+    serialized for the tf.data service.
+
+    Once an iteration has reached the last batch, the next one goes on from there. So each of Keras's epochs is the
+    next epoch, with its own order and augmentation.
 
     Args:
         as_supervised: Yield (features, label) pairs. The features are the dict without the label, and without any
-            row names unless `columns` lists them.
+            row names unless `columns` lists them. If some labels are missing, `columns` must list `<label>_present`.
         consecutive: Fill each batch, or each lane's part of it, with adjacent records, and shuffle only whole parts.
             The dict also has `document_start`, which is true where a record does not continue the document of the one
             before it.
@@ -79,6 +83,12 @@ def load_dataset(
             f'{manifest}: consecutive adds "{DOCUMENT_START}" to each batch, and a feature has that name. Rename it.'
         )
     if label:
+        flag, missing = described.features[label].present, request.order.split.statistics_of(label).missing
+        if flag and missing and flag not in (names or ()):
+            raise UsageError(
+                f"{manifest}: {missing:,} labels of the split {quote(split)} are missing, and as_supervised would give "
+                f"them as real ones. List the inputs and {quote(flag)} in columns, and drop the rows where it is 0."
+            )
         names = [*(names or described.features.keys() - described.non_inputs), label]
 
     def finish(batch: Batch) -> Tensors | tuple[Tensors, tf.Tensor]:
@@ -89,7 +99,8 @@ def load_dataset(
             ({name: value for name, value in features.items() if name != label}, features[label]) if label else features
         )
 
-    return Batches(request.dataset, request.order, request.steps, names, request.media).dataset(request.rows, finish)
+    batches = Batches(request.dataset, request.order, request.steps, names, request.media)
+    return batches.dataset(request.rows, finish, source_type=PassSource)
 
 
 def _rounded_down(value: Any) -> Any:

@@ -1,5 +1,7 @@
 """`load_dataset` and the tf.data pipeline behind it."""
 
+import collections
+import contextlib
 import pathlib
 import subprocess
 import sys
@@ -16,6 +18,7 @@ from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.trainer import load_dataset
 from shardwright.trainer.data.batches import Batches, Share
+from tests.pipelines.running import Prep, write_jsonl
 from tests.reader.test_batches import write_every_type
 from tests.trainer import samples
 from tests.trainer.writing import feature, write_dataset
@@ -32,7 +35,7 @@ def test_epoch_and_start_step_select_slices_of_one_sequence_of_batches(tmp_path)
     whole = numbers(dataset)
     assert dataset.cardinality() == 21
     assert [len(batch) for batch in whole] == ([8] * 6 + [2]) * 3
-    assert numbers(dataset) == whole
+    assert numbers(dataset) == numbers(load_dataset(folder, epoch=3, epochs=3, **options))
     assert whole[:7] != whole[7:14]
     assert numbers(load_dataset(folder, epoch=1, epochs=2, start_step=9, **options)) == whole[16:]
     assert numbers(load_dataset(folder, epochs=3, start_step=21, **options)) == []
@@ -64,6 +67,18 @@ def test_a_fractional_seed_or_batch_size_is_rounded_down(tmp_path):
 def test_as_supervised_adds_the_label_to_the_chosen_columns(sample):
     [(features, labels)] = load_dataset(sample("table"), "dev", batch_size=45, columns=["town"], as_supervised=True)
     assert (list(features), labels.shape) == (["town"], (45,))
+
+
+def test_as_supervised_does_not_give_a_missing_label_as_zero(tmp_path):
+    train = write_jsonl(tmp_path / "train.jsonl", [{"x": 0, "y": 1.5}])
+    dev = write_jsonl(tmp_path / "dev.jsonl", [{"x": 1, "y": 2.5}, {"x": 2, "y": None}])
+    Prep().convert(f"--input train={train} --input dev={dev} --label y", tmp_path / "data")
+    options = {"batch_size": 2, "as_supervised": True}
+    assert len(load_dataset(tmp_path / "data", **options)) == 1
+    with pytest.raises(ShardwrightError, match='List the inputs and "y_present" in columns'):
+        load_dataset(tmp_path / "data", "dev", **options)
+    [(features, labels)] = load_dataset(tmp_path / "data", "dev", columns=["x", "y_present"], **options)
+    assert labels[features["y_present"] > 0].numpy().tolist() == [2.5]
 
 
 def test_tokens_are_padded_with_pad_id_to_a_few_bucket_lengths(sample):
@@ -140,6 +155,48 @@ def test_keras_fit_works_without_steps_per_epoch(sample):
     history = model.fit(pairs, epochs=2, verbose=0, shuffle=False).history
     assert model.optimizer.iterations.numpy() == 2 * 13
     assert history["accuracy"][-1] > 0.95
+
+
+class Recorder(keras.Model):
+    """Keeps the rows that `fit` gives it."""
+
+    def call(self, batch):
+        return batch
+
+    def train_step(self, batch):
+        tf.numpy_function(lambda n: self.rows.append(n.tolist()), [batch["n"]], [])
+        return {"loss": tf.constant(0.0)}
+
+
+@pytest.mark.parametrize(
+    ("batch_size", "start_step", "strategy"), [(4, 0, None), (50, 0, None), (4, 3, None), (4, 0, "CPU:0")]
+)
+def test_each_epoch_of_keras_fit_is_the_next_epoch(tmp_path, batch_size, start_step, strategy):
+    """Under a strategy, Keras first looks at a batch."""
+    samples.numbered(tmp_path, 50)
+    options = {"batch_size": batch_size, "shuffle_seed": 0, "start_step": start_step}
+    with tf.distribute.OneDeviceStrategy(strategy).scope() if strategy else contextlib.nullcontext():
+        model = Recorder()
+        model.compile(jit_compile=False)
+    model.rows, dataset = collections.deque(), load_dataset(tmp_path, **options)
+    model.fit(dataset.map(lambda batch: batch).prefetch(1), epochs=4, verbose=0, shuffle=False)
+    expected = [batch["n"].tolist() for batch in read_batches(tmp_path, epochs=4, **options)]
+    assert list(model.rows) == expected[: 4 * len(dataset)]
+
+
+def test_a_look_at_the_first_batch_uses_up_no_epoch_and_repeat_goes_on(tmp_path):
+    samples.numbered(tmp_path, 10)
+    dataset = load_dataset(tmp_path, batch_size=5, shuffle_seed=0)
+    expected = [batch["n"].tolist() for batch in read_batches(tmp_path, batch_size=5, shuffle_seed=0, epochs=3)]
+    assert next(iter(dataset))["n"].numpy().tolist() == expected[0]
+    assert numbers(dataset.repeat(3)) == expected
+
+
+def test_each_pass_has_the_augmentation_of_its_epoch(sample):
+    options = {"batch_size": 500, "augment": "flip"}
+    [first], [second] = map(list, [load_dataset(sample("images"), **options)] * 2)
+    [expected] = read_batches(sample("images"), epoch=1, **options)
+    assert np.array_equal(second["image"], expected["image"]) and not np.array_equal(first["image"], second["image"])
 
 
 def test_replicas_slices_make_up_the_global_batch(tmp_path):
