@@ -53,7 +53,7 @@ class Optimizer:
         self._rate = tf.Variable(settings.learning_rate)
         self._slots = [
             [
-                tf.Variable(tf.fill(weight.shape, tf.constant(value, weight.dtype)))
+                tf.Variable(tf.fill(weight.shape, tf.constant(value, _update_dtype(weight))))
                 for value in (() if weight.overwrite_with_gradient else self._rule.slots)
             ]
             for weight in weights
@@ -68,7 +68,11 @@ class Optimizer:
         """Make one update. The gradients are first multiplied by `factor`, divided by the loss scale, and clipped."""
         gradients = [_without_repeats(g) if isinstance(g, tf.IndexedSlices) else g for g in gradients]
         pairs = zip(gradients, self.weights, strict=True)
-        values = [_values(gradient) for gradient, weight in pairs if not weight.overwrite_with_gradient]
+        values = [
+            tf.cast(_values(gradient), _update_dtype(weight))
+            for gradient, weight in pairs
+            if not weight.overwrite_with_gradient
+        ]
         is_finite = None
         if self.loss_scale:
             is_finite = tf.reduce_all([tf.reduce_all(tf.math.is_finite(part)) for part in values])
@@ -76,7 +80,10 @@ class Optimizer:
             self.loss_scale.update(is_finite)
         if limit := self._settings.clip_norm:
             factor = 1.0 if factor is None else factor
-            norm = factor * tf.sqrt(2 * tf.add_n([tf.cast(tf.nn.l2_loss(part), tf.float32) for part in values]))
+            if self.loss_scale:  # The squares of the scaled gradients could overflow.
+                norm = _norm([part * tf.cast(factor, part.dtype) for part in values])
+            else:
+                norm = factor * _norm(values)
             factor *= limit / tf.maximum(norm, limit)
 
         step = self._iterations + 1
@@ -100,10 +107,11 @@ class Optimizer:
     ) -> None:
         variables = [weight.value, *slots]
         rows = gradient.indices if isinstance(gradient, tf.IndexedSlices) else None
-        rate, step = tf.cast(rate, weight.dtype), tf.cast(step, weight.dtype)
-        values = _values(gradient) if factor is None else _values(gradient) * tf.cast(factor, weight.dtype)
+        dtype = _update_dtype(weight)
+        rate, step, values = (tf.cast(value, dtype) for value in (rate, step, _values(gradient)))
+        values = values if factor is None else values * tf.cast(factor, dtype)
         decay = self._settings.weight_decay if len(weight.shape) > 1 and weight.name != "bias" else 0
-        if self._rule.update_in_place and rows is None and is_finite is None:
+        if self._rule.update_in_place and rows is None and is_finite is None and dtype == weight.dtype:
             if decay:
                 _write(weight.value, None, weight.value * (1 - decay * rate))
             self._rule.update_in_place(rate, step, values, *(variable.handle for variable in variables))
@@ -114,11 +122,12 @@ class Optimizer:
                 is_used = tf.reduce_any(tf.not_equal(values, 0), list(range(1, len(weight.shape))), keepdims=True)
                 applies = is_used if is_finite is None else is_used & is_finite
             with contextlib.nullcontext() if rows is None else _without_copying(weight, values):
-                before = [_read(variable, rows) for variable in variables]
+                before = [tf.cast(_read(variable, rows), dtype) for variable in variables]
                 decayed = before[0] * (1 - decay * rate) if decay else before[0]
                 after = self._rule.update(rate, step, values, decayed, *before[1:])
                 for variable, old, new in zip(variables, before, after, strict=True):
-                    _write(variable, rows, new if applies is None else tf.where(applies, new, old))
+                    kept = new if applies is None else tf.where(applies, new, old)
+                    _write(variable, rows, tf.cast(kept, variable.dtype))
         if weight.constraint:
             _write(weight.value, None, weight.constraint(weight))
 
@@ -132,6 +141,15 @@ def _without_copying(table: keras.Variable, gradient: tf.Tensor) -> Iterator[Non
     yield
     # After the access, it would copy the table whenever the embedding layer reads it.
     tf.raw_ops.DisableCopyOnRead(resource=table.value.handle)
+
+
+def _update_dtype(weight: keras.Variable) -> str:
+    """A user's layer may have 16-bit weights. In float16, a gradient's square would overflow or become zero."""
+    return "float32" if weight.dtype in ("float16", "bfloat16") else weight.dtype
+
+
+def _norm(parts: list[tf.Tensor]) -> tf.Tensor:
+    return tf.sqrt(2 * tf.add_n([tf.cast(tf.nn.l2_loss(part), tf.float32) for part in parts]))
 
 
 def _values(gradient: Gradient) -> tf.Tensor:

@@ -78,6 +78,22 @@ def test_every_variable_equals_that_of_the_keras_optimizer_which_older_checkpoin
             np.testing.assert_allclose(mine.numpy(), other.numpy(), rtol=1e-4, atol=1e-5, strict=True)
 
 
+@pytest.mark.parametrize(("dtype", "scale"), [("float16", 2.0**15), ("float32", 2.0**80)])
+@pytest.mark.parametrize("name", ["adam", "sgd", "rmsprop"])
+def test_clipping_scaled_gradients_gives_the_update_of_float32(name, dtype, scale):
+    gradient, updates = np.array([0.5, -0.25, 0.001]), []
+    for precision, weight_dtype, factor in ("float32", "float32", 1), ("float16", dtype, scale):
+        weight = keras.Variable(np.zeros(3), dtype=weight_dtype)
+        optimizer = Optimizer(Settings(optimizer=name, precision=precision, clip_norm=0.1), [weight])
+        if optimizer.loss_scale:
+            optimizer.loss_scale.scale.assign(scale)
+        for _ in range(2):
+            optimizer.apply([tf.constant(gradient * factor, weight_dtype)], tf.constant(0.5))
+        updates.append(weight.numpy())
+    assert updates[0].all()
+    np.testing.assert_allclose(updates[1], updates[0], rtol=3e-3)
+
+
 @pytest.mark.parametrize("name", ["adam", "sgd", "rmsprop", "adagrad"])
 def test_an_update_by_row_equals_the_whole_update_in_those_rows_and_leaves_the_others(name):
     settings, random = Settings(optimizer=name, clip_norm=1, weight_decay=0.1), np.random.default_rng(1)
