@@ -129,6 +129,8 @@ def evaluate(batch_size: int | None, as_json: bool, **flags: Any) -> None:
     results = finite_or_none(trained.evaluate(setup.dataset, setup.split, batch_size))
     for line in [json.dumps(results)] if as_json else summary.evaluation_lines(results):
         show(line)
+    if warning := summary.evaluation_warning(results):
+        say(warning)
 
 
 @main.command()

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from shardwright.schemas.errors import printable
+from shardwright.schemas.errors import printable, quote
+from shardwright.schemas.formatting import listed
 from shardwright.trainer.models.scoring import sign_of
 from shardwright.trainer.run.checkpoints import TrainingState
 from shardwright.trainer.run.folder import Run
@@ -53,6 +54,18 @@ def warning_about(run: Run, state: TrainingState) -> str | None:
     if metric == "accuracy" and run.dataset.manifest.label:
         remedy += ". If a class is rare, pass --metric f1 and --class-weight balanced"
     return f"warning: the model's dev {metric} is no better than {_BASELINE}. {remedy}."
+
+
+def evaluation_warning(results: dict[str, Any]) -> str | None:
+    """Name the classes of the scored split that train never had."""
+    if not (counts := results.get("classes_not_in_train")):
+        return None
+    names = listed([f"{quote(name)} ({count:,})" for name, count in counts.items()])
+    return (
+        f"warning: the split {quote(results['split'])} has examples of classes that train never had, so the model has "
+        f"not learned them: {names}. If they are other spellings of train's classes, correct the labels and prepare "
+        "the dataset again."
+    )
 
 
 def evaluation_lines(results: dict[str, Any]) -> Iterator[str]:

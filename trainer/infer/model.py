@@ -94,7 +94,16 @@ class TrainedModel:
         results |= {
             key: finite_or_none(part) for key, part in (("metrics", own), ("baseline", result.baseline)) if part
         }
+        if untrained := self._classes_not_in_train(result.details.get("classes", {})):
+            results["classes_not_in_train"] = untrained
         return results | result.details
+
+    def _classes_not_in_train(self, classes: dict[str, dict[str, Any]]) -> dict[str, int]:
+        """Return the number of scored examples of each class that the model has an output for, but never saw."""
+        in_train = dict(zip(self.target.classes or (), self.target.counts, strict=True)) if self.target else {}
+        if not any(in_train.values()):  # The manifest has no counts.
+            return {}
+        return {name: each["examples"] for name, each in classes.items() if each["examples"] and not in_train[name]}
 
     def _fields_of(self, result: EvaluationResult) -> dict[str, Any]:
         fields = {name: getattr(result, name) for name in ("examples", "scored", "loss", "accuracy")}

@@ -116,11 +116,22 @@ def _check_network(model_name: str, network: Any, blueprint: Blueprint) -> None:
             f"{model_name} outputs {shape}, but the label needs {needed}. "
             "End with keras.layers.Dense(blueprint.outputs)."
         )
+    if _ends_in(network, "softmax"):
+        raise ShardwrightError(f"{model_name} ends in a softmax, but the loss applies its own. Remove it.")
+
+
+def check_new_network(model_name: str, model: ModelWithLoss) -> None:
+    """Refuse what a stored run may already have, and must go on with."""
+    if model.target and model.target.classes and _ends_in(model.network, "sigmoid"):
+        raise ShardwrightError(f"{model_name} ends in a sigmoid, but its outputs are taken as logits. Remove it.")
+
+
+def _ends_in(network: keras.Model, activation: str) -> bool:
     last = network.operations[-1]
     while isinstance(last, keras.Sequential):
         last = last.layers[-1]
-    if type(last).__name__ == "Softmax" or getattr(last, "activation", None) is keras.activations.softmax:
-        raise ShardwrightError(f"{model_name} ends in a softmax, but the loss applies its own. Remove it.")
+    is_function = getattr(last, "activation", None) is keras.activations.get(activation)
+    return is_function or type(last).__name__ == activation.title()
 
 
 def serialize_architecture(network: keras.Model) -> bytes | None:

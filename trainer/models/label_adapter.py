@@ -9,6 +9,7 @@ from shardwright.schemas.errors import quote
 from shardwright.schemas.format.features import Feature, length_name
 from shardwright.schemas.format.manifest import Dataset, Manifest
 from shardwright.schemas.format.naming import TRAIN
+from shardwright.schemas.formatting import counted, listed
 from shardwright.trainer.data.batches import Batch
 from shardwright.trainer.data.tensors import JoinedColumns, Tensors
 from shardwright.trainer.models.input_adapter import InputAdapter, broadcastable, incompatible
@@ -93,8 +94,9 @@ def _class_index_table(dataset: Dataset, split: str, target: Target) -> tf.looku
     indices = {name: index for index, name in enumerate(target.classes or ())}
     stored = label_values(dataset.manifest, target.name, split)
     if unknown := [name for name in stored if name not in indices]:
-        problem = f"the split {quote(split)} has the class {quote(unknown[0])}, which the model does not know"
-        raise incompatible(dataset, problem, "Leave out its rows, or use `trainer predict`")
+        names = listed([quote(name) for name in unknown])
+        problem = f"the split {quote(split)} has {counted(len(unknown), 'class')} that train never had: {names}"
+        raise incompatible(dataset, problem, "Leave out those rows, or use `trainer predict`")
     numeric = dataset.manifest.features[target.name].is_numeric
     pairs = {value: indices[name] for name, value in stored.items()} or {0 if numeric else "": -1}
     with tf.device("/cpu:0"):

@@ -65,6 +65,8 @@ def fit(setup: TrainingSetup, callbacks: Callbacks) -> FitResult:
             model = building.build(dataset, settings)
             if not checkpoint:
                 _check_uses_inputs(model, run)
+                if is_custom(settings.model):
+                    custom.check_new_network(settings.model, model)
             train_step = make_train_step(model, run, devices)
             if checkpoint:
                 checkpoint.restore(train_step.variables)

@@ -109,7 +109,7 @@ def test_a_dataset_that_would_be_misread_is_refused(classifier, encoder, sample,
     write_dataset(tmp_path / "width", {"x": feature("float32", 5)}, {"dev": {"x": np.ones((1, 5))}})
     samples.sentences(tmp_path / "words", vocabulary=Vocabulary(samples.VOCABULARY.tokens[::-1]))
     for run, data, message in [
-        (classifier, tmp_path / "class", 'the class "7", which the model does not know'),
+        (classifier, tmp_path / "class", '1 class that train never had: "7"'),
         (classifier, tmp_path / "width", '"x" is float32[5], but the model takes float32[4]'),
         (classifier, sample("images"), 'there is no feature "x"'),
         (encoder, sample("sentences"), "not text in its original order"),

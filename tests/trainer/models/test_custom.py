@@ -116,6 +116,7 @@ def test_a_model_with_its_own_loss_needs_no_label(prep):
         (PLAIN.replace("Dropout", "Dropin"), 1, "mine.py:6: AttributeError"),
         (PLAIN.replace("blueprint.outputs", "2"), 1, "outputs (None, 2), but the label needs (None, 3)"),
         (PLAIN.replace("blueprint.outputs", "3, 'softmax'"), 1, "ends in a softmax"),
+        (PLAIN.replace("blueprint.outputs", "3, 'sigmoid'"), 1, "ends in a sigmoid"),
         (PLAIN.replace("blueprint.vector()", "blueprint.input('label')"), 2, '"label" is not an input feature'),
         (
             PLAIN.replace("    return", "    blueprint.loss = lambda a, b: b\n    return"),

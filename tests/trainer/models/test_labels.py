@@ -10,7 +10,7 @@ from shardwright.schemas.format.manifest import Dataset
 from shardwright.trainer import Predictor
 from shardwright.trainer.models import defaults
 from shardwright.trainer.models.target import Target
-from tests.pipelines.running import write, write_jsonl
+from tests.pipelines.running import Prep, write, write_jsonl
 from tests.trainer.commands import assert_close, evaluate, last_arrays, metrics, predictions, refused, trainer
 
 SMALL = "--units 8 --embedding-size 8 --dropout 0 --token-dropout 0 --batch-size 16 --learning-rate 0.03"
@@ -18,6 +18,17 @@ SMALL = "--units 8 --embedding-size 8 --dropout 0 --token-dropout 0 --batch-size
 
 def dev_rows(data):
     return list(map(json.loads, Path(data).with_name("dev.jsonl").read_text().splitlines()))
+
+
+def test_evaluate_names_the_classes_that_train_never_had(tmp_path):
+    train = write_jsonl(tmp_path / "train.jsonl", [{"x": n, "y": ["cat", "dog"][n % 2]} for n in range(8)])
+    test = write_jsonl(tmp_path / "test.jsonl", [{"x": 1, "y": y} for y in ("cat", "owl", "owl", "elk")])
+    Prep().convert(f"--input train={train} --input test={test} --label y", tmp_path / "data")
+    trainer(f"run --manifest {tmp_path}/data --run-dir {tmp_path}/run --model linear --steps 1")
+    result = trainer(f"evaluate --run-dir {tmp_path}/run --json")
+    assert json.loads(result.stdout)["classes_not_in_train"] == {"elk": 1, "owl": 2}
+    assert "train never had" in result.stderr and '"elk" (1), "owl" (2)' in result.stderr
+    assert "never had" not in trainer(f"evaluate --run-dir {tmp_path}/run --split train").stderr
 
 
 def test_a_tagger_learns_from_context_and_is_scored_by_token(sample, tmp_path):
