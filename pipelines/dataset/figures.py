@@ -22,7 +22,7 @@ def absent_counts(manifest: Manifest) -> dict[str, int]:
 def examples_by_part(split: Split) -> list[int]:
     """How many examples each part gives to an epoch of a mixture's split."""
     if split.phases:
-        return Schedule(split).counts_before(0, split.num_examples).tolist()
+        return Schedule(split).counts_before(split.num_examples).tolist()
     return [part.num_examples for part in split.parts or ()]
 
 
