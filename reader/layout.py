@@ -84,8 +84,8 @@ class BatchLayout:
         decoded = self.features | {f.spans: stored[f.spans] for f in self.features.values() if f.spans}
         unstored = {*derived, *self.media} | ({SOURCE} if manifest.sources else set())
         columns = {name: column for column, name in enumerate(variable_names(stored))}
-        # Rows with as many segments as each other need no less padding, so spans do not count as a length.
-        self.sorts_by_length = bool(columns.keys() - spans)
+        # Packed rows with as many segments as each other need no less padding, so they are never sorted.
+        self.sorts_by_length = bool(columns) and not any(spans)
         columns = {name: column for name, column in columns.items() if name in decoded and decoded[name].is_variable}
         members: dict[object, list[str]] = {}
         # `RowDecoder` numbers the sequences that it fills, so those of audio come after them.

@@ -103,6 +103,7 @@ def _places_of(found: Additions, earlier: list[Input]) -> Appended:
         known={source: [places[id(entry)] for entry in entries] for source, entries in found.known.items()},
         new={source: place for place, source in enumerate(found.new, len(earlier))},
         copies={source for source, entry in found.new.items() if entry.digest in digests},
+        has_all_inputs=sum(map(len, found.known.values())) == sum(entry.role == "data" for entry in earlier),
     )
 
 

@@ -42,9 +42,12 @@ _FEWEST_WITHOUT_A_CLUE = 16
 _MOST = 0.75
 
 
-def _is_checked(plan: DatasetPlan) -> bool:
-    """The files of a folder are each known by their own digest."""
-    return plan.base is not None and plan.checks_overlap and not plan.sources[0].listing
+def _is_checked(job: Job[DatasetPlan]) -> bool:
+    """A job that is given all the earlier inputs adds what one build would. A folder's files are known by digests."""
+    plan = job.plan
+    return bool(
+        plan.base and plan.checks_overlap and not (plan.sources[0].listing or APPENDED.load(job).has_all_inputs)
+    )
 
 
 class SampleEarlierRows(Step[DatasetPlan, None]):
@@ -61,7 +64,7 @@ class SampleEarlierRows(Step[DatasetPlan, None]):
         raise AssertionError("SampleEarlierRows has no tasks")
 
     def conclude(self) -> None:
-        if _is_checked(self.plan) and (dataset := self.plan.earlier):
+        if _is_checked(self.job) and (dataset := self.plan.earlier):
             sampled = storage.map_files(
                 functools.partial(_read_sample, dataset), _choose_blocks(dataset), dataset.folder
             )
@@ -149,7 +152,7 @@ def watcher(job: Job[DatasetPlan], matches: Matches) -> StoredRowWatcher | None:
         counts = (part.tolist() for part in np.unique(sources, return_counts=True))
         matches.merge(Matches(dict(zip(*counts, strict=True)), found))
 
-    return StoredRowWatcher(see, max_tokens=_HEAD_TOKENS) if _is_checked(job.plan) else None
+    return StoredRowWatcher(see, max_tokens=_HEAD_TOKENS) if _is_checked(job) else None
 
 
 def check(job: Job[DatasetPlan], matches: Matches) -> None:

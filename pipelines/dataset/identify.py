@@ -68,6 +68,8 @@ class Appended:
     new: dict[int, int]
     copies: set[int]
     """The new sources that have the very bytes of an earlier input."""
+    has_all_inputs: bool
+    """Whether every earlier input is among the sources, unchanged."""
 
 
 IDENTITY = Artifact("identity", Identity)

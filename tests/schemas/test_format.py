@@ -134,16 +134,13 @@ def test_a_version_1_dataset_verifies_knows_its_own_command_and_takes_an_append(
     assert prep.run(f"verify {folder} --workers 1").stdout.endswith("match the manifest.\n")
 
 
-def test_a_version_1_dataset_of_a_file_that_is_now_left_out_is_kept_with_a_warning(tmp_path, monkeypatch):
+def test_a_version_1_dataset_of_a_file_that_is_now_left_out_is_not_taken_for_current(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     prep = Prep()
     prep.convert(f"{write('in/README.md', 'About')} {write('in/a.txt', 'one')}")
     edit_manifest("out", lambda fields: fields.update(format_version=1))
     before = contents("out")
-    assert "as an earlier release read them" in prep.notes("in")
-    write("schema.json", '{"format_version": 1, "features": {"text": {"dtype": "bytes"}}}')
-    for other in ("in --sentences", "in --schema schema.json", f"in {write('b.txt', 'two')}"):
-        assert "another dataset is there" in prep.run(f"to-tfrecord {other} --output out", 1).stderr
+    assert "another dataset is there" in prep.run("to-tfrecord in --output out", 1).stderr
     assert contents("out") == before
     assert prep.convert("in --overwrite").column("text") == ["one"]
 

@@ -144,6 +144,12 @@ def test_one_corrected_file_among_many_is_refused(prep, monkeypatch, sample_byte
     assert prep.convert("in --append --allow-overlap").manifest["rows"]["written"] == 1700
 
 
+def test_a_file_that_repeats_rows_is_added_if_the_earlier_file_is_given_too_as_in_one_build(prep):
+    prep.convert(write("in/a.csv", sales(0, 30).to_csv(index=False)))
+    write("in/b.csv", sales(0, 40).to_csv(index=False))
+    assert prep.convert("in --append").serialized() == prep.convert("in", "at-once").serialized()
+
+
 @pytest.mark.parametrize("values", [2, 10, 100, 1000])
 def test_new_rows_that_equal_earlier_ones_by_chance_are_added(to_tfrecord, values):
     rng, sizes = np.random.default_rng(values), [40, 40, 400, 25, 2000]

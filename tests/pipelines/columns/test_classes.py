@@ -25,7 +25,7 @@ def test_case_spaces_and_a_final_stop_between_files_make_no_new_class(prep, to_t
     assert (together.features["y"]["classes"], together.column("y")[3:]) == (classes, ids)
     prep.convert(f"{a} --label y")
     assert '">50K." as ">50K"' in prep.notes(f"{b} --like out", "alike") and Written("alike").column("y") == ids
-    prep.convert(f"{b} {labelled(f'c.{kind}', ['>50K'])} --append")
+    prep.convert(f"{b} {labelled(f'c.{kind}', ['>50K'])} --append --allow-overlap")
     to_tfrecord(pd.DataFrame({"x": [1], "y": [" <=50K."]}), "out", append=True)
     assert Written("out").column("y")[3:] == [*ids, 1, 0]
 

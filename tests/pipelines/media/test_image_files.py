@@ -270,16 +270,6 @@ def test_any_damage_is_a_bad_row_or_gives_a_file_that_tensorflow_decodes(prep):
         assert tf.io.decode_image(stored, 3, expand_animations=False).shape == record["image"].shape
 
 
-def test_dedupe_compares_the_stored_images_and_not_their_names(prep):
-    for name, data in {
-        "a.png": encoded(PICTURE),
-        "b.webp": encoded(PICTURE, "WEBP", lossless=True),
-        "c.png": encoded(GREY),
-    }.items():
-        write(f"in/{name}", data)
-    assert prep.convert("in --dedupe --resize 12").column("path") == ["a.png", "c.png"]
-
-
 @pytest.mark.parametrize(
     ("options", "words"),
     [

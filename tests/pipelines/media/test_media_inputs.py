@@ -246,7 +246,7 @@ def test_datasets_of_other_codecs_can_be_mixed(prep):
 def test_a_table_of_names_and_labels_gives_the_images_and_keeps_the_names(prep):
     write(f"{write_files('x/a.png', 'x/b.png')}/a.csv", "file,kind\nx/b.png,dog\nx/a.png,cat\n")
     assert 'Took "file" to be the names of image files' in prep.notes("in/a.csv --label kind")
-    assert "were not compared" in prep.notes("in/a.csv --label kind")
+    assert "already holds this data" in prep.notes("in/a.csv --label kind")
     written = prep.convert("in/a.csv --label kind")
     assert (written.column("image"), written.column("file")) == ([FILES[1], FILES[0]], ["x/b.png", "x/a.png"])
     assert list(prep.convert("in/a.csv --label kind --type file=string", "text").features) == ["file", "kind"]

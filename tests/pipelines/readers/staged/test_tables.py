@@ -78,7 +78,7 @@ def test_the_same_table_is_not_written_or_appended_twice(to_tfrecord):
     with pytest.raises(ShardwrightError, match="overwrite=True"):
         to_tfrecord(ROWS[1:], "out")
     assert contents("out") == before
-    assert to_tfrecord(ROWS[1:], "out", append=True).num_examples == {"train": 7}
+    assert to_tfrecord(ROWS[1:], "out", append=True, allow_overlap=True).num_examples == {"train": 7}
 
 
 @pytest.mark.parametrize(
