@@ -3,6 +3,7 @@
 Hot loops index arrays with unsigned numbers, so that numba omits its check for negative indexes.
 """
 
+import contextlib
 import functools
 import hashlib
 import importlib.util
@@ -18,6 +19,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from shardwright.schemas.kernels.cache import LoopCache
+
 STRIDE = 64
 """The number of bytes that `bytes_equal` and `bytes_below` compare at once. They do not check bounds."""
 
@@ -32,11 +35,12 @@ def compiled(function: Callable[..., Any]) -> Any:
     function's own file for changes. numba names the cache file after the function's qualified name, so a digest of the
     other files is added to that name.
     """
-    try:
+    loop: Any = numba.njit(nogil=True)(function)
+    # There is no cache if the source cannot be followed, or if no folder is writable.
+    with contextlib.suppress(ImportError, OSError, RuntimeError):
         function.__qualname__ += f"_{_digest_of_imports(function.__module__)}"
-        return numba.njit(nogil=True, cache=True)(function)
-    except (ImportError, OSError, RuntimeError):  # The source cannot be followed, or no folder is writable.
-        return numba.njit(nogil=True)(function)
+        loop._cache = LoopCache(function)
+    return loop
 
 
 @functools.cache

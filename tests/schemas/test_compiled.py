@@ -41,10 +41,12 @@ def package(tmp_path):
     return tmp_path / "sample"
 
 
-def run_loop(package):
+def run_loop(package, before="pass"):
     """Return the loop's result in a new process, and whether its machine code came from the cache."""
-    script = "import sample.unrelated; from sample.loop import loop; print(loop(2), len(loop.stats.cache_hits))"
-    environment = os.environ | {"NUMBA_CACHE_DIR": str(package.parent / "cache")}
+    script = f"import sample.unrelated; from sample.loop import loop; {before}; "
+    script += "print(loop(2), len(loop.stats.cache_hits))"
+    folder = str(package.parent / "cache")
+    environment = os.environ | {"NUMBA_CACHE_DIR": folder, "XDG_CACHE_HOME": folder}
     done = subprocess.run(
         [sys.executable, "-B", "-c", script], cwd=package.parent, env=environment, capture_output=True, text=True
     )
@@ -71,3 +73,34 @@ def test_an_edit_to_a_file_that_the_loop_does_not_import_keeps_the_cache(package
     assert run_loop(package) == (121, False)
     edit(package / "unrelated.py", "1", "2")
     assert run_loop(package) == (121, True)
+
+
+def test_a_full_disk_neither_fails_the_run_nor_leaves_stale_machine_code_for_the_next(package):
+    assert run_loop(package) == (121, False)
+    edit(package / "loop.py", "+ settings", "- settings")
+    # There is room for a small index, and not for machine code.
+    full_disk = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000))"
+    assert run_loop(package, full_disk) == (-79, False)
+    assert len([path for path in package.parent.glob("cache/**/*") if path.is_file()]) == 1
+    assert run_loop(package) == (-79, False)
+
+
+def test_machine_code_that_is_cut_short_or_unreadable_is_compiled_again(package):
+    assert run_loop(package) == (121, False)
+    (cached,) = package.parent.glob("cache/**/*.nbc")
+    cached.write_bytes(cached.read_bytes()[:-100])
+    assert run_loop(package) == (121, False)
+    cached.unlink()
+    cached.mkdir()
+    assert run_loop(package) == (121, False)
+
+
+def test_each_signature_gets_its_own_machine_code(package):
+    assert run_loop(package, "assert loop(0.25) == 103.5") == (121, False)
+    assert run_loop(package, "assert loop(0.25) == 103.5 and loop.stats.cache_hits") == (121, True)
+
+
+def test_a_loop_runs_where_no_folder_for_a_cache_can_be_made(package):
+    for folder in (package / "__pycache__", package.parent / "cache"):
+        folder.touch()  # Permissions would not stop root.
+    assert run_loop(package) == (121, False)

@@ -3,12 +3,14 @@
 import inspect
 import os
 import pathlib
+from unittest import mock
 
 import numba
 import numpy as np
 import pytest
 from llvmlite import ir
 from numba import types
+from numba.core.caching import FunctionCache
 from numba.extending import intrinsic
 
 
@@ -30,6 +32,18 @@ def test_cache_files_are_named_after_the_qualified_name(tmp_path, monkeypatch):
     dispatcher = numba.njit(cache=True)(loop)
     assert dispatcher() == 1
     assert list(pathlib.Path(dispatcher.stats.cache_path).glob("*loop_0123abcd*.nbi"))
+
+
+def test_a_dispatcher_keeps_its_cache_and_that_its_files_in_attributes_that_we_can_replace(tmp_path, monkeypatch):
+    """Used by `compiled` in schemas/kernels/compiled.py, and by schemas/kernels/cache.py."""
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    dispatcher, files = numba.njit(cache=True)(lambda x: x), mock.Mock(**{"load.return_value": None})
+    cache = dispatcher._cache
+    assert isinstance(cache, FunctionCache) and cache._impl.filename_base and cache._impl.locator.get_source_stamp()
+    cache._cache_file = files
+    assert dispatcher(1) == 1
+    (key,), (saved_key, _) = files.load.call_args.args, files.save.call_args.args
+    assert key == saved_key and key[:2] == ((types.int64,), dispatcher.targetctx.codegen().magic_tuple())
 
 
 def test_context_make_array_gives_the_data_pointer():
