@@ -59,6 +59,9 @@ class CloudStorage(ObjectStore):
         for scheme in ("http://", "https://"):
             session.mount(scheme, requests.adapters.HTTPAdapter(pool_maxsize=object_store.POOL_CONNECTIONS))
         self._client = Client(project=None, credentials=credentials, _http=session)
+        # To label its traces, the client would ask for the bucket's metadata at first, and again after a 404. That
+        # needs `storage.buckets.get`. The only public switch is an environment variable, which is not ours to set.
+        self._client._bucket_metadata_cache = None
         self._bucket = self._client.bucket(bucket)
 
     def check_bucket_access(self) -> None:

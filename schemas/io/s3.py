@@ -4,8 +4,10 @@ Credentials, `AWS_ENDPOINT_URL` and proxies are found as the AWS command finds t
 anonymous.
 """
 
+import base64
 import contextlib
 import functools
+import hashlib
 import os
 import urllib.parse
 import uuid
@@ -31,6 +33,8 @@ _MAX_PARTS = 10_000
 _PARTS_AT_ONCE = 4
 _TRANSIENT_CODES = ("BadDigest", "ConditionalRequestConflict", "IncompleteBody", "OperationAborted", "RequestTimeout")
 """S3 gives these errors a status of 400 or 409, and asks for the request again."""
+_DIRECTORY_BUCKET_SUFFIX = "--x-s3"
+"""Such a bucket does not support `Content-MD5`."""
 _NETWORK_ERRORS = (
     exceptions.ConnectionError,
     exceptions.HTTPClientError,
@@ -44,6 +48,13 @@ def connect(bucket: str) -> ObjectStore:
         return _S3(bucket)
     except (exceptions.BotoCoreError, exceptions.ClientError, ValueError) as error:
         raise RequestError(None, error, is_transient=False) from error
+
+
+def _add_content_md5(params: dict[str, Any], **_: object) -> None:
+    """Object Lock requires a checksum of every upload, and older servers this one of every batch of deletions."""
+    body = params["body"]
+    digest = hashlib.md5(body if isinstance(body, bytes) else body.getvalue(), usedforsecurity=False).digest()
+    params["headers"]["Content-MD5"] = base64.b64encode(digest).decode()
 
 
 class _S3(ObjectStore):
@@ -66,13 +77,16 @@ class _S3(ObjectStore):
             read_timeout=object_store.SILENCE_SECONDS,
             max_pool_connections=object_store.POOL_CONNECTIONS,
             retries={"total_max_attempts": 1},
-            # The signature covers the body. Other vendors' servers lack the checksum trailers.
+            # Other vendors' servers lack botocore's checksum trailers, and all of them know `Content-MD5`.
             request_checksum_calculation="when_required",
             response_checksum_validation="when_required",
         )
         client = self._session.create_client("s3", region, config=config)
         client.meta.events.unregister("before-call.s3", add_expect_header)  # It costs each upload a round trip.
         client.meta.events.register("request-created.s3.HeadBucket", self._note_url)
+        if not self._bucket.endswith(_DIRECTORY_BUCKET_SUFFIX):
+            for operation in ("PutObject", "UploadPart", "DeleteObjects"):
+                client.meta.events.register(f"before-call.s3.{operation}", _add_content_md5)
         return client
 
     def _note_url(self, request: AWSRequest, **_: object) -> None:

@@ -5,7 +5,7 @@ import pytest
 from shardwright.schemas.io import storage
 from shardwright.schemas.io.locking import sole_writer
 from tests.schemas.test_lease import check_one_of_many_wins
-from tests.schemas.test_object_store import check_large_files
+from tests.schemas.test_object_store import check_content_md5, check_large_files
 from tests.schemas.test_storage import check_contract
 
 pytestmark = pytest.mark.parametrize("store", ["s3"], indirect=True)
@@ -26,6 +26,10 @@ def test_large_files_go_in_parts_even_if_the_last_reply_is_lost(store, monkeypat
     store.rule = lose_completion
     check_large_files(store, monkeypatch)
     assert len(seen) == 2
+
+
+def test_it_accepts_our_content_md5(store, monkeypatch):
+    check_content_md5(store, monkeypatch)
 
 
 def test_it_has_conditional_writes_and_one_of_many_writers_wins(faulty):

@@ -1,11 +1,14 @@
 """What is particular to object stores: requests, their failures, and large files."""
 
+import base64
 import functools
 import gzip
+import hashlib
 import io
 import json
 import os
 import random
+import threading
 
 import google.auth.credentials
 import pytest
@@ -117,6 +120,43 @@ def test_many_files_are_deleted_in_few_requests(store, monkeypatch):
     store.log.clear()
     storage.delete_folder(store.root)
     assert len(store.log) == 1 + 3 and storage.files(store.root) == {}
+
+
+def check_content_md5(store, monkeypatch):
+    for module in (object_store, s3):
+        monkeypatch.setattr(module, "PART_BYTES", 5 << 20)
+    checked = []
+
+    def require_md5(request):
+        """As a bucket with Object Lock does of uploads, and an older server of a batch of deletions."""
+        if request.line.startswith("PUT") or request.line.endswith("?delete"):
+            checked.append(request.line)
+            if request.header("content-md5") != base64.b64encode(hashlib.md5(request.body).digest()).decode().lower():
+                return refusal(store.root, 400, "Missing required header for this request: Content-MD5")
+        return None
+
+    store.rule, sizes = require_md5, {"empty": 0, "large": 6 << 20, "small": 9}
+    for name, size in sizes.items():
+        storage.write(f"{store.root}/{name}", bytes(size))
+    assert storage.files(store.root) == sizes
+    storage.delete_folder(store.root)
+    assert storage.files(store.root) == {} and len(checked) == 2 + 2 + 1
+
+
+@only_s3
+def test_a_server_that_requires_content_md5_takes_uploads_parts_and_batches_of_deletions(store, monkeypatch):
+    check_content_md5(store, monkeypatch)
+
+
+@only_gs
+def test_the_client_never_asks_for_the_metadata_of_the_bucket(store):
+    """It would in background threads, unless io/cloud_storage.py clears its undocumented `_bucket_metadata_cache`."""
+    storage.write(path := f"{store.root}/a", b"data")
+    assert storage.read(path) == b"data" and not storage.exists(f"{path}-missing")
+    for thread in threading.enumerate():
+        if "_background" in thread.name:
+            thread.join()
+    assert ["/b/bucket/o" in line for _, line in store.log] == [True] * 3
 
 
 @only_s3
