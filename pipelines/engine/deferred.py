@@ -7,7 +7,7 @@ work folder names the current one.
 import contextlib
 import dataclasses
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from shardwright.pipelines.engine.job import Job, load, save
@@ -54,6 +54,17 @@ def begin(template: Job, inputs: str, make_plan: Callable[[], Plan], code: bytes
     save(template.attempt_path(_CURRENT), attempt)
 
 
+@contextlib.contextmanager
+def freeing_output_on_error(template: Job) -> Iterator[None]:
+    """An error may end the pipeline, and then the next need not wait. A runner that tries again renews the lease."""
+    try:
+        yield
+    except (Exception, KeyboardInterrupt):
+        if template.lease:
+            template.lease.expire()
+        raise
+
+
 class DeferredStage(Stage):
     """A stage whose `job` is a template. No launcher of ours waits for it, so errors are raised as they are."""
 
@@ -61,4 +72,4 @@ class DeferredStage(Stage):
         return _last_job(self.job)
 
     def reporting_errors(self) -> contextlib.AbstractContextManager[None]:
-        return contextlib.nullcontext()
+        return freeing_output_on_error(self.job)

@@ -20,6 +20,7 @@ from typing import Any, Generic, TypeVar
 import pydantic
 
 from shardwright.pipelines.engine.plan import Plan
+from shardwright.pipelines.engine.release import Release
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.io import storage
 from shardwright.schemas.io.lease import Lease
@@ -29,7 +30,7 @@ P_co = TypeVar("P_co", bound=Plan, covariant=True)
 
 WORK_FOLDER = ".shardwright-work"
 LEASE_SUFFIX = ".lease"
-"""In an object store, a job's lease lies beside its work folder, and has that folder's name with this suffix."""
+"""A job's lease lies beside its work folder, and has that folder's name with this suffix."""
 INPUT_ROWS = "rows"
 _ATTEMPT = "attempt"
 _VOID = "void"
@@ -78,6 +79,11 @@ class JobState:
     def is_running(self) -> bool:
         return self.has_work and not self.has_ended
 
+    @property
+    def is_finished(self) -> bool:
+        """Whether it has ended, and has also deleted its work."""
+        return self.has_ended and not self.has_work
+
 
 @dataclass(frozen=True)
 class Job(Generic[P_co]):
@@ -93,9 +99,11 @@ class Job(Generic[P_co]):
     code_digest: str = ""
     """The `digest_of_code` of any code of the user's that the job runs."""
     lease: Lease | None = None
-    """The lease on the output, if that is in an object store."""
+    """The lease on the output. There is none if a launcher holds a lock on it instead."""
     max_tasks: int | None = None
     """The most tasks that one process may run at once, however many threads the runner gives it."""
+    release: Release | None = None
+    """What workers must have installed, if they may run on other machines."""
 
     def attempt_path(self, name: str) -> str:
         """The path of a file that only this attempt may use."""
@@ -178,6 +186,10 @@ class Job(Generic[P_co]):
     def end(self) -> None:
         """Skip any later steps, and let `clean_up` delete the work."""
         storage.write(self._mark_path("ended"), b"")
+
+    def cancel(self) -> None:
+        """Make every task that starts from now on fail, on any runner. The finished work stays for a rerun."""
+        storage.delete(self._mark_path("begun"))
 
     def clean_up(self) -> None:
         """Delete the work, if the job has ended. It can be cut short at any point, and called again.

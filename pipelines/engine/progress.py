@@ -8,34 +8,38 @@ from dataclasses import dataclass
 
 from shardwright.pipelines.core.progress import Progress, ProgressCallback
 from shardwright.pipelines.engine.job import Job, load, save
-from shardwright.pipelines.engine.step import Step
+from shardwright.pipelines.engine.step import Exchange, Step
 from shardwright.schemas.io import storage
 
 _LOCAL_POLL_SECONDS, _REMOTE_POLL_SECONDS = 0.2, 3.0
 
 
 @dataclass(frozen=True)
-class _Announcement:
-    """A round of tasks that has begun. Its finished tasks are the receipts in `folder`."""
+class _Round:
+    """Some tasks of a step. The finished ones are the receipts in `folder`."""
 
     title: str
     folder: str
     total: int
+
+
+@dataclass(frozen=True)
+class _Announcement:
+    """A step that has begun. Each of its rounds starts once the one before is complete."""
+
+    rounds: list[_Round]
     began: float
 
 
-def _announcement_path(step: Step, subfolder: str) -> str:
-    return step.job.attempt_path(f"progress/{step.name}-{subfolder}.json")
+def announce(step: Step, num_tasks: int) -> None:
+    """Tell the launcher which receipts will appear.
 
-
-def announce(step: Step, subfolder: str, title: str, total: int) -> None:
-    """Tell the launcher that `total` receipts will appear in a subfolder of the step's folder."""
-    announcement = _Announcement(title, storage.join(step.folder, subfolder), total, time.time())
-    save(_announcement_path(step, subfolder), announcement)
-
-
-def is_announced(step: Step, subfolder: str) -> bool:
-    return storage.exists(_announcement_path(step, subfolder))
+    It is called once, before the tasks start, because Cloud Storage takes only one write a second to a name.
+    """
+    rounds = [_Round(step.title, storage.join(step.folder, "tasks"), num_tasks)]
+    if isinstance(step, Exchange) and step.num_keys:
+        rounds.append(_Round(step.gather_title, storage.join(step.folder, "keys"), step.num_keys))
+    save(step.job.attempt_path(f"progress/{step.name}.json"), _Announcement(rounds, time.time()))
 
 
 class _Follower:
@@ -43,36 +47,40 @@ class _Follower:
         self._job, self._report = job, report
         self._announcements: dict[str, _Announcement] = {}
         self._notes: dict[str, list[str]] = {}
-        self._done: dict[str, int] = {}
+        self._done: dict[_Round, int] = {}
 
     def poll(self) -> None:
         self._read_notes()
         self._read_announcements()
-        for name in self._in_order()[-1:]:
-            self._report_rounds(self._in_order()[:-1])
-            self._advance(name, sum(file.endswith(".json") for file in storage.files(self._announcements[name].folder)))
+        steps = self._in_order()
+        self._report_complete(steps[:-1])
+        for each in steps[-1].rounds if steps else ():
+            if self._done.get(each, 0) < each.total:
+                self._advance(each, sum(file.endswith(".json") for file in storage.files(each.folder)))
+            if self._done[each] < each.total:
+                break
 
     def report_end(self) -> None:
         """Every round of a job that has ended is complete, though its receipts are gone."""
         with contextlib.suppress(storage.StorageError):
             self._read_announcements()
-        self._report_rounds(self._in_order())
+        self._report_complete(self._in_order())
 
     def _read_announcements(self) -> None:
         for name in self._new_files("progress", self._announcements):
             self._announcements[name] = load(self._job.attempt_path(f"progress/{name}"), _Announcement)
 
-    def _in_order(self) -> list[str]:
-        return sorted(self._announcements, key=lambda name: self._announcements[name].began)
+    def _in_order(self) -> list[_Announcement]:
+        return sorted(self._announcements.values(), key=lambda step: step.began)
 
-    def _report_rounds(self, finished: list[str]) -> None:
-        for name in finished:
-            self._advance(name, self._announcements[name].total)
+    def _report_complete(self, steps: list[_Announcement]) -> None:
+        for each in (each for step in steps for each in step.rounds):
+            self._advance(each, each.total)
 
-    def _advance(self, name: str, done: int) -> None:
-        if done > self._done.get(name, -1):
-            self._done[name] = done
-            self._report(Progress(self._announcements[name].title, done, self._announcements[name].total))
+    def _advance(self, tasks: _Round, done: int) -> None:
+        if done > self._done.get(tasks, -1):
+            self._done[tasks] = done
+            self._report(Progress(tasks.title, done, tasks.total))
 
     def report_notes(self) -> None:
         with contextlib.suppress(storage.StorageError):

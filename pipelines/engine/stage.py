@@ -38,7 +38,7 @@ class Stage:
         with self._open() as (step, _):
             total = step.num_tasks() if step else 0
             if step and total:
-                progress.announce(step, "tasks", step.title, total)
+                progress.announce(step, total)
         yield from ((task, 0) for task in [*range(total), OUTCOME])
 
     def perform(self, keyed: tuple[int, Any]) -> Iterator[tuple[int, Any]]:
@@ -94,12 +94,14 @@ class Stage:
         The step is None if the job has ended early, or if a runner repeats a task whose result it lost.
         """
         with self.reporting_errors():
+            if self.job.release:
+                self.job.release.check_installed()
             if (job := self.current_job()) is None or (state := job.state()).has_ended:
                 yield None, ()
             elif not state.has_work:
                 raise LeaseError(
-                    f"{storage.parent(job.work)}: this job stops, because another has taken over, or because its "
-                    "workers cannot see this folder. Run one writer at a time, in a folder that they share."
+                    f"{storage.parent(job.work)}: this job stops, because it was cancelled, another has taken over, "
+                    "or its workers cannot see this folder. Run one writer at a time, in a folder that they share."
                 )
             else:
                 with job.keeping_lease():
@@ -158,8 +160,6 @@ def _spill(step: Exchange, task: int) -> bytes:
 
 
 def _gather(step: Exchange, key: int, values: Iterable[tuple[int, int, Any]]) -> None:
-    if not progress.is_announced(step, "keys"):
-        progress.announce(step, "keys", step.gather_title, step.num_keys)
     if not storage.exists(step.gathered_path(key)):
         save(step.gathered_path(key), step.gather(key, _payloads(step, values)), step.gathered_type)
 

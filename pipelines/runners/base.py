@@ -61,7 +61,7 @@ class Runner(ABC):
         """Run the workflow's graph. Returns True if it has finished, and False if it was only submitted."""
 
     def stop(self) -> None:  # noqa: B027 - most runners start no process
-        """End any processes that `run` started. It is called from any thread, just before this process exits."""
+        """End any job and processes that `run` started. Any thread may call it, just before this process exits."""
 
 
 @contextlib.contextmanager

@@ -9,16 +9,18 @@ from typing import Any
 from shardwright.pipelines.core.request import Execution
 from shardwright.pipelines.engine.plan import Plan
 from shardwright.pipelines.engine.step import Workflow
+from shardwright.pipelines.runners import remote
 from shardwright.pipelines.runners.base import Launcher, Runner, passing_on_warnings
 from shardwright.pipelines.runners.beam_options import pipeline_options
-from shardwright.pipelines.runners.remote import build_pipeline, remote_failures, staging_wheel
 from shardwright.schemas.errors import UsageError
 from shardwright.schemas.io import storage
+from shardwright.schemas.io.storage import StorageError
 
 _START_SECONDS = 15 * 60
 """How long a submitted job keeps the output's lease before its first worker must renew it."""
 _WARNING_LOGGERS = ("apache_beam.runners.dataflow.dataflow_runner", "apache_beam.utils.retry")
 """The first repeats the service's messages about a job, and the second says when a request is tried again."""
+_AFTER_LOST_CONTACT = "That does not stop the job, which finishes by itself. Follow it at the address above."
 _REQUIRED = {"project": "PROJECT_ID", "region": "us-central1", "temp_location": "gs://BUCKET/tmp"}
 
 
@@ -96,7 +98,6 @@ class DataflowRunner(Runner):
 
     def run(self, workflow: Workflow, launcher: Launcher) -> bool:
         from apache_beam.options.pipeline_options import GoogleCloudOptions
-        from apache_beam.runners.dataflow.dataflow_runner import DataflowRuntimeException
 
         job, cloud, given = workflow.job, self._options.view_as(GoogleCloudOptions), self._given
         cloud.temp_location = given["temp_location"]
@@ -105,10 +106,10 @@ class DataflowRunner(Runner):
         workflow = Workflow(dataclasses.replace(job, max_tasks=max_tasks(given)), workflow.steps)
         if not given["dry_run"]:
             check_staging(given)
-        wheel = staging_wheel(self._options, job.plan.worker_packages())
-        with remote_failures("Dataflow"), passing_on_warnings(_WARNING_LOGGERS, launcher):
-            with wheel if needs_wheel(given) else contextlib.nullcontext():
-                result = build_pipeline("DataflowRunner", self._options, workflow).run(test_runner_api=False)
+        wheel = remote.staging_wheel(self._options, job.plan.worker_packages())
+        with remote.remote_failures("Dataflow"), passing_on_warnings(_WARNING_LOGGERS, launcher):
+            with remote.submitting("Dataflow"), wheel if needs_wheel(given) else contextlib.nullcontext():
+                result = remote.build_pipeline("DataflowRunner", self._options, workflow).run(test_runner_api=False)
             if given["dry_run"]:
                 storage.delete_folder(job.attempt_path(""))
                 launcher.note("The options are valid. Nothing was submitted.")
@@ -120,8 +121,10 @@ class DataflowRunner(Runner):
             launcher.note("Ending this process does not stop the job.")
             try:
                 if self.execution.wait:
-                    result.wait_until_finish()
-            except DataflowRuntimeException:  # The job has failed or was cancelled, so a rerun need not wait.
+                    remote.wait_for_end(result, job, "Dataflow", _AFTER_LOST_CONTACT)
+            except StorageError:  # The service or the bucket does not answer, and the job may well be running.
+                raise
+            except Exception:  # The job has failed or was cancelled, so a rerun need not wait.
                 job.lease.release()
                 raise
         return self.execution.wait

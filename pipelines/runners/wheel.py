@@ -4,27 +4,22 @@ import base64
 import contextlib
 import hashlib
 import importlib.metadata
-import pathlib
 import re
 import tempfile
 import zipfile
 from collections.abc import Iterator
 
-_PACKAGES = ("shardwright.schemas", "shardwright.reader", "shardwright.pipelines")
+from shardwright.pipelines.engine.release import worker_files
+
 _UNPINNED = ("apache-beam", "botocore", "google-cloud-storage")
 """These do not affect the bytes, so a worker's image may keep its own versions. All others get the launcher's."""
-_SHIPPED = (".py", ".json")
 
 
 @contextlib.contextmanager
 def worker_wheel(optional_packages: list[str]) -> Iterator[str]:
     """Build the wheel, and give its path. It is deleted when the block ends."""
     version = importlib.metadata.version("shardwright")
-    files = {}
-    for package in _PACKAGES:
-        root = pathlib.Path(importlib.import_module(package).__path__[0])
-        for path in sorted(path for path in root.rglob("*") if path.suffix in _SHIPPED):
-            files[f"{package.replace('.', '/')}/{path.relative_to(root).as_posix()}"] = path.read_bytes()
+    files = dict(worker_files(".py", ".json"))
     metadata = ["Metadata-Version: 2.1", "Name: shardwright-worker", f"Version: {version}"]
     metadata += [f"Requires-Dist: {requirement}" for requirement in _requirements(optional_packages)]
     tags = ["Wheel-Version: 1.0", "Generator: shardwright", "Root-Is-Purelib: true", "Tag: py3-none-any"]

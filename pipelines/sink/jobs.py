@@ -1,5 +1,6 @@
 """The two jobs that follow the spooling: one sorts the rows, and the other builds the dataset from them."""
 
+import contextlib
 import dataclasses
 import logging
 import uuid
@@ -16,13 +17,14 @@ from shardwright.pipelines.dataset import generations
 from shardwright.pipelines.engine import deferred, progress
 from shardwright.pipelines.engine.deferred import DeferredStage
 from shardwright.pipelines.engine.job import INPUT_ROWS, LEASE_SUFFIX, WORK_FOLDER, Job, digest_of_code
+from shardwright.pipelines.engine.release import Release
 from shardwright.pipelines.engine.stage import OUTCOME, Stage
 from shardwright.pipelines.sink import sorting, spooling
 from shardwright.pipelines.sink.sorting import SORTED, SortPlan, SortRows
 from shardwright.pipelines.sink.spooling import SpooledFile, Spooler
 from shardwright.schemas.errors import ShardwrightError
-from shardwright.schemas.io import storage
-from shardwright.schemas.io.lease import Lease, LeaseError, term_seconds
+from shardwright.schemas.io import locking, storage
+from shardwright.schemas.io.lease import Lease, LeaseError
 
 _FILES = ("output", "vocab_file", "embeddings", "schema", "like", "media_folder")
 
@@ -33,6 +35,7 @@ class SinkJobs:
 
     request: Request
     splits: list[str]
+    lease: Lease
     sort: Job[SortPlan]
     build: Job[DatasetPlan]
 
@@ -43,10 +46,11 @@ class SinkJobs:
         request = dataclasses.replace(request, **paths)
         work, graph = storage.join(request.output, WORK_FOLDER), uuid.uuid4().hex
         spills = not storage.is_remote(work)  # With a local folder, the runner is likely to group in memory.
-        lease = Lease(work + LEASE_SUFFIX, graph, term_seconds()).for_job() if storage.is_remote(work) else None
-        sort = Job(SortPlan, storage.join(work, INPUT_ROWS), graph, spills, lease=lease, max_tasks=max_tasks)
-        build = Job(DatasetPlan, work, graph, spills, False, digest_of_code(request.code), lease, max_tasks)
-        return cls(request, splits, sort, build)
+        lease = locking.lease_for_workers(work + LEASE_SUFFIX, graph)
+        shared: dict[str, Any] = {"lease": lease, "max_tasks": max_tasks, "release": Release.installed()}
+        sort = Job(SortPlan, storage.join(work, INPUT_ROWS), graph, spills, **shared)
+        build = Job(DatasetPlan, work, graph, spills, code_digest=digest_of_code(request.code), **shared)
+        return cls(request, splits, lease, sort, build)
 
     @property
     def spool_folder(self) -> str:
@@ -85,16 +89,19 @@ class SinkJobs:
         return Spooler(self.spool_folder, split, spooling.shown_name(split, len(self.splits) == 1))
 
     def begin_sort(self, grouped: tuple[int, Iterable[SpooledFile | None]]) -> tuple[int, Any]:
-        if self.build.lease:
-            self.build.lease.acquire(logging.getLogger("shardwright").warning, "a pipeline with WriteDataset")
         plan = sorting.make_plan(self.spool_folder, self.splits, filter(None, grouped[1]))
-        deferred.begin(self.sort, " ".join(collection.digest for collection in plan.collections), lambda: plan)
+        locking.acquire_for_workers(
+            self.lease, logging.getLogger("shardwright").warning, "a pipeline with WriteDataset"
+        )
+        with deferred.freeing_output_on_error(self.sort), self.lease.kept():
+            deferred.begin(self.sort, " ".join(collection.digest for collection in plan.collections), lambda: plan)
         return OUTCOME, []
 
     def begin_build(self, _: Any) -> tuple[int, Any]:
         # There is no sort if the dataset is finished, and a runner repeats a stage whose result it lost.
         if sort := deferred.current(self.sort):
-            deferred.begin(self.build, sort.attempt, lambda: self._plan(SORTED.load(sort)), self.request.code)
+            with deferred.freeing_output_on_error(self.build), self.lease.kept():
+                deferred.begin(self.build, sort.attempt, lambda: self._plan(SORTED.load(sort)), self.request.code)
         return OUTCOME, []
 
     def finish(self, _: Any) -> tuple[int, Any]:
@@ -103,14 +110,14 @@ class SinkJobs:
                 f"{self.request.output}: the dataset was not finished. Write it from one pipeline at a time, to a "
                 "folder that all workers share, or to gs:// or s3://."
             )
-        if self.build.lease and not self.build.lease.is_held():
+        if not self.lease.is_held():
             raise LeaseError(f"{self.request.output}: another writer took over while this pipeline ran. Run it again.")
         return OUTCOME, dataset_result(self.request.output, progress.notes_of(self.build))
 
     def clean_up(self, grouped: tuple[int, Iterable[DatasetResult]]) -> DatasetResult:
         """It is a stage of its own, so that a runner that repeats it does not repeat `finish` without the lease."""
-        if self.build.lease is None or self.build.lease.is_held():
-            storage.delete_folder(self.build.work)
-        if self.build.lease:
-            self.build.lease.release()
+        with contextlib.suppress(LeaseError), self.lease.kept():
+            if self.lease.is_held():
+                storage.delete_folder(self.build.work)
+        self.lease.release()
         return next(iter(grouped[1]))

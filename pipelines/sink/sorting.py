@@ -62,7 +62,10 @@ class SortPlan(Plan):
     def prepare_output(self) -> None:
         """Delete the files of failed bundles, and of earlier runs."""
         named = {name for collection in self.collections for task in collection.tasks for name, _ in task}
-        storage.delete_all(self.output, storage.files(self.output).keys() - named)
+        found = storage.files(self.output).keys()
+        if named - found:
+            raise spooling.rows_deleted(self.output)
+        storage.delete_all(self.output, found - named)
 
 
 @dataclass

@@ -42,6 +42,14 @@ def shown_name(split: str, is_only_split: bool) -> str:
     return "PCollection" if is_only_split else f"PCollection for {split}"
 
 
+def rows_deleted(folder: str) -> ShardwrightError:
+    """A pipeline takes the output's lease only once its rows are computed, so another writer may come first."""
+    return ShardwrightError(
+        f"{folder}: this pipeline's rows are gone, because another writer used the output meanwhile, or because the "
+        "workers do not share this folder. Run one writer at a time, in a folder that they share."
+    )
+
+
 def unify(first: pa.Schema, second: pa.Schema, shown: str) -> pa.Schema:
     """A schema with the columns of both, in which each type is wide enough for both."""
     if first == second:
@@ -106,7 +114,10 @@ class Spooler:
             schema = unify(schema, batch.schema, self._shown)
         hashes = [hashing.row_hashes(batch) for batch in batches]
         with_hashes = (batch.add_column(0, "", pa.array(each)) for batch, each in zip(batches, hashes, strict=True))
-        staged = frames.write_frames(storage.join(self._folder, name), with_hashes)
+        try:
+            staged = frames.write_frames(storage.join(self._folder, name), with_hashes)
+        except storage.MissingFileError:
+            raise rows_deleted(self._folder) from None
         content_bytes = sum(int(arrow.row_sizes(batch).sum()) for batch in batches)
         hash_sum = sum(int(each.sum()) for each in hashes)
         receipt = SpooledFile(

@@ -27,8 +27,7 @@ class WriteDataset(beam.PTransform):
     A PCollection has no order, so rows are written in the order of a hash of their contents. That order looks random,
     and is the same on every runner. Identical rows end up next to each other unless `shuffle` is set.
 
-    A bundle that is retried adds no duplicates. In a bucket, a second writer of `output` is refused. A local folder
-    has no such guard.
+    A bundle that is retried adds no duplicates. A second writer of `output` is refused.
 
     Args:
         output: The dataset's folder, which every worker must be able to reach. The other arguments are as in

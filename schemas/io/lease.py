@@ -1,4 +1,4 @@
-"""A lease: a small object that names the only writer of a folder in an object store, until a stated time.
+"""A lease: a small object that names the only writer of a folder, until a stated time.
 
 It is taken and renewed by conditional writes, so of two writers exactly one gets it. Its times come from the writers'
 clocks. A wrong clock can therefore end a writer's turn early, which that writer finds out at its next renewal.
@@ -6,6 +6,7 @@ clocks. A wrong clock can therefore end a writer's turn early, which that writer
 
 import contextlib
 import datetime
+import fcntl
 import math
 import os
 import socket
@@ -13,6 +14,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any, BinaryIO
 
 import pydantic
 
@@ -118,7 +120,13 @@ class Lease:
                 info, record = self._read_own()  # Once the lease is gone, this ends the loop.
                 if record.is_detached and not even_if_detached:
                     return
-                storage.delete_if(self.path, info)
+                self._delete(info)
+
+    def expire(self) -> None:
+        """Let another writer have the lease at once. Until one takes it, `renew` gets it back."""
+        _checked_at.pop(self.token, None)
+        with contextlib.suppress(StorageError):
+            self._update(lambda record: record.model_copy(update={"renewed": 0.0, "expires": 0.0}))
 
     @contextlib.contextmanager
     def kept(self) -> Iterator[None]:
@@ -165,6 +173,9 @@ class Lease:
     def _write(self, record: _Record, expected: FileInfo | None) -> bool:
         return storage.write_if(self.path, record.model_dump_json().encode(), expected)
 
+    def _delete(self, expected: FileInfo) -> None:
+        storage.delete_if(self.path, expected)
+
     def _store_has_conditions(self) -> bool:
         """Some servers ignore conditions, so try two writes that must fail. Neither does harm if it succeeds."""
         info, record = self._read_own()
@@ -177,3 +188,50 @@ class Lease:
         if record.is_detached:
             remedy += f" If it has ended, delete {self.path}, or wait until {until:%H:%M:%S} UTC."
         return LeaseError(f"{self._folder}: {record.holder} is writing here. {remedy}")
+
+
+class LocalLease(Lease):
+    """A lease in a local folder, for a job in which no one process lives long enough to hold the folder's lock.
+
+    A file system has no conditional writes, so the file is locked for each request. Its contents are its version.
+    """
+
+    def _read(self) -> tuple[FileInfo | None, _Record | None]:
+        with self._locked("rb", fcntl.LOCK_SH) as file:
+            if not (data := file.read() if file else b""):
+                return None, None
+        info = FileInfo(len(data), 0, version=data.hex())
+        with contextlib.suppress(pydantic.ValidationError):
+            return info, _Record.model_validate_json(data)
+        return info, None
+
+    def _write(self, record: _Record, expected: FileInfo | None) -> bool:
+        with self._locked("r+b" if expected else "a+b", fcntl.LOCK_EX) as file:
+            if not file or file.read().hex() != (expected.version if expected else ""):
+                return False
+            file.seek(0)
+            file.truncate()
+            file.write(record.model_dump_json().encode())
+            return True
+
+    def _delete(self, expected: FileInfo) -> None:
+        with self._locked("r+b", fcntl.LOCK_EX) as file:
+            if file and file.read().hex() == expected.version:
+                os.unlink(self.path)
+
+    @contextlib.contextmanager
+    def _locked(self, mode: str, lock: int) -> Iterator[BinaryIO | None]:
+        """Give the file at its start, or None if it is missing or was deleted while this waited for the lock."""
+        try:
+            if "a" in mode:
+                os.makedirs(self._folder, exist_ok=True)
+            with contextlib.ExitStack() as closing:
+                current: Any = None
+                with contextlib.suppress(FileNotFoundError):
+                    file = closing.enter_context(open(self.path, mode))
+                    fcntl.flock(file, lock)
+                    file.seek(0)
+                    current = file if os.path.samestat(os.fstat(file.fileno()), os.stat(self.path)) else None
+                yield current
+        except OSError as error:
+            raise StorageError(f"{self.path}: cannot use it: {error.strerror}. Fix that, and run again.") from error

@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from shardwright.pipelines.runners import remote
 from shardwright.pipelines.runners.dataflow import max_tasks
 from shardwright.schemas.io import storage
 from tests.proxy import reply
@@ -49,6 +50,16 @@ def test_the_pool_is_fixed_warnings_are_shown_and_a_failed_job_frees_the_output(
     (pool,) = dataflow.jobs[0]["environment"]["workerPools"]
     assert (pool["numWorkers"], pool["autoscalingSettings"]["algorithm"]) in [(7, 1), (7, "AUTOSCALING_ALGORITHM_NONE")]
     assert not storage.files("gs://bucket/out")
+
+
+def test_lost_contact_is_no_failure_and_the_job_keeps_the_output(beam_prep, dataflow, command, monkeypatch):
+    sleep = time.sleep
+    monkeypatch.setattr(time, "sleep", lambda seconds: sleep(min(seconds, 0.01)))
+    monkeypatch.setattr(remote, "_CONTACT_SECONDS", 0)
+    monkeypatch.setattr(dataflow.RequestHandlerClass, "do_GET", lambda handler: handler.send_error(401))
+    error = beam_prep.run(command, 1).stderr
+    assert error.splitlines()[-1].startswith("error: Lost contact with Dataflow") and "Traceback" not in error
+    assert "the Dataflow job job-1 is writing here" in beam_prep.run(command, 1).stderr
 
 
 def test_tasks_in_a_process_are_limited_unless_the_user_has_chosen_the_threads():

@@ -11,6 +11,7 @@ from apache_beam.options import pipeline_options
 from apache_beam.portability import python_urns
 from apache_beam.runners.dask.dask_runner import DaskRunnerResult
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner, worker_handlers
+from apache_beam.runners.portability.portable_runner import PortableRunner
 from apache_beam.runners.worker import bundle_processor, statesampler
 from apache_beam.runners.worker.sdk_worker import SdkHarness
 from apache_beam.transforms.environments import SubprocessSDKEnvironment
@@ -81,3 +82,8 @@ def test_a_dask_result_has_its_client_and_futures():
     """Used by `run` in runners/dask.py."""
     result = DaskRunnerResult("client", "futures")
     assert (result.client, result.futures) == ("client", "futures")
+
+
+def test_a_portable_runner_gets_its_job_server_from_a_method_that_we_can_replace():
+    """Used by `_owning_job_server` in runners/portable.py."""
+    assert "server = self.default_job_server(options)" in inspect.getsource(PortableRunner.create_job_service)

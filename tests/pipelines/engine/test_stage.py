@@ -1,0 +1,72 @@
+"""What every step shares: announcing its tasks, and checking the worker that runs them."""
+
+import collections
+import json
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from shardwright.pipelines.engine import progress, release
+from shardwright.pipelines.engine.stage import Stage
+from shardwright.pipelines.runners import remote
+from tests.foreign import refusal
+from tests.pipelines.plain_runner import RUN_GRAPH, group, run_plainly
+from tests.pipelines.running import write
+
+WORDS = "".join(f"word{number} and more\n" for number in range(200))
+
+
+def run_at_once(workflow, *_):
+    """As a cluster does, start all tasks of a round together."""
+    with ThreadPoolExecutor(8) as pool:
+        for step in workflow.steps:
+            stage = Stage(workflow.job, step)
+            pairs = list(stage.begin(None))
+            for function in (stage.perform, stage.regroup):
+                pairs = [pair for output in pool.map(list, map(function, group(pairs))) for pair in output]
+            stage.conclude(*group(pairs))
+
+
+@pytest.mark.parametrize("store", ["gs"], indirect=True)
+def test_no_two_tasks_write_one_name_in_cloud_storage(prep, store, monkeypatch):
+    monkeypatch.setattr(RUN_GRAPH, run_at_once)
+    uploads = collections.Counter()
+
+    def count_and_delay(request):
+        if "/upload/" not in request.line:
+            return None
+        uploads[name := json.loads(request.body.split(b"\r\n")[3])["name"]] += 1
+        return "/progress/" in name and "slow"
+
+    store.rule = count_and_delay
+    prep.run(f"to-tfrecord {write('a.txt', WORDS)} --vocab auto --shard-size 2KB --output {store.root}")
+    assert sum("/keys/" in name for name in uploads) > 1
+    assert [name for name, count in uploads.items() if count > 1 and not name.endswith("lease")] == []
+
+
+def test_the_second_round_of_a_step_is_shown_once_the_first_is_complete(prep, monkeypatch):
+    shown = []
+
+    def run_and_poll(workflow, *_):
+        follower = progress._Follower(workflow.job, lambda update: shown.append((update.message, update.done)))
+        run_plainly(workflow, call=lambda function, element: [follower.poll(), list(function(element))][1])
+
+    monkeypatch.setattr(RUN_GRAPH, run_and_poll)
+    prep.convert(f"{write('a.txt', WORDS)} --vocab auto")
+    start = shown.index(("Counting tokens", 0))
+    assert [done for _, done in shown[start : start + 5]] == [0, 1, 0, 1, 2]
+    assert len({title for title, _ in shown[start + 2 : start + 5]} - {"Counting tokens"}) == 1
+
+
+def test_a_worker_with_other_code_than_the_launcher_writes_nothing(prep, monkeypatch):
+    def build_and_run_elsewhere(workflow, *_):
+        monkeypatch.setattr("shardwright.pipelines.engine.graph.build", lambda _, shipped, __: built.append(shipped))
+        remote.build_pipeline("FnApiRunner", None, workflow)
+        monkeypatch.setattr(release, "_digest_of_source", lambda: "another")
+        run_plainly(*built)
+
+    built = []
+    monkeypatch.setattr(RUN_GRAPH, build_and_run_elsewhere)
+    assert "has another version of Shardwright" in refusal(prep, f"to-tfrecord {write('a.txt', WORDS)} --output out")
+    assert not Path("out/manifest.json").exists()
