@@ -33,8 +33,6 @@ _MAX_PARTS = 10_000
 _PARTS_AT_ONCE = 4
 _TRANSIENT_CODES = ("BadDigest", "ConditionalRequestConflict", "IncompleteBody", "OperationAborted", "RequestTimeout")
 """S3 gives these errors a status of 400 or 409, and asks for the request again."""
-_DIRECTORY_BUCKET_SUFFIX = "--x-s3"
-"""Such a bucket does not support `Content-MD5`."""
 _NETWORK_ERRORS = (
     exceptions.ConnectionError,
     exceptions.HTTPClientError,
@@ -50,15 +48,10 @@ def connect(bucket: str) -> ObjectStore:
         raise RequestError(None, error, is_transient=False) from error
 
 
-def _add_content_md5(params: dict[str, Any], **_: object) -> None:
-    """Object Lock requires a checksum of every upload, and older servers this one of every batch of deletions."""
-    body = params["body"]
-    digest = hashlib.md5(body if isinstance(body, bytes) else body.getvalue(), usedforsecurity=False).digest()
-    params["headers"]["Content-MD5"] = base64.b64encode(digest).decode()
-
-
 class _S3(ObjectStore):
     max_deletes = 1000
+    _uploads_need_md5 = False
+    """Object Lock requires it. It adds a tenth to the fastest jobs, so it is sent only once the bucket has asked."""
 
     def __init__(self, bucket: str) -> None:
         self._bucket, self._session = bucket, botocore.session.Session()
@@ -77,17 +70,23 @@ class _S3(ObjectStore):
             read_timeout=object_store.SILENCE_SECONDS,
             max_pool_connections=object_store.POOL_CONNECTIONS,
             retries={"total_max_attempts": 1},
-            # Other vendors' servers lack botocore's checksum trailers, and all of them know `Content-MD5`.
+            # The signature covers the body. Other vendors' servers lack the checksum trailers.
             request_checksum_calculation="when_required",
             response_checksum_validation="when_required",
         )
         client = self._session.create_client("s3", region, config=config)
         client.meta.events.unregister("before-call.s3", add_expect_header)  # It costs each upload a round trip.
         client.meta.events.register("request-created.s3.HeadBucket", self._note_url)
-        if not self._bucket.endswith(_DIRECTORY_BUCKET_SUFFIX):
-            for operation in ("PutObject", "UploadPart", "DeleteObjects"):
-                client.meta.events.register(f"before-call.s3.{operation}", _add_content_md5)
+        for operation in ("PutObject", "UploadPart", "DeleteObjects"):
+            client.meta.events.register(f"before-call.s3.{operation}", self._add_content_md5)
         return client
+
+    def _add_content_md5(self, model: Any, params: dict[str, Any], **_: object) -> None:
+        """Older servers require it of a batch of deletions, for which botocore now sends another checksum."""
+        if self._uploads_need_md5 or model.name == "DeleteObjects":
+            body = params["body"]
+            digest = hashlib.md5(body if isinstance(body, bytes) else body.getvalue(), usedforsecurity=False).digest()
+            params["headers"]["Content-MD5"] = base64.b64encode(digest).decode()
 
     def _note_url(self, request: AWSRequest, **_: object) -> None:
         """botocore knows the region's host, and whether the bucket's name belongs in the host or in the path."""
@@ -106,7 +105,10 @@ class _S3(ObjectStore):
         if isinstance(error, exceptions.ClientError):
             code, message = (error.response["Error"].get(name) or "" for name in ("Code", "Message"))
             status = error.response["ResponseMetadata"]["HTTPStatusCode"]
-            return RequestError(status, message or code, True if code in _TRANSIENT_CODES else None)
+            wants_md5 = status == 400 and "content-md5" in message.lower()
+            if wants_md5:
+                self._uploads_need_md5 = True
+            return RequestError(status, message or code, True if wants_md5 or code in _TRANSIENT_CODES else None)
         if isinstance(error, (*_NETWORK_ERRORS, exceptions.BotoCoreError)):
             return RequestError(None, error, isinstance(error, _NETWORK_ERRORS))
         # botocore raises a plain RuntimeError if it renews credentials and they have still expired.

@@ -130,17 +130,20 @@ def check_content_md5(store, monkeypatch):
     def require_md5(request):
         """As a bucket with Object Lock does of uploads, and an older server of a batch of deletions."""
         if request.line.startswith("PUT") or request.line.endswith("?delete"):
-            checked.append(request.line)
+            checked.append(bool(request.header("content-md5")))
             if request.header("content-md5") != base64.b64encode(hashlib.md5(request.body).digest()).decode().lower():
                 return refusal(store.root, 400, "Missing required header for this request: Content-MD5")
         return None
 
-    store.rule, sizes = require_md5, {"empty": 0, "large": 6 << 20, "small": 9}
+    store.rule, sizes = require_md5, {"large": 6 << 20, "empty": 0, "small": 9}
     for name, size in sizes.items():
         storage.write(f"{store.root}/{name}", bytes(size))
     assert storage.files(store.root) == sizes
+    assert checked.count(True) == 2 + 2 and checked[-2:] == [True, True]
+    storage._object_store.cache_clear()
+    checked.clear()
     storage.delete_folder(store.root)
-    assert storage.files(store.root) == {} and len(checked) == 2 + 2 + 1
+    assert storage.files(store.root) == {} and checked == [True]
 
 
 @only_s3
