@@ -7,7 +7,7 @@ import numpy as np
 from shardwright.pipelines.adopt.deduction import InferredFeatures
 from shardwright.pipelines.adopt.observing import ObservedFeature
 from shardwright.pipelines.adopt.plan import AdoptPlan
-from shardwright.pipelines.adopt.scan import SCAN_SUMMARY, SCANNED, scan_path
+from shardwright.pipelines.adopt.scan import SCAN_SUMMARY, SCANNED, listed_path, scan_path
 from shardwright.pipelines.core.ledger import RowLedger
 from shardwright.pipelines.dataset.draft import ManifestDraft
 from shardwright.pipelines.dataset.figures import ABSENT
@@ -50,9 +50,11 @@ class IndexShards(Step[AdoptPlan, File | None]):
         inferred = summary.inferred
         draft = ManifestDraft(job, inferred.features, plan.label, adopted=True)
         receipts = zip(summary.splits, SCANNED.load_all(job, self.num_tasks()), self.receipts(), strict=True)
-        for split, scanned, index in receipts:
+        for source, (split, scanned, index) in zip(plan.sources, receipts, strict=True):
             if shard := scanned.shard:
-                staged = StagedShard(split=split, shard=shard.replace(index=index))
+                # The receipt may be that of a killed job, which found the same file in another place.
+                path = listed_path(source, plan.output)
+                staged = StagedShard(split=split, shard=shard.replace(path=path, index=index))
                 statistics = {
                     name: _statistics(inferred.features[name], seen) for name, seen in scanned.observed.items()
                 }

@@ -1,7 +1,11 @@
 """`prep adopt`: write a manifest and indexes for shards that another program wrote, without changing them."""
 
+import collections
+import contextlib
 import dataclasses
 import os
+import re
+import zlib
 
 from shardwright.pipelines.adopt.declarations import Declarations
 from shardwright.pipelines.adopt.index import IndexShards
@@ -32,6 +36,9 @@ from shardwright.schemas.io import storage
 
 _METADATA_EXTENSIONS = (".json", ".jsonl", ".txt", ".md", ".index", ".idx", ".npy")
 """The extensions of the files that Shardwright and TensorFlow Datasets keep beside shards."""
+_NUMBERED_SHARD = re.compile(r"(.*)-[0-9]+-of-([0-9]+)([^/]*)")
+_ZLIB_START_BYTES = 4 << 10
+"""Enough of a zlib stream to decompress its first bytes."""
 
 
 STEPS: Steps = (IdentifyDataset, ScanShards, IndexShards, Publish)
@@ -87,9 +94,9 @@ def _make_plan(request: Request) -> AdoptPlan:
     return plan
 
 
-def _resolved(folder: str) -> str:
-    """A folder's path with symbolic links resolved, because `..` in a shard's path is relative to the real folder."""
-    return storage.absolute(folder) if storage.is_remote(folder) else os.path.realpath(folder)
+def _resolved(path: str) -> str:
+    """A path with symbolic links resolved. `..` in a shard's path is relative to the real folder."""
+    return storage.absolute(path) if storage.is_remote(path) else os.path.realpath(path)
 
 
 def _sources(request: Request) -> tuple[list[Source], list[str]]:
@@ -103,6 +110,10 @@ def _sources(request: Request) -> tuple[list[Source], list[str]]:
         raise ShardwrightError(f"{named[0].shown}: this is not a TFRecord file. For raw data, use `prep to-tfrecord`.")
     if metadata:
         notes.append(f"Left out files that hold no records: {listed(list(metadata.values()))}.")
+    sources, links = _without_links(sources)
+    if links:
+        notes.append(f"Left out links to files that are adopted under another path: {listed(links)}.")
+    notes += _notes_on_partial_sets(sources)
     for source in sources:
         if storage.is_remote(request.output) and not storage.is_remote(source.path):
             raise UsageError(
@@ -119,11 +130,37 @@ def _sources(request: Request) -> tuple[list[Source], list[str]]:
 
 
 def _is_metadata(source: Source) -> bool:
-    return (
-        source.name.lower().endswith(_METADATA_EXTENSIONS)
-        and not scanning.starts_with_record(storage.read(source.path, 0, FRAMING_BEFORE))
-        and scanning.compression_of(source.path) != "gzip"
-    )
+    if not source.name.lower().endswith(_METADATA_EXTENSIONS):
+        return False
+    start, compression = storage.read(source.path, 0, _ZLIB_START_BYTES), scanning.compression_of(source.path)
+    if compression == "zlib":
+        with contextlib.suppress(zlib.error):  # Plain text can start with what looks like zlib's header.
+            start = zlib.decompressobj().decompress(start, FRAMING_BEFORE)
+    return compression != "gzip" and not scanning.starts_with_record(start)
+
+
+def _without_links(sources: list[Source]) -> tuple[list[Source], list[str]]:
+    """Keep one path to each file, and name the others. A folder often has a link such as `latest` beside its target."""
+    kept: dict[str, Source] = {}
+    links = []
+    for source in sources:
+        if (first := kept.setdefault(_resolved(source.path), source)).split != source.split:
+            raise UsageError(
+                f"{first.shown} and {source.shown} are one file, which is given to both {first.split} and "
+                f"{source.split}. Give it to one."
+            )
+        links += [source.shown] * (first is not source)
+    return list(kept.values()), links
+
+
+def _notes_on_partial_sets(sources: list[Source]) -> list[str]:
+    """Names such as `train-00002-of-00004` say how many shards were written."""
+    sets = collections.Counter(found.groups() for each in sources if (found := _NUMBERED_SHARD.fullmatch(each.shown)))
+    return [
+        f"Only {count:,} of the {int(total):,} shards {stem}-*-of-{total}{end} are among the inputs."
+        for (stem, total, end), count in sets.items()
+        if count < int(total)
+    ][:1]
 
 
 def _check_not_owned_by_output(plan: AdoptPlan) -> None:

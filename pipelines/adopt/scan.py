@@ -5,6 +5,7 @@ So this step writes an index without lengths. Beside it, it saves each record's 
 whose count varies within the file.
 """
 
+import collections
 import io
 import posixpath
 from dataclasses import dataclass, field
@@ -22,7 +23,7 @@ from shardwright.pipelines.engine.step import Receipts, Step
 from shardwright.pipelines.records import decoding, scanning
 from shardwright.pipelines.records.shards import IndexBuilder
 from shardwright.reader import examples
-from shardwright.schemas.errors import ShardwrightError, option
+from shardwright.schemas.errors import ShardwrightError, option, quote
 from shardwright.schemas.format import checksums
 from shardwright.schemas.format.manifest import Shard
 from shardwright.schemas.format.naming import TRAIN
@@ -31,6 +32,8 @@ from shardwright.schemas.formatting import counted
 from shardwright.schemas.io import storage
 
 _MAX_NOTES = 10
+_MIN_SHARE_MET = 0.5
+"""Files are not cut, so a split may get as little as this much of the records that it was to get."""
 
 
 def listed_path(source: Source, folder: str) -> str:
@@ -154,8 +157,11 @@ class ScanShards(Step[AdoptPlan, ScannedFile]):
 
     def conclude(self) -> None:
         inference, sizes = FeatureInference(self.plan), []
+        classes: dict[str, set[str]] = collections.defaultdict(set)
         for source, scanned in zip(self.plan.sources, self.receipts(), strict=True):
             sizes.append(scanned.shard.num_examples if scanned.shard else 0)
+            if (label := scanned.observed.get(self.plan.label or "")) and label.as_fixed:
+                classes[source.split].update(label.as_fixed.class_counts or ())
             if scanned.shard:
                 inference.add(source.shown, sizes[-1], scanned.observed, scanned.left_out)
         inferred = inference.conclude()
@@ -164,8 +170,19 @@ class ScanShards(Step[AdoptPlan, ScannedFile]):
             notes.append(f"...and {len(more):,} more like it, which `prep inspect` lists.")
         if empty := [source for source, size in zip(self.plan.sources, sizes, strict=True) if not size]:
             notes.append(f"Left out {counted(len(empty), 'file')} with no records, such as {empty[0].shown}.")
+        _check_labelled(self.plan, classes)
         SCAN_SUMMARY.save(self.job, ScanSummary(inferred, _splits(self.plan, sizes)))
         self.job.note("adoption", notes)
+
+
+def _check_labelled(plan: AdoptPlan, classes: dict[str, set[str]]) -> None:
+    """TensorFlow Datasets writes -1 for the labels that a test set withholds, and here that would be a class."""
+    for split, found in classes.items():
+        if found == {"-1"} and "-1" not in classes.get(TRAIN, found):
+            raise ShardwrightError(
+                f"The label {quote(plan.label)} is -1 throughout {split} and never in train, so it seems to mark "
+                f"records that have none. Adopt those files separately, without {option('label')}."
+            )
 
 
 def _splits(plan: AdoptPlan, sizes: list[int]) -> list[str]:
@@ -185,4 +202,13 @@ def _splits(plan: AdoptPlan, sizes: list[int]) -> list[str]:
     cuts = shares.group_cuts(strata, shares.split_sizes(list(fractions), sum(strata.values()), "rows", False))
     for index, chosen in zip(train_files, np.searchsorted(cuts[:-1], ranks, "right"), strict=True):
         splits[index] = names[chosen]
+    total = sum(strata.values())
+    for name, fraction in plan.options.split:
+        count = sum(sizes[index] for index in train_files if splits[index] == name)
+        if isinstance(fraction, float) and count < _MIN_SHARE_MET * fraction * total:
+            raise ShardwrightError(
+                f"The files are too uneven to divide: {name} would get {count:,} of {total:,} records, far from "
+                f"{fraction:.0%}. Try another {option('seed')}, or choose the files with "
+                f"{option('inputs', {name: 'GLOB'})} in place of {option('split')}."
+            )
     return splits

@@ -2,6 +2,7 @@ import json
 import random
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -263,3 +264,46 @@ def test_a_rerun_reads_only_the_files_that_a_killed_job_had_not_finished(prep, m
 def test_beam_gives_the_counts_of_a_plain_scan(beam_prep):
     paths = [write_records(f"data/{n}", [example(x=k) for k in range(n * 700)]) for n in range(3)]
     assert adopt(beam_prep, "data").serialized() == plain_scan(paths)
+
+
+def test_a_file_that_a_link_also_leads_to_is_adopted_once_and_never_in_two_splits(prep):
+    write_records("data/v2/a", [example(x=n) for n in range(3)])
+    Path("data/latest").symlink_to("v2")
+    assert adopt(prep, "data").column("x") == [0, 1, 2]
+    assert "given to both train and test" in refuse(prep, "data/v2 --input test=data/latest", 2)
+
+
+def test_compressed_records_are_not_left_out_for_their_extension(prep):
+    for number, compression in enumerate(["", "GZIP", "ZLIB"]):
+        write_records(f"data/{number}.txt", [example(x=number)], compression)
+    write("data/words.txt", "x^2 starts as a zlib stream does")
+    assert adopt(prep, "data").column("x") == [0, 1, 2]
+
+
+def test_a_set_of_numbered_shards_that_lacks_one_is_named(prep):
+    for number in (0, 1, 3):
+        write_records(f"data/part-0000{number}-of-00004.gz", [example(x=number)], "GZIP")
+    assert "Only 3 of the 4 shards data/part-*-of-00004.gz" in prep.run("adopt data --output out --workers 1").stderr
+
+
+def test_minus_one_is_a_class_if_train_has_it_too(prep):
+    write_records("a", [example(x=0, y=-1), example(x=1, y=1)])
+    write_records("b", [example(x=2, y=-1)])
+    assert adopt(prep, "a --input test=b --label y").statistics("y", "test")["class_counts"] == {"-1": 1}
+
+
+def test_a_rerun_after_a_kill_lists_the_files_where_they_are_now(prep, monkeypatch):
+    write_records("old/data/a", [example(x=1)])
+    with monkeypatch.context() as patch, pytest.raises(SystemError):
+        patch.chdir("old")
+        patch.setattr(scan.ScanShards, "conclude", mock.Mock(side_effect=SystemError))
+        adopt(prep, "data", "../out")
+    shutil.move("old/data", "data")
+    assert adopt(prep, "data").column("x") == [1]
+
+
+def test_a_file_that_was_rewritten_at_the_same_size_is_not_taken_for_the_adopted_one(prep):
+    adopt(prep, write_records("a", [example(x=1)]))
+    write_records("a", [example(x=2)])
+    assert "--overwrite" in refusal(prep, "adopt a --output out --workers 1")
+    assert adopt(prep, "a --overwrite").statistics("x")["moments"]["mean"] == [2]

@@ -93,6 +93,19 @@ CASES = {
         "so exact counts cannot be met", TWO, f"{ADOPT} b.tfrecord --split train=2,dev=1", Follow(HALVES, 3)
     ),
     "too few files": Case("and train has", ONE, f"{ADOPT} {HALVES}", without(HALVES, 2)),
+    "uneven files": Case(
+        "The files are too uneven to divide",
+        {"a.tfrecord": records({"x": 1}), "b.tfrecord": records(*[{"x": 2}] * 9)},
+        "adopt b.tfrecord --split train=0.9,dev=0.1 a.tfrecord --seed 1",
+        Follow("--seed 0", 10),
+        Follow("--input dev=a.tfrecord", 10, remove="--split train=0.9,dev=0.1 a.tfrecord"),
+    ),
+    "withheld labels": Case(
+        "so it seems to mark records that have none",
+        ONE | {"b.tfrecord": records({"ids": [3], "x": -1})},
+        f"{ADOPT} --label x --input test=b.tfrecord",
+        Follow("", 3, remove="--label x"),
+    ),
     "other files": Case("a dataset of other files", TWO, "adopt b.tfrecord", Follow("--overwrite", 1), first=[ADOPT]),
     "the output's own shards": Case(
         "and would be deleted with it",
