@@ -80,17 +80,21 @@ def verify(manifest: str, quick: bool, work_dir: str | None = None, **keywords: 
     datasets = open_sources(given) if given.manifest.sources else [given]
     by_dataset = list(map(damage_in, datasets))
 
-    def verdict_then_error() -> Iterator[str]:
+    def verdicts() -> Iterator[str]:
         for dataset, own in zip(datasets, by_dataset, strict=True):
             yield from [f"Source {dataset.location}"] * (dataset is not given)
             yield from damage.verdict(dataset, own, sizes_only=quick)
+
+    def fail_if_damaged() -> None:
         if found := [each for own in by_dataset for each in own]:
             raise ShardwrightError(
                 f"{manifest}: {counted(len(found), 'damaged file')}. Restore from a copy, or prepare the dataset "
                 "again with --overwrite."
             )
 
-    return verdict_then_error()
+    # This runs after the lines are printed, and also if the reader of a pipe has left before the last of them.
+    click.get_current_context().call_on_close(fail_if_damaged)
+    return verdicts()
 
 
 @click.command()

@@ -1,5 +1,6 @@
 """Writing the two files that `tfds.builder_from_directory` needs. Both are derived from the manifest."""
 
+import contextlib
 import json
 from typing import Any
 
@@ -42,6 +43,16 @@ def refresh(folder: str) -> list[str]:
     ]
 
 
+def is_stale(dataset: Dataset) -> bool:
+    """Whether the files would have TensorFlow Datasets read other shards than the manifest lists."""
+    path = storage.join(dataset.folder, naming.TFDS_INFO)
+    if dataset.name != naming.MANIFEST or not (storage.exists(path) and _has_signature(path)):
+        return False
+    with contextlib.suppress(ValueError):
+        return json.loads(storage.read(path)).get("splits") != _info(dataset.manifest)["splits"]
+    return True
+
+
 def _can_open(manifest: Manifest) -> bool:
     splits = manifest.splits.values()
     is_compressed = any(shard.compression for split in splits for shard in split.shards)
@@ -70,12 +81,15 @@ def _info(manifest: Manifest) -> dict[str, Any]:
         for name, split in manifest.splits.items()
     ]
     info = {"name": "shardwright", "version": "1.0.0", "fileFormat": "tfrecord", "splits": splits}
-    left_out = manifest.non_inputs | {manifest.label}
+    # The third item weighs each example, as in Keras, so that the fill value of a missing label counts for nothing.
+    present = manifest.features[manifest.label].present if manifest.label else None
+    targets = [name for name in (manifest.label, present) if name]
+    left_out = manifest.non_inputs.union(targets)
     inputs = {name: {"featureKey": name} for name in manifest.features if name not in left_out}
     if manifest.label is None or not inputs:
         return info
     input_keys = {"dict": {"dict": inputs}} if len(inputs) > 1 else next(iter(inputs.values()))
-    return info | {"supervisedKeys": {"tuple": {"items": [input_keys, {"featureKey": manifest.label}]}}}
+    return info | {"supervisedKeys": {"tuple": {"items": [input_keys, *({"featureKey": name} for name in targets)]}}}
 
 
 def _features(manifest: Manifest) -> dict[str, Any]:

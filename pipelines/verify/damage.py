@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from shardwright.schemas.format import checksums
+from shardwright.pipelines.dataset import tfds
+from shardwright.schemas.format import checksums, naming
 from shardwright.schemas.format.manifest import Dataset, File, Manifest
 from shardwright.schemas.formatting import counted, size_text
 from shardwright.schemas.io import storage
@@ -52,6 +53,15 @@ def check_file(dataset: Dataset, file: File) -> list[Damage]:
     for offset in range(0, file.num_bytes, _CHUNK_BYTES):
         crc = checksums.crc32c(storage.read(dataset.path(file), offset, _CHUNK_BYTES), crc)
     return [] if checksums.checksum_text(crc) == file.checksum else [Damage(file.path, "the file fails its checksum")]
+
+
+def check_tfds_files(dataset: Dataset) -> list[Damage]:
+    """A job that is killed just after its commit leaves the files of the dataset before."""
+    problem = (
+        "the file is out of date, so TensorFlow Datasets would read other records than the manifest lists. Run the "
+        "command that last wrote the dataset again, or delete the file"
+    )
+    return [Damage(naming.TFDS_INFO, problem)] if tfds.is_stale(dataset) else []
 
 
 def verdict(dataset: Dataset, found: list[Damage], sizes_only: bool) -> Iterator[str]:

@@ -90,7 +90,7 @@ def run(dataset: Dataset, work_dir: str | None, execution: Execution, report: Pr
     try:
         with Workspace.for_file(plan.output, report) as workspace:
             workspace.run(plan, STEPS, execution)
-        return load(plan.output, list[Damage])
+        return load(plan.output, list[Damage]) + damage.check_tfds_files(dataset)
     finally:
         with contextlib.suppress(storage.StorageError):
             storage.delete_folder(scratch)

@@ -122,3 +122,10 @@ def test_another_programs_file_is_never_replaced_or_deleted(prep, name):
     assert set(FILES) & set(contents("out")) == {name}
     prep.convert("a.txt --overwrite --compression gzip")
     assert Path("out", name).read_text() == '{"description": "mine"}'
+
+
+def test_a_missing_label_has_no_weight_and_is_no_input(prep):
+    write_jsonl("a.jsonl", [{"x": 1, "y": "a"}, {"x": 2, "y": "b"}])
+    prep.convert(f"a.jsonl --input test={write_jsonl('b.jsonl', [{'x': 3}])} --label y")
+    assert read(as_supervised=True) == [(1, 0, True), (2, 1, True)]
+    assert read("test", as_supervised=True) == [(3, 0, False)]

@@ -1,7 +1,9 @@
 import bisect
 import gzip
 import json
+import os
 import random
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -13,7 +15,7 @@ from shardwright.schemas.format import checksums, index
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.io.locking import sole_writer
 from tests.foreign import adopt, example, framed, plain_scan, refusal, starts, write_records
-from tests.pipelines.running import contents, write, write_jsonl
+from tests.pipelines.running import PREP, contents, write, write_jsonl
 
 
 @pytest.fixture
@@ -169,6 +171,26 @@ def test_adopted_shards_are_checked_in_their_own_folder(prep, compression):
     flip(path, path.stat().st_size // 2)
     (line,) = damaged(prep)
     assert line.startswith("out/../data/a: record ")
+
+
+def test_files_that_would_give_tensorflow_datasets_the_rows_before_an_append_are_damage(prep):
+    prep.convert(write("a.txt", "one\n"))
+    before = Path("out/dataset_info.json").read_bytes()
+    prep.convert(f"{write('b.txt', 'two')} --append")
+    write("out/dataset_info.json", before)
+    (line,) = damaged(prep)
+    assert line.startswith("out/dataset_info.json: the file is out of date")
+    prep.convert("b.txt --append")
+    assert prep.run("verify out --workers 1").stdout.startswith("OK: 2 records")
+
+
+def test_damage_is_not_exit_0_when_the_reader_of_a_pipe_has_left(make_dataset):
+    files(make_dataset())[0].unlink()
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "wb") as pipe:
+        done = subprocess.run([PREP, "verify", "out", "--quick"], stdout=pipe, stderr=subprocess.PIPE, text=True)
+    assert done.returncode and "1 damaged file" in done.stderr and "Traceback" not in done.stderr
 
 
 def test_verify_on_beam_takes_no_lock_and_leaves_no_files(beam_prep, monkeypatch):
