@@ -12,11 +12,19 @@ from shardwright.schemas.format.manifest import Manifest
 from shardwright.schemas.formatting import counted, listed
 
 _MAX_NAMES = 8
-_DEDUPE = f"To drop the repeats, prepare the dataset with {option('dedupe', True)}."
+_DEDUPE = f"To drop the repeats among them, which were equal as read, label included, use {option('dedupe', True)}."
 
 
 def find(manifest: Manifest, samples: dict[str, Sample]) -> list[str]:
     return [*_leaks(manifest, samples), *_constants(manifest, samples), *_absent_classes(manifest)]
+
+
+def not_compared(samples: dict[str, Sample]) -> str:
+    """Say which records a leak could hide among, if any."""
+    count = sum(sample.num_in_buckets for sample in samples.values())
+    if not count or len(samples) < 2:
+        return ""
+    return f"Not compared between splits: {counted(count, 'record')} with a category in a hash bucket."
 
 
 def _listed(names: Iterable[str]) -> str:
@@ -32,7 +40,7 @@ def _leaks(manifest: Manifest, samples: dict[str, Sample]) -> Iterator[str]:
         share = f" ({len(shared) / second.total:.2%})" if is_exact else ""
         yield (
             f"{'' if is_exact else 'At least '}{counted(len(shared), 'example')} of {second_split}{share} "
-            f"{'is' if len(shared) == 1 else 'are'} also in {first_split}{', ignoring labels' * bool(manifest.label)}: "
+            f"{'is' if len(shared) == 1 else 'are'} also in {first_split}, as far as a model's inputs show: "
             f"{second_split}[{second.positions[shared[0]]}] equals {first_split}[{duplicate_of}]."
             + ("" if is_exact else " Only samples were compared.")
             + ("" if manifest.adopted or manifest.options.get("dedupe") else f" {_DEDUPE}")

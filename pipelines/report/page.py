@@ -126,6 +126,7 @@ class _Page:
             tag("ul", (tag("li", warning) for warning in warnings), class_="warnings")
             if warnings
             else tag("p", "None found: no example in two splits, no constant feature, no absent class."),
+            _faint(unchecked) if (unchecked := concerns.not_compared(self._samples)) else None,
             _section("Sample records", self._records()),
             _section("Class balance", self._classes()),
             *(_section(f"Lengths of {name}", self._lengths(name)) for name in self._names),

@@ -68,6 +68,8 @@ class Sample:
     """Counts by bin for numbers, and by id for tokens. Missing values and padding are not counted."""
     value_hashes: dict[str, set[int]] = field(default_factory=dict)
     """For each feature, the hashes of a few distinct values: enough to tell whether it is constant."""
+    num_in_buckets: int = 0
+    """The records that have a category in a hash bucket, and so are equal to no other."""
 
     @property
     def is_complete(self) -> bool:
@@ -93,6 +95,7 @@ def take_sample(dataset: Dataset, name: str, max_records: int | None) -> Sample:
         hashes.append(_add_hashes(sample, manifest, columns, len(numbers)))
         # The values in one hash bucket may differ, so such a record gets a hash that equals no other's.
         rows = _rows_with_buckets(manifest, columns)
+        sample.num_in_buckets += len(np.unique(rows))
         unique = numbers[rows] * len(manifest.splits) + list(manifest.splits).index(name)
         hashes[-1][rows] = hash_runs(unique, np.ones(len(rows), np.int64))
         positions.append(numbers)

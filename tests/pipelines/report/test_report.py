@@ -15,7 +15,8 @@ from shardwright.schemas.format.manifest import Dataset
 from tests.foreign import adopt, example, refusal, unpacked, write_records
 from tests.pipelines.running import write, write_jsonl
 
-ADVICE = " To drop the repeats, prepare the dataset with --dedupe."
+ADVICE = " To drop the repeats among them, which were equal as read, label included, use --dedupe."
+ALIKE = "also in train, as far as a model's inputs show"
 
 
 class Page(html.parser.HTMLParser):
@@ -56,16 +57,16 @@ def test_planted_leaks_are_found_whatever_their_labels_and_near_misses_are_not(p
     test[7] = train[9] | {"name": "another"}
     test[8] = train[10] | {"x": train[10]["x"][::-1]}
     convert(prep, train, test, "--label y --shard-size 8KB")
-    assert Page(prep).warnings == [
-        "3 examples of test (3.00%) are also in train, ignoring labels: test[5] equals train[321]." + ADVICE
-    ]
+    assert Page(prep).warnings == [f"3 examples of test (3.00%) are {ALIKE}: test[5] equals train[321].{ADVICE}"]
 
 
 def test_categories_that_share_a_hash_bucket_are_no_leak(prep):
     train = [{"user": user, "tags": tags} for user, tags in [("a", ["x"]), ("a", ["x", "y"]), ("b", ["x"])]]
     test = [{"user": user, "tags": tags} for user, tags in [("c", ["x"]), ("a", ["x", "z"]), ("a", ["x"])]]
     convert(prep, train, test, "--categorical user,tags --min-count 2")
-    assert Page(prep).warnings == ["1 example of test (33.33%) is also in train: test[2] equals train[0]." + ADVICE]
+    page = Page(prep)
+    assert page.warnings == [f"1 example of test (33.33%) is {ALIKE}: test[2] equals train[0].{ADVICE}"]
+    assert "Not compared between splits: 4 records with a category in a hash bucket." in page.texts
 
 
 def test_leaks_are_found_by_value_and_not_by_serialization(prep):
@@ -73,7 +74,7 @@ def test_leaks_are_found_by_value_and_not_by_serialization(prep):
     write_records("b", [example(a=[1], b=[2, 3], s=["a", "bc"]), unpacked(b=[3], a=[1, 2])])
     adopt(prep, "a --input test=b")
     page = Page(prep)
-    assert page.warnings == ["1 example of test (50.00%) is also in train: test[1] equals train[0]."]
+    assert page.warnings == [f"1 example of test (50.00%) is {ALIKE}: test[1] equals train[0]."]
     assert "Records without the feature | feature | count | s | 2 (50.0%)" in page.text
 
 
