@@ -25,7 +25,7 @@ class LoopCache(caching.FunctionCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         stem = os.path.join(self.cache_path, self._impl.filename_base)
-        self._cache_file = _CheckedFiles(stem, self._impl.locator.get_source_stamp())  # type: ignore[assignment]
+        self._cache_file = _CheckedFiles(stem, self._impl.locator.get_source_stamp())
 
     def save_overload(self, sig: Any, data: Any) -> None:
         with contextlib.suppress(OSError):
