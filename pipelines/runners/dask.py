@@ -6,7 +6,7 @@ from shardwright.pipelines.core.request import Execution
 from shardwright.pipelines.engine.step import Workflow
 from shardwright.pipelines.runners.base import Launcher, Runner, quiet_beam
 from shardwright.pipelines.runners.beam_options import pipeline_options
-from shardwright.pipelines.runners.remote import build_pipeline, remote_failures
+from shardwright.pipelines.runners.remote import build_pipeline, remote_failures, submitting
 from shardwright.schemas.errors import UsageError
 
 _MAX_PARTITIONS = 256
@@ -32,11 +32,11 @@ class DaskRunner(Runner):
 
     def run(self, workflow: Workflow, launcher: Launcher) -> bool:
         partitions = self.execution.workers or min(workflow.job.plan.num_tasks, _MAX_PARTITIONS)
-        with remote_failures("Dask"):
+        with submitting("Dask"):
             result = build_pipeline(self._runner, self._options, workflow, partitions).run(test_runner_api=False)
-            with result.client:
-                _wait_for_dask(result.client, result.futures)
-                result.wait_until_finish()
+        with remote_failures("Dask"), result.client:
+            _wait_for_dask(result.client, result.futures)
+            result.wait_until_finish()
         return True
 
 

@@ -107,9 +107,13 @@ class DataflowRunner(Runner):
         if not given["dry_run"]:
             check_staging(given)
         wheel = remote.staging_wheel(self._options, job.plan.worker_packages())
+        with (
+            remote.submitting("Dataflow"),
+            passing_on_warnings(_WARNING_LOGGERS, launcher),
+            wheel if needs_wheel(given) else contextlib.nullcontext(),
+        ):
+            result = remote.build_pipeline("DataflowRunner", self._options, workflow).run(test_runner_api=False)
         with remote.remote_failures("Dataflow"), passing_on_warnings(_WARNING_LOGGERS, launcher):
-            with remote.submitting("Dataflow"), wheel if needs_wheel(given) else contextlib.nullcontext():
-                result = remote.build_pipeline("DataflowRunner", self._options, workflow).run(test_runner_api=False)
             if given["dry_run"]:
                 storage.delete_folder(job.attempt_path(""))
                 launcher.note("The options are valid. Nothing was submitted.")
