@@ -4,8 +4,10 @@ Credentials, `AWS_ENDPOINT_URL` and proxies are found as the AWS command finds t
 anonymous.
 """
 
+import base64
 import contextlib
 import functools
+import hashlib
 import os
 import urllib.parse
 import uuid
@@ -48,6 +50,8 @@ def connect(bucket: str) -> ObjectStore:
 
 class _S3(ObjectStore):
     max_deletes = 1000
+    _uploads_need_md5 = False
+    """Object Lock requires it. It adds a tenth to the fastest jobs, so it is sent only once the bucket has asked."""
 
     def __init__(self, bucket: str) -> None:
         self._bucket, self._session = bucket, botocore.session.Session()
@@ -73,7 +77,16 @@ class _S3(ObjectStore):
         client = self._session.create_client("s3", region, config=config)
         client.meta.events.unregister("before-call.s3", add_expect_header)  # It costs each upload a round trip.
         client.meta.events.register("request-created.s3.HeadBucket", self._note_url)
+        for operation in ("PutObject", "UploadPart", "DeleteObjects"):
+            client.meta.events.register(f"before-call.s3.{operation}", self._add_content_md5)
         return client
+
+    def _add_content_md5(self, model: Any, params: dict[str, Any], **_: object) -> None:
+        """Older servers require it of a batch of deletions, for which botocore now sends another checksum."""
+        if self._uploads_need_md5 or model.name == "DeleteObjects":
+            body = params["body"]
+            digest = hashlib.md5(body if isinstance(body, bytes) else body.getvalue(), usedforsecurity=False).digest()
+            params["headers"]["Content-MD5"] = base64.b64encode(digest).decode()
 
     def _note_url(self, request: AWSRequest, **_: object) -> None:
         """botocore knows the region's host, and whether the bucket's name belongs in the host or in the path."""
@@ -92,7 +105,10 @@ class _S3(ObjectStore):
         if isinstance(error, exceptions.ClientError):
             code, message = (error.response["Error"].get(name) or "" for name in ("Code", "Message"))
             status = error.response["ResponseMetadata"]["HTTPStatusCode"]
-            return RequestError(status, message or code, True if code in _TRANSIENT_CODES else None)
+            wants_md5 = status == 400 and "content-md5" in message.lower()
+            if wants_md5:
+                self._uploads_need_md5 = True
+            return RequestError(status, message or code, True if wants_md5 or code in _TRANSIENT_CODES else None)
         if isinstance(error, (*_NETWORK_ERRORS, exceptions.BotoCoreError)):
             return RequestError(None, error, isinstance(error, _NETWORK_ERRORS))
         # botocore raises a plain RuntimeError if it renews credentials and they have still expired.
