@@ -12,12 +12,15 @@ from shardwright.pipelines.adopt.observing import (
     fixed_shape,
 )
 from shardwright.pipelines.adopt.plan import AdoptPlan
+from shardwright.pipelines.columns.ids import IdSample
 from shardwright.pipelines.core import limits
 from shardwright.pipelines.core.schema import FeatureSpec, Schema
+from shardwright.pipelines.core.sources import Source
 from shardwright.pipelines.records.decoding import two_kinds
 from shardwright.reader.examples import ListKind
 from shardwright.schemas.errors import ShardwrightError, option, quote, suggest
 from shardwright.schemas.format.features import Feature, encoding_of
+from shardwright.schemas.format.naming import TRAIN
 
 _MAX_SEQUENCES = 1_000
 """An index stores the length of each sequence feature for every record. More suggests that the names are data."""
@@ -43,6 +46,7 @@ class _MergedObservations:
     is_text: bool = True
     are_images: bool = True
     first_invalid_id: tuple[str, int] | None = None
+    ids_in_train: IdSample = field(default_factory=IdSample)
 
 
 class FeatureInference:
@@ -53,8 +57,9 @@ class FeatureInference:
         self._first_file: str | None = None
         self._records = 0
 
-    def add(self, file: str, num_records: int, observed: dict[str, ObservedFeature], left_out: list[str]) -> None:
+    def add(self, source: Source, num_records: int, observed: dict[str, ObservedFeature], left_out: list[str]) -> None:
         """Add the observations of a file that has records."""
+        file = source.shown
         self._names.update(observed, left_out)
         check_feature_count(file, len(self._names))
         for name, seen in observed.items():
@@ -68,6 +73,8 @@ class FeatureInference:
             merged.records += seen.records
             merged.counts |= {seen.min_count, seen.max_count}
             merged.is_text &= seen.is_text
+            if seen.ids and source.split == TRAIN:
+                merged.ids_in_train.merge(seen.ids)
             merged.are_images &= seen.as_images is not None
             if seen.first_invalid_id and not merged.first_invalid_id:
                 merged.first_invalid_id = f"{file}: {seen.first_invalid_id[0]}", seen.first_invalid_id[1]
@@ -102,6 +109,11 @@ class FeatureInference:
             f"{self._records:,} records, starting with this one. It becomes a sequence, with length 0 in those records."
             for name, count in absent.items()
         ]
+        for name, spec in specs.items():
+            ids = self._merged[name].ids_in_train
+            if spec.shape == () and ids.is_unique and not ids.has_fractions:
+                specs[name] = spec.replace(input=False)
+                notes.append(f"Each record has its own {quote(name)}, which is therefore no input of a model.")
         return InferredFeatures(Schema(features=specs).stored_features(), absent, notes)
 
     def _complete(self, name: str) -> FeatureSpec:

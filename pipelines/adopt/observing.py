@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.pipelines.columns.conversion import FeatureBatch
+from shardwright.pipelines.columns.ids import IdSample, is_named_as_id
 from shardwright.pipelines.columns.statistics import SplitStatistics
 from shardwright.pipelines.core.schema import FeatureSpec
 from shardwright.pipelines.records.decoding import BatchError, Column, two_kinds
@@ -53,6 +54,8 @@ class ObservedFeature:
     as_fixed: Statistics | None = None
     as_images: Statistics | None = None
     """Present if every value starts as a JPEG, PNG or WebP file does."""
+    ids: IdSample | None = None
+    """Present if it is named as an id, and the user has declared nothing about it."""
 
 
 def fixed_shape(count: int) -> Shape:
@@ -80,6 +83,8 @@ class Observer:
         if first.kind == ListKind.BYTES_LIST and not (spec.dtype or spec.shape or is_label):
             feature = Feature(dtype="bytes", shape=(), media=IMAGE.stored_media())
             self._images = SplitStatistics({self._name: feature}, None)
+        if is_named_as_id(self._name) and spec == FeatureSpec() and not is_label:
+            self._seen.ids = IdSample()
         self._counts: list[tuple[range | Ints, Ints]] = []
 
     def add(self, column: Column, batch: ScannedRecords) -> None:
@@ -100,6 +105,8 @@ class Observer:
         typed = FeatureBatch({self._name: buffers.lists_from(column.values, ndarrays.offsets_of(column.counts))})
         for statistics in filter(None, (self._sequence, self._fixed if seen.is_text else None)):
             statistics.add_batch(typed)
+        if seen.ids and max_count == 1:
+            seen.ids.merge(IdSample.of(column.values))
         if self._images:
             self._add_images(self._images, column.values.cast(pa.large_binary()), min_count == max_count == 1)
 

@@ -163,7 +163,7 @@ class ScanShards(Step[AdoptPlan, ScannedFile]):
             if (label := scanned.observed.get(self.plan.label or "")) and label.as_fixed:
                 classes[source.split].update(label.as_fixed.class_counts or ())
             if scanned.shard:
-                inference.add(source.shown, sizes[-1], scanned.observed, scanned.left_out)
+                inference.add(source, sizes[-1], scanned.observed, scanned.left_out)
         inferred = inference.conclude()
         notes = inferred.notes[:_MAX_NOTES]
         if more := inferred.notes[_MAX_NOTES:]:

@@ -158,6 +158,7 @@ class VocabularyPlan(RowPlan):
 @dataclass(frozen=True, kw_only=True)
 class DatasetPlan(RowPlan, CommitPlan):
     name = "dataset"
+    takes_appends = True
 
     base: Manifest | None = None
     """The dataset that is appended to."""

@@ -46,13 +46,14 @@ def was_committed_by(work: str, live: Manifest) -> bool:
     return storage.exists(new) and _readable(new) == live and not (storage.exists(old) and _readable(old) == live)
 
 
-def occupied(folder: str, is_damaged: bool = False) -> ShardwrightError:
+def occupied(folder: str, may_append: bool, is_damaged: bool = False) -> ShardwrightError:
     overwrite = option("overwrite", True)
     if is_damaged:
         return ShardwrightError(f"{folder}: this dataset is there, with files missing or cut. Pass {overwrite}.")
+    append = f" or {option('append', True)} to add to it" * may_append
     return ShardwrightError(
-        f"{folder}: another dataset is there. Pass {overwrite} to replace it or {option('append', True)} to add to "
-        f"it, or choose another {option('output')}."
+        f"{folder}: another dataset is there. Pass {overwrite} to replace it{append}, or choose another "
+        f"{option('output')}."
     )
 
 

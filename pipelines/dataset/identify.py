@@ -21,6 +21,7 @@ from shardwright.pipelines.dataset.inputs import all_inputs, stage_inputs
 from shardwright.pipelines.dataset.listed_files import ListingDigest, digest_range
 from shardwright.pipelines.dataset.plans import CommitPlan, InputPlan
 from shardwright.pipelines.engine.job import Artifact, Job
+from shardwright.pipelines.engine.release import Release
 from shardwright.pipelines.engine.step import Step
 from shardwright.pipelines.readers import registry
 from shardwright.schemas import __version__
@@ -204,7 +205,7 @@ class Identify(Step[P, _Receipt]):
 
     def work_facts(self) -> list[object]:
         """What else decides the receipts. They quote paths in messages, and adopted shards are known by theirs."""
-        return [__version__, self.job.spills, [source.shown for source in self.plan.sources]]
+        return [Release.installed().digest, self.job.spills, [source.shown for source in self.plan.sources]]
 
     def remaining_work(self, identity: Identity) -> Identity | None:
         """Compare the inputs with what the output already holds. None ends the job, with nothing to do."""
@@ -236,7 +237,7 @@ class IdentifyDataset(Identify[C]):
             if not plan.overwrite and (is_same or (not is_of_this_release and self._has_same_data(live, identity))):
                 return dataclasses.replace(identity, replaces=checksum, only_compares=True)
         if checksum and not plan.overwrite:
-            raise generations.occupied(plan.shown_output, is_damaged=is_same)
+            raise generations.occupied(plan.shown_output, plan.takes_appends, is_damaged=is_same)
         generation = live.generation if live and is_same else identity.generation
         return dataclasses.replace(identity, generation=generation, replaces=checksum)
 

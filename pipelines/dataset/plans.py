@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Self
+from typing import ClassVar, Self
 
 from shardwright.pipelines.core.options import Options
 from shardwright.pipelines.core.schema import Schema
@@ -82,6 +82,8 @@ class InputPlan(Plan):
 class CommitPlan(InputPlan):
     """The plan of a job whose output is a dataset's folder."""
 
+    takes_appends: ClassVar[bool] = False
+
     overwrite: bool = False
 
     def check_vacant(self) -> None:
@@ -92,7 +94,7 @@ class CommitPlan(InputPlan):
             there = [entry.num_bytes for entry in live.inputs if entry.role == "data"] if live else []
             given = [self.sources[index].input_bytes for index in range(min(len(self.sources), LISTED_INPUTS))]
             if live is None or there != given:
-                raise generations.occupied(self.shown_output)
+                raise generations.occupied(self.shown_output, self.takes_appends)
 
     def prepare_output(self) -> None:
         for name in (naming.MANIFEST, naming.TFDS_FEATURES, naming.TFDS_INFO):

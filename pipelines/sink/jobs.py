@@ -75,7 +75,7 @@ class SinkJobs:
         # Only the rows can tell whether a dataset from WriteDataset is the one that this pipeline would write.
         may_be_same = live is not None and live.inputs[0].name.startswith(sorting.NAME_PREFIX)
         if checksum and not (request.overwrite or request.append or may_be_same):
-            raise generations.occupied(request.output)
+            raise generations.occupied(request.output, may_append=True)
         paths = {split: storage.join(self.spool_folder, split) for split in self.splits}
         return self._plan(
             sorting.staged_source(path, split, 0, split, spooling.shown_name(split, is_only_split))

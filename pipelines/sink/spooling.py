@@ -11,8 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from shardwright.pipelines.readers import base
-from shardwright.pipelines.readers.staged import arrow, frames, python_values
-from shardwright.pipelines.sink import hashing
+from shardwright.pipelines.readers.staged import arrow, frames, hashing, python_values
 from shardwright.schemas.errors import ShardwrightError, quote
 from shardwright.schemas.io import storage
 

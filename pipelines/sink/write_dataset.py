@@ -74,6 +74,7 @@ class WriteDataset(beam.PTransform):
         stratify: bool = False,
         group: str | None = None,
         time: str | None = None,
+        date_order: Literal["dmy", "mdy", "ymd"] | None = None,
         shuffle: bool = False,
         seed: int | None = None,
         shard_size: int | str | None = None,
@@ -85,6 +86,7 @@ class WriteDataset(beam.PTransform):
         schema: FilePath | None = None,
         like: FilePath | None = None,
         append: bool = False,
+        allow_overlap: bool = False,
         overwrite: bool = False,
     ) -> None:
         self._request = make_request((), output, dict(locals()))

@@ -22,7 +22,7 @@ from shardwright.pipelines.engine.job import Job
 from shardwright.pipelines.engine.step import Step, Steps
 from shardwright.pipelines.readers.base import RowBatch
 from shardwright.pipelines.readers.staged import arrow, frames
-from shardwright.pipelines.sink.hashing import row_hashes
+from shardwright.pipelines.readers.staged.hashing import row_hashes
 from shardwright.schemas.errors import ShardwrightError, option, printable
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.io import storage

@@ -307,3 +307,12 @@ def test_a_file_that_was_rewritten_at_the_same_size_is_not_taken_for_the_adopted
     write_records("a", [example(x=2)])
     assert "--overwrite" in refusal(prep, "adopt a --output out --workers 1")
     assert adopt(prep, "a --overwrite").statistics("x")["moments"]["mean"] == [2]
+
+
+def test_an_id_that_names_each_record_is_no_input_unless_it_is_given_a_type(prep):
+    for name in "ab":  # Each split numbers its records from 0.
+        write_records(name, [example(id=n, file_id=f"f{n}", user_id=n % 3, x=n, y=n // 5) for n in range(10)])
+    adopt(prep, "a --input test=b --label y")
+    assert Dataset.open("out").manifest.non_inputs == {"id", "file_id"}
+    adopt(prep, "a --label y --type id=int64 --overwrite")
+    assert Dataset.open("out").manifest.non_inputs == {"file_id"}

@@ -33,7 +33,7 @@ def delete_a_shard():
 
 CASES = {
     "another dataset": Case(
-        "another dataset is there",
+        ("another dataset is there", "to add to it"),
         TWO,
         "b.csv",
         Follow("--overwrite", 2),

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shardwright.pipelines.readers.staged import arrow, python_values
-from shardwright.pipelines.sink.hashing import row_hashes
+from shardwright.pipelines.readers.staged.hashing import row_hashes
 
 
 def to_batch(rows, shown):

@@ -1,7 +1,7 @@
-"""A hash of each row's content, which gives a PCollection an order that is the same on every runner.
+"""A hash of each row's content, which orders a PCollection and shows whether a transform's rows have changed.
 
-The types that Arrow infers depend on which rows share a bundle, so the hash must not depend on them: 1 hashes like
-1.0, a null like an absent column, and the order of the columns does not matter.
+Datasets store sums of it. The types that Arrow infers depend on which rows share a batch, so the hash must not depend
+on them: 1 hashes like 1.0, a null like an absent column, and the order of the columns does not matter.
 """
 
 from collections.abc import Iterable
