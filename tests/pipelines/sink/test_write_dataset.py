@@ -215,7 +215,11 @@ def test_the_same_rows_are_written_once_and_other_rows_need_append_or_overwrite(
         assert contents("out") == before
     with pytest.raises(ShardwrightError, match="Pass overwrite=True"):
         write_plainly([ROWS[1:]])
-    assert write_plainly([ROWS[1:]], append=True).num_examples == {"train": 1199}
+    for grown in (table(601), table(2000)):
+        with pytest.raises(ShardwrightError, match="in the dataset already, and would be added twice"):
+            write_plainly([grown], append=True)
+    assert write_plainly([table(700)], append=True, dedupe=True).num_examples == {"train": 700}
+    assert write_plainly([ROWS[1:]], append=True, allow_overlap=True).num_examples == {"train": 1299}
     assert write_plainly([ROWS[:9]], overwrite=True).num_examples == {"train": 9}
     assert not Path("out/.shardwright-work").exists()
 
