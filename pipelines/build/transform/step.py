@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from shardwright.pipelines.build.plans import RowPlan
 from shardwright.pipelines.build.source_rows import SourceRows, num_given_units, read_files
@@ -23,7 +24,7 @@ from shardwright.pipelines.engine.step import Step, Steps
 from shardwright.pipelines.readers.base import RowBatch
 from shardwright.pipelines.readers.staged import arrow, frames
 from shardwright.pipelines.readers.staged.hashing import row_hashes
-from shardwright.schemas.errors import ShardwrightError, option, printable
+from shardwright.schemas.errors import ShardwrightError, option, printable, quote
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.io import storage
 
@@ -156,7 +157,22 @@ def _call(transform: LoadedTransform, function: Callable, batch: pa.RecordBatch,
     parts = [arrow.plain_batch(part) for part in arrow.batches_of(returned, f"{who}'s result") if len(part)]
     if parts and not parts[0].num_columns:
         raise ShardwrightError(f"{who} returned rows with no columns. Keep at least one.")
-    return parts[0] if len(parts) == 1 else pa.concat_batches(parts or [batch.slice(0, 0)])
+    result = parts[0] if len(parts) == 1 else pa.concat_batches(parts or [batch.slice(0, 0)])
+    _check_integers_are_whole(batch, result, who)
+    return result
+
+
+def _check_integers_are_whole(given: pa.RecordBatch, returned: pa.RecordBatch, who: str) -> None:
+    """pandas turns a column of integers into floats if it has a gap, which rounds large ids."""
+    for name in (field.name for field in returned.schema if field.type == pa.float64()):
+        if name in given.schema.names and given[name].null_count and pa.types.is_integer(given[name].type):
+            rounded = given[name].cast(pa.float64(), safe=False)
+            is_lost = pc.and_(pc.greater(pc.abs(rounded), float(1 << 53)), pc.is_in(rounded, returned[name]))
+            if pc.any(is_lost).as_py():
+                raise ShardwrightError(
+                    f"{who} turned the integers of {quote(name)} into floats, which cannot hold "
+                    f"{given[name].filter(is_lost)[0]}. With pandas, use batch.to_pandas(types_mapper=pd.ArrowDtype)."
+                )
 
 
 TRANSFORM_STEPS: Steps = (FindAllInputTypes, ApplyTransform)

@@ -123,6 +123,8 @@ def test_the_documented_way_through_pandas_keeps_large_integers_beside_a_gap(to_
     write("a.csv", f"id,x\n{2**53 + 1},1\n,2\n")
     to_tfrecord("a.csv", "out", transform=lambda batch: batch.to_pandas(types_mapper=pd.ArrowDtype).dropna())
     assert Written("out").records() == [{"id": 2**53 + 1, "x": 1}]
+    with pytest.raises(ShardwrightError, match=f'integers of "id" into floats, which cannot hold {2**53 + 1}'):
+        to_tfrecord("a.csv", "rounded", transform=lambda batch: batch.to_pandas().dropna())
 
 
 def test_a_column_that_is_declared_as_text_for_the_function_may_be_dropped_by_it(to_tfrecord):
