@@ -31,13 +31,14 @@ from shardwright.schemas.text.huggingface import tokenizers_library
 
 
 def steps_for(request: Request) -> Steps:
+    may_inherit = request.append or request.like
     return (
         IdentifyNewInputs,
         *(TRANSFORM_STEPS if request.transform else ()),
         Infer,
         CheckDependencies,
-        SettleTimes,
-        *(dedupe.STEPS if request.options.dedupe or request.append or request.like else ()),  # They may inherit it.
+        *((SettleTimes,) if request.options.time or may_inherit else ()),
+        *(dedupe.STEPS if request.options.dedupe or may_inherit else ()),
         Count,
         counting_step(request.options),
         CountCategories,

@@ -21,7 +21,6 @@ from shardwright.pipelines.dataset.inputs import all_inputs, stage_inputs
 from shardwright.pipelines.dataset.listed_files import ListingDigest, digest_range
 from shardwright.pipelines.dataset.plans import CommitPlan, InputPlan
 from shardwright.pipelines.engine.job import Artifact, Job
-from shardwright.pipelines.engine.release import Release
 from shardwright.pipelines.engine.step import Step
 from shardwright.pipelines.readers import registry
 from shardwright.schemas import __version__
@@ -205,7 +204,7 @@ class Identify(Step[P, _Receipt]):
 
     def work_facts(self) -> list[object]:
         """What else decides the receipts. They quote paths in messages, and adopted shards are known by theirs."""
-        return [Release.installed().digest, self.job.spills, [source.shown for source in self.plan.sources]]
+        return [__version__, self.job.spills, [source.shown for source in self.plan.sources]]
 
     def remaining_work(self, identity: Identity) -> Identity | None:
         """Compare the inputs with what the output already holds. None ends the job, with nothing to do."""

@@ -9,8 +9,6 @@ import tempfile
 import zipfile
 from collections.abc import Iterator
 
-from packaging.markers import Marker
-
 from shardwright.pipelines.engine.release import worker_files
 
 _UNPINNED = ("apache-beam", "botocore", "google-cloud-storage")
@@ -38,6 +36,8 @@ def worker_wheel(optional_packages: list[str]) -> Iterator[str]:
 
 
 def _requirements(optional_packages: list[str]) -> Iterator[str]:
+    from packaging.markers import Marker  # Local jobs should not wait for it.
+
     declared = (line.partition(";") for line in importlib.metadata.requires("shardwright") or ())
     needed = [
         text for text, _, marker in declared if "worker" in marker and Marker(marker).evaluate({"extra": "worker"})

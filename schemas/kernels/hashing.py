@@ -30,6 +30,13 @@ def _mix(word: Any) -> Any:
 
 
 @compiled
+def scramble_in_place(values: Hashes, key: np.uint64) -> None:
+    """`permutation.scramble` in one pass over the values, for callers that hash whole tables."""
+    for place in range(len(values)):
+        values[place] = _mix(values[place] * np.uint64(0x9E3779B97F4A7C15) + key)
+
+
+@compiled
 def hash_spans(data: Bytes, offsets: Ints) -> Hashes:
     """Hash the bytes between each offset and the next."""
     hashes = np.empty(len(offsets) - 1, np.uint64)

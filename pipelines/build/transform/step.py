@@ -167,7 +167,7 @@ def _check_integers_are_whole(given: pa.RecordBatch, returned: pa.RecordBatch, w
     for name in (field.name for field in returned.schema if field.type == pa.float64()):
         if name in given.schema.names and given[name].null_count and pa.types.is_integer(given[name].type):
             rounded = given[name].cast(pa.float64(), safe=False)
-            is_lost = pc.and_(pc.greater(pc.abs(rounded), float(1 << 53)), pc.is_in(rounded, returned[name]))
+            is_lost = pc.and_(pc.greater_equal(pc.abs(rounded), float(1 << 53)), pc.is_in(rounded, returned[name]))
             if pc.any(is_lost).as_py():
                 raise ShardwrightError(
                     f"{who} turned the integers of {quote(name)} into floats, which cannot hold "
