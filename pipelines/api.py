@@ -9,8 +9,9 @@ from shardwright.pipelines.core.options import TokenizerName
 from shardwright.pipelines.core.progress import Progress, ProgressCallback
 from shardwright.pipelines.core.results import DatasetResult, VocabularyResult, dataset_result
 from shardwright.pipelines.readers.staged.tables import stage_tables
-from shardwright.pipelines.runners.launch import Workspace
+from shardwright.pipelines.runners.launch import Workspace, starting_early
 from shardwright.pipelines.text.vocabulary_files import size_of
+from shardwright.schemas.kernels.compiled import COMPILING
 
 
 class ArrowStream(Protocol):
@@ -31,7 +32,7 @@ class _Reporter:
         self.notes: list[str] = []
 
     def __call__(self, progress: Progress) -> None:
-        if progress.total is None:
+        if progress.total is None and progress.template != COMPILING:  # That note is not about the data.
             self.notes.append(progress.message)
         if self._callback:
             self._callback(progress)
@@ -116,8 +117,9 @@ def to_tfrecord(
     """Convert text, tables, arrays, images or audio to TFRecord shards, their indexes and a manifest.
 
     The dataset appears whole or not at all. If the call is killed, the same call goes on from the finished work.
-    Beam runs in a child process, so the caller's process is not changed and needs no `__main__` guard. An option
-    that is None takes its default, or with `append` and `like` the value that the dataset was made with.
+    A small job runs in the caller's process. For a larger one Beam runs in a child process, so the caller's is not
+    changed and needs no `__main__` guard. An option that is None takes its default, or with `append` and `like` the
+    value that the dataset was made with.
 
     Args:
         inputs: A file, a folder, an archive, a glob, or a table such as a DataFrame; a list of those; or a dict of
@@ -208,7 +210,7 @@ def to_tfrecord(
     """
     keywords: dict[str, Any] = dict(locals())
     request, execution, report = make_request(inputs, output, keywords), make_execution(keywords), _Reporter(progress)
-    with Workspace.for_folder(request.output, report) as workspace:
+    with starting_early(request, execution), Workspace.for_folder(request.output, report) as workspace:
         request = stage_tables(request, workspace.rows_folder)
         plan = dataset_job.make_plan(request, report, workspace.rows_folder)
         plan.check_vacant()
@@ -257,7 +259,7 @@ def build_vocab(
     """
     keywords: dict[str, Any] = dict(locals(), vocab="auto", columns=text)
     request, execution, report = make_request(inputs, output, keywords), make_execution(keywords), _Reporter(progress)
-    with Workspace.for_file(request.output, report) as workspace:
+    with starting_early(request, execution), Workspace.for_file(request.output, report) as workspace:
         request = stage_tables(request, workspace.rows_folder)
         plan, steps = vocabulary_job.make_plan(request, workspace.rows_folder), vocabulary_job.steps_for(request)
         is_finished = workspace.run(plan, steps, execution, request.code)

@@ -3,12 +3,14 @@
 import contextlib
 import functools
 import gc
+import math
 import os
 import uuid
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from shardwright.schemas.kernels import reference
 from tests import servers
 
 os.environ |= {
@@ -36,9 +38,27 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _beam_with_cloud_clients():
-    """`prep` imports Beam without them if nothing has imported it yet, and tests run `prep` in this process."""
+def _as_a_program_with_beam():
+    """Tests run `prep` in this process. If it came first, it would load Beam and Arrow without what they can spare."""
     import apache_beam  # noqa: F401
+    import pyarrow  # noqa: F401
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _without_waiting():
+    """`fsync` waits for whatever any process has written. And no test's output may depend on numba's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda descriptor: None)
+        patch.setattr("shardwright.schemas.kernels.compiled._announce", lambda: None)
+        yield
+
+
+@pytest.fixture(scope="module", params=["fast", "reference"])
+def each_implementation(request):
+    """Run a test with the compiled loops, and again with their reference implementations."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(reference, "ALLOWANCE_BYTES", 0 if request.param == "fast" else math.inf)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -65,6 +65,10 @@ class RowPlan(InputPlan):
         return super().shared_paths() + [(folder, folder) for folder in [self.media_folder] if folder]
 
     @property
+    def is_small(self) -> bool:
+        return not self.transform and super().is_small  # A transform may take any time.
+
+    @property
     def checks_transform(self) -> bool:
         """Whether only running the transform can tell which rows it gives now."""
         return self.transform is not None and not self.has_transform_version

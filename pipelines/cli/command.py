@@ -4,11 +4,13 @@ import contextlib
 import re
 import signal
 import threading
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import click
 
+from shardwright.pipelines.cli import startup
 from shardwright.pipelines.cli.flags import Flag
 from shardwright.pipelines.cli.transforms import load_functions
 from shardwright.pipelines.runners import driver_process
@@ -49,11 +51,15 @@ class JobCommand(click.Command):
         return super().parse_args(ctx, ours + left)
 
     def invoke(self, ctx: click.Context) -> Any:
-        workers = ctx.params["workers"] or driver_process.available_cores()
-        may_fork = ctx.params["runner"] is None and workers > 1 and not ctx.params.get("quick")
         if ctx.params.get("transform"):  # Before the driver starts, since it needs the same import path.
             ctx.params["transform"] = load_functions(ctx.params["transform"])
-        with _ending_on_interrupt(), driver_process.running_a_command(may_fork):
+        with (
+            _ending_on_interrupt(),
+            driver_process.running_a_command(),
+            driver_process.starting_early(_paths_for_workers(ctx.params)),
+            warnings.catch_warnings(action="ignore"),
+        ):
+            startup.load_arrow(may_use_pandas=bool(ctx.params.get("transform")))
             from shardwright.pipelines.cli.progress import showing_progress
 
             with showing_progress() as progress:
@@ -70,6 +76,15 @@ class JobCommand(click.Command):
         for heading, records in sections.items():
             with formatter.section(heading):
                 formatter.write_dl(records)
+
+
+def _paths_for_workers(values: dict[str, Any]) -> list[str]:
+    """What local workers would read, if the flags allow any."""
+    if values["runner"] or values["workers"] == 1 or values.get("quick"):
+        return []
+    if "manifest" in values:
+        return [values["manifest"].removesuffix("manifest.json") or "."]
+    return [*values["inputs"], *(text.partition("=")[2] for text in values.get("split_inputs", ()))]
 
 
 @contextlib.contextmanager

@@ -12,8 +12,11 @@ import pyarrow.compute as pc
 from shardwright.pipelines.columns import nesting
 from shardwright.pipelines.core.cells import thousands_separator_size
 from shardwright.schemas.kernels import buffers
-from shardwright.schemas.kernels.compiled import byte_at, compiled, copy_bytes, inlined
+from shardwright.schemas.kernels.compiled import compiled, inlined
+from shardwright.schemas.kernels.intrinsics import byte_at, copy_bytes
 from shardwright.schemas.kernels.ndarrays import Bytes, Flags, Ints
+from shardwright.schemas.kernels.reference import with_reference
+from shardwright.schemas.text import identity
 from shardwright.schemas.text.identity import MAX_EXPONENT_DIGITS, MAX_LENGTH
 
 _ZERO, _PLUS, _MINUS, _POINT, _COLON, _SPACE, _UPPER_T, _UPPER_Z, _LOWER_E = b"0+-.: TZe"
@@ -76,6 +79,12 @@ def _decoded(leaves: pa.Array) -> pa.Array:
         return pa.array(texts, pa.large_string())
 
 
+def _canonical_in_python(texts: pa.Array, decimal: str) -> pa.Array:
+    spelled = {text: text and identity.canonical(text, decimal) for text in texts.unique().to_pylist()}
+    return pa.array([spelled[text] for text in texts.to_pylist()], texts.type)
+
+
+@with_reference(_canonical_in_python)
 def canonical_texts(texts: pa.Array, decimal: str) -> pa.Array:
     """`canonical` for large strings, except that an empty one stays empty."""
     data, offsets = buffers.string_buffers(texts)

@@ -26,6 +26,7 @@ from shardwright.schemas.format.statistics import (
 from shardwright.schemas.kernels import buffers
 from shardwright.schemas.kernels.compiled import compiled
 from shardwright.schemas.kernels.ndarrays import Flags, frozen
+from shardwright.schemas.kernels.reference import with_reference
 
 Floats = NDArray[np.float64]
 _NO_MASK = frozen(np.zeros((0, 0), np.bool_))
@@ -67,6 +68,23 @@ class _Moments:
         )
 
 
+def _moments_in_numpy(values: NDArray, is_valid: Flags) -> tuple[Floats, Floats, Floats, float, float, int]:
+    def sums(terms: Floats) -> Floats:
+        """In the order of the rows, as the compiled loop adds them. `sum` would round differently."""
+        return np.cumsum(np.vstack([np.zeros(terms.shape[1]), np.where(use, terms, 0.0)]), axis=0)[-1]
+
+    with np.errstate(all="ignore"):
+        values, selected = values.astype(np.float64), is_valid if is_valid.size else np.ones(values.shape, np.bool_)
+        use = selected & np.isfinite(values)
+        count = use.sum(axis=0, dtype=np.float64)
+        mean = sums(values) / np.maximum(count, 1)
+        squares = sums((values - mean) ** 2)
+    used = values.T[use.T]  # Of 0.0 and -0.0, the compiled loop keeps the first, column by column.
+    low, high = (used[used.argmin()].item(), used[used.argmax()].item()) if len(used) else (np.inf, -np.inf)
+    return count, mean, squares, low, high, int(selected.sum()) - len(used)
+
+
+@with_reference(_moments_in_numpy)
 @compiled
 def _moments_of(values: NDArray, is_valid: Flags) -> tuple[Floats, Floats, Floats, float, float, int]:
     """The moments of each column's finite values where `is_valid` is set. An empty mask selects every value."""

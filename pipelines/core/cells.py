@@ -1,5 +1,8 @@
 """Parsing cells of text as numbers, booleans, missing values or plain text."""
 
+import functools
+import itertools
+import math
 import re
 from dataclasses import dataclass
 
@@ -11,7 +14,8 @@ from numpy.typing import NDArray
 from shardwright.schemas.kernels import buffers
 from shardwright.schemas.kernels.compiled import compiled, inlined
 from shardwright.schemas.kernels.ndarrays import Bytes, Ints
-from shardwright.schemas.text.cells import ERROR_WORDS, MISSING_WORDS, NAN_WORDS, UNIT, amount_patterns
+from shardwright.schemas.kernels.reference import with_reference
+from shardwright.schemas.text.cells import ERROR_WORDS, MISSING_WORDS, NAN_WORDS, UNIT, amount_patterns, plain_number
 
 EMPTY, ABSENT, NAN, BOOL, INT, FLOAT, CODE, HUGE_INT, HUGE_FLOAT, TEXT = range(10)
 """The kinds of cell.
@@ -140,6 +144,33 @@ def thousands_separator_size(data: Bytes, at: int, stop: int, decimal: int) -> i
     return 3 if data[at] == 0xE2 and at + 2 < stop and data[at + 1] == 0x80 and data[at + 2] == 0xAF else 0
 
 
+def _parse_in_python(data: Bytes, offsets: Ints, decimal: int) -> tuple[Bytes, Ints, NDArray[np.float64], Bytes]:
+    text, mark = data.tobytes(), chr(decimal)
+    cells = [_parse_cell(text[start:stop], mark) for start, stop in itertools.pairwise(offsets.tolist())]
+    fields = np.array(cells, [("kind", np.uint8), ("int", np.int64), ("float", np.float64), ("marks", np.uint8)])
+    return fields["kind"].copy(), fields["int"].copy(), fields["float"].copy(), fields["marks"].copy()
+
+
+@functools.lru_cache(maxsize=1 << 12)  # Each pass of a job parses the same cells.
+def _parse_cell(data: bytes, decimal: str) -> tuple[int, int, float, int]:
+    cell = data.decode(errors="replace")
+    if (number := plain_number(cell, decimal)) is None:
+        return TEXT if cell else EMPTY, 0, 0.0, 0
+    mantissa, exponent, _ = number.lstrip("+-").partition("e")
+    whole, point, fraction = mantissa.partition(".")
+    marks, value = HAS_POINT * ("." in cell) | HAS_COMMA * ("," in cell), float(number)
+    if point and (len(fraction) != 3 or not 1 <= len(whole) <= 3 or whole[0] == "0"):
+        marks |= SURELY_DECIMAL
+    if math.isinf(value):
+        return HUGE_FLOAT, 0, value, marks
+    if len(whole) > 1 and whole[0] == "0":
+        return CODE, 0, value, marks
+    if point or exponent:
+        return FLOAT, 0, value, marks
+    return (INT, int(number), value, marks) if -(1 << 63) <= int(number) < 1 << 63 else (HUGE_INT, 0, value, marks)
+
+
+@with_reference(_parse_in_python)
 @compiled
 def _parse(data: Bytes, offsets: Ints, decimal: int) -> tuple[Bytes, Ints, NDArray[np.float64], Bytes]:
     count = len(offsets) - 1

@@ -35,6 +35,7 @@ C = TypeVar("C", bound=CommitPlan)
 _RECIPE = 1
 """Part of every generation. Changing it would keep a repeated command from knowing the dataset that it made."""
 
+_SHORT_TASK_BYTES = 128 << 20
 _STAGED, _FACTS = "staged", "facts"
 _INPUT_FACTS = ("name", "num_bytes", "digest", "role", "split")
 
@@ -124,6 +125,11 @@ class Identify(Step[P, _Receipt]):
 
     def num_tasks(self) -> int:
         return len(self.plan.units)
+
+    def short_tasks(self) -> Iterable[int]:
+        total = sum(source.num_bytes + source.named_bytes for source in self.plan.sources)
+        is_short = total <= self.num_tasks() * _SHORT_TASK_BYTES and not storage.is_remote(self.plan.sources[0].path)
+        return range(self.num_tasks() if is_short else 0)
 
     def work(self, task: int) -> _Receipt:
         context, sources, shared = self.plan.read_context(), self.plan.sources, _shared_chunks(self.job)

@@ -10,7 +10,8 @@ from shardwright.pipelines.core.schema import Schema
 from shardwright.pipelines.core.source_list import SourceList
 from shardwright.pipelines.core.sources import Source, WorkUnit
 from shardwright.pipelines.dataset import generations
-from shardwright.pipelines.engine.plan import Plan
+from shardwright.pipelines.engine.plan import SMALL_JOB_BYTES, Plan
+from shardwright.pipelines.readers import partitioning
 from shardwright.pipelines.readers.base import ReadContext
 from shardwright.schemas.format import naming
 from shardwright.schemas.format.manifest import LISTED_INPUTS, Input
@@ -40,6 +41,10 @@ class InputPlan(Plan):
     @property
     def num_tasks(self) -> int:
         return len(self.units)
+
+    @property
+    def is_small(self) -> bool:
+        return partitioning.is_within(self.sources, SMALL_JOB_BYTES)
 
     def read_context(self) -> ReadContext:
         return ReadContext(self.options)

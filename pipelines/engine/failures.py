@@ -40,6 +40,17 @@ def encoding_errors() -> Iterator[None]:
         raise JobError(encode_error(error)) from None
 
 
+@contextlib.contextmanager
+def decoding_errors() -> Iterator[None]:
+    """Raise a user's error in place of any exception that carries it."""
+    try:
+        yield
+    except Exception as failure:
+        if error := find_error(f"{failure} {failure.args}"):
+            raise error from None
+        raise
+
+
 def find_error(text: str) -> ShardwrightError | None:
     """The user's error in what a runner said about a failed job, if there is one."""
     found = _MARKER.search(text)

@@ -42,10 +42,10 @@ def _adapter(kind: Any) -> pydantic.TypeAdapter:
     return pydantic.TypeAdapter(kind)
 
 
-def save(path: str, value: Any, kind: Any = None) -> bytes:
-    """Returns what it wrote."""
+def save(path: str, value: Any, kind: Any = None, *, durable: bool = True) -> bytes:
+    """Returns what it wrote. What only one attempt uses need not be `durable`."""
     kind = kind or type(value)
-    storage.write(path, data := _adapter(kind).dump_json(value))
+    storage.write(path, data := _adapter(kind).dump_json(value), durable=durable)
     return data
 
 
@@ -130,8 +130,11 @@ class Job(Generic[P_co]):
     def _mark_path(self, mark: object) -> str:
         return self.attempt_path(f"state/{self.attempt}.{mark}")
 
+    def _mark(self, mark: object) -> None:
+        storage.write(self._mark_path(mark), b"", durable=False)
+
     def mark_failed(self, task: int) -> None:
-        storage.write(self._mark_path(task), b"")
+        self._mark(task)
 
     def keeping_lease(self) -> contextlib.AbstractContextManager[None]:
         return self.lease.kept() if self.lease and self.lease.is_for_job else contextlib.nullcontext()
@@ -147,8 +150,8 @@ class Job(Generic[P_co]):
         plan.prepare_output()
         if code:
             storage.write(self.attempt_path("code"), code)
-        save(self._plan_path, plan.for_workers(self.attempt_path(f"attachment-{self.attempt}")))
-        storage.write(self._mark_path("begun"), b"")
+        save(self._plan_path, plan.for_workers(self.attempt_path(f"attachment-{self.attempt}")), durable=False)
+        self._mark("begun")
 
     def code(self) -> bytes:
         """The user's code, exactly as it was given to `begin`."""
@@ -165,7 +168,7 @@ class Job(Generic[P_co]):
     def note(self, topic: str, notes: list[str]) -> None:
         """Leave lines for the launcher to pass on to the user."""
         if notes:
-            save(self.attempt_path(f"notes/{topic}.json"), notes, list[str])
+            save(self.attempt_path(f"notes/{topic}.json"), notes, list[str], durable=False)
 
     def sweep(self, keep: str | None = None) -> None:
         """Delete the work under every key but `keep`, and any files that it left in the output."""
@@ -185,7 +188,7 @@ class Job(Generic[P_co]):
 
     def end(self) -> None:
         """Skip any later steps, and let `clean_up` delete the work."""
-        storage.write(self._mark_path("ended"), b"")
+        self._mark("ended")
 
     def cancel(self) -> None:
         """Make every task that starts from now on fail, on any runner. The finished work stays for a rerun."""
@@ -222,7 +225,7 @@ class Artifact(Generic[T]):
     kind: type[T]
 
     def save(self, job: Job, value: T) -> None:
-        save(job.attempt_path(f"{self.name}.json"), value, self.kind)
+        save(job.attempt_path(f"{self.name}.json"), value, self.kind, durable=False)
 
     def load(self, job: Job) -> T:
         """The file is read once in each process."""

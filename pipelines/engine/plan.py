@@ -4,6 +4,9 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
+SMALL_JOB_BYTES = 32 << 20
+"""One core converts so much text or CSV in about the time that Beam takes to start."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Plan(ABC):
@@ -21,6 +24,11 @@ class Plan(ABC):
     @abstractmethod
     def num_tasks(self) -> int:
         """How many workers the job can keep busy."""
+
+    @property
+    def is_small(self) -> bool:
+        """Whether one process does all of its tasks sooner than workers would start."""
+        return False
 
     def opening_notes(self) -> list[str]:
         """What to tell the user as the job starts."""

@@ -12,6 +12,7 @@ from shardwright.pipelines.engine.step import Exchange, Step
 from shardwright.schemas.io import storage
 
 _LOCAL_POLL_SECONDS, _REMOTE_POLL_SECONDS = 0.2, 3.0
+_COMPILING = "compiling"
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,13 @@ def announce(step: Step, num_tasks: int) -> None:
     rounds = [_Round(step.title, storage.join(step.folder, "tasks"), num_tasks)]
     if isinstance(step, Exchange) and step.num_keys:
         rounds.append(_Round(step.gather_title, storage.join(step.folder, "keys"), step.num_keys))
-    save(step.job.attempt_path(f"progress/{step.name}.json"), _Announcement(rounds, time.time()))
+    save(step.job.attempt_path(f"progress/{step.name}.json"), _Announcement(rounds, time.time()), durable=False)
+
+
+def announce_compiling(job: Job) -> None:
+    """Tell the launcher why a worker on its own machine is slow to begin."""
+    with contextlib.suppress(storage.StorageError):
+        storage.write(job.attempt_path(_COMPILING), b"")
 
 
 class _Follower:
@@ -105,7 +112,9 @@ def notes_of(job: Job) -> list[str]:
     return notes
 
 
-def run_and_follow(job: Job, run: Callable[[], bool], report: ProgressCallback) -> bool:
+def run_and_follow(
+    job: Job, run: Callable[[], bool], report: ProgressCallback, on_compiling: Callable[[], None]
+) -> bool:
     """Call `run`, which says whether the job has finished. Report progress meanwhile, and the notes afterwards."""
     follower, over = _Follower(job, report), threading.Event()
 
@@ -113,6 +122,8 @@ def run_and_follow(job: Job, run: Callable[[], bool], report: ProgressCallback) 
         while not over.wait(_REMOTE_POLL_SECONDS if storage.is_remote(job.work) else _LOCAL_POLL_SECONDS):
             with contextlib.suppress(storage.StorageError):  # The job deletes its files as it ends.
                 follower.poll()
+                if storage.exists(job.attempt_path(_COMPILING)):
+                    on_compiling()
 
     thread = threading.Thread(target=follow, daemon=True)
     thread.start()

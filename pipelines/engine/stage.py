@@ -5,7 +5,8 @@ the first fault in input order, whichever worker meets one first.
 """
 
 import contextlib
-from collections.abc import Generator, Iterable, Iterator
+import itertools
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,6 +56,13 @@ class Stage:
                     fault = failures.encode_error(error)
                     step.job.mark_failed(task)
         yield OUTCOME, (task, fault, receipt if len(receipt) <= _MAX_CARRIED_BYTES else b"")
+
+    def perform_early(self, until: Callable[[], bool]) -> None:
+        """Run short tasks while the runner starts. Workers find their receipts, and meet any fault themselves."""
+        step = self.step_type(self.job)
+        with contextlib.suppress(ShardwrightError):
+            for task in itertools.takewhile(lambda _: not until(), step.short_tasks()):
+                _work(step, task)
 
     def regroup(self, grouped: tuple[int, Any]) -> Iterator[tuple[int, Any]]:
         """Gather one key's payloads. Outcomes pass through."""
@@ -118,7 +126,7 @@ def _perform(step: Step, task: int) -> Generator[tuple[int, Any], None, bytes]:
     """Yield a task's payloads. Return its receipt, or the start of one that is too large to carry."""
     path = step.receipt_path(task)
     if not (isinstance(step, Exchange) and step.num_keys):
-        return _earlier_receipt(path) or save(path, step.work(task), step.receipt_type)
+        return _earlier_receipt(path) or _work(step, task)
     if not step.job.spills:
         payloads = _TaskPayloads(step, task)
         yield from ((key, (task, number, payload)) for number, (key, payload) in enumerate(payloads))
@@ -127,6 +135,10 @@ def _perform(step: Step, task: int) -> Generator[tuple[int, Any], None, bytes]:
     spans = load(_spill_path(step, task) + ".json", _Spans)
     yield from ((key, (task, offset, size)) for key, offset, size in spans)
     return receipt
+
+
+def _work(step: Step, task: int) -> bytes:
+    return save(step.receipt_path(task), step.work(task), step.receipt_type, durable=step.keeps_receipts)
 
 
 def _earlier_receipt(path: str) -> bytes:

@@ -40,6 +40,10 @@ class Step(ABC, Generic[P, R]):
     @abstractmethod
     def num_tasks(self) -> int: ...
 
+    def short_tasks(self) -> Iterable[int]:
+        """Those that take a fraction of a second. If this is a job's first step, the launcher may do them."""
+        return ()
+
     @abstractmethod
     def work(self, task: int) -> R: ...
 

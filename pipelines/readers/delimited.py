@@ -13,9 +13,12 @@ import pyarrow as pa
 
 from shardwright.pipelines.core import limits
 from shardwright.pipelines.core.options import ReadOptions
+from shardwright.pipelines.readers import delimited_reference
 from shardwright.schemas.kernels import buffers, ndarrays
-from shardwright.schemas.kernels.compiled import compiled, copy_bytes, inlined
+from shardwright.schemas.kernels.compiled import compiled, inlined
+from shardwright.schemas.kernels.intrinsics import copy_bytes
 from shardwright.schemas.kernels.ndarrays import Bytes, Flags, Ints
+from shardwright.schemas.kernels.reference import with_reference
 
 QUOTE = ord('"')
 NO_BYTE = -1
@@ -83,6 +86,7 @@ def _cells(data: Bytes, offsets: Ints) -> pa.Array:
     return buffers.strings_from(data, offsets, valid)
 
 
+@with_reference(delimited_reference.transpose)
 @compiled
 def _transpose(text: Bytes, cells: Ints, starts: Ints, column_indices: Ints) -> tuple[Bytes, Ints]:
     """Gather all the columns in one pass, since a pass for each column would miss the CPU's cache at every cell."""
@@ -135,6 +139,7 @@ def _first_too_wide(text: Bytes, delimiter: int, quote: int, escape: int, max_ce
     return first_line if delimiters >= max_cells else -1
 
 
+@with_reference(delimited_reference.record_ends)
 @compiled
 def record_ends(text: Bytes, delimiter: int, quote: int, escape: int, in_quotes: bool) -> tuple[int, int]:
     """The offsets at which the first and the last complete record end, or zeros if no record ends in `text`.
@@ -167,6 +172,7 @@ def record_ends(text: Bytes, delimiter: int, quote: int, escape: int, in_quotes:
     return first, last
 
 
+@with_reference(delimited_reference.split)
 @compiled
 def _split(text: Bytes, delimiter: int, quote: int, escape: int) -> tuple[Bytes, Ints, Ints, Ints, Ints, Flags]:
     max_records = max_cells = 0

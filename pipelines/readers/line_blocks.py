@@ -1,5 +1,7 @@
 """A block of whole lines in memory, and the compiled loops that find its lines."""
 
+import codecs
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,16 +11,11 @@ from shardwright.pipelines.core.utf8 import SPACES, skip_over
 from shardwright.pipelines.readers import base, encodings
 from shardwright.pipelines.readers.base import BadRow
 from shardwright.schemas.kernels import buffers, ndarrays
-from shardwright.schemas.kernels.compiled import (
-    STRIDE,
-    bytes_equal,
-    compiled,
-    copy_bytes,
-    count_bits,
-    inlined,
-    trailing_zeros,
-)
+from shardwright.schemas.kernels.compiled import compiled, inlined
+from shardwright.schemas.kernels.intrinsics import STRIDE, bytes_equal, copy_bytes, count_bits, trailing_zeros
 from shardwright.schemas.kernels.ndarrays import Bytes, Flags, Ints
+from shardwright.schemas.kernels.reference import with_reference
+from shardwright.schemas.text.tokenizer import WHITESPACE
 
 _LF, _CR = 10, 13
 _SHOWN_BYTES = 200
@@ -86,6 +83,7 @@ def _match_mask(text: Bytes, block: int, byte: int) -> np.uint64:
     return found
 
 
+@with_reference(lambda text: ndarrays.as_bytes(re.sub(b"\r\n?", b"\n", text.tobytes())))
 @compiled
 def _with_line_feeds(text: Bytes) -> Bytes:
     """A copy of the text in which each CRLF and each CR is replaced by LF."""
@@ -103,6 +101,7 @@ def _with_line_feeds(text: Bytes) -> Bytes:
     return data[: size + len(text) - start]
 
 
+@with_reference(lambda text, max_lines: np.append(0, np.flatnonzero(text == _LF) + 1))
 @compiled
 def _line_offsets(text: Bytes, max_lines: int) -> Ints:
     offsets = np.empty(max_lines + 3, np.int64)
@@ -121,6 +120,18 @@ def _line_offsets(text: Bytes, max_lines: int) -> Ints:
     return offsets[:count].copy()
 
 
+def _nonblank_in_python(text: Bytes, lines: Ints, keep: Flags) -> tuple[Bytes, Ints, Ints]:
+    kept = {
+        row: line
+        for row in np.flatnonzero(keep).tolist()
+        if (line := text[lines[row] : lines[row + 1] - 1].tobytes().removeprefix(codecs.BOM_UTF8))
+        and line.decode().strip(WHITESPACE)
+    }
+    sizes = np.array([len(line) for line in kept.values()], np.int64)
+    return ndarrays.as_bytes(b"".join(kept.values())), ndarrays.offsets_of(sizes), np.array(list(kept), np.int64)
+
+
+@with_reference(_nonblank_in_python)
 @compiled
 def nonblank_lines(text: Bytes, lines: Ints, keep: Flags) -> tuple[Bytes, Ints, Ints]:
     """The bytes, offsets and indices of the lines that are kept and not blank. Line feeds are removed."""

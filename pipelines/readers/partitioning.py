@@ -12,6 +12,8 @@ _TARGET_UNITS = 16
 """At the default shard size, small inputs get up to this many units, so that all of a laptop's cores have work."""
 _MAX_UNITS = 1 << 20
 _COMPRESSION_RATIO = 4
+_BYTES_PER_FILE = 16 << 10
+"""Opening a file in each pass takes about as long as reading so many bytes."""
 
 
 def plan_units(sources: SourceList, context: ReadContext, shard_size: int) -> list[WorkUnit]:
@@ -40,6 +42,13 @@ def plan_units(sources: SourceList, context: ReadContext, shard_size: int) -> li
             add_range(units[-1], file_range)
             total, last_unit_index = total + size / len(file_ranges), unit_index
     return units
+
+
+def is_within(sources: SourceList, max_bytes: int) -> bool:
+    """Whether the inputs are no more work than so many bytes of text. Images and audio are slower, byte for byte."""
+    if len(sources) * _BYTES_PER_FILE > max_bytes or any(source.named_bytes for source in sources):
+        return False
+    return sum(_estimated_bytes(source) + _BYTES_PER_FILE for source in sources) <= max_bytes
 
 
 def _estimated_bytes(source: Source) -> int:

@@ -13,11 +13,14 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.pipelines.records.framing import frame
+from shardwright.pipelines.records.reference import framed_examples
 from shardwright.schemas.format.features import Encoding, Feature
 from shardwright.schemas.format.index import FRAMING, FRAMING_BEFORE
 from shardwright.schemas.kernels import buffers, ndarrays
-from shardwright.schemas.kernels.compiled import compiled, copy_bytes, inlined
+from shardwright.schemas.kernels.compiled import compiled, inlined
+from shardwright.schemas.kernels.intrinsics import copy_bytes
 from shardwright.schemas.kernels.ndarrays import Bytes, Ints, frozen
+from shardwright.schemas.kernels.reference import with_reference
 from shardwright.schemas.kernels.wire import FIELD_1, FIELD_2, FIELD_3
 
 _VARINTS, _FLOATS, _STRINGS, _RAW = range(4)
@@ -34,6 +37,13 @@ class EncodedRecords:
     offsets: Ints
 
 
+def _encode_in_python(columns: Mapping[str, pa.Array], features: Mapping[str, Feature]) -> EncodedRecords:
+    records = framed_examples(columns, features)
+    sizes = np.array([len(record) for record in records], np.int64)
+    return EncodedRecords(np.frombuffer(bytearray().join(records), np.uint8), ndarrays.offsets_of(sizes))
+
+
+@with_reference(_encode_in_python)
 def encode(columns: Mapping[str, pa.Array], features: Mapping[str, Feature]) -> EncodedRecords:
     """Encode columns of equal length that have no nulls. Each holds scalars, or large lists of flattened values."""
     flat = [_flatten(name, columns[name], features[name]) for name in sorted(columns)]

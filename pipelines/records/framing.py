@@ -5,18 +5,19 @@ from typing import Any
 import numpy as np
 
 from shardwright.schemas.format.index import FRAMING, FRAMING_BEFORE
-from shardwright.schemas.kernels.compiled import compiled, inlined, little_endian_at, load_word
+from shardwright.schemas.kernels.compiled import compiled, inlined
 from shardwright.schemas.kernels.crc import INITIAL_CRC, crc_step, finish_crc
+from shardwright.schemas.kernels.intrinsics import little_endian_at, load_word
 from shardwright.schemas.kernels.ndarrays import Bytes, Ints
 
-_MASK_DELTA = 0xA282EAD8
+MASK_DELTA = 0xA282EAD8
 _MIN_INTERLEAVED_BYTES = 256
 
 
 @inlined
 def _masked_crc(data: Bytes, start: int, stop: int, crc: Any) -> int:
     unmasked = finish_crc(data, start, stop, crc)
-    return (((unmasked >> 15) | (unmasked << 17)) + _MASK_DELTA) & 0xFFFFFFFF
+    return (((unmasked >> 15) | (unmasked << 17)) + MASK_DELTA) & 0xFFFFFFFF
 
 
 @inlined

@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 
 from shardwright.pipelines.records.shards import Records
 from shardwright.schemas.kernels import ndarrays
-from shardwright.schemas.kernels.compiled import compiled, copy_bytes
+from shardwright.schemas.kernels.compiled import compiled
+from shardwright.schemas.kernels.intrinsics import copy_bytes
 from shardwright.schemas.kernels.ndarrays import Bytes, Ints, frozen
+from shardwright.schemas.kernels.reference import with_reference
 
 Keys = NDArray[np.uint64]
 
@@ -90,6 +92,7 @@ def _take(records: Records, rows: Ints) -> Records:
     return Records(data, offsets, records.lengths[:, rows], np.zeros(len(rows), np.bool_))
 
 
+@with_reference(lambda source, starts, offsets: source[ndarrays.expand_ranges(starts, np.diff(offsets))])
 @compiled
 def _copy_records(source: Bytes, starts: Ints, offsets: Ints) -> Bytes:
     data = np.empty(offsets[-1], np.uint8)

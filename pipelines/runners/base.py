@@ -1,7 +1,7 @@
 """The interface of every runner.
 
 A runner class can be imported without Beam. Its instances import Beam and silence its logging, so they are made
-only in a process of our own: see `driver`.
+only in a process of our own: see `driver`. The one exception is `InProcessRunner`.
 """
 
 import contextlib
@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator
 from typing import ClassVar, NoReturn, Protocol
 
 from shardwright.pipelines.core.request import Execution
-from shardwright.pipelines.engine.failures import find_error
+from shardwright.pipelines.engine.failures import decoding_errors, find_error
 from shardwright.pipelines.engine.plan import Plan
 from shardwright.pipelines.engine.step import Workflow
 from shardwright.schemas.errors import ShardwrightError
@@ -70,12 +70,8 @@ def quiet_beam() -> Iterator[None]:
     if not os.environ.get("SHARDWRIGHT_DEBUG"):
         logging.disable(logging.CRITICAL)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), decoding_errors():
             yield
-    except Exception as failure:
-        if error := find_error(f"{failure} {failure.args}"):
-            raise error from None
-        raise
     finally:
         logging.disable(logging.NOTSET)
 

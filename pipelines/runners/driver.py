@@ -14,10 +14,12 @@ from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
 from shardwright.pipelines.core.request import Execution
+from shardwright.pipelines.engine.stage import Stage
 from shardwright.pipelines.engine.step import Workflow
 from shardwright.pipelines.runners import beam_options, driver_process
 from shardwright.pipelines.runners.base import Runner
 from shardwright.pipelines.runners.driver_process import DriverProcess
+from shardwright.pipelines.runners.in_process import InProcessRunner
 from shardwright.pipelines.runners.local import LocalRunner
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.io.storage import StorageError
@@ -29,21 +31,41 @@ RunWorkflow = Callable[[Workflow], bool]
 @contextlib.contextmanager
 def open_runner(kind: type[Runner], execution: Execution, note: Callable[[str], object]) -> Iterator[RunWorkflow]:
     """Check a runner's options, and give a function that runs one workflow on it."""
-    if driver_process.is_own_process() and not kind.forks(execution):
+    if kind is InProcessRunner or (driver_process.is_own_process() and not kind.forks(execution)):
         driver_process.discard_spare()
         runner = kind(execution)
         yield lambda workflow: runner.run(workflow, _SameProcess(note))
         return
     with contextlib.closing(driver_process.start(is_local=kind is LocalRunner)) as driver:
-        _ask(driver, (kind, execution), note)
-        yield lambda workflow: _ask(driver, workflow, note)
+        has_options = kind is not LocalRunner or bool(execution.beam_arguments)
+        with _talking_to(driver):
+            driver.connection.send((kind, execution))
+            if has_options:
+                _answer(driver, note)
+
+        def run(workflow: Workflow) -> bool:
+            with _talking_to(driver):
+                if not has_options:  # Nothing can be refused, so there was no need to wait until Beam is imported.
+                    Stage(workflow.job, workflow.steps[0]).perform_early(until=driver.connection.poll)
+                    _answer(driver, note)
+                driver.connection.send(workflow)
+                return _answer(driver, note)
+
+        yield run
 
 
-def _ask(driver: DriverProcess, message: object, note: Callable[[str], object]) -> Any:
+def _answer(driver: DriverProcess, note: Callable[[str], object]) -> Any:
+    while isinstance(answer := driver.connection.recv(), str):
+        note(answer)
+    if isinstance(answer, Exception):
+        raise answer
+    return answer
+
+
+@contextlib.contextmanager
+def _talking_to(driver: DriverProcess) -> Iterator[None]:
     try:
-        driver.connection.send(message)
-        while isinstance(answer := driver.connection.recv(), str):
-            note(answer)
+        yield
     except (EOFError, ConnectionError):
         if (code := driver.wait()) < 0:
             raise StorageError(f"The job's driver was killed by signal {-code}. Run the job again to go on.") from None
@@ -52,9 +74,6 @@ def _ask(driver: DriverProcess, message: object, note: Callable[[str], object]) 
         # On an interrupt, the workers must be gone before the caller gives up its lock on the output.
         driver.close()
         raise
-    if isinstance(answer, Exception):
-        raise answer
-    return answer
 
 
 @dataclass(frozen=True)

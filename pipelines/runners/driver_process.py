@@ -1,12 +1,13 @@
 """Starting the driver process. Nothing heavy is imported here, so that a command can start one before it plans."""
 
 import contextlib
+import glob
 import json
 import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from multiprocessing import Pipe
 
 _ONE_THREAD_EACH = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "RAYON_NUM_THREADS": "1"}
@@ -22,6 +23,7 @@ _KEEP_FREED_MEMORY = {
 _PROGRAM = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[1]); {}from {}.driver import serve; serve(int(sys.argv[2]))"
 )
+_ONE_UNIT_BYTES, _MIN_FILE_BYTES = 8 << 20, 4 << 10
 _LOCAL_START = f"from {__package__}.beam_import import import_without_cloud_clients as start; start(); "
 
 
@@ -70,21 +72,39 @@ _in_command = False
 
 
 @contextlib.contextmanager
-def running_a_command(may_fork: bool) -> Iterator[None]:
-    """Declare that this process is `prep`'s own, so that a job that forks no workers may run in it.
-
-    Args:
-        may_fork: Start a driver now. It imports Beam while the block plans a job, which takes about as long.
-    """
+def running_a_command() -> Iterator[None]:
+    """Declare that this process is `prep`'s own, so that a job that forks no workers may run Beam in it."""
     global _in_command
     _in_command = True
-    if may_fork:
-        _spare.append(DriverProcess(is_local=True))
     try:
         yield
     finally:
         _in_command = False
+
+
+@contextlib.contextmanager
+def starting_early(inputs: Iterable[str]) -> Iterator[None]:
+    """Start a driver now, unless the inputs look small. It imports Beam while the block lists them and plans a job."""
+    if not _spare and available_cores() > 1 and _look_large(inputs):
+        _spare.append(DriverProcess(is_local=True))
+    try:
+        yield
+    finally:
         discard_spare()
+
+
+def _look_large(inputs: Iterable[str]) -> bool:
+    """A quick guess, which looks at few files. Only the plan decides where the job runs."""
+    total = 0
+    with contextlib.suppress(OSError, ValueError):  # Planning will say what is wrong.
+        for given in inputs:
+            if "://" in given:
+                return True
+            pattern = glob.escape(given) + "/**" * os.path.isdir(given) if os.path.exists(given) else given
+            for path in glob.iglob(pattern, recursive=True):
+                if (total := total + max(os.path.getsize(path), _MIN_FILE_BYTES)) > _ONE_UNIT_BYTES:
+                    return True
+    return False
 
 
 def is_own_process() -> bool:
@@ -92,12 +112,15 @@ def is_own_process() -> bool:
 
 
 def start(is_local: bool) -> DriverProcess:
-    return _spare.pop() if _spare else DriverProcess(is_local)
+    with contextlib.suppress(IndexError):
+        if is_local:
+            return _spare.pop()
+    return DriverProcess(is_local)
 
 
 def discard_spare() -> None:
     """End a driver that was started early and is not needed."""
-    while _spare:
-        driver = _spare.pop()
-        driver.kill()
-        driver.close()
+    with contextlib.suppress(IndexError):
+        while driver := _spare.pop():
+            driver.kill()
+            driver.close()

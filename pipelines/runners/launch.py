@@ -2,21 +2,29 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 import uuid
 from typing import Self
 
 from shardwright.pipelines.core.progress import Progress, ProgressCallback
-from shardwright.pipelines.core.request import Execution
+from shardwright.pipelines.core.request import Execution, InputPattern, Request
 from shardwright.pipelines.engine import failures, progress
 from shardwright.pipelines.engine.job import INPUT_ROWS, LEASE_SUFFIX, WORK_FOLDER, Job, digest_of_code
 from shardwright.pipelines.engine.plan import Plan
 from shardwright.pipelines.engine.step import Steps, Workflow
-from shardwright.pipelines.runners import driver, registry
+from shardwright.pipelines.runners import driver, driver_process, registry
 from shardwright.schemas.errors import ShardwrightError, UsageError, option
 from shardwright.schemas.io import storage
 from shardwright.schemas.io.lease import Lease
 from shardwright.schemas.io.locking import sole_writer
+from shardwright.schemas.kernels import compiled, reference
+
+
+def starting_early(request: Request, execution: Execution) -> contextlib.AbstractContextManager[None]:
+    """Let Beam start while the block plans a job, if the job seems to need it."""
+    patterns = [each.pattern for each in request.inputs if isinstance(each, InputPattern)]
+    return driver_process.starting_early(patterns if execution.runner is None and execution.workers != 1 else [])
 
 
 class Workspace(contextlib.AbstractContextManager):
@@ -29,7 +37,7 @@ class Workspace(contextlib.AbstractContextManager):
         self._work, self._locked, self._report = work, locked, report
         self._lock = contextlib.ExitStack()
         self._lease: Lease | None = None
-        self._is_claimed = self._is_new = self._has_begun = False
+        self._is_claimed = self._is_new = self._has_begun = self._has_compiled = False
 
     @classmethod
     def for_folder(cls, output: str, report: ProgressCallback) -> Self:
@@ -46,11 +54,22 @@ class Workspace(contextlib.AbstractContextManager):
         work = storage.join(storage.parent(output), f".{storage.name(output)}{WORK_FOLDER}")
         return cls(work, work, report)
 
+    def __enter__(self) -> Self:
+        reference.renew_allowances()
+        self._lock.enter_context(compiled.announcing(self._announce_compiling))
+        return self
+
     def __exit__(self, *_: object) -> None:
         with self._lock:
             if self._is_claimed and not self._has_begun:
                 # The work of an earlier job stays, in case it is run again.
                 self._delete(storage.join(self._work, INPUT_ROWS))
+
+    def _announce_compiling(self) -> None:
+        """The launcher and each worker may compile, and the user is told once."""
+        if not self._has_compiled:
+            self._has_compiled = True
+            self._report(Progress(compiled.COMPILING))
 
     def rows_folder(self) -> str:
         """The folder for input rows that are staged before the job is planned."""
@@ -70,7 +89,7 @@ class Workspace(contextlib.AbstractContextManager):
         Args:
             code: The user's code, if the steps run any.
         """
-        kind, report = registry.runner_class(execution), self._report
+        kind, report = registry.runner_for(execution, plan), self._report
         execution = kind.with_workers(
             dataclasses.replace(execution, runner=registry.runner_name(execution.runner)), plan
         )
@@ -85,7 +104,8 @@ class Workspace(contextlib.AbstractContextManager):
             for note in plan.opening_notes():
                 report(Progress(note))
             try:
-                has_finished = progress.run_and_follow(job, lambda: run_workflow(Workflow(job, steps)), report)
+                run = functools.partial(run_workflow, Workflow(job, steps))
+                has_finished = progress.run_and_follow(job, run, report, self._announce_compiling)
                 if has_finished and job.state().is_running:
                     raise ShardwrightError(
                         f"{plan.shown_output}: the job ended without doing its work. It was cancelled, or its "

@@ -5,12 +5,14 @@ import dataclasses
 from typing import TYPE_CHECKING, Any
 
 from shardwright.pipelines.core.request import Execution
+from shardwright.pipelines.engine import progress
 from shardwright.pipelines.engine.plan import Plan
 from shardwright.pipelines.engine.step import Workflow
 from shardwright.pipelines.runners import beam_import
 from shardwright.pipelines.runners.base import Launcher, Runner, quiet_beam
 from shardwright.pipelines.runners.driver_process import available_cores
 from shardwright.schemas.errors import UsageError
+from shardwright.schemas.kernels import compiled
 
 if TYPE_CHECKING:
     from shardwright.pipelines.runners.workers import WorkerPool
@@ -39,7 +41,8 @@ class LocalRunner(Runner):
 
     def run(self, workflow: Workflow, launcher: Launcher) -> bool:
         arguments, environment = list(self.execution.beam_arguments), None
-        with quiet_beam():
+        # Forked workers inherit the listener.
+        with quiet_beam(), compiled.announcing(lambda: progress.announce_compiling(workflow.job)):
             beam_import.import_without_cloud_clients()
             if self.forks(self.execution):
                 from shardwright.pipelines.runners.workers import WorkerPool

@@ -1,9 +1,11 @@
 """The runners, by the names that Beam gives them."""
 
 from shardwright.pipelines.core.request import Execution
+from shardwright.pipelines.engine.plan import Plan
 from shardwright.pipelines.runners.base import Runner
 from shardwright.pipelines.runners.dask import DaskRunner
 from shardwright.pipelines.runners.dataflow import DataflowRunner
+from shardwright.pipelines.runners.in_process import InProcessRunner
 from shardwright.pipelines.runners.local import LocalRunner
 from shardwright.pipelines.runners.portable import PortableRunner
 from shardwright.schemas.errors import UsageError, quote, suggest
@@ -31,3 +33,11 @@ def runner_name(given: str | None) -> str:
 
 def runner_class(execution: Execution) -> type[Runner]:
     return _RUNNERS[runner_name(execution.runner)]
+
+
+def runner_for(execution: Execution, plan: Plan) -> type[Runner]:
+    """A small job does without Beam, unless the user asks for Beam, or for workers that it can keep busy."""
+    asks_for_beam = execution.runner or execution.beam_arguments
+    if not asks_for_beam and (plan.num_tasks <= 1 or (plan.is_small and (execution.workers or 1) == 1)):
+        return InProcessRunner
+    return runner_class(execution)

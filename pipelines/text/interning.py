@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from shardwright.pipelines.text import pieces
 from shardwright.schemas.kernels import buffers
-from shardwright.schemas.kernels.compiled import compiled, copy_bytes, inlined, load_word, prefetch
+from shardwright.schemas.kernels.compiled import compiled, inlined
+from shardwright.schemas.kernels.intrinsics import copy_bytes, load_word, prefetch
 from shardwright.schemas.kernels.ndarrays import Bytes, Ints
 
 Indices = NDArray[np.int32]

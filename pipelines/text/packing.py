@@ -13,7 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardwright.schemas.kernels import ndarrays
-from shardwright.schemas.kernels.compiled import compiled, trailing_zeros
+from shardwright.schemas.kernels.compiled import compiled
+from shardwright.schemas.kernels.intrinsics import trailing_zeros
 from shardwright.schemas.kernels.ndarrays import Ints
 
 WINDOW_TOKENS = 1 << 22

@@ -6,14 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardwright.pipelines.core.utf8 import SPACES, character_at, is_in
-from shardwright.schemas.kernels.compiled import (
+from shardwright.schemas.kernels.compiled import compiled, inlined
+from shardwright.schemas.kernels.intrinsics import (
     STRIDE,
     bytes_below,
     bytes_equal,
-    compiled,
     copy_bytes,
     count_bits,
-    inlined,
     trailing_zeros,
 )
 from shardwright.schemas.kernels.ndarrays import Bytes, Ints

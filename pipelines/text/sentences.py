@@ -5,7 +5,8 @@ import pyarrow as pa
 
 from shardwright.pipelines.core.utf8 import SPACES, character_at, character_set, is_in, skip_over
 from shardwright.schemas.kernels import buffers
-from shardwright.schemas.kernels.compiled import compiled, copy_bytes, inlined
+from shardwright.schemas.kernels.compiled import compiled, inlined
+from shardwright.schemas.kernels.intrinsics import copy_bytes
 from shardwright.schemas.kernels.ndarrays import Bytes, Ints
 from shardwright.schemas.text import sentences as rules
 

@@ -16,7 +16,8 @@ from shardwright.pipelines.text.library_tokenizers import works_piece_by_piece
 from shardwright.pipelines.text.pieces import between_whitespace, with_whitespace
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote
 from shardwright.schemas.kernels import buffers, ndarrays
-from shardwright.schemas.kernels.compiled import compiled, prefetch
+from shardwright.schemas.kernels.compiled import compiled
+from shardwright.schemas.kernels.intrinsics import prefetch
 from shardwright.schemas.kernels.ndarrays import Ints
 from shardwright.schemas.text.vocabulary import Vocabulary
 

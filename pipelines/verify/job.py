@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from shardwright.pipelines.core.progress import ProgressCallback
 from shardwright.pipelines.core.request import Execution
 from shardwright.pipelines.engine.job import load, save
-from shardwright.pipelines.engine.plan import Plan
+from shardwright.pipelines.engine.plan import SMALL_JOB_BYTES, Plan
 from shardwright.pipelines.engine.step import Step, Steps
 from shardwright.pipelines.runners import registry
 from shardwright.pipelines.runners.launch import Workspace
@@ -32,6 +32,10 @@ class VerifyPlan(Plan):
     @property
     def num_tasks(self) -> int:
         return len(self.manifest.shards)
+
+    @property
+    def is_small(self) -> bool:
+        return sum(shard.num_bytes for shard in self.manifest.shards) <= SMALL_JOB_BYTES
 
     def shared_paths(self) -> list[tuple[str, str]]:
         return [(self.shown_output, self.folder)]

@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from shardwright.reader.decoding.parsing import NO_LIST, compare, copy_numbers, count_values, entry_at, list_at
 from shardwright.reader.examples import NO_EXAMPLE, SEQUENCE_EXAMPLE, ExampleError, ListKind
 from shardwright.schemas.errors import quote
-from shardwright.schemas.kernels.compiled import byte_at, compiled, copy_bytes
+from shardwright.schemas.kernels.compiled import compiled
 from shardwright.schemas.kernels.fields import BAD, body_at
+from shardwright.schemas.kernels.intrinsics import byte_at, copy_bytes
 from shardwright.schemas.kernels.ndarrays import Bytes, Ints, frozen, offsets_of
 from shardwright.schemas.kernels.wire import FIELD_1, FIELD_2
 

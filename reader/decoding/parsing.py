@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from shardwright.schemas.kernels.compiled import (
+from shardwright.schemas.kernels.compiled import inlined
+from shardwright.schemas.kernels.fields import BAD, body_at, field_at
+from shardwright.schemas.kernels.intrinsics import (
     STRIDE,
     byte_at,
     bytes_below,
     copy_bytes,
     count_bits,
-    inlined,
     load_word,
     trailing_zeros,
 )
-from shardwright.schemas.kernels.fields import BAD, body_at, field_at
 from shardwright.schemas.kernels.ndarrays import Bytes, Ints
 from shardwright.schemas.kernels.wire import FIELD_1, FIELD_2, FIELD_3, INTEGER_BYTES, ONE_FLOAT, ONE_INTEGER
 

@@ -20,8 +20,9 @@ from shardwright.reader.decoding.parsing import (
 )
 from shardwright.reader.examples import ListKind
 from shardwright.reader.layout import BatchLayout
-from shardwright.schemas.kernels.compiled import compiled, inlined, prefetch
+from shardwright.schemas.kernels.compiled import compiled, inlined
 from shardwright.schemas.kernels.fields import BAD, field_at
+from shardwright.schemas.kernels.intrinsics import prefetch
 from shardwright.schemas.kernels.ndarrays import Bytes, Ints, frozen
 from shardwright.schemas.kernels.wire import FIELD_1
 

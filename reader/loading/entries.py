@@ -6,8 +6,9 @@ import numpy as np
 
 from shardwright.reader.media.codecs import MAX_SAMPLES
 from shardwright.schemas.format.index import FRAMING, FRAMING_BEFORE
-from shardwright.schemas.kernels.compiled import byte_at, compiled, little_endian_at
+from shardwright.schemas.kernels.compiled import compiled
 from shardwright.schemas.kernels.crc import INITIAL_CRC, crc_step, finish_crc
+from shardwright.schemas.kernels.intrinsics import byte_at, little_endian_at
 from shardwright.schemas.kernels.ndarrays import Bytes, Flags, Ints
 
 _SIZES_AT = 20

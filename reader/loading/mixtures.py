@@ -32,7 +32,8 @@ from shardwright.reader.ordering.lanes import part_edges
 from shardwright.reader.threads import Threads
 from shardwright.schemas.format.mixture import OpenPart
 from shardwright.schemas.format.schedule import Schedule
-from shardwright.schemas.kernels.compiled import compiled, copy_bytes
+from shardwright.schemas.kernels.compiled import compiled
+from shardwright.schemas.kernels.intrinsics import copy_bytes
 from shardwright.schemas.kernels.ndarrays import Bytes, Flags, Ints, offsets_of
 
 _WINDOW_BYTES = 8 << 20

@@ -4,16 +4,18 @@ import os
 from collections.abc import Sequence
 
 import numpy as np
-from numba import types
 
-from shardwright.schemas.kernels.compiled import compiled
+from shardwright.schemas.kernels.compiled import Deferred, compiled, imported_later
 from shardwright.schemas.kernels.crc import INITIAL_CRC, finish_crc
 from shardwright.schemas.kernels.fields import BAD
 from shardwright.schemas.kernels.ndarrays import Bytes, Ints, offsets_of
 
-_open = types.ExternalFunction("open", types.intc(types.uintp, types.intc))
-_pread = types.ExternalFunction("pread", types.intp(types.intc, types.uintp, types.uintp, types.int64))
-_close = types.ExternalFunction("close", types.intc(types.intc))
+types = imported_later("numba.types")
+_open = Deferred(lambda: types.ExternalFunction("open", types.intc(types.uintp, types.intc)))
+_pread = Deferred(
+    lambda: types.ExternalFunction("pread", types.intp(types.intc, types.uintp, types.uintp, types.int64))
+)
+_close = Deferred(lambda: types.ExternalFunction("close", types.intc(types.intc)))
 _OPEN_FLAGS = os.O_RDONLY | os.O_CLOEXEC
 
 

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardwright.reader.media.crops import Crop
-from shardwright.schemas.kernels.compiled import LANES, compiled, copy_bytes, inlined, prefetch, weighted_means
+from shardwright.schemas.kernels.compiled import compiled, inlined
+from shardwright.schemas.kernels.intrinsics import LANES, copy_bytes, prefetch, weighted_means
 from shardwright.schemas.kernels.ndarrays import Bytes, Flags, Ints, frozen
 
 _ONE = 256

@@ -41,7 +41,7 @@ class LeaseError(StorageError):
     """Another writer has the folder."""
 
 
-class _Record(pydantic.BaseModel):
+class _Record(pydantic.BaseModel, defer_build=True):
     token: str
     holder: str
     renewed: float

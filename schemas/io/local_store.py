@@ -65,14 +65,15 @@ class LocalStore:
             os.close(descriptor)
 
     @contextlib.contextmanager
-    def create(self, path: str) -> Iterator[BinaryIO]:
+    def create(self, path: str, durable: bool = True) -> Iterator[BinaryIO]:
         os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
         partial = f"{_hidden_path(path)}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}"
         try:
             with io.BufferedWriter(_WriteBackFile(partial, "x")) as file:
                 yield file
                 file.flush()
-                os.fsync(file.fileno())
+                if durable:
+                    os.fsync(file.fileno())
             os.replace(partial, path)
         except BaseException:
             self.delete_all([partial])

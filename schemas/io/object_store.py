@@ -122,7 +122,7 @@ class ObjectStore(ABC):
         raise FileNotFoundError(path)
 
     @contextlib.contextmanager
-    def create(self, path: str) -> Iterator[BinaryIO]:
+    def create(self, path: str, durable: bool = True) -> Iterator[BinaryIO]:
         # Nothing is sent until the writer has finished, and a store shows only an upload that arrived whole.
         with tempfile.SpooledTemporaryFile(_MAX_SPOOL_MEMORY_BYTES) as spool:
             yield spool  # type: ignore[misc]

@@ -166,17 +166,20 @@ def map_files(function: Callable[[T], R], items: Iterable[T], path: str) -> Iter
 
 
 @contextlib.contextmanager
-def create(path: str) -> Iterator[BinaryIO]:
-    """Write a file atomically. It appears when the `with` block ends, and not at all if the block raises."""
-    with _as_storage_error(path, "write"), _store(path).create(path) as file:
+def create(path: str, *, durable: bool = True) -> Iterator[BinaryIO]:
+    """Write a file atomically. It appears when the `with` block ends, and not at all if the block raises.
+
+    A file that is not `durable` may be damaged by a power cut, and its writer does not wait for the disk.
+    """
+    with _as_storage_error(path, "write"), _store(path).create(path, durable) as file:
         try:
             yield cast(BinaryIO, _NamedWriter(file, path))
         except OSError as error:  # It is not this file's, since the writer raises `StorageError`.
             raise _storage_error(error, error.filename or "Another file that the job uses", "use") from error
 
 
-def write(path: str, data: bytes) -> None:
-    with create(path) as file:
+def write(path: str, data: bytes, *, durable: bool = True) -> None:
+    with create(path, durable=durable) as file:
         file.write(data)
 
 

@@ -4,13 +4,12 @@ import platform
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core.registry import cpu_target
-from numba.extending import intrinsic
 
-from shardwright.schemas.kernels.compiled import inlined, load_word
+from shardwright.schemas.kernels.compiled import Deferred, imported_later, inlined, intrinsic
+from shardwright.schemas.kernels.intrinsics import load_word
 from shardwright.schemas.kernels.ndarrays import Bytes
+
+ir, registry, types = map(imported_later, ("llvmlite.ir", "numba.core.registry", "numba.types"))
 
 INITIAL_CRC = np.uint64(0xFFFFFFFF)
 _POLYNOMIAL = 0x82F63B78
@@ -64,11 +63,11 @@ def _step_by_instruction(_typing: Any, _crc: Any, _word: Any) -> Any:
 
 def _has_crc_instruction() -> bool:
     # numba keys its cache by the same CPU features, so cached code never uses an instruction that the CPU lacks.
-    features = cpu_target.target_context.codegen().magic_tuple()[2]
+    features = registry.cpu_target.target_context.codegen().magic_tuple()[2]
     return platform.machine() == "x86_64" and "+sse4.2" in features
 
 
-crc_step = _step_by_instruction if _has_crc_instruction() else _step_by_table
+crc_step = Deferred(lambda: (_step_by_instruction if _has_crc_instruction() else _step_by_table).target)
 """Extend a running CRC by the eight bytes of a word."""
 
 

@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from shardwright.schemas.kernels.compiled import byte_at, inlined
+from shardwright.schemas.kernels.compiled import inlined
+from shardwright.schemas.kernels.intrinsics import byte_at
 from shardwright.schemas.kernels.wire import SIZE_BYTES
 
 BAD = -1

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardwright.schemas.kernels import ndarrays
-from shardwright.schemas.kernels.compiled import compiled, inlined, load_word
+from shardwright.schemas.kernels.compiled import compiled, inlined
+from shardwright.schemas.kernels.intrinsics import load_word
 from shardwright.schemas.kernels.ndarrays import Bytes, Ints, frozen
 
 Hashes = NDArray[np.uint64]

@@ -1,14 +1,11 @@
-"""A job's steps in a plain loop. It spares most tests Beam's start-up, and can misbehave as real runners may.
-
-test_runners.py holds it to the same bytes as Beam.
-"""
+"""A job's steps in a plain loop that can misbehave as real runners may."""
 
 import collections
 
 from shardwright.pipelines.engine.stage import OUTCOME, Stage
 from shardwright.pipelines.engine.step import Exchange
 
-RUN_GRAPH = "shardwright.pipelines.runners.local.run_graph"
+RUN_STEPS = "shardwright.pipelines.runners.in_process.run_steps"
 """The function that `run_plainly` stands in for."""
 
 
@@ -19,7 +16,7 @@ def group(pairs):
     return list(groups.items())
 
 
-def run_plainly(workflow, *_, **misbehaviour):
+def run_plainly(workflow, **misbehaviour):
     plan = workflow.job.plan
     for step in workflow.steps:
         stage = Stage(workflow.job, step)

@@ -9,17 +9,20 @@ import numpy as np
 from click.testing import CliRunner
 
 from shardwright.pipelines.cli import main
+from shardwright.pipelines.cli.command import JobCommand
 from shardwright.schemas.io import storage
 
 PREP = str(Path(sys.executable).with_name("prep"))
-_PIPELINES = ("to-tfrecord", "build-vocab", "infer-schema")
 
 
 class Prep:
+    def __init__(self, runner=None):
+        self._runner = runner
+
     def run(self, command, code=0):
         words = shlex.split(command)
-        if words[0] in _PIPELINES and not {"--workers", "--runner"} & set(words):
-            words += ["--workers", "1"]
+        if self._runner and isinstance(main.commands[words[0]], JobCommand) and "--runner" not in words:
+            words += ["--runner", self._runner] + ["--workers", "1"] * ("--workers" not in words)
         result = CliRunner().invoke(main, words, catch_exceptions=False)
         assert result.exit_code == code, result.output
         return result

@@ -141,7 +141,7 @@ print("the script began")
 limit = 300
 frame = pd.DataFrame({"n": range(900), "word": ["a", "b", "c"] * 300})
 small = lambda batch: batch.filter(pc.less(batch["n"], limit))
-print(to_tfrecord({"train": frame, "dev": frame[250:]}, "out", transform=small, workers=2).num_examples)
+print(to_tfrecord({"train": frame, "dev": frame[250:]}, "out", transform=small, runner="local").num_examples)
 
 from apache_beam.io.filesystems import FileSystems
 print(type(FileSystems.get_filesystem("gs://bucket/file")).__name__)

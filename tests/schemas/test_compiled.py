@@ -104,3 +104,16 @@ def test_a_loop_runs_where_no_folder_for_a_cache_can_be_made(package):
     for folder in (package / "__pycache__", package.parent / "cache"):
         folder.touch()  # Permissions would not stop root.
     assert run_loop(package) == (121, False)
+
+
+def test_a_file_that_changes_after_it_was_imported_leaves_no_stale_machine_code(package):
+    upgrade = "open('sample/constants.py', 'w').write('SCALE = 20')"
+    assert run_loop(package, f"import time; time.sleep(0.05); {upgrade}") == (121, False)
+    assert run_loop(package) == (141, False)
+
+
+def test_only_a_loop_that_must_be_compiled_is_announced(package):
+    listening = "from shardwright.schemas.kernels.compiled import announcing; said = []; "
+    listening += "announcing(lambda: said.append(1))(loop)(2); assert len(said) == {}"
+    assert run_loop(package, listening.format(1)) == (121, False)
+    assert run_loop(package, listening.format(0)) == (121, True)

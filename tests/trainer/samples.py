@@ -1,14 +1,11 @@
 """Small seeded datasets, each with something in it for a model to learn."""
 
-from unittest import mock
-
 import numpy as np
 
 from shardwright.schemas.format.features import packed_features
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.text.vocabulary import Vocabulary
 from tests.media import write_clips, write_pictures
-from tests.pipelines.plain_runner import RUN_GRAPH, run_plainly
 from tests.pipelines.running import Prep, write_jsonl
 from tests.trainer.writing import feature, write_dataset
 
@@ -55,8 +52,7 @@ def images(folder):
 
 def _prepared(folder, write_files, options=""):
     inputs = [f"--input {split}={write_files(folder.parent / split, count)}" for split, count in SIZES.items()]
-    with mock.patch(RUN_GRAPH, run_plainly):
-        Prep().convert(f"{' '.join(inputs)} {options}", folder)
+    Prep().convert(f"{' '.join(inputs)} {options}", folder)
     return Dataset.open(folder)
 
 

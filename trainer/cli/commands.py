@@ -8,6 +8,7 @@ import click
 
 from shardwright.schemas.console import Commands, say, show, show_text
 from shardwright.schemas.errors import ShardwrightError, UsageError
+from shardwright.schemas.kernels import compiled
 from shardwright.trainer.cli import options, quiet
 
 if TYPE_CHECKING:
@@ -24,7 +25,8 @@ class _Command(click.Command):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with compiled.announcing(lambda: say(compiled.COMPILING)):
+                return super().invoke(ctx)
         except ShardwrightError as error:
             error.template = options.with_flags(error.template)
             raise

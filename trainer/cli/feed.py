@@ -1,23 +1,23 @@
-"""`trainer feed`: runs the input pipeline without a model, to print its batches or measure its throughput."""
+"""`trainer feed`: runs the reader without a model, to print its batches or measure its throughput."""
 
 import base64
 import contextlib
 import json
 import math
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from shardwright.reader import ordering
+from shardwright.reader.batches import NumpyBatches
 from shardwright.reader.blocks import check_files
+from shardwright.reader.chunks import ChunkReader
 from shardwright.schemas.console import show
 from shardwright.schemas.format import naming
 from shardwright.schemas.format.features import derived_names, length_name
 from shardwright.schemas.format.manifest import Dataset, Manifest
 from shardwright.schemas.io import storage
 from shardwright.schemas.io.locking import sole_writer
-from shardwright.trainer.cli import quiet
 from shardwright.trainer.cli.callbacks import ConsoleCallbacks
 from shardwright.trainer.run.feed_state import FeedState, resume_feed
 from shardwright.trainer.run.settings import Overrides
@@ -81,11 +81,10 @@ def run_feed(
                     lease.renew()
                 state.replace(step=step).save(folder)
 
-        quiet.load_tensorflow()
         started = saved_at = time.monotonic()
         with callbacks.watch_for_stop() as stop_request, callbacks.track_progress(step, remaining.stop):
             try:
-                for batch in _read_batches(dataset, order, remaining):
+                for batch in NumpyBatches(ChunkReader(dataset, order), remaining):
                     count = len(next(iter(batch.values())))
                     if print_batches:
                         position = {"step": step + 1, "epoch": step // order.steps_per_epoch + 1}
@@ -104,22 +103,14 @@ def run_feed(
     return FeedResult(range(state.step, step), examples, time.monotonic() - started, signal)
 
 
-def _read_batches(dataset: Dataset, order: ordering.Order, steps: range) -> Iterator[dict[str, Any]]:
-    from shardwright.trainer.data.batches import Batches, Share
-
-    batches = Batches(dataset, order, steps)
-    with batches.plain_errors():
-        yield from batches.dataset(Share(), lambda batch: batch.features)
-
-
 def _unpadded(batch: dict[str, Any], manifest: Manifest) -> dict[str, list[Any]]:
     """Return each feature's stored values, without the batch's padding. Bytes, such as image files, are in base64."""
     columns, derived = {}, derived_names(manifest.features)
     for name in (name for name in (*manifest.features, *derived) if name in batch):
         feature = manifest.features[derived.get(name, name)]
-        rows = batch[name].numpy().tolist()
+        rows = batch[name].tolist()
         if feature.is_variable:
-            rows = [row[:length] for row, length in zip(rows, batch[length_name(name)].numpy(), strict=True)]
+            rows = [row[:length] for row, length in zip(rows, batch[length_name(name)], strict=True)]
         columns[name] = _json_value(rows, feature.dtype)
     return columns
 

@@ -30,7 +30,8 @@ from shardwright.pipelines.readers.jsonl.scalars import (
     read_string,
 )
 from shardwright.schemas.kernels import buffers, ndarrays
-from shardwright.schemas.kernels.compiled import byte_at, compiled, inlined
+from shardwright.schemas.kernels.compiled import compiled, inlined
+from shardwright.schemas.kernels.intrinsics import byte_at
 from shardwright.schemas.kernels.ndarrays import Bytes, Ints
 
 _OPEN_OBJECT, _CLOSE_OBJECT, _OPEN_LIST, _CLOSE_LIST, _COLON, _COMMA, _QUOTE = b'{}[]:,"'

@@ -3,15 +3,8 @@
 import numpy as np
 
 from shardwright.pipelines.core.cells import EXACT, POWERS
-from shardwright.schemas.kernels.compiled import (
-    STRIDE,
-    byte_at,
-    bytes_below,
-    bytes_equal,
-    copy_bytes,
-    inlined,
-    trailing_zeros,
-)
+from shardwright.schemas.kernels.compiled import inlined
+from shardwright.schemas.kernels.intrinsics import STRIDE, byte_at, bytes_below, bytes_equal, copy_bytes, trailing_zeros
 from shardwright.schemas.kernels.ndarrays import Bytes
 
 UNSUPPORTED, NULL, BOOL, INT, FLOAT, LONG_FLOAT, STRING, LIST = 0, 1, 2, 4, 8, 16, 32, 64

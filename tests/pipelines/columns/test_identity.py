@@ -13,6 +13,8 @@ from hypothesis import strategies as st
 from shardwright.pipelines.columns.identity import canonical
 from shardwright.schemas.text import identity
 
+pytestmark = pytest.mark.usefixtures("each_implementation")
+
 
 def spelled(values, kind=None, mark="."):
     result = canonical(pa.array(values, kind), mark)

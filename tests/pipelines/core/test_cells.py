@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 
 from shardwright.pipelines.core import cells
 
+pytestmark = pytest.mark.usefixtures("each_implementation")
+
 
 def strings(texts):
     return pa.array(["sliced off", *texts], pa.large_string()).slice(1)

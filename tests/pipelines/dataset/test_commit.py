@@ -16,7 +16,7 @@ from shardwright.pipelines.build.write import Write
 from shardwright.reader.blocks import DamagedShardError, ShardReader
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.io import locking
-from tests.pipelines.plain_runner import RUN_GRAPH, run_plainly
+from tests.pipelines.plain_runner import RUN_STEPS, run_plainly
 from tests.pipelines.running import Written, contents, write, write_jsonl
 
 TABLE = "--label y --vocab auto --split train=0.7,dev=0.3 --shard-size 4KB --on-bad-row skip"
@@ -159,7 +159,7 @@ def test_tasks_that_fail_after_writing_or_run_twice_at_once_add_nothing(prep, mo
         return first + second
 
     monkeypatch.setattr("shardwright.pipelines.runners.local.LocalRunner.spills", spills)
-    monkeypatch.setattr(RUN_GRAPH, lambda workflow, *_: run_plainly(workflow, arrange=reversed, call=call))
+    monkeypatch.setattr(RUN_STEPS, lambda workflow: run_plainly(workflow, arrange=reversed, call=call))
     prep.convert(arguments, "rough")
     assert contents("rough") == contents("calm")
 

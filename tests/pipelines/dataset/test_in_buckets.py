@@ -13,7 +13,7 @@ from shardwright.pipelines.engine.stage import Stage
 from shardwright.pipelines.runners.local import LocalRunner
 from shardwright.schemas.io import lease, object_store, storage
 from tests.pipelines.dataset.test_commit import Killed, kill_at, rows
-from tests.pipelines.plain_runner import RUN_GRAPH, run_plainly
+from tests.pipelines.plain_runner import RUN_STEPS, run_plainly
 from tests.pipelines.running import contents, upload, write, write_jsonl
 from tests.pipelines.samples import parquet
 
@@ -92,11 +92,11 @@ def test_a_manifest_that_appears_at_the_last_moment_is_not_overwritten(prep, sto
 def test_a_job_that_was_replaced_says_so_and_deletes_nothing(prep, store, monkeypatch, is_detached):
     monkeypatch.setattr(LocalRunner, "is_detached", is_detached)
 
-    def be_replaced(workflow, *_):
+    def be_replaced(workflow):
         dataclasses.replace(workflow.job, attempt="other").begin(workflow.job.plan)
         run_plainly(workflow)
 
-    monkeypatch.setattr(RUN_GRAPH, be_replaced)
+    monkeypatch.setattr(RUN_STEPS, be_replaced)
     assert "another has taken over" in prep.run(f"to-tfrecord {write('a.txt', 'one')} --output {store.root}", 1).stderr
     assert ".shardwright-work/attempt/state/other.begun" in contents(store.root)
 
@@ -119,11 +119,11 @@ def test_a_job_that_lost_its_lease_while_it_was_paused_stops(prep, store, monkey
 
 
 def test_a_failure_whose_outcome_was_lost_does_not_lose_the_work_that_was_skipped_for_it(prep, monkeypatch):
-    def fail_once(workflow, *_):
+    def fail_once(workflow):
         workflow.job.mark_failed(0)
         run_plainly(workflow)
 
-    monkeypatch.setattr(RUN_GRAPH, fail_once)
+    monkeypatch.setattr(RUN_STEPS, fail_once)
     assert "failed once, and not when" in prep.run(f"to-tfrecord {write('a.txt', 'one')} --output out", 1).stderr
 
 

@@ -6,7 +6,7 @@ from shardwright.pipelines.build import tokens
 from shardwright.pipelines.build.write import Write
 from shardwright.pipelines.engine import slots
 from shardwright.pipelines.engine.stage import Stage
-from tests.pipelines.plain_runner import RUN_GRAPH, group, run_plainly
+from tests.pipelines.plain_runner import RUN_STEPS, group, run_plainly
 from tests.pipelines.running import contents, write
 
 
@@ -23,7 +23,7 @@ def test_twelve_threads_run_two_tasks_at_once_with_two_encoders(prep, monkeypatc
         running.remove(task)
         return receipt
 
-    def run_writes_on_threads(workflow, *_):
+    def run_writes_on_threads(workflow):
         run_plainly(dataclasses.replace(workflow, steps=workflow.steps[: workflow.steps.index(Write)]))
         stage = Stage(dataclasses.replace(workflow.job, max_tasks=2), Write)
         with ThreadPoolExecutor(12) as pool:
@@ -33,6 +33,6 @@ def test_twelve_threads_run_two_tasks_at_once_with_two_encoders(prep, monkeypatc
     monkeypatch.setattr(slots, "_free", [])
     monkeypatch.setattr(Write, "work", watched)
     monkeypatch.setattr(tokens, "TokenEncoder", lambda vocabulary: encoders.append(None) or make(vocabulary))
-    monkeypatch.setattr(RUN_GRAPH, run_writes_on_threads)
+    monkeypatch.setattr(RUN_STEPS, run_writes_on_threads)
     prep.convert(arguments, "threads")
     assert len(most) > 12 and (max(most), len(encoders)) == (2, 2) and contents("threads") == contents("calm")

@@ -11,13 +11,13 @@ from shardwright.pipelines.engine import progress, release
 from shardwright.pipelines.engine.stage import Stage
 from shardwright.pipelines.runners import remote
 from tests.foreign import refusal
-from tests.pipelines.plain_runner import RUN_GRAPH, group, run_plainly
+from tests.pipelines.plain_runner import RUN_STEPS, group, run_plainly
 from tests.pipelines.running import write
 
 WORDS = "".join(f"word{number} and more\n" for number in range(200))
 
 
-def run_at_once(workflow, *_):
+def run_at_once(workflow):
     """As a cluster does, start all tasks of a round together."""
     with ThreadPoolExecutor(8) as pool:
         for step in workflow.steps:
@@ -30,7 +30,7 @@ def run_at_once(workflow, *_):
 
 @pytest.mark.parametrize("store", ["gs"], indirect=True)
 def test_no_two_tasks_write_one_name_in_cloud_storage(prep, store, monkeypatch):
-    monkeypatch.setattr(RUN_GRAPH, run_at_once)
+    monkeypatch.setattr(RUN_STEPS, run_at_once)
     uploads = collections.Counter()
 
     def count_and_delay(request):
@@ -48,11 +48,11 @@ def test_no_two_tasks_write_one_name_in_cloud_storage(prep, store, monkeypatch):
 def test_the_second_round_of_a_step_is_shown_once_the_first_is_complete(prep, monkeypatch):
     shown = []
 
-    def run_and_poll(workflow, *_):
+    def run_and_poll(workflow):
         follower = progress._Follower(workflow.job, lambda update: shown.append((update.message, update.done)))
         run_plainly(workflow, call=lambda function, element: [follower.poll(), list(function(element))][1])
 
-    monkeypatch.setattr(RUN_GRAPH, run_and_poll)
+    monkeypatch.setattr(RUN_STEPS, run_and_poll)
     prep.convert(f"{write('a.txt', WORDS)} --vocab auto")
     start = shown.index(("Counting tokens", 0))
     assert [done for _, done in shown[start : start + 5]] == [0, 1, 0, 1, 2]
@@ -60,13 +60,13 @@ def test_the_second_round_of_a_step_is_shown_once_the_first_is_complete(prep, mo
 
 
 def test_a_worker_with_other_code_than_the_launcher_writes_nothing(prep, monkeypatch):
-    def build_and_run_elsewhere(workflow, *_):
+    def build_and_run_elsewhere(workflow):
         monkeypatch.setattr("shardwright.pipelines.engine.graph.build", lambda _, shipped, __: built.append(shipped))
         remote.build_pipeline("FnApiRunner", None, workflow)
         monkeypatch.setattr(release, "_digest_of_source", lambda: "another")
         run_plainly(*built)
 
     built = []
-    monkeypatch.setattr(RUN_GRAPH, build_and_run_elsewhere)
+    monkeypatch.setattr(RUN_STEPS, build_and_run_elsewhere)
     assert "has another version of Shardwright" in refusal(prep, f"to-tfrecord {write('a.txt', WORDS)} --output out")
     assert not Path("out/manifest.json").exists()

@@ -3,11 +3,14 @@
 import csv
 import io
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shardwright.pipelines.readers import delimited
 from shardwright.schemas.kernels import ndarrays
+
+pytestmark = pytest.mark.usefixtures("each_implementation")
 
 
 @settings(max_examples=200)

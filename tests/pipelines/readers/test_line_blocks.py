@@ -1,9 +1,12 @@
 """The compiled line splitter ends lines where Python does."""
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shardwright.pipelines.readers import line_blocks
+
+pytestmark = pytest.mark.usefixtures("each_implementation")
 
 
 @settings(max_examples=200)

@@ -16,6 +16,8 @@ from shardwright.pipelines.records import framing
 from shardwright.pipelines.records.encoding import encode
 from shardwright.schemas.format.features import Feature
 
+pytestmark = pytest.mark.usefixtures("each_implementation")
+
 NUMBERS = ["int64", "float32", "bool", "uint8", "int16", "int32", "uint64", "float16", "float64"]
 
 
@@ -110,7 +112,7 @@ def test_checksums_are_the_same_on_a_processor_without_the_crc_instruction(tmp_p
         "import sys, numpy as np\n"
         "from shardwright.pipelines.records import framing\n"
         "from shardwright.schemas.kernels import crc\n"
-        "assert crc.crc_step is crc._step_by_table\n"
+        "assert crc.crc_step.target is crc._step_by_table.target\n"
         "data = np.frombuffer(bytes(12) + sys.stdin.buffer.read() + bytes(4), np.uint8).copy()\n"
         "framing.frame(data, np.array([0, len(data)]))\n"
         "sys.stdout.buffer.write(data.tobytes())"

@@ -15,12 +15,12 @@ import psutil
 import pytest
 from click.testing import CliRunner
 
+from shardwright.pipelines.build.plans import RowPlan
 from shardwright.pipelines.cli import main
 from shardwright.pipelines.runners.dask import _wait_for_dask
 from shardwright.schemas.io import storage
 from tests.media import write_clips, write_pictures
 from tests.pipelines.dataset.test_commit import assert_whole
-from tests.pipelines.plain_runner import RUN_GRAPH, run_plainly
 from tests.pipelines.running import PREP, Prep, Written, contents, write
 from tests.pipelines.samples import delimited, prose, table
 from tests.servers import dask_cluster, free_port, serving, wait_for
@@ -53,7 +53,7 @@ def clean(batch):
 
 @pytest.fixture(scope="module")
 def reference(tmp_path_factory):
-    """A folder with the inputs, and each job's dataset as a plain loop makes it."""
+    """A folder with the inputs, and each job's dataset as it is made without Beam."""
     folder = tmp_path_factory.mktemp("reference")
     write(folder / "a.txt", prose(600))
     write(folder / "a.csv", delimited(table(900)))
@@ -62,7 +62,7 @@ def reference(tmp_path_factory):
     write(folder / "clean.py", TRANSFORM)
     write(folder / "scaling.py", "import pyarrow.compute as pc\ndef scaled(x): return pc.multiply(x, 100)")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(RUN_GRAPH, run_plainly)
+        patch.setattr(RowPlan, "is_small", True)
         for name, job in JOBS.items():
             assert len(Prep().convert(job.format(folder, code=folder), folder / name).shards()) > 2
     return folder
@@ -203,7 +203,7 @@ assert run([*arguments, "--output", "out"]) == 0
 
 
 def test_twenty_kills_never_spoil_the_manifest_and_the_end_is_the_same(prep, reference):
-    arguments = [*shlex.split(JOBS["table"].format(reference)), "--overwrite"]
+    arguments = [*shlex.split(JOBS["table"].format(reference)), "--overwrite", "--runner", "DirectRunner"]
     subprocess.run([sys.executable, "-c", _KILLER, reference / "text", *arguments], check=True, capture_output=True)
     manifests = [Written(reference / name).manifest for name in ("text", "table")]
     killed = list(Path().glob("killed-*"))
@@ -328,11 +328,12 @@ def test_a_missing_extra_is_named(beam_prep, monkeypatch):
     assert "shardwright[gcp]" in beam_prep.refuse(f"{write('a.txt', 'one')} {CLOUD}", 2)
 
 
-@pytest.mark.parametrize(("name", "code"), [("a.txt", 0), ("missing.txt", 1)])
+@pytest.mark.parametrize(("name", "code"), [("--overwrite", 0), ("missing.txt", 1)])
 def test_a_driver_that_was_started_early_and_not_needed_is_ended(prep, monkeypatch, name, code):
     started, popen = [], subprocess.Popen
     monkeypatch.setattr(subprocess, "Popen", lambda *args, **more: started.append(popen(*args, **more)) or started[-1])
     write("a.txt", "one unit")
+    monkeypatch.setattr("shardwright.pipelines.runners.driver_process._ONE_UNIT_BYTES", 0)
     monkeypatch.setattr("shardwright.pipelines.runners.driver_process.available_cores", lambda: 2)
-    assert CliRunner().invoke(main, ["to-tfrecord", name, "--output", "out"]).exit_code == code
+    assert CliRunner().invoke(main, ["to-tfrecord", "a.txt", name, "--output", "out"]).exit_code == code
     assert [process.returncode for process in started] == [-signal.SIGKILL]

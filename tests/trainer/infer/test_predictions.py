@@ -4,7 +4,6 @@ import csv
 import json
 import shutil
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -12,7 +11,6 @@ import pytest
 
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.trainer import Predictor
-from tests.pipelines.plain_runner import RUN_GRAPH, run_plainly
 from tests.pipelines.running import Prep, write
 from tests.trainer.commands import assert_close, predictions, trainer
 
@@ -38,10 +36,9 @@ def folder(tmp_path_factory):
     write(folder / "a.csv", f"{HEADER},y\n" + "".join(rows))
     write(folder / "new.csv", "\n".join([HEADER, *NEW_ROWS]))
     options = "--text review --vocab auto --eos END --max-length 4 --categorical user,tags --separator 'tags=|'"
-    with mock.patch(RUN_GRAPH, run_plainly):
-        Prep().convert(f"{folder}/a.csv {options} --join box=width,depth --keep id,class --label y", folder / "data")
-        trainer(f"run --manifest {folder}/data --run-dir {folder}/run --units 4 --embedding-size 4 --steps 5")
-        Prep().convert(f"{folder}/new.csv --like {folder}/run/manifest.json", folder / "new")
+    Prep().convert(f"{folder}/a.csv {options} --join box=width,depth --keep id,class --label y", folder / "data")
+    trainer(f"run --manifest {folder}/data --run-dir {folder}/run --units 4 --embedding-size 4 --steps 5")
+    Prep().convert(f"{folder}/new.csv --like {folder}/run/manifest.json", folder / "new")
     trainer(f"export --run-dir {folder}/run --output {folder}/export")
     return folder
 
@@ -73,8 +70,7 @@ def test_predictor_reads_every_cell_as_prep_did(tmp_path, monkeypatch):
         "#DIV/0!;1'000;(3 €);n/a;2;NA;north;2;12;a",
     ]
     write("a.csv", header + "".join(f"{n};{rows[n % 3]}\n" for n in range(30)))
-    with mock.patch(RUN_GRAPH, run_plainly):
-        data = Prep().convert("a.csv --categorical shop,country --label y")
+    data = Prep().convert("a.csv --categorical shop,country --label y")
     assert [data.column(name)[1] for name in ("share", "count", "price", "rate", "shop")] == [1.5, -7, -1000.5, 12, 0]
     trainer("run --manifest out --run-dir run --model mlp --hidden 8 --steps 3")
     trainer("export --run-dir run --output export")
@@ -89,8 +85,7 @@ def test_predictor_reads_every_cell_as_prep_did(tmp_path, monkeypatch):
 def test_the_end_tokens_name_in_a_text_is_text_for_predictor_too(tmp_path):
     rows = [{"text": text, "y": y} for text, y in [("good end film", "a"), ("bad film", "b")] * 4]
     write(tmp_path / "a.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
-    with mock.patch(RUN_GRAPH, run_plainly):
-        written = Prep().convert(f"{tmp_path}/a.jsonl --text text --vocab auto --eos end --label y", tmp_path / "data")
+    written = Prep().convert(f"{tmp_path}/a.jsonl --text text --vocab auto --eos end --label y", tmp_path / "data")
     assert written.tokens("text")[0] == ["good", "[UNK]", "film", "end"]
     trainer(f"run --manifest {tmp_path}/data --run-dir {tmp_path}/run --units 4 --embedding-size 4 --steps 1")
     trainer(f"export --run-dir {tmp_path}/run --output {tmp_path}/export")

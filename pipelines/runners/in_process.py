@@ -1,0 +1,41 @@
+"""Running a small job's steps in the caller's process. Starting Beam would take longer than all of its work."""
+
+import collections
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from shardwright.pipelines.engine import failures
+from shardwright.pipelines.engine.stage import OUTCOME, Stage
+from shardwright.pipelines.engine.step import Exchange, Workflow
+from shardwright.pipelines.runners.base import Launcher, Runner
+
+
+class InProcessRunner(Runner):
+    spills = True  # As on Beam's local runner, so that either can go on from the other's work.
+
+    def run(self, workflow: Workflow, launcher: Launcher) -> bool:
+        # The caller may have told NumPy to raise an error for an overflow. This setting is the thread's own.
+        with failures.decoding_errors(), np.errstate(all="ignore"):
+            run_steps(workflow)
+        return True
+
+
+def run_steps(workflow: Workflow) -> None:
+    """Make the calls that the Beam graph would make, one after another."""
+    plan = workflow.job.plan
+    for step in workflow.steps:
+        stage, outcomes = Stage(workflow.job, step), []
+        if step.may_have_tasks(plan):
+            outcomes = [pair for task in stage.begin(None) for pair in stage.perform(task)]
+            if issubclass(step, Exchange) and step.may_send(plan):
+                outcomes = [pair for payloads in _grouped(outcomes) for pair in stage.regroup(payloads)]
+        stage.conclude((OUTCOME, [outcome for _, outcome in outcomes]))
+
+
+def _grouped(pairs: Iterable[tuple[int, Any]]) -> Iterable[tuple[int, list[Any]]]:
+    groups = collections.defaultdict(list)
+    for key, value in pairs:
+        groups[key].append(value)
+    return groups.items()

@@ -1,0 +1,101 @@
+"""Small inputs take reference implementations. Each gives exactly what its compiled loop gives, on any input."""
+
+import numpy as np
+import pyarrow as pa
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+
+from shardwright.pipelines.columns import statistics
+from shardwright.pipelines.core import cells
+from shardwright.pipelines.readers import delimited, line_blocks
+from shardwright.pipelines.records import shuffling
+from shardwright.schemas.kernels import ndarrays, reference
+from shardwright.schemas.kernels.ndarrays import as_bytes, frozen
+
+
+def exactly(result):
+    """With types, and with the bits of floats."""
+    parts = map(np.asarray, result if isinstance(result, tuple) else [result])
+    return [(part.dtype, part.shape, part.tobytes()) for part in parts]
+
+
+def agreed(function, *arguments):
+    result = function.fast(*arguments)
+    assert exactly(function.reference(*arguments)) == exactly(result)
+    return result
+
+
+def joined(pieces, max_size):
+    return st.lists(st.sampled_from(pieces), max_size=max_size).map("".join)
+
+
+@settings(max_examples=1000)
+@given(
+    joined([*'""",,; \t\\\n', "a", "é", '""'], 24),
+    st.sampled_from(b", \t"),
+    st.sampled_from([(34, -1), (34, 92), (-1, -1), (-1, 92)]),
+    st.booleans(),
+)
+def test_delimited_text(text, delimiter, quoting, in_quotes):
+    data, dialect = as_bytes(f"{text}\n".encode()), (delimiter, *quoting)
+    agreed(delimited.record_ends, data, *dialect, in_quotes and quoting[0] >= 0)
+    whole = data[: delimited.record_ends.fast(data, *dialect, False)[1]]
+    values, offsets, starts, *_ = agreed(delimited._split, whole, *dialect)
+    columns = np.arange(np.diff(starts).min(initial=2))[::-1].copy()
+    agreed(delimited._transpose, frozen(values), frozen(offsets), starts[:-1].copy(), columns)
+
+
+@settings(max_examples=200)
+@given(joined(["\n", "\r", "\r\n", " ", "\u00a0", "\u2003", "\x1c", "\ufeff", "x", "y" * 40], 20), st.randoms())
+def test_lines(text, random):
+    data = frozen(agreed(line_blocks._with_line_feeds, as_bytes(f"{text}\n".encode())))
+    offsets = frozen(agreed(line_blocks._line_offsets, data, len(data)))
+    agreed(line_blocks.nonblank_lines, data, offsets, np.array([random.random() < 0.8 for _ in offsets[1:]]))
+
+
+_CELL_PIECES = [*"0019.,-+eE'−\u00a0\u202f x", "000", "123", "e308", "9223372036854775807", "9" * 200, "nan", "TRUE"]
+_NUMBERS = r"[-+−]?[019]{0,4}([.,'][019]{3}){0,2}([.,][019]{0,4})?(e[-+]?[019]{1,3})?"
+
+
+@settings(max_examples=150)
+@given(
+    st.lists(joined(_CELL_PIECES, 6) | st.from_regex(_NUMBERS, fullmatch=True) | st.none(), min_size=20),
+    st.sampled_from(".,"),
+)
+def test_cells(monkeypatch, texts, decimal):
+    def parsed(implementation):
+        with monkeypatch.context() as patch:
+            patch.setattr(cells, "_parse", implementation)
+            found = cells.parse(pa.array(["", *texts], pa.large_string())[1:], decimal)
+        ints = np.where(np.isin(found.kinds, [cells.INT, cells.BOOL]), found.ints, 0)
+        return exactly((found.kinds, ints, found.floats, found.marks & ~np.uint8(cells._INEXACT)))
+
+    assert parsed(cells._parse.reference) == parsed(cells._parse.fast)
+
+
+@settings(max_examples=300)
+@given(
+    st.data(), st.sampled_from(["float32", "float64", "int64"]), st.integers(0, 30), st.integers(1, 3), st.booleans()
+)
+def test_moments(data, dtype, rows, width, is_masked):
+    values = data.draw(arrays.arrays(dtype, (rows, width)))
+    is_valid = data.draw(arrays.arrays(bool, (rows, width) if is_masked else (0, 0)))
+    agreed(statistics._moments_of, frozen(values), frozen(is_valid))
+
+
+@given(st.lists(st.tuples(st.integers(0, 200), st.integers(0, 50))))
+def test_copied_records(spans):
+    starts, sizes = np.array(spans, np.int64).reshape(-1, 2).T.copy()
+    agreed(shuffling._copy_records, as_bytes(bytes(range(256))), starts, ndarrays.offsets_of(sizes))
+
+
+def test_many_small_inputs_come_to_take_the_fast_path_and_many_small_jobs_do_not():
+    part = np.zeros(reference.ALLOWANCE_BYTES // 3 + 1, np.uint8)
+    function = reference.with_reference(lambda _: "reference")(lambda _: "fast")
+    for _ in range(5):
+        reference.renew_allowances()
+        assert [function(part), function({"name": part})] == ["reference"] * 2
+    assert function(part) == "fast"
+    reference.renew_allowances()
+    assert function(part[:1]) == "fast"
