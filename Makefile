@@ -4,10 +4,10 @@ MICROMAMBA ?= micromamba
 LOOPBACK_ONLY ?= unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' --
 BIN := .venv/bin
 INSTALLED := .venv/.installed
-READER_PIP := .venv-reader/bin/python -m pip install --quiet --no-warn-conflicts
+READER_PIP := .venv-reader/bin/python -m pip install --quiet
 READER_PYTEST := .venv-reader/bin/pytest --confcutdir tests/frameworks
 
-.PHONY: install demo test test-tokenizers test-reader test-cloud test-images lint bench gpu-check pins
+.PHONY: install demo test test-slow test-tokenizers test-reader test-cloud test-images lint bench gpu-check pins
 
 install: $(INSTALLED)
 
@@ -29,7 +29,12 @@ demo: install
 	$(BIN)/trainer evaluate --run-dir demo/run
 
 test: install
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 2 --dist worksteal -m "not slow"
+
+# Processes, clusters, devices and whole examples. Each process would compile our source if it had no bytecode.
+test-slow: install
+	$(BIN)/python -m compileall -q schemas reader pipelines trainer
+	$(BIN)/pytest -n 2 --dist worksteal -m slow
 
 # The tests of tokenizers again, with the 0.2x line of that library in front of the pinned 1.x.
 test-tokenizers: install
@@ -39,8 +44,8 @@ test-tokenizers: install
 # The reader alone, installed as docs/reading.md says, and then with PyTorch, JAX and Grain. `install` gives it `prep`.
 test-reader: install
 	$(PYTHON) -m venv --clear .venv-reader
-	$(READER_PIP) -r requirements/reader.txt pytest pytest-timeout --constraint requirements/dev.txt
-	$(READER_PIP) --no-deps .
+	$(READER_PIP) ./reader-only pytest pytest-timeout --constraint requirements/dev.txt
+	.venv-reader/bin/python -m pip check
 	$(READER_PYTEST) tests/frameworks/test_install.py
 	$(READER_PIP) -r requirements/frameworks.txt
 	$(READER_PYTEST) tests/frameworks

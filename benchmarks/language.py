@@ -98,7 +98,7 @@ def subwords(bench: Bench) -> None:
 def _learn_subwords(bench: Bench, train: Path, repeats: int) -> None:
     """Dev is tokenized line by line, because SentencePiece has no token for a line break."""
     dev, output, script = bench.scratch / "dev.txt", bench.scratch / "tokenizer.json", _PEERS / "sentencepiece_bpe.py"
-    options = "--tokenizer", "bpe", "--max-size", _SUBWORDS, "--workers", WORKERS, "--output", output
+    options = "--tokenizer", "bpe", "--max-size", _SUBWORDS, "--output", output
     ours = statistics.median(run(PREP, "build-vocab", train, *options).seconds for _ in range(repeats))
     # SentencePiece puts a space before each line, so ours is given one too.
     lines = [f" {line}" for line in dev.read_text().split("\n")[:-1]]

@@ -25,6 +25,7 @@ import parsing
 import quality
 import reading_lanes
 import scaling
+import starting
 import training
 import training_sizes
 import writing
@@ -59,6 +60,7 @@ GROUPS = {
     "sequences": training.sequences,
     "packing": training.packing,
     "sizes": training_sizes.costs,
+    "starting": starting.times,
     "small": scaling.small,
     "large": scaling.large,
     "awkward": scaling.awkward,

@@ -1,18 +1,14 @@
 """How time and memory go with the size and the kind of input."""
 
-import statistics
 import sys
 
 import corpora
-from harness import HERE, MB, PREP, TRAINER, Bench, agree, peer, report, run, shard_paths
+from harness import HERE, MB, Bench, agree, peer, report, run, shard_paths
 
 from shardwright.schemas.format.manifest import Dataset
 
 
 def small(bench: Bench) -> None:
-    for command in (PREP, TRAINER):
-        seconds = statistics.median(run(command, "--help").seconds for _ in range(5))
-        report(f"{command.name} --help", f"{seconds:.2f} s")
     prose = corpora.prose(bench.data / "novels/train")
     path = corpora.repeated(prose, MB, bench.scratch / "text.txt")
     report(

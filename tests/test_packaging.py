@@ -21,6 +21,7 @@ FOLDERS = ("schemas", "reader", "pipelines", "trainer")
 PINS = dict(line.split("==") for line in (ROOT / "requirements/dev.txt").read_text().split())
 
 
+@pytest.mark.slow
 def test_a_built_wheel_runs_all_three_commands_beside_the_users_own_modules(tmp_path):
     source, installed, home = tmp_path / "source", tmp_path / "site", tmp_path / "my project"
     for folder in FOLDERS:
@@ -58,7 +59,7 @@ def test_help_loads_nothing_heavy(side):
     script = (
         f"import sys; from shardwright.{side}.cli import main\n"
         "for words in [[], *([name] for name in main.commands)]: main([*words, '--help'], standalone_mode=False)\n"
-        "sys.exit(sorted({'apache_beam', 'tensorflow', 'numba', 'pyarrow', 'numpy'} & set(sys.modules)) or 0)"
+        "sys.exit(sorted({'apache_beam', 'tensorflow', 'numba', 'pyarrow', 'numpy', 'rich'} & set(sys.modules)) or 0)"
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "") and "Usage:" in done.stdout

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from tests.media import write_pictures
 from tests.pipelines.running import Prep, Written, write, write_jsonl
@@ -13,6 +14,7 @@ from tests.trainer.commands import evaluate, trainer
 ROOT = Path(__file__).parents[1]
 
 
+@pytest.mark.slow
 def test_the_readme_takes_a_new_user_to_trained_models(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     random = np.random.default_rng(0)

@@ -59,7 +59,8 @@ class JobCommand(click.Command):
             driver_process.starting_early(_paths_for_workers(ctx.params)),
             warnings.catch_warnings(action="ignore"),
         ):
-            startup.load_arrow(may_use_pandas=bool(ctx.params.get("transform")))
+            if not ctx.params.get("quick"):
+                startup.load_arrow(may_use_pandas=bool(ctx.params.get("transform")))
             from shardwright.pipelines.cli.progress import showing_progress
 
             with showing_progress() as progress:

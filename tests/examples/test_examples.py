@@ -1,20 +1,24 @@
 """Runs every command and snippet on the pages in examples/, on small made-up files."""
 
+import functools
 import gzip
 import itertools
 import json
+import math
 import pathlib
 import pickle
 import re
+import shlex
 import struct
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from tests.media import tone, wav, write_pictures
-from tests.pipelines.running import Prep, write, write_jsonl
+from tests.pipelines.running import Prep, Written, write, write_jsonl
 from tests.pipelines.samples import delimited
-from tests.trainer.commands import evaluate, trainer
+from tests.trainer.commands import metrics, trainer
 
 EXAMPLES = pathlib.Path(__file__).parents[2] / "examples"
 
@@ -29,7 +33,7 @@ def write_prose(data, rng):
 
 def write_documents(data, rng):
     for name in "novels/train/one.txt", "novels/dev/two.txt", "shakespeare/train.txt", "shakespeare/dev.txt":
-        words = rng.choice(["ROMEO:", "She", "opened", "the", "door", "\n"], (30, 8))
+        words = rng.choice(["ROMEO:", "She", "opened", "the", "door", "and\nso"], (30, 8))
         (data / name).parent.mkdir(parents=True, exist_ok=True)
         (data / name).write_text("\n\n".join(map(" ".join, words)))
 
@@ -102,16 +106,24 @@ def made_small(command):
     return command
 
 
+FUNCTIONS = 30, 3, 7
 PAGES = {
-    "lines.md": (write_prose, {}),
-    "images.md": (write_images, {"fashion-cnn": 5, "fashion-residual": 5}),
-    "media.md": (write_media, {"signs-resnet": 2, "digits-audio": 2}),
-    "tables.md": (write_tables, {"ratings-deep-fm": 4, "questions-gru": 2, "genres-gru": 4, "atis-gru": 9}),
-    "sentences.md": (write_prose, {"novels": 40}),
-    "language.md": (write_documents, {}),
-    "dense.md": (write_matrix, {"isolet-linear": 12, "isolet-mlp": 12}),
-    "sequences.md": (write_sequences, {"vowels-gru": 6}),
+    "lines.md": (write_prose, {"lines": (20, 10, 0)}),
+    "images.md": (write_images, {"fashion": (55, 5, 10)}),
+    "media.md": (write_media, {"signs": (16, 2, 2), "digits": (22, 2, 6), "new-speakers": (20, 10, 0)}),
+    "tables.md": (
+        write_tables,
+        {"ratings": (32, 4, 4), "questions": (18, 2, 20), "genres": (32, 4, 4), "atis": (9, 9, 9)},
+    ),
+    "sentences.md": (write_prose, {"novels": (80, 40, 0)}),
+    "language.md": (write_documents, {"characters": (1, 1, 0), "books": (30, 30, 0), "plays": (30, 30, 0)}),
+    "dense.md": (write_matrix, {"isolet": (36, 12, 12)}),
+    "sequences.md": (
+        write_sequences,
+        {"vowels": (24, 6, 30)} | dict.fromkeys(["callee", "caller", "type0", "pretrained"], FUNCTIONS),
+    ),
 }
+"""What writes each page's inputs, and the examples or documents that each dataset must have in train, dev and test."""
 
 
 def test_every_page_and_settings_file_is_used():
@@ -120,26 +132,67 @@ def test_every_page_and_settings_file_is_used():
     assert set(re.findall(r"settings/(\S+\.toml)", text)) == {p.name for p in EXAMPLES.glob("settings/*")}
 
 
+def sizes_of(dataset):
+    """Counted by TensorFlow's reader, except for the documents within packed rows."""
+    sizes = dict.fromkeys(["train", "dev", "test"], 0)
+    for name, split in dataset.manifest["splits"].items():
+        records = dataset.records(name)
+        sizes[name] = split["packing"]["documents"] if "packing" in split else len(records)
+    return tuple(sizes.values())
+
+
+def check_command(words, printed):
+    """What a command made or printed must fit the data that it was given."""
+    flags = dict(itertools.pairwise(words))
+    if words[0] in ("evaluate", "predict"):
+        manifest = json.loads(pathlib.Path("runs", flags["--name"], "manifest.json").read_text())
+        split = flags.get("--split", "test" if words[0] == "predict" and "test" in manifest["splits"] else "dev")
+        count = manifest["splits"][split]["num_examples"]
+    if words[0] == "evaluate":
+        assert f"{count} examples" in printed and "nan" not in printed
+    if words[0] == "predict":
+        read = {".npy": np.load, ".csv": pd.read_csv, ".jsonl": functools.partial(pd.read_json, lines=True)}
+        rows = pd.DataFrame(read[pathlib.Path(flags["--output"]).suffix](flags["--output"]))
+        assert len(rows) == count and rows.notna().all(axis=None)
+    if words[0] == "generate":
+        assert printed.startswith(words[-1])
+    if words[0] == "export":
+        assert any(pathlib.Path(flags["--output"]).rglob("saved_model.pb"))
+    if words[0] == "feed" and "--print" in words:
+        lines = {line for path in pathlib.Path("data/train").iterdir() for line in path.read_text().splitlines()}
+        assert all(set(json.loads(batch)["features"]["text"]) <= lines for batch in printed.splitlines())
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES)
 def test_the_page_runs(page, tmp_path, monkeypatch, capsys):
-    write_data, dev_examples = PAGES[page]
+    write_data, sizes = PAGES[page]
     monkeypatch.chdir(tmp_path)
     (tmp_path / "examples").symlink_to(EXAMPLES)
     (tmp_path / "data").mkdir()
     write_data(tmp_path / "data", np.random.default_rng(0))
-    blocks = re.findall(r"```(sh|python)\n(.*?)```", (EXAMPLES / page).read_text(), re.DOTALL)
-    assert blocks
-    for language, code in blocks:
+    text = (EXAMPLES / page).read_text()
+    for language, code in re.findall(r"```(sh|python)\n(.*?)```", text, re.DOTALL):
         if language == "python":
             exec(code, {})
             assert ("card_l" if page == "tables.md" else "Tensor") in capsys.readouterr().out
             continue
         for line in filter(None, code.replace("\\\n", " ").replace("$DATA", "data").splitlines()):
             program, _, arguments = made_small(line).partition(" ")
-            assert (Prep().run if program == "prep" else trainer)(arguments).stdout
-    for name, examples in dev_examples.items():
-        assert evaluate(f"runs/{name}")["examples"] == examples
+            printed = (Prep().run if program == "prep" else trainer)(arguments).stdout
+            check_command(shlex.split(arguments), printed)
+
+    datasets = {path.parent.name: Written(path.parent) for path in tmp_path.glob("datasets/*/manifest.json")}
+    assert {name: sizes_of(dataset) for name, dataset in datasets.items()} == sizes
+    runs = [path.parent for path in tmp_path.glob("runs/*/config.toml")]
+    assert len(runs) == text.count("\ntrainer run ")
+    for run in runs:
+        last, dev = metrics(run)[-1], json.loads((run / "manifest.json").read_text())["splits"]["dev"]
+        assert (last["step"], last["dev_examples"]) == (2, dev["num_examples"])
+        assert 0 < last["loss"] < math.inf and 0 < last["dev_loss"] < math.inf
+    if page == "language.md":
+        characters = "".join(itertools.chain(*datasets["characters"].tokens()))
+        assert characters.startswith((tmp_path / "data/shakespeare/train.txt").read_text())
     if page == "sequences.md":
         assert 'embeddings = "frozen"' in (tmp_path / "runs/pretrained-gru/config.toml").read_text()
-        manifest = json.loads((tmp_path / "datasets/pretrained/manifest.json").read_text())
-        assert manifest["vocabulary"]["embeddings"]["found"] >= 8
+        assert datasets["pretrained"].manifest["vocabulary"]["embeddings"]["found"] >= 8

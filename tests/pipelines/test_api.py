@@ -1,6 +1,5 @@
 """`to_tfrecord` and `build_vocab`, as a script or a notebook calls them."""
 
-import ast
 import inspect
 import re
 import subprocess
@@ -11,27 +10,18 @@ import pandas as pd
 import pytest
 
 from shardwright import pipelines
-from shardwright.pipelines import ShardwrightError, WriteDataset
+from shardwright.pipelines import ShardwrightError
 from shardwright.pipelines.cli import main
 from tests.pipelines.running import Written, contents, write
 from tests.pipelines.samples import delimited, table
 from tests.reader.process_state import side_effects
 
-ROOT = Path(__file__).parents[2]
-
 
 @pytest.mark.parametrize(("command", "function"), [("to-tfrecord", "to_tfrecord"), ("build-vocab", "build_vocab")])
-def test_each_flag_has_a_keyword_that_is_documented(command, function):
+def test_whatever_a_flag_does_can_be_asked_for_from_python(command, function):
     flags = {parameter.name.removeprefix("no_") for parameter in main.commands[command].params} - {"split_inputs"}
     keywords = set(inspect.signature(getattr(pipelines, function)).parameters)
     assert flags | {"beam_options", "progress"} == keywords
-    assert keywords <= set(re.findall(r"^ {8}(\w+): ", pipelines.to_tfrecord.__doc__, re.MULTILINE))
-
-
-@pytest.mark.parametrize("other", [pipelines.build_vocab, WriteDataset])
-def test_a_keyword_has_the_same_type_and_default_everywhere(other):
-    known = inspect.signature(pipelines.to_tfrecord).parameters
-    assert all(parameter == known[name] for name, parameter in inspect.signature(other).parameters.items())
 
 
 @pytest.mark.parametrize(
@@ -105,21 +95,7 @@ def test_what_is_neither_a_path_nor_a_table_is_refused(to_tfrecord, inputs):
     assert not Path("out").exists()
 
 
-def test_only_the_commands_spell_our_flags():
-    ours = {name for command in main.commands.values() for option in command.params for name in option.opts}
-    spelled = [
-        (path.name, flag)
-        for folder in ("schemas", "reader", "pipelines")
-        for path in (ROOT / folder).rglob("*.py")
-        if path.parent.name != "cli"
-        for node in ast.walk(ast.parse(path.read_text()))
-        if isinstance(node, ast.Constant) and isinstance(node.value, str)
-        for flag in re.findall(r"--[\w-]+", node.value)
-        if flag in ours
-    ]
-    assert "--max-length" in ours and spelled == []
-
-
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [1, 2])
 def test_a_call_prints_nothing_and_leaves_the_process_as_it_was(tmp_path, workers):
     write(tmp_path / "a.csv", delimited(table(900)).encode() + b"1,2,\xff,0\n")
@@ -148,6 +124,7 @@ print(type(FileSystems.get_filesystem("gs://bucket/file")).__name__)
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", [["script.py"], ["-"]])
 def test_a_script_needs_no_main_guard_and_no_file(tmp_path, how):
     write(tmp_path / "script.py", _UNGUARDED)

@@ -213,6 +213,7 @@ threading.Thread(target=lambda: threading.main_thread().join() or print(1 + sum(
 """
 
 
+@pytest.mark.slow
 def test_a_thread_reads_on_after_the_main_thread_ends_and_an_open_iterator_does_not_delay_exit(tmp_path):
     samples.numbered(tmp_path, 40)
     done = subprocess.run([sys.executable, "-c", AFTER_THE_MAIN_THREAD, tmp_path], capture_output=True, timeout=90)

@@ -1,7 +1,11 @@
 """Importing and calling the reader leaves the caller's process as it was."""
 
+import pytest
+
 from tests.reader.process_state import side_effects
 from tests.trainer import samples
+
+pytestmark = pytest.mark.slow
 
 IMPORT_ALL = """
 import importlib, pkgutil

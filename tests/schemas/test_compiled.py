@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 FILES = {
     "__init__.py": "",
     "constants.py": "SCALE = 10\n",

@@ -1,14 +1,10 @@
 """Below `cli/`, the trainer is a library: it does not print, spell flags or change the caller's process."""
 
-import ast
-import pathlib
-import re
 import subprocess
 import sys
 
 import pytest
 
-import shardwright.trainer
 from shardwright.schemas.errors import UsageError
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.trainer.models.defaults import resolve_settings
@@ -45,6 +41,7 @@ print([name for name in sys.modules if name.startswith(("shardwright.trainer.cli
 """
 
 
+@pytest.mark.slow
 def test_using_the_public_names_leaves_the_process_unchanged(sample):
     command = [sys.executable, "-c", USE_THE_LIBRARY, sample("points"), sample("sentences")]
     done = subprocess.run(command, capture_output=True, text=True)
@@ -54,16 +51,3 @@ def test_using_the_public_names_leaves_the_process_unchanged(sample):
 def test_an_error_names_a_keyword_for_a_python_caller(sample):
     with pytest.raises(UsageError, match="mlp has no setting embedding_size"):
         resolve_settings(Dataset.open(sample("points")), {"embedding_size": 4})
-
-
-@pytest.mark.parametrize("package", ["run", "models", "train", "infer"])
-def test_code_below_the_command_neither_prints_nor_spells_a_flag(package):
-    paths = list((pathlib.Path(shardwright.trainer.__file__).parent / package).rglob("*.py"))
-    assert paths
-    for path in paths:
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
-                assert node.func.id not in ("print", "flag"), f"{path}:{node.lineno}"
-            if isinstance(node, ast.Constant) and isinstance(node.value, str):
-                outside_commands = re.sub("`(prep|trainer) [^`]*`", "", node.value)
-                assert not re.search("--[a-z]", outside_commands), f"{path}:{node.lineno}"

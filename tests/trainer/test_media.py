@@ -67,6 +67,7 @@ def test_the_defaults_follow_the_data(sample, prep):
     assert "--image-size cannot be" in refused("run --manifest out --run-dir run --image-size big", 2)
 
 
+@pytest.mark.slow
 def test_a_killed_run_with_augmentation_ends_with_the_same_weights(sample, tmp_path):
     def command(name, more=""):
         settings = f"{SMALL} --steps 300 --checkpoint-every 7 {more}"

@@ -200,6 +200,7 @@ def test_a_list_label_is_counted_and_compared_with_the_sequences(prep):
     assert Written("plain").column("tags")[0] == ["N", "V", "N"] and Written("ids").column("tags")[0] == [0, 1, 0]
 
 
+@pytest.mark.slow
 def test_the_bytes_are_the_same_on_two_workers(beam_prep):
     write_clicks()
     command = "clicks.csv --categorical user,site --label y --time row --split train=0.7,dev=0.3 --shard-size 8KB"

@@ -158,13 +158,13 @@ def test_tasks_that_fail_after_writing_or_run_twice_at_once_add_nothing(prep, mo
             first, second = pool.map(lambda _: list(function(element)), range(2))
         return first + second
 
-    monkeypatch.setattr("shardwright.pipelines.runners.local.LocalRunner.spills", spills)
+    monkeypatch.setattr("shardwright.pipelines.runners.in_process.InProcessRunner.spills", spills)
     monkeypatch.setattr(RUN_STEPS, lambda workflow: run_plainly(workflow, arrange=reversed, call=call))
     prep.convert(arguments, "rough")
     assert contents("rough") == contents("calm")
 
 
-def kill(*_):
+def kill(*_, **__):
     raise Killed
 
 

@@ -10,7 +10,7 @@ import pytest
 from shardwright.pipelines.build import dataset_job
 from shardwright.pipelines.dataset import commit
 from shardwright.pipelines.engine.stage import Stage
-from shardwright.pipelines.runners.local import LocalRunner
+from shardwright.pipelines.runners.in_process import InProcessRunner
 from shardwright.schemas.io import lease, object_store, storage
 from tests.pipelines.dataset.test_commit import Killed, kill_at, rows
 from tests.pipelines.plain_runner import RUN_STEPS, run_plainly
@@ -90,7 +90,7 @@ def test_a_manifest_that_appears_at_the_last_moment_is_not_overwritten(prep, sto
 @only_s3
 @pytest.mark.parametrize("is_detached", [False, True])
 def test_a_job_that_was_replaced_says_so_and_deletes_nothing(prep, store, monkeypatch, is_detached):
-    monkeypatch.setattr(LocalRunner, "is_detached", is_detached)
+    monkeypatch.setattr(InProcessRunner, "is_detached", is_detached)
 
     def be_replaced(workflow):
         dataclasses.replace(workflow.job, attempt="other").begin(workflow.job.plan)
@@ -160,7 +160,8 @@ def test_every_conclusion_of_a_detached_job_can_be_cut_at_any_write_and_repeated
             cuts.append(moment)
         return conclude(stage, outcomes)
 
-    monkeypatch.setattr(LocalRunner, "is_detached", True)
+    monkeypatch.setattr(InProcessRunner, "is_detached", True)
+    monkeypatch.setattr(RUN_STEPS, run_plainly)
     monkeypatch.setattr(Stage, "conclude", cut_and_repeat)
     for moment in itertools.count():
         shutil.rmtree("out", ignore_errors=True)

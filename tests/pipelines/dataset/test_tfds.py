@@ -101,10 +101,10 @@ def test_a_rerun_writes_the_files_after_a_kill_that_followed_the_commit(prep, mo
     action = "delete" if "gzip" in option else "write"
     act = getattr(storage, action)
 
-    def dying(path, *arguments):
+    def dying(path, *arguments, **keywords):
         if path.endswith(name):
             raise SystemError
-        act(path, *arguments)
+        act(path, *arguments, **keywords)
 
     with monkeypatch.context() as patch, pytest.raises(SystemError):
         patch.setattr(storage, action, dying)

@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -128,20 +126,6 @@ def test_head_escapes_bytes_non_finite_floats_and_terminal_control_characters(pr
     for output in (line, prep.run("head out").stdout, prep.run("inspect out").stdout):
         assert "[2J" in output
         assert output.replace("\n", "").isprintable()
-
-
-def test_the_quick_commands_import_no_heavy_libraries(prep, reviews):
-    reviews()
-    script = """
-import sys
-from shardwright.pipelines.cli import main
-for command in ("inspect out", "head out", "verify out --quick"):
-    main(command.split(), standalone_mode=False)
-print(sorted({"apache_beam", "numba", "pyarrow", "tensorflow"} & set(sys.modules)))
-"""
-    lines = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
-    assert "train[2]" in lines
-    assert lines.endswith("were not read.\n[]\n")
 
 
 def test_a_manifest_without_statistics_is_described(prep):

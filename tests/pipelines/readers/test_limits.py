@@ -27,6 +27,7 @@ for name in sys.argv[1:]:
 """
 
 
+@pytest.mark.slow
 def test_a_huge_row_is_refused_under_a_cap_on_memory_and_time(tmp_path):
     cases = {
         "named.csv": (

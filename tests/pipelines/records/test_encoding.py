@@ -104,6 +104,7 @@ def test_files_equal_tensorflows_at_every_width_of_length_and_integer(tmp_path):
     assert encoded.data.tobytes() == (tmp_path / "theirs").read_bytes()
 
 
+@pytest.mark.slow
 def test_checksums_are_the_same_on_a_processor_without_the_crc_instruction(tmp_path):
     payload = bytes(range(251)) * 15
     with tf.io.TFRecordWriter(str(tmp_path / "theirs")) as writer:

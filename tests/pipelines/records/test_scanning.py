@@ -70,6 +70,7 @@ def test_records_before_damage_in_compressed_data_are_found(tmp_path):
         assert (found, str(error)) == ([b"one", b"two"], f"record 2 (byte 38): the zlib data {problem}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("length", "problem"), [(400 << 20, "cut short"), (1 << 40, "at most 512 MiB"), ((1 << 64) - 1, "its length")]
 )

@@ -11,6 +11,8 @@ from shardwright.pipelines.runners.dataflow import max_tasks
 from shardwright.schemas.io import storage
 from tests.proxy import reply
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def command(dataflow):

@@ -17,6 +17,8 @@ from tests.pipelines.runners.test_runners import heed_ctrl_c, is_alive
 from tests.pipelines.running import PREP, Written, write
 from tests.servers import wait_for
 
+pytestmark = pytest.mark.slow
+
 # It takes the arguments of Beam's Java job servers, and notes in `events` what it is asked to do.
 _JAVA = """#!{python}
 import json, os, signal, socket, sys, threading, time, grpc

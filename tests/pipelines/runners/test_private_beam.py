@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import apache_beam as beam
+import pytest
 from apache_beam.options import pipeline_options
 from apache_beam.portability import python_urns
 from apache_beam.runners.dask.dask_runner import DaskRunnerResult
@@ -31,6 +32,7 @@ def test_each_group_of_options_adds_itself_to_beams_parser():
     assert isinstance(parser._option_string_actions["--project"], argparse.Action)
 
 
+@pytest.mark.slow
 def test_the_modules_that_a_local_job_blocks_exist_and_beam_loads_without_them():
     """Used by runners/beam_import.py."""
     assert all(importlib.util.find_spec(name) for name in beam_import._UNUSED if name.startswith("apache_beam"))

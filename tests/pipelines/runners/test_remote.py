@@ -3,10 +3,14 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from shardwright.schemas.io import storage
 from tests.foreign import adopt, example, framed, refusal, write_records
 from tests.pipelines.running import contents
 from tests.servers import BIN, free_port, object_store, serving
+
+pytestmark = pytest.mark.slow
 
 
 def test_shards_in_a_bucket_are_adopted_shown_and_checked(prep, monkeypatch):

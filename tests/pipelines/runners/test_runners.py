@@ -74,11 +74,13 @@ def assert_same_bytes(prep, reference, options):
         assert contents(name) == contents(reference / name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [1, 2])
 def test_local_workers_give_the_same_bytes(beam_prep, reference, workers):
     assert_same_bytes(beam_prep, reference, f"--workers {workers} --job_name any-beam-option")
 
 
+@pytest.mark.slow
 def test_a_bad_row_in_a_worker_is_one_line_with_no_noise(tmp_path):
     write(tmp_path / "a b/a.txt", b"fine\n" * 500 + b"\xff\n" + b"fine\n" * 500 + b"\xfe\n")
     write(tmp_path / "a b/apache_beam.py", "raise SystemExit('the working directory is on the path')")
@@ -89,6 +91,7 @@ def test_a_bad_row_in_a_worker_is_one_line_with_no_noise(tmp_path):
     assert lines[1].startswith("error: a.txt:501: ") and not (tmp_path / "a b/out").exists()
 
 
+@pytest.mark.slow
 def test_a_worker_that_fails_while_beam_shuts_it_down_does_not_fail_the_job(beam_prep):
     code = """
 def fail(_):
@@ -120,11 +123,12 @@ def work_files(output):
     return len(storage.files(str(output), recursive=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("victim", ["worker", "launcher", "Ctrl-C"])
 def test_when_one_process_dies_all_end_and_a_rerun_finishes(prep, reference, victim):
     arguments = JOBS["table"].format(reference)
     with start(f"{arguments} --workers 2", "out") as launcher:
-        wait_for(lambda: work_files("out") > 4, launcher)
+        wait_for(lambda: list(Path("out").glob(".*/attempt/progress/*.json")), launcher)
         family = psutil.Process(launcher.pid).children(recursive=True)
         assert not [link for process in family for link in process.net_connections("inet")]
         if victim == "Ctrl-C":
@@ -202,6 +206,7 @@ assert run([*arguments, "--output", "out"]) == 0
 """
 
 
+@pytest.mark.slow
 def test_twenty_kills_never_spoil_the_manifest_and_the_end_is_the_same(prep, reference):
     arguments = [*shlex.split(JOBS["table"].format(reference)), "--overwrite", "--runner", "DirectRunner"]
     subprocess.run([sys.executable, "-c", _KILLER, reference / "text", *arguments], check=True, capture_output=True)
@@ -215,6 +220,7 @@ def test_twenty_kills_never_spoil_the_manifest_and_the_end_is_the_same(prep, ref
         assert contents(folder) == contents(reference / "table")
 
 
+@pytest.mark.slow
 def test_a_dask_cluster_gives_the_same_bytes_even_if_a_worker_is_killed(beam_prep, reference):
     with dask_cluster() as (client, workers):
         first, _ = workers.values()
@@ -233,6 +239,7 @@ def test_a_dask_cluster_gives_the_same_bytes_even_if_a_worker_is_killed(beam_pre
         assert first.poll() == -signal.SIGKILL and contents("rough") == contents(reference / "table")
 
 
+@pytest.mark.slow
 def test_a_dask_scheduler_that_forgot_its_queue_after_a_worker_died_is_woken():
     with dask_cluster() as (client, workers):
         victim, survivor = workers
@@ -269,6 +276,7 @@ runpy.run_module(sys.argv.pop(1), run_name="__main__", alter_sys=True)
 """
 
 
+@pytest.mark.slow
 def test_the_portable_job_service_gives_the_same_bytes(beam_prep, reference):
     service, pool, python = free_port(), free_port(), [sys.executable, "-c", _ON_LOOPBACK]
     with (
@@ -281,6 +289,7 @@ def test_the_portable_job_service_gives_the_same_bytes(beam_prep, reference):
         )
 
 
+@pytest.mark.slow
 def test_a_staged_dataflow_job_commits_the_same_bytes_from_the_wheel_alone(beam_prep, reference, dataflow):
     options = f"--runner DataflowRunner {shlex.join(dataflow.beam_options)}"
     for path in itertools.chain(*map(reference.glob, ("a.*", "pictures/*/*", "clips/*/*"))):

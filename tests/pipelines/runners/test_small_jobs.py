@@ -1,4 +1,4 @@
-"""A small job runs in its caller's process, without Beam or numba, and writes what Beam and the compiled loops write."""
+"""A small job runs in its caller's process, and writes what Beam and the compiled loops would write."""
 
 import math
 import shlex
@@ -23,7 +23,7 @@ from tests.pipelines.samples import delimited, prose, samples, table
 SPLIT = "--split train=0.7,dev=0.3"
 JOBS = {
     "columns": "a.csv --label label --join pair=n,x --type label=int32 --drop note",
-    "reading": "odd.csv --encoding cp1252 --delimiter ; --decimal , --skip-rows 1 --on-bad-row skip --max-bad-share 0.5",
+    "reading": "odd.csv --encoding cp1252 --delimiter ; --decimal , --skip-rows 1 --on-bad-row skip",
     "categories": "a.csv --categorical note --hash-buckets 3 --max-size 4 --keep n",
     "lists": "a.csv --separator note=, --categorical note",
     "sequences": "a.jsonl --max-length 3 --pad-to 3",
@@ -69,7 +69,9 @@ def test_every_format_gives_the_same_bytes_on_beam(same_on_both_paths, name):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", JOBS)
 def test_every_group_of_options_gives_the_same_bytes_on_beam(same_on_both_paths, name):
-    write("odd.csv", "A title\r\nprix;état\r\n1.234,5;là\r\n2;ici;trop\r\n0,25;été\r\n".encode("cp1252"))
+    write(
+        "odd.csv", "A title\r\nprix;état\r\n1.234,5;là\r\n2;ici;trop\r\n".encode("cp1252") + b"0,25;\xe9t\xe9\r\n" * 40
+    )
     write_jsonl("a.jsonl", [{"steps": [[n, 0.5]] * (n % 5 + 1)} for n in range(20)])
     write("clean.py", "def clean(batch): return batch.slice(5)")
     write_pictures("pictures", 4)
@@ -89,7 +91,7 @@ def test_every_other_job_gives_the_same_bytes_on_beam(same_on_both_paths):
         "to-tfrecord b.csv --like {0}/data --output {0}/like",
         "to-tfrecord b.csv --append --output {}/data",
         "verify {}/data",
-        "adopt 'here/like/*.tfrecord' --output {}/adopted",
+        "adopt '{0}/like/*.tfrecord' --output {0}/adopted",
     )
 
 
@@ -166,7 +168,7 @@ def test_commands_load_only_what_they_use(prep):
 
     write("a.csv", delimited([row | {"label": "abc"[row["label"]]} for row in table(150)]).replace("\n", "\r\n"))
     assert loaded(f"to-tfrecord a.csv --label label --stratify --shuffle {SPLIT} --output out") == "pyarrow"
-    assert loaded("inspect out") == loaded("head out") == ""
+    assert loaded("inspect out") == loaded("head out") == loaded("verify out --quick") == ""
     assert loaded("feed --manifest out", "trainer") == "numba"
 
 

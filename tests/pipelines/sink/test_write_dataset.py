@@ -127,6 +127,7 @@ def test_a_bundle_that_fails_once_adds_no_duplicates_in_one_process(reference, m
     assert Path("out-failed").exists() and contents("out") == reference
 
 
+@pytest.mark.slow
 def test_a_bundle_that_fails_once_adds_no_duplicates_on_dask(reference, monkeypatch, tmp_path):
     monkeypatch.setenv("DASK_DISTRIBUTED__SCHEDULER__WORKER_SATURATION", "inf")  # As docs/python.md advises.
     with dask_cluster() as (client, _):
@@ -139,6 +140,7 @@ def test_a_bundle_that_fails_once_adds_no_duplicates_on_dask(reference, monkeypa
     assert Path("out-failed").exists() and contents("out") == reference
 
 
+@pytest.mark.slow
 def test_a_bundle_that_fails_once_adds_no_duplicates_on_dataflow_and_the_graph_can_run_again(reference, dataflow):
     pipeline = beam.Pipeline("DataflowRunner", PipelineOptions([*dataflow.beam_options, "--no_save_main_session"]))
     add_failing_steps(pipeline, "gs://bucket/out")
@@ -164,6 +166,7 @@ def test_a_pipeline_that_another_writer_replaced_fails(store, monkeypatch):
         write_plainly([ROWS[5:9]], store.root, append=True)
 
 
+@pytest.mark.slow
 def test_dataflow_gets_one_wheel_and_no_local_path(dataflow):
     pipeline = beam.Pipeline("DataflowRunner", PipelineOptions(dataflow.beam_options))
     rows = pipeline | beam.Create(ROWS)
@@ -274,6 +277,7 @@ def test_what_cannot_work_is_refused_before_the_pipeline_runs(prep, source, keyw
     assert not Path("out").exists()
 
 
+@pytest.mark.slow
 def test_a_pipeline_prints_nothing_and_leaves_the_process_as_it_was():
     run = """
 with beam.Pipeline("FnApiRunner") as pipeline:

@@ -184,6 +184,7 @@ def test_files_that_would_give_tensorflow_datasets_the_rows_before_an_append_are
     assert prep.run("verify out --workers 1").stdout.startswith("OK: 2 records")
 
 
+@pytest.mark.slow
 def test_damage_is_not_exit_0_when_the_reader_of_a_pipe_has_left(make_dataset):
     files(make_dataset())[0].unlink()
     reading, writing = os.pipe()

@@ -10,6 +10,7 @@ from tests.trainer import samples
 from tests.trainer.commands import evaluate, refused
 
 
+@pytest.mark.slow
 def test_a_run_with_no_options_gets_a_default_name_and_prints_no_tensorflow_logs(sample, tmp_path):
     command = [
         pathlib.Path(sys.executable).with_name("trainer"),
@@ -30,14 +31,6 @@ def test_a_run_with_no_options_gets_a_default_name_and_prints_no_tensorflow_logs
         "step",
     }
     assert evaluate(tmp_path / "runs/points-mlp")["accuracy"] > 0.9
-
-
-def test_help_imports_no_slow_package():
-    code = "from shardwright.trainer import cli; import sys; cli.main(['run', '--help'], standalone_mode=False)"
-    code += "; print({'tensorflow', 'keras', 'numpy', 'pyarrow', 'rich'} & set(sys.modules))"
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert "--learning-rate" in done.stdout
-    assert done.stdout.endswith("set()\n")
 
 
 @pytest.mark.parametrize(

@@ -139,6 +139,7 @@ while not reading.is_set():
 """
 
 
+@pytest.mark.slow
 def test_a_program_that_ends_while_the_next_window_is_read_does_not_hang(tmp_path):
     samples.numbered(tmp_path, 40)
     done = subprocess.run([sys.executable, "-c", EXIT_WHILE_READING, tmp_path], capture_output=True, timeout=90)

@@ -1,6 +1,10 @@
 """Importing and calling `load_dataset` leaves the caller's process as it was, except for one exit handler."""
 
+import pytest
+
 from tests.reader.process_state import side_effects
+
+pytestmark = pytest.mark.slow
 
 SETUP = "import numba, pydantic, tensorflow as tf; list(tf.data.Dataset.range(1).map(lambda n: n))"
 IMPORT = "from shardwright.trainer import load_dataset\n"

@@ -49,6 +49,7 @@ def folder(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_a_killed_run_on_a_mixture_ends_with_the_same_weights(folder, tmp_path):
     run = tmp_path / "run"
     command = f"run --manifest {folder}/mix.json --run-dir {run} {MODEL} --steps 100"

@@ -123,6 +123,7 @@ def test_a_model_learns_and_ignores_padding_and_batching(case, sample, run_of):
             assert layer.get_config().items() >= wanted.items(), "Keras's conditions for cuDNN"
 
 
+@pytest.mark.slow
 def test_every_export_loads_without_shardwright_and_agrees_with_predict(sample, run_of, tmp_path):
     for case, (data, _, _) in CASES.items():
         run, folder = run_of(case), tmp_path / case

@@ -29,6 +29,7 @@ def test_faults_change_no_weight_of_a_resumed_run(store, tmp_path):
     assert LEASE_FILE not in storage.files(f"{store.root}/run")
 
 
+@pytest.mark.slow
 @only_s3
 def test_a_second_trainer_is_refused_and_one_that_lost_its_lease_saves_nothing(store, tmp_path, monkeypatch):
     monkeypatch.setenv(lease.SECONDS_VARIABLE, "3")

@@ -136,6 +136,7 @@ def test_a_signal_interrupts_the_last_evaluation_which_is_then_repeated(sample, 
     assert CheckpointFolder(str(tmp_path)).load(22).state == CheckpointFolder(str(undisturbed)).load(22).state
 
 
+@pytest.mark.slow
 def test_a_stalled_reader_shows_as_waiting_and_does_not_hold_up_a_signal(sample, tmp_path, monkeypatch):
     monkeypatch.setattr(chunks, "_CHUNK_BYTES", 1)
     read, stopped, reported = chunks.ChunkReader.chunks, threading.Event(), threading.Event()

@@ -61,6 +61,7 @@ def assert_same_training(run, reference, tolerance=1e-4):
         np.testing.assert_allclose(*values, rtol=tolerance, err_msg=key)
 
 
+@pytest.mark.slow
 def test_one_device_two_devices_two_workers_and_batches_in_parts_train_alike(sample, tmp_path):
     def command(case, where, length="--epochs 2"):
         data, options = CASES[case]
@@ -114,6 +115,7 @@ def test_the_default_batch_size_suits_the_lanes_and_another_is_refused_with_one_
     assert "in batches of 304 from 8 lanes" in trainer(command).stderr
 
 
+@pytest.mark.slow
 def test_dropout_and_batch_normalization_resume_bit_for_bit_on_two_devices(sample, tmp_path):
     (tmp_path / "mine.py").write_text("import keras\n" + PLAIN)
     command = f"run --manifest {sample('points')} --model {tmp_path}/mine.py --run-dir {tmp_path}"
@@ -122,6 +124,7 @@ def test_dropout_and_batch_normalization_resume_bit_for_bit_on_two_devices(sampl
     assert last_arrays(tmp_path / "parts") == last_arrays(tmp_path / "whole")
 
 
+@pytest.mark.slow
 def test_a_signal_to_one_worker_stops_both_on_a_checkpoint(sample, tmp_path):
     run = tmp_path / "run"
     pair = workers(f"run --manifest {sample('points')} --hidden 4 --steps 1000000 --run-dir {run}", logs=tmp_path)
@@ -133,6 +136,7 @@ def test_a_signal_to_one_worker_stops_both_on_a_checkpoint(sample, tmp_path):
     assert CheckpointFolder(str(run)).steps()[-1] == metrics(run)[-1]["step"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("data", "options"),
     [
@@ -153,6 +157,7 @@ def test_mixed_precision_and_xla_learn_and_keep_float32_weights(sample, tmp_path
     assert len(loss_scales) == (" float16" in options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", ["--encoder bow", "--model skip-gram"])
 def test_xla_changes_no_loss(sample, tmp_path, options):
     for name in "xla", "no-xla":

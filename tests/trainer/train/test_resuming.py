@@ -55,6 +55,7 @@ def copy(undisturbed, tmp_path):
     return shutil.copytree(undisturbed, tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_a_run_killed_ten_times_ends_with_identical_weights(sample, tmp_path):
     command = f"run --manifest {sample('points')} {MODEL} --hidden 256,256 --steps 150 --checkpoint-every 3"
     run, log, rng = tmp_path / "killed", tmp_path / "log", random.Random(0)
@@ -88,6 +89,7 @@ def test_a_run_killed_ten_times_ends_with_identical_weights(sample, tmp_path):
     assert not half_written()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_checkpoints_the_current_step_and_exits(command, tmp_path, number):
     run = tmp_path / "run"

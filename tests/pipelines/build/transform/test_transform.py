@@ -277,6 +277,7 @@ def clean(batch):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_vouched_for", [False, True])
 def test_a_rerun_keeps_a_killed_transforms_work_only_if_a_version_vouches_for_it(prep, is_vouched_for):
     write("code.py", _DIES_ONCE)

@@ -116,6 +116,7 @@ def test_an_edit_to_anything_else_does_not(fingerprint, old, new):
     assert fingerprint(old, new) == fingerprint()
 
 
+@pytest.mark.slow
 def test_it_is_the_same_in_every_process(fingerprint, tmp_path):
     script = (
         f"import users_file; from {packing.__name__} import pack; print(pack([users_file.transform], None).fingerprint)"
