@@ -15,7 +15,7 @@ from shardwright.reader.media.request import MediaRequest
 from shardwright.reader.ordering import Order
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.kernels.ndarrays import Ints
-from shardwright.trainer.data.bridge import ChunkSource, without_autograph
+from shardwright.trainer.data.bridge import ChunkSource, without_autograph, without_tuning
 from shardwright.trainer.data.tensors import BatchFields, ChunkValues, JoinedColumns, Tensors, as_one_batch, features_of
 
 
@@ -100,7 +100,7 @@ class Batches:
             return tf.nest.map_structure(lambda values: tf.reshape(values, [*leading, *values.shape[1:]]), batch)
 
         chunks = source.dataset().take_while(without_autograph(lambda fields, _: tf.size(fields.rows) > 0))
-        return chunks.map(without_autograph(stack_of)).prefetch(1)
+        return without_tuning(chunks.map(without_autograph(stack_of)).prefetch(1))
 
     @contextlib.contextmanager
     def plain_errors(self) -> Iterator[None]:

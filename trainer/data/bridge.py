@@ -103,7 +103,7 @@ class ChunkSource:
 
     def finish(self, batches: tf.data.Dataset, count: int) -> tf.data.Dataset:
         """Add the last stages to the `count` batches that were made of this source's chunks."""
-        return batches.apply(tf.data.experimental.assert_cardinality(count)).prefetch(tf.data.AUTOTUNE)
+        return without_tuning(batches.apply(tf.data.experimental.assert_cardinality(count)).prefetch(tf.data.AUTOTUNE))
 
     def _chunk_at(self, step: np.int64) -> tuple[Any, ...]:
         return self._read_chunk(step, self._steps.stop)
@@ -141,6 +141,16 @@ class ChunkSource:
 def _empty_array(spec: tf.TensorSpec) -> np.ndarray:
     shape = [size or 0 for size in spec.shape]
     return np.full(shape, b"", object) if spec.dtype == tf.string else np.zeros(shape, spec.dtype.as_numpy_dtype)
+
+
+def without_tuning(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """Turn off the thread that tunes a pipeline. A buffer of size AUTOTUNE still grows as it needs to.
+
+    That thread can miss the signal to stop, and freeing the iterator then waits for its next turn, up to a minute.
+    """
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return dataset.with_options(options)
 
 
 def without_autograph(function: Any) -> Any:
