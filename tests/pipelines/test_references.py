@@ -2,6 +2,7 @@
 
 import numpy as np
 import pyarrow as pa
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
@@ -54,16 +55,19 @@ def test_lines(text, random):
     agreed(line_blocks.nonblank_lines, data, offsets, np.array([random.random() < 0.8 for _ in offsets[1:]]))
 
 
-_CELL_PIECES = [*"0019.,-+eE'−\u00a0\u202f x", "000", "123", "e308", "9223372036854775807", "9" * 200, "nan", "TRUE"]
-_NUMBERS = r"[-+−]?[019]{0,4}([.,'][019]{3}){0,2}([.,][019]{0,4})?(e[-+]?[019]{1,3})?"
+def random_cells(count):
+    """Most are numbers, or nearly."""
+    random = np.random.default_rng(0)
+    signs, groups = ["", "", "-", "+", "−", "+−"], ["", "0", "1", "19", "000", "123", "9223372036854775807", "9" * 200]
+    marks, ends = ["", "", ".", ",", "'", "\u00a0", "\u202f", " "], ["", "", "", "e5", "E-3", "e+308", "e", "e+", "x"]
+    parts = [random.choice(each, count) for each in (signs, groups, marks, groups, marks, groups, ends)]
+    return [None, "nan", "TRUE", "9223372036854775808", "-9223372036854775808", *map("".join, zip(*parts, strict=True))]
 
 
-@settings(max_examples=150)
-@given(
-    st.lists(joined(_CELL_PIECES, 6) | st.from_regex(_NUMBERS, fullmatch=True) | st.none(), min_size=20),
-    st.sampled_from(".,"),
-)
-def test_cells(monkeypatch, texts, decimal):
+@pytest.mark.parametrize("decimal", ".,")
+def test_cells(monkeypatch, decimal):
+    texts = random_cells(30_000)
+
     def parsed(implementation):
         with monkeypatch.context() as patch:
             patch.setattr(cells, "_parse", implementation)

@@ -21,6 +21,7 @@ from shardwright.reader.ordering import Order
 from shardwright.reader.request import RankRows
 from tests.reader.conftest import shard_bytes
 from tests.reader.test_ordering import records
+from tests.tiers import slow
 from tests.trainer import samples
 from tests.trainer.writing import feature, write_dataset
 
@@ -28,7 +29,7 @@ COUNT = 157
 LENGTHS = np.random.default_rng(0).integers(20, size=COUNT)
 
 
-@pytest.fixture(scope="module", params=[None, "gzip", "sequential", "fixed"])
+@pytest.fixture(scope="module", params=[None, "fixed", *slow("gzip", "sequential")])
 def dataset(request, tmp_path_factory):
     folder, layout = tmp_path_factory.mktemp("numbered"), {"shard_records": 60, "block_records": 4}
     if request.param == "fixed":

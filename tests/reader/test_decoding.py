@@ -20,6 +20,7 @@ from shardwright.reader.examples import ExampleError
 from shardwright.reader.layout import BatchLayout
 from shardwright.schemas.format.features import Feature
 from tests.foreign import entry, example, field, unpacked
+from tests.tiers import slow
 
 ROWS = st.fixed_dictionaries(
     {},
@@ -223,10 +224,11 @@ class Rows:
         return {name: [repr(value) for value in batch[name][1:2].ravel().tolist()] for name in FEATURES}, lengths
 
 
+@pytest.mark.parametrize("count", [500, *slow(5_000)])
 @pytest.mark.parametrize("mutates", [False, True])
-def test_padded_rows_equal_the_reference_and_protobuf(mutates):
+def test_padded_rows_equal_the_reference_and_protobuf(mutates, count):
     rng, accepted, rows = random.Random(0), 0, Rows(FEATURES, 3)
-    for _ in range(5_000):
+    for _ in range(count):
         record = random_record(rng)
         original = outcome(padded_by_reference, record)
         record = mutated(rng, record) if mutates else record
@@ -243,7 +245,7 @@ def test_padded_rows_equal_the_reference_and_protobuf(mutates):
             record = without_unknown_features(record)
             expected = padded_by_reference(record)
         assert found == expected, record
-    assert 250 < accepted < 4_500
+    assert 0.05 < accepted / count < 0.9
 
 
 def without_unknown_features(record):

@@ -33,6 +33,7 @@ from tests.media import (
 from tests.pipelines.media.test_image_files import deep_files, glyphs, other_formats, unusual_files
 from tests.pipelines.running import write
 from tests.servers import wait_for
+from tests.tiers import slow
 from tests.trainer.commands import evaluate, finish, last_arrays, load_trained, refused, results, start, trainer
 
 SMALL = "--filters 4 --batch-size 8"
@@ -98,6 +99,7 @@ def test_a_run_evaluates_images_of_another_size_codec_and_colour_and_refuses_ano
     )
 
 
+@pytest.mark.slow
 def test_an_own_model_starts_from_a_backbones_weights_and_exports_without_its_file(sample, prep):
     image = keras.Input((None, None, 3))
     layers = keras.layers.Rescaling(1 / 255), keras.layers.Conv2D(4, 3), keras.layers.BatchNormalization()
@@ -138,7 +140,7 @@ def decoded_by_predictor(folder, files, size):
 
 
 @pytest.mark.parametrize(
-    ("size", "options"), [((24, 24), ""), ((9, 20), ""), ((40, 30), ""), ((16, 16), "--resize 16x32")]
+    ("size", "options"), [((9, 20), ""), *slow(((24, 24), ""), ((40, 30), ""), ((16, 16), "--resize 16x32"))]
 )
 def test_an_export_and_predictor_see_a_file_as_prep_and_the_reader_do(prep, size, options):
     files = {name: data for name, (data, _) in unusual_files().items() if name != "animated.webp"}

@@ -84,6 +84,7 @@ _CELLS = st.one_of(
 
 @settings(max_examples=200)
 @given(st.lists(_CELLS, min_size=10, max_size=40), st.sampled_from(".,"))
+@pytest.mark.parametrize("each_implementation", ["fast"], indirect=True)
 def test_the_fast_path_equals_the_reference_implementation(cells, mark):
     expected = [identity.canonical(cell, mark) if cell else None for cell in cells]
     assert canonical(pa.array(["1.0", *cells], pa.large_string())[1:], mark).to_pylist() == expected

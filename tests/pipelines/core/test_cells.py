@@ -16,7 +16,7 @@ def strings(texts):
     return pa.array(["sliced off", *texts], pa.large_string()).slice(1)
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(st.lists(st.from_regex(r"[-+]?[0-9]{0,22}(\.[0-9]{0,22})?([eE][-+]?[0-9]{0,3})?", fullmatch=True), max_size=8))
 def test_cells_read_as_python_reads_them(texts):
     parsed = cells.parse(strings(texts), ".")

@@ -179,6 +179,7 @@ def kill_at(monkeypatch, moment):
         monkeypatch.setattr(os, name, functools.partial(change, getattr(os, name)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["--overwrite", "--append"])
 def test_a_kill_at_any_write_leaves_the_old_dataset_or_the_new_and_a_rerun_ends_the_same(prep, monkeypatch, mode):
     options = "--label y --vocab auto --on-bad-row skip --max-bad-share 0.5"

@@ -20,6 +20,7 @@ from tests.pipelines.samples import parquet
 only_s3 = pytest.mark.parametrize("store", ["s3"], indirect=True)
 
 
+@pytest.mark.slow
 def test_faults_in_a_tenth_of_the_requests_change_no_byte(prep, store):
     for part in (0, 1):
         write(f"in/{part}.parquet", parquet({"x": [float(n + part) for n in range(40)], "y": [0, 1] * 20}))
@@ -50,6 +51,7 @@ def test_an_outage_is_not_bad_data_and_finished_units_are_kept(prep, store, monk
     assert {line.rpartition("/")[2] for _, line in store.log if "PUT" in line and "/write/tasks" in line} == {"1.json"}
 
 
+@pytest.mark.slow
 @only_s3
 def test_a_unit_takes_a_fixed_and_small_number_of_requests(prep, store):
     storage.write(f"{store.root}/a.txt", b"".join(b"line %144d\n" % n for n in range(2000)))
@@ -143,6 +145,7 @@ def test_an_append_that_was_planned_before_another_committed_loses_no_rows(prep,
     assert prep.convert(command).column("text") == ["one", "two", "three"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["--overwrite", "--append"])
 def test_every_conclusion_of_a_detached_job_can_be_cut_at_any_write_and_repeated(prep, monkeypatch, mode):
     options = "--label y --vocab auto --on-bad-row skip --max-bad-share 0.5"

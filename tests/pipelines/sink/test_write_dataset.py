@@ -151,6 +151,7 @@ def test_a_bundle_that_fails_once_adds_no_duplicates_on_dataflow_and_the_graph_c
         assert storage.exists("gs://bucket/out-failed") and contents("gs://bucket/out") == reference
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("store", ["s3"], indirect=True)
 def test_a_pipeline_that_another_writer_replaced_fails(store, monkeypatch):
     write_plainly([ROWS[:5]], store.root)

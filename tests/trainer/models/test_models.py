@@ -19,6 +19,7 @@ from shardwright.trainer import Blueprint, Predictor, load_dataset
 from shardwright.trainer.data.batches import Batches, Share
 from shardwright.trainer.models import building, defaults, registry
 from tests.pipelines.running import Written
+from tests.tiers import slow
 from tests.trainer import samples
 from tests.trainer.commands import assert_close, evaluate, load_trained, metrics, predictions, trainer
 from tests.trainer.writing import feature, write_dataset
@@ -92,7 +93,10 @@ def run_of(sample, tmp_path_factory):
     return train
 
 
-@pytest.mark.parametrize("case", CASES)
+_MORE_GRUS = "gru-floats", "gru-pairs", "gru-multi-label"
+
+
+@pytest.mark.parametrize("case", [*(case for case in CASES if case not in _MORE_GRUS), *slow(*_MORE_GRUS)])
 def test_a_model_learns_and_ignores_padding_and_batching(case, sample, run_of):
     data, _, untrained_loss = CASES[case]
     run = run_of(case)
@@ -145,7 +149,7 @@ def test_every_export_loads_without_shardwright_and_agrees_with_predict(sample, 
     assert checked.stdout.split() == list(CASES), checked.stderr[-3000:]
 
 
-@pytest.mark.parametrize("case", ["gru-pairs", "gru-multi-label", "deep-fm"])
+@pytest.mark.parametrize("case", ["deep-fm", *slow("gru-pairs", "gru-multi-label")])
 def test_a_predictor_gives_what_predict_gives(case, sample, run_of, tmp_path):
     rows = Path(sample(CASES[case][0])).with_name("dev.jsonl").read_text().splitlines()
     trainer(f"export --run-dir {run_of(case)} --output {tmp_path}")

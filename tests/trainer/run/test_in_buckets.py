@@ -16,6 +16,7 @@ only_s3 = pytest.mark.parametrize("store", ["s3"], indirect=True)
 OPTIONS = "--model linear --batch-size 8 --steps"
 
 
+@pytest.mark.slow
 def test_faults_change_no_weight_of_a_resumed_run(store, tmp_path):
     folder = samples.points(tmp_path / "data").folder
     local, remote = f"{folder} --run-dir {tmp_path}/run", f"{upload(folder, store.root)} --run-dir {store.root}/run"

@@ -14,6 +14,7 @@ from shardwright.schemas.format.manifest import Dataset
 from shardwright.trainer.cli.callbacks import ConsoleCallbacks
 from shardwright.trainer.run.checkpoints import CheckpointFolder
 from shardwright.trainer.train import loop, planning
+from tests.tiers import slow
 from tests.trainer import samples
 from tests.trainer.commands import last_arrays, metrics, refused, results, trainer
 
@@ -33,7 +34,7 @@ def calls(monkeypatch):
     return made
 
 
-@pytest.mark.parametrize("xla", ["--no-xla", "--xla"])
+@pytest.mark.parametrize("xla", ["--no-xla", *slow("--xla")])
 def test_steps_per_call_changes_no_weight_line_checkpoint_or_evaluation(sample, tmp_path, calls, xla):
     command = f"run --manifest {sample('points')} {MODEL} {xla} --steps 60 --eval-every 25 --checkpoint-every 14"
     outcomes, longest = [], []

@@ -22,9 +22,7 @@ from shardwright.trainer.train.pacing import PacedInput
 from shardwright.trainer.train.planning import plan_run, training_order
 from tests.trainer import samples
 
-pytestmark = pytest.mark.slow
-
-pytestmark = pytest.mark.filterwarnings("ignore:Layer .* was passed an input with a mask")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:Layer .* was passed an input with a mask")]
 
 SMALL = {"units": 4, "embedding_size": 7}
 

@@ -102,6 +102,7 @@ def test_a_signal_checkpoints_the_current_step_and_exits(command, tmp_path, numb
     assert f"saved at step {step:,} of 1,000,000" in (tmp_path / "log").read_text()
 
 
+@pytest.mark.slow
 def test_alternating_between_two_runs_disturbs_neither(command, undisturbed, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     trainer(f"{command} --name run-a --steps 15")
@@ -114,6 +115,7 @@ def test_alternating_between_two_runs_disturbs_neither(command, undisturbed, tmp
     assert results(tmp_path / "runs/run-b")[:3] != results(undisturbed)[:3]
 
 
+@pytest.mark.slow
 def test_a_recurrent_model_resumes_bit_for_bit(sample, tmp_path):
     command = f"run --manifest {sample('prose')} --units 4 --embedding-size 4 --dropout 0.3 --batch-size 32"
     for name, steps in ("parts", 4), ("parts", 9), ("whole", 9):
