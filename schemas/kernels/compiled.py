@@ -22,9 +22,9 @@ class Deferred:
     """Stands for an object that needs numba, and makes it when it is first used."""
 
     def __init__(self, make: Callable[[], Any]) -> None:
-        self._make = make
+        self._make = functools.cache(make)  # It takes no lock, which a forked child could find held for ever.
 
-    @functools.cached_property
+    @property
     def target(self) -> Any:
         return self._make()
 

@@ -137,7 +137,8 @@ def sizes_of(dataset):
     sizes = dict.fromkeys(["train", "dev", "test"], 0)
     for name, split in dataset.manifest["splits"].items():
         records = dataset.records(name)
-        sizes[name] = split["packing"]["documents"] if "packing" in split else len(records)
+        packing = split["statistics"].get("ids", {}).get("packing")
+        sizes[name] = packing["documents"] if packing else len(records)
     return tuple(sizes.values())
 
 
@@ -149,7 +150,7 @@ def check_command(words, printed):
         split = flags.get("--split", "test" if words[0] == "predict" and "test" in manifest["splits"] else "dev")
         count = manifest["splits"][split]["num_examples"]
     if words[0] == "evaluate":
-        assert f"{count} examples" in printed and "nan" not in printed
+        assert re.search(rf"^examples +{count}$", printed, re.MULTILINE) and "nan" not in printed
     if words[0] == "predict":
         read = {".npy": np.load, ".csv": pd.read_csv, ".jsonl": functools.partial(pd.read_json, lines=True)}
         rows = pd.DataFrame(read[pathlib.Path(flags["--output"]).suffix](flags["--output"]))

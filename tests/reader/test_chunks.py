@@ -29,7 +29,7 @@ COUNT = 157
 LENGTHS = np.random.default_rng(0).integers(20, size=COUNT)
 
 
-@pytest.fixture(scope="module", params=[None, "fixed", *slow("gzip", "sequential")])
+@pytest.fixture(scope="module", params=[None, *slow("fixed", "gzip", "sequential")])
 def dataset(request, tmp_path_factory):
     folder, layout = tmp_path_factory.mktemp("numbered"), {"shard_records": 60, "block_records": 4}
     if request.param == "fixed":

@@ -21,6 +21,7 @@ from shardwright.schemas.format.manifest import Dataset, Part, Phase, Split
 from shardwright.schemas.format.schedule import Schedule
 from tests.pipelines.running import Prep, contents, upload, write, write_jsonl
 from tests.reader.conftest import shard_bytes
+from tests.tiers import slow
 from tests.trainer import samples
 
 SIZES = {"large": 900, "small": 37, "tiny": 3}
@@ -127,7 +128,7 @@ def test_ranks_share_a_tiny_last_batch_and_still_read_only_their_lanes(folder, t
 
 
 @pytest.mark.filterwarnings("ignore:.*each of the")
-@pytest.mark.parametrize(("lanes", "world_size"), [(1, 3), (4, 2), (6, 6), (4, 3)])
+@pytest.mark.parametrize(("lanes", "world_size"), [(4, 2), *slow((1, 3), (6, 6), (4, 3))])
 def test_ranks_make_up_the_global_batch_and_any_step_can_be_started_from(folder, lanes, world_size):
     options = {"batch_size": 12, "lanes": lanes, "shuffle_seed": 2, "epochs": 2}
     whole = plain(read_batches(folder / "mix.json", **options))

@@ -22,7 +22,7 @@ def test_the_nrt_option_turns_off_the_runtime():
 
 
 def test_cache_files_are_named_after_the_qualified_name(tmp_path, monkeypatch):
-    """Used by `compiled` in schemas/kernels/compiled.py."""
+    """Used by `cache_for` in schemas/kernels/cache.py."""
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
 
     def loop():
@@ -47,7 +47,7 @@ def test_a_dispatcher_keeps_its_cache_and_that_its_files_in_attributes_that_we_c
 
 
 def test_context_make_array_gives_the_data_pointer():
-    """Used by `_address` in schemas/kernels/compiled.py."""
+    """Used by `_address` in schemas/kernels/intrinsics.py."""
 
     @intrinsic
     def first(_typing, array):
@@ -60,14 +60,14 @@ def test_context_make_array_gives_the_data_pointer():
 
 
 def test_cgutils_raw_memcpy_takes_a_count_and_an_item_size():
-    """Used by `copy_bytes` in schemas/kernels/compiled.py."""
+    """Used by `copy_bytes` in schemas/kernels/intrinsics.py."""
     from numba.core.cgutils import raw_memcpy
 
     assert list(inspect.signature(raw_memcpy).parameters)[:5] == ["builder", "dst", "src", "count", "itemsize"]
 
 
 def test_cgutils_get_or_insert_function_declares_a_function_once():
-    """Used by `prefetch` in schemas/kernels/compiled.py."""
+    """Used by `prefetch` in schemas/kernels/intrinsics.py."""
     from numba.core.cgutils import get_or_insert_function
 
     module, signature = ir.Module(), ir.FunctionType(ir.VoidType(), [])
@@ -76,7 +76,7 @@ def test_cgutils_get_or_insert_function_declares_a_function_once():
 
 
 def test_cgutils_voidptr_t_is_a_pointer_type():
-    """Used by `prefetch` in schemas/kernels/compiled.py."""
+    """Used by `prefetch` in schemas/kernels/intrinsics.py."""
     from numba.core.cgutils import voidptr_t
 
     assert isinstance(voidptr_t, ir.PointerType)

@@ -85,6 +85,7 @@ def test_a_killed_run_with_augmentation_ends_with_the_same_weights(sample, tmp_p
     assert results(tmp_path / "plain")[0] != results(tmp_path / "whole")[0]
 
 
+@pytest.mark.slow
 def test_a_run_evaluates_images_of_another_size_codec_and_colour_and_refuses_another_sample_rate(sample, prep):
     settings = f"{SMALL} --steps 100 --warmup-steps 0 --learning-rate 0.02"
     trainer(f"run --manifest {sample('pictures')} --run-dir images {settings}")
@@ -157,6 +158,7 @@ def test_an_export_and_predictor_see_a_file_as_prep_and_the_reader_do(prep, size
         assert max(distance(image, record["image"]).mean() for image in found) < 1, record["path"]
 
 
+@pytest.mark.slow
 def test_an_export_spreads_the_datasets_range_and_refuses_what_it_would_misread(prep):
     picture = pixels()
     deep = np.round(picture / 255 * 4095)
@@ -172,6 +174,7 @@ def test_an_export_spreads_the_datasets_range_and_refuses_what_it_would_misread(
             decode([data])
 
 
+@pytest.mark.slow
 def test_predictor_takes_every_image_that_prep_does_and_gives_what_predict_gives(prep):
     files = deep_files(np.round(pixels() / 255 * 4095)) | {name: data for name, (data, _) in other_formats().items()}
     paths = sorted(write(f"in/{number % 2}/{name}", data) for number, (name, data) in enumerate(files.items()))

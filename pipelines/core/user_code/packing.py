@@ -62,7 +62,12 @@ class _Pickler(cloudpickle.Pickler):
         # A cached function is otherwise pickled by its name, which a worker cannot find in a script or a notebook.
         if type(value) is _CACHED_FUNCTION and not is_library(value.__module__):
             return _cached, (value.__wrapped__, value.cache_parameters())
-        return super().reducer_override(value)
+        reduced = super().reducer_override(value)
+        if isinstance(value, type) and isinstance(reduced, tuple) and reduced[0].__name__.startswith("_make_skeleton"):
+            # Given a class's tracking id, loading it in the caller's process would replace the methods of the original.
+            make, (*arguments, _tracking_id, extra), *rest = reduced
+            return make, (*arguments, None, extra), *rest
+        return reduced
 
 
 def _cached(function: Callable, parameters: dict[str, Any]) -> Callable:

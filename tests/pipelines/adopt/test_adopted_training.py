@@ -11,6 +11,7 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from shardwright.trainer import load_dataset
 from tests.foreign import adopt, example, plain_scan, write_records
+from tests.tiers import slow
 from tests.trainer.commands import evaluate, trainer
 
 
@@ -61,7 +62,7 @@ def by_tfds(splits):
     return ""
 
 
-@pytest.mark.parametrize("writer", [by_tensorflow, by_beam, by_tfds])
+@pytest.mark.parametrize("writer", [by_tensorflow, *slow(by_beam, by_tfds)])
 def test_adopted_files_have_the_right_counts_and_a_model_learns_from_them(prep, no_bucket, writer):
     splits = {"train": rows(200, 0), "test": rows(37, 1)}
     compression = writer(splits)

@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 
 from tests.pipelines.running import Written, write
+from tests.tiers import slow
 
 RELEASED = Path(__file__).parents[2] / "fixtures/dataset-v2"
 SHARES = {"train": 0.8, "dev": 0.2}
@@ -68,7 +69,7 @@ def assert_promises(found, rows, way):
 
 @pytest.mark.parametrize("dedupe", [False, True])
 @pytest.mark.parametrize("way", WAYS)
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, *slow(1, 2)])
 def test_random_tables_in_random_jobs_have_no_leak_no_lost_row_and_no_row_twice(to_tfrecord, seed, way, dedupe):
     rng = random.Random(f"{seed} {way} {dedupe}")
     rows = random_rows(rng, dedupe)

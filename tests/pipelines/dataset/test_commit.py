@@ -268,6 +268,7 @@ def test_a_job_that_now_gives_other_bytes_never_changes_a_file_of_the_live_datas
     assert prep.convert("a.txt --vocab auto --overwrite").manifest == second.manifest
 
 
+@pytest.mark.slow
 def test_a_plan_for_many_files_keeps_the_graph_and_the_tasks_small(tmp_path):
     import apache_beam as beam
 

@@ -121,6 +121,30 @@ def test_where_a_job_runs(tmp_path, monkeypatch, arguments, is_here):
     Prep().run(f"to-tfrecord {arguments} --output out", 10 + is_here)
 
 
+_NOTEBOOK = """
+import enum
+SKIPPED, SEEN = 1, []
+
+class Side(enum.Enum):
+    FRONT = 0
+    def cut(self, batch): return batch.slice(SKIPPED)
+
+class Cleaner:
+    def __call__(self, batch):
+        SEEN.append(len(batch))
+        return Side.FRONT.cut(batch).slice(SKIPPED)
+"""
+
+
+def test_a_transform_runs_as_a_copy_and_leaves_the_callers_classes_and_variables_alone(to_tfrecord):
+    exec(_NOTEBOOK, notebook := {"__name__": "__main__"})
+    write("a.csv", delimited(table(20)))
+    for notebook["SKIPPED"] in 1, 4:
+        result = to_tfrecord("a.csv", "out", transform=notebook["Cleaner"](), overwrite=True)
+        assert result.num_examples == {"train": 20 - 2 * notebook["SKIPPED"]}
+    assert notebook["SEEN"] == []
+
+
 def test_jobs_on_several_threads_of_one_process_do_not_disturb_each_other(to_tfrecord):
     def convert(number, output):
         to_tfrecord(f"{number}.csv", output, label="label", shuffle=True)

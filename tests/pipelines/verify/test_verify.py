@@ -49,6 +49,7 @@ def flip(path, at, bits=1):
     path.write_bytes(data)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", ["", "--compression gzip"])
 def test_each_of_1000_changed_bytes_is_caught_in_the_right_file(make_dataset, options):
     dataset, rng = make_dataset(options), random.Random(1)

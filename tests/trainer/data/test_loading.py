@@ -20,6 +20,7 @@ from shardwright.trainer import load_dataset
 from shardwright.trainer.data.batches import Batches, Share
 from tests.pipelines.running import Prep, write_jsonl
 from tests.reader.test_batches import write_every_type
+from tests.tiers import slow
 from tests.trainer import samples
 from tests.trainer.writing import feature, write_dataset
 
@@ -170,7 +171,7 @@ class Recorder(keras.Model):
 
 
 @pytest.mark.parametrize(
-    ("batch_size", "start_step", "strategy"), [(4, 0, None), (50, 0, None), (4, 3, None), (4, 0, "CPU:0")]
+    ("batch_size", "start_step", "strategy"), [(4, 0, None), *slow((50, 0, None), (4, 3, None), (4, 0, "CPU:0"))]
 )
 def test_each_epoch_of_keras_fit_is_the_next_epoch(tmp_path, batch_size, start_step, strategy):
     """Under a strategy, Keras first looks at a batch."""

@@ -41,6 +41,7 @@ def test_the_network_does_not_grow_with_the_number_of_columns(tmp_path):
     assert size(200) == size(2)
 
 
+@pytest.mark.slow
 def test_evaluating_predicting_and_the_export_agree_also_when_other_values_are_missing(sample, tmp_path):
     run = tmp_path / "run"
     trainer(f"run --manifest {sample('columns')} --model linear --learning-rate 0.1 --epochs 4 --run-dir {run}")

@@ -45,6 +45,7 @@ def command(sample, tmp_path, monkeypatch):
     return f"run --manifest {sample('points')} --learning-rate 0.05 --model mine.py:build"
 
 
+@pytest.mark.slow
 def test_a_custom_model_resumes_exactly_and_evaluates_without_executing_its_file(command, sample, tmp_path):
     (tmp_path / "mine.py").write_text(HEAD + PLAIN)
     for options in "--steps 7", "--steps 30", "--steps 30 --name whole":

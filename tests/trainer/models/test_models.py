@@ -235,7 +235,7 @@ def test_a_missing_or_infinite_number_is_the_mean_of_the_train_split(tmp_path):
     np.testing.assert_allclose(found, [[2, 1, 1, 1], [0, 0, 0, 1], [0, 0, 1, 1]])
 
 
-@pytest.mark.parametrize("mode", ["", "--embeddings tuned"])
+@pytest.mark.parametrize("mode", ["", *slow("--embeddings tuned")])
 def test_pretrained_vectors_stay_frozen_unless_tuned(tmp_path, mode):
     matrix = np.random.default_rng(0).normal(size=(len(samples.VOCABULARY.tokens), 6)).astype("float32")
     data = samples.sentences(tmp_path / "data", embeddings=matrix).folder

@@ -8,10 +8,11 @@ import tensorflow as tf
 from shardwright.trainer.models.layers import gru_stack
 from shardwright.trainer.models.packed_gru import with_packed_grus
 from shardwright.trainer.run.settings import Settings
+from tests.tiers import slow
 
 
 @pytest.mark.filterwarnings("ignore:Layer .* was passed an input with a mask")
-@pytest.mark.parametrize(("layers", "bidirectional"), [(1, False), (2, True)])
+@pytest.mark.parametrize(("layers", "bidirectional"), [(1, False), *slow((2, True))])
 def test_outputs_and_gradients_equal_those_of_keras(layers, bidirectional):
     random = np.random.default_rng(0)
     inputs = [keras.Input((None, 3)), keras.Input((None,), dtype="bool")]

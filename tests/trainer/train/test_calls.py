@@ -49,6 +49,7 @@ def test_steps_per_call_changes_no_weight_line_checkpoint_or_evaluation(sample, 
     assert {14, 25, 28, 42, 56, 60} <= set(outcomes[0][2])
 
 
+@pytest.mark.slow
 def test_the_stacked_loop_is_the_default_for_long_epochs_and_trains_like_the_plain_one(tmp_path, monkeypatch):
     monkeypatch.setattr(chunks, "_CHUNK_BYTES", 5000)
     monkeypatch.setattr(planning, "_MIN_STEPS_FOR_XLA", 9)
@@ -109,7 +110,7 @@ def use_small_windows(monkeypatch):
     monkeypatch.setattr(ordering, "Order", lambda *args, **options: plain(*args, **options, window_bytes=2000))
 
 
-@pytest.mark.parametrize("split", ["train", "dev"])
+@pytest.mark.parametrize("split", ["train", *slow("dev")])
 def test_a_read_error_saves_the_run_which_then_resumes_exactly(sample, undisturbed, tmp_path, monkeypatch, split):
     use_small_windows(monkeypatch)
     dataset = Dataset.open(shutil.copytree(sample("points"), tmp_path / "data"))
