@@ -1,5 +1,6 @@
 """`WriteDataset` at the end of a user's pipeline: in one process, on Dask, and in a replayed Dataflow job."""
 
+import contextlib
 import itertools
 import json
 import os
@@ -106,9 +107,12 @@ def add_failing_steps(pipeline, output, kills_worker=False):
         def fail_once(spooler):
             receipts = finish(spooler)
             if receipts and not storage.exists(marker):
-                storage.write(marker, b"")
                 if kills_worker:
-                    os._exit(1)
+                    with contextlib.suppress(FileExistsError):  # If both workers died, the job would wait for ever.
+                        Path(marker).touch(exist_ok=False)
+                        os._exit(1)
+                    return receipts
+                storage.write(marker, b"")
                 raise OSError("This bundle fails once.")
             return receipts
 
