@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Protocol
 
-from shardwright.pipelines.build import dataset_job, vocabulary_job
 from shardwright.pipelines.core.keywords import FilePath, Names, Transforms, make_execution, make_request
 from shardwright.pipelines.core.options import TokenizerName
 from shardwright.pipelines.core.progress import Progress, ProgressCallback
@@ -209,6 +208,8 @@ def to_tfrecord(
         ShardwrightError: For bad data or options. The message names the file, the position and the remedy.
     """
     keywords: dict[str, Any] = dict(locals())
+    from shardwright.pipelines.build import dataset_job  # Neither job should wait for the other's steps to load.
+
     request, execution, report = make_request(inputs, output, keywords), make_execution(keywords), _Reporter(progress)
     with starting_early(request, execution), Workspace.for_folder(request.output, report) as workspace:
         request = stage_tables(request, workspace.rows_folder)
@@ -258,6 +259,8 @@ def build_vocab(
     With `tokenizer="bpe"` it learns subwords, 32,000 by default, and `output` is a tokenizer.json.
     """
     keywords: dict[str, Any] = dict(locals(), vocab="auto", columns=text)
+    from shardwright.pipelines.build import vocabulary_job
+
     request, execution, report = make_request(inputs, output, keywords), make_execution(keywords), _Reporter(progress)
     with starting_early(request, execution), Workspace.for_file(request.output, report) as workspace:
         request = stage_tables(request, workspace.rows_folder)

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from shardwright.pipelines.build.tokens import CountTokens
 from shardwright.pipelines.core.options import Options
 from shardwright.pipelines.text import bpe
+from shardwright.pipelines.text.words import WordCounter
 from shardwright.schemas.errors import ShardwrightError, option
 from shardwright.schemas.formatting import counted
 from shardwright.schemas.kernels import buffers
@@ -28,8 +29,12 @@ def counting_step(options: Options) -> type[CountTokens]:
 class LearnSubwords(CountTokens):
     title = "Counting words"
 
-    def rules(self) -> bpe.Words:
-        return bpe.Words(self.plan.options.eos or END_OF_TEXT)
+    @property
+    def _end_token(self) -> str:
+        return self.plan.options.eos or END_OF_TEXT
+
+    def new_counter(self) -> WordCounter:
+        return WordCounter(self._end_token)
 
     def usable(self, counts: pa.Table) -> pa.Table:
         sizes = buffers.numbers_of(pc.binary_length(counts["token"]).combine_chunks())
@@ -51,7 +56,7 @@ class LearnSubwords(CountTokens):
             raise ShardwrightError("The train split has no words, so there is nothing to learn from. Check the inputs.")
         words, counts = buffers.string_buffers(best["token"].combine_chunks()), best["count"].to_numpy()
         merges = bpe.learn_merges(*words, counts, size - bpe.NUM_BYTES - 1, options.min_count)
-        vocabulary = bpe.as_vocabulary(merges, self.rules().end_token)
+        vocabulary = bpe.as_vocabulary(merges, self._end_token)
         which = f"the {len(best):,} most frequent of " * (len(best) < distinct)
         notes = [f"Learned {counted(len(merges), 'merge')} from {which}{distinct:,} distinct words."]
         if len(vocabulary.tokens) < size:

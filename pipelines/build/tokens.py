@@ -24,7 +24,8 @@ from shardwright.pipelines.engine.job import Artifact, Job
 from shardwright.pipelines.engine.step import Exchange, Payloads
 from shardwright.pipelines.text import vocabulary_files
 from shardwright.pipelines.text.counts import SCHEMA, CountSum, from_payload, most_frequent, to_payload
-from shardwright.pipelines.text.tokenizing import PieceRules, TokenCounter, TokenEncoder
+from shardwright.pipelines.text.tokenizing import TokenCounter, TokenEncoder
+from shardwright.pipelines.text.words import WordCounter
 from shardwright.schemas.errors import ShardwrightError, option
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.kernels import buffers
@@ -99,8 +100,8 @@ class CountTokens(Exchange[RowPlan, RowLedger, Partition]):
         splitter = Splitter(self.plan, split_plan_of(job), task)
         names = [name for name, spec in INFERRED.load(job).schema.features.items() if spec.tokens]
 
-        def counter(renew: bool = False) -> TokenCounter:
-            return _kept(job, lambda: TokenCounter(self.rules()), "count", renew=renew)
+        def counter(renew: bool = False) -> TokenCounter | WordCounter:
+            return _kept(job, self.new_counter, "count", renew=renew)
 
         counter().clear()  # An attempt that failed in this slot may have left counts.
         for rows in reader.read(task):
@@ -128,8 +129,8 @@ class CountTokens(Exchange[RowPlan, RowLedger, Partition]):
         best, seen = self.most_frequent(self.usable(counts)), pc.sum(counts["count"]).as_py()
         return Partition(best["token"].to_pylist(), best["count"].to_pylist(), len(counts), seen)
 
-    def rules(self) -> PieceRules:
-        return self.plan.options.rules
+    def new_counter(self) -> TokenCounter | WordCounter:
+        return TokenCounter(self.plan.options.rules)
 
     @property
     def _special_tokens(self) -> list[str]:

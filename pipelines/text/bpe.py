@@ -6,8 +6,6 @@ lower ids is merged first, so the result depends only on the counts.
 
 import heapq
 import json
-import re
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,8 +16,6 @@ from shardwright.schemas.text.tokenizer import Tokenizer
 from shardwright.schemas.text.vocabulary import Vocabulary
 
 NUM_BYTES = 256
-_WORD = re.compile(r"'(?:[stmd]|re|ve|ll)| ?[^\W\d_]+| ?\d+| ?(?:[^\s\w]|_)+|\s+(?!\S)|\s+")
-"""How a byte-level tokenizer.json divides text before it merges. `re` differs only on signs such as ½."""
 _UNPRINTABLE = [byte for byte in range(NUM_BYTES) if byte <= 0x20 or 0x7F <= byte <= 0xA0 or byte == 0xAD]
 _BYTE_CHARACTERS = [chr(NUM_BYTES + _UNPRINTABLE.index(byte) if byte in _UNPRINTABLE else byte) for byte in range(256)]
 """How a tokenizer.json spells each byte."""
@@ -29,22 +25,6 @@ _TOKEN, _BEFORE, _AFTER, _PAIR = range(4)
 _LEFT, _RIGHT, _COUNT, _FIRST, _LAST = range(5)
 """The columns of `pairs`. The last two are the ends of the pair's linked list in `occurrences`."""
 _PLACE, _NEXT = range(2)
-
-
-@dataclass(frozen=True)
-class Words:
-    """The rules that cut text into the words within which tokens are merged."""
-
-    end_token: str
-    keeps_whitespace: bool = True
-    separator: None = None
-
-    def tokenize_pieces(self, pieces: list[str]) -> list[list[str]]:
-        end, find = self.end_token, _WORD.findall
-        return [
-            [word for part in piece.split(end) for word in find(part)] if end in piece else find(piece)
-            for piece in pieces
-        ]
 
 
 def learn_merges(data: Bytes, offsets: Ints, counts: Ints, max_merges: int, min_count: int) -> Ints:

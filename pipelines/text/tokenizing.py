@@ -5,7 +5,6 @@ The pieces are tokenized by the plain definition: the rules in `schemas.text.tok
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +18,7 @@ from shardwright.schemas.kernels import buffers, ndarrays
 from shardwright.schemas.kernels.compiled import compiled
 from shardwright.schemas.kernels.intrinsics import prefetch
 from shardwright.schemas.kernels.ndarrays import Ints
+from shardwright.schemas.text.tokenizer import Tokenizer
 from shardwright.schemas.text.vocabulary import Vocabulary
 
 _MAX_PIECES = 1_000_000
@@ -33,16 +33,8 @@ _CONTEXT_CHARACTERS = 200
 """A part of a long text is tokenized after this much of the part before it."""
 
 
-class PieceRules(Protocol):
-    """Rules that tokenize each piece of a text alone, as `Tokenizer` does."""
-
-    @property
-    def keeps_whitespace(self) -> bool: ...
-
-    @property
-    def separator(self) -> str | None: ...
-
-    def tokenize_pieces(self, pieces: list[str]) -> list[list[str]]: ...
+def is_too_large(pieces: PieceTable) -> bool:
+    return pieces.count > _MAX_PIECES or pieces.num_bytes > _MAX_PIECE_BYTES
 
 
 class _PieceCache:
@@ -63,7 +55,7 @@ class _PieceCache:
         self.tokens, self._num_tokens = np.zeros(0, np.int32), 0
 
     @classmethod
-    def of(cls, rules: PieceRules, to_ids: Callable[[list[str]], Iterable[int]]) -> "_PieceCache":
+    def of(cls, rules: Tokenizer, to_ids: Callable[[list[str]], Iterable[int]]) -> "_PieceCache":
         """`to_ids` maps tokens to their ids."""
 
         def encode(pieces: list[str]) -> tuple[Ints, Ints]:
@@ -75,7 +67,7 @@ class _PieceCache:
 
     @property
     def is_full(self) -> bool:
-        return self._pieces.count > _MAX_PIECES or self._pieces.num_bytes > _MAX_PIECE_BYTES
+        return is_too_large(self._pieces)
 
     def pieces_of(self, strings: pa.Array) -> tuple[Indices, Ints]:
         """The indices of all the rows' pieces, and each row's offset among them. New pieces are tokenized."""
@@ -220,6 +212,12 @@ class TokenEncoder:
         return buffers.lists_from(ids, ndarrays.offsets_of(counts)), lengths
 
 
+def count_pieces(pieces: Indices, counts: Ints, num_distinct: int) -> Ints:
+    """Add 1 to the count of each piece. Return the counts, which may have moved to a longer array."""
+    _count_pieces(pieces, counts := _padded(counts, num_distinct))
+    return counts
+
+
 @compiled
 def _count_pieces(pieces: Indices, counts: Ints) -> None:
     for piece in pieces:
@@ -244,7 +242,7 @@ class TokenCounter:
     It counts pieces, and converts those counts to counts of tokens only in `take`.
     """
 
-    def __init__(self, rules: PieceRules) -> None:
+    def __init__(self, rules: Tokenizer) -> None:
         self._ids: dict[str, int] = {}
         self._cache = _PieceCache.of(rules, self._to_ids)
         self._counts, self._piece_counts = np.zeros(0, np.int64), np.zeros(0, np.int64)
@@ -264,8 +262,7 @@ class TokenCounter:
             self._add(self._to_ids(tokens), np.bincount(indices, minlength=len(tokens)))
             return
         pieces, rows = self._cache.pieces_of(array)
-        self._piece_counts = _padded(self._piece_counts, len(self._cache.entries))
-        _count_pieces(pieces, self._piece_counts)
+        self._piece_counts = count_pieces(pieces, self._piece_counts, len(self._cache.entries))
         if self._cache.separator_id >= 0:
             self._add([self._cache.separator_id], len(pieces) - int(np.count_nonzero(np.diff(rows))))
 

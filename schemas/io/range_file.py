@@ -4,6 +4,7 @@ import io
 from collections.abc import Callable
 
 _FIRST_AHEAD_BYTES = 256 << 10
+_PEEK_BYTES = 1 << 10
 
 
 class RangeFile(io.BufferedIOBase):
@@ -47,3 +48,9 @@ class RangeFile(io.BufferedIOBase):
         return data
 
     read1 = read
+
+    def peek(self, _size: int = 0) -> bytes:
+        """Without this, `readline` would read one byte at a time."""
+        data = self.read(_PEEK_BYTES)
+        self._position -= len(data)
+        return data

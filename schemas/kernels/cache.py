@@ -19,6 +19,7 @@ from typing import Any
 
 import numba
 from numba.core import caching, serialize
+from numba.core.runtime import rtsys
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
 _IMPORT = re.compile(r"\n(?:import ([\w.]+)|from ([\w.]+) import (\([^)]*|.*))")
@@ -93,7 +94,9 @@ class _LoopCache(caching.FunctionCache):
         self._cache_file = _CheckedFiles(stem, self._impl.locator.get_source_stamp())
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        if (found := super().load_overload(sig, target_context)) is None:
+        # numba would first import all that it needs to compile, which takes 0.3 s. Loading needs only its runtime.
+        rtsys.initialize(target_context)
+        if (found := self._load_overload(sig, target_context)) is None:
             self._on_miss()
         return found
 

@@ -102,4 +102,4 @@ def _announce() -> None:
 
 @compiled
 def warm_up() -> None:
-    """Make numba initialize itself now. That takes 0.3 s, which the first real loop would otherwise pay."""
+    """Make numba initialize itself now. The first real loop would otherwise wait for that."""

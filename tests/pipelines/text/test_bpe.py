@@ -3,6 +3,7 @@
 import collections
 import itertools
 import json
+import re
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shardwright.pipelines.build import subwords
-from shardwright.pipelines.text import bpe, library_tokenizers, tokenizing
+from shardwright.pipelines.text import bpe, library_tokenizers, tokenizing, words
 from shardwright.schemas.kernels import buffers
 from tests.pipelines.running import contents, write
 from tests.pipelines.samples import prose
@@ -38,6 +39,19 @@ def plain_merges(counts, max_merges, min_count):
                     word[at : at + 2] = [256 + len(merges)]
         merges.append(list(best))
     return merges
+
+
+@settings(max_examples=200)
+@given(st.lists(st.lists(st.sampled_from([*"  \n\t\x1c''sdrevlZ9_.é", END]), max_size=30).map("".join), max_size=6))
+def test_words_are_counted_as_the_regular_expression_finds_them(rows):
+    counter = words.WordCounter(END)
+    counter.add(pa.array(["earlier counts"], pa.large_string()))
+    counter.take()
+    counter.add(pa.array(rows, pa.large_string()))
+    counter.add(pa.array([["a word", "s"]], pa.large_list(pa.large_string())))
+    pieces = [piece for row in rows for piece in re.split(r"(?<=\S)(?=[ \t\n])", row)]
+    expected = collections.Counter(["a word", "s", *(word for piece in pieces for word in words.words_of(piece, END))])
+    assert dict(zip(*counter.take().to_pydict().values(), strict=True)) == expected
 
 
 def merges_of(counts, max_merges, min_count=1):
