@@ -38,10 +38,14 @@ def record_ends(text: Bytes, delimiter: int, quote: int, escape: int, in_quotes:
 
 
 def split(text: Bytes, delimiter: int, quote: int, escape: int) -> tuple[Bytes, Ints, Ints, Ints, Ints, Flags]:
-    grammar = _grammar(delimiter, quote, escape)
+    return _split(text.tobytes(), _grammar(delimiter, quote, escape))
+
+
+@functools.lru_cache(maxsize=1)  # Each pass of a job splits the same text.
+def _split(text: bytes, grammar: _Grammar) -> tuple[Bytes, Ints, Ints, Ints, Ints, Flags]:
     cells, starts, filled_widths, lines, misquoted = [], [0], [], [0], []
     line, filled_width, is_misquoted = 0, 0, False
-    for quoted, rest, end in grammar.cell.findall(text.tobytes()):
+    for quoted, rest, end in grammar.cell.findall(text):
         cell = rest.rstrip(grammar.padding)
         if quoted:
             line, is_misquoted = line + quoted.count(b"\n"), is_misquoted or bool(cell)

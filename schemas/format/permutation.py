@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 _ROUNDS = 6
+_MAX_TABLE = 256
 
 
 def derive_key(*parts: int | str) -> int:
@@ -36,11 +37,17 @@ def permute(positions: ArrayLike, size: int, key: int) -> NDArray[np.int64]:
     result = np.array(positions, ndmin=1).astype(np.uint64)
     if len(result) and int(result.max()) >= size:
         raise ValueError(f"a position lies outside range({size})")
-    pending = np.arange(len(result))
-    while len(pending):
-        left, right = result[pending] >> half, result[pending] & low
+
+    def network(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
+        left, right = values >> half, values & low
         for round_key in keys:
             left, right = right, left ^ (scramble(right, round_key) & low)
-        moved = result[pending] = (left << half) | right
+        return (left << half) | right
+
+    # NumPy takes as long for a small range as for one value, so that is permuted once and then looked up.
+    table = network(np.arange(1 << 2 * int(half), dtype=np.uint64)) if size <= _MAX_TABLE else None
+    pending = np.arange(len(result))
+    while len(pending):
+        moved = result[pending] = network(result[pending]) if table is None else table[result[pending]]
         pending = pending[moved >= size]
     return result.astype(np.int64)

@@ -66,7 +66,8 @@ class LocalStore:
 
     @contextlib.contextmanager
     def create(self, path: str, durable: bool = True) -> Iterator[BinaryIO]:
-        os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+        if not os.path.isdir(folder := os.path.dirname(path) or "."):
+            os.makedirs(folder, exist_ok=True)
         partial = f"{_hidden_path(path)}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}"
         try:
             with io.BufferedWriter(_WriteBackFile(partial, "x")) as file:

@@ -33,7 +33,7 @@ def _render(value: Any, indent: str) -> str:
         return "{\n" + ",\n".join(fields) + f"\n{indent}}}"
     if isinstance(value, list) and value and isinstance(value[0], dict):
         return "[\n" + ",\n".join(inner + _render(item, inner) for item in value) + f"\n{indent}]"
-    return _ENCODER.encode(value)
+    return str(value) if type(value) is int else _ENCODER.encode(value)
 
 
 def first_problem(error: pydantic.ValidationError) -> str:
