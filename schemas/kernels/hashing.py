@@ -30,11 +30,20 @@ def _mix(word: Any) -> Any:
     return word ^ (word >> np.uint64(31))
 
 
+@inlined
+def _scramble(word: Any, key: Any) -> Any:
+    """`permutation.scramble` of one word."""
+    return _mix(word * np.uint64(0x9E3779B97F4A7C15) + np.uint64(key))
+
+
 @compiled
-def scramble_in_place(values: Hashes, key: np.uint64) -> None:
-    """`permutation.scramble` in one pass over the values, for callers that hash whole tables."""
-    for place in range(len(values)):
-        values[place] = _mix(values[place] * np.uint64(0x9E3779B97F4A7C15) + key)
+def add_number_hashes(total: Hashes, values: NDArray, key: np.uint64, are_integers: bool) -> None:
+    """Add each number's hash to its row's. An integer counts as the float that equals it, if it is small enough."""
+    for row in range(len(total)):
+        value = values[row]
+        is_large = are_integers and not -(1 << 53) <= value <= 1 << 53
+        word = np.uint64(np.int64(value)) if is_large else np.float64(value).view(np.uint64)
+        total[row] += _scramble(_scramble(word, 1 + is_large), key)
 
 
 @compiled

@@ -10,6 +10,7 @@ from hypothesis.extra import numpy as arrays
 from shardwright.pipelines.columns import statistics
 from shardwright.pipelines.core import cells
 from shardwright.pipelines.readers import delimited, line_blocks
+from shardwright.pipelines.readers.staged import hashing
 from shardwright.pipelines.records import shuffling
 from shardwright.schemas.kernels import ndarrays, reference
 from shardwright.schemas.kernels.ndarrays import as_bytes, frozen
@@ -92,6 +93,14 @@ def test_moments(data, dtype, rows, width, is_masked):
 def test_copied_records(spans):
     starts, sizes = np.array(spans, np.int64).reshape(-1, 2).T.copy()
     agreed(shuffling._copy_records, as_bytes(bytes(range(256))), starts, ndarrays.offsets_of(sizes))
+
+
+@given(arrays.arrays(st.sampled_from(["float32", "float64", "int64"]), 20))
+def test_hashes_of_numbers(values):
+    totals = np.ones((2, 20), np.uint64)
+    hashing._add_number_hashes.fast(totals[0], frozen(values), np.uint64(2**63 + 5))
+    hashing._add_number_hashes.reference(totals[1], frozen(values), np.uint64(2**63 + 5))
+    assert (totals[0] == totals[1]).all()
 
 
 def test_many_small_inputs_come_to_take_the_fast_path_and_many_small_jobs_do_not():

@@ -12,7 +12,8 @@ import pyarrow as pa
 from shardwright.pipelines.readers.staged import arrow
 from shardwright.schemas.format.permutation import derive_key, scramble
 from shardwright.schemas.kernels import buffers
-from shardwright.schemas.kernels.hashing import Hashes, hash_runs, hash_spans, scramble_in_place
+from shardwright.schemas.kernels.hashing import Hashes, add_number_hashes, hash_runs, hash_spans
+from shardwright.schemas.kernels.reference import with_reference
 
 
 def row_hashes(batch: pa.RecordBatch) -> Hashes:
@@ -23,14 +24,20 @@ def row_hashes(batch: pa.RecordBatch) -> Hashes:
 def _hash_fields(names: Iterable[str], arrays: Iterable[pa.Array], count: int) -> Hashes:
     total = np.zeros(count, np.uint64)
     for name, array in zip(names, arrays, strict=True):
-        hashes = _scrambled(_hash_values(array), derive_key(name))
-        total += hashes * ~buffers.nulls_of(array) if array.null_count else hashes
+        if not array.null_count and array.type in (pa.float32(), pa.float64(), pa.int64()):
+            _add_number_hashes(total, buffers.numbers_of(array), np.uint64(derive_key(name)))
+        else:
+            total += scramble(_hash_values(array), derive_key(name)) * ~buffers.nulls_of(array)
     return scramble(total, 1)
 
 
-def _scrambled(values: Hashes, key: int) -> Hashes:
-    scramble_in_place(values, np.uint64(key))
-    return values
+def _add_in_numpy(total: Hashes, values: np.ndarray, key: np.uint64) -> None:
+    total += scramble(_hash_numbers(values), int(key))
+
+
+@with_reference(_add_in_numpy)
+def _add_number_hashes(total: Hashes, values: np.ndarray, key: np.uint64) -> None:
+    add_number_hashes(total, values, key, values.dtype.kind == "i")
 
 
 def _hash_values(array: pa.Array) -> Hashes:
@@ -64,7 +71,7 @@ def _hash_present(array: pa.Array) -> Hashes:
 
 
 def _hash_numbers(values: np.ndarray) -> Hashes:
-    hashes = _scrambled(values.astype(np.float64).view(np.uint64), 1)
+    hashes = scramble(values.astype(np.float64).view(np.uint64), 1)
     if values.dtype.kind in "iu" and values.itemsize == 8:
         # A float64 drops up to 11 low bits of a large integer.
         is_large = (values > 1 << 53) | (values < -(1 << 53))
