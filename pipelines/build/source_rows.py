@@ -22,6 +22,7 @@ from shardwright.pipelines.readers.small_files import JoinedFiles, joined_or_alo
 from shardwright.pipelines.text.sentences import split_sentences
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.io import storage
+from shardwright.schemas.kernels import buffers
 from shardwright.schemas.kernels.ndarrays import Ints
 from shardwright.schemas.text.cells import fold_name
 
@@ -125,7 +126,7 @@ class SourceRows:
 def row_text(batch: RowBatch, position: int) -> str | None:
     """The values of the row at a position, for a message about a row that cannot be located."""
     for row in np.flatnonzero(batch.positions == position)[:1].tolist():
-        values = {name: column[row].as_py() for name, column in batch.columns.items()}
+        values = {name: buffers.shown_value(column, row) for name, column in batch.columns.items()}
         text = json.dumps(values, default=str, ensure_ascii=False)
         return text[:_MAX_ROW_TEXT_LENGTH] + "..." * (len(text) > _MAX_ROW_TEXT_LENGTH)
     return None

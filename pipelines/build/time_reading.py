@@ -18,6 +18,7 @@ from shardwright.pipelines.engine.job import Artifact
 from shardwright.pipelines.engine.step import Step
 from shardwright.schemas.errors import ShardwrightError, option, quote
 from shardwright.schemas.format.naming import TRAIN
+from shardwright.schemas.kernels import buffers
 from shardwright.schemas.kernels.ndarrays import Flags
 
 TIME_READINGS = Artifact("time-readings", list[Reading])
@@ -68,7 +69,11 @@ class SettleTimes(Step[DatasetPlan, _Evidence]):
         is_date = np.logical_or.reduce([fits[order] for order in ORDERS])
 
         def first(flags: Flags) -> str | None:
-            return f"{rows.where(row)} has {quote(column[row].as_py())}" if flags[row := int(flags.argmax())] else None
+            return (
+                f"{rows.where(row)} has {quote(buffers.shown_value(column, row))}"
+                if flags[row := int(flags.argmax())]
+                else None
+            )
 
         misfits = {reading: first((is_date | fits["number"]) & ~fits[reading]) for reading in READINGS}
         pairs = itertools.combinations(ORDERS, 2)

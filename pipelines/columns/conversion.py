@@ -133,7 +133,7 @@ def _convert_column(name: str, nested: Nested, spec: FeatureSpec, decimal: str, 
         leaves = np.flatnonzero(values)
         rows, firsts = np.unique(nested.rows_of(leaves), return_index=True)
         for row, leaf in zip(rows.tolist(), leaves[firsts].tolist(), strict=True):
-            bad_rows.add(row, name, f"{quote(nested.leaves[leaf].as_py())} {reason}", remedy)
+            bad_rows.add(row, name, f"{quote(buffers.shown_value(nested.leaves, leaf))} {reason}", remedy)
     if cast.class_names is not None and spec.classes:
         bad_rows.add_clashing_classes(name, nested, cast.class_names, spec.classes)
     missing, missing_elements = nested.missing, cast.absent

@@ -201,7 +201,7 @@ def observe(
 
     def occurrence_of(found: np.ndarray) -> Occurrence:
         first = int(found.argmax())
-        text = str(leaves[first].as_py())[:_SHOWN_CHARACTERS]
+        text = str(buffers.shown_value(leaves, first))[:_SHOWN_CHARACTERS]
         return Occurrence(int(np.count_nonzero(found)), where(int(nested.rows_of(np.array(first)))), text)
 
     parsed = None

@@ -46,3 +46,11 @@ def dtype_of(array: pa.Array) -> np.dtype:
 
 def nulls_of(array: pa.Array) -> Flags:
     return numbers_of(array.is_null()) if array.null_count else np.zeros(len(array), np.bool_)
+
+
+def shown_value(array: pa.Array, row: int) -> object:
+    """A value for a message. Python has no type for a time with nanoseconds, so that is given as Arrow prints it."""
+    try:
+        return array[row].as_py()
+    except (ValueError, OverflowError):
+        return array.slice(row, 1).to_string(skip_new_lines=True)[1:-1]

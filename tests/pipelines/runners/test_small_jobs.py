@@ -8,6 +8,7 @@ import tarfile
 import threading
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
 from shardwright.pipelines.build.infer import Infer
@@ -17,8 +18,8 @@ from shardwright.pipelines.runners import driver_process, in_process
 from shardwright.schemas.kernels import compiled, reference
 from tests.media import write_clips, write_pictures
 from tests.pipelines.dataset.test_commit import assert_whole
-from tests.pipelines.running import Prep, contents, write, write_jsonl
-from tests.pipelines.samples import delimited, prose, samples, table
+from tests.pipelines.running import PREP, Prep, contents, write, write_jsonl
+from tests.pipelines.samples import delimited, parquet, prose, samples, table
 
 SPLIT = "--split train=0.7,dev=0.3"
 JOBS = {
@@ -194,6 +195,21 @@ def test_commands_load_only_what_they_use(prep):
     assert loaded(f"to-tfrecord a.csv --label label --stratify --shuffle {SPLIT} --output out") == "pyarrow"
     assert loaded("inspect out") == loaded("head out") == loaded("verify out --quick") == ""
     assert loaded("feed --manifest out", "trainer") == "numba"
+
+
+@pytest.mark.slow
+def test_a_command_that_has_no_pandas_reads_nanoseconds(prep):
+    nanoseconds = pa.array([10**18 + 7 + n * 10**12 for n in range(40)])
+    times = {
+        "x": nanoseconds,
+        "at": nanoseconds.cast(pa.timestamp("ns", "Europe/Paris")),
+        "took": nanoseconds.cast(pa.duration("ns")),
+    }
+    arguments = f"{write('a.parquet', parquet(times))} --time at --dedupe {SPLIT}"
+    command = [PREP, "to-tfrecord", *arguments.split(), "--output", "alone"]
+    assert subprocess.run(command, capture_output=True, text=True).stderr.splitlines()[-1].startswith("error: ")
+    subprocess.run([*command, "--drop", "took"], check=True, capture_output=True)
+    assert contents("alone") == contents(prep.convert(f"{arguments} --drop took").folder)
 
 
 _KILLER = """
