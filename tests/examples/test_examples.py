@@ -192,7 +192,7 @@ def test_the_page_runs(page, tmp_path, monkeypatch, capsys):
         assert (last["step"], last["dev_examples"]) == (2, dev["num_examples"])
         assert 0 < last["loss"] < math.inf and 0 < last["dev_loss"] < math.inf
     if page == "language.md":
-        characters = "".join(itertools.chain(*datasets["characters"].tokens()))
+        characters = "".join(itertools.chain(*datasets["characters"].tokens())).replace("\\n", "\n")
         assert characters.startswith((tmp_path / "data/shakespeare/train.txt").read_text())
     if page == "sequences.md":
         assert 'embeddings = "frozen"' in (tmp_path / "runs/pretrained-gru/config.toml").read_text()
