@@ -23,7 +23,7 @@ from shardwright.pipelines.dataset import history, stored_rows
 from shardwright.pipelines.dataset.identify import APPENDED
 from shardwright.pipelines.dataset.inputs import all_inputs
 from shardwright.pipelines.engine.job import Job
-from shardwright.pipelines.engine.step import Step
+from shardwright.pipelines.engine.step import SerialStep
 from shardwright.schemas.format.manifest import Dataset, Shard
 from shardwright.schemas.io import storage
 from shardwright.schemas.kernels.hashing import Hashes
@@ -50,18 +50,8 @@ def _is_checked(job: Job[DatasetPlan]) -> bool:
     )
 
 
-class SampleEarlierRows(Step[DatasetPlan, None]):
+class SampleEarlierRows(SerialStep[DatasetPlan]):
     name = "overlap"
-
-    @classmethod
-    def may_have_tasks(cls, plan: DatasetPlan) -> bool:
-        return False
-
-    def num_tasks(self) -> int:
-        return 0
-
-    def work(self, task: int) -> None:
-        raise AssertionError("SampleEarlierRows has no tasks")
 
     def conclude(self) -> None:
         if _is_checked(self.job) and (dataset := self.plan.earlier):

@@ -66,8 +66,8 @@ class Step(ABC, Generic[P, R]):
         return (parse(self.carried[task], self.receipt_type) if task in self.carried else next(read) for task in tasks)
 
 
-class FinalStep(Step[P, None]):
-    """A step with no tasks, whose conclusion writes the job's result."""
+class SerialStep(Step[P, None]):
+    """A step with no tasks, which does all its work in its conclusion."""
 
     @classmethod
     def may_have_tasks(cls, plan: P) -> bool:
@@ -78,6 +78,10 @@ class FinalStep(Step[P, None]):
 
     def work(self, task: int) -> None:
         raise AssertionError(f"{type(self).__name__} has no tasks")
+
+
+class FinalStep(SerialStep[P]):
+    """Its conclusion writes the job's result."""
 
     def conclude(self) -> None:
         self.write_result()
