@@ -4,8 +4,11 @@ MICROMAMBA ?= micromamba
 LOOPBACK_ONLY ?= unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' --
 BIN := .venv/bin
 INSTALLED := .venv/.installed
-READER_PIP := .venv-reader/bin/python -m pip install --quiet
+READER_PIP := .venv-reader/bin/python -m pip install --quiet --no-compile
 READER_PYTEST := .venv-reader/bin/pytest --confcutdir tests/frameworks
+
+# Without bytecode, each process that a test starts would compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install demo test test-slow test-tokenizers test-reader test-cloud test-images lint bench gpu-check pins
 
@@ -13,7 +16,9 @@ install: $(INSTALLED)
 
 $(INSTALLED): $(wildcard requirements/*.txt) setup.cfg
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --no-deps -r requirements/dev.txt
+	$(BIN)/python -m pip install --quiet --no-deps --no-compile -r requirements/dev.txt
+	@# pip would compile on one core. Like pip, this passes over the few files that are not valid Python.
+	-$(BIN)/python -m compileall -qq -j 0 .venv/lib
 	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
 	@# mypy and editors cannot follow setup.cfg's package_dir, so give them the installed layout as links.
 	mkdir -p .venv/links/shardwright
@@ -31,9 +36,8 @@ demo: install
 test: install
 	$(BIN)/pytest -n 2 --dist worksteal -m "not slow"
 
-# Processes, clusters, devices and whole examples. Each process would compile our source if it had no bytecode.
+# Processes, clusters, devices and whole examples.
 test-slow: install
-	$(BIN)/python -m compileall -q schemas reader pipelines trainer
 	$(BIN)/pytest -n 2 --dist worksteal -m slow
 
 # The tests of tokenizers again, with the 0.2x line of that library in front of the pinned 1.x.

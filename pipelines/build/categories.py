@@ -4,7 +4,6 @@ As with tokens, counts are summed in partitions by the values' hash, and cut wit
 """
 
 import collections
-import functools
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -18,7 +17,7 @@ from shardwright.pipelines.build.source_rows import num_units
 from shardwright.pipelines.build.splitting import Splitter
 from shardwright.pipelines.build.tokens import Partition
 from shardwright.pipelines.columns.casting import category_spellings
-from shardwright.pipelines.engine.job import Artifact, Job
+from shardwright.pipelines.engine.job import Artifact, Job, job_cache
 from shardwright.pipelines.engine.step import Exchange, Payloads
 from shardwright.pipelines.records import shuffling
 from shardwright.pipelines.text.categories import CategoryCounter, CategoryEncoder
@@ -43,7 +42,7 @@ def categories_of(job: Job[DatasetPlan]) -> Categories | None:
     return job.plan.categories or (_COUNTED.load(job) if INFERRED.load(job).schema.categorical else None)
 
 
-@functools.lru_cache(maxsize=1)
+@job_cache
 def category_encoders(job: Job[DatasetPlan]) -> dict[str, CategoryEncoder]:
     categories, specs = categories_of(job), INFERRED.load(job).schema.features
     return {

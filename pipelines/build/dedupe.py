@@ -27,7 +27,7 @@ from shardwright.pipelines.core.ledger import RowLedger
 from shardwright.pipelines.core.names import IDS
 from shardwright.pipelines.dataset import history, stored_rows
 from shardwright.pipelines.dataset.identify import staging_folder
-from shardwright.pipelines.engine.job import Artifact, Job
+from shardwright.pipelines.engine.job import Artifact, Job, job_cache
 from shardwright.pipelines.engine.step import Exchange, Payloads, Steps
 from shardwright.pipelines.records import shuffling
 from shardwright.schemas.format import checksums
@@ -67,7 +67,7 @@ HASH_GROUPS = Artifact("hash-groups", list[HashGroup])
 """The groups that have any row."""
 
 
-@functools.lru_cache(maxsize=1)
+@job_cache
 def _earlier_rows(job: Job[DatasetPlan]) -> tuple[list[File], list[list[Shard]]]:
     """The earlier jobs' files of hashes, and the shards that have none. Each file, or list of shards, is a task."""
     files: list[File] = []

@@ -22,7 +22,7 @@ from shardwright.pipelines.core.names import IDS
 from shardwright.pipelines.dataset import history, stored_rows
 from shardwright.pipelines.dataset.identify import APPENDED
 from shardwright.pipelines.dataset.inputs import all_inputs
-from shardwright.pipelines.engine.job import Job
+from shardwright.pipelines.engine.job import Job, job_cache
 from shardwright.pipelines.engine.step import SerialStep
 from shardwright.schemas.format.manifest import Dataset, Shard
 from shardwright.schemas.io import storage
@@ -105,7 +105,7 @@ def _read_sample(dataset: Dataset, chosen: _Blocks) -> np.ndarray:
     return rows
 
 
-@functools.lru_cache(maxsize=1)
+@job_cache
 def _sample(job: Job) -> tuple[np.ndarray, Hashes, Ints]:
     """The sampled rows, their distinct hashes in order, and the place of each row's hash among those."""
     rows = np.frombuffer(storage.read(job.attempt_path(SampleEarlierRows.name)), _SAMPLED_ROW)

@@ -6,7 +6,6 @@ file twice.
 
 import collections
 import dataclasses
-import functools
 import hashlib
 import json
 from collections.abc import Iterable
@@ -20,7 +19,7 @@ from shardwright.pipelines.dataset import first_rows, generations, history, tfds
 from shardwright.pipelines.dataset.inputs import all_inputs, stage_inputs
 from shardwright.pipelines.dataset.listed_files import ListingDigest, digest_range
 from shardwright.pipelines.dataset.plans import CommitPlan, InputPlan
-from shardwright.pipelines.engine.job import Artifact, Job
+from shardwright.pipelines.engine.job import Artifact, Job, job_cache
 from shardwright.pipelines.engine.step import Step
 from shardwright.pipelines.readers import registry
 from shardwright.schemas import __version__
@@ -110,7 +109,7 @@ def _chunks_of(files: Iterable[Source | None]) -> list[tuple[Source, int]]:
     return [(file, number) for file in files if file for number in range(digests.num_chunks(file.num_bytes))]
 
 
-@functools.lru_cache(maxsize=1)
+@job_cache
 def _shared_chunks(job: Job[InputPlan]) -> list[tuple[Source, int]]:
     """The chunks that all tasks share. Each task also digests the small sources that start in its own unit."""
     large = [job.plan.sources[index] for index in job.plan.sources.large]

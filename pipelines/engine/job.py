@@ -14,6 +14,7 @@ import collections
 import contextlib
 import functools
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -57,7 +58,22 @@ def load(path: str, kind: type[T]) -> T:
     return parse(storage.read(path), kind)
 
 
-@functools.lru_cache(maxsize=12)
+_caches: list[Any] = []
+
+
+def job_cache(function: Callable[..., T], size: int = 1) -> Callable[..., T]:
+    """Keep a function's last results for a job's later tasks in this process, until `clear_job_caches` is called."""
+    _caches.append(cached := functools.lru_cache(size)(function))
+    return cached
+
+
+def clear_job_caches() -> None:
+    """A worker ends with its job, but the process of a caller goes on, and should get its memory back."""
+    for cached in _caches:
+        cached.cache_clear()
+
+
+@functools.partial(job_cache, size=12)
 def _load_once(attempt: str, path: str, kind: Any) -> Any:
     return load(path, kind)
 

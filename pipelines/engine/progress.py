@@ -122,7 +122,7 @@ def run_and_follow(
         while not over.wait(_REMOTE_POLL_SECONDS if storage.is_remote(job.work) else _LOCAL_POLL_SECONDS):
             with contextlib.suppress(storage.StorageError):  # The job deletes its files as it ends.
                 follower.poll()
-                if storage.exists(job.attempt_path(_COMPILING)):
+                if job.spills and storage.exists(job.attempt_path(_COMPILING)):  # Only local workers leave it.
                     on_compiling()
 
     thread = threading.Thread(target=follow, daemon=True)

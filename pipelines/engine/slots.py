@@ -46,6 +46,12 @@ def occupying(limit: int | None) -> Iterator[None]:
             _changed.notify_all()
 
 
+def clear() -> None:
+    """Drop whatever the slots that are not in use have cached."""
+    with _changed:
+        _free.clear()
+
+
 def current() -> Slot:
     """The slot of the task that this thread is running."""
     return _thread.slot

@@ -5,6 +5,7 @@ and delimiters and line feeds are plain text. Spaces around a cell are not part 
 dialect with an escape character also lets it stand before a quote, or before itself, inside quotes.
 """
 
+import itertools
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -69,7 +70,18 @@ class CsvRecords:
     def record(self, row: int) -> list[str]:
         """A record's cells, up to one more than a table may have columns."""
         cells = self.cells.slice(self.starts[row], min(self.starts[row + 1] - self.starts[row], limits.COLUMNS + 1))
-        return [(cell or b"").decode(errors="replace") for cell in cells.cast(pa.large_binary()).to_pylist()]
+        return _as_texts(cells)
+
+    def first_records(self, count: int) -> list[list[str]]:
+        """As `record`, for each of the first records. One call to Arrow serves them all, unless they are very wide."""
+        if self.starts[count] > limits.COLUMNS:
+            return list(map(self.record, range(count)))
+        cells = _as_texts(self.cells.slice(0, self.starts[count]))
+        return [cells[start:stop] for start, stop in itertools.pairwise(self.starts[: count + 1].tolist())]
+
+
+def _as_texts(cells: pa.Array) -> list[str]:
+    return [(cell or b"").decode(errors="replace") for cell in cells.cast(pa.large_binary()).to_pylist()]
 
 
 def split(text: Bytes, dialect: Dialect) -> CsvRecords:

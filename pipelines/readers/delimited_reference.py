@@ -30,8 +30,12 @@ def _grammar(delimiter: int, quote: int, escape: int) -> _Grammar:
 
 
 def record_ends(text: Bytes, delimiter: int, quote: int, escape: int, in_quotes: bool) -> tuple[int, int]:
-    opening, record = bytes([quote]) if in_quotes else b"", _grammar(delimiter, quote, escape).record
-    data, ends = opening + text.tobytes(), [0]
+    return _record_ends(bytes([quote]) if in_quotes else b"", text.tobytes(), _grammar(delimiter, quote, escape).record)
+
+
+@functools.lru_cache(maxsize=1)  # Each pass of a job reads the same text.
+def _record_ends(opening: bytes, text: bytes, record: re.Pattern[bytes]) -> tuple[int, int]:
+    data, ends = opening + text, [0]
     while found := record.match(data, ends[-1]):
         ends.append(found.end())
     return (ends[1] - len(opening), ends[-1] - len(opening)) if len(ends) > 1 else (0, 0)

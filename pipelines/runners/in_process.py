@@ -1,12 +1,14 @@
 """Running a small job's steps in the caller's process. Starting Beam would take longer than all of its work."""
 
 import collections
+import sys
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from shardwright.pipelines.engine import failures
+from shardwright.pipelines.engine import failures, slots
+from shardwright.pipelines.engine.job import clear_job_caches
 from shardwright.pipelines.engine.stage import OUTCOME, Stage
 from shardwright.pipelines.engine.step import Exchange, Workflow
 from shardwright.pipelines.runners.base import Launcher, Runner
@@ -18,8 +20,17 @@ class InProcessRunner(Runner):
     def run(self, workflow: Workflow, launcher: Launcher) -> bool:
         # The caller may have told NumPy to raise an error for an overflow. This setting is the thread's own.
         with failures.decoding_errors(), np.errstate(all="ignore"):
-            run_steps(workflow)
+            try:
+                run_steps(workflow)
+            finally:
+                clear_job_caches()
+                slots.clear()
         return True
+
+
+def suits_caller() -> bool:
+    """Many training scripts tell Pillow to fill in truncated images. A job in their process would store those."""
+    return not getattr(sys.modules.get("PIL.ImageFile"), "LOAD_TRUNCATED_IMAGES", False)
 
 
 def run_steps(workflow: Workflow) -> None:
@@ -30,12 +41,12 @@ def run_steps(workflow: Workflow) -> None:
         if step.may_have_tasks(plan):
             outcomes = [pair for task in stage.begin(None) for pair in stage.perform(task)]
             if issubclass(step, Exchange) and step.may_send(plan):
-                outcomes = [pair for payloads in _grouped(outcomes) for pair in stage.regroup(payloads)]
+                outcomes = [pair for payloads in grouped(outcomes) for pair in stage.regroup(payloads)]
         stage.conclude((OUTCOME, [outcome for _, outcome in outcomes]))
 
 
-def _grouped(pairs: Iterable[tuple[int, Any]]) -> Iterable[tuple[int, list[Any]]]:
+def grouped(pairs: Iterable[tuple[int, Any]]) -> list[tuple[int, list[Any]]]:
     groups = collections.defaultdict(list)
     for key, value in pairs:
         groups[key].append(value)
-    return groups.items()
+    return list(groups.items())

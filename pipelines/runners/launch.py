@@ -37,7 +37,9 @@ class Workspace(contextlib.AbstractContextManager):
         self._work, self._locked, self._report = work, locked, report
         self._lock = contextlib.ExitStack()
         self._lease: Lease | None = None
-        self._is_claimed = self._is_new = self._has_begun = self._has_compiled = False
+        self._is_claimed = self._is_new = self._has_begun = False
+        # The launcher and each worker may compile, and the user is told once.
+        self._announce_compiling = functools.cache(lambda: report(Progress(compiled.COMPILING)))
 
     @classmethod
     def for_folder(cls, output: str, report: ProgressCallback) -> Self:
@@ -64,12 +66,6 @@ class Workspace(contextlib.AbstractContextManager):
             if self._is_claimed and not self._has_begun:
                 # The work of an earlier job stays, in case it is run again.
                 self._delete(storage.join(self._work, INPUT_ROWS))
-
-    def _announce_compiling(self) -> None:
-        """The launcher and each worker may compile, and the user is told once."""
-        if not self._has_compiled:
-            self._has_compiled = True
-            self._report(Progress(compiled.COMPILING))
 
     def rows_folder(self) -> str:
         """The folder for input rows that are staged before the job is planned."""

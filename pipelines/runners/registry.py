@@ -5,7 +5,7 @@ from shardwright.pipelines.engine.plan import Plan
 from shardwright.pipelines.runners.base import Runner
 from shardwright.pipelines.runners.dask import DaskRunner
 from shardwright.pipelines.runners.dataflow import DataflowRunner
-from shardwright.pipelines.runners.in_process import InProcessRunner
+from shardwright.pipelines.runners.in_process import InProcessRunner, suits_caller
 from shardwright.pipelines.runners.local import LocalRunner
 from shardwright.pipelines.runners.portable import PortableRunner
 from shardwright.schemas.errors import UsageError, quote, suggest
@@ -37,7 +37,7 @@ def runner_class(execution: Execution) -> type[Runner]:
 
 def runner_for(execution: Execution, plan: Plan) -> type[Runner]:
     """A small job does without Beam, unless the user asks for Beam, or for workers that it can keep busy."""
-    asks_for_beam = execution.runner or execution.beam_arguments
-    if not asks_for_beam and (plan.num_tasks <= 1 or (plan.is_small and (execution.workers or 1) == 1)):
+    needs_beam = execution.runner or execution.beam_arguments or not suits_caller()
+    if not needs_beam and (plan.num_tasks <= 1 or (plan.is_small and (execution.workers or 1) == 1)):
         return InProcessRunner
     return runner_class(execution)

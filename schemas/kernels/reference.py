@@ -9,7 +9,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 ALLOWANCE_BYTES = 512 << 10
-"""How much each reference is given in one job. At 2 to 10 MB a second, that takes less time than loading numba."""
+"""How much each reference is given in one job. Plain Python gets through that sooner than numba loads."""
 
 
 _given_bytes: collections.Counter["WithReference"] = collections.Counter()

@@ -29,6 +29,7 @@ def install(name, folder):
 
     def run(command, cwd=None):
         environment = os.environ | {"PATH": f"{folder}/venv/bin{os.pathsep}{os.environ['PATH']}", "PYTHONPATH": ""}
+        environment["PIP_COMPILE"] = "0"  # Compiling takes minutes, and the jobs import few of the modules.
         done = subprocess.run(command, shell=True, cwd=cwd, env=environment, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return done.stdout

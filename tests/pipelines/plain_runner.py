@@ -1,19 +1,11 @@
 """A job's steps in a plain loop that can misbehave as real runners may."""
 
-import collections
-
 from shardwright.pipelines.engine.stage import OUTCOME, Stage
 from shardwright.pipelines.engine.step import Exchange
+from shardwright.pipelines.runners.in_process import grouped as group
 
 RUN_STEPS = "shardwright.pipelines.runners.in_process.run_steps"
 """The function that `run_plainly` stands in for."""
-
-
-def group(pairs):
-    groups = collections.defaultdict(list)
-    for key, value in pairs:
-        groups[key].append(value)
-    return list(groups.items())
 
 
 def run_plainly(workflow, **misbehaviour):

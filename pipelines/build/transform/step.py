@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import functools
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -19,7 +18,7 @@ from shardwright.pipelines.core.ledger import DROPPED
 from shardwright.pipelines.core.user_code import packing
 from shardwright.pipelines.core.user_code.packing import LoadedTransform
 from shardwright.pipelines.dataset.identify import discard_stale_work
-from shardwright.pipelines.engine.job import Job
+from shardwright.pipelines.engine.job import Job, job_cache
 from shardwright.pipelines.engine.step import Step, Steps
 from shardwright.pipelines.readers.base import RowBatch
 from shardwright.pipelines.readers.staged import arrow, frames
@@ -31,7 +30,7 @@ from shardwright.schemas.io import storage
 _MAX_SHOWN_COLUMNS = 30
 
 
-@functools.lru_cache(maxsize=1)
+@job_cache
 def _loaded(job: Job) -> LoadedTransform:
     return packing.unpack(job.code())
 

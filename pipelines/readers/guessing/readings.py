@@ -106,17 +106,17 @@ class Reading:
         return self.delimiter in ",;" and not any(re.search(mark + rb"[^ ]| " + mark, row.text) for row in self.rows)
 
 
+@functools.lru_cache(maxsize=4)  # One for each delimiter. The layout is guessed again once the columns are known.
 def _sample(head: bytes, first_line: int, dialect: delimited.Dialect) -> list[Record]:
     data = ndarrays.as_bytes(head)
     _, end = delimited.record_ends(data, *dialect, False) if head else (0, 0)
     table, lines = delimited.split(data[:end], dialect), head.split(b"\n")
+    count = max(int(table.starts.searchsorted(_SAMPLE_CELLS, "right")), _MIN_SAMPLE_RECORDS)
     records = []
-    for row in range(min(len(table.filled_widths), _SAMPLE_RECORDS)):
-        if row >= _MIN_SAMPLE_RECORDS and table.starts[row] > _SAMPLE_CELLS:
-            break
+    for row, cells in enumerate(table.first_records(min(count, len(table.filled_widths), _SAMPLE_RECORDS))):
         line, width = int(table.lines[row]), int(table.starts[row + 1] - table.starts[row])
         facts = width, int(table.filled_widths[row]), bool(table.misquoted[row]), lines[line]
-        records.append(Record(first_line + line, table.record(row), *facts))
+        records.append(Record(first_line + line, cells, *facts))
     return records
 
 

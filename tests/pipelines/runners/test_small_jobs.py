@@ -1,5 +1,7 @@
 """A small job runs in its caller's process, and writes what Beam and the compiled loops would write."""
 
+import gc
+import io
 import math
 import shlex
 import subprocess
@@ -10,11 +12,14 @@ from pathlib import Path
 
 import pyarrow as pa
 import pytest
+from PIL import Image
 
 from shardwright.pipelines.build.infer import Infer
 from shardwright.pipelines.dataset.identify import Identify
+from shardwright.pipelines.engine import slots
 from shardwright.pipelines.readers.registry import FORMATS
 from shardwright.pipelines.runners import driver_process, in_process
+from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.kernels import compiled, reference
 from tests.media import write_clips, write_pictures
 from tests.pipelines.dataset.test_commit import assert_whole
@@ -144,6 +149,26 @@ def test_a_transform_runs_as_a_copy_and_leaves_the_callers_classes_and_variables
         result = to_tfrecord("a.csv", "out", transform=notebook["Cleaner"](), overwrite=True)
         assert result.num_examples == {"train": 20 - 2 * notebook["SKIPPED"]}
     assert notebook["SEEN"] == []
+
+
+def test_a_finished_job_leaves_no_copy_of_its_transform_or_tokenizer_in_the_caller(to_tfrecord):
+    def count(name):
+        gc.collect()
+        return sum(type(each).__name__ == name for each in gc.get_objects())
+
+    exec(_NOTEBOOK, notebook := {"__name__": "__main__"})
+    to_tfrecord(write("a.txt", prose(20)), "out", transform=notebook["Cleaner"](), vocab="auto")
+    assert not count("LoadedTransform") and not slots._free
+
+
+@pytest.mark.slow
+def test_a_caller_that_lets_pillow_fill_in_truncated_images_still_gets_an_error(to_tfrecord, monkeypatch):
+    monkeypatch.setattr("PIL.ImageFile.LOAD_TRUNCATED_IMAGES", True)
+    write_pictures("pictures", 2)
+    Image.new("RGB", (40, 40), "red").save(file := io.BytesIO(), "BMP")
+    write(next(Path("pictures").iterdir()) / "cut.bmp", file.getvalue()[:2000])
+    with pytest.raises(ShardwrightError, match=r"cut\.bmp.*truncated"):
+        to_tfrecord("pictures", "out")
 
 
 def test_jobs_on_several_threads_of_one_process_do_not_disturb_each_other(to_tfrecord):
