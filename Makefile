@@ -10,7 +10,7 @@ READER_PYTEST := .venv-reader/bin/pytest --confcutdir tests/frameworks
 # Without bytecode, each process that a test starts would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-slow test-tokenizers test-reader test-cloud test-images lint bench gpu-check pins
+.PHONY: install demo docs test test-slow test-tokenizers test-reader test-cloud test-images lint bench gpu-check pins
 
 install: $(INSTALLED)
 
@@ -63,6 +63,9 @@ test-cloud: install .seaweedfs/bin/weed
 
 test-images: install
 	$(BIN)/pytest -n 2 tests/images
+
+docs: install
+	$(BIN)/python docs/generate.py
 
 lint: install
 	$(BIN)/ruff check .

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from harness import MB, WORKERS, Bench, agree, column_sums, peer, report, run, shard_paths
 
-from shardwright.pipelines.core.options import DEFAULT_SHARD_SIZE
+from shardwright.pipelines.core.options import Options
 from shardwright.pipelines.readers.base import BATCH_BYTES
 from shardwright.pipelines.records import framing
 from shardwright.pipelines.records.encoding import encode
@@ -155,7 +155,7 @@ def _feature_of(kind: pa.DataType) -> Feature:
 def _write_shards(batches: list[pa.RecordBatch], features: dict[str, Feature], folder: Path) -> float:
     """Time what `prep` does with typed rows: encoding, checksums, indexes, and flushing each file to the disk."""
     began = time.perf_counter()
-    with ShardWriter(str(folder), "ours", "train", DEFAULT_SHARD_SIZE, None) as writer:
+    with ShardWriter(str(folder), "ours", "train", Options.shard_size, None) as writer:
         for batch in batches:
             columns = dict(zip(batch.schema.names, batch.columns, strict=True))
             encoded = encode(columns, features)

@@ -1,24 +1,7 @@
 """Turn raw data into TFRecord shards with a counted manifest. docs/python.md describes this interface."""
 
 import importlib
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from shardwright.pipelines.api import build_vocab, to_tfrecord
-    from shardwright.pipelines.core.progress import Progress
-    from shardwright.pipelines.core.results import DatasetResult, VocabularyResult
-    from shardwright.pipelines.sink.write_dataset import WriteDataset
-    from shardwright.schemas.errors import ShardwrightError
-
-__all__ = [
-    "DatasetResult",
-    "Progress",
-    "ShardwrightError",
-    "VocabularyResult",
-    "WriteDataset",
-    "build_vocab",
-    "to_tfrecord",
-]
+from typing import Any
 
 _MODULES = {
     "DatasetResult": ".core.results",
@@ -29,6 +12,7 @@ _MODULES = {
     "build_vocab": ".api",
     "to_tfrecord": ".api",
 }
+__all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> Any:

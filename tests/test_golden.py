@@ -1,6 +1,6 @@
 """The bytes of a dataset of each kind, and the batches that are read from it, do not change by accident.
 
-A stored run, a mixture and a saved position all rely on them. `digests.json` changes only with an entry in the changelog.
+A stored run, a mixture and a saved position all rely on them. A change to `digests.json` goes in the changelog.
 """
 
 import hashlib

@@ -1,6 +1,7 @@
 """The README's commands and the manual's Python work as they are shown, and the manual's links lead somewhere."""
 
 import re
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -55,3 +56,9 @@ def test_every_link_in_the_manual_has_its_page_and_heading():
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings], (page, anchor)
+
+
+def test_the_reference_the_stub_and_the_json_schema_are_what_make_docs_writes():
+    root = Path(__file__).parents[1]
+    for path, text in runpy.run_path(str(root / "docs/generate.py"))["generated"]().items():
+        assert (root / path).read_text() == text, path

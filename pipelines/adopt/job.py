@@ -11,7 +11,7 @@ from shardwright.pipelines.adopt.declarations import Declarations
 from shardwright.pipelines.adopt.index import IndexShards
 from shardwright.pipelines.adopt.plan import AdoptPlan
 from shardwright.pipelines.adopt.scan import ScanShards, listed_path
-from shardwright.pipelines.core import digests
+from shardwright.pipelines.core import conflicts, digests
 from shardwright.pipelines.core.progress import ProgressCallback
 from shardwright.pipelines.core.request import Execution, Request
 from shardwright.pipelines.core.schema import read_schema
@@ -72,7 +72,9 @@ def _make_plan(request: Request) -> AdoptPlan:
         )
     if not options.vocab and (options.text or options.tokenizer or options.keep_case):
         raise UsageError(f"Token ids need the vocabulary that made them. Add {option('vocab', 'FILE')}.")
-    options.check()
+    if options.tokenizer in ("byte", "bpe"):
+        raise UsageError(f"Leave out {option('tokenizer')}, and give {option('vocab')} a tokenizer.json.")
+    conflicts.check(options)
     sources, notes = _sources(request)
     vocabulary = single_file(request.vocab_file) if request.vocab_file else None
     tokens = vocabulary_files.read_vocabulary(vocabulary, options) if vocabulary else None

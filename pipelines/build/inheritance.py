@@ -22,10 +22,10 @@ from shardwright.schemas.io import storage
 from shardwright.schemas.text import sentences
 from shardwright.schemas.text.vocabulary import Vocabulary
 
-_TOKEN_OPTIONS = VocabularyOptions.model_fields.keys() - {"vocab", "vocab_format"}
-_FEATURE_OPTIONS = {*FeatureOptions.model_fields, *_TOKEN_OPTIONS, "unwrap", "sentences", "whole_documents", "label"}
+_TOKEN_OPTIONS = vars(VocabularyOptions()).keys() - {"vocab", "vocab_format"}
+_FEATURE_OPTIONS = {*vars(FeatureOptions()), *_TOKEN_OPTIONS, "unwrap", "sentences", "whole_documents", "label"}
 """The options that make the features. They are all that `like` inherits, since new data may be saved another way."""
-_READING_OPTIONS = [name for name in ReadOptions.model_fields if name not in {*_FEATURE_OPTIONS, "documents"}]
+_READING_OPTIONS = [name for name in vars(ReadOptions()) if name not in {*_FEATURE_OPTIONS, "documents"}]
 _CHANGEABLE = {*_READING_OPTIONS, "vocab", "vocab_format", "split", "split_by", "stratify", "shard_size", "dedupe"}
 _CHANGEABLE |= {"date_order"}
 """An append inherits every option. It may give another value only to these."""
@@ -47,7 +47,7 @@ def options_of(model: Manifest, request: Request, appending: bool) -> Options:
     recorded, given = Options.recorded_in(model), _given(request)
     names = _FEATURE_OPTIONS | ({"documents"} if recorded.whole_documents and "documents" not in given else set())
     names -= {"keep"}  # The schema has the kept columns, and new data may lack them or keep others.
-    inherited = {name: value for name, value in recorded if appending or name in names}
+    inherited = {name: value for name, value in vars(recorded).items() if appending or name in names}
     changeable = _CHANGEABLE - {"split"} if recorded.group or recorded.time else _CHANGEABLE
     if recorded.pack:
         changeable = changeable | _CHOOSE_THE_TEXT

@@ -14,6 +14,7 @@ from shardwright.pipelines.build.media_survey import ColumnSurvey, MediaSurvey
 from shardwright.pipelines.build.plans import MediaColumn, RowPlan
 from shardwright.pipelines.columns import nesting, selection
 from shardwright.pipelines.core.names import media_kind
+from shardwright.pipelines.core.options import Options
 from shardwright.pipelines.core.schema import FeatureSpec, Schema
 from shardwright.pipelines.core.source_list import SourceList
 from shardwright.pipelines.core.sources import FileRange
@@ -76,7 +77,7 @@ def _is_used(column: str, plan: RowPlan) -> bool:
 
 def _media_columns(plan: RowPlan, reader: Reader, batch: RowBatch) -> Iterator[tuple[str, MediaColumn]]:
     options, listing = plan.options, reader.source.listing
-    is_asked_for = _is_media_format(plan) or bool(options.media_options or plan.media_folder)
+    is_asked_for = _is_media_format(plan) or bool(_media_options(options) or plan.media_folder)
     label = selection.label_among(batch.columns, plan.label)
     candidates = [name for name in batch.columns if name not in (label, options.group, *batch.row_names)]
     for name in candidates:
@@ -98,6 +99,12 @@ def _media_columns(plan: RowPlan, reader: Reader, batch: RowBatch) -> Iterator[t
         as_bytes = not (is_asked_for or names_files or name.endswith(_HUGGING_FACE_BYTES))
         sizes = (reader.source.named_bytes, listing.num_files) if listing else (sum(map(len, files)), len(files) or 1)
         yield name, MediaColumn(kind, names_files, is_guessed, as_bytes, sizes[0] // sizes[1], _first_size(kind, files))
+
+
+def _media_options(options: Options) -> dict[str, str]:
+    """The options for images or audio that were given, each with the kind that it is for."""
+    kinds = {"resize": "image", "image_codec": "image", "pixel_range": "image", "sample_rate": "audio"}
+    return {name: kind for name, kind in kinds.items() if name in options.non_defaults()}
 
 
 def _is_media_format(plan: RowPlan) -> bool:
@@ -205,7 +212,7 @@ def complete_media(schema: Schema, plan: RowPlan, survey: MediaSurvey | None) ->
             features[name] = spec.replace(dtype="uint8", shape=(*size, 3))
         else:
             features[name] = spec.replace(dtype="bytes", shape=())
-    for name, kind in options.media_options.items():
+    for name, kind in _media_options(options).items():
         if not any(spec.media == kind for spec in features.values()):
             raise UsageError(
                 f"{option(name)} is for {kind} files, and no column holds any. If one holds their names or bytes, say "

@@ -7,7 +7,7 @@ from typing import TypeVar
 from shardwright.pipelines.build.media_columns import with_media
 from shardwright.pipelines.build.plans import RowPlan
 from shardwright.pipelines.columns import inference, selection
-from shardwright.pipelines.core import digests
+from shardwright.pipelines.core import conflicts, digests
 from shardwright.pipelines.core.names import LABEL
 from shardwright.pipelines.core.options import Options
 from shardwright.pipelines.core.request import Request
@@ -37,7 +37,7 @@ def start_plan(
     """
     known = model or (read_schema(request.schema) if request.schema else None)
     has_categories = bool(known and known.categorical)
-    options.check(has_categories)
+    conflicts.check(options, has_categories)
     pattern = LabelPattern(options.label_pattern) if options.label_pattern else None
     if pattern and pattern.has_label and (request.labels or options.label_from_name):
         other = option("labels" if request.labels else "label_from_name")
@@ -49,7 +49,7 @@ def start_plan(
         and not (options.stratify or options.split_by or options.time)
     ):
         options = options.replace(group=options.group or GROUP)
-        options.check(has_categories)
+        conflicts.check(options, has_categories)
     elsewhere = "labels" if request.labels else "label_from_name" if request.options.label_from_name else None
     elsewhere = elsewhere or ("label_pattern" if pattern and pattern.has_label else None)
     if elsewhere and request.options.label not in (None, LABEL):

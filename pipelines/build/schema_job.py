@@ -6,6 +6,7 @@ from shardwright.pipelines.build.plans import SchemaPlan
 from shardwright.pipelines.build.transform.step import TRANSFORM_STEPS
 from shardwright.pipelines.core.progress import ProgressCallback
 from shardwright.pipelines.core.request import Execution, Request
+from shardwright.pipelines.core.schema import SCHEMA_VERSION
 from shardwright.pipelines.dataset.identify import Identify
 from shardwright.pipelines.engine.step import FinalStep, Steps
 from shardwright.pipelines.runners.launch import Workspace
@@ -25,7 +26,7 @@ def _make_plan(request: Request, workspace: Workspace) -> SchemaPlan:
 
 class WriteSchema(FinalStep[SchemaPlan]):
     def write_result(self) -> None:
-        storage.write(self.plan.output, INFERRED.load(self.job).schema.versioned().to_json())
+        storage.write(self.plan.output, INFERRED.load(self.job).schema.replace(format_version=SCHEMA_VERSION).to_json())
 
 
 def steps_for(request: Request) -> Steps:

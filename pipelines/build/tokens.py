@@ -25,6 +25,7 @@ from shardwright.pipelines.engine.step import Exchange, Payloads
 from shardwright.pipelines.text import vocabulary_files
 from shardwright.pipelines.text.counts import SCHEMA, CountSum, from_payload, most_frequent, to_payload
 from shardwright.pipelines.text.tokenizing import TokenCounter, TokenEncoder
+from shardwright.pipelines.text.vocabulary_files import tokenizer_for
 from shardwright.pipelines.text.words import WordCounter
 from shardwright.schemas.errors import ShardwrightError, option
 from shardwright.schemas.format.naming import TRAIN
@@ -130,7 +131,7 @@ class CountTokens(Exchange[RowPlan, RowLedger, Partition]):
         return Partition(best["token"].to_pylist(), best["count"].to_pylist(), len(counts), seen)
 
     def new_counter(self) -> TokenCounter | WordCounter:
-        return TokenCounter(self.plan.options.rules)
+        return TokenCounter(tokenizer_for(self.plan.options))
 
     @property
     def _special_tokens(self) -> list[str]:
@@ -163,7 +164,7 @@ class CountTokens(Exchange[RowPlan, RowLedger, Partition]):
         counts = buffers.numbers_of(best["count"].combine_chunks()).tolist()
         counts = [*(seen - sum(counts) if token == UNK else 0 for token in special), *counts]
         tokens, eos_id = (*special, *best["token"].to_pylist()), len(special) - 1 if options.eos else None
-        vocabulary = Vocabulary(tokens, 0, 1, options.rules, tuple(counts), eos_id=eos_id)
+        vocabulary = Vocabulary(tokens, 0, 1, tokenizer_for(options), tuple(counts), eos_id=eos_id)
         return vocabulary, [f"Found {distinct:,} distinct tokens.", *vocabulary_files.advice_on_new(vocabulary)]
 
     def conclude(self) -> None:

@@ -25,6 +25,7 @@ from shardwright.pipelines.build.tokens import vocabulary_of
 from shardwright.pipelines.build.transform.input_types import INPUT_TYPES
 from shardwright.pipelines.core.ledger import RowLedger
 from shardwright.pipelines.core.names import IDS
+from shardwright.pipelines.core.schema import SCHEMA_VERSION
 from shardwright.pipelines.dataset.draft import ManifestDraft
 from shardwright.pipelines.dataset.history import DEPENDENCIES
 from shardwright.pipelines.dataset.identify import staging_folder
@@ -155,7 +156,9 @@ class Write(Exchange[DatasetPlan, _Receipt, list[StagedShard]]):
             draft.add_categories(categories)
         if plan.options.pack and not plan.base and (used := vocabulary_of(job)):
             job.note("packing", list(advice_on_packing(plan, used)))
-        recipe = {"schema": schema.versioned().model_dump(mode="json", exclude_none=True)} | self._boundaries(draft)
+        recipe = {
+            "schema": schema.replace(format_version=SCHEMA_VERSION).model_dump(mode="json", exclude_none=True)
+        } | self._boundaries(draft)
         if plan.options.dedupe:
             groups = HASH_GROUPS.load(job)
             draft.add_job_files(ROW_HASHES, [group.hashes for group in groups if group.hashes])

@@ -1,7 +1,6 @@
-"""The kind of command that runs a job, and how its flags become the API's keywords. Nothing heavy is imported here."""
+"""The kind of command that runs a job. Nothing heavy is imported here."""
 
 import contextlib
-import re
 import signal
 import threading
 import warnings
@@ -11,19 +10,12 @@ from typing import Any
 import click
 
 from shardwright.pipelines.cli import startup
-from shardwright.pipelines.cli.flags import Flag
+from shardwright.pipelines.cli.flags import keywords_of
 from shardwright.pipelines.cli.transforms import load_functions
 from shardwright.pipelines.runners import driver_process
 from shardwright.schemas.console import show
-from shardwright.schemas.errors import UsageError, quote
 
-_BEAM_ARGUMENTS = "shardwright.beam_arguments"
-_PAIR_EXAMPLES = {
-    "join": "--join x=a,b,c",
-    "types": "--type zip=string",
-    "separators": "--separator 'genres=|'",
-    "split_inputs": "--input dev=dev/*.txt",
-}
+_BEAM_ARGUMENTS = "shardwright.beam_options"
 
 
 class JobCommand(click.Command):
@@ -64,7 +56,10 @@ class JobCommand(click.Command):
             from shardwright.pipelines.cli.progress import showing_progress
 
             with showing_progress() as progress:
-                ctx.params = _keywords(ctx.params) | {"beam_options": ctx.meta[_BEAM_ARGUMENTS], "progress": progress}
+                ctx.params = keywords_of(self, ctx.params) | {
+                    "beam_options": ctx.meta[_BEAM_ARGUMENTS],
+                    "progress": progress,
+                }
                 lines = super().invoke(ctx)
         for line in lines:
             show(line)
@@ -73,7 +68,7 @@ class JobCommand(click.Command):
         sections: dict[str, list[tuple[str, str]]] = {}
         for param in self.get_params(ctx):
             if isinstance(param, click.Option) and (record := param.get_help_record(ctx)):
-                sections.setdefault(getattr(param, "heading", Flag.heading), []).append(record)
+                sections.setdefault(getattr(param, "heading", "Options"), []).append(record)
         for heading, records in sections.items():
             with formatter.section(heading):
                 formatter.write_dl(records)
@@ -111,41 +106,3 @@ def _ending_on_interrupt() -> Iterator[None]:
     finally:
         if handles:
             signal.signal(signal.SIGINT, signal.default_int_handler)
-
-
-def _keywords(values: dict[str, Any]) -> dict[str, Any]:
-    given = {name: value for name, value in values.items() if value is not None and value != ()}
-    if "no_wait" in given:
-        given["wait"] = not given.pop("no_wait")
-    for name in given.keys() & {"columns", "drop", "categorical", "keep"}:
-        given[name] = [column for listed in given[name] for column in listed.split(",")]
-    for name in given.keys() & _PAIR_EXAMPLES.keys():
-        given[name] = [_pair(text, _PAIR_EXAMPLES[name]) for text in given[name]]
-    if "join" in given:
-        given["join"] = [(name, columns.split(",")) for name, columns in given["join"]]
-    if "split" in given:
-        given["split"] = _split_shares(given["split"])
-    if "inputs" in values:
-        given["inputs"] = [*values["inputs"], *({split: glob} for split, glob in given.pop("split_inputs", ()))]
-    return given
-
-
-def _pair(text: str, example: str) -> tuple[str, str]:
-    name, _, value = text.partition("=")
-    if not name or not value:
-        raise UsageError(f"{quote(text)} needs a name and a value, as in {example}.")
-    return name, value
-
-
-def _split_shares(text: str) -> dict[str, int | float | str]:
-    """Parse `train=0.8,dev=0.2`, `train=55000,dev=5000` or `train=rest,dev=5000`."""
-    shares: dict[str, int | float | str] = {}
-    for part in text.split(","):
-        name, _, value = (word.strip() for word in part.partition("="))
-        if not re.fullmatch(r"rest|[0-9]+|[0-9]*\.[0-9]+", value) or name in shares:
-            raise UsageError(
-                f"--split cannot use {quote(part)}. Give each split once, with a fraction, a count or `rest`, "
-                "as in train=0.8,dev=0.2."
-            )
-        shares[name] = value if value == "rest" else float(value) if "." in value else int(value)
-    return shares

@@ -8,7 +8,8 @@ import click
 
 from shardwright.pipelines.cli import flags
 from shardwright.pipelines.cli.command import JobCommand
-from shardwright.pipelines.cli.flags import flag, section
+from shardwright.pipelines.cli.flags import flag
+from shardwright.pipelines.core.declarations import Command
 from shardwright.schemas.console import as_flag, show
 from shardwright.schemas.errors import ShardwrightError, UsageError, spell_options
 
@@ -54,13 +55,9 @@ def head(manifest: str, count: int, split: str | None, start: int, as_json: bool
 
 @click.command(cls=JobCommand)
 @_manifest
-@section("Checks", flag("--quick", is_flag=True, help="Check only that each file exists and has the right size."))
-@section(
-    flags.RUNNING,
-    flags.WORKERS,
-    flags.RUNNER,
-    flag("--work-dir", metavar="DIR", help="A folder for the job's own files. A cluster needs one that it can write."),
-)
+@flag("--quick", is_flag=True, help="Check only that each file exists and has the right size.")
+@flag("--work-dir", metavar="DIR", help="A folder for the job's own files. A cluster needs one that it can write.")
+@flags.of(Command.VERIFY)
 def verify(manifest: str, quick: bool, work_dir: str | None = None, **keywords: Any) -> Iterable[str]:
     """Check every file of a dataset, or of a mixture's sources, and list the damaged ones."""
     from shardwright.pipelines.verify import damage
@@ -125,43 +122,20 @@ def report(manifest: str, output: str, sample: int | None) -> None:
 
 @click.command(cls=JobCommand)
 @click.argument("inputs", nargs=-1, metavar="FILE...")
-@section(
-    "Files",
-    flag("--output", required=True, metavar="DIR", help="The folder for the manifest and indexes. It may hold FILEs."),
-    flags.SPLIT_INPUTS,
-    flags.OVERWRITE,
+@flag("--output", required=True, metavar="DIR", help="The folder for the manifest and indexes. It may hold FILEs.")
+@flags.split_inputs
+@flags.of(
+    Command.ADOPT,
+    label="The feature to predict.",
+    schema="The features to use, with any types, shapes and class names.",
+    types="The type of a feature, such as image=uint8[28,28] for raw bytes.",
+    drop="Leave these features out of the manifest. Names may be globs.",
+    vocab="The vocabulary or tokenizer.json that made the records' ids.",
+    text="A feature that holds those ids.",
+    tokenizer="How the text was split. The default is word.",
+    split="Divide the files of train, as in train=0.8,dev=0.2.",
+    seed="The seed for that division. The default is 0.",
 )
-@section(
-    "Features (inferred unless given)",
-    flag("--label", metavar="FEATURE", help="The feature to predict."),
-    flag("--schema", metavar="FILE", help="The features to use, with any types, shapes and class names."),
-    flag(
-        "--type",
-        "types",
-        multiple=True,
-        metavar="NAME=TYPE",
-        help="The type of a feature, such as image=uint8[28,28] for raw bytes.",
-    ),
-    flag("--drop", multiple=True, metavar="A,B", help="Leave these features out of the manifest. Names may be globs."),
-)
-@section(
-    "Vocabulary",
-    flag("--vocab", metavar="FILE", help="The vocabulary or tokenizer.json that made the records' ids."),
-    flag("--text", multiple=True, metavar="FEATURE", help="A feature that holds those ids."),
-    flags.choice(
-        "--tokenizer",
-        "word whitespace char wordpiece",
-        "How the text was split: word (default), whitespace, char, or wordpiece for a BERT vocab.txt.",
-        metavar="NAME",
-    ),
-    flags.KEEP_CASE,
-)
-@section(
-    "Splits",
-    flag("--split", metavar="NAME=X,...", help="Divide the files of train, as in train=0.8,dev=0.2."),
-    flag("--seed", type=int, metavar="N", help="Seed for that division (default: 0)."),
-)
-@flags.running
 def adopt(inputs: Any, output: str, **keywords: Any) -> Iterable[str]:
     """Count and index TFRecord files that another program wrote, without moving them."""
     from shardwright.pipelines.adopt import job

@@ -1,95 +1,188 @@
 """The options that shape the data, in groups, so that each layer sees only the group that concerns it.
 
-The order of the fields is part of a dataset's generation. Add new fields anywhere, but never reorder these.
+A new one needs only its declaration here. `make docs` then adds it to the manual, and to the stub that editors read.
 """
 
-import codecs
-import re
-from typing import Annotated, Literal
+import dataclasses
+import functools
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, Self
 
-from pydantic import Field, FiniteFloat, NonNegativeInt, PositiveInt
-
+from shardwright.pipelines.core import declarations as forms
 from shardwright.pipelines.core import limits
-from shardwright.schemas.errors import UsageError, option, quote
-from shardwright.schemas.format.manifest import Manifest
-from shardwright.schemas.io.stored import Stored
-from shardwright.schemas.text.tokenizer import BYTE_TOKENS, Tokenizer
-from shardwright.schemas.text.vocabulary import END_OF_TEXT, PAD, UNK, SpecialTokens
+from shardwright.pipelines.core.declarations import EXAMPLE_SPLIT, Command, Form, declare
+from shardwright.schemas.errors import option
+
+if TYPE_CHECKING:
+    from shardwright.schemas.format.manifest import Manifest
 
 SplitShare = int | float | Literal["rest"]
 """The size of a split: a count, a fraction, or whatever the other splits leave."""
 
-TokenizerName = Literal["word", "whitespace", "char", "byte", "bpe", "wordpiece"]
+DATASETS = Command.TO_TFRECORD | Command.WRITE_DATASET
+FILE_JOBS = Command.TO_TFRECORD | Command.BUILD_VOCAB | Command.INFER_SCHEMA
+FILE_SCHEMAS = Command.TO_TFRECORD | Command.INFER_SCHEMA
+SCHEMAS = DATASETS | Command.INFER_SCHEMA
+VOCABULARIES = DATASETS | Command.BUILD_VOCAB
+ROW_JOBS = DATASETS | FILE_JOBS
 
-DEFAULT_SHARD_SIZE = 128 << 20
-EXAMPLE_SPLIT = {"train": 0.8, "dev": 0.2}
-"""A value of `split` for messages to show."""
+HEADINGS = FILES, OWN_CODE, FEATURES, MEDIA, VOCABULARY, DOCUMENTS, SPLITS, READING, RUNNING = (
+    "Files",
+    "Your own code",
+    "Features",
+    "Images and audio",
+    "Vocabulary",
+    "Documents",
+    "Splits and order",
+    "Reading (detected unless given)",
+    "Running (any Beam pipeline option is accepted too)",
+)
 
 
-class ReadOptions(Stored):
+@dataclass(frozen=True, kw_only=True)
+class _Group:
+    __pydantic_config__ = {"allow_inf_nan": False}  # noqa: RUF012
+
+    def replace(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, **changes)
+
+
+# fmt: off
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions(_Group):
     """How files become rows."""
 
-    format: str | None = None
-    input_compression: Literal["none", "gzip", "bz2", "xz", "zstd"] | None = None
-    encoding: str | None = None
-    delimiter: str | None = None
-    decimal: Literal[".", ","] | None = None
-    header: bool | None = None
-    quotes: bool | None = None
-    escape: Literal["quote", "backslash"] = "quote"
-    skip_rows: NonNegativeInt | None = None
-    sheet: tuple[str, ...] = ()
-    unwrap: bool = False
-    sentences: bool = False
-    documents: Literal["file", "blank-line", "line"] = "file"
-    whole_documents: bool = False
-    on_bad_row: Literal["stop", "skip"] = "stop"
-    max_bad_share: float = Field(default=0.05, ge=0, le=1)
-    label: str | None = None
-    label_from_name: Literal["file", "folder"] | None = None
-    label_pattern: str | None = None
+    format: str | None = declare(
+        None, READING, FILE_JOBS, "The format of the inputs.", metavar="NAME")
+    input_compression: Literal["none", "gzip", "bz2", "xz", "zstd"] | None = declare(
+        None, READING, FILE_JOBS, "How the inputs are compressed.")
+    encoding: str | None = declare(
+        None, READING, FILE_JOBS, "The encoding of text that is not UTF-8 and has no byte order mark, such as cp1252.",
+        metavar="NAME")
+    delimiter: str | None = declare(
+        None, READING, FILE_JOBS, "The character between the cells of a CSV file, or the word tab.",
+        metavar="CHAR", form=forms.DELIMITER)
+    decimal: Literal[".", ","] | None = declare(
+        None, READING, FILE_JOBS, "The decimal mark.")
+    header: bool | None = declare(
+        None, READING, FILE_JOBS, "Whether the first row of a CSV file holds names.")
+    quotes: bool | None = declare(
+        None, READING, FILE_JOBS, "Whether quotes in a CSV file enclose cells. Otherwise they are plain text.")
+    escape: Literal["quote", "backslash"] = declare(
+        "quote", READING, FILE_JOBS, "What stands before a quote inside a quoted cell.")
+    skip_rows: int | None = declare(
+        None, READING, FILE_JOBS, "Leave out this many lines at the top of each file. No title is then looked for.",
+        ge=0)
+    sheet: tuple[str, ...] = declare(
+        (), READING, FILE_JOBS, "The sheets to read, of a workbook that has several, or * for all.",
+        metavar="NAME", form=forms.NAMES)
+    on_bad_row: Literal["stop", "skip"] = declare(
+        "stop", READING, ROW_JOBS, "Stop at the first bad row, or skip bad rows and list them in a file.")
+    max_bad_share: float = declare(
+        0.05, READING, ROW_JOBS, "Fail if more than this share of the rows is skipped as bad.", ge=0, le=1)
+    label: str | None = declare(
+        None, FEATURES, ROW_JOBS | Command.ADOPT, "The column to predict: a name, or the word first or last.",
+        metavar="COLUMN")
+    label_from_name: Literal["file", "folder"] | None = declare(
+        None, FEATURES, FILE_SCHEMAS, "Label rows by the name of their file, or of its folder.")
+    label_pattern: str | None = declare(
+        None, FEATURES, FILE_SCHEMAS,
+        "A regular expression whose first group finds the label in a file's name. Groups named label, split and group "
+        "give those, and any other named group gives a column.", metavar="REGEX")
+    unwrap: bool = declare(
+        False, DOCUMENTS, FILE_SCHEMAS, "Join the lines of hard-wrapped text, up to each blank line.")
+    sentences: bool = declare(
+        False, DOCUMENTS, FILE_SCHEMAS, "Split each line of text into sentences.")
+    documents: Literal["file", "blank-line", "line"] = declare(
+        "file", DOCUMENTS, Command.TO_TFRECORD, "What ends a document in plain text.")
+    whole_documents: bool = declare(
+        False, DOCUMENTS, FILE_JOBS, "Make a row of each document of plain text, with all its whitespace.")
 
 
-class FeatureOptions(Stored):
+@dataclass(frozen=True, kw_only=True)
+class FeatureOptions(_Group):
     """How columns become features."""
 
-    columns: tuple[str, ...] = ()
-    drop: tuple[str, ...] = ()
-    join: tuple[tuple[str, tuple[str, ...]], ...] = ()
-    types: tuple[tuple[str, str], ...] = ()
-    text: tuple[str, ...] = ()
-    categorical: tuple[str, ...] = ()
-    keep: tuple[str, ...] = ()
-    separators: tuple[tuple[str, Annotated[str, Field(min_length=1)]], ...] = ()
-    max_length: PositiveInt | None = None
-    pad_to: PositiveInt | None = None
-    pack: int | None = Field(default=None, ge=2, le=limits.PACKED_TOKENS)
-    packing: Literal["concat", "best-fit"] = "concat"
-    resize: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None
-    image_codec: Literal["keep", "jpeg", "png", "raw"] = "keep"
-    pixel_range: tuple[FiniteFloat, FiniteFloat] | None = None
-    sample_rate: int | None = Field(default=None, ge=1_000, le=384_000)
+    columns: tuple[str, ...] = declare(
+        (), FEATURES, SCHEMAS, "Use only these columns. Names may be globs.", metavar="A,B", form=forms.COLUMN_LIST)
+    drop: tuple[str, ...] = declare(
+        (), FEATURES, SCHEMAS | Command.ADOPT, "Leave these columns out. Names may be globs.",
+        metavar="A,B", form=forms.COLUMN_LIST)
+    join: tuple[tuple[str, tuple[str, ...]], ...] = declare(
+        (), FEATURES, SCHEMAS, f"Make one vector of several columns, as in {option('join', {'at': ['x', 'y']})}.",
+        metavar="NAME=A,B", form=forms.mapping({"x": ["a", "b", "c"]}))
+    types: tuple[tuple[str, str], ...] = declare(
+        (), FEATURES, SCHEMAS | Command.ADOPT,
+        f"The type of a feature, such as image or float64[null,12], as in {option('types', {'zip': 'string'})}.",
+        metavar="NAME=TYPE", form=forms.mapping({"zip": "string"}))
+    text: tuple[str, ...] = declare(
+        (), FEATURES, ROW_JOBS | Command.ADOPT, "A column of text, or of lists of tokens, that becomes token ids.",
+        metavar="COLUMN", form=forms.NAMES)
+    categorical: tuple[str, ...] = declare(
+        (), FEATURES, SCHEMAS, "The columns whose values, or lists of values, become ids in a vocabulary of their own.",
+        metavar="A,B", form=forms.COLUMN_LIST)
+    keep: tuple[str, ...] = declare(
+        (), FEATURES, SCHEMAS, "The columns, such as ids, that are copied to predictions and are no inputs of a model.",
+        metavar="A,B", form=forms.COLUMN_LIST)
+    separators: tuple[tuple[str, str], ...] = declare(
+        (), FEATURES, SCHEMAS, f"Read a column's cells as lists, as in {option('separators', {'genres': '|'})}.",
+        metavar="NAME=TEXT", form=forms.mapping({"genres": "|"}))
+    max_length: int | None = declare(
+        None, FEATURES, SCHEMAS, "Cut sequences to this length. The cuts are counted in the manifest.", ge=1)
+    pad_to: int | None = declare(
+        None, FEATURES, SCHEMAS, "Store every sequence at this length, with a mask.", ge=1)
+    pack: int | None = declare(
+        None, DOCUMENTS, DATASETS, "Pack the documents' tokens into rows of this length, as the feature ids.",
+        ge=2, le=limits.PACKED_TOKENS)
+    packing: Literal["concat", "best-fit"] = declare(
+        "concat", DOCUMENTS, DATASETS, "concat cuts a document wherever a row is full, and best-fit cuts only one that "
+        "is longer than a row.")
+    resize: int | tuple[int, int] | None = declare(
+        None, MEDIA, SCHEMAS, "Shrink images until their shorter side is this long, or crop and resize them to a "
+        "height and a width.", metavar="N|HxW", form=forms.IMAGE_SIZE)
+    image_codec: Literal["keep", "jpeg", "png", "raw"] = declare(
+        "keep", MEDIA, SCHEMAS, "How images are stored. keep leaves a file that needs no change as it is.")
+    pixel_range: tuple[float, float] | None = declare(
+        None, MEDIA, SCHEMAS, "The values that become 0 and 255, in images of more than 8 bits.",
+        metavar="LOW,HIGH", form=forms.NUMBER_RANGE, default_text="measured from the images")
+    sample_rate: int | None = declare(
+        None, MEDIA, SCHEMAS, "Resample audio to this many hertz.",
+        default_text="the most common rate of the clips", ge=1_000, le=384_000)
 
-    @property
-    def media_options(self) -> dict[str, str]:
-        """The options for images or audio that were given, each with the kind that it is for."""
-        kinds = {"resize": "image", "image_codec": "image", "pixel_range": "image", "sample_rate": "audio"}
-        return {name: kind for name, kind in kinds.items() if getattr(self, name) not in (None, "keep")}
 
-
-class VocabularyOptions(Stored):
+@dataclass(frozen=True, kw_only=True)
+class VocabularyOptions(_Group):
     """How text becomes token ids, and how many categories have ids of their own."""
 
-    vocab: Literal["auto", "given"] | None = None
-    vocab_format: Literal["tokens", "counts"] | None = None
-    tokenizer: TokenizerName | None = None
-    keep_case: bool = False
-    max_size: int | None = Field(default=None, ge=3)
-    min_count: PositiveInt = 1
-    hash_buckets: int | None = Field(default=None, ge=1, lt=1 << 31)
-    eos: str | None = None
-    special_tokens: SpecialTokens = "parse"
-    """A new dataset's default is chosen when it is planned. This is the value of a manifest that records none."""
+    vocab: Literal["auto", "given"] | None = declare(
+        None, VOCABULARY, DATASETS | Command.ADOPT,
+        "A vocabulary file or a tokenizer.json, or the word auto to build a vocabulary from the train split.",
+        metavar="FILE|auto", form=Form("FilePath", lambda _, value: "auto" if value == "auto" else "given"))
+    vocab_format: Literal["tokens", "counts"] | None = declare(
+        None, VOCABULARY, DATASETS, "Whether the lines of that file end in a count.", default_text="detected")
+    tokenizer: Literal["word", "whitespace", "char", "byte", "bpe", "wordpiece"] | None = declare(
+        None, VOCABULARY, VOCABULARIES | Command.ADOPT,
+        "How text is split into tokens. byte needs no vocabulary, bpe learns subwords, and the ids of both decode to "
+        "the exact text. wordpiece is for a BERT vocab.txt.", default_text='"word"')
+    keep_case: bool = declare(
+        False, VOCABULARY, VOCABULARIES | Command.ADOPT, "Do not convert text to lower case.")
+    max_size: int | None = declare(
+        None, VOCABULARY, VOCABULARIES,
+        "The most ids in a new vocabulary, counting its special tokens, and the most known values of a categorical "
+        "column.", default_text="no limit for words, 32,000 for a BPE and 100,000 for categories", ge=3)
+    min_count: int = declare(
+        1, VOCABULARY, VOCABULARIES, "Leave tokens and categories that appear fewer times out of a new vocabulary.",
+        ge=1)
+    hash_buckets: int | None = declare(
+        None, VOCABULARY, DATASETS, "The number of ids that a categorical column's rare and new values share.",
+        default_text="one for every ten rare values, up to 10,000", ge=1, le=(1 << 31) - 1)
+    eos: str | None = declare(
+        None, VOCABULARY, VOCABULARIES,
+        "A token to put after each text, such as <|endoftext|>. A new vocabulary gets it too.", metavar="TOKEN")
+    # A new dataset's default is chosen when it is planned. This is the value of a manifest that records none.
+    special_tokens: Literal["text", "parse"] = declare(
+        "parse", VOCABULARY, DATASETS, "Whether a special token's name in a text stays text, or becomes that token.",
+        default_text=f'"text" with {option("eos")} or {option("pack")}, and otherwise "parse"')
 
     @property
     def counts_tokens(self) -> bool:
@@ -97,126 +190,70 @@ class VocabularyOptions(Stored):
         return self.vocab == "auto" and self.tokenizer != "byte"
 
 
-class LayoutOptions(Stored):
+@dataclass(frozen=True, kw_only=True)
+class LayoutOptions(_Group):
     """How records are divided into splits and shards, and in what order."""
 
-    dedupe: bool = False
-    split: tuple[tuple[str, SplitShare], ...] = ()
-    split_by: Literal["row", "stretch", "document"] | None = None
-    stratify: bool = False
-    group: str | None = None
-    time: str | None = None
-    date_order: Literal["dmy", "mdy", "ymd"] | None = None
-    shuffle: bool = False
-    seed: int = 0
-    shard_size: PositiveInt = DEFAULT_SHARD_SIZE
-    compression: Literal["gzip"] | None = None
+    dedupe: bool = declare(
+        False, SPLITS, DATASETS,
+        "Drop the rows whose inputs, label and time equal another row's. A held-out row stays, or else the first.")
+    split: tuple[tuple[str, SplitShare], ...] = declare(
+        (), SPLITS, DATASETS | Command.ADOPT,
+        f"Divide the rows of train, as in {option('split', EXAMPLE_SPLIT)} or "
+        f"{option('split', {'train': 'rest', 'dev': 5000})}.", metavar="NAME=N,...", form=forms.SHARES)
+    split_by: Literal["row", "stretch", "document"] | None = declare(
+        None, SPLITS, Command.TO_TFRECORD, "What stays together in a split. A stretch is up to 1,000 adjacent rows.",
+        default_text='"stretch" for ordered text, and otherwise "row"')
+    stratify: bool = declare(
+        False, SPLITS, DATASETS, "Give each split the same shares of the classes.")
+    group: str | None = declare(
+        None, SPLITS, DATASETS, "Keep all rows that have the same value in this column in one split.", metavar="COLUMN")
+    time: str | None = declare(
+        None, SPLITS, DATASETS, "Split by this column of numbers or dates: train is the earliest, and test the latest.",
+        metavar="COLUMN")
+    date_order: Literal["dmy", "mdy", "ymd"] | None = declare(
+        None, SPLITS, DATASETS, "The order of day, month and year in that column, if none of its dates shows it.")
+    shuffle: bool = declare(
+        False, SPLITS, DATASETS, "Shuffle each split as a whole.")
+    seed: int = declare(
+        0, SPLITS, DATASETS | Command.ADOPT, "The seed for splitting and shuffling.")
+    shard_size: int = declare(
+        128 << 20, SPLITS, DATASETS, "The maximum size of a shard before compression.",
+        metavar="SIZE", form=forms.BYTE_SIZE, default_text="128MB", ge=1)
+    compression: Literal["gzip"] | None = declare(
+        None, SPLITS, DATASETS, "How shards are compressed.",
+        metavar="[none|gzip]", form=forms.COMPRESSION, default_text='"none"')
+# fmt: on
 
 
-# Pydantic lists the fields of the last base first.
+@dataclass(frozen=True, kw_only=True)
 class Options(LayoutOptions, VocabularyOptions, FeatureOptions, ReadOptions):
     """Every option that shapes the data. It holds no path, so the manifest can record it."""
 
     @classmethod
-    def recorded_in(cls, manifest: Manifest) -> "Options":
+    def validated(cls, values: dict[str, Any]) -> "Options":
+        """Names that are no options are ignored. Raises `pydantic.ValidationError`."""
+        return _validator().validate_python(values)
+
+    @classmethod
+    def recorded_in(cls, manifest: "Manifest") -> "Options":
         """The options that a dataset was made with."""
-        recorded = {name: value for name, value in manifest.options.items() if name in cls.model_fields}
-        if manifest.format_version == 1 and recorded.get("quotes"):
-            del recorded["quotes"]  # It was the default, and could not be given.
-        return cls.model_validate(recorded)
+        options = cls.validated(manifest.options)
+        # In version 1 this was the default, and could not be given.
+        return options.replace(quotes=None) if manifest.format_version == 1 and options.quotes else options
 
     @property
     def has_documents(self) -> bool:
         """Whether each row is a document, whose whitespace matters."""
         return self.whole_documents or self.pack is not None
 
-    @property
-    def rules(self) -> Tokenizer:
-        """The tokenizer of a vocabulary that does not state its own."""
-        if self.tokenizer in ("byte", "bpe"):
-            return Tokenizer(name="byte" if self.tokenizer == "byte" else "huggingface", lowercase=False)
-        if self.tokenizer == "char" and self.has_documents:
-            return Tokenizer(name="exact-char", lowercase=False)
-        return Tokenizer(name=self.tokenizer or "word", lowercase=not self.keep_case)
-
-    def non_defaults(self) -> dict:
+    def non_defaults(self) -> dict[str, Any]:
         """The options that differ from their defaults."""
-        return {name: value for name, value in self if value != Options.model_fields[name].default}
+        return {name: value for name, value in vars(self).items() if value != getattr(Options, name)}
 
-    def check(self, has_categories: bool = False) -> None:
-        """Refuse options that contradict each other. `has_categories` says that a schema has such features."""
-        self._check_split()
-        self._check_vocabulary(has_categories or bool(self.categorical))
-        self._check_documents()
-        if self.max_length and self.pad_to and self.max_length > self.pad_to:
-            raise UsageError(f"{option('pad_to')} cuts longer sequences, so {option('max_length')} cannot exceed it.")
-        if self.pixel_range and self.pixel_range[0] >= self.pixel_range[1]:
-            raise UsageError(f"{option('pixel_range')} takes the lower value first.")
-        if self.delimiter is not None and not re.fullmatch(r"[\x01-\x09\x0b\x0c\x0e-!#-~]", self.delimiter):
-            raise UsageError(f"{option('delimiter')} takes one ASCII character, or the word tab.")
-        try:
-            codecs.getincrementaldecoder(self.encoding or "utf-8")().decode(b"") + ""
-        except (LookupError, TypeError):
-            raise UsageError(
-                f"{option('encoding')} {quote(self.encoding)} is not a text encoding. Try cp1252."
-            ) from None
 
-    def _check_vocabulary(self, has_categories: bool) -> None:
-        auto, from_file = option("vocab", "auto"), option("vocab", "FILE")
-        if self.hash_buckets and not has_categories:
-            raise UsageError(f"{option('hash_buckets')} is for rare categories. Add {option('categorical', 'COLUMN')}.")
-        if not (self.counts_tokens or has_categories) and (self.max_size or self.min_count > 1):
-            remedy = "The bytes are fixed, so leave them out" if self.tokenizer == "byte" else f"Add {auto}"
-            raise UsageError(f"{option('max_size')} and {option('min_count')} shape a new vocabulary. {remedy}.")
-        if not (self.vocab or self.tokenizer) and (self.pack or self.eos):
-            raise UsageError(
-                f"{option('pack' if self.pack else 'eos')} needs tokens. Add {option('vocab', 'tokenizer.json')}, or "
-                f"{option('tokenizer', 'byte')}, which needs no file."
-            )
-        if not self.vocab and (self.text or self.tokenizer or self.keep_case):
-            raise UsageError(f"Tokens need a vocabulary. Add {auto}, or {from_file}.")
-        if self.vocab != "auto":
-            return
-        if self.tokenizer == "wordpiece":
-            raise UsageError(
-                f"{option('tokenizer', 'wordpiece')} uses a model's own vocab.txt, and cannot build one. Leave it "
-                f"out, or pass {from_file}."
-            )
-        if self.eos is not None and (self.eos in (PAD, UNK, *BYTE_TOKENS) or not re.fullmatch("[!-~]{2,}", self.eos)):
-            raise UsageError(
-                f"{option('eos')} {quote(self.eos)} cannot name a new token. Use two or more ASCII characters with no "
-                f"space, as in {option('eos', END_OF_TEXT)}."
-            )
-        smallest = len(BYTE_TOKENS) + 2 if self.tokenizer == "bpe" else 3 + bool(self.eos)
-        if (self.max_size or smallest) < smallest:
-            raise UsageError(f"{option('max_size')} leaves no room for a new token. Give {smallest} or more.")
+@functools.cache
+def _validator() -> Any:
+    import pydantic
 
-    def _check_documents(self) -> None:
-        if self.packing != "concat" and not self.pack:
-            raise UsageError(
-                f"{option('packing')} says how to pack. Add the rows' length, as in {option('pack', 1024)}."
-            )
-        conflicts = [
-            ("pack", ("max_length", "pad_to"), "loses no token"),
-            ("pack", ("label", "label_from_name", "label_pattern"), "puts several documents in a row"),
-            ("pack", ("categorical",), "stores no inputs but tokens"),
-            ("whole_documents", ("unwrap", "sentences", "skip_rows"), "keeps the text as it is"),
-        ]
-        for name, others, reason in conflicts:
-            for other in (other for other in others if getattr(self, name) and getattr(self, other)):
-                raise UsageError(f"{option(name)} {reason}, so it cannot go with {option(other)}. Leave that out.")
-
-    def _check_split(self) -> None:
-        ways = [option(name) for name in ("stratify", "group", "time", "split_by") if getattr(self, name)]
-        if ways and not self.split:
-            raise UsageError(
-                f"{ways[0]} says how to split. Add {option('split')}, as in {option('split', EXAMPLE_SPLIT)}."
-            )
-        if len(ways) > 1:
-            raise UsageError(f"{ways[0]} and {ways[1]} are two ways to split. Choose one.")
-        if self.date_order and not self.time:
-            raise UsageError(f"{option('date_order')} says how to read times. Add {option('time', 'COLUMN')}.")
-        if self.group and any(isinstance(share, int) for _, share in self.split):
-            raise UsageError(
-                f"Whole groups cannot meet exact counts. With {option('group')}, give {option('split')} fractions."
-            )
+    return pydantic.TypeAdapter(Options)

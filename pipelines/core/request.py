@@ -1,13 +1,22 @@
-"""What the user asked for, as frozen values. Code below the API sees only these."""
+"""What the user asked for, as frozen values. Code below the API sees only these.
+
+The options that are declared here name files or say how a job runs, so a manifest does not record them.
+"""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from shardwright.pipelines.core.options import Options
-from shardwright.pipelines.core.sources import Source
-from shardwright.pipelines.core.user_code.packing import PackedTransform
-from shardwright.schemas.errors import UsageError, quote
-from shardwright.schemas.format import naming
+from shardwright.pipelines.core import declarations as forms
+from shardwright.pipelines.core import options as groups
+from shardwright.pipelines.core.declarations import Command, Form, Option, declare
+from shardwright.pipelines.core.options import DATASETS, FILE_JOBS, FILES, OWN_CODE, ROW_JOBS, RUNNING, Options
+
+if TYPE_CHECKING:
+    from shardwright.pipelines.core.progress import ProgressCallback
+    from shardwright.pipelines.core.sources import Source
+    from shardwright.pipelines.core.user_code.packing import PackedTransform
+
+_LAUNCHED = FILE_JOBS | Command.ADOPT | Command.VERIFY
 
 
 class InputPattern(NamedTuple):
@@ -25,26 +34,50 @@ class InputTable(NamedTuple):
     split: str | None = None
 
 
+# fmt: off
 @dataclass(frozen=True)
 class Request:
     """One call: the files that it names, and its options."""
 
     output: str
-    inputs: tuple[InputPattern | InputTable | Source, ...] = ()
+    inputs: "tuple[InputPattern | InputTable | Source, ...]" = ()
     options: Options = field(default_factory=Options)
-    transform: PackedTransform | None = None
-    labels: tuple[str, ...] = ()
-    split_file: str | None = None
-    vocab_file: str | None = None
-    embeddings: str | None = None
-    media_folder: str | None = None
-    schema: str | None = None
-    like: str | None = None
-    append: bool = False
-    overwrite: bool = False
-    allow_overlap: bool = False
     explicit: frozenset[str] = frozenset()
     """The options that were given a value, even if it is their default."""
+    vocab_file: str | None = None
+
+    schema: str | None = declare(
+        None, FILES, DATASETS | Command.ADOPT, "A file from `prep infer-schema`, to use instead of inferring types.",
+        metavar="FILE", form=forms.PATH)
+    like: str | None = declare(
+        None, FILES, DATASETS, "Another dataset, whose features, ids and way of splitting are to be used.",
+        metavar="MANIFEST", form=forms.PATH)
+    append: bool = declare(
+        False, FILES, DATASETS, "Add the inputs that the dataset does not have yet.")
+    allow_overlap: bool = declare(
+        False, FILES, DATASETS, "Append an input even though it seems to repeat rows that the dataset has.")
+    overwrite: bool = declare(
+        False, FILES, groups.SCHEMAS | Command.ADOPT, "Replace the output if it is already there.")
+    transform: "PackedTransform | None" = declare(
+        None, OWN_CODE, ROW_JOBS,
+        "A function from one pyarrow.RecordBatch to another, or several to apply in order. It may add, change or drop "
+        "rows and columns, and the options that name columns refer to its output.",
+        metavar="FILE.py:FUNCTION", form=Form("Transforms", is_repeated=True))
+    transform_version: str | None = declare(
+        None, OWN_CODE, ROW_JOBS,
+        "Vouch that the transform gives the same rows for as long as this text is the same. Without it, a repeated "
+        "job runs the transform again to see whether the dataset is current.", metavar="TEXT")
+    labels: tuple[str, ...] = declare(
+        (), groups.FEATURES, groups.FILE_SCHEMAS, "A file of labels for each input file, in order.",
+        metavar="FILE", form=forms.PATHS)
+    media_folder: str | None = declare(
+        None, groups.MEDIA, groups.SCHEMAS, "The folder of the images or audio that a table names.",
+        metavar="DIR", form=forms.PATH, default_text="the table's own")
+    embeddings: str | None = declare(
+        None, groups.VOCABULARY, DATASETS, "GloVe, word2vec or EKLAVYA vectors, to store with the dataset.",
+        metavar="FILE", form=forms.PATH)
+    split_file: str | None = declare(
+        None, groups.READING, FILE_JOBS, "EKLAVYA's list of train and test examples.", metavar="FILE", form=forms.PATH)
 
     @property
     def code(self) -> bytes:
@@ -56,13 +89,26 @@ class Request:
 class Execution:
     """Where the work runs. None of this affects the data."""
 
-    runner: str | None = None
-    workers: int | None = None
-    beam_arguments: tuple[str, ...] = ()
-    wait: bool = True
+    runner: str | None = declare(
+        None, RUNNING, _LAUNCHED, "DataflowRunner, DaskRunner, FlinkRunner, SparkRunner or PortableRunner.",
+        metavar="NAME", default_text="this machine")
+    workers: int | None = declare(
+        None, RUNNING, _LAUNCHED, "The number of processes on this machine, or the most workers on a cluster.",
+        default_text="a process for each core")
+    beam_options: tuple[str, ...] = declare(
+        (), RUNNING, _LAUNCHED, "Beam's own pipeline options, as in `['--project=my-project']`.",
+        form=Form("Sequence[str]", has_flag=False))
+    wait: bool = declare(
+        True, RUNNING, FILE_JOBS | Command.ADOPT, "Whether to wait for a Dataflow job, or only to submit it.")
+    progress: "ProgressCallback | None" = declare(
+        None, RUNNING, _LAUNCHED, "A function that is called with each `Progress`, perhaps from another thread.",
+        form=Form("Callable[[Progress], object]", has_flag=False))
+# fmt: on
 
 
-def check_split_name(name: str) -> str:
-    if not naming.is_split_name(name):
-        raise UsageError(f"{quote(name)} cannot name a split. Use letters, digits and _, and not `all`.")
-    return name
+def options_for(command: Command) -> list[Option]:
+    """The options that a command takes, in the order of their headings."""
+    declared = (each for group in (Options, Request, Execution) for each in forms.options_of(group))
+    return sorted(
+        (each for each in declared if command in each.commands), key=lambda o: groups.HEADINGS.index(o.heading)
+    )

@@ -1,7 +1,7 @@
 """A schema says which columns become which features. `prep infer-schema` writes one for users to edit."""
 
 import re
-from typing import Literal, get_args
+from typing import Final, Literal, get_args
 
 import pydantic
 from pydantic import PositiveInt
@@ -12,10 +12,10 @@ from shardwright.schemas.format.features import DType, Feature, Media, MediaKind
 from shardwright.schemas.io import stored
 from shardwright.schemas.io.stored import Stored
 
-VERSION = 3
+SCHEMA_VERSION: Final = 3
 """Version 2 adds `input`, `media`, `categorical` and missing steps.
 
-Version 3 adds `holds`, `unit`, `ids`, `pixel_range` and `decimal`. A schema is written as the oldest that describes it.
+Version 3 adds `holds`, `unit`, `ids`, `pixel_range` and `decimal`.
 """
 _DTYPE_ALIASES = {"int": "int64", "float": "float32", "double": "float64", "str": "string"}
 
@@ -139,18 +139,6 @@ class Schema(Stored):
     def categorical(self) -> list[str]:
         return [name for name, spec in self.features.items() if spec.categorical]
 
-    def versioned(self) -> "Schema":
-        """The schema with the oldest version that describes it."""
-        if self.decimal or any(
-            spec.holds or spec.unit or spec.ids or spec.pixel_range for spec in self.features.values()
-        ):
-            return self.replace(format_version=3)
-        is_newer = any(
-            spec.input is not None or spec.has_missing_steps or spec.media or spec.categorical
-            for spec in self.features.values()
-        )
-        return self.replace(format_version=2 if is_newer else 1)
-
     def stored_features(self, categories: Categories | None = None) -> dict[str, Feature]:
         """The features of a complete schema as they are stored, including the `_present` and `_mask` companions."""
         features: dict[str, Feature] = {}
@@ -187,7 +175,7 @@ class Schema(Stored):
 
 def read_schema(path: str) -> Schema:
     remedy = "Fix it, or start again from `prep infer-schema`."
-    return stored.load(Schema, path, what="schema", newest=VERSION, remedy=remedy)
+    return stored.load(Schema, path, what="schema", newest=SCHEMA_VERSION, remedy=remedy)
 
 
 def parse_type(text: str) -> FeatureSpec:

@@ -41,7 +41,7 @@ from shardwright.schemas.text import sentences
 
 def recorded_options(options: Options) -> dict[str, Any]:
     """Options as a manifest holds them."""
-    recorded = options.model_dump(mode="json", exclude_none=True)
+    recorded = json.loads(json.dumps({name: value for name, value in vars(options).items() if value is not None}))
     return recorded | ({"sentence_rules": sentences.VERSION} if options.sentences else {})
 
 

@@ -34,6 +34,14 @@ C = TypeVar("C", bound=CommitPlan)
 _RECIPE = 1
 """Part of every generation. Changing it would keep a repeated command from knowing the dataset that it made."""
 
+_FIRST_OPTIONS = """
+    format input_compression encoding delimiter decimal header quotes escape skip_rows unwrap sentences documents
+    whole_documents on_bad_row max_bad_share label label_from_name label_pattern columns drop join types text
+    categorical keep separators max_length pad_to pack packing resize image_codec sample_rate vocab vocab_format
+    tokenizer keep_case max_size min_count hash_buckets eos dedupe split split_by stratify group time shuffle seed
+    shard_size compression
+"""
+"""Stored datasets were named with their options in this order. Any other option follows these, by its name."""
 _SHORT_TASK_BYTES = 128 << 20
 _STAGED, _FACTS = "staged", "facts"
 _INPUT_FACTS = ("name", "num_bytes", "digest", "role", "split")
@@ -199,7 +207,7 @@ class Identify(Step[P, _Receipt]):
         return [
             _RECIPE,
             plan.name,
-            plan.options.model_dump(exclude_defaults=True),
+            dict(sorted(plan.options.non_defaults().items(), key=_place_in_fingerprint)),
             plan.schema and plan.schema.model_dump(exclude_none=True),
             vocabulary and [Sidecar.of(vocabulary).model_dump(), vocabulary.tokenizer_json],
             [{name: getattr(entry, name) for name in _INPUT_FACTS} for entry in inputs],
@@ -267,6 +275,10 @@ def _with_line_numbers(units: list[WorkUnit], scans: list[list[RangeScan]]) -> l
             numbered[-1].append(part.replace(first_line=line, in_quotes=in_quotes))
             line, in_quotes = line + scan.lines, scan.ends_in_quotes[in_quotes]
     return numbered
+
+
+def _place_in_fingerprint(option: tuple[str, object]) -> tuple[int, str]:
+    return [*_FIRST_OPTIONS.split(), option[0]].index(option[0]), option[0]
 
 
 def _digest(facts: list[object]) -> str:

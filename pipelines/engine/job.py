@@ -245,7 +245,7 @@ class Artifact(Generic[T]):
 
     def load(self, job: Job) -> T:
         """The file is read once in each process."""
-        return _load_once(job.attempt, job.attempt_path(f"{self.name}.json"), self.kind)  # type: ignore[arg-type]
+        return _load_once(job.attempt, job.attempt_path(f"{self.name}.json"), self.kind)
 
 
 _KEY = Artifact("key", str)

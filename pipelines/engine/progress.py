@@ -113,7 +113,7 @@ def notes_of(job: Job) -> list[str]:
 
 
 def run_and_follow(
-    job: Job, run: Callable[[], bool], report: ProgressCallback, on_compiling: Callable[[], None]
+    job: Job, run: Callable[[], bool], report: ProgressCallback, on_compiling: Callable[[], object]
 ) -> bool:
     """Call `run`, which says whether the job has finished. Report progress meanwhile, and the notes afterwards."""
     follower, over = _Follower(job, report), threading.Event()

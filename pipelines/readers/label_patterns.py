@@ -3,8 +3,8 @@
 import re
 from typing import NamedTuple
 
+from shardwright.pipelines.core.declarations import check_split_name
 from shardwright.pipelines.core.names import LABEL, PATH
-from shardwright.pipelines.core.request import check_split_name
 from shardwright.pipelines.core.sources import Source
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote
 from shardwright.schemas.format.naming import TRAIN

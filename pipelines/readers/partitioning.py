@@ -1,6 +1,6 @@
 """Dividing the inputs into units of work. The result depends only on the files and the shard size."""
 
-from shardwright.pipelines.core.options import DEFAULT_SHARD_SIZE
+from shardwright.pipelines.core.options import Options
 from shardwright.pipelines.core.source_list import SourceList
 from shardwright.pipelines.core.sources import FileRange, Source, WorkUnit, add_range
 from shardwright.pipelines.readers import registry, streams
@@ -59,7 +59,7 @@ def _estimated_bytes(source: Source) -> int:
 def _num_units(total: int, shard_size: int, min_bytes: int) -> int:
     # Half a shard's worth of input nearly always fits in one shard. An even count gives two workers equal work.
     count = -(-2 * total // shard_size)
-    if shard_size == DEFAULT_SHARD_SIZE:
+    if shard_size == Options.shard_size:
         count = max(count, min(total // min_bytes, _TARGET_UNITS))
     return min(count + count % 2 if count > 1 else 1, _MAX_UNITS)
 

@@ -23,7 +23,7 @@ class DaskRunner(Runner):
         except ImportError:
             raise UsageError("DaskRunner needs the dask extra. Install shardwright[dask].") from None
         self._runner = dask_runner.DaskRunner()
-        self._options = pipeline_options(execution.beam_arguments)
+        self._options = pipeline_options(execution.beam_options)
         dask = self._options.view_as(dask_runner.DaskOptions)
         if not (dask.address or dask.scheduler_file):
             raise UsageError("DaskRunner needs a cluster. Give Beam's --dask_client_address or --dask_scheduler_file.")

@@ -79,7 +79,7 @@ class DataflowRunner(Runner):
         # The autoscaler would shrink the pool at every conclusion, which one worker runs.
         pool = [f"--num_workers={execution.workers}", f"--max_num_workers={execution.workers}"]
         pool = [*pool, "--autoscaling_algorithm=NONE"] if execution.workers else []
-        self._options = pipeline_options([*pool, *execution.beam_arguments])
+        self._options = pipeline_options([*pool, *execution.beam_options])
         given = self._given = self._options.get_all_options()
         given["temp_location"] = given["temp_location"] or given["staging_location"]
         if absent := [f"--{name} {example}" for name, example in _REQUIRED.items() if not given[name]]:

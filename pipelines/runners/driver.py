@@ -37,7 +37,7 @@ def open_runner(kind: type[Runner], execution: Execution, note: Callable[[str], 
         yield lambda workflow: runner.run(workflow, _SameProcess(note))
         return
     with contextlib.closing(driver_process.start(is_local=kind is LocalRunner)) as driver:
-        has_options = kind is not LocalRunner or bool(execution.beam_arguments)
+        has_options = kind is not LocalRunner or bool(execution.beam_options)
         with _talking_to(driver):
             driver.connection.send((kind, execution))
             if has_options:
@@ -123,7 +123,7 @@ def serve(descriptor: int) -> NoReturn:
     launcher = _ParentProcess(connection)
     try:
         kind, execution = connection.recv()
-        beam_options.check_all(execution.beam_arguments)
+        beam_options.check_all(execution.beam_options)
         runner = launcher.runner = kind(execution)
         connection.send(None)
         workflow = connection.recv()

@@ -29,18 +29,18 @@ class LocalRunner(Runner):
         parser.add_argument("--direct_num_workers", type=int)
         parser.add_argument("--direct_running_mode")
         try:
-            direct, arguments = parser.parse_known_args(execution.beam_arguments)
+            direct, arguments = parser.parse_known_args(execution.beam_options)
         except argparse.ArgumentError as error:
             raise UsageError(f"{error}.") from None
         workers = execution.workers or direct.direct_num_workers or min(available_cores(), plan.num_tasks)
-        return dataclasses.replace(execution, workers=workers, beam_arguments=tuple(arguments))
+        return dataclasses.replace(execution, workers=workers, beam_options=tuple(arguments))
 
     @classmethod
     def forks(cls, execution: Execution) -> bool:
         return (execution.workers or 1) > 1
 
     def run(self, workflow: Workflow, launcher: Launcher) -> bool:
-        arguments, environment = list(self.execution.beam_arguments), None
+        arguments, environment = list(self.execution.beam_options), None
         # Forked workers inherit the listener.
         with quiet_beam(), compiled.announcing(lambda: progress.announce_compiling(workflow.job)):
             beam_import.import_without_cloud_clients()

@@ -30,7 +30,7 @@ class PortableRunner(Runner):
         super().__init__(execution)
         name = self._name = str(execution.runner)
         workers = [f"--parallelism={execution.workers}"] if execution.workers and name == "FlinkRunner" else []
-        self._options = pipeline_options([*workers, _NO_PACKAGE_LIST, *execution.beam_arguments])
+        self._options = pipeline_options([*workers, _NO_PACKAGE_LIST, *execution.beam_options])
         given = self._given = self._options.get_all_options()
         if name == "PortableRunner" and not given["job_endpoint"]:
             raise UsageError("PortableRunner needs a job service. Give its address with Beam's --job_endpoint.")

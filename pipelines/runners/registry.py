@@ -37,7 +37,7 @@ def runner_class(execution: Execution) -> type[Runner]:
 
 def runner_for(execution: Execution, plan: Plan) -> type[Runner]:
     """A small job does without Beam, unless the user asks for Beam, or for workers that it can keep busy."""
-    needs_beam = execution.runner or execution.beam_arguments or not suits_caller()
+    needs_beam = execution.runner or execution.beam_options or not suits_caller()
     if not needs_beam and (plan.num_tasks <= 1 or (plan.is_small and (execution.workers or 1) == 1)):
         return InProcessRunner
     return runner_class(execution)

@@ -2,15 +2,14 @@
 
 import contextlib
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import apache_beam as beam
 from apache_beam.transforms.window import GlobalWindows
 
-from shardwright.pipelines.core.keywords import FilePath, Names, Transforms, make_request
-from shardwright.pipelines.core.options import TokenizerName
-from shardwright.pipelines.core.request import check_split_name
+from shardwright.pipelines.core.declarations import Command, check_split_name
+from shardwright.pipelines.core.keywords import FilePath, make_request, takes_options
 from shardwright.pipelines.engine import graph
 from shardwright.pipelines.runners import dataflow, remote
 from shardwright.pipelines.sink.jobs import SinkJobs
@@ -37,59 +36,9 @@ class WriteDataset(beam.PTransform):
         ShardwrightError: For bad options, while the pipeline is built. Bad rows fail the pipeline with the same error.
     """
 
-    def __init__(
-        self,
-        output: FilePath,
-        *,
-        label: str | None = None,
-        columns: Names | None = None,
-        drop: Names | None = None,
-        join: Mapping[str, Sequence[str]] | None = None,
-        types: Mapping[str, str] | None = None,
-        text: Names | None = None,
-        categorical: Names | None = None,
-        keep: Names | None = None,
-        separators: Mapping[str, str] | None = None,
-        max_length: int | None = None,
-        pad_to: int | None = None,
-        eos: str | None = None,
-        special_tokens: Literal["text", "parse"] | None = None,
-        pack: int | None = None,
-        packing: Literal["concat", "best-fit"] | None = None,
-        resize: int | tuple[int, int] | str | None = None,
-        image_codec: Literal["keep", "jpeg", "png", "raw"] | None = None,
-        pixel_range: tuple[float, float] | str | None = None,
-        sample_rate: int | None = None,
-        media_folder: FilePath | None = None,
-        vocab: FilePath | None = None,
-        vocab_format: Literal["tokens", "counts"] | None = None,
-        embeddings: FilePath | None = None,
-        hash_buckets: int | None = None,
-        max_size: int | None = None,
-        min_count: int | None = None,
-        tokenizer: TokenizerName | None = None,
-        keep_case: bool = False,
-        dedupe: bool = False,
-        split: Mapping[str, int | float | Literal["rest"]] | None = None,
-        stratify: bool = False,
-        group: str | None = None,
-        time: str | None = None,
-        date_order: Literal["dmy", "mdy", "ymd"] | None = None,
-        shuffle: bool = False,
-        seed: int | None = None,
-        shard_size: int | str | None = None,
-        compression: Literal["none", "gzip"] | None = None,
-        on_bad_row: Literal["stop", "skip"] | None = None,
-        max_bad_share: float | None = None,
-        transform: Transforms | None = None,
-        transform_version: str | None = None,
-        schema: FilePath | None = None,
-        like: FilePath | None = None,
-        append: bool = False,
-        allow_overlap: bool = False,
-        overwrite: bool = False,
-    ) -> None:
-        self._request = make_request((), output, dict(locals()))
+    @takes_options(Command.WRITE_DATASET)
+    def __init__(self, output: FilePath, **keywords: Any) -> None:
+        self._request = make_request((), output, keywords)
         super().__init__()
 
     def expand(self, rows: Any) -> beam.PCollection:  # Beam logs a warning about any more exact type for `rows`.

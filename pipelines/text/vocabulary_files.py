@@ -48,10 +48,21 @@ def size_of(path: str, options: Options) -> int:
     return len(json.loads(storage.read(path))["model"]["vocab"] if is_bpe else read_sidecar(path).counts or ())
 
 
+def tokenizer_for(options: Options) -> Tokenizer:
+    """The tokenizer of a vocabulary that does not state its own."""
+    if options.tokenizer in ("byte", "bpe"):
+        return Tokenizer(name="byte" if options.tokenizer == "byte" else "huggingface", lowercase=False)
+    if options.tokenizer == "char" and options.has_documents:
+        return Tokenizer(name="exact-char", lowercase=False)
+    return Tokenizer(name=options.tokenizer or "word", lowercase=not options.keep_case)
+
+
 def byte_vocabulary(options: Options) -> Vocabulary:
     """A byte's id is its value."""
     tokens = (*BYTE_TOKENS, PAD, *filter(None, [options.eos]))
-    return Vocabulary(tokens, len(BYTE_TOKENS), None, options.rules, eos_id=len(tokens) - 1 if options.eos else None)
+    return Vocabulary(
+        tokens, len(BYTE_TOKENS), None, tokenizer_for(options), eos_id=len(tokens) - 1 if options.eos else None
+    )
 
 
 def with_default_special_tokens(request: Request) -> Options:
@@ -62,7 +73,7 @@ def with_default_special_tokens(request: Request) -> Options:
     options, end = request.options, request.options.eos
     if "special_tokens" in request.explicit or not (end or options.pack):
         return options
-    is_end_in_text = end is not None and options.tokenizer != "bpe" and end in options.rules.tokenize(end)
+    is_end_in_text = end is not None and options.tokenizer != "bpe" and end in tokenizer_for(options).tokenize(end)
     may_differ = options.vocab == "given" or options.tokenizer == "bpe" or is_end_in_text
     return options.replace(special_tokens="text") if may_differ else options
 
@@ -97,7 +108,7 @@ def _read(source: Source, options: Options) -> Vocabulary:
             f"{option('tokenizer')}, or pass {option('vocab', 'auto')}."
         )
     tokens = _check_distinct(source, _without_counts(source, lines, options))
-    vocabulary = _with_special_tokens(tokens, options.rules)
+    vocabulary = _with_special_tokens(tokens, tokenizer_for(options))
     return library_tokenizers.as_wordpiece(vocabulary) if options.tokenizer == "wordpiece" else vocabulary
 
 

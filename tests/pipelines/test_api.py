@@ -1,6 +1,7 @@
 """`to_tfrecord` and `build_vocab`, as a script or a notebook calls them."""
 
 import inspect
+import pydoc
 import re
 import subprocess
 import sys
@@ -11,17 +12,19 @@ import pytest
 
 from shardwright import pipelines
 from shardwright.pipelines import ShardwrightError
-from shardwright.pipelines.cli import main
 from tests.pipelines.running import Written, contents, write
 from tests.pipelines.samples import delimited, table
 from tests.reader.process_state import side_effects
 
 
-@pytest.mark.parametrize(("command", "function"), [("to-tfrecord", "to_tfrecord"), ("build-vocab", "build_vocab")])
-def test_whatever_a_flag_does_can_be_asked_for_from_python(command, function):
-    flags = {parameter.name.removeprefix("no_") for parameter in main.commands[command].params} - {"split_inputs"}
-    keywords = set(inspect.signature(getattr(pipelines, function)).parameters)
-    assert flags | {"beam_options", "progress"} == keywords
+def test_help_shows_each_keyword_and_a_mistyped_one_is_refused(to_tfrecord):
+    for function in pipelines.to_tfrecord, pipelines.WriteDataset:
+        assert "as in split={'train': 0.8, 'dev': 0.2}" in pydoc.render_doc(function)
+        assert inspect.signature(function).parameters["shuffle"].default is False
+    with pytest.raises(TypeError, match="unexpected keyword argument 'lable'"):
+        to_tfrecord("a.csv", "out", lable="x")
+    with pytest.raises(TypeError, match="'pack'"):
+        pipelines.build_vocab("a.txt", "vocab.txt", pack=8)
 
 
 @pytest.mark.parametrize(

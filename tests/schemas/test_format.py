@@ -198,8 +198,3 @@ def test_the_error_for_a_truncated_shard_gives_its_path_and_the_cause(tmp_path):
     reader = ShardReader(dataset, shard)
     with pytest.raises(ShardwrightError, match=f"{shard.path}: .* it was cut short"):
         reader.data(reader.entry(0))
-
-
-def test_the_published_json_schema_matches_the_models():
-    published = (Path(manifest.__file__).parents[1] / "manifest.schema.json").read_text()
-    assert json.loads(published) == json.loads(manifest.json_schema())

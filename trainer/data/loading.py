@@ -1,9 +1,7 @@
 """`load_dataset`: a split as a `tf.data.Dataset`."""
 
-import math
 import os
 from collections.abc import Iterable
-from typing import Any
 
 import tensorflow as tf
 
@@ -59,8 +57,8 @@ def load_dataset(
     request = open_request(
         manifest,
         split,
-        batch_size=_rounded_down(batch_size),
-        shuffle_seed=_rounded_down(shuffle_seed),
+        batch_size=batch_size,
+        shuffle_seed=shuffle_seed,
         columns=columns,
         lanes=lanes,
         rank=rank,
@@ -101,8 +99,3 @@ def load_dataset(
 
     batches = Batches(request.dataset, request.order, request.steps, names, request.media)
     return batches.dataset(request.rows, finish, source_type=PassSource)
-
-
-def _rounded_down(value: Any) -> Any:
-    """Programs may rely on `load_dataset` taking a fraction, such as `time.time()` for a seed."""
-    return int(value) if isinstance(value, float) and math.isfinite(value) else value

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from shardwright.pipelines.core.declarations import check_split_name
 from shardwright.pipelines.core.names import LABEL
 from shardwright.pipelines.core.options import ReadOptions
-from shardwright.pipelines.core.request import check_split_name
 from shardwright.pipelines.core.schema import FeatureSpec, Schema
 from shardwright.pipelines.core.sources import FileRange, Source
 from shardwright.pipelines.readers import streams

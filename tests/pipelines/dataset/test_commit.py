@@ -274,7 +274,7 @@ def test_a_plan_for_many_files_keeps_the_graph_and_the_tasks_small(tmp_path):
 
     from shardwright.pipelines.build.dataset_job import steps_for
     from shardwright.pipelines.build.plans import DatasetPlan
-    from shardwright.pipelines.core.options import DEFAULT_SHARD_SIZE, Options
+    from shardwright.pipelines.core.options import Options
     from shardwright.pipelines.core.request import Request
     from shardwright.pipelines.core.source_list import SourceList
     from shardwright.pipelines.core.sources import Source
@@ -290,7 +290,7 @@ def test_a_plan_for_many_files_keeps_the_graph_and_the_tasks_small(tmp_path):
             Source(path=f"gs://b/{n}", shown="", name=str(n), num_bytes=10_000, format="text") for n in range(count)
         ]
         sources = SourceList.of(sources)
-        units = partitioning.plan_units(sources, ReadContext(), DEFAULT_SHARD_SIZE)
+        units = partitioning.plan_units(sources, ReadContext(), Options.shard_size)
         plan = DatasetPlan(output="gs://b/out", shown_output="", options=Options(), sources=sources, units=units)
         job, pipeline = Job(DatasetPlan, str(tmp_path), f"{count:06d}"), beam.Pipeline("FnApiRunner")
         job.begin(plan)

@@ -59,10 +59,10 @@ def test_the_tensors_equal_the_arrays_of_read_batches(tmp_path, options):
     assert dataset.element_spec["string (None, 2)"].shape.as_list() == [None, None, 2]
 
 
-def test_a_fractional_seed_or_batch_size_is_rounded_down(tmp_path):
+def test_a_fractional_seed_is_refused(tmp_path):
     samples.numbered(tmp_path, 20)
-    found, expected = (load_dataset(tmp_path, batch_size=size, shuffle_seed=size) for size in (6.5, 6))
-    assert [batch["n"].numpy().tolist() for batch in found] == [batch["n"].numpy().tolist() for batch in expected]
+    with pytest.raises(ShardwrightError, match="shuffle_seed"):
+        load_dataset(tmp_path, batch_size=6, shuffle_seed=6.5)
 
 
 def test_as_supervised_adds_the_label_to_the_chosen_columns(sample):
