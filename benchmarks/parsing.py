@@ -12,11 +12,11 @@ import pyarrow.csv
 import pyarrow.json
 from harness import MB, Bench, agree, report
 
-from shardwright.pipelines.columns.casting import cast
-from shardwright.pipelines.core.schema import FeatureSpec
 from shardwright.pipelines.core.sources import FileRange, Source
 from shardwright.pipelines.readers.base import BATCH_BYTES, ReadContext
 from shardwright.pipelines.readers.registry import reader_for
+from shardwright.schemas.columns.casting import cast
+from shardwright.schemas.format.features import FeatureSpec
 
 _DTYPES = {pa.float32(): "float32", pa.int64(): "int64", pa.large_string(): "string"}
 

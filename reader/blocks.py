@@ -154,9 +154,11 @@ class ShardReader:
 
         return self._checked(self.shard.index, [(header.entry_offset(n), header.entry_bytes) for n in blocks], verified)
 
-    def is_audio(self) -> NDArray[np.bool_]:
-        """For each of `variable_names`."""
-        return np.array([self._dataset.manifest.features[name].is_audio for name in self.variable_names], np.bool_)
+    def counts_samples(self) -> NDArray[np.bool_]:
+        """For each of `variable_names`, whether its length is that of a decoded file, and not of the stored list."""
+        return np.array(
+            [not self._dataset.manifest.features[name].is_variable for name in self.variable_names], np.bool_
+        )
 
     def entry(self, block: int) -> BlockEntry:
         fields = np.frombuffer(self.entries_bytes([block])[0], self.header().entry)[0].item()

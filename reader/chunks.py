@@ -12,20 +12,21 @@ import numpy as np
 
 from shardwright.reader.decoding.chunk import Chunk, ChunkBuffer
 from shardwright.reader.decoding.columns import BatchError
+from shardwright.reader.decoding.media import MediaDecoder
 from shardwright.reader.decoding.rows import RowDecoder
 from shardwright.reader.layout import BatchLayout
 from shardwright.reader.loading.exchange import WindowExchange
 from shardwright.reader.loading.mixtures import MixedWindow, MixtureLoader
 from shardwright.reader.loading.windows import LoadedWindow, RowChoice, WindowLoader, all_rows
 from shardwright.reader.manifests import open_dataset
-from shardwright.reader.media.crops import draws_for
-from shardwright.reader.media.request import MediaRequest
+from shardwright.reader.media_request import MediaRequest
 from shardwright.reader.memory import MemoryPool
 from shardwright.reader.ordering import Order
 from shardwright.reader.threads import Threads, default_threads
 from shardwright.schemas.format import mixture
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.kernels.ndarrays import Ints
+from shardwright.schemas.media.crops import draws_for
 
 _Window = LoadedWindow | MixedWindow
 
@@ -55,8 +56,6 @@ class ChunkReader:
         self._num_threads = threads
         self._media = None
         if media and self.layout.media:
-            from shardwright.reader.decoding.media import MediaDecoder  # Only media should wait for the codecs to load.
-
             self._media = MediaDecoder(dataset.manifest, media)
 
     def chunks(self, steps: range, exchange: WindowExchange | None = None) -> Generator[Chunk, None, None]:

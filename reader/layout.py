@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardwright.reader.media.request import MediaRequest
+from shardwright.reader.media_request import MediaRequest
 from shardwright.schemas.format.features import Feature, derived_names, length_name, variable_names
 from shardwright.schemas.format.manifest import SOURCE, Manifest, Split
 from shardwright.schemas.kernels.ndarrays import Ints

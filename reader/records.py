@@ -11,16 +11,18 @@ import numpy as np
 from shardwright.reader.blocks import BlockEntry, ShardReader, shard_readers
 from shardwright.reader.decoding.chunk import ChunkBuffer, batches_of
 from shardwright.reader.decoding.columns import BatchError
+from shardwright.reader.decoding.media import MediaDecoder
 from shardwright.reader.decoding.rows import RowDecoder
 from shardwright.reader.layout import BatchLayout
 from shardwright.reader.manifests import open_dataset, shard_counts
-from shardwright.reader.media.codecs import MediaError
-from shardwright.reader.media.request import ImageSize, MediaRequest, is_decoded_by_default, media_request
+from shardwright.reader.media_request import ImageSize, MediaRequest, media_request
 from shardwright.reader.request import Location, chosen_columns
+from shardwright.schemas.features.registry import type_of
 from shardwright.schemas.format import mixture
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.format.schedule import stored_places
 from shardwright.schemas.kernels.ndarrays import Bytes, Ints, as_bytes, offsets_of
+from shardwright.schemas.media.codecs import MediaError
 
 Record = dict[str, Any]
 
@@ -39,12 +41,8 @@ class Records:
         media = MediaRequest() if image_size is None else media_request(dataset, columns, image_size, False)
         self._layout = BatchLayout(dataset.manifest, self._split, columns, media)
         # Without an `image_size`, each image has its own size, so it is decoded after the rest of its record.
-        self._whole = [n for n, f in self._layout.features.items() if is_decoded_by_default(f)]
-        self._media = None
-        if self._whole or self._layout.media:
-            from shardwright.reader.decoding.media import MediaDecoder
-
-            self._media = MediaDecoder(dataset.manifest, media)
+        self._whole = [n for n, f in self._layout.features.items() if type_of(f).is_decoded_by_default(f)]
+        self._media = MediaDecoder(dataset.manifest, media)
         self._decoder = RowDecoder(dataset.manifest.features, self._layout)
         stored = mixture.joined(dataset, dataset.manifest.splits) if self._split.parts else dataset
         self._firsts = offsets_of(shard_counts(stored.split(split)).num_examples).tolist()
@@ -87,12 +85,12 @@ class Records:
         if self._decoder.decode(data, starts[row : row + 1], sizes, buffer.destination) is not None:
             raise reader.record_error(record)
         try:
-            if self._media:
+            if layout.media:
                 self._media.decode(data, starts[row : row + 1], sizes, layout, buffer.destination, 0, np.zeros((1, 4)))
             chunk = buffer.finish(1, np.zeros((1, 1), np.int64), entry.document_starts[row : row + 1], sources)
             [batch] = batches_of(chunk, layout)
             values = {name: batch[name][0] for name in layout.features}
-            return values | {name: self._media.whole(name, values[name]) for name in self._whole if self._media}
+            return values | {name: self._media.whole(name, values[name]) for name in self._whole}
         except (BatchError, MediaError) as error:
             raise reader.record_error(record, str(error)) from None
 

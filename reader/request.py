@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from shardwright.reader.manifests import open_dataset
-from shardwright.reader.media.request import Augmentation, ImageSize, MediaRequest, media_request
+from shardwright.reader.media_request import Augmentation, ImageSize, MediaRequest, media_request
 from shardwright.reader.ordering import Order
 from shardwright.reader.ordering.lanes import part_edges
 from shardwright.schemas.errors import UsageError, literal, quote, spell_options, suggest

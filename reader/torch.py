@@ -15,7 +15,7 @@ from shardwright.reader import ordering
 from shardwright.reader.chunks import ChunkReader
 from shardwright.reader.decoding.chunk import batches_of
 from shardwright.reader.loading.exchange import MAX_WORKERS, WindowExchange
-from shardwright.reader.media.request import Augmentation, ImageSize
+from shardwright.reader.media_request import Augmentation, ImageSize
 from shardwright.reader.ordering import Order
 from shardwright.reader.request import Location, open_request, whole_number
 from shardwright.reader.threads import default_threads

@@ -5,8 +5,9 @@ from collections.abc import Collection
 from shardwright.pipelines.adopt.plan import AdoptPlan
 from shardwright.pipelines.columns import selection
 from shardwright.pipelines.core.options import Options
-from shardwright.pipelines.core.schema import FeatureSpec, Schema
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote, suggest
+from shardwright.schemas.features.schema import Schema
+from shardwright.schemas.format.features import FeatureSpec
 
 _FIELDS_THAT_REWRITE = ("column", "join", "categorical", "max_length", "pad_to")
 
@@ -56,6 +57,8 @@ def _check_adoptable(name: str, spec: FeatureSpec, has_vocabulary: bool) -> None
             f"The schema sets {unsupported[0]} for {quote(name)}, but adopting cannot rewrite records. Remove that "
             "setting."
         )
+    if spec.type:
+        raise UsageError(f"Adopted records are read as they are. Give {quote(name)} the type of its stored values.")
     if spec.media == "audio" or (spec.media and spec.shape):
         raise UsageError(f"Only image files can be adopted as media. Give {quote(name)} another type, such as bytes.")
     if spec.tokens and not has_vocabulary:

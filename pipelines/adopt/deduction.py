@@ -14,12 +14,12 @@ from shardwright.pipelines.adopt.observing import (
 from shardwright.pipelines.adopt.plan import AdoptPlan
 from shardwright.pipelines.columns.ids import IdSample
 from shardwright.pipelines.core import limits
-from shardwright.pipelines.core.schema import FeatureSpec, Schema
 from shardwright.pipelines.core.sources import Source
 from shardwright.pipelines.records.decoding import two_kinds
 from shardwright.reader.examples import ListKind
 from shardwright.schemas.errors import ShardwrightError, option, quote, suggest
-from shardwright.schemas.format.features import Feature, encoding_of
+from shardwright.schemas.features.schema import Schema
+from shardwright.schemas.format.features import Feature, FeatureSpec, encoding_of
 from shardwright.schemas.format.naming import TRAIN
 
 _MAX_SEQUENCES = 1_000

@@ -16,6 +16,7 @@ from shardwright.pipelines.dataset.vocabulary import stage_vocabulary
 from shardwright.pipelines.engine.step import Step
 from shardwright.pipelines.records.indexes import WholeIndex
 from shardwright.pipelines.records.shards import StagedShard
+from shardwright.schemas.features.registry import holds_files
 from shardwright.schemas.format import checksums
 from shardwright.schemas.format.features import Feature, variable_names
 from shardwright.schemas.format.manifest import File, Shard
@@ -65,7 +66,7 @@ class IndexShards(Step[AdoptPlan, File | None]):
 
 
 def _statistics(feature: Feature, seen: ObservedFeature) -> Statistics:
-    statistics = seen.as_images if feature.media else seen.as_sequence if feature.is_variable else seen.as_fixed
+    statistics = seen.as_images if holds_files(feature) else seen.as_sequence if feature.is_variable else seen.as_fixed
     assert statistics is not None
     return statistics.replace(unknown_tokens=seen.unknown) if feature.tokens else statistics
 

@@ -14,7 +14,6 @@ from shardwright.pipelines.adopt.scan import ScanShards, listed_path
 from shardwright.pipelines.core import conflicts, digests
 from shardwright.pipelines.core.progress import ProgressCallback
 from shardwright.pipelines.core.request import Execution, Request
-from shardwright.pipelines.core.schema import read_schema
 from shardwright.pipelines.core.source_list import SourceList
 from shardwright.pipelines.core.sources import FileRange, Source
 from shardwright.pipelines.dataset import generations
@@ -28,6 +27,7 @@ from shardwright.pipelines.records import scanning
 from shardwright.pipelines.runners.launch import Workspace
 from shardwright.pipelines.text import vocabulary_files
 from shardwright.schemas.errors import ShardwrightError, UsageError, option
+from shardwright.schemas.features.schema import read_schema
 from shardwright.schemas.format.index import FRAMING_BEFORE
 from shardwright.schemas.format.manifest import read_manifest
 from shardwright.schemas.formatting import listed

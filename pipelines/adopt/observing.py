@@ -9,19 +9,19 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from shardwright.pipelines.columns.conversion import FeatureBatch
 from shardwright.pipelines.columns.ids import IdSample, is_named_as_id
 from shardwright.pipelines.columns.statistics import SplitStatistics
-from shardwright.pipelines.core.schema import FeatureSpec
 from shardwright.pipelines.records.decoding import BatchError, Column, two_kinds
 from shardwright.pipelines.records.scanning import Position, ScannedRecords
 from shardwright.reader.examples import ListKind
-from shardwright.reader.media.codecs import MediaError, kind_of
 from shardwright.schemas.errors import quote
-from shardwright.schemas.format.features import DType, Feature, Shape, encoding_of
+from shardwright.schemas.features.conversion import FeatureBatch
+from shardwright.schemas.features.schema import Schema
+from shardwright.schemas.format.features import DType, Feature, FeatureSpec, Shape, encoding_of
 from shardwright.schemas.format.statistics import Statistics
 from shardwright.schemas.kernels import buffers, ndarrays
 from shardwright.schemas.kernels.ndarrays import Ints
+from shardwright.schemas.media.codecs import MediaError, kind_of
 from shardwright.schemas.text.vocabulary import Vocabulary
 
 DTYPES: dict[ListKind, DType] = {
@@ -81,7 +81,7 @@ class Observer:
         self._fixed: SplitStatistics | None = None
         self._images: SplitStatistics | None = None
         if first.kind == ListKind.BYTES_LIST and not (spec.dtype or spec.shape or is_label):
-            feature = Feature(dtype="bytes", shape=(), media=IMAGE.stored_media())
+            feature = Schema(features={"image": IMAGE}).stored_features()["image"]
             self._images = SplitStatistics({self._name: feature}, None)
         if is_named_as_id(self._name) and spec == FeatureSpec() and not is_label:
             self._seen.ids = IdSample()

@@ -9,13 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardwright.pipelines.build.groups import GroupSpelling, group_bins
-from shardwright.pipelines.columns import nesting
 from shardwright.pipelines.columns.dates import ORDERS
 from shardwright.pipelines.columns.times import READINGS, Reading, time_of_key
 from shardwright.pipelines.core.options import Options
-from shardwright.pipelines.core.schema import Schema
 from shardwright.pipelines.dataset import history, stored_rows
 from shardwright.pipelines.dataset.shares import GROUP_BINS, ordered_shares
+from shardwright.schemas.columns import nesting
+from shardwright.schemas.features.registry import type_of
+from shardwright.schemas.features.schema import Schema
 from shardwright.schemas.format import checksums
 from shardwright.schemas.format.categories import load_categories
 from shardwright.schemas.format.manifest import Dataset
@@ -62,7 +63,7 @@ def boundaries_of(dataset: Dataset, schema: Schema) -> Boundaries | None:
 
 def _unrecorded_readings(dataset: Dataset, feature: str | None, cut: int) -> tuple[Reading, ...]:
     """Version 0.1 read ISO 8601 as dates, and all else as numbers. It did not record which it had seen."""
-    if feature and not dataset.manifest.features[feature].categories:
+    if feature and not type_of(dataset.manifest.features[feature]).stores_missing:
         return ("number",) if dataset.manifest.features[feature].is_numeric else ORDERS
     return READINGS if abs(time_of_key(cut)) > _FIRST_LIKELY_DATE else ("number",)
 
@@ -80,7 +81,7 @@ def _unrecorded_spelling(dataset: Dataset, feature: str | None, bins: dict[str, 
 def _first_values(dataset: Dataset, split: str, name: str) -> pa.Array:
     """A feature's values in the first block of a split."""
     feature, splits = dataset.manifest.features[name], dataset.manifest.splits
-    if split not in splits or feature.tokens or feature.shape:
+    if split not in splits or feature.shape:
         return pa.array([], pa.large_string())
     block = next(stored_rows.read_blocks(dataset, splits[split].shards[0], [0]))
     values = stored_rows.values_of(block, name, feature)

@@ -16,12 +16,12 @@ from shardwright.pipelines.build.plans import DatasetPlan
 from shardwright.pipelines.build.source_rows import num_units
 from shardwright.pipelines.build.splitting import Splitter
 from shardwright.pipelines.build.tokens import Partition
-from shardwright.pipelines.columns.casting import category_spellings
 from shardwright.pipelines.engine.job import Artifact, Job, job_cache
 from shardwright.pipelines.engine.step import Exchange, Payloads
 from shardwright.pipelines.records import shuffling
 from shardwright.pipelines.text.categories import CategoryCounter, CategoryEncoder
 from shardwright.pipelines.text.counts import SCHEMA, CountSum, from_payload, most_frequent, to_payload
+from shardwright.schemas.columns.casting import category_spellings
 from shardwright.schemas.format.categories import Categories, CategoryList
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.kernels import buffers

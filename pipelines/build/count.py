@@ -11,10 +11,10 @@ from shardwright.pipelines.build.source_rows import num_units
 from shardwright.pipelines.build.split_counts import SplitCounts
 from shardwright.pipelines.build.splitting import SplitPlan
 from shardwright.pipelines.columns.times import describe_time, time_of_key
-from shardwright.pipelines.core.schema import Schema
 from shardwright.pipelines.engine.job import Artifact, Job
 from shardwright.pipelines.engine.step import Step
 from shardwright.schemas.errors import ShardwrightError, option, quote
+from shardwright.schemas.features.schema import Schema
 
 _SPLIT_PLAN = Artifact("splits", SplitPlan)
 

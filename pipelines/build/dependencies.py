@@ -14,13 +14,14 @@ from shardwright.pipelines.build.plans import DatasetPlan
 from shardwright.pipelines.build.row_hashes import hash_files
 from shardwright.pipelines.build.source_rows import num_given_units, read_files
 from shardwright.pipelines.build.transform.output import TRANSFORM, read_transformed, transformed_unit
-from shardwright.pipelines.columns import nesting
 from shardwright.pipelines.dataset import generations, history
 from shardwright.pipelines.dataset.identify import APPENDED, IDENTITY, discard_stale_work, note_nothing_to_do
 from shardwright.pipelines.engine.job import Artifact
 from shardwright.pipelines.engine.step import Step
 from shardwright.schemas import __version__
+from shardwright.schemas.columns import nesting
 from shardwright.schemas.errors import ShardwrightError, option
+from shardwright.schemas.features.registry import holds_files
 from shardwright.schemas.format import checksums
 from shardwright.schemas.format.manifest import RELEASE, Dataset, Manifest
 from shardwright.schemas.format.permutation import scramble
@@ -48,7 +49,7 @@ class CheckDependencies(Step[DatasetPlan, _Sums]):
 
     def _columns(self) -> list[str]:
         plan, specs = self.plan, INFERRED.load(self.job).schema.features.items()
-        columns = [spec.columns(name)[0] for name, spec in specs if spec.media and plan.may_name_files]
+        columns = [spec.columns(name)[0] for name, spec in specs if holds_files(spec) and plan.may_name_files]
         return [each for each in columns if plan.transform or each not in plan.media or plan.media[each].names_files]
 
     def num_tasks(self) -> int:

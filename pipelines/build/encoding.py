@@ -6,14 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from shardwright.pipelines.build import sequences, tokens
+from shardwright.pipelines.build import tokens
 from shardwright.pipelines.build.categories import categories_of, category_encoders
 from shardwright.pipelines.build.infer import INFERRED
 from shardwright.pipelines.build.plans import DatasetPlan
 from shardwright.pipelines.build.source_rows import SourceRows
 from shardwright.pipelines.build.splitting import Assignment
-from shardwright.pipelines.columns.conversion import FeatureBatch
-from shardwright.pipelines.columns.media_statistics import clip_lengths
 from shardwright.pipelines.columns.statistics import SplitStatistics
 from shardwright.pipelines.core import limits
 from shardwright.pipelines.core.documents import RowLocation, RowLocations
@@ -23,6 +21,10 @@ from shardwright.pipelines.engine.job import Job
 from shardwright.pipelines.records.encoding import encode
 from shardwright.pipelines.records.shards import Records
 from shardwright.schemas.errors import ShardwrightError, option
+from shardwright.schemas.features import conversion
+from shardwright.schemas.features.base import Encoders
+from shardwright.schemas.features.conversion import FeatureBatch
+from shardwright.schemas.features.registry import type_of
 from shardwright.schemas.format.features import Feature, variable_names
 from shardwright.schemas.kernels.hashing import Hashes
 from shardwright.schemas.kernels.ndarrays import Ints
@@ -61,10 +63,7 @@ def as_records(columns: Mapping[str, pa.Array], features: Mapping[str, Feature])
     encoded, names = encode(columns, features), variable_names(features)
     lengths = np.zeros((len(names), len(encoded.offsets) - 1), np.int64)
     for number, name in enumerate(names):
-        if features[name].is_audio:
-            lengths[number] = clip_lengths(columns[name])
-        else:
-            lengths[number] = np.diff(columns[name].offsets.to_numpy()) // features[name].width
+        lengths[number] = type_of(features[name]).indexed_lengths(features[name], columns[name])
     return Records(encoded.data, encoded.offsets, lengths, np.zeros(lengths.shape[1], np.bool_))
 
 
@@ -73,8 +72,7 @@ class RowEncoder:
         self._plan, self._ledger, self._watcher = job.plan, ledger, watcher
         self._schema = INFERRED.load(job).schema
         self._features = self._schema.stored_features(categories_of(job))
-        self._categories = category_encoders(job)
-        self._tokens = tokens.encoder_for(job)
+        self._encoders = Encoders(tokens.encoder_for(job), category_encoders(job))
         self._last: dict[str, RowLocation] = {}
         self.statistics: dict[str, SplitStatistics] = {}
 
@@ -84,8 +82,7 @@ class RowEncoder:
             parts = min(len(all_picked) * padded // _MAX_PADDED_VALUES + 1, len(all_picked))
             for picked in np.array_split(all_picked, parts):
                 typed = rows.typed if len(picked) == len(rows.batch) else rows.typed.take(picked)
-                sequences.finish(typed, self._schema, self._tokens)
-                typed.columns |= {name: each.encode(typed.columns[name]) for name, each in self._categories.items()}
+                conversion.encode(typed, self._schema, self._encoders)
                 if self._plan.is_text and typed.lengths and not (lengths := next(iter(typed.lengths.values()))).all():
                     kept = np.flatnonzero(lengths)
                     reason = NO_TOKENS if self._plan.options.whole_documents else "line with no tokens"
@@ -104,7 +101,7 @@ class RowEncoder:
 
     def _records(self, split: str, typed: FeatureBatch, rows: SourceRows, picked: Ints) -> Records:
         if split not in self.statistics:
-            unk_id = self._tokens.vocabulary.unk_id if self._tokens else None
+            unk_id = self._encoders.tokens.vocabulary.unk_id if self._encoders.tokens else None
             self.statistics[split] = SplitStatistics(self._features, self._schema.label, unk_id)
         self.statistics[split].add_batch(typed)
         records = as_records(typed.columns, self._features)

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwright.pipelines.columns import nesting
-from shardwright.pipelines.columns.identity import canonical
 from shardwright.pipelines.dataset.shares import GROUP_BINS
+from shardwright.schemas.columns import nesting
+from shardwright.schemas.columns.identity import canonical
 from shardwright.schemas.kernels import buffers
 from shardwright.schemas.kernels.ndarrays import Ints
 

@@ -14,22 +14,25 @@ from shardwright.pipelines.build.rows import RowReader
 from shardwright.pipelines.build.source_rows import SourceRows, num_units
 from shardwright.pipelines.build.split_counts import SplitCounts
 from shardwright.pipelines.build.transform.input_types import INPUT_TYPES
-from shardwright.pipelines.columns import classes, ids, inference, nesting, notes, profile, selection
-from shardwright.pipelines.columns.conversion import HOLD_OUT
+from shardwright.pipelines.columns import ids, inference, notes, profile, selection
 from shardwright.pipelines.columns.inference import Findings, Inferred
-from shardwright.pipelines.columns.nesting import Nested
 from shardwright.pipelines.columns.profile import Profile
 from shardwright.pipelines.core.ledger import RowLedger
 from shardwright.pipelines.core.limits import COLUMNS
 from shardwright.pipelines.core.names import LABEL, LABEL_POSITIONS, ROW_NAMES, UNNAMED
 from shardwright.pipelines.core.options import Options
-from shardwright.pipelines.core.schema import FeatureSpec, Schema
 from shardwright.pipelines.engine.job import Artifact, Job
 from shardwright.pipelines.engine.step import Step
 from shardwright.pipelines.readers import registry
+from shardwright.schemas.columns import classes, nesting
+from shardwright.schemas.columns.nesting import Nested
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote, suggest
+from shardwright.schemas.features.conversion import HOLD_OUT
+from shardwright.schemas.features.registry import type_of
+from shardwright.schemas.features.schema import Schema
+from shardwright.schemas.format.features import FeatureSpec
 from shardwright.schemas.format.naming import TRAIN
-from shardwright.schemas.text.cells import fold_name, is_missing_number
+from shardwright.schemas.text.cells import any_matches, fold_name, is_among, is_missing_number
 
 _MAX_NUMBERS_AS_CLASSES = 1_000
 """The spellings of more numbers than this in one batch are not compared, since they are surely quantities."""
@@ -175,11 +178,11 @@ class Infer(Step[RowPlan, _Observations]):
     def _is_category(self, column: str) -> bool:
         """Its cells need not be parsed as numbers."""
         options = self.plan.options
-        return selection.is_among(column, options.categorical) and not selection.is_among(column, options.keep)
+        return is_among(column, options.categorical) and not is_among(column, options.keep)
 
     def _may_be_category(self, column: str) -> bool:
         """It is one, and what it holds is still open."""
-        return not self.plan.is_inherited and selection.is_among(column, self._categorical)
+        return not self.plan.is_inherited and is_among(column, self._categorical)
 
     @functools.cached_property
     def _categorical(self) -> list[str]:
@@ -310,7 +313,7 @@ class Infer(Step[RowPlan, _Observations]):
         types = tuple(
             (pattern, text)
             for pattern, text in options.types
-            if selection.any_matches(schema.features, pattern) or not selection.any_matches(given, pattern)
+            if any_matches(schema.features, pattern) or not any_matches(given, pattern)
         )
         return options.replace(types=types)
 
@@ -341,11 +344,7 @@ def _with_format_features(schema: Schema, own: Schema | None, findings: Findings
     for column, drafted in schema.features.items():
         name, spec = by_column.get(column, (column, drafted))
         is_text = not drafted.join and "text" in findings.profiles[fold_name(column)].summaries["."].kinds
-        fits = (
-            is_text
-            and (spec.tokens or spec.classes or spec.longest)
-            and (name == column or name not in schema.features)
-        )
+        fits = is_text and (type_of(spec).dtype or spec.longest) and (name == column or name not in schema.features)
         features |= {name: spec} if fits and (name == column or column != schema.label) else {column: drafted}
     return schema.replace(features=features)
 

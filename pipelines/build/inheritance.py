@@ -8,11 +8,11 @@ from shardwright.pipelines.build.plans import DatasetPlan
 from shardwright.pipelines.core.names import IDS, TEXT
 from shardwright.pipelines.core.options import FeatureOptions, Options, ReadOptions, VocabularyOptions
 from shardwright.pipelines.core.request import Request
-from shardwright.pipelines.core.schema import Schema
 from shardwright.pipelines.dataset import warnings
 from shardwright.pipelines.dataset.shares import ordered_shares
 from shardwright.pipelines.readers.finding import single_file
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote
+from shardwright.schemas.features.schema import Schema
 from shardwright.schemas.format import checksums
 from shardwright.schemas.format.categories import load_categories
 from shardwright.schemas.format.manifest import Dataset, Manifest, Transform

@@ -12,21 +12,24 @@ import pyarrow as pa
 
 from shardwright.pipelines.build.media_survey import ColumnSurvey, MediaSurvey
 from shardwright.pipelines.build.plans import MediaColumn, RowPlan
-from shardwright.pipelines.columns import nesting, selection
+from shardwright.pipelines.columns import selection
 from shardwright.pipelines.core.names import media_kind
 from shardwright.pipelines.core.options import Options
-from shardwright.pipelines.core.schema import FeatureSpec, Schema
 from shardwright.pipelines.core.source_list import SourceList
 from shardwright.pipelines.core.sources import FileRange
 from shardwright.pipelines.readers import registry, webdataset
-from shardwright.pipelines.readers.base import Reader, RowBatch
+from shardwright.pipelines.readers.base import Reader
 from shardwright.pipelines.readers.named_files import read_named
-from shardwright.reader.media.codecs import MediaError, kind_of
+from shardwright.schemas import media
+from shardwright.schemas.columns import nesting
+from shardwright.schemas.columns.rows import RowBatch
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote
-from shardwright.schemas.format.features import MediaKind
+from shardwright.schemas.features.schema import Schema
+from shardwright.schemas.format.features import FeatureSpec, MediaKind
 from shardwright.schemas.io import storage
 from shardwright.schemas.kernels import buffers
-from shardwright.schemas.text.cells import fold_name
+from shardwright.schemas.media.codecs import MediaError, kind_of
+from shardwright.schemas.text.cells import any_matches, fold_name
 
 P = TypeVar("P", bound=RowPlan)
 
@@ -72,7 +75,7 @@ def _is_used(column: str, plan: RowPlan) -> bool:
     if plan.schema:
         return any(spec.media and spec.columns(name)[0] == column for name, spec in plan.schema.features.items())
     declared = (pattern for pattern, text in plan.options.types if text in ("image", "audio"))
-    return plan.media[column].is_guessed or any(selection.any_matches([column], pattern) for pattern in declared)
+    return plan.media[column].is_guessed or any(any_matches([column], pattern) for pattern in declared)
 
 
 def _media_columns(plan: RowPlan, reader: Reader, batch: RowBatch) -> Iterator[tuple[str, MediaColumn]]:
@@ -131,11 +134,10 @@ def _most_common(kinds: list[MediaKind | None]) -> MediaKind | None:
 
 def _first_size(kind: MediaKind, files: list[bytes]) -> tuple[int, ...]:
     """The first image's height and width. It is empty if no file tells."""
-    from shardwright.reader.media import images  # Only media should wait for the codecs to load.
 
     for file in files if kind == "image" else ():
         with contextlib.suppress(MediaError):
-            return images.AnyImage(file).size
+            return media.images.AnyImage(file).size
     return ()
 
 
@@ -222,9 +224,8 @@ def complete_media(schema: Schema, plan: RowPlan, survey: MediaSurvey | None) ->
 
 
 def _pixel_range(seen: ColumnSurvey) -> tuple[float, float] | None:
-    from shardwright.reader.media import depth  # Only media should wait for the codecs to load.
 
-    return depth.range_for(*seen.extent, seen.has_floats)[:2] if seen.extent else None
+    return media.depth.range_for(*seen.extent, seen.has_floats)[:2] if seen.extent else None
 
 
 def row_bytes(schema: Schema, plan: RowPlan) -> int:

@@ -4,24 +4,23 @@ import dataclasses
 from collections.abc import Callable, Iterator
 
 import numpy as np
-import pyarrow as pa
 
 from shardwright.pipelines.build.plans import RowPlan
 from shardwright.pipelines.build.source_rows import SourceRows
-from shardwright.pipelines.columns import nesting
-from shardwright.pipelines.core.schema import FeatureSpec, Schema
-from shardwright.pipelines.media.audio import DecodedAudio
-from shardwright.pipelines.media.images import DecodedImage
 from shardwright.pipelines.readers import base
-from shardwright.pipelines.readers.base import FIX_THE_ROW, BadRow
 from shardwright.pipelines.readers.named_files import NoSuchFileError, read_named
-from shardwright.reader.media.codecs import MediaError
-from shardwright.reader.media.depth import RangeError
+from shardwright.schemas import media
+from shardwright.schemas.columns import nesting
+from shardwright.schemas.columns.rows import FIX_THE_ROW, BadRow
 from shardwright.schemas.errors import option, quote
-from shardwright.schemas.kernels import buffers
+from shardwright.schemas.features.base import FileType
+from shardwright.schemas.features.conversion import files_column
+from shardwright.schemas.features.registry import of_type
+from shardwright.schemas.features.schema import Schema
+from shardwright.schemas.format.features import FeatureSpec
+from shardwright.schemas.media.codecs import MediaError
 from shardwright.schemas.text.cells import fold_name
 
-_DECODERS: dict[str | None, type[DecodedImage | DecodedAudio]] = {"image": DecodedImage, "audio": DecodedAudio}
 _MAX_BATCH_ROWS = 256
 
 Note = Callable[[str, str, int], object]
@@ -46,11 +45,10 @@ def convert_media(rows: SourceRows, schema: Schema, plan: RowPlan, note: Note | 
         note: Is told of each change to a file. If it is None, the files are only checked, and `typed` keeps its values.
     """
     bad: dict[int, BadRow] = {}
-    for name, spec in schema.features.items():
-        if spec.media:
-            values = _stored_values(rows, name, spec, plan, note, bad)
-            if note:
-                rows.typed.columns[name] = _as_column(values, spec)
+    for name, kind in of_type(FileType, schema.features).items():
+        values = _stored_values(rows, name, kind, spec := schema.features[name], plan, note, bad)
+        if note:
+            rows.typed.columns[name] = files_column(values, spec)
     if bad:
         good = np.delete(np.arange(len(rows.batch)), list(bad))
         rows.batch.bad = [*rows.batch.bad, *bad.values()]
@@ -59,7 +57,13 @@ def convert_media(rows: SourceRows, schema: Schema, plan: RowPlan, note: Note | 
 
 
 def _stored_values(
-    rows: SourceRows, name: str, spec: FeatureSpec, plan: RowPlan, note: Note | None, bad: dict[int, BadRow]
+    rows: SourceRows,
+    name: str,
+    kind: FileType,
+    spec: FeatureSpec,
+    plan: RowPlan,
+    note: Note | None,
+    bad: dict[int, BadRow],
 ) -> list[bytes]:
     batch, values = rows.batch, [b""] * len(rows.batch)
     column = next((each for each in batch.columns if fold_name(each) == fold_name(spec.columns(name)[0])), None)
@@ -75,7 +79,7 @@ def _stored_values(
         try:
             if isinstance(file, MediaError):
                 raise file
-            decoded = _DECODERS[spec.media](file, spec, plan.options)
+            decoded = kind.open(file, spec, plan.options)
         except MediaError as error:
             bad.setdefault(row, _bad_row(rows, row, column, given[row].decode() if names_files else None, error, plan))
             continue
@@ -88,7 +92,7 @@ def _stored_values(
 
 def _bad_row(rows: SourceRows, row: int, column: str, name: str | None, error: MediaError, plan: RowPlan) -> BadRow:
     position, reason = int(rows.batch.positions[row]), f"{quote(name)}: " * (name is not None) + str(error)
-    if isinstance(error, RangeError):
+    if isinstance(error, media.depth.RangeError):
         remedy = f"Give the values of black and white, as in {option('pixel_range', '0,4095')}"
         if plan.is_inherited:
             remedy = "Prepare these files and the dataset's in one job, so that they share a range"
@@ -100,11 +104,3 @@ def _bad_row(rows: SourceRows, row: int, column: str, name: str | None, error: M
     else:
         remedy = f"{FIX_THE_ROW}, keep the column as it is by giving it another type with {option('types')}"
     return BadRow(position, reason, column, name, remedy)
-
-
-def _as_column(values: list[bytes], spec: FeatureSpec) -> pa.Array:
-    if not spec.shape:
-        return pa.array(values, pa.large_binary())
-    width = int(np.prod(spec.shape))  # type: ignore[arg-type]
-    pixels = np.frombuffer(b"".join(value or bytes(width) for value in values), np.uint8)
-    return buffers.lists_from(pixels, np.arange(len(values) + 1) * width)

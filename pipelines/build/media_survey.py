@@ -14,11 +14,12 @@ import pyarrow as pa
 
 from shardwright.pipelines.build.plans import RowPlan
 from shardwright.pipelines.build.source_rows import SourceRows
-from shardwright.pipelines.columns import nesting, selection
 from shardwright.pipelines.readers.named_files import read_named
-from shardwright.reader.media.codecs import MediaError
+from shardwright.schemas import media
+from shardwright.schemas.columns import nesting
 from shardwright.schemas.format.features import MediaKind
-from shardwright.schemas.text.cells import fold_name
+from shardwright.schemas.media.codecs import MediaError
+from shardwright.schemas.text.cells import any_matches, fold_name
 
 _RUN_ROWS, _PROBE_EVERY = 256, 32
 _MAX_UNITS_OF_SMALL_JOB = 4
@@ -87,9 +88,7 @@ def _columns_to_survey(rows: SourceRows, plan: RowPlan) -> dict[str, MediaKind]:
             spec.columns(name)[0]: spec.media for name, spec in specs if not (spec.sample_rate or spec.pixel_range)
         }
     elif kinds or any(text in ("image", "audio") for _, text in options.types):
-        kinds |= {
-            name: text for pattern, text in options.types for name in columns if selection.any_matches([name], pattern)
-        }
+        kinds |= {name: text for pattern, text in options.types for name in columns if any_matches([name], pattern)}
     wanted: dict[MediaKind, object] = {"image": options.pixel_range, "audio": options.sample_rate}
     folded = {fold_name(name): kind for kind in wanted for name in kinds if kinds[name] == kind and not wanted[kind]}
     if plan.is_inherited or not folded:
@@ -108,13 +107,11 @@ def _files(rows: SourceRows, values: pa.Array, chosen: np.ndarray, plan: RowPlan
 
 
 def _survey(kind: MediaKind, files: Iterator[bytes]) -> ColumnSurvey:
-    from shardwright.reader.media import audio, images  # Only media should wait for the codecs to load.
-
     survey = ColumnSurvey()
     for file in files:
         with contextlib.suppress(MediaError):
             if kind == "audio":
-                survey.merge(ColumnSurvey(rates={audio.sample_rate_of(file): 1}))
-            elif deep := images.deep_pixels(file):
+                survey.merge(ColumnSurvey(rates={media.audio.sample_rate_of(file): 1}))
+            elif deep := media.images.deep_pixels(file):
                 survey.merge(ColumnSurvey(extent=deep.extent(), has_floats=deep.has_floats))
     return survey

@@ -8,23 +8,26 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwright.pipelines.build import sequences, tokens
+from shardwright.pipelines.build import tokens
 from shardwright.pipelines.build.encoding import NO_TOKENS, SplitRecords, StoredRowWatcher, as_records
 from shardwright.pipelines.build.infer import INFERRED
 from shardwright.pipelines.build.plans import DatasetPlan
 from shardwright.pipelines.build.source_rows import SourceRows
 from shardwright.pipelines.build.splitting import Assignment
-from shardwright.pipelines.columns.conversion import FeatureBatch
 from shardwright.pipelines.columns.statistics import SplitStatistics
 from shardwright.pipelines.core.ledger import RowLedger
 from shardwright.pipelines.core.names import IDS
-from shardwright.pipelines.core.schema import Schema
 from shardwright.pipelines.dataset.stored_rows import hash_segments
 from shardwright.pipelines.engine.job import Job
 from shardwright.pipelines.text.library_tokenizers import keeps_line_breaks
 from shardwright.pipelines.text.packing import DOCUMENT, LENGTH, START, PackedRows, Packer
 from shardwright.schemas.errors import UsageError, option, quote
-from shardwright.schemas.format.features import Feature, packed_features
+from shardwright.schemas.features.base import Encoders
+from shardwright.schemas.features.conversion import FeatureBatch
+from shardwright.schemas.features.registry import holds_files
+from shardwright.schemas.features.schema import Schema
+from shardwright.schemas.features.tokens import Tokens
+from shardwright.schemas.format.features import Feature, FeatureSpec, packed_features
 from shardwright.schemas.format.statistics import Packing, Statistics
 from shardwright.schemas.kernels import buffers
 from shardwright.schemas.kernels.ndarrays import Ints
@@ -84,7 +87,7 @@ class PackedEncoder:
 
     def _documents(self, texts: pa.Array, numbers: Ints) -> Iterator[tuple[Ints, Ints]]:
         """Yield the tokens and the spans of the documents that have any."""
-        ids, lengths = sequences.token_ids(texts, self._tokens)
+        ids, lengths = Tokens().encode(IDS, texts, FeatureSpec(), Encoders(self._tokens))
         if not pa.types.is_large_list(texts.type):  # A tokenizer may give special tokens even for an empty text.
             lengths = lengths * (buffers.numbers_of(pc.binary_length(texts)) > 0)
         if len(kept := np.flatnonzero(lengths)) < len(lengths):
@@ -163,7 +166,7 @@ def segment_features(schema: Schema) -> dict[str, Feature]:
     """The features of a packed dataset's kept columns, which are lists with a value for each segment."""
     specs = {}
     for name, spec in schema.features.items():
-        if name != IDS and (spec.shape or spec.media):
+        if name != IDS and (spec.shape or holds_files(spec)):
             raise UsageError(
                 f"A packed row keeps one number or string for each segment, and {quote(name)} is neither. Leave it "
                 f"out of {option('keep')}."

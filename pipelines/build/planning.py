@@ -11,7 +11,6 @@ from shardwright.pipelines.core import conflicts, digests
 from shardwright.pipelines.core.names import LABEL
 from shardwright.pipelines.core.options import Options
 from shardwright.pipelines.core.request import Request
-from shardwright.pipelines.core.schema import Schema, read_schema
 from shardwright.pipelines.core.source_list import SourceList
 from shardwright.pipelines.readers import discovery, partitioning, registry
 from shardwright.pipelines.readers.finding import single_file
@@ -19,6 +18,7 @@ from shardwright.pipelines.readers.guessing import paths
 from shardwright.pipelines.readers.label_patterns import GROUP, LabelPattern
 from shardwright.pipelines.readers.media import metadata
 from shardwright.schemas.errors import UsageError, option, quote
+from shardwright.schemas.features.schema import Schema, read_schema
 from shardwright.schemas.format.manifest import Dataset, Transform
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.io import storage
@@ -56,9 +56,8 @@ def start_plan(
         raise UsageError(f"{option('label')} and {option(elsewhere)} are two sources of labels. Choose one.")
     earlier = Dataset.open(request.output).manifest.inputs if model and request.append else ()
     packed, found = request.transform, discovery.discover(request, options, folder, known, earlier)
-    classes = known.features[known.label].classes if known and known.label else None
     sources, partition_notes = paths.with_partitions(found.sources, found.partition_keys, options, known)
-    sources, label_notes = paths.with_labels(sources, options.label_from_name, classes or ())
+    sources, label_notes = paths.with_labels(sources, options.label_from_name, known.classes if known else ())
     if pattern:
         sources = [source if source.is_staged else pattern.apply(source) for source in sources]
     plan = kind(
@@ -138,7 +137,7 @@ def _schema_from_file(path: str, label: str | None, options: Options) -> Schema:
             f"{option('join')}."
         )
     schema = read_schema(path)
-    if any(spec.tokens for spec in schema.features.values()) and not options.vocab:
+    if schema.tokens and not options.vocab:
         raise UsageError(
             f"{path} has a feature of tokens. Add {option('vocab', 'auto')}, or {option('vocab', 'FILE')}."
         )

@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 
 from shardwright.pipelines.build.boundaries import Boundaries
 from shardwright.pipelines.columns import selection
-from shardwright.pipelines.core.schema import Schema, parse_type
 from shardwright.pipelines.core.sources import Source
 from shardwright.pipelines.dataset import generations
 from shardwright.pipelines.dataset.plans import CommitPlan, InputPlan
 from shardwright.pipelines.readers.base import ReadContext
 from shardwright.schemas.errors import ShardwrightError
+from shardwright.schemas.features.registry import holds_files
+from shardwright.schemas.features.schema import Schema, parse_type
 from shardwright.schemas.format import naming
 from shardwright.schemas.format.categories import Categories
 from shardwright.schemas.format.features import MediaKind
@@ -195,7 +196,7 @@ class DatasetPlan(RowPlan, CommitPlan):
         declared = (
             self.schema.features.values() if self.schema else [parse_type(text) for _, text in self.options.types]
         )
-        return any(each.names_files for each in self.media.values()) or any(spec.media for spec in declared)
+        return any(each.names_files for each in self.media.values()) or any(map(holds_files, declared))
 
     @property
     def earlier(self) -> Dataset | None:

@@ -9,11 +9,14 @@ import pyarrow.compute as pc
 
 from shardwright.pipelines.build.plans import RowPlan
 from shardwright.pipelines.build.source_rows import SourceRows
-from shardwright.pipelines.columns import conversion, nesting
-from shardwright.pipelines.columns.identity import canonical
-from shardwright.pipelines.core.schema import FeatureSpec, Schema
-from shardwright.pipelines.readers.base import RowBatch
 from shardwright.pipelines.readers.named_files import read_named
+from shardwright.schemas.columns import nesting
+from shardwright.schemas.columns.identity import canonical
+from shardwright.schemas.columns.rows import RowBatch
+from shardwright.schemas.features import conversion
+from shardwright.schemas.features.registry import holds_files
+from shardwright.schemas.features.schema import Schema
+from shardwright.schemas.format.features import FeatureSpec
 from shardwright.schemas.kernels import buffers, hashing, ndarrays
 from shardwright.schemas.kernels.hashing import Hashes
 from shardwright.schemas.text.cells import fold_name
@@ -48,7 +51,7 @@ def hash_rows(rows: SourceRows, schema: Schema, plan: RowPlan, times_are_dates: 
 
 
 def _absorb_feature(states: Hashes, rows: SourceRows, name: str, spec: FeatureSpec, plan: RowPlan) -> None:
-    if spec.media:
+    if holds_files(spec):
         _absorb(states, pa.array(hash_files(rows, spec.columns(name)[0], plan)))
         return
     is_float = (spec.dtype or "").startswith("float")

@@ -8,19 +8,19 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from shardwright.pipelines.build import media_columns
+from shardwright.pipelines.build import media_columns, media_rows
 from shardwright.pipelines.build.kept_rows import FIRST_ROWS, KeptRows
 from shardwright.pipelines.build.plans import RowPlan
 from shardwright.pipelines.build.source_rows import SourceRows, read_files, row_text
 from shardwright.pipelines.build.transform.output import read_transformed
-from shardwright.pipelines.columns import conversion
-from shardwright.pipelines.columns.lists import separate_cells
 from shardwright.pipelines.columns.times import READINGS, Reading, read_times
 from shardwright.pipelines.core.ledger import REPEAT, RowLedger
-from shardwright.pipelines.core.schema import Schema
 from shardwright.pipelines.engine.job import Artifact, Job
-from shardwright.pipelines.readers.base import BadRow, RowBatch
+from shardwright.schemas.columns.rows import BadRow, RowBatch
 from shardwright.schemas.errors import ShardwrightError, option, quote
+from shardwright.schemas.features import conversion
+from shardwright.schemas.features.conversion import separate_cells
+from shardwright.schemas.features.schema import Schema
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.kernels.ndarrays import Flags
 from shardwright.schemas.text.cells import fold_name
@@ -75,7 +75,6 @@ class RowReader:
         needs_files = self.encodes_media or plan.options.on_bad_row == "skip"
         if not (schema and needs_files and (row_bytes := media_columns.row_bytes(schema, plan))):
             return map(self._checked, batches)
-        from shardwright.pipelines.build import media_rows  # Only media should wait for the codecs to load.
 
         def convert_media(rows: SourceRows) -> None:
             media_rows.convert_media(rows, schema, plan, self.ledger.note if self.encodes_media else None)

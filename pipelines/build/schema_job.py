@@ -6,11 +6,11 @@ from shardwright.pipelines.build.plans import SchemaPlan
 from shardwright.pipelines.build.transform.step import TRANSFORM_STEPS
 from shardwright.pipelines.core.progress import ProgressCallback
 from shardwright.pipelines.core.request import Execution, Request
-from shardwright.pipelines.core.schema import SCHEMA_VERSION
 from shardwright.pipelines.dataset.identify import Identify
 from shardwright.pipelines.engine.step import FinalStep, Steps
 from shardwright.pipelines.runners.launch import Workspace
 from shardwright.schemas.errors import ShardwrightError, option
+from shardwright.schemas.features.schema import SCHEMA_VERSION
 from shardwright.schemas.io import storage
 
 

@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.pipelines.build.plans import RowPlan
-from shardwright.pipelines.columns.conversion import FeatureBatch
 from shardwright.pipelines.columns.times import Times
 from shardwright.pipelines.core.documents import RowLocations
 from shardwright.pipelines.core.names import TEXT
@@ -16,11 +15,13 @@ from shardwright.pipelines.core.sources import FileRange, Source, map_sources
 from shardwright.pipelines.dataset.identify import IDENTITY
 from shardwright.pipelines.engine.job import Job
 from shardwright.pipelines.readers import registry
-from shardwright.pipelines.readers.base import ReadContext, Reader, RowBatch
+from shardwright.pipelines.readers.base import ReadContext, Reader
 from shardwright.pipelines.readers.labels import labelled_batches
 from shardwright.pipelines.readers.small_files import JoinedFiles, joined_or_alone
 from shardwright.pipelines.text.sentences import split_sentences
+from shardwright.schemas.columns.rows import RowBatch
 from shardwright.schemas.errors import ShardwrightError
+from shardwright.schemas.features.conversion import FeatureBatch
 from shardwright.schemas.io import storage
 from shardwright.schemas.kernels import buffers
 from shardwright.schemas.kernels.ndarrays import Ints

@@ -8,9 +8,9 @@ import numpy as np
 from shardwright.pipelines.build.groups import group_bins
 from shardwright.pipelines.build.plans import RowPlan
 from shardwright.pipelines.build.source_rows import SourceRows
-from shardwright.pipelines.columns import nesting
 from shardwright.pipelines.columns.times import TimeHistogram, time_keys
 from shardwright.pipelines.core.documents import RowLocation, continues
+from shardwright.schemas.columns import nesting
 from shardwright.schemas.errors import ShardwrightError, option, quote
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.kernels import buffers

@@ -99,7 +99,7 @@ class CountTokens(Exchange[RowPlan, RowLedger, Partition]):
     def scatter(self, task: int) -> Payloads[RowLedger]:
         job, reader = self.job, typed_reader(self.job)
         splitter = Splitter(self.plan, split_plan_of(job), task)
-        names = [name for name, spec in INFERRED.load(job).schema.features.items() if spec.tokens]
+        names = INFERRED.load(job).schema.tokens
 
         def counter(renew: bool = False) -> TokenCounter | WordCounter:
             return _kept(job, self.new_counter, "count", renew=renew)

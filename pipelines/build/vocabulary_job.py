@@ -11,11 +11,11 @@ from shardwright.pipelines.build.tokens import COUNTED
 from shardwright.pipelines.build.transform.step import TRANSFORM_STEPS
 from shardwright.pipelines.columns.inference import Inferred
 from shardwright.pipelines.core.request import Request
-from shardwright.pipelines.core.schema import Schema
 from shardwright.pipelines.dataset.identify import Identify
 from shardwright.pipelines.engine.step import FinalStep, Steps
 from shardwright.pipelines.text import vocabulary_files
 from shardwright.schemas.errors import UsageError, option
+from shardwright.schemas.features.schema import Schema
 
 
 def make_plan(request: Request, folder: Callable[[], str]) -> VocabularyPlan:
@@ -34,7 +34,7 @@ class InferText(Infer):
     """Keeps only the features of tokens, since no other column can make a row bad here."""
 
     def revised(self, result: Inferred) -> Inferred:
-        tokens = {name: spec for name, spec in result.schema.features.items() if spec.tokens}
+        tokens = {name: result.schema.features[name] for name in result.schema.tokens}
         return dataclasses.replace(result, schema=Schema(features=tokens), notes=[])
 
 

@@ -25,13 +25,14 @@ from shardwright.pipelines.build.tokens import vocabulary_of
 from shardwright.pipelines.build.transform.input_types import INPUT_TYPES
 from shardwright.pipelines.core.ledger import RowLedger
 from shardwright.pipelines.core.names import IDS
-from shardwright.pipelines.core.schema import SCHEMA_VERSION
 from shardwright.pipelines.dataset.draft import ManifestDraft
 from shardwright.pipelines.dataset.history import DEPENDENCIES
 from shardwright.pipelines.dataset.identify import staging_folder
 from shardwright.pipelines.engine.step import Exchange, Payloads
 from shardwright.pipelines.records import shuffling
 from shardwright.pipelines.records.shards import ShardWriter, StagedShard
+from shardwright.schemas.features.registry import holds_files
+from shardwright.schemas.features.schema import SCHEMA_VERSION
 from shardwright.schemas.format import checksums
 from shardwright.schemas.format.features import packed_features
 from shardwright.schemas.format.manifest import LABEL_CONFLICTS, File
@@ -91,7 +92,7 @@ class Write(Exchange[DatasetPlan, _Receipt, list[StagedShard]]):
     def _writer(self, prefix: str, split: str) -> ShardWriter:
         options, has_media = (
             self.plan.options,
-            any(spec.media for spec in INFERRED.load(self.job).schema.features.values()),
+            any(map(holds_files, INFERRED.load(self.job).schema.features.values())),
         )
         return ShardWriter(staging_folder(self.job), prefix, split, options.shard_size, options.compression, has_media)
 

@@ -26,14 +26,14 @@ def describe(dataset: Dataset) -> Iterator[str]:
 def _lengths(manifest: Manifest, name: str) -> Iterator[str]:
     if not (lengths := figures.lengths_by_split(manifest, name)):
         return
-    has_tokens = bool(manifest.features[name].tokens)
+    has_tokens = any(part.unknown_tokens is not None for part in figures.by_split(manifest, name).values())
     rows = [["", "min", *(f"{percent}%" for percent in PERCENTILES), "max", "cut", *["unknown"] * has_tokens]]
     for split, part in lengths.items():
         percentiles = map(figures.LengthHistogram([part]).percentile, PERCENTILES)
         rate = figures.unknown_rate(manifest.splits[split].statistics_of(name)) or 0
         numbers = [f"{number:,}" for number in (part.min, *percentiles, part.max, part.truncated)]
         rows.append([split, *numbers, *[f"{rate:.2%}"] * has_tokens])
-    yield f"Lengths of {quote(name)}" + ", in samples" * manifest.features[name].is_audio
+    yield f"Lengths of {quote(name)}" + ", in samples" * bool(manifest.features[name].sample_rate)
     yield from table(rows, right=range(1, len(rows[0])))
 
 

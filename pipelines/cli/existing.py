@@ -44,12 +44,13 @@ def inspect(manifest: str, as_json: bool) -> None:
 def head(manifest: str, count: int, split: str | None, start: int, as_json: bool) -> None:
     """Print records, with ids as tokens and labels as names."""
     from shardwright.pipelines.dataset import browsing
+    from shardwright.schemas.features.base import DatasetView
     from shardwright.schemas.format.manifest import Dataset
 
     dataset = Dataset.open(manifest)
-    split, wording = split or next(iter(dataset.manifest.splits)), browsing.Wording(dataset)
+    split, view = split or next(iter(dataset.manifest.splits)), DatasetView(dataset)
     for position, record in browsing.read_records(dataset, split, start, count):
-        for line in [browsing.as_json(record)] if as_json else wording.lines(split, position, record):
+        for line in [browsing.as_json(record)] if as_json else browsing.record_lines(view, split, position, record):
             show(line)
 
 

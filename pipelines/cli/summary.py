@@ -3,16 +3,17 @@
 from collections.abc import Iterator
 
 from shardwright.pipelines.dataset import figures
-from shardwright.schemas.format.features import Feature
+from shardwright.schemas.features.base import DatasetView
+from shardwright.schemas.features.registry import type_of
 from shardwright.schemas.format.manifest import Dataset, Manifest
-from shardwright.schemas.format.statistics import Packing, Statistics
+from shardwright.schemas.format.statistics import Packing
 from shardwright.schemas.formatting import counted, size_text, table
 
 _MAX_FEATURES = 50
 
 
 def schema_summary(path: str) -> Iterator[str]:
-    from shardwright.pipelines.core.schema import read_schema
+    from shardwright.schemas.features.schema import read_schema
 
     yield f"Wrote {path}"
     yield from table([(name, str(feature)) for name, feature in read_schema(path).stored_features().items()])
@@ -42,11 +43,11 @@ def dataset_summary(dataset: Dataset, max_features: int | None = _MAX_FEATURES) 
     yield f"{'Mixture' if manifest.sources else 'Dataset'} {dataset.location}"
     yield from _mixed_splits(manifest) if manifest.sources else _splits(manifest)
     yield "Features"
-    names = manifest.main_features
+    names, view = manifest.main_features, DatasetView(dataset)
     shown = [
         name for number, name in enumerate(names) if number < (max_features or len(names)) or name == manifest.label
     ]
-    yield from table([(name, str(manifest.features[name]), "; ".join(_facts(manifest, name))) for name in shown])
+    yield from table([(name, str(manifest.features[name]), "; ".join(_facts(view, name))) for name in shown])
     if len(shown) < len(names):
         yield f"  ...and {len(names) - len(shown):,} more, which `prep inspect` lists"
     if vocabulary := manifest.vocabulary:
@@ -119,34 +120,17 @@ def _packing_facts(packing: Packing | None) -> str:
     return f"{held}, {counted(packing.cuts, 'cut')}, {packing.padding_share:.2%} padding"
 
 
-def _facts(manifest: Manifest, name: str) -> Iterator[str]:
-    feature, parts = manifest.features[name], [split.statistics_of(name) for split in manifest.splits.values()]
-    if name == manifest.label:
+def _facts(dataset: DatasetView, name: str) -> Iterator[str]:
+    feature, parts = dataset.features[name], dataset.statistics(name)
+    if name == dataset.manifest.label:
         classes = feature.classes or {key for part in parts for key in part.class_counts or ()}
         yield f"the label, with {counted(len(classes), 'class')}" if classes else "the label"
     elif feature.input is False:
         yield "not an input"
-    if ids := feature.categories:
-        yield f"{ids.known:,} categories and {counted(ids.buckets, 'hash bucket')}"
-    if hashed := sum(part.hashed or 0 for part in parts):
-        yield f"{counted(hashed, 'value')} hashed"
-    yield from figures.media_facts(manifest, name) if feature.media else _length_facts(feature, parts)
+    yield from type_of(feature).facts(dataset, name)
     if missing := sum(part.missing for part in parts):
         yield f"{missing:,} missing"
     if narrowed := sum(part.narrowed or 0 for part in parts):
         yield f"{counted(narrowed, 'value')} rounded to {feature.dtype}"
     if non_finite := sum(part.moments.non_finite for part in parts if part.moments):
         yield f"{non_finite:,} NaN or infinite"
-
-
-def _length_facts(feature: Feature, parts: list[Statistics]) -> Iterator[str]:
-    if not (lengths := [part.lengths for part in parts if part.lengths]):
-        return
-    total, records = (sum(part.total for part in lengths), sum(n for part in lengths for _, n in part.histogram))
-    shortest, longest = min(part.min for part in lengths), max(part.max for part in lengths)
-    packed = "packed documents of " * bool(feature.spans)
-    yield f"{packed}length {shortest:,} to {longest:,}, mean {total / records:,.1f}"
-    if cut := sum(part.truncated for part in lengths):
-        yield f"{cut:,} cut"
-    if feature.tokens and total:
-        yield f"{sum(part.unknown_tokens or 0 for part in parts) / total:.2%} unknown"

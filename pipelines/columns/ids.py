@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from shardwright.pipelines.columns import nesting
-from shardwright.pipelines.core import cells
+from shardwright.schemas.columns import cells, nesting
 from shardwright.schemas.format.permutation import scramble
 from shardwright.schemas.kernels import buffers
 from shardwright.schemas.kernels.hashing import hash_spans

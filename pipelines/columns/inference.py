@@ -10,14 +10,18 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from shardwright.pipelines.columns import classes, notes, selection
+from shardwright.pipelines.columns import notes, selection
 from shardwright.pipelines.columns.profile import UNSUPPORTED, Occurrence, Profile, ValueSummary
 from shardwright.pipelines.core.options import Options
-from shardwright.pipelines.core.schema import FeatureSpec, Schema
+from shardwright.schemas.columns import classes
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote, suggest
-from shardwright.schemas.format.features import DType, Shape
+from shardwright.schemas.features.number import Number
+from shardwright.schemas.features.registry import holds_files, type_of
+from shardwright.schemas.features.schema import Schema
+from shardwright.schemas.features.string import String
+from shardwright.schemas.format.features import DType, FeatureSpec, Shape
 from shardwright.schemas.format.statistics import MAX_CLASSES
-from shardwright.schemas.text.cells import fold_name, is_missing_number
+from shardwright.schemas.text.cells import fold_name, is_among, is_missing_number
 from shardwright.schemas.text.identity import canonical
 
 _FLOAT32_MAX_EXACT_INTEGER = 2.0**24
@@ -55,10 +59,7 @@ def infer(schema: Schema, findings: Findings, options: Options, is_inherited: bo
     schema, left_out = selection.for_packing(schema, options) if options.pack else (schema, [])
     profiles = _profiles_of(schema, findings)
     undecided = [
-        profile
-        for name, spec in schema.features.items()
-        for profile in profiles[name]
-        if not (spec.tokens or spec.categorical or spec.classes or spec.media or spec.dtype in ("string", "bytes"))
+        profile for name, spec in schema.features.items() for profile in profiles[name] if type_of(spec).reads_numbers
     ]
     result = Inferred(schema, options.decimal or _decimal_mark(undecided, findings, schema.decimal), left_out)
     if result.decimal == "," and not options.decimal:
@@ -120,13 +121,14 @@ def _with_tokens(schema: Schema, profiles: dict[str, list[Profile]], options: Op
 
     They are the lists of strings, or else the only column of strings, or else the column named `text`.
     """
-    if not options.vocab or any(spec.tokens for spec in schema.features.values()):
+    if not options.vocab or schema.tokens:
         return schema
     strings = [
         name
         for name, spec in schema.features.items()
         if name != schema.label
-        and not (spec.join or spec.categorical or spec.classes or spec.media or spec.input is False)
+        and isinstance(type_of(spec), Number | String)
+        and not (spec.join or spec.input is False)
         and "text" in profiles[name][0].summaries["."].kinds
     ]
     chosen = [name for name in strings if profiles[name][0].lengths]
@@ -182,7 +184,7 @@ def _with_notation(spec: FeatureSpec, profiles: list[Profile], decimal: str) -> 
     if spec.categorical:
         holds_numbers = profiles[0].has_numbers and not profiles[0].has_text
         return spec.replace(holds=spec.holds or ("numbers" if holds_numbers else "text"))
-    if spec.dtype in (None, "string", "bytes") or spec.tokens or spec.classes:
+    if spec.dtype is None or not type_of(spec).reads_numbers:
         return spec
     return spec.replace(unit=spec.unit or _summary_of(profiles, decimal).unit)
 
@@ -214,12 +216,12 @@ def _complete(
     if is_label and first.class_names and spec.dtype is None and spec.classes is None:
         spec = spec.replace(classes=tuple(first.class_names))
         result.notes.append(f"Took the names of the classes of {quote(name)} from the file, where -1 means no label.")
-    describes_media = spec.input is False and any(other.media for other in result.schema.features.values())
-    is_kept = spec.input is False and (findings.may_lack_labels or selection.is_among(first.name, options.keep))
+    describes_media = spec.input is False and any(map(holds_files, result.schema.features.values()))
+    is_kept = spec.input is False and (findings.may_lack_labels or is_among(first.name, options.keep))
     is_asked_for = is_kept or fold_name(first.name) == fold_name(options.time or "")
     if spec.dtype is None and not (describes_media or is_asked_for):
         result.notes += notes.on_use(name, spec, first, summary)
-    dtype = "int64" if spec.tokens or spec.classes is not None else spec.dtype
+    dtype = type_of(spec).dtype or spec.dtype
     if dtype is None:
         dtype = _dtype(summary, bool(shape), joined=bool(spec.join))
         if is_label and not shape and _are_integers_spelled_two_ways(summary, first.values, result.decimal):
@@ -228,7 +230,7 @@ def _complete(
             dtype = _exact_dtype(dtype, summary)
         else:
             result.notes += notes.on_type(name, dtype, summary, first.values if is_label else None)
-    is_numeric = dtype not in ("string", "bytes") and not spec.tokens and spec.classes is None
+    is_numeric = dtype not in ("string", "bytes") and type_of(spec).reads_numbers
     absent = "absent" in summary.kinds and is_numeric
     if spec.holds == "numbers":
         absent = any(map(is_missing_number, first.values or ()))
@@ -240,7 +242,7 @@ def _complete(
         # Every training row must have a label. Rows of other splits may lack one.
         non_train_rows = findings.rows - findings.train_rows
         has_missing = first.rows - first.train_rows < non_train_rows or (absent and non_train_rows > 0)
-    may_have_gaps = (shape == (None,) and not spec.tokens) or (bool(shape) and None not in shape)
+    may_have_gaps = type_of(spec).may_have_gaps and (shape == (None,) or (bool(shape) and None not in shape))
     by_element = may_have_gaps and (first.num_gaps > 0 or (bool(spec.join) and has_missing))
     missing = spec.missing or ("elements" if by_element and not is_label else "rows" if has_missing else "never")
     spec = spec.replace(dtype=dtype, shape=shape, missing=missing, unit=unit)
@@ -252,12 +254,10 @@ def _complete(
 
 
 def _shape(spec: FeatureSpec, profile: Profile) -> Shape:
-    if spec.tokens or spec.join:
-        return (len(spec.join) if spec.join else None,)
-    if spec.shape is not None:
-        return spec.shape
-    if spec.categorical:
-        return (None,) if profile.lengths else ()
+    if spec.join:
+        return (len(spec.join),)
+    if (known := type_of(spec).inferred_shape(spec, has_lists=bool(profile.lengths))) is not None:
+        return known
     shape = _most_common_shape(profile)
     has_one_length = shape[:1] == (None,) and profile.lengths[0] == profile.lengths[1] > 0
     return (profile.lengths[0], *shape[1:]) if has_one_length and not (spec.max_length or spec.pad_to) else shape
@@ -271,7 +271,7 @@ def _all_rows_fit(given: FeatureSpec, shape: Shape, profile: Profile, summary: V
         return False
     if profile.lengths[:1] == [0] and shape[:1] != (None,):
         return False
-    fitting = [(), (None,)] if given.tokens else [shape, (None, *shape[1:])] if shape else [()]
+    fitting = [type_of(given).row_shape(given.replace(shape=shape), 0), (None, *shape[1:]) if shape else ()]
     return all(tuple(json.loads(seen)) in fitting for seen in profile.shapes) and len(profile.shapes) < 2
 
 

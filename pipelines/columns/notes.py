@@ -2,10 +2,10 @@
 
 import re
 
-from shardwright.pipelines.columns import classes
 from shardwright.pipelines.columns.profile import Profile, ValueSummary
-from shardwright.pipelines.core.schema import FeatureSpec
+from shardwright.schemas.columns import classes
 from shardwright.schemas.errors import option, quote
+from shardwright.schemas.format.features import FeatureSpec
 from shardwright.schemas.formatting import counted, listed
 from shardwright.schemas.text.cells import is_missing_number
 from shardwright.schemas.text.identity import canonical

@@ -8,15 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwright.pipelines.columns import nesting
-from shardwright.pipelines.columns.classes import Spellings
 from shardwright.pipelines.columns.ids import IdSample
-from shardwright.pipelines.columns.nesting import Nested
-from shardwright.pipelines.core import cells
-from shardwright.pipelines.core.names import outer_names
+from shardwright.schemas.columns import cells, nesting
+from shardwright.schemas.columns.classes import Spellings
+from shardwright.schemas.columns.nesting import Nested
 from shardwright.schemas.format.statistics import MAX_CLASSES
 from shardwright.schemas.kernels import buffers
-from shardwright.schemas.text.cells import fold_name
+from shardwright.schemas.text.cells import fold_name, outer_names
 
 _KIND_NAMES = {
     cells.ABSENT: "absent", cells.NAN: "absent", cells.BOOL: "bool", cells.INT: "int", cells.FLOAT: "float",

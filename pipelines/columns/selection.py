@@ -1,31 +1,19 @@
 """Choosing which columns become which features, from the options alone. Their types are inferred later."""
 
-import fnmatch
 from collections.abc import Callable, Iterable
 
-from shardwright.pipelines.core.names import IDS, LABEL, LABEL_POSITIONS, outer_names
+from shardwright.pipelines.core.names import IDS, LABEL, LABEL_POSITIONS
 from shardwright.pipelines.core.options import Options
-from shardwright.pipelines.core.schema import FeatureSpec, Schema, parse_type
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote, suggest
-from shardwright.schemas.format.features import position_name, segment_name
+from shardwright.schemas.features.category import Category
+from shardwright.schemas.features.registry import type_of
+from shardwright.schemas.features.schema import Schema, parse_type
+from shardwright.schemas.features.tokens import Tokens
+from shardwright.schemas.format.features import FeatureSpec, position_name, segment_name
 from shardwright.schemas.formatting import listed
-from shardwright.schemas.text.cells import fold_name
+from shardwright.schemas.text.cells import fold_name, is_among, matches, outer_names
 
-_NOT_MEDIA = dict.fromkeys(["media", "sample_rate", "pixel_range", "as_bytes"])
-
-
-def _matches(column: str, pattern: str) -> bool:
-    """Whether a name or a glob matches a column. A name also matches its nested fields, as `user` does `user.id`."""
-    column, pattern = fold_name(column), fold_name(pattern)
-    return column == pattern or column.startswith(f"{pattern}.") or fnmatch.fnmatchcase(column, pattern)
-
-
-def any_matches(columns: Iterable[str], pattern: str) -> bool:
-    return any(_matches(column, pattern) for column in columns)
-
-
-def is_among(column: str, patterns: Iterable[str]) -> bool:
-    return any(_matches(column, pattern) for pattern in patterns)
+_UNTYPED = dict.fromkeys(["type", "media", "sample_rate", "pixel_range", "as_bytes"])
 
 
 def _needed(options: Options) -> list[str]:
@@ -47,7 +35,7 @@ def column_filter(options: Options, schema: Schema | None) -> Callable[[str], bo
 
     def matches_any(column: str, patterns: Iterable[str]) -> bool:
         return any(
-            _matches(column, pattern) or fold_name(pattern).startswith(f"{fold_name(column)}.") for pattern in patterns
+            matches(column, pattern) or fold_name(pattern).startswith(f"{fold_name(column)}.") for pattern in patterns
         )
 
     return lambda column: (
@@ -73,7 +61,7 @@ def label_among(columns: Iterable[str], label: str | None) -> str | None:
 def choose(columns: list[str], pattern: str, option_text: str) -> list[str]:
     """The columns that a name or a glob matches. If there are none, the error blames the option `option_text`."""
     chosen = [column for column in columns if fold_name(column) == fold_name(pattern)]
-    chosen = chosen or [column for column in columns if _matches(column, pattern)]
+    chosen = chosen or [column for column in columns if matches(column, pattern)]
     if not chosen:
         raise ShardwrightError(f"{option_text} {quote(pattern)} matches no column. {suggest(pattern, columns)}")
     return chosen
@@ -118,7 +106,7 @@ def with_options(schema: Schema, options: Options) -> Schema:
     """Apply the `types`, `text` and `categorical` options to a schema."""
     specs = dict(schema.features)
     changes = [
-        (option("types"), pattern, _NOT_MEDIA | parse_type(text).model_dump(exclude_none=True))
+        (option("types"), pattern, _UNTYPED | parse_type(text).model_dump(exclude_none=True))
         for pattern, text in options.types
     ]
     changes += [(option("text"), pattern, {"tokens": True}) for pattern in options.text]
@@ -147,7 +135,7 @@ def with_kept(schema: Schema, columns: list[str], options: Options) -> Schema:
     for column in (column for pattern in options.keep for column in choose(columns, pattern, option("keep"))):
         name = by_column.get(fold_name(column), column)
         spec = specs.get(name, FeatureSpec())
-        if not (spec.tokens or spec.categorical or spec.join or name == schema.label):
+        if not (isinstance(type_of(spec), Tokens | Category) or spec.join or name == schema.label):
             specs[name] = spec.replace(input=False)
         elif column not in copied:
             name = f"{column}_original"
@@ -166,15 +154,17 @@ def for_new_data(schema: Schema, columns: list[str]) -> Schema:
     for name, spec in schema.features.items():
         if spec.input is False and not found.issuperset(map(fold_name, spec.columns(name))):
             continue
-        if spec.input is False and spec.dtype in ("int64", "float64") and not (spec.categorical or spec.classes):
+        if spec.input is False and spec.dtype in ("int64", "float64") and type_of(spec).reads_numbers:
             spec = spec.replace(dtype=None)
-        specs[name] = spec.replace(missing=None) if spec.missing == "never" and not spec.categorical else spec
+        specs[name] = (
+            spec.replace(missing=None) if spec.missing == "never" and not type_of(spec).stores_missing else spec
+        )
     return schema.replace(features=specs)
 
 
 def for_packing(schema: Schema, options: Options) -> tuple[Schema, list[str]]:
     """Keep only the feature of tokens, under the name `ids`, and the kept columns. Also returns a note on the rest."""
-    texts = [name for name, spec in schema.features.items() if spec.tokens]
+    texts = schema.tokens
     if schema.label:
         raise UsageError(
             f"{option('pack')} puts several documents in a row, which then has no label. Leave out {option('labels')}, "

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from shardwright.pipelines.columns import dates, nesting
-from shardwright.pipelines.core import cells
+from shardwright.pipelines.columns import dates
+from shardwright.schemas.columns import cells, nesting
 from shardwright.schemas.kernels import buffers
 from shardwright.schemas.kernels.ndarrays import Ints
 

@@ -147,7 +147,7 @@ def mapping(example: dict[str, Any]) -> Form:
 
 
 def _image_size(name: str, value: Any) -> int | tuple[int, int]:
-    from shardwright.reader.media.request import parse_image_size
+    from shardwright.schemas.media.crops import parse_image_size
 
     size = parse_image_size(value, name)
     return size if isinstance(value, list | tuple) or not str(value).isdigit() else size[0]

@@ -2,8 +2,8 @@
 
 import re
 
-from shardwright.reader.media.codecs import EXTENSIONS
 from shardwright.schemas.format.features import MediaKind
+from shardwright.schemas.media.codecs import EXTENSIONS
 
 LABEL = "label"
 FEATURES = "features"
@@ -30,8 +30,3 @@ def media_kind(file_name: str) -> MediaKind | None:
     """What a file's extension says that it holds, which is also the name of its column."""
     _, dot, extension = file_name.rpartition(".")
     return EXTENSIONS.get(extension.lower()) if dot else None
-
-
-def outer_names(column: str) -> list[str]:
-    """The names of the objects that hold a nested field, innermost first: `a.b` and `a` for `a.b.c`."""
-    return [column[: dot.start()] for dot in re.finditer(r"\.", column)][::-1]

@@ -2,7 +2,6 @@
 
 import base64
 import bisect
-import functools
 import itertools
 import json
 import math
@@ -14,24 +13,20 @@ from numpy.typing import NDArray
 
 from shardwright.reader import examples
 from shardwright.reader.blocks import ShardReader
-from shardwright.reader.media.codecs import MediaError, codec_of
 from shardwright.schemas.errors import ShardwrightError, option
+from shardwright.schemas.features.base import MISSING, DatasetView
+from shardwright.schemas.features.registry import type_of
 from shardwright.schemas.format import mixture
-from shardwright.schemas.format.categories import CategoryList, load_categories
 from shardwright.schemas.format.features import Feature
 from shardwright.schemas.format.manifest import SOURCE, Dataset
 from shardwright.schemas.format.schedule import stored_places
-from shardwright.schemas.format.vocabulary import load_vocabulary
-from shardwright.schemas.formatting import counted, size_text, table
-from shardwright.schemas.text.vocabulary import Vocabulary
+from shardwright.schemas.formatting import counted, table
+from shardwright.schemas.media.codecs import MediaError
 
 Record = dict[str, NDArray]
 """A record's stored values by feature, each in the feature's dtype and shape."""
 
-MISSING = "(missing)"
 _MAX_CHARACTERS = 400
-_MAX_VALUES = 12
-_MAX_BYTES = 16
 _MIXED_BATCH = 256
 _MAX_SEGMENTS = 8
 
@@ -98,115 +93,47 @@ def _json_value(value: Any) -> Any:
     return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
-class Wording:
-    """Formats records for people to read: ids as tokens, labels as class names, and long values shortened."""
-
-    def __init__(self, dataset: Dataset) -> None:
-        self._dataset = dataset
-        self._features = dataset.manifest.features
-        self._names = dataset.manifest.main_features
-
-    @functools.cached_property
-    def vocabulary(self) -> Vocabulary:
-        return load_vocabulary(self._dataset)
-
-    @functools.cached_property
-    def categories(self) -> dict[str, CategoryList]:
-        categories = load_categories(self._dataset)
-        return categories.features if categories else {}
-
-    def lines(self, split: str, position: int, record: Record) -> Iterator[str]:
-        yield f"{split}[{position}]"
-        rows = []
-        for name in self._names:
-            texts = (
-                map(": ".join, self.segments(name, record)) if self._features[name].spans else [self.text(name, record)]
-            )
-            rows += [("" if number else name, text) for number, text in enumerate(texts)]
-        yield from table(rows)
-
-    def segments(self, name: str, record: Record) -> Iterator[tuple[str, str]]:
-        """For a packed row, where each segment is from and its text. The padding comes last."""
-        ids, spans, at = record[name].tolist(), record[self._features[name].spans or ""].tolist(), 0
-        for length, document, start in spans[:_MAX_SEGMENTS]:
-            text = self._decoded(ids[at : (at := at + length)])
-            if len(text) > _MAX_CHARACTERS // 2:  # Its end shows whether it was cut.
-                text = f"{text[: _MAX_CHARACTERS // 4]} [...] {text[-_MAX_CHARACTERS // 4 :]}"
-            yield f"document {document:,}, tokens {start:,} to {start + length - 1:,}", text
-        if more := spans[_MAX_SEGMENTS:]:
-            yield f"and {counted(len(more), 'more segment')}", counted(sum(span[0] for span in more), "token")
-        if padding := len(ids) - sum(span[0] for span in spans):
-            yield "padding", counted(padding, "token")
-
-    def _decoded(self, ids: list[int]) -> str:
-        tokens = self.vocabulary.tokens
-        if all(0 <= number < len(tokens) for number in ids):
-            return self.vocabulary.decode(ids)
-        return " ".join(_name_of(tokens, number) for number in ids)
-
-    def text(self, name: str, record: Record) -> str:
-        feature, values = self._features[name], record[name]
-        is_present = np.asarray(record[feature.present] > 0 if feature.present else True)
-        if is_present.size and not is_present.any():
-            return MISSING
-        if feature.media and not feature.is_numeric:
-            return _describe_file(values.item(), feature.media.sample_rate)
-        if feature.mask:
-            is_present = is_present[record[feature.mask] > 0] if is_present.shape else is_present
-            values = values[record[feature.mask] > 0]
-        if not values.size:
-            return "(empty)"
-        if feature.categories:
-            return _shorten(", ".join(map(self.categories[name].name_of, values.reshape(-1).tolist())))
-        if feature.tokens and self.vocabulary.tokenizer.keeps_whitespace:
-            return _shorten(self._decoded(values.reshape(-1).tolist()))
-        if feature.tokens:
-            tokens = [_name_of(self.vocabulary.tokens, number) for number in values.reshape(-1).tolist()]
-            return _shorten(("" if self.vocabulary.tokenizer.name == "char" else " ").join(tokens))
-        if not values.shape:
-            return _shorten(_format_scalar(feature, values[()]))
-        return _shorten(_format_tensor(feature, values, np.broadcast_to(is_present, values.shape)))
+def record_lines(dataset: DatasetView, split: str, position: int, record: Record) -> Iterator[str]:
+    """A record for people to read: ids as tokens, labels as class names, and long values shortened."""
+    yield f"{split}[{position}]"
+    rows = []
+    for name in dataset.manifest.main_features:
+        is_packed = dataset.features[name].spans
+        texts = map(": ".join, segments(dataset, name, record)) if is_packed else [text_of(dataset, name, record)]
+        rows += [("" if number else name, text) for number, text in enumerate(texts)]
+    yield from table(rows)
 
 
-def _describe_file(file: bytes, sample_rate: int | None) -> str:
-    from shardwright.reader.media import audio, images  # Only media should wait for the codecs to load.
+def segments(dataset: DatasetView, name: str, record: Record) -> Iterator[tuple[str, str]]:
+    """For a packed row, where each segment is from and its text. The padding comes last."""
+    feature, ids, at = dataset.features[name], record[name], 0
+    spans = record[feature.spans or ""].tolist()
+    for length, document, start in spans[:_MAX_SEGMENTS]:
+        text = type_of(feature).text(dataset, name, ids[at : (at := at + length)], np.asarray(True))
+        if len(text) > _MAX_CHARACTERS // 2:  # Its end shows whether it was cut.
+            text = f"{text[: _MAX_CHARACTERS // 4]} [...] {text[-_MAX_CHARACTERS // 4 :]}"
+        yield f"document {document:,}, tokens {start:,} to {start + length - 1:,}", text
+    if more := spans[_MAX_SEGMENTS:]:
+        yield f"and {counted(len(more), 'more segment')}", counted(sum(span[0] for span in more), "token")
+    if padding := len(ids) - sum(span[0] for span in spans):
+        yield "padding", counted(padding, "token")
 
+
+def text_of(dataset: DatasetView, name: str, record: Record) -> str:
+    feature, values = dataset.features[name], record[name]
+    is_present = np.asarray(record[feature.present] > 0 if feature.present else True)
+    if is_present.size and not is_present.any():
+        return MISSING
+    if feature.mask:
+        is_present = is_present[record[feature.mask] > 0] if is_present.shape else is_present
+        values = values[record[feature.mask] > 0]
     try:
-        if sample_rate:
-            extent = f"{audio.length_of(file) / sample_rate:,.2f} s"
-        else:
-            extent = "{1:,} wide, {0:,} high".format(*images.header_of(file).size)
+        return _shorten(type_of(feature).text(dataset, name, values, is_present)) if values.size else "(empty)"
     except MediaError as error:
         return f"({error})"
-    return f"{codec_of(file)}, {extent}, {size_text(len(file))}"
-
-
-def _name_of(names: tuple[str, ...], number: int) -> str:
-    return names[number] if 0 <= number < len(names) else f"(id {number})"
 
 
 def _shorten(text: str) -> str:
     if len(text) <= _MAX_CHARACTERS:
         return text
     return f"{text[:_MAX_CHARACTERS]}... ({len(text):,} characters)"
-
-
-def _format_scalar(feature: Feature, value: Any) -> str:
-    if feature.classes is not None:
-        return _name_of(feature.classes, int(value))
-    if isinstance(value, bytes):
-        more = "..." * (len(value) > _MAX_BYTES)
-        return f"{value[:_MAX_BYTES]!r}{more} ({counted(len(value), 'byte')})"
-    return json.dumps(value, ensure_ascii=False) if isinstance(value, str) else str(value)
-
-
-def _format_tensor(feature: Feature, values: NDArray, is_present: NDArray) -> str:
-    pairs = zip(values.flat[:_MAX_VALUES], is_present.flat, strict=False)
-    words = [_format_scalar(feature, value) if has_value else MISSING for value, has_value in pairs]
-    size = " x ".join(f"{size:,}" for size in values.shape)
-    if values.size <= _MAX_VALUES:
-        return f"[{', '.join(words)}]" + (f" ({size})" if values.ndim > 1 else "")
-    summary = f"{size} values"
-    if feature.is_numeric and feature.classes is None and (finite := values[is_present & np.isfinite(values)]).size:
-        summary += f" from {finite.min()!s} to {finite.max()!s}, mean {finite.mean(dtype=np.float64):.4g}"
-    return f"[{', '.join(words[: _MAX_VALUES // 2])}, ...] ({summary})"

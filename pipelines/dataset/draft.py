@@ -4,8 +4,7 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
-from shardwright.pipelines.columns.media_statistics import with_found_codecs
-from shardwright.pipelines.columns.statistics import SplitStatistics
+from shardwright.pipelines.columns.statistics import SplitStatistics, with_statistics
 from shardwright.pipelines.core.documents import RowLocation, continues
 from shardwright.pipelines.core.ledger import REPEAT, RowLedger
 from shardwright.pipelines.core.options import Options
@@ -23,7 +22,6 @@ from shardwright.schemas.format.categories import Categories
 from shardwright.schemas.format.features import Feature
 from shardwright.schemas.format.manifest import (
     APPENDS,
-    FORMAT_VERSION,
     JOB_FILES,
     RELEASE,
     File,
@@ -33,6 +31,7 @@ from shardwright.schemas.format.manifest import (
     Split,
     StoredVocabulary,
     Transform,
+    version_for,
 )
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.format.statistics import Statistics
@@ -182,9 +181,9 @@ class ManifestDraft:
         splits = {name: self._finished(name) for name in sorted(self._splits, key=lambda name: (name != TRAIN, name))}
         more_inputs = self._identity.more_inputs
         manifest = Manifest(
-            format_version=FORMAT_VERSION,
+            format_version=version_for(self._features),
             generation=self._identity.generation,
-            features=with_found_codecs(self._features, splits.values()),
+            features=with_statistics(self._features, splits.values()),
             label=self._label,
             splits=splits,
             vocabulary=self._vocabulary,

@@ -1,8 +1,7 @@
 """Figures that `prep inspect` and `prep report` both derive from a manifest's statistics."""
 
 import collections
-import datetime
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from shardwright.schemas.format.manifest import Manifest, Split
@@ -39,27 +38,6 @@ def value_range(manifest: Manifest, name: str) -> tuple[float, float] | None:
     moments = [part.moments for part in by_split(manifest, name).values() if part.moments]
     bounds = [bound for part in moments for bound in (part.min, part.max) if bound is not None]
     return (min(bounds), max(bounds)) if bounds else None
-
-
-def media_facts(manifest: Manifest, name: str) -> Iterator[str]:
-    """Phrases on the codecs of a feature of images or audio, and on their sizes or durations."""
-    media, parts = manifest.features[name].media, by_split(manifest, name).values()
-    assert media is not None
-    codecs = sum((collections.Counter(part.codecs) for part in parts), collections.Counter[str]())
-    yield " and ".join(f"{count:,} " * (len(codecs) > 1) + codec for codec, count in codecs.most_common())
-    if images := [part.images for part in parts if part.images]:
-        widths, heights = _range([each.widths for each in images]), _range([each.heights for each in images])
-        yield f"{'grey' if media.channels == 1 else 'colour'}, {widths} wide, {heights} high"
-    if media.sample_rate and (lengths := [part.lengths for part in parts if part.lengths]):
-        shortest, longest = min(each.min for each in lengths), max(each.max for each in lengths)
-        total = datetime.timedelta(seconds=round(sum(each.total for each in lengths) / media.sample_rate))
-        seconds = f"{shortest / media.sample_rate:,.2f} to {longest / media.sample_rate:,.2f} s"
-        yield f"{media.sample_rate:,} Hz, {seconds}, {total} in all"
-
-
-def _range(parts: list[Lengths]) -> str:
-    low, high = min(part.min for part in parts), max(part.max for part in parts)
-    return f"{low:,}" + f" to {high:,}" * (high > low)
 
 
 def unknown_rate(statistics: Statistics) -> float | None:

@@ -6,13 +6,13 @@ keep them, and a table in memory has not even a name.
 
 import hashlib
 
-from shardwright.pipelines.columns import nesting
 from shardwright.pipelines.core.options import ReadOptions
 from shardwright.pipelines.core.sources import FileRange, Source
 from shardwright.pipelines.readers import registry, streams
 from shardwright.pipelines.readers.base import ReadContext
 from shardwright.pipelines.readers.lines import LineReader
 from shardwright.pipelines.readers.staged.tables import TABLE
+from shardwright.schemas.columns import nesting
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.io import storage
 

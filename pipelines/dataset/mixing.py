@@ -8,13 +8,11 @@ import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 
-from shardwright.pipelines.columns.media_statistics import with_found_codecs
-from shardwright.pipelines.columns.statistics import SplitStatistics
+from shardwright.pipelines.columns.statistics import SplitStatistics, with_statistics
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote
 from shardwright.schemas.format import naming
 from shardwright.schemas.format.features import Feature
 from shardwright.schemas.format.manifest import (
-    FORMAT_VERSION,
     MAX_MIXED_EXAMPLES,
     MAX_TOTAL_WEIGHT,
     SOURCE,
@@ -26,6 +24,7 @@ from shardwright.schemas.format.manifest import (
     RowCounts,
     Split,
     read_manifest,
+    version_for,
 )
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.io import storage
@@ -60,9 +59,9 @@ def write_mixture(locations: Sequence[str], weights: Mapping[int, Weights], outp
     rows = sum(split.num_rows for split in splits.values())
     in_first = functools.partial(storage.join, storage.parent(sources[0].path))
     manifest = Manifest(
-        format_version=FORMAT_VERSION,
+        format_version=version_for(first.features),
         generation=hashlib.sha256(repr(recipe).encode()).hexdigest()[: naming.GENERATION_LENGTH],
-        features=with_found_codecs(first.features, splits.values()) | {SOURCE: source},
+        features=with_statistics(first.features, splits.values()) | {SOURCE: source},
         label=first.label,
         splits=splits,
         vocabulary=first.vocabulary and first.vocabulary.with_paths(in_first),
@@ -114,7 +113,7 @@ def _check_sources(datasets: list[Dataset]) -> None:
 
 def _differences(own: Manifest, other: Manifest) -> Iterator[str]:
     """Each is said of the first manifest, and then of the second."""
-    own_features, other_features = (with_found_codecs(each.features, ()) for each in (own, other))  # Codecs may differ.
+    own_features, other_features = (with_statistics(each.features, ()) for each in (own, other))  # Codecs may differ.
     for name in dict.fromkeys([*own.main_features, *other.main_features]):
         mine, theirs = own_features.get(name), other_features.get(name)
         if mine is None or theirs is None:

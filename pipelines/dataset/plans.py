@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from typing import ClassVar, Self
 
 from shardwright.pipelines.core.options import Options
-from shardwright.pipelines.core.schema import Schema
 from shardwright.pipelines.core.source_list import SourceList
 from shardwright.pipelines.core.sources import Source, WorkUnit
 from shardwright.pipelines.dataset import generations
 from shardwright.pipelines.engine.plan import SMALL_JOB_BYTES, Plan
 from shardwright.pipelines.readers import partitioning
 from shardwright.pipelines.readers.base import ReadContext
+from shardwright.schemas.features.schema import Schema
 from shardwright.schemas.format import naming
 from shardwright.schemas.format.manifest import LISTED_INPUTS, Input
 from shardwright.schemas.formatting import counted

@@ -4,6 +4,7 @@ import contextlib
 import json
 from typing import Any
 
+from shardwright.schemas.features.registry import type_of
 from shardwright.schemas.format import naming
 from shardwright.schemas.format.features import Feature
 from shardwright.schemas.format.manifest import Dataset, Manifest
@@ -101,12 +102,8 @@ def _features(manifest: Manifest) -> dict[str, Any]:
 
 def _tensor(feature: Feature) -> dict[str, Any]:
     # TensorFlow cannot decode the empty value of a missing image, so such a feature stays bytes.
-    if (
-        (media := feature.media)
-        and media.kind == "image"
-        and not (feature.is_numeric or feature.present or media.as_bytes)
-    ):
-        image = {"shape": {"dimensions": ["-1", "-1", str(media.channels)]}, "dtype": "uint8"}
+    if (kind := type_of(feature)).has_pixels(feature) and kind.is_decoded_by_default(feature) and not feature.present:
+        image = {"shape": {"dimensions": list(map(str, kind.decoded_shape(feature, (-1, -1))))}, "dtype": "uint8"}
         return {"pythonClassName": f"{_FEATURES_PACKAGE}.image_feature.Image", "image": image}
     if feature.dtype == "uint32":
         # `tf.io.decode_raw` does not support uint32, and one such feature would make the whole dataset unreadable.

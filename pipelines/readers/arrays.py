@@ -13,8 +13,9 @@ from shardwright.pipelines.core import limits
 from shardwright.pipelines.core.names import LABEL
 from shardwright.pipelines.core.sources import FileRange
 from shardwright.pipelines.readers import base, streams
-from shardwright.pipelines.readers.base import Reader, RowBatch
+from shardwright.pipelines.readers.base import Reader
 from shardwright.pipelines.readers.streams import Stream
+from shardwright.schemas.columns.rows import RowBatch
 from shardwright.schemas.errors import ShardwrightError
 
 

@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from shardwright.pipelines.core.sources import FileRange
 from shardwright.pipelines.readers import base, streams
-from shardwright.pipelines.readers.base import RowBatch
 from shardwright.pipelines.readers.columnar import ColumnarReader, check_distinct
+from shardwright.schemas.columns.rows import RowBatch
 from shardwright.schemas.errors import ShardwrightError, option, quote
 
 _VALUE = "value"

@@ -13,9 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardwright.pipelines.core.names import PANDAS_INDEX
-from shardwright.pipelines.readers import arrow_lists, hugging_face, signatures, streams
+from shardwright.pipelines.readers import hugging_face, signatures, streams
 from shardwright.pipelines.readers.arrays import arrays_of
-from shardwright.pipelines.readers.base import Reader, RowBatch
+from shardwright.pipelines.readers.base import Reader
+from shardwright.schemas.columns import nesting
+from shardwright.schemas.columns.rows import RowBatch
 from shardwright.schemas.errors import ShardwrightError, quote
 from shardwright.schemas.text.cells import fold_name
 
@@ -74,9 +76,7 @@ class ColumnarFileReader(ColumnarReader):
     def row_batch(self, batch: pa.RecordBatch, position: int) -> RowBatch:
         columns = self.columns_of(batch)
         class_names = {name: names for name, names in self._class_names.items() if name in columns}
-        columns |= {
-            name: arrow_lists.map_leaves(columns[name], hugging_face.unlabelled_as_null) for name in class_names
-        }
+        columns |= {name: nesting.map_leaves(columns[name], hugging_face.unlabelled_as_null) for name in class_names}
         return RowBatch(columns, np.arange(position, position + len(batch)), class_names=class_names)
 
 
@@ -91,12 +91,12 @@ def _flattened(names: list[str], arrays: list[pa.Array], reader: Reader) -> Iter
     for name, array in zip(names, arrays, strict=True):
         if not reader.wants(name):
             continue
-        array = arrow_lists.map_as_list(array) if pa.types.is_map(array.type) else array
+        array = nesting.map_as_list(array) if pa.types.is_map(array.type) else array
         if pa.types.is_struct(array.type):
             yield from _flattened([f"{name}.{field.name}" for field in array.type], array.flatten(), reader)
-        elif isinstance(arrow_lists.leaf_type(array.type), pa.StructType | pa.MapType):
+        elif isinstance(nesting.leaf_type(array.type), pa.StructType | pa.MapType):
             for inner, values in _flattened([name], [array.flatten()], reader):
-                yield inner, arrow_lists.with_values(array, values)
+                yield inner, nesting.with_values(array, values)
         elif isinstance(array.type, pa.FixedShapeTensorType) and not array.null_count:
             yield name, arrays_of(array.to_numpy_ndarray())
         else:
@@ -129,7 +129,7 @@ def _divided(batch: pa.RecordBatch, max_bytes: int) -> Iterator[tuple[pa.RecordB
 
 def _decoded_bytes(array: pa.Array) -> int:
     """Booleans and nulls take a byte or more each once they are converted."""
-    if arrow_lists.is_list(array.type):
+    if nesting.is_list(array.type):
         return len(array) + _decoded_bytes(array.flatten())
     if pa.types.is_struct(array.type):
         return sum(map(_decoded_bytes, array.flatten()))

@@ -11,11 +11,11 @@ from shardwright.pipelines.core import limits
 from shardwright.pipelines.core.options import ReadOptions
 from shardwright.pipelines.core.sources import FileRange, RangeScan
 from shardwright.pipelines.readers import base, delimited, matrix
-from shardwright.pipelines.readers.base import FIX_THE_ROW, BadRow, RowBatch
 from shardwright.pipelines.readers.guessing.layout import CsvLayout, guess_layout
 from shardwright.pipelines.readers.guessing.names import expected_names
 from shardwright.pipelines.readers.line_blocks import LineBlock
 from shardwright.pipelines.readers.lines import LineReader
+from shardwright.schemas.columns.rows import FIX_THE_ROW, BadRow, RowBatch
 from shardwright.schemas.errors import ShardwrightError, option
 from shardwright.schemas.formatting import counted
 from shardwright.schemas.kernels import buffers, ndarrays

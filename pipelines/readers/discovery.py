@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 
 from shardwright.pipelines.core.options import Options, ReadOptions
 from shardwright.pipelines.core.request import InputPattern, Request
-from shardwright.pipelines.core.schema import Schema
 from shardwright.pipelines.core.sources import Source
 from shardwright.pipelines.readers import idx, registry, streams
 from shardwright.pipelines.readers.finding import Finder, root_of
@@ -15,6 +14,7 @@ from shardwright.pipelines.readers.label_patterns import LabelPattern
 from shardwright.pipelines.readers.media.folders import MediaLister
 from shardwright.pipelines.readers.media.row_facts import Model
 from shardwright.schemas.errors import ShardwrightError, UsageError, option
+from shardwright.schemas.features.schema import Schema
 from shardwright.schemas.format import naming
 from shardwright.schemas.format.manifest import Input
 from shardwright.schemas.format.naming import TRAIN
@@ -194,7 +194,7 @@ def split_context(
 
 
 def _classes_of(known: Schema | None) -> tuple[str, ...]:
-    return (known.features[known.label].classes or ()) if known and known.label else ()
+    return known.classes if known else ()
 
 
 def with_splits(sources: list[Source], context: splits.SplitContext | None) -> tuple[list[Source], list[str]]:

@@ -10,7 +10,8 @@ from shardwright.pipelines.core.names import LABEL
 from shardwright.pipelines.core.options import ReadOptions
 from shardwright.pipelines.core.sources import FileRange, Source
 from shardwright.pipelines.readers import registry
-from shardwright.pipelines.readers.base import ReadContext, Reader, RowBatch
+from shardwright.pipelines.readers.base import ReadContext, Reader
+from shardwright.schemas.columns.rows import RowBatch
 from shardwright.schemas.errors import ShardwrightError, option
 from shardwright.schemas.kernels.ndarrays import Ints
 from shardwright.schemas.text.cells import fold_name

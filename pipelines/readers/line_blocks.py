@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from shardwright.pipelines.core.utf8 import SPACES, skip_over
 from shardwright.pipelines.readers import base, encodings
-from shardwright.pipelines.readers.base import BadRow
+from shardwright.schemas.columns.rows import BadRow
 from shardwright.schemas.kernels import buffers, ndarrays
 from shardwright.schemas.kernels.compiled import compiled, inlined
 from shardwright.schemas.kernels.intrinsics import STRIDE, bytes_equal, copy_bytes, count_bits, trailing_zeros

@@ -18,8 +18,9 @@ from shardwright.pipelines.core.names import MEDIA_NAME
 from shardwright.pipelines.core.options import ReadOptions
 from shardwright.pipelines.core.sources import FileRange, RangeScan
 from shardwright.pipelines.readers import base, encodings, streams
-from shardwright.pipelines.readers.base import Reader, RowBatch
+from shardwright.pipelines.readers.base import Reader
 from shardwright.pipelines.readers.line_blocks import LineBlock, block_of, nonblank_lines
+from shardwright.schemas.columns.rows import RowBatch
 from shardwright.schemas.errors import ShardwrightError, option
 from shardwright.schemas.kernels import buffers
 from shardwright.schemas.kernels.ndarrays import Ints

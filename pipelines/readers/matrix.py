@@ -8,13 +8,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwright.pipelines.core import cells as cell_parsing
 from shardwright.pipelines.core import limits
 from shardwright.pipelines.core.names import FEATURES, LABEL
 from shardwright.pipelines.core.sources import FileRange
-from shardwright.pipelines.readers.base import FIX_THE_ROW, BadRow, ReadContext, RowBatch, label_index
+from shardwright.pipelines.readers.base import ReadContext, label_index
 from shardwright.pipelines.readers.line_blocks import LineBlock
 from shardwright.pipelines.readers.lines import LineReader
+from shardwright.schemas.columns import cells as cell_parsing
+from shardwright.schemas.columns.rows import FIX_THE_ROW, BadRow, RowBatch
 from shardwright.schemas.errors import ShardwrightError, option, quote
 from shardwright.schemas.formatting import counted
 from shardwright.schemas.kernels import buffers

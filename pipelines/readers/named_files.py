@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from shardwright.pipelines.core import limits
 from shardwright.pipelines.core.sources import Source
-from shardwright.reader.media.codecs import MediaError
 from shardwright.schemas.errors import UsageError
 from shardwright.schemas.io import storage
+from shardwright.schemas.media.codecs import MediaError
 
 
 class NoSuchFileError(MediaError):

@@ -10,9 +10,10 @@ import numpy as np
 from shardwright.pipelines.core.sources import FileRange
 from shardwright.pipelines.readers import base
 from shardwright.pipelines.readers.arrays import arrays_of, read_rows
-from shardwright.pipelines.readers.base import Reader, RowBatch
+from shardwright.pipelines.readers.base import Reader
 from shardwright.pipelines.readers.npy import read_header
 from shardwright.pipelines.readers.streams import Stream
+from shardwright.schemas.columns.rows import RowBatch
 from shardwright.schemas.errors import ShardwrightError, option, quote
 
 

@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from shardwright.pipelines.core.sources import FileRange, RangeScan, Source
 from shardwright.pipelines.readers import base
-from shardwright.pipelines.readers.base import RowBatch
 from shardwright.pipelines.readers.columnar import ColumnarFileReader, resized
+from shardwright.schemas.columns.rows import RowBatch
 
 _MAGIC = b"ORC"
 

@@ -8,12 +8,13 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwright.pipelines.core.names import outer_names
 from shardwright.pipelines.core.sources import FileRange
-from shardwright.pipelines.readers import arrow_lists, base
-from shardwright.pipelines.readers.base import RowBatch
+from shardwright.pipelines.readers import base
 from shardwright.pipelines.readers.columnar import ColumnarFileReader, resized
+from shardwright.schemas.columns import nesting
+from shardwright.schemas.columns.rows import RowBatch
 from shardwright.schemas.errors import ShardwrightError
+from shardwright.schemas.text.cells import outer_names
 
 _PAGE_BUFFER = 1 << 20
 _MAX_ROWS = 1 << 16
@@ -127,9 +128,9 @@ def _times_as_text(micro: pa.Array, nano: pa.Array) -> pa.Array:
     if micro.type == nano.type:
         return micro
     if pa.types.is_map(micro.type):
-        return _times_as_text(arrow_lists.map_as_list(micro), arrow_lists.map_as_list(nano))
-    if arrow_lists.is_list(micro.type):
-        return arrow_lists.with_values(micro, _times_as_text(micro.flatten(), nano.flatten()))
+        return _times_as_text(nesting.map_as_list(micro), nesting.map_as_list(nano))
+    if nesting.is_list(micro.type):
+        return nesting.with_values(micro, _times_as_text(micro.flatten(), nano.flatten()))
     if pa.types.is_struct(micro.type):
         fields = list(map(_times_as_text, micro.flatten(), nano.flatten()))
         return pa.StructArray.from_arrays(fields, [field.name for field in micro.type], mask=micro.is_null())

@@ -1,7 +1,7 @@
 """Files that no reader takes, known by their first bytes, so that the error can say what to do with them."""
 
-from shardwright.reader.media.codecs import format_of
 from shardwright.schemas.errors import ShardwrightError, option
+from shardwright.schemas.media.codecs import format_of
 
 _DESCRIPTIONS = {
     b"PK\x03\x04": "a zip archive or a workbook. Give it a name that ends in .zip or in .xlsx",

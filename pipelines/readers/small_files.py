@@ -14,8 +14,9 @@ import numpy as np
 from shardwright.pipelines.core.source_list import SourceList
 from shardwright.pipelines.core.sources import FileRange, Source, map_sources
 from shardwright.pipelines.readers import base, encodings, labels, registry, streams
-from shardwright.pipelines.readers.base import ReadContext, Reader, RowBatch
+from shardwright.pipelines.readers.base import ReadContext, Reader
 from shardwright.pipelines.readers.lines import LineReader
+from shardwright.schemas.columns.rows import RowBatch
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.kernels import ndarrays
 from shardwright.schemas.kernels.ndarrays import Ints

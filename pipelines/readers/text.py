@@ -9,12 +9,13 @@ import pyarrow.compute as pc
 from shardwright.pipelines.core import limits
 from shardwright.pipelines.core.names import FASTTEXT_PREFIX, IDS, LABEL, TEXT
 from shardwright.pipelines.core.options import ReadOptions
-from shardwright.pipelines.core.schema import FeatureSpec, Schema
 from shardwright.pipelines.core.sources import FileRange
 from shardwright.pipelines.readers import whole_documents
-from shardwright.pipelines.readers.base import FIX_THE_ROW, BadRow, RowBatch
 from shardwright.pipelines.readers.lines import LineReader
+from shardwright.schemas.columns.rows import FIX_THE_ROW, BadRow, RowBatch
 from shardwright.schemas.errors import ShardwrightError, UsageError, option
+from shardwright.schemas.features.schema import Schema
+from shardwright.schemas.format.features import FeatureSpec
 from shardwright.schemas.kernels import buffers
 from shardwright.schemas.kernels.ndarrays import Ints
 

@@ -15,8 +15,9 @@ from shardwright.pipelines.core.names import media_kind
 from shardwright.pipelines.core.options import ReadOptions
 from shardwright.pipelines.core.sources import FileRange, Source
 from shardwright.pipelines.readers import base, streams
-from shardwright.pipelines.readers.base import BadRow, Reader, RowBatch
+from shardwright.pipelines.readers.base import Reader
 from shardwright.pipelines.readers.guessing import left_out, splits
+from shardwright.schemas.columns.rows import BadRow, RowBatch
 from shardwright.schemas.errors import ShardwrightError, option, quote
 
 FORMAT = "webdataset"

@@ -11,8 +11,8 @@ from shardwright.pipelines.core import limits
 from shardwright.pipelines.core.names import TEXT
 from shardwright.pipelines.core.sources import FileRange
 from shardwright.pipelines.readers import base, encodings
-from shardwright.pipelines.readers.base import BadRow, RowBatch
 from shardwright.pipelines.readers.lines import LineReader
+from shardwright.schemas.columns.rows import BadRow, RowBatch
 from shardwright.schemas.errors import ShardwrightError, option
 from shardwright.schemas.kernels.ndarrays import Ints
 from shardwright.schemas.text.tokenizer import PIECE, WHITESPACE

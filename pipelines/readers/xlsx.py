@@ -21,9 +21,10 @@ import pyarrow.compute as pc
 from shardwright.pipelines.core.options import ReadOptions
 from shardwright.pipelines.core.sources import FileRange, Source
 from shardwright.pipelines.readers import streams
-from shardwright.pipelines.readers.base import ReadContext, Reader, RowBatch
+from shardwright.pipelines.readers.base import ReadContext, Reader
 from shardwright.pipelines.readers.csv import CsvReader
 from shardwright.pipelines.readers.guessing.layout import CsvLayout
+from shardwright.schemas.columns.rows import RowBatch
 from shardwright.schemas.errors import ShardwrightError, option, quote
 from shardwright.schemas.format.manifest import Manifest
 from shardwright.schemas.formatting import listed

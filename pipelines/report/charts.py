@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardwright.pipelines.report.markup import Html, tag
+from shardwright.schemas.features.number import scaled
 
 _WIDTH, _HEIGHT = 480, 110
 _MAX_POINTS = 1_000
@@ -46,9 +47,3 @@ def curve(values: NDArray) -> Html:
 
 def _svg(shapes: list[Html], style: str) -> Html:
     return tag("svg", shapes, viewBox=f"0 0 {_WIDTH} {_HEIGHT}", preserveAspectRatio="none", class_=style)
-
-
-def scaled(values: NDArray) -> NDArray:
-    """Scale values to the range from 0 to 1."""
-    halves = values / 2 - values.min() / 2
-    return halves / (halves.max() or 1)

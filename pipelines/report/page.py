@@ -1,5 +1,6 @@
 """`prep report`: one self-contained HTML page. Each section is a method that yields its cards."""
 
+import base64
 import collections
 from collections.abc import Callable, Collection, Iterable, Iterator
 from importlib import resources
@@ -9,14 +10,18 @@ import numpy as np
 from shardwright.pipelines.core.progress import Progress, ProgressCallback
 from shardwright.pipelines.dataset import browsing, figures
 from shardwright.pipelines.dataset.figures import absent_counts
-from shardwright.pipelines.report import charts, concerns, media, sampling
+from shardwright.pipelines.report import charts, concerns, sampling
 from shardwright.pipelines.report.markup import Content, Html, table, tag
 from shardwright.pipelines.report.sampling import Sample
+from shardwright.schemas.features.base import MISSING, DatasetView
+from shardwright.schemas.features.registry import type_of
 from shardwright.schemas.format import mixture
+from shardwright.schemas.format.features import Feature
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.format.statistics import EXACT_LENGTHS, Lengths
 from shardwright.schemas.formatting import counted, size_text
 from shardwright.schemas.io import storage
+from shardwright.schemas.media.codecs import MediaError
 
 _CONTENT_SECURITY_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; media-src data:"
 """A second defence, after escaping: the browser runs no script and fetches nothing."""
@@ -93,10 +98,23 @@ def _ranking(noun: str, counts: list[tuple[str, int]], total: int) -> Html:
     return table((noun, "count"), rows, "bars")
 
 
+def _preview(feature: Feature, values: np.ndarray) -> Html | None:
+    """A picture or a player, as a data URL."""
+    try:
+        preview = type_of(feature).preview(feature, values)
+    except MediaError:
+        return None
+    if preview is None:
+        return None
+    source = f"data:{preview.media_type};base64,{base64.b64encode(preview.data).decode()}"
+    is_sound = preview.media_type.startswith("audio/")
+    return tag("audio", controls="", src=source) if is_sound else tag("img", src=source, alt="An image")
+
+
 class _Page:
     def __init__(self, dataset: Dataset, samples: dict[str, Sample]) -> None:
         self._dataset, self._manifest, self._samples = dataset, dataset.manifest, samples
-        self._formatter = browsing.Wording(dataset)
+        self._view = DatasetView(dataset)
         self._all_names = self._manifest.main_features
         self._names = self._first_features(_MAX_FEATURES)
         self._num_sampled = sum(len(sample.hashes) for sample in samples.values())
@@ -131,9 +149,9 @@ class _Page:
             _section("Class balance", self._classes()),
             *(_section(f"Lengths of {name}", self._lengths(name)) for name in self._names),
             *(_section(f"Sizes of {name}", self._sizes(name)) for name in self._names),
-            _section("Most common tokens", self._tokens(), sampled),
+            _section("Most common tokens and categories", self._most_common_ids(), sampled),
             _section("Values", self._values(), sampled),
-            _section("Categories", self._categories()),
+            _section("Strings", self._strings()),
             _section("Missing values", self._missing()),
         ]
         return "<!doctype html>\n" + tag("html", tag("head", head), tag("body", body), lang="en") + "\n"
@@ -156,15 +174,7 @@ class _Page:
         rows = []
         for name in self._names:
             feature, bounds = self._manifest.features[name], figures.value_range(self._manifest, name)
-            values = " to ".join(map(_number, bounds or ()))
-            if feature.classes is not None:
-                values = counted(len(feature.classes), "class")
-            elif ids := feature.categories:
-                values = f"{ids.known:,} categories and {counted(ids.buckets, 'hash bucket')}"
-            elif feature.media:
-                values = "; ".join(figures.media_facts(self._manifest, name))
-            elif feature.tokens and self._manifest.vocabulary:
-                values = counted(self._manifest.vocabulary.size, "token")
+            values = type_of(feature).extent(self._view, name) or " to ".join(map(_number, bounds or ()))
             role = tag("span", " (the label)", class_="faint") if name == self._manifest.label else None
             rows.append(([name, role], str(feature), values))
         omitted = _omission_note(len(rows), len(self._all_names), "features")
@@ -184,8 +194,8 @@ class _Page:
         galleries = []
         for split in self._manifest.splits:
             records = self._evenly_spaced(split, _NUM_PICTURES)
-            pictures = [media.preview(features[inputs[0]], record[inputs[0]]) for _, record in records if inputs]
-            if len(inputs) == 1 and all(pictures) and not features[inputs[0]].is_audio:
+            pictures = [_preview(features[inputs[0]], record[inputs[0]]) for _, record in records if inputs]
+            if len(inputs) == 1 and all(pictures) and not features[inputs[0]].sample_rate:
                 captioned = (
                     self._figure(picture, location, names, record)
                     for picture, (location, record) in zip(pictures, records, strict=True)
@@ -199,19 +209,19 @@ class _Page:
 
     def _figure(self, picture: Html | None, location: str, names: list[str], record: browsing.Record) -> Html:
         label, described = self._manifest.label, (name for name in names if name in self._manifest.non_inputs)
-        title = " ".join([location, *(self._formatter.text(name, record) for name in described)])
-        return tag("figure", picture, self._formatter.text(label, record) if label else None, title=title)
+        title = " ".join([location, *(browsing.text_of(self._view, name, record) for name in described)])
+        return tag("figure", picture, browsing.text_of(self._view, label, record) if label else None, title=title)
 
     def _cell(self, name: str, record: browsing.Record) -> Content:
         if self._manifest.features[name].spans:
-            segments = self._formatter.segments(name, record)
+            segments = browsing.segments(self._view, name, record)
             return [tag("div", _faint(origin), text, class_="segment") for origin, text in segments]
-        feature, values, text = self._manifest.features[name], record[name], self._formatter.text(name, record)
-        if text == browsing.MISSING:
+        feature, values, text = self._manifest.features[name], record[name], browsing.text_of(self._view, name, record)
+        if text == MISSING:
             return text
         if feature.is_float and values.ndim == 1 and len(values) >= _MIN_CURVE_POINTS and not feature.mask:
             return tag("div", charts.curve(values), title=text)
-        return media.preview(feature, values) or text
+        return _preview(feature, values) or text
 
     def _classes(self) -> Iterator[Html]:
         if not (balance := figures.class_balance(self._manifest)):
@@ -229,7 +239,7 @@ class _Page:
     def _lengths(self, name: str) -> Iterator[Html]:
         if not (parts := figures.lengths_by_split(self._manifest, name).values()):
             return
-        if (described := self._manifest.features[name].media) and (rate := described.sample_rate):
+        if rate := self._manifest.features[name].sample_rate:
             chart, remarks = _length_chart(parts, lambda samples: f"{samples / rate:,.2f} s")
             yield _card("Clips by duration", chart, _faint(remarks))
             return
@@ -269,15 +279,18 @@ class _Page:
         parts = [sample.histograms[name] for sample in self._samples.values() if name in sample.histograms]
         return np.sum(parts, axis=0) if parts else None
 
-    def _tokens(self) -> Iterator[Html]:
+    def _most_common_ids(self) -> Iterator[Html]:
         for name in self._names:
-            if not self._manifest.features[name].tokens or (counts := self._histogram(name)) is None:
+            ids, counts = type_of(self._manifest.features[name]).id_names(self._view, name), self._histogram(name)
+            if ids is None or counts is None:
                 continue
-            top = _most_common(counts, self._formatter.vocabulary.tokens.__getitem__)
-            parts = figures.by_split(self._manifest, name).items()
-            rates = ", ".join(f"{figures.unknown_rate(part) or 0:.2%} of {split}" for split, part in parts)
-            remark = f"{np.count_nonzero(counts):,} distinct tokens seen. Unknown, in all records: {rates}."
-            yield _card(name, _ranking("token", top, int(counts.sum())), _faint(remark))
+            remark = f"{counted(int(np.count_nonzero(counts)), f'distinct {ids.noun}')} seen."
+            rates = {
+                split: figures.unknown_rate(part) for split, part in figures.by_split(self._manifest, name).items()
+            }
+            if unknown := [f"{rate:.2%} of {split}" for split, rate in rates.items() if rate is not None]:
+                remark += f" Unknown, in all records: {', '.join(unknown)}."
+            yield _card(name, _ranking(ids.noun, _most_common(counts, ids.name_of), int(counts.sum())), _faint(remark))
 
     def _values(self) -> Iterator[Html]:
         for name in self._names:
@@ -291,13 +304,8 @@ class _Page:
             bounds = map(_number, figures.value_range(self._manifest, name) or ())
             yield _card(name, charts.histogram(counts.tolist(), titles, *bounds))
 
-    def _categories(self) -> Iterator[Html]:
+    def _strings(self) -> Iterator[Html]:
         for name in self._names:
-            if self._manifest.features[name].categories and (by_id := self._histogram(name)) is not None:
-                ranking = _ranking(
-                    "value", _most_common(by_id, self._formatter.categories[name].name_of), int(by_id.sum())
-                )
-                yield _card(name, ranking, _faint(f"{np.count_nonzero(by_id):,} ids in the records that were read."))
             parts = [part.value_counts for part in figures.by_split(self._manifest, name).values()]
             counts = sum((collections.Counter(part) for part in parts), collections.Counter[str]())
             if None not in parts and counts:

@@ -16,6 +16,8 @@ from shardwright.pipelines.records.decoding import Column
 from shardwright.reader.blocks import ShardReader
 from shardwright.reader.examples import ListKind
 from shardwright.schemas.errors import ShardwrightError, quote
+from shardwright.schemas.features.base import DatasetView, IdNames
+from shardwright.schemas.features.registry import type_of
 from shardwright.schemas.format.features import SPAN_WIDTH, Feature
 from shardwright.schemas.format.index import FRAMING
 from shardwright.schemas.format.manifest import Dataset, Manifest, Split
@@ -82,7 +84,8 @@ def take_sample(dataset: Dataset, name: str, max_records: int | None) -> Sample:
     if max_records is None:
         max_records = min(MAX_RECORDS, MAX_BYTES * split.num_examples // sum(s.record_bytes for s in split.shards))
     sample = Sample(split.num_examples, np.zeros(0, np.uint64), np.zeros(0, np.int64))
-    bins = {feature: Bins.of(manifest, feature) for feature in manifest.main_features}
+    view = DatasetView(dataset)
+    bins = {n: type_of(view.features[n]).id_names(view, n) or Bins.of(manifest, n) for n in manifest.main_features}
     hashes, positions = [], []
     for data, offsets, numbers in _batches(dataset, split, max_records):
         try:
@@ -94,13 +97,14 @@ def take_sample(dataset: Dataset, name: str, max_records: int | None) -> Sample:
             ) from None
         hashes.append(_add_hashes(sample, manifest, columns, len(numbers)))
         # The values in one hash bucket may differ, so such a record gets a hash that equals no other's.
-        rows = _rows_with_buckets(manifest, columns)
+        rows = _inexact_rows(manifest, columns)
         sample.num_in_buckets += len(np.unique(rows))
         unique = numbers[rows] * len(manifest.splits) + list(manifest.splits).index(name)
         hashes[-1][rows] = hash_runs(unique, np.ones(len(rows), np.int64))
         positions.append(numbers)
         for feature in bins.keys() & columns.keys():
-            if (counts := _histogram(manifest, feature, columns, bins[feature])) is not None:
+            if own := bins[feature]:
+                counts = _histogram(manifest, feature, columns, own)
                 sample.histograms[feature] = sample.histograms.get(feature, 0) + counts
     sample.hashes, sample.positions = np.concatenate(hashes), np.concatenate(positions)
     return sample
@@ -151,10 +155,8 @@ def _typed(column: Column, feature: Feature) -> Column:
     return column.as_numbers(feature.dtype) if feature.encoding == "raw" else column
 
 
-def _histogram(manifest: Manifest, name: str, columns: dict[str, Column], bins: Bins | None) -> Ints | None:
+def _histogram(manifest: Manifest, name: str, columns: dict[str, Column], bins: Bins | IdNames) -> Ints:
     feature, column = manifest.features[name], columns[name]
-    if not (feature.tokens or feature.categories or bins):
-        return None
     values = buffers.numbers_of(column.values)
     # A missing sequence is empty or all padding, so only flags for single elements need to be checked.
     by_element = feature.present if feature.present and manifest.features[feature.present].shape else None
@@ -166,12 +168,7 @@ def _histogram(manifest: Manifest, name: str, columns: dict[str, Column], bins: 
         lengths = buffers.numbers_of(spans.values)[::SPAN_WIDTH]
         filled = np.add.reduceat(lengths, ndarrays.offsets_of(spans.counts // SPAN_WIDTH)[:-1])
         values = values[(np.arange(feature.width) < filled[:, None]).ravel()]
-    if bins:
-        return bins.histogram(values)
-    if feature.categories:
-        return np.bincount(values, minlength=feature.categories.size)
-    assert manifest.vocabulary is not None
-    return np.bincount(values, minlength=manifest.vocabulary.size)
+    return bins.histogram(values) if isinstance(bins, Bins) else np.bincount(values, minlength=bins.size)
 
 
 def _add_hashes(sample: Sample, manifest: Manifest, columns: dict[str, Column], count: int) -> Hashes:
@@ -192,13 +189,13 @@ def _add_hashes(sample: Sample, manifest: Manifest, columns: dict[str, Column], 
     return record_hashes
 
 
-def _rows_with_buckets(manifest: Manifest, columns: dict[str, Column]) -> Ints:
-    rows = [
-        np.repeat(column.rows, column.counts)[buffers.numbers_of(column.values) > ids.known]
-        for name, column in columns.items()
-        if (ids := manifest.features[name].categories) and name not in manifest.non_inputs
-    ]
-    return np.concatenate([np.zeros(0, np.int64), *rows])
+def _inexact_rows(manifest: Manifest, columns: dict[str, Column]) -> Ints:
+    rows = [np.zeros(0, np.int64)]
+    for name in columns.keys() - manifest.non_inputs:
+        feature, column = manifest.features[name], columns[name]
+        if (are_inexact := type_of(feature).are_inexact(feature, column.values)) is not None:
+            rows.append(np.repeat(column.rows, column.counts)[are_inexact])
+    return np.concatenate(rows)
 
 
 def _hashes_of(column: Column | None, count: int) -> Hashes:

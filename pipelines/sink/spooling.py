@@ -11,7 +11,8 @@ from typing import Any
 import pyarrow as pa
 
 from shardwright.pipelines.readers import base
-from shardwright.pipelines.readers.staged import arrow, frames, hashing, python_values
+from shardwright.pipelines.readers.staged import arrow, frames, hashing
+from shardwright.schemas.columns import python_values
 from shardwright.schemas.errors import ShardwrightError, quote
 from shardwright.schemas.io import storage
 

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from shardwright.pipelines.text.interning import Indices, PieceTable
 from shardwright.pipelines.text.library_tokenizers import works_piece_by_piece
 from shardwright.pipelines.text.pieces import between_whitespace, with_whitespace
-from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote
+from shardwright.schemas.errors import UsageError, option
 from shardwright.schemas.kernels import buffers, ndarrays
 from shardwright.schemas.kernels.compiled import compiled
 from shardwright.schemas.kernels.intrinsics import prefetch
@@ -138,18 +138,9 @@ class TokenEncoder:
     def _new_cache(self) -> _PieceCache:
         vocabulary = self.vocabulary
         if not vocabulary.tokenizer_json:
-            return _PieceCache.of(vocabulary.tokenizer, lambda tokens: self._to_ids(tokens, vocabulary.ids_in_text))
+            return _PieceCache.of(vocabulary.tokenizer, lambda tokens: vocabulary.ids_of(tokens, in_text=True))
         library = vocabulary.huggingface
         return _PieceCache(lambda pieces: library.joined(library.encodings(pieces)), keeps_whitespace=True)
-
-    def _to_ids(self, tokens: list[str], ids: dict[str, int]) -> Iterable[int]:
-        unk_id = self.vocabulary.unk_id
-        if unk_id is None and (absent := [token for token in tokens if token not in ids]):
-            raise ShardwrightError(
-                f"The token {quote(absent[0])} is not in the tokenizer, which has no id for unknown tokens. Give it "
-                "whole texts, and not lists of tokens."
-            )
-        return map(ids.get, tokens, itertools.repeat(unk_id or 0))
 
     def encode(self, array: pa.Array, max_length: int | None = None) -> tuple[pa.Array, Ints]:
         """The ids, and how many each row has when it is whole.
@@ -158,7 +149,7 @@ class TokenEncoder:
         """
         if pa.types.is_large_list(array.type):
             tokens, indices, offsets = _dictionary_encode(array)
-            ids = buffers.lists_from(np.fromiter(self._to_ids(tokens, self.vocabulary.ids), np.int64)[indices], offsets)
+            ids = buffers.lists_from(np.fromiter(self.vocabulary.ids_of(tokens), np.int64)[indices], offsets)
         elif self.vocabulary.tokenizer.name == "byte":
             data, offsets = buffers.string_buffers(array)
             ids = buffers.lists_from(data[offsets[0] : offsets[-1]].astype(np.int64), offsets - offsets[0])

@@ -1,7 +1,6 @@
 """Fills a batch's rows with decoded images and audio. The codecs release the interpreter's lock, so threads help."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,22 +8,23 @@ from numpy.typing import NDArray
 from shardwright.reader.decoding.columns import BatchError, single_string_spans
 from shardwright.reader.decoding.rows import Destination
 from shardwright.reader.layout import BatchLayout, FeatureGroup
-from shardwright.reader.media import audio, crops, images
-from shardwright.reader.media.codecs import MediaError
-from shardwright.reader.media.request import MediaRequest
-from shardwright.reader.media.resizing import resize_each, resize_into
+from shardwright.reader.media_request import MediaRequest
+from shardwright.schemas import media
 from shardwright.schemas.errors import quote
+from shardwright.schemas.features.base import Augmentation, FileType
+from shardwright.schemas.features.registry import of_type
 from shardwright.schemas.format.manifest import Manifest
 from shardwright.schemas.kernels.ndarrays import Bytes, Ints
+from shardwright.schemas.media.codecs import MediaError
+from shardwright.schemas.media.crops import crop_of
 
 
 class MediaDecoder:
     """Decodes the features that a request names. Threads may share one."""
 
     def __init__(self, manifest: Manifest, request: MediaRequest) -> None:
-        self._features, self._request = manifest.features, request
-        is_foreign = manifest.adopted or manifest.sources  # A mixture does not say whether its sources were adopted.
-        self._image_type = images.AnyImage if is_foreign else images.StoredImage
+        self._features, self._request, self._types = manifest.features, request, of_type(FileType, manifest.features)
+        self._is_foreign = bool(manifest.adopted or manifest.sources)  # A mixture does not say what its sources are.
 
     def decode(
         self,
@@ -52,25 +52,23 @@ class MediaDecoder:
             for record, ((start, stop), own_draws) in enumerate(zip(spans.tolist(), draws.tolist(), strict=True)):
                 file, target = data[start:stop].tobytes(), to.memory[places[record] :][: nbytes[record]]
                 try:
-                    if not file:  # The value is missing.
-                        target[:] = 0
-                    elif group.feature.is_variable:
-                        length = to.lengths[layout.sequence_names.index(name), first_row + record]
-                        _fill_samples(target.view(group.decoded_dtype), file, length)
-                    else:
-                        self._fill_from_file(target.reshape(group.step_shape), file, own_draws)
+                    row = target.view(group.decoded_dtype).reshape((-1,) * group.feature.is_variable + group.step_shape)
+                    length = (
+                        to.lengths[layout.sequence_names.index(name), first_row + record]
+                        if group.feature.is_variable
+                        else len(row)
+                    )
+                    row[length if file else 0 :] = 0  # Padding, or the whole of a missing value.
+                    if file:
+                        self._types[name].decode_into(
+                            row[:length], file, self._is_foreign, self._augmentation(own_draws)
+                        )
                 except MediaError as error:
                     raise BatchError(record, f"{quote(name)}: {error}") from None
 
     def whole(self, name: str, file: bytes) -> NDArray:
         """Decode one file at its own size."""
-        media = self._features[name].media
-        assert media is not None
-        if media.kind == "audio":
-            return audio.decode(file).samples[:, 0] if file else np.zeros(0, np.float32)
-        if not file:
-            return np.zeros((0, 0, media.channels), np.uint8)
-        return np.require(images.with_channels(self._image_type(file).pixels(), media.channels), requirements="W")
+        return self._types[name].decode(self._features[name], file, self._is_foreign)
 
     def _fill_from_arrays(
         self, name: str, memory: Bytes, places: Ints, shape: Sequence[int], data: Bytes, spans: Ints, draws: NDArray
@@ -80,22 +78,13 @@ class MediaDecoder:
         for record in np.flatnonzero((sizes > 0) & (sizes != stored.width)).tolist():
             raise BatchError(record, f"{quote(name)}: it has {sizes[record]:,} values, which do not fit {stored}")
         size = stored.fixed_shape
-        boxes = np.array([self._crop(size, shape, own_draws) for own_draws in draws.tolist()], np.float64)
-        resize_each(memory, places, shape, data, spans, size, boxes, self._flips(draws[:, 3]))
+        changes = list(map(self._augmentation, draws.tolist()))
+        boxes = np.array([crop_of(size, shape, each.crop_draws) for each in changes], np.float64)
+        flips = np.array([each.is_flipped for each in changes], np.bool_)
+        media.resizing.resize_each(memory, places, shape, data, spans, size, boxes, flips)
 
-    def _fill_from_file(self, target: Bytes, file: bytes, draws: Sequence[float]) -> None:
-        image = self._image_type(file)
-        crop = self._crop(image.size, target.shape, draws)
-        pixels = image.pixels(crop.height / len(target))
-        crop = crop.scaled(pixels.shape[0] / image.size[0], pixels.shape[1] / image.size[1])
-        resize_into(target, images.with_channels(pixels, target.shape[2]), crop, self._flips(draws[3]))
-
-    def _crop(self, size: Sequence[int], target: Sequence[int], draws: Sequence[float]) -> crops.Crop:
-        return crops.random_crop(size, target, draws) if self._request.crops else crops.central_crop(size, target)
-
-    def _flips(self, draws: Any) -> Any:
-        """For one draw, or for an array of them."""
-        return self._request.flips & (draws < 0.5)
+    def _augmentation(self, draws: Sequence[float]) -> Augmentation:
+        return Augmentation(draws if self._request.crops else None, self._request.flips and draws[3] < 0.5)
 
 
 def _places_of_rows(to: Destination, number: int, group: FeatureGroup, rows: Ints) -> tuple[Ints, Ints]:
@@ -103,10 +92,3 @@ def _places_of_rows(to: Destination, number: int, group: FeatureGroup, rows: Int
     batches, rows = np.divmod(rows, to.num_rows)
     sizes = to.steps[batches, number] * group.step_bytes
     return to.group_starts[batches, number] + rows * sizes, sizes
-
-
-def _fill_samples(target: NDArray, file: bytes, length: int) -> None:
-    samples = audio.decode(file).samples
-    if samples.shape != (length, 1):
-        raise MediaError(f"it has {samples.size:,} samples, and the index says {length:,}")
-    target[:length], target[length:] = samples[:, 0], 0

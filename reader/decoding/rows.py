@@ -20,6 +20,7 @@ from shardwright.reader.decoding.parsing import (
 )
 from shardwright.reader.examples import ListKind
 from shardwright.reader.layout import BatchLayout
+from shardwright.schemas.features.registry import type_of
 from shardwright.schemas.kernels.compiled import compiled, inlined
 from shardwright.schemas.kernels.fields import BAD, field_at
 from shardwright.schemas.kernels.intrinsics import prefetch
@@ -82,7 +83,7 @@ class RowDecoder:
             sequence = num_sequences if feature.is_variable else BAD
             num_sequences += feature.is_variable
             for member, name in enumerate(group.names):
-                where = number, member, group.step_bytes, sequence, layout.pad_id if feature.tokens else 0
+                where = number, member, group.step_bytes, sequence, type_of(feature).padding(layout.pad_id)
                 wanted[name] = ListKind.of(feature.encoding), not feature.is_numeric, *where
         names, targets = bytearray(), []
         for name in sorted(all_names):

@@ -57,9 +57,9 @@ class BlockSet:
         by_block = self._each_block(lambda reader: fields.get(reader, (0, 0, 0, 0)))
         block_records, size_widths, length_widths, entry_bytes = by_block.T.copy()
         starts = offsets_of(entry_bytes)
-        is_audio = self._shards[0].is_audio()
+        counts_samples = self._shards[0].counts_samples()
         layouts = EntryLayouts(
-            self._numbers, block_records, size_widths, length_widths, starts, self.first_records, is_audio
+            self._numbers, block_records, size_widths, length_widths, starts, self.first_records, counts_samples
         )
         data = np.zeros(starts[-1], np.uint8)
 

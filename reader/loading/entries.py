@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardwright.reader.media.codecs import MAX_SAMPLES
 from shardwright.schemas.format.index import FRAMING, FRAMING_BEFORE
 from shardwright.schemas.kernels.compiled import compiled
 from shardwright.schemas.kernels.crc import INITIAL_CRC, crc_step, finish_crc
 from shardwright.schemas.kernels.intrinsics import byte_at, little_endian_at
 from shardwright.schemas.kernels.ndarrays import Bytes, Flags, Ints
+from shardwright.schemas.media.codecs import MAX_SAMPLES
 
 _SIZES_AT = 20
 """An entry starts with the block's offset (8 bytes), its stored size (8) and its CRC32C (4)."""
@@ -21,7 +21,7 @@ class EntryLayouts(NamedTuple):
     Attributes:
         starts: Where each entry lies in the memory that it is read into. One more element gives where the last ends.
         first_records: Where each block's records start in a `RecordTable`. It too has one more element.
-        is_audio: For each variable-length feature, and not for each block.
+        counts_samples: For each variable-length feature, and not for each block.
     """
 
     numbers: Ints
@@ -30,7 +30,7 @@ class EntryLayouts(NamedTuple):
     length_widths: Ints
     starts: Ints
     first_records: Ints
-    is_audio: Flags
+    counts_samples: Flags
 
 
 class BlockTable(NamedTuple):
@@ -83,7 +83,9 @@ def unpack_entries(data: Bytes, layouts: EntryLayouts, which: Ints, blocks: Bloc
                 length = little_endian_at(data, at + record * length_width, length_width)
                 records.lengths[column, first + record] = length
                 # A step takes at least one byte, but a compressed clip can have any number of samples.
-                fits &= 0 <= length <= (MAX_SAMPLES if layouts.is_audio[column] else records.sizes[first + record])
+                fits &= (
+                    0 <= length <= (MAX_SAMPLES if layouts.counts_samples[column] else records.sizes[first + record])
+                )
             at += slots * length_width
         for record in range(count):
             records.document_starts[first + record] = byte_at(data, at + (record >> 3)) >> (record & 7) & 1

@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import PositiveInt
 
 from shardwright.schemas.format import checksums
-from shardwright.schemas.format.features import CategoryIds
+from shardwright.schemas.format.features import CategoryIds, Holds
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.io.stored import Stored
 from shardwright.schemas.text import cells, identity
@@ -15,14 +15,6 @@ from shardwright.schemas.text import cells, identity
 MISSING_ID = 0
 WHOLE_FLOAT = r"^(-?[0-9]+)\.0$"
 BOOLEANS = ("True", "False", "TRUE", "FALSE")
-
-
-Holds = Literal["numbers", "text", "codes"]
-"""What a categorical column holds, which decides the values that are one category.
-
-Numbers and text are compared by their identity, and among numbers a word such as NA is missing. Codes are compared as
-they are written, so that 3.10 is not 3.1. A dataset that does not say was made by release 0.1, which listed codes.
-"""
 
 
 def category_of(value: str, holds: Holds | None, decimal: str = ".") -> str:

@@ -3,7 +3,7 @@
 import functools
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Final, Literal
 
@@ -19,7 +19,8 @@ from shardwright.schemas.io import storage, stored
 from shardwright.schemas.io.stored import Stored
 from shardwright.schemas.text.tokenizer import Tokenizer
 
-FORMAT_VERSION: Final = 2
+FORMAT_VERSION: Final = 3
+"""Version 3 adds a feature's `type`. A dataset without one is written as version 2, which installed readers open."""
 LISTED_INPUTS = 256
 """The manifest lists at most this many inputs, so that it stays small however many files there were."""
 SOURCE = "source"
@@ -218,7 +219,7 @@ class RowCounts(Stored):
 class Manifest(Stored):
     """A Shardwright dataset. docs/format.md gives the meaning of each field."""
 
-    format_version: Literal[1, 2]
+    format_version: Literal[1, 2, 3]
     checksum: Checksum | None = Field(default=None, description="The CRC32C of all the other fields. Version 2.")
     generation: str = Field(pattern=f"^{naming.GENERATION_PATTERN}$")
     features: dict[str, Feature] = Field(min_length=1)
@@ -360,6 +361,10 @@ class Dataset:
             advice = suggest(name, self.manifest.splits)
             raise ShardwrightError(f"{self.shown}: there is no split {quote(name)}. {advice}")
         return self.manifest.splits[name]
+
+
+def version_for(features: Mapping[str, Feature]) -> Literal[2, 3]:
+    return 3 if any(feature.type for feature in features.values()) else 2
 
 
 def read_manifest(path: str) -> Manifest:

@@ -1,6 +1,8 @@
 """The conventions for the cells of a table that both `prep` and `Predictor` follow."""
 
+import fnmatch
 import re
+from collections.abc import Iterable
 
 ERROR_WORDS = (
     "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#spill!", "#calc!", "#field!", "#error!",
@@ -49,19 +51,25 @@ def amount_patterns(unit: str) -> list[tuple[str, str]]:
     ]
 
 
-def without_unit(cell: str, unit: str) -> str:
-    """An amount such as `$20.25` as a plain cell. Any other cell stays as it is."""
-    for pattern, replacement in amount_patterns(unit):
-        if match := re.fullmatch(pattern, cell):
-            return match.expand(replacement)
-    return cell
-
-
 def fold_name(column: str) -> str:
     """A column's name without its case and extra spaces. Names that fold to the same text are the same column."""
     return " ".join(column.split()).casefold()
 
 
-def separate(cell: str, separator: str) -> list[str]:
-    """The items of a cell that holds a list, without the spaces around them and without empty ones."""
-    return [item for part in cell.split(separator) if (item := part.strip(" "))]
+def outer_names(column: str) -> list[str]:
+    """The names of the objects that hold a nested field, innermost first: `a.b` and `a` for `a.b.c`."""
+    return [column[: dot.start()] for dot in re.finditer(r"\.", column)][::-1]
+
+
+def matches(column: str, pattern: str) -> bool:
+    """Whether a name or a glob matches a column. A name also matches its nested fields, as `user` does `user.id`."""
+    column, pattern = fold_name(column), fold_name(pattern)
+    return column == pattern or column.startswith(f"{pattern}.") or fnmatch.fnmatchcase(column, pattern)
+
+
+def any_matches(columns: Iterable[str], pattern: str) -> bool:
+    return any(matches(column, pattern) for column in columns)
+
+
+def is_among(column: str, patterns: Iterable[str]) -> bool:
+    return any(matches(column, pattern) for pattern in patterns)

@@ -1,10 +1,12 @@
 """A vocabulary: tokens by id, its special ids, and the rules that turn text into those tokens."""
 
 import functools
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from shardwright.schemas.errors import ShardwrightError, quote
 from shardwright.schemas.text.huggingface import LibraryTokenizer
 from shardwright.schemas.text.tokenizer import BYTE_TOKENS, ESCAPED_BREAKS, Tokenizer
 
@@ -63,6 +65,15 @@ class Vocabulary:
     def huggingface(self) -> LibraryTokenizer:
         end_token = None if self.eos_id is None else self.tokens[self.eos_id]
         return LibraryTokenizer(self.tokenizer_json or "", self.special_tokens == "parse", end_token)
+
+    def ids_of(self, tokens: list[str], in_text: bool = False) -> Iterable[int]:
+        ids = self.ids_in_text if in_text else self.ids
+        if self.unk_id is None and (absent := [token for token in tokens if token not in ids]):
+            raise ShardwrightError(
+                f"The token {quote(absent[0])} is not in the tokenizer, which has no id for unknown tokens. Give it "
+                "whole texts, and not lists of tokens."
+            )
+        return map(ids.get, tokens, itertools.repeat(self.unk_id or 0))
 
     def encode(self, text: str, max_length: int | None = None) -> list[int]:
         """Tokenize a text and return its ids."""

@@ -7,11 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from shardwright.pipelines.columns import statistics
-from shardwright.pipelines.core import cells
 from shardwright.pipelines.readers import delimited, line_blocks
 from shardwright.pipelines.readers.staged import hashing
 from shardwright.pipelines.records import shuffling
+from shardwright.schemas.columns import cells, nesting, summaries
 from shardwright.schemas.kernels import ndarrays, reference
 from shardwright.schemas.kernels.ndarrays import as_bytes, frozen
 
@@ -86,7 +85,7 @@ def test_cells(monkeypatch, decimal):
 def test_moments(data, dtype, rows, width, is_masked):
     values = data.draw(arrays.arrays(dtype, (rows, width)))
     is_valid = data.draw(arrays.arrays(bool, (rows, width) if is_masked else (0, 0)))
-    agreed(statistics._moments_of, frozen(values), frozen(is_valid))
+    agreed(summaries._moments_of, frozen(values), frozen(is_valid))
 
 
 @given(st.lists(st.tuples(st.integers(0, 200), st.integers(0, 50))))
@@ -112,3 +111,9 @@ def test_many_small_inputs_come_to_take_the_fast_path_and_many_small_jobs_do_not
     assert function(part) == "fast"
     reference.renew_allowances()
     assert function(part[:1]) == "fast"
+
+
+@given(st.lists(st.integers(0, 3), max_size=6))
+def test_end_tokens(lengths):
+    offsets = np.cumsum([0, *lengths])
+    agreed(nesting._with_last_item, np.arange(offsets[-1]), offsets, 99)

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from shardwright.reader import open_records, read_batches
-from shardwright.reader.media import crops
-from shardwright.reader.media.resizing import resize_each, resize_into
 from shardwright.schemas.errors import ShardwrightError
+from shardwright.schemas.media import crops
+from shardwright.schemas.media.resizing import resize_each, resize_into
 from tests.foreign import adopt, example, write_records
 from tests.media import decoded, distance, encoded, pixels, write_pictures
 from tests.pipelines.running import write

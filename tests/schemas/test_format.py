@@ -177,7 +177,7 @@ def test_a_manifest_may_be_reformatted_and_may_be_edited_as_its_error_says(tmp_p
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ('"format_version": 1', '"format_version": 3', "format version 3, and this Shardwright knows up to 2"),
+        ('"format_version": 1', '"format_version": 4', "format version 4, and this Shardwright knows up to 3"),
         ('"splits": {', '"splits": {,', r"manifest.json:\d+:\d+: the manifest is not valid JSON"),
         ('"num_examples": ', '"num_examples": 1', "splits.train: num_examples is"),
         ('"dtype": "int64"', '"dtype": "int65"', "features.ids.dtype"),

@@ -13,8 +13,8 @@ from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.trainer import Predictor
 from shardwright.trainer.infer import file_inputs
-from shardwright.trainer.infer.media_rules import media_rules
 from shardwright.trainer.infer.raw_files import FileDecoder
+from shardwright.trainer.infer.recipes import media_rules
 from shardwright.trainer.models import defaults, spectrogram
 from shardwright.trainer.run.checkpoints import CheckpointFolder
 from tests.media import (

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import tensorflow as tf
 
-from shardwright.reader.media.request import Augmentation, ImageSize
+from shardwright.reader.media_request import Augmentation, ImageSize
 from shardwright.reader.request import open_request
 from shardwright.schemas.errors import UsageError, option, quote
 from shardwright.trainer.data.batches import Batch, Batches

@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from shardwright.reader.media.profiles import PROBES, TOLERANCE, USUAL_RESULTS
+from shardwright.schemas.media.profiles import PROBES, TOLERANCE, USUAL_RESULTS
 from shardwright.trainer.infer.file_metadata import Binary, first_of
 
 _XYZ_TO_SRGB = np.array([[3.1339, -1.6169, -0.4906], [-0.9788, 1.9161, 0.0335], [0.0719, -0.2290, 1.4052]], np.float32)

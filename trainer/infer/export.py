@@ -17,10 +17,9 @@ from shardwright.schemas.io import storage
 from shardwright.schemas.text.vocabulary import Vocabulary
 from shardwright.trainer.data.tensors import Tensors
 from shardwright.trainer.infer.file_inputs import decode_files, file_signature
-from shardwright.trainer.infer.media_rules import media_rules
 from shardwright.trainer.infer.model import TrainedModel
 from shardwright.trainer.infer.predict import kept_features
-from shardwright.trainer.infer.recipes import RowRecipes
+from shardwright.trainer.infer.recipes import RowRecipes, media_rules
 from shardwright.trainer.models.gpt import Gpt
 from shardwright.trainer.models.skip_gram import SkipGram
 
@@ -78,7 +77,7 @@ def _write_files(trained: TrainedModel, folder: Path) -> None:
         }
 
     description = {
-        "format_version": 1,
+        "format_version": FORMAT_VERSION,
         "model": storage.name(trained.run.settings.model),
         "step": trained.step,
         "inputs": describe_inputs(with_files),
@@ -92,7 +91,6 @@ def _write_files(trained: TrainedModel, folder: Path) -> None:
     manifest = trained.model.manifest
     if not isinstance(trained.model, Gpt):
         recipes = RowRecipes.of(manifest, signature, kept_features(manifest), trained.output_format)
-        description["format_version"] = recipes.format_version
         description["rows"] = recipes.model_dump(mode="json", exclude_none=True)
     if categories := load_categories(trained.run.dataset_copy):
         (folder / CATEGORIES_FILE).write_bytes(categories.to_json())

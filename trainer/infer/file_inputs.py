@@ -8,11 +8,11 @@ from collections.abc import Mapping
 
 import tensorflow as tf
 
-from shardwright.reader.media import audio_headers, depth, transparency
-from shardwright.reader.media.audio import CANCELLED_POWER
-from shardwright.reader.media.crops import ROUNDING_SLACK
-from shardwright.reader.media.images import PNG_DEPTH_AT
 from shardwright.schemas.format.features import length_name
+from shardwright.schemas.media import audio_headers, depth, transparency
+from shardwright.schemas.media.audio import CANCELLED_POWER
+from shardwright.schemas.media.crops import ROUNDING_SLACK
+from shardwright.schemas.media.images import PNG_DEPTH_AT
 from shardwright.trainer.data.tensors import Tensors
 from shardwright.trainer.infer.colour_profiles import in_srgb
 from shardwright.trainer.infer.file_metadata import (
@@ -23,7 +23,7 @@ from shardwright.trainer.infer.file_metadata import (
     png_chunks,
     starts_with,
 )
-from shardwright.trainer.infer.media_rules import MediaRule
+from shardwright.trainer.infer.recipes import MediaRule
 
 _LUMA = (0.299, 0.587, 0.114)
 _SINC_ZEROS = 16
@@ -173,7 +173,7 @@ def _clip(file: tf.Tensor, sample_rate: int) -> tf.Tensor:
     unrelated = tf.reduce_mean(powers) / tf.cast(tf.size(powers), tf.float32)
     mono = tf.where(tf.math.reduce_variance(mean) < CANCELLED_POWER * unrelated, channels[:, tf.argmax(powers)], mean)
     step = tf.cast(own_rate, tf.float64) / sample_rate
-    return tf.cond(own_rate == sample_rate, lambda: mono, lambda: resampled(mono, step))
+    return tf.cond(own_rate == sample_rate, lambda: mono, lambda: _resampled(mono, step))
 
 
 def _is_finished(wav: Binary, num_samples: tf.Tensor) -> tf.Tensor:
@@ -183,7 +183,7 @@ def _is_finished(wav: Binary, num_samples: tf.Tensor) -> tf.Tensor:
     return (num_samples > 0) & ((rest.size <= audio_headers.MAX_STRAY_BYTES) | is_tag)
 
 
-def resampled(samples: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
+def _resampled(samples: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
     """Take a value every `step` samples, through a sinc filter in a Hann window."""
     stretch = tf.maximum(step, 1)
     reach = tf.cast(tf.math.ceil(_SINC_ZEROS * stretch), tf.int32)

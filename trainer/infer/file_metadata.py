@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from shardwright.reader.media.images import XMP_ORIENTATION
+from shardwright.schemas.media.images import XMP_ORIENTATION
 
 _EXIF_START, _XMP_START, _PROFILE_START = b"Exif\0\0", b"http://ns.adobe.com/xap/1.0/\0", b"ICC_PROFILE\0"
 _PNG_XMP_START = b"XML:com.adobe.xmp\0"

@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from shardwright.schemas.errors import UsageError, option
+from shardwright.schemas.features.registry import holds_files
 from shardwright.schemas.format.features import length_name
 from shardwright.schemas.format.manifest import Manifest
 from shardwright.schemas.io import storage
@@ -26,7 +27,7 @@ def kept_features(manifest: Manifest) -> list[str]:
     """The features that are no inputs and can be written as text, with their companions."""
     features = manifest.features
     names = [name for name in manifest.main_features if name in manifest.non_inputs]
-    names = [name for name in names if features[name].dtype != "bytes" and not features[name].media]
+    names = [name for name in names if features[name].dtype != "bytes" and not holds_files(features[name])]
     return [name for kept in names for name in (kept, features[kept].present, features[kept].mask) if name]
 
 
@@ -50,7 +51,7 @@ def _values(name: str, features: Tensors, manifest: Manifest) -> list[Any]:
     if is_present.ndim > 1:
         values[~is_present], is_present = None, np.ones(len(array), np.bool_)
     rows = values.tolist()
-    if feature.is_variable or feature.mask:
+    if feature.is_sequence:
         lengths = features[feature.mask].numpy().sum(axis=1) if feature.mask else features[length_name(name)].numpy()
         rows = [row[:length] for row, length in zip(rows, lengths, strict=True)]
     return [row if has_value else None for row, has_value in zip(rows, is_present, strict=True)]

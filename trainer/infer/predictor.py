@@ -16,9 +16,9 @@ from shardwright.schemas.io import storage, stored
 from shardwright.schemas.text.vocabulary import Vocabulary
 from shardwright.trainer.infer import export
 from shardwright.trainer.infer.outputs import with_kept
-from shardwright.trainer.infer.raw_files import FileDecoder
 from shardwright.trainer.infer.raw_rows import RowConverter
-from shardwright.trainer.infer.recipes import RowRecipes
+from shardwright.trainer.infer.recipes import MediaRule, RowRecipes
+from shardwright.trainer.models.features import input_layer
 
 _BATCH_SIZE = 256
 _REMEDY = "Write it again with `trainer export`."
@@ -43,16 +43,21 @@ class Predictor:
             remedy = "Use `trainer generate`." if fields.get("model") == "gpt" else _REMEDY
             raise ShardwrightError(f"{path}: this export does not say how to predict for raw rows. {remedy}")
         self._recipes = stored.validate(RowRecipes, fields["rows"], path, what="export", remedy=_REMEDY)
-        self._inputs, self._files = list(fields.get("decoded_inputs", fields["inputs"])), FileDecoder(fields)
-        features = [recipe.feature for recipe in self._recipes.features.values()]
-        vocabulary = _read_vocabulary(folder, self._recipes.eos_id) if any(f.tokens for f in features) else None
+        inputs = fields.get("decoded_inputs", fields["inputs"])
+        self._inputs = list(inputs)
+        files = {
+            key: (stored.validate(MediaRule, rule, path, what="export", remedy=_REMEDY), inputs[key]["shape"][1:])
+            for key, rule in fields.get("media", {}).items()
+        }
+        layers = {input_layer(recipe.feature) for recipe in self._recipes.features.values()}
+        vocabulary = _read_vocabulary(folder, self._recipes.eos_id) if "token embedding" in layers else None
         if vocabulary and fields.get("special_tokens") == "text":
             vocabulary = dataclasses.replace(vocabulary, special_tokens="text")
         categories = None
-        if any(f.categories for f in features):
+        if "category embedding" in layers:
             path = storage.join(folder, export.CATEGORIES_FILE)
             categories = stored.load(Categories, path, what="list of categories", newest=1, remedy=_REMEDY)
-        self._converter = RowConverter(self._recipes, vocabulary, categories)
+        self._converter = RowConverter(self._recipes, files, vocabulary, categories)
         try:
             self._model = tf.saved_model.load(storage.join(folder, export.SAVED_MODEL))
         except (OSError, ValueError, tf.errors.OpError) as error:
@@ -71,7 +76,7 @@ class Predictor:
         checked = (self._converter.by_column(row, number) for number, row in enumerate(rows))
         predictions: list[dict[str, Any]] = []
         while some := list(itertools.islice(checked, _BATCH_SIZE)):
-            batch = self._files.decode(self._converter.batch(some, len(predictions)), len(predictions))
+            batch = self._converter.batch(some, len(predictions))
             serve = getattr(self._model, "serve_decoded", self._model.serve)
             try:
                 [outputs] = serve({key: tf.constant(batch[key]) for key in self._inputs}).values()

@@ -1,41 +1,59 @@
-"""Turns rows of Python values into a batch, by the reference implementations of `prep`'s fast paths."""
+"""Turns rows of Python values into a model's batch, with the functions that `prep` converts rows with."""
 
-import decimal
+import collections
 import difflib
-import functools
+import json
 import math
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
+from shardwright.schemas.columns import nesting, python_values
+from shardwright.schemas.columns.rows import RowBatch
 from shardwright.schemas.errors import ShardwrightError, literal, quote
+from shardwright.schemas.features import conversion
+from shardwright.schemas.features.base import Augmentation, Encoders, FileType
+from shardwright.schemas.features.category import ReferenceCategoryEncoder
+from shardwright.schemas.features.conversion import FeatureBatch
+from shardwright.schemas.features.registry import holds_files, type_of
+from shardwright.schemas.features.schema import Schema
+from shardwright.schemas.features.tokens import ReferenceTokenEncoder
 from shardwright.schemas.format.categories import Categories
-from shardwright.schemas.format.features import length_name
+from shardwright.schemas.format.features import FeatureSpec, length_name
 from shardwright.schemas.io import storage
+from shardwright.schemas.kernels import buffers, reference
+from shardwright.schemas.media.codecs import MediaError
 from shardwright.schemas.text import cells
-from shardwright.schemas.text.identity import KnownValues
+from shardwright.schemas.text.identity import BLANKS, KnownValues
 from shardwright.schemas.text.vocabulary import Vocabulary
-from shardwright.trainer.infer.recipes import Recipe, RowRecipes
+from shardwright.trainer.infer.recipes import MediaRule, Recipe, RowRecipes
 
 Row = Mapping[str, Any]
-_Converted = tuple[np.ndarray, np.ndarray]
-"""One row's values, and its presence flags."""
-
-
-class _AmbiguousNumberError(Exception):
-    """A cell such as 1,234 has two readings."""
+Arrays = dict[str, np.ndarray]
 
 
 class RowConverter:
-    def __init__(self, recipes: RowRecipes, vocabulary: Vocabulary | None, categories: Categories | None) -> None:
-        self._recipes, self._vocabulary = recipes, vocabulary
-        self._categories = categories.features if categories else {}
-        self._known = {
-            name: KnownValues(recipe.values or recipe.feature.classes or (), loosely=recipe.values is None)
-            for name, recipe in recipes.features.items()
-        }
+    """`files` has the rule of each input of images or audio, and the shape in which the model takes one row of it."""
+
+    def __init__(
+        self,
+        recipes: RowRecipes,
+        files: Mapping[str, tuple[MediaRule, Sequence[int]]],
+        vocabulary: Vocabulary | None,
+        categories: Categories | None,
+    ) -> None:
+        self._recipes, self._files = recipes, files
+        self._pad_id = vocabulary.pad_id if vocabulary else 0
+        lists = categories.features if categories else {}
+        self._encoders = Encoders(
+            ReferenceTokenEncoder(vocabulary) if vocabulary else None,
+            {n: ReferenceCategoryEncoder(lists[n], recipes.features[n].holds) for n in lists if n in recipes.features},
+        )
+        self._known = {name: KnownValues(recipe.values) for name, recipe in recipes.features.items() if recipe.values}
         self._columns = {cells.fold_name(c): c for recipe in recipes.features.values() for c in recipe.columns}
 
     def by_column(self, row: Any, number: int) -> Row:
@@ -64,96 +82,94 @@ class RowConverter:
         }
         return {name: None if _is_missing(value) else value for name, value in given.items()}
 
-    def batch(self, rows: Sequence[Row], first: int) -> dict[str, np.ndarray]:
+    def batch(self, rows: Sequence[Row], first: int) -> Arrays:
         """`rows` are from `by_column`, and `first` is the number of the first."""
-        batch: dict[str, np.ndarray] = {}
+        reference.renew_allowances()
+        batch: Arrays = {}
         for name, recipe in self._recipes.features.items():
-            converted = []
-            for number, row in enumerate(rows, first):
-                given = [row.get(cells.fold_name(column)) for column in recipe.columns]
-                value = given if recipe.is_joined else given[0]
-                try:
-                    converted.append(self._converted(name, recipe, None if _is_missing(value) else value))
-                except _AmbiguousNumberError:
-                    raise ShardwrightError(
-                        f"Row {number}: column {quote(recipe.columns[0])}: {literal(value)} depends on the decimal "
-                        "mark, which the model's dataset did not show. Give a number instead of a string."
-                    ) from None
-                except (TypeError, ValueError, OverflowError):
-                    raise ShardwrightError(
-                        f"Row {number}: column {quote(recipe.columns[0])}: {literal(value)} does not fit the model's "
-                        f"{'text' if recipe.feature.tokens else recipe.feature}. Fix the row."
-                    ) from None
-            batch |= self._stacked(name, recipe, converted)
+            spec = recipe.spec.replace(missing="elements" if _may_have_gaps(recipe) else "rows")
+            typed = self._converted(name, spec, [_cells_of(row, spec) for row in rows], first)
+            if isinstance(kind := type_of(spec), FileType):
+                batch |= self._decoded(name, kind, spec, typed, first)
+            else:
+                conversion.encode(typed, Schema.model_construct(features={name: spec}), self._encoders)
+                batch |= self._arrays(name, recipe, typed)
         return batch
 
-    def _converted(self, name: str, recipe: Recipe, value: Any) -> _Converted:
+    def _converted(self, name: str, spec: FeatureSpec, rows: list[list[Any]], first: int) -> FeatureBatch:
+        """A column of Arrow has one type, so the rows that hold the same kinds of value are converted together."""
+        alike = collections.defaultdict(list)
+        for number, row in enumerate(rows):
+            alike[tuple(map(_kind_of, row))].append(number)
+        parts, bad = [], []
+        for numbers in alike.values():
+            columns = {
+                column: python_values.to_array([rows[n][place] for n in numbers], f"Row {first + numbers[0]}", column)
+                for place, column in enumerate(spec.columns(name))
+            }
+            batch = RowBatch(columns, first + np.array(numbers))
+            self._check_decimal_mark(batch, spec)
+            if separator := self._recipes.features[name].separator:
+                conversion.separate_cells(batch, [("*", separator)])
+            schema = Schema.model_construct(features={name: spec})
+            parts.append(conversion.convert(batch, schema, self._recipes.decimal or ".", needs_label=False, group=None))
+            bad += batch.bad
+        if worst := min(bad, default=None):
+            raise ShardwrightError(f"{worst.describe(f'Row {worst.position}')}. Fix the row.")
+        typed = FeatureBatch({key: _joined([part.columns[key] for part in parts]) for key in parts[0].columns})
+        return typed.take(np.argsort(np.concatenate(list(alike.values()))))
+
+    def _check_decimal_mark(self, batch: RowBatch, spec: FeatureSpec) -> None:
+        for column, array in batch.columns.items() if type_of(spec).reads_numbers and not self._recipes.decimal else ():
+            for position, cell in zip(
+                batch.positions, array.to_pylist() if array.type == pa.string() else (), strict=False
+            ):
+                if "," in cell and all(cells.plain_number(cell, mark) for mark in ".,"):
+                    raise ShardwrightError(
+                        f"Row {position}: column {quote(column)}: {quote(cell)} depends on the decimal mark, which the "
+                        "model's dataset did not show. Give a number instead of a string."
+                    )
+
+    def _arrays(self, name: str, recipe: Recipe, typed: FeatureBatch) -> Arrays:
         feature = recipe.feature
-        if recipe.separator and not _is_list(value):
-            value = cells.separate(_text(value), recipe.separator)
-        if feature.media:
-            data = (
-                storage.read(os.fspath(value))
-                if isinstance(value, str | os.PathLike)
-                else memoryview(value or b"").tobytes()
-            )
-            values = np.array(data, object)
-        elif feature.tokens:
-            values = np.array(self._token_ids(value, recipe.max_length), np.int64)
-        elif feature.categories and feature.shape:
-            items = [] if value is None else _items(value)
-            values = np.array([self._category_id(name, item) for item in items], np.int64)
-        elif feature.categories:
-            values = np.array(self._category_id(name, value))
-        elif feature.is_numeric:
-            return _numbers(recipe, value, functools.partial(self._number, name))
-        elif recipe.values and (known := self._known[name].index(_text(value))) is not None:
-            values = np.array(recipe.values[known], object)
-        else:
-            values = np.array(_text(value), object)
-        return values, np.array(value is not None)
+        values, lengths = _padded(typed.columns[name], feature.shape, type_of(feature).padding(self._pad_id))
+        flags = typed.columns[f"{name}_present"]
+        is_present = _padded(flags, feature.shape if nesting.is_list(flags.type) else (), 0)[0] > 0
+        if known := self._known.get(name):
+            found = ((value, known.index(value)) for value in values)
+            values = np.array([value if at is None else (recipe.values or ())[at] for value, at in found], object)
+        if (recipe.fill or feature.is_float) and not feature.present:
+            fill = np.array(recipe.fill, feature.dtype).reshape(feature.step_shape) if recipe.fill else np.nan
+            values = np.where(is_present[(..., *[None] * (values.ndim - is_present.ndim))], values, fill)
+        arrays = {name: values.astype(feature.dtype) if feature.is_numeric else values, length_name(name): lengths}
+        if feature.present:
+            arrays |= {feature.present: is_present.astype(np.int64), length_name(feature.present): lengths}
+        if feature.mask:
+            arrays[feature.mask] = _padded(typed.columns[f"{name}_mask"], feature.shape[:1], 0)[0]
+        return arrays
 
-    def _category_id(self, name: str, value: Any) -> int:
-        mark = self._recipes.decimal if isinstance(value, str) else None
-        return self._categories[name].id_of(_text(value), self._recipes.features[name].holds, mark or ".")
-
-    def _number(self, name: str, value: Any) -> int | float | None:
-        recipe = self._recipes.features[name]
-        feature = recipe.feature
-        if feature.classes is not None and not _is_missing(value):
-            return -1 if (known := self._known[name].index(_text(value))) is None else known
-        if isinstance(value, str):
-            value = _parsed(value, recipe.unit, self._recipes.decimal)
-        if _is_missing(value):
-            return None
-        if not isinstance(value, int | float | np.number | np.bool_ | decimal.Decimal):
-            raise TypeError
-        if not feature.is_float and (int(value) != value or (feature.dtype == "bool" and value not in (0, 1))):
-            raise ValueError
-        return float(value) if feature.is_float else int(value)
-
-    def _token_ids(self, value: Any, max_length: int | None) -> list[int]:
-        vocabulary = self._vocabulary
-        assert vocabulary is not None
-        if _is_list(value):
-            ids = [int(vocabulary.ids.get(_text(token), vocabulary.unk_id)) for token in value]  # type: ignore[arg-type]
-            return [*ids, vocabulary.eos_id] if ids and vocabulary.eos_id is not None else ids
-        ids = vocabulary.encode(_text(value), max_length)
-        return ids + vocabulary.ending * bool(ids)
-
-    def _stacked(self, name: str, recipe: Recipe, converted: list[_Converted]) -> dict[str, np.ndarray]:
-        feature, (values, flags) = recipe.feature, map(list, zip(*converted, strict=True))
-        batch = {}
-        if feature.is_variable or feature.mask:
-            lengths = np.array([len(each[: recipe.max_length]) for each in values], np.int64)
-            steps = feature.shape[0] or max(lengths.max(), 1)
-            pad_id = self._vocabulary.pad_id if feature.tokens and self._vocabulary else 0
-            values = [_padded(each[:length], steps, pad_id) for each, length in zip(values, lengths, strict=True)]
-            if recipe.has_gaps:
-                flags = [_padded(each[:length], steps, 0) for each, length in zip(flags, lengths, strict=True)]
-            batch[length_name(name)] = batch[length_name(feature.present or name)] = lengths
-            batch[feature.mask or ""] = (np.arange(steps) < lengths[:, None]).astype(np.int64)
-        return batch | {name: np.stack(values), feature.present or "": np.stack(flags).astype(np.int64)}
+    def _decoded(self, name: str, kind: FileType, spec: FeatureSpec, typed: FeatureBatch, first: int) -> Arrays:
+        """Store each file as `prep` would, and decode that as the reader would."""
+        feature, (rule, shape) = self._recipes.features[name].feature, self._files[name]
+        is_chosen = rule.pixel_range and rule.pixel_range.is_chosen
+        # Raw pixels would come out as they do from a PNG file.
+        options: Any = SimpleNamespace(
+            resize=rule.resize, image_codec=rule.image_codec.replace("raw", "png"), pixel_range=is_chosen or None
+        )
+        spec, rows = spec.replace(shape=(), pixel_range=rule.pixel_range and rule.pixel_range[:2]), []
+        for number, given in enumerate(typed.columns[name].to_pylist(), first):
+            try:
+                file = given and kind.open(given, spec, options).encode()
+                rows.append(kind.decode(feature, file, False) if None in shape else np.zeros(shape, np.uint8))
+                if file and None not in shape:
+                    kind.decode_into(rows[-1], file, False, Augmentation())
+            except MediaError as error:
+                raise ShardwrightError(f"Row {number}: {quote(name)}: {error}. Give another file.") from None
+        lengths = np.array(list(map(len, rows)), np.int64)
+        if None in shape:
+            rows = [np.pad(row, (0, max(lengths.max(), 1) - len(row))) for row in rows]
+        flags = buffers.numbers_of(typed.columns[f"{name}_present"])
+        return {name: np.stack(rows), length_name(name): lengths, feature.present or "": flags}
 
 
 def _flattened(row: Row, prefix: str) -> Iterator[tuple[str, Any]]:
@@ -172,12 +188,6 @@ def _is_list(value: Any) -> bool:
     return isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim > 0)
 
 
-def _items(value: Any) -> Sequence[Any]:
-    if not _is_list(value):
-        raise TypeError
-    return value
-
-
 def _is_missing(value: Any) -> bool:
     """pandas marks a gap with NaN, or with its own NA or NaT, whose types this need not import."""
     if isinstance(value, str):
@@ -189,50 +199,49 @@ def _is_missing(value: Any) -> bool:
     )
 
 
-def _text(value: Any) -> str:
-    if _is_list(value):
-        raise TypeError
-    if isinstance(value, bool | np.bool_):
-        return str(value).lower()
-    if isinstance(value, float | np.floating) and float(value).is_integer() and abs(float(value)) < 2.0**63:
-        return str(int(value))
-    return "" if _is_missing(value) else value.decode() if isinstance(value, bytes) else str(value)
-
-
-def _parsed(cell: str, unit: str | None, mark: str | None) -> int | float | None:
-    """A cell's number, or None if it is missing. If the dataset's decimal mark gives none, the other is tried."""
-    cell = cells.without_unit(cell.strip(), unit) if unit else cell.strip()
-    if not cell or cells.is_missing_number(cell):
-        return None
-    if cell.lower() in ("true", "false"):
-        return cell.lower() == "true"
-    point, comma = cells.plain_number(cell, "."), cells.plain_number(cell, ",")
-    if mark is None and "," in cell and point and comma:
-        raise _AmbiguousNumberError
-    if plain := (comma or point if mark == "," else point or comma):
-        return int(plain) if plain.lstrip("+-").isdigit() else float(plain)
-    if cell.lower().lstrip("+-") in ("inf", "infinity"):
-        return float(cell)
-    raise ValueError
-
-
-def _numbers(recipe: Recipe, value: Any, number_of: Callable[[Any], int | float | None]) -> _Converted:
+def _may_have_gaps(recipe: Recipe) -> bool:
+    """Any value may be missing here, whatever the dataset had. Without flags for rows, so may any single number."""
     feature = recipe.feature
-    is_sequence = feature.is_variable or bool(feature.mask)
-    step = feature.fixed_shape[1:] if feature.mask else feature.fixed_shape
-    given = np.full((0,) * is_sequence + step, None) if value is None else np.array(value, object)
-    if given.size and given.shape[is_sequence:] != step and not (given.ndim == 1 and step and not is_sequence):
-        raise ValueError
-    given = given.reshape(len(given), *step) if is_sequence else given.reshape(step)
-    parsed = list(map(number_of, given.ravel()))
-    is_present = np.array([each is not None for each in parsed], np.bool_).reshape(given.shape)
-    values = np.array([each or 0 for each in parsed], feature.dtype).reshape(given.shape)
-    if recipe.fill:
-        values = np.where(is_present, values, np.array(recipe.fill, feature.dtype).reshape(step))
-    elif feature.is_float:
-        values[~is_present] = np.nan
-    return values, is_present if recipe.has_gaps else np.array(value is not None and is_present.all())
+    has_elements = bool(feature.shape) and not (feature.is_sequence and feature.step_shape)
+    return recipe.has_gaps or (has_elements and type_of(feature).reads_numbers and not feature.present)
 
 
-def _padded(values: np.ndarray, steps: int, pad: int) -> np.ndarray:
-    return np.pad(values, [(0, steps - len(values)), *[(0, 0)] * (values.ndim - 1)], constant_values=pad)
+def _cells_of(row: Row, spec: FeatureSpec) -> list[Any]:
+    values = [_cleaned(row.get(cells.fold_name(column)), type_of(spec).reads_numbers) for column in spec.columns("")]
+    if holds_files(spec) and isinstance(values[0], str | os.PathLike):
+        return [storage.read(os.fspath(values[0]))]
+    return values
+
+
+def _cleaned(value: Any, is_number: bool) -> Any:
+    """A value as a file would hold it. A missing one is None, and a list that has any string has only strings."""
+    if isinstance(value, np.ndarray) and value.ndim and value.dtype.kind in "biuf" and not np.isnan(value).any():
+        return value
+    if _is_list(value):
+        items = [_cleaned(item, is_number) for item in value]
+        has_text = any(isinstance(item, str) for item in items)
+        return [json.dumps(item) if has_text and isinstance(item, int | float) else item for item in items]
+    value = value.item() if isinstance(value, np.generic | np.ndarray) else value
+    value = value.strip(BLANKS) if is_number and isinstance(value, str) else value
+    return None if _is_missing(value) else value.tobytes() if isinstance(value, memoryview) else value
+
+
+def _kind_of(value: Any) -> tuple[type, ...]:
+    """The type of a value, and for a list that of its first item."""
+    items = (item for item in value if item is not None) if _is_list(value) else None
+    return (type(value),) if items is None else (list, *_kind_of(next(items, None)))
+
+
+def _joined(parts: list[pa.Array]) -> pa.Array:
+    return pa.concat_arrays([part.cast(parts[0].type) for part in parts])
+
+
+def _padded(column: pa.Array, shape: Sequence[int | None], pad: int) -> tuple[np.ndarray, np.ndarray]:
+    """A column as one array, in which sequences are padded to the longest, and each row's number of steps."""
+    values, offsets = buffers.list_parts(column)
+    flat, width = values.to_numpy(zero_copy_only=False), math.prod(size or 1 for size in shape[1:])
+    lengths = np.diff(offsets) // width
+    steps = max(lengths.max(), 1)
+    array = np.full((len(lengths), steps * width), "" if flat.dtype == object else pad, flat.dtype)
+    array[np.arange(steps * width) < np.diff(offsets)[:, None]] = flat
+    return array.reshape(len(lengths), *(size or steps for size in shape)), lengths

@@ -1,21 +1,20 @@
 """What an export records so that `Predictor` can turn raw rows into its inputs, as `prep` would."""
 
-import fnmatch
 from collections.abc import Collection
 from typing import Any, Literal
 
-from shardwright.schemas.format.categories import Holds
-from shardwright.schemas.format.features import Feature
+from shardwright.schemas.format.features import Feature, FeatureSpec, Holds, MediaKind
 from shardwright.schemas.format.manifest import Manifest
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.io.stored import Stored
-from shardwright.schemas.text.cells import fold_name
+from shardwright.schemas.media.depth import PixelRange
+from shardwright.schemas.text.cells import matches
 from shardwright.trainer.infer.outputs import OutputFormat
 from shardwright.trainer.models.features import fill_value, recorded_schema
 
 
 class Recipe(Stored):
-    """How one feature is made."""
+    """How an export stores a feature's `FeatureSpec`, with what the model does about values that train lacked."""
 
     feature: Feature
     columns: tuple[str, ...]
@@ -33,6 +32,16 @@ class Recipe(Stored):
     values: tuple[str, ...] | None = None
     """The strings that the model knows, if it looks them up."""
 
+    @property
+    def spec(self) -> FeatureSpec:
+        return FeatureSpec.of(self.feature).replace(
+            column=None if self.is_joined else self.columns[0],
+            join=self.columns if self.is_joined else None,
+            max_length=self.max_length,
+            holds=self.holds,
+            unit=self.unit,
+        )
+
 
 class RowRecipes(Stored):
     features: dict[str, Recipe]
@@ -42,11 +51,6 @@ class RowRecipes(Stored):
     eos_id: int | None = None
     decimal: Literal[".", ","] | None = None
     """The decimal mark of the dataset's files, if it is known."""
-
-    @property
-    def format_version(self) -> int:
-        """The oldest version of an export that can hold these."""
-        return 2 if self.decimal or any(r.holds or r.unit or r.values for r in self.features.values()) else 1
 
     @classmethod
     def of(
@@ -72,7 +76,7 @@ def _recipe(manifest: Manifest, name: str) -> Recipe:
     lengths, fill = statistics.lengths, fill_value(manifest, name)
     cut_at = lengths.max if lengths and lengths.truncated else None
     limits = spec.get("max_length"), feature.shape[0] if feature.mask else None, cut_at
-    separators = (text for pattern, text in options.get("separators", ()) if _matches(columns[0], pattern))
+    separators = (text for pattern, text in options.get("separators", ()) if matches(columns[0], pattern))
     return Recipe(
         feature=feature,
         columns=columns,
@@ -87,5 +91,41 @@ def _recipe(manifest: Manifest, name: str) -> Recipe:
     )
 
 
-def _matches(column: str, pattern: str) -> bool:
-    return fold_name(column) == fold_name(pattern) or fnmatch.fnmatchcase(fold_name(column), fold_name(pattern))
+class MediaRule(Stored):
+    kind: MediaKind
+    sample_rate: int | None = None
+    pixel_range: PixelRange | None = None
+    stored_size: tuple[int, int] | None = None
+    """The height and width to which `prep` cropped and resized every image."""
+    shorter_side: int | None = None
+    """The side to which it shrank them instead."""
+    image_codec: str = "keep"
+
+    @property
+    def resize(self) -> int | tuple[int, int] | None:
+        return self.stored_size or self.shorter_side
+
+    def visible_size(self, height: Any, width: Any, minimum: Any = min) -> tuple[Any, Any]:
+        """What that crop leaves of an image. For tensors, give `tf.minimum`."""
+        if not self.stored_size:
+            return height, width
+        ratio = self.stored_size[0] / self.stored_size[1]
+        return minimum(height, width * ratio), minimum(width, height / ratio)
+
+
+def media_rules(manifest: Manifest, inputs: Collection[str]) -> dict[str, MediaRule]:
+    options: dict[str, Any] = manifest.options
+    rules = {}
+    for name in inputs:
+        if (feature := manifest.features.get(name)) and (media := feature.media):
+            ends = options.get("schema", {}).get("features", {}).get(name, {}).get("pixel_range")
+            size = feature.fixed_shape[:2] or options.get("resize")
+            rules[name] = MediaRule(
+                kind=media.kind,
+                sample_rate=media.sample_rate,
+                pixel_range=PixelRange(ends[0], ends[1], "pixel_range" in options) if ends else None,
+                stored_size=(size[0], size[1]) if isinstance(size, list | tuple) else None,
+                shorter_side=size if isinstance(size, int) else None,
+                image_codec=options.get("image_codec", "keep"),
+            )
+    return rules

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import keras
 import tensorflow as tf
 
-from shardwright.reader.media.request import MediaRequest, has_pixels
+from shardwright.reader.media_request import MediaRequest
+from shardwright.schemas.features.registry import holds_files, type_of
 from shardwright.schemas.format.manifest import Dataset, Manifest
 from shardwright.trainer.data.batches import Batch
 from shardwright.trainer.data.tensors import JoinedColumns, Tensors
@@ -92,7 +93,7 @@ class ModelWithLoss(abc.ABC):
         shapes = {}
         for key, tensor in self.network.input.items():
             feature = dataset.manifest.features.get(key)
-            is_media = feature and (feature.media or has_pixels(feature))
+            is_media = feature and (holds_files(feature) or type_of(feature).has_pixels(feature))
             if feature and is_media and (tensor.shape[1:] != feature.shape or augment != "none"):
                 shapes[key] = tensor.shape[1:]
         return MediaRequest(shapes, crops=augment in ("crop", "both"), flips=augment in ("flip", "both"))

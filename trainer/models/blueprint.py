@@ -14,8 +14,9 @@ import keras
 import numpy as np
 from keras import ops
 
-from shardwright.reader.media.request import MediaRequest, decoded_shape, has_pixels
+from shardwright.reader.media_request import MediaRequest
 from shardwright.schemas.errors import UsageError, quote, suggest
+from shardwright.schemas.features.registry import holds_files, type_of
 from shardwright.schemas.format import checksums
 from shardwright.schemas.format.categories import MISSING_ID
 from shardwright.schemas.format.features import Feature, length_name
@@ -24,7 +25,7 @@ from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.format.statistics import Statistics
 from shardwright.trainer.data.tensors import JoinedColumns, tensor_type
 from shardwright.trainer.models import spectrogram
-from shardwright.trainer.models.features import InputFeatures, is_image, like_columns, num_ids
+from shardwright.trainer.models.features import InputFeatures, input_layer, is_image, like_columns, num_ids
 from shardwright.trainer.models.target import Target
 from shardwright.trainer.run.settings import Settings
 
@@ -146,9 +147,9 @@ class Blueprint:
 
     def log_mel(self, name: str) -> tuple[keras.KerasTensor, keras.KerasTensor]:
         """Return audio as [batch, frames, 40 bands], a frame every 10 ms, and a mask that is false at its padding."""
-        if name not in self.audio or not (media := self._manifest.features[name].media) or not media.sample_rate:
+        if name not in self.audio or not (rate := self._manifest.features[name].sample_rate):
             raise UsageError(f"{quote(name)} is not a feature of audio. {suggest(name, self.audio)}")
-        return spectrogram.log_mel(self.input(name), self.input(length_name(name)), media.sample_rate)
+        return spectrogram.log_mel(self.input(name), self.input(length_name(name)), rate)
 
     def sequence(self, name: str, *, shared: bool = False) -> tuple[keras.KerasTensor, keras.KerasTensor]:
         """Return a sequence as [batch, steps, width], and a mask that is false at its padding.
@@ -156,16 +157,16 @@ class Blueprint:
         Numbers are standardised. Tokens are embedded, by a new layer unless the calls ask for a `shared` one. An empty
         sequence is treated as one unmasked step of padding, because cuDNN rejects sequences of length 0.
         """
-        feature = self._manifest.features[name]
-        if feature.tokens and shared:
+        is_embedded = input_layer(self._manifest.features[name]) == "token embedding"
+        if is_embedded and shared:
             self._shared_embedding = self._shared_embedding or self._embedding()
             steps = self._shared_embedding(self.input(name))
-        elif feature.tokens:
+        elif is_embedded:
             steps = self._embedding()(self.input(name))
         else:
             [values] = self._encoded(name)
             steps = keras.layers.Reshape((-1, math.prod(values.shape[2:])), dtype="float32")(values)
-        return steps, self.mask(name, None if feature.tokens else steps[:, :, 0])
+        return steps, self.mask(name, None if is_embedded else steps[:, :, 0])
 
     def mask(self, name: str, like: keras.KerasTensor | None = None) -> keras.KerasTensor:
         """For the built-in models: the mask of `sequence` alone. `like` has its shape, unless the feature does."""
@@ -180,9 +181,13 @@ class Blueprint:
     @functools.cached_property
     def _input_types(self) -> dict[str, tuple[tuple[int | None, ...], str]]:
         size = self.settings.image_size  # It is None if `inputs` leaves out all image files, and then so does this.
-        features = {n: f for n, f in self._manifest.features.items() if size or not (f.media and has_pixels(f))}
-        media = MediaRequest({n: decoded_shape(f, size) for n, f in features.items() if f.media or has_pixels(f)})
-        features |= {name: media.decoded(name) for name in media.shapes}
+        features = {}
+        for name, feature in self._manifest.features.items():
+            kind, is_file = type_of(feature), holds_files(feature)
+            if not (is_file or kind.has_pixels(feature)):
+                features[name] = feature
+            elif size or input_layer(feature) != "pixels":
+                features[name] = MediaRequest({name: kind.decoded_shape(feature, size)}).decoded(name)
         types = {n: (f.shape, tensor_type(f)) for n, f in features.items() if n != self._manifest.label}
         return types | {length_name(n): ((), "int64") for n, f in features.items() if f.is_variable}
 
@@ -214,14 +219,15 @@ class Blueprint:
     def _encoded(self, name: str) -> list[keras.KerasTensor]:
         """Return a feature's values as floats, followed by its presence flags if it has any."""
         feature = self._manifest.features[name]
+        layer = input_layer(feature)
         if count := num_ids(self._manifest, name):
             values = self._zero_where_missing(name, self._embedded_ids(name, count))
-        elif feature.dtype == "string":
+        elif layer == "string lookup":
             values = self._one_hot_strings(name)
-        elif feature.categories:
+        elif layer == "category embedding":
             values = self.category(name, _CATEGORY_WIDTH)
-        elif feature.classes is not None:
-            values = self._zero_where_missing(name, ops.one_hot(self.input(name), len(feature.classes)))
+        elif layer == "one-hot":
+            values = self._zero_where_missing(name, ops.one_hot(self.input(name), len(feature.classes or ())))
         else:
             values = self._standardised(name)
         if feature.present is None or name in self.sequences:
@@ -254,7 +260,9 @@ class Blueprint:
     def _standardised(self, name: str) -> keras.KerasTensor:
         feature, moments = self._manifest.features[name], self._statistics(name).moments
         mean, variance, axes = None, None, None
-        if feature.media:  # Files have no moments, since finding them would mean decoding what needs no change.
+        if (
+            input_layer(feature) == "pixels"
+        ):  # Files have no moments, since finding them would mean decoding what needs no change.
             mean, variance = np.array(_PIXEL_MEAN), np.array(_PIXEL_STD**2)
         elif moments is not None:
             mean, variance = np.array(moments.mean), np.square(moments.std)

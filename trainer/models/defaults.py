@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from shardwright.reader.media.request import has_pixels
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote, suggest
+from shardwright.schemas.features.registry import holds_files, type_of
 from shardwright.schemas.format.manifest import Dataset, Manifest
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.trainer.models import scoring
@@ -81,7 +81,7 @@ def resolve_settings(dataset: Dataset, overrides: Overrides) -> Settings:
     if "embeddings" in spec.settings and manifest.vocabulary and manifest.vocabulary.embeddings:
         defaults["embeddings"] = "frozen"
     defaults["image_size"] = _usual_image_size(manifest, features.images) if spec.takes_blueprint else None
-    if not any(has_pixels(manifest.features[name]) for name in features.images):
+    if not any(type_of(manifest.features[name]).has_pixels(manifest.features[name]) for name in features.images):
         defaults["augment"] = "none"
     settings = Settings(**merge(defaults, overrides))
     check_settings(dataset, settings, overrides)
@@ -93,7 +93,7 @@ def resolve_settings(dataset: Dataset, overrides: Overrides) -> Settings:
 
 def _usual_image_size(manifest: Manifest, names: tuple[str, ...]) -> tuple[int, int] | None:
     """The median height and width of the first feature of image files, scaled down to `_MAX_IMAGE_SIDE` if needed."""
-    for name in (name for name in names if manifest.features[name].media):
+    for name in (name for name in names if holds_files(manifest.features[name])):
         if not (images := manifest.splits[TRAIN].statistics_of(name).images):
             return _MAX_IMAGE_SIDE, _MAX_IMAGE_SIDE
         height, width = images.heights.median, images.widths.median
@@ -161,7 +161,9 @@ def check_settings(dataset: Dataset, settings: Settings, overrides: Overrides) -
         if settings.image_size or settings.augment != "none"
         else None
     )
-    if images is not None and not any(has_pixels(manifest.features[name]) for name in images):
+    if images is not None and not any(
+        type_of(manifest.features[name]).has_pixels(manifest.features[name]) for name in images
+    ):
         given = option("image_size" if settings.image_size else "augment")
         raise UsageError(f"{where}: {given} needs image files, or images of uint8, and no input is one. Leave it out.")
     if settings.patience and dev_split(manifest) is None:

@@ -1,16 +1,17 @@
 """Sorts a dataset's features by how a model can use them as inputs. Only the manifest is read."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from shardwright.schemas.errors import UsageError, option, quote, suggest
+from shardwright.schemas.features.number import is_like_image
+from shardwright.schemas.features.registry import type_of
 from shardwright.schemas.format.features import Feature
 from shardwright.schemas.format.manifest import Manifest, Split
 from shardwright.schemas.format.naming import TRAIN
 
-_MIN_IMAGE_SIDE = 8
 _MAX_VALUES_WITHOUT_REPEATS = 20
 """A string feature with at most this many distinct values is categorical, even if they seldom repeat."""
 _NOT_AN_INPUT = f"the dataset marks it as no input. To use it, name it in {option('inputs')}"
@@ -19,12 +20,26 @@ _PREPARE_STRINGS = (
 )
 
 
+InputLayer = Literal[
+    "standardised", "string lookup", "one-hot", "category embedding", "token embedding", "pixels", "log mel"
+]
+_LAYERS: dict[str, InputLayer] = {
+    "string": "string lookup",
+    "class label": "one-hot",
+    "category": "category embedding",
+    "tokens": "token embedding",
+    "image": "pixels",
+    "audio": "log mel",
+}
+"""How a model takes a feature of each type. Any other type's stored numbers are standardised."""
+
+
+def input_layer(feature: Feature) -> InputLayer:
+    return _LAYERS.get(type_of(feature).name, "standardised" if feature.is_numeric else "string lookup")
+
+
 def is_image(feature: Feature) -> bool:
-    if feature.media:
-        return feature.media.kind == "image"
-    if feature.is_variable or feature.mask or not feature.is_numeric or feature.tokens:
-        return False
-    return len(feature.shape) in (2, 3) and min(feature.fixed_shape[:2]) >= _MIN_IMAGE_SIDE
+    return input_layer(feature) == "pixels" or (input_layer(feature) == "standardised" and is_like_image(feature))
 
 
 def recorded_schema(manifest: Manifest) -> dict[str, Any]:
@@ -44,13 +59,12 @@ def fill_value(trained_on: Manifest, name: str) -> np.ndarray | None:
     The model takes NaN for the mean. An integer gets the mean, rounded, and a class or an id gets -1.
     """
     feature = trained_on.features[name]
-    if feature.present or not feature.is_numeric or feature.tokens or feature.media or feature.categories:
+    if feature.present or input_layer(feature) not in ("standardised", "one-hot"):
         return None
     if feature.is_float:
         return np.array(np.nan, feature.dtype)
     moments = None if num_ids(trained_on, name) else trained_on.splits[TRAIN].statistics_of(name).moments
-    step = feature.fixed_shape[1:] if feature.mask else feature.fixed_shape
-    return np.rint(np.resize(moments.mean if moments else -1, step)).astype(feature.dtype)
+    return np.rint(np.resize(moments.mean if moments else -1, feature.step_shape)).astype(feature.dtype)
 
 
 def like_columns(manifest: Manifest, names: list[str]) -> list[tuple[str, ...]]:
@@ -58,8 +72,7 @@ def like_columns(manifest: Manifest, names: list[str]) -> list[tuple[str, ...]]:
     groups: dict[object, list[str]] = {}
     for name in names:
         feature = manifest.features[name]
-        is_column = feature.is_numeric and not (feature.shape or feature.categories) and feature.classes is None
-        is_column = is_column and not num_ids(manifest, name)
+        is_column = input_layer(feature) == "standardised" and not (feature.shape or num_ids(manifest, name))
         groups.setdefault((feature.dtype, feature.present is None) if is_column else name, []).append(name)
     return list(map(tuple, groups.values()))
 
@@ -102,23 +115,28 @@ class InputFeatures:
         if not chosen:
             reasons |= dict.fromkeys(features.keys() & manifest.non_inputs, _NOT_AN_INPUT)
         usable = {name: f for name, f in features.items() if reasons[name] is None and not f.spans}
-        sequences = {
-            name: f for name, f in usable.items() if (f.is_variable or f.mask or f.tokens) and not f.categories
-        }
+
+        def taken_by(layer: InputLayer) -> tuple[str, ...]:
+            return tuple(name for name, feature in usable.items() if input_layer(feature) == layer)
+
+        categories, audio, tokens = taken_by("category embedding"), taken_by("log mel"), taken_by("token embedding")
+        sequences = tuple(
+            name for name, f in usable.items() if (f.is_sequence or name in tokens) and name not in categories
+        )
         return cls(
-            fixed=tuple(name for name in usable if name not in sequences and not usable[name].is_audio),
-            categories=tuple(name for name, f in usable.items() if f.categories),
-            images=tuple(name for name, f in usable.items() if is_image(f)),
-            audio=tuple(name for name, f in usable.items() if f.is_audio),
-            sequences=tuple(sequences),
-            tokens=tuple(name for name, f in sequences.items() if f.tokens),
+            fixed=tuple(name for name in usable if name not in (*sequences, *audio)),
+            categories=categories,
+            images=tuple(name for name, feature in usable.items() if is_image(feature)),
+            audio=audio,
+            sequences=sequences,
+            tokens=tokens,
             packed=tuple(name for name, f in features.items() if f.spans),
             unusable={name: reason for name, reason in reasons.items() if reason},
         )
 
 
 def _unusable_reason(name: str, feature: Feature, train: Split) -> str | None:
-    if feature.dtype == "bytes" and not feature.media:
+    if feature.dtype == "bytes" and input_layer(feature) == "string lookup":
         return "it holds undecoded bytes"
     if feature.dtype == "string" and feature.shape:
         return f"it is a list of strings. {_PREPARE_STRINGS}"
@@ -126,6 +144,6 @@ def _unusable_reason(name: str, feature: Feature, train: Split) -> str | None:
         values = train.statistics_of(name).value_counts
         if name == "text" or values is None or len(values) > max(train.num_examples / 2, _MAX_VALUES_WITHOUT_REPEATS):
             return f"it looks like free text, or has too many distinct values to encode one-hot. {_PREPARE_STRINGS}"
-    if feature.tokens and len(feature.shape) != 1:
+    if input_layer(feature) == "token embedding" and len(feature.shape) != 1:
         return "its token ids do not form a one-dimensional sequence"
     return None

@@ -9,6 +9,7 @@ from keras import ops
 
 from shardwright.trainer.models import ngrams
 from shardwright.trainer.models.blueprint import Blueprint, concatenate
+from shardwright.trainer.models.features import input_layer
 from shardwright.trainer.models.layers import add_output_layer, apply_dropout, gru_layers, gru_stack, output_layer
 from shardwright.trainer.run.settings import Settings
 
@@ -20,7 +21,7 @@ def build(blueprint: Blueprint) -> keras.Model:
     settings, features = blueprint.settings, blueprint.manifest.features
     if blueprint.tagged:
         return _tagger(blueprint)
-    texts = [name for name in blueprint.sequences if features[name].tokens]
+    texts = [name for name in blueprint.sequences if input_layer(features[name]) == "token embedding"]
     pair = texts if settings.shared_encoder and len(texts) == 2 else []
     states = [_summary(_steps(blueprint, name), settings) for name in blueprint.sequences if name not in pair]
     interaction, overlap = _compare(blueprint, *pair) if pair else (None, None)
@@ -33,7 +34,9 @@ def build(blueprint: Blueprint) -> keras.Model:
 
 def _steps(blueprint: Blueprint, name: str, shared: bool = False) -> _Sequence:
     steps, mask = blueprint.sequence(name, shared=shared)
-    if (rate := blueprint.settings.token_dropout) and blueprint.manifest.features[name].tokens:
+    if (rate := blueprint.settings.token_dropout) and input_layer(
+        blueprint.manifest.features[name]
+    ) == "token embedding":
         # A dropped token looks like an unknown one, whose vector may never have been trained.
         steps = keras.layers.Dropout(rate, noise_shape=(None, None, 1))(steps)
     return steps, mask

@@ -11,11 +11,12 @@ import numpy as np
 import tensorflow as tf
 
 from shardwright.schemas.errors import ShardwrightError, quote
+from shardwright.schemas.features.registry import holds_files, type_of
 from shardwright.schemas.format.features import Feature, derived_names, length_name, variable_names
 from shardwright.schemas.format.manifest import Dataset, Manifest
 from shardwright.trainer.data.batches import Batch
 from shardwright.trainer.data.tensors import JoinedColumns
-from shardwright.trainer.models.features import fill_value
+from shardwright.trainer.models.features import fill_value, input_layer
 
 _PREPARE_LIKE_RUN = "Prepare it with `prep to-tfrecord --like MANIFEST`, giving the run's manifest"
 
@@ -25,9 +26,9 @@ def incompatible(dataset: Dataset, problem: str, remedy: str = _PREPARE_LIKE_RUN
 
 
 def _media_text(feature: Feature) -> str:
-    if not (media := feature.media):
+    if not holds_files(feature):
         return str(feature)
-    return f"audio at {media.sample_rate:,} Hz" if media.sample_rate else "image files"
+    return type_of(feature).name + (f" at {feature.sample_rate:,} Hz" if feature.sample_rate else " files")
 
 
 def broadcastable(present: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
@@ -83,25 +84,28 @@ class InputAdapter:
         expected, actual = trained_on.features[name], dataset.manifest.features.get(name)
         if actual is None:
             raise incompatible(dataset, f"there is no feature {quote(name)}, which the model takes")
-        if expected.media or actual.media:  # The reader gives images whatever size and channels the model takes.
+        if holds_files(expected) or holds_files(
+            actual
+        ):  # The reader gives images whatever size and channels the model takes.
             if _media_text(actual) != _media_text(expected):
                 problem = f"{quote(name)} is {_media_text(actual)}, but the model takes {_media_text(expected)}"
                 raise incompatible(dataset, problem)
             return
         if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
             raise incompatible(dataset, f"{quote(name)} is {actual}, but the model takes {expected}")
-        fields = "classes", "tokens", "categories", "mask", "spans"
+        may_differ = {"present": None, "input": None}
         checksums = {each.categories and each.categories.checksum for each in (trained_on, dataset.manifest)}
-        if any(getattr(actual, field) != getattr(expected, field) for field in fields) or (
-            expected.categories and len(checksums) > 1
+        if actual.replace(**may_differ) != expected.replace(**may_differ) or (
+            input_layer(expected) == "category embedding" and len(checksums) > 1
         ):
             raise incompatible(
                 dataset, f"the values of {quote(name)} are numbered or padded differently than in training"
             )
-        if expected.tokens and trained_on.vocabulary and (vocabulary := dataset.manifest.vocabulary):
-            saved = trained_on.vocabulary
-            if (vocabulary.checksum, vocabulary.tokenizer) != (saved.checksum, saved.tokenizer):
-                raise incompatible(dataset, "its vocabulary or tokenizer differs from the model's")
+        rules = {
+            (each.checksum, each.tokenizer) for each in (trained_on.vocabulary, dataset.manifest.vocabulary) if each
+        }
+        if input_layer(expected) == "token embedding" and len(rules) > 1:
+            raise incompatible(dataset, "its vocabulary or tokenizer differs from the model's")
 
     def __call__(self, batch: Batch) -> Batch:
         features = dict(batch.features)

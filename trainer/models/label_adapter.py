@@ -12,6 +12,7 @@ from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.formatting import counted, listed
 from shardwright.trainer.data.batches import Batch
 from shardwright.trainer.data.tensors import JoinedColumns, Tensors
+from shardwright.trainer.models.features import input_layer
 from shardwright.trainer.models.input_adapter import InputAdapter, broadcastable, incompatible
 from shardwright.trainer.models.target import Target, label_values
 
@@ -84,7 +85,7 @@ class LabelledInputAdapter(InputAdapter):
 
 def _suits(feature: Feature, target: Target) -> bool:
     if target.classes is None or target.is_multi_hot:
-        is_vector = feature.is_numeric and feature.classes is None and not feature.is_variable
+        is_vector = input_layer(feature) == "standardised" and not feature.is_variable
         return is_vector and feature.width == target.size
     return not feature.is_float and len(feature.shape) == (target.kind != "classes")
 

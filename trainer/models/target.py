@@ -10,7 +10,7 @@ from shardwright.schemas.format.features import Feature
 from shardwright.schemas.format.manifest import Manifest
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.format.statistics import MAX_CLASSES, Statistics
-from shardwright.trainer.models.features import InputFeatures
+from shardwright.trainer.models.features import InputFeatures, input_layer
 from shardwright.trainer.run.settings import Settings
 
 TargetKind = Literal["classes", "multi-label", "tags", "regression"]
@@ -60,7 +60,9 @@ class Target:
         assert name is not None
         feature, train = manifest.features[name], manifest.splits[TRAIN]
         statistics, is_regression = train.statistics_of(name), feature.is_float or settings.regression
-        if (feature.is_variable if is_regression else len(feature.shape) > 1) or feature.tokens:
+        if (feature.is_variable if is_regression else len(feature.shape) > 1) or input_layer(
+            feature
+        ) == "token embedding":
             raise ShardwrightError(
                 f"The label {quote(name)} is {feature}, but a model can only predict a class, a list of classes or a "
                 "fixed number of floats. Choose another label with `prep to-tfrecord --label COLUMN`, or read the "
@@ -88,7 +90,7 @@ class Target:
 
     @classmethod
     def _for_regression(cls, name: str, feature: Feature, statistics: Statistics) -> "Target":
-        if feature.classes is not None or not feature.is_numeric:
+        if input_layer(feature) in ("one-hot", "string lookup"):
             raise UsageError(f"The label {quote(name)} holds class names. Leave out {option('regression')}.")
         if statistics.moments is None:
             raise ShardwrightError(f"The manifest has no mean for the label {quote(name)}. Prepare the dataset again.")

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote
+from shardwright.schemas.features.registry import holds_files
 from shardwright.schemas.format.features import Feature, companions
 from shardwright.schemas.format.manifest import SOURCE
 from shardwright.schemas.format.naming import TRAIN
@@ -16,7 +17,7 @@ from shardwright.trainer.data.batches import Batches
 from shardwright.trainer.models import building, custom
 from shardwright.trainer.models.base import ModelWithLoss
 from shardwright.trainer.models.blueprint import load_pretrained
-from shardwright.trainer.models.features import InputFeatures
+from shardwright.trainer.models.features import InputFeatures, input_layer
 from shardwright.trainer.models.gpt import Gpt
 from shardwright.trainer.models.registry import is_custom, spec_of
 from shardwright.trainer.models.supervised import SupervisedModel
@@ -116,11 +117,8 @@ def _check_uses_inputs(model: ModelWithLoss, run: Run) -> None:
 
 
 def _describe(name: str, feature: Feature) -> str:
-    return (
-        name
-        if feature.media and str(feature) == name
-        else f"{name} {'(categorical)' if feature.categories else feature}"
-    )
+    kind = "(categorical)" if input_layer(feature) == "category embedding" else str(feature)
+    return name if holds_files(feature) and kind == name else f"{name} {kind}"
 
 
 def _check_workers_agree(run: Run, state: TrainingState, devices: Devices) -> None:
@@ -179,7 +177,7 @@ def _startup_messages(
         yield f"images: {', '.join(size + _AUGMENTATIONS[settings.augment])}"
     features = InputFeatures.of(manifest, settings.inputs)
     for name in (*features.unusable, *features.fixed, *features.audio, *features.sequences):
-        describes_files = name in manifest.non_inputs and any(feature.media for feature in manifest.features.values())
+        describes_files = name in manifest.non_inputs and any(map(holds_files, manifest.features.values()))
         is_expected = describes_files or name == settings.sample_weight or (manifest.sources and name == SOURCE)
         if name not in used and not is_expected:
             yield f"not used: {quote(name)}: {features.unusable.get(name, 'this model does not take it as an input')}"

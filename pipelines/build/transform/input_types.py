@@ -7,16 +7,20 @@ import pyarrow as pa
 
 from shardwright.pipelines.build.plans import RowPlan
 from shardwright.pipelines.build.source_rows import SourceRows, num_units, read_files
-from shardwright.pipelines.columns import conversion, inference, nesting, profile, selection
+from shardwright.pipelines.columns import inference, profile, selection
 from shardwright.pipelines.columns.inference import Findings
 from shardwright.pipelines.columns.profile import Profile
 from shardwright.pipelines.core.names import LABEL_POSITIONS
 from shardwright.pipelines.core.options import Options
-from shardwright.pipelines.core.schema import FeatureSpec, Schema, parse_type
 from shardwright.pipelines.engine.job import Artifact
 from shardwright.pipelines.engine.step import Step
 from shardwright.pipelines.readers import registry
 from shardwright.pipelines.readers.staged.arrow import common_type, decode_type, encode_type, plain_array, plain_type
+from shardwright.schemas.columns import nesting
+from shardwright.schemas.features import conversion
+from shardwright.schemas.features.registry import holds_files, type_of
+from shardwright.schemas.features.schema import Schema, parse_type
+from shardwright.schemas.format.features import FeatureSpec
 from shardwright.schemas.format.manifest import InputType
 from shardwright.schemas.kernels import buffers
 from shardwright.schemas.text.cells import fold_name
@@ -140,11 +144,12 @@ def _observe(rows: SourceRows) -> _Seen:
 
 def _declared_as_text(plan: RowPlan, seen: _Seen) -> list[str]:
     """The columns that the user wants as text. As a number, a code such as 1.10 would lose its spelling."""
-    patterns = [pattern for pattern, text in plan.options.types if parse_type(text).dtype == "string"]
+    patterns = [
+        pattern for pattern, text in plan.options.types if parse_type(text).dtype == "string" or parse_type(text).type
+    ]
     for name, spec in plan.schema.features.items() if plan.schema and not plan.is_inherited else ():
-        patterns += (
-            spec.columns(name) if spec.dtype == "string" or spec.tokens or spec.categorical or spec.classes else ()
-        )
+        is_text = not (type_of(spec).reads_numbers or holds_files(spec) or spec.dtype == "bytes")
+        patterns += spec.columns(name) if is_text else ()
     is_wanted = selection.column_filter(Options(columns=(*patterns, *plan.options.text, "")), None)
     return [folded for folded in seen.names if is_wanted(folded)]
 

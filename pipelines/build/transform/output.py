@@ -11,10 +11,11 @@ from shardwright.pipelines.build.plans import RowPlan
 from shardwright.pipelines.build.source_rows import SourceRows
 from shardwright.pipelines.engine.job import Job, load
 from shardwright.pipelines.readers import registry
-from shardwright.pipelines.readers.base import BadRow, ReadContext, RowBatch
+from shardwright.pipelines.readers.base import ReadContext
 from shardwright.pipelines.readers.columnar import flat_columns
 from shardwright.pipelines.readers.staged import frames
 from shardwright.pipelines.readers.staged.frames import StagedFile
+from shardwright.schemas.columns.rows import BadRow, RowBatch
 from shardwright.schemas.io import storage
 from shardwright.schemas.kernels import buffers
 

@@ -20,9 +20,9 @@ from shardwright.pipelines.core.user_code.packing import LoadedTransform
 from shardwright.pipelines.dataset.identify import discard_stale_work
 from shardwright.pipelines.engine.job import Job, job_cache
 from shardwright.pipelines.engine.step import Step, Steps
-from shardwright.pipelines.readers.base import RowBatch
 from shardwright.pipelines.readers.staged import arrow, frames
 from shardwright.pipelines.readers.staged.hashing import row_hashes
+from shardwright.schemas.columns.rows import RowBatch
 from shardwright.schemas.errors import ShardwrightError, option, printable, quote
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.io import storage

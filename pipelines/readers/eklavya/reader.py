@@ -15,12 +15,14 @@ import pyarrow as pa
 from shardwright.pipelines.core.declarations import check_split_name
 from shardwright.pipelines.core.names import LABEL
 from shardwright.pipelines.core.options import ReadOptions
-from shardwright.pipelines.core.schema import FeatureSpec, Schema
 from shardwright.pipelines.core.sources import FileRange, Source
 from shardwright.pipelines.readers import streams
-from shardwright.pipelines.readers.base import BadRow, Reader, RowBatch
+from shardwright.pipelines.readers.base import Reader
 from shardwright.pipelines.readers.eklavya import unpickling
+from shardwright.schemas.columns.rows import BadRow, RowBatch
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote
+from shardwright.schemas.features.schema import Schema
+from shardwright.schemas.format.features import FeatureSpec
 from shardwright.schemas.io import storage
 
 TOKENS = "tokens"

@@ -5,10 +5,10 @@ import re
 import numpy as np
 import pyarrow as pa
 
-from shardwright.pipelines.core import cells as cell_parsing
 from shardwright.pipelines.core.options import ReadOptions
 from shardwright.pipelines.readers.guessing import names
 from shardwright.pipelines.readers.guessing.names import Expected
+from shardwright.schemas.columns import cells as cell_parsing
 from shardwright.schemas.errors import ShardwrightError, option, quote
 from shardwright.schemas.kernels.ndarrays import Flags
 from shardwright.schemas.text.cells import fold_name

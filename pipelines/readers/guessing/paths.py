@@ -7,10 +7,10 @@ import re
 import urllib.parse
 
 from shardwright.pipelines.core.options import Options
-from shardwright.pipelines.core.schema import Schema
 from shardwright.pipelines.core.sources import Source
 from shardwright.pipelines.readers import registry, streams
 from shardwright.schemas.errors import ShardwrightError, option, quote
+from shardwright.schemas.features.schema import Schema
 from shardwright.schemas.formatting import listed
 from shardwright.schemas.io import storage
 from shardwright.schemas.text.cells import fold_name

@@ -19,12 +19,12 @@ import pyarrow.compute as pc
 from shardwright.pipelines.core import limits
 from shardwright.pipelines.core.options import ReadOptions
 from shardwright.pipelines.core.sources import FileRange
-from shardwright.pipelines.readers.base import FIX_THE_ROW, BadRow, RowBatch
 from shardwright.pipelines.readers.guessing import documents
 from shardwright.pipelines.readers.jsonl import records, structure
 from shardwright.pipelines.readers.line_blocks import LineBlock
 from shardwright.pipelines.readers.lines import LineReader
-from shardwright.pipelines.readers.staged import python_values
+from shardwright.schemas.columns import python_values
+from shardwright.schemas.columns.rows import FIX_THE_ROW, BadRow, RowBatch
 from shardwright.schemas.errors import ShardwrightError, option, quote
 from shardwright.schemas.kernels import ndarrays
 

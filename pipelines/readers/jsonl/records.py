@@ -14,7 +14,6 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardwright.pipelines.core.cells import EXACT
 from shardwright.pipelines.core.limits import NESTING
 from shardwright.pipelines.readers.jsonl.scalars import (
     BOOL,
@@ -29,6 +28,7 @@ from shardwright.pipelines.readers.jsonl.scalars import (
     read_scalar,
     read_string,
 )
+from shardwright.schemas.columns.cells import EXACT
 from shardwright.schemas.kernels import buffers, ndarrays
 from shardwright.schemas.kernels.compiled import compiled, inlined
 from shardwright.schemas.kernels.intrinsics import byte_at

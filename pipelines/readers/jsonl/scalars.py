@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shardwright.pipelines.core.cells import EXACT, POWERS
+from shardwright.schemas.columns.cells import EXACT, POWERS
 from shardwright.schemas.kernels.compiled import inlined
 from shardwright.schemas.kernels.intrinsics import STRIDE, byte_at, bytes_below, bytes_equal, copy_bytes, trailing_zeros
 from shardwright.schemas.kernels.ndarrays import Bytes

@@ -15,7 +15,8 @@ import pyarrow as pa
 from shardwright.pipelines.core.names import LABEL, PATH
 from shardwright.pipelines.core.sources import FileRange, Listing, Member, Source, map_sources
 from shardwright.pipelines.readers import base
-from shardwright.pipelines.readers.base import BadRow, ReadContext, Reader, RowBatch
+from shardwright.pipelines.readers.base import ReadContext, Reader
+from shardwright.schemas.columns.rows import BadRow, RowBatch
 from shardwright.schemas.errors import ShardwrightError, option, quote
 from shardwright.schemas.io import storage
 

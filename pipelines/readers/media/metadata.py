@@ -8,8 +8,9 @@ from shardwright.pipelines.core.names import LABEL
 from shardwright.pipelines.core.options import ReadOptions
 from shardwright.pipelines.core.sources import FileRange, Source
 from shardwright.pipelines.readers import registry
-from shardwright.pipelines.readers.base import ReadContext, RowBatch
+from shardwright.pipelines.readers.base import ReadContext
 from shardwright.pipelines.readers.media.listing import RENAMED
+from shardwright.schemas.columns.rows import RowBatch
 from shardwright.schemas.errors import ShardwrightError, option, quote
 from shardwright.schemas.text.cells import fold_name
 

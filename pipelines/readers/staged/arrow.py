@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 
 from shardwright.pipelines.core.names import PANDAS_INDEX
 from shardwright.pipelines.readers import base
-from shardwright.pipelines.readers.arrow_lists import is_list, list_lengths
 from shardwright.pipelines.readers.columnar import check_distinct
 from shardwright.pipelines.readers.staged import dataframes
+from shardwright.schemas.columns.nesting import is_list, list_lengths
 from shardwright.schemas.errors import ShardwrightError, printable
 from shardwright.schemas.kernels import buffers, ndarrays
 from shardwright.schemas.kernels.ndarrays import Ints

@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from shardwright.pipelines.readers.staged import python_values
+from shardwright.schemas.columns import python_values
 from shardwright.schemas.errors import ShardwrightError, printable, quote
 
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from shardwright.pipelines.core.sources import FileRange
-from shardwright.pipelines.readers.base import RowBatch
 from shardwright.pipelines.readers.columnar import ColumnarReader
 from shardwright.pipelines.readers.staged import frames
+from shardwright.schemas.columns.rows import RowBatch
 
 
 class TableReader(ColumnarReader):

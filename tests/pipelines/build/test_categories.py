@@ -10,13 +10,12 @@ import pyarrow as pa
 import pytest
 
 from shardwright.pipelines.build import categories as counting
-from shardwright.pipelines.columns import casting
-from shardwright.pipelines.columns.lists import separate_cells
-from shardwright.pipelines.core.schema import FeatureSpec
-from shardwright.pipelines.readers.base import RowBatch
 from shardwright.pipelines.text.categories import CategoryEncoder
+from shardwright.schemas.columns import casting
+from shardwright.schemas.columns.rows import RowBatch
+from shardwright.schemas.features.conversion import separate_cells
 from shardwright.schemas.format.categories import CategoryList
-from shardwright.schemas.text.cells import separate
+from shardwright.schemas.format.features import FeatureSpec
 from tests.pipelines.running import Written, contents, edit_manifest, write, write_jsonl
 
 
@@ -207,3 +206,7 @@ def test_the_bytes_are_the_same_on_two_workers(beam_prep):
     assert contents(beam_prep.convert(command, "one").folder) == contents(
         beam_prep.convert(f"{command} --workers 2").folder
     )
+
+
+def separate(cell, separator):
+    return [item for part in cell.split(separator) if (item := part.strip(" "))]

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardwright.pipelines.columns.identity import canonical
+from shardwright.schemas.columns.identity import canonical
 from shardwright.schemas.text import identity
 
 pytestmark = pytest.mark.usefixtures("each_implementation")

@@ -1,13 +1,16 @@
 """Numbers as spreadsheets save them."""
 
+import re
+
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shardwright.pipelines.core import cells
+from shardwright.schemas.columns import cells
 from shardwright.schemas.text import cells as reference
+from shardwright.schemas.text.cells import amount_patterns
 from tests.pipelines.running import Written, write
 
 
@@ -70,8 +73,16 @@ _CELLS = st.lists(st.sampled_from([*"$%-+−().,' 10e\u00a0", "123", "$1", "5%"]
 @given(st.lists(_CELLS, min_size=20, max_size=40), st.sampled_from("$%"), st.sampled_from(".,"))
 def test_the_fast_paths_equal_the_reference_implementations(column, unit, mark):
     plain = cells.without_unit(pa.array(column, pa.large_string()), unit)
-    assert plain.to_pylist() == [reference.without_unit(cell, unit) for cell in column]
+    assert plain.to_pylist() == [without_unit(cell, unit) for cell in column]
     parsed = cells.parse(plain, mark)
     for cell, kind, value in zip(plain.to_pylist(), parsed.kinds, parsed.floats, strict=True):
         number = reference.plain_number(cell, mark)
         assert (number and float(number)) == (value if cells.INT <= kind < cells.TEXT else None), cell
+
+
+def without_unit(cell: str, unit: str) -> str:
+    """An amount such as `$20.25` as a plain cell. Any other cell stays as it is."""
+    for pattern, replacement in amount_patterns(unit):
+        if match := re.fullmatch(pattern, cell):
+            return match.expand(replacement)
+    return cell

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardwright.pipelines.core import cells
+from shardwright.schemas.columns import cells
 
 pytestmark = pytest.mark.usefixtures("each_implementation")
 

@@ -9,8 +9,8 @@ import soundfile
 import tensorflow as tf
 
 from shardwright.reader import open_records, read_batches
-from shardwright.reader.media import audio
-from shardwright.reader.media.codecs import MediaError
+from shardwright.schemas.media import audio
+from shardwright.schemas.media.codecs import MediaError
 from shardwright.trainer import load_dataset
 from tests.media import distance, saved, tar, tone, wav, write_clips
 from tests.pipelines.running import write, write_jsonl

@@ -12,8 +12,8 @@ import tensorflow_datasets as tfds
 from PIL import Image, ImageCms, ImageOps
 
 from shardwright.reader import open_records, read_batches
-from shardwright.reader.media.codecs import MediaError
-from shardwright.reader.media.images import AnyImage
+from shardwright.schemas.media.codecs import MediaError
+from shardwright.schemas.media.images import AnyImage
 from shardwright.trainer import load_dataset
 from tests.foreign import adopt, example, write_records
 from tests.media import (

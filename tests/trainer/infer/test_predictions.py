@@ -108,8 +108,8 @@ def test_a_csv_has_the_kept_columns_and_no_formula(folder):
 @pytest.mark.parametrize(
     ("row", "message"),
     [
-        ({"age": "old"}, 'Row 1: column "age": "old" does not fit'),
-        ({"age": 1.5}, 'Row 1: column "age": 1.5 does not fit'),
+        ({"age": "old"}, 'Row 1: column "age": "old" is not a number'),
+        ({"age": 1.5}, 'Row 1: column "age": "1.5" is not a whole number'),
         ({"size": "1,234"}, 'Row 1: column "size": "1,234" depends on the decimal mark'),
         ({"user": ["u1"]}, 'Row 1: column "user"'),
         ({"age": 1, "reviews": "good"}, 'Row 1 has "reviews", and lacks "Review"'),

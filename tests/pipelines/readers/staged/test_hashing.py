@@ -6,8 +6,9 @@ import decimal
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shardwright.pipelines.readers.staged import arrow, python_values
+from shardwright.pipelines.readers.staged import arrow
 from shardwright.pipelines.readers.staged.hashing import row_hashes
+from shardwright.schemas.columns import python_values
 
 
 def to_batch(rows, shown):

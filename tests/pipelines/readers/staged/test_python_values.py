@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from shardwright.pipelines import ShardwrightError
-from shardwright.pipelines.readers.staged.python_values import to_batch
+from shardwright.schemas.columns.python_values import to_batch
 
 NOON = datetime.datetime(2020, 1, 1, 12)
 EAST = datetime.timezone(datetime.timedelta(hours=5))

@@ -1,15 +1,18 @@
-"""Flattening any Arrow column into leaf values of a few simple types, with the shape of each row."""
+"""Taking Arrow's lists apart into leaf values of a few simple types, and putting them together again."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from shardwright.schemas.kernels import buffers, ndarrays
+from shardwright.schemas.kernels.compiled import compiled
 from shardwright.schemas.kernels.ndarrays import Flags, Ints
-
-_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
+from shardwright.schemas.kernels.reference import with_reference
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ def flatten(array: pa.Array, untyped: bool) -> Nested:
     count, array = len(array), _unwrapped(array)
     missing, has_fixed_length = buffers.nulls_of(array), pa.types.is_fixed_size_list(array.type)
     offsets, ragged, sizes = np.arange(count + 1), np.zeros(count, np.bool_), []
-    while isinstance(array.type, _LISTS) and not pa.types.is_map(array.type):
+    while is_list(array.type):
         lengths = buffers.numbers_of(pc.list_value_length(array).fill_null(-1))
         nonempty = np.flatnonzero(offsets[1:] > offsets[:-1])
         sizes.append(np.full(count, -1, np.int64))
@@ -87,3 +90,67 @@ def _simplify_type(leaves: pa.Array) -> pa.Array:
     if types.is_binary(kind) or types.is_binary_view(kind) or types.is_fixed_size_binary(kind):
         return leaves.cast(pa.large_binary())
     return leaves
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and not pa.types.is_map(kind)
+
+
+def leaf_type(kind: pa.DataType) -> pa.DataType:
+    return leaf_type(kind.value_type) if is_list(kind) else kind
+
+
+def list_lengths(lists: pa.Array) -> Ints:
+    return buffers.numbers_of(pc.list_value_length(lists).fill_null(0)).astype(np.int64)
+
+
+def with_values(lists: pa.Array, values: pa.Array) -> pa.Array:
+    """Lists of the same lengths, which hold `values` in place of `lists.flatten()`."""
+    return pa.LargeListArray.from_arrays(ndarrays.offsets_of(list_lengths(lists)), values, mask=lists.is_null())
+
+
+def leaves_of(array: pa.Array) -> pa.Array:
+    return leaves_of(array.flatten()) if is_list(array.type) else array
+
+
+def map_leaves(array: pa.Array, function: Callable[[pa.Array], pa.Array]) -> pa.Array:
+    return with_values(array, map_leaves(array.flatten(), function)) if is_list(array.type) else function(array)
+
+
+def map_as_list(array: pa.Array) -> pa.Array:
+    """A map as a list of structs with the fields `key` and `value`."""
+    entries = pa.StructArray.from_arrays([array.keys, array.items], ["key", "value"])
+    return pa.ListArray.from_arrays(pa.array(array.offsets.to_numpy()), entries, mask=array.is_null())
+
+
+def map_each(array: pa.Array, function: Callable[[Any], int]) -> pa.Array:
+    """Replace each leaf by an integer, in plain Python."""
+    return map_leaves(array, lambda leaves: pa.array(map(function, leaves.to_pylist()), pa.int64()))
+
+
+def integer_lists(rows: list[list[int]]) -> pa.Array:
+    return pa.array(rows, pa.large_list(pa.int64()))
+
+
+def with_last_item(lists: pa.Array, item: int) -> pa.Array:
+    """Append to each list of ids that is not empty."""
+    values, offsets = buffers.list_parts(lists)
+    ended = _with_last_item(buffers.numbers_of(values), offsets, item)
+    return buffers.lists_from(ended, offsets + ndarrays.offsets_of(np.diff(offsets) > 0))
+
+
+def _with_last_item_in_numpy(items: Ints, offsets: Ints, item: int) -> NDArray[np.int32]:
+    return np.insert(items.astype(np.int32), offsets[1:][np.diff(offsets) > 0], item)
+
+
+@with_reference(_with_last_item_in_numpy)
+@compiled
+def _with_last_item(items: Ints, offsets: Ints, item: int) -> NDArray[np.int32]:
+    ended, at = np.empty(len(items) + len(offsets), np.int32), np.uint64(0)
+    for row in range(len(offsets) - 1):
+        for each in items[offsets[row] : offsets[row + 1]]:
+            ended[at] = each
+            at += np.uint64(1)
+        ended[at] = item
+        at += np.uint64(offsets[row] < offsets[row + 1])
+    return ended[:at]

@@ -10,10 +10,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from shardwright.reader.media.crops import Crop
 from shardwright.schemas.kernels.compiled import compiled, inlined
 from shardwright.schemas.kernels.intrinsics import LANES, copy_bytes, prefetch, weighted_means
 from shardwright.schemas.kernels.ndarrays import Bytes, Flags, Ints, frozen
+from shardwright.schemas.media.crops import Crop
 
 _ONE = 256
 _RGB = 3

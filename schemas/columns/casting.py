@@ -7,12 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwright.pipelines.columns import classes, identity, nesting
-from shardwright.pipelines.core import cells
-from shardwright.pipelines.core.schema import FeatureSpec
-from shardwright.pipelines.readers.base import FIX_THE_ROW
+from shardwright.schemas.columns import cells, classes, identity, nesting
+from shardwright.schemas.columns.rows import FIX_THE_ROW
 from shardwright.schemas.errors import option
 from shardwright.schemas.format import categories
+from shardwright.schemas.format.features import Holds
 from shardwright.schemas.kernels import buffers
 from shardwright.schemas.kernels.ndarrays import Flags
 from shardwright.schemas.text.cells import MISSING_WORDS, NAN_WORDS
@@ -41,17 +40,9 @@ class Cast:
             self.failures.append((values, reason, remedy))
 
 
-def cast(leaves: pa.Array, spec: FeatureSpec, decimal: str) -> Cast:
-    """Cast values to the spec's dtype. If the spec is for tokens or categories, the result is still text."""
-    if spec.categorical:
-        return _to_categories(leaves, spec.holds, decimal)
-    if spec.classes is not None:
-        return _to_classes(_to_text(leaves, pa.large_string()), spec.classes, spec.holds == "numbers")
-    if spec.tokens or spec.dtype in ("string", "bytes"):
-        return _to_text(leaves, pa.large_binary() if spec.dtype == "bytes" else pa.large_string())
-    dtype = np.dtype(spec.dtype)
+def to_numbers(leaves: pa.Array, dtype: np.dtype, unit: str | None, decimal: str) -> Cast:
     if nesting.is_text(leaves):
-        return _from_cells(cells.parse(cells.without_unit(leaves, spec.unit) if spec.unit else leaves, decimal), dtype)
+        return _from_cells(cells.parse(cells.without_unit(leaves, unit) if unit else leaves, decimal), dtype)
     result = Cast(leaves, buffers.nulls_of(leaves) if leaves.null_count else None)
     if not nesting.is_number(leaves):
         result.reject(np.ones(len(leaves), np.bool_), "is not a number")
@@ -59,12 +50,13 @@ def cast(leaves: pa.Array, spec: FeatureSpec, decimal: str) -> Cast:
     elif leaves.null_count:
         leaves = leaves.cast(pa.float32()) if leaves.type == pa.float16() else leaves
         leaves = leaves.fill_null(pa.scalar(0).cast(leaves.type))
-    return _to_numbers(buffers.numbers_of(leaves), dtype, result)
+    return _as_dtype(buffers.numbers_of(leaves), dtype, result)
 
 
-def _to_text(leaves: pa.Array, target: pa.DataType) -> Cast:
+def to_text(leaves: pa.Array, as_bytes: bool = False) -> Cast:
+    target = pa.large_binary() if as_bytes else pa.large_string()
     result = Cast(leaves, buffers.nulls_of(leaves) if leaves.null_count else None)
-    if nesting.is_bytes(leaves) and target == pa.large_string():
+    if nesting.is_bytes(leaves) and not as_bytes:
         raw = [value or b"" for value in leaves.to_pylist()]
         texts = [value.decode(errors="ignore") for value in raw]
         is_invalid = np.array([text.encode() != value for text, value in zip(texts, raw, strict=True)], np.bool_)
@@ -79,13 +71,13 @@ def _to_text(leaves: pa.Array, target: pa.DataType) -> Cast:
     return result
 
 
-def _to_categories(leaves: pa.Array, holds: categories.Holds | None, decimal: str) -> Cast:
+def to_categories(leaves: pa.Array, holds: Holds | None, decimal: str) -> Cast:
     """Spell the values as `categories.category_of` does. A missing one is empty."""
     if holds not in ("numbers", "text"):
         return _to_codes(leaves)
     if nesting.is_number(leaves):
         return Cast(identity.canonical(leaves, ".").fill_null(""))
-    result = _to_text(leaves, pa.large_string())
+    result = to_text(leaves)
     values, result.absent = result.values, None
     if not cells.are_digits(values):
         values = category_spellings(values, decimal if holds == "numbers" else ".")
@@ -110,7 +102,7 @@ def _to_codes(leaves: pa.Array) -> Cast:
         if pc.all(pc.equal(pc.trunc(wide := leaves.cast(pa.float64())), wide)).as_py():
             with contextlib.suppress(pa.ArrowInvalid):  # As text, a large float would have an exponent.
                 leaves = wide.cast(pa.int64())
-    result = _to_text(leaves, pa.large_string())
+    result = to_text(leaves)
     values, result.absent = result.values, None
     if pc.any(pc.ends_with(values, ".0")).as_py():
         values = pc.replace_substring_regex(values, categories.WHOLE_FLOAT, r"\1")
@@ -120,7 +112,8 @@ def _to_codes(leaves: pa.Array) -> Cast:
     return result
 
 
-def _to_classes(names: Cast, known: tuple[str, ...], holds_numbers: bool) -> Cast:
+def to_classes(leaves: pa.Array, known: tuple[str, ...], holds_numbers: bool) -> Cast:
+    names = to_text(leaves)
     ids, is_exact = classes.class_ids(names.values, known)
     if not is_exact:
         names.class_names = names.values
@@ -142,7 +135,7 @@ def _from_cells(parsed: cells.Cells, dtype: np.dtype) -> Cast:
     result.reject(kinds == cells.HUGE_FLOAT, "is too large for any float")
     floats = np.where(kinds == cells.NAN, 0, parsed.floats)
     if dtype.kind == "f":
-        _to_numbers(floats, dtype, result)
+        _as_dtype(floats, dtype, result)
         if dtype.itemsize == 8:
             result.rounded = (kinds == cells.HUGE_INT) | ((kinds == cells.INT) & _inexact(parsed.ints, floats))
         return result
@@ -151,7 +144,7 @@ def _from_cells(parsed: cells.Cells, dtype: np.dtype) -> Cast:
     result.reject(~is_int & (floats != np.trunc(floats)), "is not a whole number")
     result.reject(~is_int & (np.abs(floats) >= 2**53), "cannot be read exactly as an integer")
     whole = np.where(np.abs(floats) < 2**53, floats, 0).astype(np.int64)
-    return _to_numbers(np.where(is_int, parsed.ints, whole), dtype, result)
+    return _as_dtype(np.where(is_int, parsed.ints, whole), dtype, result)
 
 
 def _inexact(source: np.ndarray, converted: np.ndarray) -> Flags:
@@ -159,7 +152,7 @@ def _inexact(source: np.ndarray, converted: np.ndarray) -> Flags:
         return converted.astype(source.dtype) != source
 
 
-def _to_numbers(source: np.ndarray, dtype: np.dtype, result: Cast) -> Cast:
+def _as_dtype(source: np.ndarray, dtype: np.dtype, result: Cast) -> Cast:
     with np.errstate(invalid="ignore", over="ignore"):
         values = source.astype(dtype, copy=False)
     result.values = pa.array(values)

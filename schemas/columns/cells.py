@@ -112,7 +112,7 @@ def unit_among(cells: pa.Array, kinds: NDArray[np.uint8]) -> str | None:
 
 
 def without_unit(cells: pa.Array, unit: str) -> pa.Array:
-    """`schemas.text.cells.without_unit` is the reference implementation."""
+    """Amounts such as `$20.25` as plain cells. Any other cell stays as it is."""
     for pattern, replacement in amount_patterns(unit):
         if not pc.any(pc.match_substring(cells, unit)).as_py():
             break

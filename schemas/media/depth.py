@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, ImageFile
 
-from shardwright.reader.media.codecs import MediaError
 from shardwright.schemas.kernels.ndarrays import Bytes
+from shardwright.schemas.media.codecs import MediaError
 
 MAX_16_BITS = 65_535
 MAX_14_BITS = 16_383

@@ -1,23 +1,28 @@
-"""Converting a reader's batch to the features of a complete schema, and setting aside the rows that do not fit."""
+"""Converting rows to the features of a complete schema. `prep` and `Predictor` both do it with these functions.
+
+`convert` checks the rows and sets aside those that do not fit. `encode` then gives the values that are stored.
+"""
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwright.pipelines.columns import casting, classes, nesting
-from shardwright.pipelines.columns.nesting import Nested
-from shardwright.pipelines.core.names import outer_names
-from shardwright.pipelines.core.schema import FeatureSpec, Schema, shape_text
-from shardwright.pipelines.readers.arrow_lists import leaf_type
-from shardwright.pipelines.readers.base import FIX_THE_ROW, BadRow, RowBatch
+from shardwright.schemas.columns import classes, nesting
+from shardwright.schemas.columns.nesting import Nested, leaf_type
+from shardwright.schemas.columns.rows import FIX_THE_ROW, BadRow, RowBatch
 from shardwright.schemas.errors import option, quote
+from shardwright.schemas.features.base import Encoders
+from shardwright.schemas.features.registry import type_of
+from shardwright.schemas.features.schema import Schema
+from shardwright.schemas.format.features import FeatureSpec, shape_text
 from shardwright.schemas.kernels import buffers, ndarrays
 from shardwright.schemas.kernels.ndarrays import Flags, Ints
-from shardwright.schemas.text.cells import fold_name
+from shardwright.schemas.text.cells import fold_name, is_among, outer_names
 
 HOLD_OUT = f"Every row of train needs one. Give this file to another split, as in {option('inputs', {'test': 'FILE'})}"
 
@@ -72,13 +77,13 @@ def convert(batch: RowBatch, schema: Schema, decimal: str, *, needs_label: bool,
         return _with_class_names(found, batch.class_names[name]) if has_classes and name in batch.class_names else found
 
     for name, spec in schema.features.items():
-        required = (spec.missing == "never" and not spec.categorical) or (needs_label and name == schema.label)
+        required = (spec.missing == "never" and not type_of(spec).stores_missing) or (
+            needs_label and name == schema.label
+        )
         missing_reason = (
             "the label is missing" if name == schema.label else "the value is missing, which the schema forbids"
         )
         column_spec = spec.replace(shape=(), missing="rows") if spec.join else spec
-        if spec.media:  # It stays a name or a file here, and is decoded only in the passes that need that.
-            column_spec = spec.replace(dtype="bytes", shape=())
         parts = [
             _convert_column(column, nested(column, bool(spec.classes)), column_spec, decimal, bad_rows)
             for column in spec.columns(name)
@@ -125,10 +130,10 @@ class _ConvertedColumn:
 
 
 def _convert_column(name: str, nested: Nested, spec: FeatureSpec, decimal: str, bad_rows: _BadRows) -> _ConvertedColumn:
-    assert spec.shape is not None
-    shape = () if spec.tokens and not nested.depth else spec.shape
+    kind = type_of(spec)
+    shape = kind.row_shape(spec, nested.depth)
     misshapen = _check_shapes(name, nested, shape, bad_rows)
-    cast = casting.cast(nested.leaves, spec, decimal)
+    cast = kind.cast(nested.leaves, spec, decimal)
     for values, reason, remedy in cast.failures:
         leaves = np.flatnonzero(values)
         rows, firsts = np.unique(nested.rows_of(leaves), return_index=True)
@@ -181,7 +186,7 @@ def _fill_rows(
         return is_fill & last if flags is None else np.append(flags, last)[sources]
 
     return _ConvertedColumn(
-        take_or_fill(column.values, sources),
+        _take_or_fill(column.values, sources),
         offsets if shape else None,
         column.missing,
         rearranged(column.missing_elements, True),
@@ -189,7 +194,7 @@ def _fill_rows(
     )
 
 
-def take_or_fill(values: pa.Array, sources: Ints, number: int = 0) -> pa.Array:
+def _take_or_fill(values: pa.Array, sources: Ints, number: int = 0) -> pa.Array:
     """Take `values` at the indices `sources`. The index one past the end gives `number`, or an empty string."""
     is_number = nesting.is_number(values)
     last = pa.array(np.array([number], buffers.dtype_of(values))) if is_number else pa.array([""], values.type)
@@ -224,3 +229,65 @@ def _store(typed: FeatureBatch, name: str, spec: FeatureSpec, column: _Converted
     if column.rounded is not None and column.rounded.any():
         counts = column.rounded if offsets is None else np.diff(ndarrays.offsets_of(column.rounded)[offsets])
         typed.narrowed[name] = counts.astype(np.int64)
+
+
+def separate_cells(batch: RowBatch, separators: Sequence[tuple[str, str]]) -> None:
+    """Turn cells such as `Drama|War` into lists, without the spaces around the items and without empty ones."""
+    for pattern, separator in separators:
+        for name in (name for name in batch.columns if is_among(name, [pattern])):
+            column = nesting.flatten(batch.columns[name], untyped=False)
+            if column.depth or not (
+                nesting.is_text(column.leaves) or nesting.is_number(column.leaves) or column.missing.all()
+            ):
+                continue
+            parts = pc.split_pattern(nesting.as_text(column.leaves).fill_null(""), separator)
+            items = pc.ascii_trim(parts.values, " ")
+            is_kept = buffers.numbers_of(pc.binary_length(items)) > 0
+            offsets = ndarrays.offsets_of(is_kept)[parts.offsets.to_numpy().astype(np.int64)]
+            batch.columns[name] = buffers.lists_from(items.filter(pa.array(is_kept)), offsets)
+
+
+def encode(typed: FeatureBatch, schema: Schema, encoders: Encoders) -> None:
+    """Give converted rows their stored values: ids for text, with long sequences cut and short ones padded."""
+    for name, spec in schema.features.items():
+        kind = type_of(spec)
+        typed.columns[name], lengths = kind.encode(name, typed.columns[name], spec, encoders)
+        if not spec.is_variable:
+            continue
+        column, width = typed.columns[name], math.prod(filter(None, spec.shape or ()))
+        lengths = np.diff(buffers.list_parts(column)[1]) // width if lengths is None else lengths
+        pad = kind.padding(encoders.tokens.vocabulary.pad_id if encoders.tokens else 0)
+        typed.columns[name], typed.lengths[name] = _fitted(column, spec, width, pad), lengths
+        if spec.has_missing_steps:
+            typed.columns[f"{name}_present"] = _fitted(typed.columns[f"{name}_present"], spec, width, 0)
+        if spec.pad_to:
+            mask = (np.arange(spec.pad_to) < np.minimum(lengths, spec.longest or 0)[:, None]).astype(np.int64)
+            typed.columns[f"{name}_mask"] = buffers.lists_from(mask.ravel(), np.arange(len(mask) + 1) * spec.pad_to)
+
+
+def _fitted(column: pa.Array, spec: FeatureSpec, width: int, pad: int) -> pa.Array:
+    """Cut and pad lists that have `width` values for each step."""
+    values, offsets = buffers.list_parts(column)
+    sizes = np.diff(offsets)
+    if spec.longest and (sizes > spec.longest * width).any():
+        sizes = np.minimum(sizes, spec.longest * width)
+        values, offsets = _cut(values, offsets, sizes), ndarrays.offsets_of(sizes)
+    if spec.pad_to:
+        places = np.arange(spec.pad_to * width)
+        sources = np.where(places < sizes[:, None], offsets[:-1, None] + places, len(values))
+        values, offsets = _take_or_fill(values, sources.ravel(), pad), np.arange(len(sizes) + 1) * len(places)
+    return buffers.lists_from(values, offsets)
+
+
+def _cut(values: pa.Array, offsets: Ints, kept: Ints) -> pa.Array:
+    runs = np.stack([kept, np.diff(offsets) - kept], axis=1).ravel()
+    return values.filter(np.repeat(np.tile([True, False], len(kept)), runs))
+
+
+def files_column(values: list[bytes], spec: FeatureSpec) -> pa.Array:
+    """The column of a `FileType`, from its stored values. A missing one is empty."""
+    if not spec.shape:
+        return pa.array(values, pa.large_binary())
+    width = int(np.prod(spec.shape))  # type: ignore[arg-type]
+    pixels = np.frombuffer(b"".join(value or bytes(width) for value in values), np.uint8)
+    return buffers.lists_from(pixels, np.arange(len(values) + 1) * width)

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwright.pipelines.columns import nesting
-from shardwright.pipelines.core.cells import thousands_separator_size
+from shardwright.schemas.columns import nesting
+from shardwright.schemas.columns.cells import thousands_separator_size
 from shardwright.schemas.kernels import buffers
 from shardwright.schemas.kernels.compiled import compiled, inlined
 from shardwright.schemas.kernels.intrinsics import byte_at, copy_bytes

@@ -1,14 +1,15 @@
 """Decoding an audio file, with libsndfile."""
 
 import io
+import struct
 from typing import NamedTuple
 
 import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
-from shardwright.reader.media import audio_headers
-from shardwright.reader.media.codecs import (
+from shardwright.schemas.media import audio_headers
+from shardwright.schemas.media.codecs import (
     MAX_SAMPLES,
     MediaError,
     codec_of,
@@ -23,6 +24,11 @@ CANCELLED_POWER = 0.25
 
 _UNKNOWN_LENGTH = (1 << 63) - 1
 _BLOCK_FRAMES = 1 << 16
+_FLOAT_SUBTYPES = ("FLOAT", "DOUBLE")
+_WIDE_SUBTYPES = ("PCM_24", "PCM_32", "ALAC_20", "ALAC_24", "ALAC_32", "DWVW_24")
+_MAX_ODD_FLAC_RATE = 65_535
+"""Above it, libsndfile writes FLAC only at multiples of 10 Hz."""
+_MAX_FLAC_RATE = 655_350
 
 
 class Clip(NamedTuple):
@@ -164,3 +170,38 @@ def to_mono(clip: Clip, sample_rate: int) -> tuple[NDArray[np.float32], str | No
                 :, powers.argmax()
             ], f"the clip's {count} channels cancel each other, so the loudest was kept"
     return mean, f"the clip's {count} channels were averaged into one"
+
+
+def encode(samples: NDArray[np.float32], clip: Clip, rate: int, was_flac: bool) -> bytes:
+    """A WAV or FLAC file at a sample rate. `samples` are the clip's, in one channel."""
+    needs_floats = clip.subtype in _FLOAT_SUBTYPES or np.abs(samples).max() > 1
+    if clip.sample_rate != rate:
+        import soxr  # The reader is installed without it.
+
+        samples = soxr.resample(np.ascontiguousarray(samples), clip.sample_rate, rate)
+    if needs_floats:
+        return _as_float_wav(samples, rate)
+    fits_flac = rate <= (_MAX_ODD_FLAC_RATE if rate % 10 else _MAX_FLAC_RATE)
+    codec, subtype = (
+        "FLAC" if fits_flac and was_flac else "WAV",
+        "PCM_24" if clip.subtype in _WIDE_SUBTYPES else "PCM_16",
+    )
+    # Resampling can overshoot a little.
+    soundfile.write(file := io.BytesIO(), samples.clip(-1, 1), rate, subtype, format=codec)
+    return file.getvalue()
+
+
+def playable_start(data: bytes, seconds: int) -> bytes:
+    """The start of a stored clip as 16-bit WAV, which every browser plays."""
+    clip = decode(data)
+    samples = clip.samples[: seconds * clip.sample_rate]
+    soundfile.write(file := io.BytesIO(), samples / np.abs(samples).max(initial=1), clip.sample_rate, format="WAV")
+    return file.getvalue()
+
+
+def _as_float_wav(samples: NDArray[np.float32], rate: int) -> bytes:
+    """libsndfile would put the time of day into such a file, and the same input must give the same bytes."""
+    data = samples.astype("<f4").tobytes()
+    layout = struct.pack("<4sIHHIIHHH", b"fmt ", 18, 3, 1, rate, 4 * rate % (1 << 32), 4, 32, 0)
+    chunks = b"WAVE" + layout + struct.pack("<4sII4sI", b"fact", 4, len(samples), b"data", len(data))
+    return b"RIFF" + struct.pack("<I", len(chunks) + len(data)) + chunks + data

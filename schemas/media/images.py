@@ -14,17 +14,18 @@ import numpy as np
 import simplejpeg
 from PIL import ExifTags, Image, ImageCms, ImageFile, ImageSequence, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
 
-from shardwright.reader.media import depth, profiles, transparency
-from shardwright.reader.media.codecs import FORMATS, MediaError, codec_of, damaged, require_codec, unreadable
-from shardwright.reader.media.depth import DeepPixels, PixelRange
 from shardwright.schemas.format.features import Codec
 from shardwright.schemas.kernels.ndarrays import Bytes
+from shardwright.schemas.media import depth, profiles, transparency
+from shardwright.schemas.media.codecs import FORMATS, MediaError, codec_of, damaged, require_codec, unreadable
+from shardwright.schemas.media.depth import DeepPixels, PixelRange
 
 MAX_PIXELS = 120_000_000
 """This admits a camera of 108 megapixels. Decoding such a picture takes up to 1.5 GB."""
 XMP_ORIENTATION = r"""tiff:Orientation(?:\s*=\s*["']|>\s*)([1-8])"""
 PNG_DEPTH_AT = 24
 """The byte of a PNG file that holds the number of bits in a value."""
+_JPEG_QUALITY = 90
 
 Size = tuple[int, int]
 """A height and a width."""
@@ -288,3 +289,14 @@ def with_channels(pixels: Bytes, channels: int) -> Bytes:
     if pixels.shape[2] == channels:
         return pixels
     return pixels.repeat(3, axis=2) if channels == 3 else _as_array(Image.fromarray(pixels).convert("L"))
+
+
+def as_jpeg(pixels: Bytes) -> bytes:
+    colours, subsampling = ("GRAY", "Gray") if pixels.shape[2] == 1 else ("RGB", "420")
+    return simplejpeg.encode_jpeg(pixels, _JPEG_QUALITY, colours, subsampling, fastdct=False)
+
+
+def as_png(pixels: Bytes) -> bytes:
+    file = io.BytesIO()
+    Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels).save(file, "PNG")
+    return file.getvalue()

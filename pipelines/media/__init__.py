@@ -1,1 +1,0 @@
-"""Turning image and audio files into the values that a dataset stores."""

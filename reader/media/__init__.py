@@ -1,1 +1,0 @@
-"""Images and audio: what a caller asks of them, decoding their files, and cropping and resizing."""

@@ -1,0 +1,296 @@
+"""What a feature type says about itself. The defaults are those of an array that is stored as it is."""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardwright.schemas import columns
+from shardwright.schemas.format.categories import Categories, CategoryList, load_categories
+from shardwright.schemas.format.features import DType, Feature, FeatureSpec, Shape
+from shardwright.schemas.format.manifest import Dataset
+from shardwright.schemas.format.statistics import Statistics
+from shardwright.schemas.format.vocabulary import load_vocabulary
+from shardwright.schemas.formatting import counted
+from shardwright.schemas.kernels.ndarrays import Bytes, Flags, Ints
+from shardwright.schemas.text.vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from shardwright.schemas.columns.casting import Cast
+
+MISSING = "(missing)"
+_MAX_SHOWN_VALUES = 12
+_MAX_SHOWN_BYTES = 16
+
+
+class TokenEncoder(Protocol):
+    vocabulary: Vocabulary
+
+    def encode(self, array: pa.Array, max_length: int | None = None) -> tuple[pa.Array, Ints]:
+        """The ids of strings or of lists of tokens, and how many each row has before any cut."""
+
+
+class CategoryEncoder(Protocol):
+    def encode(self, column: pa.Array) -> pa.Array: ...
+
+
+@dataclass(frozen=True)
+class Encoders:
+    """Whatever gives ids. `prep` has compiled ones, and `Predictor` their reference implementations."""
+
+    tokens: TokenEncoder | None = None
+    categories: Mapping[str, CategoryEncoder] = field(default_factory=dict)
+
+
+class Summary(Protocol):
+    """Accumulates some fields of a feature's statistics."""
+
+    def add(self, values: pa.Array, is_valid: Flags | None) -> None:
+        """The values are flat. Padding and fill values are not valid, and None means that all are."""
+
+    def add_stored(self, other: Statistics) -> None: ...
+
+    def fields(self) -> dict[str, Any]: ...
+
+
+class DatasetView:
+    """A dataset, with the files that give its ids their names. They are read only if they are needed."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self._dataset, self.manifest, self.features = dataset, dataset.manifest, dataset.manifest.features
+
+    @functools.cached_property
+    def vocabulary(self) -> Vocabulary:
+        return load_vocabulary(self._dataset)
+
+    @functools.cached_property
+    def categories(self) -> dict[str, CategoryList]:
+        categories = load_categories(self._dataset)
+        return categories.features if categories else {}
+
+    def statistics(self, name: str) -> list[Statistics]:
+        return [split.statistics_of(name) for split in self.manifest.splits.values()]
+
+
+class IdNames(NamedTuple):
+    """What the ids of a feature stand for."""
+
+    noun: str
+    size: int
+    name_of: Callable[[int], str]
+
+
+def name_among(names: Sequence[str], number: int) -> str:
+    return names[number] if 0 <= number < len(names) else f"(id {number})"
+
+
+class Preview(NamedTuple):
+    """A picture or a sound, as a browser takes it."""
+
+    media_type: str
+    data: bytes
+
+
+class FeatureType:
+    """A type has no state, so there is one instance of each.
+
+    A `FeatureSpec` says how a feature is made from columns, and a `Feature` is its entry in a manifest.
+    """
+
+    name: ClassVar[str]
+    declaration: ClassVar[FeatureSpec | None] = None
+    """What `--type COLUMN=<name>` stands for, if the type can be given by its name."""
+    dtype: ClassVar[DType | None] = None
+    """The dtype in which it is stored, if that does not depend on the column."""
+    reads_numbers: ClassVar[bool] = False
+    """Whether cells are parsed as numbers, which have a decimal mark, a unit, and words for a missing one."""
+    stores_missing: ClassVar[bool] = False
+    """Whether it has a value of its own for a missing one, and so needs no `_present` flags."""
+    may_have_gaps: ClassVar[bool] = True
+    """Whether single elements of a row may be missing."""
+
+    def describes(self, feature: Feature | FeatureSpec) -> bool:
+        return feature.type == self.name
+
+    # Making a feature from columns.
+
+    def inferred_shape(self, spec: FeatureSpec, has_lists: bool) -> Shape | None:
+        """None leaves the shape to be inferred from the lengths of the column's lists."""
+        return spec.shape
+
+    def row_shape(self, spec: FeatureSpec, depth: int) -> Shape:
+        """The shape that each row must have, in a column whose lists are nested to `depth`."""
+        return spec.shape or ()
+
+    def cast(self, leaves: pa.Array, spec: FeatureSpec, decimal: str) -> Cast:
+        """Check a column's flat values, and give them the form in which rows are compared and counted."""
+        return columns.casting.to_numbers(leaves, np.dtype(spec.dtype), spec.unit, decimal)
+
+    def encode(
+        self, name: str, column: pa.Array, spec: FeatureSpec, encoders: Encoders
+    ) -> tuple[pa.Array, Ints | None]:
+        """Turn a column that was cast into the stored values. If this cuts any row, also return the whole lengths."""
+        return column, None
+
+    def entry(self, name: str, spec: FeatureSpec, categories: Categories | None) -> dict[str, Any]:
+        """The type's own fields of a `Feature`."""
+        return {"type": spec.type}
+
+    def summaries(self, feature: Feature, is_label: bool, unk_id: int | None) -> list[Summary]:
+        """Its statistics, besides the lengths and the missing values that are counted for every type."""
+        return [columns.summaries.Moments(feature)] if feature.is_numeric else []
+
+    def with_statistics(self, feature: Feature, parts: Sequence[Statistics]) -> Feature:
+        """The entry, with whatever is known only once every split is written."""
+        return feature
+
+    def indexed_lengths(self, feature: Feature, column: pa.Array) -> Ints:
+        """What a shard's index holds for a feature that `has_lengths`."""
+        return np.diff(column.offsets.to_numpy()) // feature.width
+
+    # Reading batches.
+
+    def padding(self, pad_id: int) -> int:
+        """What fills a sequence up to its batch's length. `pad_id` is that of the dataset's vocabulary."""
+        return 0
+
+    def has_pixels(self, feature: Feature) -> bool:
+        """Whether the reader can resize, crop and flip it."""
+        return False
+
+    def is_decoded_by_default(self, feature: Feature) -> bool:
+        return False
+
+    def decoded_shape(self, feature: Feature, size: tuple[int, int] | None) -> Shape:
+        """The shape of a row in a batch, if pixels are resized to `size`."""
+        return (*(size or feature.shape[:2]), *feature.shape[2:])
+
+    # Showing it to people.
+
+    def text(self, dataset: DatasetView, name: str, values: NDArray, is_present: NDArray) -> str:
+        """One record's values, without padding, for `prep head` and the report. Long ones are cut afterwards."""
+        if not values.shape:
+            return self.scalar_text(dataset.features[name], values[()])
+        is_present, size = np.broadcast_to(is_present, values.shape), " x ".join(f"{n:,}" for n in values.shape)
+        pairs = zip(values.flat[:_MAX_SHOWN_VALUES], is_present.flat, strict=False)
+        words = [self.scalar_text(dataset.features[name], value) if has else MISSING for value, has in pairs]
+        if values.size <= _MAX_SHOWN_VALUES:
+            return f"[{', '.join(words)}]" + (f" ({size})" if values.ndim > 1 else "")
+        summary = f"{size} values"
+        if self.reads_numbers and (finite := values[is_present & np.isfinite(values)]).size:
+            summary += f" from {finite.min()!s} to {finite.max()!s}, mean {finite.mean(dtype=np.float64):.4g}"
+        return f"[{', '.join(words[: _MAX_SHOWN_VALUES // 2])}, ...] ({summary})"
+
+    def scalar_text(self, feature: Feature, value: Any) -> str:
+        if isinstance(value, bytes):
+            more = "..." * (len(value) > _MAX_SHOWN_BYTES)
+            return f"{value[:_MAX_SHOWN_BYTES]!r}{more} ({counted(len(value), 'byte')})"
+        return json.dumps(value, ensure_ascii=False) if isinstance(value, str) else str(value)
+
+    def preview(self, feature: Feature, values: NDArray) -> Preview | None:
+        return None
+
+    def facts(self, dataset: DatasetView, name: str) -> Iterator[str]:
+        """Phrases for a dataset's summary, from its manifest alone."""
+        if lengths := [part.lengths for part in dataset.statistics(name) if part.lengths]:
+            total, records = sum(part.total for part in lengths), sum(n for part in lengths for _, n in part.histogram)
+            shortest, longest = min(part.min for part in lengths), max(part.max for part in lengths)
+            packed = "packed documents of " * bool(dataset.features[name].spans)
+            yield f"{packed}length {shortest:,} to {longest:,}, mean {total / records:,.1f}"
+        if cut := sum(part.truncated for part in lengths):
+            yield f"{cut:,} cut"
+
+    def extent(self, dataset: DatasetView, name: str) -> str | None:
+        """What its values are, in the report's table of features. None shows the lowest and the highest."""
+        return None
+
+    def id_names(self, dataset: DatasetView, name: str) -> IdNames | None:
+        """If this is given, the report ranks the most common ids."""
+        return None
+
+    def are_inexact(self, feature: Feature, values: pa.Array) -> Flags | None:
+        """Which stored values may stand for different raw ones, so that the report cannot call their rows equal."""
+        return None
+
+
+class FileOptions(Protocol):
+    """The options of `prep` that say how files are stored."""
+
+    @property
+    def resize(self) -> int | tuple[int, int] | None: ...
+    @property
+    def image_codec(self) -> str: ...
+    @property
+    def pixel_range(self) -> tuple[float, float] | None: ...
+
+
+class DecodedFile(Protocol):
+    changes: list[str]
+    """Sentences for the user's notes, on what is done to the file without being asked for."""
+
+    def encode(self) -> bytes:
+        """The stored value. This cannot fail."""
+
+
+class Augmentation(NamedTuple):
+    """How one example is changed at random. The default is a central crop."""
+
+    crop_draws: Sequence[float] | None = None
+    is_flipped: bool = False
+
+
+class FileType(FeatureType):
+    """A type whose rows hold a file, or name one. Its methods raise `MediaError` for a file that cannot be used.
+
+    A row keeps its name or its bytes until a pass needs the stored value, since decoding is slow.
+    """
+
+    may_have_gaps = False
+
+    def describes(self, feature: Feature | FeatureSpec) -> bool:
+        return getattr(feature.media, "kind", feature.media) == self.name
+
+    def row_shape(self, spec: FeatureSpec, depth: int) -> Shape:
+        return ()
+
+    def cast(self, leaves: pa.Array, spec: FeatureSpec, decimal: str) -> Cast:
+        return columns.casting.to_text(leaves, as_bytes=True)
+
+    def is_decoded_by_default(self, feature: Feature) -> bool:
+        return feature.media is not None and not (feature.media.as_bytes or feature.is_numeric)
+
+    def extent(self, dataset: DatasetView, name: str) -> str:
+        return "; ".join(self.facts(dataset, name))
+
+    def with_statistics(self, feature: Feature, parts: Sequence[Statistics]) -> Feature:
+        if feature.is_numeric or not feature.media:
+            return feature
+        codecs = {codec for part in parts for codec in part.codecs or ()}
+        channels = 3 if any(part.images and part.images.in_colour for part in parts) else 1
+        codec = codecs.pop() if len(codecs) == 1 else "mixed"
+        return feature.replace(media=feature.media.replace(codec=codec, channels=channels))
+
+    def facts(self, dataset: DatasetView, name: str) -> Iterator[str]:
+        codecs = sum((Counter(part.codecs) for part in dataset.statistics(name)), Counter[str]())
+        yield " and ".join(f"{count:,} " * (len(codecs) > 1) + codec for codec, count in codecs.most_common())
+
+    def open(self, file: bytes, spec: FeatureSpec, options: FileOptions) -> DecodedFile:
+        """Decode a file from anywhere, to store it."""
+        raise NotImplementedError
+
+    def decode(self, feature: Feature, file: bytes, is_foreign: bool) -> NDArray:
+        """Decode a stored file at its own size. It is empty if the value is missing."""
+        raise NotImplementedError
+
+    def decode_into(self, row: Bytes, file: bytes, is_foreign: bool, augmentation: Augmentation) -> None:
+        """Fill a row of a batch, without its padding. `is_foreign` says that another program may have stored it."""
+        raise NotImplementedError

@@ -1,0 +1,44 @@
+"""Class labels, which are stored as indices into a list of names that the manifest holds."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from shardwright.schemas import columns
+from shardwright.schemas.features.base import (
+    DatasetView,
+    FeatureType,
+    Summary,
+    name_among,
+)
+from shardwright.schemas.format.categories import Categories
+from shardwright.schemas.format.features import Feature, FeatureSpec
+from shardwright.schemas.formatting import counted
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from shardwright.schemas.columns.casting import Cast
+
+
+class ClassLabel(FeatureType):
+    name = "class label"
+    dtype = "int64"
+
+    def describes(self, feature: Feature | FeatureSpec) -> bool:
+        return feature.classes is not None
+
+    def cast(self, leaves: pa.Array, spec: FeatureSpec, decimal: str) -> Cast:
+        return columns.casting.to_classes(leaves, spec.classes or (), holds_numbers=spec.holds == "numbers")
+
+    def entry(self, name: str, spec: FeatureSpec, categories: Categories | None) -> dict[str, Any]:
+        return {"classes": spec.classes}
+
+    def summaries(self, feature: Feature, is_label: bool, unk_id: int | None) -> list[Summary]:
+        return [columns.summaries.ValueCounts(feature, is_label)] if is_label and len(feature.shape) < 2 else []
+
+    def scalar_text(self, feature: Feature, value: Any) -> str:
+        return name_among(feature.classes or (), int(value))
+
+    def extent(self, dataset: DatasetView, name: str) -> str:
+        return counted(len(dataset.features[name].classes or ()), "class")

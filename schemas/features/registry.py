@@ -1,0 +1,45 @@
+"""The feature types, and finding the one that a feature has."""
+
+from collections.abc import Mapping
+from typing import TypeVar
+
+from shardwright.schemas.errors import ShardwrightError, quote
+from shardwright.schemas.features.audio import Audio
+from shardwright.schemas.features.base import FeatureType, FileType
+from shardwright.schemas.features.category import Category
+from shardwright.schemas.features.class_label import ClassLabel
+from shardwright.schemas.features.image import Image
+from shardwright.schemas.features.number import Number, Tensor
+from shardwright.schemas.features.string import String
+from shardwright.schemas.features.tokens import Tokens
+from shardwright.schemas.format.features import Feature, FeatureSpec
+
+T = TypeVar("T", bound=FeatureType)
+
+TYPES: list[FeatureType] = [
+    Image(),
+    Audio(),
+    Tokens(),
+    Category(),
+    ClassLabel(),
+    String(),
+    Tensor(),
+    Number(),
+]
+"""A feature that names its type has that one. Any other has the first that describes it."""
+
+
+def type_of(feature: Feature | FeatureSpec) -> FeatureType:
+    for each in TYPES:
+        if each.name == feature.type if feature.type else each.describes(feature):
+            return each
+    raise ShardwrightError(f"This Shardwright knows no feature type {quote(feature.type)}. Upgrade Shardwright.")
+
+
+def of_type(kind: type[T], features: Mapping[str, Feature] | Mapping[str, FeatureSpec]) -> dict[str, T]:
+    """The features that have a type, or one of its subclasses, each with its own."""
+    return {name: found for name, feature in features.items() if isinstance(found := type_of(feature), kind)}
+
+
+def holds_files(feature: Feature | FeatureSpec) -> bool:
+    return isinstance(type_of(feature), FileType)
