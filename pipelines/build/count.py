@@ -10,6 +10,7 @@ from shardwright.pipelines.build.rows import TIME_READING
 from shardwright.pipelines.build.source_rows import num_units
 from shardwright.pipelines.build.split_counts import SplitCounts
 from shardwright.pipelines.build.splitting import SplitPlan
+from shardwright.pipelines.build.stage import Selection, stages_of
 from shardwright.pipelines.columns.times import describe_time, time_of_key
 from shardwright.pipelines.engine.job import Artifact, Job
 from shardwright.pipelines.engine.step import Step
@@ -35,7 +36,8 @@ class Count(Step[DatasetPlan, SplitCounts]):
         if options.stratify and (inferred.schema.label or not self.plan.label_is_optional):
             _check_classes(inferred.schema)
         groups_differ = options.group and inferred.decimal != "."  # The decimal mark was not known then.
-        are_stale = inferred.may_reject or options.stratify or options.dedupe or options.time or groups_differ
+        drops_rows = inferred.may_reject or stages_of(Selection, self.job)
+        are_stale = drops_rows or options.stratify or options.time or groups_differ
         return num_units(self.job) if self.plan.needs_counts and are_stale else 0
 
     def work(self, task: int) -> SplitCounts:

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 
-from shardwright.pipelines.build import dedupe, inheritance, planning
+from shardwright.pipelines.build import inheritance, planning
 from shardwright.pipelines.build.append import IdentifyNewInputs
 from shardwright.pipelines.build.categories import CountCategories
 from shardwright.pipelines.build.count import Count
@@ -11,10 +11,10 @@ from shardwright.pipelines.build.dependencies import CheckDependencies
 from shardwright.pipelines.build.infer import Infer
 from shardwright.pipelines.build.overlap import SampleEarlierRows
 from shardwright.pipelines.build.plans import DatasetPlan
+from shardwright.pipelines.build.stage import Encoding, Map, Selection, steps_of
 from shardwright.pipelines.build.store_vocabulary import StoreVocabulary
 from shardwright.pipelines.build.subwords import counting_step
 from shardwright.pipelines.build.time_reading import SettleTimes
-from shardwright.pipelines.build.transform.step import TRANSFORM_STEPS
 from shardwright.pipelines.build.write import Write
 from shardwright.pipelines.core import digests
 from shardwright.pipelines.core.progress import Progress, ProgressCallback
@@ -34,15 +34,16 @@ def steps_for(request: Request) -> Steps:
     may_inherit = request.append or request.like
     return (
         IdentifyNewInputs,
-        *(TRANSFORM_STEPS if request.transform else ()),
+        *steps_of(Map, request),
         Infer,
         CheckDependencies,
         *((SettleTimes,) if request.options.time or may_inherit else ()),
-        *(dedupe.STEPS if request.options.dedupe or may_inherit else ()),
+        *steps_of(Selection, request),
         Count,
         counting_step(request.options),
         CountCategories,
         StoreVocabulary,
+        *steps_of(Encoding, request),
         *((SampleEarlierRows,) if request.append else ()),
         Write,
         Publish,

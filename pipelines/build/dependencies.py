@@ -13,7 +13,7 @@ from shardwright.pipelines.build.infer import INFERRED
 from shardwright.pipelines.build.plans import DatasetPlan
 from shardwright.pipelines.build.row_hashes import hash_files
 from shardwright.pipelines.build.source_rows import num_given_units, read_files
-from shardwright.pipelines.build.transform.output import TRANSFORM, read_transformed, transformed_unit
+from shardwright.pipelines.build.stages.transform import TRANSFORM, read_transformed, transformed_unit
 from shardwright.pipelines.dataset import generations, history
 from shardwright.pipelines.dataset.identify import APPENDED, IDENTITY, discard_stale_work, note_nothing_to_do
 from shardwright.pipelines.engine.job import Artifact

@@ -2,18 +2,23 @@
 
 import dataclasses
 import functools
+import itertools
 from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow.compute as pc
 
+from shardwright.pipelines.build.input_types import INPUT_TYPES
 from shardwright.pipelines.build.media_columns import guess_media
 from shardwright.pipelines.build.media_survey import MediaSurvey
 from shardwright.pipelines.build.plans import RowPlan
 from shardwright.pipelines.build.rows import RowReader
 from shardwright.pipelines.build.source_rows import SourceRows, num_units
 from shardwright.pipelines.build.split_counts import SplitCounts
-from shardwright.pipelines.build.transform.input_types import INPUT_TYPES
+from shardwright.pipelines.build.stage import (
+    Selection,
+    stages_of,
+)
 from shardwright.pipelines.columns import ids, inference, notes, profile, selection
 from shardwright.pipelines.columns.inference import Findings, Inferred
 from shardwright.pipelines.columns.profile import Profile
@@ -42,12 +47,11 @@ PROFILED_COUNTS = Artifact("profiled-counts", list[SplitCounts])
 """Each unit's counts, if the plan needs counts. They hold unless some rows are then rejected, or are repeats."""
 
 
-def typed_reader(job: Job[RowPlan], encodes_media: bool = False) -> RowReader:
-    """A reader that converts rows to the inferred schema's features, and leaves out any repeats."""
+def typed_reader(job: Job[RowPlan], encodes_media: bool = False, before: type[Selection] | None = None) -> RowReader:
+    """A reader of the rows that the selections keep, as features. A selection reads the rows that come `before` it."""
     inferred = INFERRED.load(job)
-    return RowReader(
-        job, inferred.schema, inferred.decimal, drops_repeats=job.plan.options.dedupe, encodes_media=encodes_media
-    )
+    selections = list(itertools.takewhile(lambda each: type(each) is not before, stages_of(Selection, job)))
+    return RowReader(job, inferred.schema, inferred.decimal, selections=selections, encodes_media=encodes_media)
 
 
 @dataclass
@@ -206,7 +210,7 @@ class Infer(Step[RowPlan, _Observations]):
         result = self.revised(result)
         self.job.note("schema", result.notes)
         INFERRED.save(self.job, result)
-        if plan.needs_counts or plan.options.dedupe:
+        if plan.needs_counts or stages_of(Selection, self.job):
             PROFILED_COUNTS.save(self.job, counts)
 
     def revised(self, result: Inferred) -> Inferred:

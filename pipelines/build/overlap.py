@@ -15,9 +15,9 @@ from typing import NamedTuple
 import numpy as np
 
 from shardwright.pipelines.build.earlier_inputs import EarlierInputs, overlap_error
-from shardwright.pipelines.build.encoding import StoredRowWatcher
 from shardwright.pipelines.build.plans import DatasetPlan
 from shardwright.pipelines.build.source_rows import SourceRows
+from shardwright.pipelines.build.stage import StoredRowWatcher
 from shardwright.pipelines.core.names import IDS
 from shardwright.pipelines.dataset import history, stored_rows
 from shardwright.pipelines.dataset.identify import APPENDED

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from shardwright.pipelines.build.media_columns import with_media
 from shardwright.pipelines.build.plans import RowPlan
+from shardwright.pipelines.build.stage import fingerprint_of
 from shardwright.pipelines.columns import inference, selection
 from shardwright.pipelines.core import conflicts, digests
 from shardwright.pipelines.core.names import LABEL
@@ -169,4 +170,4 @@ def finish_plan(plan: P, schema: Schema | None, label: str | None) -> P:
             plan, format_schema=inference.with_lengths(own, plan.options) if is_sequence else own
         )
     units = partitioning.plan_units(plan.sources, plan.read_context(), plan.options.shard_size)
-    return dataclasses.replace(plan, units=units)
+    return dataclasses.replace(plan, units=units, stage_fingerprint=fingerprint_of(plan))

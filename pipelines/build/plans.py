@@ -58,9 +58,10 @@ class RowPlan(InputPlan):
     media_folder: str | None = None
     boundaries: Boundaries | None = None
     """Where an earlier job divided the groups or the times."""
+    stage_fingerprint: list[object] = field(default_factory=list)
 
     def more_generation_facts(self) -> list[object]:
-        return [self.transform.fingerprint, self.transform.input_types] if self.transform else []
+        return self.stage_fingerprint
 
     def shared_paths(self) -> list[tuple[str, str]]:
         return super().shared_paths() + [(folder, folder) for folder in [self.media_folder] if folder]

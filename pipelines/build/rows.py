@@ -3,18 +3,21 @@
 import contextlib
 import itertools
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from shardwright.pipelines.build import media_columns, media_rows
-from shardwright.pipelines.build.kept_rows import FIRST_ROWS, KeptRows
 from shardwright.pipelines.build.plans import RowPlan
 from shardwright.pipelines.build.source_rows import SourceRows, read_files, row_text
-from shardwright.pipelines.build.transform.output import read_transformed
+from shardwright.pipelines.build.stage import (
+    Map,
+    Selection,
+    stages_of,
+)
 from shardwright.pipelines.columns.times import READINGS, Reading, read_times
-from shardwright.pipelines.core.ledger import REPEAT, RowLedger
+from shardwright.pipelines.core.ledger import RowLedger
 from shardwright.pipelines.engine.job import Artifact, Job
 from shardwright.schemas.columns.rows import BadRow, RowBatch
 from shardwright.schemas.errors import ShardwrightError, option, quote
@@ -22,7 +25,6 @@ from shardwright.schemas.features import conversion
 from shardwright.schemas.features.conversion import separate_cells
 from shardwright.schemas.features.schema import Schema
 from shardwright.schemas.format.naming import TRAIN
-from shardwright.schemas.kernels.ndarrays import Flags
 from shardwright.schemas.text.cells import fold_name
 
 TIME_READING = Artifact[Reading]("time-reading", Reading)  # type: ignore[arg-type]
@@ -41,7 +43,7 @@ class RowReader:
     decimal: str = "."
     stops: bool = True
     """Whether a bad row raises, if the options say that it should."""
-    drops_repeats: bool = False
+    selections: Sequence[Selection] = ()
     encodes_media: bool = False
     """Whether the pass needs the stored values of images and audio. Otherwise they stay names, or files as given."""
     reject: Callable[[bytes], object] | None = None
@@ -53,15 +55,17 @@ class RowReader:
     def read(self, unit: int) -> Iterator[SourceRows]:
         """Yield the unit's good rows."""
         plan = self.job.plan
-        read = read_transformed if plan.transform else read_files
-        batches, last_good_source = self._converted(read(self.job, unit, plan.read_context(self.schema))), None
-        kept = KeptRows(self.job, unit)
+        batches = read_files(self.job, unit, context := plan.read_context(self.schema))
+        for stage in stages_of(Map, self.job):
+            batches = stage.apply(unit, batches, context)
+        batches, last_good_source = self._converted(batches), None
+        droppers = [selection.dropper(unit) for selection in self.selections]
         for rows in batches:
             if rows.batch.bad and self.stops and plan.options.on_bad_row == "stop":
                 raise self._error(rows, batches, follows_good_rows=last_good_source == rows.source and not rows.joined)
-            if self.drops_repeats and len(rows.batch):
-                first = FIRST_ROWS.load(self.job)[unit] + kept.num_read
-                _drop_repeats(rows, first, kept.next(len(rows.batch)))
+            for drop in droppers:
+                if len(rows.batch):
+                    drop(rows)
             self._account_for(rows)
             if not (len(rows.batch) or rows.batch.bad) and rows.batch.untyped:
                 self.bare_headers.setdefault(frozenset(map(fold_name, rows.batch.columns)), rows.reader.source.shown)
@@ -161,14 +165,6 @@ class RowReader:
         if bad.column is not None and not bad.common_remedy and plan.has_schema_file:
             return f"Change the feature's type with {option('types')} or in the schema, or remove the feature there"
         return bad.remedy_for_all()
-
-
-def _drop_repeats(rows: SourceRows, first: int, is_kept: Flags) -> None:
-    kept = np.flatnonzero(is_kept)
-    rows.ordinals = first + kept
-    if len(kept) < len(is_kept):
-        rows.keep(kept)
-        rows.batch.skipped = rows.batch.skipped | {REPEAT: len(is_kept) - len(kept)}
 
 
 def _where(rows: SourceRows, bad: BadRow) -> str:

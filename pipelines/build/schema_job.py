@@ -3,7 +3,7 @@
 from shardwright.pipelines.build import planning
 from shardwright.pipelines.build.infer import INFERRED, Infer
 from shardwright.pipelines.build.plans import SchemaPlan
-from shardwright.pipelines.build.transform.step import TRANSFORM_STEPS
+from shardwright.pipelines.build.stage import Map, steps_of
 from shardwright.pipelines.core.progress import ProgressCallback
 from shardwright.pipelines.core.request import Execution, Request
 from shardwright.pipelines.dataset.identify import Identify
@@ -30,7 +30,7 @@ class WriteSchema(FinalStep[SchemaPlan]):
 
 
 def steps_for(request: Request) -> Steps:
-    return (Identify, *(TRANSFORM_STEPS if request.transform else ()), Infer, WriteSchema)
+    return (Identify, *steps_of(Map, request), Infer, WriteSchema)
 
 
 def run(request: Request, execution: Execution, report: ProgressCallback) -> bool:

@@ -64,7 +64,7 @@ class SourceRows:
     joined: JoinedFiles | None = None
     """The small files that the rows came from, if they were read as one. `source` is then the first of them."""
     ordinals: Ints | None = None
-    """If duplicates were dropped, each row's number among all good rows, so that a gap shows where one was."""
+    """If a selection dropped rows, each row's number among all good rows, so that a gap shows where one was."""
 
     @property
     def split(self) -> str:
@@ -81,6 +81,7 @@ class SourceRows:
         self.batch.keep(rows)
         self.typed = self.typed.take(rows)
         self.times = None if self.times is None else self.times[rows]
+        self.ordinals = None if self.ordinals is None else self.ordinals[rows]
 
     def where(self, row: int) -> str:
         return self.locate(int(self.batch.positions[row]))

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from shardwright.pipelines.build import planning
 from shardwright.pipelines.build.infer import Infer
 from shardwright.pipelines.build.plans import VocabularyPlan
+from shardwright.pipelines.build.stage import Map, steps_of
 from shardwright.pipelines.build.subwords import counting_step
 from shardwright.pipelines.build.tokens import COUNTED
-from shardwright.pipelines.build.transform.step import TRANSFORM_STEPS
 from shardwright.pipelines.columns.inference import Inferred
 from shardwright.pipelines.core.request import Request
 from shardwright.pipelines.dataset.identify import Identify
@@ -51,7 +51,7 @@ class WriteVocabulary(FinalStep[VocabularyPlan]):
 def steps_for(request: Request) -> Steps:
     return (
         Identify,
-        *(TRANSFORM_STEPS if request.transform else ()),
+        *steps_of(Map, request),
         InferText,
         counting_step(request.options),
         WriteVocabulary,

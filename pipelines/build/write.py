@@ -10,21 +10,22 @@ from shardwright.pipelines.build import overlap
 from shardwright.pipelines.build.boundaries import GROUPS
 from shardwright.pipelines.build.categories import categories_of
 from shardwright.pipelines.build.count import split_plan_of
-from shardwright.pipelines.build.dedupe import HASH_GROUPS, ROW_HASHES
 from shardwright.pipelines.build.dependencies import NEW_DEPENDENCIES
-from shardwright.pipelines.build.encoding import RowEncoder, SplitRecords
 from shardwright.pipelines.build.infer import INFERRED, typed_reader
-from shardwright.pipelines.build.packed_encoding import PackedEncoder, advice_on_packing, segment_features
 from shardwright.pipelines.build.plans import DatasetPlan
 from shardwright.pipelines.build.rows import RowReader
 from shardwright.pipelines.build.source_rows import num_units
 from shardwright.pipelines.build.splitting import Splitter
+from shardwright.pipelines.build.stage import (
+    Encoder,
+    Encoding,
+    SplitRecords,
+    Stage,
+    stages_of,
+)
 from shardwright.pipelines.build.store_vocabulary import staged_vocabulary
 from shardwright.pipelines.build.time_reading import TIME_READINGS
-from shardwright.pipelines.build.tokens import vocabulary_of
-from shardwright.pipelines.build.transform.input_types import INPUT_TYPES
 from shardwright.pipelines.core.ledger import RowLedger
-from shardwright.pipelines.core.names import IDS
 from shardwright.pipelines.dataset.draft import ManifestDraft
 from shardwright.pipelines.dataset.history import DEPENDENCIES
 from shardwright.pipelines.dataset.identify import staging_folder
@@ -34,8 +35,7 @@ from shardwright.pipelines.records.shards import ShardWriter, StagedShard
 from shardwright.schemas.features.registry import holds_files
 from shardwright.schemas.features.schema import SCHEMA_VERSION
 from shardwright.schemas.format import checksums
-from shardwright.schemas.format.features import packed_features
-from shardwright.schemas.format.manifest import LABEL_CONFLICTS, File
+from shardwright.schemas.format.manifest import File
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.format.permutation import derive_key, scramble
 from shardwright.schemas.format.statistics import Statistics
@@ -101,7 +101,7 @@ class Write(Exchange[DatasetPlan, _Receipt, list[StagedShard]]):
         reader, first_keys = typed_reader(job, encodes_media=True), self._first_keys()
         matches = overlap.Matches()
         ledger, watcher = reader.ledger, overlap.watcher(job, matches)
-        encoder = PackedEncoder(job, ledger, task, watcher) if options.pack else RowEncoder(job, ledger, watcher)
+        encoder = stages_of(Encoding, job)[0].encoder(task, ledger, watcher)
         scatterers = {split: shuffling.Scatterer(count) for split, count in split_plan_of(job).buckets.items()}
         writers: dict[str, ShardWriter] = {}
         with contextlib.ExitStack() as closing:
@@ -121,7 +121,7 @@ class Write(Exchange[DatasetPlan, _Receipt, list[StagedShard]]):
         shards = [shard for writer in writers.values() for shard in writer.staged]
         return _Receipt(reader.ledger, statistics, shards, rejects.described(), matches)
 
-    def _encoded(self, reader: RowReader, encoder: RowEncoder | PackedEncoder, unit: int) -> Iterator[SplitRecords]:
+    def _encoded(self, reader: RowReader, encoder: Encoder, unit: int) -> Iterator[SplitRecords]:
         splitter = Splitter(self.plan, split_plan_of(self.job), unit)
         for rows in reader.read(unit):
             yield from encoder.encode(rows, splitter.assign(rows))
@@ -140,9 +140,7 @@ class Write(Exchange[DatasetPlan, _Receipt, list[StagedShard]]):
         for _, file in plan.other_files():
             file.check_unchanged()
         categories = categories_of(job)
-        features = schema.stored_features(categories)
-        if plan.options.pack:
-            features = packed_features(IDS, plan.options.pack) | segment_features(schema)
+        features = stages_of(Encoding, job)[0].features()
         draft = ManifestDraft(job, features, schema.label, base=plan.base, ordered=plan.is_ordered)
         matches = overlap.Matches()
         for receipt in self.receipts():
@@ -155,21 +153,14 @@ class Write(Exchange[DatasetPlan, _Receipt, list[StagedShard]]):
             draft.add_vocabulary(vocabulary)
         if categories and not plan.base:
             draft.add_categories(categories)
-        if plan.options.pack and not plan.base and (used := vocabulary_of(job)):
-            job.note("packing", list(advice_on_packing(plan, used)))
         recipe = {
             "schema": schema.replace(format_version=SCHEMA_VERSION).model_dump(mode="json", exclude_none=True)
         } | self._boundaries(draft)
-        if plan.options.dedupe:
-            groups = HASH_GROUPS.load(job)
-            draft.add_job_files(ROW_HASHES, [group.hashes for group in groups if group.hashes])
-            draft.add_job_fact(LABEL_CONFLICTS, sum(group.label_conflicts for group in groups))
+        for stage in stages_of(Stage, job):
+            stage.record(draft)
         if dependencies := NEW_DEPENDENCIES.load(job):
             draft.add_job_json(DEPENDENCIES, dependencies)
-        transform = plan.transform
-        if transform and transform.input_types is None:
-            transform = transform.replace(input_types=INPUT_TYPES.load(job).scalars)
-        draft.save(self._expected_splits(), recipe, transform)
+        draft.save(self._expected_splits(), recipe)
 
     def _boundaries(self, draft: ManifestDraft) -> dict[str, Any]:
         """Record where the groups or the times were divided. Returns the part that the manifest itself holds."""

@@ -79,6 +79,7 @@ class ManifestDraft:
         self._job_facts: dict[str, Any] = {}
         self._job_files: dict[str, list[dict[str, Any]]] = {}
         self._ledger = RowLedger()
+        self.transform: Transform | None = None
         self._rejects = list(base.rejects) if base else []
         self._vocabulary = base.vocabulary if base else None
         self._categories = base.categories if base else None
@@ -148,13 +149,12 @@ class ManifestDraft:
         data = json.dumps(value, separators=(",", ":")).encode()
         self.add_job_files(kind, [checksums.write_checked(staging_folder(self._job), f"{kind}.json", data)])
 
-    def save(self, expected_splits: set[str], recipe: dict[str, Any], transform: Transform | None = None) -> None:
+    def save(self, expected_splits: set[str], recipe: dict[str, Any]) -> None:
         """Check the whole dataset, and leave its manifest in the work folder for `Publish`.
 
         Args:
             expected_splits: The splits that may not be empty.
             recipe: What to record beside the options.
-            transform: The user's functions that made the rows.
         """
         base, ledger = self._base, self._ledger
         self._job.note("reading", ledger.note_lines())
@@ -190,7 +190,7 @@ class ManifestDraft:
             categories=self._categories,
             rows=RowCounts(
                 read=ledger.read,
-                added=ledger.added if transform else None,
+                added=ledger.added if self.transform else None,
                 written=sum(split.num_rows for split in splits.values()),
                 rejected=ledger.rejected,
                 skipped=sum(ledger.skipped.values()),
@@ -198,7 +198,7 @@ class ManifestDraft:
             ),
             rejects=tuple(self._rejects),
             adopted=self._adopted or None,
-            transform=transform,
+            transform=self.transform,
             options=dict(sorted(options.items())),
             inputs=tuple(self._identity.inputs),
             more_inputs=more_inputs and self._renamed(more_inputs, more_inputs.path),

@@ -10,9 +10,9 @@ import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from shardwright.pipelines.engine.calls import StepCalls
 from shardwright.pipelines.engine.job import Job, load, save
 from shardwright.pipelines.engine.plan import Plan
-from shardwright.pipelines.engine.stage import Stage
 from shardwright.schemas.io import storage
 
 _CURRENT = "current.json"
@@ -65,8 +65,8 @@ def freeing_output_on_error(template: Job) -> Iterator[None]:
         raise
 
 
-class DeferredStage(Stage):
-    """A stage whose `job` is a template. No launcher of ours waits for it, so errors are raised as they are."""
+class DeferredCalls(StepCalls):
+    """Its `job` is a template. No launcher of ours waits for it, so errors are raised as they are."""
 
     def current_job(self) -> Job | None:
         return _last_job(self.job)

@@ -8,8 +8,8 @@ from typing import Any
 
 import apache_beam as beam
 
+from shardwright.pipelines.engine.calls import OUTCOME, StepCalls
 from shardwright.pipelines.engine.plan import Plan
-from shardwright.pipelines.engine.stage import OUTCOME, Stage
 from shardwright.pipelines.engine.step import Exchange, Workflow
 
 
@@ -22,22 +22,22 @@ def build(pipeline: beam.Pipeline, workflow: Workflow, partitions: int = 1) -> N
     signal = (
         pipeline | "Start" >> beam.Create(range(partitions), reshuffle=False) | "Start once" >> beam.FlatMap(_start)
     )
-    signal = chain(signal, [Stage(workflow.job, step) for step in workflow.steps], workflow.job.plan)
+    signal = chain(signal, [StepCalls(workflow.job, step) for step in workflow.steps], workflow.job.plan)
     if workflow.job.is_detached:
         _ = signal | "Wait for the end" >> beam.GroupByKey() | "Leave" >> beam.Map(workflow.job.leave)
 
 
-def chain(signal: beam.PCollection, stages: list[Stage], plan: Plan | None) -> beam.PCollection:
-    """Run the stages in order, once the one element `(OUTCOME, [])` arrives. The result is that element again.
+def chain(signal: beam.PCollection, steps: list[StepCalls], plan: Plan | None) -> beam.PCollection:
+    """Run the steps in order, once the one element `(OUTCOME, [])` arrives. The result is that element again.
 
     Args:
         plan: Shows which parts of the graph can be left out. If it is not known yet, none is.
     """
-    for stage in stages:
-        step = stage.step_type
+    for calls in steps:
+        step = calls.step_type
         if plan is None or step.may_have_tasks(plan):
-            signal = _fan_out(signal, stage, issubclass(step, Exchange) and (plan is None or step.may_send(plan)))
-        signal = signal | f"{step.__name__}: conclude" >> beam.Map(stage.conclude)
+            signal = _fan_out(signal, calls, issubclass(step, Exchange) and (plan is None or step.may_send(plan)))
+        signal = signal | f"{step.__name__}: conclude" >> beam.Map(calls.conclude)
     return signal
 
 
@@ -46,19 +46,19 @@ def _start(partition: int) -> Iterator[tuple[int, Any]]:
         yield OUTCOME, []
 
 
-def _fan_out(signal: beam.PCollection, stage: Stage, sends: bool) -> beam.PCollection:
+def _fan_out(signal: beam.PCollection, calls: StepCalls, sends: bool) -> beam.PCollection:
     """Take one element, and give one once all of the step's tasks are done."""
-    name = stage.step_type.__name__
+    name = calls.step_type.__name__
     outcomes = (
         signal
-        | f"{name}: plan tasks" >> beam.FlatMap(stage.begin)
+        | f"{name}: plan tasks" >> beam.FlatMap(calls.begin)
         | f"{name}: spread" >> beam.GroupByKey()  # (task, _)
-        | f"{name}: work" >> beam.FlatMap(stage.perform)  # (key, payload) or (OUTCOME, outcome)
+        | f"{name}: work" >> beam.FlatMap(calls.perform)  # (key, payload) or (OUTCOME, outcome)
     )
     if sends:
         outcomes = (
             outcomes
             | f"{name}: group payloads" >> beam.GroupByKey()
-            | f"{name}: gather" >> beam.FlatMap(stage.regroup)  # (OUTCOME, outcome)
+            | f"{name}: gather" >> beam.FlatMap(calls.regroup)  # (OUTCOME, outcome)
         )
     return outcomes | f"{name}: wait" >> beam.GroupByKey()

@@ -14,7 +14,7 @@ from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
 from shardwright.pipelines.core.request import Execution
-from shardwright.pipelines.engine.stage import Stage
+from shardwright.pipelines.engine.calls import StepCalls
 from shardwright.pipelines.engine.step import Workflow
 from shardwright.pipelines.runners import beam_options, driver_process
 from shardwright.pipelines.runners.base import Runner
@@ -46,7 +46,7 @@ def open_runner(kind: type[Runner], execution: Execution, note: Callable[[str], 
         def run(workflow: Workflow) -> bool:
             with _talking_to(driver):
                 if not has_options:  # Nothing can be refused, so there was no need to wait until Beam is imported.
-                    Stage(workflow.job, workflow.steps[0]).perform_early(until=driver.connection.poll)
+                    StepCalls(workflow.job, workflow.steps[0]).perform_early(until=driver.connection.poll)
                     _answer(driver, note)
                 driver.connection.send(workflow)
                 return _answer(driver, note)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from shardwright.pipelines.engine import failures, slots
+from shardwright.pipelines.engine.calls import OUTCOME, StepCalls
 from shardwright.pipelines.engine.job import clear_job_caches
-from shardwright.pipelines.engine.stage import OUTCOME, Stage
 from shardwright.pipelines.engine.step import Exchange, Workflow
 from shardwright.pipelines.runners.base import Launcher, Runner
 
@@ -37,12 +37,12 @@ def run_steps(workflow: Workflow) -> None:
     """Make the calls that the Beam graph would make, one after another."""
     plan = workflow.job.plan
     for step in workflow.steps:
-        stage, outcomes = Stage(workflow.job, step), []
+        calls, outcomes = StepCalls(workflow.job, step), []
         if step.may_have_tasks(plan):
-            outcomes = [pair for task in stage.begin(None) for pair in stage.perform(task)]
+            outcomes = [pair for task in calls.begin(None) for pair in calls.perform(task)]
             if issubclass(step, Exchange) and step.may_send(plan):
-                outcomes = [pair for payloads in grouped(outcomes) for pair in stage.regroup(payloads)]
-        stage.conclude((OUTCOME, [outcome for _, outcome in outcomes]))
+                outcomes = [pair for payloads in grouped(outcomes) for pair in calls.regroup(payloads)]
+        calls.conclude((OUTCOME, [outcome for _, outcome in outcomes]))
 
 
 def grouped(pairs: Iterable[tuple[int, Any]]) -> list[tuple[int, list[Any]]]:

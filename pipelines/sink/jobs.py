@@ -15,10 +15,10 @@ from shardwright.pipelines.core.results import DatasetResult, dataset_result
 from shardwright.pipelines.core.sources import Source
 from shardwright.pipelines.dataset import generations
 from shardwright.pipelines.engine import deferred, progress
-from shardwright.pipelines.engine.deferred import DeferredStage
+from shardwright.pipelines.engine.calls import OUTCOME, StepCalls
+from shardwright.pipelines.engine.deferred import DeferredCalls
 from shardwright.pipelines.engine.job import INPUT_ROWS, LEASE_SUFFIX, WORK_FOLDER, Job, digest_of_code
 from shardwright.pipelines.engine.release import Release
-from shardwright.pipelines.engine.stage import OUTCOME, Stage
 from shardwright.pipelines.sink import sorting, spooling
 from shardwright.pipelines.sink.sorting import SORTED, SortPlan, SortRows
 from shardwright.pipelines.sink.spooling import SpooledFile, Spooler
@@ -57,12 +57,12 @@ class SinkJobs:
         return storage.join(self.sort.work, "spool")
 
     @property
-    def sort_stages(self) -> list[Stage]:
-        return [DeferredStage(self.sort, SortRows)]
+    def sort_steps(self) -> list[StepCalls]:
+        return [DeferredCalls(self.sort, SortRows)]
 
     @property
-    def build_stages(self) -> list[Stage]:
-        return [DeferredStage(self.build, step) for step in dataset_job.steps_for(self.request)]
+    def build_steps(self) -> list[StepCalls]:
+        return [DeferredCalls(self.build, step) for step in dataset_job.steps_for(self.request)]
 
     def shared_paths(self) -> list[tuple[str, str]]:
         """As in `Plan`. Here a worker makes the plan, so it must reach every file that an option names."""

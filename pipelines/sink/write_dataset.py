@@ -60,8 +60,8 @@ class WriteDataset(beam.PTransform):
         # With this element the later stages run, and say what is wrong, even if there are no rows.
         start = pipeline | "Start" >> beam.Create([(0, None)], reshuffle=False).with_output_types(tuple[int, Any])
         signal = (*receipts, start) | "Merge receipts" >> beam.Flatten() | "Wait for rows" >> beam.GroupByKey()
-        signal = graph.chain(signal | "Plan the sort" >> beam.Map(jobs.begin_sort), jobs.sort_stages, None)
-        signal = graph.chain(signal | "Plan the dataset" >> beam.Map(jobs.begin_build), jobs.build_stages, None)
+        signal = graph.chain(signal | "Plan the sort" >> beam.Map(jobs.begin_sort), jobs.sort_steps, None)
+        signal = graph.chain(signal | "Plan the dataset" >> beam.Map(jobs.begin_build), jobs.build_steps, None)
         result = signal | "Finish" >> beam.Map(jobs.finish) | "Wait for the result" >> beam.GroupByKey()
         return result | "Clean up" >> beam.Map(jobs.clean_up)
 

@@ -6,8 +6,9 @@ from typing import Final, Literal, get_args
 import pydantic
 
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote, suggest
+from shardwright.schemas.features import registry
 from shardwright.schemas.features.category import Category
-from shardwright.schemas.features.registry import TYPES, of_type, type_of
+from shardwright.schemas.features.registry import of_type, type_of
 from shardwright.schemas.features.tokens import Tokens
 from shardwright.schemas.format.categories import Categories
 from shardwright.schemas.format.features import DType, Feature, FeatureSpec, length_name
@@ -86,14 +87,16 @@ class Schema(Stored):
 def read_schema(path: str) -> Schema:
     remedy = "Fix it, or start again from `prep infer-schema`."
     schema = stored.load(Schema, path, what="schema", newest=SCHEMA_VERSION, remedy=remedy)
-    for spec in (spec for spec in schema.features.values() if spec.type not in (None, *(each.name for each in TYPES))):
+    for spec in (
+        spec for spec in schema.features.values() if spec.type not in (None, *(each.name for each in registry.TYPES))
+    ):
         raise ShardwrightError(f"{path}: there is no feature type {quote(spec.type)}. {remedy}")
     return schema
 
 
 def parse_type(text: str) -> FeatureSpec:
     """Parse a type such as `float64`, `uint8[28,28]` or `float32[null,12]`, or the name of a type such as `image`."""
-    named = {each.name: each.declaration for each in TYPES if each.declaration}
+    named = {each.name: each.declaration for each in registry.TYPES if each.declaration}
     if text in named:
         return named[text]
     match = re.fullmatch(r"(\w+)(?:\[((?:null|[1-9][0-9]*)(?:,[1-9][0-9]*)*)?\])?", text.replace(" ", ""))

@@ -151,7 +151,7 @@ def test_tasks_that_fail_after_writing_or_run_twice_at_once_add_nothing(prep, mo
 
     def call(function, element):
         with monkeypatch.context() as failing, pytest.raises(Killed):
-            failing.setattr("shardwright.pipelines.engine.stage.save", kill)  # Shards, and then no receipt.
+            failing.setattr("shardwright.pipelines.engine.calls.save", kill)  # Shards, and then no receipt.
             list(function(element))
             kill()
         with ThreadPoolExecutor(2) as pool:

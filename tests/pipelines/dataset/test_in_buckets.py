@@ -9,7 +9,7 @@ import pytest
 
 from shardwright.pipelines.build import dataset_job
 from shardwright.pipelines.dataset import commit
-from shardwright.pipelines.engine.stage import Stage
+from shardwright.pipelines.engine.calls import StepCalls
 from shardwright.pipelines.runners.in_process import InProcessRunner
 from shardwright.schemas.io import lease, object_store, storage
 from tests.pipelines.dataset.test_commit import Killed, kill_at, rows
@@ -70,7 +70,7 @@ def test_receipts_that_are_too_large_to_carry_are_read(prep, monkeypatch):
     arguments = f"{write_jsonl('a.jsonl', rows(0, 150))} --label y --vocab auto --shard-size 4KB --on-bad-row skip"
     prep.convert(arguments, "carried")
     for limit in (0, 400):
-        monkeypatch.setattr("shardwright.pipelines.engine.stage._MAX_CARRIED_BYTES", limit)
+        monkeypatch.setattr("shardwright.pipelines.engine.calls._MAX_CARRIED_BYTES", limit)
         assert contents(prep.convert(arguments, f"read{limit}").folder) == contents("carried")
 
 
@@ -152,20 +152,20 @@ def test_every_conclusion_of_a_detached_job_can_be_cut_at_any_write_and_repeated
     prep.convert(f"{write_jsonl('a.jsonl', rows(0, 10))} {options}", "old")
     command = f"{write_jsonl('b.jsonl', rows(40, 50))} {options} {mode}"
     prep.convert(command, shutil.copytree("old", "new"))
-    conclude, cuts = Stage.conclude, []
+    conclude, cuts = StepCalls.conclude, []
 
-    def cut_and_repeat(stage, outcomes):
+    def cut_and_repeat(calls, outcomes):
         try:
             with monkeypatch.context() as dying:
                 kill_at(dying, moment)
-                conclude(stage, outcomes)
+                conclude(calls, outcomes)
         except Killed:
             cuts.append(moment)
-        return conclude(stage, outcomes)
+        return conclude(calls, outcomes)
 
     monkeypatch.setattr(InProcessRunner, "is_detached", True)
     monkeypatch.setattr(RUN_STEPS, run_plainly)
-    monkeypatch.setattr(Stage, "conclude", cut_and_repeat)
+    monkeypatch.setattr(StepCalls, "conclude", cut_and_repeat)
     for moment in itertools.count():
         shutil.rmtree("out", ignore_errors=True)
         prep.convert(command, shutil.copytree("old", "out"))

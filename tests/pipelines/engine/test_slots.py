@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from shardwright.pipelines.build import tokens
 from shardwright.pipelines.build.write import Write
 from shardwright.pipelines.engine import slots
-from shardwright.pipelines.engine.stage import Stage
+from shardwright.pipelines.engine.calls import StepCalls
 from tests.pipelines.plain_runner import RUN_STEPS, group, run_plainly
 from tests.pipelines.running import contents, write
 
@@ -25,9 +25,9 @@ def test_twelve_threads_run_two_tasks_at_once_with_two_encoders(prep, monkeypatc
 
     def run_writes_on_threads(workflow):
         run_plainly(dataclasses.replace(workflow, steps=workflow.steps[: workflow.steps.index(Write)]))
-        stage = Stage(dataclasses.replace(workflow.job, max_tasks=2), Write)
+        calls = StepCalls(dataclasses.replace(workflow.job, max_tasks=2), Write)
         with ThreadPoolExecutor(12) as pool:
-            list(pool.map(lambda task: list(stage.perform(task)), group(stage.begin(None))))
+            list(pool.map(lambda task: list(calls.perform(task)), group(calls.begin(None))))
         run_plainly(dataclasses.replace(workflow, steps=workflow.steps[workflow.steps.index(Write) :]))
 
     monkeypatch.setattr(slots, "_free", [])

@@ -20,12 +20,12 @@ from apache_beam.testing.test_stream import TestStream as Stream
 from apache_beam.testing.util import assert_that, equal_to
 
 from shardwright.pipelines import ShardwrightError, WriteDataset
-from shardwright.pipelines.engine.stage import OUTCOME
+from shardwright.pipelines.engine.calls import OUTCOME
 from shardwright.pipelines.sink import sorting, spooling
 from shardwright.pipelines.sink.jobs import SinkJobs
 from shardwright.schemas.io import storage
 from tests.pipelines.fake_dataflow import retrying
-from tests.pipelines.plain_runner import run_stage
+from tests.pipelines.plain_runner import run_step
 from tests.pipelines.running import Written, contents, write
 from tests.pipelines.samples import table
 from tests.reader.process_state import side_effects
@@ -49,10 +49,10 @@ def write_plainly(bundles, output="out", arrange=list, **keywords):
         for bundle in of_split:
             spooler = jobs.spooler(split)
             receipts += [*itertools.chain.from_iterable(map(spooler.add, bundle)), *spooler.finish()]
-    for begin, stages in [(jobs.begin_sort, jobs.sort_stages), (jobs.begin_build, jobs.build_stages)]:
+    for begin, stages in [(jobs.begin_sort, jobs.sort_steps), (jobs.begin_build, jobs.build_steps)]:
         begin((OUTCOME, receipts))
         for stage in stages:
-            run_stage(stage, arrange=arrange)
+            run_step(stage, arrange=arrange)
     key, result = jobs.finish(None)
     return jobs.clean_up((key, [result]))
 

@@ -28,7 +28,7 @@ _Spans = list[tuple[int, int, int]]
 
 
 @dataclass(frozen=True)
-class Stage:
+class StepCalls:
     """One step of one job. Beam pickles it for its workers."""
 
     job: Job

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from shardwright.pipelines.build.plans import RowPlan
-from shardwright.pipelines.build.source_rows import SourceRows, num_units, read_files
+from shardwright.pipelines.build.source_rows import SourceRows, num_given_units, read_files
 from shardwright.pipelines.columns import inference, profile, selection
 from shardwright.pipelines.columns.inference import Findings
 from shardwright.pipelines.columns.profile import Profile
@@ -82,7 +82,8 @@ class FindInputTypes(Step[RowPlan, _Seen]):
         return (from_text and not plan.is_text) or has_label_cells
 
     def num_tasks(self) -> int:
-        return num_units(self.job) if self.may_have_tasks(self.plan) else 0
+        # An append's transform may also run on the inputs that the dataset has.
+        return num_given_units(self.job) if self.may_have_tasks(self.plan) else 0
 
     def work(self, task: int) -> _Seen:
         seen = _Seen()

@@ -1,33 +1,112 @@
-"""The pass that calls the user's functions. Its output is staged, so no later pass calls them again."""
+"""The user's transform. One pass calls its functions and keeps their rows, so no later pass calls them again."""
 
 import collections
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pydantic
 
+from shardwright.pipelines.build.input_types import INPUT_TYPES, FindInputTypes, typed_batch
 from shardwright.pipelines.build.plans import RowPlan
 from shardwright.pipelines.build.source_rows import SourceRows, num_given_units, read_files
-from shardwright.pipelines.build.transform import lineage
-from shardwright.pipelines.build.transform.input_types import INPUT_TYPES, FindInputTypes, typed_batch
-from shardwright.pipelines.build.transform.lineage import UNKNOWN, Lineage
-from shardwright.pipelines.build.transform.output import TRANSFORM, TransformedUnit, as_frame, transform_folder
+from shardwright.pipelines.build.stage import (
+    Map,
+)
+from shardwright.pipelines.build.stages import lineage
+from shardwright.pipelines.build.stages.lineage import UNKNOWN, Lineage
 from shardwright.pipelines.core.ledger import DROPPED
+from shardwright.pipelines.core.request import Request
 from shardwright.pipelines.core.user_code import packing
 from shardwright.pipelines.core.user_code.packing import LoadedTransform
+from shardwright.pipelines.dataset.draft import ManifestDraft
 from shardwright.pipelines.dataset.identify import discard_stale_work
-from shardwright.pipelines.engine.job import Job, job_cache
-from shardwright.pipelines.engine.step import Step, Steps
+from shardwright.pipelines.engine.job import Job, job_cache, load
+from shardwright.pipelines.engine.step import Step
+from shardwright.pipelines.readers import registry
+from shardwright.pipelines.readers.base import ReadContext
+from shardwright.pipelines.readers.columnar import flat_columns
 from shardwright.pipelines.readers.staged import arrow, frames
+from shardwright.pipelines.readers.staged.frames import StagedFile
 from shardwright.pipelines.readers.staged.hashing import row_hashes
-from shardwright.schemas.columns.rows import RowBatch
+from shardwright.schemas.columns.rows import BadRow, RowBatch
 from shardwright.schemas.errors import ShardwrightError, option, printable, quote
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.io import storage
+from shardwright.schemas.kernels import buffers
 
 _MAX_SHOWN_COLUMNS = 30
+TRANSFORM = "transform"
+"""The step's name."""
+
+
+class _TransformedUnit(NamedTuple):
+    file: StagedFile
+    digests: dict[int, int]
+    """Unless the user vouches for the transform, the sum of the hashes of the rows that it made of each source."""
+
+
+def _transform_folder(job: Job[RowPlan]) -> str:
+    """A rerun may use the rows only if the user vouches that the transform would give them again."""
+    return job.attempt_path(TRANSFORM) if job.plan.checks_transform else job.path(TRANSFORM)
+
+
+def transformed_unit(job: Job[RowPlan], unit: int) -> _TransformedUnit:
+    return load(storage.join(_transform_folder(job), f"tasks/{unit}.json"), _TransformedUnit)
+
+
+class _FrameFacts(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(defer_build=True)
+
+    source: int
+    split: str | None
+    span: tuple[int, int]
+    added: int
+    has_copies: bool
+    bad: list[BadRow]
+    skipped: dict[str, int]
+    notes: list[str]
+    row_names: frozenset[str]
+    class_names: dict[str, list[str]]
+
+
+def _as_frame(rows: SourceRows) -> pa.RecordBatch:
+    """The first column holds the positions, and the schema's metadata holds the rest."""
+    batch = rows.batch
+    facts = _FrameFacts(
+        source=rows.source,
+        split=batch.split,
+        span=rows.span,
+        added=rows.added,
+        has_copies=rows.has_copies,
+        bad=batch.bad,
+        skipped=batch.skipped,
+        notes=batch.notes,
+        row_names=batch.row_names,
+        class_names=batch.class_names,
+    )
+    arrays = [pa.array(batch.positions), *batch.columns.values()]
+    return pa.record_batch(arrays, ["position", *batch.columns], metadata={"facts": facts.model_dump_json()})
+
+
+def read_transformed(job: Job[RowPlan], unit: int, context: ReadContext) -> Iterator[SourceRows]:
+    staged = transformed_unit(job, unit).file
+    read = (
+        (_FrameFacts.model_validate_json(frame.schema.metadata[b"facts"]), frame)
+        for _, frame in frames.read_frames(storage.join(_transform_folder(job), staged.path), staged.num_bytes)
+    )
+    for source, of_source in itertools.groupby(read, key=lambda pair: pair[0].source):
+        # The source's own reader opens no file here. It says how to name a row, and what its numbers mean.
+        reader = registry.reader_for(job.plan.sources[source], context)
+        for facts, frame in of_source:
+            columns, positions = flat_columns(frame.remove_column(0), reader), buffers.numbers_of(frame.column(0))
+            batch = RowBatch(columns, positions, facts.bad, facts.skipped, split=facts.split, notes=facts.notes)
+            batch.row_names, batch.class_names = facts.row_names, facts.class_names
+            yield SourceRows(source, reader, batch, facts.span, facts.added, facts.has_copies)
 
 
 @job_cache
@@ -35,36 +114,29 @@ def _loaded(job: Job) -> LoadedTransform:
     return packing.unpack(job.code())
 
 
-class FindAllInputTypes(FindInputTypes):
-    """An append's transform may also run on the inputs that the dataset has."""
-
-    def num_tasks(self) -> int:
-        return num_given_units(self.job) if self.may_have_tasks(self.plan) else 0
-
-
-class ApplyTransform(Step[RowPlan, TransformedUnit]):
-    name, title, receipt_type = TRANSFORM, "Running the transform", TransformedUnit
+class ApplyTransform(Step[RowPlan, _TransformedUnit]):
+    name, title, receipt_type = TRANSFORM, "Running the transform", _TransformedUnit
 
     @property
     def folder(self) -> str:
-        return transform_folder(self.job)
+        return _transform_folder(self.job)
 
     def num_tasks(self) -> int:
         return num_given_units(self.job)
 
-    def work(self, task: int) -> TransformedUnit:
+    def work(self, task: int) -> _TransformedUnit:
         digests: dict[int, int] = collections.defaultdict(int)
 
         def transformed() -> Iterator[pa.RecordBatch]:
             for given in read_files(self.job, task, self.plan.transform_context()):
                 for rows in self._apply(given):
-                    frame = as_frame(rows)
+                    frame = _as_frame(rows)
                     if self.plan.checks_transform:
                         digests[rows.source] += int(row_hashes(frame.remove_column(0)).sum())
                     yield frame
 
         staged = frames.write_frames(storage.join(self.folder, name := f"rows/{task}"), transformed())
-        return TransformedUnit(staged._replace(path=name), {source: n % (1 << 64) for source, n in digests.items()})
+        return _TransformedUnit(staged._replace(path=name), {source: n % (1 << 64) for source, n in digests.items()})
 
     def conclude(self) -> None:
         """Later passes read the files that the receipts name."""
@@ -174,4 +246,28 @@ def _check_integers_are_whole(given: pa.RecordBatch, returned: pa.RecordBatch, w
                 )
 
 
-TRANSFORM_STEPS: Steps = (FindAllInputTypes, ApplyTransform)
+class Transform(Map):
+    """It is the first stage, since its pass reads the files themselves."""
+
+    steps = (FindInputTypes, ApplyTransform)
+
+    @classmethod
+    def applies(cls, plan: RowPlan) -> bool:
+        return plan.transform is not None
+
+    @classmethod
+    def may_apply(cls, request: Request) -> bool:
+        return request.transform is not None
+
+    @classmethod
+    def fingerprint(cls, plan: RowPlan) -> list[object]:
+        return [plan.transform.fingerprint, plan.transform.input_types] if plan.transform else []
+
+    def apply(self, unit: int, batches: Iterator[SourceRows], context: ReadContext) -> Iterator[SourceRows]:
+        return read_transformed(self.job, unit, context)
+
+    def record(self, draft: ManifestDraft) -> None:
+        """An append must give the transform its columns in the same types."""
+        draft.transform = self.plan.transform
+        if self.plan.transform.input_types is None:
+            draft.transform = self.plan.transform.replace(input_types=INPUT_TYPES.load(self.job).scalars)

@@ -1,4 +1,4 @@
-"""The passes that find which rows are duplicates of another row, or of one that an earlier job wrote.
+"""De-duplication: finding the rows that equal another row, or one that an earlier job wrote.
 
 Rows are grouped by their hashes, and the best row of each hash is kept. The kept rows are then grouped by unit, and
 each unit gets a file with a bit for each of its rows. No worker holds more than one group's distinct hashes.
@@ -15,23 +15,29 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from shardwright.pipelines.build import kept_rows, row_hashes
-from shardwright.pipelines.build.encoding import RowEncoder, SeeStoredRows, StoredRowWatcher
-from shardwright.pipelines.build.infer import INFERRED, PROFILED_COUNTS
-from shardwright.pipelines.build.packed_encoding import PackedEncoder
-from shardwright.pipelines.build.plans import DatasetPlan
-from shardwright.pipelines.build.rows import TIME_READING, RowReader
+from shardwright.pipelines.build import row_hashes
+from shardwright.pipelines.build.infer import INFERRED, PROFILED_COUNTS, typed_reader
+from shardwright.pipelines.build.plans import DatasetPlan, RowPlan
+from shardwright.pipelines.build.rows import TIME_READING
 from shardwright.pipelines.build.source_rows import SourceRows, num_units
 from shardwright.pipelines.build.splitting import Assignment
-from shardwright.pipelines.core.ledger import RowLedger
+from shardwright.pipelines.build.stage import (
+    Encoding,
+    Selection,
+    StoredRowWatcher,
+    stages_of,
+)
+from shardwright.pipelines.core.ledger import REPEAT, RowLedger
 from shardwright.pipelines.core.names import IDS
+from shardwright.pipelines.core.request import Request
 from shardwright.pipelines.dataset import history, stored_rows
+from shardwright.pipelines.dataset.draft import ManifestDraft
 from shardwright.pipelines.dataset.identify import staging_folder
 from shardwright.pipelines.engine.job import Artifact, Job, job_cache
-from shardwright.pipelines.engine.step import Exchange, Payloads, Steps
+from shardwright.pipelines.engine.step import Exchange, Payloads
 from shardwright.pipelines.records import shuffling
 from shardwright.schemas.format import checksums
-from shardwright.schemas.format.manifest import File, Shard
+from shardwright.schemas.format.manifest import LABEL_CONFLICTS, File, Shard
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.io import storage
 from shardwright.schemas.kernels.compiled import compiled
@@ -39,7 +45,7 @@ from shardwright.schemas.kernels.hashing import Hashes
 from shardwright.schemas.kernels.ndarrays import Ints
 from shardwright.schemas.text.cells import fold_name
 
-ROW_HASHES = "row-hashes"
+_ROW_HASHES = "row-hashes"
 """The kind of job file that has the two words of each kept row's hash."""
 
 _Entries = NDArray[np.uint64]
@@ -63,7 +69,7 @@ class HashGroup:
     """The rows that stay though another row has their inputs, since its label differs."""
 
 
-HASH_GROUPS = Artifact("hash-groups", list[HashGroup])
+_HASH_GROUPS = Artifact("hash-groups", list[HashGroup])
 """The groups that have any row."""
 
 
@@ -73,8 +79,8 @@ def _earlier_rows(job: Job[DatasetPlan]) -> tuple[list[File], list[list[Shard]]]
     files: list[File] = []
     unhashed: list[list[Shard]] = []
     for earlier in history.earlier_jobs(job.plan.earlier.manifest) if job.plan.earlier else ():
-        files += earlier.files.get(ROW_HASHES, ())
-        for shards in () if ROW_HASHES in earlier.files else filter(None, earlier.shards.values()):
+        files += earlier.files.get(_ROW_HASHES, ())
+        for shards in () if _ROW_HASHES in earlier.files else filter(None, earlier.shards.values()):
             # A packed document may have segments in any shard of its split.
             unhashed += [list(shards)] if job.plan.options.pack else [[shard] for shard in shards]
     return files, unhashed
@@ -141,8 +147,11 @@ class FindDuplicates(Exchange[DatasetPlan, int, HashGroup]):
         def add_stored(_: SourceRows, picked: Ints, hashes: Hashes) -> None:
             as_stored.append(np.column_stack([hashes, as_read[-1][picked, 1:]]))
 
-        encoder = self._encoder(unit, add_stored) if self._compares_stored_values else None
-        for rows in RowReader(job, inferred.schema, inferred.decimal, encodes_media=encoder is not None).read(unit):
+        encoder = None
+        if self._compares_stored_values:
+            watcher = StoredRowWatcher(add_stored, names=self._stored_names)
+            encoder = stages_of(Encoding, job)[0].encoder(unit, RowLedger(), watcher)
+        for rows in typed_reader(job, encodes_media=encoder is not None, before=Dedupe).read(unit):
             numbers, rest = np.arange(len(rows.batch)), rows.batch.rest
             if encoder and rest:
                 rows.batch.rest, rest = itertools.tee(rest)
@@ -160,12 +169,6 @@ class FindDuplicates(Exchange[DatasetPlan, int, HashGroup]):
                 as_stored.clear()
         yield from itertools.chain(self._payloads(as_read), self._payloads(as_stored, are_stored=True))
         return count
-
-    def _encoder(self, unit: int, see: SeeStoredRows) -> RowEncoder | PackedEncoder:
-        watcher = StoredRowWatcher(see, names=self._stored_names)
-        if self.plan.options.pack:
-            return PackedEncoder(self.job, RowLedger(), unit, watcher)
-        return RowEncoder(self.job, RowLedger(), watcher)
 
     @functools.cached_property
     def _stored_names(self) -> set[str]:
@@ -199,15 +202,15 @@ class FindDuplicates(Exchange[DatasetPlan, int, HashGroup]):
         group = HashGroup(key)
         if len(order):
             data = entries[order, :_RANK].astype("<u8").tobytes()
-            group.hashes = checksums.write_checked(staging_folder(self.job), f"{ROW_HASHES}-{key}.bin", data)
+            group.hashes = checksums.write_checked(staging_folder(self.job), f"{_ROW_HASHES}-{key}.bin", data)
         if INFERRED.load(self.job).schema.label:
             _, counts = np.unique(entries[is_new | bool(self.plan.base), 0], return_counts=True)
             group.label_conflicts = int(counts[counts > 1].sum())
         return group
 
     def conclude(self) -> None:
-        HASH_GROUPS.save(self.job, list(self.gathered()))
-        kept_rows.FIRST_ROWS.save(self.job, list(itertools.accumulate(self.receipts(), initial=0)))
+        _HASH_GROUPS.save(self.job, list(self.gathered()))
+        Dedupe.save_counts(self.job, self.receipts())
         if self.plan.options.dedupe and self._compares_stored_values:
             note = "The earlier rows have no hashes, so the new rows were compared with them as both are stored."
             self.job.note("dedupe", [note])
@@ -222,14 +225,14 @@ class MarkKeptRows(Exchange[DatasetPlan, int, int]):
         return plan.options.dedupe
 
     def num_tasks(self) -> int:
-        return len(HASH_GROUPS.load(self.job))
+        return len(_HASH_GROUPS.load(self.job))
 
     @property
     def num_keys(self) -> int:
         return num_units(self.job)
 
     def scatter(self, task: int) -> Payloads[int]:
-        chosen = np.frombuffer(storage.read(_chosen_rows_path(self.job, HASH_GROUPS.load(self.job)[task].key)), "<i8")
+        chosen = np.frombuffer(storage.read(_chosen_rows_path(self.job, _HASH_GROUPS.load(self.job)[task].key)), "<i8")
         edges = np.searchsorted(np.maximum(chosen, ~chosen), np.arange(self.num_keys + 1) << _UNIT_SHIFT).tolist()
         for unit in range(self.num_keys):
             if edges[unit] < edges[unit + 1] or task == 0:  # A unit that keeps no row needs its file too.
@@ -243,14 +246,28 @@ class MarkKeptRows(Exchange[DatasetPlan, int, int]):
             bits = np.pad(bits, ((0, 0), (0, max(rows[-1] // 8 + 1 - bits.shape[1], 0))))
             np.bitwise_or.at(bits[int(chosen[0] < 0)], rows // 8, (0x80 >> rows % 8).astype(np.uint8))
         stays, goes = bits
-        storage.write(kept_rows.path_of(self.job, key), (stays & ~goes).tobytes())
+        Dedupe.save_kept(self.job, key, (stays & ~goes).tobytes())
         return key
 
     def conclude(self) -> None:
         """Later passes read the units' files."""
 
 
-STEPS: Steps = (FindDuplicates, MarkKeptRows)
+class Dedupe(Selection):
+    steps, reason = (FindDuplicates, MarkKeptRows), REPEAT
+
+    @classmethod
+    def applies(cls, plan: RowPlan) -> bool:
+        return plan.options.dedupe
+
+    @classmethod
+    def may_apply(cls, request: Request) -> bool:
+        return bool(request.options.dedupe or request.append or request.like)
+
+    def record(self, draft: ManifestDraft) -> None:
+        groups = _HASH_GROUPS.load(self.job)
+        draft.add_job_files(_ROW_HASHES, [group.hashes for group in groups if group.hashes])
+        draft.add_job_fact(LABEL_CONFLICTS, sum(group.label_conflicts for group in groups))
 
 
 def _best(entries: _Entries) -> _Entries:

@@ -1,4 +1,4 @@
-"""Turning one unit's documents into records of packed rows, and keeping their statistics."""
+"""Packing: turning documents into records of one length, each of which holds several."""
 
 import collections
 import itertools
@@ -9,14 +9,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardwright.pipelines.build import tokens
-from shardwright.pipelines.build.encoding import NO_TOKENS, SplitRecords, StoredRowWatcher, as_records
 from shardwright.pipelines.build.infer import INFERRED
-from shardwright.pipelines.build.plans import DatasetPlan
+from shardwright.pipelines.build.plans import DatasetPlan, RowPlan
 from shardwright.pipelines.build.source_rows import SourceRows
 from shardwright.pipelines.build.splitting import Assignment
+from shardwright.pipelines.build.stage import (
+    Encoding,
+    SplitRecords,
+    StoredRowWatcher,
+)
+from shardwright.pipelines.build.stages.row_encoding import NO_TOKENS, as_records
 from shardwright.pipelines.columns.statistics import SplitStatistics
 from shardwright.pipelines.core.ledger import RowLedger
 from shardwright.pipelines.core.names import IDS
+from shardwright.pipelines.dataset.draft import ManifestDraft
 from shardwright.pipelines.dataset.stored_rows import hash_segments
 from shardwright.pipelines.engine.job import Job
 from shardwright.pipelines.text.library_tokenizers import keeps_line_breaks
@@ -28,7 +34,8 @@ from shardwright.schemas.features.registry import holds_files
 from shardwright.schemas.features.schema import Schema
 from shardwright.schemas.features.tokens import Tokens
 from shardwright.schemas.format.features import Feature, FeatureSpec, packed_features
-from shardwright.schemas.format.statistics import Packing, Statistics
+from shardwright.schemas.format.statistics import Packing as PackingCounts
+from shardwright.schemas.format.statistics import Statistics
 from shardwright.schemas.kernels import buffers
 from shardwright.schemas.kernels.ndarrays import Ints
 from shardwright.schemas.text.vocabulary import Vocabulary
@@ -36,17 +43,31 @@ from shardwright.schemas.text.vocabulary import Vocabulary
 _UNIT_SHIFT = 40
 
 
-class PackedEncoder:
+class Packing(Encoding):
+    @classmethod
+    def applies(cls, plan: RowPlan) -> bool:
+        return plan.options.pack is not None
+
+    def features(self) -> dict[str, Feature]:
+        return packed_features(IDS, self.plan.options.pack) | _segment_features(INFERRED.load(self.job).schema)
+
+    def encoder(self, unit: int, ledger: RowLedger, watcher: StoredRowWatcher | None) -> "_PackedEncoder":
+        return _PackedEncoder(self.job, ledger, unit, watcher)
+
+    def record(self, draft: ManifestDraft) -> None:
+        if not self.plan.base and (vocabulary := tokens.vocabulary_of(self.job)):
+            self.job.note("packing", list(_advice_on_packing(self.plan, vocabulary)))
+
+
+class _PackedEncoder:
     """No row holds documents of two units, so the last row of each split in each unit may be partly padding."""
 
-    def __init__(
-        self, job: Job[DatasetPlan], ledger: RowLedger, unit: int, watcher: StoredRowWatcher | None = None
-    ) -> None:
+    def __init__(self, job: Job[DatasetPlan], ledger: RowLedger, unit: int, watcher: StoredRowWatcher | None) -> None:
         plan, encoder = job.plan, tokens.encoder_for(job)
         assert encoder is not None and plan.options.pack is not None
         self._tokens, self._vocabulary, self._ledger = encoder, encoder.vocabulary, ledger
         self._length, self._is_best_fit = plan.options.pack, plan.options.packing == "best-fit"
-        self._kept = segment_features(INFERRED.load(job).schema)
+        self._kept = _segment_features(INFERRED.load(job).schema)
         self._features = packed_features(IDS, self._length) | self._kept
         self._waiting: dict[str, _WaitingDocuments] = collections.defaultdict(_WaitingDocuments)
         self._first_document = plan.base.rows.read if plan.base else 0
@@ -117,7 +138,9 @@ class PackedEncoder:
     def _records(self, split: str, batches: Iterable[PackedRows]) -> Iterator[SplitRecords]:
         for ids, spans, offsets in batches:
             num_tokens, cuts = int(spans[:, LENGTH].sum()), int(np.count_nonzero(spans[:, START]))
-            packing = Packing(documents=len(spans) - cuts, tokens=num_tokens, padding=ids.size - num_tokens, cuts=cuts)
+            packing = PackingCounts(
+                documents=len(spans) - cuts, tokens=num_tokens, padding=ids.size - num_tokens, cuts=cuts
+            )
             self.statistics[split].add_stored([(IDS, Statistics(packing=packing))])
             values = buffers.lists_from(ids.ravel(), np.arange(len(ids) + 1) * self._length)
             lists = [values, buffers.lists_from(spans.ravel(), offsets * spans.shape[1])]
@@ -162,7 +185,7 @@ class _WaitingDocuments:
         return self._values[0].take(np.searchsorted(self._numbers[0], numbers))
 
 
-def segment_features(schema: Schema) -> dict[str, Feature]:
+def _segment_features(schema: Schema) -> dict[str, Feature]:
     """The features of a packed dataset's kept columns, which are lists with a value for each segment."""
     specs = {}
     for name, spec in schema.features.items():
@@ -176,7 +199,7 @@ def segment_features(schema: Schema) -> dict[str, Feature]:
     return Schema(features=specs).stored_features() if specs else {}
 
 
-def advice_on_packing(plan: DatasetPlan, vocabulary: Vocabulary) -> Iterator[str]:
+def _advice_on_packing(plan: DatasetPlan, vocabulary: Vocabulary) -> Iterator[str]:
     options = plan.options
     if plan.is_text and not (options.whole_documents or options.documents == "line" or options.unwrap):
         yield f"Each line is packed as a document. To keep lines together, pass {option('whole_documents', True)}."

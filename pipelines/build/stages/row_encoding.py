@@ -1,7 +1,6 @@
-"""Turning one unit's typed rows into records, one for each row, and keeping their statistics."""
+"""The usual last stage, which makes one record of each row."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -9,9 +8,14 @@ import pyarrow as pa
 from shardwright.pipelines.build import tokens
 from shardwright.pipelines.build.categories import categories_of, category_encoders
 from shardwright.pipelines.build.infer import INFERRED
-from shardwright.pipelines.build.plans import DatasetPlan
+from shardwright.pipelines.build.plans import DatasetPlan, RowPlan
 from shardwright.pipelines.build.source_rows import SourceRows
 from shardwright.pipelines.build.splitting import Assignment
+from shardwright.pipelines.build.stage import (
+    Encoding,
+    SplitRecords,
+    StoredRowWatcher,
+)
 from shardwright.pipelines.columns.statistics import SplitStatistics
 from shardwright.pipelines.core import limits
 from shardwright.pipelines.core.documents import RowLocation, RowLocations
@@ -26,37 +30,11 @@ from shardwright.schemas.features.base import Encoders
 from shardwright.schemas.features.conversion import FeatureBatch
 from shardwright.schemas.features.registry import type_of
 from shardwright.schemas.format.features import Feature, variable_names
-from shardwright.schemas.kernels.hashing import Hashes
 from shardwright.schemas.kernels.ndarrays import Ints
 
 NO_TOKENS = "document with no tokens"
 _MAX_PADDED_VALUES = 4 << 20
 """The values in one padded batch. Padding short rows to a great length would otherwise multiply its size."""
-
-
-class SplitRecords(NamedTuple):
-    """Some records of one split."""
-
-    split: str
-    records: Records
-    numbers: Ints
-    """A number for each record that no other record of the split has, from which a shuffle makes its keys."""
-    locations: RowLocations | None = None
-    """For ordered text, where each record was in the input."""
-
-
-SeeStoredRows = Callable[[SourceRows, Ints, Hashes], None]
-"""Takes a batch, the indices of some of its rows, and a hash of each as it is stored."""
-
-
-class StoredRowWatcher(NamedTuple):
-    """Asks an encoder for hashes that can be compared with those of `stored_rows`."""
-
-    see: SeeStoredRows
-    names: Collection[str] | None = None
-    """The features that count, if not all do."""
-    max_tokens: int | None = None
-    """The tokens that count at the start of a packed document, if not all do."""
 
 
 def as_records(columns: Mapping[str, pa.Array], features: Mapping[str, Feature]) -> Records:
@@ -67,11 +45,24 @@ def as_records(columns: Mapping[str, pa.Array], features: Mapping[str, Feature])
     return Records(encoded.data, encoded.offsets, lengths, np.zeros(lengths.shape[1], np.bool_))
 
 
-class RowEncoder:
-    def __init__(self, job: Job[DatasetPlan], ledger: RowLedger, watcher: StoredRowWatcher | None = None) -> None:
+class RowEncoding(Encoding):
+    @classmethod
+    def applies(cls, plan: RowPlan) -> bool:
+        return True
+
+    def features(self) -> dict[str, Feature]:
+        return INFERRED.load(self.job).schema.stored_features(categories_of(self.job))
+
+    def encoder(self, unit: int, ledger: RowLedger, watcher: StoredRowWatcher | None) -> "_RowEncoder":
+        return _RowEncoder(self.job, self.features(), ledger, watcher)
+
+
+class _RowEncoder:
+    def __init__(
+        self, job: Job[DatasetPlan], features: dict[str, Feature], ledger: RowLedger, watcher: StoredRowWatcher | None
+    ) -> None:
         self._plan, self._ledger, self._watcher = job.plan, ledger, watcher
-        self._schema = INFERRED.load(job).schema
-        self._features = self._schema.stored_features(categories_of(job))
+        self._schema, self._features = INFERRED.load(job).schema, features
         self._encoders = Encoders(tokens.encoder_for(job), category_encoders(job))
         self._last: dict[str, RowLocation] = {}
         self.statistics: dict[str, SplitStatistics] = {}

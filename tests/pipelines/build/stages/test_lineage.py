@@ -2,7 +2,7 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shardwright.pipelines.build.transform.lineage import UNKNOWN, trace
+from shardwright.pipelines.build.stages.lineage import UNKNOWN, trace
 
 
 @st.composite

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from shardwright.pipelines.engine import progress, release
-from shardwright.pipelines.engine.stage import Stage
+from shardwright.pipelines.engine.calls import StepCalls
 from shardwright.pipelines.runners import remote
 from tests.foreign import refusal
 from tests.pipelines.plain_runner import RUN_STEPS, group, run_plainly
@@ -21,11 +21,11 @@ def run_at_once(workflow):
     """As a cluster does, start all tasks of a round together."""
     with ThreadPoolExecutor(8) as pool:
         for step in workflow.steps:
-            stage = Stage(workflow.job, step)
-            pairs = list(stage.begin(None))
-            for function in (stage.perform, stage.regroup):
+            calls = StepCalls(workflow.job, step)
+            pairs = list(calls.begin(None))
+            for function in (calls.perform, calls.regroup):
                 pairs = [pair for output in pool.map(list, map(function, group(pairs))) for pair in output]
-            stage.conclude(*group(pairs))
+            calls.conclude(*group(pairs))
 
 
 @pytest.mark.parametrize("store", ["gs"], indirect=True)

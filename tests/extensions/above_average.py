@@ -1,0 +1,39 @@
+"""A toy selection. It needs this file, and one line in the registry."""
+
+import numpy as np
+
+from shardwright.pipelines.build.infer import typed_reader
+from shardwright.pipelines.build.source_rows import num_units
+from shardwright.pipelines.build.stage import Selection
+from shardwright.pipelines.engine.step import Step
+
+
+class _CompareWithTheMean(Step):
+    name, title, receipt_type = "mean", "Finding the mean", list[float]
+
+    def num_tasks(self):
+        return num_units(self.job)
+
+    def work(self, task):
+        batches = typed_reader(self.job, before=AboveAverage).read(task)
+        return [value for rows in batches for value in rows.typed.columns["x"].to_pylist()]
+
+    def conclude(self):
+        units = list(self.receipts())
+        for unit, values in enumerate(units):
+            AboveAverage.save_kept(self.job, unit, np.packbits(values > np.concatenate(units).mean()).tobytes())
+        AboveAverage.save_counts(self.job, map(len, units))
+
+
+class AboveAverage(Selection):
+    """Keeps the rows whose x is above the mean of all rows."""
+
+    steps, reason = (_CompareWithTheMean,), "below average"
+
+    @classmethod
+    def applies(cls, plan):
+        return True
+
+    @classmethod
+    def fingerprint(cls, plan):
+        return [cls.reason]

@@ -1,0 +1,1 @@
+from tests.pipelines.conftest import prep  # noqa: F401

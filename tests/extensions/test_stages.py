@@ -1,0 +1,53 @@
+"""The contract of every stage, which stages from outside the source pass too."""
+
+import pytest
+
+from shardwright.pipelines.build import stage
+from shardwright.reader import read_batches
+from tests.pipelines.plain_runner import RUN_STEPS, run_plainly
+from tests.pipelines.running import contents, write, write_jsonl
+
+TOYS = ["tests.extensions.lower_case:LowerCase", "tests.extensions.above_average:AboveAverage"]
+FLAGS = {
+    "Transform": "--transform cut.py:cut",
+    "Dedupe": "--dedupe",
+    "Packing": "--text note --tokenizer byte --eos END --pack 64",
+    "RowEncoding": "",
+    "LowerCase": "",
+    "AboveAverage": "",
+}
+ROWS = [{"x": n % 90, "note": f"Row {n % 90}"} for n in range(120)]
+
+
+def register(monkeypatch, *toys):
+    monkeypatch.setattr(stage, "STAGES", [*stage.STAGES[:2], *toys, *stage.STAGES[2:]])
+
+
+@pytest.mark.parametrize("entry", [*stage.STAGES, *TOYS])
+def test_every_row_is_accounted_for_and_the_bytes_do_not_depend_on_how_tasks_run(prep, monkeypatch, entry):
+    register(monkeypatch, *[entry] * (entry in TOYS))
+    write("cut.py", "def cut(batch): return batch.slice(1)")
+    job = f"{write_jsonl('a.jsonl', ROWS)} {FLAGS[entry.partition(':')[2]]} --split train=0.8,dev=0.2 --shard-size 1KB"
+    written = prep.convert(job)
+    assert written.manifest["rows"]["read"] == len(ROWS) and len(written.shards()) > 1
+    assert "already holds this data" in prep.notes(job)
+    monkeypatch.setattr(RUN_STEPS, lambda workflow: run_plainly(workflow, arrange=lambda tasks: tasks[::-1] * 2))
+    assert contents(prep.convert(job, "again").folder) == contents("out")
+    grown = prep.convert(
+        f"{write_jsonl('b.jsonl', [{'x': 100 + n, 'note': f'New {n}'} for n in range(9)])} --append "
+        + FLAGS["Transform"] * ("Transform" in entry)
+    )
+    assert grown.manifest["rows"]["read"] == len(ROWS) + 9
+    assert grown.manifest["rows"]["written"] > written.manifest["rows"]["written"]
+
+
+def test_the_toy_stages_work_after_the_others_and_name_the_dataset(prep, monkeypatch):
+    job = f"{write_jsonl('a.jsonl', ROWS)} --dedupe --shard-size 1KB"
+    plain = prep.convert(job, "plain")
+    register(monkeypatch, *TOYS)
+    written = prep.convert(job)
+    assert written.manifest["rows"]["skipped_because"] == {"below average": 45, "repeat": 30}
+    assert written.manifest["generation"] != plain.manifest["generation"]
+    [batch] = read_batches("out", batch_size=100)
+    assert batch["x"].tolist() == list(range(45, 90)) and batch["note"][0] == b"row 45"
+    assert '"row 45"' in prep.run("head out").stdout
