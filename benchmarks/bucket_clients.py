@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from shardwright.schemas.format.index import BLOCK_BYTES
 from shardwright.schemas.io import storage
-from shardwright.schemas.io.concurrency import REQUESTS
+from shardwright.schemas.io.store import REQUESTS
 
 _NUM_RANGES = 4000
 _BATCH_SIZE = 256

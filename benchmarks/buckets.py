@@ -25,7 +25,7 @@ from tests.proxy import Proxy
 from tests.servers import seaweedfs
 
 DELAY = 0.03
-_UNIT_BYTES = 64 << 10
+_PARTITION_BYTES = 64 << 10
 _CLIENT = (sys.executable, HERE / "bucket_clients.py")
 
 
@@ -96,16 +96,16 @@ def epochs(bench: Bench) -> None:
             )
 
 
-def units(bench: Bench) -> None:
-    """Jobs of many small units, and one of a few units of the default size."""
+def partitions(bench: Bench) -> None:
+    """Jobs of many small partitions, and one of a few partitions of the default size."""
     prose = corpora.prose(bench.data / "novels/train")
     count, vocabulary = bench.size(2000), ["--vocab", "auto", "--max-size", 20_000]
-    size, small = count * _UNIT_BYTES, ["--shard-size", 2 * _UNIT_BYTES]
+    size, small = count * _PARTITION_BYTES, ["--shard-size", 2 * _PARTITION_BYTES]
     jobs = {
-        f"{count:,} units of text, 2 workers": (size, [*small, "--workers", WORKERS]),
-        f"{count:,} units of text, 8 workers": (size, [*small, "--workers", 8]),
-        f"{count:,} units with a vocabulary, 8 workers": (size, [*small, *vocabulary, "--workers", 8]),
-        "units of 64 MiB with a vocabulary, 2 workers": (bench.size(2 << 30), [*vocabulary, "--workers", WORKERS]),
+        f"{count:,} partitions of text, 2 workers": (size, [*small, "--workers", WORKERS]),
+        f"{count:,} partitions of text, 8 workers": (size, [*small, "--workers", 8]),
+        f"{count:,} partitions with a vocabulary, 8 workers": (size, [*small, *vocabulary, "--workers", 8]),
+        "partitions of 64 MiB with a vocabulary, 2 workers": (bench.size(2 << 30), [*vocabulary, "--workers", WORKERS]),
     }
     with _server(bench) as proxy:
         for number, (name, (size, options)) in enumerate(jobs.items()):
@@ -118,16 +118,19 @@ def units(bench: Bench) -> None:
             proxy.delay, proxy.log, began = DELAY, [], time.monotonic()
             run(PREP, "to-tfrecord", source, *options, "--output", f"s3://bucket/{number}")
             seconds, log = time.monotonic() - began, list(proxy.log)
-            num_units = len({line for _, line in log if line.startswith("PUT") and "/write/tasks/" in line})
+            num_partitions = len({line for _, line in log if line.startswith("PUT") and "/write/tasks/" in line})
             serial = seconds - _seconds_in_tasks(log)
-            figures = f"{len(log) / num_units:.1f} requests a unit; {serial:.1f} of {seconds:.0f} s serial"
+            figures = f"{len(log) / num_partitions:.1f} requests a partition; {serial:.1f} of {seconds:.0f} s serial"
             report(name, f"{figures} ({serial / seconds:.1%})")
             kinds = collections.Counter(_kind(line) for _, line in log)
-            report("  requests a unit", json.dumps({kind: round(n / num_units, 1) for kind, n in kinds.most_common()}))
+            report(
+                "  requests a partition",
+                json.dumps({kind: round(n / num_partitions, 1) for kind, n in kinds.most_common()}),
+            )
 
 
 def _seconds_in_tasks(log: list[tuple[float, str]]) -> float:
-    """The time from each step's first request for a receipt to its last upload of one. All other time is serial."""
+    """The time from each step's first request for a result to its last upload of one. All other time is serial."""
     first, last = {}, {}
     for moment, line in log:
         if match := re.match(r"(\w+) \S+/(\w+/(?:tasks|keys))/\d+\.json", line):

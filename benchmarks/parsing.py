@@ -58,7 +58,9 @@ def _compare(bench: Bench, name: str, table: pa.Table, path: Path) -> None:
 
 
 def _ours(path: Path, schema: pa.Schema) -> pa.Table:
-    source = Source(path=str(path), shown="", name=path.name, num_bytes=path.stat().st_size, format=path.suffix[1:])
+    source = Source(
+        path=str(path), display_path="", name=path.name, num_bytes=path.stat().st_size, format=path.suffix[1:]
+    )
     specs = {field.name: FeatureSpec(dtype=_DTYPES[field.type]) for field in schema}
     batches = [
         pa.record_batch({name: cast(rows.columns[name], spec, ".").values for name, spec in specs.items()})

@@ -20,7 +20,7 @@ from harness import MB, PREP, in_fresh_process, own_memory, run
 
 from shardwright.schemas.format import naming
 from shardwright.schemas.format.manifest import Dataset
-from shardwright.trainer.cli import quiet
+from shardwright.trainer.cli import commands
 
 BATCH_SIZE = 256
 _FURTHER_STEPS = 10_000
@@ -61,7 +61,7 @@ def enlarged(dataset: Dataset, folder: Path, num_bytes: int) -> Dataset:
 def start(reader: str, folder: str, step: int) -> tuple[float, float]:
     """Return the seconds to the first batch, and the peak growth of memory in MB over some more."""
     if reader == "load_dataset":
-        quiet.load_tensorflow()
+        commands.load_tensorflow()
         from shardwright.trainer import load_dataset as read
     else:
         from shardwright.reader import read_batches as read

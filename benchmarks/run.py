@@ -55,7 +55,7 @@ GROUPS = {
     "lanes": reading_lanes.costs,
     "clients": buckets.clients,
     "epochs": buckets.epochs,
-    "units": buckets.units,
+    "partitions": buckets.partitions,
     "images": training.images,
     "sequences": training.sequences,
     "packing": training.packing,

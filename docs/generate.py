@@ -30,8 +30,8 @@ from typing import Any, Literal
 import apache_beam as beam
 
 from shardwright.pipelines.core.keywords import FilePath, Inputs, Transforms
-from shardwright.pipelines.core.progress import Progress as Progress
 from shardwright.pipelines.core.results import DatasetResult as DatasetResult
+from shardwright.pipelines.core.results import Progress as Progress
 from shardwright.pipelines.core.results import VocabularyResult as VocabularyResult
 from shardwright.schemas.errors import ShardwrightError as ShardwrightError
 """

@@ -4,9 +4,14 @@ from typing import Any
 
 from shardwright.pipelines.core.declarations import Command
 from shardwright.pipelines.core.keywords import FilePath, Inputs, make_execution, make_request, takes_options
-from shardwright.pipelines.core.progress import Progress, ProgressCallback
-from shardwright.pipelines.core.results import DatasetResult, VocabularyResult, dataset_result
-from shardwright.pipelines.readers.staged.tables import stage_tables
+from shardwright.pipelines.core.results import (
+    DatasetResult,
+    Progress,
+    ProgressCallback,
+    VocabularyResult,
+    dataset_result,
+)
+from shardwright.pipelines.readers.staging import stage_tables
 from shardwright.pipelines.runners.launch import Workspace, starting_early
 from shardwright.pipelines.text.vocabulary_files import size_of
 from shardwright.schemas.kernels.compiled import COMPILING

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from shardwright.reader.chunks import ChunkReader
 from shardwright.reader.decoding.chunk import Arrays, batches_of
-from shardwright.reader.media_request import Augmentation, ImageSize
+from shardwright.reader.layout import Augmentation, ImageSize
 from shardwright.reader.request import Location, open_request, whole_number
 
 

@@ -14,12 +14,10 @@ from shardwright.reader.decoding.chunk import Chunk, ChunkBuffer
 from shardwright.reader.decoding.columns import BatchError
 from shardwright.reader.decoding.media import MediaDecoder
 from shardwright.reader.decoding.rows import RowDecoder
-from shardwright.reader.layout import BatchLayout
-from shardwright.reader.loading.exchange import WindowExchange
+from shardwright.reader.layout import BatchLayout, MediaRequest
 from shardwright.reader.loading.mixtures import MixedWindow, MixtureLoader
-from shardwright.reader.loading.windows import LoadedWindow, RowChoice, WindowLoader, all_rows
+from shardwright.reader.loading.windows import LoadedWindow, RowChoice, WindowExchange, WindowLoader, all_rows
 from shardwright.reader.manifests import open_dataset
-from shardwright.reader.media_request import MediaRequest
 from shardwright.reader.memory import MemoryPool
 from shardwright.reader.ordering import Order
 from shardwright.reader.threads import Threads, default_threads

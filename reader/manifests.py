@@ -2,7 +2,8 @@
 
 A dataset of 10 TB has some 200,000 shards, and validating them all takes about ten seconds. The order needs only three
 numbers of each, so the rest of a shard's entry is validated when the shard is first read.
-`schemas.format.manifest.read_manifest` is the plain definition, and words every error about the manifest as a whole.
+`schemas.format.manifest.read_manifest` is the reference implementation, and words every error about the manifest as a
+whole.
 """
 
 import json

@@ -13,14 +13,13 @@ from shardwright.reader.decoding.chunk import ChunkBuffer, batches_of
 from shardwright.reader.decoding.columns import BatchError
 from shardwright.reader.decoding.media import MediaDecoder
 from shardwright.reader.decoding.rows import RowDecoder
-from shardwright.reader.layout import BatchLayout
+from shardwright.reader.layout import BatchLayout, ImageSize, MediaRequest, media_request
 from shardwright.reader.manifests import open_dataset, shard_counts
-from shardwright.reader.media_request import ImageSize, MediaRequest, media_request
 from shardwright.reader.request import Location, chosen_columns
 from shardwright.schemas.features.registry import type_of
 from shardwright.schemas.format import mixture
 from shardwright.schemas.format.manifest import Dataset
-from shardwright.schemas.format.schedule import stored_places
+from shardwright.schemas.format.mixture import stored_places
 from shardwright.schemas.kernels.ndarrays import Bytes, Ints, as_bytes, offsets_of
 from shardwright.schemas.media.codecs import MediaError
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from shardwright.reader.layout import Augmentation, ImageSize, MediaRequest, media_request
 from shardwright.reader.manifests import open_dataset
-from shardwright.reader.media_request import Augmentation, ImageSize, MediaRequest, media_request
 from shardwright.reader.ordering import Order
 from shardwright.reader.ordering.lanes import part_edges
 from shardwright.schemas.errors import UsageError, literal, quote, spell_options, suggest
@@ -43,7 +43,9 @@ def chosen_columns(dataset: Dataset, columns: Iterable[str] | None) -> list[str]
         raise UsageError("columns is empty. Name at least one feature, or leave it out to read them all.")
     for name in names:
         if name not in features:
-            raise UsageError(f"{dataset.shown}: there is no feature {quote(name)}. {suggest(str(name), features)}")
+            raise UsageError(
+                f"{dataset.display_path}: there is no feature {quote(name)}. {suggest(str(name), features)}"
+            )
     return names
 
 

@@ -14,8 +14,8 @@ from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 from shardwright.reader import ordering
 from shardwright.reader.chunks import ChunkReader
 from shardwright.reader.decoding.chunk import batches_of
-from shardwright.reader.loading.exchange import MAX_WORKERS, WindowExchange
-from shardwright.reader.media_request import Augmentation, ImageSize
+from shardwright.reader.layout import Augmentation, ImageSize
+from shardwright.reader.loading.windows import MAX_WORKERS, WindowExchange
 from shardwright.reader.ordering import Order
 from shardwright.reader.request import Location, open_request, whole_number
 from shardwright.reader.threads import default_threads

@@ -1,9 +1,13 @@
 """Formats counts, sizes and tables for people to read."""
 
+import numbers
 import re
 from collections.abc import Iterator, Sequence
+from typing import Any
 
-from shardwright.schemas.errors import UsageError, printable, quote
+from shardwright.schemas.errors import UsageError, literal, option, printable, quote
+
+_MAX_IMAGE_SIDE = 8192
 
 
 def size_text(num_bytes: float) -> str:
@@ -39,3 +43,17 @@ def parse_size(text: str) -> int:
     if size < 1:
         raise UsageError(f"{quote(text)} is not a size. Give one like 64MB.")
     return size
+
+
+def parse_image_size(value: Any, name: str = "image_size") -> tuple[int, int]:
+    """Take a side, a height and a width, or either as text such as "224x160"."""
+    is_text = isinstance(value, str) and re.fullmatch(r"[0-9]{1,9}([x,][0-9]{1,9})?", value)
+    given = list(map(int, re.split("[x,]", value))) if is_text else value
+    sides = list(given) if isinstance(given, list | tuple) else [given]
+    are_whole = all(isinstance(side, numbers.Integral) and not isinstance(side, bool) for side in sides)
+    if not (are_whole and len(sides) in (1, 2) and 1 <= min(sides) <= max(sides) <= _MAX_IMAGE_SIDE):
+        raise UsageError(
+            f"{option(name)} cannot be {literal(value)}. Give one side, or a height and a width, from 1 to "
+            f"{_MAX_IMAGE_SIDE:,}, as in {option(name, 224)} or {option(name, '224x160')}."
+        )
+    return int(sides[0]), int(sides[-1])

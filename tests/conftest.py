@@ -10,7 +10,7 @@ import uuid
 import pytest
 from hypothesis import HealthCheck, settings
 
-from shardwright.schemas.kernels import reference
+from shardwright.schemas.kernels import compiled
 from tests import servers
 
 os.environ |= {
@@ -57,7 +57,7 @@ def _without_waiting():
 def each_implementation(request):
     """Run a test with the compiled loops, and again with their reference implementations."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(reference, "ALLOWANCE_BYTES", 0 if request.param == "fast" else math.inf)
+        patch.setattr(compiled, "ALLOWANCE_BYTES", 0 if request.param == "fast" else math.inf)
         yield
 
 

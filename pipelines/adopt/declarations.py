@@ -1,15 +1,23 @@
-"""What the user declares about adopted features, in the `schema`, `types`, `text`, `label` and `drop` options."""
+"""The plan of an adoption, and what the user has declared about its features."""
 
 from collections.abc import Collection
+from dataclasses import dataclass
 
-from shardwright.pipelines.adopt.plan import AdoptPlan
 from shardwright.pipelines.columns import selection
 from shardwright.pipelines.core.options import Options
+from shardwright.pipelines.dataset.input_plan import CommitPlan
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote, suggest
 from shardwright.schemas.features.schema import Schema
 from shardwright.schemas.format.features import FeatureSpec
 
 _FIELDS_THAT_REWRITE = ("column", "join", "categorical", "max_length", "pad_to")
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdoptPlan(CommitPlan):
+    """The sources are the TFRecord files, and each file is one partition of work."""
+
+    name = "adopt"
 
 
 class Declarations:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from shardwright.pipelines.adopt.declarations import Declarations
+from shardwright.pipelines.adopt.declarations import AdoptPlan, Declarations
 from shardwright.pipelines.adopt.observing import (
     DTYPES,
     FILE_START,
@@ -11,11 +11,10 @@ from shardwright.pipelines.adopt.observing import (
     describe_invalid_id,
     fixed_shape,
 )
-from shardwright.pipelines.adopt.plan import AdoptPlan
-from shardwright.pipelines.columns.ids import IdSample
+from shardwright.pipelines.columns.profile import IdSample
 from shardwright.pipelines.core import limits
 from shardwright.pipelines.core.sources import Source
-from shardwright.pipelines.records.decoding import two_kinds
+from shardwright.pipelines.records.scanning import two_kinds
 from shardwright.reader.examples import ListKind
 from shardwright.schemas.errors import ShardwrightError, option, quote, suggest
 from shardwright.schemas.features.schema import Schema
@@ -59,7 +58,7 @@ class FeatureInference:
 
     def add(self, source: Source, num_records: int, observed: dict[str, ObservedFeature], left_out: list[str]) -> None:
         """Add the observations of a file that has records."""
-        file = source.shown
+        file = source.display_path
         self._names.update(observed, left_out)
         check_feature_count(file, len(self._names))
         for name, seen in observed.items():
@@ -85,7 +84,7 @@ class FeatureInference:
         self._first_file = self._first_file or file
         self._records += num_records
 
-    def conclude(self) -> InferredFeatures:
+    def finalize(self) -> InferredFeatures:
         if not self._records:
             raise ShardwrightError("The files hold no records. Check that they are the right ones.")
         if not self._names:

@@ -3,33 +3,45 @@
 import collections
 import contextlib
 import dataclasses
+import io
 import os
 import re
 import zlib
 
-from shardwright.pipelines.adopt.declarations import Declarations
-from shardwright.pipelines.adopt.index import IndexShards
-from shardwright.pipelines.adopt.plan import AdoptPlan
-from shardwright.pipelines.adopt.scan import ScanShards, listed_path
-from shardwright.pipelines.core import conflicts, digests
-from shardwright.pipelines.core.progress import ProgressCallback
+import numpy as np
+
+from shardwright.pipelines.adopt.declarations import AdoptPlan, Declarations
+from shardwright.pipelines.adopt.deduction import InferredFeatures
+from shardwright.pipelines.adopt.observing import ObservedFeature
+from shardwright.pipelines.adopt.scan import SCAN_SUMMARY, SCANNED, ScanShards, listed_path, scan_path
+from shardwright.pipelines.core import keywords
+from shardwright.pipelines.core.digests import describe
 from shardwright.pipelines.core.request import Execution, Request
-from shardwright.pipelines.core.source_list import SourceList
-from shardwright.pipelines.core.sources import FileRange, Source
-from shardwright.pipelines.dataset import generations
+from shardwright.pipelines.core.results import ProgressCallback
+from shardwright.pipelines.core.row_counts import RowCounter
+from shardwright.pipelines.core.sources import FileRange, Source, SourceList
+from shardwright.pipelines.dataset import output_folder
 from shardwright.pipelines.dataset.commit import Publish
-from shardwright.pipelines.dataset.identify import IdentifyDataset
+from shardwright.pipelines.dataset.draft import ManifestDraft, stage_vocabulary
+from shardwright.pipelines.dataset.figures import ABSENT
+from shardwright.pipelines.dataset.identify import IdentifyDataset, staging_folder
 from shardwright.pipelines.engine.job import WORK_FOLDER
-from shardwright.pipelines.engine.step import Steps
+from shardwright.pipelines.engine.step import Step, Steps
 from shardwright.pipelines.readers import discovery
 from shardwright.pipelines.readers.finding import single_file
 from shardwright.pipelines.records import scanning
+from shardwright.pipelines.records.scanning import WholeIndex
+from shardwright.pipelines.records.shards import StagedShard
 from shardwright.pipelines.runners.launch import Workspace
 from shardwright.pipelines.text import vocabulary_files
 from shardwright.schemas.errors import ShardwrightError, UsageError, option
+from shardwright.schemas.features.registry import holds_files
 from shardwright.schemas.features.schema import read_schema
+from shardwright.schemas.format import checksums
+from shardwright.schemas.format.features import Feature, variable_names
 from shardwright.schemas.format.index import FRAMING_BEFORE
-from shardwright.schemas.format.manifest import read_manifest
+from shardwright.schemas.format.manifest import File, Shard, read_manifest
+from shardwright.schemas.format.statistics import Lengths, Statistics
 from shardwright.schemas.formatting import listed
 from shardwright.schemas.io import storage
 
@@ -40,14 +52,72 @@ _ZLIB_START_BYTES = 4 << 10
 """Enough of a zlib stream to decompress its first bytes."""
 
 
-STEPS: Steps = (IdentifyDataset, ScanShards, IndexShards, Publish)
+class IndexShards(Step[AdoptPlan, File | None]):
+    name, title, result_type = "index", "Writing indexes", File | None
+
+    def num_tasks(self) -> int:
+        return len(self.plan.sources)
+
+    def work(self, task: int) -> File | None:
+        scanned, features = SCANNED.load(self.job, task), SCAN_SUMMARY.load(self.job).inferred.features
+        if scanned.shard is None:
+            return None
+        saved = io.BytesIO(storage.read(scan_path(self.job, f"{task}.counts")))
+        counts = {name: np.load(saved, allow_pickle=False) for name in scanned.varying}
+        names = variable_names(features)
+        lengths = np.zeros((len(names), scanned.shard.num_examples), np.uint32)
+        for row, name in zip(lengths, names, strict=True):
+            if name in scanned.observed:
+                row[:] = counts.get(name, scanned.observed[name].max_count)
+                row //= features[name].width
+        without_lengths = WholeIndex.parse(storage.read(scan_path(self.job, scanned.shard.index.path)))
+        return checksums.write_checked(staging_folder(self.job), f"{task}.index", without_lengths.with_lengths(lengths))
+
+    def finalize(self) -> None:
+        job, plan, summary = self.job, self.plan, SCAN_SUMMARY.load(self.job)
+        inferred = summary.inferred
+        draft = ManifestDraft(job, inferred.features, plan.label, adopted=True)
+        task_results = zip(summary.splits, SCANNED.load_all(job, self.num_tasks()), self.task_results(), strict=True)
+        for source, (split, scanned, index) in zip(plan.sources, task_results, strict=True):
+            if shard := scanned.shard:
+                # The result may be that of a killed job, which found the same file in another place.
+                path = listed_path(source, plan.output)
+                staged = StagedShard(split=split, shard=shard.replace(path=path, index=index))
+                statistics = {
+                    name: _statistics(inferred.features[name], seen) for name, seen in scanned.observed.items()
+                }
+                draft.add(RowCounter(read=shard.num_examples), {split: statistics}, [staged])
+                draft.add(RowCounter(), {split: _statistics_of_absent(inferred, shard, scanned.observed)}, [])
+        if plan.vocabulary:
+            draft.add_vocabulary(stage_vocabulary(job, plan.vocabulary))
+        draft.save(set(plan.sources.splits), {ABSENT: inferred.absent} if inferred.absent else {})
+
+
+def _statistics(feature: Feature, seen: ObservedFeature) -> Statistics:
+    statistics = seen.as_images if holds_files(feature) else seen.as_sequence if feature.is_variable else seen.as_fixed
+    assert statistics is not None
+    return statistics.replace(unknown_tokens=seen.unknown) if feature.tokens else statistics
+
+
+def _statistics_of_absent(
+    inferred: InferredFeatures, shard: Shard, observed: dict[str, ObservedFeature]
+) -> dict[str, Statistics]:
+    """Statistics that count each record which lacks a feature as an empty sequence."""
+    lacking = {
+        name: shard.num_examples - (observed[name].records if name in observed else 0) for name in inferred.absent
+    }
+    return {
+        name: Statistics(lengths=Lengths(min=0, max=0, total=0, truncated=0, histogram=((0, count),)))
+        for name, count in lacking.items()
+        if count
+    }
 
 
 def run(request: Request, execution: Execution, report: ProgressCallback) -> bool:
     """Run the job. Returns True if it has finished, and False if it was only submitted."""
     plan = _make_plan(request)
     _check_not_owned_by_output(plan)
-    _, live = generations.live_manifest(plan.output)
+    _, live = output_folder.live_manifest(plan.output)
     listed_paths = {listed_path(source, plan.output) for source in plan.sources}
     if live and not plan.overwrite and not {shard.path for shard in live.shards} <= listed_paths:
         raise ShardwrightError(
@@ -74,24 +144,24 @@ def _make_plan(request: Request) -> AdoptPlan:
         raise UsageError(f"Token ids need the vocabulary that made them. Add {option('vocab', 'FILE')}.")
     if options.tokenizer in ("byte", "bpe"):
         raise UsageError(f"Leave out {option('tokenizer')}, and give {option('vocab')} a tokenizer.json.")
-    conflicts.check(options)
+    keywords.check_conflicts(options)
     sources, notes = _sources(request)
     vocabulary = single_file(request.vocab_file) if request.vocab_file else None
     tokens = vocabulary_files.read_vocabulary(vocabulary, options) if vocabulary else None
     if vocabulary and tokens:
-        vocabulary_files.check_fits_tokenizer(tokens, options, vocabulary.shown)
+        vocabulary_files.check_fits_tokenizer(tokens, options, vocabulary.display_path)
     schema = read_schema(request.schema) if request.schema else None
     plan = AdoptPlan(
         output=_resolved(request.output),
-        shown_output=request.output,
+        display_output=request.output,
         options=options,
         sources=SourceList.of(sources),
         notes=notes,
-        units=[[FileRange(source=index)] for index in range(len(sources))],
+        partitions=[[FileRange(source=index)] for index in range(len(sources))],
         schema=schema,
         label=options.label or (schema.label if schema else None),
         vocabulary=tokens,
-        launcher_inputs=[digests.describe(vocabulary, "vocab")] if vocabulary else [],
+        launcher_inputs=[describe(vocabulary, "vocab")] if vocabulary else [],
         overwrite=request.overwrite,
     )
     Declarations(plan)  # This raises if an option would need the records to be rewritten.
@@ -108,10 +178,12 @@ def _sources(request: Request) -> tuple[list[Source], list[str]]:
     finding = dataclasses.replace(request, output=storage.join(request.output, WORK_FOLDER))
     finder = discovery.finder_for(finding, None)
     named = discovery.gather(finding, finder)
-    metadata = {source.path: source.shown for source in named if _is_metadata(source)}
+    metadata = {source.path: source.display_path for source in named if _is_metadata(source)}
     sources, notes = [source for source in named if source.path not in metadata], finder.notes()
     if not sources:
-        raise ShardwrightError(f"{named[0].shown}: this is not a TFRecord file. For raw data, use `prep to-tfrecord`.")
+        raise ShardwrightError(
+            f"{named[0].display_path}: this is not a TFRecord file. For raw data, use `prep to-tfrecord`."
+        )
     if metadata:
         notes.append(f"Left out files that hold no records: {listed(list(metadata.values()))}.")
     sources, links = _without_links(sources)
@@ -121,7 +193,7 @@ def _sources(request: Request) -> tuple[list[Source], list[str]]:
     for source in sources:
         if storage.is_remote(request.output) and not storage.is_remote(source.path):
             raise UsageError(
-                f"{source.shown} is local, and a manifest in a bucket cannot refer to it. Upload it first."
+                f"{source.display_path} is local, and a manifest in a bucket cannot refer to it. Upload it first."
             )
     sources, split_notes = discovery.with_splits(sources, discovery.split_context(request, request.options))
     notes += split_notes
@@ -150,16 +222,18 @@ def _without_links(sources: list[Source]) -> tuple[list[Source], list[str]]:
     for source in sources:
         if (first := kept.setdefault(_resolved(source.path), source)).split != source.split:
             raise UsageError(
-                f"{first.shown} and {source.shown} are one file, which is given to both {first.split} and "
-                f"{source.split}. Give it to one."
+                f"{first.display_path} and {source.display_path} are one file, which is given to both {first.split} "
+                f"and {source.split}. Give it to one."
             )
-        links += [source.shown] * (first is not source)
+        links += [source.display_path] * (first is not source)
     return list(kept.values()), links
 
 
 def _notes_on_partial_sets(sources: list[Source]) -> list[str]:
     """Names such as `train-00002-of-00004` say how many shards were written."""
-    sets = collections.Counter(found.groups() for each in sources if (found := _NUMBERED_SHARD.fullmatch(each.shown)))
+    sets = collections.Counter(
+        found.groups() for each in sources if (found := _NUMBERED_SHARD.fullmatch(each.display_path))
+    )
     return [
         f"Only {count:,} of the {int(total):,} shards {stem}-*-of-{total}{end} are among the inputs."
         for (stem, total, end), count in sets.items()
@@ -173,13 +247,16 @@ def _check_not_owned_by_output(plan: AdoptPlan) -> None:
     uncommitted = [
         read_manifest(storage.join(work, name))
         for name in storage.files(work, recursive=True)
-        if storage.name(name) in (generations.NEW, generations.OLD)
+        if storage.name(name) in (output_folder.NEW, output_folder.OLD)
     ]
-    manifests = filter(None, [generations.live_manifest(plan.output)[1], *uncommitted])
+    manifests = filter(None, [output_folder.live_manifest(plan.output)[1], *uncommitted])
     owned = {storage.join(plan.output, file.path) for manifest in manifests for file in manifest.own_files()}
     for source in plan.sources:
         if source.path in owned or _resolved(source.path) in owned:
             raise ShardwrightError(
-                f"{source.shown}: it belongs to the dataset in {plan.shown_output}, and would be deleted "
+                f"{source.display_path}: it belongs to the dataset in {plan.display_output}, and would be deleted "
                 f"with it. Choose another {option('output')}."
             )
+
+
+STEPS: Steps = (IdentifyDataset, ScanShards, IndexShards, Publish)

@@ -9,10 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from shardwright.pipelines.columns.ids import IdSample, is_named_as_id
+from shardwright.pipelines.columns.profile import IdSample, is_named_as_id
 from shardwright.pipelines.columns.statistics import SplitStatistics
-from shardwright.pipelines.records.decoding import BatchError, Column, two_kinds
-from shardwright.pipelines.records.scanning import Position, ScannedRecords
+from shardwright.pipelines.records.scanning import BatchError, Column, Position, ScannedRecords, two_kinds
 from shardwright.reader.examples import ListKind
 from shardwright.schemas.errors import quote
 from shardwright.schemas.features.conversion import FeatureBatch

@@ -12,15 +12,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from shardwright.pipelines.adopt.declarations import Declarations
+from shardwright.pipelines.adopt.declarations import AdoptPlan, Declarations
 from shardwright.pipelines.adopt.deduction import FeatureInference, InferredFeatures, check_feature_count
 from shardwright.pipelines.adopt.observing import ObservedFeature, Observer
-from shardwright.pipelines.adopt.plan import AdoptPlan
 from shardwright.pipelines.core.sources import Source
 from shardwright.pipelines.dataset import shares
 from shardwright.pipelines.engine.job import Artifact, Job
-from shardwright.pipelines.engine.step import Receipts, Step
-from shardwright.pipelines.records import decoding, scanning
+from shardwright.pipelines.engine.step import Step, TaskResults
+from shardwright.pipelines.records import scanning
 from shardwright.pipelines.records.shards import IndexBuilder
 from shardwright.reader import examples
 from shardwright.schemas.errors import ShardwrightError, option, quote
@@ -64,7 +63,7 @@ class ScanSummary:
     """The split of each file."""
 
 
-SCANNED = Receipts("scan", ScannedFile)
+SCANNED = TaskResults("scan", ScannedFile)
 SCAN_SUMMARY = Artifact("scan-summary", ScanSummary)
 
 
@@ -85,7 +84,7 @@ class _FileObserver:
     def add(self, batch: scanning.ScannedRecords) -> None:
         self.builder.add(batch.records)
         absent = set(self.observers)
-        for column in decoding.decode(batch.records.data, batch.records.offsets, self._wants):
+        for column in scanning.decode_records(batch.records.data, batch.records.offsets, self._wants):
             name = column.name
             if name not in self.observers:
                 spec, is_label = self._declared.spec(name), name == self._plan.label
@@ -106,23 +105,25 @@ def _read(source: Source, scan: scanning.RecordScanner, file_observer: _FileObse
         for batch in scan:
             try:
                 file_observer.add(batch)
-            except decoding.BatchError as error:
+            except scanning.BatchError as error:
                 is_not_example = str(error) in (examples.NO_EXAMPLE, examples.SEQUENCE_EXAMPLE)
                 remedy = (
                     "Leave the file out"
                     if is_not_example
                     else f"Check the feature's type, or pass {option('drop')} for it in place of any {option('types')}"
                 )
-                raise ShardwrightError(f"{source.shown}: {batch.position(error.row)}: {error}. {remedy}.") from None
-            check_feature_count(source.shown, len(file_observer.observers) + len(file_observer.left_out))
+                raise ShardwrightError(
+                    f"{source.display_path}: {batch.position(error.row)}: {error}. {remedy}."
+                ) from None
+            check_feature_count(source.display_path, len(file_observer.observers) + len(file_observer.left_out))
     except scanning.BadRecordError as error:
         remedy = "Restore it from a copy" if error.position.record else "Check that it is a TFRecord file"
-        raise ShardwrightError(f"{source.shown}: {error}. {remedy}, or leave it out.") from None
+        raise ShardwrightError(f"{source.display_path}: {error}. {remedy}, or leave it out.") from None
     source.check_unchanged()
 
 
 class ScanShards(Step[AdoptPlan, ScannedFile]):
-    name, title, receipt_type = SCANNED.step_name, "Reading records", ScannedFile
+    name, title, result_type = SCANNED.step_name, "Reading records", ScannedFile
 
     def num_tasks(self) -> int:
         return len(self.plan.sources)
@@ -155,21 +156,21 @@ class ScanShards(Step[AdoptPlan, ScannedFile]):
         )
         return ScannedFile(shard, observed, sorted(file_observer.left_out), varying)
 
-    def conclude(self) -> None:
+    def finalize(self) -> None:
         inference, sizes = FeatureInference(self.plan), []
         classes: dict[str, set[str]] = collections.defaultdict(set)
-        for source, scanned in zip(self.plan.sources, self.receipts(), strict=True):
+        for source, scanned in zip(self.plan.sources, self.task_results(), strict=True):
             sizes.append(scanned.shard.num_examples if scanned.shard else 0)
             if (label := scanned.observed.get(self.plan.label or "")) and label.as_fixed:
                 classes[source.split].update(label.as_fixed.class_counts or ())
             if scanned.shard:
                 inference.add(source, sizes[-1], scanned.observed, scanned.left_out)
-        inferred = inference.conclude()
+        inferred = inference.finalize()
         notes = inferred.notes[:_MAX_NOTES]
         if more := inferred.notes[_MAX_NOTES:]:
             notes.append(f"...and {len(more):,} more like it, which `prep inspect` lists.")
         if empty := [source for source, size in zip(self.plan.sources, sizes, strict=True) if not size]:
-            notes.append(f"Left out {counted(len(empty), 'file')} with no records, such as {empty[0].shown}.")
+            notes.append(f"Left out {counted(len(empty), 'file')} with no records, such as {empty[0].display_path}.")
         _check_labelled(self.plan, classes)
         SCAN_SUMMARY.save(self.job, ScanSummary(inferred, _splits(self.plan, sizes)))
         self.job.note("adoption", notes)

@@ -5,9 +5,9 @@ from collections.abc import Container
 
 from shardwright.pipelines.build.earlier_inputs import Additions, EarlierInputs
 from shardwright.pipelines.build.grown_folders import new_files
-from shardwright.pipelines.build.plans import DatasetPlan
-from shardwright.pipelines.core.sources import Source, WorkUnit, add_range
-from shardwright.pipelines.dataset import generations, history
+from shardwright.pipelines.build.row_plans import DatasetPlan
+from shardwright.pipelines.core.sources import Partition, Source, add_range
+from shardwright.pipelines.dataset import output_folder
 from shardwright.pipelines.dataset.identify import APPENDED, Appended, IdentifyDataset, Identity, note_nothing_to_do
 from shardwright.pipelines.dataset.inputs import all_inputs
 from shardwright.pipelines.readers import xlsx
@@ -42,7 +42,9 @@ class IdentifyNewInputs(IdentifyDataset[DatasetPlan]):
             found = self._new_sources(identity, earlier, base)
         self.job.note("append", _abridged(found.notes))
         # The rows of a known input are read again only if they depend on more than its bytes.
-        rechecks = (plan.checks_transform or plan.may_name_files) and history.job_files(base, history.DEPENDENCIES)
+        rechecks = (plan.checks_transform or plan.may_name_files) and output_folder.job_files(
+            base, output_folder.DEPENDENCIES
+        )
         if not (found.new or rechecks):
             note_nothing_to_do(self.job)
             return None
@@ -53,11 +55,11 @@ class IdentifyNewInputs(IdentifyDataset[DatasetPlan]):
         others = [each for each in identity.inputs if each.role != "data" and (each.role, each.digest) not in known]
         return dataclasses.replace(
             identity,
-            generation=base.generation,
+            fingerprint=base.generation,
             inputs=[*earlier, *found.new.values(), *others],
-            units=found.units,
-            known_units=found.known_units if rechecks else [],
-            replaces=generations.live_manifest(plan.output)[0],
+            partitions=found.partitions,
+            known_partitions=found.known_partitions if rechecks else [],
+            replaces=output_folder.live_manifest(plan.output)[0],
         )
 
     def _new_sources(self, identity: Identity, earlier: list[Input], base: Manifest) -> Additions:
@@ -80,16 +82,18 @@ class IdentifyNewInputs(IdentifyDataset[DatasetPlan]):
         for index, (source, entry) in enumerate(files):
             if index in same:
                 notes.append(
-                    f"{source.shown} is in the dataset already, as {same[index].name}, and is not added again."
+                    f"{source.display_path} is in the dataset already, as {same[index].name}, and is not added again."
                 )
                 continue
             new[index] = entry
             if self.plan.checks_overlap:
                 known.check_not_grown(source, entry)
             if not source.is_staged and known.replaced_by(source, entry):
-                notes.append(f"{source.shown} is added beside an earlier input of the same name and other contents.")
+                notes.append(
+                    f"{source.display_path} is added beside an earlier input of the same name and other contents."
+                )
         held = {index: [old] for index, old in same.items()}
-        return Additions(new, _only(new, identity.units), held, _only(same, identity.units), notes)
+        return Additions(new, _only(new, identity.partitions), held, _only(same, identity.partitions), notes)
 
 
 def _abridged(notes: list[str]) -> list[str]:
@@ -118,13 +122,13 @@ def _check_one_rule_for_splits(sources: list[Source], same: dict[int, Input], ea
         return
     known = (same[index].name for index in sorted(held_out.keys() & same.keys()) if same[index].split == TRAIN)
     if name := next(known, None) or splits.held_out_among([old.name for old in earlier if old.split == TRAIN]):
-        raise splits.two_rules_error(new.shown, new.split, name)
+        raise splits.two_rules_error(new.display_path, new.split, name)
 
 
-def _only(sources: Container[int], units: list[WorkUnit]) -> list[WorkUnit]:
-    """The parts of the units that read some of the sources."""
-    kept: list[WorkUnit] = [[] for _ in units]
-    for unit, own in zip(units, kept, strict=True):
-        for part in (part for file_range in unit for part in file_range.by_file() if part.source in sources):
+def _only(sources: Container[int], partitions: list[Partition]) -> list[Partition]:
+    """The parts of the partitions that read some of the sources."""
+    kept: list[Partition] = [[] for _ in partitions]
+    for partition, own in zip(partitions, kept, strict=True):
+        for part in (part for file_range in partition for part in file_range.by_file() if part.source in sources):
             add_range(own, part)
     return list(filter(None, kept))

@@ -1,31 +1,45 @@
 """Where a dataset's splits end, by group or by time, so that a later job divides its rows at the same places."""
 
+import hashlib
 import json
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwright.pipelines.build.groups import GroupSpelling, group_bins
-from shardwright.pipelines.columns.dates import ORDERS
-from shardwright.pipelines.columns.times import READINGS, Reading, time_of_key
+from shardwright.pipelines.columns.times import ORDERS, READINGS, Reading, time_of_key
 from shardwright.pipelines.core.options import Options
-from shardwright.pipelines.dataset import history, stored_rows
+from shardwright.pipelines.dataset import output_folder, stored_rows
 from shardwright.pipelines.dataset.shares import GROUP_BINS, ordered_shares
 from shardwright.schemas.columns import nesting
+from shardwright.schemas.columns.identity import canonical
 from shardwright.schemas.features.registry import type_of
 from shardwright.schemas.features.schema import Schema
 from shardwright.schemas.format import checksums
 from shardwright.schemas.format.categories import load_categories
 from shardwright.schemas.format.manifest import Dataset
+from shardwright.schemas.kernels import buffers
+from shardwright.schemas.kernels.ndarrays import Ints
 from shardwright.schemas.text.cells import fold_name
 
+GroupSpelling = Literal["canonical", "with a point", "as written"]
+"""How a value is spelled before it is hashed. The last two go on with datasets that version 0.1 divided."""
 GROUPS = "groups"
 """The kind of job file that lists, for each split, the bins of the groups that the job was the first to see."""
 _FIRST_LIKELY_DATE = 1e8
 """In seconds this is in 1973. It is larger than any date that is spelled as one number, such as 20241231."""
+
+
+def group_bins(values: pa.Array, decimal: str, seed: int, spelling: GroupSpelling) -> Ints:
+    texts = nesting.as_text(values) if spelling == "as written" else canonical(values, decimal)
+    if spelling == "with a point":
+        texts = pc.replace_substring_regex(texts, r"^(-?(?:0|[1-9][0-9]*))$", r"\1.0")
+    coded = pc.dictionary_encode(texts.fill_null(""))
+    hashes = (hashlib.sha256(f"{seed}:{text}".encode()).digest() for text in coded.dictionary.to_pylist())
+    bins = np.array([int.from_bytes(digest[:8], "little") % GROUP_BINS for digest in hashes], np.int64)
+    return bins[buffers.numbers_of(coded.indices)]
 
 
 @dataclass(frozen=True)
@@ -54,7 +68,7 @@ def boundaries_of(dataset: Dataset, schema: Schema) -> Boundaries | None:
         bins = {name: np.flatnonzero(owners == number).tolist() for number, name in enumerate(splits)}
         spelling = _unrecorded_spelling(dataset, feature, bins, options.seed)
         return Boundaries(group_bins=bins, group_spelling=spelling)
-    if not (files := history.job_files(dataset.manifest, GROUPS)):
+    if not (files := output_folder.job_files(dataset.manifest, GROUPS)):
         return None
     by_job = [json.loads(checksums.read_checked(dataset, file)) for file in files]
     bins = {name: [number for job in by_job for number in job[name]] for name in splits}

@@ -1,15 +1,14 @@
-"""The pass that counts good rows, to fix the splits, the shuffle's buckets and the numbers of packed documents.
+"""The pass that counts good rows, to fix the splits, the shuffle's piles and the numbers of packed documents.
 
 It has no tasks if nothing needs counts, or if those from the inference pass still hold.
 """
 
 from shardwright.pipelines.build import splitting
 from shardwright.pipelines.build.infer import INFERRED, PROFILED_COUNTS, typed_reader
-from shardwright.pipelines.build.plans import DatasetPlan, RowPlan
-from shardwright.pipelines.build.rows import TIME_READING
-from shardwright.pipelines.build.source_rows import num_units
-from shardwright.pipelines.build.split_counts import SplitCounts
-from shardwright.pipelines.build.splitting import SplitPlan
+from shardwright.pipelines.build.row_plans import DatasetPlan, RowPlan
+from shardwright.pipelines.build.row_reader import TIME_READING
+from shardwright.pipelines.build.source_rows import num_partitions
+from shardwright.pipelines.build.splitting import SplitCounts, SplitPlan
 from shardwright.pipelines.build.stage import Selection, stages_of
 from shardwright.pipelines.columns.times import describe_time, time_of_key
 from shardwright.pipelines.engine.job import Artifact, Job
@@ -25,7 +24,7 @@ def split_plan_of(job: Job[RowPlan]) -> SplitPlan:
 
 
 class Count(Step[DatasetPlan, SplitCounts]):
-    name, title, receipt_type = "count", "Counting rows", SplitCounts
+    name, title, result_type = "count", "Counting rows", SplitCounts
 
     @classmethod
     def may_have_tasks(cls, plan: DatasetPlan) -> bool:
@@ -38,7 +37,7 @@ class Count(Step[DatasetPlan, SplitCounts]):
         groups_differ = options.group and inferred.decimal != "."  # The decimal mark was not known then.
         drops_rows = inferred.may_reject or stages_of(Selection, self.job)
         are_stale = drops_rows or options.stratify or options.time or groups_differ
-        return num_units(self.job) if self.plan.needs_counts and are_stale else 0
+        return num_partitions(self.job) if self.plan.needs_counts and are_stale else 0
 
     def work(self, task: int) -> SplitCounts:
         counts = SplitCounts()
@@ -46,9 +45,9 @@ class Count(Step[DatasetPlan, SplitCounts]):
             counts.add_whole(rows, self.plan)
         return counts
 
-    def conclude(self) -> None:
+    def finalize(self) -> None:
         if self.plan.needs_counts:
-            counts = list(self.receipts()) if self.num_tasks() else PROFILED_COUNTS.load(self.job)
+            counts = list(self.task_results()) if self.num_tasks() else PROFILED_COUNTS.load(self.job)
             _SPLIT_PLAN.save(self.job, split_plan := splitting.divide(self.plan, counts))
             if self.plan.options.time and split_plan.cuts and split_plan.names[1:]:
                 self.job.note("times", [self._describe_times(split_plan)])

@@ -10,15 +10,14 @@ from shardwright.pipelines.build.count import Count
 from shardwright.pipelines.build.dependencies import CheckDependencies
 from shardwright.pipelines.build.infer import Infer
 from shardwright.pipelines.build.overlap import SampleEarlierRows
-from shardwright.pipelines.build.plans import DatasetPlan
+from shardwright.pipelines.build.row_plans import DatasetPlan
 from shardwright.pipelines.build.stage import Encoding, Map, Selection, steps_of
-from shardwright.pipelines.build.store_vocabulary import StoreVocabulary
-from shardwright.pipelines.build.subwords import counting_step
 from shardwright.pipelines.build.time_reading import SettleTimes
+from shardwright.pipelines.build.tokens import StoreVocabulary, counting_step
 from shardwright.pipelines.build.write import Write
 from shardwright.pipelines.core import digests
-from shardwright.pipelines.core.progress import Progress, ProgressCallback
 from shardwright.pipelines.core.request import Request
+from shardwright.pipelines.core.results import Progress, ProgressCallback
 from shardwright.pipelines.dataset.commit import Publish
 from shardwright.pipelines.engine.step import Steps
 from shardwright.pipelines.readers.finding import single_file
@@ -81,7 +80,7 @@ def make_plan(request: Request, report: ProgressCallback, folder: Callable[[], s
         described = [] if model else [digests.describe(source, "vocab")]
         vocabulary = vocabulary_files.read_vocabulary(source, options)
         if not model:
-            vocabulary_files.check_fits_tokenizer(vocabulary, options, source.shown)
+            vocabulary_files.check_fits_tokenizer(vocabulary, options, source.display_path)
         plan = dataclasses.replace(plan, vocabulary=vocabulary, launcher_inputs=[*plan.launcher_inputs, *described])
     elif options.vocab == "auto" and options.tokenizer == "byte":
         plan = dataclasses.replace(plan, vocabulary=vocabulary_files.byte_vocabulary(options))

@@ -10,11 +10,11 @@ import json
 import numpy as np
 
 from shardwright.pipelines.build.infer import INFERRED
-from shardwright.pipelines.build.plans import DatasetPlan
 from shardwright.pipelines.build.row_hashes import hash_files
-from shardwright.pipelines.build.source_rows import num_given_units, read_files
-from shardwright.pipelines.build.stages.transform import TRANSFORM, read_transformed, transformed_unit
-from shardwright.pipelines.dataset import generations, history
+from shardwright.pipelines.build.row_plans import DatasetPlan
+from shardwright.pipelines.build.source_rows import num_given_partitions, read_files
+from shardwright.pipelines.build.stages.transform import TRANSFORM, read_transformed, transformed_partition
+from shardwright.pipelines.dataset import output_folder
 from shardwright.pipelines.dataset.identify import APPENDED, IDENTITY, discard_stale_work, note_nothing_to_do
 from shardwright.pipelines.engine.job import Artifact
 from shardwright.pipelines.engine.step import Step
@@ -29,7 +29,7 @@ from shardwright.schemas.kernels import buffers
 from shardwright.schemas.kernels.hashing import hash_spans
 
 _Sums = dict[int, int]
-"""For each source, a sum of hashes. A sum does not depend on how the source was divided among units or jobs."""
+"""For each source, a sum of hashes. A sum does not depend on how the source was divided among partitions or jobs."""
 _MODULUS = 1 << 64
 _NAMED_FILES = "named files"
 
@@ -40,8 +40,8 @@ NEW_DEPENDENCIES = Artifact("dependencies", dict[str, dict[int, str]])
 class CheckDependencies(Step[DatasetPlan, _Sums]):
     """Its tasks hash the named files. The transform's step has hashed that one's rows."""
 
-    name, title, receipt_type = "dependencies", "Checking named files", _Sums
-    keeps_receipts = False
+    name, title, result_type = "dependencies", "Checking named files", _Sums
+    keeps_results = False
 
     @classmethod
     def may_have_tasks(cls, plan: DatasetPlan) -> bool:
@@ -53,7 +53,7 @@ class CheckDependencies(Step[DatasetPlan, _Sums]):
         return [each for each in columns if plan.transform or each not in plan.media or plan.media[each].names_files]
 
     def num_tasks(self) -> int:
-        return num_given_units(self.job) if self._columns() else 0
+        return num_given_partitions(self.job) if self._columns() else 0
 
     def work(self, task: int) -> _Sums:
         sums: _Sums = collections.defaultdict(int)
@@ -70,19 +70,21 @@ class CheckDependencies(Step[DatasetPlan, _Sums]):
                         sums[source] += int(hashes[sources == source].sum())
         return {source: total % _MODULUS for source, total in sums.items()}
 
-    def conclude(self) -> None:
+    def finalize(self) -> None:
         job, plan, identity = self.job, self.plan, IDENTITY.load(self.job)
-        by_unit = {_NAMED_FILES: list(self.receipts())}
+        by_partition = {_NAMED_FILES: list(self.task_results())}
         if plan.checks_transform:
-            by_unit[TRANSFORM] = [transformed_unit(job, unit).digests for unit in range(num_given_units(job))]
-        new = {kind: _summed(units[: len(identity.units)]) for kind, units in by_unit.items()}
+            by_partition[TRANSFORM] = [
+                transformed_partition(job, partition).digests for partition in range(num_given_partitions(job))
+            ]
+        new = {kind: _summed(partitions[: len(identity.partitions)]) for kind, partitions in by_partition.items()}
         if self.num_tasks():
             discard_stale_work(job, self.name, [new[_NAMED_FILES]], kept_folders=(TRANSFORM,))
-        is_current = not identity.units
-        if plan.base and identity.known_units:
-            known = {kind: _summed(units[len(identity.units) :]) for kind, units in by_unit.items()}
+        is_current = not identity.partitions
+        if plan.base and identity.known_partitions:
+            known = {kind: _summed(partitions[len(identity.partitions) :]) for kind, partitions in by_partition.items()}
             self._compare(plan.base, known, APPENDED.load(job).known)
-        elif identity.only_compares and (live := generations.live_manifest(plan.output)[1]):
+        elif identity.only_compares and (live := output_folder.live_manifest(plan.output)[1]):
             has_all = self._compare(live, new, {source: [source] for source in range(len(plan.sources))})
             is_current = has_all and live.options.get(RELEASE) == __version__  # Otherwise the shards are compared.
         if is_current:
@@ -103,7 +105,7 @@ class CheckDependencies(Step[DatasetPlan, _Sums]):
         """
         dataset, has_all = Dataset(self.plan.output, manifest), True
         recorded: dict[tuple[str, int], int] = {}
-        for file in history.job_files(manifest, history.DEPENDENCIES):
+        for file in output_folder.job_files(manifest, output_folder.DEPENDENCIES):
             for kind, digests in json.loads(checksums.read_checked(dataset, file)).items():
                 recorded |= {(kind, int(place)): int(digest, 16) for place, digest in digests.items()}
         for kind in (TRANSFORM, _NAMED_FILES):
@@ -111,29 +113,29 @@ class CheckDependencies(Step[DatasetPlan, _Sums]):
                 if not all((kind, place) in recorded for place in places[source]):
                     has_all = False
                 elif sum(recorded[kind, place] for place in places[source]) % _MODULUS != total:
-                    raise self._stale_error(kind, self.plan.sources[source].shown)
+                    raise self._stale_error(kind, self.plan.sources[source].display_path)
         return has_all
 
-    def _stale_error(self, kind: str, shown: str) -> ShardwrightError:
+    def _stale_error(self, kind: str, display_path: str) -> ShardwrightError:
         plan, overwrite = self.plan, option("overwrite", True)
         remedy = (
             f"start again with {overwrite} in place of {option('append', True)}" if plan.base else f"pass {overwrite}"
         )
         if kind == _NAMED_FILES or plan.transform is None:
             return ShardwrightError(
-                f"{shown}: a file that it names has changed since {plan.shown_output} was written. To store the "
-                f"files as they are now, {remedy}."
+                f"{display_path}: a file that it names has changed since {plan.display_output} was written. To store "
+                f"the files as they are now, {remedy}."
             )
         return ShardwrightError(
-            f"{shown}: the transform now makes other rows of it than {plan.shown_output} holds, so something that it "
-            f"uses has changed. To store the new rows, {remedy}. If it is random, and the stored rows will do, pass "
-            f"{option('transform_version', plan.transform.fingerprint)}."
+            f"{display_path}: the transform now makes other rows of it than {plan.display_output} holds, so something "
+            f"that it uses has changed. To store the new rows, {remedy}. If it is random, and the stored rows will do, "
+            f"pass {option('transform_version', plan.transform.fingerprint)}."
         )
 
 
-def _summed(units: list[_Sums]) -> _Sums:
+def _summed(partitions: list[_Sums]) -> _Sums:
     totals: _Sums = collections.defaultdict(int)
-    for unit in units:
-        for source, total in unit.items():
+    for partition in partitions:
+        for source, total in partition.items():
             totals[source] += total
     return {source: total % _MODULUS for source, total in sorted(totals.items())}

@@ -14,10 +14,10 @@ from typing import NamedTuple
 from shardwright.pipelines.core import digests
 from shardwright.pipelines.core.names import LABEL
 from shardwright.pipelines.core.options import Options
-from shardwright.pipelines.core.sources import Source, WorkUnit
-from shardwright.pipelines.dataset import first_rows
+from shardwright.pipelines.core.sources import Partition, Source
+from shardwright.pipelines.dataset.inputs import digest_first_rows
 from shardwright.pipelines.readers import streams
-from shardwright.pipelines.readers.staged.tables import TABLE
+from shardwright.pipelines.readers.staging import TABLE
 from shardwright.schemas.errors import ShardwrightError, option
 from shardwright.schemas.format.manifest import Input, Manifest
 from shardwright.schemas.io import storage
@@ -31,10 +31,10 @@ class Additions(NamedTuple):
 
     new: dict[int, Input]
     """The manifest's entries for what is new."""
-    units: list[WorkUnit]
+    partitions: list[Partition]
     known: dict[int, list[Input]]
     """The earlier inputs that a source holds."""
-    known_units: list[WorkUnit]
+    known_partitions: list[Partition]
     notes: list[str]
 
 
@@ -73,7 +73,7 @@ class EarlierInputs:
         """Refuse a new file that starts as an earlier one of its name did, before any of it is converted."""
         for old in (old for old, has_grown in self._compressed_into(source, entry) if has_grown):
             raise overlap_error(source, f"its first {old.num_bytes:,} bytes")
-        digest_of_first = functools.cache(lambda count: first_rows.digest(source, self._options, count))
+        digest_of_first = functools.cache(lambda count: digest_first_rows(source, self._options, count))
         for old in self.replaced_by(source, entry):
             if (
                 0 < old.num_bytes < source.num_bytes
@@ -109,7 +109,7 @@ class EarlierInputs:
         return found and self._unclaimed[found.digest].pop(id(found))
 
     def _has_same_path(self, old: Input, entry: Input) -> bool:
-        """Whether both paths give their rows the same label and partitions."""
+        """Whether both paths give their rows the same label and columns."""
         values = entry.from_path or {}
         if old.from_path is not None:
             return old.from_path == values
@@ -135,6 +135,7 @@ class EarlierInputs:
 
 def overlap_error(source: Source, part: str) -> ShardwrightError:
     return ShardwrightError(
-        f"{source.shown}: {part} are in the dataset already, and would be added twice. Pass {option('dedupe', True)} "
-        f"to add only the rows that it lacks, or {option('allow_overlap', True)} to add them all, or {_START_AGAIN}."
+        f"{source.display_path}: {part} are in the dataset already, and would be added twice. Pass "
+        f"{option('dedupe', True)} to add only the rows that it lacks, or {option('allow_overlap', True)} to add them "
+        f"all, or {_START_AGAIN}."
     )

@@ -13,11 +13,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from shardwright.pipelines.build.earlier_inputs import Additions
-from shardwright.pipelines.build.plans import DatasetPlan
+from shardwright.pipelines.build.row_plans import DatasetPlan
 from shardwright.pipelines.core.names import PATH
-from shardwright.pipelines.core.sources import FileRange, Source, WorkUnit
-from shardwright.pipelines.dataset import listed_files
-from shardwright.pipelines.dataset.listed_files import ListingDigest
+from shardwright.pipelines.core.sources import FileRange, Partition, Source
+from shardwright.pipelines.dataset.inputs import ListingDigest, as_first_file, term_of, total_of
 from shardwright.pipelines.readers.base import ReadContext
 from shardwright.pipelines.readers.guessing import splits
 from shardwright.pipelines.readers.media.listing import ListingReader
@@ -46,7 +45,7 @@ class _Folder:
     source: Source
     path: str
     """The absolute path of the folder that the files' names start in."""
-    shown: str
+    display_path: str
     new: list[_File]
     """The files that no earlier input accounts for."""
     old: list[_File] = field(default_factory=list)
@@ -65,12 +64,12 @@ def new_files(
     grown = [folder for folder in folders if folder.new]
     for folder in sorted(grown, key=lambda folder: folder.source.split == TRAIN):
         known.check_rest_is_new(folder)
-    unit_bytes = sum(source.named_bytes for source in plan.sources) // len(plan.units) + 1
+    partition_bytes = sum(source.named_bytes for source in plan.sources) // len(plan.partitions) + 1
     return Additions(
         {index: _described(folder) for index, folder in enumerate(folders) if folder.new},
-        _units([folder.new for folder in folders], unit_bytes),
+        _partitions([folder.new for folder in folders], partition_bytes),
         {index: folder.claimed for index, folder in enumerate(folders) if folder.claimed},
-        _units([folder.old for folder in folders], unit_bytes),
+        _partitions([folder.old for folder in folders], partition_bytes),
         [_note_on(folder) for folder in folders if folder.claimed],
     )
 
@@ -86,12 +85,12 @@ def _folder_of(source: Source, digest: ListingDigest) -> _Folder:
             entry.name,
             entry.num_bytes,
             int(entry.stamp),
-            listed_files.term_of(entry, own),
-            listed_files.as_first_file(own),
+            term_of(entry, own),
+            as_first_file(own),
         )
         for (position, entry), own in zip(entries, contents, strict=True)
     ]
-    return _Folder(source, source.listing.folder, source.listing.shown_folder, files)
+    return _Folder(source, source.listing.folder, source.listing.display_folder, files)
 
 
 class _EarlierFolders:
@@ -147,7 +146,7 @@ class _EarlierFolders:
             paths = self._stored_paths if is_all_train and self._inputs else ()
             earlier = splits.held_out_among(sorted({path[: path.rfind("/") + 1] for path in paths}), are_media=True)
         if earlier:
-            raise splits.two_rules_error(folder.shown + folder.new[0].name, folder.source.split, earlier)
+            raise splits.two_rules_error(folder.display_path + folder.new[0].name, folder.source.split, earlier)
 
     def _related(self, folder: _Folder) -> list[Input]:
         """The unclaimed inputs whose folder's name is in the files' paths, or whose first file is among them."""
@@ -158,8 +157,8 @@ class _EarlierFolders:
     def _claim(self, folder: _Folder, entries: list[Input], files: list[_File]) -> bool:
         if len(files) != sum(entry.num_files or 0 for entry in entries):
             return False
-        total = listed_files.total_of(int(entry.digest[-64:], 16) for entry in entries)
-        if listed_files.total_of(file.term for file in files) != total:
+        total = total_of(int(entry.digest[-64:], 16) for entry in entries)
+        if total_of(file.term for file in files) != total:
             return False
         starts = {file.start for file in files}
         folder.new = [file for file in folder.new if file.start not in starts]
@@ -204,15 +203,16 @@ def _changed_error(folder: _Folder, old: list[_File]) -> ShardwrightError:
     # A local file's stamp grows with its times, so the last one written is the likeliest to have changed.
     example = old[0] if storage.is_remote(folder.path) else max(old, key=lambda file: file.stamp)
     return ShardwrightError(
-        f"{folder.source.shown}: the dataset has files of this folder, such as {folder.shown}{example.name}, but since "
-        "they were added some were changed, moved or removed. Put the new files in a folder with a name of its own, or "
-        f"replace the dataset with {option('overwrite', True)} in place of {option('append', True)}."
+        f"{folder.source.display_path}: the dataset has files of this folder, such as "
+        f"{folder.display_path}{example.name}, but since they were added some were changed, moved or removed. Put the "
+        f"new files in a folder with a name of its own, or replace the dataset with {option('overwrite', True)} in "
+        f"place of {option('append', True)}."
     )
 
 
 def _note_on(folder: _Folder) -> str:
     source, count = folder.source, sum(entry.num_files or 0 for entry in folder.claimed)
-    which = source.shown if source.split == TRAIN else f"{source.shown} ({source.split})"
+    which = source.display_path if source.split == TRAIN else f"{source.display_path} ({source.split})"
     if not folder.new:
         return f"{which} is in the dataset already, as {folder.claimed[0].name}, and is not added again."
     return f"{which}: adding {counted(len(folder.new), 'new file')} to the {count:,} that the dataset has."
@@ -220,20 +220,23 @@ def _note_on(folder: _Folder) -> str:
 
 def _described(folder: _Folder) -> Input:
     files = folder.new
-    digest = ListingDigest(listed_files.total_of(file.term for file in files), files[0].contents)
+    digest = ListingDigest(total_of(file.term for file in files), files[0].contents)
     return digest.describe(folder.source).replace(num_files=len(files), num_bytes=sum(file.num_bytes for file in files))
 
 
-def _units(files_by_source: list[list[_File]], unit_bytes: int) -> list[WorkUnit]:
-    """Units of about the planned size, with a range for each run of adjacent files."""
+def _partitions(files_by_source: list[list[_File]], partition_bytes: int) -> list[Partition]:
+    """Partitions of about the planned size, with a range for each run of adjacent files."""
     runs: dict[int, list[list[int]]] = {}
     total = 0
     for index, files in enumerate(files_by_source):
         for file in files:
-            unit = runs.setdefault(total // unit_bytes, [])
-            if unit and (unit[-1][0], unit[-1][2]) == (index, file.start):
-                unit[-1][2] = file.stop
+            partition = runs.setdefault(total // partition_bytes, [])
+            if partition and (partition[-1][0], partition[-1][2]) == (index, file.start):
+                partition[-1][2] = file.stop
             else:
-                unit.append([index, file.start, file.stop])
+                partition.append([index, file.start, file.stop])
             total += file.num_bytes
-    return [[FileRange(source=index, start=start, stop=stop) for index, start, stop in unit] for unit in runs.values()]
+    return [
+        [FileRange(source=index, start=start, stop=stop) for index, start, stop in partition]
+        for partition in runs.values()
+    ]

@@ -9,23 +9,22 @@ import numpy as np
 import pyarrow.compute as pc
 
 from shardwright.pipelines.build.input_types import INPUT_TYPES
-from shardwright.pipelines.build.media_columns import guess_media
-from shardwright.pipelines.build.media_survey import MediaSurvey
-from shardwright.pipelines.build.plans import RowPlan
-from shardwright.pipelines.build.rows import RowReader
-from shardwright.pipelines.build.source_rows import SourceRows, num_units
-from shardwright.pipelines.build.split_counts import SplitCounts
+from shardwright.pipelines.build.media_columns import MediaSurvey, guess_media
+from shardwright.pipelines.build.row_plans import RowPlan
+from shardwright.pipelines.build.row_reader import RowReader
+from shardwright.pipelines.build.source_rows import SourceRows, num_partitions
+from shardwright.pipelines.build.splitting import SplitCounts
 from shardwright.pipelines.build.stage import (
     Selection,
     stages_of,
 )
-from shardwright.pipelines.columns import ids, inference, notes, profile, selection
+from shardwright.pipelines.columns import inference, notes, profile, selection
 from shardwright.pipelines.columns.inference import Findings, Inferred
 from shardwright.pipelines.columns.profile import Profile
-from shardwright.pipelines.core.ledger import RowLedger
 from shardwright.pipelines.core.limits import COLUMNS
 from shardwright.pipelines.core.names import LABEL, LABEL_POSITIONS, ROW_NAMES, UNNAMED
 from shardwright.pipelines.core.options import Options
+from shardwright.pipelines.core.row_counts import RowCounter
 from shardwright.pipelines.engine.job import Artifact, Job
 from shardwright.pipelines.engine.step import Step
 from shardwright.pipelines.readers import registry
@@ -44,7 +43,7 @@ _MAX_NUMBERS_AS_CLASSES = 1_000
 
 INFERRED = Artifact("schema", Inferred)
 PROFILED_COUNTS = Artifact("profiled-counts", list[SplitCounts])
-"""Each unit's counts, if the plan needs counts. They hold unless some rows are then rejected, or are repeats."""
+"""Each partition's counts, if the plan needs counts. They hold unless some rows are then rejected or dropped."""
 
 
 def typed_reader(job: Job[RowPlan], encodes_media: bool = False, before: type[Selection] | None = None) -> RowReader:
@@ -67,13 +66,13 @@ class _Header:
 
 @dataclass
 class _Observations:
-    """What was seen in one unit, or in all of them."""
+    """What was seen in one partition, or in all of them."""
 
     findings: Findings = field(default_factory=Findings)
     headers: list[_Header] = field(default_factory=list)
     unread: dict[str, None] = field(default_factory=dict)
     counts: SplitCounts = field(default_factory=SplitCounts)
-    ledger: RowLedger = field(default_factory=RowLedger)
+    row_counts: RowCounter = field(default_factory=RowCounter)
     media: MediaSurvey = field(default_factory=MediaSurvey)
 
     def add_profile(self, seen: Profile) -> None:
@@ -92,21 +91,21 @@ class _Observations:
         self.findings.train_rows += train_rows
         self.findings.delimiters = sorted({*self.findings.delimiters, *delimiters})
 
-    def merge(self, unit: "_Observations") -> None:
-        for column in unit.findings.profiles.values():
+    def merge(self, partition: "_Observations") -> None:
+        for column in partition.findings.profiles.values():
             self.add_profile(column)
-        for header in unit.headers:
+        for header in partition.headers:
             self.add_header(header)
-        self.add_rows(unit.findings.rows, unit.findings.train_rows, unit.findings.delimiters)
-        self.ledger.merge(unit.ledger)
-        self.unread |= unit.unread
-        self.media.merge(unit.media)
+        self.add_rows(partition.findings.rows, partition.findings.train_rows, partition.findings.delimiters)
+        self.row_counts.merge(partition.row_counts)
+        self.unread |= partition.unread
+        self.media.merge(partition.media)
 
 
 class Infer(Step[RowPlan, _Observations]):
     """Saves `INFERRED` and `PROFILED_COUNTS`."""
 
-    name, title, receipt_type = "infer", "Inferring types", _Observations
+    name, title, result_type = "infer", "Inferring types", _Observations
 
     @classmethod
     def may_have_tasks(cls, plan: RowPlan) -> bool:
@@ -130,12 +129,12 @@ class Infer(Step[RowPlan, _Observations]):
         return any(reasons)
 
     def num_tasks(self) -> int:
-        return num_units(self.job) if self.may_have_tasks(self.plan) else 0
+        return num_partitions(self.job) if self.may_have_tasks(self.plan) else 0
 
     def work(self, task: int) -> _Observations:
         # With declared types an earlier row may be bad too, and only a later pass can tell.
         reader = RowReader(self.job, stops=self.plan.schema is None and not self.plan.options.types)
-        seen = _Observations(ledger=reader.ledger)
+        seen = _Observations(row_counts=reader.row_counts)
         for rows in reader.read(task):
             self._observe(rows, seen)
             seen.media.add(rows, self.plan)
@@ -165,7 +164,7 @@ class Infer(Step[RowPlan, _Observations]):
                 in_train=in_train,
                 decimal=rows.reader.decimal_numbers,
                 list_values=name == label,
-                sample_ids=may_be_id and ids.is_named_as_id(name),
+                sample_ids=may_be_id and profile.is_named_as_id(name),
             )
             column.holds_row_names = name in batch.row_names or ROW_NAMES.fullmatch(name) is not None
             column.class_names = batch.class_names.get(name, [])
@@ -177,7 +176,7 @@ class Infer(Step[RowPlan, _Observations]):
         seen.add_rows(len(batch), len(batch) * in_train, list(batch.delimiter))
         seen.unread |= rows.reader.unread
         if rows.reader.same_columns or self.plan.transform:
-            seen.add_header(_Header(list(names), rows.reader.source.shown, in_train))
+            seen.add_header(_Header(list(names), rows.reader.source.display_path, in_train))
 
     def _is_category(self, column: str) -> bool:
         """Its cells need not be parsed as numbers."""
@@ -194,12 +193,12 @@ class Infer(Step[RowPlan, _Observations]):
         declared = [schema.features[name].columns(name)[0] for name in schema.categorical] if schema else []
         return [*self.plan.options.categorical, *declared]
 
-    def conclude(self) -> None:
+    def finalize(self) -> None:
         plan, seen, counts = self.plan, _Observations(), []
-        for unit in self.receipts():
-            seen.merge(unit)
-            counts.append(unit.counts)
-        self.job.note("reading", seen.ledger.note_lines())
+        for partition in self.task_results():
+            seen.merge(partition)
+            counts.append(partition.counts)
+        self.job.note("reading", seen.row_counts.note_lines())
         if self.num_tasks():
             result = self._infer(seen)
         else:
@@ -225,7 +224,7 @@ class Infer(Step[RowPlan, _Observations]):
     def _infer(self, seen: _Observations) -> Inferred:
         plan, options, findings = self.plan, self._options(), seen.findings
         if options.on_bad_row == "skip" or not findings.rows:
-            seen.ledger.check(options.max_bad_share, plan.sources)
+            seen.row_counts.check(options.max_bad_share, plan.sources)
         columns, findings.may_lack_labels = (
             [column.name for column in findings.profiles.values()],
             plan.label_is_optional,
@@ -331,13 +330,13 @@ def _spellings(rows: SourceRows, nested: Nested, column: Profile) -> classes.Spe
     if source.listing or source.label is not None:
         found.by_split[rows.split] = values
     elif not rows.joined:
-        found.by_file[source.shown] = values
+        found.by_file[source.display_path] = values
     elif any(classes.clashes_in(values, "")):
         texts = nesting.as_text(nested.leaves)
         files, _ = rows.joined.locate(rows.batch.positions[nested.rows_of(np.arange(len(texts)))])
         for start, stop in classes.runs_of(files):
             own = pc.unique(texts[start:stop].drop_null()).to_pylist()
-            found.earlier_clashes += classes.clashes_in(own, rows.joined.sources[files[start]].shown)
+            found.earlier_clashes += classes.clashes_in(own, rows.joined.sources[files[start]].display_path)
     return found
 
 

@@ -4,11 +4,11 @@ import dataclasses
 from typing import Any
 
 from shardwright.pipelines.build.boundaries import Boundaries, boundaries_of
-from shardwright.pipelines.build.plans import DatasetPlan
+from shardwright.pipelines.build.row_plans import DatasetPlan
 from shardwright.pipelines.core.names import IDS, TEXT
 from shardwright.pipelines.core.options import FeatureOptions, Options, ReadOptions, VocabularyOptions
 from shardwright.pipelines.core.request import Request
-from shardwright.pipelines.dataset import warnings
+from shardwright.pipelines.dataset import figures
 from shardwright.pipelines.dataset.shares import ordered_shares
 from shardwright.pipelines.readers.finding import single_file
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote
@@ -116,7 +116,7 @@ def inherit(plan: DatasetPlan, model: Dataset, request: Request) -> DatasetPlan:
         transform=_checked_transform(plan, model),
         is_inherited=True,
         label_is_optional=not plan.base,
-        train_classes=None if plan.base else warnings.train_classes(model.manifest),
+        train_classes=None if plan.base else figures.train_classes(model.manifest),
     )
 
 
@@ -129,8 +129,8 @@ def _boundaries(plan: DatasetPlan, model: Dataset) -> Boundaries | None:
     names, earlier = list(ordered_shares(ours)), list(ordered_shares(theirs))
     if names != earlier and (ours.time or set(names) != set(earlier)):
         raise UsageError(
-            f"{model.shown} is divided by {quote(ours.group or ours.time)} into {listed(earlier)}, and new rows join "
-            f"those splits. Name the same ones in {option('split')}, or draw the rows at random with "
+            f"{model.display_path} is divided by {quote(ours.group or ours.time)} into {listed(earlier)}, and new rows "
+            f"join those splits. Name the same ones in {option('split')}, or draw the rows at random with "
             f"{option('split_by', 'row')}."
         )
     return boundaries_of(model, schema_of(model.manifest))
@@ -152,7 +152,7 @@ def _rules_of(vocabulary: Vocabulary) -> object:
 
 def _checked_transform(plan: DatasetPlan, model: Dataset) -> Transform | None:
     """New rows must go through the functions that the dataset's rows went through, with the same column types."""
-    given, recorded, where = plan.transform, model.manifest.transform, model.shown
+    given, recorded, where = plan.transform, model.manifest.transform, model.display_path
     if recorded is None:
         if given and plan.base:
             raise UsageError(f"{where}: the dataset was made with no transform. Leave out {option('transform')}.")

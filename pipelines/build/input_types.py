@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from shardwright.pipelines.build.plans import RowPlan
-from shardwright.pipelines.build.source_rows import SourceRows, num_given_units, read_files
+from shardwright.pipelines.build.row_plans import RowPlan
+from shardwright.pipelines.build.source_rows import SourceRows, num_given_partitions, read_files
 from shardwright.pipelines.columns import inference, profile, selection
 from shardwright.pipelines.columns.inference import Findings
 from shardwright.pipelines.columns.profile import Profile
@@ -15,7 +15,7 @@ from shardwright.pipelines.core.options import Options
 from shardwright.pipelines.engine.job import Artifact
 from shardwright.pipelines.engine.step import Step
 from shardwright.pipelines.readers import registry
-from shardwright.pipelines.readers.staged.arrow import common_type, decode_type, encode_type, plain_array, plain_type
+from shardwright.pipelines.readers.arrow_batches import common_type, decode_type, encode_type, plain_array, plain_type
 from shardwright.schemas.columns import nesting
 from shardwright.schemas.features import conversion
 from shardwright.schemas.features.registry import holds_files, type_of
@@ -52,7 +52,7 @@ INPUT_TYPES = Artifact("input-types", InputTypes)
 
 @dataclass
 class _Seen:
-    """What one unit holds, or all of them."""
+    """What one partition holds, or all of them."""
 
     cells: Findings = field(default_factory=Findings)
     """The profiles of the columns of text cells."""
@@ -73,7 +73,7 @@ class _Seen:
 class FindInputTypes(Step[RowPlan, _Seen]):
     """Saves `INPUT_TYPES`."""
 
-    name, title, receipt_type = "input-types", "Finding the columns' types", _Seen
+    name, title, result_type = "input-types", "Finding the columns' types", _Seen
 
     @classmethod
     def may_have_tasks(cls, plan: RowPlan) -> bool:
@@ -83,7 +83,7 @@ class FindInputTypes(Step[RowPlan, _Seen]):
 
     def num_tasks(self) -> int:
         # An append's transform may also run on the inputs that the dataset has.
-        return num_given_units(self.job) if self.may_have_tasks(self.plan) else 0
+        return num_given_partitions(self.job) if self.may_have_tasks(self.plan) else 0
 
     def work(self, task: int) -> _Seen:
         seen = _Seen()
@@ -92,10 +92,10 @@ class FindInputTypes(Step[RowPlan, _Seen]):
                 seen.merge(_observe(rows))
         return seen
 
-    def conclude(self) -> None:
+    def finalize(self) -> None:
         seen, transform = _Seen(), self.plan.transform
-        for unit in self.receipts():
-            seen.merge(unit)
+        for partition in self.task_results():
+            seen.merge(partition)
         assert transform is not None
         fixed = {fold_name(name): kind for name, kind in (transform.input_types or {}).items()}
         fixed |= dict.fromkeys(_declared_as_text(self.plan, seen), "string")

@@ -15,11 +15,11 @@ from typing import NamedTuple
 import numpy as np
 
 from shardwright.pipelines.build.earlier_inputs import EarlierInputs, overlap_error
-from shardwright.pipelines.build.plans import DatasetPlan
+from shardwright.pipelines.build.row_plans import DatasetPlan
 from shardwright.pipelines.build.source_rows import SourceRows
 from shardwright.pipelines.build.stage import StoredRowWatcher
 from shardwright.pipelines.core.names import IDS
-from shardwright.pipelines.dataset import history, stored_rows
+from shardwright.pipelines.dataset import output_folder, stored_rows
 from shardwright.pipelines.dataset.identify import APPENDED
 from shardwright.pipelines.dataset.inputs import all_inputs
 from shardwright.pipelines.engine.job import Job, job_cache
@@ -53,7 +53,7 @@ def _is_checked(job: Job[DatasetPlan]) -> bool:
 class SampleEarlierRows(SerialStep[DatasetPlan]):
     name = "overlap"
 
-    def conclude(self) -> None:
+    def finalize(self) -> None:
         if _is_checked(self.job) and (dataset := self.plan.earlier):
             sampled = storage.map_files(
                 functools.partial(_read_sample, dataset), _choose_blocks(dataset), dataset.folder
@@ -71,7 +71,7 @@ class _Blocks(NamedTuple):
 
 def _choose_blocks(dataset: Dataset) -> Iterator[_Blocks]:
     """Half of the sample is spread over the jobs by their sizes, and half equally, so that a small one has its part."""
-    jobs, manifest = history.earlier_jobs(dataset.manifest), dataset.manifest
+    jobs, manifest = output_folder.earlier_jobs(dataset.manifest), dataset.manifest
 
     def size(shards: list[Shard]) -> float:
         return max(

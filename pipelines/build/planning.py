@@ -5,19 +5,20 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from shardwright.pipelines.build.media_columns import with_media
-from shardwright.pipelines.build.plans import RowPlan
+from shardwright.pipelines.build.row_plans import RowPlan
 from shardwright.pipelines.build.stage import fingerprint_of
 from shardwright.pipelines.columns import inference, selection
-from shardwright.pipelines.core import conflicts, digests
+from shardwright.pipelines.core import keywords
+from shardwright.pipelines.core.digests import describe
 from shardwright.pipelines.core.names import LABEL
 from shardwright.pipelines.core.options import Options
 from shardwright.pipelines.core.request import Request
-from shardwright.pipelines.core.source_list import SourceList
+from shardwright.pipelines.core.sources import SourceList
 from shardwright.pipelines.readers import discovery, partitioning, registry
 from shardwright.pipelines.readers.finding import single_file
 from shardwright.pipelines.readers.guessing import paths
-from shardwright.pipelines.readers.label_patterns import GROUP, LabelPattern
-from shardwright.pipelines.readers.media import metadata
+from shardwright.pipelines.readers.labels import GROUP, LabelPattern
+from shardwright.pipelines.readers.media import row_facts
 from shardwright.schemas.errors import UsageError, option, quote
 from shardwright.schemas.features.schema import Schema, read_schema
 from shardwright.schemas.format.manifest import Dataset, Transform
@@ -30,7 +31,7 @@ P = TypeVar("P", bound=RowPlan)
 def start_plan(
     kind: type[P], request: Request, options: Options, folder: Callable[[], str] | None, model: Schema | None = None
 ) -> P:
-    """A plan with its sources, but without its schema and its units.
+    """A plan with its sources, but without its schema and its partitions.
 
     Args:
         folder: Gives the folder for the unpacked copies of archives.
@@ -38,7 +39,7 @@ def start_plan(
     """
     known = model or (read_schema(request.schema) if request.schema else None)
     has_categories = bool(known and known.categorical)
-    conflicts.check(options, has_categories)
+    keywords.check_conflicts(options, has_categories)
     pattern = LabelPattern(options.label_pattern) if options.label_pattern else None
     if pattern and pattern.has_label and (request.labels or options.label_from_name):
         other = option("labels" if request.labels else "label_from_name")
@@ -50,24 +51,24 @@ def start_plan(
         and not (options.stratify or options.split_by or options.time)
     ):
         options = options.replace(group=options.group or GROUP)
-        conflicts.check(options, has_categories)
+        keywords.check_conflicts(options, has_categories)
     elsewhere = "labels" if request.labels else "label_from_name" if request.options.label_from_name else None
     elsewhere = elsewhere or ("label_pattern" if pattern and pattern.has_label else None)
     if elsewhere and request.options.label not in (None, LABEL):
         raise UsageError(f"{option('label')} and {option(elsewhere)} are two sources of labels. Choose one.")
     earlier = Dataset.open(request.output).manifest.inputs if model and request.append else ()
     packed, found = request.transform, discovery.discover(request, options, folder, known, earlier)
-    sources, partition_notes = paths.with_partitions(found.sources, found.partition_keys, options, known)
+    sources, path_notes = paths.with_path_columns(found.sources, found.path_column_names, options, known)
     sources, label_notes = paths.with_labels(sources, options.label_from_name, known.classes if known else ())
     if pattern:
         sources = [source if source.is_staged else pattern.apply(source) for source in sources]
     plan = kind(
         output=storage.absolute(request.output),
-        shown_output=request.output,
+        display_output=request.output,
         options=options,
         sources=SourceList.of(sources),
-        notes=[*found.notes, *partition_notes, *label_notes],
-        launcher_inputs=[digests.describe(table, metadata.ROLE) for table in found.metadata],
+        notes=[*found.notes, *path_notes, *label_notes],
+        launcher_inputs=[describe(table, row_facts.ROLE) for table in found.metadata],
         has_schema_file=request.schema is not None,
         superseded=found.superseded if request.append else [],
         split_file=single_file(request.split_file) if request.split_file else None,
@@ -90,7 +91,7 @@ def _check_options_fit_format(plan: RowPlan) -> None:
     }
     for name in (name for name, is_given in for_text.items() if is_given and not plan.is_text):
         raise UsageError(
-            f"{name} is for plain text, and {first.shown} looks like {first.format}. Check {option('format')}."
+            f"{name} is for plain text, and {first.display_path} looks like {first.format}. Check {option('format')}."
         )
     counts = {registry.reader_class(name).counts: name for name in plan.sources.formats}
     if options.skip_rows and "row" in counts:
@@ -99,7 +100,7 @@ def _check_options_fit_format(plan: RowPlan) -> None:
         raise UsageError(f"{option('labels')} and {option('label_from_name')} are two sources of labels. Choose one.")
     for name in (name for name in ("label_from_name", "label_pattern") if getattr(options, name)):
         if staged := [source for source in plan.sources if source.is_staged and not source.listing]:
-            raise UsageError(f"{staged[0].shown} has no file name for {option(name)}. Use {option('label')}.")
+            raise UsageError(f"{staged[0].display_path} has no file name for {option(name)}. Use {option('label')}.")
     if plan.split_file:
         registry.reader_class(first.format).check_split_file(plan.split_file, list(plan.sources))
 
@@ -158,7 +159,7 @@ def _schema_of_format(plan: RowPlan, label: str | None) -> Schema | None:
 
 
 def finish_plan(plan: P, schema: Schema | None, label: str | None) -> P:
-    """Add the schema and the label, and divide the sources into units."""
+    """Add the schema and the label, and divide the sources into partitions."""
     if schema and schema.label:
         label = schema.features[schema.label].columns(schema.label)[0]
     plan = with_media(dataclasses.replace(plan, schema=schema, label=label))
@@ -169,5 +170,5 @@ def finish_plan(plan: P, schema: Schema | None, label: str | None) -> P:
         plan = dataclasses.replace(
             plan, format_schema=inference.with_lengths(own, plan.options) if is_sequence else own
         )
-    units = partitioning.plan_units(plan.sources, plan.read_context(), plan.options.shard_size)
-    return dataclasses.replace(plan, units=units, stage_fingerprint=fingerprint_of(plan))
+    partitions = partitioning.plan_partitions(plan.sources, plan.read_context(), plan.options.shard_size)
+    return dataclasses.replace(plan, partitions=partitions, stage_fingerprint=fingerprint_of(plan))

@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwright.pipelines.build.plans import RowPlan
+from shardwright.pipelines.build.row_plans import RowPlan
 from shardwright.pipelines.build.source_rows import SourceRows
-from shardwright.pipelines.readers.named_files import read_named
+from shardwright.pipelines.readers.media.listing import read_named
 from shardwright.schemas.columns import nesting
 from shardwright.schemas.columns.identity import canonical
-from shardwright.schemas.columns.rows import RowBatch
+from shardwright.schemas.columns.row_batch import RowBatch
 from shardwright.schemas.features import conversion
 from shardwright.schemas.features.registry import holds_files
 from shardwright.schemas.features.schema import Schema

@@ -2,10 +2,10 @@
 
 from shardwright.pipelines.build import planning
 from shardwright.pipelines.build.infer import INFERRED, Infer
-from shardwright.pipelines.build.plans import SchemaPlan
+from shardwright.pipelines.build.row_plans import SchemaPlan
 from shardwright.pipelines.build.stage import Map, steps_of
-from shardwright.pipelines.core.progress import ProgressCallback
 from shardwright.pipelines.core.request import Execution, Request
+from shardwright.pipelines.core.results import ProgressCallback
 from shardwright.pipelines.dataset.identify import Identify
 from shardwright.pipelines.engine.step import FinalStep, Steps
 from shardwright.pipelines.runners.launch import Workspace

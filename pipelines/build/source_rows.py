@@ -1,4 +1,4 @@
-"""Reading the input files of one unit, with their labels attached and their text cut into sentences."""
+"""Reading the input files of one partition, with their labels attached and their text cut into sentences."""
 
 import json
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from shardwright.pipelines.build.plans import RowPlan
+from shardwright.pipelines.build.row_plans import RowPlan
 from shardwright.pipelines.columns.times import Times
 from shardwright.pipelines.core.documents import RowLocations
 from shardwright.pipelines.core.names import TEXT
@@ -19,7 +19,7 @@ from shardwright.pipelines.readers.base import ReadContext, Reader
 from shardwright.pipelines.readers.labels import labelled_batches
 from shardwright.pipelines.readers.small_files import JoinedFiles, joined_or_alone
 from shardwright.pipelines.text.sentences import split_sentences
-from shardwright.schemas.columns.rows import RowBatch
+from shardwright.schemas.columns.row_batch import RowBatch
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.features.conversion import FeatureBatch
 from shardwright.schemas.io import storage
@@ -30,14 +30,14 @@ from shardwright.schemas.text.cells import fold_name
 _MAX_ROW_TEXT_LENGTH = 200
 
 
-def num_units(job: Job[RowPlan]) -> int:
-    """Every pass over the rows has a task for each unit."""
-    return len(IDENTITY.load(job).units)
+def num_partitions(job: Job[RowPlan]) -> int:
+    """Every pass over the rows has a task for each partition."""
+    return len(IDENTITY.load(job).partitions)
 
 
-def num_given_units(job: Job[RowPlan]) -> int:
-    """The same with the units of an append's inputs that the dataset has already, which follow the others."""
-    return num_units(job) + len(IDENTITY.load(job).known_units)
+def num_given_partitions(job: Job[RowPlan]) -> int:
+    """The same with the partitions of an append's inputs that the dataset has already, which follow the others."""
+    return num_partitions(job) + len(IDENTITY.load(job).known_partitions)
 
 
 @dataclass
@@ -90,7 +90,7 @@ class SourceRows:
         if position < 0:
             return self.locate_range(*self.span)
         source, position = self.origin(position)
-        return self.reader.where(source.shown, position)
+        return self.reader.where(source.display_path, position)
 
     def origin(self, position: int) -> tuple[Source, int]:
         """The file of the row at a position, and the row's position in that file."""
@@ -118,7 +118,7 @@ class SourceRows:
         return RowLocations(files + self.source, lines, ordinals)
 
     def locate_range(self, first: int, last: int) -> str:
-        return self.reader.where(self.reader.source.shown, first, last)
+        return self.reader.where(self.reader.source.display_path, first, last)
 
     def can_locate(self, position: int) -> bool:
         """Whether `locate` leads a user to the very row."""
@@ -134,9 +134,13 @@ def row_text(batch: RowBatch, position: int) -> str | None:
     return None
 
 
-def read_files(job: Job[RowPlan], unit: int, context: ReadContext) -> Iterator[SourceRows]:
+def read_files(job: Job[RowPlan], partition: int, context: ReadContext) -> Iterator[SourceRows]:
     identity = IDENTITY.load(job)
-    for file_range in identity.units[unit] if unit < num_units(job) else identity.known_units[unit - num_units(job)]:
+    for file_range in (
+        identity.partitions[partition]
+        if partition < num_partitions(job)
+        else identity.known_partitions[partition - num_partitions(job)]
+    ):
         for part in joined_or_alone(job.plan.sources, file_range, context):
             for rows in _rows_of(part, job.plan, context):
                 if context.options.sentences and len(rows.batch):

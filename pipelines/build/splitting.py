@@ -1,8 +1,8 @@
 """Deciding which split each row goes to.
 
-Rows, stretches, documents or the rows of a class are numbered in input order. A seeded permutation ranks those
+Rows, contiguous ranges, documents or the rows of a class are numbered in input order. A seeded permutation ranks those
 numbers, and cuts in the ranks make splits of exact sizes. Groups are ranked by a hash instead, so that rows appended
-later find their group, and times by their own order. None of it depends on where units begin.
+later find their group, and times by their own order. None of it depends on where partitions begin.
 
 An append draws with a permutation of its own, and gives each split what the whole dataset then lacks of its share.
 """
@@ -13,24 +13,108 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from shardwright.pipelines.build.plans import DatasetPlan, RowPlan
+from shardwright.pipelines.build.boundaries import group_bins
+from shardwright.pipelines.build.row_plans import DatasetPlan, RowPlan
 from shardwright.pipelines.build.source_rows import SourceRows
-from shardwright.pipelines.build.split_counts import SplitCounts
-from shardwright.pipelines.columns.times import TimeHistogram
+from shardwright.pipelines.columns.times import TimeHistogram, time_keys
+from shardwright.pipelines.core.documents import RowLocation, continues
 from shardwright.pipelines.core.options import Options
 from shardwright.pipelines.dataset import shares
 from shardwright.pipelines.dataset.inputs import all_inputs
+from shardwright.schemas.columns import nesting
 from shardwright.schemas.errors import ShardwrightError, option, quote
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.format.permutation import derive_key, permute
-from shardwright.schemas.kernels.ndarrays import Ints
+from shardwright.schemas.kernels import buffers
+from shardwright.schemas.kernels.ndarrays import Flags, Ints
 
-_MAX_STRETCH_ROWS = 1_000
+_RECORD_OVERHEAD, _FEATURE_OVERHEAD = 20, 12
+_MAX_RANGE_ROWS = 1_000
 """This is several batches of consecutive sentences, and short enough that each split samples the whole text."""
-_MIN_STRETCHES_PER_SPLIT = 4
-_BUCKET_BYTES = 64 << 20
-"""A bucket is sorted in memory, at about three times its size."""
+_MIN_RANGES_PER_SPLIT = 4
+_PILE_BYTES = 64 << 20
+"""A pile is sorted in memory, at about three times its size."""
+
+
+@dataclass
+class SplitCounts:
+    """Counts of good rows: of one partition, or of all the partitions before it."""
+
+    rows: int = 0
+    num_bytes: int = 0
+    """An estimate of the records' size."""
+    by_split: dict[str, int] = field(default_factory=dict)
+    """The rows by the split that they were given to. The rows of train are the ones that the `split` option divides."""
+    draws: int = 0
+    """What is drawn for the splits: documents, or rows together with any copies that a transform made of them."""
+    strata: dict[int, int] = field(default_factory=dict)
+    """The draws by class, or the rows of train by their group's bin."""
+    times: TimeHistogram = field(default_factory=TimeHistogram)
+    first: RowLocation | None = None
+    last: RowLocation | None = None
+
+    def add(self, rows: SourceRows, plan: RowPlan) -> tuple[Flags, Ints]:
+        """Count a batch. Returns which of its rows start a draw, and the class, bin or time of each that does."""
+        count, columns = len(rows.batch), rows.batch.columns
+        self.rows += count
+        self.by_split[rows.split] = self.by_split.get(rows.split, 0) + count
+        self.num_bytes += count * (_RECORD_OVERHEAD + 4 * (plan.options.pad_to or 0) + plan.named_row_bytes)
+        self.num_bytes += sum(array.nbytes + count * (len(name) + _FEATURE_OVERHEAD) for name, array in columns.items())
+        starts, keys = np.ones(count, np.bool_), np.zeros(0, np.int64)
+        if rows.split != TRAIN or not plan.options.split:
+            return starts, keys
+        if plan.split_by == "document" or rows.has_copies:
+            locations = rows.locations(slice(None), np.zeros(count, np.int64))
+            starts = locations.starts(plan.options.documents if plan.split_by == "document" else "line", self.last)
+            self.first, self.last = self.first or locations[0], locations[count - 1]
+        self.draws += np.count_nonzero(starts).item()
+        if plan.split_by == "time":
+            assert rows.times is not None
+            self.times = self.times.with_keys(keys := time_keys(rows.times))
+        elif plan.split_by in ("label", "group"):
+            keys = _classes(rows)[starts] if plan.split_by == "label" else _group_bins(rows, plan)
+            for key, number in zip(*(part.tolist() for part in np.unique(keys, return_counts=True)), strict=True):
+                self.strata[key] = self.strata.get(key, 0) + number
+        return starts, keys
+
+    def add_whole(self, rows: SourceRows, plan: RowPlan) -> None:
+        """Count a batch that has no other use. The size of a long document matters only to a shuffle."""
+        self.add(rows, plan)
+        if rows.batch.rest and plan.options.shuffle:
+            self.num_bytes += sum(len(part.encode()) for part in rows.batch.rest)
+
+    def followed_by(self, other: "SplitCounts", plan: RowPlan) -> "SplitCounts":
+        is_document = plan.split_by == "document"
+        is_joined = (
+            is_document and other.first is not None and continues(plan.options.documents, self.last, other.first)
+        )
+        return SplitCounts(
+            self.rows + other.rows,
+            self.num_bytes + other.num_bytes,
+            dict(collections.Counter(self.by_split) + collections.Counter(other.by_split)),
+            self.draws + other.draws - is_joined,
+            dict(collections.Counter(self.strata) + collections.Counter(other.strata)),
+            self.times + other.times,
+            self.first or other.first,
+            (other.last or self.last) if is_document else None,  # A row and its copies lie in one partition.
+        )
+
+
+def _classes(rows: SourceRows) -> Ints:
+    if rows.typed.label is None:  # New data that is like a stratified dataset may have no labels.
+        return np.zeros(len(rows.batch), np.int64)
+    return buffers.numbers_of(rows.typed.columns[rows.typed.label]).astype(np.int64)
+
+
+def _group_bins(rows: SourceRows, plan: RowPlan) -> Ints:
+    """A row that lacks the column gets some bin here, and is found to be bad once there is a schema."""
+    group = plan.options.group or ""
+    nested = nesting.flatten(rows.column(group), untyped=False)
+    if nested.depth or not (nesting.is_text(nested.leaves) or nesting.is_number(nested.leaves) or nested.missing.all()):
+        raise ShardwrightError(f"{rows.where(0)}: {option('group')} {quote(group)} must be one string or number a row.")
+    spelling = plan.boundaries.group_spelling if plan.boundaries else "canonical"
+    return group_bins(nested.leaves, rows.decimal, plan.options.seed, spelling)
 
 
 @dataclass
@@ -43,19 +127,19 @@ class SplitPlan:
     """The rank at which each split ends. A stratified split has a list for each class, and others one under 0."""
     group_bins: dict[str, list[int]] = field(default_factory=dict)
     """For groups, in place of cuts: the bins that each split gets, besides any that it had in an earlier job."""
-    stretch: int = 1
+    range_rows: int = 1
     """The number of consecutive rows that stay together."""
     earlier_rows: int = 0
     """The rows that earlier jobs read, which make an append's permutations its own."""
-    buckets: dict[str, int] = field(default_factory=dict)
-    """The number of buckets for each split, if there is a shuffle."""
+    piles: dict[str, int] = field(default_factory=dict)
+    """The number of piles for each split, if there is a shuffle."""
     before: list[SplitCounts] = field(default_factory=list)
-    """For each unit, the counts of all the units before it. The last entry has the counts of all units."""
+    """For each partition, the counts of all those before it. The last entry has the counts of all."""
 
 
-def divide(plan: DatasetPlan, unit_counts: list[SplitCounts]) -> SplitPlan:
+def divide(plan: DatasetPlan, partition_counts: list[SplitCounts]) -> SplitPlan:
     options, total, before = plan.options, SplitCounts(), []
-    for counts in unit_counts:
+    for counts in partition_counts:
         # Bins are ranked by themselves, so there is no need to know how many of each came before.
         before.append(SplitCounts(total.rows, 0, total.by_split) if options.group or options.time else total)
         total = total.followed_by(counts, plan)
@@ -70,10 +154,10 @@ def divide(plan: DatasetPlan, unit_counts: list[SplitCounts]) -> SplitPlan:
             f"{option('split')} divides the rows of train, and there are none. Give inputs without a split."
         )
     if options.shuffle and total.rows:
-        bucket_bytes = min(options.shard_size // 2 + 1, _BUCKET_BYTES)
+        pile_bytes = min(options.shard_size // 2 + 1, _PILE_BYTES)
         for name, count in sorted(expected.items()):
-            wanted = count * total.num_bytes // total.rows // bucket_bytes
-            split_plan.buckets[name] = (wanted if options.pack else min(wanted, count)) + 1
+            wanted = count * total.num_bytes // total.rows // pile_bytes
+            split_plan.piles[name] = (wanted if options.pack else min(wanted, count)) + 1
     return split_plan
 
 
@@ -107,7 +191,7 @@ def _cut(plan: DatasetPlan, total: SplitCounts, split_plan: SplitPlan) -> list[i
     else:
         split_plan.cuts[0] = list(itertools.accumulate(sizes))
     if way == "stretch":
-        split_plan.stretch = min(max(min(sizes) // _MIN_STRETCHES_PER_SPLIT, 1), _MAX_STRETCH_ROWS)
+        split_plan.range_rows = min(max(min(sizes) // _MIN_RANGES_PER_SPLIT, 1), _MAX_RANGE_ROWS)
     return sizes
 
 
@@ -181,13 +265,13 @@ class Assignment:
 
 
 class Splitter:
-    """Assigns the rows of one unit to splits. It must be given the batches in order."""
+    """Assigns the rows of one partition to splits. It must be given the batches in order."""
 
-    def __init__(self, plan: RowPlan, split_plan: SplitPlan, unit: int) -> None:
+    def __init__(self, plan: RowPlan, split_plan: SplitPlan, partition: int) -> None:
         self._plan, self._split_plan = plan, split_plan
-        before = split_plan.before[unit] if split_plan.before else SplitCounts()
+        before = split_plan.before[partition] if split_plan.before else SplitCounts()
         self._counts = SplitCounts().followed_by(before, plan)
-        self._expected = split_plan.before[unit + 1].rows if split_plan.before else None
+        self._expected = split_plan.before[partition + 1].rows if split_plan.before else None
         self._last_choice = 0
         self._split_of_bin = np.full(shares.GROUP_BINS if split_plan.group_bins else 0, -1)
         for bins in (split_plan.group_bins, plan.boundaries.group_bins if plan.boundaries else {}):
@@ -233,13 +317,13 @@ class Splitter:
         cuts = self._split_plan.cuts[0]
         if self._plan.split_by == "time":
             return np.searchsorted(cuts, keys, "right")
-        # Whole stretches change places. The shorter one at the end stays there.
-        size, ranks = self._split_plan.stretch, draws.copy()
+        # Whole contiguous ranges change places. The shorter one at the end stays there.
+        size, ranks = self._split_plan.range_rows, draws.copy()
         whole = draws < cuts[-1] // size * size
-        stretches = draws[whole] // size
-        if len(stretches):
-            moved = permute(np.arange(stretches[0], stretches[-1] + 1), cuts[-1] // size, self._key(0))
-            ranks[whole] = moved[stretches - stretches[0]] * size + draws[whole] % size
+        ranges = draws[whole] // size
+        if len(ranges):
+            moved = permute(np.arange(ranges[0], ranges[-1] + 1), cuts[-1] // size, self._key(0))
+            ranks[whole] = moved[ranges - ranges[0]] * size + draws[whole] % size
         return np.searchsorted(cuts, ranks, "right")
 
     def _key(self, stratum: int) -> int:

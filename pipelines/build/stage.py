@@ -11,13 +11,13 @@ from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
 
-from shardwright.pipelines.build.plans import DatasetPlan, RowPlan
+from shardwright.pipelines.build.row_plans import DatasetPlan, RowPlan
 from shardwright.pipelines.build.source_rows import SourceRows
 from shardwright.pipelines.build.splitting import Assignment
 from shardwright.pipelines.columns.statistics import SplitStatistics
 from shardwright.pipelines.core.documents import RowLocations
-from shardwright.pipelines.core.ledger import RowLedger
 from shardwright.pipelines.core.request import Request
+from shardwright.pipelines.core.row_counts import RowCounter
 from shardwright.pipelines.dataset.draft import ManifestDraft
 from shardwright.pipelines.engine.job import Artifact, Job
 from shardwright.pipelines.engine.step import Steps
@@ -67,10 +67,13 @@ class Stage(ABC):
 
 
 class Map(Stage):
-    """Turns batches into batches within a unit. It comes before the types are inferred, and so sees raw columns."""
+    """Turns batches into batches within a partition.
+
+    It comes before the types are inferred, and so sees raw columns.
+    """
 
     @abstractmethod
-    def apply(self, unit: int, batches: Iterator[SourceRows], context: ReadContext) -> Iterator[SourceRows]:
+    def apply(self, partition: int, batches: Iterator[SourceRows], context: ReadContext) -> Iterator[SourceRows]:
         """Every pass calls this, and must get the same rows. A dropped row is counted in its batch's `skipped`."""
 
 
@@ -81,35 +84,35 @@ class Selection(Stage):
     """Why a row is dropped, as the manifest's row counts give it."""
 
     @classmethod
-    def save_kept(cls, job: Job, unit: int, bits: bytes) -> None:
+    def save_kept(cls, job: Job, partition: int, bits: bytes) -> None:
         """`bits` are as `numpy.packbits` gives them, and may end after the last row that stays."""
-        storage.write(cls._kept_path(job, unit), bits)
+        storage.write(cls._kept_path(job, partition), bits)
 
     @classmethod
     def save_counts(cls, job: Job, counts: Iterable[int]) -> None:
-        """`counts` are the numbers of rows that it looked at in each unit."""
+        """`counts` are the numbers of rows that it looked at in each partition."""
         cls._first_rows().save(job, list(itertools.accumulate(counts, initial=0)))
 
     @classmethod
-    def _kept_path(cls, job: Job, unit: int) -> str:
-        return job.path(f"kept/{cls.__name__}/{unit}")
+    def _kept_path(cls, job: Job, partition: int) -> str:
+        return job.path(f"kept/{cls.__name__}/{partition}")
 
     @classmethod
     def _first_rows(cls) -> Artifact[list[int]]:
         return Artifact(f"first-rows-{cls.__name__}", list[int])
 
-    def dropper(self, unit: int) -> Callable[[SourceRows], None]:
-        """A function that drops rows from each of a unit's batches in turn."""
+    def dropper(self, partition: int) -> Callable[[SourceRows], None]:
+        """A function that drops rows from each of a partition's batches in turn."""
         bits, done = None, 0
 
         def drop(rows: SourceRows) -> None:
             nonlocal bits, done
             if bits is None:
-                bits = np.frombuffer(storage.read(self._kept_path(self.job, unit)), np.uint8)
+                bits = np.frombuffer(storage.read(self._kept_path(self.job, partition)), np.uint8)
             (byte, bit), count = divmod(done, 8), len(rows.batch)
             kept = np.flatnonzero(np.unpackbits(bits[byte : (done + count) // 8 + 1])[bit : bit + count])
             if rows.ordinals is None:
-                rows.ordinals = self._first_rows().load(self.job)[unit] + done + np.arange(count)
+                rows.ordinals = self._first_rows().load(self.job)[partition] + done + np.arange(count)
             if len(kept) < count:
                 rows.keep(kept)
                 rows.batch.skipped = rows.batch.skipped | {self.reason: count - len(kept)}
@@ -144,7 +147,7 @@ class StoredRowWatcher(NamedTuple):
 
 
 class Encoder(Protocol):
-    """Encodes one unit's rows, which it is given in order."""
+    """Encodes one partition's rows, which it is given in order."""
 
     statistics: dict[str, SplitStatistics]
 
@@ -162,7 +165,7 @@ class Encoding(Stage):
         """Those of the records."""
 
     @abstractmethod
-    def encoder(self, unit: int, ledger: RowLedger, watcher: StoredRowWatcher | None) -> Encoder: ...
+    def encoder(self, partition: int, row_counts: RowCounter, watcher: StoredRowWatcher | None) -> Encoder: ...
 
 
 def _registered(kind: type[S]) -> list[type[S]]:

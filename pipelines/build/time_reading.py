@@ -9,11 +9,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from shardwright.pipelines.build.infer import INFERRED
-from shardwright.pipelines.build.plans import DatasetPlan
-from shardwright.pipelines.build.rows import TIME_READING, RowReader
-from shardwright.pipelines.build.source_rows import SourceRows, num_units
-from shardwright.pipelines.columns.dates import ORDERS
-from shardwright.pipelines.columns.times import READINGS, Reading, read_times
+from shardwright.pipelines.build.row_plans import DatasetPlan
+from shardwright.pipelines.build.row_reader import TIME_READING, RowReader
+from shardwright.pipelines.build.source_rows import SourceRows, num_partitions
+from shardwright.pipelines.columns.times import ORDERS, READINGS, Reading, read_times
 from shardwright.pipelines.engine.job import Artifact
 from shardwright.pipelines.engine.step import Step
 from shardwright.schemas.errors import ShardwrightError, option, quote
@@ -46,14 +45,14 @@ class _Evidence:
 class SettleTimes(Step[DatasetPlan, _Evidence]):
     """Saves `TIME_READING` and `TIME_READINGS`."""
 
-    name, title, receipt_type = "times", "Reading times", _Evidence
+    name, title, result_type = "times", "Reading times", _Evidence
 
     @classmethod
     def may_have_tasks(cls, plan: DatasetPlan) -> bool:
         return plan.options.time is not None
 
     def num_tasks(self) -> int:
-        return num_units(self.job) if self.may_have_tasks(self.plan) else 0
+        return num_partitions(self.job) if self.may_have_tasks(self.plan) else 0
 
     def work(self, task: int) -> _Evidence:
         evidence = _Evidence()
@@ -84,12 +83,12 @@ class SettleTimes(Step[DatasetPlan, _Evidence]):
             {pair: row for pair, row in disagreements.items() if row},
         )
 
-    def conclude(self) -> None:
+    def finalize(self) -> None:
         if not self.may_have_tasks(self.plan):
             return
         evidence = _Evidence()
-        for unit in self.receipts():
-            evidence = evidence.followed_by(unit)
+        for partition in self.task_results():
+            evidence = evidence.followed_by(partition)
         readings = self._readings(evidence)
         TIME_READING.save(self.job, readings[0])
         TIME_READINGS.save(self.job, readings)

@@ -5,10 +5,9 @@ from collections.abc import Callable
 
 from shardwright.pipelines.build import planning
 from shardwright.pipelines.build.infer import Infer
-from shardwright.pipelines.build.plans import VocabularyPlan
+from shardwright.pipelines.build.row_plans import VocabularyPlan
 from shardwright.pipelines.build.stage import Map, steps_of
-from shardwright.pipelines.build.subwords import counting_step
-from shardwright.pipelines.build.tokens import COUNTED
+from shardwright.pipelines.build.tokens import COUNTED, counting_step
 from shardwright.pipelines.columns.inference import Inferred
 from shardwright.pipelines.core.request import Request
 from shardwright.pipelines.dataset.identify import Identify
@@ -41,9 +40,9 @@ class InferText(Infer):
 class WriteVocabulary(FinalStep[VocabularyPlan]):
     def write_result(self) -> None:
         counted = COUNTED.load(self.job)
-        if rejected := counted.ledger.rejected:
+        if rejected := counted.row_counts.rejected:
             self.job.note(
-                "vocabulary", [f"Passed over {rejected:,} bad rows. The first: {counted.ledger.first_fault}."]
+                "vocabulary", [f"Passed over {rejected:,} bad rows. The first: {counted.row_counts.first_fault}."]
             )
         vocabulary_files.write_vocabulary(counted.vocabulary, self.plan.output)
 

@@ -1,4 +1,4 @@
-"""The pass that encodes rows as records. Each unit writes its own shards, unless a shuffle sends them to buckets."""
+"""The pass that encodes rows as records. Each partition writes its own shards, unless a shuffle sends them to piles."""
 
 import contextlib
 import itertools
@@ -12,9 +12,9 @@ from shardwright.pipelines.build.categories import categories_of
 from shardwright.pipelines.build.count import split_plan_of
 from shardwright.pipelines.build.dependencies import NEW_DEPENDENCIES
 from shardwright.pipelines.build.infer import INFERRED, typed_reader
-from shardwright.pipelines.build.plans import DatasetPlan
-from shardwright.pipelines.build.rows import RowReader
-from shardwright.pipelines.build.source_rows import num_units
+from shardwright.pipelines.build.row_plans import DatasetPlan
+from shardwright.pipelines.build.row_reader import RowReader
+from shardwright.pipelines.build.source_rows import num_partitions
 from shardwright.pipelines.build.splitting import Splitter
 from shardwright.pipelines.build.stage import (
     Encoder,
@@ -23,12 +23,12 @@ from shardwright.pipelines.build.stage import (
     Stage,
     stages_of,
 )
-from shardwright.pipelines.build.store_vocabulary import staged_vocabulary
 from shardwright.pipelines.build.time_reading import TIME_READINGS
-from shardwright.pipelines.core.ledger import RowLedger
+from shardwright.pipelines.build.tokens import staged_vocabulary
+from shardwright.pipelines.core.row_counts import RowCounter
 from shardwright.pipelines.dataset.draft import ManifestDraft
-from shardwright.pipelines.dataset.history import DEPENDENCIES
 from shardwright.pipelines.dataset.identify import staging_folder
+from shardwright.pipelines.dataset.output_folder import DEPENDENCIES
 from shardwright.pipelines.engine.step import Exchange, Payloads
 from shardwright.pipelines.records import shuffling
 from shardwright.pipelines.records.shards import ShardWriter, StagedShard
@@ -43,8 +43,8 @@ from shardwright.schemas.io import storage
 
 
 @dataclass
-class _Receipt:
-    ledger: RowLedger
+class _TaskResult:
+    row_counts: RowCounter
     statistics: dict[str, dict[str, Statistics]] = field(default_factory=dict)
     shards: list[StagedShard] = field(default_factory=list)
     rejects: File | None = None
@@ -52,7 +52,7 @@ class _Receipt:
 
 
 class _Rejects:
-    """A unit's rejects file, which is made only if there is a reject."""
+    """A partition's rejects file, which is made only if there is a reject."""
 
     def __init__(self, folder: str, name: str, closing: contextlib.ExitStack) -> None:
         self._folder, self._name, self._closing = folder, name, closing
@@ -69,12 +69,12 @@ class _Rejects:
         return file if self._num_bytes else None
 
 
-class Write(Exchange[DatasetPlan, _Receipt, list[StagedShard]]):
-    name, title, receipt_type = "write", "Writing records", _Receipt
+class Write(Exchange[DatasetPlan, _TaskResult, list[StagedShard]]):
+    name, title, result_type = "write", "Writing records", _TaskResult
     gather_title, gathered_type = "Shuffling into shards", list[StagedShard]
 
     def num_tasks(self) -> int:
-        return num_units(self.job)
+        return num_partitions(self.job)
 
     @classmethod
     def may_send(cls, plan: DatasetPlan) -> bool:
@@ -82,12 +82,12 @@ class Write(Exchange[DatasetPlan, _Receipt, list[StagedShard]]):
 
     @property
     def num_keys(self) -> int:
-        return sum(split_plan_of(self.job).buckets.values())
+        return sum(split_plan_of(self.job).piles.values())
 
     def _first_keys(self) -> dict[str, int]:
-        """The first key of each split. A split's buckets have consecutive keys."""
-        buckets = split_plan_of(self.job).buckets
-        return dict(zip(buckets, itertools.accumulate(buckets.values(), initial=0), strict=False))
+        """The first key of each split. A split's piles have consecutive keys."""
+        piles = split_plan_of(self.job).piles
+        return dict(zip(piles, itertools.accumulate(piles.values(), initial=0), strict=False))
 
     def _writer(self, prefix: str, split: str) -> ShardWriter:
         options, has_media = (
@@ -96,13 +96,13 @@ class Write(Exchange[DatasetPlan, _Receipt, list[StagedShard]]):
         )
         return ShardWriter(staging_folder(self.job), prefix, split, options.shard_size, options.compression, has_media)
 
-    def scatter(self, task: int) -> Payloads[_Receipt]:
+    def scatter(self, task: int) -> Payloads[_TaskResult]:
         job, options = self.job, self.plan.options
         reader, first_keys = typed_reader(job, encodes_media=True), self._first_keys()
         matches = overlap.Matches()
-        ledger, watcher = reader.ledger, overlap.watcher(job, matches)
-        encoder = stages_of(Encoding, job)[0].encoder(task, ledger, watcher)
-        scatterers = {split: shuffling.Scatterer(count) for split, count in split_plan_of(job).buckets.items()}
+        row_counts, watcher = reader.row_counts, overlap.watcher(job, matches)
+        encoder = stages_of(Encoding, job)[0].encoder(task, row_counts, watcher)
+        scatterers = {split: shuffling.Scatterer(count) for split, count in split_plan_of(job).piles.items()}
         writers: dict[str, ShardWriter] = {}
         with contextlib.ExitStack() as closing:
             rejects = _Rejects(staging_folder(job), f"rejects-{task}.jsonl", closing)
@@ -110,32 +110,32 @@ class Write(Exchange[DatasetPlan, _Receipt, list[StagedShard]]):
             for split, records, numbers, locations in self._encoded(reader, encoder, task):
                 if options.shuffle:
                     sent = scatterers[split].add(records, scramble(numbers, derive_key("shuffle", options.seed)))
-                    yield from ((first_keys[split] + bucket, payload) for bucket, payload in sent)
+                    yield from ((first_keys[split] + pile, payload) for pile, payload in sent)
                     continue
                 if split not in writers:
-                    writers[split] = closing.enter_context(self._writer(f"unit{task}", split))
+                    writers[split] = closing.enter_context(self._writer(f"partition{task}", split))
                 writers[split].write(records, locations)
         for split, scatterer in scatterers.items():
-            yield from ((first_keys[split] + bucket, payload) for bucket, payload in scatterer.flush())
+            yield from ((first_keys[split] + pile, payload) for pile, payload in scatterer.flush())
         statistics = {split: gathered.stored() for split, gathered in encoder.statistics.items()}
         shards = [shard for writer in writers.values() for shard in writer.staged]
-        return _Receipt(reader.ledger, statistics, shards, rejects.described(), matches)
+        return _TaskResult(reader.row_counts, statistics, shards, rejects.described(), matches)
 
-    def _encoded(self, reader: RowReader, encoder: Encoder, unit: int) -> Iterator[SplitRecords]:
-        splitter = Splitter(self.plan, split_plan_of(self.job), unit)
-        for rows in reader.read(unit):
+    def _encoded(self, reader: RowReader, encoder: Encoder, partition: int) -> Iterator[SplitRecords]:
+        splitter = Splitter(self.plan, split_plan_of(self.job), partition)
+        for rows in reader.read(partition):
             yield from encoder.encode(rows, splitter.assign(rows))
         splitter.check_end()
         yield from encoder.finish()
 
     def gather(self, key: int, payloads: Iterable[bytes]) -> list[StagedShard]:
         split = [split for split, first in self._first_keys().items() if first <= key][-1]
-        with self._writer(f"bucket{key}", split) as writer:
+        with self._writer(f"pile{key}", split) as writer:
             for records in shuffling.gather(payloads):
                 writer.write(records)
         return writer.staged
 
-    def conclude(self) -> None:
+    def finalize(self) -> None:
         job, plan, schema = self.job, self.plan, INFERRED.load(self.job).schema
         for _, file in plan.other_files():
             file.check_unchanged()
@@ -143,12 +143,12 @@ class Write(Exchange[DatasetPlan, _Receipt, list[StagedShard]]):
         features = stages_of(Encoding, job)[0].features()
         draft = ManifestDraft(job, features, schema.label, base=plan.base, ordered=plan.is_ordered)
         matches = overlap.Matches()
-        for receipt in self.receipts():
-            draft.add(receipt.ledger, receipt.statistics, receipt.shards, receipt.rejects)
-            matches.merge(receipt.matches)
+        for task_result in self.task_results():
+            draft.add(task_result.row_counts, task_result.statistics, task_result.shards, task_result.rejects)
+            matches.merge(task_result.matches)
         overlap.check(job, matches)
         for shards in self.gathered():
-            draft.add(RowLedger(), {}, shards)
+            draft.add(RowCounter(), {}, shards)
         if vocabulary := staged_vocabulary(job):
             draft.add_vocabulary(vocabulary)
         if categories and not plan.base:

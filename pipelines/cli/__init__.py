@@ -2,13 +2,13 @@
 
 import click
 
-from shardwright.pipelines.cli import build, existing, mix
+from shardwright.pipelines.cli import commands
 from shardwright.schemas.console import Commands
 
 
 @click.group(
     cls=Commands,
-    commands=[*build.COMMANDS, mix.mix, *existing.COMMANDS],
+    commands=commands.COMMANDS,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="shardwright")

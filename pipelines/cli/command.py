@@ -1,21 +1,27 @@
 """The kind of command that runs a job. Nothing heavy is imported here."""
 
+import atexit
 import contextlib
+import gc
+import os
+import runpy
 import signal
+import sys
 import threading
+import traceback
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import click
 
-from shardwright.pipelines.cli import startup
 from shardwright.pipelines.cli.flags import keywords_of
-from shardwright.pipelines.cli.transforms import load_functions
 from shardwright.pipelines.runners import driver_process
 from shardwright.schemas.console import show
+from shardwright.schemas.errors import ShardwrightError, UsageError, printable, quote, suggest
 
 _BEAM_ARGUMENTS = "shardwright.beam_options"
+_MODULE_NAME = "shardwright_transform"
 
 
 class JobCommand(click.Command):
@@ -34,7 +40,7 @@ class JobCommand(click.Command):
             name, has_value, _ = left[0].partition("=")
             target, count = ours, 1 + (takes_value.get(name, False) and not has_value)
             if name.startswith("--") and name not in takes_value:
-                from shardwright.pipelines.runners.beam_options import words_taken
+                from shardwright.pipelines.runners.base import words_taken
 
                 target, count = beams, words_taken(left, list(takes_value))
             target += left[:count]
@@ -52,7 +58,7 @@ class JobCommand(click.Command):
             warnings.catch_warnings(action="ignore"),
         ):
             if not ctx.params.get("quick"):
-                startup.load_arrow(may_use_pandas=bool(ctx.params.get("transform")))
+                load_arrow(may_use_pandas=bool(ctx.params.get("transform")))
             from shardwright.pipelines.cli.progress import showing_progress
 
             with showing_progress() as progress:
@@ -106,3 +112,62 @@ def _ending_on_interrupt() -> Iterator[None]:
     finally:
         if handles:
             signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def load_arrow(may_use_pandas: bool) -> None:
+    """Do nothing if Arrow is loaded already, as when another program calls a command's function."""
+    if "pyarrow" in sys.modules:
+        return
+    # Imports make many objects and no garbage. Looking through them for cycles takes a tenth of a small job.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    import pyarrow as pa
+
+    if not may_use_pandas:
+        # With its first array Arrow imports pandas if it can, only to recognize pandas's types. It tries once.
+        sys.meta_path.insert(0, finder := _WithoutPandas())
+        try:
+            pa.array([])
+        finally:
+            sys.meta_path.remove(finder)
+
+
+class _WithoutPandas:
+    def find_spec(self, name: str, *_: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name)
+
+
+def load_functions(references: Sequence[str]) -> list[Callable]:
+    """Each file is run once, however many of its functions are named."""
+    files: dict[str, dict[str, Any]] = {}
+    functions = []
+    for reference in references:
+        path, _, name = reference.rpartition(":")
+        if not (path.endswith(".py") and name.isidentifier()):
+            raise UsageError(f"--transform {quote(reference)} names no function. Give one like clean.py:clean.")
+        names = files[path] = files.get(path) or _run(path)
+        if not callable(function := names.get(name)):
+            own = [key for key, value in names.items() if getattr(value, "__module__", None) == _MODULE_NAME]
+            raise UsageError(
+                f"{path}: there is no function {quote(name)}. {suggest(name, own) if own else 'Define it.'}"
+            )
+        functions.append(function)
+    return functions
+
+
+def _run(path: str) -> dict[str, Any]:
+    if not os.path.isfile(path):
+        raise ShardwrightError(f"{path}: no such file. Check the path in --transform.")
+    absolute = os.path.abspath(path)
+    sys.path.append(os.path.dirname(absolute))  # So that it can import the files beside it.
+    try:
+        return runpy.run_path(absolute, run_name=_MODULE_NAME)
+    except (Exception, SystemExit) as error:
+        frames = error.__traceback__
+        while frames and frames.tb_frame.f_code.co_filename != absolute:
+            frames = frames.tb_next
+        lines = "".join(traceback.format_exception(type(error), error, frames)).splitlines()
+        raise ShardwrightError(
+            f"{path}: running the file raised {type(error).__name__}. Mend it.", "\n".join(map(printable, lines))
+        ) from None

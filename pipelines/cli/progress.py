@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from shardwright.pipelines.core.progress import Progress, ProgressCallback
+from shardwright.pipelines.core.results import Progress, ProgressCallback
 from shardwright.schemas.console import say
 
 _SECONDS_BETWEEN_LINES = 10

@@ -1,4 +1,4 @@
-"""Computing the manifest's statistics from batches, and merging the statistics of work units and of appends."""
+"""Computing the manifest's statistics from batches, and merging the statistics of partitions and of appends."""
 
 import math
 from collections.abc import Collection, Iterable, Mapping

@@ -15,7 +15,7 @@ from typing import Any, Literal
 
 from shardwright.schemas.errors import UsageError, literal, option, quote
 from shardwright.schemas.format import naming
-from shardwright.schemas.formatting import parse_size
+from shardwright.schemas.formatting import parse_image_size, parse_size
 
 EXAMPLE_SPLIT = {"train": 0.8, "dev": 0.2}
 """A value of `split` for messages to show."""
@@ -147,8 +147,6 @@ def mapping(example: dict[str, Any]) -> Form:
 
 
 def _image_size(name: str, value: Any) -> int | tuple[int, int]:
-    from shardwright.schemas.media.crops import parse_image_size
-
     size = parse_image_size(value, name)
     return size if isinstance(value, list | tuple) or not str(value).isdigit() else size[0]
 

@@ -4,11 +4,10 @@ import hashlib
 from collections.abc import Iterable, Iterator
 
 from shardwright.pipelines.core.names import LABEL
-from shardwright.pipelines.core.sources import Source, map_sources
+from shardwright.pipelines.core.sources import CHUNK_BYTES, Source, map_sources
 from shardwright.schemas.format.manifest import Input
 from shardwright.schemas.io import storage
 
-CHUNK_BYTES = 16 << 20
 _LOCAL_READ_BYTES = 1 << 20
 
 
@@ -51,6 +50,6 @@ def describe(source: Source, role: str, digest: str | None = None, first_rows: s
         digest=digest or digest_of(source),
         role=role,
         split=source.split if role == "data" else None,
-        from_path=(dict(source.partitions) | ({} if source.label is None else {LABEL: source.label})) or None,
+        from_path=(dict(source.path_columns) | ({} if source.label is None else {LABEL: source.label})) or None,
         first_rows=first_rows,
     )

@@ -31,7 +31,7 @@ class RowLocations:
     def starts(self, boundary: Boundary, previous: RowLocation | None) -> Flags:
         """Which records start a document. `previous` is the location of the record before the first."""
         before = previous or RowLocation(-1, 0, 0)
-        # A gap in the ordinals means that the rows in between went to another split, or were repeats.
+        # A gap in the ordinals means that the rows in between went to another split, or were duplicates.
         starts = np.diff(self.ordinals, prepend=before.ordinal) > 1
         if boundary != "file":
             starts |= np.diff(self.lines, prepend=before.line) > (boundary == "blank-line")

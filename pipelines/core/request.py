@@ -12,9 +12,9 @@ from shardwright.pipelines.core.declarations import Command, Form, Option, decla
 from shardwright.pipelines.core.options import DATASETS, FILE_JOBS, FILES, OWN_CODE, ROW_JOBS, RUNNING, Options
 
 if TYPE_CHECKING:
-    from shardwright.pipelines.core.progress import ProgressCallback
+    from shardwright.pipelines.core.results import ProgressCallback
     from shardwright.pipelines.core.sources import Source
-    from shardwright.pipelines.core.user_code.packing import PackedTransform
+    from shardwright.pipelines.core.user_code import PackedTransform
 
 _LAUNCHED = FILE_JOBS | Command.ADOPT | Command.VERIFY
 

@@ -1,9 +1,9 @@
-"""What the public functions return."""
+"""What the public functions report while they run, and what they return."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from shardwright.schemas.errors import quote
+from shardwright.schemas.errors import printable, quote, spell_options
 from shardwright.schemas.format import naming
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.formatting import counted
@@ -71,3 +71,28 @@ class VocabularyResult:
 
     def __fspath__(self) -> str:
         return self.path
+
+
+@dataclass(frozen=True)
+class Progress:
+    """One report from a running job: how far a step has come, or a note. `str()` gives it as one line.
+
+    Attributes:
+        done: The step's finished tasks. It is None for a note.
+        total: All of the step's tasks. It is None for a note.
+    """
+
+    template: str
+    done: int | None = None
+    total: int | None = None
+
+    @property
+    def message(self) -> str:
+        """The step's title, or the text of the note."""
+        return printable(spell_options(self.template))
+
+    def __str__(self) -> str:
+        return self.message if self.total is None else f"{self.message}: {self.done:,} of {self.total:,} tasks done"
+
+
+ProgressCallback = Callable[[Progress], object]

@@ -1,16 +1,18 @@
-"""Input files, and the ranges and units of work into which they are divided."""
+"""Input files, and the ranges and partitions into which they are divided."""
 
 import dataclasses
 import functools
+import io
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import IO, Any, NamedTuple, TypeVar, cast
+
+import pydantic
 
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.format.features import MediaKind
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.io import storage
-from shardwright.schemas.io.concurrency import REQUESTS, map_requests
-from shardwright.schemas.io.range_file import RangeFile
+from shardwright.schemas.io.store import REQUESTS, map_requests
 from shardwright.schemas.io.stored import Stored
 
 T = TypeVar("T")
@@ -18,6 +20,10 @@ T = TypeVar("T")
 _HEAD_BYTES = 256 << 10
 _LOCAL_AHEAD_BYTES, _REMOTE_AHEAD_BYTES = 64 << 10, 4 << 20
 _SMALL_BYTES, _LARGE_AT_ONCE = 1 << 20, 4
+_PAGE_SOURCES = 512
+_FIRST_AHEAD_BYTES = 256 << 10
+_PEEK_BYTES = 1 << 10
+CHUNK_BYTES = 16 << 20
 
 
 class Member(NamedTuple):
@@ -32,7 +38,7 @@ class Listing(NamedTuple):
 
     kind: MediaKind
     folder: str
-    shown_folder: str
+    display_folder: str
     archive: str | None = None
     """The file that holds all the files' bytes, if they are an archive's members."""
     prefix: str = ""
@@ -47,7 +53,7 @@ class Source:
 
     path: str
     """An absolute path. A member's path treats its archive as a folder."""
-    shown: str
+    display_path: str
     """The path as the user gave it, for messages."""
     name: str
     """The name that the manifest records."""
@@ -63,7 +69,7 @@ class Source:
     """A second file that holds the labels of this file's rows."""
     label: str | None = None
     """The label that its name, or its folder's, gives to all its rows."""
-    partitions: tuple[tuple[str, int | str | None], ...] = ()
+    path_columns: tuple[tuple[str, int | str | None], ...] = ()
     """The columns that folders such as `kind=cat` give to all its rows."""
     is_staged: bool = False
     """Whether we wrote the file ourselves, from a DataFrame, a PCollection, or a folder of images or audio."""
@@ -115,7 +121,7 @@ class Source:
 
     def changed_error(self) -> ShardwrightError:
         return ShardwrightError(
-            f"{self.shown}: the file changed while it was read. Try again once nothing is writing to it."
+            f"{self.display_path}: the file changed while it was read. Try again once nothing is writing to it."
         )
 
 
@@ -166,14 +172,130 @@ class RangeScan(Stored):
     """Whether the range ends inside quotes: first if it starts outside them, then if it starts inside."""
 
 
-WorkUnit = list[FileRange]
+Partition = list[FileRange]
 """The input of one task."""
 
 
-def add_range(unit: WorkUnit, file_range: FileRange) -> None:
-    """Add one file's range to a unit. A whole file that follows other whole files extends their range."""
-    is_whole = bool(unit) and all(part.start == 0 and part.stop is None for part in (unit[-1], file_range))
-    if is_whole and unit[-1].source_indices.stop == file_range.source:
-        unit[-1] = FileRange(source=unit[-1].source, num_files=unit[-1].num_files + 1)
+def add_range(partition: Partition, file_range: FileRange) -> None:
+    """Add one file's range to a partition. A whole file that follows other whole files extends their range."""
+    is_whole = bool(partition) and all(part.start == 0 and part.stop is None for part in (partition[-1], file_range))
+    if is_whole and partition[-1].source_indices.stop == file_range.source:
+        partition[-1] = FileRange(source=partition[-1].source, num_files=partition[-1].num_files + 1)
     else:
-        unit.append(file_range)
+        partition.append(file_range)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SourceList:
+    """A sequence of sources, with the facts about all of them that workers need."""
+
+    held: list[Source]
+    """All of them in the launcher, and the first page of them in a stored plan."""
+    count: int
+    num_bytes: int
+    formats: list[str]
+    splits: list[str]
+    has_labels_files: bool
+    large: list[int]
+    """The indices of those that have more than one chunk to digest, or whose labels do."""
+    pages_path: str = ""
+    page_offsets: tuple[int, ...] = ()
+    """The offset of each page after the first, and of the end."""
+
+    @classmethod
+    def of(cls, sources: list[Source]) -> "SourceList":
+        return cls(
+            held=sources,
+            count=len(sources),
+            num_bytes=sum(source.num_bytes for source in sources),
+            formats=list(dict.fromkeys(source.format for source in sources)),
+            splits=list(dict.fromkeys(source.split for source in sources)),
+            has_labels_files=any(source.labels for source in sources),
+            large=[index for index, source in enumerate(sources) if is_large(source)],
+        )
+
+    def paged(self, path: str) -> "SourceList":
+        """The same list, with all but its first page written to `path`."""
+        if len(self.held) <= _PAGE_SOURCES:
+            return self
+        offsets = [0]
+        with storage.create(path) as file:
+            for start in range(_PAGE_SOURCES, self.count, _PAGE_SOURCES):
+                page = _adapter().dump_json(self.held[start : start + _PAGE_SOURCES], exclude_defaults=True)
+                offsets.append(offsets[-1] + file.write(page))
+        return dataclasses.replace(self, held=self.held[:_PAGE_SOURCES], pages_path=path, page_offsets=tuple(offsets))
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, index: int) -> Source:
+        if index < len(self.held):
+            return self.held[index]
+        page, place = divmod(index, _PAGE_SOURCES)
+        return _load_page(self.pages_path, *self.page_offsets[page - 1 : page + 1])[place]
+
+    def __iter__(self) -> Iterator[Source]:
+        return map(self.__getitem__, range(self.count))
+
+
+def is_large(source: Source) -> bool:
+    return not source.listing and max(source.num_bytes, source.labels.num_bytes if source.labels else 0) > CHUNK_BYTES
+
+
+@functools.cache
+def _adapter() -> pydantic.TypeAdapter[list[Source]]:
+    return pydantic.TypeAdapter(list[Source])
+
+
+@functools.lru_cache(maxsize=32)  # Each thread of a worker reads one page at a time.
+def _load_page(path: str, start: int, stop: int) -> list[Source]:
+    return _adapter().validate_json(storage.read(path, start, stop - start))
+
+
+class RangeFile(io.BufferedIOBase):
+    """A small read fetches more than it needs, and four times as much each time that it goes on from the last.
+
+    Args:
+        read_range: Takes an offset and a length.
+        max_ahead_bytes: The most that a small read fetches.
+    """
+
+    def __init__(self, read_range: Callable[[int, int], bytes], num_bytes: int, max_ahead_bytes: int) -> None:
+        self._read_range, self._num_bytes, self._max_ahead_bytes = read_range, num_bytes, max_ahead_bytes
+        self._position = self._held_start = self._ahead_bytes = 0
+        self._held = b""
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = max(offset + (0, self._position, self._num_bytes)[whence], 0)
+        return self._position
+
+    def read(self, size: int | None = -1) -> bytes:
+        left = max(self._num_bytes - self._position, 0)
+        size = left if size is None or size < 0 else min(size, left)
+        start = self._position - self._held_start
+        if size and not 0 <= start <= len(self._held) - size:
+            goes_on = 0 <= start <= len(self._held)
+            self._ahead_bytes = min(max(4 * self._ahead_bytes * goes_on, _FIRST_AHEAD_BYTES), self._max_ahead_bytes)
+            # What is held past a large read would be too little for the next, and so would be fetched twice.
+            length = min(self._ahead_bytes, left) if 4 * size <= self._ahead_bytes else size
+            self._held, self._held_start, start = self._read_range(self._position, length), self._position, 0
+        data = self._held[start : start + size]
+        self._position += len(data)
+        return data
+
+    read1 = read
+
+    def peek(self, _size: int = 0) -> bytes:
+        """Without this, `readline` would read one byte at a time."""
+        data = self.read(_PEEK_BYTES)
+        self._position -= len(data)
+        return data

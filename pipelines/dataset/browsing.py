@@ -19,7 +19,7 @@ from shardwright.schemas.features.registry import type_of
 from shardwright.schemas.format import mixture
 from shardwright.schemas.format.features import Feature
 from shardwright.schemas.format.manifest import SOURCE, Dataset
-from shardwright.schemas.format.schedule import stored_places
+from shardwright.schemas.format.mixture import stored_places
 from shardwright.schemas.formatting import counted, table
 from shardwright.schemas.media.codecs import MediaError
 

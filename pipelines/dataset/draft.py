@@ -1,18 +1,22 @@
-"""Building the manifest from tasks' receipts, and numbering the staged shards."""
+"""Building the manifest from tasks' results, and numbering the staged shards."""
 
+import io
 import json
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from shardwright.pipelines.columns.statistics import SplitStatistics, with_statistics
 from shardwright.pipelines.core.documents import RowLocation, continues
-from shardwright.pipelines.core.ledger import REPEAT, RowLedger
 from shardwright.pipelines.core.options import Options
-from shardwright.pipelines.dataset import commit, history
+from shardwright.pipelines.core.row_counts import DUPLICATE, RowCounter
+from shardwright.pipelines.dataset import commit, output_folder
 from shardwright.pipelines.dataset.commit import Move
+from shardwright.pipelines.dataset.figures import warnings_about
 from shardwright.pipelines.dataset.identify import IDENTITY, staging_folder
-from shardwright.pipelines.dataset.plans import CommitPlan
-from shardwright.pipelines.dataset.warnings import warnings_about
+from shardwright.pipelines.dataset.input_plan import CommitPlan
 from shardwright.pipelines.engine.job import Job
 from shardwright.pipelines.records.shards import StagedShard
 from shardwright.schemas import __version__
@@ -24,6 +28,7 @@ from shardwright.schemas.format.manifest import (
     APPENDS,
     JOB_FILES,
     RELEASE,
+    Embeddings,
     File,
     Manifest,
     RowCounts,
@@ -35,7 +40,9 @@ from shardwright.schemas.format.manifest import (
 )
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.format.statistics import Statistics
+from shardwright.schemas.format.vocabulary import Sidecar
 from shardwright.schemas.text import sentences
+from shardwright.schemas.text.vocabulary import Vocabulary
 
 
 def recorded_options(options: Options) -> dict[str, Any]:
@@ -53,7 +60,7 @@ class _DraftSplit:
 
 
 class ManifestDraft:
-    """The manifest, as it grows from receipts in the order of the plan.
+    """The manifest, as it grows from task results in the order of the plan.
 
     Args:
         base: The manifest that is appended to.
@@ -78,7 +85,7 @@ class ManifestDraft:
         self._moves: list[Move] = []
         self._job_facts: dict[str, Any] = {}
         self._job_files: dict[str, list[dict[str, Any]]] = {}
-        self._ledger = RowLedger()
+        self._row_counts = RowCounter()
         self.transform: Transform | None = None
         self._rejects = list(base.rejects) if base else []
         self._vocabulary = base.vocabulary if base else None
@@ -99,22 +106,22 @@ class ManifestDraft:
 
     def add(
         self,
-        ledger: RowLedger,
+        row_counts: RowCounter,
         statistics: dict[str, dict[str, Statistics]],
         shards: list[StagedShard],
         rejects: File | None = None,
     ) -> None:
         """Add one task's results. `statistics` are by split, and then by feature."""
-        self._ledger.merge(ledger)
+        self._row_counts.merge(row_counts)
         for name, by_feature in statistics.items():
             self._split(name).statistics.add_stored(by_feature.items())
         for staged in shards:
             self._add_shard(self._split(staged.split), staged)
         if rejects:
-            self._rejects.append(self._renamed(rejects, naming.rejects(self._identity.generation, len(self._rejects))))
+            self._rejects.append(self._renamed(rejects, naming.rejects(self._identity.fingerprint, len(self._rejects))))
 
     def _add_shard(self, split: _DraftSplit, staged: StagedShard) -> None:
-        shard, name_parts = staged.shard, (staged.split, self._identity.generation, len(split.shards))
+        shard, name_parts = staged.shard, (staged.split, self._identity.fingerprint, len(split.shards))
         goes_on = staged.first is not None and continues(self._options.documents, split.last, staged.first)
         index = self._renamed(shard.index, naming.index(*name_parts))
         if not self._adopted:
@@ -129,7 +136,7 @@ class ManifestDraft:
             self._renamed(file, file.path)
 
     def add_categories(self, categories: Categories) -> None:
-        name = naming.categories(self._identity.generation)
+        name = naming.categories(self._identity.fingerprint)
         self._categories = self._renamed(
             checksums.write_checked(staging_folder(self._job), name, categories.to_json()), name
         )
@@ -140,9 +147,9 @@ class ManifestDraft:
 
     def add_job_files(self, kind: str, files: list[File]) -> None:
         """Add staged files that later jobs on the dataset need. They keep their extensions."""
-        first = len(history.job_files(self._base, kind)) if self._base else 0
+        first = len(output_folder.job_files(self._base, kind)) if self._base else 0
         for number, file in enumerate(files, first):
-            name = naming.job_file(kind, self._identity.generation, number, file.path.rpartition(".")[2])
+            name = naming.job_file(kind, self._identity.fingerprint, number, file.path.rpartition(".")[2])
             self._job_files.setdefault(kind, []).append(self._renamed(file, name).model_dump())
 
     def add_job_json(self, kind: str, value: object) -> None:
@@ -156,45 +163,45 @@ class ManifestDraft:
             expected_splits: The splits that may not be empty.
             recipe: What to record beside the options.
         """
-        base, ledger = self._base, self._ledger
-        self._job.note("reading", ledger.note_lines())
-        ledger.check(self._options.max_bad_share, self._job.plan.sources)
-        if not self._splits and REPEAT in ledger.skipped:
+        base, row_counts = self._base, self._row_counts
+        self._job.note("reading", row_counts.note_lines())
+        row_counts.check(self._options.max_bad_share, self._job.plan.sources)
+        if not self._splits and DUPLICATE in row_counts.skipped:
             raise ShardwrightError(
                 f"Every row is a duplicate of one in the dataset that {option('like')} names. To prepare the same rows "
                 f"again, leave out {option('split')} and {option('dedupe', True)}."
             )
         if not base and (empty := sorted(expected_splits - self._splits.keys())):
-            cause = " that repeat no other" * (REPEAT in ledger.skipped)
+            cause = " that repeat no other" * (DUPLICATE in row_counts.skipped)
             raise ShardwrightError(f"The split {empty[0]} has no rows{cause}. Check its inputs, or leave it out.")
         entry = recorded_options(self._options) | self._job_facts | {RELEASE: __version__}
         entry |= {JOB_FILES: self._job_files} if self._job_files else {}
         options = entry | recipe
         if base:
-            entry[history.SHARDS_BEFORE] = {name: len(split.shards) for name, split in base.splits.items()}
+            entry[output_folder.SHARDS_BEFORE] = {name: len(split.shards) for name, split in base.splits.items()}
             options = base.options | {APPENDS: [*base.jobs[1:], entry]}
             if Options.recorded_in(base).quotes is None:
                 options.pop("quotes", None)  # Version 1 records a default that now means something else.
-            ledger.merge(
-                RowLedger(base.rows.read, base.rows.rejected, base.rows.skipped_because, added=base.rows.added or 0)
+            row_counts.merge(
+                RowCounter(base.rows.read, base.rows.rejected, base.rows.skipped_because, added=base.rows.added or 0)
             )
         splits = {name: self._finished(name) for name in sorted(self._splits, key=lambda name: (name != TRAIN, name))}
         more_inputs = self._identity.more_inputs
         manifest = Manifest(
             format_version=version_for(self._features),
-            generation=self._identity.generation,
+            generation=self._identity.fingerprint,
             features=with_statistics(self._features, splits.values()),
             label=self._label,
             splits=splits,
             vocabulary=self._vocabulary,
             categories=self._categories,
             rows=RowCounts(
-                read=ledger.read,
-                added=ledger.added if self.transform else None,
+                read=row_counts.read,
+                added=row_counts.added if self.transform else None,
                 written=sum(split.num_rows for split in splits.values()),
-                rejected=ledger.rejected,
-                skipped=sum(ledger.skipped.values()),
-                skipped_because=dict(sorted(ledger.skipped.items())),
+                rejected=row_counts.rejected,
+                skipped=sum(row_counts.skipped.values()),
+                skipped_because=dict(sorted(row_counts.skipped.items())),
             ),
             rejects=tuple(self._rejects),
             adopted=self._adopted or None,
@@ -215,3 +222,28 @@ class ManifestDraft:
             shards=tuple(split.shards),
             statistics=split.statistics.stored(),
         )
+
+
+def stage_vocabulary(job: Job, vocabulary: Vocabulary) -> StoredVocabulary:
+    folder, generation = staging_folder(job), IDENTITY.load(job).fingerprint
+    name, rules = naming.vocabulary(generation), vocabulary.tokenizer_json
+    copy = checksums.write_checked(folder, naming.tokenizer_json(generation), rules.encode()) if rules else None
+    return StoredVocabulary(
+        **dict(checksums.write_checked(folder, name, vocabulary.text())),
+        size=len(vocabulary.tokens),
+        pad_id=vocabulary.pad_id,
+        unk_id=vocabulary.unk_id,
+        eos_id=vocabulary.eos_id,
+        sidecar=checksums.write_checked(folder, naming.sidecar(name), Sidecar.of(vocabulary).to_json()),
+        tokenizer=vocabulary.tokenizer,
+        tokenizer_json=copy,
+    )
+
+
+def stage_embeddings(job: Job, matrix: NDArray[np.float32], found: int) -> Embeddings:
+    """`matrix` has a row for each id, and `found` counts the tokens that had a vector."""
+    saved = io.BytesIO()
+    np.save(saved, matrix.astype("<f4", copy=False), allow_pickle=False)
+    name = naming.embeddings(IDENTITY.load(job).fingerprint)
+    file = checksums.write_checked(staging_folder(job), name, saved.getvalue())
+    return Embeddings(**dict(file), dimension=matrix.shape[1], found=found)

@@ -60,7 +60,7 @@ def write_mixture(locations: Sequence[str], weights: Mapping[int, Weights], outp
     in_first = functools.partial(storage.join, storage.parent(sources[0].path))
     manifest = Manifest(
         format_version=version_for(first.features),
-        generation=hashlib.sha256(repr(recipe).encode()).hexdigest()[: naming.GENERATION_LENGTH],
+        generation=hashlib.sha256(repr(recipe).encode()).hexdigest()[: naming.FINGERPRINT_LENGTH],
         features=with_statistics(first.features, splits.values()) | {SOURCE: source},
         label=first.label,
         splits=splits,

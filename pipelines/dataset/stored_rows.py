@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from shardwright.pipelines.records import decoding
+from shardwright.pipelines.records import scanning
 from shardwright.pipelines.records.shards import Records
-from shardwright.pipelines.text.packing import DOCUMENT, LENGTH, START
+from shardwright.pipelines.text.packer import DOCUMENT, LENGTH, START
 from shardwright.reader.blocks import ShardReader
 from shardwright.schemas.format.features import SPAN_WIDTH, Feature
 from shardwright.schemas.format.index import FRAMING
@@ -29,7 +29,7 @@ def read_blocks(dataset: Dataset, shard: Shard, numbers: Iterable[int]) -> Itera
 
 def values_of(records: Records, name: str, feature: Feature) -> pa.Array:
     """The values of one feature in all the records, end to end."""
-    (column,) = decoding.decode(records.data, records.offsets, name.__eq__)
+    (column,) = scanning.decode_records(records.data, records.offsets, name.__eq__)
     return column.as_numbers(feature.dtype).values if feature.encoding == "raw" else column.values
 
 
@@ -38,7 +38,7 @@ def hash_records(records: Records, names: Collection[str] | None = None) -> Hash
     if names is None:
         return hash_spans(ndarrays.frozen(records.data), ndarrays.frozen(records.offsets))
     hashes = np.zeros(len(records), np.uint64)
-    for column in decoding.decode(records.data, records.offsets, names.__contains__):
+    for column in scanning.decode_records(records.data, records.offsets, names.__contains__):
         is_bytes = pa.types.is_large_binary(column.values.type)
         values = hash_spans(*buffers.string_buffers(column.values)) if is_bytes else buffers.numbers_of(column.values)
         hashes[column.rows] += scramble(hash_runs(values, column.counts), derive_key(column.name))
@@ -64,7 +64,8 @@ def hash_documents(blocks: Iterable[Records], name: str, feature: Feature, max_t
     found = [(np.zeros((0, SPAN_WIDTH), np.int64), np.zeros(0, np.uint64))]
     for records in blocks:
         columns = {
-            c.name: c for c in decoding.decode(records.data, records.offsets, (name, feature.spans).__contains__)
+            c.name: c
+            for c in scanning.decode_records(records.data, records.offsets, (name, feature.spans).__contains__)
         }
         spans = buffers.numbers_of(columns[feature.spans].values).reshape(-1, SPAN_WIDTH)
         ends = ndarrays.offsets_of(spans[:, LENGTH])[ndarrays.offsets_of(columns[feature.spans].counts // SPAN_WIDTH)]

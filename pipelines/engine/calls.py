@@ -1,6 +1,6 @@
-"""The four functions that the graph calls for every step: begin, perform, regroup and conclude.
+"""The four functions that the graph calls for every step: begin, perform, regroup and finalize.
 
-They add what all steps share: receipts that let a rerun skip work, spill files, and the rule that a job fails with
+They add what all steps share: results that let a rerun skip work, spill files, and the rule that a job fails with
 the first fault in input order, whichever worker meets one first.
 """
 
@@ -21,7 +21,7 @@ OUTCOME = -1
 """The key under which tasks report, and the number of a task that does nothing but keep the graph going."""
 
 _MAX_CARRIED_BYTES = 4 << 10
-"""A receipt up to this size also travels through the graph. For the 16,384 units of a terabyte, that is 64 MiB."""
+"""A result up to this size also travels through the graph. For the 16,384 partitions of a terabyte, that is 64 MiB."""
 
 _Spans = list[tuple[int, int, int]]
 """The key, offset and size of each payload in a spill file."""
@@ -43,22 +43,25 @@ class StepCalls:
         yield from ((task, 0) for task in [*range(total), OUTCOME])
 
     def perform(self, keyed: tuple[int, Any]) -> Iterator[tuple[int, Any]]:
-        """Run one task. Yield any payloads, and last the task's number, its fault and its receipt, each maybe empty."""
-        task, fault, receipt = keyed[0], "", b""
+        """Run one task.
+
+        Yield any payloads, and last the task's number, its fault and its result, each maybe empty.
+        """
+        task, fault, task_result = keyed[0], "", b""
         if task != OUTCOME:
             with slots.occupying(self.job.max_tasks), self._open() as (step, failed_tasks):
                 try:
                     if step and not any(failed < task for failed in failed_tasks):
-                        receipt = yield from _perform(step, task)
+                        task_result = yield from _perform(step, task)
                 except ShardwrightError as error:
                     if not step or failures.is_interruption(error):  # Let the runner try again.
                         raise
                     fault = failures.encode_error(error)
                     step.job.mark_failed(task)
-        yield OUTCOME, (task, fault, receipt if len(receipt) <= _MAX_CARRIED_BYTES else b"")
+        yield OUTCOME, (task, fault, task_result if len(task_result) <= _MAX_CARRIED_BYTES else b"")
 
     def perform_early(self, until: Callable[[], bool]) -> None:
-        """Run short tasks while the runner starts. Workers find their receipts, and meet any fault themselves."""
+        """Run short tasks while the runner starts. Workers find their results, and meet any fault themselves."""
         step = self.step_type(self.job)
         with contextlib.suppress(ShardwrightError):
             for task in itertools.takewhile(lambda _: not until(), step.short_tasks()):
@@ -75,7 +78,7 @@ class StepCalls:
                 _gather(step, key, values)
         yield OUTCOME, (OUTCOME, "", b"")
 
-    def conclude(self, grouped: tuple[int, Any]) -> tuple[int, Any]:
+    def finalize(self, grouped: tuple[int, Any]) -> tuple[int, Any]:
         """Take the tasks' outcomes, and return an empty list of them, so that a step without tasks can follow."""
         outcomes = list(grouped[1])
         with self.reporting_errors():
@@ -88,8 +91,8 @@ class StepCalls:
                 raise storage.StorageError(f"Task {failed_tasks[0]} failed once, and not when repeated. Run again.")
             if step:
                 step.job.check_lease()
-                step.carried = {task: receipt for task, _, receipt in outcomes if receipt}
-                step.conclude()
+                step.carried = {task: task_result for task, _, task_result in outcomes if task_result}
+                step.finalize()
         with self.reporting_errors():
             if job := self.current_job():
                 job.clean_up()
@@ -123,25 +126,25 @@ class StepCalls:
 
 
 def _perform(step: Step, task: int) -> Generator[tuple[int, Any], None, bytes]:
-    """Yield a task's payloads. Return its receipt, or the start of one that is too large to carry."""
-    path = step.receipt_path(task)
+    """Yield a task's payloads. Return its result, or the start of one that is too large to carry."""
+    path = step.result_path(task)
     if not (isinstance(step, Exchange) and step.num_keys):
-        return _earlier_receipt(path) or _work(step, task)
+        return _earlier_result(path) or _work(step, task)
     if not step.job.spills:
         payloads = _TaskPayloads(step, task)
         yield from ((key, (task, number, payload)) for number, (key, payload) in enumerate(payloads))
-        return save(path, payloads.receipt, step.receipt_type)
-    receipt = _earlier_receipt(path) or _spill(step, task)
+        return save(path, payloads.task_result, step.result_type)
+    task_result = _earlier_result(path) or _spill(step, task)
     spans = load(_spill_path(step, task) + ".json", _Spans)
     yield from ((key, (task, offset, size)) for key, offset, size in spans)
-    return receipt
+    return task_result
 
 
 def _work(step: Step, task: int) -> bytes:
-    return save(step.receipt_path(task), step.work(task), step.receipt_type, durable=step.keeps_receipts)
+    return save(step.result_path(task), step.work(task), step.result_type, durable=step.keeps_results)
 
 
-def _earlier_receipt(path: str) -> bytes:
+def _earlier_result(path: str) -> bytes:
     try:
         return storage.read(path, 0, _MAX_CARRIED_BYTES + 1)
     except storage.MissingFileError:
@@ -149,14 +152,14 @@ def _earlier_receipt(path: str) -> bytes:
 
 
 class _TaskPayloads:
-    """Iterates over a task's payloads, and afterwards holds its receipt."""
+    """Iterates over a task's payloads, and afterwards holds its result."""
 
     def __init__(self, step: Exchange, task: int) -> None:
         self._payloads = step.scatter(task)
-        self.receipt: Any = None
+        self.task_result: Any = None
 
     def __iter__(self) -> Iterator[tuple[int, bytes]]:
-        self.receipt = yield from self._payloads
+        self.task_result = yield from self._payloads
 
 
 def _spill_path(step: Step, task: int) -> str:
@@ -168,7 +171,7 @@ def _spill(step: Exchange, task: int) -> bytes:
     with storage.create(_spill_path(step, task)) as file:
         spans = [(key, file.tell(), file.write(payload)) for key, payload in payloads]
     save(_spill_path(step, task) + ".json", spans, _Spans)
-    return save(step.receipt_path(task), payloads.receipt, step.receipt_type)
+    return save(step.result_path(task), payloads.task_result, step.result_type)
 
 
 def _gather(step: Exchange, key: int, values: Iterable[tuple[int, int, Any]]) -> None:

@@ -13,14 +13,16 @@ from shardwright.pipelines.engine.plan import Plan
 from shardwright.pipelines.engine.step import Exchange, Workflow
 
 
-def build(pipeline: beam.Pipeline, workflow: Workflow, partitions: int = 1) -> None:
+def build(pipeline: beam.Pipeline, workflow: Workflow, dask_partitions: int = 1) -> None:
     """Add a workflow's steps to a pipeline.
 
     Args:
-        partitions: How many elements start the graph. Dask keeps as many partitions as it starts with.
+        dask_partitions: How many elements start the graph. Dask keeps as many partitions as it starts with.
     """
     signal = (
-        pipeline | "Start" >> beam.Create(range(partitions), reshuffle=False) | "Start once" >> beam.FlatMap(_start)
+        pipeline
+        | "Start" >> beam.Create(range(dask_partitions), reshuffle=False)
+        | "Start once" >> beam.FlatMap(_start)
     )
     signal = chain(signal, [StepCalls(workflow.job, step) for step in workflow.steps], workflow.job.plan)
     if workflow.job.is_detached:
@@ -37,12 +39,12 @@ def chain(signal: beam.PCollection, steps: list[StepCalls], plan: Plan | None) -
         step = calls.step_type
         if plan is None or step.may_have_tasks(plan):
             signal = _fan_out(signal, calls, issubclass(step, Exchange) and (plan is None or step.may_send(plan)))
-        signal = signal | f"{step.__name__}: conclude" >> beam.Map(calls.conclude)
+        signal = signal | f"{step.__name__}: finalize" >> beam.Map(calls.finalize)
     return signal
 
 
-def _start(partition: int) -> Iterator[tuple[int, Any]]:
-    if partition == 0:
+def _start(element: int) -> Iterator[tuple[int, Any]]:
+    if element == 0:
         yield OUTCOME, []
 
 

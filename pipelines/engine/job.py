@@ -4,7 +4,7 @@ The Beam graph carries only a `Job`, which is a few strings, so it stays small h
 
     attempt/    The plan, state, progress, notes and whatever else a rerun must not use. Each launch clears it.
     rows/       Staged rows that are the job's input: a DataFrame, or a PCollection.
-    <key>/      Receipts and staged files. The key is a digest of the inputs and options, so a rerun finds them.
+    <key>/      Task results and staged files. The key is a digest of the inputs and options, so a rerun finds them.
 
 All of it is data, except for a user's transform. That is run only if it matches the SHA-256 that the graph carries, so
 writing to a work folder does not let anyone run code on the workers.
@@ -20,8 +20,7 @@ from typing import Any, Generic, TypeVar
 
 import pydantic
 
-from shardwright.pipelines.engine.plan import Plan
-from shardwright.pipelines.engine.release import Release
+from shardwright.pipelines.engine.plan import Plan, Release
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.io import storage
 from shardwright.schemas.io.lease import Lease
@@ -227,7 +226,7 @@ class Job(Generic[P_co]):
             storage.delete_all(self.work, (name for name in names if storage.join(self.work, name) != last))
 
     def leave(self, _: object = None) -> None:
-        """Remove the last traces of a detached job, once its runner can no longer repeat any conclusion."""
+        """Remove the last traces of a detached job, once its runner can no longer repeat any finalization."""
         storage.delete(self._mark_path("ended"))
         if self.lease:
             self.lease.release()
@@ -235,7 +234,7 @@ class Job(Generic[P_co]):
 
 @dataclass(frozen=True)
 class Artifact(Generic[T]):
-    """A value that one step's conclusion saves, and that later steps load."""
+    """A value that one step's finalization saves, and that later steps load."""
 
     name: str
     kind: type[T]

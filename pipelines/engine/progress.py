@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from shardwright.pipelines.core.progress import Progress, ProgressCallback
+from shardwright.pipelines.core.results import Progress, ProgressCallback
 from shardwright.pipelines.engine.job import Job, load, save
 from shardwright.pipelines.engine.step import Exchange, Step
 from shardwright.schemas.io import storage
@@ -17,7 +17,7 @@ _COMPILING = "compiling"
 
 @dataclass(frozen=True)
 class _Round:
-    """Some tasks of a step. The finished ones are the receipts in `folder`."""
+    """Some tasks of a step. The finished ones are the task results in `folder`."""
 
     title: str
     folder: str
@@ -33,7 +33,7 @@ class _Announcement:
 
 
 def announce(step: Step, num_tasks: int) -> None:
-    """Tell the launcher which receipts will appear.
+    """Tell the launcher which results will appear.
 
     It is called once, before the tasks start, because Cloud Storage takes only one write a second to a name.
     """
@@ -68,7 +68,7 @@ class _Follower:
                 break
 
     def report_end(self) -> None:
-        """Every round of a job that has ended is complete, though its receipts are gone."""
+        """Every round of a job that has ended is complete, though its results are gone."""
         with contextlib.suppress(storage.StorageError):
             self._read_announcements()
         self._report_complete(self._in_order())

@@ -1,4 +1,4 @@
-"""A step is a set of tasks that may run anywhere, in any order and more than once, followed by one conclusion."""
+"""A step is a set of tasks that may run anywhere, in any order and more than once, followed by one finalization."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Iterator
@@ -13,24 +13,24 @@ P = TypeVar("P", bound=Plan)
 R = TypeVar("R")
 G = TypeVar("G")
 Payloads = Generator[tuple[int, bytes], None, R]
-"""Yields bytes under keys of 0 or more, and returns the task's receipt."""
+"""Yields bytes under keys of 0 or more, and returns the task's result."""
 
 
 class Step(ABC, Generic[P, R]):
-    """Each task returns a receipt, which is kept in the work folder. A task that has one is not done again."""
+    """Each task returns a result, which is kept in the work folder. A task that has one is not done again."""
 
     name: ClassVar[str]
-    """The folder of its receipts."""
+    """The folder of its results."""
     title: ClassVar[str]
     """What the progress bar says."""
-    receipt_type: ClassVar[Any]
-    keeps_receipts: ClassVar[bool] = True
+    result_type: ClassVar[Any]
+    keeps_results: ClassVar[bool] = True
     """Whether a rerun may use them."""
 
     def __init__(self, job: Job[P]) -> None:
         self.job, self.plan = job, job.plan
         self.carried: dict[int, bytes] = {}
-        """For a conclusion, the receipts that came with the tasks' outcomes, and so need not be read."""
+        """For a finalization, the results that came with the tasks' outcomes, and so need not be read."""
 
     @classmethod
     def may_have_tasks(cls, plan: P) -> bool:
@@ -48,26 +48,26 @@ class Step(ABC, Generic[P, R]):
     def work(self, task: int) -> R: ...
 
     @abstractmethod
-    def conclude(self) -> None:
+    def finalize(self) -> None:
         """Runs once all tasks are done, even if there were none."""
 
     @property
     def folder(self) -> str:
-        return self.job.path(self.name) if self.keeps_receipts else self.job.attempt_path(self.name)
+        return self.job.path(self.name) if self.keeps_results else self.job.attempt_path(self.name)
 
-    def receipt_path(self, task: int) -> str:
-        return _receipt_path(self.folder, task)
+    def result_path(self, task: int) -> str:
+        return _result_path(self.folder, task)
 
-    def receipts(self) -> Iterator[R]:
-        """This step's receipts in the order of its tasks. Only a few are parsed at a time."""
+    def task_results(self) -> Iterator[R]:
+        """This step's results in the order of its tasks. Only a few are parsed at a time."""
         tasks = range(self.num_tasks())
-        paths = (self.receipt_path(task) for task in tasks if task not in self.carried)
-        read = _load_all(self.job.work, paths, self.receipt_type)
-        return (parse(self.carried[task], self.receipt_type) if task in self.carried else next(read) for task in tasks)
+        paths = (self.result_path(task) for task in tasks if task not in self.carried)
+        read = _load_all(self.job.work, paths, self.result_type)
+        return (parse(self.carried[task], self.result_type) if task in self.carried else next(read) for task in tasks)
 
 
 class SerialStep(Step[P, None]):
-    """A step with no tasks, which does all its work in its conclusion."""
+    """A step with no tasks, which does all its work in its finalization."""
 
     @classmethod
     def may_have_tasks(cls, plan: P) -> bool:
@@ -81,9 +81,9 @@ class SerialStep(Step[P, None]):
 
 
 class FinalStep(SerialStep[P]):
-    """Its conclusion writes the job's result."""
+    """Its finalization writes the job's result."""
 
-    def conclude(self) -> None:
+    def finalize(self) -> None:
         self.write_result()
         self.job.end()
 
@@ -133,21 +133,21 @@ class Exchange(Step[P, R], Generic[P, R, G]):
 
 
 @dataclass(frozen=True)
-class Receipts(Generic[R]):
-    """A step's receipts as later steps read them, for results that are too large to gather in one `Artifact`."""
+class TaskResults(Generic[R]):
+    """A step's results as later steps read them, for results that are too large to gather in one `Artifact`."""
 
     step_name: str
     kind: type[R]
 
     def load(self, job: Job, task: int) -> R:
-        return load(_receipt_path(job.path(self.step_name), task), self.kind)
+        return load(_result_path(job.path(self.step_name), task), self.kind)
 
     def load_all(self, job: Job, num_tasks: int) -> Iterator[R]:
         folder = job.path(self.step_name)
-        return _load_all(folder, (_receipt_path(folder, task) for task in range(num_tasks)), self.kind)
+        return _load_all(folder, (_result_path(folder, task) for task in range(num_tasks)), self.kind)
 
 
-def _receipt_path(folder: str, task: int) -> str:
+def _result_path(folder: str, task: int) -> str:
     return storage.join(folder, f"tasks/{task}.json")
 
 

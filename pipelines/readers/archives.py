@@ -52,12 +52,12 @@ class Unpacker:
         """An archive's files by name. If a name was added twice, the last one counts, as it would on disk."""
         if archive.path not in self._members:
             if self._folder is None:
-                raise UsageError(f"{archive.shown}: this command cannot read inside an archive. Unpack it.")
+                raise UsageError(f"{archive.display_path}: this command cannot read inside an archive. Unpack it.")
             copy = f"archive-{len(self._members)}"
             members = self._members[archive.path] = {}
             for name, source in self._list(archive, self._folder, copy):
                 if name in members:
-                    self.left_out.append((_REPLACED, source.shown))
+                    self.left_out.append((_REPLACED, source.display_path))
                 members[name] = source
             archive.check_unchanged()
         return self._members[archive.path]
@@ -74,22 +74,29 @@ class Unpacker:
                     else:
                         with streams.open_stream(archive, ReadOptions()) as stream:
                             file.writelines(iter(lambda: stream.read(_COPY_BYTES), b""))
-                    stored = Source(path=path, shown=archive.shown, name=archive.name, num_bytes=file.tell())
+                    stored = Source(
+                        path=path, display_path=archive.display_path, name=archive.name, num_bytes=file.tell()
+                    )
             if not is_zip:
                 places = list(_tar_places(stored, links))
         except (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError) as error:
             cause = " ".join(str(error).split()) or "it ends too soon"
             raise ShardwrightError(
-                f"{archive.shown}: the archive is damaged or cut short ({cause}). Copy or download it again."
+                f"{archive.display_path}: the archive is damaged or cut short ({cause}). Copy or download it again."
             ) from None
         start = stored.member.offset if stored.member else 0
         for name, offset, size in [*places, *self._linked(archive, places, links)]:
             name = _normal(name)
             if name == storage.name(archive.path):  # pandas names the only member of a.csv.tar.gz after the archive.
                 name = _NAME.sub("", name)
-            path, shown = f"{archive.path}/{name}", f"{archive.shown}/{name}"
+            path, display_path = f"{archive.path}/{name}", f"{archive.display_path}/{name}"
             member = Member(stored.stored_path, start + offset)
-            yield name, Source(path=path, shown=shown, name=name, num_bytes=size, stamp=stored.stamp, member=member)
+            yield (
+                name,
+                Source(
+                    path=path, display_path=display_path, name=name, num_bytes=size, stamp=stored.stamp, member=member
+                ),
+            )
 
     def _linked(self, archive: Source, places: list[_Place], links: dict[str, str]) -> Iterator[_Place]:
         """A symbolic link to another member stands for it, as it would on disk. No link leads out of the archive."""
@@ -98,7 +105,7 @@ class Unpacker:
             if place := files.get(posixpath.normpath(posixpath.join(posixpath.dirname(_normal(name)), target))):
                 yield name, *place
             else:
-                self.left_out.append((_LINKS, f"{archive.shown}/{name}"))
+                self.left_out.append((_LINKS, f"{archive.display_path}/{name}"))
 
 
 def _normal(name: str) -> str:
@@ -123,7 +130,7 @@ def _tar_places(stored: Source, links: dict[str, str]) -> Iterator[_Place]:
     with stored.open() as file, tarfile.open(fileobj=file, mode="r:") as tar:
         for entry in tar:
             if entry.issparse():
-                raise ShardwrightError(f"{stored.shown}: {entry.name} is a sparse file. Unpack the archive.")
+                raise ShardwrightError(f"{stored.display_path}: {entry.name} is a sparse file. Unpack the archive.")
             if entry.isfile() or (entry.islnk() and entry.linkname in files):
                 files[entry.name] = files[entry.linkname] if entry.islnk() else (entry.offset_data, entry.size)
                 yield entry.name, *files[entry.name]
@@ -140,5 +147,6 @@ def _open_zipped(archive: Source, zipped: zipfile.ZipFile, entry: zipfile.ZipInf
         return zipped.open(entry)
     except RuntimeError:  # This includes NotImplementedError.
         raise ShardwrightError(
-            f"{archive.shown}: {entry.filename} is encrypted, or compressed by an unusual method. Unpack the archive."
+            f"{archive.display_path}: {entry.filename} is encrypted, or compressed by an unusual method. Unpack the "
+            "archive."
         ) from None

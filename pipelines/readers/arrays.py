@@ -15,7 +15,7 @@ from shardwright.pipelines.core.sources import FileRange
 from shardwright.pipelines.readers import base, streams
 from shardwright.pipelines.readers.base import Reader
 from shardwright.pipelines.readers.streams import Stream
-from shardwright.schemas.columns.rows import RowBatch
+from shardwright.schemas.columns.row_batch import RowBatch
 from shardwright.schemas.errors import ShardwrightError
 
 
@@ -31,19 +31,21 @@ class ArrayHeader:
     def row_bytes(self) -> int:
         return math.prod(self.shape[1:]) * self.dtype.itemsize
 
-    def check(self, shown: str) -> "ArrayHeader":
+    def check(self, display_path: str) -> "ArrayHeader":
         """Raise an error if the array cannot be read as rows, and otherwise return the header."""
         if not self.shape or min(self.shape) < 0 or not self.row_bytes or len(self.shape) > limits.NESTING:
-            raise ShardwrightError(f"{shown}: an array of shape {self.shape} has no rows to read. Save it again.")
+            raise ShardwrightError(
+                f"{display_path}: an array of shape {self.shape} has no rows to read. Save it again."
+            )
         if self.row_bytes > limits.RECORD_BYTES:
             raise ShardwrightError(
-                f"{shown}: a row has {self.row_bytes:,} bytes, and a record holds at most "
+                f"{display_path}: a row has {self.row_bytes:,} bytes, and a record holds at most "
                 f"{limits.megabytes(limits.RECORD_BYTES)}. Save the array with one example for each index of its "
                 "first axis."
             )
         if self.fortran_order and self.row_bytes * self.shape[0] > limits.WHOLE_FILE_BYTES:
             raise ShardwrightError(
-                f"{shown}: the array is in Fortran order, and too large to transpose in memory. "
+                f"{display_path}: the array is in Fortran order, and too large to transpose in memory. "
                 "Save numpy.ascontiguousarray(array) instead."
             )
         return self
@@ -69,7 +71,7 @@ def read_rows(stream: Stream, header: ArrayHeader, start: int, stop: int, batch_
             yield np.frombuffer(data, header.dtype).reshape(count, *header.shape[1:])
     if stop == total and stream.read(1):
         raise ShardwrightError(
-            f"{stream.shown}: more data follows the {total:,} rows that the header counts, from byte "
+            f"{stream.display_path}: more data follows the {total:,} rows that the header counts, from byte "
             f"{stream.position - 1:,}. Save each array to a file of its own."
         )
 

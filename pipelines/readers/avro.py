@@ -11,7 +11,7 @@ import pyarrow as pa
 from shardwright.pipelines.core.sources import FileRange
 from shardwright.pipelines.readers import base, streams
 from shardwright.pipelines.readers.columnar import ColumnarReader, check_distinct
-from shardwright.schemas.columns.rows import RowBatch
+from shardwright.schemas.columns.row_batch import RowBatch
 from shardwright.schemas.errors import ShardwrightError, option, quote
 
 _VALUE = "value"
@@ -33,9 +33,9 @@ _TIME_TYPES = {
     ("int", "time-millis"): pa.time32("ms"),
     ("long", "time-micros"): pa.time64("us"),
     **{
-        ("long", f"{prefix}timestamp-{name}"): pa.timestamp(unit, zone)
+        ("long", f"{prefix}timestamp-{name}"): pa.timestamp(partition, zone)
         for prefix, zone in (("", "UTC"), ("local-", None))
-        for name, unit in (("millis", "ms"), ("micros", "us"), ("nanos", "ns"))
+        for name, partition in (("millis", "ms"), ("micros", "us"), ("nanos", "ns"))
     },
 }
 _DECIMAL128_DIGITS, _DECIMAL256_DIGITS = 38, 76
@@ -72,7 +72,7 @@ class AvroReader(ColumnarReader):
                 num_rows = max(min(fitting, _MAX_BATCH_ROWS), _MIN_BATCH_ROWS)
 
     def _columns(self, schema: Any, fields: list[dict]) -> dict[str, "_Column"]:
-        check_distinct([field["name"] for field in fields], self.source.shown)
+        check_distinct([field["name"] for field in fields], self.source.display_path)
         named, columns = dict(_named_types(schema)), {}
         for field in [field for field in fields if self.wants(field["name"])] or fields[:1]:
             try:
@@ -90,7 +90,7 @@ class AvroReader(ColumnarReader):
 
     def _column_error(self, name: str, contents: str) -> ShardwrightError:
         return ShardwrightError(
-            f"{self.source.shown}: column {quote(name)} holds {contents}, which no feature can store. "
+            f"{self.source.display_path}: column {quote(name)} holds {contents}, which no feature can store. "
             f"Leave it out with {option('drop', name)}."
         )
 
@@ -103,7 +103,7 @@ class AvroReader(ColumnarReader):
         except Exception as error:  # fastavro lets through whatever its codecs and Python's own types raise.
             cause = " ".join(str(error).split()).rstrip(".") or "it ends too soon"
             raise ShardwrightError(
-                f"{self.source.shown}: cannot read this as Avro: {cause}. Copy or write the file again."
+                f"{self.source.display_path}: cannot read this as Avro: {cause}. Copy or write the file again."
             ) from None
 
 

@@ -9,7 +9,7 @@ from shardwright.pipelines.core.limits import COLUMNS
 from shardwright.pipelines.core.names import FEATURES, LABEL_POSITIONS
 from shardwright.pipelines.core.options import ReadOptions
 from shardwright.pipelines.core.sources import FileRange, RangeScan, Source
-from shardwright.schemas.columns.rows import RowBatch
+from shardwright.schemas.columns.row_batch import RowBatch
 from shardwright.schemas.errors import UsageError, option, quote
 from shardwright.schemas.features.schema import Schema
 from shardwright.schemas.io import storage
@@ -41,7 +41,7 @@ class ReadContext:
     split_file: Source | None = None
     for_transform: bool = False
     """Whether the rows go to a user's function first. Then nested objects are kept whole, and none is refused."""
-    is_label_a_partition: bool = False
+    is_label_in_path: bool = False
     in_parts: bool = False
     """Whether the caller takes a long document in parts, from its batch's `rest`."""
     has_known_length: bool = False
@@ -95,7 +95,7 @@ class Reader(ABC):
     def check_split_file(cls, split_file: Source, sources: list[Source]) -> None:
         """Refuse a split file that does not fit the sources."""
         raise UsageError(
-            f"{sources[0].shown} looks like {sources[0].format}, which takes no {option('split_file')}. "
+            f"{sources[0].display_path} looks like {sources[0].format}, which takes no {option('split_file')}. "
             f"Leave it out, or name the {option('format')}."
         )
 
@@ -113,7 +113,7 @@ class Reader(ABC):
         return 0
 
     def batch_bytes(self) -> int:
-        """Roughly the input in one batch. No unit of work is planned to be smaller."""
+        """Roughly the input in one batch. No partition is planned to be smaller."""
         return BATCH_BYTES
 
     def notes(self) -> list[str]:
@@ -139,19 +139,23 @@ class Reader(ABC):
     def read(self, file_range: FileRange) -> Iterator[RowBatch]: ...
 
     @classmethod
-    def where(cls, shown: str, position: int, last: int = 0) -> str:
+    def where(cls, display_path: str, position: int, last: int = 0) -> str:
         """A row's location as messages give it, or that of the rows from it to `last`."""
         if not cls.has_positions:
-            return shown
+            return display_path
         if last > position:
-            return f"{shown}:{position}-{last}" if cls.counts == "line" else f"{shown}: rows {position}-{last}"
-        return f"{shown}:{position}" if cls.counts == "line" else f"{shown}: row {position}"
+            return (
+                f"{display_path}:{position}-{last}"
+                if cls.counts == "line"
+                else f"{display_path}: rows {position}-{last}"
+            )
+        return f"{display_path}:{position}" if cls.counts == "line" else f"{display_path}: row {position}"
 
 
 def label_index(context: ReadContext, width: int, may_have_header: bool = False) -> int | None:
     """The index of the label among a matrix's columns, or None if it has no label."""
     label, matrix = context.options.label, context.schema.features.get(FEATURES) if context.schema else None
-    is_made_later = label not in LABEL_POSITIONS and (context.for_transform or context.is_label_a_partition)
+    is_made_later = label not in LABEL_POSITIONS and (context.for_transform or context.is_label_in_path)
     if label is None or is_made_later or (matrix and matrix.shape == (width,)):
         return None
     if label not in LABEL_POSITIONS or width < 2:

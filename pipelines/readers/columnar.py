@@ -4,24 +4,28 @@ A list of structs gives a list for each field, and a map gives the lists `key` a
 """
 
 import contextlib
+import json
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardwright.pipelines.core.limits import NESTING
 from shardwright.pipelines.core.names import PANDAS_INDEX
-from shardwright.pipelines.readers import hugging_face, signatures, streams
+from shardwright.pipelines.readers import streams
 from shardwright.pipelines.readers.arrays import arrays_of
 from shardwright.pipelines.readers.base import Reader
 from shardwright.schemas.columns import nesting
-from shardwright.schemas.columns.rows import RowBatch
+from shardwright.schemas.columns.row_batch import RowBatch
 from shardwright.schemas.errors import ShardwrightError, quote
 from shardwright.schemas.text.cells import fold_name
 
 _STRING_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
+_KEY = b"huggingface"
+_UNLABELLED = -1
 
 
 class ColumnarReader(Reader):
@@ -50,40 +54,40 @@ class ColumnarFileReader(ColumnarReader):
     @contextlib.contextmanager
     def open_uncompressed(self, format_name: str) -> Iterator[IO[bytes]]:
         """Open the file for seeking. Arrow's errors in the block become ours."""
-        shown = self.source.shown
+        display_path = self.source.display_path
         if compression := streams.compression_of(self.source, self.options):
             raise ShardwrightError(
-                f"{shown}: {format_name} is read from its end, which {compression} does not allow. "
+                f"{display_path}: {format_name} is read from its end, which {compression} does not allow. "
                 f"Unpack the file; {format_name} compresses itself."
             )
-        signatures.refuse_unreadable(self.source.read(0, signatures.NUM_BYTES), shown)
+        streams.refuse_unreadable(self.source.read(0, streams.NUM_BYTES), display_path)
         with self.source.open() as file:
             try:
                 yield file
             except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
                 cause = " ".join(str(error).split()).rstrip(".")
                 raise ShardwrightError(
-                    f"{shown}: cannot read this as {format_name}: {cause}. Copy or write the file again."
+                    f"{display_path}: cannot read this as {format_name}: {cause}. Copy or write the file again."
                 ) from None
 
     def choose_columns(self, schema: pa.Schema) -> list[str]:
         """The names of the columns to read. Call this before `row_batch`."""
         names = [name for name in schema.names if not name.startswith(PANDAS_INDEX)]
-        check_distinct(names, self.source.shown)
-        self._has_index, self._class_names = len(names) < len(schema.names), hugging_face.class_names(schema)
+        check_distinct(names, self.source.display_path)
+        self._has_index, self._class_names = len(names) < len(schema.names), class_names(schema)
         return list(filter(self.wants, names)) or names[:1]
 
     def row_batch(self, batch: pa.RecordBatch, position: int) -> RowBatch:
         columns = self.columns_of(batch)
         class_names = {name: names for name, names in self._class_names.items() if name in columns}
-        columns |= {name: nesting.map_leaves(columns[name], hugging_face.unlabelled_as_null) for name in class_names}
+        columns |= {name: nesting.map_leaves(columns[name], unlabelled_as_null) for name in class_names}
         return RowBatch(columns, np.arange(position, position + len(batch)), class_names=class_names)
 
 
 def flat_columns(batch: pa.RecordBatch, reader: Reader) -> dict[str, pa.Array]:
     """The columns of a batch that a reader wants."""
     columns = list(_flattened(batch.schema.names, batch.columns, reader))
-    check_distinct([name for name, _ in columns], reader.source.shown)
+    check_distinct([name for name, _ in columns], reader.source.display_path)
     return dict(columns)
 
 
@@ -141,9 +145,39 @@ def _decoded_bytes(array: pa.Array) -> int:
     return max(array.nbytes, len(array))
 
 
-def check_distinct(names: list[str], shown: str) -> None:
+def check_distinct(names: list[str], display_path: str) -> None:
     seen = set()
     for name in names:
         if fold_name(name) in seen:
-            raise ShardwrightError(f"{shown}: two columns have one name, {quote(name)}. Rename one of them.")
+            raise ShardwrightError(f"{display_path}: two columns have one name, {quote(name)}. Rename one of them.")
         seen.add(fold_name(name))
+
+
+def class_names(schema: pa.Schema) -> dict[str, list[str]]:
+    """The names of the classes of each `ClassLabel` column, by the column's dotted name."""
+    try:
+        features = json.loads((schema.metadata or {})[_KEY])["info"]["features"].items()
+    except (KeyError, TypeError, AttributeError, ValueError, RecursionError):
+        return {}
+    return dict(found for name, feature in features for found in _class_labels(name, feature, NESTING))
+
+
+def _class_labels(name: str, feature: Any, max_depth: int) -> Iterator[tuple[str, list[str]]]:
+    if not max_depth or not isinstance(feature, list | dict):
+        return
+    if isinstance(feature, list):
+        inner = [(name, element) for element in feature]
+    elif feature.get("_type") == "ClassLabel":
+        names, inner = feature.get("names"), []
+        if isinstance(names, list) and 0 < len(names) == len(set(map(str, names))):
+            yield name, list(map(str, names))
+    elif "_type" in feature:
+        inner = [(name, feature.get("feature"))]
+    else:
+        inner = [(f"{name}.{key}", value) for key, value in feature.items()]
+    for inner_name, inner_feature in inner:
+        yield from _class_labels(inner_name, inner_feature, max_depth - 1)
+
+
+def unlabelled_as_null(ids: pa.Array) -> pa.Array:
+    return pc.if_else(pc.equal(ids, _UNLABELLED), None, ids) if pa.types.is_signed_integer(ids.type) else ids

@@ -15,7 +15,7 @@ from shardwright.pipelines.readers.guessing.layout import CsvLayout, guess_layou
 from shardwright.pipelines.readers.guessing.names import expected_names
 from shardwright.pipelines.readers.line_blocks import LineBlock
 from shardwright.pipelines.readers.lines import LineReader
-from shardwright.schemas.columns.rows import FIX_THE_ROW, BadRow, RowBatch
+from shardwright.schemas.columns.row_batch import FIX_THE_ROW, BadRow, RowBatch
 from shardwright.schemas.errors import ShardwrightError, option
 from shardwright.schemas.formatting import counted
 from shardwright.schemas.kernels import buffers, ndarrays
@@ -47,7 +47,9 @@ class CsvReader(LineReader):
         head, first_line = b"".join(block.data.data for block in blocks), (self.options.skip_rows or 0) + 1
         try:
             expected = expected_names(self.context)
-            return guess_layout(head, first_line, self.source.shown, self.options, self.default_delimiter, expected)
+            return guess_layout(
+                head, first_line, self.source.display_path, self.options, self.default_delimiter, expected
+            )
         except delimited.TooWideError as error:
             raise self.too_many_values(first_line + error.args[0]) from None
 
@@ -61,8 +63,8 @@ class CsvReader(LineReader):
         names = self.layout.names or ()
         if self.layout.width > limits.COLUMNS:
             raise ShardwrightError(
-                f"{self.source.shown}:{self.layout.first_line}: the table has {self.layout.width:,} named columns, "
-                f"and the limit is {limits.COLUMNS:,}. Save the numbers with no header, or as .npy."
+                f"{self.source.display_path}:{self.layout.first_line}: the table has {self.layout.width:,} named "
+                f"columns, and the limit is {limits.COLUMNS:,}. Save the numbers with no header, or as .npy."
             )
         return {name: index for index, name in enumerate(names) if self.wants(name)}
 
@@ -126,7 +128,7 @@ class CsvReader(LineReader):
 
     def _unclosed_quote_error(self, start: LineBlock, limit: str) -> ShardwrightError:
         return ShardwrightError(
-            f"{self.source.shown}:{start.first_line}: a quote in this row is not closed {limit}. "
+            f"{self.source.display_path}:{start.first_line}: a quote in this row is not closed {limit}. "
             f"Close it, or {self._quotes_remedy(start.data)}."
         )
 
@@ -152,9 +154,9 @@ class CsvReader(LineReader):
         if (widths[is_row] == layout.literal_width).all():
             first, stop = (table.lines[spanning[0] : spanning[0] + 2] + block.first_line).tolist()
             raise ShardwrightError(
-                f"{self.source.shown}:{first}: lines {first} to {stop - 1} are one row if quotes enclose a cell, and "
-                f"{stop - first:,} rows if quotes are plain text. Pass {option('quotes', True)} for one row, or "
-                f"{option('quotes', False)}."
+                f"{self.source.display_path}:{first}: lines {first} to {stop - 1} are one row if quotes enclose a "
+                f"cell, and {stop - first:,} rows if quotes are plain text. Pass {option('quotes', True)} for one row, "
+                f"or {option('quotes', False)}."
             )
 
     def _batch(self, block: LineBlock) -> RowBatch:
@@ -174,14 +176,14 @@ class CsvReader(LineReader):
 
         def reject(row: int, bad: BadRow) -> None:
             if remaining[row]:
-                batch.bad.append(bad._replace(position=int(lines[row]), text=block.shown(table.lines[row])))
+                batch.bad.append(bad._replace(position=int(lines[row]), text=block.display_path(table.lines[row])))
             remaining[row] = False
 
         is_header = self._headers_among(lines, block)
         for line_index, bad in block.undecodable(self.encoding).items():
             row = int(np.searchsorted(table.lines, line_index, "right")) - 1
             if is_header[row]:
-                raise ShardwrightError(f"{self.source.shown}:{bad.position}: {bad.reason}. {bad.remedy}.")
+                raise ShardwrightError(f"{self.source.display_path}:{bad.position}: {bad.reason}. {bad.remedy}.")
             if lines[row] >= layout.first_line:
                 reject(row, bad)
         remaining &= ~is_header

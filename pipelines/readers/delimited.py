@@ -16,10 +16,9 @@ from shardwright.pipelines.core import limits
 from shardwright.pipelines.core.options import ReadOptions
 from shardwright.pipelines.readers import delimited_reference
 from shardwright.schemas.kernels import buffers, ndarrays
-from shardwright.schemas.kernels.compiled import compiled, inlined
+from shardwright.schemas.kernels.compiled import compiled, inlined, with_reference
 from shardwright.schemas.kernels.intrinsics import copy_bytes
 from shardwright.schemas.kernels.ndarrays import Bytes, Flags, Ints
-from shardwright.schemas.kernels.reference import with_reference
 
 QUOTE = ord('"')
 NO_BYTE = -1

@@ -9,8 +9,8 @@ from shardwright.pipelines.core.request import InputPattern, Request
 from shardwright.pipelines.core.sources import Source
 from shardwright.pipelines.readers import idx, registry, streams
 from shardwright.pipelines.readers.finding import Finder, root_of
-from shardwright.pipelines.readers.guessing import documents, formats, paths, splits
-from shardwright.pipelines.readers.label_patterns import LabelPattern
+from shardwright.pipelines.readers.guessing import formats, paths, splits
+from shardwright.pipelines.readers.labels import LabelPattern
 from shardwright.pipelines.readers.media.folders import MediaLister
 from shardwright.pipelines.readers.media.row_facts import Model
 from shardwright.schemas.errors import ShardwrightError, UsageError, option
@@ -28,7 +28,7 @@ class Found:
     sources: list[Source]
     notes: list[str]
     """What was guessed or left out."""
-    partition_keys: set[str]
+    path_column_names: set[str]
     superseded: list[str]
     """The files that a log has replaced, or never committed."""
     metadata: list[Source] = field(default_factory=list)
@@ -69,15 +69,15 @@ def gather(request: Request, finder: Finder, lister: MediaLister | None = None) 
                 )
             source = source.replace(split=split, is_split_given=True) if given.split else source
             if (earlier := sources.setdefault(source.path, source)).split != split:
-                raise UsageError(f"{source.shown} is given to both {earlier.split} and {split}. Give it to one.")
+                raise UsageError(f"{source.display_path} is given to both {earlier.split} and {split}. Give it to one.")
             if given.split:
                 sources[source.path] = source
     if listings := lister.sources() if lister else []:
         if sources or request.labels:
-            other = next(iter(sources.values())).shown if sources else option("labels")
+            other = next(iter(sources.values())).display_path if sources else option("labels")
             raise UsageError(
-                f"{listings[0].shown} holds images or audio, which cannot be read together with {other}. Give only "
-                "those files, or only a table that names them and their labels."
+                f"{listings[0].display_path} holds images or audio, which cannot be read together with {other}. Give "
+                "only those files, or only a table that names them and their labels."
             )
         return listings
     if not sources:
@@ -132,9 +132,9 @@ def discover(
             sources[index] = source.replace(labels=label.replace(format=found.name))
     sources, split_notes = with_splits(sources, context)
     if not (options.format or request.like):  # New data for a known schema may well be one row.
-        format_notes += documents.check_are_rows(sources, options)
+        format_notes += formats.check_are_rows(sources, options)
     return Found(
-        sources, [*finder.notes(), *format_notes, *split_notes], finder.partition_keys, finder.left_out.superseded()
+        sources, [*finder.notes(), *format_notes, *split_notes], finder.path_column_names, finder.left_out.superseded()
     )
 
 
@@ -154,7 +154,7 @@ def _with_formats(sources: list[Source], options: Options) -> tuple[list[Source]
             found = found if found.name else formats.format_of(source, options, _expected_format(options))
             decided[extension] = found.name
             if found.is_guessed:
-                notes.append(f"{source.shown}: took the format to be {found.name}, from its first lines.")
+                notes.append(f"{source.display_path}: took the format to be {found.name}, from its first lines.")
     sources = [
         source if source.format else source.replace(format=decided[extension])
         for source, extension in zip(sources, extensions, strict=True)
@@ -163,14 +163,14 @@ def _with_formats(sources: list[Source], options: Options) -> tuple[list[Source]
         names = {source.format, sources[0].format}
         if len(names) > 1 and not all(registry.reader_class(name).mixes_with_others for name in names):
             raise ShardwrightError(
-                f"{source.shown} looks like {source.format}, and {sources[0].shown} like {sources[0].format}. "
-                f"Leave one out, or name the {option('format')}."
+                f"{source.display_path} looks like {source.format}, and {sources[0].display_path} like "
+                f"{sources[0].format}. Leave one out, or name the {option('format')}."
             )
     return sources, notes[:_MAX_FORMAT_NOTES]
 
 
 def _customary_labels(source: Source, finder: Finder, options: ReadOptions) -> Source | None:
-    if source.format != "idx" or options.label_from_name or not (path := idx.labels_path(source.shown)):
+    if source.format != "idx" or options.label_from_name or not (path := idx.labels_path(source.display_path)):
         return None
     with contextlib.suppress(storage.MissingFileError):
         return finder.expand(path)[0]
@@ -199,7 +199,9 @@ def _classes_of(known: Schema | None) -> tuple[str, ...]:
 
 def with_splits(sources: list[Source], context: splits.SplitContext | None) -> tuple[list[Source], list[str]]:
     """Give the files for which the user named no split the ones that their paths name. Also returns notes."""
-    unsplit = {source.path: source.shown for source in sources if not (source.is_split_given or source.is_staged)}
+    unsplit = {
+        source.path: source.display_path for source in sources if not (source.is_split_given or source.is_staged)
+    }
     if not (found := splits.splits_of(unsplit, context) if context else {}):
         return sources, []
     sources = [source.replace(split=found[source.path].split) if source.path in found else source for source in sources]

@@ -7,11 +7,10 @@ from collections.abc import Callable, Iterator
 
 from shardwright.pipelines.core.sources import Source
 from shardwright.pipelines.readers import archives, webdataset
-from shardwright.pipelines.readers.guessing import commit_logs, left_out, paths
+from shardwright.pipelines.readers.guessing import left_out, paths
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.io import storage
-from shardwright.schemas.io.concurrency import map_requests
-from shardwright.schemas.io.store import FileInfo
+from shardwright.schemas.io.store import FileInfo, map_requests
 
 _WILDCARD = re.compile(r"[*?\[]")
 _MAX_ARCHIVE_DEPTH = 3
@@ -27,24 +26,30 @@ def single_file(path: str, info: FileInfo | None = None) -> Source:
     return _checked(_source(path, storage.absolute(path), info))
 
 
-def _source(shown: str, path: str, info: FileInfo) -> Source:
+def _source(display_path: str, path: str, info: FileInfo) -> Source:
     """A file that is not a regular one gets a negative size, and is refused unless it is left out."""
     size = info.num_bytes if info.is_regular else -1
-    return Source(path=path, shown=shown, name=shown.rpartition("/")[2], num_bytes=size, stamp=info.stamp)
+    return Source(
+        path=path, display_path=display_path, name=display_path.rpartition("/")[2], num_bytes=size, stamp=info.stamp
+    )
 
 
 def _checked(source: Source) -> Source:
-    check_file(source.shown, source.path, source.num_bytes >= 0)
+    check_file(source.display_path, source.path, source.num_bytes >= 0)
     return source
 
 
-def check_file(shown: str, path: str, is_regular: bool) -> None:
+def check_file(display_path: str, path: str, is_regular: bool) -> None:
     if not is_regular and storage.info(path) is None:
-        raise storage.MissingFileError(f"{shown}: this is a link to a file that is not there. Fetch it, or remove it.")
+        raise storage.MissingFileError(
+            f"{display_path}: this is a link to a file that is not there. Fetch it, or remove it."
+        )
     if not is_regular:
-        raise ShardwrightError(f"{shown}: inputs are read more than once, so a pipe will not do. Save it to a file.")
-    if not shown.isprintable() and any("\ud800" <= character <= "\udfff" for character in shown):
-        raise ShardwrightError(f"{shown}: the file's name is not valid UTF-8. Rename it.")
+        raise ShardwrightError(
+            f"{display_path}: inputs are read more than once, so a pipe will not do. Save it to a file."
+        )
+    if not display_path.isprintable() and any("\ud800" <= character <= "\udfff" for character in display_path):
+        raise ShardwrightError(f"{display_path}: the file's name is not valid UTF-8. Rename it.")
 
 
 def root_of(pattern: str) -> tuple[str, list[str]]:
@@ -77,7 +82,7 @@ def _fixed_start(parts: list[str]) -> str:
 
 
 class Finder:
-    """Expands patterns, and remembers what it left out and which partitions it passed through.
+    """Expands patterns, and remembers what it left out and which Hive partitions it passed through.
 
     Args:
         unpack_folder: As for `archives.Unpacker`.
@@ -88,12 +93,12 @@ class Finder:
     def __init__(self, unpack_folder: Callable[[], str] | None, is_ours: Callable[[str], bool]) -> None:
         self._unpacker, self.is_ours = archives.Unpacker(unpack_folder), is_ours
         self.left_out = left_out.LeftOut()
-        self.partition_keys: set[str] = set()
+        self.path_column_names: set[str] = set()
         self._known: dict[str, FileInfo | None] = {}
 
     def notes(self) -> list[str]:
-        for reason, shown in self._unpacker.left_out:
-            self.left_out.add(reason, shown)
+        for reason, display_path in self._unpacker.left_out:
+            self.left_out.add(reason, display_path)
         return self.left_out.notes()
 
     def look_up(self, patterns: list[str]) -> None:
@@ -119,7 +124,7 @@ class Finder:
                 found = self._committed(found)
         if not found:
             raise ShardwrightError(" ".join([f"{pattern}: no file in it looks like data.", *self.notes()]))
-        return sorted(found, key=lambda source: source.shown.replace("/", "\0"))
+        return sorted(found, key=lambda source: source.display_path.replace("/", "\0"))
 
     def _matches(self, pattern: str) -> tuple[_Files, list[str]]:
         """The files under a folder or a glob, and the parts of the glob from its first wildcard on."""
@@ -145,18 +150,18 @@ class Finder:
         return files, parts
 
     def _committed(self, found: list[Source]) -> list[Source]:
-        """Apply the logs that a glob does not match, or that lie above a partition's folder."""
+        """Apply the logs that a glob does not match, or that lie above a Hive partition's folder."""
         files = {source.path: source for source in found if not source.member}
-        logs = {path: _source(path, path, info) for path, info in commit_logs.logs_around(files)}
-        stale = commit_logs.uncommitted(files | logs) if logs else set()
+        logs = {path: _source(path, path, info) for path, info in left_out.logs_around(files)}
+        stale = left_out.uncommitted_files(files | logs) if logs else set()
         for source in (source for source in found if source.path in stale):
-            self.left_out.add(left_out.UNCOMMITTED, source.shown)
+            self.left_out.add(left_out.UNCOMMITTED, source.display_path)
         return [source for source in found if source.path not in stale]
 
     def _data_among(self, files: _Files, parts: list[str], depth: int) -> Iterator[Source]:
         naming_parts = [part for part in parts if not _WILDCARD.match(part)]
         files = {path: source for path, source in files.items() if not self.is_ours(source.path)}
-        self.partition_keys.update(key for path in files for key in paths.partition_keys(path))
+        self.path_column_names.update(key for path in files for key in paths.path_column_names(path))
         for source in self.left_out.data_among(files, lambda name: _is_named(name, naming_parts)):
             yield from self._unpacked(_checked(source), depth)
 
@@ -166,7 +171,7 @@ class Finder:
         elif not source.path.lower().endswith(".zip") and webdataset.is_webdataset(source):
             yield source.replace(format=webdataset.FORMAT)
         elif depth >= _MAX_ARCHIVE_DEPTH:
-            raise ShardwrightError(f"{source.shown}: archives are nested more than {depth} deep. Unpack them.")
+            raise ShardwrightError(f"{source.display_path}: archives are nested more than {depth} deep. Unpack them.")
         elif not source.path.lower().endswith(".zip") and webdataset.are_rows(self._unpacker.members(source)):
             yield source.replace(format=webdataset.FORMAT)
         else:
@@ -178,9 +183,9 @@ def _is_named(name: str, parts: list[str]) -> bool:
 
 
 def _files_under(folder: str) -> _Files:
-    shown, absolute = folder.removesuffix("/"), storage.absolute(folder).removesuffix("/")
+    display_path, absolute = folder.removesuffix("/"), storage.absolute(folder).removesuffix("/")
     listed = storage.listing(folder, recursive=True)
-    return {name: _source(f"{shown}/{name}", f"{absolute}/{name}", info) for name, info in listed.items()}
+    return {name: _source(f"{display_path}/{name}", f"{absolute}/{name}", info) for name, info in listed.items()}
 
 
 def _matching(files: _Files, wanted: list[str]) -> _Files:

@@ -20,10 +20,10 @@ class IdxReader(ArrayReader):
         start = stream.read_exactly(4, "the header")
         if not start.startswith(self.magic):
             raise ShardwrightError(
-                f"{stream.shown}: the file does not start with an IDX header. Check {option('format')}."
+                f"{stream.display_path}: the file does not start with an IDX header. Check {option('format')}."
             )
         shape = np.frombuffer(stream.read_exactly(4 * start[3], "the header"), ">u4")
-        return ArrayHeader(np.dtype(_DTYPES[start[2]]), tuple(shape.tolist())).check(stream.shown)
+        return ArrayHeader(np.dtype(_DTYPES[start[2]]), tuple(shape.tolist())).check(stream.display_path)
 
 
 def labels_path(images_path: str) -> str | None:

@@ -8,7 +8,7 @@ import pyarrow as pa
 from shardwright.pipelines.core.sources import FileRange
 from shardwright.pipelines.readers import base
 from shardwright.pipelines.readers.columnar import ColumnarFileReader, resized
-from shardwright.schemas.columns.rows import RowBatch
+from shardwright.schemas.columns.row_batch import RowBatch
 
 _FILE_MAGIC = b"ARROW1\0\0"
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"

@@ -1,20 +1,27 @@
-"""Columns that do not come from the rows themselves, but from a file of labels or from each file's path."""
+"""Labels that are not in a column: those in a file of their own, and those in a file's name."""
 
+import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwright.pipelines.core.names import LABEL
+from shardwright.pipelines.core.declarations import check_split_name
+from shardwright.pipelines.core.names import LABEL, PATH
 from shardwright.pipelines.core.options import ReadOptions
 from shardwright.pipelines.core.sources import FileRange, Source
 from shardwright.pipelines.readers import registry
 from shardwright.pipelines.readers.base import ReadContext, Reader
-from shardwright.schemas.columns.rows import RowBatch
-from shardwright.schemas.errors import ShardwrightError, option
+from shardwright.schemas.columns.row_batch import RowBatch
+from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote
+from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.kernels.ndarrays import Ints
 from shardwright.schemas.text.cells import fold_name
+
+GROUP, _SPLIT = "group", "split"
+_EXAMPLE = option("label_pattern", "^([a-z]+)_")
 
 
 def labelled_batches(reader: Reader, file_range: FileRange) -> Iterator[RowBatch]:
@@ -32,12 +39,12 @@ def labelled_batches(reader: Reader, file_range: FileRange) -> Iterator[RowBatch
 
 
 def add_path_columns(batch: RowBatch, reader: Reader, sources: list[Source], of_row: Ints) -> None:
-    """Add the partitions and the label. `of_row` indexes `sources`, which all have the same partition keys."""
+    """Add the label and the paths' columns. `of_row` indexes `sources`, whose paths all give the same columns."""
     first = sources[0]
-    own = set(map(fold_name, batch.columns)) if first.partitions else ()
-    for place, (key, _) in enumerate(first.partitions):
+    own = set(map(fold_name, batch.columns)) if first.path_columns else ()
+    for place, (key, _) in enumerate(first.path_columns):
         if fold_name(key) not in own and reader.wants(key):
-            column = {key: pa.array([source.partitions[place][1] for source in sources]).take(of_row)}
+            column = {key: pa.array([source.path_columns[place][1] for source in sources]).take(of_row)}
             batch.columns = column | batch.columns if reader.options.label == "last" else batch.columns | column
     if first.label is not None:
         _check_has_no_label(batch, first)
@@ -48,7 +55,7 @@ def _check_has_no_label(batch: RowBatch, source: Source) -> None:
     if LABEL in map(fold_name, batch.columns):
         given = option("labels" if source.labels else "label_from_name")
         raise ShardwrightError(
-            f"{source.shown}: the file already has a column `label`. Leave out {given}, and pass "
+            f"{source.display_path}: the file already has a column `label`. Leave out {given}, and pass "
             f"{option('label', LABEL)} to use it."
         )
 
@@ -69,7 +76,7 @@ class _LabelsCursor:
         for batch in registry.reader_for(self._labels, context).read(FileRange(source=0)):
             if batch.bad:
                 bad = min(batch.bad)
-                raise ShardwrightError(f"{self._labels.shown}:{bad.position}: {bad.reason}. {bad.remedy}.")
+                raise ShardwrightError(f"{self._labels.display_path}:{bad.position}: {bad.reason}. {bad.remedy}.")
             if not len(batch):
                 continue
             array = self._only_column(batch)
@@ -86,7 +93,7 @@ class _LabelsCursor:
         named = [array for name, array in batch.columns.items() if fold_name(name) == LABEL or len(batch.columns) == 1]
         if len(named) != 1:
             raise ShardwrightError(
-                f"{self._labels.shown}: the labels file has several columns. Name one of them `label`."
+                f"{self._labels.display_path}: the labels file has several columns. Name one of them `label`."
             )
         array = named[0]
         return array.flatten() if pa.types.is_fixed_size_list(array.type) and array.type.list_size == 1 else array
@@ -116,6 +123,60 @@ class _LabelsCursor:
     def _count_mismatch(self, cause: str) -> ShardwrightError:
         count = self._buffer_start + sum(map(len, self._buffered))
         return ShardwrightError(
-            f"{self._labels.shown}: there are {count:,} labels for {self._data.shown}, and {cause}. "
+            f"{self._labels.display_path}: there are {count:,} labels for {self._data.display_path}, and {cause}. "
             "Pass the labels file that belongs to this input."
+        )
+
+
+class NameParts(NamedTuple):
+    label: str | None
+    split: str | None
+    columns: dict[str, str | None]
+
+
+class LabelPattern:
+    """The label is the group named `label`, or else the first group that has no name."""
+
+    def __init__(self, text: str) -> None:
+        try:
+            self._regex = regex = re.compile(text)
+        except re.error as error:
+            raise UsageError(
+                f"{option('label_pattern')} is not a regular expression: {error}. Try {_EXAMPLE}."
+            ) from None
+        if not regex.groups:
+            raise UsageError(f"{option('label_pattern')} needs parentheses around the label, as in {_EXAMPLE}.")
+        for name in sorted(regex.groupindex.keys() & {PATH, "image", "audio"}):
+            raise UsageError(f"{option('label_pattern')} names a group {quote(name)}, as a column is. Rename it.")
+        unnamed = (number for number in range(1, regex.groups + 1) if number not in regex.groupindex.values())
+        self._label_group = regex.groupindex.get(LABEL) or next(unnamed, None)
+        self._sees_folders = "/" in text.replace("[^/]", "")
+        self.has_label = self._label_group is not None
+        self.has_split = _SPLIT in regex.groupindex
+        self.columns = [name for name in regex.groupindex if name not in (LABEL, _SPLIT)]
+
+    def match(self, path: str, display_path: str) -> NameParts:
+        """Search a file's name, or its whole `path` if the pattern has a slash."""
+        searched = path if self._sees_folders else path.rpartition("/")[2]
+        if not (found := self._regex.search(searched)):
+            raise ShardwrightError(
+                f"{display_path}: {option('label_pattern')} does not match {quote(searched)}. Change the pattern, or "
+                "give a glob that leaves the file out."
+            )
+        split = found.groupdict().get(_SPLIT)
+        split = TRAIN if split and split.lower() in (TRAIN, "training") else split
+        return NameParts(
+            (found[self._label_group] or None) if self._label_group else None,
+            check_split_name(split) if split else None,
+            {name: found[name] for name in self.columns},
+        )
+
+    def apply(self, source: Source) -> Source:
+        """Give all the rows of an ordinary file what its name says."""
+        label, split, columns = self.match(source.name, source.display_path)
+        return source.replace(
+            label=label or source.label,
+            split=split or source.split,
+            is_split_given=source.is_split_given or split is not None,
+            path_columns=(*source.path_columns, *columns.items()),
         )

@@ -8,13 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.pipelines.core.utf8 import SPACES, skip_over
-from shardwright.pipelines.readers import base, encodings
-from shardwright.schemas.columns.rows import BadRow
+from shardwright.pipelines.readers import base, streams
+from shardwright.schemas.columns.row_batch import BadRow
 from shardwright.schemas.kernels import buffers, ndarrays
-from shardwright.schemas.kernels.compiled import compiled, inlined
+from shardwright.schemas.kernels.compiled import compiled, inlined, with_reference
 from shardwright.schemas.kernels.intrinsics import STRIDE, bytes_equal, copy_bytes, count_bits, trailing_zeros
 from shardwright.schemas.kernels.ndarrays import Bytes, Flags, Ints
-from shardwright.schemas.kernels.reference import with_reference
 from shardwright.schemas.text.tokenizer import WHITESPACE
 
 _LF, _CR = 10, 13
@@ -43,7 +42,7 @@ class LineBlock:
     def long_lines(self, num_bytes: int) -> list[int]:
         return np.flatnonzero(np.diff(self.offsets) > num_bytes).tolist() if len(self.data) > num_bytes else []
 
-    def shown(self, row: int) -> str:
+    def display_path(self, row: int) -> str:
         """The start of a line, for the rejects file."""
         line = self.data[self.offsets[row] : self.offsets[row + 1] - 1]
         return line[:_SHOWN_BYTES].tobytes().decode(errors="backslashreplace")
@@ -53,9 +52,9 @@ class LineBlock:
         try:
             buffers.strings_from(self.data, np.array([0, len(self.data)])).validate(full=True)
         except pa.ArrowInvalid:
-            problems = ((row, encodings.decoding_problem(self.line(row), encoding)) for row in range(len(self)))
+            problems = ((row, streams.decoding_problem(self.line(row), encoding)) for row in range(len(self)))
             return {
-                row: BadRow(self.first_line + row, problem[0], text=self.shown(row), remedy=problem[1])
+                row: BadRow(self.first_line + row, problem[0], text=self.display_path(row), remedy=problem[1])
                 for row, problem in problems
                 if problem
             }

@@ -17,10 +17,10 @@ from shardwright.pipelines.core import limits
 from shardwright.pipelines.core.names import MEDIA_NAME
 from shardwright.pipelines.core.options import ReadOptions
 from shardwright.pipelines.core.sources import FileRange, RangeScan
-from shardwright.pipelines.readers import base, encodings, streams
+from shardwright.pipelines.readers import base, streams
 from shardwright.pipelines.readers.base import Reader
 from shardwright.pipelines.readers.line_blocks import LineBlock, block_of, nonblank_lines
-from shardwright.schemas.columns.rows import RowBatch
+from shardwright.schemas.columns.row_batch import RowBatch
 from shardwright.schemas.errors import ShardwrightError, option
 from shardwright.schemas.kernels import buffers
 from shardwright.schemas.kernels.ndarrays import Ints
@@ -40,7 +40,7 @@ class LineReader(Reader):
     @functools.cached_property
     def encoding(self) -> str | None:
         """The file's encoding, or None for UTF-8, which needs no conversion."""
-        return encodings.detect(self.source, self.options)
+        return streams.detect_encoding(self.source, self.options)
 
     def extent(self) -> int:
         # In other encodings and in compressed files, the next line cannot be found from an arbitrary offset. A labels
@@ -130,7 +130,7 @@ class LineReader(Reader):
             pending.append(chunk[end:])
             if sum(map(len, pending)) > limits.LINE_BYTES:
                 raise ShardwrightError(
-                    f"{self.where(self.source.shown, line)}: the {self.counts} is longer than "
+                    f"{self.where(self.source.display_path, line)}: the {self.counts} is longer than "
                     f"{limits.megabytes(limits.LINE_BYTES)}. Split it into shorter lines, or check {option('format')}."
                 )
         if any(pending):
@@ -152,25 +152,25 @@ class LineReader(Reader):
 
     def too_many_values(self, line: int) -> ShardwrightError:
         return ShardwrightError(
-            f"{self.where(self.source.shown, line)}: the row has more than {limits.ROW_VALUES:,} values. Put each "
-            "example on a line of its own, and save very long arrays as .npy or Parquet."
+            f"{self.where(self.source.display_path, line)}: the row has more than {limits.ROW_VALUES:,} values. Put "
+            "each example on a line of its own, and save very long arrays as .npy or Parquet."
         )
 
     def chunks(self, file_range: FileRange, size: int) -> Iterator[bytes]:
         """The text of a range as UTF-8, in parts that may end anywhere."""
-        joined = None if self._joined is None else streams.Stream(self.source.shown, io.BytesIO(self._joined))
+        joined = None if self._joined is None else streams.Stream(self.source.display_path, io.BytesIO(self._joined))
         with contextlib.nullcontext(joined) if joined else streams.open_stream(self.source, self.options) as stream:
             chunks = self._read_range(stream, file_range, size)
             if self.encoding:
-                chunks = encodings.to_utf8(chunks, self.encoding)
+                chunks = streams.to_utf8(chunks, self.encoding)
             try:
                 for number, chunk in enumerate(filter(None, chunks)):
                     yield chunk.removeprefix(codecs.BOM_UTF8) if number == file_range.start == 0 else chunk
             except UnicodeDecodeError as error:
                 byte = stream.position - len(error.object) + error.start
                 raise ShardwrightError(
-                    f"{self.source.shown}: byte {byte:,} is not valid {self.encoding}. Fix the file, or pass the "
-                    f"right {option('encoding')}."
+                    f"{self.source.display_path}: byte {byte:,} is not valid {self.encoding}. Fix the file, or pass "
+                    f"the right {option('encoding')}."
                 ) from None
 
     @staticmethod

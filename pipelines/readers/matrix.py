@@ -15,7 +15,7 @@ from shardwright.pipelines.readers.base import ReadContext, label_index
 from shardwright.pipelines.readers.line_blocks import LineBlock
 from shardwright.pipelines.readers.lines import LineReader
 from shardwright.schemas.columns import cells as cell_parsing
-from shardwright.schemas.columns.rows import FIX_THE_ROW, BadRow, RowBatch
+from shardwright.schemas.columns.row_batch import FIX_THE_ROW, BadRow, RowBatch
 from shardwright.schemas.errors import ShardwrightError, option, quote
 from shardwright.schemas.formatting import counted
 from shardwright.schemas.kernels import buffers
@@ -36,7 +36,7 @@ class MatrixReader(LineReader):
                 for row in np.flatnonzero(widths != width).tolist():
                     line = int(batch.positions[row])
                     reason = f"line {first_line} has {width:,} values, and this row has {widths[row]:,}"
-                    text = block.shown(line - block.first_line)
+                    text = block.display_path(line - block.first_line)
                     batch.bad.append(BadRow(line, reason, text=text))
                 fitting = np.flatnonzero(widths == width)
                 batch.positions = batch.positions[fitting]
@@ -46,8 +46,8 @@ class MatrixReader(LineReader):
     def _check_first_is_a_row(self, lines: Ints, widths: Ints) -> None:
         if len(widths) > 2 and widths[0] != widths[1] and (widths[1:] == widths[1]).all():
             raise ShardwrightError(
-                f"{self.source.shown}:{lines[0]}: this line has {counted(int(widths[0]), 'value')}, and the rows "
-                f"below it have {widths[1]:,}. If it is no row, pass {option('skip_rows', int(lines[0]))}."
+                f"{self.source.display_path}:{lines[0]}: this line has {counted(int(widths[0]), 'value')}, and the "
+                f"rows below it have {widths[1]:,}. If it is no row, pass {option('skip_rows', int(lines[0]))}."
             )
 
     def _rows(self, block: LineBlock) -> tuple[RowBatch, pa.Array]:

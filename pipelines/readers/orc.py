@@ -9,7 +9,7 @@ import pyarrow as pa
 from shardwright.pipelines.core.sources import FileRange, RangeScan, Source
 from shardwright.pipelines.readers import base
 from shardwright.pipelines.readers.columnar import ColumnarFileReader, resized
-from shardwright.schemas.columns.rows import RowBatch
+from shardwright.schemas.columns.row_batch import RowBatch
 
 _MAGIC = b"ORC"
 

@@ -12,7 +12,7 @@ from shardwright.pipelines.core.sources import FileRange
 from shardwright.pipelines.readers import base
 from shardwright.pipelines.readers.columnar import ColumnarFileReader, resized
 from shardwright.schemas.columns import nesting
-from shardwright.schemas.columns.rows import RowBatch
+from shardwright.schemas.columns.row_batch import RowBatch
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.text.cells import outer_names
 
@@ -81,7 +81,7 @@ class ParquetReader(ColumnarFileReader):
             metadata = None if tail.endswith(b"PARE") else parquet.read_metadata(file)
             # Asking Arrow about an encrypted column would abort the process.
             if metadata is None or int.from_bytes(tail[:4], "little") - metadata.serialized_size == _SIGNATURE_BYTES:
-                raise ShardwrightError(f"{self.source.shown}: the file is encrypted. Write a copy that is not.")
+                raise ShardwrightError(f"{self.source.display_path}: the file is encrypted. Write a copy that is not.")
             settings = {"buffer_size": _PAGE_BUFFER, "pre_buffer": False, "page_checksum_verification": True}
             yield functools.partial(parquet.ParquetFile, file, metadata=metadata, **settings)
 

@@ -1,30 +1,29 @@
-"""Dividing the inputs into units of work. The result depends only on the files and the shard size."""
+"""Dividing the inputs into partitions. The result depends only on the files and the shard size."""
 
 from shardwright.pipelines.core.options import Options
-from shardwright.pipelines.core.source_list import SourceList
-from shardwright.pipelines.core.sources import FileRange, Source, WorkUnit, add_range
+from shardwright.pipelines.core.sources import FileRange, Partition, Source, SourceList, add_range
 from shardwright.pipelines.readers import registry, streams
 from shardwright.pipelines.readers.base import ReadContext
 from shardwright.schemas.io import storage
 
 _MIN_BYTES = 4 << 20
 _TARGET_UNITS = 16
-"""At the default shard size, small inputs get up to this many units, so that all of a laptop's cores have work."""
+"""At the default shard size, small inputs get up to this many partitions, so that all of a laptop's cores have work."""
 _MAX_UNITS = 1 << 20
 _COMPRESSION_RATIO = 4
 _BYTES_PER_FILE = 16 << 10
 """Opening a file in each pass takes about as long as reading so many bytes."""
 
 
-def plan_units(sources: SourceList, context: ReadContext, shard_size: int) -> list[WorkUnit]:
-    """Plan units of similar size, in input order. Large files are divided, and small files share a unit."""
+def plan_partitions(sources: SourceList, context: ReadContext, shard_size: int) -> list[Partition]:
+    """Plan partitions of similar size, in input order. Large files are divided, and small files share a partition."""
     sizes = [_estimated_bytes(source) for source in sources]
     total_bytes, min_bytes = sum(sizes), _MIN_BYTES
     if total_bytes > 2 * _MIN_BYTES:
         min_bytes = max(min_bytes, registry.reader_for(sources[0], context).batch_bytes())
-    target = total_bytes / _num_units(total_bytes, shard_size, min_bytes)
-    units: list[WorkUnit] = []
-    total = last_unit_index = 0.0
+    target = total_bytes / _num_partitions(total_bytes, shard_size, min_bytes)
+    partitions: list[Partition] = []
+    total = last_partition_index = 0.0
     large = [index for index, size in enumerate(sizes) if round(size / target) > 1]
     splitting = storage.map_files(
         lambda index: _split_source(index, sources[index], round(sizes[index] / target), context),
@@ -35,13 +34,13 @@ def plan_units(sources: SourceList, context: ReadContext, shard_size: int) -> li
     for source_index, size in enumerate(sizes):
         file_ranges = divided.get(source_index) or [FileRange(source=source_index)]
         for file_range in file_ranges:
-            # A range joins the unit that its midpoint falls in, so that rounding errors do not accumulate.
-            unit_index = (total + size / len(file_ranges) / 2) // target
-            if not units or unit_index != last_unit_index:
-                units.append([])
-            add_range(units[-1], file_range)
-            total, last_unit_index = total + size / len(file_ranges), unit_index
-    return units
+            # A range joins the partition that its midpoint falls in, so that rounding errors do not accumulate.
+            partition_index = (total + size / len(file_ranges) / 2) // target
+            if not partitions or partition_index != last_partition_index:
+                partitions.append([])
+            add_range(partitions[-1], file_range)
+            total, last_partition_index = total + size / len(file_ranges), partition_index
+    return partitions
 
 
 def is_within(sources: SourceList, max_bytes: int) -> bool:
@@ -56,7 +55,7 @@ def _estimated_bytes(source: Source) -> int:
     return max(source.num_bytes, 1) * (_COMPRESSION_RATIO if is_compressed else 1) + source.named_bytes
 
 
-def _num_units(total: int, shard_size: int, min_bytes: int) -> int:
+def _num_partitions(total: int, shard_size: int, min_bytes: int) -> int:
     # Half a shard's worth of input nearly always fits in one shard. An even count gives two workers equal work.
     count = -(-2 * total // shard_size)
     if shard_size == Options.shard_size:

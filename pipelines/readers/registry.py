@@ -16,24 +16,24 @@ _READERS = {
     "csv": "csv.CsvReader",
     "tsv": "csv.TsvReader",
     "matrix": "matrix.MatrixReader",
-    "jsonl": "jsonl.reader.JsonLinesReader",
-    "json": "jsonl.array.JsonArrayReader",
+    "jsonl": "json_lines.JsonLinesReader",
+    "json": "json_lines.JsonArrayReader",
     "parquet": "parquet.ParquetReader",
     "arrow": "ipc.ArrowReader",
     "orc": "orc.OrcReader",
     "avro": "avro.AvroReader",
     "xlsx": "xlsx.XlsxReader",
     "npy": "npy.NpyReader",
-    "npz": "npz.NpzReader",
+    "npz": "npy.NpzReader",
     "idx": "idx.IdxReader",
-    "eklavya": "eklavya.reader.EklavyaReader",
+    "eklavya": "eklavya.EklavyaReader",
 }
 FORMATS = tuple(_READERS)
 """The formats that users' files may have."""
 
 _OTHER_READERS = {
-    "table": "staged.reader.TableReader",
-    "collection": "staged.reader.CollectionReader",
+    "table": "staging.TableReader",
+    "collection": "staging.CollectionReader",
     "files": "media.listing.ListingReader",
     "files with metadata": "media.listing.MetadataListingReader",
     "webdataset": "webdataset.WebDatasetReader",

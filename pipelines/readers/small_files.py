@@ -1,7 +1,7 @@
 """Reading many small text files as one, since each batch costs about a millisecond however few rows it has.
 
-This is a fast path, and reading each file alone is the plain definition. Files that give any bad row or any error
-when they are joined are read alone instead, so that messages and rejects do not depend on it.
+This is a fast path, and reading each file alone is the reference implementation. Files that give any bad row or any
+error when they are joined are read alone instead, so that messages and rejects do not depend on it.
 """
 
 import codecs
@@ -11,12 +11,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shardwright.pipelines.core.source_list import SourceList
-from shardwright.pipelines.core.sources import FileRange, Source, map_sources
-from shardwright.pipelines.readers import base, encodings, labels, registry, streams
+from shardwright.pipelines.core.sources import FileRange, Source, SourceList, map_sources
+from shardwright.pipelines.readers import base, labels, registry, streams
 from shardwright.pipelines.readers.base import ReadContext, Reader
 from shardwright.pipelines.readers.lines import LineReader
-from shardwright.schemas.columns.rows import RowBatch
+from shardwright.schemas.columns.row_batch import RowBatch
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.kernels import ndarrays
 from shardwright.schemas.kernels.ndarrays import Ints
@@ -72,13 +71,13 @@ def _key_and_bytes(source: Source, context: ReadContext) -> tuple[object, bytes]
     if b"\0" in data or streams.compression_in(data, options):
         return None, b""
     try:
-        encoding = encodings.encoding_in(data, source.shown, options)
+        encoding = streams.encoding_in(data, source.display_path, options)
     except ShardwrightError:
         return None, b""
     data = data.removeprefix(codecs.BOM_UTF8)
     if (key := reader.join_key(data, options)) is None or (encoding or "").startswith("utf"):
         return None, b""
-    columns = [name for name, _ in source.partitions]
+    columns = [name for name, _ in source.path_columns]
     return (source.format, source.split, columns, encoding, key), data
 
 

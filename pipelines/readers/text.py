@@ -1,5 +1,7 @@
 """Plain text. A row is a line that is not blank. The options can make it a run of such lines, or a whole file."""
 
+import codecs
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,17 +12,20 @@ from shardwright.pipelines.core import limits
 from shardwright.pipelines.core.names import FASTTEXT_PREFIX, IDS, LABEL, TEXT
 from shardwright.pipelines.core.options import ReadOptions
 from shardwright.pipelines.core.sources import FileRange
-from shardwright.pipelines.readers import whole_documents
+from shardwright.pipelines.readers import base, streams
 from shardwright.pipelines.readers.lines import LineReader
-from shardwright.schemas.columns.rows import FIX_THE_ROW, BadRow, RowBatch
+from shardwright.schemas.columns.row_batch import FIX_THE_ROW, BadRow, RowBatch
 from shardwright.schemas.errors import ShardwrightError, UsageError, option
 from shardwright.schemas.features.schema import Schema
 from shardwright.schemas.format.features import FeatureSpec
 from shardwright.schemas.kernels import buffers
 from shardwright.schemas.kernels.ndarrays import Ints
+from shardwright.schemas.text.tokenizer import PIECE, WHITESPACE
 
 _LEADING = "first"
 """The value of the `label` option that makes each line's first word its label."""
+PART_CHARACTERS = 1 << 22
+"""A longer document is read in parts of about this size, by the passes that can take it so."""
 
 
 class TextReader(LineReader):
@@ -52,12 +57,12 @@ class TextReader(LineReader):
 
     def read_joined(self, files: list[bytes], first_lines: Ints) -> list[RowBatch] | None:
         if _has_whole_files(self.options):
-            return whole_documents.read_small_documents(files, self.encoding, first_lines[:-1])
+            return read_small_documents(files, self.encoding, first_lines[:-1])
         return super().read_joined(files, first_lines)
 
     def batches(self, file_range: FileRange) -> Iterator[RowBatch]:
         if _has_whole_files(self.options):
-            return iter([whole_documents.read_document(self)])
+            return iter([read_document(self)])
         lines = (self.text_batch(block, TEXT) for block in self.blocks(file_range))
         batches = self._paragraphs(lines) if _has_paragraphs(self.options) else lines
         if self.options.label != _LEADING:
@@ -79,7 +84,7 @@ class TextReader(LineReader):
             pending, positions = lines.slice(starts[-1]), positions[starts[-1] :]
             if pending.nbytes > limits.LINE_BYTES:
                 raise ShardwrightError(
-                    f"{self.source.shown}:{positions[0]}: no blank line follows within "
+                    f"{self.source.display_path}:{positions[0]}: no blank line follows within "
                     f"{limits.megabytes(limits.LINE_BYTES)}. Put one between paragraphs, or leave out {cause}."
                 )
         if len(pending):
@@ -128,3 +133,80 @@ def _with_leading_labels(batch: RowBatch, are_marked: bool) -> RowBatch:
 
 def _join_lines(lines: pa.Array, offsets: np.ndarray, separator: str) -> pa.Array:
     return pc.binary_join(buffers.lists_from(lines, offsets), pa.scalar(separator, lines.type))
+
+
+class _UndecodableError(ShardwrightError):
+    """It ends the job only if it comes after the first part, when the row can no longer be skipped."""
+
+    def __init__(self, display_path: str, bad: BadRow) -> None:
+        super().__init__(f"{bad.describe(f'{display_path}:{bad.position}')}. {bad.remedy}, or leave out the file.")
+        self.bad = bad
+
+
+def read_document(reader: LineReader) -> RowBatch:
+    parts = _parts(_decoded(reader))
+    try:
+        start = list(itertools.islice(parts, 2)) if reader.context.in_parts else [_whole(reader)]
+    except _UndecodableError as error:
+        return RowBatch({TEXT: pa.array([], pa.large_string())}, bad=[error.bad])
+    if len(start) == 1:
+        return _batch_of(start, np.ones(1, np.int64))
+    column = pa.array(start[:1], pa.large_string())
+    return RowBatch({TEXT: column}, np.ones(1, np.int64), rest=itertools.chain(start[1:], parts))
+
+
+def read_small_documents(files: list[bytes], encoding: str | None, positions: Ints) -> list[RowBatch] | None:
+    """One batch for several files, or None if one of them is not valid text."""
+    try:
+        return [_batch_of([data.decode(encoding or "utf-8") for data in files], positions)]
+    except UnicodeDecodeError:
+        return None
+
+
+def _batch_of(texts: list[str], positions: Ints) -> RowBatch:
+    rows = [row for row, text in enumerate(texts) if PIECE.search(text)]
+    skipped = {"blank file": len(texts) - len(rows)} if len(rows) < len(texts) else {}
+    return RowBatch({TEXT: pa.array([texts[row] for row in rows], pa.large_string())}, positions[rows], [], skipped)
+
+
+def _whole(reader: LineReader) -> str:
+    texts, size = [], 0
+    for text in _decoded(reader):
+        texts.append(text)
+        if (size := size + len(text.encode())) > limits.LINE_BYTES:
+            remedy = "Divide the file" if reader.context.for_transform else f"Divide the file, or pass {option('pack')}"
+            raise ShardwrightError(
+                f"{reader.source.display_path}: the document is larger than {limits.megabytes(limits.LINE_BYTES)}, "
+                f"which is the most for one row. {remedy}."
+            )
+    return "".join(texts)
+
+
+def _decoded(reader: LineReader) -> Iterator[str]:
+    decoder, line, characters_in_line = codecs.getincrementaldecoder("utf-8")(), 1, 0
+    for chunk in itertools.chain(reader.chunks(FileRange(source=0), base.BATCH_BYTES), [b""]):
+        try:
+            text = decoder.decode(chunk, final=not chunk)
+        except UnicodeDecodeError as error:
+            breaks, start = error.object.count(b"\n", 0, error.start), error.object.rfind(b"\n", 0, error.start) + 1
+            before = 0 if breaks else characters_in_line
+            problem = streams.decoding_problem(error.object[start:], reader.encoding, before)
+            assert problem is not None
+            bad = BadRow(line + breaks, problem[0], remedy=problem[1])
+            raise _UndecodableError(reader.source.display_path, bad) from None
+        line += (breaks := text.count("\n"))
+        characters_in_line = len(text) - 1 - text.rfind("\n") + (0 if breaks else characters_in_line)
+        yield text
+
+
+def _parts(texts: Iterator[str]) -> Iterator[str]:
+    """Cut a text just before whitespace, where there is any. The cuts do not depend on how it was read."""
+    pending = ""
+    for text in texts:
+        pending += text
+        while len(pending) > PART_CHARACTERS:
+            last_blank = max(pending.rfind(blank, 0, PART_CHARACTERS) for blank in " \t\n\r")
+            part = pending[: max(last_blank, 0)].rstrip(WHITESPACE) or pending[:PART_CHARACTERS]
+            pending = pending[len(part) :]
+            yield part
+    yield pending

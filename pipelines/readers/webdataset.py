@@ -17,7 +17,7 @@ from shardwright.pipelines.core.sources import FileRange, Source
 from shardwright.pipelines.readers import base, streams
 from shardwright.pipelines.readers.base import Reader
 from shardwright.pipelines.readers.guessing import left_out, splits
-from shardwright.schemas.columns.rows import BadRow, RowBatch
+from shardwright.schemas.columns.row_batch import BadRow, RowBatch
 from shardwright.schemas.errors import ShardwrightError, option, quote
 
 FORMAT = "webdataset"
@@ -47,8 +47,8 @@ def _members(source: Source, options: ReadOptions, max_bytes: int) -> Iterator[_
                     continue
                 if not entry.isfile():
                     raise ShardwrightError(
-                        f"{source.shown}: {entry.name} is a link, so its row would lack it. Pack the files again, and "
-                        "have tar follow both symbolic and hard links."
+                        f"{source.display_path}: {entry.name} is a link, so its row would lack it. Pack the files "
+                        "again, and have tar follow both symbolic and hard links."
                     )
                 data = tar.extractfile(entry).read() if entry.size <= max_bytes else None
                 yield _Member(folder + slash + key, field, data)
@@ -58,7 +58,7 @@ def _members(source: Source, options: ReadOptions, max_bytes: int) -> Iterator[_
                 raise tarfile.ReadError(f"there is neither a member nor the end at byte {tar.offset:,}")
     except tarfile.TarError as error:
         raise ShardwrightError(
-            f"{source.shown}: the archive is damaged or cut short ({error}). Copy or download it again."
+            f"{source.display_path}: the archive is damaged or cut short ({error}). Copy or download it again."
         ) from None
 
 
@@ -155,13 +155,13 @@ class WebDatasetReader(Reader):
                 yield self._batch(rows, bad)
                 rows, bad, num_bytes = {}, [], 0
         if not self.source.is_split_given:
-            splits.check_one_split({key.rpartition("/")[0] for key in seen}, self.source.shown)
+            splits.check_one_split({key.rpartition("/")[0] for key in seen}, self.source.display_path)
         yield self._batch(rows, bad)
 
     def _unsorted_error(self, first: str, second: str) -> ShardwrightError:
         return ShardwrightError(
-            f"{self.source.shown}: {first} and {second} are one row, but other members lie between them. Unpack the "
-            "files, and pack them in order with `tar --sort=name -cf sorted.tar FOLDER`."
+            f"{self.source.display_path}: {first} and {second} are one row, but other members lie between them. Unpack "
+            "the files, and pack them in order with `tar --sort=name -cf sorted.tar FOLDER`."
         )
 
     def _batch(self, rows: dict[int, dict[str, Any]], bad: list[BadRow]) -> RowBatch:
@@ -171,7 +171,7 @@ class WebDatasetReader(Reader):
                 columns[name] = pa.array([row.get(name) for row in rows.values()])
             except (pa.ArrowException, OverflowError, UnicodeError):
                 raise ShardwrightError(
-                    f"{self.where(self.source.shown, min(rows), max(rows))}: no one type holds the values of "
+                    f"{self.where(self.source.display_path, min(rows), max(rows))}: no one type holds the values of "
                     f"{quote(name)}. Leave it out with {option('drop')}."
                 ) from None
         positions = np.array(list(rows), np.int64)

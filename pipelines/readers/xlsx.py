@@ -24,7 +24,7 @@ from shardwright.pipelines.readers import streams
 from shardwright.pipelines.readers.base import ReadContext, Reader
 from shardwright.pipelines.readers.csv import CsvReader
 from shardwright.pipelines.readers.guessing.layout import CsvLayout
-from shardwright.schemas.columns.rows import RowBatch
+from shardwright.schemas.columns.row_batch import RowBatch
 from shardwright.schemas.errors import ShardwrightError, option, quote
 from shardwright.schemas.format.manifest import Manifest
 from shardwright.schemas.formatting import listed
@@ -85,18 +85,20 @@ class XlsxReader(Reader):
 
     def _choose_sheets(self, workbook: "_Workbook") -> list[str]:
         filled = list(filter(workbook.has_values, workbook.sheet_names))
-        wanted, shown = self.options.sheet, self.source.shown
+        wanted, display_path = self.options.sheet, self.source.display_path
         if _ALL_SHEETS in wanted or (not wanted and len(filled) < 2):
             return filled
         names = listed(list(map(quote, filled)), 20)
         if not wanted:
             raise ShardwrightError(
-                f"{shown}: several sheets hold cells: {names}. Name the table's sheet, as in "
+                f"{display_path}: several sheets hold cells: {names}. Name the table's sheet, as in "
                 f"{option('sheet', filled[0])}, or pass {option('sheet', _ALL_SHEETS)} if all are parts of one table."
             )
         by_folded = {name.casefold(): name for name in workbook.sheet_names}
         for name in (name for name in wanted if name.casefold() not in by_folded):
-            raise ShardwrightError(f"{shown}: no sheet is named {quote(name)}. Give {option('sheet')} one of {names}.")
+            raise ShardwrightError(
+                f"{display_path}: no sheet is named {quote(name)}. Give {option('sheet')} one of {names}."
+            )
         chosen = {by_folded[name.casefold()] for name in wanted}
         if left_out := [quote(name) for name in filled if name not in chosen]:
             self._notes.append(f"left out the other sheets: {listed(left_out)}.")
@@ -108,7 +110,7 @@ def check_no_other_sheets(known: list[Source], options: ReadOptions, base: Manif
     if list(options.sheet) not in [each.get("sheet", []) for each in base.jobs]:
         for source in (source for source in known if source.format == "xlsx"):
             raise ShardwrightError(
-                f"{source.shown}: the dataset already has rows of this workbook, which were read with another "
+                f"{source.display_path}: the dataset already has rows of this workbook, which were read with another "
                 f"{option('sheet')}. Name all its sheets in one job, with {option('overwrite', True)} in place of "
                 f"{option('append', True)}."
             )
@@ -118,8 +120,8 @@ def _check_same_columns(sheet: "_SheetReader", first: "_SheetReader") -> None:
     own, others = ({*map(fold_name, each.layout.names or ()), each.layout.width} for each in (sheet, first))
     if own != others:
         raise ShardwrightError(
-            f"{sheet.source.shown}: its columns are not those of the sheet {quote(first.name)}. Give {option('sheet')} "
-            "only the sheets of one table."
+            f"{sheet.source.display_path}: its columns are not those of the sheet {quote(first.name)}. Give "
+            f"{option('sheet')} only the sheets of one table."
         )
 
 
@@ -131,7 +133,7 @@ class _SheetReader(CsvReader):
     def __init__(self, book_reader: XlsxReader, workbook: "_Workbook", name: str) -> None:
         source, context = book_reader.source, book_reader.context
         options = context.options.replace(delimiter=",", quotes=True, escape="quote")
-        sheet = source.replace(shown=f"{source.shown}[{name}]", name=f"{source.name}[{name}]")
+        sheet = source.replace(display_path=f"{source.display_path}[{name}]", name=f"{source.name}[{name}]")
         super().__init__(sheet, dataclasses.replace(context, options=options))
         self.name, self._workbook, self.unread = name, workbook, book_reader.unread
 
@@ -176,10 +178,13 @@ class _Workbook:
         start = source.read(0, 16)
         if start.startswith(_OLE_MAGIC):
             raise ShardwrightError(
-                f"{source.shown}: the workbook has a password, or is an old .xls. Save it as .xlsx with no password."
+                f"{source.display_path}: the workbook has a password, or is an old .xls. Save it as .xlsx with no "
+                "password."
             )
         if compression := streams.compression_in(start, ReadOptions()):
-            raise ShardwrightError(f"{source.shown}: a workbook cannot be read through {compression}. Unpack the file.")
+            raise ShardwrightError(
+                f"{source.display_path}: a workbook cannot be read through {compression}. Unpack the file."
+            )
         with self._calling_openpyxl():
             self._values = self._load(data_only=True)
             self.sheet_names: list[str] = [sheet.title for sheet in self._values.worksheets]
@@ -243,9 +248,9 @@ class _Workbook:
                     self.rows_of_totals[name].add(number)
                 elif lacking := [cell.coordinate for cell in formulas if cell.column in doubtful]:
                     raise ShardwrightError(
-                        f"{self._source.shown}[{name}]:{number}: the formula in {lacking[0]} was never calculated, so "
-                        "the file lacks its value. Open the workbook in a spreadsheet program, recalculate it, and "
-                        "save it."
+                        f"{self._source.display_path}[{name}]:{number}: the formula in {lacking[0]} was never "
+                        "calculated, so the file lacks its value. Open the workbook in a spreadsheet program, "
+                        "recalculate it, and save it."
                     )
             yield row
 
@@ -260,7 +265,8 @@ class _Workbook:
         except Exception as error:  # openpyxl lets through whatever zipfile, the XML parser and its own checks raise.
             cause = " ".join(str(error).split()).rstrip(".") or "it ends too soon"
             raise ShardwrightError(
-                f"{self._source.shown}: cannot read this as a workbook: {cause}. Copy it again, or save it as .xlsx."
+                f"{self._source.display_path}: cannot read this as a workbook: {cause}. Copy it again, or save it as "
+                ".xlsx."
             ) from None
 
 

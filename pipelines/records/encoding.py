@@ -12,15 +12,13 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from shardwright.pipelines.records.framing import frame
-from shardwright.pipelines.records.reference import framed_examples
+from shardwright.pipelines.records.framing import frame, framed_examples
 from shardwright.schemas.format.features import Encoding, Feature
 from shardwright.schemas.format.index import FRAMING, FRAMING_BEFORE
 from shardwright.schemas.kernels import buffers, ndarrays
-from shardwright.schemas.kernels.compiled import compiled, inlined
+from shardwright.schemas.kernels.compiled import compiled, inlined, with_reference
 from shardwright.schemas.kernels.intrinsics import copy_bytes
 from shardwright.schemas.kernels.ndarrays import Bytes, Ints, frozen
-from shardwright.schemas.kernels.reference import with_reference
 from shardwright.schemas.kernels.wire import FIELD_1, FIELD_2, FIELD_3
 
 _VARINTS, _FLOATS, _STRINGS, _RAW = range(4)

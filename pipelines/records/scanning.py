@@ -1,19 +1,26 @@
 """Reads any TFRecord file in one pass without an index, and yields verified records up to the first bad one."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
 
 from shardwright.pipelines.core import limits
 from shardwright.pipelines.records import framing
 from shardwright.pipelines.records.shards import Records
+from shardwright.reader.decoding.columns import BatchError, decode_columns, two_kinds
+from shardwright.reader.examples import ListKind
+from shardwright.schemas.errors import quote
+from shardwright.schemas.format import index
 from shardwright.schemas.format.checksums import crc32c
 from shardwright.schemas.format.index import FRAMING, FRAMING_BEFORE
 from shardwright.schemas.io import storage
-from shardwright.schemas.kernels import ndarrays
+from shardwright.schemas.kernels import buffers, ndarrays
+from shardwright.schemas.kernels.ndarrays import Bytes, Ints
 
 Compression = Literal["gzip", "zlib"] | None
 
@@ -21,6 +28,7 @@ _BATCH_BYTES = 4 << 20
 _INFLATE_BYTES = 64 << 10
 """The compressed bytes to decompress at a time. After an error, they are decompressed again one byte at a time."""
 _WINDOW_BITS = {"gzip": zlib.MAX_WBITS | 16, "zlib": zlib.MAX_WBITS}
+__all__ = ["BatchError", "Column", "decode_records", "two_kinds"]
 
 
 @dataclass(frozen=True)
@@ -173,3 +181,78 @@ def _in_batches(parts: Iterator[bytes]) -> Iterator[bytes]:
         yield bytes(buffered)
         raise
     yield bytes(buffered)
+
+
+@dataclass(frozen=True)
+class WholeIndex:
+    layout: index.IndexHeader
+    entries: NDArray[np.void]
+
+    @classmethod
+    def parse(cls, data: bytes) -> "WholeIndex":
+        """Parse an index. Raise `DamagedIndexError` if its header or any entry is damaged."""
+        layout = index.IndexHeader.parse(data)
+        blocks = -(-layout.num_records // layout.block_records)
+        for block in range(blocks):
+            layout.parse_entry(block, data[layout.entry_offset(block) : layout.entry_offset(block + 1)])
+        return cls(layout, np.frombuffer(data, layout.entry, blocks, index.HEADER_BYTES))
+
+    @property
+    def sizes(self) -> NDArray[np.int64]:
+        return self.entries["sizes"].reshape(-1)[: self.layout.num_records].astype(np.int64)
+
+    def with_lengths(self, lengths: NDArray[np.integer]) -> bytes:
+        """Serialize this index with `lengths` added, which has one row for each variable-length feature."""
+        return index.build(
+            block_records=self.layout.block_records,
+            blocks=self.entries[["offset", "stored_bytes", "crc"]].tolist(),
+            sizes=self.sizes,
+            lengths=lengths,
+            document_starts=np.zeros(self.layout.num_records, np.bool_),
+            shard_crc=self.layout.shard_crc,
+        )
+
+
+@dataclass(frozen=True)
+class Column:
+    """One feature of a batch of records.
+
+    Attributes:
+        rows: The records that have the feature, in ascending order.
+        counts: The number of values in each of those records.
+        values: All the values, concatenated, as int64, float32 or large binary.
+    """
+
+    name: str
+    kind: ListKind
+    rows: Ints
+    counts: Ints
+    values: pa.Array
+
+    def row_of(self, value: int) -> int:
+        """Return the record that holds the value at an index of `values`."""
+        return int(self.rows[np.searchsorted(np.cumsum(self.counts), value, "right")])
+
+    def as_numbers(self, dtype: str) -> "Column":
+        """Reinterpret the byte strings of a feature in the `raw` encoding as numbers of `dtype`."""
+        element = np.dtype(dtype).newbyteorder("<")
+        if (wrong := np.flatnonzero(self.counts != 1)).size:
+            problem = f"{quote(self.name)} has {self.counts[wrong[0]]:,} byte strings, and {dtype} needs exactly one"
+            raise BatchError(int(self.rows[wrong[0]]), problem)
+        data, offsets = buffers.string_buffers(self.values)
+        sizes = np.diff(offsets)
+        if (wrong := np.flatnonzero(sizes % element.itemsize)).size:
+            problem = f"the {sizes[wrong[0]]:,} bytes of {quote(self.name)} are no whole number of {dtype}"
+            raise BatchError(int(self.rows[wrong[0]]), problem)
+        numbers = pa.array(data[offsets[0] : offsets[-1]].view(element))
+        return Column(self.name, self.kind, self.rows, sizes // element.itemsize, numbers)
+
+
+def decode_records(data: Bytes, offsets: Ints, wanted: Callable[[str], bool]) -> Iterator[Column]:
+    """Yield the wanted features of the framed records at `offsets`, one at a time. Raises `BatchError`."""
+    for column in decode_columns(data, offsets[:-1] + FRAMING_BEFORE, np.diff(offsets) - FRAMING, wanted):
+        if column.string_offsets is None:
+            values = pa.array(column.values)
+        else:
+            values = buffers.strings_from(column.values, column.string_offsets).view(pa.large_binary())
+        yield Column(column.name, column.kind, column.rows, column.counts, values)

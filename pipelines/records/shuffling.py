@@ -1,6 +1,6 @@
-"""The global shuffle: records are sorted by a seeded key, and each bucket covers one range of keys.
+"""The global shuffle: records are sorted by a seeded key, and each pile covers one range of keys.
 
-The order of a split depends only on the keys, so the number of buckets affects only where shards begin and end.
+The order of a split depends only on the keys, so the number of piles affects only where shards begin and end.
 """
 
 from collections.abc import Iterable, Iterator
@@ -10,23 +10,22 @@ from numpy.typing import NDArray
 
 from shardwright.pipelines.records.shards import Records
 from shardwright.schemas.kernels import ndarrays
-from shardwright.schemas.kernels.compiled import compiled
+from shardwright.schemas.kernels.compiled import compiled, with_reference
 from shardwright.schemas.kernels.intrinsics import copy_bytes
 from shardwright.schemas.kernels.ndarrays import Bytes, Ints, frozen
-from shardwright.schemas.kernels.reference import with_reference
 
 Keys = NDArray[np.uint64]
 
 _BUFFER_BYTES = 32 << 20
-"""Records are buffered up to this size, so that each bucket's message holds more than a record or two."""
+"""Records are buffered up to this size, so that each pile's message holds more than a record or two."""
 _OUTPUT_BATCH_BYTES = 8 << 20
 
 
 class Scatterer:
-    """Partitions one split's records by key, and yields pairs of a bucket and a message with some of its records."""
+    """Partitions one split's records by key, and yields pairs of a pile and a message with some of its records."""
 
-    def __init__(self, num_buckets: int) -> None:
-        self._num_buckets = num_buckets
+    def __init__(self, num_piles: int) -> None:
+        self._num_piles = num_piles
         self._buffered: list[tuple[Records, Keys]] = []
 
     def add(self, records: Records, keys: Keys) -> Iterator[tuple[int, bytes]]:
@@ -39,21 +38,21 @@ class Scatterer:
             return
         records, keys = _concatenate(self._buffered)
         self._buffered = []
-        for bucket, rows in partition(keys, self._num_buckets):
-            yield bucket, _pack(_take(records, rows), keys[rows])
+        for pile, rows in group_by_hash(keys, self._num_piles):
+            yield pile, _pack(_take(records, rows), keys[rows])
 
 
-def partition(keys: Keys, num_buckets: int) -> Iterator[tuple[int, Ints]]:
-    """Yield each bucket that has any of the keys, and their indices. The buckets cover equal ranges of keys."""
-    buckets = ((keys >> np.uint64(32)) * np.uint64(num_buckets) >> np.uint64(32)).astype(np.int32)
-    order = np.argsort(buckets, kind="stable")
-    edges = np.searchsorted(buckets[order], np.arange(num_buckets + 1))
-    for bucket in np.flatnonzero(np.diff(edges)).tolist():
-        yield bucket, order[edges[bucket] : edges[bucket + 1]]
+def group_by_hash(keys: Keys, num_piles: int) -> Iterator[tuple[int, Ints]]:
+    """Yield each pile that has any of the keys, and their indices. The piles cover equal ranges of keys."""
+    piles = ((keys >> np.uint64(32)) * np.uint64(num_piles) >> np.uint64(32)).astype(np.int32)
+    order = np.argsort(piles, kind="stable")
+    edges = np.searchsorted(piles[order], np.arange(num_piles + 1))
+    for pile in np.flatnonzero(np.diff(edges)).tolist():
+        yield pile, order[edges[pile] : edges[pile + 1]]
 
 
 def gather(messages: Iterable[bytes]) -> Iterator[Records]:
-    """Yield the records in all the messages of one bucket, sorted by key."""
+    """Yield the records in all the messages of one pile, sorted by key."""
     records, keys = _concatenate([_unpack(message) for message in messages])
     order = np.argsort(keys)
     for rows in np.array_split(order, min(len(records.data) // _OUTPUT_BATCH_BYTES + 1, len(order))):

@@ -7,10 +7,10 @@ from importlib import resources
 
 import numpy as np
 
-from shardwright.pipelines.core.progress import Progress, ProgressCallback
+from shardwright.pipelines.core.results import Progress, ProgressCallback
 from shardwright.pipelines.dataset import browsing, figures
 from shardwright.pipelines.dataset.figures import absent_counts
-from shardwright.pipelines.report import charts, concerns, sampling
+from shardwright.pipelines.report import markup, sampling
 from shardwright.pipelines.report.markup import Content, Html, table, tag
 from shardwright.pipelines.report.sampling import Sample
 from shardwright.schemas.features.base import MISSING, DatasetView
@@ -48,7 +48,7 @@ def write_report(
     for split in dataset.manifest.splits:
         report(Progress(f"Reading {split}"))
         samples[split] = sampling.take_sample(dataset, split, max_records)
-    warnings = list(map(spell, concerns.find(dataset.manifest, samples)))
+    warnings = list(map(spell, sampling.find_concerns(dataset.manifest, samples)))
     storage.write(output, _Page(dataset, samples).render(title, warnings, is_mixture).encode())
     return warnings
 
@@ -85,7 +85,7 @@ def _length_chart(parts: Collection[Lengths], wording: Callable[[int], str] = "{
     firsts = range(0, longest + 1, width)
     titles = [wording(first) + f" to {wording(first + width - 1)}" * (width > 1) for first in firsts]
     remark = f"Median {wording(lengths.percentile(50))}, longest {wording(longest)}."
-    return charts.histogram(counts, titles, "0", wording(longest)), remark
+    return markup.histogram(counts, titles, "0", wording(longest)), remark
 
 
 def _most_common(counts: np.ndarray, name_of: Callable[[int], str]) -> list[tuple[str, int]]:
@@ -94,7 +94,7 @@ def _most_common(counts: np.ndarray, name_of: Callable[[int], str]) -> list[tupl
 
 
 def _ranking(noun: str, counts: list[tuple[str, int]], total: int) -> Html:
-    rows = [(name, charts.bar(count / counts[0][1], f"{count:,} ({count / total:.1%})")) for name, count in counts]
+    rows = [(name, markup.bar(count / counts[0][1], f"{count:,} ({count / total:.1%})")) for name, count in counts]
     return table((noun, "count"), rows, "bars")
 
 
@@ -144,7 +144,7 @@ class _Page:
             tag("ul", (tag("li", warning) for warning in warnings), class_="warnings")
             if warnings
             else tag("p", "None found: no example in two splits, no constant feature, no absent class."),
-            _faint(unchecked) if (unchecked := concerns.not_compared(self._samples)) else None,
+            _faint(unchecked) if (unchecked := sampling.not_compared(self._samples)) else None,
             _section("Sample records", self._records()),
             _section("Class balance", self._classes()),
             *(_section(f"Lengths of {name}", self._lengths(name)) for name in self._names),
@@ -220,7 +220,7 @@ class _Page:
         if text == MISSING:
             return text
         if feature.is_float and values.ndim == 1 and len(values) >= _MIN_CURVE_POINTS and not feature.mask:
-            return tag("div", charts.curve(values), title=text)
+            return tag("div", markup.curve(values), title=text)
         return _preview(feature, values) or text
 
     def _classes(self) -> Iterator[Html]:
@@ -232,7 +232,7 @@ class _Page:
         rows = []
         for name in shown:
             cells = zip(balance[name].values(), shares[name], strict=True)
-            rows.append([name, *(charts.bar(share / largest, f"{n:,} ({share:.1%})") for n, share in cells)])
+            rows.append([name, *(markup.bar(share / largest, f"{n:,} ({share:.1%})") for n, share in cells)])
         bars = table([self._manifest.label, *self._manifest.splits], rows, "bars")
         yield _card(None, bars, _omission_note(len(shown), len(balance), "classes"))
 
@@ -302,7 +302,7 @@ class _Page:
             is_float = self._manifest.features[name].is_float
             titles = [f"from {_number(edge if is_float else round(edge))}" for edge in edges]
             bounds = map(_number, figures.value_range(self._manifest, name) or ())
-            yield _card(name, charts.histogram(counts.tolist(), titles, *bounds))
+            yield _card(name, markup.histogram(counts.tolist(), titles, *bounds))
 
     def _strings(self) -> Iterator[Html]:
         for name in self._names:
@@ -324,7 +324,7 @@ class _Page:
                     for part, split in zip(parts.values(), manifest.splits.values(), strict=True)
                 ]
                 shares = [(part.missing, part.missing / n) for part, n in zip(parts.values(), sizes, strict=True)]
-                rows.append([name, *(charts.bar(share, f"{count:,} ({share:.1%})") for count, share in shares)])
+                rows.append([name, *(markup.bar(share, f"{count:,} ({share:.1%})") for count, share in shares)])
         if rows:
             bars = table(["feature", *manifest.splits], rows[:_MAX_FEATURES], "bars")
             yield _card(None, bars, _omission_note(_MAX_FEATURES, len(rows), "features with missing values"))

@@ -3,7 +3,8 @@
 A small split is read whole. From a large one, evenly spaced blocks are read.
 """
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,16 +12,17 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardwright.pipelines.dataset import figures
-from shardwright.pipelines.records import decoding
-from shardwright.pipelines.records.decoding import Column
+from shardwright.pipelines.records import scanning
+from shardwright.pipelines.records.scanning import Column
 from shardwright.reader.blocks import ShardReader
 from shardwright.reader.examples import ListKind
-from shardwright.schemas.errors import ShardwrightError, quote
+from shardwright.schemas.errors import ShardwrightError, option, quote
 from shardwright.schemas.features.base import DatasetView, IdNames
 from shardwright.schemas.features.registry import type_of
 from shardwright.schemas.format.features import SPAN_WIDTH, Feature
 from shardwright.schemas.format.index import FRAMING
 from shardwright.schemas.format.manifest import Dataset, Manifest, Split
+from shardwright.schemas.formatting import counted, listed
 from shardwright.schemas.kernels import buffers, ndarrays
 from shardwright.schemas.kernels.hashing import Hashes, hash_runs, hash_spans
 from shardwright.schemas.kernels.ndarrays import Bytes, Ints
@@ -30,6 +32,8 @@ MAX_RECORDS = 5_000_000
 MAX_BYTES = 1 << 30
 _BATCH_BYTES = 4 << 20
 BINS = 64
+_MAX_NAMES = 8
+_DEDUPE = f"To drop the duplicates among them, which were equal as read, label included, use {option('dedupe', True)}."
 
 
 @dataclass(frozen=True)
@@ -89,11 +93,11 @@ def take_sample(dataset: Dataset, name: str, max_records: int | None) -> Sample:
     hashes, positions = [], []
     for data, offsets, numbers in _batches(dataset, split, max_records):
         try:
-            decoded = decoding.decode(data, offsets, manifest.features.__contains__)
+            decoded = scanning.decode_records(data, offsets, manifest.features.__contains__)
             columns = {column.name: _typed(column, manifest.features[column.name]) for column in decoded}
-        except decoding.BatchError as error:
+        except scanning.BatchError as error:
             raise ShardwrightError(
-                f"{dataset.shown}: record {numbers[error.row]:,} of {name}: {error}. Prepare the dataset again."
+                f"{dataset.display_path}: record {numbers[error.row]:,} of {name}: {error}. Prepare the dataset again."
             ) from None
         hashes.append(_add_hashes(sample, manifest, columns, len(numbers)))
         # The values in one hash bucket may differ, so such a record gets a hash that equals no other's.
@@ -151,7 +155,7 @@ def _batches(dataset: Dataset, split: Split, max_records: int) -> Iterator[tuple
 def _typed(column: Column, feature: Feature) -> Column:
     if column.kind != ListKind.of(feature.encoding):
         problem = f"its {quote(column.name)} is not the {feature} that the manifest describes"
-        raise decoding.BatchError(int(column.rows[0]), problem)
+        raise scanning.BatchError(int(column.rows[0]), problem)
     return column.as_numbers(feature.dtype) if feature.encoding == "raw" else column
 
 
@@ -207,3 +211,82 @@ def _hashes_of(column: Column | None, count: int) -> Hashes:
     if pa.types.is_large_binary(column.values.type):
         return hash_runs(hash_spans(*buffers.string_buffers(column.values)), counts)
     return hash_runs(buffers.numbers_of(column.values), counts)
+
+
+def find_concerns(manifest: Manifest, samples: dict[str, Sample]) -> list[str]:
+    return [*_leaks(manifest, samples), *_constants(manifest, samples), *_absent_classes(manifest)]
+
+
+def not_compared(samples: dict[str, Sample]) -> str:
+    """Say which records a leak could hide among, if any."""
+    count = sum(sample.num_in_buckets for sample in samples.values())
+    if not count or len(samples) < 2:
+        return ""
+    return f"Not compared between splits: {counted(count, 'record')} with a category in a hash bucket."
+
+
+def _listed(names: Iterable[str]) -> str:
+    return listed([quote(name) for name in names], _MAX_NAMES)
+
+
+def _leaks(manifest: Manifest, samples: dict[str, Sample]) -> Iterator[str]:
+    for (first_split, first), (second_split, second) in itertools.combinations(samples.items(), 2):
+        if not (shared := np.flatnonzero(np.isin(second.hashes, first.hashes))).size:
+            continue
+        duplicate_of = first.positions[np.argmax(first.hashes == second.hashes[shared[0]])]
+        is_exact = first.is_complete and second.is_complete
+        share = f" ({len(shared) / second.total:.2%})" if is_exact else ""
+        yield (
+            f"{'' if is_exact else 'At least '}{counted(len(shared), 'example')} of {second_split}{share} "
+            f"{'is' if len(shared) == 1 else 'are'} also in {first_split}, as far as a model's inputs show: "
+            f"{second_split}[{second.positions[shared[0]]}] equals {first_split}[{duplicate_of}]."
+            + ("" if is_exact else " Only samples were compared.")
+            + ("" if manifest.adopted or manifest.options.get("dedupe") else f" {_DEDUPE}")
+        )
+
+
+def _constants(manifest: Manifest, samples: dict[str, Sample]) -> Iterator[str]:
+    if manifest.num_examples == 1:
+        return
+    names = []
+    for name in manifest.main_features:
+        values = set().union(*(sample.value_hashes[name] for sample in samples.values()))
+        if _is_constant(manifest, name, is_constant_in_sample=len(values) == 1):
+            names.append(name)
+        elif count := _constant_elements(manifest, name):
+            width = manifest.features[name].width
+            yield f"{count:,} of the {width:,} elements of {quote(name)} never change."
+    if names:
+        is_exact = all(sample.is_complete for sample in samples.values())
+        have = "has" if len(names) == 1 else "each have"
+        yield f"{_listed(names)} {have} the same value in every record{'' if is_exact else ' of the sample'}."
+
+
+def _is_constant(manifest: Manifest, name: str, is_constant_in_sample: bool) -> bool:
+    """Prefer a scalar's statistics to the sample, because they cover every record and leave out fill values."""
+    feature, parts = manifest.features[name], figures.by_split(manifest, name).values()
+    counts = [part.value_counts if part.class_counts is None else part.class_counts for part in parts]
+    if all(count is not None for count in counts):
+        return len({value for count in counts for value in count or ()}) <= 1
+    if not feature.shape and (bounds := figures.value_range(manifest, name)):
+        # Statistics are in float64, which cannot tell large integers apart.
+        return bounds[0] == bounds[1] and (is_constant_in_sample or feature.present is not None)
+    return is_constant_in_sample
+
+
+def _constant_elements(manifest: Manifest, name: str) -> int:
+    width = manifest.features[name].width
+    moments = [part.moments for part in figures.by_split(manifest, name).values() if part.moments]
+    if width == 1 or not moments or len(moments[0].std) != width:
+        return 0
+    means, deviations = np.array([part.mean for part in moments]), np.array([part.std for part in moments])
+    return int(((deviations == 0) & (means == means[0])).all(axis=0).sum())
+
+
+def _absent_classes(manifest: Manifest) -> Iterator[str]:
+    balance = figures.class_balance(manifest)
+    for split, labelled in figures.split_totals(balance).items():
+        if not labelled:
+            yield f"No example of {split} has a label."
+        elif absent := [name for name, counts in balance.items() if not counts[split]]:
+            yield f"{split} has no example of {counted(len(absent), 'class')}: {_listed(absent)}."

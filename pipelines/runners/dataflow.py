@@ -10,8 +10,7 @@ from shardwright.pipelines.core.request import Execution
 from shardwright.pipelines.engine.plan import Plan
 from shardwright.pipelines.engine.step import Workflow
 from shardwright.pipelines.runners import remote
-from shardwright.pipelines.runners.base import Launcher, Runner, passing_on_warnings
-from shardwright.pipelines.runners.beam_options import pipeline_options
+from shardwright.pipelines.runners.base import Launcher, Runner, passing_on_warnings, pipeline_options
 from shardwright.schemas.errors import UsageError
 from shardwright.schemas.io import storage
 from shardwright.schemas.io.storage import StorageError
@@ -64,9 +63,9 @@ def check_staging(given: dict[str, Any]) -> None:
 
 def check_paths(paths: list[tuple[str, str]]) -> None:
     """Refuse any local path. Each is given as it is shown, and as it is opened."""
-    for shown, path in paths:
+    for display_path, path in paths:
         if not storage.is_remote(path):
-            raise UsageError(f"{shown} is on this machine, where Dataflow's workers cannot see it. Use gs://.")
+            raise UsageError(f"{display_path} is on this machine, where Dataflow's workers cannot see it. Use gs://.")
 
 
 class DataflowRunner(Runner):
@@ -76,7 +75,7 @@ class DataflowRunner(Runner):
         super().__init__(execution)
         if not _has_extra():
             raise UsageError("DataflowRunner needs the gcp extra. Install shardwright[gcp].")
-        # The autoscaler would shrink the pool at every conclusion, which one worker runs.
+        # The autoscaler would shrink the pool at every finalization, which one worker runs.
         pool = [f"--num_workers={execution.workers}", f"--max_num_workers={execution.workers}"]
         pool = [*pool, "--autoscaling_algorithm=NONE"] if execution.workers else []
         self._options = pipeline_options([*pool, *execution.beam_options])

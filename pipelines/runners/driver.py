@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 from shardwright.pipelines.core.request import Execution
 from shardwright.pipelines.engine.calls import StepCalls
 from shardwright.pipelines.engine.step import Workflow
-from shardwright.pipelines.runners import beam_options, driver_process
+from shardwright.pipelines.runners import base, driver_process
 from shardwright.pipelines.runners.base import Runner
 from shardwright.pipelines.runners.driver_process import DriverProcess
 from shardwright.pipelines.runners.in_process import InProcessRunner
@@ -123,7 +123,7 @@ def serve(descriptor: int) -> NoReturn:
     launcher = _ParentProcess(connection)
     try:
         kind, execution = connection.recv()
-        beam_options.check_all(execution.beam_options)
+        base.check_beam_options(execution.beam_options)
         runner = launcher.runner = kind(execution)
         connection.send(None)
         workflow = connection.recv()

@@ -23,7 +23,7 @@ _KEEP_FREED_MEMORY = {
 _PROGRAM = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[1]); {}from {}.driver import serve; serve(int(sys.argv[2]))"
 )
-_ONE_UNIT_BYTES, _MIN_FILE_BYTES = 8 << 20, 4 << 10
+_ONE_PARTITION_BYTES, _MIN_FILE_BYTES = 8 << 20, 4 << 10
 _LOCAL_START = f"from {__package__}.beam_import import import_without_cloud_clients as start; start(); "
 
 
@@ -102,7 +102,7 @@ def _look_large(inputs: Iterable[str]) -> bool:
                 return True
             pattern = glob.escape(given) + "/**" * os.path.isdir(given) if os.path.exists(given) else given
             for path in glob.iglob(pattern, recursive=True):
-                if (total := total + max(os.path.getsize(path), _MIN_FILE_BYTES)) > _ONE_UNIT_BYTES:
+                if (total := total + max(os.path.getsize(path), _MIN_FILE_BYTES)) > _ONE_PARTITION_BYTES:
                     return True
     return False
 

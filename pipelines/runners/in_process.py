@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from shardwright.pipelines.engine import failures, slots
+from shardwright.pipelines.engine import failures
 from shardwright.pipelines.engine.calls import OUTCOME, StepCalls
 from shardwright.pipelines.engine.job import clear_job_caches
+from shardwright.pipelines.engine.slots import clear
 from shardwright.pipelines.engine.step import Exchange, Workflow
 from shardwright.pipelines.runners.base import Launcher, Runner
 
@@ -24,7 +25,7 @@ class InProcessRunner(Runner):
                 run_steps(workflow)
             finally:
                 clear_job_caches()
-                slots.clear()
+                clear()
         return True
 
 
@@ -42,7 +43,7 @@ def run_steps(workflow: Workflow) -> None:
             outcomes = [pair for task in calls.begin(None) for pair in calls.perform(task)]
             if issubclass(step, Exchange) and step.may_send(plan):
                 outcomes = [pair for payloads in grouped(outcomes) for pair in calls.regroup(payloads)]
-        calls.conclude((OUTCOME, [outcome for _, outcome in outcomes]))
+        calls.finalize((OUTCOME, [outcome for _, outcome in outcomes]))
 
 
 def grouped(pairs: Iterable[tuple[int, Any]]) -> list[tuple[int, list[Any]]]:

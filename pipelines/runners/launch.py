@@ -7,8 +7,8 @@ import os
 import uuid
 from typing import Self
 
-from shardwright.pipelines.core.progress import Progress, ProgressCallback
 from shardwright.pipelines.core.request import Execution, InputPattern, Request
+from shardwright.pipelines.core.results import Progress, ProgressCallback
 from shardwright.pipelines.engine import failures, progress
 from shardwright.pipelines.engine.job import INPUT_ROWS, LEASE_SUFFIX, WORK_FOLDER, Job, digest_of_code
 from shardwright.pipelines.engine.plan import Plan
@@ -16,9 +16,8 @@ from shardwright.pipelines.engine.step import Steps, Workflow
 from shardwright.pipelines.runners import driver, driver_process, registry
 from shardwright.schemas.errors import ShardwrightError, UsageError, option
 from shardwright.schemas.io import storage
-from shardwright.schemas.io.lease import Lease
-from shardwright.schemas.io.locking import sole_writer
-from shardwright.schemas.kernels import compiled, reference
+from shardwright.schemas.io.lease import Lease, sole_writer
+from shardwright.schemas.kernels import compiled
 
 
 def starting_early(request: Request, execution: Execution) -> contextlib.AbstractContextManager[None]:
@@ -57,7 +56,7 @@ class Workspace(contextlib.AbstractContextManager):
         return cls(work, work, report)
 
     def __enter__(self) -> Self:
-        reference.renew_allowances()
+        compiled.renew_allowances()
         self._lock.enter_context(compiled.announcing(self._announce_compiling))
         return self
 
@@ -104,7 +103,7 @@ class Workspace(contextlib.AbstractContextManager):
                 has_finished = progress.run_and_follow(job, run, report, self._announce_compiling)
                 if has_finished and job.state().is_running:
                     raise ShardwrightError(
-                        f"{plan.shown_output}: the job ended without doing its work. It was cancelled, or its "
+                        f"{plan.display_output}: the job ended without doing its work. It was cancelled, or its "
                         "workers cannot see this folder. Use a folder that they share, or gs:// or s3://."
                     )
             except ShardwrightError as error:

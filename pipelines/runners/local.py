@@ -2,13 +2,15 @@
 
 import argparse
 import dataclasses
+import gc
+import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from shardwright.pipelines.core.request import Execution
 from shardwright.pipelines.engine import progress
 from shardwright.pipelines.engine.plan import Plan
 from shardwright.pipelines.engine.step import Workflow
-from shardwright.pipelines.runners import beam_import
 from shardwright.pipelines.runners.base import Launcher, Runner, quiet_beam
 from shardwright.pipelines.runners.driver_process import available_cores
 from shardwright.schemas.errors import UsageError
@@ -16,6 +18,16 @@ from shardwright.schemas.kernels import compiled
 
 if TYPE_CHECKING:
     from shardwright.pipelines.runners.workers import WorkerPool
+_UNUSED = (
+    "apache_beam.io.aws.s3filesystem",
+    "apache_beam.io.azure.blobstoragefilesystem",
+    "apache_beam.io.gcp.bigquery",
+    "apache_beam.io.gcp.gcsfilesystem",
+    "apitools",
+    "bson",
+    "google.cloud.dataflow",
+)
+"""Beam loads these, with their cloud clients, if it can. A local job's files go through `storage` instead."""
 
 
 class LocalRunner(Runner):
@@ -43,7 +55,7 @@ class LocalRunner(Runner):
         arguments, environment = list(self.execution.beam_options), None
         # Forked workers inherit the listener.
         with quiet_beam(), compiled.announcing(lambda: progress.announce_compiling(workflow.job)):
-            beam_import.import_without_cloud_clients()
+            import_without_cloud_clients()
             if self.forks(self.execution):
                 from shardwright.pipelines.runners.workers import WorkerPool
 
@@ -69,3 +81,18 @@ def run_graph(workflow: Workflow, arguments: list[str], environment: Any) -> Non
     pipeline = beam.Pipeline(FnApiRunner(environment), options)  # With no runner, Beam would download another one.
     graph.build(pipeline, workflow)
     pipeline.run(test_runner_api=False)
+
+
+def import_without_cloud_clients() -> None:
+    if "apache_beam" in sys.modules:
+        return
+    blocked = [name for name in _UNUSED if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(blocked))  # type: ignore[arg-type]
+    gc.disable()
+    try:
+        importlib.import_module("shardwright.pipelines.runners.workers")
+    finally:
+        for name in blocked:
+            del sys.modules[name]
+        gc.freeze()  # Nothing that was imported is garbage, and forked workers can then share its pages.
+        gc.enable()

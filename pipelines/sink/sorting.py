@@ -12,9 +12,9 @@ from shardwright.pipelines.core.sources import Source
 from shardwright.pipelines.engine.job import Artifact
 from shardwright.pipelines.engine.plan import Plan
 from shardwright.pipelines.engine.step import Exchange, Payloads
+from shardwright.pipelines.readers import arrow_batches, staging
 from shardwright.pipelines.readers.columnar import check_distinct
-from shardwright.pipelines.readers.staged import arrow, frames
-from shardwright.pipelines.readers.staged.frames import StagedFile
+from shardwright.pipelines.readers.staging import StagedFile
 from shardwright.pipelines.records import shuffling
 from shardwright.pipelines.sink import spooling
 from shardwright.pipelines.sink.spooling import SpooledFile
@@ -24,8 +24,8 @@ from shardwright.schemas.kernels import buffers
 
 NAME_PREFIX = "collection-"
 """How the names of the sorted files start in a manifest's inputs."""
-BUCKET_BYTES = 32 << 20
-"""A bucket is sorted in memory, which takes a few times this much."""
+PILE_BYTES = 32 << 20
+"""A pile is sorted in memory, which takes a few times this much."""
 
 SORTED = Artifact("sorted", list[Source])
 
@@ -35,14 +35,14 @@ class Collection:
     """The rows of one split."""
 
     split: str
-    shown: str
+    display_path: str
     digest: str
     """Identifies the rows, whatever their order."""
     row_type: str
     """The struct type of a row, from `arrow.encode_type`."""
     num_rows: int
-    first_bucket: int
-    num_buckets: int
+    first_pile: int
+    num_piles: int
     tasks: list[list[tuple[str, int]]]
     """The names and sizes of the files that each task reads."""
 
@@ -70,9 +70,9 @@ class SortPlan(Plan):
 
 @dataclass
 class _Totals:
-    """The sum of one split's receipts."""
+    """The sum of one split's results."""
 
-    shown: str
+    display_path: str
     schema: pa.Schema = field(default_factory=lambda: pa.schema([]))
     column_ranks: dict[str, int] = field(default_factory=dict)
     num_rows: int = 0
@@ -82,7 +82,7 @@ class _Totals:
     last_task_bytes: int = 0
 
     def add(self, file: SpooledFile) -> None:
-        self.schema = spooling.unify(self.schema, file.schema, self.shown)
+        self.schema = spooling.unify(self.schema, file.schema, self.display_path)
         self.column_ranks = spooling.earliest_ranks(self.column_ranks, file.column_ranks)
         self.num_rows += file.num_rows
         self.content_bytes += file.content_bytes
@@ -93,104 +93,112 @@ class _Totals:
         self.tasks[-1].append((file.name, file.num_bytes))
         self.last_task_bytes += file.num_bytes
 
-    def as_collection(self, split: str, first_bucket: int) -> Collection:
+    def as_collection(self, split: str, first_pile: int) -> Collection:
         if not (self.num_rows and self.column_ranks):
-            raise ShardwrightError(f"{self.shown}: there are no rows in it. Check the steps before WriteDataset.")
+            raise ShardwrightError(
+                f"{self.display_path}: there are no rows in it. Check the steps before WriteDataset."
+            )
         names = sorted(self.column_ranks, key=lambda name: (self.column_ranks[name], name))
-        check_distinct(names, self.shown)
+        check_distinct(names, self.display_path)
         row_type = pa.struct([(name, _with_sorted_fields(self.schema.field(name).type)) for name in names])
         digest = hashlib.sha256(repr((split, self.num_rows, self.hash_sum, str(row_type))).encode()).hexdigest()[:12]
-        buckets = -(-self.content_bytes // BUCKET_BYTES)
-        encoded = arrow.encode_type(row_type)
-        return Collection(split, self.shown, digest, encoded, self.num_rows, first_bucket, buckets, self.tasks)
+        piles = -(-self.content_bytes // PILE_BYTES)
+        encoded = arrow_batches.encode_type(row_type)
+        return Collection(split, self.display_path, digest, encoded, self.num_rows, first_pile, piles, self.tasks)
 
 
 def _with_sorted_fields(kind: pa.DataType) -> pa.DataType:
     """A unified struct lists its fields in the order in which they arrived."""
     if pa.types.is_struct(kind):
         return pa.struct([(name, _with_sorted_fields(kind.field(name).type)) for name in sorted(kind.names)])
-    if arrow.is_list(kind):
+    if arrow_batches.is_list(kind):
         return pa.list_(_with_sorted_fields(kind.value_type), getattr(kind, "list_size", -1))
     return kind
 
 
 def make_plan(folder: str, splits: list[str], files: Iterable[SpooledFile]) -> SortPlan:
-    totals = {split: _Totals(spooling.shown_name(split, len(splits) == 1)) for split in splits}
+    totals = {split: _Totals(spooling.display_name(split, len(splits) == 1)) for split in splits}
     for file in files:
         totals[file.split].add(file)
     collections: list[Collection] = []
     for split, total in totals.items():
-        collections.append(total.as_collection(split, sum(each.num_buckets for each in collections)))
-    return SortPlan(output=folder, shown_output=folder, collections=collections)
+        collections.append(total.as_collection(split, sum(each.num_piles for each in collections)))
+    return SortPlan(output=folder, display_output=folder, collections=collections)
 
 
 class SortRows(Exchange[SortPlan, int, tuple[int, StagedFile]]):
-    """Each bucket covers one range of hashes. Saves `SORTED`."""
+    """Each pile covers one range of hashes. Saves `SORTED`."""
 
-    name, title, receipt_type = "sort", "Dividing rows into buckets", int
-    gather_title, gathered_type = "Sorting buckets", tuple[int, StagedFile]
-    keeps_receipts = False
+    name, title, result_type = "sort", "Dividing rows into piles", int
+    gather_title, gathered_type = "Sorting piles", tuple[int, StagedFile]
+    keeps_results = False
 
     def num_tasks(self) -> int:
         return self.plan.num_tasks
 
     @property
     def num_keys(self) -> int:
-        return sum(collection.num_buckets for collection in self.plan.collections)
+        return sum(collection.num_piles for collection in self.plan.collections)
 
     def scatter(self, task: int) -> Payloads[int]:
         tasks = ((collection, files) for collection in self.plan.collections for files in collection.tasks)
         collection, files = next(itertools.islice(tasks, task, None))
         rows = pa.concat_batches(list(self._read(collection, files)))
-        for bucket, picked in shuffling.partition(buffers.numbers_of(rows.column(0)), collection.num_buckets):
-            yield collection.first_bucket + bucket, frames.to_frame(rows.take(picked))
+        for pile, picked in shuffling.group_by_hash(buffers.numbers_of(rows.column(0)), collection.num_piles):
+            yield collection.first_pile + pile, staging.to_frame(rows.take(picked))
         return len(rows)
 
     def _read(self, collection: Collection, files: list[tuple[str, int]]) -> Iterator[pa.RecordBatch]:
         """Yield the frames of some files, all with the collection's schema."""
-        row_type = arrow.decode_type(collection.row_type)
+        row_type = arrow_batches.decode_type(collection.row_type)
         for name, num_bytes in files:
-            for _, frame in frames.read_frames(storage.join(self.plan.output, name), num_bytes):
+            for _, frame in staging.read_frames(storage.join(self.plan.output, name), num_bytes):
                 given = dict(zip(frame.schema.names[1:], frame.columns[1:], strict=True))
-                columns = [_cast(given.get(each.name), each, len(frame), collection.shown) for each in row_type]
+                columns = [_cast(given.get(each.name), each, len(frame), collection.display_path) for each in row_type]
                 yield pa.record_batch([frame.column(0), *columns], ["", *row_type.names])
 
     def gather(self, key: int, payloads: Iterable[bytes]) -> tuple[int, StagedFile]:
-        rows = pa.concat_batches(list(map(frames.from_frame, payloads)))
+        rows = pa.concat_batches(list(map(staging.from_frame, payloads)))
         rows = rows.remove_column(0).take(np.argsort(buffers.numbers_of(rows.column(0))))
         # An append skips files that it already has. With the digest in each, it skips a whole collection or none.
         metadata = {"collection": self._collection_of(key).digest}
-        batches = (batch.replace_schema_metadata(metadata) for batch in arrow.even_batches([rows]))
-        return key, frames.write_frames(storage.join(self.folder, f"buckets/{key}"), batches)
+        batches = (batch.replace_schema_metadata(metadata) for batch in arrow_batches.even_batches([rows]))
+        return key, staging.write_frames(storage.join(self.folder, f"piles/{key}"), batches)
 
-    def _collection_of(self, bucket: int) -> Collection:
-        return [collection for collection in self.plan.collections if collection.first_bucket <= bucket][-1]
+    def _collection_of(self, pile: int) -> Collection:
+        return [collection for collection in self.plan.collections if collection.first_pile <= pile][-1]
 
-    def conclude(self) -> None:
+    def finalize(self) -> None:
         sources, missing = [], sum(collection.num_rows for collection in self.plan.collections)
-        for bucket, file in self.gathered():
-            collection = self._collection_of(bucket)
-            name = f"{NAME_PREFIX}{collection.digest}-{bucket - collection.first_bucket:05}"
-            sources.append(staged_source(file.path, name, file.num_bytes, collection.split, collection.shown))
+        for pile, file in self.gathered():
+            collection = self._collection_of(pile)
+            name = f"{NAME_PREFIX}{collection.digest}-{pile - collection.first_pile:05}"
+            sources.append(staged_source(file.path, name, file.num_bytes, collection.split, collection.display_path))
             missing -= file.num_rows
         if missing:
             raise ShardwrightError(f"{self.plan.output}: another pipeline wrote here meanwhile. Run one at a time.")
         SORTED.save(self.job, sources)
 
 
-def staged_source(path: str, name: str, num_bytes: int, split: str, shown: str) -> Source:
+def staged_source(path: str, name: str, num_bytes: int, split: str, display_path: str) -> Source:
     return Source(
-        path=path, shown=shown, name=name, num_bytes=num_bytes, format="collection", split=split, is_staged=True
+        path=path,
+        display_path=display_path,
+        name=name,
+        num_bytes=num_bytes,
+        format="collection",
+        split=split,
+        is_staged=True,
     )
 
 
-def _cast(column: pa.Array | None, target: pa.Field, num_rows: int, shown: str) -> pa.Array:
+def _cast(column: pa.Array | None, target: pa.Field, num_rows: int, display_path: str) -> pa.Array:
     if column is None or column.null_count == num_rows:
         return pa.nulls(num_rows, target.type)
     try:
         return column.cast(target.type)
     except pa.ArrowException as error:
         raise ShardwrightError(
-            f"{shown}: column {quote(target.name)} holds values that no one type can keep "
+            f"{display_path}: column {quote(target.name)} holds values that no one type can keep "
             f"({printable(str(error)).rstrip('.')}). Give the column one type before WriteDataset."
         ) from None

@@ -1,6 +1,6 @@
 """Writing the rows of one bundle to files, in the order in which they arrive.
 
-A file counts only once the runner has passed on its receipt. The files of a bundle that failed are never read.
+A file counts only once the runner has passed on its result. The files of a bundle that failed are never read.
 """
 
 import uuid
@@ -10,8 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from shardwright.pipelines.readers import base
-from shardwright.pipelines.readers.staged import arrow, frames, hashing
+from shardwright.pipelines.readers import arrow_batches, base, staging
 from shardwright.schemas.columns import python_values
 from shardwright.schemas.errors import ShardwrightError, quote
 from shardwright.schemas.io import storage
@@ -23,7 +22,7 @@ _FIRST_BATCH_ROWS, _MAX_BATCH_ROWS = 16, 8192
 
 @dataclass(frozen=True)
 class SpooledFile:
-    """The receipt for a file of rows. The first column of each of its frames holds the rows' hashes."""
+    """The result for a file of rows. The first column of each of its frames holds the rows' hashes."""
 
     split: str
     name: str
@@ -37,7 +36,7 @@ class SpooledFile:
     column_ranks: dict[str, int]
 
 
-def shown_name(split: str, is_only_split: bool) -> str:
+def display_name(split: str, is_only_split: bool) -> str:
     """What messages call a split's rows."""
     return "PCollection" if is_only_split else f"PCollection for {split}"
 
@@ -50,16 +49,16 @@ def rows_deleted(folder: str) -> ShardwrightError:
     )
 
 
-def unify(first: pa.Schema, second: pa.Schema, shown: str) -> pa.Schema:
+def unify(first: pa.Schema, second: pa.Schema, display_path: str) -> pa.Schema:
     """A schema with the columns of both, in which each type is wide enough for both."""
     if first == second:
         return first
     for name in set(first.names) & set(second.names):
         types = [first.field(name).type, second.field(name).type]
-        if arrow.common_type(types) is None:
+        if arrow_batches.common_type(types) is None:
             raise ShardwrightError(
-                f"{shown}: column {quote(name)} holds both {' and '.join(sorted(map(str, types)))}. Give the column "
-                "one type before WriteDataset, or leave it out."
+                f"{display_path}: column {quote(name)} holds both {' and '.join(sorted(map(str, types)))}. Give the "
+                "column one type before WriteDataset, or leave it out."
             )
     return pa.unify_schemas([first, second], promote_options="permissive")
 
@@ -67,8 +66,8 @@ def unify(first: pa.Schema, second: pa.Schema, shown: str) -> pa.Schema:
 class Spooler:
     """Collects the elements of one bundle."""
 
-    def __init__(self, folder: str, split: str, shown: str) -> None:
-        self._folder, self._split, self._shown = folder, split, shown
+    def __init__(self, folder: str, split: str, display_path: str) -> None:
+        self._folder, self._split, self._display_path = folder, split, display_path
         self._rows: list[Mapping] = []
         self._batch_rows = _FIRST_BATCH_ROWS
         self._batches: list[pa.RecordBatch] = []
@@ -76,28 +75,29 @@ class Spooler:
         self._num_bytes = 0
 
     def add(self, element: Any) -> list[SpooledFile]:
-        """Returns the receipts of any files that became full."""
+        """Returns the results of any files that became full."""
         if (row := python_values.as_mapping(element)) is not None:
             self._rows.append(row)
             return list(self._convert_rows()) if len(self._rows) >= self._batch_rows else []
         if not hasattr(element, "__arrow_c_stream__"):
             raise ShardwrightError(
-                f"{self._shown}: an element has the type {type(element).__name__}. WriteDataset takes dicts, Beam "
+                f"{self._display_path}: an element has the type {type(element).__name__}. WriteDataset takes dicts, "
+                "Beam "
                 "rows, named tuples or Arrow batches. For lines of text, put beam.Map(lambda line: {'text': line}) "
                 "before it."
             )
-        receipts: list[SpooledFile] = []
-        for batch in arrow.even_batches(arrow.batches_of(element, self._shown)):
-            receipts += self._hold(batch, {name: index for index, name in enumerate(batch.schema.names)})
-        return receipts
+        task_results: list[SpooledFile] = []
+        for batch in arrow_batches.even_batches(arrow_batches.batches_of(element, self._display_path)):
+            task_results += self._hold(batch, {name: index for index, name in enumerate(batch.schema.names)})
+        return task_results
 
     def finish(self) -> list[SpooledFile]:
-        receipts = list(self._convert_rows()) if self._rows else []
-        return [*receipts, self._write()] if self._batches else receipts
+        task_results = list(self._convert_rows()) if self._rows else []
+        return [*task_results, self._write()] if self._batches else task_results
 
     def _convert_rows(self) -> Iterator[SpooledFile]:
         rows, self._rows = self._rows, []
-        batch = arrow.plain_batch(python_values.to_batch(rows, self._shown))
+        batch = arrow_batches.plain_batch(python_values.to_batch(rows, self._display_path))
         self._batch_rows = min(base.BATCH_BYTES * len(rows) // max(batch.nbytes, 1) + 1, 4 * len(rows), _MAX_BATCH_ROWS)
         return self._hold(batch, python_values.column_ranks(rows))
 
@@ -111,20 +111,20 @@ class Spooler:
     def _write(self) -> SpooledFile:
         batches, schema, name = self._batches, pa.schema([]), uuid.uuid4().hex
         for batch in batches:
-            schema = unify(schema, batch.schema, self._shown)
-        hashes = [hashing.row_hashes(batch) for batch in batches]
+            schema = unify(schema, batch.schema, self._display_path)
+        hashes = [arrow_batches.row_hashes(batch) for batch in batches]
         with_hashes = (batch.add_column(0, "", pa.array(each)) for batch, each in zip(batches, hashes, strict=True))
         try:
-            staged = frames.write_frames(storage.join(self._folder, name), with_hashes)
+            staged = staging.write_frames(storage.join(self._folder, name), with_hashes)
         except storage.MissingFileError:
             raise rows_deleted(self._folder) from None
-        content_bytes = sum(int(arrow.row_sizes(batch).sum()) for batch in batches)
+        content_bytes = sum(int(arrow_batches.row_sizes(batch).sum()) for batch in batches)
         hash_sum = sum(int(each.sum()) for each in hashes)
-        receipt = SpooledFile(
+        task_result = SpooledFile(
             self._split, name, staged.num_bytes, staged.num_rows, content_bytes, hash_sum, schema, self._ranks
         )
         self._batches, self._ranks, self._num_bytes = [], {}, 0
-        return receipt
+        return task_result
 
 
 def earliest_ranks(first: dict[str, int], second: dict[str, int]) -> dict[str, int]:

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from shardwright.pipelines.core.names import TEXT
 from shardwright.pipelines.core.options import ReadOptions
 from shardwright.pipelines.core.sources import FileRange, Source
+from shardwright.pipelines.readers import eklavya as eklavya
 from shardwright.pipelines.readers import streams
 from shardwright.pipelines.readers.base import ReadContext
-from shardwright.pipelines.readers.eklavya import vectors as eklavya
 from shardwright.pipelines.readers.text import TextReader
 from shardwright.schemas.errors import ShardwrightError, option, quote
 from shardwright.schemas.text.vocabulary import Vocabulary
@@ -32,10 +32,10 @@ _FASTTEXT_MAGIC = (793_712_314).to_bytes(4, "little")
 
 def check_is_not_a_model(source: Source) -> None:
     if streams.head(source, ReadOptions(), len(_FASTTEXT_MAGIC)) == _FASTTEXT_MAGIC:
-        vectors = posixpath.splitext(streams.plain_name(source.shown))[0] + ".vec"
+        vectors = posixpath.splitext(streams.plain_name(source.display_path))[0] + ".vec"
         raise ShardwrightError(
-            f"{source.shown}: this is a fastText model, and not a list of vectors. Pass the .vec file that was made "
-            f"with it, as in {option('embeddings', vectors)}."
+            f"{source.display_path}: this is a fastText model, and not a list of vectors. Pass the .vec file that was "
+            f"made with it, as in {option('embeddings', vectors)}."
         )
 
 
@@ -56,7 +56,8 @@ def align(source: Source, vocabulary: Vocabulary) -> tuple[NDArray[np.float32], 
         matrix[wanted.pop(token)] = vector
     if matrix is None:
         raise ShardwrightError(
-            f"{source.shown}: no token of the vocabulary has a vector in this file. Check {option('embeddings')}."
+            f"{source.display_path}: no token of the vocabulary has a vector in this file. Check "
+            f"{option('embeddings')}."
         )
     return matrix, len(vocabulary.ids) - len(wanted)
 
@@ -77,7 +78,9 @@ def _from_text(source: Source, wanted: Container[str]) -> _Vectors:
     count, dimension, rows = None, 0, 0
     for batch in TextReader(source, ReadContext()).read(FileRange(source=0)):
         if batch.bad:
-            raise ShardwrightError(f"{source.shown}:{batch.bad[0].position}: {batch.bad[0].reason}. Save it as UTF-8.")
+            raise ShardwrightError(
+                f"{source.display_path}:{batch.bad[0].position}: {batch.bad[0].reason}. Save it as UTF-8."
+            )
         for line, text in zip(batch.positions.tolist(), batch.columns[TEXT].to_pylist(), strict=True):
             text = text.replace("\t", " ").rstrip(" ")
             if not dimension:
@@ -92,12 +95,12 @@ def _from_text(source: Source, wanted: Container[str]) -> _Vectors:
                 raise _bad_vector(source, line, dimension)
             if token in wanted:
                 try:
-                    yield token, f"{source.shown}:{line}", np.array(" ".join(fields).split(" "), np.float64)
+                    yield token, f"{source.display_path}:{line}", np.array(" ".join(fields).split(" "), np.float64)
                 except ValueError:
                     raise _bad_vector(source, line, dimension) from None
     if count not in (None, rows):
         raise ShardwrightError(
-            f"{source.shown}:1: the header counts {count:,} vectors, and {rows:,} follow. Copy the file again."
+            f"{source.display_path}:1: the header counts {count:,} vectors, and {rows:,} follow. Copy the file again."
         )
 
 
@@ -112,7 +115,7 @@ def _count_trailing_numbers(fields: list[str]) -> int:
 
 def _bad_vector(source: Source, line: int, dimension: int) -> ShardwrightError:
     return ShardwrightError(
-        f"{source.shown}:{line}: this is not a token and {dimension or 'some'} numbers. Fix the line."
+        f"{source.display_path}:{line}: this is not a token and {dimension or 'some'} numbers. Fix the line."
     )
 
 
@@ -126,12 +129,17 @@ def _from_binary(source: Source, wanted: Container[str], start: int, count: int,
             space = data.find(b" ", at, at + _MAX_TOKEN_LENGTH)
             if space < 0 or space + 1 + 4 * dimension > len(data):
                 raise ShardwrightError(
-                    f"{source.shown}: vector {number:,} of {count:,} is cut short or damaged. Copy the file again."
+                    f"{source.display_path}: vector {number:,} of {count:,} is cut short or damaged. Copy the file "
+                    "again."
                 )
             # Some writers end each vector with a line feed, and some do not.
             token = data[at:space].removeprefix(b"\n").decode(errors="surrogateescape")
             if token in wanted:
-                yield token, f"{source.shown}: vector {number:,}", np.frombuffer(data, "<f4", dimension, space + 1)
+                yield (
+                    token,
+                    f"{source.display_path}: vector {number:,}",
+                    np.frombuffer(data, "<f4", dimension, space + 1),
+                )
             at = space + 1 + 4 * dimension
         if (data[at:] + stream.read(_CHUNK_BYTES)).strip():
-            raise ShardwrightError(f"{source.shown}: more data follows its {count:,} vectors. Check its header.")
+            raise ShardwrightError(f"{source.display_path}: more data follows its {count:,} vectors. Check its header.")

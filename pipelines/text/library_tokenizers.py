@@ -19,7 +19,8 @@ def from_tokenizer_json(source: Source, text: str, options: VocabularyOptions) -
     """No id is added, so that every id has a row in a pretrained model's table."""
     if options.tokenizer not in (None, "bpe") or options.keep_case:
         raise UsageError(
-            f"{source.shown} defines its own tokenizer. Leave out {option('tokenizer')} and {option('keep_case')}."
+            f"{source.display_path} defines its own tokenizer. Leave out {option('tokenizer')} and "
+            f"{option('keep_case')}."
         )
     try:
         ids = LibraryTokenizer(text).ids_by_token()
@@ -28,13 +29,13 @@ def from_tokenizer_json(source: Source, text: str, options: VocabularyOptions) -
         raise
     except Exception as error:  # The tokenizers library raises plain Exceptions.
         raise ShardwrightError(
-            f"{source.shown}: this is not a Hugging Face tokenizer.json that tokenizers "
+            f"{source.display_path}: this is not a Hugging Face tokenizer.json that tokenizers "
             f"{tokenizers_library().__version__} can read ({quote(error)}). Pass one, or a text file with one token on "
             "each line. If a newer version saved it, upgrade tokenizers."
         ) from None
     model = settings["model"]
     if model.get("dropout"):
-        raise ShardwrightError(f"{source.shown}: its dropout makes the ids random. Set the dropout to null.")
+        raise ShardwrightError(f"{source.display_path}: its dropout makes the ids random. Set the dropout to null.")
     by_id = {token_id: token.replace("\n", "\\n").replace("\r", "\\r") for token, token_id in ids.items()}
     tokens = tuple(by_id.get(token_id, f"[unused id {token_id}]") for token_id in range(max(by_id, default=0) + 1))
     special = [token["content"] for token in settings.get("added_tokens") or ()]

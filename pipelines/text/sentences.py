@@ -1,4 +1,7 @@
-"""Splitting paragraphs into sentences, in one compiled loop. `schemas.text.sentences` is the plain definition."""
+"""Splitting paragraphs into sentences, in one compiled loop.
+
+`schemas.text.sentences` is the reference implementation.
+"""
 
 import numpy as np
 import pyarrow as pa

@@ -1,6 +1,7 @@
 """The fast path from text to token ids: intern the pieces, tokenize each distinct piece once, and gather.
 
-The pieces are tokenized by the plain definition: the rules in `schemas.text.tokenizer`, or Hugging Face's library.
+The pieces are tokenized by the reference implementation: the rules in `schemas.text.tokenizer`, or Hugging Face's
+library.
 """
 
 import itertools

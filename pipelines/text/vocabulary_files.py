@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from shardwright.pipelines.core.options import Options, ReadOptions
 from shardwright.pipelines.core.request import Request
 from shardwright.pipelines.core.sources import Source
-from shardwright.pipelines.readers import encodings, streams
+from shardwright.pipelines.readers import streams
 from shardwright.pipelines.text import library_tokenizers
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote, suggest
 from shardwright.schemas.format import checksums, naming
@@ -86,7 +86,7 @@ def read_vocabulary(source: Source, options: Options) -> Vocabulary:
         others = vocabulary.ids.keys() - {*PAD_NAMES, *UNK_NAMES}
         special = [token for token in vocabulary.ids if token in others and re.fullmatch(r"<\S{2,}>|\[\S{2,}\]", token)]
         advice = suggest(options.eos, special) if special else f"Build the vocabulary with {option('eos')} too."
-        raise UsageError(f"{source.shown} has no token {quote(options.eos)} for {option('eos')}. {advice}")
+        raise UsageError(f"{source.display_path} has no token {quote(options.eos)} for {option('eos')}. {advice}")
     return dataclasses.replace(vocabulary, eos_id=vocabulary.ids[options.eos])
 
 
@@ -99,20 +99,20 @@ def _read(source: Source, options: Options) -> Vocabulary:
     while lines and not lines[-1]:
         lines.pop()
     if not lines:
-        raise ShardwrightError(f"{source.shown}: the vocabulary is empty. Build one with `prep build-vocab`.")
+        raise ShardwrightError(f"{source.display_path}: the vocabulary is empty. Build one with `prep build-vocab`.")
     if storage.exists(naming.sidecar(source.path)):
         return _with_sidecar(source, _check_distinct(source, lines), options)
     if options.tokenizer in ("byte", "bpe"):
         raise UsageError(
-            f"{option('tokenizer', options.tokenizer)} cannot use a list of tokens such as {source.shown}. Leave out "
-            f"{option('tokenizer')}, or pass {option('vocab', 'auto')}."
+            f"{option('tokenizer', options.tokenizer)} cannot use a list of tokens such as {source.display_path}. "
+            f"Leave out {option('tokenizer')}, or pass {option('vocab', 'auto')}."
         )
     tokens = _check_distinct(source, _without_counts(source, lines, options))
     vocabulary = _with_special_tokens(tokens, tokenizer_for(options))
     return library_tokenizers.as_wordpiece(vocabulary) if options.tokenizer == "wordpiece" else vocabulary
 
 
-def check_fits_tokenizer(vocabulary: Vocabulary, options: Options, shown: str) -> None:
+def check_fits_tokenizer(vocabulary: Vocabulary, options: Options, display_path: str) -> None:
     """Another tool's vocabulary does not record its tokenizer. Refuse one that could not give many of its tokens."""
     if vocabulary.counts is not None or vocabulary.tokenizer.name in ("byte", "huggingface"):
         return
@@ -123,17 +123,17 @@ def check_fits_tokenizer(vocabulary: Vocabulary, options: Options, shown: str) -
 
     if not options.tokenizer and are_common(lambda token: token.startswith("##")):
         raise UsageError(
-            f"{shown} holds WordPiece subwords, and by default whole words are looked up. Pass "
+            f"{display_path} holds WordPiece subwords, and by default whole words are looked up. Pass "
             f"{option('tokenizer', 'wordpiece')}, or {option('tokenizer', 'word')} for whole words."
         )
     if not options.tokenizer and are_common(lambda token: token.startswith(("▁", "Ġ"))):
         raise UsageError(
-            f"{shown} lists subwords, but not the rules that make them. Pass the model's tokenizer.json in its place, "
-            f"or {option('tokenizer', 'whitespace')} if the text is in subwords already."
+            f"{display_path} lists subwords, but not the rules that make them. Pass the model's tokenizer.json in its "
+            f"place, or {option('tokenizer', 'whitespace')} if the text is in subwords already."
         )
     if vocabulary.tokenizer.lowercase and are_common(lambda token: token != token.lower()):
         raise UsageError(
-            f"{shown} has capital letters, and by default text is converted to lower case. Pass "
+            f"{display_path} has capital letters, and by default text is converted to lower case. Pass "
             f"{option('keep_case', True)}, or a vocabulary in lower case."
         )
 
@@ -153,12 +153,16 @@ def advice_on_new(vocabulary: Vocabulary) -> list[str]:
 def _decode(source: Source) -> str:
     data = streams.head(source, ReadOptions(), _MAX_BYTES + 1)
     if len(data) > _MAX_BYTES:
-        raise ShardwrightError(f"{source.shown}: the file is too large to be a vocabulary. Check {option('vocab')}.")
+        raise ShardwrightError(
+            f"{source.display_path}: the file is too large to be a vocabulary. Check {option('vocab')}."
+        )
     try:
-        return data.decode(encodings.detect(source, ReadOptions()) or "utf-8").removeprefix("\ufeff")
+        return data.decode(streams.detect_encoding(source, ReadOptions()) or "utf-8").removeprefix("\ufeff")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise ShardwrightError(f"{source.shown}:{line}: this is not valid UTF-8. Save the file as UTF-8.") from None
+        raise ShardwrightError(
+            f"{source.display_path}:{line}: this is not valid UTF-8. Save the file as UTF-8."
+        ) from None
 
 
 def _check_distinct(source: Source, tokens: list[str]) -> list[str]:
@@ -166,7 +170,7 @@ def _check_distinct(source: Source, tokens: list[str]) -> list[str]:
     for line, token in enumerate(tokens, 1):
         if (earlier := lines.setdefault(token, line)) != line:
             raise ShardwrightError(
-                f"{source.shown}:{line}: the token {quote(token)} is on line {earlier} too. Remove one of them."
+                f"{source.display_path}:{line}: the token {quote(token)} is on line {earlier} too. Remove one of them."
             )
     return tokens
 
@@ -178,7 +182,7 @@ def _without_counts(source: Source, lines: list[str], options: Options) -> list[
         return lines
     if uncounted:
         raise ShardwrightError(
-            f"{source.shown}:{uncounted[0] + 1}: {quote(lines[uncounted[0]])} has no count, and other lines do. "
+            f"{source.display_path}:{uncounted[0] + 1}: {quote(lines[uncounted[0]])} has no count, and other lines do. "
             f"Fix the line, or pass {option('vocab_format', 'tokens')} if the numbers are part of the tokens."
         )
     numbers = {number: int(match[2]) for number, match in enumerate(matches) if match}
@@ -186,9 +190,9 @@ def _without_counts(source: Source, lines: list[str], options: Options) -> list[
     is_descending = list(numbers.values()) == sorted(numbers.values(), reverse=True)
     if options.vocab_format is None and are_ids and not is_descending and any(n != at for at, n in numbers.items()):
         raise ShardwrightError(
-            f"{source.shown}:1: the numbers look like ids, but a token's id is its line number counted from 0, and "
-            f"they differ from that. Order the lines by id, or pass {option('vocab_format', 'counts')} to ignore the "
-            "numbers."
+            f"{source.display_path}:1: the numbers look like ids, but a token's id is its line number counted from 0, "
+            f"and they differ from that. Order the lines by id, or pass {option('vocab_format', 'counts')} to ignore "
+            "the numbers."
         )
     return [match[1] if match else line for match, line in zip(matches, lines, strict=True)]
 
@@ -210,17 +214,17 @@ def _with_sidecar(source: Source, tokens: list[str], options: Options) -> Vocabu
     sidecar = stored.load(Sidecar, path, what="vocabulary's sidecar", newest=SIDECAR_VERSION, remedy=remedy)
     vocabulary = Vocabulary(tuple(tokens), sidecar.pad_id, sidecar.unk_id, sidecar.tokenizer, sidecar.counts)
     if checksums.checksum_text(checksums.crc32c(vocabulary.text())) != sidecar.checksum:
-        raise ShardwrightError(f"{source.shown}: it changed since {storage.name(path)} was written. {remedy}")
+        raise ShardwrightError(f"{source.display_path}: it changed since {storage.name(path)} was written. {remedy}")
     rules = sidecar.tokenizer
     if rules.is_library:
         raise UsageError(
-            f"{source.shown} only lists the tokens of a tokenizer.json. Pass that file, or use {option('like')} "
+            f"{source.display_path} only lists the tokens of a tokenizer.json. Pass that file, or use {option('like')} "
             f"in place of {option('vocab')}."
         )
     if options.tokenizer not in (None, rules.name.removeprefix("exact-")) or (options.keep_case and rules.lowercase):
         case = "in lower case" if rules.lowercase else f"with {option('keep_case', True)}"
         raise UsageError(
-            f"{source.shown} was built by the {rules.name} tokenizer {case}. "
+            f"{source.display_path} was built by the {rules.name} tokenizer {case}. "
             f"Leave out {option('tokenizer')} and {option('keep_case')}, or build another vocabulary."
         )
     return vocabulary

@@ -14,10 +14,9 @@ from shardwright.reader.decoding.parsing import NO_LIST, compare, copy_numbers, 
 from shardwright.reader.examples import NO_EXAMPLE, SEQUENCE_EXAMPLE, ExampleError, ListKind
 from shardwright.schemas.errors import quote
 from shardwright.schemas.kernels.compiled import compiled
-from shardwright.schemas.kernels.fields import BAD, body_at
 from shardwright.schemas.kernels.intrinsics import byte_at, copy_bytes
 from shardwright.schemas.kernels.ndarrays import Bytes, Ints, frozen, offsets_of
-from shardwright.schemas.kernels.wire import FIELD_1, FIELD_2
+from shardwright.schemas.kernels.wire import BAD, FIELD_1, FIELD_2, body_at
 
 _ROW, _NAME_START, _NAME_STOP, _KIND, _START, _STOP, _TAGGED, _COUNT, _NUM_ENTRY_FIELDS = range(9)
 _IS_SEQUENCE_EXAMPLE = BAD - 1

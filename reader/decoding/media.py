@@ -7,8 +7,7 @@ from numpy.typing import NDArray
 
 from shardwright.reader.decoding.columns import BatchError, single_string_spans
 from shardwright.reader.decoding.rows import Destination
-from shardwright.reader.layout import BatchLayout, FeatureGroup
-from shardwright.reader.media_request import MediaRequest
+from shardwright.reader.layout import BatchLayout, FeatureGroup, MediaRequest
 from shardwright.schemas import media
 from shardwright.schemas.errors import quote
 from shardwright.schemas.features.base import Augmentation, FileType

@@ -3,7 +3,6 @@
 import numpy as np
 
 from shardwright.schemas.kernels.compiled import inlined
-from shardwright.schemas.kernels.fields import BAD, body_at, field_at
 from shardwright.schemas.kernels.intrinsics import (
     STRIDE,
     byte_at,
@@ -14,7 +13,17 @@ from shardwright.schemas.kernels.intrinsics import (
     trailing_zeros,
 )
 from shardwright.schemas.kernels.ndarrays import Bytes, Ints
-from shardwright.schemas.kernels.wire import FIELD_1, FIELD_2, FIELD_3, INTEGER_BYTES, ONE_FLOAT, ONE_INTEGER
+from shardwright.schemas.kernels.wire import (
+    BAD,
+    FIELD_1,
+    FIELD_2,
+    FIELD_3,
+    INTEGER_BYTES,
+    ONE_FLOAT,
+    ONE_INTEGER,
+    body_at,
+    field_at,
+)
 
 NO_LIST = 0
 """The kind of a Feature message that holds no list. Such a feature counts as absent."""

@@ -22,10 +22,9 @@ from shardwright.reader.examples import ListKind
 from shardwright.reader.layout import BatchLayout
 from shardwright.schemas.features.registry import type_of
 from shardwright.schemas.kernels.compiled import compiled, inlined
-from shardwright.schemas.kernels.fields import BAD, field_at
 from shardwright.schemas.kernels.intrinsics import prefetch
 from shardwright.schemas.kernels.ndarrays import Bytes, Ints, frozen
-from shardwright.schemas.kernels.wire import FIELD_1
+from shardwright.schemas.kernels.wire import BAD, FIELD_1, field_at
 
 _PREFETCH_DISTANCE = 4
 """Shuffled records are scattered over their window, so the record this far ahead is prefetched into the cache."""

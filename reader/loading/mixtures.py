@@ -15,8 +15,7 @@ import numpy as np
 
 from shardwright.reader.blocks import ShardReader
 from shardwright.reader.layout import BatchLayout
-from shardwright.reader.loading.blocks import BlockSet
-from shardwright.reader.loading.entries import RecordTable
+from shardwright.reader.loading.blocks import BlockSet, RecordTable
 from shardwright.reader.loading.windows import (
     LoadedWindow,
     RowChoice,
@@ -30,8 +29,7 @@ from shardwright.reader.memory import MemoryPool
 from shardwright.reader.ordering import Order
 from shardwright.reader.ordering.lanes import part_edges
 from shardwright.reader.threads import Threads
-from shardwright.schemas.format.mixture import OpenPart
-from shardwright.schemas.format.schedule import Schedule
+from shardwright.schemas.format.mixture import OpenPart, Schedule
 from shardwright.schemas.kernels.compiled import compiled
 from shardwright.schemas.kernels.intrinsics import copy_bytes
 from shardwright.schemas.kernels.ndarrays import Bytes, Flags, Ints, offsets_of

@@ -8,9 +8,14 @@ from typing import TypeVar
 import numpy as np
 
 from shardwright.reader.manifests import shard_counts
-from shardwright.reader.ordering import one_lane
 from shardwright.reader.ordering.assignment import SplitBlocks, Window
-from shardwright.reader.ordering.lanes import lane_windows, part_edges
+from shardwright.reader.ordering.lanes import (
+    consecutive_windows,
+    lane_windows,
+    part_edges,
+    shuffled_windows,
+    stored_windows,
+)
 from shardwright.schemas.errors import UsageError, option
 from shardwright.schemas.format.manifest import Split
 from shardwright.schemas.format.permutation import derive_key
@@ -160,6 +165,6 @@ class Order:
         if self.lanes > 1:
             return lane_windows(self.blocks, self.batch_size, self.lanes, self.consecutive, num_windows, key, position)
         if key is None:
-            return one_lane.stored_windows(self.blocks, num_windows, position)
-        windows = one_lane.consecutive_windows if self.consecutive else one_lane.shuffled_windows
+            return stored_windows(self.blocks, num_windows, position)
+        windows = consecutive_windows if self.consecutive else shuffled_windows
         return windows(self.blocks, self.batch_size, num_windows, key, position)

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardwright.schemas.columns import cells, classes, identity, nesting
-from shardwright.schemas.columns.rows import FIX_THE_ROW
+from shardwright.schemas.columns.row_batch import FIX_THE_ROW
 from shardwright.schemas.errors import option
 from shardwright.schemas.format import categories
 from shardwright.schemas.format.features import Holds

@@ -12,9 +12,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardwright.schemas.kernels import buffers
-from shardwright.schemas.kernels.compiled import compiled, inlined
+from shardwright.schemas.kernels.compiled import compiled, inlined, with_reference
 from shardwright.schemas.kernels.ndarrays import Bytes, Ints
-from shardwright.schemas.kernels.reference import with_reference
 from shardwright.schemas.text.cells import ERROR_WORDS, MISSING_WORDS, NAN_WORDS, UNIT, amount_patterns, plain_number
 
 EMPTY, ABSENT, NAN, BOOL, INT, FLOAT, CODE, HUGE_INT, HUGE_FLOAT, TEXT = range(10)

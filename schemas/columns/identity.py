@@ -12,10 +12,9 @@ import pyarrow.compute as pc
 from shardwright.schemas.columns import nesting
 from shardwright.schemas.columns.cells import thousands_separator_size
 from shardwright.schemas.kernels import buffers
-from shardwright.schemas.kernels.compiled import compiled, inlined
+from shardwright.schemas.kernels.compiled import compiled, inlined, with_reference
 from shardwright.schemas.kernels.intrinsics import byte_at, copy_bytes
 from shardwright.schemas.kernels.ndarrays import Bytes, Flags, Ints
-from shardwright.schemas.kernels.reference import with_reference
 from shardwright.schemas.text import identity
 from shardwright.schemas.text.identity import MAX_EXPONENT_DIGITS, MAX_LENGTH
 

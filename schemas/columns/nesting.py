@@ -10,9 +10,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardwright.schemas.kernels import buffers, ndarrays
-from shardwright.schemas.kernels.compiled import compiled
+from shardwright.schemas.kernels.compiled import compiled, with_reference
 from shardwright.schemas.kernels.ndarrays import Flags, Ints
-from shardwright.schemas.kernels.reference import with_reference
 
 
 @dataclass(frozen=True)

@@ -38,23 +38,25 @@ def column_ranks(rows: Sequence[Mapping]) -> dict[str, int]:
     return ranks
 
 
-def to_batch(rows: Sequence[Mapping], shown: str) -> pa.RecordBatch:
-    """A column that a row lacks is null there. Errors start with `shown`."""
-    return pa.RecordBatch.from_struct_array(_struct_array(rows, shown, ""))
+def to_batch(rows: Sequence[Mapping], display_path: str) -> pa.RecordBatch:
+    """A column that a row lacks is null there. Errors start with `display_path`."""
+    return pa.RecordBatch.from_struct_array(_struct_array(rows, display_path, ""))
 
 
-def _struct_array(rows: Sequence[Mapping | None], shown: str, prefix: str) -> pa.Array:
+def _struct_array(rows: Sequence[Mapping | None], display_path: str, prefix: str) -> pa.Array:
     filled = [row or {} for row in rows]
     names = set(itertools.chain.from_iterable(filled))
     for name in (name for name in names if not isinstance(name, str)):
-        raise ShardwrightError(f"{shown}: a row has the key {literal(name)}, which is not a string. Name each column.")
+        raise ShardwrightError(
+            f"{display_path}: a row has the key {literal(name)}, which is not a string. Name each column."
+        )
     if not names:
         return pa.array(rows, pa.struct([]))
-    columns = {name: to_array([row.get(name) for row in filled], shown, prefix + name) for name in sorted(names)}
+    columns = {name: to_array([row.get(name) for row in filled], display_path, prefix + name) for name in sorted(names)}
     return pa.StructArray.from_arrays(list(columns.values()), list(columns), mask=_nulls(rows))
 
 
-def to_array(values: Sequence[Any], shown: str, name: str) -> pa.Array:
+def to_array(values: Sequence[Any], display_path: str, name: str) -> pa.Array:
     """Convert the values of the column `name`, and refuse a mix of kinds.
 
     Arrow's own conversion would read a string among lists as a list of letters, and True among floats as 1.
@@ -63,10 +65,10 @@ def to_array(values: Sequence[Any], shown: str, name: str) -> pa.Array:
     kinds = sorted(set(map(_kind_of, types)))
     remedy = "Convert its values to one type, or remove it first"
     if len(kinds) > 1:
-        raise ShardwrightError(f"{shown}: column {quote(name)} holds both {kinds[0]} and {kinds[1]}. {remedy}.")
+        raise ShardwrightError(f"{display_path}: column {quote(name)} holds both {kinds[0]} and {kinds[1]}. {remedy}.")
     try:
         if kinds == ["records"]:
-            return _struct_array(list(map(as_mapping, values)), shown, f"{name}.")
+            return _struct_array(list(map(as_mapping, values)), display_path, f"{name}.")
         if kinds == ["times"]:
             return _time_array(values)
         if kinds != ["lists"]:
@@ -79,11 +81,11 @@ def to_array(values: Sequence[Any], shown: str, name: str) -> pa.Array:
         ):
             items = _rows_of_arrays(present)
         else:
-            items = to_array(list(itertools.chain.from_iterable(present)), shown, name)
+            items = to_array(list(itertools.chain.from_iterable(present)), display_path, name)
         return _list_array([0 if value is None else len(value) for value in values], items, _nulls(values))
     except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
         cause = printable(str(error)).rstrip(".")
-        raise ShardwrightError(f"{shown}: Arrow cannot hold column {quote(name)} ({cause}). {remedy}.") from None
+        raise ShardwrightError(f"{display_path}: Arrow cannot hold column {quote(name)} ({cause}). {remedy}.") from None
 
 
 @functools.cache

@@ -21,9 +21,8 @@ from shardwright.schemas.format.statistics import (
     Statistics,
 )
 from shardwright.schemas.kernels import buffers
-from shardwright.schemas.kernels.compiled import compiled
+from shardwright.schemas.kernels.compiled import compiled, with_reference
 from shardwright.schemas.kernels.ndarrays import Flags, frozen
-from shardwright.schemas.kernels.reference import with_reference
 
 Floats = NDArray[np.float64]
 

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from shardwright.schemas.columns import classes, nesting
 from shardwright.schemas.columns.nesting import Nested, leaf_type
-from shardwright.schemas.columns.rows import FIX_THE_ROW, BadRow, RowBatch
+from shardwright.schemas.columns.row_batch import FIX_THE_ROW, BadRow, RowBatch
 from shardwright.schemas.errors import option, quote
 from shardwright.schemas.features.base import Encoders
 from shardwright.schemas.features.registry import type_of

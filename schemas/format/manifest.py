@@ -221,7 +221,10 @@ class Manifest(Stored):
 
     format_version: Literal[1, 2, 3]
     checksum: Checksum | None = Field(default=None, description="The CRC32C of all the other fields. Version 2.")
-    generation: str = Field(pattern=f"^{naming.GENERATION_PATTERN}$")
+    generation: str = Field(
+        pattern=f"^{naming.FINGERPRINT_PATTERN}$",
+        description="The fingerprint of the inputs and options, which is in the name of each file.",
+    )
     features: dict[str, Feature] = Field(min_length=1)
     label: str | None = Field(default=None, description="The feature that is to be predicted.")
     splits: dict[Annotated[str, Field(pattern=f"^{naming.SPLIT_PATTERN}$")], Split] = Field(min_length=1)
@@ -340,7 +343,7 @@ class Dataset:
         return storage.join(self.folder, self.name)
 
     @property
-    def shown(self) -> str:
+    def display_path(self) -> str:
         """How a message names it."""
         return self.location if self.manifest.sources else self.folder or "."
 
@@ -359,7 +362,7 @@ class Dataset:
     def split(self, name: str) -> Split:
         if name not in self.manifest.splits:
             advice = suggest(name, self.manifest.splits)
-            raise ShardwrightError(f"{self.shown}: there is no split {quote(name)}. {advice}")
+            raise ShardwrightError(f"{self.display_path}: there is no split {quote(name)}. {advice}")
         return self.manifest.splits[name]
 
 

@@ -47,7 +47,7 @@ def load_vocabulary(dataset: Dataset) -> Vocabulary:
     stored = dataset.manifest.vocabulary
     if stored is None:
         advice = f"Prepare it with {option('vocab', 'auto')}."
-        raise ShardwrightError(f"{dataset.shown}: the dataset has no vocabulary. {advice}")
+        raise ShardwrightError(f"{dataset.display_path}: the dataset has no vocabulary. {advice}")
     tokens = checksums.read_checked(dataset, stored).decode().split("\n")[:-1]
     sidecar = Sidecar.model_validate_json(checksums.read_checked(dataset, stored.sidecar))
     rules = checksums.read_checked(dataset, stored.tokenizer_json) if stored.tokenizer_json else b""

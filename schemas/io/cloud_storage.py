@@ -21,9 +21,8 @@ from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
 from google.cloud.storage.retry import DEFAULT_RETRY
 
 from shardwright.schemas.io import object_store
-from shardwright.schemas.io.concurrency import map_requests
 from shardwright.schemas.io.object_store import PART_BYTES, ObjectStore, Page, describe
-from shardwright.schemas.io.store import FileInfo, RequestError
+from shardwright.schemas.io.store import FileInfo, RequestError, map_requests
 
 _NETWORK_ERRORS = (
     auth_exceptions.TransportError,

@@ -14,8 +14,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import IO, BinaryIO, ClassVar, TypeVar
 
-from shardwright.schemas.io.concurrency import REQUESTS, map_requests
-from shardwright.schemas.io.store import FileInfo, Move, RequestError
+from shardwright.schemas.io.store import REQUESTS, FileInfo, Move, RequestError, map_requests
 
 T = TypeVar("T")
 

@@ -23,9 +23,8 @@ from botocore.config import Config
 from botocore.handlers import add_expect_header
 
 from shardwright.schemas.io import object_store
-from shardwright.schemas.io.concurrency import map_requests
 from shardwright.schemas.io.object_store import PART_BYTES, ObjectStore, Page, describe
-from shardwright.schemas.io.store import FileInfo, RequestError
+from shardwright.schemas.io.store import FileInfo, RequestError, map_requests
 
 _MAX_COPY_BYTES = 1 << 30
 """One request may copy up to 5 GB. A larger file is copied in parts of this size."""

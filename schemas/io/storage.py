@@ -17,8 +17,7 @@ from typing import Any, BinaryIO, TypeVar, cast
 
 from shardwright.schemas.errors import ShardwrightError, UsageError, quote
 from shardwright.schemas.io import local_store
-from shardwright.schemas.io.concurrency import map_requests
-from shardwright.schemas.io.store import FileInfo, Move, RequestError, Store
+from shardwright.schemas.io.store import FileInfo, Move, RequestError, Store, map_requests
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -1,8 +1,18 @@
-"""The interface of a storage backend, and its errors."""
+"""The interface of a storage backend, its errors, and making many requests at once."""
 
+import collections
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
-from typing import BinaryIO, NamedTuple, Protocol
+import itertools
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import BinaryIO, NamedTuple, Protocol, TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+REQUESTS = 64
+"""The number of requests that one caller keeps in flight. At 30 ms each, reads of 256 KiB then reach 560 MB/s."""
 
 
 class FileInfo(NamedTuple):
@@ -48,3 +58,22 @@ class Store(Protocol):
     def move_all(self, moves: Sequence[Move]) -> None: ...
     def delete_all(self, paths: Sequence[str]) -> None: ...
     def delete_folder(self, folder: str) -> None: ...
+
+
+def map_requests(function: Callable[[T], R], items: Iterable[T], limit: int = REQUESTS) -> Iterator[R]:
+    """Like `map`, with up to `limit` calls running or finished ahead of the result that the caller is waiting for."""
+    remaining = iter(items)
+    first = list(itertools.islice(remaining, limit))
+    # Python refuses new work for any pool once the main thread has ended, though another thread may still be reading.
+    if len(first) < 2 or not threading.main_thread().is_alive():
+        yield from map(function, itertools.chain(first, remaining))
+        return
+    pool = ThreadPoolExecutor(limit, "shardwright-request")
+    try:
+        pending = collections.deque(pool.submit(function, item) for item in first)
+        while pending:
+            result = pending.popleft().result()
+            pending.extend(pool.submit(function, item) for item in itertools.islice(remaining, 1))
+            yield result
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -4,18 +4,27 @@ Loading numba takes longer than a small job, so nothing here imports it until a 
 with unsigned numbers, so that numba omits its check for negative indexes.
 """
 
+import collections
 import contextlib
 import functools
 import importlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from types import CodeType, FunctionType
-from typing import Any
+from typing import Any, Generic, ParamSpec, TypeVar
 
 COMPILING = "Compiling some loops for this machine. It can take half a minute, and later runs use the result."
 
 _IMPORTED_AT = time.time()
 _listeners: list[Callable[[], object]] = []
+P = ParamSpec("P")
+R = TypeVar("R")
+
+ALLOWANCE_BYTES = 512 << 10
+"""How much each reference is given in one job. Plain Python gets through that sooner than numba loads."""
+
+
+_given_bytes: collections.Counter["WithReference"] = collections.Counter()
 
 
 class Deferred:
@@ -103,3 +112,31 @@ def _announce() -> None:
 @compiled
 def warm_up() -> None:
     """Make numba initialize itself now. The first real loop would otherwise wait for that."""
+
+
+def renew_allowances() -> None:
+    """Call this as a job starts. A function that has once taken its fast path has paid for it, and keeps to it."""
+    for function, size in list(_given_bytes.items()):
+        if size < ALLOWANCE_BYTES:
+            _given_bytes[function] = 0
+
+
+class WithReference(Generic[P, R]):
+    """A function with two implementations, which a property test holds equal. `fast` uses compiled loops."""
+
+    def __init__(self, fast: Callable[P, R], reference: Callable[P, R]) -> None:
+        self.fast, self.reference = fast, reference
+
+    def __call__(self, *arguments: P.args, **keywords: P.kwargs) -> R:
+        if _given_bytes[self] < ALLOWANCE_BYTES:
+            _given_bytes[self] += _size_of(arguments)
+        return (self.reference if _given_bytes[self] < ALLOWANCE_BYTES else self.fast)(*arguments, **keywords)
+
+
+def with_reference(reference: Callable[P, R]) -> Callable[[Callable[P, R]], WithReference[P, R]]:
+    return functools.partial(WithReference, reference=reference)
+
+
+def _size_of(values: Any) -> int:
+    """The bytes of the NumPy and Arrow arrays among some arguments, and in any dict among them."""
+    return sum(_size_of(each.values()) if isinstance(each, Mapping) else getattr(each, "nbytes", 0) for each in values)

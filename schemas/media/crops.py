@@ -1,14 +1,11 @@
 """Which part of a picture fills a batch's row. These are pure functions, and stored runs depend on their constants."""
 
-import numbers
-import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shardwright.schemas.errors import UsageError, literal, option
 from shardwright.schemas.format.permutation import derive_key, scramble
 from shardwright.schemas.kernels.ndarrays import Ints
 
@@ -16,7 +13,6 @@ _MIN_SIDE = 0.75
 """A random crop's sides are at least this share of the largest crop's."""
 _MIN_TRAVEL = 1 / 7
 """A random crop can move by this share of its side: 32 pixels for 224, as in AlexNet, and 4 for 28."""
-MAX_SIDE = 8192
 ROUNDING_SLACK = 1e-6
 """A margin that floats make a little less than a whole number of pixels must not be rounded down."""
 
@@ -66,17 +62,3 @@ def draws_for(examples: Ints, seed: int, epoch: int) -> NDArray[np.float64]:
     """Four numbers from 0 up to 1 for each example: three for its crop, and one for its flip."""
     bits = scramble(examples, derive_key("augment", seed, epoch))
     return (bits[:, None] >> np.arange(0, 64, 16, dtype=np.uint64) & np.uint64(0xFFFF)) / 0x10000
-
-
-def parse_image_size(value: Any, name: str = "image_size") -> tuple[int, int]:
-    """Take a side, a height and a width, or either as text such as "224x160"."""
-    is_text = isinstance(value, str) and re.fullmatch(r"[0-9]{1,9}([x,][0-9]{1,9})?", value)
-    given = list(map(int, re.split("[x,]", value))) if is_text else value
-    sides = list(given) if isinstance(given, list | tuple) else [given]
-    are_whole = all(isinstance(side, numbers.Integral) and not isinstance(side, bool) for side in sides)
-    if not (are_whole and len(sides) in (1, 2) and 1 <= min(sides) <= max(sides) <= MAX_SIDE):
-        raise UsageError(
-            f"{option(name)} cannot be {literal(value)}. Give one side, or a height and a width, from 1 to "
-            f"{MAX_SIDE:,}, as in {option(name, 224)} or {option(name, '224x160')}."
-        )
-    return int(sides[0]), int(sides[-1])

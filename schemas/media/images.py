@@ -5,18 +5,21 @@ the damage that Pillow paints over.
 """
 
 import contextlib
+import functools
 import io
+import itertools
 import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 import simplejpeg
+from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageCms, ImageFile, ImageSequence, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
 
 from shardwright.schemas.format.features import Codec
 from shardwright.schemas.kernels.ndarrays import Bytes
-from shardwright.schemas.media import depth, profiles, transparency
+from shardwright.schemas.media import depth
 from shardwright.schemas.media.codecs import FORMATS, MediaError, codec_of, damaged, require_codec, unreadable
 from shardwright.schemas.media.depth import DeepPixels, PixelRange
 
@@ -55,6 +58,17 @@ _TURNS: dict[int, Callable[[Bytes], Bytes]] = {
     8: lambda pixels: pixels.swapaxes(0, 1)[::-1],
 }
 """What each value of Exif's orientation tag asks a viewer to do."""
+BACKGROUNDS = {255: "white", 0: "black", 128: "grey"}
+"""In order of preference."""
+MIN_CONTRAST = 32
+"""A pixel is hidden by a background if none of its channels differs from it by this much."""
+MAX_HIDDEN = 0.1
+"""The share of the shapes that a background may hide."""
+PROBES = np.array(list(itertools.product((48, 112, 176, 240), repeat=3)), np.uint8)
+TOLERANCE = 4
+"""A profile that is within this many levels of a usual one, on every probe, is not worth a second compression."""
+
+_P3_TO_SRGB = np.array([[1.2249, -0.2249, 0], [-0.0421, 1.0421, 0], [-0.0196, -0.0786, 1.0983]])
 
 
 class Header(NamedTuple):
@@ -226,7 +240,7 @@ class AnyImage(StoredImage):
             # TensorFlow cannot decode such a WebP file to three channels.
             self.changes += ["lost its unused alpha channel"] * (self.codec == "webp")
             return image
-        background = transparency.BACKGROUNDS[transparency.background_for(_as_array(image), np.asarray(alpha))]
+        background = BACKGROUNDS[background_for(_as_array(image), np.asarray(alpha))]
         self.changes.append(f"has transparent parts, which became {background}")
         return Image.composite(image, Image.new(image.mode, image.size, background), alpha)
 
@@ -244,7 +258,7 @@ class AnyImage(StoredImage):
 
     def _to_srgb(self, mode: str) -> ImageCms.ImageCmsTransform | None:
         profile = self._file.info.get("icc_profile")
-        return profiles.to_srgb(profile, mode) if isinstance(profile, bytes) else None
+        return to_srgb(profile, mode) if isinstance(profile, bytes) else None
 
     def _in_srgb(self, image: Image.Image) -> Image.Image:
         transform = self._to_srgb(image.mode)
@@ -300,3 +314,50 @@ def as_png(pixels: Bytes) -> bytes:
     file = io.BytesIO()
     Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels).save(file, "PNG")
     return file.getvalue()
+
+
+def background_for(pixels: Bytes, alpha: Bytes) -> int:
+    """The first background that hides little of the shapes' outline or little of their area, or else the least.
+
+    So white behind a white shape is fine if that has a dark outline, and behind a dark shape with a white fringe.
+    """
+    opaque = np.pad(alpha == 255, 1, constant_values=True)
+    opaque = opaque[:-2] & opaque[1:-1] & opaque[2:]
+    outline = alpha * ~(opaque[:, :-2] & opaque[:, 1:-1] & opaque[:, 2:])
+    planes = list(pixels.transpose(2, 0, 1))
+    darkest, lightest = np.minimum.reduce(planes), np.maximum.reduce(planes)
+    shares = {}
+    for level in BACKGROUNDS:
+        is_hidden = (darkest > level - MIN_CONTRAST) & (lightest < level + MIN_CONTRAST)
+        shares[level] = min(weights[is_hidden].sum() / max(weights.sum(), 1) for weights in (outline, alpha))
+        if shares[level] <= MAX_HIDDEN:
+            return level
+    return min(shares, key=shares.__getitem__)
+
+
+def _from_display_p3(colours: NDArray) -> NDArray:
+    linear = (((colours / 255 + 0.055) / 1.055) ** 2.4 @ _P3_TO_SRGB.T).clip(0, 1)
+    return 255 * np.where(linear > 0.0031308, 1.055 * linear ** (1 / 2.4) - 0.055, 12.92 * linear)
+
+
+USUAL_RESULTS = np.array([PROBES, _from_display_p3(PROBES)], np.float32)
+"""What sRGB and Display P3 make of the probes.
+
+Phones tag most photos with Display P3. It is close to sRGB, and converting would cost each a second compression.
+"""
+
+
+@functools.lru_cache(maxsize=16)
+def to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    """None if there is nothing to convert, or if the profile is one that a viewer would ignore."""
+    with contextlib.suppress(ImageCms.PyCMSError, OSError):
+        own = ImageCms.getOpenProfile(io.BytesIO(profile))
+        # Little CMS's shortcut for grey profiles is off by up to 10 in the shadows.
+        flags = ImageCms.Flags.NOOPTIMIZE if mode == "L" else ImageCms.Flags.NONE
+        transform = ImageCms.buildTransform(own, ImageCms.createProfile("sRGB"), mode, "RGB", flags=flags)
+        if mode == "CMYK":
+            return transform
+        probes, usual = (PROBES[:, 0], PROBES[None, :, :1]) if mode == "L" else (PROBES, USUAL_RESULTS)
+        results = np.asarray(transform.apply(Image.fromarray(probes[None])), np.float32)
+        return transform if np.abs(results - usual).max(axis=(1, 2)).min() > TOLERANCE else None
+    return None

@@ -1,7 +1,7 @@
 """Cropping, resizing and flipping in one compiled pass.
 
 The filter is bilinear, and widens as it shrinks, so that nothing aliases. Pillow's `resize` with `BILINEAR` is the
-plain definition. Weights have 8 bits, so that a sum fits 16, and one instruction weighs several pixels.
+reference implementation. Weights have 8 bits, so that a sum fits 16, and one instruction weighs several pixels.
 """
 
 import math

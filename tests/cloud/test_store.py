@@ -3,7 +3,7 @@
 import pytest
 
 from shardwright.schemas.io import storage
-from shardwright.schemas.io.locking import sole_writer
+from shardwright.schemas.io.lease import sole_writer
 from tests.schemas.test_lease import check_one_of_many_wins
 from tests.schemas.test_object_store import check_content_md5, check_large_files
 from tests.schemas.test_storage import check_contract

@@ -3,26 +3,28 @@
 import numpy as np
 
 from shardwright.pipelines.build.infer import typed_reader
-from shardwright.pipelines.build.source_rows import num_units
+from shardwright.pipelines.build.source_rows import num_partitions
 from shardwright.pipelines.build.stage import Selection
 from shardwright.pipelines.engine.step import Step
 
 
 class _CompareWithTheMean(Step):
-    name, title, receipt_type = "mean", "Finding the mean", list[float]
+    name, title, result_type = "mean", "Finding the mean", list[float]
 
     def num_tasks(self):
-        return num_units(self.job)
+        return num_partitions(self.job)
 
     def work(self, task):
         batches = typed_reader(self.job, before=AboveAverage).read(task)
         return [value for rows in batches for value in rows.typed.columns["x"].to_pylist()]
 
-    def conclude(self):
-        units = list(self.receipts())
-        for unit, values in enumerate(units):
-            AboveAverage.save_kept(self.job, unit, np.packbits(values > np.concatenate(units).mean()).tobytes())
-        AboveAverage.save_counts(self.job, map(len, units))
+    def finalize(self):
+        partitions = list(self.task_results())
+        for partition, values in enumerate(partitions):
+            AboveAverage.save_kept(
+                self.job, partition, np.packbits(values > np.concatenate(partitions).mean()).tobytes()
+            )
+        AboveAverage.save_counts(self.job, map(len, partitions))
 
 
 class AboveAverage(Selection):

@@ -16,7 +16,7 @@ class LowerCase(Map):
     def fingerprint(cls, plan):
         return ["lower case"]
 
-    def apply(self, unit, batches, context):
+    def apply(self, partition, batches, context):
         for rows in batches:
             if "note" in rows.batch.columns:
                 rows.batch.columns["note"] = pc.utf8_lower(rows.batch.columns["note"])

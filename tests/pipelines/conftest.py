@@ -1,7 +1,7 @@
 import pytest
 
 from shardwright import pipelines
-from shardwright.pipelines.build.plans import RowPlan
+from shardwright.pipelines.build.row_plans import RowPlan
 from tests.pipelines.fake_dataflow import fake_dataflow
 from tests.pipelines.running import Prep
 
@@ -15,7 +15,7 @@ def beam_prep(tmp_path, monkeypatch):
 
 @pytest.fixture
 def prep(tmp_path, monkeypatch):
-    """The same, with no Beam for a job of one worker, even if it has many units of images or for a transform."""
+    """The same, with no Beam for a job of one worker, even if it has many partitions of images or for a transform."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(RowPlan, "is_small", True)
     return Prep()

@@ -15,7 +15,7 @@ def run_plainly(workflow, **misbehaviour):
         if step.may_have_tasks(plan):
             run_step(calls, sends=issubclass(step, Exchange) and step.may_send(plan), **misbehaviour)
         else:
-            calls.conclude((OUTCOME, []))
+            calls.finalize((OUTCOME, []))
     if workflow.job.is_detached:
         workflow.job.leave()
 
@@ -26,4 +26,4 @@ def run_step(calls, sends=True, arrange=list, call=lambda function, element: lis
     if sends:
         pairs = [pair for keyed in arrange(group(pairs)) for pair in call(calls.regroup, keyed)]
     (outcomes,) = group(pairs)
-    calls.conclude(outcomes)
+    calls.finalize(outcomes)

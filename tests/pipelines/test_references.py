@@ -7,11 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from shardwright.pipelines.readers import delimited, line_blocks
-from shardwright.pipelines.readers.staged import hashing
+from shardwright.pipelines.readers import arrow_batches, delimited, line_blocks
 from shardwright.pipelines.records import shuffling
 from shardwright.schemas.columns import cells, nesting, summaries
-from shardwright.schemas.kernels import ndarrays, reference
+from shardwright.schemas.kernels import compiled, ndarrays
 from shardwright.schemas.kernels.ndarrays import as_bytes, frozen
 
 
@@ -97,19 +96,19 @@ def test_copied_records(spans):
 @given(arrays.arrays(st.sampled_from(["float32", "float64", "int64"]), 20))
 def test_hashes_of_numbers(values):
     totals = np.ones((2, 20), np.uint64)
-    hashing._add_number_hashes.fast(totals[0], frozen(values), np.uint64(2**63 + 5))
-    hashing._add_number_hashes.reference(totals[1], frozen(values), np.uint64(2**63 + 5))
+    arrow_batches._add_number_hashes.fast(totals[0], frozen(values), np.uint64(2**63 + 5))
+    arrow_batches._add_number_hashes.reference(totals[1], frozen(values), np.uint64(2**63 + 5))
     assert (totals[0] == totals[1]).all()
 
 
 def test_many_small_inputs_come_to_take_the_fast_path_and_many_small_jobs_do_not():
-    part = np.zeros(reference.ALLOWANCE_BYTES // 3 + 1, np.uint8)
-    function = reference.with_reference(lambda _: "reference")(lambda _: "fast")
+    part = np.zeros(compiled.ALLOWANCE_BYTES // 3 + 1, np.uint8)
+    function = compiled.with_reference(lambda _: "reference")(lambda _: "fast")
     for _ in range(5):
-        reference.renew_allowances()
+        compiled.renew_allowances()
         assert [function(part), function({"name": part})] == ["reference"] * 2
     assert function(part) == "fast"
-    reference.renew_allowances()
+    compiled.renew_allowances()
     assert function(part[:1]) == "fast"
 
 

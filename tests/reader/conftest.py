@@ -1,6 +1,6 @@
 import pytest
 
-from shardwright.reader.loading import ranges
+from shardwright.reader.loading import blocks
 from shardwright.schemas.io import storage
 from tests.pipelines.conftest import beam_prep, prep
 
@@ -10,7 +10,7 @@ __all__ = ["beam_prep", "prep"]
 @pytest.fixture
 def reads(monkeypatch):
     """A list that receives the path and size of each read, whether by the storage layer or by the compiled loop."""
-    made, read, read_ranges = [], storage.read, ranges.read_ranges
+    made, read, read_ranges = [], storage.read, blocks.read_ranges
 
     def recording(path, *span):
         data = read(path, *span)
@@ -22,7 +22,7 @@ def reads(monkeypatch):
         return read_ranges(paths, files, offsets, sizes, *destination)
 
     monkeypatch.setattr(storage, "read", recording)
-    monkeypatch.setattr(ranges, "read_ranges", recording_ranges)
+    monkeypatch.setattr(blocks, "read_ranges", recording_ranges)
     return made
 
 

@@ -15,8 +15,8 @@ from shardwright.reader import chunks
 from shardwright.reader.blocks import DamagedShardError
 from shardwright.reader.chunks import ChunkReader
 from shardwright.reader.decoding.chunk import batches_of
-from shardwright.reader.loading import ranges
-from shardwright.reader.loading.exchange import WindowExchange
+from shardwright.reader.loading import blocks
+from shardwright.reader.loading.windows import WindowExchange
 from shardwright.reader.ordering import Order
 from shardwright.reader.request import RankRows
 from tests.reader.conftest import shard_bytes
@@ -172,7 +172,7 @@ def test_the_compiled_checksum_is_the_librarys_at_any_size_and_alignment():
     memory, sizes = np.frombuffer(rng.bytes(20_000), np.uint8).copy(), np.r_[:3100, rng.integers(19_000, size=50)]
     starts = rng.integers(1000, size=len(sizes))
     expected = [google_crc32c.value(memory[at : at + size].tobytes()) for at, size in zip(starts, sizes, strict=True)]
-    assert ranges.checksums(memory, starts, sizes).tolist() == expected
+    assert blocks.checksums(memory, starts, sizes).tolist() == expected
 
 
 def test_the_batches_before_a_damaged_window_are_delivered(tmp_path):

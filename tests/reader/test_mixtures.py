@@ -18,7 +18,7 @@ from shardwright.reader.decoding.chunk import batches_of
 from shardwright.reader.ordering import Order
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.format.manifest import Dataset, Part, Phase, Split
-from shardwright.schemas.format.schedule import Schedule
+from shardwright.schemas.format.mixture import Schedule
 from tests.pipelines.running import Prep, contents, upload, write, write_jsonl
 from tests.reader.conftest import shard_bytes
 from tests.tiers import slow

@@ -7,8 +7,7 @@ import pytest
 
 from shardwright.schemas.io import lease as leases
 from shardwright.schemas.io import storage
-from shardwright.schemas.io.lease import Lease, LeaseError
-from shardwright.schemas.io.locking import sole_writer
+from shardwright.schemas.io.lease import Lease, LeaseError, sole_writer
 from tests.proxy import reply
 
 

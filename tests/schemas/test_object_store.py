@@ -16,7 +16,7 @@ import urllib3
 from botocore.awsrequest import AWSResponse
 
 from shardwright.schemas.io import cloud_storage, object_store, s3, storage
-from shardwright.schemas.io.concurrency import map_requests
+from shardwright.schemas.io.store import map_requests
 from tests.proxy import FAULTS, Message, reply
 
 only_s3 = pytest.mark.parametrize("store", ["s3"], indirect=True)

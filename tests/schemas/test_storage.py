@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from shardwright.pipelines.core.sources import RangeFile
 from shardwright.schemas.errors import UsageError
 from shardwright.schemas.io import local_store, storage
-from shardwright.schemas.io.range_file import RangeFile
 
 
 def check_contract(root):

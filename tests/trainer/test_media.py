@@ -13,9 +13,10 @@ from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.trainer import Predictor
 from shardwright.trainer.infer import file_inputs
-from shardwright.trainer.infer.raw_files import FileDecoder
-from shardwright.trainer.infer.recipes import media_rules
-from shardwright.trainer.models import defaults, spectrogram
+from shardwright.trainer.infer.predict import OutputFormat
+from shardwright.trainer.infer.raw_rows import RowConverter
+from shardwright.trainer.infer.recipes import RowRecipes, media_rules
+from shardwright.trainer.models import blueprint, defaults
 from shardwright.trainer.run.checkpoints import CheckpointFolder
 from tests.media import (
     DISPLAY_P3,
@@ -135,9 +136,10 @@ def export_decoder(folder, signature):
 
 
 def decoded_by_predictor(folder, files, size):
-    [(name, rule)] = media_rules(Dataset.open(folder).manifest, ["image"]).items()
-    description = {"media": {name: rule.model_dump(mode="json")}, "decoded_inputs": {name: {"shape": [None, *size, 3]}}}
-    return FileDecoder(description).decode({name: np.array(list(files), object)}, 0)[name]
+    manifest = Dataset.open(folder).manifest
+    recipes = RowRecipes.of(manifest, ["image"], [], OutputFormat(kind="embedding"))
+    converter = RowConverter(recipes, {"image": (media_rules(manifest, ["image"])["image"], [*size, 3])}, None, None)
+    return converter.batch([{"image": file} for file in files], 0)["image"]
 
 
 @pytest.mark.parametrize(
@@ -221,7 +223,7 @@ def test_an_export_mixes_down_and_resamples_a_wav_as_prep_does(prep):
 def test_the_log_mel_front_end_equals_one_made_of_tensorflows_signal_functions():
     inputs = keras.Input((None,)), keras.Input((), dtype="int64")
     samples = np.random.default_rng(0).normal(0, 0.1, 801).astype("float32")
-    frames, mask = keras.Model(inputs, spectrogram.log_mel(*inputs, 8000))(
+    frames, mask = keras.Model(inputs, blueprint.log_mel(*inputs, 8000))(
         (np.pad(samples, (0, 200))[None], np.array([801]))
     )
     # Keras centres a window of 200 in each frame of 256.

@@ -1,13 +1,27 @@
 """Connects training and inference to the terminal and to signals."""
 
 import contextlib
+import datetime
+import signal
+import sys
+import time
 from collections.abc import Iterator
+from types import TracebackType
+from typing import Any
+
+import rich.console
+import rich.progress
 
 from shardwright.schemas.console import say
+from shardwright.schemas.errors import printable
 from shardwright.trainer.cli.options import with_flags
-from shardwright.trainer.cli.progress import StepDisplay
-from shardwright.trainer.cli.signals import stop_on_signal
 from shardwright.trainer.run.callbacks import Callbacks, StopRequest
+
+_FIRST_LINE_SECONDS = 5
+_LINE_INTERVAL_SECONDS = 30
+_SMOOTHING = 0.98
+"""The decay, per report, of the exponential moving averages of the throughput and the loss."""
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 class ConsoleCallbacks(Callbacks):
@@ -37,3 +51,78 @@ class ConsoleCallbacks(Callbacks):
     def watch_for_stop(self) -> Iterator[StopRequest]:
         with stop_on_signal() as request:
             yield request
+
+
+class StepDisplay:
+    """Shows the step, the loss, the throughput and the time left. Use it as a context manager."""
+
+    def __init__(self, done: int, total: int) -> None:
+        self._done, self._total = done, total
+        self._last_step_time: float | None = None
+        self._next_line_time = time.monotonic() + _FIRST_LINE_SECONDS
+        self._sums = dict.fromkeys(("steps", "seconds", "examples", "loss"), 0.0)
+        self._bar = None
+        if sys.stderr.isatty():
+            self._bar = rich.progress.Progress(
+                rich.progress.BarColumn(bar_width=16),
+                rich.progress.TextColumn("{task.description}", markup=False),
+                console=rich.console.Console(stderr=True),
+                transient=True,
+                redirect_stdout=False,
+                refresh_per_second=4,
+            )
+            self._task = self._bar.add_task("starting", total=total, completed=done)
+
+    def __enter__(self) -> "StepDisplay":
+        if self._bar:
+            self._bar.start()
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        if self._bar:
+            self._bar.stop()
+
+    def print(self, message: str) -> None:
+        """Print a line without disturbing the bar."""
+        if self._bar:
+            self._bar.console.print(printable(message), markup=False, highlight=False, emoji=False, soft_wrap=True)
+        else:
+            say(message)
+
+    def update(self, done: int, examples: float, loss: float | None = None) -> None:
+        now, previous = time.monotonic(), self._last_step_time
+        steps, self._done, self._last_step_time = done - self._done, done, now
+        if previous is None:  # The first step includes compilation, so it is left out of the averages.
+            return
+        for name, value in zip(self._sums, (steps, now - previous, examples, steps * (loss or 0)), strict=True):
+            self._sums[name] = self._sums[name] * _SMOOTHING + value
+        if self._bar:
+            self._bar.update(self._task, completed=done, description=self._status(done, loss is not None))
+        elif now >= self._next_line_time:
+            self._next_line_time = now + _LINE_INTERVAL_SECONDS
+            self.print(self._status(done, loss is not None))
+
+    def _status(self, done: int, with_loss: bool) -> str:
+        steps, seconds, examples, loss = self._sums.values()
+        left = datetime.timedelta(seconds=round((self._total - done) * seconds / steps))
+        parts = [f"step {done:,}/{self._total:,}", f"{examples / seconds:,.0f} examples/s", f"{left} left"]
+        if with_loss:
+            parts.insert(1, f"loss {loss / steps:.4f}")
+        return "  ".join(parts)
+
+
+@contextlib.contextmanager
+def stop_on_signal() -> Iterator[StopRequest]:
+    """Record a signal in the yielded request instead of exiting. After that, Ctrl-C ends the process at once."""
+    request = StopRequest()
+
+    def handle(number: int, frame: Any) -> None:
+        request.signal = number
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    previous_handlers = {number: signal.signal(number, handle) for number in _SIGNALS}
+    try:
+        yield request
+    finally:
+        for number, handler in previous_handlers.items():
+            signal.signal(number, handler)

@@ -1,7 +1,16 @@
-"""The subcommands of `trainer`. Each imports the slow modules that it needs itself, so that `--help` is quick."""
+"""The subcommands of `trainer`. Each imports the slow modules that it needs itself, so that `--help` is quick.
+
+Imports TensorFlow with its start-up logs and two harmless Keras warnings turned off.
+
+This changes the environment, logging and warning filters of the whole process, so only the commands call it.
+"""
 
 import json
+import logging
+import os
+import platform
 import sys
+import warnings
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -9,7 +18,7 @@ import click
 from shardwright.schemas.console import Commands, say, show, show_text
 from shardwright.schemas.errors import ShardwrightError, UsageError
 from shardwright.schemas.kernels import compiled
-from shardwright.trainer.cli import options, quiet
+from shardwright.trainer.cli import options
 
 if TYPE_CHECKING:
     from shardwright.trainer.infer.model import TrainedModel
@@ -18,6 +27,12 @@ if TYPE_CHECKING:
 
 _SIGNAL_EXIT_BASE = 128
 """After a signal, the exit code is this plus the signal's number, as is the convention in shells."""
+IGNORED_WARNINGS = (
+    # A GRU uses the mask that it is given, and then warns that it does not pass the mask on.
+    "Layer .* was passed an input with a mask",
+    # A feature's name may contain a slash but a layer's may not. Keras still matches the inputs by their keys.
+    "When providing `inputs` as a dict",
+)
 
 
 class _Command(click.Command):
@@ -65,7 +80,7 @@ def _load_model(name: str | None, run_dir: str | None, **flags: Any) -> tuple["I
     if (folder := _run_folder(name, run_dir)) is None:
         raise UsageError("Say which run to use, with --run-dir DIR or --name RUN.")
     setup = InferenceSetup.resolve(folder, _console(), **flags)
-    quiet.load_tensorflow()
+    load_tensorflow()
     from shardwright.trainer.infer.model import TrainedModel
 
     return setup, TrainedModel.load(setup)
@@ -93,8 +108,7 @@ def run(manifest: str, name: str | None, run_dir: str | None, config: str | None
     from shardwright.trainer.cli import summary
     from shardwright.trainer.run.folder import folder_for
     from shardwright.trainer.run.settings import read_overrides
-    from shardwright.trainer.train.planning import default_run_name
-    from shardwright.trainer.train.setup import open_run
+    from shardwright.trainer.train.setup import default_run_name, open_run
 
     overrides = read_overrides(config, _explicit(flags))
     dataset = Dataset.open(manifest)
@@ -104,7 +118,7 @@ def run(manifest: str, name: str | None, run_dir: str | None, config: str | None
         if setup.checkpoint and setup.run.is_finished(setup.state):
             show(summary.run_already_finished(setup.run, setup.state))
             return
-        quiet.load_tensorflow(one_dnn=setup.run.settings.model in ("cnn", "gru", "resnet", "audio"))
+        load_tensorflow(one_dnn=setup.run.settings.model in ("cnn", "gru", "resnet", "audio"))
         from shardwright.trainer.train.fit import fit
 
         state, signal = fit(setup, callbacks)
@@ -260,3 +274,27 @@ def feed(
     (say if print_batches else show)(str(result))
     if result.signal:
         sys.exit(_SIGNAL_EXIT_BASE + result.signal)
+
+
+def load_tensorflow(*, one_dnn: bool = False) -> None:
+    """Import TensorFlow for a command. Setting TF_CPP_MIN_LOG_LEVEL to 0, 1 or 2 brings its logs back."""
+    if one_dnn and platform.machine() == "x86_64" and "tensorflow" not in sys.modules:
+        # TensorFlow turns oneDNN on only for recent CPUs, but convolutions and GRUs gain from it on older ones too.
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    for pattern in IGNORED_WARNINGS:
+        warnings.filterwarnings("ignore", pattern)
+    if "tensorflow" in sys.modules or os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3":
+        return
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    # Some libraries log from C++ while they load, before any setting applies.
+    stderr = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as devnull:
+            os.dup2(devnull.fileno(), 2)
+        import tensorflow as tf
+    finally:
+        os.dup2(stderr, 2)
+        os.close(stderr)
+    for logger in tf.get_logger(), logging.getLogger("absl"):
+        logger.setLevel(logging.ERROR)

@@ -17,9 +17,9 @@ from shardwright.schemas.format import naming
 from shardwright.schemas.format.features import derived_names, length_name
 from shardwright.schemas.format.manifest import Dataset, Manifest
 from shardwright.schemas.io import storage
-from shardwright.schemas.io.locking import sole_writer
+from shardwright.schemas.io.lease import sole_writer
 from shardwright.trainer.cli.callbacks import ConsoleCallbacks
-from shardwright.trainer.run.feed_state import FeedState, resume_feed
+from shardwright.trainer.run.folder import FeedState, resume_feed
 from shardwright.trainer.run.settings import Overrides
 
 _SAVE_INTERVAL_SECONDS = 1

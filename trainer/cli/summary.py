@@ -5,7 +5,7 @@ from typing import Any
 
 from shardwright.schemas.errors import printable, quote
 from shardwright.schemas.formatting import listed
-from shardwright.trainer.models.scoring import sign_of
+from shardwright.trainer.models.target import sign_of
 from shardwright.trainer.run.checkpoints import TrainingState
 from shardwright.trainer.run.folder import Run
 

@@ -9,9 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from shardwright.reader.chunks import ChunkReader
-from shardwright.reader.layout import BatchLayout
+from shardwright.reader.layout import BatchLayout, MediaRequest
 from shardwright.reader.loading.windows import RowChoice
-from shardwright.reader.media_request import MediaRequest
 from shardwright.reader.ordering import Order
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.kernels.ndarrays import Ints

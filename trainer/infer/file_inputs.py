@@ -9,15 +9,15 @@ from collections.abc import Mapping
 import tensorflow as tf
 
 from shardwright.schemas.format.features import length_name
-from shardwright.schemas.media import audio_headers, depth, transparency
+from shardwright.schemas.media import audio, depth, images
 from shardwright.schemas.media.audio import CANCELLED_POWER
 from shardwright.schemas.media.crops import ROUNDING_SLACK
 from shardwright.schemas.media.images import PNG_DEPTH_AT
 from shardwright.trainer.data.tensors import Tensors
-from shardwright.trainer.infer.colour_profiles import in_srgb
 from shardwright.trainer.infer.file_metadata import (
     Binary,
     first_of,
+    in_srgb,
     metadata_of,
     orientation_of,
     png_chunks,
@@ -138,15 +138,15 @@ def _spread(colours: tf.Tensor, given: depth.PixelRange | None) -> tf.Tensor:
 
 def _on_background(pixels: tf.Tensor, opacity: tf.Tensor) -> tf.Tensor:
     """As `transparency.background_for`."""
-    levels = tf.constant(list(transparency.BACKGROUNDS), tf.float32)
+    levels = tf.constant(list(images.BACKGROUNDS), tf.float32)
     outline = opacity * tf.cast(tf.nn.max_pool2d(1 - opacity[None], 3, 1, "SAME")[0] > 0, tf.float32)
     contrast = tf.reduce_max(tf.abs(pixels[..., None] - levels), axis=2)
-    hidden = tf.cast(contrast < transparency.MIN_CONTRAST, tf.float32)
+    hidden = tf.cast(contrast < images.MIN_CONTRAST, tf.float32)
     shares = [
         tf.math.divide_no_nan(tf.reduce_sum(hidden * each, (0, 1)), tf.reduce_sum(each)) for each in (outline, opacity)
     ]
     least = tf.minimum(*shares)
-    background = first_of(levels, least <= transparency.MAX_HIDDEN, levels[tf.argmin(least)])
+    background = first_of(levels, least <= images.MAX_HIDDEN, levels[tf.argmin(least)])
     return pixels * opacity + background * (1 - opacity)
 
 
@@ -180,7 +180,7 @@ def _is_finished(wav: Binary, num_samples: tf.Tensor) -> tf.Tensor:
     """Whether the header counts the whole file, but for padding or a tag."""
     rest = Binary(wav.part(8 + wav.numbers(4, 4, is_little_endian=True)))
     is_tag = (rest.part(0, 3) == b"ID3") | (rest.part(0, 3) == b"TAG")
-    return (num_samples > 0) & ((rest.size <= audio_headers.MAX_STRAY_BYTES) | is_tag)
+    return (num_samples > 0) & ((rest.size <= audio.MAX_STRAY_BYTES) | is_tag)
 
 
 def _resampled(samples: tf.Tensor, step: tf.Tensor) -> tf.Tensor:

@@ -15,7 +15,7 @@ from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.io import storage
 from shardwright.trainer.data.batches import Batches, Share
 from shardwright.trainer.data.tensors import Tensors
-from shardwright.trainer.infer.outputs import OutputFormat
+from shardwright.trainer.infer.predict import OutputFormat
 from shardwright.trainer.infer.setup import InferenceSetup
 from shardwright.trainer.models import building, custom
 from shardwright.trainer.models.base import ModelWithLoss

@@ -15,7 +15,7 @@ from shardwright.schemas.format.vocabulary import SIDECAR_VERSION, Sidecar
 from shardwright.schemas.io import storage, stored
 from shardwright.schemas.text.vocabulary import Vocabulary
 from shardwright.trainer.infer import export
-from shardwright.trainer.infer.outputs import with_kept
+from shardwright.trainer.infer.predict import with_kept
 from shardwright.trainer.infer.raw_rows import RowConverter
 from shardwright.trainer.infer.recipes import MediaRule, RowRecipes
 from shardwright.trainer.models.features import input_layer

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.schemas.columns import nesting, python_values
-from shardwright.schemas.columns.rows import RowBatch
+from shardwright.schemas.columns.row_batch import RowBatch
 from shardwright.schemas.errors import ShardwrightError, literal, quote
 from shardwright.schemas.features import conversion
 from shardwright.schemas.features.base import Augmentation, Encoders, FileType
@@ -25,7 +25,7 @@ from shardwright.schemas.features.tokens import ReferenceTokenEncoder
 from shardwright.schemas.format.categories import Categories
 from shardwright.schemas.format.features import FeatureSpec, length_name
 from shardwright.schemas.io import storage
-from shardwright.schemas.kernels import buffers, reference
+from shardwright.schemas.kernels import buffers, compiled
 from shardwright.schemas.media.codecs import MediaError
 from shardwright.schemas.text import cells
 from shardwright.schemas.text.identity import BLANKS, KnownValues
@@ -84,7 +84,7 @@ class RowConverter:
 
     def batch(self, rows: Sequence[Row], first: int) -> Arrays:
         """`rows` are from `by_column`, and `first` is the number of the first."""
-        reference.renew_allowances()
+        compiled.renew_allowances()
         batch: Arrays = {}
         for name, recipe in self._recipes.features.items():
             spec = recipe.spec.replace(missing="elements" if _may_have_gaps(recipe) else "rows")

@@ -9,7 +9,7 @@ from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.io.stored import Stored
 from shardwright.schemas.media.depth import PixelRange
 from shardwright.schemas.text.cells import matches
-from shardwright.trainer.infer.outputs import OutputFormat
+from shardwright.trainer.infer.predict import OutputFormat
 from shardwright.trainer.models.features import fill_value, recorded_schema
 
 

@@ -6,8 +6,7 @@ from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.trainer.run.callbacks import Callbacks
 from shardwright.trainer.run.checkpoints import Checkpoint
-from shardwright.trainer.run.folder import Run
-from shardwright.trainer.run.splits import preferred_split
+from shardwright.trainer.run.folder import Run, preferred_split
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import keras
 import tensorflow as tf
 
-from shardwright.reader.media_request import MediaRequest
+from shardwright.reader.layout import MediaRequest
 from shardwright.schemas.features.registry import holds_files, type_of
 from shardwright.schemas.format.manifest import Dataset, Manifest
 from shardwright.trainer.data.batches import Batch

@@ -13,13 +13,13 @@ import keras
 import tensorflow as tf
 
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote, suggest
-from shardwright.schemas.format.manifest import Dataset
-from shardwright.trainer.models import scoring
-from shardwright.trainer.models.base import ModelWithLoss, OwnFunctions
+from shardwright.schemas.format.manifest import Dataset, Manifest
+from shardwright.trainer.data.batches import Batch
+from shardwright.trainer.models.base import ExampleLosses, ModelWithLoss, OwnFunctions, Scored
 from shardwright.trainer.models.blueprint import Blueprint, PerExample
 from shardwright.trainer.models.custom_source import read_source
 from shardwright.trainer.models.supervised import SupervisedModel
-from shardwright.trainer.models.unlabelled import EMBEDDING, UnlabelledModel
+from shardwright.trainer.models.target import BUILT_IN, check_metric
 from shardwright.trainer.run.settings import Settings
 
 _MODULE_NAME = "shardwright_own_model"
@@ -27,6 +27,7 @@ _MODULE_NAME = "shardwright_own_model"
 _CLASSES_THAT_RUN_CODE = {"Lambda", "__lambda__", "TFSMLayer", "TorchModuleWrapper", "JaxLayer", "FlaxLayer"}
 _TRUSTED_MODULE_PREFIXES = ("keras.layers", "keras.src.ops.", "keras.ops", "keras.src.models.", "keras.src.layers.")
 _TRUSTED_MODULES = {"keras", "keras.initializers", "keras.regularizers", "keras.constraints", "keras.activations"}
+EMBEDDING = "embedding"
 
 
 def build(dataset: Dataset, settings: Settings) -> ModelWithLoss:
@@ -48,7 +49,7 @@ def build(dataset: Dataset, settings: Settings) -> ModelWithLoss:
         sys.path.pop(0)
     _check_network(settings.model, network, blueprint)
     own = _own_functions(blueprint, path)
-    scoring.check_metric(settings.metric, blueprint.target, False, own.metrics)
+    check_metric(settings.metric, blueprint.target, False, own.metrics)
     if blueprint.target is None:
         return UnlabelledModel(network, dataset.manifest, own)
     return SupervisedModel(network, dataset.manifest, settings, own=own)
@@ -82,7 +83,7 @@ def _own_functions(blueprint: Blueprint, path: str) -> OwnFunctions:
 
         return call
 
-    for name in scoring.BUILT_IN.union(["examples"]).intersection(blueprint.metrics):
+    for name in BUILT_IN.union(["examples"]).intersection(blueprint.metrics):
         raise ShardwrightError(f"{path}: {quote(name)} is the name of a built-in metric. Give yours another.")
     settings, target = blueprint.settings, blueprint.target
     if blueprint.loss and target and target.kind == "multi-label" and settings.class_weight != "none":
@@ -171,3 +172,26 @@ def _untrusted_classes(config: Any) -> Iterator[str]:
     if isinstance(config, list):
         for part in config:
             yield from _untrusted_classes(part)
+
+
+class UnlabelledModel(ModelWithLoss):
+    """The network outputs an embedding, or a dict with one under `EMBEDDING`."""
+
+    has_accuracy = False
+
+    def __init__(self, network: keras.Model, manifest: Manifest, own: OwnFunctions) -> None:
+        super().__init__(network, manifest)
+        self.own = own
+
+    def compute_loss(self, batch: Batch, step: tf.Tensor, training: bool) -> ExampleLosses:
+        assert self.own.loss is not None
+        features, outputs = self.select_inputs(batch.features), self.forward(batch.features, training)
+        weight = tf.cast(batch.real, tf.float32)
+        metrics = {} if training else {name: metric(features, outputs) for name, metric in self.own.metrics.items()}
+        loss = self.own.loss(features, outputs) * weight
+        return ExampleLosses(loss, tf.zeros_like(weight), weight, Scored(batch.real, (), metrics))
+
+    def serving_model(self) -> keras.Model:
+        outputs = self.network.output
+        embedding = outputs[EMBEDDING] if isinstance(outputs, dict) else outputs
+        return keras.Model(self.network.input, {EMBEDDING: keras.ops.cast(embedding, "float32")})

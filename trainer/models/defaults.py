@@ -6,12 +6,11 @@ from shardwright.schemas.errors import ShardwrightError, UsageError, option, quo
 from shardwright.schemas.features.registry import holds_files, type_of
 from shardwright.schemas.format.manifest import Dataset, Manifest
 from shardwright.schemas.format.naming import TRAIN
-from shardwright.trainer.models import scoring
 from shardwright.trainer.models.features import InputFeatures
 from shardwright.trainer.models.registry import MODELS, is_custom, spec_of
-from shardwright.trainer.models.target import Target, label_values
+from shardwright.trainer.models.target import Target, check_metric, default_metric, label_values
+from shardwright.trainer.run.folder import dev_split
 from shardwright.trainer.run.settings import Overrides, Settings, merge
-from shardwright.trainer.run.splits import dev_split
 
 # By default, a small dataset gets enough epochs for its model's `min_steps`, but no more than this.
 _MAX_DEFAULT_EPOCHS = 100
@@ -25,7 +24,7 @@ _SPARSE_ROWS = 50_000
 
 def choose_model(dataset: Dataset, overrides: Overrides) -> str:
     """Return the model that `overrides` names, or else the first that fits. Raise if it does not fit, or none does."""
-    manifest, where = dataset.manifest, dataset.shown
+    manifest, where = dataset.manifest, dataset.display_path
     dataset.split(TRAIN)  # Raises if there is no train split.
     features = InputFeatures.of(manifest, overrides.get("inputs"))
     fitting = [name for name, spec in MODELS.items() if not spec.unmet_requirements(manifest, features)]
@@ -60,7 +59,7 @@ def resolve_settings(dataset: Dataset, overrides: Overrides) -> Settings:
     spec, manifest = spec_of(model_name), dataset.manifest
     features = InputFeatures.of(manifest, overrides.get("inputs"))
     for name, reason in features.unusable.items() if overrides.get("inputs") else ():
-        raise ShardwrightError(f"{dataset.shown}: {option('inputs')} names {quote(name)}, but {reason}.")
+        raise ShardwrightError(f"{dataset.display_path}: {option('inputs')} names {quote(name)}, but {reason}.")
     examples = dataset.split(TRAIN).num_examples
     defaults: dict[str, Any] = Settings(model=model_name, epochs=10, sparse_rows=_SPARSE_ROWS).model_dump()
     defaults |= {**spec.defaults, **(spec.text_defaults if features.tokens else {})}
@@ -88,7 +87,7 @@ def resolve_settings(dataset: Dataset, overrides: Overrides) -> Settings:
     if not (spec.takes_blueprint and manifest.label):
         return settings
     _check_several_classes(dataset, target := Target.of(manifest, settings))
-    return settings.replace(metric=settings.metric or scoring.default_metric(manifest, target))
+    return settings.replace(metric=settings.metric or default_metric(manifest, target))
 
 
 def _usual_image_size(manifest: Manifest, names: tuple[str, ...]) -> tuple[int, int] | None:
@@ -106,7 +105,7 @@ def _check_several_classes(dataset: Dataset, target: Target) -> None:
     """Only a new run is checked, so that a stored one still resumes."""
     if target.kind in ("classes", "tags") and len(seen := label_values(dataset.manifest, target.name, TRAIN)) == 1:
         raise ShardwrightError(
-            f"{dataset.shown}: every example of train has the class {quote(next(iter(seen)))}, so there is "
+            f"{dataset.display_path}: every example of train has the class {quote(next(iter(seen)))}, so there is "
             "nothing to learn, and any score would mean nothing. Prepare the dataset with examples of at least two "
             "classes."
         )
@@ -129,7 +128,7 @@ def _check_weights(dataset: Dataset, settings: Settings, target: Target | None) 
         raise UsageError(f"{option('sample_weight')} {quote(name)} is not a feature of one number a row. {remedy}")
     if train.statistics_of(name).missing or moments.non_finite or (moments.min or 0) < 0 or not moments.max:
         raise ShardwrightError(
-            f"{dataset.shown}: some weights in {quote(name)} are missing, negative or not finite, or all are 0. "
+            f"{dataset.display_path}: some weights in {quote(name)} are missing, negative or not finite, or all are 0. "
             "Fix them, and prepare the dataset again."
         )
     if settings.inputs == () and InputFeatures.of(manifest).usable == (name,):
@@ -140,14 +139,14 @@ def _check_weights(dataset: Dataset, settings: Settings, target: Target | None) 
 
 def check_settings(dataset: Dataset, settings: Settings, overrides: Overrides) -> None:
     """Raise if an override belongs to another model, or if the settings cannot work together or on this dataset."""
-    spec, manifest, where = spec_of(settings.model), dataset.manifest, dataset.shown
+    spec, manifest, where = spec_of(settings.model), dataset.manifest, dataset.display_path
     for name in overrides:
         if name not in spec.setting_names:
             owners = ", ".join(model_name for model_name, other in MODELS.items() if name in other.settings)
             raise UsageError(f"{settings.model} has no setting {option(name)}. These models have it: {owners}.")
     target = Target.of(manifest, settings) if spec.takes_blueprint and manifest.label else None
     if not is_custom(settings.model):  # Its own metrics are known only once it is built.
-        scoring.check_metric(settings.metric, target, has_accuracy=spec.consecutive)
+        check_metric(settings.metric, target, has_accuracy=spec.consecutive)
     if target and target.tagged and settings.model != "gru" and not is_custom(settings.model):
         raise UsageError(f"{settings.model} cannot predict a class for each step. Pass {option('model', 'gru')}.")
     _check_weights(dataset, settings, target)

@@ -87,6 +87,7 @@ class InputFeatures:
     """The subset of `fixed` that holds category ids."""
     images: tuple[str, ...]
     """The subset of `fixed` that is suitable for 2D convolutions."""
+    image_files: tuple[str, ...]
     audio: tuple[str, ...]
     sequences: tuple[str, ...]
     tokens: tuple[str, ...]
@@ -127,6 +128,7 @@ class InputFeatures:
             fixed=tuple(name for name in usable if name not in (*sequences, *audio)),
             categories=categories,
             images=tuple(name for name, feature in usable.items() if is_image(feature)),
+            image_files=taken_by("pixels"),
             audio=audio,
             sequences=sequences,
             tokens=tokens,

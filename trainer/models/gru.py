@@ -2,12 +2,16 @@
 
 For text, a linear model on n-grams is trained beside it. A pair of texts shares one encoder, and for tags each step
 has its own output.
+
+A linear model on a text's tokens and hashed pairs of adjacent tokens, scaled to unit length as TF-IDF is.
+
+Adam takes steps of about one size for every weight, which favours rare n-grams as the inverse frequency does.
 """
 
 import keras
 from keras import ops
 
-from shardwright.trainer.models import ngrams
+from shardwright.schemas.format.naming import TRAIN
 from shardwright.trainer.models.blueprint import Blueprint, concatenate
 from shardwright.trainer.models.features import input_layer
 from shardwright.trainer.models.layers import add_output_layer, apply_dropout, gru_layers, gru_stack, output_layer
@@ -15,6 +19,12 @@ from shardwright.trainer.run.settings import Settings
 
 _Sequence = tuple[keras.KerasTensor, keras.KerasTensor]
 """Steps, and the mask that is false at their padding."""
+_MULTIPLIER = 1_000_003
+_MIN_BUCKETS, _MAX_WEIGHTS = 1 << 10, 1 << 23
+_MAX_WIDTH = 128
+"""With more classes than this, an n-gram has this many weights, and a dense layer follows."""
+_GAIN = 4.0
+"""The weights of a linear model must grow much larger than a network's, and they share one learning rate."""
 
 
 def build(blueprint: Blueprint) -> keras.Model:
@@ -29,7 +39,7 @@ def build(blueprint: Blueprint) -> keras.Model:
     logits = output_layer(blueprint)(concatenate([dropped, others]))
     if not (settings.ngrams and texts):
         return keras.Model(blueprint.inputs, logits)
-    return keras.Model(blueprint.inputs, [logits, ngrams.logits(blueprint, texts, [overlap, others])])
+    return keras.Model(blueprint.inputs, [logits, _ngram_logits(blueprint, texts, [overlap, others])])
 
 
 def _steps(blueprint: Blueprint, name: str, shared: bool = False) -> _Sequence:
@@ -82,3 +92,27 @@ def _tagger(blueprint: Blueprint) -> keras.Model:
         steps = keras.layers.Add()([steps, ops.expand_dims(context, 1)])
     states = gru_stack(steps, mask, settings, gru_layers(settings, every_step=True))
     return add_output_layer(blueprint, apply_dropout(states, settings))
+
+
+def _ngram_logits(blueprint: Blueprint, texts: list[str], others: list[keras.KerasTensor | None]) -> keras.KerasTensor:
+    """`others` are any further vectors of inputs."""
+    width = min(blueprint.outputs, _MAX_WIDTH)
+    sums = [_weighted_sum(blueprint, name, width) for name in texts]
+    total = sum(sums[1:], sums[0])
+    total = total if width == blueprint.outputs else output_layer(blueprint)(total)
+    # The layer on a constant is the bias.
+    return total + output_layer(blueprint)(concatenate([ops.zeros_like(total[:, :1]), *others]))
+
+
+def _weighted_sum(blueprint: Blueprint, name: str, width: int) -> keras.KerasTensor:
+    manifest, ids = blueprint.manifest, blueprint.input(name)
+    assert manifest.vocabulary is not None
+    lengths, size = manifest.splits[TRAIN].statistics_of(name).lengths, manifest.vocabulary.size
+    buckets = min(max(lengths.total if lengths else 0, _MIN_BUCKETS), _MAX_WEIGHTS // width) | 1
+    previous = ops.concatenate([ops.zeros_like(ids[:, :1]), ids[:, :-1] + 1], axis=1)
+    pairs = ops.mod(previous * _MULTIPLIER + ids, buckets) + size
+    mask = ops.cast(blueprint.mask(name), "float32")
+    table = keras.layers.Embedding(size + buckets, width, embeddings_initializer="zeros", dtype="float32")
+    is_used = ops.cast(apply_dropout(ops.concatenate([mask, mask], axis=1), blueprint.settings), "float32")
+    total = ops.sum(table(ops.concatenate([ids, pairs], axis=1)) * ops.expand_dims(is_used, -1), axis=1)
+    return total * _GAIN * ops.rsqrt(ops.sum(mask, axis=1, keepdims=True))

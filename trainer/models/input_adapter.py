@@ -22,7 +22,7 @@ _PREPARE_LIKE_RUN = "Prepare it with `prep to-tfrecord --like MANIFEST`, giving 
 
 
 def incompatible(dataset: Dataset, problem: str, remedy: str = _PREPARE_LIKE_RUN) -> Exception:
-    return ShardwrightError(f"{dataset.shown}: {problem}. {remedy}.")
+    return ShardwrightError(f"{dataset.display_path}: {problem}. {remedy}.")
 
 
 def _media_text(feature: Feature) -> str:

@@ -43,7 +43,7 @@ class QuickThoughts(ContrastiveModel):
     def loss_input_adapter(self, dataset: Dataset, split: str) -> InputAdapter:
         if dataset.split(split).num_documents is None:
             raise ShardwrightError(
-                f"{dataset.shown}: the split {quote(split)} is not text in its original order, so its "
+                f"{dataset.display_path}: the split {quote(split)} is not text in its original order, so its "
                 "sentences have no neighbours. Prepare it again, without `prep to-tfrecord --shuffle`."
             )
         return self.input_adapter(dataset)

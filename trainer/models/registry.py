@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from shardwright.schemas.errors import UsageError, quote, suggest
-from shardwright.schemas.features.registry import holds_files
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.trainer.run.settings import Overrides, Settings
 
@@ -30,9 +29,7 @@ _LABEL = Requirement("a label", lambda manifest, _: manifest.label)
 _FIXED = Requirement("numbers or categories of a fixed size", lambda _, features: features.fixed)
 _CATEGORIES = Requirement("category ids", lambda _, features: features.categories)
 _IMAGE = Requirement("an image", lambda _, features: features.images)
-_IMAGE_FILES = Requirement(
-    "image files", lambda manifest, features: any(holds_files(manifest.features[n]) for n in features.images)
-)
+_IMAGE_FILES = Requirement("image files", lambda _, features: features.image_files)
 _AUDIO = Requirement("audio", lambda _, features: features.audio)
 _SEQUENCE = Requirement("a sequence", lambda _, features: features.sequences)
 _TOKENS = Requirement("token ids", lambda _, features: features.tokens)

@@ -1,21 +1,33 @@
 """What a supervised model predicts: the label's classes, or its scale for regression. Only the manifest is read."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote
+from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote, suggest
 from shardwright.schemas.format.features import Feature
 from shardwright.schemas.format.manifest import Manifest
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.format.statistics import MAX_CLASSES, Statistics
 from shardwright.trainer.models.features import InputFeatures, input_layer
+from shardwright.trainer.run.folder import dev_split
 from shardwright.trainer.run.settings import Settings
 
 TargetKind = Literal["classes", "multi-label", "tags", "regression"]
 
 _MAX_SHARE_WITH_REPEATS = 0.05
+_METRICS = {
+    "classes": ("accuracy", "f1", "mcc"),
+    "tags": ("accuracy", "f1", "mcc"),
+    "multi-label": ("f1", "auc"),
+    "regression": ("rmse", "mae", "pearson"),
+}
+_ERRORS = ("loss", "rmse", "mae")
+BUILT_IN = frozenset({"loss", "auc_error", "threshold"}.union(*_METRICS.values()))
+_RARE_SHARE = 0.25
+"""With two classes, of which one is rarer than this, accuracy says little, and AUC is the default."""
 
 
 def label_values(manifest: Manifest, label: str, split: str) -> dict[str, int | str]:
@@ -137,3 +149,24 @@ def _check_is_set(name: str, statistics: Statistics, num_rows: int) -> None:
             f"The label {quote(name)} repeats classes within a row, as tags do, but {problem}. Give each row a list "
             f"of tokens with one tag for each, or pass {option('multi_label', True)} to take the labels as a set."
         )
+
+
+def sign_of(metric: str) -> int:
+    """A metric's value times this is a score, of which higher is better."""
+    return -1 if metric in _ERRORS else 1
+
+
+def default_metric(manifest: Manifest, target: Target) -> str | None:
+    """None stands for the accuracy, or for the loss of a model that has none."""
+    if target.kind == "classes" and target.size == 2 and (dev := dev_split(manifest)):
+        has_both = len(label_values(manifest, target.name, dev)) == 2
+        return "auc" if has_both and min(target.counts) < _RARE_SHARE * sum(target.counts) else None
+    return {"multi-label": "f1", "regression": "rmse"}.get(target.kind)
+
+
+def check_metric(metric: str | None, target: Target | None, has_accuracy: bool, own: Collection[str] = ()) -> None:
+    choices = ["loss", *(_METRICS[target.kind] if target else ["accuracy"] * has_accuracy), *own]
+    choices += ["auc"] * bool(target and target.kind in ("classes", "tags") and target.size == 2)
+    if metric is not None and metric not in choices:
+        what = f"the label {quote(target.name)} ({target})" if target else "a model without a label"
+        raise UsageError(f"{option('metric')} {quote(metric)} does not apply to {what}. {suggest(metric, choices)}")

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Final, Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 
 from shardwright.reader import ordering
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote
@@ -16,7 +16,7 @@ from shardwright.schemas.io import storage, stored
 from shardwright.schemas.io.local_store import PARTIAL_SUFFIX
 from shardwright.schemas.io.stored import Stored
 from shardwright.trainer.run.checkpoints import CheckpointFolder, TrainingState
-from shardwright.trainer.run.settings import Settings, to_toml
+from shardwright.trainer.run.settings import Overrides, Settings, format_value, to_toml
 
 FORMAT_VERSION: Final = 2
 """Every field that version 2 added defaults to what version 1 did. An older run is rewritten when it resumes."""
@@ -29,6 +29,7 @@ TENSORBOARD_FOLDER = "tensorboard"
 _RESERVED_NAMES = (METADATA_FILE, CONFIG_FILE, ARCHITECTURE_FILE, METRICS_FILE, FEED_FILE, naming.MANIFEST)
 
 _OR_START_ANOTHER = f"or start another run with {option('name')} or {option('run_dir')}"
+_DEV_NAMES = ("dev", "validation", "valid", "val")
 
 
 class RunMetadata(Stored):
@@ -182,3 +183,49 @@ class Run:
             storage.write(self.path(ARCHITECTURE_FILE), architecture)
         else:
             storage.delete(self.path(ARCHITECTURE_FILE))
+
+
+def dev_split(manifest: Manifest) -> str | None:
+    """Return the name of the split that is evaluated during training, if any. It is never the test split."""
+    return next((name for name in _DEV_NAMES if name in manifest.splits), None)
+
+
+def preferred_split(manifest: Manifest, preferences: tuple[str, ...]) -> str:
+    """Return the first of `preferences` that exists, or else the first split. "dev" stands for `dev_split`."""
+    names = (dev_split(manifest) if name == "dev" else name for name in preferences)
+    return next(name for name in (*names, *manifest.splits) if name is not None and name in manifest.splits)
+
+
+class FeedState(Stored):
+    """The arguments that determine the order of the batches, and the number of batches read so far."""
+
+    format_version: Literal[1, 2] = FORMAT_VERSION
+    ordering_version: PositiveInt = ordering.VERSION
+    split: str = "train"
+    batch_size: PositiveInt = 100
+    seed: NonNegativeInt = 0
+    shuffle: bool = True
+    consecutive: bool = False
+    lanes: PositiveInt = 1
+    step: NonNegativeInt = 0
+
+    def save(self, folder: str) -> None:
+        storage.write(storage.join(folder, FEED_FILE), self.to_json())
+
+
+def resume_feed(folder: str, dataset: Dataset, overrides: Overrides) -> tuple[Dataset, FeedState]:
+    """Return the dataset as the feed first saw it and the saved state, or a new state if nothing was read yet."""
+    path = storage.join(folder, FEED_FILE)
+    if not storage.exists(path):
+        check_unused(folder)
+        return dataset, FeedState(**overrides)
+    remedy = "Restore it from a copy, or start again under another name."
+    state = stored.load(FeedState, path, what="feed state", newest=FORMAT_VERSION, remedy=remedy)
+    if state.step == 0:
+        return dataset, FeedState(**overrides)
+    saved_manifest = read_manifest(storage.join(folder, naming.MANIFEST))
+    check_same_batches(folder, state.ordering_version, saved_manifest, dataset.manifest)
+    for name, value in overrides.items():
+        if value != getattr(state, name):
+            raise mismatch_error(folder, option(name), format_value(getattr(state, name)), format_value(value))
+    return Dataset(dataset.folder, saved_manifest), state.replace(format_version=FORMAT_VERSION)

@@ -9,9 +9,9 @@ import pydantic
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from shardwright.schemas.errors import UsageError, option, quote, suggest
+from shardwright.schemas.formatting import parse_image_size
 from shardwright.schemas.io import storage
 from shardwright.schemas.io.stored import Stored
-from shardwright.schemas.media.crops import parse_image_size
 
 Overrides = Mapping[str, Any]
 """The settings that the user set explicitly. The rest come from the resumed run, or from the model's defaults."""

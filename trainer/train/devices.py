@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from shardwright.schemas.errors import ShardwrightError, option
 from shardwright.trainer.data.batches import Share
-from shardwright.trainer.train.cluster import Cluster
+from shardwright.trainer.train.setup import Cluster
 
 HOST = "/device:CPU:0"
 

@@ -14,7 +14,7 @@ from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.format.manifest import SOURCE, Dataset
 from shardwright.trainer.data.batches import Batch, Batches
 from shardwright.trainer.models.base import ExampleLosses, ModelWithLoss
-from shardwright.trainer.models.scoring import sign_of
+from shardwright.trainer.models.target import sign_of
 from shardwright.trainer.run.callbacks import StopRequest
 from shardwright.trainer.train.devices import Devices
 from shardwright.trainer.train.gradients import BatchTotals, example_totals, replica_totals
@@ -47,9 +47,9 @@ class EvaluationResult:
         """The key by which checkpoints are ranked. Higher is better."""
         if (metric := self.ranked_by(metric)) == "loss":
             return (-self.loss,)
-        return sign_of(metric) * self.shown(metric).get(metric, math.nan), -self.loss
+        return sign_of(metric) * self.main_metrics(metric).get(metric, math.nan), -self.loss
 
-    def shown(self, metric: str | None = None) -> dict[str, float]:
+    def main_metrics(self, metric: str | None = None) -> dict[str, float]:
         """The loss, any accuracy, and the metric that the run is ranked by."""
         accuracy = {} if self.accuracy is None else {"accuracy": self.accuracy}
         return {"loss": self.loss} | accuracy | {name: value for name, value in self.metrics.items() if name == metric}

@@ -23,17 +23,13 @@ from shardwright.trainer.models.registry import is_custom, spec_of
 from shardwright.trainer.models.supervised import SupervisedModel
 from shardwright.trainer.run.callbacks import Callbacks, StopRequest
 from shardwright.trainer.run.checkpoints import TrainingState
-from shardwright.trainer.run.folder import Run
-from shardwright.trainer.run.splits import dev_split
-from shardwright.trainer.run.writer import RunWriter
-from shardwright.trainer.train.cluster import Cluster
+from shardwright.trainer.run.folder import Run, dev_split
 from shardwright.trainer.train.devices import Devices, all_devices
 from shardwright.trainer.train.evaluation import Evaluator
 from shardwright.trainer.train.kernels import explain_device_errors, make_train_step
-from shardwright.trainer.train.loop import TrainingLoop
+from shardwright.trainer.train.loop import RunWriter, TrainingLoop
 from shardwright.trainer.train.pacing import PacedInput
-from shardwright.trainer.train.planning import training_order
-from shardwright.trainer.train.setup import TrainingSetup
+from shardwright.trainer.train.setup import Cluster, TrainingSetup, training_order
 
 _MAY_DIFFER_BY_WORKER = {
     "model",

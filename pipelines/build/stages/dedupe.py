@@ -1,7 +1,7 @@
 """De-duplication: finding the rows that equal another row, or one that an earlier job wrote.
 
-Rows are grouped by their hashes, and the best row of each hash is kept. The kept rows are then grouped by unit, and
-each unit gets a file with a bit for each of its rows. No worker holds more than one group's distinct hashes.
+Rows are grouped by their hashes, and the best row of each hash is kept. The kept rows are then grouped by partition,
+and each partition gets a file with a bit for each of its rows. No worker holds more than one group's distinct hashes.
 
 The dataset stores the hashes of the kept rows, and a later job sends them to the same groups. If an earlier job stored
 none, its records are read back, and new rows are compared with those as they would be stored, in groups of their own.
@@ -17,9 +17,9 @@ from numpy.typing import NDArray
 
 from shardwright.pipelines.build import row_hashes
 from shardwright.pipelines.build.infer import INFERRED, PROFILED_COUNTS, typed_reader
-from shardwright.pipelines.build.plans import DatasetPlan, RowPlan
-from shardwright.pipelines.build.rows import TIME_READING
-from shardwright.pipelines.build.source_rows import SourceRows, num_units
+from shardwright.pipelines.build.row_plans import DatasetPlan, RowPlan
+from shardwright.pipelines.build.row_reader import TIME_READING
+from shardwright.pipelines.build.source_rows import SourceRows, num_partitions
 from shardwright.pipelines.build.splitting import Assignment
 from shardwright.pipelines.build.stage import (
     Encoding,
@@ -27,10 +27,10 @@ from shardwright.pipelines.build.stage import (
     StoredRowWatcher,
     stages_of,
 )
-from shardwright.pipelines.core.ledger import REPEAT, RowLedger
 from shardwright.pipelines.core.names import IDS
 from shardwright.pipelines.core.request import Request
-from shardwright.pipelines.dataset import history, stored_rows
+from shardwright.pipelines.core.row_counts import DUPLICATE, RowCounter
+from shardwright.pipelines.dataset import output_folder, stored_rows
 from shardwright.pipelines.dataset.draft import ManifestDraft
 from shardwright.pipelines.dataset.identify import staging_folder
 from shardwright.pipelines.engine.job import Artifact, Job, job_cache
@@ -51,8 +51,8 @@ _ROW_HASHES = "row-hashes"
 _Entries = NDArray[np.uint64]
 """Three words for each row: two of its hash, and its rank. Of the rows with one hash, that of the lowest rank stays."""
 _RANK = 2
-_IN_TRAIN, _IS_NEW, _UNIT_SHIFT = 1 << 63, 1 << 62, 40
-"""A new row's rank holds whether it is in train, its unit, and its number in that unit. An earlier row's rank is 0."""
+_IN_TRAIN, _IS_NEW, _PARTITION_SHIFT = 1 << 63, 1 << 62, 40
+"""A new row's rank holds whether it is in train, its partition, and its number there. An earlier row's rank is 0."""
 
 ROWS_PER_KEY = 1 << 20
 """A group of this many takes about 150 MB. Groups grow beyond it only above two billion rows."""
@@ -78,7 +78,7 @@ def _earlier_rows(job: Job[DatasetPlan]) -> tuple[list[File], list[list[Shard]]]
     """The earlier jobs' files of hashes, and the shards that have none. Each file, or list of shards, is a task."""
     files: list[File] = []
     unhashed: list[list[Shard]] = []
-    for earlier in history.earlier_jobs(job.plan.earlier.manifest) if job.plan.earlier else ():
+    for earlier in output_folder.earlier_jobs(job.plan.earlier.manifest) if job.plan.earlier else ():
         files += earlier.files.get(_ROW_HASHES, ())
         for shards in () if _ROW_HASHES in earlier.files else filter(None, earlier.shards.values()):
             # A packed document may have segments in any shard of its split.
@@ -92,7 +92,7 @@ def _chosen_rows_path(job: Job, key: int) -> str:
 
 
 class FindDuplicates(Exchange[DatasetPlan, int, HashGroup]):
-    name, title, receipt_type = "duplicates", "Hashing rows", int
+    name, title, result_type = "duplicates", "Hashing rows", int
     gather_title, gathered_type = "Finding duplicates", HashGroup
 
     @classmethod
@@ -103,7 +103,7 @@ class FindDuplicates(Exchange[DatasetPlan, int, HashGroup]):
         if not self.plan.options.dedupe:
             return 0
         files, unhashed = _earlier_rows(self.job)
-        return num_units(self.job) + len(files) + len(unhashed)
+        return num_partitions(self.job) + len(files) + len(unhashed)
 
     @functools.cached_property
     def _num_groups(self) -> int:
@@ -121,11 +121,11 @@ class FindDuplicates(Exchange[DatasetPlan, int, HashGroup]):
         return self._num_groups * (1 + self._compares_stored_values)
 
     def scatter(self, task: int) -> Payloads[int]:
-        if task < num_units(self.job):
-            return (yield from self._scatter_unit(task))
+        if task < num_partitions(self.job):
+            return (yield from self._scatter_partition(task))
         assert self.plan.earlier is not None
         dataset, (files, unhashed) = self.plan.earlier, _earlier_rows(self.job)
-        if (task := task - num_units(self.job)) < len(files):
+        if (task := task - num_partitions(self.job)) < len(files):
             hashes = np.frombuffer(checksums.read_checked(dataset, files[task]), "<u8").reshape(-1, 2)
             yield from self._payloads([np.pad(hashes, ((0, 0), (0, 1)))])
             return 0
@@ -138,7 +138,7 @@ class FindDuplicates(Exchange[DatasetPlan, int, HashGroup]):
         yield from self._payloads([np.column_stack([hashes, hashes, np.zeros_like(hashes)])], are_stored=True)
         return 0
 
-    def _scatter_unit(self, unit: int) -> Payloads[int]:
+    def _scatter_partition(self, partition: int) -> Payloads[int]:
         job, inferred, count = self.job, INFERRED.load(self.job), 0
         times_are_dates = bool(self.plan.options.time) and TIME_READING.load(job) != "number"
         as_read: list[_Entries] = []
@@ -150,12 +150,12 @@ class FindDuplicates(Exchange[DatasetPlan, int, HashGroup]):
         encoder = None
         if self._compares_stored_values:
             watcher = StoredRowWatcher(add_stored, names=self._stored_names)
-            encoder = stages_of(Encoding, job)[0].encoder(unit, RowLedger(), watcher)
-        for rows in typed_reader(job, encodes_media=encoder is not None, before=Dedupe).read(unit):
+            encoder = stages_of(Encoding, job)[0].encoder(partition, RowCounter(), watcher)
+        for rows in typed_reader(job, encodes_media=encoder is not None, before=Dedupe).read(partition):
             numbers, rest = np.arange(len(rows.batch)), rows.batch.rest
             if encoder and rest:
                 rows.batch.rest, rest = itertools.tee(rest)
-            first_rank = _IS_NEW | _IN_TRAIN * (rows.split == TRAIN) | unit << _UNIT_SHIFT | count
+            first_rank = _IS_NEW | _IN_TRAIN * (rows.split == TRAIN) | partition << _PARTITION_SHIFT | count
             hashes = row_hashes.hash_rows(rows, inferred.schema, self.plan, times_are_dates)
             as_read.append(np.column_stack([hashes, numbers.astype(np.uint64) + np.uint64(first_rank)]))
             if encoder:
@@ -182,7 +182,7 @@ class FindDuplicates(Exchange[DatasetPlan, int, HashGroup]):
 
     def _payloads(self, parts: list[_Entries], are_stored: bool = False) -> Iterator[tuple[int, bytes]]:
         if parts and len(entries := _best(np.concatenate(parts))):
-            for key, rows in shuffling.partition(entries[:, 0], self._num_groups):
+            for key, rows in shuffling.group_by_hash(entries[:, 0], self._num_groups):
                 yield key + self._num_groups * are_stored, entries[rows].astype("<u8").tobytes()
 
     def gather(self, key: int, payloads: Iterable[bytes]) -> HashGroup:
@@ -208,16 +208,16 @@ class FindDuplicates(Exchange[DatasetPlan, int, HashGroup]):
             group.label_conflicts = int(counts[counts > 1].sum())
         return group
 
-    def conclude(self) -> None:
+    def finalize(self) -> None:
         _HASH_GROUPS.save(self.job, list(self.gathered()))
-        Dedupe.save_counts(self.job, self.receipts())
+        Dedupe.save_counts(self.job, self.task_results())
         if self.plan.options.dedupe and self._compares_stored_values:
             note = "The earlier rows have no hashes, so the new rows were compared with them as both are stored."
             self.job.note("dedupe", [note])
 
 
 class MarkKeptRows(Exchange[DatasetPlan, int, int]):
-    name, title, receipt_type = "kept", "Listing kept rows", int
+    name, title, result_type = "kept", "Listing kept rows", int
     gather_title, gathered_type = "Marking kept rows", int
 
     @classmethod
@@ -229,32 +229,34 @@ class MarkKeptRows(Exchange[DatasetPlan, int, int]):
 
     @property
     def num_keys(self) -> int:
-        return num_units(self.job)
+        return num_partitions(self.job)
 
     def scatter(self, task: int) -> Payloads[int]:
         chosen = np.frombuffer(storage.read(_chosen_rows_path(self.job, _HASH_GROUPS.load(self.job)[task].key)), "<i8")
-        edges = np.searchsorted(np.maximum(chosen, ~chosen), np.arange(self.num_keys + 1) << _UNIT_SHIFT).tolist()
-        for unit in range(self.num_keys):
-            if edges[unit] < edges[unit + 1] or task == 0:  # A unit that keeps no row needs its file too.
-                yield unit, chosen[edges[unit] : edges[unit + 1]].tobytes()
+        edges = np.searchsorted(np.maximum(chosen, ~chosen), np.arange(self.num_keys + 1) << _PARTITION_SHIFT).tolist()
+        for partition in range(self.num_keys):
+            if (
+                edges[partition] < edges[partition + 1] or task == 0
+            ):  # A partition that keeps no row needs its file too.
+                yield partition, chosen[edges[partition] : edges[partition + 1]].tobytes()
         return len(chosen)
 
     def gather(self, key: int, payloads: Iterable[bytes]) -> int:
         bits = np.zeros((2, 0), np.uint8)
         for chosen in filter(len, (np.frombuffer(payload, "<i8") for payload in payloads)):
-            rows = np.maximum(chosen, ~chosen) - (key << _UNIT_SHIFT)
+            rows = np.maximum(chosen, ~chosen) - (key << _PARTITION_SHIFT)
             bits = np.pad(bits, ((0, 0), (0, max(rows[-1] // 8 + 1 - bits.shape[1], 0))))
             np.bitwise_or.at(bits[int(chosen[0] < 0)], rows // 8, (0x80 >> rows % 8).astype(np.uint8))
         stays, goes = bits
         Dedupe.save_kept(self.job, key, (stays & ~goes).tobytes())
         return key
 
-    def conclude(self) -> None:
-        """Later passes read the units' files."""
+    def finalize(self) -> None:
+        """Later passes read the partitions' files."""
 
 
 class Dedupe(Selection):
-    steps, reason = (FindDuplicates, MarkKeptRows), REPEAT
+    steps, reason = (FindDuplicates, MarkKeptRows), DUPLICATE
 
     @classmethod
     def applies(cls, plan: RowPlan) -> bool:

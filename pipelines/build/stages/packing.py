@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from shardwright.pipelines.build import tokens
 from shardwright.pipelines.build.infer import INFERRED
-from shardwright.pipelines.build.plans import DatasetPlan, RowPlan
+from shardwright.pipelines.build.row_plans import DatasetPlan, RowPlan
 from shardwright.pipelines.build.source_rows import SourceRows
 from shardwright.pipelines.build.splitting import Assignment
 from shardwright.pipelines.build.stage import (
@@ -20,13 +20,13 @@ from shardwright.pipelines.build.stage import (
 )
 from shardwright.pipelines.build.stages.row_encoding import NO_TOKENS, as_records
 from shardwright.pipelines.columns.statistics import SplitStatistics
-from shardwright.pipelines.core.ledger import RowLedger
 from shardwright.pipelines.core.names import IDS
+from shardwright.pipelines.core.row_counts import RowCounter
 from shardwright.pipelines.dataset.draft import ManifestDraft
 from shardwright.pipelines.dataset.stored_rows import hash_segments
 from shardwright.pipelines.engine.job import Job
 from shardwright.pipelines.text.library_tokenizers import keeps_line_breaks
-from shardwright.pipelines.text.packing import DOCUMENT, LENGTH, START, PackedRows, Packer
+from shardwright.pipelines.text.packer import DOCUMENT, LENGTH, START, PackedRows, Packer
 from shardwright.schemas.errors import UsageError, option, quote
 from shardwright.schemas.features.base import Encoders
 from shardwright.schemas.features.conversion import FeatureBatch
@@ -40,7 +40,7 @@ from shardwright.schemas.kernels import buffers
 from shardwright.schemas.kernels.ndarrays import Ints
 from shardwright.schemas.text.vocabulary import Vocabulary
 
-_UNIT_SHIFT = 40
+_PARTITION_SHIFT = 40
 
 
 class Packing(Encoding):
@@ -51,8 +51,8 @@ class Packing(Encoding):
     def features(self) -> dict[str, Feature]:
         return packed_features(IDS, self.plan.options.pack) | _segment_features(INFERRED.load(self.job).schema)
 
-    def encoder(self, unit: int, ledger: RowLedger, watcher: StoredRowWatcher | None) -> "_PackedEncoder":
-        return _PackedEncoder(self.job, ledger, unit, watcher)
+    def encoder(self, partition: int, row_counts: RowCounter, watcher: StoredRowWatcher | None) -> "_PackedEncoder":
+        return _PackedEncoder(self.job, row_counts, partition, watcher)
 
     def record(self, draft: ManifestDraft) -> None:
         if not self.plan.base and (vocabulary := tokens.vocabulary_of(self.job)):
@@ -60,18 +60,20 @@ class Packing(Encoding):
 
 
 class _PackedEncoder:
-    """No row holds documents of two units, so the last row of each split in each unit may be partly padding."""
+    """No row holds documents of two partitions, so each partition's last row of a split may be partly padding."""
 
-    def __init__(self, job: Job[DatasetPlan], ledger: RowLedger, unit: int, watcher: StoredRowWatcher | None) -> None:
+    def __init__(
+        self, job: Job[DatasetPlan], row_counts: RowCounter, partition: int, watcher: StoredRowWatcher | None
+    ) -> None:
         plan, encoder = job.plan, tokens.encoder_for(job)
         assert encoder is not None and plan.options.pack is not None
-        self._tokens, self._vocabulary, self._ledger = encoder, encoder.vocabulary, ledger
+        self._tokens, self._vocabulary, self._row_counts = encoder, encoder.vocabulary, row_counts
         self._length, self._is_best_fit = plan.options.pack, plan.options.packing == "best-fit"
         self._kept = _segment_features(INFERRED.load(job).schema)
         self._features = packed_features(IDS, self._length) | self._kept
         self._waiting: dict[str, _WaitingDocuments] = collections.defaultdict(_WaitingDocuments)
         self._first_document = plan.base.rows.read if plan.base else 0
-        self._first_number = unit << _UNIT_SHIFT
+        self._first_number = partition << _PARTITION_SHIFT
         self._watcher = watcher
         self._packers: dict[str, Packer] = {}
         self._rows_so_far: dict[str, int] = {}
@@ -96,7 +98,7 @@ class _PackedEncoder:
                     hashes[places] += hash_segments(ids, spans, self._watcher.max_tokens)
                 yield from self._add(split, ids, spans)
             if len(kept := np.flatnonzero(lengths)) < len(lengths):
-                self._ledger.skip({NO_TOKENS: len(lengths) - len(kept)})
+                self._row_counts.skip({NO_TOKENS: len(lengths) - len(kept)})
             if len(kept):
                 self.statistics[split].add_lengths(IDS, lengths[kept])
             if self._watcher:

@@ -8,7 +8,7 @@ import pyarrow as pa
 from shardwright.pipelines.build import tokens
 from shardwright.pipelines.build.categories import categories_of, category_encoders
 from shardwright.pipelines.build.infer import INFERRED
-from shardwright.pipelines.build.plans import DatasetPlan, RowPlan
+from shardwright.pipelines.build.row_plans import DatasetPlan, RowPlan
 from shardwright.pipelines.build.source_rows import SourceRows
 from shardwright.pipelines.build.splitting import Assignment
 from shardwright.pipelines.build.stage import (
@@ -19,7 +19,7 @@ from shardwright.pipelines.build.stage import (
 from shardwright.pipelines.columns.statistics import SplitStatistics
 from shardwright.pipelines.core import limits
 from shardwright.pipelines.core.documents import RowLocation, RowLocations
-from shardwright.pipelines.core.ledger import RowLedger
+from shardwright.pipelines.core.row_counts import RowCounter
 from shardwright.pipelines.dataset.stored_rows import hash_records
 from shardwright.pipelines.engine.job import Job
 from shardwright.pipelines.records.encoding import encode
@@ -53,15 +53,19 @@ class RowEncoding(Encoding):
     def features(self) -> dict[str, Feature]:
         return INFERRED.load(self.job).schema.stored_features(categories_of(self.job))
 
-    def encoder(self, unit: int, ledger: RowLedger, watcher: StoredRowWatcher | None) -> "_RowEncoder":
-        return _RowEncoder(self.job, self.features(), ledger, watcher)
+    def encoder(self, partition: int, row_counts: RowCounter, watcher: StoredRowWatcher | None) -> "_RowEncoder":
+        return _RowEncoder(self.job, self.features(), row_counts, watcher)
 
 
 class _RowEncoder:
     def __init__(
-        self, job: Job[DatasetPlan], features: dict[str, Feature], ledger: RowLedger, watcher: StoredRowWatcher | None
+        self,
+        job: Job[DatasetPlan],
+        features: dict[str, Feature],
+        row_counts: RowCounter,
+        watcher: StoredRowWatcher | None,
     ) -> None:
-        self._plan, self._ledger, self._watcher = job.plan, ledger, watcher
+        self._plan, self._row_counts, self._watcher = job.plan, row_counts, watcher
         self._schema, self._features = INFERRED.load(job).schema, features
         self._encoders = Encoders(tokens.encoder_for(job), category_encoders(job))
         self._last: dict[str, RowLocation] = {}
@@ -77,7 +81,7 @@ class _RowEncoder:
                 if self._plan.is_text and typed.lengths and not (lengths := next(iter(typed.lengths.values()))).all():
                     kept = np.flatnonzero(lengths)
                     reason = NO_TOKENS if self._plan.options.whole_documents else "line with no tokens"
-                    self._ledger.skip({reason: len(picked) - len(kept)})
+                    self._row_counts.skip({reason: len(picked) - len(kept)})
                     typed, picked = typed.take(kept), picked[kept]
                 if len(picked):
                     records = self._records(split, typed, rows, picked)

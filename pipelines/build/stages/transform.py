@@ -1,4 +1,9 @@
-"""The user's transform. One pass calls its functions and keeps their rows, so no later pass calls them again."""
+"""The user's transform. One pass calls its functions and keeps their rows, so no later pass calls them again.
+
+Tracing the rows that a function returned to the rows that it was given, by the values that it left unchanged.
+
+The function sees only the user's own columns, so there is no row number to follow.
+"""
 
 import collections
 import dataclasses
@@ -12,39 +17,102 @@ import pyarrow.compute as pc
 import pydantic
 
 from shardwright.pipelines.build.input_types import INPUT_TYPES, FindInputTypes, typed_batch
-from shardwright.pipelines.build.plans import RowPlan
-from shardwright.pipelines.build.source_rows import SourceRows, num_given_units, read_files
+from shardwright.pipelines.build.row_plans import RowPlan
+from shardwright.pipelines.build.source_rows import SourceRows, num_given_partitions, read_files
 from shardwright.pipelines.build.stage import (
     Map,
 )
-from shardwright.pipelines.build.stages import lineage
-from shardwright.pipelines.build.stages.lineage import UNKNOWN, Lineage
-from shardwright.pipelines.core.ledger import DROPPED
+from shardwright.pipelines.core import user_code
 from shardwright.pipelines.core.request import Request
-from shardwright.pipelines.core.user_code import packing
-from shardwright.pipelines.core.user_code.packing import LoadedTransform
+from shardwright.pipelines.core.row_counts import DROPPED
+from shardwright.pipelines.core.user_code import LoadedTransform
 from shardwright.pipelines.dataset.draft import ManifestDraft
 from shardwright.pipelines.dataset.identify import discard_stale_work
 from shardwright.pipelines.engine.job import Job, job_cache, load
 from shardwright.pipelines.engine.step import Step
-from shardwright.pipelines.readers import registry
+from shardwright.pipelines.readers import arrow_batches, registry, staging
+from shardwright.pipelines.readers.arrow_batches import row_hashes
 from shardwright.pipelines.readers.base import ReadContext
 from shardwright.pipelines.readers.columnar import flat_columns
-from shardwright.pipelines.readers.staged import arrow, frames
-from shardwright.pipelines.readers.staged.frames import StagedFile
-from shardwright.pipelines.readers.staged.hashing import row_hashes
-from shardwright.schemas.columns.rows import BadRow, RowBatch
+from shardwright.pipelines.readers.staging import StagedFile
+from shardwright.schemas.columns.row_batch import BadRow, RowBatch
 from shardwright.schemas.errors import ShardwrightError, option, printable, quote
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.io import storage
 from shardwright.schemas.kernels import buffers
+from shardwright.schemas.kernels.ndarrays import Ints
 
+UNKNOWN = -1
+_MAX_KEY_COLUMNS = 16
+"""More columns seldom tell more rows apart, and each costs two passes."""
 _MAX_SHOWN_COLUMNS = 30
 TRANSFORM = "transform"
 """The step's name."""
 
 
-class _TransformedUnit(NamedTuple):
+class Lineage(NamedTuple):
+    parents: Ints
+    """For each row that was returned, the index of the row that it came from, or `UNKNOWN`."""
+    dropped: int
+    added: int
+
+
+def _trace_lineage(given: pa.RecordBatch, returned: pa.RecordBatch) -> Lineage:
+    """If some rows cannot be traced, only the difference between the two row counts is dropped or added."""
+    parents = _parents(given, returned)
+    survivors = min(len(given), len(returned)) if (parents == UNKNOWN).any() else len(np.unique(parents))
+    return Lineage(parents, len(given) - survivors, len(returned) - survivors)
+
+
+def _parents(given: pa.RecordBatch, returned: pa.RecordBatch) -> Ints:
+    before = dict(zip(given.schema.names, given.columns, strict=True))
+    pairs = [
+        (before[name], column)
+        for name, column in zip(returned.schema.names, returned.columns, strict=True)
+        if name in before and before[name].type == column.type and _can_be_key(column.type)
+    ][:_MAX_KEY_COLUMNS]
+    same_length = len(given) == len(returned)
+    if not len(returned) or (same_length and all(old.equals(new) for old, new in pairs)):
+        return np.arange(len(returned))
+    old_keys, new_keys, is_complete = _keys(pairs, len(given), len(returned))
+    if same_length and (old_keys == new_keys).all():
+        return np.arange(len(returned))
+    old_counts, new_counts = (np.bincount(keys, minlength=len(given)) for keys in (old_keys, new_keys))
+    # A key is the index of the first row that has it, which is the answer if no other row has it.
+    parents = np.where(old_counts[new_keys] == 1, new_keys, UNKNOWN)
+    if is_complete:
+        # Rows that are equal in every column, and that all came through, are taken to have kept their order.
+        intact = old_counts == new_counts
+        old_rows, new_rows = (np.argsort(keys, kind="stable") for keys in (old_keys, new_keys))
+        parents[new_rows[intact[new_keys[new_rows]]]] = old_rows[intact[old_keys[old_rows]]]
+    return parents
+
+
+def _can_be_key(kind: pa.DataType) -> bool:
+    return (pa.types.is_primitive(kind) and not pa.types.is_float16(kind)) or kind in (pa.string(), pa.binary())
+
+
+def _keys(pairs: list[tuple[pa.Array, pa.Array]], old_count: int, new_count: int) -> tuple[Ints, Ints, bool]:
+    """Number the rows on both sides by the columns in which every returned row matches some given row.
+
+    Returns the two arrays of keys, and whether every column could be used.
+    """
+    old_keys, new_keys = pa.array(np.zeros(old_count, np.int64)), pa.array(np.zeros(new_count, np.int64))
+    is_complete = bool(pairs)
+    for old, new in pairs:
+        old_joint = pc.add(pc.multiply(old_keys, old_count), pc.index_in(old, old))
+        new_joint = pc.add(pc.multiply(new_keys, old_count), pc.index_in(new, old))
+        matches = pc.index_in(new_joint, old_joint)
+        if matches.null_count:
+            is_complete = False
+            continue
+        old_keys, new_keys = pc.index_in(old_joint, old_joint).cast(pa.int64()), matches.cast(pa.int64())
+        if pc.max(pc.subtract(pa.array(np.arange(old_count)), old_keys)).as_py() == 0:  # Every row has its own key.
+            break
+    return buffers.numbers_of(old_keys), buffers.numbers_of(new_keys), is_complete
+
+
+class _TransformedPartition(NamedTuple):
     file: StagedFile
     digests: dict[int, int]
     """Unless the user vouches for the transform, the sum of the hashes of the rows that it made of each source."""
@@ -55,8 +123,8 @@ def _transform_folder(job: Job[RowPlan]) -> str:
     return job.attempt_path(TRANSFORM) if job.plan.checks_transform else job.path(TRANSFORM)
 
 
-def transformed_unit(job: Job[RowPlan], unit: int) -> _TransformedUnit:
-    return load(storage.join(_transform_folder(job), f"tasks/{unit}.json"), _TransformedUnit)
+def transformed_partition(job: Job[RowPlan], partition: int) -> _TransformedPartition:
+    return load(storage.join(_transform_folder(job), f"tasks/{partition}.json"), _TransformedPartition)
 
 
 class _FrameFacts(pydantic.BaseModel):
@@ -93,11 +161,11 @@ def _as_frame(rows: SourceRows) -> pa.RecordBatch:
     return pa.record_batch(arrays, ["position", *batch.columns], metadata={"facts": facts.model_dump_json()})
 
 
-def read_transformed(job: Job[RowPlan], unit: int, context: ReadContext) -> Iterator[SourceRows]:
-    staged = transformed_unit(job, unit).file
+def read_transformed(job: Job[RowPlan], partition: int, context: ReadContext) -> Iterator[SourceRows]:
+    staged = transformed_partition(job, partition).file
     read = (
         (_FrameFacts.model_validate_json(frame.schema.metadata[b"facts"]), frame)
-        for _, frame in frames.read_frames(storage.join(_transform_folder(job), staged.path), staged.num_bytes)
+        for _, frame in staging.read_frames(storage.join(_transform_folder(job), staged.path), staged.num_bytes)
     )
     for source, of_source in itertools.groupby(read, key=lambda pair: pair[0].source):
         # The source's own reader opens no file here. It says how to name a row, and what its numbers mean.
@@ -111,20 +179,20 @@ def read_transformed(job: Job[RowPlan], unit: int, context: ReadContext) -> Iter
 
 @job_cache
 def _loaded(job: Job) -> LoadedTransform:
-    return packing.unpack(job.code())
+    return user_code.unpack(job.code())
 
 
-class ApplyTransform(Step[RowPlan, _TransformedUnit]):
-    name, title, receipt_type = TRANSFORM, "Running the transform", _TransformedUnit
+class ApplyTransform(Step[RowPlan, _TransformedPartition]):
+    name, title, result_type = TRANSFORM, "Running the transform", _TransformedPartition
 
     @property
     def folder(self) -> str:
         return _transform_folder(self.job)
 
     def num_tasks(self) -> int:
-        return num_given_units(self.job)
+        return num_given_partitions(self.job)
 
-    def work(self, task: int) -> _TransformedUnit:
+    def work(self, task: int) -> _TransformedPartition:
         digests: dict[int, int] = collections.defaultdict(int)
 
         def transformed() -> Iterator[pa.RecordBatch]:
@@ -135,13 +203,15 @@ class ApplyTransform(Step[RowPlan, _TransformedUnit]):
                         digests[rows.source] += int(row_hashes(frame.remove_column(0)).sum())
                     yield frame
 
-        staged = frames.write_frames(storage.join(self.folder, name := f"rows/{task}"), transformed())
-        return _TransformedUnit(staged._replace(path=name), {source: n % (1 << 64) for source, n in digests.items()})
+        staged = staging.write_frames(storage.join(self.folder, name := f"rows/{task}"), transformed())
+        return _TransformedPartition(
+            staged._replace(path=name), {source: n % (1 << 64) for source, n in digests.items()}
+        )
 
-    def conclude(self) -> None:
-        """Later passes read the files that the receipts name."""
+    def finalize(self) -> None:
+        """Later passes read the files that the results name."""
         if self.plan.checks_transform:
-            discard_stale_work(self.job, self.name, [unit.file.crc for unit in self.receipts()])
+            discard_stale_work(self.job, self.name, [partition.file.crc for partition in self.task_results()])
 
     def _apply(self, rows: SourceRows) -> Iterator[SourceRows]:
         """Yield the rows that the transform makes of a batch. The first result carries the batch's counts."""
@@ -174,7 +244,7 @@ class ApplyTransform(Step[RowPlan, _TransformedUnit]):
             for name, names in read.class_names.items()
             if name in batch.schema.names and is_traced.all() and batch[name].equals(given[name].take(traced.parents))
         }
-        for part in arrow.even_batches([batch]):
+        for part in arrow_batches.even_batches([batch]):
             columns = dict(zip(part.schema.names, part.columns, strict=True))
             made = RowBatch(columns, positions[: len(part)], split=read.split, row_names=read.row_names)
             yield dataclasses.replace(rows, batch=dataclasses.replace(made, class_names=class_names))
@@ -203,14 +273,14 @@ def _run_functions(transform: LoadedTransform, batch: pa.RecordBatch, where: str
         if not len(batch):
             break
         returned = _call(transform, function, batch, where)
-        traced = lineage.trace(batch, returned)
+        traced = _trace_lineage(batch, returned)
         parents = np.where(traced.parents == UNKNOWN, UNKNOWN, total.parents[traced.parents])
         batch, total = returned, Lineage(parents, total.dropped + traced.dropped, total.added + traced.added)
     return batch, total
 
 
 def _call(transform: LoadedTransform, function: Callable, batch: pa.RecordBatch, where: str) -> pa.RecordBatch:
-    who = f"{where}: the transform {packing.function_name(function)}"
+    who = f"{where}: the transform {user_code.function_name(function)}"
     try:
         returned = function(batch)
     except KeyboardInterrupt:
@@ -225,7 +295,9 @@ def _call(transform: LoadedTransform, function: Callable, batch: pa.RecordBatch,
         ) from None
     if not hasattr(returned, "__arrow_c_stream__"):
         raise ShardwrightError(f"{who} returned {type(returned).__name__}. Return a pyarrow.RecordBatch.")
-    parts = [arrow.plain_batch(part) for part in arrow.batches_of(returned, f"{who}'s result") if len(part)]
+    parts = [
+        arrow_batches.plain_batch(part) for part in arrow_batches.batches_of(returned, f"{who}'s result") if len(part)
+    ]
     if parts and not parts[0].num_columns:
         raise ShardwrightError(f"{who} returned rows with no columns. Keep at least one.")
     result = parts[0] if len(parts) == 1 else pa.concat_batches(parts or [batch.slice(0, 0)])
@@ -263,8 +335,8 @@ class Transform(Map):
     def fingerprint(cls, plan: RowPlan) -> list[object]:
         return [plan.transform.fingerprint, plan.transform.input_types] if plan.transform else []
 
-    def apply(self, unit: int, batches: Iterator[SourceRows], context: ReadContext) -> Iterator[SourceRows]:
-        return read_transformed(self.job, unit, context)
+    def apply(self, partition: int, batches: Iterator[SourceRows], context: ReadContext) -> Iterator[SourceRows]:
+        return read_transformed(self.job, partition, context)
 
     def record(self, draft: ManifestDraft) -> None:
         """An append must give the transform its columns in the same types."""

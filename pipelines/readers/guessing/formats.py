@@ -1,14 +1,15 @@
 """Deciding a file's format: by its extension, or else its first bytes, or else a guess from its first lines."""
 
+import collections
 import json
 import re
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from shardwright.pipelines.core.names import FASTTEXT_PREFIX
 from shardwright.pipelines.core.options import ReadOptions
 from shardwright.pipelines.core.sources import Source
-from shardwright.pipelines.readers import encodings, registry, streams
+from shardwright.pipelines.readers import registry, streams
 from shardwright.pipelines.readers.guessing.layout import DELIMITERS
 from shardwright.schemas.errors import ShardwrightError, option, quote
 
@@ -20,6 +21,13 @@ _SAMPLE_LINES = 20
 _NUMBER = re.compile(r"[-+]?(([0-9]+[.,]?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|nan|inf)", re.IGNORECASE)
 _MISSING = ("", "?", "-", "na", "n/a", "null", "none")
 _UNREADABLE_COMPRESSIONS = (".snappy", ".lz4", ".deflate")
+SAVE_AS_RECORDS = (
+    "Save the rows as an array of objects, or as one object on each line, as pandas does with "
+    'to_json(path, orient="records", lines=True)'
+)
+MAX_PARSED_BYTES = 16 << 20
+"""A `.json` file of one line that is longer than this is taken for a document without parsing it."""
+_LINES_EXTENSIONS = (".jsonl", ".ndjson")
 
 
 class Format(NamedTuple):
@@ -36,7 +44,9 @@ def format_of(source: Source, options: ReadOptions, expected: Expected) -> Forma
     classes = {name: registry.reader_class(name) for name in registry.FORMATS}
     extension = streams.extension_of(source)
     if extension in _UNREADABLE_COMPRESSIONS:
-        raise ShardwrightError(f"{source.shown}: this compression is not read. Write the files with gzip or zstd.")
+        raise ShardwrightError(
+            f"{source.display_path}: this compression is not read. Write the files with gzip or zstd."
+        )
     named = next((name for name, reader in classes.items() if extension in reader.extensions), None)
     if named and named != "jsonl":
         return Format(named)
@@ -44,7 +54,7 @@ def format_of(source: Source, options: ReadOptions, expected: Expected) -> Forma
     for name, reader in classes.items():
         if not named and reader.recognizes(source, start):
             return Format(name)
-    text = start.decode(encodings.detect(source, options) or "utf-8", errors="replace").removeprefix("\ufeff")
+    text = start.decode(streams.detect_encoding(source, options) or "utf-8", errors="replace").removeprefix("\ufeff")
     if named:
         return Format("json" if re.match(r"\s*\[", text) and extension == ".json" else "jsonl")
     if re.match(r'\s*\[\s*\{\s*"', text):
@@ -65,7 +75,7 @@ def _guess(lines: list[_Line], source: Source, options: ReadOptions, expected: E
         if misfit is None or options.on_bad_row == "skip":
             return name
         raise ShardwrightError(
-            f"{source.shown}:{misfit}: the first lines look like {name}, and this one does not. Pass "
+            f"{source.display_path}:{misfit}: the first lines look like {name}, and this one does not. Pass "
             f"{option('format', name)} if it is a bad row, or {option('format', 'text')} if the file is plain text."
         )
 
@@ -75,8 +85,9 @@ def _guess(lines: list[_Line], source: Source, options: ReadOptions, expected: E
         return "fasttext"
     if re.match(rf"\s*{FASTTEXT_PREFIX}\S+\s+\S", lines[0][1]):
         raise ShardwrightError(
-            f"{source.shown}:{lines[0][0]}: the line starts with {FASTTEXT_PREFIX}, as fastText's labels do. Pass "
-            f"{option('label', 'first')} to make those the label, or {option('format', 'text')} to keep them as text."
+            f"{source.display_path}:{lines[0][0]}: the line starts with {FASTTEXT_PREFIX}, as fastText's labels do. "
+            f"Pass {option('label', 'first')} to make those the label, or {option('format', 'text')} to keep them as "
+            "text."
         )
     if expected == "text":
         return "text"
@@ -127,8 +138,8 @@ def _are_labelled_lines(lines: list[str], source: Source) -> bool:
             return False
         if len({line.count(mark) for line in lines}) == 1 and mark in lines[0]:
             raise ShardwrightError(
-                f"{source.shown}:1: each line could be a label and then text, or a row of cells that {quote(mark)} "
-                f"divides. Pass {option('format', 'text')} or {option('format', 'csv')}."
+                f"{source.display_path}:1: each line could be a label and then text, or a row of cells that "
+                f"{quote(mark)} divides. Pass {option('format', 'text')} or {option('format', 'csv')}."
             )
     return all(len(line.split(maxsplit=1)) == 2 for line in lines)
 
@@ -138,3 +149,64 @@ def _is_object(line: str) -> bool:
         return line.lstrip().startswith("{") and isinstance(json.loads(line), dict)
     except (ValueError, RecursionError):
         return False
+
+
+def document_error(display_path: str, may_be_a_row: bool) -> ShardwrightError:
+    other_reading = f" If the file is one row, pass {option('format', 'jsonl')}." * may_be_a_row
+    return ShardwrightError(
+        f"{display_path}:1: this is one JSON document, and not an object for each row. "
+        f"{SAVE_AS_RECORDS}.{other_reading}"
+    )
+
+
+def is_from_pandas(text: bytes) -> bool:
+    """Whether a file's text is one line in one of pandas' layouts. That holds whatever the file is named."""
+    document = _only_object(text) if b"\n" not in text.strip() and len(text) <= MAX_PARSED_BYTES else {}
+    keys, values = document.keys(), list(document.values())
+    if keys - {"index"} in ({"columns", "data"}, {"name", "data"}, {"schema", "data"}):
+        return isinstance(document["data"], list) and keys != {"name", "data"}
+    return _is_index(document) or (
+        bool(values) and all(isinstance(value, dict) and _is_index(value) for value in values)
+    )
+
+
+def _is_index(mapping: dict[str, Any]) -> bool:
+    return bool(mapping) and all(key.isdigit() for key in mapping)
+
+
+def check_are_rows(sources: list[Source], options: ReadOptions) -> list[str]:
+    """Refuse JSON files of one line that could hold a table, unless their extension says that a line is a row.
+
+    In each split the largest file decides. If it has several lines, the small files beside it are rows too.
+    """
+    by_split = collections.defaultdict(list)
+    for source in sources:
+        if source.format == "jsonl" and streams.extension_of(source) not in _LINES_EXTENSIONS:
+            by_split[source.split].append(source)
+    notes = []
+    for files in by_split.values():
+        largest = max(files, key=lambda source: source.num_bytes)
+        start = streams.head(largest, options, MAX_PARSED_BYTES + 1)
+        text = start.decode(streams.detect_encoding(largest, options) or "utf-8", errors="replace").strip()
+        if not text or "\n" in text or "\r" in text:
+            continue
+        values = list(_only_object(text.removeprefix("\ufeff")).values())
+        nested = [value for value in values if isinstance(value, list | dict) and len(value) > 1]
+        has_objects = any(isinstance(value, list) and isinstance(value[0], dict) for value in nested)
+        if len(start) > MAX_PARSED_BYTES or has_objects or (len(files) == 1 and (nested or _are_objects(values))):
+            raise document_error(largest.display_path, may_be_a_row=True)
+        notes.append(f"{largest.display_path}: took the file's only line as one row.")
+    return notes[:1]
+
+
+def _are_objects(values: list[Any]) -> bool:
+    return bool(values) and all(isinstance(value, dict) for value in values)
+
+
+def _only_object(text: bytes | str) -> dict[str, Any]:
+    """The object that a text spells, or an empty one. The reader reports whatever else it may be."""
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError):
+        return {}
+    return document if isinstance(document, dict) else {}

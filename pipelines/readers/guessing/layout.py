@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 
 from shardwright.pipelines.core.options import ReadOptions
-from shardwright.pipelines.readers.guessing import header
+from shardwright.pipelines.readers.guessing import readings
 from shardwright.pipelines.readers.guessing.names import Expected
 from shardwright.pipelines.readers.guessing.readings import Reading
 from shardwright.schemas.errors import ShardwrightError, option, quote
@@ -40,7 +40,7 @@ class CsvLayout:
 
 @functools.lru_cache(maxsize=2)  # This is called for every range of a file, in every pass.
 def guess_layout(
-    head: bytes, first_line: int, shown: str, options: ReadOptions, usual: str, expected: Expected
+    head: bytes, first_line: int, display_path: str, options: ReadOptions, usual: str, expected: Expected
 ) -> CsvLayout:
     """Guess the layout from `head`, which holds complete lines from line `first_line` on.
 
@@ -51,17 +51,21 @@ def guess_layout(
     stated = options.delimiter
     if directive := _SEP_DIRECTIVE.match(head):
         head, first_line, stated = head[directive.end() :], first_line + 1, stated or directive[1].decode()
-    reading = Reading(head, first_line, stated, options) if stated else _choose(head, first_line, shown, options, usual)
+    reading = (
+        Reading(head, first_line, stated, options)
+        if stated
+        else _choose(head, first_line, display_path, options, usual)
+    )
     if not reading.rows:
         return CsvLayout(reading.delimiter, first_line=first_line)
-    _check_title(reading, shown, options, is_delimiter_stated=bool(stated))
-    line, width, where = reading.rows[0].line, reading.width, f"{shown}:{reading.rows[0].line}"
+    _check_title(reading, display_path, options, is_delimiter_stated=bool(stated))
+    line, width, where = reading.rows[0].line, reading.width, f"{display_path}:{reading.rows[0].line}"
     first = ([""] * reading.has_row_names + reading.rows[0].cells)[:width]
     rows = [first, *(record.cells[:width] for record in reading.rows[1:] if record not in reading.misfits)]
-    _check_header_is_one_row(rows, reading, shown, options)
-    has_header = reading.has_row_names or header.has_header(rows, where, bool(reading.title), options, expected)
+    _check_header_is_one_row(rows, reading, display_path, options)
+    has_header = reading.has_row_names or readings.has_header(rows, where, bool(reading.title), options, expected)
     names = None
-    if has_header or not header.is_matrix_row(first, options):
+    if has_header or not readings.is_matrix_row(first, options):
         names = _names(first if has_header else [""] * len(first), where)
     unnamed = range(len(list(itertools.takewhile(lambda cell: not cell, first)))) if has_header else ()
     lines = [text for text in head.split(b"\n")[line - first_line :] if text.strip()]
@@ -81,7 +85,7 @@ def guess_layout(
     )
 
 
-def _choose(head: bytes, first_line: int, shown: str, options: ReadOptions, usual: str) -> Reading:
+def _choose(head: bytes, first_line: int, display_path: str, options: ReadOptions, usual: str) -> Reading:
     plain = Reading(head, first_line, usual, options)
     others = [
         Reading(head, first_line, mark, options) for mark in DELIMITERS if mark != usual and mark.encode() in head
@@ -90,7 +94,7 @@ def _choose(head: bytes, first_line: int, shown: str, options: ReadOptions, usua
     others = [reading for reading in others if reading.is_divided and not _is_punctuation(reading, plain)]
     fitting = [reading for reading in [plain, *others] if reading.is_divided and not reading.misfits]
     if fitting:
-        return _best(fitting, plain, shown)
+        return _best(fitting, plain, display_path)
     best = min(others, key=lambda reading: len(reading.misfits), default=None)
     if best is None or (plain.is_divided and (not best.mostly_fits or len(plain.misfits) <= len(best.misfits))):
         return plain
@@ -100,7 +104,7 @@ def _choose(head: bytes, first_line: int, shown: str, options: ReadOptions, usua
         return plain
     misfit, mark = best.misfits[0], best.delimiter
     raise ShardwrightError(
-        f"{shown}:{misfit.line}: the delimiter may be {quote(mark)}, but then line {best.rows[0].line} has "
+        f"{display_path}:{misfit.line}: the delimiter may be {quote(mark)}, but then line {best.rows[0].line} has "
         f"{counted(best.width, 'cell')}, and this row does not. Pass {_delimiter_option(mark)} if it is, or "
         f"{_delimiter_option(usual)} if it is part of the text."
     )
@@ -114,7 +118,7 @@ def _is_punctuation(reading: Reading, plain: Reading) -> bool:
     return plain.is_divided or (is_unconvincing and reading.has_doubtful_title)
 
 
-def _best(fitting: list[Reading], plain: Reading, shown: str) -> Reading:
+def _best(fitting: list[Reading], plain: Reading, display_path: str) -> Reading:
     shortest = min(len(reading.title) for reading in fitting)
     fitting = [reading for reading in fitting if len(reading.title) == shortest]
     if plain in fitting and plain.delimiter == "\t":
@@ -124,29 +128,29 @@ def _best(fitting: list[Reading], plain: Reading, shown: str) -> Reading:
     if len(fitting) > 1:
         one, other = (reading.delimiter for reading in fitting[:2])
         raise ShardwrightError(
-            f"{shown}:{fitting[0].rows[0].line}: both {quote(one)} and {quote(other)} divide every line evenly. "
+            f"{display_path}:{fitting[0].rows[0].line}: both {quote(one)} and {quote(other)} divide every line evenly. "
             f"Pass {_delimiter_option(one)} or {_delimiter_option(other)}."
         )
     best = fitting[0]
     if best is not plain and best.has_doubtful_title and not plain.misfits:
-        raise _title_or_column_error(best, shown, plain.delimiter)
+        raise _title_or_column_error(best, display_path, plain.delimiter)
     return best
 
 
 def _has_commas_only_in_numbers(reading: Reading) -> bool:
     cells = [cell for record in reading.rows for cell in record.cells if "," in cell]
-    return bool(cells) and bool(header.CellKinds([cells]).numbers.all())
+    return bool(cells) and bool(readings.CellKinds([cells]).numbers.all())
 
 
-def _check_title(reading: Reading, shown: str, options: ReadOptions, is_delimiter_stated: bool) -> None:
+def _check_title(reading: Reading, display_path: str, options: ReadOptions, is_delimiter_stated: bool) -> None:
     """Refuse a first line that fits the rest neither as a header nor as a title."""
     if reading.has_doubtful_title and options.header is None and not is_delimiter_stated:
-        has_no_names = header.CellKinds([reading.rows[0].cells]).numbers.any()
+        has_no_names = readings.CellKinds([reading.rows[0].cells]).numbers.any()
         is_mostly_title = len(reading.title) >= len(reading.rows)
         if has_no_names or is_mostly_title or reading.looks_like_prose or not reading.mostly_fits:
             text = b"".join(record.text for record in reading.title + reading.rows)
             unused = next((mark for mark in DELIMITERS if mark.encode() not in text), "^")
-            raise _title_or_column_error(reading, shown, unused)
+            raise _title_or_column_error(reading, display_path, unused)
     if reading.mostly_fits or options.on_bad_row == "skip" or any(record.is_misquoted for record in reading.rows):
         return
     last = reading.rows[-1]
@@ -154,31 +158,31 @@ def _check_title(reading: Reading, shown: str, options: ReadOptions, is_delimite
     if len(alike) > 1 and last in reading.misfits:
         first = reading.rows[0]
         raise ShardwrightError(
-            f"{shown}:{first.line}: this line has {counted(first.width, 'cell')}, and each row from line "
+            f"{display_path}:{first.line}: this line has {counted(first.width, 'cell')}, and each row from line "
             f"{alike[0].line} on has {last.width:,}. Give the header one name for each column, or pass "
             f"{option('skip_rows', alike[0].line - 1)} to start at that line."
         )
 
 
-def _check_header_is_one_row(rows: list[list[str]], reading: Reading, shown: str, options: ReadOptions) -> None:
+def _check_header_is_one_row(rows: list[list[str]], reading: Reading, display_path: str, options: ReadOptions) -> None:
     """Refuse names below the names of their groups, or units below names. Either row then has empty cells."""
     if options.header is not None or len(rows) < 4 or all(rows[0][1:] + rows[1]):
         return
-    kinds = header.CellKinds(rows[1:])
+    kinds = readings.CellKinds(rows[1:])
     if kinds.has_name_above_numbers and not kinds.numbers[0].any():
         line = reading.rows[1].line
         raise ShardwrightError(
-            f"{shown}:{line}: this row has words above numbers, so it may be a second row of the header. Pass "
+            f"{display_path}:{line}: this row has words above numbers, so it may be a second row of the header. Pass "
             f"{option('skip_rows', line - 1)} if it holds the names, or {option('header', True)} if it is data. "
             "If it holds units, delete it."
         )
 
 
-def _title_or_column_error(reading: Reading, shown: str, other_delimiter: str) -> ShardwrightError:
+def _title_or_column_error(reading: Reading, display_path: str, other_delimiter: str) -> ShardwrightError:
     line = reading.rows[0].line
     return ShardwrightError(
-        f"{shown}:{reading.title[0].line}: this could be a title above a table that starts at line {line}, or the "
-        f"start of one column whose values hold {quote(reading.delimiter)}. Pass {option('skip_rows', line - 1)} "
+        f"{display_path}:{reading.title[0].line}: this could be a title above a table that starts at line {line}, or "
+        f"the start of one column whose values hold {quote(reading.delimiter)}. Pass {option('skip_rows', line - 1)} "
         f"for the table, or {_delimiter_option(other_delimiter)} for the one column."
     )
 

@@ -1,4 +1,4 @@
-"""Guessing what the inputs' paths say about their rows: a label and partition columns."""
+"""Guessing what the inputs' paths say about their rows: a label, and the columns of Hive partitions."""
 
 import collections
 import functools
@@ -15,7 +15,7 @@ from shardwright.schemas.formatting import listed
 from shardwright.schemas.io import storage
 from shardwright.schemas.text.cells import fold_name
 
-_PARTITION = re.compile(r"(?:^|(?<=/))([^/=]+)=([^/]*)(?=/)")
+_HIVE_PARTITION = re.compile(r"(?:^|(?<=/))([^/=]+)=([^/]*)(?=/)")
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 _INTEGER = re.compile(r"-?[0-9]{1,18}")
 _TEXT_EXTENSIONS = ("", ".txt", ".text", ".md", ".dat", ".data")
@@ -26,11 +26,13 @@ def common_folder(sources: list[Source]) -> str:
     return posixpath.commonprefix([source.path for source in sources]).rpartition("/")[0] + "/"
 
 
-def partition_keys(relative_path: str) -> list[str]:
-    return [urllib.parse.unquote(key) for key, _ in _PARTITION.findall(relative_path)] if "=" in relative_path else []
+def path_column_names(relative_path: str) -> list[str]:
+    return (
+        [urllib.parse.unquote(key) for key, _ in _HIVE_PARTITION.findall(relative_path)] if "=" in relative_path else []
+    )
 
 
-def with_partitions(
+def with_path_columns(
     sources: list[Source], keys: set[str], options: Options, schema: Schema | None
 ) -> tuple[list[Source], list[str]]:
     """Give each source the values of its folders named `key=value`, typed as pyarrow types them.
@@ -43,13 +45,13 @@ def with_partitions(
     for split in {source.split for source in partitioned}:
         of_split = [source for source in partitioned if source.split == split]
         start = len(common_folder(of_split))
-        keys = keys.union(*(partition_keys(source.path[start:]) for source in of_split))
+        keys = keys.union(*(path_column_names(source.path[start:]) for source in of_split))
     specs = {fold_name(spec.columns(name)[0]): spec for name, spec in (schema.features if schema else {}).items()}
     found: dict[str, dict[str, str]] = {}
     for source in partitioned:
         # A folder that gives the label must not give it away as a feature too.
         path = storage.parent(source.path) if options.label_from_name == "folder" else source.path
-        pairs = (map(urllib.parse.unquote, pair) for pair in _PARTITION.findall(path))
+        pairs = (map(urllib.parse.unquote, pair) for pair in _HIVE_PARTITION.findall(path))
         found[source.path] = {key: value for key, value in pairs if key in keys or fold_name(key) in specs}
     if not (used := list(dict.fromkeys(key for values in found.values() for key in values))):
         return sources, []
@@ -61,7 +63,7 @@ def with_partitions(
         return key, None if value == _NO_VALUE else value if fold_name(key) in as_text else int(value)
 
     sources = [
-        source.replace(partitions=tuple(typed(*pair) for pair in values.items()))
+        source.replace(path_columns=tuple(typed(*pair) for pair in values.items()))
         if (values := found.get(source.path))
         else source
         for source in sources
@@ -93,7 +95,8 @@ def with_labels(sources: list[Source], part: str | None, classes: tuple[str, ...
         by_extension = _are_told_apart_by_extension(sources, names)
         labels = [end[1:] if by_extension else stem for stem, end in names]
     notes = [
-        f"Took the labels from the files' extensions, as in {source.shown}, since the rest of their names is alike."
+        f"Took the labels from the files' extensions, as in {source.display_path}, since the rest of their names is "
+        "alike."
         for source, label, (stem, _) in zip(sources, labels, names, strict=True)
         if label != stem
     ]
@@ -120,7 +123,7 @@ def _are_told_apart_by_extension(sources: list[Source], names: list[tuple[str, s
     if all(len(of_split) == 1 for of_split in stems.values()):
         return True
     raise ShardwrightError(
-        f"{merged[0].shown} and {merged[1].shown} differ only in their extensions, and other files differ in their "
-        f"names, so either could be the label. Put each class in a folder, and pass "
+        f"{merged[0].display_path} and {merged[1].display_path} differ only in their extensions, and other files "
+        "differ in their names, so either could be the label. Put each class in a folder, and pass "
         f"{option('label_from_name', 'folder')}."
     )

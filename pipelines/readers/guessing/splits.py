@@ -116,13 +116,13 @@ def splits_of(paths: Mapping[str, str], context: SplitContext, are_media: bool =
     return found
 
 
-def check_one_split(folders: Collection[str], shown: str) -> None:
+def check_one_split(folders: Collection[str], display_path: str) -> None:
     """Refuse a file, such as a WebDataset tar, whose rows come from the folders of several splits."""
     named = {split for folder in folders if (split := next(filter(None, map(plain_split, folder.split("/"))), None))}
     if len(named) > 1:
         raise ShardwrightError(
-            f"{shown}: it has folders for the splits {listed(sorted(named))}, and all its rows would go to one. Pack "
-            f"each split by itself, or give them all to train with {option('inputs', {'train': 'PATH'})}."
+            f"{display_path}: it has folders for the splits {listed(sorted(named))}, and all its rows would go to one. "
+            f"Pack each split by itself, or give them all to train with {option('inputs', {'train': 'PATH'})}."
         )
 
 
@@ -144,11 +144,11 @@ def held_out_among(names: Collection[str], are_media: bool = False) -> str | Non
     return None
 
 
-def two_rules_error(shown: str, split: str, earlier: str) -> ShardwrightError:
+def two_rules_error(display_path: str, split: str, earlier: str) -> ShardwrightError:
     return ShardwrightError(
-        f"{shown}: its path names the split {split}, but the dataset has {earlier} in train. Add the new files to "
-        f"train too with {option('inputs', {'train': 'PATH'})}, or hold them all out with {option('overwrite', True)} "
-        f"in place of {option('append', True)}."
+        f"{display_path}: its path names the split {split}, but the dataset has {earlier} in train. Add the new files "
+        f"to train too with {option('inputs', {'train': 'PATH'})}, or hold them all out with "
+        f"{option('overwrite', True)} in place of {option('append', True)}."
     )
 
 
@@ -169,7 +169,7 @@ class _Paths:
     """Some paths, from the level at which they start to differ."""
 
     def __init__(self, paths: Mapping[str, str], start: int, context: SplitContext, are_media: bool) -> None:
-        self._shown, self._context, self._are_media = paths, context, are_media
+        self._display_path, self._context, self._are_media = paths, context, are_media
         self._parts = {path: path[start:].split("/") for path in paths}
         self._marks = {
             path: [
@@ -241,7 +241,7 @@ class _Paths:
             rests = {mark.other_words for marks in self._marks.values() for mark in marks}
             if len(rests) > 1 and not self._context.has_train:
                 path = next(iter(found))
-                raise _doubt_error(self._shown[path], found[path].split)
+                raise _doubt_error(self._display_path[path], found[path].split)
 
     def _check_no_doubt(self) -> None:
         """Refuse if some files look held out, though the paths do not give every file one split."""
@@ -258,7 +258,7 @@ class _Paths:
                 is_paired = not is_train and self._place(path, mark) in trains
                 is_odd = self._may_be_a_class(path, mark, len(tops)) if is_train else self._looks_held_out(path, mark)
                 if is_paired or (is_odd and not self._is_the_label(path, mark)):
-                    raise _doubt_error(self._shown[path], mark.split)
+                    raise _doubt_error(self._display_path[path], mark.split)
 
     def _place(self, path: str, mark: _Mark) -> tuple[object, ...]:
         """It is equal for `reviews_train.csv` and `reviews_test.csv` in one folder."""
@@ -292,7 +292,7 @@ def _own_split(name: str) -> str:
 
 def _split_of_all(paths: Mapping[str, str], start: int, context: SplitContext) -> NamedSplit | None:
     """The split that a name shared by all the files gives them, if they would otherwise join other rows in train."""
-    path, shown = next(iter(paths.items()))
+    path, display_path = next(iter(paths.items()))
     known = {entry.split for entry in context.earlier if entry.split != TRAIN}
     root = next((root for root in context.roots if f"{path}/".startswith(f"{storage.absolute(root or '.')}/")), "")
     *above, own = root.rstrip("/").split("/")
@@ -312,15 +312,16 @@ def _split_of_all(paths: Mapping[str, str], start: int, context: SplitContext) -
             continue
         is_paired = any(old.split == mark.split or old.other_words == mark.other_words for _, old in earlier)
         if not is_paired or len({each.split for _, each in marks}) > 1:
-            raise _doubt_error(shown, mark.split)
+            raise _doubt_error(display_path, mark.split)
         return NamedSplit(mark.split, name)
     for number, split in enumerate(map(plain_split, reversed(above))):
         if split and split != TRAIN and (number == 0 or split in known):
-            raise _doubt_error(shown, split)
+            raise _doubt_error(display_path, split)
     return None
 
 
-def _doubt_error(shown: str, split: str) -> ShardwrightError:
+def _doubt_error(display_path: str, split: str) -> ShardwrightError:
     return ShardwrightError(
-        f"{shown}: its path may name the split {split}, but not every input is plainly named as one. {_NAME_THEM}"
+        f"{display_path}: its path may name the split {split}, but not every input is plainly named as one. "
+        f"{_NAME_THEM}"
     )

@@ -15,9 +15,8 @@ from shardwright.pipelines.core.sources import Listing, Member, Source
 from shardwright.pipelines.readers import finding
 from shardwright.pipelines.readers.guessing import left_out, media, paths
 from shardwright.pipelines.readers.guessing.splits import SplitContext
-from shardwright.pipelines.readers.media import listing, metadata
-from shardwright.pipelines.readers.media.found_files import File, FoundFiles
-from shardwright.pipelines.readers.media.row_facts import Model, RowFacts
+from shardwright.pipelines.readers.media import listing, row_facts
+from shardwright.pipelines.readers.media.row_facts import File, FoundFiles, Model, RowFacts
 from shardwright.schemas.errors import UsageError
 from shardwright.schemas.format.features import MediaKind
 from shardwright.schemas.formatting import counted, listed
@@ -78,22 +77,24 @@ class MediaLister:
     def take_folder(self, pattern: str, split: str | None) -> bool:
         """List a folder or a glob, if it holds images or audio. Returns whether it does."""
         try:
-            shown, walked = finding.walk(pattern)
-            root = storage.absolute(shown or ".").removesuffix("/") + "/"
+            display_path, walked = finding.walk(pattern)
+            root = storage.absolute(display_path or ".").removesuffix("/") + "/"
             files, sample = itertools.tee((name, info, 0) for name, info in walked if not self._is_ours(root + name))
-            kind = media.kind_of_folder(name for name, *_ in sample if not metadata.is_table(name))
+            kind = media.kind_of_folder(name for name, *_ in sample if not row_facts.is_metadata_table(name))
         except storage.StorageError:
             if storage.is_remote(pattern):
                 raise
             return False  # A glob may pass over a folder that cannot be read. Otherwise `Finder` reports it.
         del sample  # It would keep every file that `files` goes on to.
         if kind:
-            self._take(Listing(kind, root, shown), files, split)
+            self._take(Listing(kind, root, display_path), files, split)
         return kind is not None
 
     def take_files(self, sources: list[Source], split: str | None) -> bool:
         """Take what one pattern gave, if it is images or audio: a file, or the members of archives."""
-        if kind := media.kind_of_folder(source.name for source in sources if not metadata.is_table(source.name)):
+        if kind := media.kind_of_folder(
+            source.name for source in sources if not row_facts.is_metadata_table(source.name)
+        ):
             for source in sources:
                 self._single[split, source.member.path if source.member else None, kind].append(source)
         return kind is not None
@@ -107,12 +108,14 @@ class MediaLister:
         facts = RowFacts(self._inputs, self._request, self._options, self._context, self._model)
         for found, joined in zip(self._inputs, facts.metadata, strict=True):
             for path in found.tables.keys() - joined.tables.keys():
-                self._leave_out(media.reason_to_leave_out(path), found.tables[path].shown)
+                self._leave_out(media.reason_to_leave_out(path), found.tables[path].display_path)
             self.metadata += joined.tables.values()
         for number, found in enumerate(self._inputs):
             self._write(found, facts.entries(number))
         if self.metadata:
-            self._notes.append(f"Joined the rows of {listed([table.shown for table in self.metadata])} to their files.")
+            self._notes.append(
+                f"Joined the rows of {listed([table.display_path for table in self.metadata])} to their files."
+            )
         self._notes += facts.notes
         listings = [source.listing for source in self._sources if source.listing]
         start = len(posixpath.commonprefix([each.folder for each in listings]).rpartition("/")[0]) + 1
@@ -132,23 +135,25 @@ class MediaLister:
         ]
         return [*left, *self._notes]
 
-    def _leave_out(self, reason: str, shown: str) -> None:
+    def _leave_out(self, reason: str, display_path: str) -> None:
         count, names = self._left_out.get(reason, (0, []))
-        self._left_out[reason] = count + 1, [*names, shown][:_MAX_NAMED]
+        self._left_out[reason] = count + 1, [*names, display_path][:_MAX_NAMED]
 
     def _take_single(self, files: list[Source], kind: MediaKind, archive: str | None, split: str | None) -> None:
-        wanted = [file for file in files if media_kind(file.name) == kind or metadata.is_table(file.name)]
+        wanted = [file for file in files if media_kind(file.name) == kind or row_facts.is_metadata_table(file.name)]
         root = paths.common_folder(wanted or files)
         inside = [file for file in files if file.path.startswith(root)]
         for file in (file for file in files if not file.path.startswith(root)):
-            self._leave_out(media.OTHER_FILES, file.shown)
+            self._leave_out(media.OTHER_FILES, file.display_path)
         names = [file.path[len(root) :] for file in inside]
-        shown = inside[0].shown.removesuffix(names[0]) if inside[0].shown.endswith(names[0]) else root
+        display_path = (
+            inside[0].display_path.removesuffix(names[0]) if inside[0].display_path.endswith(names[0]) else root
+        )
         found = (
             (name, FileInfo(file.num_bytes, file.stamp or 0), file.member.offset if file.member else 0)
             for name, file in zip(names, inside, strict=True)
         )
-        self._take(Listing(kind, root, shown, archive), sorted(found) if archive else found, split)
+        self._take(Listing(kind, root, display_path, archive), sorted(found) if archive else found, split)
 
     def _take(self, described: Listing, files: Iterable[_File], split: str | None) -> None:
         self._inputs.append(found := FoundFiles(described, split))
@@ -157,20 +162,25 @@ class MediaLister:
     def _media_among(self, files: Iterable[_File], found: FoundFiles) -> Iterator[File]:
         described = found.listing
         for name, info, offset in files:
-            shown, path = described.shown_folder + name, described.folder + name
+            display_path, path = described.display_folder + name, described.folder + name
             if left_out.is_left_out(name):
-                self._leave_out(f"{left_out.HIDDEN}, and {left_out.DESCRIPTIONS}", shown)
+                self._leave_out(f"{left_out.HIDDEN}, and {left_out.DESCRIPTIONS}", display_path)
             elif media_kind(name) == described.kind:
-                finding.check_file(shown, path, info.is_regular)
+                finding.check_file(display_path, path, info.is_regular)
                 yield name, info.num_bytes, info.stamp, offset
-            elif metadata.is_table(name):
-                finding.check_file(shown, path, info.is_regular)
+            elif row_facts.is_metadata_table(name):
+                finding.check_file(display_path, path, info.is_regular)
                 member = Member(described.archive, offset) if described.archive else None
                 found.tables[name] = Source(
-                    path=path, shown=shown, name=name, num_bytes=info.num_bytes, stamp=info.stamp or None, member=member
+                    path=path,
+                    display_path=display_path,
+                    name=name,
+                    num_bytes=info.num_bytes,
+                    stamp=info.stamp or None,
+                    member=member,
                 )
             else:
-                self._leave_out(media.reason_to_leave_out(name), shown)
+                self._leave_out(media.reason_to_leave_out(name), display_path)
 
     def _write(self, found: FoundFiles, entries: Iterable[tuple[str, listing.Entry]]) -> None:
         described = found.listing
@@ -188,7 +198,7 @@ class MediaLister:
         self._sources += [
             Source(
                 path=opened.path,
-                shown=described.shown_folder or ".",
+                display_path=described.display_folder or ".",
                 name="",
                 num_bytes=opened.num_bytes,
                 format=listing.WITH_METADATA if self.metadata else listing.FORMAT,
@@ -206,6 +216,8 @@ class MediaLister:
         if self._splits_by_file is None:
             return True
         if (earlier := self._splits_by_file.get(key := hash(described.folder + name))) not in (None, split):
-            raise UsageError(f"{described.shown_folder}{name} is given to both {earlier} and {split}. Give it to one.")
+            raise UsageError(
+                f"{described.display_folder}{name} is given to both {earlier} and {split}. Give it to one."
+            )
         self._splits_by_file[key] = split
         return earlier is None

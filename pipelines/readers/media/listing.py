@@ -12,13 +12,15 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
+from shardwright.pipelines.core import limits
 from shardwright.pipelines.core.names import LABEL, PATH
 from shardwright.pipelines.core.sources import FileRange, Listing, Member, Source, map_sources
 from shardwright.pipelines.readers import base
 from shardwright.pipelines.readers.base import ReadContext, Reader
-from shardwright.schemas.columns.rows import BadRow, RowBatch
-from shardwright.schemas.errors import ShardwrightError, option, quote
+from shardwright.schemas.columns.row_batch import BadRow, RowBatch
+from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote
 from shardwright.schemas.io import storage
+from shardwright.schemas.media.codecs import MediaError
 
 FORMAT, WITH_METADATA = "files", "files with metadata"
 RENAMED = "metadata."
@@ -31,7 +33,7 @@ class Entry(msgspec.Struct, array_like=True, omit_defaults=True):
     """The path below the listing's folder."""
     num_bytes: int
     stamp: str
-    """It is 0 for none. Its width is fixed, so that a copy of the files gives equal line lengths, and equal units."""
+    """It is 0 for none. Its width is fixed, so that a copy of the files gives equal line lengths and partitions."""
     offset: int
     """Where its bytes start in the listing's archive, if there is one."""
     label: str | None
@@ -83,7 +85,7 @@ class ListingReader(Reader):
         listing = self._listing
         return Source(
             path=listing.folder + entry.name,
-            shown=listing.shown_folder + entry.name,
+            display_path=listing.display_folder + entry.name,
             name=listing.prefix + entry.name,
             num_bytes=entry.num_bytes,
             stamp=int(entry.stamp) or None,
@@ -124,8 +126,8 @@ class ListingReader(Reader):
         )
 
     @classmethod
-    def where(cls, shown: str, position: int, last: int = 0) -> str:
-        return shown
+    def where(cls, display_path: str, position: int, last: int = 0) -> str:
+        return display_path
 
 
 class MetadataListingReader(ListingReader):
@@ -159,9 +161,33 @@ class MetadataListingReader(ListingReader):
                 batch.columns[name] = pa.array(values, pa.large_string() if batch.delimiter else None)
             except (pa.ArrowException, OverflowError):
                 raise ShardwrightError(
-                    f"{self.source.shown}: the metadata's column {quote(name)} has values of several types. Write "
-                    f"them alike, or leave it out with {option('drop')}."
+                    f"{self.source.display_path}: the metadata's column {quote(name)} has values of several types. "
+                    f"Write them alike, or leave it out with {option('drop')}."
                 ) from None
         batch.untyped = frozenset(names if batch.delimiter else ())
         batch.row_names = whole.row_names | {name for name in names if name.startswith(RENAMED)}
         return batch
+
+
+class NoSuchFileError(MediaError):
+    """A table names a file that is not there."""
+
+
+def read_named(places: list[Source | str]) -> Iterator[bytes | MediaError]:
+    """Yield each file's bytes, or why it has none. A place is a file that was listed, or a path from a table."""
+    paths = [place if isinstance(place, str) else place.stored_path for place in places]
+    return storage.map_files(_read, places, next(filter(storage.is_remote, paths), ""))
+
+
+def _read(place: Source | str) -> bytes | MediaError:
+    if isinstance(place, str):
+        try:
+            info = storage.info(place)
+        except (UsageError, ValueError):  # It is a web address, or has a character that no path can.
+            return MediaError("this is no local path, and none on gs:// or s3://")
+        if info is None or not info.is_regular:
+            return NoSuchFileError(f"there is no file {place}")
+        place = Source(path=place, display_path=place, name=place, num_bytes=info.num_bytes)
+    if place.num_bytes > limits.RECORD_BYTES:
+        return MediaError(f"the file is larger than {limits.megabytes(limits.RECORD_BYTES)}")
+    return place.read_whole()

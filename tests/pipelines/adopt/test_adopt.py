@@ -296,7 +296,7 @@ def test_a_rerun_after_a_kill_lists_the_files_where_they_are_now(prep, monkeypat
     write_records("old/data/a", [example(x=1)])
     with monkeypatch.context() as patch, pytest.raises(SystemError):
         patch.chdir("old")
-        patch.setattr(scan.ScanShards, "conclude", mock.Mock(side_effect=SystemError))
+        patch.setattr(scan.ScanShards, "finalize", mock.Mock(side_effect=SystemError))
         adopt(prep, "data", "../out")
     shutil.move("old/data", "data")
     assert adopt(prep, "data").column("x") == [1]

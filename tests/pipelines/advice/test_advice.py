@@ -13,7 +13,7 @@ import pytest
 from click.testing import CliRunner
 
 from shardwright.pipelines.cli import main
-from shardwright.schemas.columns.rows import FIX_THE_ROW
+from shardwright.schemas.columns.row_batch import FIX_THE_ROW
 from shardwright.schemas.errors import UsageError
 from tests.pipelines.advice import (
     adopt,

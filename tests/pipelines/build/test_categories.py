@@ -10,12 +10,11 @@ import pyarrow as pa
 import pytest
 
 from shardwright.pipelines.build import categories as counting
-from shardwright.pipelines.text.categories import CategoryEncoder
+from shardwright.pipelines.build.categories import CategoryEncoder
 from shardwright.schemas.columns import casting
-from shardwright.schemas.columns.rows import RowBatch
+from shardwright.schemas.columns.row_batch import RowBatch
 from shardwright.schemas.features.conversion import separate_cells
 from shardwright.schemas.format.categories import CategoryList
-from shardwright.schemas.format.features import FeatureSpec
 from tests.pipelines.running import Written, contents, edit_manifest, write, write_jsonl
 
 
@@ -48,7 +47,7 @@ def test_each_column_is_counted_in_train_alone_however_the_work_is_divided(prep,
     command = f"clicks.csv --categorical user,site --keep row --label y --split train=0.7,dev=0.3 {options}"
     whole = prep.convert(command, "whole")
     monkeypatch.setattr(counting, "_COUNTER_BYTES", 0)
-    monkeypatch.setattr(counting, "_PARTITION_BYTES", 1000)
+    monkeypatch.setattr(counting, "_GROUP_BYTES", 1000)
     monkeypatch.setattr(counting, "_SUMMED_ROWS", 4)
     dataset = prep.convert(f"{command} --shard-size 4KB")
     assert listed(dataset) == listed(whole) and len(dataset.shards()) > 3
@@ -74,7 +73,7 @@ def test_the_fast_paths_equal_the_reference_implementations(holds):
     parts += ["0", ",5", "N", "A", "e\u0301"]
     values = ["".join(parts[n] for n in random.integers(len(parts), size=random.integers(4))) for _ in range(9000)]
     column = pa.array(values, pa.large_string())
-    spelled = casting.cast(column, FeatureSpec(categorical=True, holds=holds), ",").values
+    spelled = casting.to_categories(column, holds, ",").values
     categories = CategoryList(values=tuple(sorted(set(spelled.to_pylist()) - {""})[::2]), buckets=13)
     encoder = CategoryEncoder(categories, None if holds else casting.category_spellings)
     assert encoder.encode(spelled).to_pylist() == [categories.id_of(value, holds, ",") for value in values]

@@ -74,7 +74,7 @@ def test_a_version_vouches_for_a_transform_so_that_it_is_not_run_again(to_tfreco
 @pytest.mark.parametrize("step", ["build.write.Write", "dataset.commit.Publish"])
 def test_work_of_a_killed_job_is_not_used_once_the_transform_gives_other_rows(to_tfrecord, monkeypatch, words, step):
     with monkeypatch.context() as dying, pytest.raises(Killed):
-        dying.setattr(f"shardwright.pipelines.{step}.conclude", kill)
+        dying.setattr(f"shardwright.pipelines.{step}.finalize", kill)
         to_tfrecord(words, "out", transform=unblocked)
     write("blocked.txt", "a c")
     for output in ("out", "undisturbed"):
@@ -93,7 +93,7 @@ def test_an_image_that_a_table_names_is_an_input_like_any_other(prep, photos, mo
 
 def test_work_of_a_killed_job_is_not_used_once_a_named_image_has_changed(prep, monkeypatch, photos):
     with monkeypatch.context() as dying, pytest.raises(Killed):
-        dying.setattr("shardwright.pipelines.build.write.Write.conclude", kill)
+        dying.setattr("shardwright.pipelines.build.write.Write.finalize", kill)
         prep.convert(photos)
     paint("b.png", 30)
     assert prep.convert(photos).column("file")[1][0][0] == [30] * 3

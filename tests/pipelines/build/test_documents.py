@@ -56,7 +56,7 @@ def texts_of(written, split="train"):
 
 @pytest.fixture
 def small_parts(monkeypatch):
-    monkeypatch.setattr("shardwright.pipelines.readers.whole_documents.PART_CHARACTERS", 50)
+    monkeypatch.setattr("shardwright.pipelines.readers.text.PART_CHARACTERS", 50)
     monkeypatch.setattr("shardwright.pipelines.readers.base.BATCH_BYTES", 7)
     monkeypatch.setattr("shardwright.pipelines.readers.small_files.MAX_BYTES", 0)
 
@@ -177,7 +177,7 @@ def test_readers_give_segments_and_positions_and_people_see_the_boundaries(prep)
 
 @pytest.mark.parametrize("packing", ["concat", "best-fit --shuffle"])
 def test_kept_columns_say_which_document_each_segment_came_from(prep, monkeypatch, packing):
-    monkeypatch.setattr("shardwright.pipelines.text.packing.WINDOW_TOKENS", 64)
+    monkeypatch.setattr("shardwright.pipelines.text.packer.WINDOW_TOKENS", 64)
     monkeypatch.setattr("shardwright.pipelines.readers.base.BATCH_BYTES", 300)
     rows = [{"id": f"doc-{n}", "stars": n % 5 or None, "text": chr(48 + n) * (n * 7 % 19)} for n in range(70)]
     write_jsonl("a.jsonl", rows[:50])

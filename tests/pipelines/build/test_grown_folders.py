@@ -104,9 +104,9 @@ def test_metadata_may_grow_with_the_folder_and_may_not_change(prep):
 def as_the_last_release_read_it(prep, monkeypatch):
     """It took the innermost folder for the class, joined no metadata, and knew only `train` as a split's folder."""
     with monkeypatch.context() as patch:
-        patch.setattr("shardwright.pipelines.readers.media.metadata.is_table", lambda path: False)
+        patch.setattr("shardwright.pipelines.readers.media.row_facts.is_metadata_table", lambda path: False)
         patch.setattr(
-            "shardwright.pipelines.readers.guessing.class_folders.labels_of",
+            "shardwright.pipelines.readers.guessing.media.labels_of",
             lambda folders, classes: {folder: folder.innermost for folder in folders},
         )
         prep.convert("--input train=in")

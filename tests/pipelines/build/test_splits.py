@@ -43,7 +43,7 @@ def test_the_seed_chooses_the_split(prep, rows):
     assert first == again and 200 < len(set(first["dev"]) & set(other["dev"])) < 300
 
 
-def test_strata_and_groups_do_not_depend_on_units(prep, rows):
+def test_strata_and_groups_do_not_depend_on_partitions(prep, rows):
     for way in ("--stratify", "--group user --drop user"):
         arguments = f"{rows} --split train=0.6,dev=0.2,test=0.2 {way} --overwrite"
         whole = prep.convert(arguments, "whole")

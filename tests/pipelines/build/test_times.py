@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shardwright.pipelines.columns import dates, times
+from shardwright.pipelines.columns import times
 from tests.pipelines.running import Written, edit_manifest, write, write_jsonl
 
 SPLITS = "train", "dev", "test"
@@ -73,12 +73,12 @@ def test_dates_in_the_usual_spellings_are_split_in_the_order_of_time(prep, spell
 def test_a_spelled_time_is_the_instant_that_python_wrote(time, minutes):
     time = time.replace(microsecond=0, tzinfo=datetime.timezone(datetime.timedelta(minutes=minutes)))
     for spelling, order in [("%d/%m/%y %H:%M:%S%z", 0), ("%m-%d-%Y %I:%M:%S %p %z", 1), ("%y.%m.%d %X GMT%z", 2)]:
-        assert dates.seconds_by_order(f"{time:{spelling}}")[order] == time.timestamp()
+        assert times.seconds_by_order(f"{time:{spelling}}")[order] == time.timestamp()
 
 
 @pytest.mark.parametrize("text", ["31/02/2024", "May", "12 May", "soon", "10:30", "1 May 2024 10:30 CST", "1/2/3"])
 def test_what_is_not_a_whole_date_is_not_completed_by_a_guess(text):
-    assert np.isnan(dates.seconds_by_order(text)).all()
+    assert np.isnan(times.seconds_by_order(text)).all()
 
 
 def test_dates_that_fit_two_orders_stop_the_job_unless_the_dataset_has_settled_it(prep):

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from shardwright.pipelines.columns.ids import IdSample
+from shardwright.pipelines.columns.profile import IdSample
 from tests.pipelines.running import write
 
 

@@ -15,7 +15,7 @@ from shardwright import schemas
 from shardwright.pipelines.build.write import Write
 from shardwright.reader.blocks import DamagedShardError, ShardReader
 from shardwright.schemas.format.manifest import Dataset
-from shardwright.schemas.io import locking
+from shardwright.schemas.io import lease
 from tests.pipelines.plain_runner import RUN_STEPS, run_plainly
 from tests.pipelines.running import Written, contents, write, write_jsonl
 
@@ -91,7 +91,7 @@ def test_an_output_inside_the_input_folder_is_not_read_back(prep):
 
 def test_a_second_writer_is_refused(prep):
     write("a.txt", "one\n")
-    with locking.sole_writer("out", print):
+    with lease.sole_writer("out", print):
         assert "another process is writing here" in prep.run("to-tfrecord a.txt --output out", 1).stderr
     assert prep.convert("a.txt").column("text") == ["one"]
 
@@ -151,7 +151,7 @@ def test_tasks_that_fail_after_writing_or_run_twice_at_once_add_nothing(prep, mo
 
     def call(function, element):
         with monkeypatch.context() as failing, pytest.raises(Killed):
-            failing.setattr("shardwright.pipelines.engine.calls.save", kill)  # Shards, and then no receipt.
+            failing.setattr("shardwright.pipelines.engine.calls.save", kill)  # Shards, and then no result.
             list(function(element))
             kill()
         with ThreadPoolExecutor(2) as pool:
@@ -206,7 +206,7 @@ def test_a_kill_at_any_write_leaves_the_old_dataset_or_the_new_and_a_rerun_ends_
 
 def test_files_of_a_killed_commit_are_removed_by_the_next_command(prep, monkeypatch):
     with monkeypatch.context() as dying, pytest.raises(Killed):
-        dying.setattr("shardwright.pipelines.dataset.commit.Publish.conclude", kill)
+        dying.setattr("shardwright.pipelines.dataset.commit.Publish.finalize", kill)
         prep.convert(write("a.txt", "one\n"))
     assert any(name.endswith(".tfrecord") for name in os.listdir("out")) and not os.path.exists("out/manifest.json")
     prep.convert(write("b.txt", "two\n"))
@@ -215,7 +215,9 @@ def test_files_of_a_killed_commit_are_removed_by_the_next_command(prep, monkeypa
 
 
 @pytest.mark.parametrize("is_changed", [False, True])
-def test_after_a_full_disk_a_rerun_redoes_only_unfinished_units_unless_an_input_changed(prep, monkeypatch, is_changed):
+def test_after_a_full_disk_a_rerun_redoes_only_unfinished_partitions_unless_an_input_changed(
+    prep, monkeypatch, is_changed
+):
     arguments = write("a.txt", "".join(f"line {n}\n" for n in range(100, 200))) + " --shard-size 300"
     done, scatter = [], Write.scatter
 
@@ -258,7 +260,7 @@ def test_a_job_that_now_gives_other_bytes_never_changes_a_file_of_the_live_datas
     before = contents("out")
     monkeypatch.setattr("shardwright.schemas.text.tokenizer.Tokenizer._normalize", lambda _, piece: piece.upper())
     with monkeypatch.context() as dying, pytest.raises(Killed):
-        dying.setattr("shardwright.pipelines.dataset.commit.Publish.conclude", kill)
+        dying.setattr("shardwright.pipelines.dataset.commit.Publish.finalize", kill)
         prep.convert("a.txt --vocab auto --overwrite")
     assert before.items() <= contents("out").items()
     second = prep.convert("a.txt --vocab auto --overwrite")
@@ -273,11 +275,10 @@ def test_a_plan_for_many_files_keeps_the_graph_and_the_tasks_small(tmp_path):
     import apache_beam as beam
 
     from shardwright.pipelines.build.dataset_job import steps_for
-    from shardwright.pipelines.build.plans import DatasetPlan
+    from shardwright.pipelines.build.row_plans import DatasetPlan
     from shardwright.pipelines.core.options import Options
     from shardwright.pipelines.core.request import Request
-    from shardwright.pipelines.core.source_list import SourceList
-    from shardwright.pipelines.core.sources import Source
+    from shardwright.pipelines.core.sources import Source, SourceList
     from shardwright.pipelines.engine import graph
     from shardwright.pipelines.engine.job import Job
     from shardwright.pipelines.engine.step import Workflow
@@ -287,17 +288,20 @@ def test_a_plan_for_many_files_keeps_the_graph_and_the_tasks_small(tmp_path):
     sizes = []
     for count in (1, 100_000):
         sources = [
-            Source(path=f"gs://b/{n}", shown="", name=str(n), num_bytes=10_000, format="text") for n in range(count)
+            Source(path=f"gs://b/{n}", display_path="", name=str(n), num_bytes=10_000, format="text")
+            for n in range(count)
         ]
         sources = SourceList.of(sources)
-        units = partitioning.plan_units(sources, ReadContext(), Options.shard_size)
-        plan = DatasetPlan(output="gs://b/out", shown_output="", options=Options(), sources=sources, units=units)
+        partitions = partitioning.plan_partitions(sources, ReadContext(), Options.shard_size)
+        plan = DatasetPlan(
+            output="gs://b/out", display_output="", options=Options(), sources=sources, partitions=partitions
+        )
         job, pipeline = Job(DatasetPlan, str(tmp_path), f"{count:06d}"), beam.Pipeline("FnApiRunner")
         job.begin(plan)
         graph.build(pipeline, Workflow(job, steps_for(Request(plan.output))))
         sizes.append(pipeline.to_runner_api().ByteSize())
     assert abs(sizes[1] - sizes[0]) < 500 and sizes[1] < 100_000
-    assert {(part.num_files,) * len(unit) for unit in plan.units for part in unit} == {(6250,)}
+    assert {(part.num_files,) * len(partition) for partition in plan.partitions for part in partition} == {(6250,)}
     (stored,) = tmp_path.glob("attempt/plan-*.json")
     assert stored.stat().st_size < 150_000 and list(job.plan.sources) == list(sources)
 

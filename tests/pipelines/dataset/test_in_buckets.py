@@ -32,7 +32,7 @@ def test_faults_in_a_tenth_of_the_requests_change_no_byte(prep, store):
 
 
 @only_s3
-def test_an_outage_is_not_bad_data_and_finished_units_are_kept(prep, store, monkeypatch):
+def test_an_outage_is_not_bad_data_and_finished_partitions_are_kept(prep, store, monkeypatch):
     monkeypatch.setattr(object_store, "RETRY_SECONDS", 0.05)
     for part in (0, 1):
         write(f"in/{part}.parquet", parquet({"x": [f"{n * 7919**5 + part:x}" for n in range(30_000)]}))
@@ -40,8 +40,8 @@ def test_an_outage_is_not_bad_data_and_finished_units_are_kept(prep, store, monk
     command = f"to-tfrecord {upload('in', f'{store.root}/in')} --shard-size 1MB --output {store.root}/out"
 
     def lose_the_second_file_once_the_first_is_written(request):
-        has_receipt = any(line.startswith("PUT") and "/write/tasks/" in line for _, line in store.log)
-        return has_receipt and request.line.endswith("1.parquet") and request.line.startswith("GET") and "503"
+        has_result = any(line.startswith("PUT") and "/write/tasks/" in line for _, line in store.log)
+        return has_result and request.line.endswith("1.parquet") and request.line.startswith("GET") and "503"
 
     store.rule = lose_the_second_file_once_the_first_is_written
     assert "1.parquet: cannot read it: 503" in prep.run(command, 1).stderr
@@ -53,20 +53,20 @@ def test_an_outage_is_not_bad_data_and_finished_units_are_kept(prep, store, monk
 
 @pytest.mark.slow
 @only_s3
-def test_a_unit_takes_a_fixed_and_small_number_of_requests(prep, store):
+def test_a_partition_takes_a_fixed_and_small_number_of_requests(prep, store):
     storage.write(f"{store.root}/a.txt", b"".join(b"line %144d\n" % n for n in range(2000)))
     counts = {}
     for size in (60_000, 30_000):
         store.log.clear()
         prep.run(f"to-tfrecord {store.root}/a.txt --shard-size {size} --output {store.root}/{size}")
-        units = sum(line.startswith("PUT") and "/write/tasks/" in line for _, line in store.log)
-        # The lease's renewals and the progress bar's listings depend on the time, and not on the units.
-        counts[units] = sum(not re.search("lease|(notes|progress|tasks)%2F", line) for _, line in store.log)
+        partitions = sum(line.startswith("PUT") and "/write/tasks/" in line for _, line in store.log)
+        # The lease's renewals and the progress bar's listings depend on the time, and not on the partitions.
+        counts[partitions] = sum(not re.search("lease|(notes|progress|tasks)%2F", line) for _, line in store.log)
     (few, fewer_requests), (many, more_requests) = counts.items()
     assert many == 2 * few and (more_requests - fewer_requests) / few <= 14
 
 
-def test_receipts_that_are_too_large_to_carry_are_read(prep, monkeypatch):
+def test_results_that_are_too_large_to_carry_are_read(prep, monkeypatch):
     arguments = f"{write_jsonl('a.jsonl', rows(0, 150))} --label y --vocab auto --shard-size 4KB --on-bad-row skip"
     prep.convert(arguments, "carried")
     for limit in (0, 400):
@@ -106,8 +106,8 @@ def test_a_job_that_was_replaced_says_so_and_deletes_nothing(prep, store, monkey
 @only_s3
 @pytest.mark.parametrize("moment", ["before the commit", "before the clean-up"])
 def test_a_job_that_lost_its_lease_while_it_was_paused_stops(prep, store, monkeypatch, moment):
-    owner, name = (commit.Publish, "conclude") if moment == "before the commit" else (commit.tfds, "refresh")
-    function, theirs = getattr(owner, name), f"{store.root}/.shardwright-work/their-key/receipt"
+    owner, name = (commit.Publish, "finalize") if moment == "before the commit" else (commit.tfds, "refresh")
+    function, theirs = getattr(owner, name), f"{store.root}/.shardwright-work/their-key/result"
 
     def pause(argument):
         storage.delete(f"{store.root}/.shardwright-work.lease")
@@ -147,25 +147,25 @@ def test_an_append_that_was_planned_before_another_committed_loses_no_rows(prep,
 
 @pytest.mark.slow
 @pytest.mark.parametrize("mode", ["--overwrite", "--append"])
-def test_every_conclusion_of_a_detached_job_can_be_cut_at_any_write_and_repeated(prep, monkeypatch, mode):
+def test_every_finalization_of_a_detached_job_can_be_cut_at_any_write_and_repeated(prep, monkeypatch, mode):
     options = "--label y --vocab auto --on-bad-row skip --max-bad-share 0.5"
     prep.convert(f"{write_jsonl('a.jsonl', rows(0, 10))} {options}", "old")
     command = f"{write_jsonl('b.jsonl', rows(40, 50))} {options} {mode}"
     prep.convert(command, shutil.copytree("old", "new"))
-    conclude, cuts = StepCalls.conclude, []
+    finalize, cuts = StepCalls.finalize, []
 
     def cut_and_repeat(calls, outcomes):
         try:
             with monkeypatch.context() as dying:
                 kill_at(dying, moment)
-                conclude(calls, outcomes)
+                finalize(calls, outcomes)
         except Killed:
             cuts.append(moment)
-        return conclude(calls, outcomes)
+        return finalize(calls, outcomes)
 
     monkeypatch.setattr(InProcessRunner, "is_detached", True)
     monkeypatch.setattr(RUN_STEPS, run_plainly)
-    monkeypatch.setattr(StepCalls, "conclude", cut_and_repeat)
+    monkeypatch.setattr(StepCalls, "finalize", cut_and_repeat)
     for moment in itertools.count():
         shutil.rmtree("out", ignore_errors=True)
         prep.convert(command, shutil.copytree("old", "out"))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from shardwright.pipelines.engine import progress, release
+from shardwright.pipelines.engine import plan, progress
 from shardwright.pipelines.engine.calls import StepCalls
 from shardwright.pipelines.runners import remote
 from tests.foreign import refusal
@@ -25,7 +25,7 @@ def run_at_once(workflow):
             pairs = list(calls.begin(None))
             for function in (calls.perform, calls.regroup):
                 pairs = [pair for output in pool.map(list, map(function, group(pairs))) for pair in output]
-            calls.conclude(*group(pairs))
+            calls.finalize(*group(pairs))
 
 
 @pytest.mark.parametrize("store", ["gs"], indirect=True)
@@ -63,7 +63,7 @@ def test_a_worker_with_other_code_than_the_launcher_writes_nothing(prep, monkeyp
     def build_and_run_elsewhere(workflow):
         monkeypatch.setattr("shardwright.pipelines.engine.graph.build", lambda _, shipped, __: built.append(shipped))
         remote.build_pipeline("FnApiRunner", None, workflow)
-        monkeypatch.setattr(release, "_digest_of_source", lambda: "another")
+        monkeypatch.setattr(plan, "_digest_of_source", lambda: "another")
         run_plainly(*built)
 
     built = []

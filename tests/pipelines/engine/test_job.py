@@ -1,7 +1,7 @@
 import pytest
 
-from shardwright.pipelines.engine import deferred
 from shardwright.pipelines.engine.job import Job, digest_of_code
+from shardwright.pipelines.sink import jobs
 from shardwright.pipelines.sink.sorting import SortPlan
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.io import storage
@@ -9,7 +9,7 @@ from shardwright.schemas.io import storage
 
 @pytest.fixture
 def plan(tmp_path):
-    return SortPlan(output=str(tmp_path / "out"), shown_output="out", collections=[])
+    return SortPlan(output=str(tmp_path / "out"), display_output="out", collections=[])
 
 
 def test_code_that_was_replaced_in_the_work_folder_is_not_run(tmp_path, plan):
@@ -24,8 +24,8 @@ def test_code_that_was_replaced_in_the_work_folder_is_not_run(tmp_path, plan):
 def test_a_repeated_start_keeps_the_attempt_unless_it_failed_ended_or_had_other_inputs(tmp_path, plan):
     def begin(graph="graph", inputs="inputs"):
         template = Job(SortPlan, str(tmp_path), graph)
-        deferred.begin(template, inputs, lambda: plan)
-        return deferred.current(template)
+        jobs._begin_attempt(template, inputs, lambda: plan)
+        return jobs._running_job(template)
 
     first = begin()
     assert begin() == first

@@ -19,9 +19,9 @@ def test_twelve_threads_run_two_tasks_at_once_with_two_encoders(prep, monkeypatc
         running.add(task)
         most.append(len(running))
         time.sleep(0.01)
-        receipt = work(step, task)
+        task_result = work(step, task)
         running.remove(task)
-        return receipt
+        return task_result
 
     def run_writes_on_threads(workflow):
         run_plainly(dataclasses.replace(workflow, steps=workflow.steps[: workflow.steps.index(Write)]))

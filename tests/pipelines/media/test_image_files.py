@@ -400,7 +400,7 @@ def levels(folder="out"):
     return [int(record["image"][0, 1, 0]) for record in open_records(folder)]
 
 
-def test_one_range_holds_for_all_files_and_units_and_for_later_jobs(prep):
+def test_one_range_holds_for_all_files_and_partitions_and_for_later_jobs(prep):
     values = [200] * 597 + [1000, 200, 200]  # The one bright file is not among those that are probed first.
     for number, value in enumerate(values):
         write(f"in/{number:03}.png", flat(value))

@@ -155,7 +155,7 @@ def test_a_bucket_gives_the_bytes_of_a_local_copy(prep, store):
     assert contents("out") == contents("local")
 
 
-def test_the_size_of_units_changes_neither_the_records_nor_the_digest(prep):
+def test_the_size_of_partitions_changes_neither_the_records_nor_the_digest(prep):
     options = f"{write_pictures('in', 40)} --split train=0.7,dev=0.3 --stratify"
     whole, cut = prep.convert(options, "whole"), prep.convert(f"{options} --shard-size 2KB")
     assert len(cut.shards()) > 5 and cut.manifest["inputs"] == whole.manifest["inputs"]

@@ -8,18 +8,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shardwright.pipelines.core.sources import Source
+from shardwright.pipelines.readers import json_lines, json_parsing
 from shardwright.pipelines.readers.base import ReadContext
-from shardwright.pipelines.readers.jsonl import reader, records
 
-READER = reader.JsonLinesReader(Source(path="", shown="", name="", num_bytes=0), ReadContext())
+READER = json_lines.JsonLinesReader(Source(path="", display_path="", name="", num_bytes=0), ReadContext())
 
 
 def is_read(lines):
     """Whether the compiled parser accepts the lines. If it does, Python's must give the same types and bits."""
-    columns = records.read_columns(pa.array(["sliced off", *lines, '"}'], pa.large_string())[1:-1])
+    columns = json_parsing.read_columns(pa.array(["sliced off", *lines, '"}'], pa.large_string())[1:-1])
     if columns is None:
         return False
-    plain = dict(READER._columns([READER._parse(reader._CHECKED_DECODE, line, 2) for line in lines], "", 0))
+    plain = dict(READER._columns([READER._parse(json_lines._CHECKED_DECODE, line, 2) for line in lines], "", 0))
     for array in columns.values():
         array.validate(full=True)
     shown = [[(name, array.type, repr(array.to_pylist())) for name, array in read.items()] for read in (columns, plain)]

@@ -77,7 +77,7 @@ def test_the_size_of_reads_never_changes_the_decompressed_bytes(suffix, size):
 
 
 @every_format
-def test_the_size_of_units_and_batches_never_changes_the_records(prep, name, monkeypatch):
+def test_the_size_of_partitions_and_batches_never_changes_the_records(prep, name, monkeypatch):
     random = np.random.default_rng(len(name))
     for options in ("", "--split train=0.6,dev=0.4 --seed 3", "--split train=30,dev=10 --shuffle"):
         arguments = f"{SAMPLES[name].save()} {options} --overwrite"
@@ -98,9 +98,9 @@ def test_batches_stay_small_however_large_the_file(tmp_path, name, monkeypatch):
     sample = samples(250)[name]
     (tmp_path / sample.name).write_bytes(sample.data)
     monkeypatch.setattr(base, "BATCH_BYTES", 200)
-    monkeypatch.setattr("shardwright.pipelines.readers.eklavya.reader._BATCH_ROWS", 20)
+    monkeypatch.setattr("shardwright.pipelines.readers.eklavya._BATCH_ROWS", 20)
     path = str(tmp_path / sample.name)
-    source = sources.Source(path=path, shown=path, name=sample.name, num_bytes=len(sample.data), format=name)
+    source = sources.Source(path=path, display_path=path, name=sample.name, num_bytes=len(sample.data), format=name)
     batches = list(registry.reader_for(source, base.ReadContext(Options())).read(sources.FileRange(source=0)))
     positions = np.concatenate([batch.positions for batch in batches])
     assert len(positions) == 250 and (np.diff(positions) > 0).all()

@@ -38,7 +38,7 @@ def random_column(generator, num_rows):
 
 def random_table(generator):
     names = generator.sample(
-        ["text", "y", "unit price", "a,b", "c;d", 'the "e"', "naïve"], generator.choice([1, 1, 2, 3, 5])
+        ["text", "y", "partition price", "a,b", "c;d", 'the "e"', "naïve"], generator.choice([1, 1, 2, 3, 5])
     )
     num_rows = generator.choice([1, 2, 3, 6, 30])
     table = {name: random_column(generator, num_rows) for name in names}

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from shardwright.pipelines.core import source_list
+from shardwright.pipelines.core import sources
 from shardwright.pipelines.readers import small_files
 from tests.pipelines.running import Written, contents, write
 
@@ -53,7 +53,7 @@ def test_a_quote_that_one_file_opens_is_not_closed_by_the_next(prep):
 
 
 def test_the_manifest_of_many_files_is_small_and_an_append_still_knows_them_all(prep, monkeypatch):
-    monkeypatch.setattr(source_list, "_PAGE_SOURCES", 100)
+    monkeypatch.setattr(sources, "_PAGE_SOURCES", 100)
     for number in range(600):
         write(f"in/{number:03d}.txt", f"line {number}\n")
     first = prep.convert("in --shard-size 4KB")

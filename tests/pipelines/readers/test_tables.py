@@ -246,7 +246,7 @@ def test_a_matrix_gives_features_and_a_label(prep, text):
         ("1 x 3", 'a.txt:41: column "features": value 2: "x"'),
     ],
 )
-def test_a_bad_matrix_row_has_the_right_line_number_in_any_work_unit(prep, row, message):
+def test_a_bad_matrix_row_has_the_right_line_number_in_any_work_partition(prep, row, message):
     assert message in prep.refuse(write("a.txt", "1 2 3\n" * 40 + row + "\n1 2 3\n") + " --label last --shard-size 100")
 
 
@@ -256,7 +256,7 @@ def test_matrices_of_different_widths_are_refused(prep):
     assert "in/b.txt:1: " in prep.refuse("in")
 
 
-def test_statistics_equal_numpys_across_many_units(prep):
+def test_statistics_equal_numpys_across_many_partitions(prep):
     random = np.random.default_rng(0)
     values, labels = random.normal(1e9, 2, (500, 4)), random.integers(-1, 3, 500)
     np.savetxt("a.txt", np.c_[values, labels])

@@ -32,14 +32,14 @@ def test_a_table_gives_the_same_dataset_as_csv_and_as_a_workbook(prep):
     rows = [
         ["Sales, by shop"],
         [],
-        ["shop", "zip", "unit\nprice", "day", "at", "open", "note", "double"],
+        ["shop", "zip", "partition\nprice", "day", "at", "open", "note", "double"],
         ["007", (1234, "00000"), price, *dates[0], True, 'a, "b"\r\nc', ("=2*1", None, 2)],
         [],
         ["12", (98765, "00000"), 3, *dates[1], False, None, ("=1/0", None, "#DIV/0!")],
         [(None, "0.0")] * 9,
     ]
     text = (
-        '"Sales, by shop",,,,,,,\n\nshop,zip,"unit\nprice",day,at,open,note,double\n'
+        '"Sales, by shop",,,,,,,\n\nshop,zip,"partition\nprice",day,at,open,note,double\n'
         '007,01234,0.125,2024-03-01,2024-03-01 00:00:00,TRUE,"a, ""b""\nc",2\n\n'
         "12,98765,3,2024-03-01,2024-03-01 09:00:00,FALSE,,#DIV/0!\n,,,,,,,\n"
     )

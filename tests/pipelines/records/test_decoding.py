@@ -4,13 +4,13 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from shardwright.pipelines.records import decoding
+from shardwright.pipelines.records import scanning
 from tests.foreign import example, framed, starts
 
 
 def decode(records, first=0, wanted=lambda name: True):
     data = np.frombuffer(b"".join(map(framed, records)), np.uint8)
-    return list(decoding.decode(data, np.array(starts(records))[first:], wanted))
+    return list(scanning.decode_records(data, np.array(starts(records))[first:], wanted))
 
 
 def test_each_kind_of_list_becomes_an_arrow_array_with_its_rows_and_counts():
@@ -24,6 +24,6 @@ def test_each_kind_of_list_becomes_an_arrow_array_with_its_rows_and_counts():
 
 
 def test_an_error_gives_the_row_of_the_bad_record():
-    with pytest.raises(decoding.BatchError, match=r"not a tf\.train\.Example") as error:
+    with pytest.raises(scanning.BatchError, match=r"not a tf\.train\.Example") as error:
         decode([example(n=1), example(n=2), b"plain text"])
     assert error.value.row == 2

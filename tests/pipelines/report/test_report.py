@@ -15,7 +15,7 @@ from shardwright.schemas.format.manifest import Dataset
 from tests.foreign import adopt, example, refusal, unpacked, write_records
 from tests.pipelines.running import write, write_jsonl
 
-ADVICE = " To drop the repeats among them, which were equal as read, label included, use --dedupe."
+ADVICE = " To drop the duplicates among them, which were equal as read, label included, use --dedupe."
 ALIKE = "also in train, as far as a model's inputs show"
 
 

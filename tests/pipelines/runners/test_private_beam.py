@@ -17,7 +17,7 @@ from apache_beam.runners.worker import bundle_processor, statesampler
 from apache_beam.runners.worker.sdk_worker import SdkHarness
 from apache_beam.transforms.environments import SubprocessSDKEnvironment
 
-from shardwright.pipelines.runners import beam_import
+from shardwright.pipelines.runners import local
 
 
 def parameters(function):
@@ -35,9 +35,9 @@ def test_each_group_of_options_adds_itself_to_beams_parser():
 @pytest.mark.slow
 def test_the_modules_that_a_local_job_blocks_exist_and_beam_loads_without_them():
     """Used by runners/beam_import.py."""
-    assert all(importlib.util.find_spec(name) for name in beam_import._UNUSED if name.startswith("apache_beam"))
+    assert all(importlib.util.find_spec(name) for name in local._UNUSED if name.startswith("apache_beam"))
     script = (
-        f"import sys; from {beam_import.__name__} import *; import_without_cloud_clients(); "
+        f"import sys; from {local.__name__} import *; import_without_cloud_clients(); "
         "sys.exit('apache_beam' not in sys.modules or 'google.cloud.storage' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

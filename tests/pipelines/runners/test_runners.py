@@ -15,7 +15,7 @@ import psutil
 import pytest
 from click.testing import CliRunner
 
-from shardwright.pipelines.build.plans import RowPlan
+from shardwright.pipelines.build.row_plans import RowPlan
 from shardwright.pipelines.cli import main
 from shardwright.pipelines.runners.dask import _wait_for_dask
 from shardwright.schemas.io import storage
@@ -341,8 +341,8 @@ def test_a_missing_extra_is_named(beam_prep, monkeypatch):
 def test_a_driver_that_was_started_early_and_not_needed_is_ended(prep, monkeypatch, name, code):
     started, popen = [], subprocess.Popen
     monkeypatch.setattr(subprocess, "Popen", lambda *args, **more: started.append(popen(*args, **more)) or started[-1])
-    write("a.txt", "one unit")
-    monkeypatch.setattr("shardwright.pipelines.runners.driver_process._ONE_UNIT_BYTES", 0)
+    write("a.txt", "one partition")
+    monkeypatch.setattr("shardwright.pipelines.runners.driver_process._ONE_GROUP_BYTES", 0)
     monkeypatch.setattr("shardwright.pipelines.runners.driver_process.available_cores", lambda: 2)
     assert CliRunner().invoke(main, ["to-tfrecord", "a.txt", name, "--output", "out"]).exit_code == code
     assert [process.returncode for process in started] == [-signal.SIGKILL]

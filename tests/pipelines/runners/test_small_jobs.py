@@ -20,7 +20,7 @@ from shardwright.pipelines.engine import slots
 from shardwright.pipelines.readers.registry import FORMATS
 from shardwright.pipelines.runners import driver_process, in_process
 from shardwright.schemas.errors import ShardwrightError
-from shardwright.schemas.kernels import compiled, reference
+from shardwright.schemas.kernels import compiled
 from tests.media import write_clips, write_pictures
 from tests.pipelines.dataset.test_commit import assert_whole
 from tests.pipelines.running import PREP, Prep, contents, write, write_jsonl
@@ -56,7 +56,7 @@ def same_on_both_paths(beam_prep, monkeypatch):
         """Each command has `{}` for the folder of its output."""
         printed = []
         for prep, folder, allowance in (Prep(), "here", math.inf), (beam_prep, "beam", 0):
-            monkeypatch.setattr(reference, "ALLOWANCE_BYTES", allowance)
+            monkeypatch.setattr(compiled, "ALLOWANCE_BYTES", allowance)
             printed.append([prep.run(each.format(folder)).stdout.replace(folder, "") for each in commands])
             assert len(ran) == len(commands)
         assert contents("here") == contents("beam") != {} and printed[0] == printed[1]

@@ -10,7 +10,7 @@ import pytest
 
 from shardwright.pipelines import ShardwrightError
 from shardwright.pipelines.sink.jobs import SinkJobs
-from shardwright.schemas.io import lease, locking
+from shardwright.schemas.io import lease
 from tests.foreign import refusal
 from tests.pipelines.running import Written, contents, write
 from tests.pipelines.sink.test_write_dataset import write_plainly
@@ -55,7 +55,7 @@ def test_a_second_pipeline_and_a_prep_job_are_refused_while_a_pipeline_writes(pr
 
 
 def test_a_pipeline_is_refused_while_a_prep_job_writes():
-    with locking.sole_writer("out", print), pytest.raises(ShardwrightError, match="another process is writing here"):
+    with lease.sole_writer("out", print), pytest.raises(ShardwrightError, match="another process is writing here"):
         write_plainly(FIRST)
     assert os.listdir("out") == [".shardwright-work"]
 
@@ -101,10 +101,10 @@ def test_of_several_pipelines_that_claim_a_folder_at_once_exactly_one_wins():
     start, end = threading.Barrier(6), threading.Barrier(6)
 
     def claim(number):
-        own = locking.lease_for_workers(os.path.abspath("out/lease"), f"{os.getcwd()} {number}")
+        own = lease.lease_for_workers(os.path.abspath("out/lease"), f"{os.getcwd()} {number}")
         start.wait()
         try:
-            locking.acquire_for_workers(own, lambda note: None, "a pipeline")
+            lease.acquire_for_workers(own, lambda note: None, "a pipeline")
         except lease.LeaseError:
             end.wait(60)
             return False

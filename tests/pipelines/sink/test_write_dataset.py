@@ -43,14 +43,14 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 def write_plainly(bundles, output="out", arrange=list, **keywords):
     """The transform's stages in a plain loop. `bundles` is a list of lists of elements, or a dict of those by split."""
     by_split = bundles if isinstance(bundles, dict) else {"train": bundles}
-    jobs, receipts = SinkJobs.of(WriteDataset(output, **keywords)._request, list(by_split)), []
+    jobs, task_results = SinkJobs.of(WriteDataset(output, **keywords)._request, list(by_split)), []
     jobs.check()
     for split, of_split in by_split.items():
         for bundle in of_split:
             spooler = jobs.spooler(split)
-            receipts += [*itertools.chain.from_iterable(map(spooler.add, bundle)), *spooler.finish()]
+            task_results += [*itertools.chain.from_iterable(map(spooler.add, bundle)), *spooler.finish()]
     for begin, stages in [(jobs.begin_sort, jobs.sort_steps), (jobs.begin_build, jobs.build_steps)]:
-        begin((OUTCOME, receipts))
+        begin((OUTCOME, task_results))
         for stage in stages:
             run_step(stage, arrange=arrange)
     key, result = jobs.finish(None)
@@ -105,16 +105,16 @@ def add_failing_steps(pipeline, output, kills_worker=False):
         finish = spooling.Spooler.finish
 
         def fail_once(spooler):
-            receipts = finish(spooler)
-            if receipts and not storage.exists(marker):
+            task_results = finish(spooler)
+            if task_results and not storage.exists(marker):
                 if kills_worker:
                     with contextlib.suppress(FileExistsError):  # If both workers died, the job would wait for ever.
                         Path(marker).touch(exist_ok=False)
                         os._exit(1)
-                    return receipts
+                    return task_results
                 storage.write(marker, b"")
                 raise OSError("This bundle fails once.")
-            return receipts
+            return task_results
 
         if finish.__name__ == "finish":
             spooling.Spooler.finish = fail_once
@@ -185,7 +185,7 @@ def test_dataflow_gets_one_wheel_and_no_local_path(dataflow):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_the_bytes_depend_on_the_rows_and_not_on_their_order_bundles_or_form(monkeypatch, seed):
-    monkeypatch.setattr(sorting, "BUCKET_BYTES", 1500)
+    monkeypatch.setattr(sorting, "PILE_BYTES", 1500)
     chance = random.Random(seed)
     # Most bundles will lack the last two columns, and will see only whole numbers in `x`.
     rows = [{"n": n % 150, "x": n % 5, "ids": [n] * (n % 3), "word": "ab"[n % 2] * (n % 9)} for n in range(200)]
@@ -215,7 +215,7 @@ def test_the_order_mixes_sorted_rows_and_keeps_identical_rows_together_unless_sh
 
 
 def test_the_same_rows_are_written_once_and_other_rows_need_append_or_overwrite(monkeypatch):
-    monkeypatch.setattr(sorting, "BUCKET_BYTES", 4000)
+    monkeypatch.setattr(sorting, "PILE_BYTES", 4000)
     write_plainly([ROWS])
     before = contents("out")
     for keywords in ({}, {"append": True}):

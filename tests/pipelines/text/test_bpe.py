@@ -10,8 +10,8 @@ import pyarrow as pa
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardwright.pipelines.build import subwords
-from shardwright.pipelines.text import bpe, library_tokenizers, tokenizing, words
+from shardwright.pipelines.build import tokens
+from shardwright.pipelines.text import bpe, library_tokenizers, tokenizing
 from shardwright.schemas.kernels import buffers
 from tests.pipelines.running import contents, write
 from tests.pipelines.samples import prose
@@ -44,13 +44,13 @@ def plain_merges(counts, max_merges, min_count):
 @settings(max_examples=200)
 @given(st.lists(st.lists(st.sampled_from([*"  \n\t\x1c''sdrevlZ9_.é", END]), max_size=30).map("".join), max_size=6))
 def test_words_are_counted_as_the_regular_expression_finds_them(rows):
-    counter = words.WordCounter(END)
+    counter = bpe.WordCounter(END)
     counter.add(pa.array(["earlier counts"], pa.large_string()))
     counter.take()
     counter.add(pa.array(rows, pa.large_string()))
     counter.add(pa.array([["a word", "s"]], pa.large_list(pa.large_string())))
     pieces = [piece for row in rows for piece in re.split(r"(?<=\S)(?=[ \t\n])", row)]
-    expected = collections.Counter(["a word", "s", *(word for piece in pieces for word in words.words_of(piece, END))])
+    expected = collections.Counter(["a word", "s", *(word for piece in pieces for word in bpe.words_of(piece, END))])
     assert dict(zip(*counter.take().to_pydict().values(), strict=True)) == expected
 
 
@@ -83,11 +83,11 @@ def test_tokenizing_piece_by_piece_gives_the_librarys_ids_and_they_decode_to_the
 
 
 def test_the_file_depends_only_on_the_text_and_equals_what_a_dataset_learns_itself(prep, monkeypatch):
-    monkeypatch.setattr(subwords, "MAX_WORDS", 80)
+    monkeypatch.setattr(tokens, "MAX_WORDS", 80)
     names = [write(f"text/{number}.txt", prose(40 + number) + f"\n\n{END}") for number in range(3)]
     result = prep.run("build-vocab text --tokenizer bpe --max-size 265 --output one.json")
     assert "8 merges from the 80 most frequent" in result.stderr and "265 ids" in result.stdout
-    monkeypatch.setattr("shardwright.pipelines.build.tokens._PARTITION_BYTES", 500)
+    monkeypatch.setattr("shardwright.pipelines.build.tokens._GROUP_BYTES", 500)
     prep.run(f"build-vocab {' '.join(names[::-1])} --tokenizer bpe --max-size 265 --output two.json")
     written = prep.convert("text --whole-documents --vocab auto --tokenizer bpe --max-size 265 --shard-size 1KB")
     files = contents(".")
@@ -111,4 +111,4 @@ def test_only_a_tokenizer_json_can_hold_subwords_and_bytes_need_no_file(prep):
     assert "a name that ends in .json" in prep.run(f"{command} bpe", 2).stderr
     assert "needs no vocabulary" in prep.run(f"{command} byte", 2).stderr
     assert list(contents(".")) == ["a.txt"]
-    assert "1 distinct" in prep.run("build-vocab a.txt --output words.json").stdout
+    assert "1 distinct" in prep.run("build-vocab a.txt --output bpe.json").stdout

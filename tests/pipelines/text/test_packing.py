@@ -7,7 +7,8 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardwright.pipelines.text import packing
+from shardwright.pipelines.text import packer
+from shardwright.pipelines.text.packer import Packer
 
 PAD = -1
 documents = st.lists(st.integers(1, 12) | st.integers(1, 400), min_size=1, max_size=40)
@@ -16,7 +17,7 @@ documents = st.lists(st.integers(1, 12) | st.integers(1, 400), min_size=1, max_s
 def packed(lengths, row_length, is_best_fit, cuts=()):
     """Each row's ids and spans. The ids count all tokens, and `cuts` say where the calls divide them."""
     firsts = np.cumsum([0, *lengths])
-    packer, batches = packing.Packer(row_length, is_best_fit, PAD), []
+    packer, batches = Packer(row_length, is_best_fit, PAD), []
     for low, high in itertools.pairwise(sorted({0, firsts[-1], *(cut % firsts[-1] for cut in cuts)})):
         edges = np.unique(firsts.clip(low, high))
         numbers = np.searchsorted(firsts, edges[:-1], "right") - 1
@@ -33,7 +34,7 @@ def packed(lengths, row_length, is_best_fit, cuts=()):
 @settings(max_examples=150)
 @given(documents, st.integers(2, 130), st.booleans(), st.lists(st.integers(0, 10_000), max_size=8))
 def test_every_token_is_stored_once_where_its_span_says_however_the_calls_divide_them(lengths, size, is_best_fit, cuts):
-    with mock.patch.multiple(packing, WINDOW_TOKENS=1, MIN_WINDOW_ROWS=4, _YIELDED_TOKENS=50):
+    with mock.patch.multiple(packer, WINDOW_TOKENS=1, MIN_WINDOW_ROWS=4, _YIELDED_TOKENS=50):
         rows = packed(lengths, size, is_best_fit)
         assert packed(lengths, size, is_best_fit, cuts) == rows
     firsts, by_document = np.cumsum([0, *lengths]), {}

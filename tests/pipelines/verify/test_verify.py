@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from shardwright.pipelines.records.indexes import WholeIndex
-from shardwright.pipelines.verify.checking import check_shard
+from shardwright.pipelines.records.scanning import WholeIndex
+from shardwright.pipelines.verify.job import check_shard
 from shardwright.schemas.format import checksums, index
 from shardwright.schemas.format.manifest import Dataset
-from shardwright.schemas.io.locking import sole_writer
+from shardwright.schemas.io.lease import sole_writer
 from tests.foreign import adopt, example, framed, plain_scan, refusal, starts, write_records
 from tests.pipelines.running import PREP, contents, write, write_jsonl
 

@@ -41,7 +41,7 @@ def test_a_run_with_no_options_gets_a_default_name_and_prints_no_tensorflow_logs
         (lambda folder: edit(folder, "train*.tfrecord", lambda data: data[::-1]), "fail their checksum"),
         (lambda folder: edit(folder, "dev*.tfrecord", lambda data: data[::-1]), "fail their checksum"),
         (lambda folder: edit(folder, "manifest.json", lambda data: data[:200]), "not valid JSON"),
-        (lambda folder: edit(folder, "manifest.json", lambda data: data.replace(b": 1,", b": 3,", 1)), "Upgrade"),
+        (lambda folder: edit(folder, "manifest.json", lambda data: data.replace(b": 1,", b": 4,", 1)), "Upgrade"),
         (lambda folder: (folder / "manifest.json").unlink(), "no manifest here"),
     ],
 )

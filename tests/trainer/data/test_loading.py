@@ -120,18 +120,18 @@ def test_many_iterators_of_one_dataset_do_not_disturb_each_other(tmp_path):
 
 EXIT_WHILE_READING = """
 import sys, threading, time
-from shardwright.reader.loading import ranges
+from shardwright.reader.loading import blocks
 from shardwright.trainer import load_dataset
 
 batches = load_dataset(sys.argv[1], batch_size=8, epochs=999)
-read, reading = ranges.read_ranges, threading.Event()
+read, reading = blocks.read_ranges, threading.Event()
 
 def slowly(*arguments):
     reading.set()
     time.sleep(0.05)
     return read(*arguments)
 
-ranges.read_ranges = slowly
+blocks.read_ranges = slowly
 left_open = iter(batches)
 next(left_open)
 reading.clear()

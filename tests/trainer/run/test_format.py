@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from shardwright.schemas.format.manifest import Dataset
-from shardwright.trainer.train.planning import plan_run, training_order
+from shardwright.trainer.train.setup import plan_run, training_order
 from tests.trainer.commands import evaluate, metrics, refused, trainer
 
 FIXTURES = pathlib.Path(__file__).parents[2] / "fixtures"

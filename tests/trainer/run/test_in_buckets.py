@@ -5,7 +5,7 @@ import json
 import pytest
 
 from shardwright.schemas.io import lease, storage
-from shardwright.schemas.io.locking import LEASE_FILE, sole_writer
+from shardwright.schemas.io.lease import LEASE_FILE, sole_writer
 from shardwright.trainer.run import metrics
 from shardwright.trainer.run.metrics import MetricsLog
 from tests.pipelines.running import upload

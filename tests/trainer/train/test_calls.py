@@ -13,7 +13,7 @@ from shardwright.reader import chunks, ordering
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.trainer.cli.callbacks import ConsoleCallbacks
 from shardwright.trainer.run.checkpoints import CheckpointFolder
-from shardwright.trainer.train import loop, planning
+from shardwright.trainer.train import loop, setup
 from tests.tiers import slow
 from tests.trainer import samples
 from tests.trainer.commands import last_arrays, metrics, refused, results, trainer
@@ -52,7 +52,7 @@ def test_steps_per_call_changes_no_weight_line_checkpoint_or_evaluation(sample, 
 @pytest.mark.slow
 def test_the_stacked_loop_is_the_default_for_long_epochs_and_trains_like_the_plain_one(tmp_path, monkeypatch):
     monkeypatch.setattr(chunks, "_CHUNK_BYTES", 5000)
-    monkeypatch.setattr(planning, "_MIN_STEPS_FOR_XLA", 9)
+    monkeypatch.setattr(setup, "_MIN_STEPS_FOR_XLA", 9)
     command = f"run --manifest {samples.columns(tmp_path / 'data').folder} --model linear --batch-size 21 --epochs 2"
     assert "device: CPU, XLA\n" in trainer(f"{command} --run-dir {tmp_path}/stacked").stderr
     assert "device: CPU\n" in trainer(f"{command} --run-dir {tmp_path}/plain --no-xla").stderr

@@ -10,7 +10,7 @@ from shardwright.trainer.models import building
 from shardwright.trainer.run.folder import Run
 from shardwright.trainer.run.settings import Settings
 from shardwright.trainer.train.optimizer import Optimizer
-from shardwright.trainer.train.schedule import learning_rates
+from shardwright.trainer.train.step import learning_rates
 from tests.trainer.commands import metrics, trainer
 
 

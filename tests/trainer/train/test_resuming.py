@@ -12,7 +12,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from shardwright.reader import ordering
-from shardwright.schemas.io.locking import sole_writer
+from shardwright.schemas.io.lease import sole_writer
 from shardwright.trainer.run.checkpoints import CheckpointFolder
 from tests.trainer import samples
 from tests.trainer.commands import evaluate, finish, last_arrays, metrics, refused, results, start, trainer

@@ -24,7 +24,7 @@ def test_a_held_out_row_beats_train_and_otherwise_the_first_stays(prep, monkeypa
     monkeypatch.setattr("shardwright.pipelines.readers.base.BATCH_BYTES", 700)
     rng, sizes = random.Random(seed), {"train": 500, "dev": 100, "test": 60}
     inputs = {split: [{k: rng.choice(v) for k, v in VALUES.items()} for _ in range(n)] for split, n in sizes.items()}
-    inputs["train"] += inputs["train"][:150]  # Some unit keeps no row.
+    inputs["train"] += inputs["train"][:150]  # Some partition keeps no row.
     for split, rows in inputs.items():
         write_jsonl(f"{split}.jsonl", [row | {"n": number} for number, row in enumerate(rows)])
     written = prep.convert(
@@ -126,7 +126,7 @@ def test_sentences_around_a_dropped_one_do_not_become_neighbours(prep, shard_siz
 
 
 def test_long_documents_are_compared_to_their_ends(prep, monkeypatch):
-    monkeypatch.setattr("shardwright.pipelines.readers.whole_documents.PART_CHARACTERS", 20)
+    monkeypatch.setattr("shardwright.pipelines.readers.text.PART_CHARACTERS", 20)
     monkeypatch.setattr("shardwright.pipelines.readers.small_files.MAX_BYTES", 0)
     for name, ending in zip("abc", "121", strict=True):
         write(f"text/{name}.txt", "the same start " * 9 + ending)

@@ -2,7 +2,7 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shardwright.pipelines.build.stages.lineage import UNKNOWN, trace
+from shardwright.pipelines.build.stages.transform import UNKNOWN, _trace_lineage
 
 
 @st.composite
@@ -19,7 +19,7 @@ def as_batch(rows):
 @given(selections())
 def test_a_row_is_traced_to_an_equal_row_or_not_at_all_and_the_counts_add_up(selection):
     rows, picked = selection
-    traced = trace(as_batch(rows), as_batch(rows).take(pa.array(picked, pa.int64())))
+    traced = _trace_lineage(as_batch(rows), as_batch(rows).take(pa.array(picked, pa.int64())))
     for index, parent in zip(picked, traced.parents, strict=True):
         assert parent == index if rows.count(rows[index]) == 1 else parent == UNKNOWN or rows[parent] == rows[index]
     assert len(rows) - traced.dropped + traced.added == len(picked)
@@ -30,5 +30,5 @@ def test_a_row_is_traced_to_an_equal_row_or_not_at_all_and_the_counts_add_up(sel
 def test_rows_are_traced_by_the_columns_that_did_not_change():
     given = pa.record_batch({"id": [10, 11, 12], "text": ["a b", "", "c"]})
     returned = pa.record_batch({"text": ["c", "a", "b"], "id": [12, 10, 10]})
-    parents, dropped, added = trace(given, returned)
+    parents, dropped, added = _trace_lineage(given, returned)
     assert (parents.tolist(), dropped, added) == ([2, 0, 0], 1, 1)

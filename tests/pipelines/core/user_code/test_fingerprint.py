@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from shardwright.pipelines.core.user_code import packing
+from shardwright.pipelines.core import user_code
 from tests.pipelines.running import write
 
 SOURCE = """
@@ -70,7 +70,7 @@ def fingerprint(tmp_path, monkeypatch):
 
         users_file.table()
         try:
-            return packing.pack([users_file.transform], None).fingerprint
+            return user_code.pack([users_file.transform], None).fingerprint
         finally:
             del sys.modules["users_file"], sys.modules["helper"], sys.modules["passed_on"]
 
@@ -118,9 +118,8 @@ def test_an_edit_to_anything_else_does_not(fingerprint, old, new):
 
 @pytest.mark.slow
 def test_it_is_the_same_in_every_process(fingerprint, tmp_path):
-    script = (
-        f"import users_file; from {packing.__name__} import pack; print(pack([users_file.transform], None).fingerprint)"
-    )
+    script = f"import users_file; from {user_code.__name__} import pack; "
+    script += "print(pack([users_file.transform], None).fingerprint)"
     expected = fingerprint()
     for seed in "12":
         environment = os.environ | {"PYTHONHASHSEED": seed}

@@ -6,13 +6,13 @@ import decimal
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shardwright.pipelines.readers.staged import arrow
-from shardwright.pipelines.readers.staged.hashing import row_hashes
+from shardwright.pipelines.readers import arrow_batches
+from shardwright.pipelines.readers.arrow_batches import row_hashes
 from shardwright.schemas.columns import python_values
 
 
 def to_batch(rows, shown):
-    return arrow.plain_batch(python_values.to_batch(rows, shown))
+    return arrow_batches.plain_batch(python_values.to_batch(rows, shown))
 
 
 def optional(values):

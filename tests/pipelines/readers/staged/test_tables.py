@@ -12,8 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shardwright.pipelines import ShardwrightError
-from shardwright.pipelines.readers import base
-from shardwright.pipelines.readers.staged import arrow, frames
+from shardwright.pipelines.readers import arrow_batches, base, staging
 from tests.pipelines.running import Written, contents, write
 from tests.pipelines.samples import delimited, table
 
@@ -116,10 +115,10 @@ def test_staged_bytes_depend_on_the_rows_and_not_on_their_chunks_or_string_type(
     def staged(string, chunk_rows):
         types = {"n": pa.int64(), "flag": pa.bool_(), "text": string, "lists": pa.list_(pa.list_(string))}
         batches = pa.Table.from_pylist(rows, pa.schema(types)).to_batches(chunk_rows)
-        return list(map(frames.to_frame, arrow.even_batches(batches)))
+        return list(map(staging.to_frame, arrow_batches.even_batches(batches)))
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(base, "BATCH_BYTES", 200)
         whole = staged(pa.string(), None)
         assert staged(pa.large_string(), chunk_rows) == whole
-    assert [row for frame in whole for row in frames.from_frame(frame).to_pylist()] == rows
+    assert [row for frame in whole for row in staging.from_frame(frame).to_pylist()] == rows

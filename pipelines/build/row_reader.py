@@ -1,0 +1,273 @@
+"""The rows of one partition, as every pass sees them: read, transformed, typed and accounted for."""
+
+import contextlib
+import dataclasses
+import itertools
+import json
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from shardwright.pipelines.build import media_columns
+from shardwright.pipelines.build.row_plans import RowPlan
+from shardwright.pipelines.build.source_rows import SourceRows, read_files, row_text
+from shardwright.pipelines.build.stage import (
+    Map,
+    Selection,
+    stages_of,
+)
+from shardwright.pipelines.columns.times import READINGS, Reading, read_times
+from shardwright.pipelines.core.row_counts import RowCounter
+from shardwright.pipelines.engine.job import Artifact, Job
+from shardwright.pipelines.readers import base
+from shardwright.pipelines.readers.media.listing import NoSuchFileError, read_named
+from shardwright.schemas import media
+from shardwright.schemas.columns import nesting
+from shardwright.schemas.columns.row_batch import FIX_THE_ROW, BadRow, RowBatch
+from shardwright.schemas.errors import ShardwrightError, option, quote
+from shardwright.schemas.features import conversion
+from shardwright.schemas.features.base import FileType
+from shardwright.schemas.features.conversion import files_column, separate_cells
+from shardwright.schemas.features.registry import of_type
+from shardwright.schemas.features.schema import Schema
+from shardwright.schemas.format.features import FeatureSpec
+from shardwright.schemas.format.naming import TRAIN
+from shardwright.schemas.media.codecs import MediaError
+from shardwright.schemas.text.cells import fold_name
+
+TIME_READING = Artifact[Reading]("time-reading", Reading)  # type: ignore[arg-type]
+
+_ALIKE_ROWS = 100
+"""If this many rows of a file are bad, and none is good, the fault lies in how it is read and not in one row."""
+_MAX_BATCH_ROWS = 256
+
+Note = Callable[[str, str, int], object]
+"""Takes the arguments of `RowCounter.note`."""
+
+
+@dataclass
+class RowReader:
+    """Reads partitions, and keeps count of their rows."""
+
+    job: Job[RowPlan]
+    schema: Schema | None = None
+    """The complete schema, or None for a pass that looks at the columns as they are."""
+    decimal: str = "."
+    stops: bool = True
+    """Whether a bad row raises, if the options say that it should."""
+    selections: Sequence[Selection] = ()
+    encodes_media: bool = False
+    """Whether the pass needs the stored values of images and audio. Otherwise they stay names, or files as given."""
+    reject: Callable[[bytes], object] | None = None
+    """Takes each line of the rejects file."""
+    row_counts: RowCounter = field(default_factory=RowCounter)
+    bare_headers: dict[frozenset[str], str] = field(default_factory=dict)
+    """The columns of batches that had a header and no row, each with the first such file."""
+
+    def read(self, partition: int) -> Iterator[SourceRows]:
+        """Yield the partition's good rows."""
+        plan = self.job.plan
+        batches = read_files(self.job, partition, context := plan.read_context(self.schema))
+        for stage in stages_of(Map, self.job):
+            batches = stage.apply(partition, batches, context)
+        batches, last_good_source = self._converted(batches), None
+        droppers = [selection.dropper(partition) for selection in self.selections]
+        for rows in batches:
+            if rows.batch.bad and self.stops and plan.options.on_bad_row == "stop":
+                raise self._error(rows, batches, follows_good_rows=last_good_source == rows.source and not rows.joined)
+            for drop in droppers:
+                if len(rows.batch):
+                    drop(rows)
+            self._account_for(rows)
+            if not (len(rows.batch) or rows.batch.bad) and rows.batch.untyped:
+                self.bare_headers.setdefault(
+                    frozenset(map(fold_name, rows.batch.columns)), rows.reader.source.display_path
+                )
+            if len(rows.batch):
+                last_good_source = rows.source
+                yield rows
+
+    def _converted(self, batches: Iterator[SourceRows]) -> Iterator[SourceRows]:
+        plan, schema = self.job.plan, self.schema
+        # If a bad file stops the job, it can wait for the pass that writes. If it is skipped, every pass must know it.
+        needs_files = self.encodes_media or plan.options.on_bad_row == "skip"
+        if not (schema and needs_files and (row_bytes := media_columns.row_bytes(schema, plan))):
+            return map(self._checked, batches)
+
+        def convert_media(rows: SourceRows) -> None:
+            _convert_media(rows, schema, plan, self.row_counts.note if self.encodes_media else None)
+
+        return (self._checked(part, convert_media) for rows in batches for part in _in_small_batches(rows, row_bytes))
+
+    def _checked(self, rows: SourceRows, convert_media: Callable[[SourceRows], None] = lambda _: None) -> SourceRows:
+        """Convert the rows, and put the bad ones in order."""
+        batch, options, rows.decimal = rows.batch, self.job.plan.options, self.decimal
+        separate_cells(batch, options.separators)
+        with_bad_rows = RowBatch(batch.columns, batch.positions)
+        if self.schema and len(batch):
+            needs_label = rows.split == TRAIN and not self.job.plan.label_is_optional
+            rows.typed = conversion.convert(
+                batch, self.schema, self.decimal, needs_label=needs_label, group=options.group
+            )
+            convert_media(rows)
+            if options.time:
+                self._add_times(rows, options.time)
+        batch.bad = [
+            bad
+            if rows.can_locate(bad.position)
+            else bad._replace(text=row_text(with_bad_rows, bad.position) or bad.text)
+            for bad in sorted(batch.bad, key=lambda bad: bad.position)
+        ]
+        return rows
+
+    def _add_times(self, rows: SourceRows, column: str) -> None:
+        """Only the rows of train are divided, so only they must have a time."""
+        values = rows.column(column)
+        rows.times = read_times(values, self.decimal)[READINGS.index(TIME_READING.load(self.job))]
+        if rows.split != TRAIN or not (is_bad := np.isnan(rows.times)).any():
+            return
+        remedy, bad = f"Give {option('time')} a column of times", []
+        for row in np.flatnonzero(is_bad).tolist():
+            reason = "the time is missing"
+            if value := values[row].as_py():
+                reason = f"{quote(value)} is neither a number nor a date such as 2024-12-31 or 2024-12-31T23:59+01:00"
+            bad.append(BadRow(int(rows.batch.positions[row]), reason, column, common_remedy=remedy))
+        rows.batch.bad = [*rows.batch.bad, *bad]
+        rows.keep(np.flatnonzero(~is_bad))
+
+    def _account_for(self, rows: SourceRows) -> None:
+        batch, row_counts = rows.batch, self.row_counts
+        row_counts.read += len(batch) + len(batch.bad) + sum(batch.skipped.values())
+        row_counts.added += rows.added
+        row_counts.rejected += len(batch.bad)
+        row_counts.skip(batch.skipped)
+        for note in batch.notes:
+            row_counts.note(note, rows.reader.source.display_path, len(rows.joined.sources) if rows.joined else 1)
+        if batch.bad and not row_counts.first_fault:
+            first = batch.bad[0]
+            row_counts.first_fault, row_counts.common_remedy = (
+                first.describe(_where(rows, first)),
+                self._remedy_for_all(first),
+            )
+        if self.reject:
+            for bad in batch.bad:
+                _write_reject(rows, bad, self.reject)
+
+    def _error(self, rows: SourceRows, later: Iterator[SourceRows], follows_good_rows: bool) -> ShardwrightError:
+        """The error for a batch's first bad row. It reads on a little, to tell one bad row from a misread file."""
+        rows.origin(rows.batch.bad[0].position)[0].check_unchanged()
+        first, num_bad, has_good_row = rows.batch.bad[0], 0, follows_good_rows
+        with contextlib.suppress(ShardwrightError):
+            for each in itertools.takewhile(lambda each: each.source == rows.source, itertools.chain([rows], later)):
+                num_bad += each.count_in_file_of(first.position, np.array([bad.position for bad in each.batch.bad]))
+                has_good_row = has_good_row or each.count_in_file_of(first.position, each.batch.positions) > 0
+                if has_good_row or num_bad >= _ALIKE_ROWS:
+                    break
+        if has_good_row or num_bad < 2:
+            return ShardwrightError(first.explain(_where(rows, first)))
+        first = first._replace(common_remedy=self._remedy_for_all(first))
+        return ShardwrightError(first.explain_all(_where(rows, first), num_bad))
+
+    def _remedy_for_all(self, bad: BadRow) -> str:
+        plan = self.job.plan
+        if bad.column is not None and not bad.common_remedy and plan.is_inherited:
+            return (
+                "These rows do not fit the dataset's features. Prepare all the files in one job, without "
+                f"{option('like')}, or with {option('overwrite', True)} in place of {option('append', True)}"
+            )
+        if bad.column is not None and not bad.common_remedy and plan.has_schema_file:
+            return f"Change the feature's type with {option('types')} or in the schema, or remove the feature there"
+        return bad.remedy_for_all()
+
+
+def _where(rows: SourceRows, bad: BadRow) -> str:
+    which_row = f": the row {bad.text}" if bad.text and not rows.can_locate(bad.position) else ""
+    return rows.locate(bad.position) + which_row
+
+
+def _write_reject(rows: SourceRows, bad: BadRow, write: Callable[[bytes], object]) -> None:
+    source, line = rows.origin(bad.position)
+    first, last = rows.span if bad.position < 0 else (line or None, None)
+    fields = {"file": source.name, "line": first, "last_line": last, "column": bad.column}
+    fields |= {"reason": bad.reason, "text": bad.text}
+    write(json.dumps({name: value for name, value in fields.items() if value is not None}).encode() + b"\n")
+
+
+def _in_small_batches(rows: SourceRows, row_bytes: int) -> Iterator[SourceRows]:
+    """Cut a batch, whose names may stand for gigabytes. The first part carries the batch's counts and notes."""
+    batch, size = rows.batch, min(base.BATCH_BYTES // row_bytes + 1, _MAX_BATCH_ROWS)
+    for start in range(0, max(len(batch), 1), size):
+        columns = {name: column.slice(start, size) for name, column in batch.columns.items()}
+        part = dataclasses.replace(batch, columns=columns, positions=batch.positions[start : start + size])
+        if start:
+            part.bad, part.skipped, part.notes = [], {}, []
+        yield dataclasses.replace(rows, batch=part, added=0 if start else rows.added)
+
+
+def _convert_media(rows: SourceRows, schema: Schema, plan: RowPlan, note: Note | None) -> None:
+    """Decode every file, and move the rows of those that fail to `bad`.
+
+    Args:
+        note: Is told of each change to a file. If it is None, the files are only checked, and `typed` keeps its values.
+    """
+    bad: dict[int, BadRow] = {}
+    for name, kind in of_type(FileType, schema.features).items():
+        values = _stored_values(rows, name, kind, spec := schema.features[name], plan, note, bad)
+        if note:
+            rows.typed.columns[name] = files_column(values, spec)
+    if bad:
+        good = np.delete(np.arange(len(rows.batch)), list(bad))
+        rows.batch.bad = [*rows.batch.bad, *bad.values()]
+        rows.batch.keep(good)
+        rows.typed = rows.typed.take(good)
+
+
+def _stored_values(
+    rows: SourceRows,
+    name: str,
+    kind: FileType,
+    spec: FeatureSpec,
+    plan: RowPlan,
+    note: Note | None,
+    bad: dict[int, BadRow],
+) -> list[bytes]:
+    batch, values = rows.batch, [b""] * len(rows.batch)
+    column = next((each for each in batch.columns if fold_name(each) == fold_name(spec.columns(name)[0])), None)
+    if column is None:
+        return values
+    nested = nesting.flatten(batch.columns[column], untyped=False)
+    given, names_files = rows.typed.columns[name].to_pylist(), nesting.is_text(nested.leaves)
+    present = np.flatnonzero(~nested.missing).tolist()
+    files: Iterator[bytes | MediaError] = (given[row] for row in present)
+    if names_files:
+        files = read_named([rows.named_file(row, given[row].decode(), plan.media_folder) for row in present])
+    for row, file in zip(present, files, strict=True):
+        try:
+            if isinstance(file, MediaError):
+                raise file
+            decoded = kind.open(file, spec, plan.options)
+        except MediaError as error:
+            bad.setdefault(row, _bad_row(rows, row, column, given[row].decode() if names_files else None, error, plan))
+            continue
+        if note:
+            values[row] = decoded.encode()
+            for change in decoded.changes:
+                note(change, rows.where(row), 1)
+    return values
+
+
+def _bad_row(rows: SourceRows, row: int, column: str, name: str | None, error: MediaError, plan: RowPlan) -> BadRow:
+    position, reason = int(rows.batch.positions[row]), f"{quote(name)}: " * (name is not None) + str(error)
+    if isinstance(error, media.depth.RangeError):
+        remedy = f"Give the values of black and white, as in {option('pixel_range', '0,4095')}"
+        if plan.is_inherited:
+            remedy = "Prepare these files and the dataset's in one job, so that they share a range"
+        return BadRow(position, str(error) if rows.reader.source.listing else reason, None, None, remedy, remedy)
+    if rows.reader.source.listing:
+        return BadRow(position, str(error), None, None, "Replace or remove the file", "Check the files")
+    if isinstance(error, NoSuchFileError):
+        remedy = f"{FIX_THE_ROW}, name the files' folder with {option('media_folder')}"
+    else:
+        remedy = f"{FIX_THE_ROW}, keep the column as it is by giving it another type with {option('types')}"
+    return BadRow(position, reason, column, name, remedy)

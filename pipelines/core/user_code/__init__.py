@@ -1,1 +1,0 @@
-"""A user's transform: telling whether it has changed, and carrying it to workers."""

@@ -1,1 +1,0 @@
-"""Describing a dataset from its manifest."""

@@ -1,0 +1,307 @@
+"""EKLAVYA's pickles, one for each binary. The columns are `tokens` (each instruction's bytes in hex) and `label`.
+
+A split file lists the examples: `file#function` for a function's own instructions, and
+`file#callee#caller#index` for those that lead up to a call. Without a split file, every function is an example.
+
+Reading a pickle as data. Nothing that the pickle names is imported or called.
+
+Plain containers are built by the functions here. So are numpy arrays, from their shape, dtype and bytes.
+"""
+
+import functools
+import io
+import json
+import pickle
+import re
+from collections.abc import Container, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from shardwright.pipelines.core import limits
+from shardwright.pipelines.core.declarations import check_split_name
+from shardwright.pipelines.core.names import LABEL
+from shardwright.pipelines.core.options import ReadOptions
+from shardwright.pipelines.core.sources import FileRange, Source
+from shardwright.pipelines.readers import streams
+from shardwright.pipelines.readers.base import Reader
+from shardwright.pipelines.readers.streams import extension_of
+from shardwright.schemas.columns.row_batch import BadRow, RowBatch
+from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote
+from shardwright.schemas.features.schema import Schema
+from shardwright.schemas.format.features import FeatureSpec
+from shardwright.schemas.io import storage
+
+TOKENS = "tokens"
+MAX_INSTRUCTIONS = 500
+TYPE_CLASSES = ("char", "int", "float", "pointer", "enum", "struct", "union")
+_BATCH_ROWS = 2048
+_TYPE_WORDS = {
+    "enum": "enum", "struct": "struct", "union": "union", "char": "char", "float": "float", "double": "float",
+    **dict.fromkeys(["int", "long", "short", "signed", "unsigned", "_Bool", "bool", "__int128"], "int"),
+}  # fmt: skip
+
+
+def label_argument_index(label: str | None) -> int | None:
+    """The index of the argument whose type the `label` option asks for, or None for `num_args`."""
+    if label in (None, "num_args"):
+        return None
+    if match := re.fullmatch(r"type#([0-9]+)", label or ""):
+        return int(match[1])
+    raise UsageError(
+        f"{option('label')} {quote(label)} is not in EKLAVYA's pickles. Pass {option('label', 'num_args')}, or "
+        f"{option('label', 'type#0')} for the first argument's type, and so on."
+    )
+
+
+def type_class(name: str) -> str:
+    """The member of `TYPE_CLASSES` that a C type belongs to."""
+    if "*" in name or "[" in name or name == "func_ptr":
+        return "pointer"
+    words = name.split()
+    for word, kind in _TYPE_WORDS.items():
+        if word in words:
+            return kind
+    raise ValueError(f"{quote(name)} is no C type that we know")
+
+
+def split_file_key(source: Source) -> str:
+    """The name by which a split file refers to a pickle."""
+    return streams.plain_name(storage.name(source.path))
+
+
+def read_split_file(source: Source) -> dict[str, dict[str, list[str]]]:
+    """Read a split file's entries, grouped by pickle and then by split."""
+    lists = load_pickle(source, ReadOptions())
+    by_file: dict[str, dict[str, list[str]]] = {}
+    try:
+        for split, entries in lists.items():
+            for entry in entries:
+                name, rest = entry.split("#", 1)
+                by_file.setdefault(name, {}).setdefault(split, []).append(rest)
+    except (AttributeError, TypeError, ValueError):
+        raise ShardwrightError(
+            f"{source.display_path}: this is not a split file. It must map train and test to lists like "
+            "file.pkl#function."
+        ) from None
+    return by_file
+
+
+class EklavyaReader(Reader):
+    extensions = (".pkl", ".pickle")
+    mixes_with_others = False
+    has_own_label = True
+
+    @classmethod
+    def fixed_schema(cls, options: ReadOptions, label: str | None, tokenized: bool) -> Schema:
+        code = FeatureSpec(dtype="string", shape=(None,), missing="never", max_length=MAX_INSTRUCTIONS)
+        features = {TOKENS: code.replace(dtype="int64", tokens=True) if tokenized else code}
+        classes = None if label_argument_index(options.label) is None else TYPE_CLASSES
+        label_spec = FeatureSpec(dtype="int64", shape=(), classes=classes, missing="never")
+        return Schema(label=label, features=features | ({LABEL: label_spec} if label else {}))
+
+    @classmethod
+    def check_split_file(cls, split_file: Source, sources: list[Source]) -> None:
+        listed = read_split_file(split_file)
+        if absent := sorted(listed.keys() - set(map(split_file_key, sources))):
+            raise ShardwrightError(
+                f"{split_file.display_path}: it lists {quote(absent[0])}, which is not an input. Add it to the inputs."
+            )
+        for split in {split for splits in listed.values() for split in splits}:
+            check_split_name(str(split))
+
+    @functools.cached_property
+    def _max_instructions(self) -> int:
+        """One more than the schema keeps, so that truncation is detected and counted as for any other sequence."""
+        specs = self.context.schema.features.items() if self.context.schema else ()
+        limits = [spec.longest or MAX_INSTRUCTIONS for name, spec in specs if TOKENS in spec.columns(name)]
+        return max(limits, default=MAX_INSTRUCTIONS) + 1
+
+    def read(self, file_range: FileRange) -> Iterator[RowBatch]:
+        entries: dict[Any, list[str]] = {None: list(self._functions)}
+        if self.context.split_file:
+            entries = read_split_file(self.context.split_file).get(split_file_key(self.source), {})
+        position = 1
+        for split, listed in entries.items():
+            for first in range(0, len(listed), _BATCH_ROWS):
+                yield self._batch(listed[first : first + _BATCH_ROWS], position + first, split)
+            position += len(listed)
+
+    @functools.cached_property
+    def _functions(self) -> dict[str, Any]:
+        contents = load_pickle(self.source, self.options)
+        if not isinstance(contents, dict) or not isinstance(contents.get("functions"), dict):
+            raise ShardwrightError(
+                f"{self.source.display_path}: the pickle has no `functions`, so it is not one of EKLAVYA's binaries. "
+                f"Leave it out, or if it is a split file, pass it as {option('split_file')}."
+            )
+        return contents["functions"]
+
+    def _batch(self, entries: list[str], first: int, split: str | None) -> RowBatch:
+        argument = label_argument_index(self.options.label)
+        batch = RowBatch(split=split)
+        tokens, labels, positions = [], [], []
+        for position, entry in enumerate(entries, first):
+            try:
+                instructions, label = self._example(entry, argument)
+            except (LookupError, TypeError, ValueError, AttributeError) as error:
+                cause = f"the pickle has no {error}" if isinstance(error, KeyError) else str(error)
+                batch.bad.append(BadRow(position, f"{quote(entry)}: {cause}", text=str(entry), remedy="Fix it"))
+                continue
+            if label is None:
+                reason = f"function with no argument {argument}"
+                batch.skipped[reason] = batch.skipped.get(reason, 0) + 1
+                continue
+            tokens.append(instructions)
+            labels.append(label)
+            positions.append(position)
+        batch.positions = np.array(positions, np.int64)
+        batch.columns = {
+            TOKENS: pa.array(tokens, pa.large_list(pa.large_string())),
+            LABEL: pa.array(labels, pa.int64() if argument is None else pa.large_string()),
+        }
+        return batch
+
+    def _example(self, entry: str, argument: int | None) -> tuple[list[str], int | str | None]:
+        name, *call = entry.split("#") if entry not in self._functions else [entry]
+        function = self._functions[name]
+        if call:
+            caller, index = call
+            code = self._functions[caller]["inst_bytes"]
+            if not 0 <= int(index) < len(code):
+                raise IndexError(f"the caller has {len(code):,} instructions")
+            instructions = code[max(int(index) - self._max_instructions, 0) : int(index)][::-1]
+        else:
+            instructions = function["inst_bytes"][: self._max_instructions]
+        tokens = [bytes(iter(instruction)).hex() for instruction in instructions]
+        if argument is None:
+            if type(count := function["num_args"]) is not int or not 0 <= count < 1 << 16:
+                raise ValueError(f"{quote(count)} is no number of arguments")
+            return tokens, count
+        types = function["args_type"]
+        return tokens, type_class(types[argument]) if argument < len(types) else None
+
+
+class _RefusedError(Exception):
+    """The pickle refers to something that is not plain data."""
+
+
+class _DType:
+    """A numeric dtype. numpy's own class would accept flags from the pickle that turn bytes into pointers."""
+
+    def __init__(self, code: str, *_flags: object) -> None:
+        if not re.fullmatch(r"[<>|=]?[biuf][1248]", code):
+            raise _RefusedError(f"an array of type {quote(code)}")
+        self.dtype = np.dtype(code)
+
+    def __setstate__(self, state: tuple) -> None:
+        self.dtype = self.dtype.newbyteorder(state[1])
+
+
+class PickledArray:
+    """The substitute for a numpy array in a pickle."""
+
+    def __init__(self, *_ignored: object) -> None:
+        self.values = np.zeros(0)
+
+    def __setstate__(self, state: tuple) -> None:
+        shape, dtype, fortran_order, data = state[-4:]
+        self.values = np.frombuffer(_bytes(data), dtype.dtype).reshape(shape, order="F" if fortran_order else "C")
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.asarray(self.values, dtype)
+
+    def __iter__(self) -> Any:
+        return iter(self.values.tolist())
+
+
+class _Mapping(dict):
+    """The substitute for an OrderedDict or a defaultdict. A defaultdict's factory is never called."""
+
+    def __init__(self, items: Any = ()) -> None:
+        super().__init__(items if isinstance(items, list | tuple) else ())
+
+
+def _bytes(data: Any = b"", encoding: str = "latin1") -> bytes:
+    if encoding not in ("latin1", "latin-1") or not isinstance(data, str | bytes | bytearray):
+        raise _RefusedError("bytes made in an unknown way")
+    return data.encode("latin1") if isinstance(data, str) else bytes(data)
+
+
+def _from_buffer(data: Any, dtype: _DType, shape: tuple, order: str) -> PickledArray:
+    array = PickledArray()
+    array.__setstate__((shape, dtype, order == "F", data))
+    return array
+
+
+_CONTAINERS = {"dict": dict, "list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
+_SAFE_SUBSTITUTES: dict[tuple[str, str], Any] = {
+    **{("builtins", name): kind for name, kind in _CONTAINERS.items()},
+    ("builtins", "bytes"): _bytes,
+    ("builtins", "bytearray"): _bytes,
+    ("_codecs", "encode"): _bytes,
+    ("collections", "OrderedDict"): _Mapping,
+    ("collections", "defaultdict"): _Mapping,
+    ("numpy", "dtype"): _DType,
+    ("numpy", "ndarray"): PickledArray,
+    ("numpy.core.multiarray", "_reconstruct"): PickledArray,
+    ("numpy.core.multiarray", "scalar"): lambda dtype, data: np.frombuffer(_bytes(data), dtype.dtype).item(),
+    ("numpy.core.numeric", "_frombuffer"): _from_buffer,
+}
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        key = module.replace("__builtin__", "builtins").replace("numpy._core", "numpy.core"), name
+        if key not in _SAFE_SUBSTITUTES:
+            raise _RefusedError(quote(f"{module}.{name}"))
+        # Return a new function each time, because a pickle can set attributes on whatever object it is given.
+        return lambda *arguments: _SAFE_SUBSTITUTES[key](*arguments)
+
+
+def load_pickle(source: Source, options: ReadOptions) -> Any:
+    """Load a pickle that was written by Python 2 or 3."""
+    data = streams.head(source, options, limits.WHOLE_FILE_BYTES + 1)
+    if len(data) > limits.WHOLE_FILE_BYTES:
+        raise ShardwrightError(
+            f"{source.display_path}: a pickle is read whole, and this one is larger than "
+            f"{limits.megabytes(limits.WHOLE_FILE_BYTES)}. Save it in parts."
+        )
+    file = io.BytesIO(data)
+    try:
+        return _Unpickler(file, encoding="latin1").load()
+    except _RefusedError as error:
+        raise ShardwrightError(
+            f"{source.display_path}: the pickle asks for {error}, which is not plain data. Nothing in it was run. "
+            "Save it with only dicts, lists, strings, numbers and numeric arrays."
+        ) from None
+    except Exception as error:  # A damaged pickle can raise nearly anything.
+        raise ShardwrightError(
+            f"{source.display_path}: the pickle is damaged or cut short, at or before byte {file.tell():,} "
+            f"({quote(error)}). Copy or save it again."
+        ) from None
+
+
+def is_pickle(source: Source, start: bytes) -> bool:
+    """Recognize a pickle by its extension, or by `start`, the file's first bytes."""
+    return extension_of(source) in EklavyaReader.extensions or start[:1] == b"\x80"
+
+
+def read_vectors(source: Source, wanted: Container[str]) -> Iterator[tuple[str, str, NDArray]]:
+    """Yield each wanted token, the location for messages, and the token's vector."""
+    contents = load_pickle(source, ReadOptions())
+    key = None
+    try:
+        for key, entry in contents.items():
+            # Keys are an instruction's bytes, like "[72, 137, 229]", or words like "UNK".
+            token = bytes(json.loads(key)).hex() if key.startswith("[") and key[1:2].isdigit() else key
+            if token in wanted:
+                yield token, source.display_path, np.array(entry["vector"], np.float64)
+    except (AttributeError, LookupError, TypeError, ValueError):
+        raise ShardwrightError(
+            f"{source.display_path}: the entry {quote(key)} does not have the form "
+            f'"[72, 137, 229]": {{"vector": [...]}}. '
+            f"Check {option('embeddings')}."
+        ) from None
