@@ -103,6 +103,10 @@ def _learn_subwords(bench: Bench, train: Path, repeats: int) -> None:
     # SentencePiece puts a space before each line, so ours is given one too.
     lines = [f" {line}" for line in dev.read_text().split("\n")[:-1]]
     our_tokens = sum(map(len, tokenizers.Tokenizer.from_file(str(output)).compile().encode_batch(lines)))
+    training = TOKENIZING_PYTHON, _PEERS / "tokenizers_bpe.py", train, _SUBWORDS, bench.scratch / "theirs.json"
+    theirs = statistics.median(run(*training).seconds for _ in range(repeats))
+    work = f"BPE from {train.stat().st_size / MB:,.0f} MB, against the trainer of tokenizers"
+    report(work, f"ours {ours:.1f} s, theirs {theirs:.1f} s", theirs / ours)
     for mode in "default", "lossless":
         learning = TOKENIZING_PYTHON, script, "learn", bench.scratch / mode, train, _SUBWORDS, WORKERS, mode
         theirs = statistics.median(run(*learning).seconds for _ in range(repeats))

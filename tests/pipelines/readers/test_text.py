@@ -44,8 +44,10 @@ def test_every_way_of_saving_gives_the_same_records(prep, monkeypatch, way, edge
     assert written.manifest["rows"]["read"] == len(LINES)
 
 
-def test_utf16_without_a_byte_order_mark_is_detected(prep):
-    assert prep.convert(write("a.txt", "one\ntwo\n".encode("utf-16-le"))).column("text") == ["one", "two"]
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf16_without_a_byte_order_mark_needs_the_encoding_that_its_error_names(prep, encoding):
+    assert f"--encoding {encoding}" in prep.refuse(write("a.txt", "one\ntwo\n".encode(encoding)))
+    assert prep.convert(f"a.txt --encoding {encoding}").column("text") == ["one", "two"]
 
 
 @pytest.mark.parametrize("size", ["1MB", "20"])
@@ -170,7 +172,7 @@ def test_a_record_past_the_limit_is_refused(prep, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("start", "named"), [(b"PK\x03\x04", "zip archive"), (b"\x7fELF\x02\x01\x01\0abcdefgh", "not look like text")]
+    ("start", "named"), [(b"PK\x03\x04", "zip archive"), (b"\x7fELF\x02\x01\x01\0abcdefgh", "not text in UTF-8")]
 )
 def test_binary_files_are_not_read_as_text(prep, start, named):
     assert named in prep.refuse(write("a.txt", start + b"more"))
