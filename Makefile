@@ -45,7 +45,7 @@ test-tokenizers: install
 	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target .venv/tokenizers-0 -r requirements/tokenizers-0.txt
 	PYTHONPATH=$(CURDIR)/.venv/tokenizers-0 $(BIN)/pytest -n 2 tests/pipelines/text tests/pipelines/build/test_documents.py
 
-# The reader alone, installed as docs/reading.md says, and then with PyTorch, JAX and Grain. `install` gives it `prep`.
+# The reader alone, installed as docs/guide/reading.md says, and then with PyTorch, JAX and Grain. `install` gives it `prep`.
 test-reader: install
 	$(PYTHON) -m venv --clear .venv-reader
 	$(READER_PIP) ./reader-only pytest pytest-timeout --constraint requirements/dev.txt

@@ -1,4 +1,4 @@
-"""Turn raw data into TFRecord shards with a counted manifest. docs/python.md describes this interface."""
+"""Turn raw data into TFRecord shards with a counted manifest. docs/guide/python.md describes this interface."""
 
 import importlib
 from typing import Any

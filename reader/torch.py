@@ -166,6 +166,7 @@ class TorchBatches(IterableDataset):
 
     @property
     def epoch(self) -> int:
+        """The current epoch's number."""
         return int(self._shared.numbers["epoch"])
 
     def set_epoch(self, epoch: int) -> None:

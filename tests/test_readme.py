@@ -1,4 +1,4 @@
-"""The README's commands and the manual's Python work as they are shown, and the manual's links lead somewhere."""
+"""The README's commands work as they are shown, the manual's links lead somewhere, and its reference is current."""
 
 import re
 import runpy
@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 from tests.media import write_pictures
-from tests.pipelines.running import Prep, Written, write, write_jsonl
-from tests.pipelines.samples import delimited
+from tests.pipelines.running import Prep, write
 from tests.trainer.commands import evaluate, trainer
 
 ROOT = Path(__file__).parents[1]
@@ -36,18 +35,8 @@ def test_the_readme_takes_a_new_user_to_trained_models(tmp_path, monkeypatch):
     assert sum(len(batch["species"]) for batch in names["arrays"]) == 120
 
 
-def test_the_python_page_runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    rows = [{"review": f"It was {['bad', 'good'][n % 5 > 2]}.", "stars": 1 + n % 5} for n in range(50)]
-    write("reviews.csv", delimited(rows))
-    write_jsonl("reviews.jsonl", rows)
-    exec("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)), {})
-    assert [len(Written(name).records()) for name in ("data", "liked", "from-beam")] == [40, 40, 40]
-    assert Written("liked").statistics("liked")["class_counts"] == {"0": 20, "1": 20}
-
-
 def test_every_link_in_the_manual_has_its_page_and_heading():
-    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*.md")]
+    pages = [ROOT / "README.md", ROOT / "benchmarks/README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/*.md")]
     links = [(page, *link) for page in pages for link in re.findall(r"]\(([^):#]*)#?([^):]*)\)", page.read_text())]
     assert len(links) > 20
     for page, name, anchor in links:

@@ -1,9 +1,8 @@
-"""Finding the columns that hold images or audio, or that name such files, from the first rows of the first input.
+"""Finding the columns that hold or name images or audio, and measuring those files.
 
-What the whole input shows about its media: the clips' sample rates, and the values of images of more than 8 bits.
-
-The pass that infers types gathers it. Opening every file there would slow down ordinary jobs, so it looks at a few
-files of each run of rows, and at all of the run only if those few differ in their rate or have such values.
+The first rows of the first input show which columns they are. The pass that infers types then gathers the clips' sample
+rates, and the range of values in images of more than 8 bits. Opening every file there would slow down ordinary jobs, so
+it looks at a few files of each run of rows, and at the whole run only if those differ in rate or have such values.
 """
 
 import collections

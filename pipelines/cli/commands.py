@@ -183,7 +183,7 @@ def report(manifest: str, output: str, sample: int | None) -> None:
     types="The type of a feature, such as image=uint8[28,28] for raw bytes.",
     drop="Leave these features out of the manifest. Names may be globs.",
     vocab="The vocabulary or tokenizer.json that made the records' ids.",
-    text="A feature that holds those ids.",
+    text="A feature that holds ids of the vocabulary.",
     tokenizer="How the text was split. The default is word.",
     split="Divide the files of train, as in train=0.8,dev=0.2.",
     seed="The seed for that division. The default is 0.",

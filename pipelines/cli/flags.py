@@ -48,6 +48,7 @@ def _flag_for(declared: Option, help: str) -> _Decorator:
     spelled, settings = as_flag(name, None), dict[str, Any](metavar=declared.metavar)
     if declared.is_switch:
         spelled, settings["is_flag"] = as_flag(name, not declared.default), True
+        help = f"Do not {help[0].lower()}{help[1:]}" if declared.default else help
     elif kind is bool:
         spelled, settings["default"] = f"{spelled}/{as_flag(name, False)}", None
     elif form:

@@ -99,7 +99,7 @@ class Execution:
         (), RUNNING, _LAUNCHED, "Beam's own pipeline options, as in `['--project=my-project']`.",
         form=Form("Sequence[str]", has_flag=False))
     wait: bool = declare(
-        True, RUNNING, FILE_JOBS | Command.ADOPT, "Whether to wait for a Dataflow job, or only to submit it.")
+        True, RUNNING, FILE_JOBS | Command.ADOPT, "Wait for a Dataflow job to end.")
     progress: "ProgressCallback | None" = declare(
         None, RUNNING, _LAUNCHED, "A function that is called with each `Progress`, perhaps from another thread.",
         form=Form("Callable[[Progress], object]", has_flag=False))

@@ -1,9 +1,9 @@
-"""A transform as bytes that any worker can load, with the user's own modules inside them.
+"""A user's transform: packing it into bytes that any worker can load, and digesting what it does.
 
-A digest of what a function does: its code, and every value and function of the user's that it refers to.
-
-It is the same in every process, and does not depend on comments, line numbers or file names. Installed libraries
-count by name only. What a function reads while it runs, such as a file or the environment, is not seen.
+The bytes include the user's own modules. The digest covers the function's code, and every value and function of the
+user's that it refers to. It is the same in every process of one minor version of Python, and does not depend on
+comments, line numbers or file names. Installed libraries count by name only. What a function reads while it runs, such
+as a file or the environment, is not seen.
 """
 
 import contextlib

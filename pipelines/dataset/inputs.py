@@ -1,9 +1,7 @@
 """A dataset's list of inputs, and the digests by which an append knows one that has grown.
 
-A digest of a file's first rows, by which an append knows the file again after it has grown.
-
-A plain text file that grows keeps its first bytes, and so needs none. A compressed or binary file does not
-keep them, and a table in memory has not even a name.
+A plain text file that grows keeps its first bytes. A compressed or binary file does not, and a table in memory has not
+even a name, so those get a digest of their first rows.
 """
 
 import hashlib

@@ -1,14 +1,11 @@
-"""Putting Arrow data from any producer into one form, so that equal rows give equal batches.
+"""Putting Arrow data from any producer into one form, so that equal rows give equal batches and equal hashes.
 
-Converting a pandas DataFrame to Arrow.
+A pandas DataFrame is converted here. Its own conversion leaves out a named index if the values happen to be evenly
+spaced, turns a period into a bare number, and coerces a column of mixed Python objects to the type of the first.
 
-Its own conversion leaves out a named index if the values happen to be evenly spaced, turns a period into a bare number,
-and coerces a column of mixed Python objects to the type of the first.
-
-A hash of each row's content, which orders a PCollection and shows whether a transform's rows have changed.
-
-Datasets store sums of it. The types that Arrow infers depend on which rows share a batch, so the hash must not depend
-on them: 1 hashes like 1.0, a null like an absent column, and the order of the columns does not matter.
+A row's hash orders a PCollection, and shows whether a transform's rows have changed. Datasets store sums of it. The
+types that Arrow infers depend on which rows share a batch, so the hash must not depend on them: 1 hashes like 1.0, a
+null like an absent column, and the order of the columns does not matter.
 """
 
 import base64

@@ -3,9 +3,8 @@
 A split file lists the examples: `file#function` for a function's own instructions, and
 `file#callee#caller#index` for those that lead up to a call. Without a split file, every function is an example.
 
-Reading a pickle as data. Nothing that the pickle names is imported or called.
-
-Plain containers are built by the functions here. So are numpy arrays, from their shape, dtype and bytes.
+A pickle is read as data, and nothing that it names is imported or called. The functions here build its plain
+containers, and its NumPy arrays from their shape, dtype and bytes.
 """
 
 import functools

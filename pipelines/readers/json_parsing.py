@@ -1,6 +1,6 @@
 """Parsing lines of JSON into columns, in compiled loops.
 
-This is the fast path, and Python's parser, in `jsonl.reader`, is the reference implementation. The fast path supports
+This is the fast path, and Python's parser, in `json_lines`, is the reference implementation. The fast path supports
 objects whose values are numbers, strings, booleans, nulls, or nested lists of those. If a batch has anything else,
 including invalid JSON, it returns None and leaves any error message to Python's parser.
 

@@ -1,9 +1,8 @@
 """An input file as a stream of bytes, whatever its compression.
 
-Decompressing a file that holds any number of compressed streams, with or without zeros after them.
-
-The libraries' own file classes will not do. Some refuse the zeros, and those of bz2 and xz end without an error at a
-second stream whose start is damaged.
+A file may hold any number of compressed streams, with or without zeros after them. The libraries' own file classes do
+not read all such files. Some refuse the zeros, and those of bz2 and xz end without an error at a second stream whose
+start is damaged.
 """
 
 import bz2

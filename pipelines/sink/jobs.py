@@ -1,9 +1,8 @@
 """The two jobs that follow the spooling: one sorts the rows, and the other builds the dataset from them.
 
-Jobs that begin inside a running pipeline, because their plans depend on what earlier stages computed.
-
-Such a graph may be run many times, as a Dataflow template is, so it cannot carry the name of an attempt. A file in the
-work folder names the current one.
+Both begin inside the user's running pipeline, because their plans depend on what it has computed. Its graph may be run
+many times, as a Dataflow template is, so it cannot carry the name of an attempt. A file in the work folder names the
+current one.
 """
 
 import contextlib

@@ -1,11 +1,9 @@
 """Loads the windows of an order, with only the blocks that hold the caller's rows.
 
-Lets the worker processes of one loader read a window once between them.
-
-They need the same blocks, because they take turns at batches. Each reads its portion and publishes it in shared
-memory, and copies the other portions from there. There are no locks. Every copied block is checked against its
-checksum, and a worker reads for itself any block that fails or that does not come. So a race costs time, but cannot
-give wrong data.
+The worker processes of one loader take turns at batches, so they need the same blocks. Each reads its portion and
+publishes it in shared memory, and copies the other portions from there. There are no locks. Every copied block is
+checked against its checksum, and a worker reads for itself any block that fails or that does not come. So a race costs
+time, but cannot give wrong data.
 """
 
 import itertools

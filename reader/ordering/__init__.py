@@ -2,7 +2,7 @@
 
 An epoch is a sequence of windows. A window says which blocks to read, and in what order to use their records. The
 records of all windows are concatenated and split into batches. Nothing here opens a file.
-docs/reading.md gives the reasons for this design.
+docs/format.md defines the order, and docs/architecture.md gives the reasons for it.
 """
 
 from shardwright.reader.ordering.assignment import Window

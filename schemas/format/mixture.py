@@ -1,10 +1,8 @@
 """A mixture: a manifest whose splits have no shards of their own, and name parts of other datasets instead.
 
-Which source fills each place of a mixture. It is a closed function of the place, in integers.
-
-The sources are halved again and again. Of the first `n` places that a group fills, its first half fills `n` times its
+The source that fills each place is a closed function of the place, in integers, on which stored runs depend. The
+sources are halved again and again. Of the first `n` places that a group fills, its first half fills `n` times its
 share, rounded to the nearest. So each source is within half an example, for each halving, of its exact share.
-Stored runs depend on this function.
 """
 
 import os

@@ -1,9 +1,8 @@
-"""A lease: a small object that names the only writer of a folder, until a stated time.
+"""Allowing one writer at a time in a folder: by a lock if it is local, and by a lease in an object store.
 
-It is taken and renewed by conditional writes, so of two writers exactly one gets it. Its times come from the writers'
-clocks. A wrong clock can therefore end a writer's turn early, which that writer finds out at its next renewal.
-
-Allowing one writer at a time in a folder: by a lock if it is local, and by a lease in an object store.
+A lease is a small object that names the only writer until a stated time. It is taken and renewed by conditional writes,
+so of two writers exactly one gets it. Its times come from the writers' clocks. A wrong clock can therefore end a
+writer's turn early, which that writer finds out at its next renewal.
 
 A pipeline with no launcher takes a lease in a local folder too. Each kind of writer first makes its own claim and then
 looks for the other kind's, so they cannot both go on.

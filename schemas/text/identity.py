@@ -1,6 +1,6 @@
 """One spelling for each value, however a file or a program wrote it.
 
-This is the reference implementation of `pipelines.columns.identity`.
+This is the reference implementation of `schemas.columns.identity`.
 """
 
 import datetime

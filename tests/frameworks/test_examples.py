@@ -6,8 +6,9 @@ import sys
 import grain
 
 from shardwright.reader import open_records
-from tests.frameworks.conftest import ROOT
+from tests.frameworks.conftest import ROOT, prep
 from tests.frameworks.processes import ranks
+from tests.guide import blocks, needs_another_framework
 
 EXAMPLES = ROOT / "examples/frameworks"
 
@@ -47,3 +48,15 @@ def test_grains_loader_resumes_from_its_own_state(numbered):
     begun = [next(first)["n"] for _ in range(100)]
     second.set_state(first.get_state())
     assert sorted(begun + [record["n"] for record in second]) == list(range(403))
+
+
+def test_the_guides_pytorch_and_grain_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "sales.csv").write_text("price,returned\n" + "".join(f"{n}.5,{n % 2}\n" for n in range(160)))
+    prep("sales.csv", "--label", "returned", "--output", "data")
+    names = {}
+    for _, code in blocks("reading.md"):
+        if needs_another_framework(code):
+            exec(code, names)
+    assert (names["state"]["epoch"], names["state"]["step"]) == (2, 5)
+    assert sorted(price for batch in names["batches"] for price in batch["price"]) == [n + 0.5 for n in range(160)]

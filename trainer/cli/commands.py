@@ -1,9 +1,4 @@
-"""The subcommands of `trainer`. Each imports the slow modules that it needs itself, so that `--help` is quick.
-
-Imports TensorFlow with its start-up logs and two harmless Keras warnings turned off.
-
-This changes the environment, logging and warning filters of the whole process, so only the commands call it.
-"""
+"""The subcommands of `trainer`. Each imports the slow modules that it needs itself, so that `--help` is quick."""
 
 import json
 import logging
@@ -277,7 +272,10 @@ def feed(
 
 
 def load_tensorflow(*, one_dnn: bool = False) -> None:
-    """Import TensorFlow for a command. Setting TF_CPP_MIN_LOG_LEVEL to 0, 1 or 2 brings its logs back."""
+    """Import TensorFlow quietly. Setting TF_CPP_MIN_LOG_LEVEL to 0, 1 or 2 brings its logs back.
+
+    This changes the environment, logging and warning filters of the whole process, so only the commands call it.
+    """
     if one_dnn and platform.machine() == "x86_64" and "tensorflow" not in sys.modules:
         # TensorFlow turns oneDNN on only for recent CPUs, but convolutions and GRUs gain from it on older ones too.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")

@@ -1,6 +1,4 @@
-"""`load_dataset`: a split as a `tf.data.Dataset`.
-
-Makes each pass over a dataset go on from the end of the last one.
+"""`load_dataset`: a split as a `tf.data.Dataset`, in which each pass goes on from the end of the last one.
 
 A pass counts when its last batch is taken. Keras opens iterators that it never uses, may look at a first batch, and
 does not ask for a batch beyond the last.

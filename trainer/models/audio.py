@@ -1,4 +1,4 @@
-"""Residual convolutions over the frames of each clip's log-mel spectrogram, and then their mean and maximum."""
+"""Dilated residual convolutions over the frames of each clip's log-mel spectrogram, and then their mean and maximum."""
 
 import keras
 from keras import ops

@@ -56,8 +56,12 @@ class Blueprint:
         inputs: The `keras.Input`s created so far, under their keys in a batch of `load_dataset`.
         settings: The run's settings, such as `hidden`, `units` and `dropout`.
         images, sequences, audio, categories: The names of the features of each kind.
-        loss: Set it to a function of the labels and the outputs, to replace the usual loss.
-        metrics: Add functions like `loss` by name, to have their means reported.
+        loss: Set it to a function of a batch's labels and outputs, to replace the usual loss. It returns a number for
+            each example, or for tags each step. Labels are class indices, zeros and ones, or standardised numbers.
+            Without a label it must be set, and is given the features. The network then outputs a vector, or a dict
+            with one under "embedding", which is what `predict` gives.
+        metrics: Add functions like `loss` by name, to have their means reported. `--metric NAME` takes the highest as
+            the best.
     """
 
     def __init__(self, manifest: Manifest, settings: Settings, joined: JoinedColumns | None = None) -> None:

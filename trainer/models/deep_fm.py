@@ -1,6 +1,9 @@
 """A factorization machine beside dense layers, on embedded categories and numbers (Guo et al., 2017).
 
 Each category has a weight of its own, and a vector whose products with other features' vectors are its interactions.
+The dense layers take the vectors, any numbers, and each category's rank by frequency. `embedding_l2` pulls the weights
+of rare categories towards zero, except in a table that is updated by row. `token_dropout` sends some ids to hash
+buckets in training, so that the model also learns what to predict for a new user or item.
 """
 
 import math

@@ -18,8 +18,8 @@ _MAX_DEFAULT_EPOCHS = 100
 _MIN_STEPS_PER_EPOCH = 40
 _MIN_DEFAULT_BATCH_SIZE = 16
 _MAX_IMAGE_SIDE = 224
-_SPARSE_ROWS = 50_000
-"""Only new runs get this default. A stored run without the setting goes on updating whole tables."""
+GENERAL: dict[str, Any] = Settings(epochs=10, sparse_rows=50_000).model_dump()
+"""The defaults of a new run, before its model's. A stored run without `sparse_rows` goes on updating whole tables."""
 
 
 def choose_model(dataset: Dataset, overrides: Overrides) -> str:
@@ -61,8 +61,7 @@ def resolve_settings(dataset: Dataset, overrides: Overrides) -> Settings:
     for name, reason in features.unusable.items() if overrides.get("inputs") else ():
         raise ShardwrightError(f"{dataset.display_path}: {option('inputs')} names {quote(name)}, but {reason}.")
     examples = dataset.split(TRAIN).num_examples
-    defaults: dict[str, Any] = Settings(model=model_name, epochs=10, sparse_rows=_SPARSE_ROWS).model_dump()
-    defaults |= {**spec.defaults, **(spec.text_defaults if features.tokens else {})}
+    defaults = {**GENERAL, "model": model_name, **spec.defaults, **(spec.text_defaults if features.tokens else {})}
     if overrides.get("sample_weight") in features.usable:
         defaults["inputs"] = tuple(name for name in features.usable if name != overrides["sample_weight"])
     if not spec.consecutive:

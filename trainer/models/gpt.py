@@ -1,8 +1,9 @@
 """A causal Transformer that predicts the next token of packed rows (Radford et al., 2019).
 
-It has pre-normalized blocks, rotary positions (Su et al., 2021), and one table for its input and output. A token
-attends only within its own segment, and no token is predicted from another document. So packing changes no
-document's loss.
+It has pre-normalized blocks, rotary positions (Su et al., 2021), squared ReLUs, no biases, and one table for its input
+and output. A token attends only within its own segment, and a segment's first token is not predicted. So packing
+changes no document's loss, which is the mean over predicted tokens, in nats. Attention holds the scores of all pairs of
+tokens in a row, so very long rows need much memory.
 """
 
 import math

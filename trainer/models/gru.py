@@ -1,11 +1,8 @@
 """A stack of GRUs over each sequence. Their summaries and any fixed-size features go into a linear layer.
 
-For text, a linear model on n-grams is trained beside it. A pair of texts shares one encoder, and for tags each step
-has its own output.
-
-A linear model on a text's tokens and hashed pairs of adjacent tokens, scaled to unit length as TF-IDF is.
-
-Adam takes steps of about one size for every weight, which favours rare n-grams as the inverse frequency does.
+For text, a linear model on the tokens and on hashed pairs of adjacent tokens is trained beside it, with a loss of its
+own, and their logits are averaged. Exactly two texts share one encoder, in which each token is told whether the other
+text has it. For tags, each step has its own output, and neither pooling nor n-grams apply.
 """
 
 import keras
@@ -95,7 +92,10 @@ def _tagger(blueprint: Blueprint) -> keras.Model:
 
 
 def _ngram_logits(blueprint: Blueprint, texts: list[str], others: list[keras.KerasTensor | None]) -> keras.KerasTensor:
-    """`others` are any further vectors of inputs."""
+    """A linear model on n-grams, scaled to unit length as TF-IDF is. `others` are any further vectors of inputs.
+
+    Adam takes steps of about one size for every weight, which favours rare n-grams as the inverse frequency does.
+    """
     width = min(blueprint.outputs, _MAX_WIDTH)
     sums = [_weighted_sum(blueprint, name, width) for name in texts]
     total = sum(sums[1:], sums[0])

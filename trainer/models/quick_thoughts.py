@@ -1,4 +1,10 @@
-"""Quick Thoughts (Logeswaran and Lee, 2018): sentence embeddings trained to identify neighbouring sentences."""
+"""Quick Thoughts (Logeswaran and Lee, 2018): sentence embeddings trained to identify neighbouring sentences.
+
+A batch holds consecutive sentences, and two encoders score each pair by the product of their vectors. The loss is the
+cross-entropy between a softmax over all other sentences of the batch, on any device, and a uniform distribution over
+those within `context_size` in the same document. `accuracy` is how often the best candidate is such a neighbour, so
+chance is 0.007 in batches of 300. The embedding is both encoders' vectors joined, or the one with `shared_encoder`.
+"""
 
 import math
 

@@ -1,7 +1,9 @@
 """A small residual network for images.
 
-It has no batch normalization. Each block starts as the identity instead, because its last convolution starts at zero
-(Zhang et al., 2019). So an example's result depends on no other, and on no number of devices.
+Strided convolutions first halve an image to 40 pixels or fewer. Each of `filters` then has a 3x3 convolution, 2x2
+pooling and residual blocks. There is no batch normalization. Each block starts as the identity instead, because its
+last convolution starts at zero (Zhang et al., 2019). So an example's result depends on no other example, and on no
+number of devices.
 """
 
 import keras

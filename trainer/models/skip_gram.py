@@ -1,4 +1,8 @@
-"""Skip-gram with negative sampling (Mikolov et al., 2013): token embeddings trained to predict nearby tokens."""
+"""Skip-gram with negative sampling (Mikolov et al., 2013): token embeddings trained to predict nearby tokens.
+
+Negative samples are drawn in proportion to their count raised to the power 0.75, and all pairs in one record share
+them. Frequent tokens are not subsampled.
+"""
 
 import keras
 import numpy as np

@@ -23,7 +23,9 @@ class Settings(Stored):
     """The settings of a run. A model's own defaults, in `models.registry`, take precedence over those here."""
 
     model: str = Field(default="mlp", description="The model to train.")
-    inputs: tuple[str, ...] | None = Field(default=None, description="The input features to use. Default: all.")
+    inputs: tuple[str, ...] | None = Field(
+        default=None, description="The input features to use. Default: all that are marked as inputs."
+    )
     regression: bool = Field(default=False, description="Predict an integer label as a number, not a class.")
     multi_label: bool = Field(
         default=False, description="Take a list of labels as a set, and not as one for each token."
@@ -61,7 +63,8 @@ class Settings(Stored):
     learning_rate: PositiveFloat = Field(default=0.001, description="Learning rate before any decay.")
     momentum: Fraction = Field(default=0.9, description="Momentum of the sgd optimizer.")
     schedule: Literal["constant", "exponential", "cosine"] = Field(
-        default="constant", description="Learning rate schedule."
+        default="constant",
+        description="Learning rate schedule. cosine falls to 1% over the run's first length.",
     )
     decay_rate: Annotated[float, Field(gt=0, le=1)] = Field(
         default=0.95, description="The exponential schedule multiplies the learning rate by this after each epoch."
@@ -127,7 +130,9 @@ class Settings(Stored):
     )
     xla: bool | None = Field(
         default=None,
-        description="Compile with XLA. Default: for linear and mlp, and on a GPU also for cnn, resnet and gpt.",
+        description="Compile with XLA, which draws other dropout masks. Default: on one CPU, for linear and mlp if an "
+        "epoch has 200 steps and nothing is accumulated. On GPUs, for those and cnn, resnet and gpt, unless the run is "
+        "deterministic.",
     )
     deterministic: bool = Field(
         default=False, description="Use only deterministic kernels, so that GPU runs repeat bit for bit."

@@ -13,6 +13,7 @@ from shardwright.schemas.format.features import Feature, companions
 from shardwright.schemas.format.manifest import SOURCE
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.format.permutation import derive_key
+from shardwright.schemas.formatting import counted
 from shardwright.trainer.data.batches import Batches
 from shardwright.trainer.models import building, custom
 from shardwright.trainer.models.base import ModelWithLoss
@@ -183,7 +184,7 @@ def _startup_messages(
     lanes = f" from {order.lanes} lanes" if order.lanes > 1 else ""
     yield (
         f"data: {order.split.num_examples:,} examples in batches of {order.batch_size:,}{lanes}{parts}: "
-        f"{order.steps_per_epoch:,} steps per epoch, {run.total_steps:,} in total"
+        f"{counted(order.steps_per_epoch, 'step')} per epoch, {run.total_steps:,} in total"
     )
     share = devices.share
     if share.first == 0 and (note := order.sharing_note(share.replicas // share.count, "workers", share.replicas)):

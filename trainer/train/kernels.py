@@ -1,9 +1,8 @@
 """Chooses between XLA, cuDNN and packed GRUs, and explains what a device cannot run.
 
-A faster loop for small models on a CPU: XLA compiles the loop itself, over a stack of batches of one shape.
-
-Such a model's step takes a few hundred microseconds. Getting each batch from tf.data, and starting an XLA program
-for it, would take twice as long again.
+For small models on a CPU, XLA compiles the loop itself, over a stack of batches of one shape. Such a model's step takes
+a few hundred microseconds. Getting each batch from tf.data, and starting an XLA program for it, would take twice as
+long again.
 """
 
 import contextlib

@@ -1,8 +1,7 @@
 """Feeds a compiled loop, and decides how many steps each call to it makes.
 
-Reads the chunks of a training or evaluation loop ahead of it, so that the loop knows which steps cannot fail.
-
-tf.data's own prefetching would not do: a deterministic TensorFlow removes it from any pipeline with a stateful op.
+A thread reads chunks ahead of the loop, so that the loop knows which steps cannot fail. tf.data's own prefetching would
+not do: a deterministic TensorFlow removes it from any pipeline with a stateful op.
 """
 
 import collections

@@ -1,8 +1,7 @@
 """The user's transform. One pass calls its functions and keeps their rows, so no later pass calls them again.
 
-Tracing the rows that a function returned to the rows that it was given, by the values that it left unchanged.
-
-The function sees only the user's own columns, so there is no row number to follow.
+A function sees only the user's own columns, since a hidden column of row numbers would break any function that builds a
+new batch. The rows that it returns are traced to their lines by the values that it left unchanged.
 """
 
 import collections

@@ -1,8 +1,6 @@
-"""Whether a folder holds images or audio, and which of its subfolders are their classes.
+"""Whether a folder holds images or audio, and which of the folders above each file names its class.
 
-Guessing which of the folders above an image or a clip names its class.
-
-As in torchvision and Keras, it is the outermost one, here counted from the first level at which the paths differ.
+As in torchvision and Keras, that is the outermost one, here counted from the first level at which the paths differ.
 """
 
 import collections

@@ -1,9 +1,7 @@
 """Settling the split, the label and the metadata of each image or clip, once all of a job's files are known.
 
-The images or clips of one input, between finding them and listing them.
-
-A file's label and split depend on all the other paths. So the files wait in a temporary file, and only their folders
-are kept in memory.
+A file's label and split depend on all the other paths. So the files wait in a temporary file until they are listed, and
+only their folders are kept in memory.
 """
 
 import contextlib

@@ -133,7 +133,7 @@ def test_a_bundle_that_fails_once_adds_no_duplicates_in_one_process(reference, m
 
 @pytest.mark.slow
 def test_a_bundle_that_fails_once_adds_no_duplicates_on_dask(reference, monkeypatch, tmp_path):
-    monkeypatch.setenv("DASK_DISTRIBUTED__SCHEDULER__WORKER_SATURATION", "inf")  # As docs/python.md advises.
+    monkeypatch.setenv("DASK_DISTRIBUTED__SCHEDULER__WORKER_SATURATION", "inf")  # As the guide advises.
     with dask_cluster() as (client, _):
         options = PipelineOptions(["--dask_client_address", client.scheduler.address, "--dask_npartitions=3"])
         add_failing_steps(pipeline := beam.Pipeline(DaskRunner(), options), str(tmp_path / "out"), kills_worker=True)
