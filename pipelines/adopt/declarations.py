@@ -7,6 +7,7 @@ from shardwright.pipelines.columns import selection
 from shardwright.pipelines.core.options import Options
 from shardwright.pipelines.dataset.input_plan import CommitPlan
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote, suggest
+from shardwright.schemas.features.registry import type_of
 from shardwright.schemas.features.schema import Schema
 from shardwright.schemas.format.features import FeatureSpec
 
@@ -36,18 +37,14 @@ class Declarations:
         self._has_schema, self._drop = schema is not None, options.drop
         self._is_kept = selection.column_filter(Options(drop=options.drop), None)
         for name, spec in self._specs.items():
-            _check_adoptable(name, spec, has_vocabulary=plan.vocabulary is not None)
+            _check_adoptable(name, spec)
+            self._specs[name] = type_of(spec).adopted(name, spec, has_vocabulary=plan.vocabulary is not None)
 
     def wants(self, name: str) -> bool:
         return name in self._specs or (not self._has_schema and self._is_kept(name))
 
     def spec(self, name: str) -> FeatureSpec:
-        spec = self._specs.get(name, FeatureSpec())
-        if spec.media:
-            return FeatureSpec(media=spec.media)
-        if spec.tokens:
-            return spec.replace(dtype="int64", shape=(None,))
-        return spec if spec.classes is None else spec.replace(dtype="int64")
+        return self._specs.get(name, FeatureSpec())
 
     def check_found(self, names: Collection[str]) -> None:
         """Raise an error if an option names a feature that no record has."""
@@ -57,22 +54,11 @@ class Declarations:
             selection.choose(list(names), pattern, option("drop"))
 
 
-def _check_adoptable(name: str, spec: FeatureSpec, has_vocabulary: bool) -> None:
+def _check_adoptable(name: str, spec: FeatureSpec) -> None:
     unsupported = [field for field in _FIELDS_THAT_REWRITE if getattr(spec, field)]
     unsupported += ["missing"] * (spec.missing not in (None, "never"))
     if unsupported:
         raise UsageError(
             f"The schema sets {unsupported[0]} for {quote(name)}, but adopting cannot rewrite records. Remove that "
             "setting."
-        )
-    if spec.type:
-        raise UsageError(f"Adopted records are read as they are. Give {quote(name)} the type of its stored values.")
-    if spec.media == "audio" or (spec.media and spec.shape):
-        raise UsageError(f"Only image files can be adopted as media. Give {quote(name)} another type, such as bytes.")
-    if spec.tokens and not has_vocabulary:
-        raise UsageError(f"The schema says that {quote(name)} holds tokens. Add {option('vocab', 'FILE')}.")
-    if spec.classes is not None and spec.dtype == "string":
-        raise UsageError(
-            f"The schema gives classes for {quote(name)}, which is a string. Classes name the values of an int64 "
-            "feature, so remove them."
         )

@@ -17,6 +17,7 @@ from shardwright.pipelines.core.sources import Source
 from shardwright.pipelines.records.scanning import two_kinds
 from shardwright.reader.examples import ListKind
 from shardwright.schemas.errors import ShardwrightError, option, quote, suggest
+from shardwright.schemas.features.registry import holds_files
 from shardwright.schemas.features.schema import Schema
 from shardwright.schemas.format.features import Feature, FeatureSpec, encoding_of
 from shardwright.schemas.format.naming import TRAIN
@@ -118,8 +119,8 @@ class FeatureInference:
     def _complete(self, name: str) -> FeatureSpec:
         spec, merged = self._declared.spec(name), self._merged[name]
         if merged.are_images and not merged.first_absent:
-            return IMAGE.replace(as_bytes=None if spec.media else True)
-        if spec.media:
+            return IMAGE.replace(as_bytes=None if holds_files(spec) else True)
+        if holds_files(spec):
             raise ShardwrightError(f"{quote(name)} is not one image file in every record. Leave out its type.")
         dtype = spec.dtype or (DTYPES[merged.kind] if merged.is_text else "bytes")
         if merged.first_absent and name == self._plan.label:
@@ -141,7 +142,7 @@ class FeatureInference:
 
     def _tokens(self, specs: dict[str, FeatureSpec]) -> dict[str, FeatureSpec]:
         """The features that hold token ids: those that were declared, or else the only one that could."""
-        chosen = [name for name, spec in specs.items() if spec.tokens]
+        chosen = Schema(features=specs).tokens
         if not chosen:
             lists = [
                 name

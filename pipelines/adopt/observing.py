@@ -15,6 +15,7 @@ from shardwright.pipelines.records.scanning import BatchError, Column, Position,
 from shardwright.reader.examples import ListKind
 from shardwright.schemas.errors import quote
 from shardwright.schemas.features.conversion import FeatureBatch
+from shardwright.schemas.features.registry import holds_files
 from shardwright.schemas.features.schema import Schema
 from shardwright.schemas.format.features import DType, Feature, FeatureSpec, Shape, encoding_of
 from shardwright.schemas.format.statistics import Statistics
@@ -115,7 +116,7 @@ class Observer:
                 raise MediaError("it is not one image file")
             statistics.add_batch(FeatureBatch({self._name: files}))
         except MediaError as error:
-            if self._spec.media:
+            if holds_files(self._spec):
                 raise BatchError(0, f"{quote(self._name)}, in this record or one soon after: {error}") from None
             self._images = None
 

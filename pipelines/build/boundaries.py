@@ -15,10 +15,10 @@ from shardwright.pipelines.dataset import output_folder, stored_rows
 from shardwright.pipelines.dataset.shares import GROUP_BINS, ordered_shares
 from shardwright.schemas.columns import nesting
 from shardwright.schemas.columns.identity import canonical
+from shardwright.schemas.features.base import DatasetView
 from shardwright.schemas.features.registry import type_of
 from shardwright.schemas.features.schema import Schema
 from shardwright.schemas.format import checksums
-from shardwright.schemas.format.categories import load_categories
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.kernels import buffers
 from shardwright.schemas.kernels.ndarrays import Ints
@@ -99,9 +99,5 @@ def _first_values(dataset: Dataset, split: str, name: str) -> pa.Array:
         return pa.array([], pa.large_string())
     block = next(stored_rows.read_blocks(dataset, splits[split].shards[0], [0]))
     values = stored_rows.values_of(block, name, feature)
-    if feature.classes:
-        return pa.array(feature.classes, pa.large_string()).take(values)
-    if feature.categories and (categories := load_categories(dataset)):
-        known = values.filter(pc.less_equal(values, feature.categories.known))
-        return pa.array(["", *categories.features[name].values], pa.large_string()).take(known)
-    return values if feature.is_numeric else nesting.as_text(values)
+    values = type_of(feature).source_values(DatasetView(dataset), name, values).drop_null()
+    return nesting.as_text(values) if nesting.is_bytes(values) else values

@@ -29,7 +29,9 @@ from shardwright.schemas import media
 from shardwright.schemas.columns import nesting
 from shardwright.schemas.columns.row_batch import RowBatch
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote
-from shardwright.schemas.features.schema import Schema
+from shardwright.schemas.features.base import FileSurvey, FileType
+from shardwright.schemas.features.registry import holds_files, of_type, type_of
+from shardwright.schemas.features.schema import Schema, parse_type
 from shardwright.schemas.format.features import FeatureSpec, MediaKind
 from shardwright.schemas.io import storage
 from shardwright.schemas.kernels import buffers
@@ -47,32 +49,11 @@ _HUGGING_FACE_BYTES, _HUGGING_FACE_PATH = ".bytes", ".path"
 
 
 @dataclass
-class ColumnSurvey:
-    rows: int = 0
-    rates: dict[int, int] = field(default_factory=dict)
-    """The number of clips by sample rate."""
-    extent: tuple[float, float] | None = None
-    """The lowest and the highest value of the images that have more than 8 bits."""
-    has_floats: bool = False
-
-    def merge(self, other: "ColumnSurvey") -> None:
-        self.rows += other.rows
-        self.rates = dict(collections.Counter(self.rates) + collections.Counter(other.rates))
-        ends = [*(self.extent or ()), *(other.extent or ())]
-        self.extent = (min(ends), max(ends)) if ends else None
-        self.has_floats |= other.has_floats
-
-    @property
-    def usual_rate(self) -> int | None:
-        return max(self.rates, key=lambda rate: (self.rates[rate], rate), default=None)
-
-
-@dataclass
 class MediaSurvey:
-    columns: dict[str, ColumnSurvey] = field(default_factory=dict)
+    columns: dict[str, FileSurvey] = field(default_factory=dict)
 
-    def of(self, column: str) -> ColumnSurvey:
-        return self.columns.setdefault(fold_name(column), ColumnSurvey())
+    def of(self, column: str) -> FileSurvey:
+        return self.columns.setdefault(fold_name(column), FileSurvey())
 
     def merge(self, other: "MediaSurvey") -> None:
         for column, survey in other.columns.items():
@@ -98,21 +79,20 @@ class MediaSurvey:
                 survey.merge(found)
 
 
-def _columns_to_survey(rows: SourceRows, plan: RowPlan) -> dict[str, MediaKind]:
-    """Those that may become media, unless their rate or their range is given."""
-    options, columns = plan.options, rows.batch.columns
-    kinds: dict[str, str | None] = {name: found.kind for name, found in plan.media.items() if found.is_guessed}
-    if plan.schema:
-        specs = plan.schema.features.items()
-        kinds = {
-            spec.columns(name)[0]: spec.media for name, spec in specs if not (spec.sample_rate or spec.pixel_range)
-        }
-    elif kinds or any(text in ("image", "audio") for _, text in options.types):
-        kinds |= {name: text for pattern, text in options.types for name in columns if any_matches([name], pattern)}
-    wanted: dict[MediaKind, object] = {"image": options.pixel_range, "audio": options.sample_rate}
-    folded = {fold_name(name): kind for kind in wanted for name in kinds if kinds[name] == kind and not wanted[kind]}
-    if plan.is_inherited or not folded:
+def _columns_to_survey(rows: SourceRows, plan: RowPlan) -> dict[str, FileType]:
+    """Those that may become media, unless their type already knows all that it needs."""
+    columns = rows.batch.columns
+    if plan.is_inherited:
         return {}
+    if plan.schema:
+        specs = {spec.columns(name)[0]: spec for name, spec in plan.schema.features.items()}
+    else:
+        specs = {name: FeatureSpec(media=found.kind) for name, found in plan.media.items() if found.is_guessed}
+        declared = [(pattern, parse_type(text)) for pattern, text in plan.options.types]
+        if specs or any(holds_files(spec) for _, spec in declared):
+            specs |= {name: spec for pattern, spec in declared for name in columns if any_matches([name], pattern)}
+    kinds = of_type(FileType, specs).items()
+    folded = {fold_name(name): kind for name, kind in kinds if kind.needs_survey(specs[name], plan.options)}
     return {name: folded[fold_name(name)] for name in columns if fold_name(name) in folded}
 
 
@@ -126,14 +106,11 @@ def _files(rows: SourceRows, values: pa.Array, chosen: np.ndarray, plan: RowPlan
     return filter(None, files)
 
 
-def _survey(kind: MediaKind, files: Iterator[bytes]) -> ColumnSurvey:
-    survey = ColumnSurvey()
+def _survey(kind: FileType, files: Iterator[bytes]) -> FileSurvey:
+    survey = FileSurvey()
     for file in files:
         with contextlib.suppress(MediaError):
-            if kind == "audio":
-                survey.merge(ColumnSurvey(rates={media.audio.sample_rate_of(file): 1}))
-            elif deep := media.images.deep_pixels(file):
-                survey.merge(ColumnSurvey(extent=deep.extent(), has_floats=deep.has_floats))
+            survey.merge(kind.measure(file))
     return survey
 
 
@@ -172,8 +149,8 @@ def _first_batch(reader: Reader) -> RowBatch | None:
 
 def _is_used(column: str, plan: RowPlan) -> bool:
     if plan.schema:
-        return any(spec.media and spec.columns(name)[0] == column for name, spec in plan.schema.features.items())
-    declared = (pattern for pattern, text in plan.options.types if text in ("image", "audio"))
+        return any(holds_files(spec) and spec.columns(name)[0] == column for name, spec in plan.schema.features.items())
+    declared = (pattern for pattern, text in plan.options.types if holds_files(parse_type(text)))
     return plan.media[column].is_guessed or any(any_matches([column], pattern) for pattern in declared)
 
 
@@ -288,50 +265,29 @@ def _advice_on_names(column: str, found: MediaColumn) -> str:
 def complete_media(schema: Schema, plan: RowPlan, survey: MediaSurvey | None) -> Schema:
     """Give the features of media their types, sample rates and ranges, as far as these are known without a survey."""
     options, features = plan.options, dict(schema.features)
-    for name, spec in schema.features.items():
-        if not spec.media:
-            continue
-        alike = [column for column, found in plan.media.items() if found.kind == spec.media]
+    for name, kind in of_type(FileType, schema.features).items():
+        spec = schema.features[name]
+        alike = [column for column, found in plan.media.items() if found.kind == kind.name]
         if spec.columns(name)[0] not in plan.media and len(alike) == 1 and plan.is_inherited and not plan.transform:
             spec = spec.replace(column=alike[0])  # New data may come in another form, such as a folder for a table.
         found = plan.media.get(spec.columns(name)[0])
-        form = found.usual_form if found and found.kind == spec.media else ()
-        seen = survey.of(spec.columns(name)[0]) if survey else ColumnSurvey()
-        if spec.media == "image" and not plan.is_inherited:
-            spec = spec.replace(pixel_range=options.pixel_range or spec.pixel_range or _pixel_range(seen))
-        if plan.is_inherited:
-            features[name] = spec
-        elif spec.media == "audio":
-            rate = options.sample_rate or spec.sample_rate or seen.usual_rate
-            if survey and not rate:
-                raise UsageError(f"The rows of {quote(name)} show no sample rate. Pass {option('sample_rate')}.")
-            features[name] = spec.replace(dtype="bytes" if rate else None, shape=(), sample_rate=rate)
-        elif options.image_codec == "raw":
-            size = (options.resize,) * 2 if isinstance(options.resize, int) else options.resize or form
-            if not size:
-                raise UsageError(f"Raw pixels need one size, and the first rows show none. Pass {option('resize')}.")
-            features[name] = spec.replace(dtype="uint8", shape=(*size, 3))
-        else:
-            features[name] = spec.replace(dtype="bytes", shape=())
-    for name, kind in _media_options(options).items():
-        if not any(spec.media == kind for spec in features.values()):
+        form = found.usual_form if found and found.kind == kind.name else ()
+        seen = survey.of(spec.columns(name)[0]) if survey else None
+        features[name] = spec if plan.is_inherited else kind.completed(name, spec, options, seen, form)
+    for name, needed in _media_options(options).items():
+        if not any(type_of(spec).name == needed for spec in features.values()):
             raise UsageError(
-                f"{option(name)} is for {kind} files, and no column holds any. If one holds their names or bytes, say "
-                f"so with {option('types', {'COLUMN': kind})}."
+                f"{option(name)} is for {needed} files, and no column holds any. If one holds their names or bytes, "
+                f"say so with {option('types', {'COLUMN': needed})}."
             )
     return schema.replace(features=features)
-
-
-def _pixel_range(seen: ColumnSurvey) -> tuple[float, float] | None:
-
-    return media.depth.range_for(*seen.extent, seen.has_floats)[:2] if seen.extent else None
 
 
 def row_bytes(schema: Schema, plan: RowPlan) -> int:
     """Roughly what a row's media take, in their files or as raw pixels. It is 0 if there are none."""
     total = 0
     for name, spec in schema.features.items():
-        if spec.media:
+        if holds_files(spec):
             found = plan.media.get(spec.columns(name)[0])
             total += max(
                 found.file_bytes if found else _ASSUMED_FILE_BYTES, math.prod(filter(None, spec.shape or ())), 1

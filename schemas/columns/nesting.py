@@ -1,6 +1,6 @@
 """Taking Arrow's lists apart into leaf values of a few simple types, and putting them together again."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -153,3 +153,9 @@ def _with_last_item(items: Ints, offsets: Ints, item: int) -> NDArray[np.int32]:
         ended[at] = item
         at += np.uint64(offsets[row] < offsets[row + 1])
     return ended[:at]
+
+
+def names_at(names: Sequence[str | None], ids: pa.Array) -> pa.Array:
+    """The name of each id, or null for one that has none."""
+    numbers = ids.to_numpy()
+    return pa.array(names, pa.large_string()).take(pa.array(numbers, mask=(numbers < 0) | (numbers >= len(names))))

@@ -11,10 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardwright.schemas import columns, media
+from shardwright.schemas.errors import UsageError, option, quote
 from shardwright.schemas.features.base import (
     Augmentation,
     DatasetView,
     FileOptions,
+    FileSurvey,
     FileType,
     Preview,
     Summary,
@@ -36,6 +38,20 @@ _PREVIEW_SECONDS = 10
 class Audio(FileType):
     name = "audio"
     declaration = FeatureSpec(media="audio")
+
+    def needs_survey(self, spec: FeatureSpec, options: FileOptions) -> bool:
+        return not (spec.sample_rate or options.sample_rate)
+
+    def measure(self, file: bytes) -> FileSurvey:
+        return FileSurvey(rates={media.audio.sample_rate_of(file): 1})
+
+    def completed(
+        self, name: str, spec: FeatureSpec, options: FileOptions, survey: FileSurvey | None, usual_size: tuple[int, ...]
+    ) -> FeatureSpec:
+        rate = options.sample_rate or spec.sample_rate or (survey.usual_rate if survey else None)
+        if survey and not rate:
+            raise UsageError(f"The rows of {quote(name)} show no sample rate. Pass {option('sample_rate')}.")
+        return spec.replace(dtype="bytes" if rate else None, shape=(), sample_rate=rate)
 
     def open(self, file: bytes, spec: FeatureSpec, options: FileOptions) -> _DecodedAudio:
         assert spec.sample_rate is not None

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardwright.schemas import columns
+from shardwright.schemas.errors import UsageError, quote
 from shardwright.schemas.format.categories import Categories, CategoryList, load_categories
 from shardwright.schemas.format.features import DType, Feature, FeatureSpec, Shape
 from shardwright.schemas.format.manifest import Dataset
@@ -157,6 +158,12 @@ class FeatureType:
         """What a shard's index holds for a feature that `has_lengths`."""
         return np.diff(column.offsets.to_numpy()) // feature.width
 
+    def adopted(self, name: str, spec: FeatureSpec, has_vocabulary: bool) -> FeatureSpec:
+        """What the user's declaration means for records that another program wrote. It raises if it cannot apply."""
+        if spec.type:
+            raise UsageError(f"Adopted records are read as they are. Give {quote(name)} the type of its stored values.")
+        return spec
+
     # Reading batches.
 
     def padding(self, pad_id: int) -> int:
@@ -173,6 +180,10 @@ class FeatureType:
     def decoded_shape(self, feature: Feature, size: tuple[int, int] | None) -> Shape:
         """The shape of a row in a batch, if pixels are resized to `size`."""
         return (*(size or feature.shape[:2]), *feature.shape[2:])
+
+    def source_values(self, dataset: DatasetView, name: str, values: pa.Array) -> pa.Array:
+        """What flat stored values stand for, such as the names of classes. A value that was not kept is null."""
+        return values
 
     # Showing it to people.
 
@@ -231,6 +242,31 @@ class FileOptions(Protocol):
     def image_codec(self) -> str: ...
     @property
     def pixel_range(self) -> tuple[float, float] | None: ...
+    @property
+    def sample_rate(self) -> int | None: ...
+
+
+@dataclass
+class FileSurvey:
+    """What some files of a column show that no single one does."""
+
+    rows: int = 0
+    rates: dict[int, int] = field(default_factory=dict)
+    """The number of clips by sample rate."""
+    extent: tuple[float, float] | None = None
+    """The lowest and the highest value of the images that have more than 8 bits."""
+    has_floats: bool = False
+
+    def merge(self, other: FileSurvey) -> None:
+        self.rows += other.rows
+        self.rates = dict(Counter(self.rates) + Counter(other.rates))
+        ends = [*(self.extent or ()), *(other.extent or ())]
+        self.extent = (min(ends), max(ends)) if ends else None
+        self.has_floats |= other.has_floats
+
+    @property
+    def usual_rate(self) -> int | None:
+        return max(self.rates, key=lambda rate: (self.rates[rate], rate), default=None)
 
 
 class DecodedFile(Protocol):
@@ -265,6 +301,9 @@ class FileType(FeatureType):
     def cast(self, leaves: pa.Array, spec: FeatureSpec, decimal: str) -> Cast:
         return columns.casting.to_text(leaves, as_bytes=True)
 
+    def adopted(self, name: str, spec: FeatureSpec, has_vocabulary: bool) -> FeatureSpec:
+        raise UsageError(f"Only image files can be adopted as media. Give {quote(name)} another type, such as bytes.")
+
     def is_decoded_by_default(self, feature: Feature) -> bool:
         return feature.media is not None and not (feature.media.as_bytes or feature.is_numeric)
 
@@ -282,6 +321,19 @@ class FileType(FeatureType):
     def facts(self, dataset: DatasetView, name: str) -> Iterator[str]:
         codecs = sum((Counter(part.codecs) for part in dataset.statistics(name)), Counter[str]())
         yield " and ".join(f"{count:,} " * (len(codecs) > 1) + codec for codec, count in codecs.most_common())
+
+    def needs_survey(self, spec: FeatureSpec, options: FileOptions) -> bool:
+        """Whether `completed` needs to know more about the column's files."""
+        return False
+
+    def measure(self, file: bytes) -> FileSurvey:
+        return FileSurvey()
+
+    def completed(
+        self, name: str, spec: FeatureSpec, options: FileOptions, survey: FileSurvey | None, usual_size: tuple[int, ...]
+    ) -> FeatureSpec:
+        """Settle how a new dataset stores the files. `survey` is None until the pass that infers types has made it."""
+        return spec.replace(dtype="bytes", shape=())
 
     def open(self, file: bytes, spec: FeatureSpec, options: FileOptions) -> DecodedFile:
         """Decode a file from anywhere, to store it."""

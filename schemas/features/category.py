@@ -54,6 +54,9 @@ class Category(FeatureType):
             columns.summaries.Tally("hashed", lambda ids: ids > known),
         ]
 
+    def source_values(self, dataset: DatasetView, name: str, values: pa.Array) -> pa.Array:
+        return columns.nesting.names_at((None, *dataset.categories[name].values), values)
+
     def text(self, dataset: DatasetView, name: str, values: NDArray, is_present: NDArray) -> str:
         return ", ".join(map(dataset.categories[name].name_of, values.reshape(-1).tolist()))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from shardwright.schemas import columns
+from shardwright.schemas.errors import UsageError, quote
 from shardwright.schemas.features.base import (
     DatasetView,
     FeatureType,
@@ -36,6 +37,17 @@ class ClassLabel(FeatureType):
 
     def summaries(self, feature: Feature, is_label: bool, unk_id: int | None) -> list[Summary]:
         return [columns.summaries.ValueCounts(feature, is_label)] if is_label and len(feature.shape) < 2 else []
+
+    def adopted(self, name: str, spec: FeatureSpec, has_vocabulary: bool) -> FeatureSpec:
+        if spec.dtype == "string":
+            raise UsageError(
+                f"The schema gives classes for {quote(name)}, which is a string. Classes name the values of an int64 "
+                "feature, so remove them."
+            )
+        return spec.replace(dtype="int64")
+
+    def source_values(self, dataset: DatasetView, name: str, values: pa.Array) -> pa.Array:
+        return columns.nesting.names_at(dataset.features[name].classes or (), values)
 
     def scalar_text(self, feature: Feature, value: Any) -> str:
         return name_among(feature.classes or (), int(value))

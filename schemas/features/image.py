@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shardwright.schemas import columns, media
-from shardwright.schemas.errors import option
+from shardwright.schemas.errors import UsageError, option
 from shardwright.schemas.features.base import (
     Augmentation,
     DatasetView,
     FileOptions,
+    FileSurvey,
     FileType,
     Preview,
     Summary,
@@ -38,7 +39,29 @@ _THUMBNAIL_SIDE = 168
 
 class Image(FileType):
     name = "image"
-    declaration = FeatureSpec(media="image")
+    declaration: ClassVar[FeatureSpec] = FeatureSpec(media="image")
+
+    def needs_survey(self, spec: FeatureSpec, options: FileOptions) -> bool:
+        return not (spec.pixel_range or options.pixel_range)
+
+    def measure(self, file: bytes) -> FileSurvey:
+        deep = media.images.deep_pixels(file)
+        return FileSurvey(extent=deep.extent(), has_floats=deep.has_floats) if deep else FileSurvey()
+
+    def completed(
+        self, name: str, spec: FeatureSpec, options: FileOptions, survey: FileSurvey | None, usual_size: tuple[int, ...]
+    ) -> FeatureSpec:
+        measured = media.depth.range_for(*survey.extent, survey.has_floats)[:2] if survey and survey.extent else None
+        spec = spec.replace(pixel_range=options.pixel_range or spec.pixel_range or measured)
+        if options.image_codec != "raw":
+            return super().completed(name, spec, options, survey, usual_size)
+        size = (options.resize,) * 2 if isinstance(options.resize, int) else options.resize or usual_size
+        if not size:
+            raise UsageError(f"Raw pixels need one size, and the first rows show none. Pass {option('resize')}.")
+        return spec.replace(dtype="uint8", shape=(*size, 3))
+
+    def adopted(self, name: str, spec: FeatureSpec, has_vocabulary: bool) -> FeatureSpec:
+        return super().adopted(name, spec, has_vocabulary) if spec.shape else self.declaration
 
     def open(self, file: bytes, spec: FeatureSpec, options: FileOptions) -> _DecodedImage:
         return _DecodedImage(file, spec, options)

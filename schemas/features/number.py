@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,10 +12,6 @@ from shardwright.schemas.features.base import (
     Summary,
 )
 from shardwright.schemas.format.features import Feature, FeatureSpec
-
-if TYPE_CHECKING:
-    pass
-
 
 _MIN_IMAGE_SIDE, _MAX_PREVIEW_SIDE = 8, 256
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardwright.schemas import columns
+from shardwright.schemas.errors import UsageError, option, quote
 from shardwright.schemas.features.base import (
     DatasetView,
     Encoders,
@@ -59,6 +60,11 @@ class Tokens(FeatureType):
 
     def summaries(self, feature: Feature, is_label: bool, unk_id: int | None) -> list[Summary]:
         return [columns.summaries.Tally("unknown_tokens", None if unk_id is None else lambda ids: ids == unk_id)]
+
+    def adopted(self, name: str, spec: FeatureSpec, has_vocabulary: bool) -> FeatureSpec:
+        if not has_vocabulary:
+            raise UsageError(f"The schema says that {quote(name)} holds tokens. Add {option('vocab', 'FILE')}.")
+        return spec.replace(dtype="int64", shape=(None,))
 
     def padding(self, pad_id: int) -> int:
         return pad_id
