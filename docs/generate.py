@@ -40,8 +40,9 @@ _PYTHON_START = """\
 ## Python
 
 Each flag of `prep to-tfrecord` and `prep build-vocab` is a keyword of `to_tfrecord` and `build_vocab`, with underscores
-for its hyphens, and `help()` describes them all. `--no-header` is `header=False`, and `--input dev=GLOB` is
-`inputs={"dev": GLOB}`. Any keyword may be `None`. These take other values than a flag's text:
+for its hyphens, and `help()` describes them all. `--type` is `types`, `--separator` is `separators`, `--no-wait` is
+`wait=False`, and `--input dev=GLOB` is `inputs={"dev": GLOB}`.
+Any keyword may be `None`. These take other values than a flag's text:
 """
 _PUBLIC = [
     ("reader/batches.py", "read_batches"),
@@ -109,7 +110,7 @@ def _commands() -> Iterator[str]:
 
 def _setting_notes(name: str) -> str:
     value = defaults.GENERAL.get(name)
-    has_default = value is not None and value is not False and name != "model"
+    has_default = value is not None and value is not False and name not in ("model", "embeddings")
     default = f" Default: {format_value(value)}." * has_default
     return default + " May change on resuming." * (name in CHANGEABLE_ON_RESUME)
 

@@ -56,8 +56,8 @@ def options_of(model: Manifest, request: Request, appending: bool) -> Options:
     for name, value in given.items():
         if name not in changeable and value != inherited.get(name, value):
             raise UsageError(
-                f"The dataset was made with {option(name)} {inherited[name]}, and this job has {value}. "
-                f"Leave out {option(name)}."
+                f"The dataset was made with {Options.spelled(name, inherited[name])}, and this job has "
+                f"{Options.spelled(name, value)}. Leave out {option(name)}."
             )
     if not appending and request.options.split:
         inherited |= _way_of_splitting(recorded, given)
@@ -84,7 +84,7 @@ def note_on_inherited(options: Options, request: Request) -> str | None:
     names, what = (
         (_READING_OPTIONS, "files are read") if request.append else ([*_WAYS_TO_SPLIT, "dedupe"], "rows are split")
     )
-    spelled = [option(name, "tab" if taken[name] == "\t" else taken[name]) for name in names if name in taken]
+    spelled = [Options.spelled(name, taken[name]) for name in names if name in taken]
     return f"As when the dataset was made, the {what} with {' '.join(spelled)}." if spelled else None
 
 

@@ -1,6 +1,7 @@
 """The options that shape the data, in groups, so that each layer sees only the group that concerns it.
 
-A new one needs only its declaration here. `make docs` then adds it to the manual, and to the stub that editors read.
+Its declaration gives an option a flag, a keyword, and a place in the fingerprint and the manifest. `make docs` adds it
+to the manual, and to the stub that editors read.
 """
 
 import dataclasses
@@ -246,6 +247,14 @@ class Options(LayoutOptions, VocabularyOptions, FeatureOptions, ReadOptions):
     def has_documents(self) -> bool:
         """Whether each row is a document, whose whitespace matters."""
         return self.whole_documents or self.pack is not None
+
+    @staticmethod
+    def spelled(name: str, value: Any) -> str:
+        """An option with a value as it is held here, for a message."""
+        if value is None or value == () or (value is False and getattr(Options, name) is False):
+            return f"no {option(name)}"
+        are_pairs = isinstance(value, tuple) and isinstance(value[0], tuple)
+        return option(name, dict(value) if are_pairs else "tab" if value == "\t" else value)
 
     def non_defaults(self) -> dict[str, Any]:
         """The options that differ from their defaults."""

@@ -15,7 +15,7 @@ from shardwright.pipelines.core.row_counts import DUPLICATE, RowCounter
 from shardwright.pipelines.dataset import commit, output_folder
 from shardwright.pipelines.dataset.commit import Move
 from shardwright.pipelines.dataset.figures import warnings_about
-from shardwright.pipelines.dataset.identify import IDENTITY, staging_folder
+from shardwright.pipelines.dataset.identify import FIRST_OPTIONS, IDENTITY, staging_folder
 from shardwright.pipelines.dataset.input_plan import CommitPlan
 from shardwright.pipelines.engine.job import Job
 from shardwright.pipelines.records.shards import StagedShard
@@ -46,8 +46,10 @@ from shardwright.schemas.text.vocabulary import Vocabulary
 
 
 def recorded_options(options: Options) -> dict[str, Any]:
-    """Options as a manifest holds them."""
-    recorded = json.loads(json.dumps({name: value for name, value in vars(options).items() if value is not None}))
+    """Options as a manifest holds them. A newer one is left out at its default, so adding one changes no manifest."""
+    names = {*FIRST_OPTIONS.split(), "sheet", "special_tokens", *options.non_defaults()}
+    values = {name: value for name, value in vars(options).items() if name in names and value is not None}
+    recorded = json.loads(json.dumps(values))
     return recorded | ({"sentence_rules": sentences.VERSION} if options.sentences else {})
 
 

@@ -38,7 +38,7 @@ C = TypeVar("C", bound=CommitPlan)
 _RECIPE = 1
 """Part of every fingerprint. Changing it would keep a repeated command from knowing the dataset that it made."""
 
-_FIRST_OPTIONS = """
+FIRST_OPTIONS = """
     format input_compression encoding delimiter decimal header quotes escape skip_rows unwrap sentences documents
     whole_documents on_bad_row max_bad_share label label_from_name label_pattern columns drop join types text
     categorical keep separators max_length pad_to pack packing resize image_codec sample_rate vocab vocab_format
@@ -282,7 +282,7 @@ def _with_line_numbers(partitions: list[Partition], scans: list[list[RangeScan]]
 
 
 def _place_in_fingerprint(option: tuple[str, object]) -> tuple[int, str]:
-    return [*_FIRST_OPTIONS.split(), option[0]].index(option[0]), option[0]
+    return [*FIRST_OPTIONS.split(), option[0]].index(option[0]), option[0]
 
 
 def _digest(facts: list[object]) -> str:

@@ -41,6 +41,7 @@ def write_tables(rng):
     items = [{"name": "tea", "count": 2}, {"name": "jam", "count": 1}]
     orders = [{"buyer": {"age": 20 + n, "zip": f"0{n}123"}, "items": items[n % 2 :]} for n in range(10)]
     write_jsonl("orders.jsonl", orders)
+    np.save("X.npy", np.eye(6)), np.save("y.npy", np.arange(6) % 2)
 
 
 def write_text(rng):

@@ -24,6 +24,7 @@ class Sample(NamedTuple):
     misfit: object
     shown: str
     """What `prep head` prints for the first value."""
+    has_preview: bool = False
 
 
 SAMPLES = {
@@ -33,9 +34,9 @@ SAMPLES = {
     "class label": Sample("--schema schema.json", ["cat", "dog"], "eel", "cat"),
     "category": Sample("--categorical x", ["Oslo", "Lima"], ["a list"], "Oslo"),
     "tokens": Sample("--text x --vocab auto", ["a fine day", "rain"], [["too deep"]], "a fine day"),
-    "image": Sample("--type x=image", ["a.png", "b.png"], "a.wav", "png, 10 wide, 8 high"),
-    "audio": Sample("--type x=audio", ["a.wav", "b.wav"], "a.png", "wav, 0.10 s"),
-    "colour": Sample("--type x=colour", ["#ff8800", "#0000ff"], "orange", "#ff8800"),
+    "image": Sample("--type x=image", ["a.png", "b.png"], "a.wav", "png, 10 wide, 8 high", True),
+    "audio": Sample("--type x=audio", ["a.wav", "b.wav"], "a.png", "wav, 0.10 s", True),
+    "colour": Sample("--type x=colour", ["#ff8800", "#0000ff"], "orange", "#ff8800", True),
 }
 _SMALL_MODELS = {"tokens": "--units 2 --embedding-size 2", "image": "--model linear", "audio": "--model audio"}
 each_type = pytest.mark.parametrize("name", [*(each.name for each in registry.TYPES), Colour.name])
@@ -62,7 +63,7 @@ def convert(prep, name, rows, more="", output="out"):
 def test_every_reader_gives_what_was_stored_and_the_tools_show_it(prep, name):
     written = convert(prep, name, rows_of(name))
     assert registry.type_of(Dataset.open("out").manifest.features["x"]).name == name
-    assert written.manifest["format_version"] == (3 if name == "colour" else 2)
+    assert written.manifest["format_version"] == (3 if "type" in written.manifest["features"]["x"] else 2)
     assert written.statistics("x")["missing"] == 4 and len(written.records()) == 12
     [batch], [tensors] = read_batches("out", batch_size=12), load_dataset("out", batch_size=12)
     np.testing.assert_array_equal(tensors["x"], batch["x"])
@@ -71,7 +72,7 @@ def test_every_reader_gives_what_was_stored_and_the_tools_show_it(prep, name):
     assert not np.array_equal(batch["x"][0], batch["x"][1])
     assert SAMPLES[name].shown in prep.run("head out -n 1").stdout
     prep.run("report out --output report.html")
-    assert ("data:" in Path("report.html").read_text().partition("<body>")[2]) == (name in ("image", "audio", "colour"))
+    assert ("data:" in Path("report.html").read_text().partition("<body>")[2]) == SAMPLES[name].has_preview
 
 
 @each_type
@@ -104,6 +105,7 @@ def test_predictor_gives_for_raw_rows_what_predict_gives_for_stored_ones(prep, n
 
 def test_the_toy_type_stores_its_bytes_and_an_installation_without_it_says_so(prep, monkeypatch):
     assert convert(prep, "colour", rows_of("colour")).column("x")[:3] == [[255, 136, 0], [0, 0, 255], [0, 0, 0]]
+    assert Written("out").manifest["format_version"] == 3
     prep.run("infer-schema out.jsonl --label y --type x=colour --output colours.json")
     assert prep.convert("out.jsonl --schema colours.json", "again").serialized() == Written("out").serialized()
     monkeypatch.setattr(registry, "TYPES", registry.TYPES[:-1])

@@ -56,7 +56,7 @@ class Settings(Stored):
         default=0, description="Random seed for shuffling, initial weights and dropout."
     )
     lanes: PositiveInt = Field(
-        default=1, description="Lanes of the order. If the number of workers divides it, each reads only its share."
+        default=1, description="Cut each epoch into this many parts, so that up to as many workers each read a share."
     )
 
     optimizer: Literal["adam", "sgd", "rmsprop", "adagrad"] = Field(default="adam", description="The optimizer to use.")
@@ -109,7 +109,7 @@ class Settings(Stored):
         default=0, description="Penalty on the squares of the categories' weights, relative to a whole epoch's loss."
     )
     embeddings: Literal["frozen", "tuned", "fresh"] = Field(
-        default="fresh", description="Freeze the dataset's pretrained vectors, fine-tune them, or train new ones."
+        default="fresh", description="Freeze any pretrained vectors (the default), fine-tune them, or train new ones."
     )
     encoder: Literal["gru", "bow", "transformer"] = Field(default="gru", description="Type of sentence encoder.")
     shared_encoder: bool = Field(

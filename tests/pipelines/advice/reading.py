@@ -64,13 +64,13 @@ CASES = {
         without("--format idx", 20),
     ),
     "zero byte": Case(
-        "so this does not look like text",
+        "so this is not text in UTF-8",
         {"a.txt": "one two three\0four\nfive six seven eight\n"},
         "a.txt",
         Follow("--encoding utf-8", 2),
     ),
     "zero byte in a misnamed array": Case(
-        "so this does not look like text",
+        "so this is not text in UTF-8",
         {"a.jsonl": saved(np.save, np.ones((3, 2)))},
         "a.jsonl",
         Follow("--format npy", 3),
