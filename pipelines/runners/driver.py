@@ -5,6 +5,7 @@ The driver answers with any notes, and then with one result: a value, or an exce
 """
 
 import contextlib
+import dataclasses
 import os
 import threading
 import traceback
@@ -39,7 +40,7 @@ def open_runner(kind: type[Runner], execution: Execution, note: Callable[[str], 
     with contextlib.closing(driver_process.start(is_local=kind is LocalRunner)) as driver:
         has_options = kind is not LocalRunner or bool(execution.beam_options)
         with _talking_to(driver):
-            driver.connection.send((kind, execution))
+            driver.connection.send((kind, dataclasses.replace(execution, progress=None)))  # The launcher reports.
             if has_options:
                 _answer(driver, note)
 

@@ -24,7 +24,7 @@ _PROGRAM = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[1]); {}from {}.driver import serve; serve(int(sys.argv[2]))"
 )
 _ONE_PARTITION_BYTES, _MIN_FILE_BYTES = 8 << 20, 4 << 10
-_LOCAL_START = f"from {__package__}.beam_import import import_without_cloud_clients as start; start(); "
+_LOCAL_START = f"from {__package__}.local import import_without_cloud_clients as start; start(); "
 
 
 def available_cores() -> int:

@@ -84,6 +84,7 @@ def run_graph(workflow: Workflow, arguments: list[str], environment: Any) -> Non
 
 
 def import_without_cloud_clients() -> None:
+    """Import Beam in half the usual time. This changes the process, so only one of our own may call it."""
     if "apache_beam" in sys.modules:
         return
     blocked = [name for name in _UNUSED if name not in sys.modules]

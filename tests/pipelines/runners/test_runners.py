@@ -24,6 +24,7 @@ from tests.pipelines.dataset.test_commit import assert_whole
 from tests.pipelines.running import PREP, Prep, Written, contents, write
 from tests.pipelines.samples import delimited, prose, table
 from tests.servers import dask_cluster, free_port, serving, wait_for
+from tests.tiers import slow
 
 JOBS = {
     "text": "{}/a.txt --vocab auto --sentences --split train=0.9,dev=0.1 --shard-size 16KB",
@@ -74,8 +75,7 @@ def assert_same_bytes(prep, reference, options):
         assert contents(name) == contents(reference / name)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("workers", [*slow(1), 2])
 def test_local_workers_give_the_same_bytes(beam_prep, reference, workers):
     assert_same_bytes(beam_prep, reference, f"--workers {workers} --job_name any-beam-option")
 
@@ -342,7 +342,7 @@ def test_a_driver_that_was_started_early_and_not_needed_is_ended(prep, monkeypat
     started, popen = [], subprocess.Popen
     monkeypatch.setattr(subprocess, "Popen", lambda *args, **more: started.append(popen(*args, **more)) or started[-1])
     write("a.txt", "one partition")
-    monkeypatch.setattr("shardwright.pipelines.runners.driver_process._ONE_GROUP_BYTES", 0)
+    monkeypatch.setattr("shardwright.pipelines.runners.driver_process._ONE_PARTITION_BYTES", 0)
     monkeypatch.setattr("shardwright.pipelines.runners.driver_process.available_cores", lambda: 2)
     assert CliRunner().invoke(main, ["to-tfrecord", "a.txt", name, "--output", "out"]).exit_code == code
     assert [process.returncode for process in started] == [-signal.SIGKILL]
