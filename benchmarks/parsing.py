@@ -15,7 +15,7 @@ from harness import MB, Bench, agree, report
 from shardwright.pipelines.core.sources import FileRange, Source
 from shardwright.pipelines.readers.base import BATCH_BYTES, ReadContext
 from shardwright.pipelines.readers.registry import reader_for
-from shardwright.schemas.columns.casting import cast
+from shardwright.schemas.features.registry import type_of
 from shardwright.schemas.format.features import FeatureSpec
 
 _DTYPES = {pa.float32(): "float32", pa.int64(): "int64", pa.large_string(): "string"}
@@ -63,7 +63,7 @@ def _ours(path: Path, schema: pa.Schema) -> pa.Table:
     )
     specs = {field.name: FeatureSpec(dtype=_DTYPES[field.type]) for field in schema}
     batches = [
-        pa.record_batch({name: cast(rows.columns[name], spec, ".").values for name, spec in specs.items()})
+        pa.record_batch({n: type_of(spec).cast(rows.columns[n], spec, ".").values for n, spec in specs.items()})
         for rows in reader_for(source, ReadContext()).read(FileRange(source=0))
     ]
     return pa.Table.from_batches(batches)

@@ -5,7 +5,7 @@ from typing import Any
 
 _MODULES = {
     "DatasetResult": ".core.results",
-    "Progress": ".core.progress",
+    "Progress": ".core.results",
     "ShardwrightError": "shardwright.schemas.errors",
     "VocabularyResult": ".core.results",
     "WriteDataset": ".sink.write_dataset",

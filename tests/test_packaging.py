@@ -1,5 +1,6 @@
 """The package as users get it."""
 
+import importlib
 import importlib.metadata
 import os
 import re
@@ -76,3 +77,15 @@ def test_the_images_have_the_pinned_beam_and_python():
     assert f"\nFROM apache/beam_python{python}_sdk:{PINS['apache-beam']}\n" in worker
     assert f"\nFROM python:{python}-" in trainer
     assert all("requirements/dev.txt" in image and "--constraint" in image for image in (worker, trainer))
+
+
+@pytest.mark.parametrize("package", ["pipelines", "reader", "trainer"])
+def test_every_public_name_can_be_imported(package):
+    module = importlib.import_module(f"shardwright.{package}")
+    assert [getattr(module, name).__name__ for name in module.__all__] == module.__all__
+
+
+@pytest.mark.slow
+def test_the_benchmarks_start():
+    script = Path(__file__).parents[1] / "benchmarks/run.py"
+    assert "starting" in subprocess.run([sys.executable, script, "--help"], capture_output=True, text=True).stdout

@@ -19,6 +19,7 @@ from shardwright.pipelines.build.row_plans import RowPlan
 from shardwright.pipelines.cli import main
 from shardwright.pipelines.runners.dask import _wait_for_dask
 from shardwright.schemas.io import storage
+from shardwright.schemas.kernels.compiled import COMPILING
 from tests.media import write_clips, write_pictures
 from tests.pipelines.dataset.test_commit import assert_whole
 from tests.pipelines.running import PREP, Prep, Written, contents, write
@@ -86,7 +87,7 @@ def test_a_bad_row_in_a_worker_is_one_line_with_no_noise(tmp_path):
     write(tmp_path / "a b/apache_beam.py", "raise SystemExit('the working directory is on the path')")
     command = [PREP, "to-tfrecord", "a.txt", "--output", "out", "--workers", "2", "--shard-size", "2KB"]
     done = subprocess.run(command, cwd=tmp_path / "a b", capture_output=True, text=True)
-    lines = [line for line in done.stderr.splitlines() if not line.endswith("tasks done")]
+    lines = [line for line in done.stderr.splitlines() if not line.endswith("tasks done") and line != COMPILING]
     assert (done.returncode, done.stdout, lines[0], len(lines)) == (1, "", "Reading 1 file as text", 2)
     assert lines[1].startswith("error: a.txt:501: ") and not (tmp_path / "a b/out").exists()
 
