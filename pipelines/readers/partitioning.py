@@ -7,9 +7,9 @@ from shardwright.pipelines.readers.base import ReadContext
 from shardwright.schemas.io import storage
 
 _MIN_BYTES = 4 << 20
-_TARGET_UNITS = 16
+_TARGET_PARTITIONS = 16
 """At the default shard size, small inputs get up to this many partitions, so that all of a laptop's cores have work."""
-_MAX_UNITS = 1 << 20
+_MAX_PARTITIONS = 1 << 20
 _COMPRESSION_RATIO = 4
 _BYTES_PER_FILE = 16 << 10
 """Opening a file in each pass takes about as long as reading so many bytes."""
@@ -59,8 +59,8 @@ def _num_partitions(total: int, shard_size: int, min_bytes: int) -> int:
     # Half a shard's worth of input nearly always fits in one shard. An even count gives two workers equal work.
     count = -(-2 * total // shard_size)
     if shard_size == Options.shard_size:
-        count = max(count, min(total // min_bytes, _TARGET_UNITS))
-    return min(count + count % 2 if count > 1 else 1, _MAX_UNITS)
+        count = max(count, min(total // min_bytes, _TARGET_PARTITIONS))
+    return min(count + count % 2 if count > 1 else 1, _MAX_PARTITIONS)
 
 
 def _split_source(source_index: int, source: Source, parts: int, context: ReadContext) -> list[FileRange]:
