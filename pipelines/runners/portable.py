@@ -38,6 +38,7 @@ class PortableRunner(Runner):
         if self._starts_java and not shutil.which(java := given["job_server_java_launcher"]):
             raise UsageError(f"{name} starts Beam's job server on this machine, and cannot find {java}. Install Java.")
         self._stopping = threading.Lock()
+        self._submitting = threading.Lock()
         self._unfinished: Job | None = None
         self._result: Any = None
         self._server: Any = None
@@ -45,7 +46,7 @@ class PortableRunner(Runner):
     def run(self, workflow: Workflow, launcher: Launcher) -> bool:
         self._unfinished = workflow.job
         try:
-            with remote.submitting(self._name):
+            with self._submitting, remote.submitting(self._name):
                 self._submit(workflow)
             with remote.remote_failures(self._name):
                 remote.wait_for_end(self._result, workflow.job, self._name, _AFTER_LOST_CONTACT)
@@ -100,6 +101,9 @@ class PortableRunner(Runner):
             # A job service may take the request and let the job run on, so the work folder tells the workers too.
             if job:
                 _try_briefly(job.cancel)
+            # The service may have started the job before its answer has reached the thread that submits it.
+            if job and self._submitting.acquire(timeout=_STOP_SECONDS):
+                self._submitting.release()
             if job and self._result:
                 _try_briefly(self._result.cancel)
             if server:
