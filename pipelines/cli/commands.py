@@ -85,6 +85,24 @@ def inspect(manifest: str, as_json: bool) -> None:
 
 
 @click.command()
+@click.argument("before", metavar="MANIFEST")
+@click.argument("after", metavar="MANIFEST")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def diff(before: str, after: str, as_json: bool) -> None:
+    """Say what changed from one dataset to another, from their manifests alone."""
+    from shardwright.pipelines.cli import diff_summary
+    from shardwright.pipelines.dataset.diff import compare
+    from shardwright.schemas.format.manifest import Dataset
+
+    found = compare(Dataset.open(before).manifest, Dataset.open(after).manifest)
+    if as_json:
+        click.echo(diff_summary.as_json(found))
+    else:
+        for line in diff_summary.as_lines(found):
+            show(line)
+
+
+@click.command()
 @_manifest
 @click.option(
     "-n", "count", type=click.IntRange(min=0), default=10, metavar="N", help="Number of records (default: 10)."
@@ -238,4 +256,4 @@ def _parsed(text: str, pattern: str, expected: str) -> tuple[str, str]:
     return match[1], match[2]
 
 
-COMMANDS = [build_vocab, to_tfrecord, infer_schema, mix, inspect, head, verify, report, adopt]
+COMMANDS = [build_vocab, to_tfrecord, infer_schema, mix, inspect, diff, head, verify, report, adopt]

@@ -218,7 +218,7 @@ def test_commands_load_only_what_they_use(prep):
 
     write("a.csv", delimited([row | {"label": "abc"[row["label"]]} for row in table(150)]).replace("\n", "\r\n"))
     assert loaded(f"to-tfrecord a.csv --label label --stratify --shuffle {SPLIT} --output out") == "pyarrow"
-    assert loaded("inspect out") == loaded("head out") == loaded("verify out --quick") == ""
+    assert loaded("inspect out") == loaded("head out") == loaded("diff out out") == loaded("verify out --quick") == ""
     assert loaded("feed --manifest out", "trainer") == "numba"
 
 
