@@ -25,7 +25,6 @@ from tests.pipelines.dataset.test_commit import assert_whole
 from tests.pipelines.running import PREP, Prep, Written, contents, write
 from tests.pipelines.samples import delimited, prose, table
 from tests.servers import dask_cluster, free_port, serving, wait_for
-from tests.tiers import slow
 
 JOBS = {
     "text": "{}/a.txt --vocab auto --sentences --split train=0.9,dev=0.1 --shard-size 16KB",
@@ -76,7 +75,14 @@ def assert_same_bytes(prep, reference, options):
         assert contents(name) == contents(reference / name)
 
 
-@pytest.mark.parametrize("workers", [*slow(1), 2])
+def test_a_job_runs_on_two_workers(beam_prep):
+    lines = [f"line {number}" for number in range(300)]
+    written = beam_prep.convert(f"{write('lines.txt', chr(10).join(lines))} --workers 2 --shard-size 4KB")
+    assert written.column("text") == lines and len(written.shards()) > 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("workers", [1, 2])
 def test_local_workers_give_the_same_bytes(beam_prep, reference, workers):
     assert_same_bytes(beam_prep, reference, f"--workers {workers} --job_name any-beam-option")
 
