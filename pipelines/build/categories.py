@@ -18,9 +18,10 @@ from shardwright.pipelines.build.splitting import Splitter
 from shardwright.pipelines.build.tokens import TopCounts
 from shardwright.pipelines.engine.job import Artifact, Job, job_cache
 from shardwright.pipelines.engine.step import Exchange, Payloads
+from shardwright.pipelines.readers.staging import to_frame
 from shardwright.pipelines.records import shuffling
 from shardwright.pipelines.text import pieces
-from shardwright.pipelines.text.counts import SCHEMA, CountSum, from_payload, most_frequent, to_payload
+from shardwright.pipelines.text.counts import SCHEMA, CountSum, from_payload, most_frequent
 from shardwright.pipelines.text.interning import Indices, PieceTable
 from shardwright.schemas.columns.casting import category_spellings
 from shardwright.schemas.format.categories import Categories, CategoryList
@@ -158,7 +159,7 @@ class CountCategories(Exchange[DatasetPlan, int, dict[str, TopCounts]]):
         table = pa.concat_tables(tables).combine_chunks().append_column("feature", [features])
         hashes = hash_spans(*buffers.string_buffers(table["token"].combine_chunks()))
         for key, rows in shuffling.group_by_hash(hashes, self.num_keys):
-            yield key, to_payload(table.take(rows))
+            yield key, to_frame(table.take(rows))
 
     def gather(self, key: int, payloads: Iterable[bytes]) -> dict[str, TopCounts]:
         names = self._names

@@ -26,9 +26,10 @@ from shardwright.pipelines.dataset.draft import stage_embeddings, stage_vocabula
 from shardwright.pipelines.engine import slots
 from shardwright.pipelines.engine.job import Artifact, Job
 from shardwright.pipelines.engine.step import Exchange, Payloads, Step
+from shardwright.pipelines.readers.staging import to_frame
 from shardwright.pipelines.text import bpe, embeddings, vocabulary_files
 from shardwright.pipelines.text.bpe import WordCounter
-from shardwright.pipelines.text.counts import SCHEMA, CountSum, from_payload, most_frequent, to_payload
+from shardwright.pipelines.text.counts import SCHEMA, CountSum, from_payload, most_frequent
 from shardwright.pipelines.text.tokenizing import TokenCounter, TokenEncoder
 from shardwright.pipelines.text.vocabulary_files import tokenizer_for
 from shardwright.schemas.errors import ShardwrightError, option
@@ -132,7 +133,7 @@ class CountTokens(Exchange[RowPlan, RowCounter, TopCounts]):
         tokens = counts["token"].cast(pa.large_binary()).to_pylist()
         keys = np.fromiter(map(zlib.crc32, tokens), np.int64) % self.num_keys
         for key in np.unique(keys).tolist():
-            yield key, to_payload(counts.filter(keys == key))
+            yield key, to_frame(counts.filter(keys == key))
 
     def gather(self, key: int, payloads: Iterable[bytes]) -> TopCounts:
         slots.current().key = slots.current().value = None  # The counting is over, and its memory is needed here.

@@ -71,7 +71,7 @@ def compare(before: Manifest, after: Manifest) -> Diff:
         schema=_schema_changes(before, after),
         counts=changes(_counts),
         distributions=sorted(shifts, key=lambda shift: -shift.distance),
-        same_shards=[name for name, (old, new) in splits.items() if _checksums(old) == _checksums(new) != []],
+        same_shards=[name for name, (old, new) in splits.items() if old.shards and _checksums(old) == _checksums(new)],
     )
 
 

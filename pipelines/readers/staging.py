@@ -33,10 +33,10 @@ class StagedFile(NamedTuple):
     crc: int
 
 
-def to_frame(batch: pa.RecordBatch) -> bytes:
+def to_frame(batch: pa.RecordBatch | pa.Table) -> bytes:
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, batch.schema) as writer:
-        writer.write_batch(batch)
+        writer.write(batch)
     return sink.getvalue().to_pybytes()
 
 

@@ -10,13 +10,6 @@ SCHEMA = pa.schema({"token": pa.large_string(), "count": pa.int64()})
 _RANKING = [("count", "descending"), ("token", "ascending")]
 
 
-def to_payload(table: pa.Table) -> bytes:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema) as writer:
-        writer.write_table(table)
-    return sink.getvalue().to_pybytes()
-
-
 def from_payload(payload: bytes) -> pa.Table:
     return pa.ipc.open_stream(payload).read_all()
 

@@ -79,7 +79,7 @@ def resolve_settings(dataset: Dataset, overrides: Overrides) -> Settings:
     if "embeddings" in spec.settings and manifest.vocabulary and manifest.vocabulary.embeddings:
         defaults["embeddings"] = "frozen"
     defaults["image_size"] = _usual_image_size(manifest, features.images) if spec.takes_blueprint else None
-    if not any(type_of(manifest.features[name]).has_pixels(manifest.features[name]) for name in features.images):
+    if not _any_has_pixels(manifest, features.images):
         defaults["augment"] = "none"
     settings = Settings(**merge(defaults, overrides))
     check_settings(dataset, settings, overrides)
@@ -87,6 +87,10 @@ def resolve_settings(dataset: Dataset, overrides: Overrides) -> Settings:
         return settings
     _check_several_classes(dataset, target := Target.of(manifest, settings))
     return settings.replace(metric=settings.metric or default_metric(manifest, target))
+
+
+def _any_has_pixels(manifest: Manifest, names: tuple[str, ...]) -> bool:
+    return any(type_of(manifest.features[name]).has_pixels(manifest.features[name]) for name in names)
 
 
 def _usual_image_size(manifest: Manifest, names: tuple[str, ...]) -> tuple[int, int] | None:
@@ -159,9 +163,7 @@ def check_settings(dataset: Dataset, settings: Settings, overrides: Overrides) -
         if settings.image_size or settings.augment != "none"
         else None
     )
-    if images is not None and not any(
-        type_of(manifest.features[name]).has_pixels(manifest.features[name]) for name in images
-    ):
+    if images is not None and not _any_has_pixels(manifest, images):
         given = option("image_size" if settings.image_size else "augment")
         raise UsageError(f"{where}: {given} needs image files, or images of uint8, and no input is one. Leave it out.")
     if settings.patience and dev_split(manifest) is None:
