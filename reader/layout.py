@@ -7,8 +7,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from shardwright.schemas.errors import UsageError, literal, option, quote
-from shardwright.schemas.features.registry import holds_files, type_of
-from shardwright.schemas.format.features import Feature, Shape, derived_names, length_name, variable_names
+from shardwright.schemas.features.registry import holds_files, layout_companions, type_of
+from shardwright.schemas.format.features import Feature, Shape, length_name, variable_names
 from shardwright.schemas.format.manifest import SOURCE, Dataset, Manifest, Split
 from shardwright.schemas.formatting import parse_image_size
 from shardwright.schemas.kernels.ndarrays import Ints
@@ -107,9 +107,10 @@ class BatchLayout:
     """The wanted features of a split, in groups.
 
     Attributes:
-        features: The wanted features, in the manifest's order, and then the segments and positions of packed ones.
+        features: The wanted features, in the manifest's order, and then the arrays that their types derive.
+        deriving: Those of them whose types derive any.
         media: The names of the images and audio among them that are decoded. `features` has their decoded types.
-        groups: They also hold the spans of a packed feature, which are decoded whether or not they are wanted.
+        groups: They also hold the `layout_companions` of those, which are decoded whether or not they are wanted.
         length_columns: The `length_column` of each group that has one, in the order of the groups.
         sequence_names: The names of those groups' features.
         keys: The keys of a batch.
@@ -121,23 +122,22 @@ class BatchLayout:
     def __init__(
         self, manifest: Manifest, split: Split, names: Collection[str] | None = None, media: MediaRequest | None = None
     ) -> None:
-        """By default all features are wanted, except spans."""
-        stored, spans = manifest.features, {feature.spans for feature in manifest.features.values()}
-        wanted = stored.keys() - spans if names is None else set(names)
-        derived = {
-            key: Feature(dtype="int64", shape=stored[name].shape)
-            for key, name in derived_names(stored).items()
-            if name in wanted
-        }
-        self.features = {name: feature for name, feature in stored.items() if name in wanted} | derived
+        """By default all features are wanted, except those that only say how another is laid out."""
+        stored, hidden = manifest.features, layout_companions(manifest.features)
+        wanted = stored.keys() - hidden if names is None else set(names)
+        self.features = {name: feature for name, feature in stored.items() if name in wanted}
+        made = {name: type_of(feature).derived(name, feature) for name, feature in self.features.items()}
+        derived = {key: feature for keys in made.values() for key, feature in keys.items()}
+        self.deriving = {name: stored[name] for name, keys in made.items() if keys}
+        self.features |= derived
         self.media = [name for name in self.features if media and name in media.shapes]
         self.features |= {name: media.decoded(name) for name in self.media if media}
         self.pad_id = manifest.vocabulary.pad_id if manifest.vocabulary else 0
-        decoded = self.features | {f.spans: stored[f.spans] for f in self.features.values() if f.spans}
+        decoded = self.features | {name: stored[name] for name in layout_companions(self.deriving)}
         unstored = {*derived, *self.media} | ({SOURCE} if manifest.sources else set())
         columns = {name: column for column, name in enumerate(variable_names(stored))}
         # Packed rows with as many segments as each other need no less padding, so they are never sorted.
-        self.sorts_by_length = bool(columns) and not any(spans)
+        self.sorts_by_length = bool(columns) and not hidden
         columns = {name: column for name, column in columns.items() if name in decoded and decoded[name].is_variable}
         members: dict[object, list[str]] = {}
         # `RowDecoder` numbers the sequences that it fills, so those of audio come after them.

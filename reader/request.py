@@ -13,7 +13,7 @@ from shardwright.reader.manifests import open_dataset
 from shardwright.reader.ordering import Order
 from shardwright.reader.ordering.lanes import part_edges
 from shardwright.schemas.errors import UsageError, literal, quote, spell_options, suggest
-from shardwright.schemas.format.features import derived_names
+from shardwright.schemas.features.registry import derived_names
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.kernels.ndarrays import Ints
 

@@ -17,7 +17,7 @@ from shardwright.pipelines.core.sources import Source
 from shardwright.pipelines.records.scanning import two_kinds
 from shardwright.reader.examples import ListKind
 from shardwright.schemas.errors import ShardwrightError, option, quote, suggest
-from shardwright.schemas.features.registry import holds_files
+from shardwright.schemas.features.registry import holds_files, type_of
 from shardwright.schemas.features.schema import Schema
 from shardwright.schemas.format.features import Feature, FeatureSpec, encoding_of
 from shardwright.schemas.format.naming import TRAIN
@@ -147,7 +147,7 @@ class FeatureInference:
             lists = [
                 name
                 for name, spec in specs.items()
-                if (spec.dtype, spec.classes, self._declared.spec(name).shape) == ("int64", None, None)
+                if (spec.dtype, type_of(spec).stores_ids, self._declared.spec(name).shape) == ("int64", False, None)
                 and max(self._merged[name].counts) > 1
                 and name != self._plan.label
             ]

@@ -35,7 +35,7 @@ from shardwright.pipelines.records.shards import StagedShard
 from shardwright.pipelines.runners.launch import Workspace
 from shardwright.pipelines.text import vocabulary_files
 from shardwright.schemas.errors import ShardwrightError, UsageError, option
-from shardwright.schemas.features.registry import holds_files
+from shardwright.schemas.features.registry import holds_files, type_of
 from shardwright.schemas.features.schema import read_schema
 from shardwright.schemas.format import checksums
 from shardwright.schemas.format.features import Feature, variable_names
@@ -96,7 +96,7 @@ class IndexShards(Step[AdoptPlan, File | None]):
 def _statistics(feature: Feature, seen: ObservedFeature) -> Statistics:
     statistics = seen.as_images if holds_files(feature) else seen.as_sequence if feature.is_variable else seen.as_fixed
     assert statistics is not None
-    return statistics.replace(unknown_tokens=seen.unknown) if feature.tokens else statistics
+    return type_of(feature).adopted_statistics(statistics, seen.unknown)
 
 
 def _statistics_of_absent(

@@ -15,7 +15,7 @@ from shardwright.pipelines.records.scanning import BatchError, Column, Position,
 from shardwright.reader.examples import ListKind
 from shardwright.schemas.errors import quote
 from shardwright.schemas.features.conversion import FeatureBatch
-from shardwright.schemas.features.registry import holds_files
+from shardwright.schemas.features.registry import class_names, holds_files
 from shardwright.schemas.features.schema import Schema
 from shardwright.schemas.format.features import DType, Feature, FeatureSpec, Shape, encoding_of
 from shardwright.schemas.format.statistics import Statistics
@@ -146,7 +146,7 @@ class Observer:
             self._fixed = self._statistics(fixed_shape(count) if spec.shape is None else spec.shape)
 
     def _statistics(self, shape: Shape) -> SplitStatistics:
-        feature = Feature(dtype=self._dtype, shape=shape, classes=self._spec.classes)
+        feature = Feature(dtype=self._dtype, shape=shape, classes=class_names(self._spec) or None)
         return SplitStatistics({self._name: feature}, self._name if self._is_label else None)
 
     def _checked(self, column: Column, batch: ScannedRecords) -> Column:
@@ -179,9 +179,8 @@ class Observer:
         return column
 
     def _check_range(self, column: Column, batch: ScannedRecords) -> None:
-        values, classes, vocabulary = buffers.numbers_of(column.values), self._spec.classes, self._vocabulary
-        if self._dtype == "bool" or classes is not None:
-            limit = 2 if classes is None else len(classes)
+        values, classes, vocabulary = buffers.numbers_of(column.values), class_names(self._spec), self._vocabulary
+        if limit := 2 if self._dtype == "bool" else len(classes):
             if (wrong := np.flatnonzero((values < 0) | (values >= limit))).size:
                 problem = f"{quote(self._name)} holds {values[wrong[0]]}, but its values must be from 0 to {limit - 1}"
                 raise BatchError(column.row_of(wrong[0]), problem)

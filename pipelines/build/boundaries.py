@@ -77,7 +77,7 @@ def boundaries_of(dataset: Dataset, schema: Schema) -> Boundaries | None:
 
 def _unrecorded_readings(dataset: Dataset, feature: str | None, cut: int) -> tuple[Reading, ...]:
     """Version 0.1 read ISO 8601 as dates, and all else as numbers. It did not record which it had seen."""
-    if feature and not type_of(dataset.manifest.features[feature]).stores_missing:
+    if feature and not type_of(dataset.manifest.features[feature]).stores_ids:
         return ("number",) if dataset.manifest.features[feature].is_numeric else ORDERS
     return READINGS if abs(time_of_key(cut)) > _FIRST_LIKELY_DATE else ("number",)
 

@@ -19,6 +19,7 @@ from shardwright.pipelines.dataset.inputs import digest_first_rows
 from shardwright.pipelines.readers import streams
 from shardwright.pipelines.readers.staging import TABLE
 from shardwright.schemas.errors import ShardwrightError, option
+from shardwright.schemas.features.registry import class_names
 from shardwright.schemas.format.manifest import Input, Manifest
 from shardwright.schemas.io import storage
 
@@ -118,7 +119,7 @@ class EarlierInputs:
         if part == "file":
             return values.get(LABEL) in streams.plain_name(name).rsplit(".", 1)
         if part == "folder":
-            return values.get(LABEL) in (folders[-1:] or self._base.features[self._base.label or LABEL].classes or ())
+            return values.get(LABEL) in (folders[-1:] or class_names(self._base.features[self._base.label or LABEL]))
         return True
 
     def _compressed_into(self, source: Source, entry: Input) -> Iterator[tuple[Input, bool]]:

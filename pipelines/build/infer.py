@@ -32,7 +32,7 @@ from shardwright.schemas.columns import classes, nesting
 from shardwright.schemas.columns.nesting import Nested
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote, suggest
 from shardwright.schemas.features.conversion import HOLD_OUT
-from shardwright.schemas.features.registry import type_of
+from shardwright.schemas.features.registry import class_names, type_of
 from shardwright.schemas.features.schema import Schema
 from shardwright.schemas.format.features import FeatureSpec
 from shardwright.schemas.format.naming import TRAIN
@@ -254,7 +254,9 @@ class Infer(Step[RowPlan, _Observations]):
         column = findings.profiles[fold_name(spec.columns(schema.label)[0])]
         labels = [] if column.class_names else column.values or []
         labels = [label for label in labels if not (spec.holds and is_missing_number(label))]
-        return notes.on_classes(schema.label, spec.classes, labels, self.plan.train_classes, result.decimal)
+        return notes.on_classes(
+            schema.label, class_names(spec) or None, labels, self.plan.train_classes, result.decimal
+        )
 
     def _with_ids(self, result: Inferred, given: Schema, findings: Findings) -> Inferred:
         """Mark the columns that are named as ids, unless the user gave them another use or called them floats."""

@@ -225,14 +225,8 @@ def guess_media(schema: Schema, plan: RowPlan, survey: MediaSurvey) -> tuple[Sch
     notes, descriptions = [], set()
     for column, spec in schema.features.items():
         found, name = plan.media.get(column), column
-        if (
-            not found
-            or spec.dtype
-            or spec.tokens
-            or spec.categorical
-            or spec.join
-            or not (spec.media or found.is_guessed)
-        ):
+        is_declared = holds_files(spec)
+        if not found or spec.dtype or type_of(spec).dtype or spec.join or not (is_declared or found.is_guessed):
             if found and found.names_files and spec == FeatureSpec() and column != schema.label:
                 notes.append(_advice_on_names(column, found))
             features[column] = spec
@@ -240,15 +234,15 @@ def guess_media(schema: Schema, plan: RowPlan, survey: MediaSurvey) -> tuple[Sch
         if column.endswith(_HUGGING_FACE_BYTES) and column.removesuffix(_HUGGING_FACE_BYTES) not in schema.features:
             name = column.removesuffix(_HUGGING_FACE_BYTES)
             descriptions.add(name + _HUGGING_FACE_PATH)
-        elif found.names_files and not spec.media and found.kind not in {*map(fold_name, schema.features), *features}:
+        elif found.names_files and not is_declared and found.kind not in {*map(fold_name, schema.features), *features}:
             name, features[column] = found.kind, spec.replace(input=False)
-        if not (spec.media or _is_media_format(plan)):
+        if not (is_declared or _is_media_format(plan)):
             kept = option("types", {column: "string" if found.names_files else "bytes"})
             what = "the names of " * found.names_files + f"{found.kind} files"
             notes.append(f"Took {quote(column)} to be {what}. To store it as it is, pass {kept}.")
-        as_bytes = (found.as_bytes and not spec.media) or None
-        features[name] = spec.replace(
-            media=spec.media or found.kind, as_bytes=as_bytes, column=column if name != column else None
+        as_bytes = (found.as_bytes and not is_declared) or None
+        features[name] = (spec if is_declared else spec.replace(media=found.kind)).replace(
+            as_bytes=as_bytes, column=column if name != column else None
         )
     features |= {name: FeatureSpec(input=False) for name in descriptions & features.keys()}
     return complete_media(schema.replace(features=features), plan, survey), notes

@@ -17,8 +17,7 @@ import numpy as np
 from shardwright.pipelines.build.earlier_inputs import EarlierInputs, overlap_error
 from shardwright.pipelines.build.row_plans import DatasetPlan
 from shardwright.pipelines.build.source_rows import SourceRows
-from shardwright.pipelines.build.stage import StoredRowWatcher
-from shardwright.pipelines.core.names import IDS
+from shardwright.pipelines.build.stage import Encoding, StoredRowWatcher, encoding_of
 from shardwright.pipelines.dataset import output_folder, stored_rows
 from shardwright.pipelines.dataset.identify import APPENDED
 from shardwright.pipelines.dataset.inputs import all_inputs
@@ -56,7 +55,7 @@ class SampleEarlierRows(SerialStep[DatasetPlan]):
     def finalize(self) -> None:
         if _is_checked(self.job) and (dataset := self.plan.earlier):
             sampled = storage.map_files(
-                functools.partial(_read_sample, dataset), _choose_blocks(dataset), dataset.folder
+                functools.partial(_read_sample, encoding_of(self.job), dataset), _choose_blocks(dataset), dataset.folder
             )
             storage.write(self.job.attempt_path(self.name), np.concatenate(list(sampled)).tobytes())
 
@@ -94,12 +93,9 @@ def _choose_blocks(dataset: Dataset) -> Iterator[_Blocks]:
                     yield _Blocks(shard, (part - first).tolist(), number, split, edges[-1] / count)
 
 
-def _read_sample(dataset: Dataset, chosen: _Blocks) -> np.ndarray:
-    blocks, features = stored_rows.read_blocks(dataset, chosen.shard, chosen.numbers), dataset.manifest.features
-    if IDS in features and features[IDS].spans:
-        hashes = stored_rows.hash_documents(blocks, IDS, features[IDS], _HEAD_TOKENS)
-    else:
-        hashes = np.concatenate(list(map(stored_rows.hash_records, blocks)))
+def _read_sample(encoding: Encoding, dataset: Dataset, chosen: _Blocks) -> np.ndarray:
+    blocks = stored_rows.read_blocks(dataset, chosen.shard, chosen.numbers)
+    hashes = encoding.hash_stored(blocks, max_tokens=_HEAD_TOKENS)
     rows = np.zeros(len(hashes), _SAMPLED_ROW)
     rows["hash"], rows["job"], rows["split"], rows["weight"] = hashes, chosen.job, chosen.split, chosen.weight
     return rows

@@ -23,6 +23,7 @@ from shardwright.pipelines.dataset import shares
 from shardwright.pipelines.dataset.inputs import all_inputs
 from shardwright.schemas.columns import nesting
 from shardwright.schemas.errors import ShardwrightError, option, quote
+from shardwright.schemas.features.registry import type_of
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.format.permutation import derive_key, permute
@@ -220,8 +221,9 @@ def _held_by_class(plan: DatasetPlan, names: list[str], strata: dict[int, int]) 
     if base is None or base.label is None or dict(Options.recorded_in(base).split) != dict(plan.options.split):
         return None
     counts = [base.splits[name].statistics_of(base.label).class_counts if name in base.splits else {} for name in names]
-    classes = base.features[base.label].classes
-    return {key: [(each or {}).get(classes[key] if classes else str(key), 0) for each in counts] for key in strata}
+    label = base.features[base.label]
+    named = {key: str(type_of(label).label_value(label, key)) for key in strata}
+    return {key: [(each or {}).get(name, 0) for each in counts] for key, name in named.items()}
 
 
 def _divide_groups(

@@ -6,7 +6,7 @@ A stage is one class in a file of `stages/`, with one line in `STAGES`. The row 
 import importlib
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
@@ -19,11 +19,13 @@ from shardwright.pipelines.core.documents import RowLocations
 from shardwright.pipelines.core.request import Request
 from shardwright.pipelines.core.row_counts import RowCounter
 from shardwright.pipelines.dataset.draft import ManifestDraft
+from shardwright.pipelines.dataset.stored_rows import hash_records
 from shardwright.pipelines.engine.job import Artifact, Job
 from shardwright.pipelines.engine.step import Steps
 from shardwright.pipelines.readers.base import ReadContext
 from shardwright.pipelines.records.shards import Records
 from shardwright.schemas.format.features import Feature
+from shardwright.schemas.format.manifest import Shard
 from shardwright.schemas.io import storage
 from shardwright.schemas.kernels.hashing import Hashes
 from shardwright.schemas.kernels.ndarrays import Ints
@@ -137,7 +139,7 @@ SeeStoredRows = Callable[[SourceRows, Ints, Hashes], None]
 
 
 class StoredRowWatcher(NamedTuple):
-    """Asks an encoder for hashes that can be compared with those of `stored_rows`."""
+    """Asks an encoder for hashes that can be compared with those of `Encoding.hash_stored`."""
 
     see: SeeStoredRows
     names: Collection[str] | None = None
@@ -167,6 +169,16 @@ class Encoding(Stage):
     @abstractmethod
     def encoder(self, partition: int, row_counts: RowCounter, watcher: StoredRowWatcher | None) -> Encoder: ...
 
+    def self_contained(self, shards: Sequence[Shard]) -> list[Sequence[Shard]]:
+        """Divide the shards that one job wrote for a split into groups that each hold only whole rows."""
+        return [[shard] for shard in shards]
+
+    def hash_stored(
+        self, blocks: Iterable[Records], names: Collection[str] | None = None, max_tokens: int | None = None
+    ) -> Hashes:
+        """Hash the rows of an earlier job's blocks, as its encoder does for a `StoredRowWatcher`."""
+        return np.concatenate([hash_records(block, names) for block in blocks])
+
 
 def _registered(kind: type[S]) -> list[type[S]]:
     names = (each.partition(":") for each in STAGES)
@@ -188,6 +200,10 @@ def _applied(kind: type[S], plan: RowPlan) -> list[type[S]]:
 def stages_of(kind: Callable[..., S], job: Job[RowPlan]) -> list[S]:
     """The job's stages of one kind, in order."""
     return [stage(job) for stage in _applied(cast(type[S], kind), job.plan)]
+
+
+def encoding_of(job: Job[DatasetPlan]) -> Encoding:
+    return stages_of(Encoding, job)[0]
 
 
 def fingerprint_of(plan: RowPlan) -> list[object]:

@@ -18,9 +18,9 @@ from shardwright.pipelines.build.source_rows import num_partitions
 from shardwright.pipelines.build.splitting import Splitter
 from shardwright.pipelines.build.stage import (
     Encoder,
-    Encoding,
     SplitRecords,
     Stage,
+    encoding_of,
     stages_of,
 )
 from shardwright.pipelines.build.time_reading import TIME_READINGS
@@ -101,7 +101,7 @@ class Write(Exchange[DatasetPlan, _TaskResult, list[StagedShard]]):
         reader, first_keys = typed_reader(job, encodes_media=True), self._first_keys()
         matches = overlap.Matches()
         row_counts, watcher = reader.row_counts, overlap.watcher(job, matches)
-        encoder = stages_of(Encoding, job)[0].encoder(task, row_counts, watcher)
+        encoder = encoding_of(job).encoder(task, row_counts, watcher)
         scatterers = {split: shuffling.Scatterer(count) for split, count in split_plan_of(job).piles.items()}
         writers: dict[str, ShardWriter] = {}
         with contextlib.ExitStack() as closing:
@@ -140,7 +140,7 @@ class Write(Exchange[DatasetPlan, _TaskResult, list[StagedShard]]):
         for _, file in plan.other_files():
             file.check_unchanged()
         categories = categories_of(job)
-        features = stages_of(Encoding, job)[0].features()
+        features = encoding_of(job).features()
         draft = ManifestDraft(job, features, schema.label, base=plan.base, ordered=plan.is_ordered)
         matches = overlap.Matches()
         for task_result in self.task_results():

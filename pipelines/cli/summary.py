@@ -127,7 +127,7 @@ def _packing_facts(packing: Packing | None) -> str:
 def _facts(dataset: DatasetView, name: str) -> Iterator[str]:
     feature, parts = dataset.features[name], dataset.statistics(name)
     if name == dataset.manifest.label:
-        classes = feature.classes or {key for part in parts for key in part.class_counts or ()}
+        classes = type_of(feature).classes(feature, {key for part in parts for key in part.class_counts or ()})
         yield f"the label, with {counted(len(classes), 'class')}" if classes else "the label"
     elif feature.input is False:
         yield "not an input"
@@ -162,7 +162,8 @@ def _lengths(manifest: Manifest, name: str) -> Iterator[str]:
         rate = figures.unknown_rate(manifest.splits[split].statistics_of(name)) or 0
         numbers = [f"{number:,}" for number in (part.min, *percentiles, part.max, part.truncated)]
         rows.append([split, *numbers, *[f"{rate:.2%}"] * has_tokens])
-    yield f"Lengths of {quote(name)}" + ", in samples" * bool(manifest.features[name].sample_rate)
+    unit = type_of(manifest.features[name]).length_unit
+    yield f"Lengths of {quote(name)}" + (f", in {unit}" if unit else "")
     yield from table(rows, right=range(1, len(rows[0])))
 
 

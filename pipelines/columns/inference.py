@@ -16,7 +16,7 @@ from shardwright.pipelines.core.options import Options
 from shardwright.schemas.columns import classes
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote, suggest
 from shardwright.schemas.features.number import Number
-from shardwright.schemas.features.registry import holds_files, type_of
+from shardwright.schemas.features.registry import class_names, holds_files, type_of
 from shardwright.schemas.features.schema import Schema
 from shardwright.schemas.features.string import String
 from shardwright.schemas.format.features import DType, FeatureSpec, Shape
@@ -181,9 +181,7 @@ def _decimal_mark(profiles: list[Profile], findings: Findings, earlier: str | No
 
 def _with_notation(spec: FeatureSpec, profiles: list[Profile], decimal: str) -> FeatureSpec:
     """Say what a categorical column holds, and which sign a column of the given numeric type is written with."""
-    if spec.categorical:
-        holds_numbers = profiles[0].has_numbers and not profiles[0].has_text
-        return spec.replace(holds=spec.holds or ("numbers" if holds_numbers else "text"))
+    spec = type_of(spec).with_notation(spec, holds_numbers=profiles[0].has_numbers and not profiles[0].has_text)
     if spec.dtype is None or not type_of(spec).reads_numbers:
         return spec
     return spec.replace(unit=spec.unit or _summary_of(profiles, decimal).unit)
@@ -206,15 +204,14 @@ def _complete(
                 f"{seen.where}: column {quote(name)} holds {quote(kind.removeprefix(UNSUPPORTED))}, "
                 f"which cannot be stored as a feature. Leave it out with {option('drop')}."
             )
-    shape, wants_classes = _shape(spec, first), bool(spec.categorical)
+    shape, as_classes = _shape(spec, first), type_of(spec).as_label(spec) if is_label else None
     is_text = spec.dtype == "string" or spec.holds == "codes"
-    if spec.categorical and not is_label:
+    spec = as_classes or spec
+    if type_of(spec).stores_missing:
         result.may_reject |= not _all_rows_fit(spec.replace(categorical=None, holds=None), shape, first, summary)
-        return spec.replace(dtype="int64", shape=shape, missing="never", ids=None)
-    if spec.categorical:
-        spec = spec.replace(categorical=None, dtype="string", holds="numbers" if spec.holds == "numbers" else None)
-    if is_label and first.class_names and spec.dtype is None and spec.classes is None:
-        spec = spec.replace(classes=tuple(first.class_names))
+        return spec.replace(dtype=type_of(spec).dtype, shape=shape, missing="never", ids=None)
+    if is_label and first.class_names and (named := type_of(spec).with_class_names(spec, first.class_names)) != spec:
+        spec = named
         result.notes.append(f"Took the names of the classes of {quote(name)} from the file, where -1 means no label.")
     describes_media = spec.input is False and any(map(holds_files, result.schema.features.values()))
     is_kept = spec.input is False and (findings.may_lack_labels or is_among(first.name, options.keep))
@@ -246,10 +243,10 @@ def _complete(
     by_element = may_have_gaps and (first.num_gaps > 0 or (bool(spec.join) and has_missing))
     missing = spec.missing or ("elements" if by_element and not is_label else "rows" if has_missing else "never")
     spec = spec.replace(dtype=dtype, shape=shape, missing=missing, unit=unit)
-    if is_label and dtype == "string" and (wants_classes or not shape):
+    if is_label and dtype == "string" and (as_classes or not shape):
         return _with_classes(name, spec, first, is_text)
-    if is_label and spec.classes and first.spellings:
-        _check_classes(name, spec.classes, first.spellings)
+    if is_label and class_names(spec) and first.spellings:
+        _check_classes(name, class_names(spec), first.spellings)
     return spec
 
 
@@ -265,7 +262,7 @@ def _shape(spec: FeatureSpec, profile: Profile) -> Shape:
 
 def _all_rows_fit(given: FeatureSpec, shape: Shape, profile: Profile, summary: ValueSummary) -> bool:
     """Whether the profile proves that no row will be rejected."""
-    if given != FeatureSpec(column=given.column, tokens=given.tokens, input=given.input) or profile.num_gaps:
+    if given.replace(column=None, tokens=None, input=None) != FeatureSpec() or profile.num_gaps:
         return False
     if any(kind.startswith("huge") or kind in ("bytes", "uint64") for kind in summary.kinds):
         return False

@@ -5,6 +5,7 @@ import re
 from shardwright.pipelines.columns.profile import Profile, ValueSummary
 from shardwright.schemas.columns import classes
 from shardwright.schemas.errors import option, quote
+from shardwright.schemas.features.registry import type_of
 from shardwright.schemas.format.features import FeatureSpec
 from shardwright.schemas.formatting import counted, listed
 from shardwright.schemas.text.cells import is_missing_number
@@ -114,9 +115,6 @@ def on_use(name: str, spec: FeatureSpec, profile: Profile, summary: ValueSummary
             f"Column {quote(name)} only names or numbers the rows, as an index that pandas or R saved does. It is "
             f"stored, but is no input of a model unless you ask for it. To leave it out, pass {option('drop', name)}."
         ]
-    if spec.tokens and profile.lengths and (example := summary.kinds.get("text")) and " " in example.text:
-        return [
-            f"Each string in the lists of {quote(name)} becomes one token, even {quote(example.text)}. To tokenize "
-            f"them, join them into one text with a {option('transform')}."
-        ]
-    return []
+    example = summary.kinds.get("text") if profile.lengths else None
+    note = type_of(spec).note_on_lists(name, example.text) if example else None
+    return [note] if note else []

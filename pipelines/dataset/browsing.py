@@ -28,7 +28,6 @@ Record = dict[str, NDArray]
 
 _MAX_CHARACTERS = 400
 _MIXED_BATCH = 256
-_MAX_SEGMENTS = 8
 
 
 def read_records(dataset: Dataset, split: str, start: int, count: int) -> Iterator[tuple[int, Record]]:
@@ -98,25 +97,10 @@ def record_lines(dataset: DatasetView, split: str, position: int, record: Record
     yield f"{split}[{position}]"
     rows = []
     for name in dataset.manifest.main_features:
-        is_packed = dataset.features[name].spans
-        texts = map(": ".join, segments(dataset, name, record)) if is_packed else [text_of(dataset, name, record)]
+        parts = type_of(dataset.features[name]).parts(dataset, name, record)
+        texts = list(map(": ".join, parts)) or [text_of(dataset, name, record)]
         rows += [("" if number else name, text) for number, text in enumerate(texts)]
     yield from table(rows)
-
-
-def segments(dataset: DatasetView, name: str, record: Record) -> Iterator[tuple[str, str]]:
-    """For a packed row, where each segment is from and its text. The padding comes last."""
-    feature, ids, at = dataset.features[name], record[name], 0
-    spans = record[feature.spans or ""].tolist()
-    for length, document, start in spans[:_MAX_SEGMENTS]:
-        text = type_of(feature).text(dataset, name, ids[at : (at := at + length)], np.asarray(True))
-        if len(text) > _MAX_CHARACTERS // 2:  # Its end shows whether it was cut.
-            text = f"{text[: _MAX_CHARACTERS // 4]} [...] {text[-_MAX_CHARACTERS // 4 :]}"
-        yield f"document {document:,}, tokens {start:,} to {start + length - 1:,}", text
-    if more := spans[_MAX_SEGMENTS:]:
-        yield f"and {counted(len(more), 'more segment')}", counted(sum(span[0] for span in more), "token")
-    if padding := len(ids) - sum(span[0] for span in spans):
-        yield "padding", counted(padding, "token")
 
 
 def text_of(dataset: DatasetView, name: str, record: Record) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from shardwright.schemas.errors import option, quote
+from shardwright.schemas.features.registry import class_names, type_of
 from shardwright.schemas.format.manifest import Manifest, Split
 from shardwright.schemas.format.mixture import Schedule
 from shardwright.schemas.format.naming import TRAIN
@@ -69,7 +70,7 @@ def class_balance(manifest: Manifest) -> dict[str, dict[str, int]]:
     if len(known) < len(counts):
         return {}
     seen = {name for counted in known.values() for name in counted}
-    names = feature.classes or sorted(seen, key=int if feature.is_numeric else str)
+    names = type_of(feature).classes(feature, seen)
     return {name: {split: counted.get(name, 0) for split, counted in known.items()} for name in names}
 
 
@@ -134,7 +135,7 @@ def train_classes(manifest: Manifest) -> list[str] | None:
     if manifest.label is None or TRAIN not in manifest.splits:
         return None
     counts = manifest.splits[TRAIN].statistics_of(manifest.label).class_counts
-    is_quantity = manifest.features[manifest.label].classes is None and len(counts or ()) > _MAX_INTEGER_CLASSES
+    is_quantity = not class_names(manifest.features[manifest.label]) and len(counts or ()) > _MAX_INTEGER_CLASSES
     return None if counts is None or is_quantity else list(counts)
 
 
@@ -149,7 +150,7 @@ def _about_classes(manifest: Manifest) -> Iterator[str]:
             f"The label {label} is -1 only outside train, and that counts as a class. If it means that a row has no "
             "label, leave it empty or null."
         )
-    elif manifest.features[manifest.label or ""].classes and (
+    elif class_names(manifest.features[manifest.label or ""]) and (
         unseen := [quote(name) for name, counts in balance.items() if not counts[TRAIN] and any(counts.values())]
     ):
         yield f"Train has no row of these classes of {label}, so a model cannot learn them: {listed(unseen)}."

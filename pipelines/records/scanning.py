@@ -233,6 +233,10 @@ class Column:
         """Return the record that holds the value at an index of `values`."""
         return int(self.rows[np.searchsorted(np.cumsum(self.counts), value, "right")])
 
+    def flat(self) -> tuple[np.ndarray, Ints]:
+        """Its numbers, and their counts."""
+        return buffers.numbers_of(self.values), self.counts
+
     def as_numbers(self, dtype: str) -> "Column":
         """Reinterpret the byte strings of a feature in the `raw` encoding as numbers of `dtype`."""
         element = np.dtype(dtype).newbyteorder("<")

@@ -2,6 +2,7 @@
 
 import base64
 import collections
+import functools
 from collections.abc import Callable, Collection, Iterable, Iterator
 from importlib import resources
 
@@ -195,7 +196,7 @@ class _Page:
         for split in self._manifest.splits:
             records = self._evenly_spaced(split, _NUM_PICTURES)
             pictures = [_preview(features[inputs[0]], record[inputs[0]]) for _, record in records if inputs]
-            if len(inputs) == 1 and all(pictures) and not features[inputs[0]].sample_rate:
+            if len(inputs) == 1 and all(picture and picture.startswith("<img") for picture in pictures):
                 captioned = (
                     self._figure(picture, location, names, record)
                     for picture, (location, record) in zip(pictures, records, strict=True)
@@ -213,9 +214,8 @@ class _Page:
         return tag("figure", picture, browsing.text_of(self._view, label, record) if label else None, title=title)
 
     def _cell(self, name: str, record: browsing.Record) -> Content:
-        if self._manifest.features[name].spans:
-            segments = browsing.segments(self._view, name, record)
-            return [tag("div", _faint(origin), text, class_="segment") for origin, text in segments]
+        if parts := list(type_of(self._manifest.features[name]).parts(self._view, name, record)):
+            return [tag("div", _faint(title), text, class_="segment") for title, text in parts]
         feature, values, text = self._manifest.features[name], record[name], browsing.text_of(self._view, name, record)
         if text == MISSING:
             return text
@@ -239,20 +239,16 @@ class _Page:
     def _lengths(self, name: str) -> Iterator[Html]:
         if not (parts := figures.lengths_by_split(self._manifest, name).values()):
             return
-        if rate := self._manifest.features[name].sample_rate:
-            chart, remarks = _length_chart(parts, lambda samples: f"{samples / rate:,.2f} s")
-            yield _card("Clips by duration", chart, _faint(remarks))
-            return
+        kind = type_of(feature := self._manifest.features[name])
         lengths, longest = figures.LengthHistogram(parts), max(part.max for part in parts)
-        chart, remarks = _length_chart(parts)
+        chart, remarks = _length_chart(parts, functools.partial(kind.length_text, feature))
         if cut := sum(part.truncated for part in parts):
             remarks += f" {counted(cut, 'record')} had to be cut when the dataset was made."
-        if longest > EXACT_LENGTHS:
+        if longest > EXACT_LENGTHS and not kind.length_unit:
             remarks += f" Lengths above {EXACT_LENGTHS} are rounded up by at most a sixteenth."
-        is_packed = self._manifest.features[name].spans is not None
-        yield _card(f"{'Documents' if is_packed else 'Records'} by length", chart, _faint(remarks))
-        if is_packed:
-            yield self._packing()
+        yield _card(kind.lengths_title, chart, _faint(remarks))
+        yield from self._packing(name)
+        if not kind.is_padded_in_batches:
             return
         costs = map(lengths.padding_cost, sorted({max(lengths.percentile(each), 1) for each in _PERCENTILES}))
         rows = [
@@ -267,13 +263,14 @@ class _Page:
             chart, remark = _length_chart([getattr(part, side) for part in images], "{:,} pixels".format)
             yield _card(side.capitalize(), chart, _faint(remark))
 
-    def _packing(self) -> Html:
+    def _packing(self, feature: str) -> Iterator[Html]:
         rows = [
             (name, f"{part.documents:,}", f"{part.tokens:,}", f"{part.cuts:,}", f"{part.padding_share:.2%}")
             for name, split in self._manifest.splits.items()
-            if (part := split.packing)
+            if (part := split.statistics_of(feature).packing)
         ]
-        return _card("Packing", table(("split", "documents", "tokens", "cuts", "padding"), rows))
+        if rows:
+            yield _card("Packing", table(("split", "documents", "tokens", "cuts", "padding"), rows))
 
     def _histogram(self, name: str) -> np.ndarray | None:
         parts = [sample.histograms[name] for sample in self._samples.values() if name in sample.histograms]

@@ -18,8 +18,8 @@ from shardwright.reader.blocks import ShardReader
 from shardwright.reader.examples import ListKind
 from shardwright.schemas.errors import ShardwrightError, option, quote
 from shardwright.schemas.features.base import DatasetView, IdNames
-from shardwright.schemas.features.registry import type_of
-from shardwright.schemas.format.features import SPAN_WIDTH, Feature
+from shardwright.schemas.features.registry import layout_companions, type_of
+from shardwright.schemas.format.features import Feature
 from shardwright.schemas.format.index import FRAMING
 from shardwright.schemas.format.manifest import Dataset, Manifest, Split
 from shardwright.schemas.formatting import counted, listed
@@ -167,11 +167,8 @@ def _histogram(manifest: Manifest, name: str, columns: dict[str, Column], bins: 
     if companion := by_element or feature.mask or (None if feature.is_variable else feature.present):
         flags = buffers.numbers_of(columns[companion].values) > 0
         values = values[np.repeat(flags, len(values) // len(flags))]
-    if feature.spans:
-        spans = columns[feature.spans]
-        lengths = buffers.numbers_of(spans.values)[::SPAN_WIDTH]
-        filled = np.add.reduceat(lengths, ndarrays.offsets_of(spans.counts // SPAN_WIDTH)[:-1])
-        values = values[(np.arange(feature.width) < filled[:, None]).ravel()]
+    if (are_filled := type_of(feature).are_filled(feature, lambda key: columns[key].flat())) is not None:
+        values = values[are_filled]
     return bins.histogram(values) if isinstance(bins, Bins) else np.bincount(values, minlength=bins.size)
 
 
@@ -181,7 +178,7 @@ def _add_hashes(sample: Sample, manifest: Manifest, columns: dict[str, Column], 
     if left_out >= manifest.features.keys():
         left_out = set()
     # Spans and the names of files differ in equal rows.
-    left_out |= {feature.spans for feature in manifest.features.values()} | manifest.non_inputs
+    left_out |= {*layout_companions(manifest.features), *manifest.non_inputs}
     record_hashes = np.zeros(count, np.uint64)
     for name in manifest.features:
         feature_hashes = _hashes_of(columns.get(name), count)

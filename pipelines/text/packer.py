@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from shardwright.schemas.features.packed_tokens import DOCUMENT, LENGTH, START
 from shardwright.schemas.kernels import ndarrays
 from shardwright.schemas.kernels.compiled import compiled
 from shardwright.schemas.kernels.intrinsics import trailing_zeros
@@ -21,8 +22,6 @@ WINDOW_TOKENS = 1 << 22
 MIN_WINDOW_ROWS = 16
 _YIELDED_TOKENS = 1 << 17
 """Rows are yielded in batches of about this size, which stay in the CPU's cache while they are encoded."""
-LENGTH, DOCUMENT, START = range(3)
-"""The columns of an array of spans, each of which is a run of one document's tokens."""
 
 
 class PackedRows(NamedTuple):

@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from shardwright.reader.decoding.rows import Destination
 from shardwright.reader.layout import BatchLayout
 from shardwright.reader.memory import ALIGNMENT
-from shardwright.schemas.format.features import SPAN_WIDTH, length_name, position_name, segment_name
+from shardwright.schemas.features.base import BatchMemory
+from shardwright.schemas.features.registry import type_of
+from shardwright.schemas.format.features import length_name
 from shardwright.schemas.format.manifest import SOURCE
-from shardwright.schemas.kernels.compiled import compiled
 from shardwright.schemas.kernels.ndarrays import Bytes, Flags, Ints, offsets_of
 
 Arrays = dict[str, NDArray]
@@ -95,12 +96,9 @@ class ChunkBuffer:
         def starts_of(name: str) -> Ints:
             return done.group_starts[:, numbers[name]] // words.itemsize
 
-        for name, feature in self._layout.features.items():
-            if feature.spans:
-                starts = np.stack(
-                    [starts_of(key) for key in (feature.spans, segment_name(name), position_name(name))], 1
-                )
-                fill_segments(words, starts, done.steps[:, numbers[feature.spans]].copy(), done.num_rows, feature.width)
+        memory = BatchMemory(words, starts_of, lambda name: done.steps[:, numbers[name]].copy(), done.num_rows)
+        for name, feature in self._layout.deriving.items():
+            type_of(feature).fill_derived(name, feature, memory)
         if sources is not None and SOURCE in numbers:
             words[(starts_of(SOURCE)[:, None] + np.arange(done.num_rows)).ravel()] = sources
 
@@ -131,23 +129,3 @@ def batches_of(chunk: Chunk, layout: BatchLayout) -> Iterator[Arrays]:
 def _strings(spans: Ints, text: bytes) -> NDArray[np.object_]:
     strings = (text[start : start + size] for start, size in spans.reshape(-1, 2).tolist())
     return np.fromiter(strings, object, spans.size // 2).reshape(spans.shape[:-1])
-
-
-@compiled
-def fill_segments(words: Ints, starts: Ints, num_spans: Ints, num_rows: int, row_length: int) -> None:
-    """`starts` says, for each batch, where its spans, its segments and its positions are in `words`.
-
-    `num_spans` is each batch's padded number of spans. One that is only padding has the length 0.
-    """
-    for batch in range(len(starts)):
-        for row in range(num_rows):
-            spans = words[starts[batch, 0] + row * num_spans[batch] * SPAN_WIDTH :]
-            segments = words[starts[batch, 1] + row * row_length :][:row_length]
-            positions = words[starts[batch, 2] + row * row_length :][:row_length]
-            for number in range(num_spans[batch]):
-                length = max(min(spans[number * SPAN_WIDTH], len(segments)), 0)
-                for place in range(length):
-                    segments[place], positions[place] = number + 1, place
-                segments, positions = segments[length:], positions[length:]
-            segments[:] = 0
-            positions[:] = 0

@@ -38,6 +38,8 @@ _PREVIEW_SECONDS = 10
 class Audio(FileType):
     name = "audio"
     declaration = FeatureSpec(media="audio")
+    is_padded_in_batches = False
+    lengths_title, length_unit = "Clips by duration", "samples"
 
     def needs_survey(self, spec: FeatureSpec, options: FileOptions) -> bool:
         return not (spec.sample_rate or options.sample_rate)
@@ -82,6 +84,12 @@ class Audio(FileType):
     def text(self, dataset: DatasetView, name: str, values: NDArray, is_present: NDArray) -> str:
         seconds = media.audio.length_of(file := values.item()) / (dataset.features[name].sample_rate or 1)
         return f"{codec_of(file)}, {seconds:,.2f} s, {size_text(len(file))}"
+
+    def length_text(self, feature: Feature, length: int) -> str:
+        return f"{length / (feature.sample_rate or 1):,.2f} s"
+
+    def description(self, feature: Feature) -> str:
+        return f"{self.name} at {feature.sample_rate:,} Hz"
 
     def preview(self, feature: Feature, values: NDArray) -> Preview:
         return Preview("audio/wav", media.audio.playable_start(values.item(), _PREVIEW_SECONDS))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import json
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
@@ -101,6 +101,21 @@ class Preview(NamedTuple):
     data: bytes
 
 
+FlatValues = tuple[NDArray, Ints]
+"""A feature's numbers in some records, end to end, and how many of them each record has."""
+
+
+class BatchMemory(NamedTuple):
+    """Some batches while they are decoded. For a key, the functions give a number for each batch."""
+
+    words: Ints
+    starts_of: Callable[[str], Ints]
+    """Where the key's array starts in `words`."""
+    steps_of: Callable[[str], Ints]
+    """Its padded length."""
+    num_rows: int
+
+
 class FeatureType:
     """A type has no state, so there is one instance of each.
 
@@ -118,6 +133,13 @@ class FeatureType:
     """Whether it has a value of its own for a missing one, and so needs no `_present` flags."""
     may_have_gaps: ClassVar[bool] = True
     """Whether single elements of a row may be missing."""
+    stores_ids: ClassVar[bool] = False
+    """Whether its stored numbers only stand for the source's values, which `source_values` gives."""
+    is_padded_in_batches: ClassVar[bool] = True
+    """Whether a maximum length would trade lost steps against padding, which the report then shows."""
+    lengths_title: ClassVar[str] = "Records by length"
+    length_phrase: ClassVar[str] = "length"
+    length_unit: ClassVar[str | None] = None
 
     def describes(self, feature: Feature | FeatureSpec) -> bool:
         return feature.type == self.name
@@ -127,6 +149,22 @@ class FeatureType:
     def inferred_shape(self, spec: FeatureSpec, has_lists: bool) -> Shape | None:
         """None leaves the shape to be inferred from the lengths of the column's lists."""
         return spec.shape
+
+    def with_notation(self, spec: FeatureSpec, holds_numbers: bool) -> FeatureSpec:
+        """Add what depends on whether all the column's cells are numbers."""
+        return spec
+
+    def as_label(self, spec: FeatureSpec) -> FeatureSpec | None:
+        """If a label cannot have this type, the strings that its classes are made from."""
+        return None
+
+    def with_class_names(self, spec: FeatureSpec, names: Sequence[str]) -> FeatureSpec:
+        """For a label whose file names its classes. A type that the user chose stays."""
+        return spec if spec.dtype or self.dtype else spec.replace(classes=tuple(names))
+
+    def note_on_lists(self, name: str, example: str) -> str | None:
+        """What a user may not expect to happen to a column of lists of strings, one of which is `example`."""
+        return None
 
     def row_shape(self, spec: FeatureSpec, depth: int) -> Shape:
         """The shape that each row must have, in a column whose lists are nested to `depth`."""
@@ -164,7 +202,44 @@ class FeatureType:
             raise UsageError(f"Adopted records are read as they are. Give {quote(name)} the type of its stored values.")
         return spec
 
+    def adopted_statistics(self, statistics: Statistics, num_unknown: int) -> Statistics:
+        """Adopted records are counted as plain numbers, and `num_unknown` of them are the unknown token's id."""
+        return statistics
+
+    # As a label.
+
+    def class_names(self, feature: Feature | FeatureSpec) -> tuple[str, ...]:
+        """The names that the stored values are indices into. Without any, a class is named by its stored value."""
+        return ()
+
+    def classes(self, feature: Feature, seen: Iterable[str]) -> Sequence[str]:
+        """All the classes in their order. `seen` are those that the statistics count."""
+        return sorted(seen, key=int if feature.is_numeric else str)
+
+    def class_values(self, feature: Feature, seen: Iterable[str]) -> dict[str, int | str]:
+        """What the records store for each of those."""
+        return {name: int(name) if feature.is_numeric else name for name in seen}
+
+    def label_value(self, feature: Feature, stored: Any) -> Any:
+        """One stored value, as a prediction gives it."""
+        return stored.decode() if isinstance(stored, bytes) else stored
+
     # Reading batches.
+
+    def layout_companions(self, feature: Feature) -> tuple[str, ...]:
+        """The stored features that say how its rows are divided. They are decoded with it, but not given by default."""
+        return ()
+
+    def derived(self, name: str, feature: Feature) -> dict[str, Feature]:
+        """The arrays of int64 that a batch has beside it, though no record does."""
+        return {}
+
+    def fill_derived(self, name: str, feature: Feature, memory: BatchMemory) -> None:
+        """Work those out, once the stored features are decoded."""
+
+    def are_filled(self, feature: Feature, stored: Callable[[str], FlatValues]) -> Flags | None:
+        """Which of its flat values in some records are not padding, if its `layout_companions` say so."""
+        return None
 
     def padding(self, pad_id: int) -> int:
         """What fills a sequence up to its batch's length. `pad_id` is that of the dataset's vocabulary."""
@@ -201,6 +276,13 @@ class FeatureType:
             summary += f" from {finite.min()!s} to {finite.max()!s}, mean {finite.mean(dtype=np.float64):.4g}"
         return f"[{', '.join(words[: _MAX_SHOWN_VALUES // 2])}, ...] ({summary})"
 
+    def parts(self, dataset: DatasetView, name: str, record: Mapping[str, NDArray]) -> Iterator[tuple[str, str]]:
+        """If it yields any titles and texts, they are shown in place of `text`."""
+        return iter(())
+
+    def length_text(self, feature: Feature, length: int) -> str:
+        return f"{length:,}"
+
     def scalar_text(self, feature: Feature, value: Any) -> str:
         if isinstance(value, bytes):
             more = "..." * (len(value) > _MAX_SHOWN_BYTES)
@@ -215,8 +297,7 @@ class FeatureType:
         if lengths := [part.lengths for part in dataset.statistics(name) if part.lengths]:
             total, records = sum(part.total for part in lengths), sum(n for part in lengths for _, n in part.histogram)
             shortest, longest = min(part.min for part in lengths), max(part.max for part in lengths)
-            packed = "packed documents of " * bool(dataset.features[name].spans)
-            yield f"{packed}length {shortest:,} to {longest:,}, mean {total / records:,.1f}"
+            yield f"{self.length_phrase} {shortest:,} to {longest:,}, mean {total / records:,.1f}"
         if cut := sum(part.truncated for part in lengths):
             yield f"{cut:,} cut"
 
@@ -321,6 +402,10 @@ class FileType(FeatureType):
     def facts(self, dataset: DatasetView, name: str) -> Iterator[str]:
         codecs = sum((Counter(part.codecs) for part in dataset.statistics(name)), Counter[str]())
         yield " and ".join(f"{count:,} " * (len(codecs) > 1) + codec for codec, count in codecs.most_common())
+
+    def description(self, feature: Feature) -> str:
+        """All that must be equal for a model of one dataset to take the files of another."""
+        return f"{self.name} files"
 
     def needs_survey(self, spec: FeatureSpec, options: FileOptions) -> bool:
         """Whether `completed` needs to know more about the column's files."""

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 class Category(FeatureType):
     name = "category"
     dtype = "int64"
-    stores_missing = True
+    stores_missing = stores_ids = True
     may_have_gaps = False
 
     def describes(self, feature: Feature | FeatureSpec) -> bool:
@@ -37,6 +37,12 @@ class Category(FeatureType):
 
     def inferred_shape(self, spec: FeatureSpec, has_lists: bool) -> Shape:
         return spec.shape if spec.shape is not None else (None,) if has_lists else ()
+
+    def with_notation(self, spec: FeatureSpec, holds_numbers: bool) -> FeatureSpec:
+        return spec.replace(holds=spec.holds or ("numbers" if holds_numbers else "text"))
+
+    def as_label(self, spec: FeatureSpec) -> FeatureSpec:
+        return spec.replace(categorical=None, dtype="string", holds="numbers" if spec.holds == "numbers" else None)
 
     def cast(self, leaves: pa.Array, spec: FeatureSpec, decimal: str) -> Cast:
         return columns.casting.to_categories(leaves, spec.holds, decimal)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from shardwright.schemas import columns
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 class ClassLabel(FeatureType):
     name = "class label"
     dtype = "int64"
+    stores_ids = True
 
     def describes(self, feature: Feature | FeatureSpec) -> bool:
         return feature.classes is not None
@@ -45,6 +47,19 @@ class ClassLabel(FeatureType):
                 "feature, so remove them."
             )
         return spec.replace(dtype="int64")
+
+    def class_names(self, feature: Feature | FeatureSpec) -> tuple[str, ...]:
+        return feature.classes or ()
+
+    def classes(self, feature: Feature, seen: Iterable[str]) -> Sequence[str]:
+        return self.class_names(feature)
+
+    def class_values(self, feature: Feature, seen: Iterable[str]) -> dict[str, int | str]:
+        wanted = set(seen)
+        return {name: index for index, name in enumerate(self.class_names(feature)) if name in wanted}
+
+    def label_value(self, feature: Feature, stored: Any) -> Any:
+        return self.class_names(feature)[stored]
 
     def source_values(self, dataset: DatasetView, name: str, values: pa.Array) -> pa.Array:
         return columns.nesting.names_at(dataset.features[name].classes or (), values)

@@ -10,6 +10,7 @@ from shardwright.schemas.features.category import Category
 from shardwright.schemas.features.class_label import ClassLabel
 from shardwright.schemas.features.image import Image
 from shardwright.schemas.features.number import Number, Tensor
+from shardwright.schemas.features.packed_tokens import PackedTokens
 from shardwright.schemas.features.string import String
 from shardwright.schemas.features.tokens import Tokens
 from shardwright.schemas.format.features import Feature, FeatureSpec
@@ -19,6 +20,7 @@ T = TypeVar("T", bound=FeatureType)
 TYPES: list[FeatureType] = [
     Image(),
     Audio(),
+    PackedTokens(),
     Tokens(),
     Category(),
     ClassLabel(),
@@ -39,6 +41,19 @@ def type_of(feature: Feature | FeatureSpec) -> FeatureType:
 def of_type(kind: type[T], features: Mapping[str, Feature] | Mapping[str, FeatureSpec]) -> dict[str, T]:
     """The features that have a type, or one of its subclasses, each with its own."""
     return {name: found for name, feature in features.items() if isinstance(found := type_of(feature), kind)}
+
+
+def derived_names(features: Mapping[str, Feature]) -> dict[str, str]:
+    """Map the keys that a reader adds to a batch to the names of the features that they are worked out from."""
+    return {key: name for name, feature in features.items() for key in type_of(feature).derived(name, feature)}
+
+
+def layout_companions(features: Mapping[str, Feature]) -> list[str]:
+    return [name for feature in features.values() for name in type_of(feature).layout_companions(feature)]
+
+
+def class_names(feature: Feature | FeatureSpec) -> tuple[str, ...]:
+    return type_of(feature).class_names(feature)
 
 
 def holds_files(feature: Feature | FeatureSpec) -> bool:

@@ -20,6 +20,7 @@ from shardwright.schemas.features.base import (
 )
 from shardwright.schemas.format.categories import Categories
 from shardwright.schemas.format.features import Feature, FeatureSpec, Shape
+from shardwright.schemas.format.statistics import Statistics
 from shardwright.schemas.formatting import counted
 from shardwright.schemas.kernels.ndarrays import Ints
 from shardwright.schemas.text.vocabulary import Vocabulary
@@ -34,6 +35,7 @@ class Tokens(FeatureType):
     name = "tokens"
     dtype = "int64"
     may_have_gaps = False
+    stores_ids = True
 
     def describes(self, feature: Feature | FeatureSpec) -> bool:
         return bool(feature.tokens)
@@ -66,15 +68,29 @@ class Tokens(FeatureType):
             raise UsageError(f"The schema says that {quote(name)} holds tokens. Add {option('vocab', 'FILE')}.")
         return spec.replace(dtype="int64", shape=(None,))
 
+    def note_on_lists(self, name: str, example: str) -> str | None:
+        if " " not in example:
+            return None
+        return (
+            f"Each string in the lists of {quote(name)} becomes one token, even {quote(example)}. To tokenize them, "
+            f"join them into one text with a {option('transform')}."
+        )
+
+    def adopted_statistics(self, statistics: Statistics, num_unknown: int) -> Statistics:
+        return statistics.replace(unknown_tokens=num_unknown)
+
     def padding(self, pad_id: int) -> int:
         return pad_id
 
     def text(self, dataset: DatasetView, name: str, values: NDArray, is_present: NDArray) -> str:
         vocabulary, ids = dataset.vocabulary, values.reshape(-1).tolist()
-        is_spelled = vocabulary.tokenizer.keeps_whitespace or dataset.features[name].spans
-        if is_spelled and all(0 <= number < len(vocabulary.tokens) for number in ids):
+        if self._is_spelled(vocabulary) and all(0 <= number < len(vocabulary.tokens) for number in ids):
             return vocabulary.decode(ids)
         return ("" if vocabulary.tokenizer.name == "char" else " ").join(name_among(vocabulary.tokens, n) for n in ids)
+
+    def _is_spelled(self, vocabulary: Vocabulary) -> bool:
+        """Whether people are shown the decoded text, or else the tokens."""
+        return vocabulary.tokenizer.keeps_whitespace
 
     def facts(self, dataset: DatasetView, name: str) -> Iterator[str]:
         yield from super().facts(dataset, name)

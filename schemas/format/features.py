@@ -25,9 +25,6 @@ Numbers and text are compared by their identity, and among numbers a word such a
 they are written, so that 3.10 is not 3.1. A dataset that does not say was made by release 0.1, which listed codes.
 """
 
-SPAN_WIDTH = 3
-"""A span is a segment's length, its document's number, and its start in that document."""
-
 _LIST_ENCODINGS: dict[str, Encoding] = {
     "bool": "int64_list",
     "int64": "int64_list",
@@ -193,20 +190,6 @@ class Feature(Stored):
 def companions(features: Mapping[str, Feature]) -> set[str]:
     """Return the companion features, which only mark where another feature is missing, padded or divided."""
     return {name for f in features.values() for name in (f.present, f.mask, f.spans) if name is not None}
-
-
-def packed_features(name: str, length: int) -> dict[str, Feature]:
-    """Return the two features of a packed dataset."""
-    spans = f"{name}_spans"
-    return {
-        name: Feature(dtype="int64", shape=(length,), tokens=True, spans=spans),
-        spans: Feature(dtype="int64", shape=(None, SPAN_WIDTH)),
-    }
-
-
-def derived_names(features: Mapping[str, Feature]) -> dict[str, str]:
-    """Map the keys that a reader adds for packed features to the names of those features."""
-    return {key(name): name for name, f in features.items() if f.spans for key in (segment_name, position_name)}
 
 
 def variable_names(features: Mapping[str, Feature]) -> list[str]:

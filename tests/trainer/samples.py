@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shardwright.schemas.format.features import packed_features
+from shardwright.schemas.features.packed_tokens import packed_features
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.text.vocabulary import Vocabulary
 from tests.media import write_clips, write_pictures

@@ -13,8 +13,9 @@ from shardwright.reader.batches import NumpyBatches
 from shardwright.reader.blocks import check_files
 from shardwright.reader.chunks import ChunkReader
 from shardwright.schemas.console import show
+from shardwright.schemas.features.registry import derived_names
 from shardwright.schemas.format import naming
-from shardwright.schemas.format.features import derived_names, length_name
+from shardwright.schemas.format.features import length_name
 from shardwright.schemas.format.manifest import Dataset, Manifest
 from shardwright.schemas.io import storage
 from shardwright.schemas.io.lease import sole_writer

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, Literal
 import numpy as np
 
 from shardwright.schemas.errors import UsageError, option
-from shardwright.schemas.features.registry import holds_files
+from shardwright.schemas.features.registry import holds_files, type_of
 from shardwright.schemas.format.features import length_name
 from shardwright.schemas.format.manifest import Manifest
 from shardwright.schemas.io import storage
@@ -87,10 +87,7 @@ def predictions(batches: Batches, manifest: Manifest, output_format: OutputForma
 def _values(name: str, features: Tensors, manifest: Manifest) -> list[Any]:
     feature, array = manifest.features[name], features[name].numpy()
     flat: list[Any] = floats(array.ravel()) if feature.is_float else array.ravel().tolist()
-    flat = [
-        value.decode() if isinstance(value, bytes) else feature.classes[value] if feature.classes else value
-        for value in flat
-    ]
+    flat = [type_of(feature).label_value(feature, value) for value in flat]
     values = np.fromiter(flat, object, len(flat)).reshape(array.shape)
     is_present = features[feature.present].numpy() > 0 if feature.present else np.ones(len(array), np.bool_)
     if is_present.ndim > 1:

@@ -17,7 +17,7 @@ from keras import ops
 
 from shardwright.reader.layout import MediaRequest
 from shardwright.schemas.errors import UsageError, quote, suggest
-from shardwright.schemas.features.registry import holds_files, type_of
+from shardwright.schemas.features.registry import class_names, holds_files, type_of
 from shardwright.schemas.format import checksums
 from shardwright.schemas.format.categories import MISSING_ID
 from shardwright.schemas.format.features import Feature, length_name
@@ -74,7 +74,8 @@ class Blueprint:
         self.images = self._features.images
         self.sequences = self._features.sequences
         self.audio = self._features.audio
-        self.categories = self._features.categories
+        self.categories = tuple(self._features.categories)
+        self.category_sizes = self._features.categories
         self.loss: PerExample | None = None
         self.metrics: dict[str, PerExample] = {}
         self._shared_embedding: keras.layers.Embedding | None = None
@@ -138,7 +139,7 @@ class Blueprint:
 
     def category(self, name: str, size: int, **options: Any) -> keras.KerasTensor:
         """Embed a categorical feature as [batch, size], by a new `Embedding` with `options`. A list gives its mean."""
-        if name not in self.categories or not (ids := self._manifest.features[name].categories):
+        if not (ids := self.category_sizes.get(name)):
             raise UsageError(f"{quote(name)} is not a categorical feature. {suggest(name, self.categories)}")
         vectors = ops.cast(keras.layers.Embedding(ids.size, size, **options)(self.category_ids(name)), "float32")
         if len(vectors.shape) == 2:
@@ -148,7 +149,7 @@ class Blueprint:
 
     def category_ids(self, name: str) -> keras.KerasTensor:
         """For the built-in models. `token_dropout` sends ids to hash buckets, so a model learns to meet new values."""
-        ids, values, rate = self._manifest.features[name].categories, self.input(name), self.settings.token_dropout
+        ids, values, rate = self.category_sizes.get(name), self.input(name), self.settings.token_dropout
         if ids and rate and name not in self._dropped_ids:
             is_kept = keras.layers.Dropout(rate, dtype="float32")(ops.ones_like(values, dtype="float32")) > 0
             is_kept = ops.logical_or(is_kept, ops.equal(values, MISSING_ID))
@@ -237,7 +238,7 @@ class Blueprint:
         elif layer == "category embedding":
             values = self.category(name, _CATEGORY_WIDTH)
         elif layer == "one-hot":
-            values = self._zero_where_missing(name, ops.one_hot(self.input(name), len(feature.classes or ())))
+            values = self._zero_where_missing(name, ops.one_hot(self.input(name), len(class_names(feature))))
         else:
             values = self._standardised(name)
         if feature.present is None or name in self.sequences:

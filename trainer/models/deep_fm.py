@@ -38,16 +38,14 @@ def build(blueprint: Blueprint) -> keras.Model:
 def _embedded(blueprint: Blueprint, name: str, size: int, penalty: float, initializer: str) -> keras.KerasTensor:
     """A table that is updated by row has no penalty, because that would touch every row at each step."""
     settings, manifest = blueprint.settings, blueprint.manifest
-    ids = manifest.features[name].categories
     strength = penalty * settings.embedding_l2 / manifest.splits[TRAIN].num_examples
-    is_penalised = strength and ids and not 0 < settings.sparse_rows <= ids.size
+    is_penalised = strength and not 0 < settings.sparse_rows <= blueprint.category_sizes[name].size
     regularizer = keras.regularizers.L2(strength) if is_penalised else None
     return blueprint.category(name, size, embeddings_initializer=initializer, embeddings_regularizer=regularizer)
 
 
 def _rarity(blueprint: Blueprint, name: str) -> keras.KerasTensor:
     """Ids ascend as categories get rarer, so a rare or new one can be taken for like the other rare ones."""
-    ids = blueprint.manifest.features[name].categories
-    assert ids is not None
+    ids = blueprint.category_sizes[name]
     ranks = ops.cast(ops.minimum(ops.expand_dims(blueprint.category_ids(name), -1), ids.known + 1), "float32")
     return ops.log1p(ranks) * (4 / math.log(ids.known + 2)) - 3

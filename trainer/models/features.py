@@ -8,7 +8,7 @@ import numpy as np
 from shardwright.schemas.errors import UsageError, option, quote, suggest
 from shardwright.schemas.features.number import is_like_image
 from shardwright.schemas.features.registry import type_of
-from shardwright.schemas.format.features import Feature
+from shardwright.schemas.format.features import CategoryIds, Feature
 from shardwright.schemas.format.manifest import Manifest, Split
 from shardwright.schemas.format.naming import TRAIN
 
@@ -28,6 +28,7 @@ _LAYERS: dict[str, InputLayer] = {
     "class label": "one-hot",
     "category": "category embedding",
     "tokens": "token embedding",
+    "packed tokens": "token embedding",
     "image": "pixels",
     "audio": "log mel",
 }
@@ -83,8 +84,8 @@ class InputFeatures:
 
     fixed: tuple[str, ...]
     """Features that become a vector of a fixed size: numbers, arrays, categories and lists of categories."""
-    categories: tuple[str, ...]
-    """The subset of `fixed` that holds category ids."""
+    categories: dict[str, CategoryIds]
+    """The subset of `fixed` that holds category ids, each with its numbers of ids."""
     images: tuple[str, ...]
     """The subset of `fixed` that is suitable for 2D convolutions."""
     image_files: tuple[str, ...]
@@ -120,7 +121,8 @@ class InputFeatures:
         def taken_by(layer: InputLayer) -> tuple[str, ...]:
             return tuple(name for name, feature in usable.items() if input_layer(feature) == layer)
 
-        categories, audio, tokens = taken_by("category embedding"), taken_by("log mel"), taken_by("token embedding")
+        categories = {name: ids for name, feature in usable.items() if (ids := feature.categories)}
+        audio, tokens = taken_by("log mel"), taken_by("token embedding")
         sequences = tuple(
             name for name, f in usable.items() if (f.is_sequence or name in tokens) and name not in categories
         )

@@ -11,8 +11,9 @@ import numpy as np
 import tensorflow as tf
 
 from shardwright.schemas.errors import ShardwrightError, quote
-from shardwright.schemas.features.registry import holds_files, type_of
-from shardwright.schemas.format.features import Feature, derived_names, length_name, variable_names
+from shardwright.schemas.features.base import FileType
+from shardwright.schemas.features.registry import derived_names, holds_files, type_of
+from shardwright.schemas.format.features import Feature, length_name, variable_names
 from shardwright.schemas.format.manifest import Dataset, Manifest
 from shardwright.trainer.data.batches import Batch
 from shardwright.trainer.data.tensors import JoinedColumns
@@ -26,9 +27,7 @@ def incompatible(dataset: Dataset, problem: str, remedy: str = _PREPARE_LIKE_RUN
 
 
 def _media_text(feature: Feature) -> str:
-    if not holds_files(feature):
-        return str(feature)
-    return type_of(feature).name + (f" at {feature.sample_rate:,} Hz" if feature.sample_rate else " files")
+    return kind.description(feature) if isinstance(kind := type_of(feature), FileType) else str(feature)
 
 
 def broadcastable(present: tf.Tensor, values: tf.Tensor) -> tf.Tensor:

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote, suggest
+from shardwright.schemas.features.registry import class_names, type_of
 from shardwright.schemas.format.features import Feature
 from shardwright.schemas.format.manifest import Manifest
 from shardwright.schemas.format.naming import TRAIN
@@ -34,9 +35,7 @@ def label_values(manifest: Manifest, label: str, split: str) -> dict[str, int | 
     """Map the name of each class that occurs in a split to the value that the records store for it."""
     feature = manifest.features[label]
     counts = manifest.splits[split].statistics_of(label).class_counts or {}
-    if feature.classes is not None:
-        return {name: index for index, name in enumerate(feature.classes) if counts.get(name)}
-    return {name: int(name) if feature.is_numeric else name for name, count in counts.items() if count}
+    return type_of(feature).class_values(feature, (name for name, count in counts.items() if count))
 
 
 @dataclass(frozen=True)
@@ -95,7 +94,7 @@ class Target:
             return cls(name, "multi-label", places, ones, num_rows=num_rows, is_multi_hot=True)
         if feature.shape and not (tagged or settings.multi_label):
             _check_is_set(name, statistics, num_rows)
-        classes = feature.classes or _classes_in_all_splits(manifest, name)
+        classes = class_names(feature) or _classes_in_all_splits(manifest, name)
         counts = tuple((statistics.class_counts or {}).get(each, 0) for each in classes)
         kind: TargetKind = "tags" if tagged else "multi-label" if feature.shape else "classes"
         return cls(name, kind, classes, counts, num_rows=num_rows, tagged=tagged)

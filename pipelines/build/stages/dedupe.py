@@ -9,7 +9,7 @@ none, its records are read back, and new rows are compared with those as they wo
 
 import functools
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,12 +22,10 @@ from shardwright.pipelines.build.row_reader import TIME_READING
 from shardwright.pipelines.build.source_rows import SourceRows, num_partitions
 from shardwright.pipelines.build.splitting import Assignment
 from shardwright.pipelines.build.stage import (
-    Encoding,
     Selection,
     StoredRowWatcher,
-    stages_of,
+    encoding_of,
 )
-from shardwright.pipelines.core.names import IDS
 from shardwright.pipelines.core.request import Request
 from shardwright.pipelines.core.row_counts import DUPLICATE, RowCounter
 from shardwright.pipelines.dataset import output_folder, stored_rows
@@ -74,15 +72,14 @@ _HASH_GROUPS = Artifact("hash-groups", list[HashGroup])
 
 
 @job_cache
-def _earlier_rows(job: Job[DatasetPlan]) -> tuple[list[File], list[list[Shard]]]:
+def _earlier_rows(job: Job[DatasetPlan]) -> tuple[list[File], list[Sequence[Shard]]]:
     """The earlier jobs' files of hashes, and the shards that have none. Each file, or list of shards, is a task."""
     files: list[File] = []
-    unhashed: list[list[Shard]] = []
+    unhashed: list[Sequence[Shard]] = []
     for earlier in output_folder.earlier_jobs(job.plan.earlier.manifest) if job.plan.earlier else ():
         files += earlier.files.get(_ROW_HASHES, ())
         for shards in () if _ROW_HASHES in earlier.files else filter(None, earlier.shards.values()):
-            # A packed document may have segments in any shard of its split.
-            unhashed += [list(shards)] if job.plan.options.pack else [[shard] for shard in shards]
+            unhashed += encoding_of(job).self_contained(shards)
     return files, unhashed
 
 
@@ -131,10 +128,7 @@ class FindDuplicates(Exchange[DatasetPlan, int, HashGroup]):
             return 0
         shards = unhashed[task - len(files)]
         blocks = (block for each in shards for block in stored_rows.read_blocks(dataset, each, range(each.num_blocks)))
-        if self.plan.options.pack:
-            hashes = stored_rows.hash_documents(blocks, IDS, dataset.manifest.features[IDS])
-        else:
-            hashes = np.concatenate([stored_rows.hash_records(block, self._stored_names) for block in blocks])
+        hashes = encoding_of(self.job).hash_stored(blocks, self._stored_names)
         yield from self._payloads([np.column_stack([hashes, hashes, np.zeros_like(hashes)])], are_stored=True)
         return 0
 
@@ -150,7 +144,7 @@ class FindDuplicates(Exchange[DatasetPlan, int, HashGroup]):
         encoder = None
         if self._compares_stored_values:
             watcher = StoredRowWatcher(add_stored, names=self._stored_names)
-            encoder = stages_of(Encoding, job)[0].encoder(partition, RowCounter(), watcher)
+            encoder = encoding_of(job).encoder(partition, RowCounter(), watcher)
         for rows in typed_reader(job, encodes_media=encoder is not None, before=Dedupe).read(partition):
             numbers, rest = np.arange(len(rows.batch)), rows.batch.rest
             if encoder and rest:

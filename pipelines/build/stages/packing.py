@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -23,20 +23,32 @@ from shardwright.pipelines.columns.statistics import SplitStatistics
 from shardwright.pipelines.core.names import IDS
 from shardwright.pipelines.core.row_counts import RowCounter
 from shardwright.pipelines.dataset.draft import ManifestDraft
-from shardwright.pipelines.dataset.stored_rows import hash_segments
 from shardwright.pipelines.engine.job import Job
+from shardwright.pipelines.records import scanning
+from shardwright.pipelines.records.shards import Records
 from shardwright.pipelines.text.library_tokenizers import keeps_line_breaks
-from shardwright.pipelines.text.packer import DOCUMENT, LENGTH, START, PackedRows, Packer
+from shardwright.pipelines.text.packer import PackedRows, Packer
 from shardwright.schemas.errors import UsageError, option, quote
 from shardwright.schemas.features.base import Encoders
 from shardwright.schemas.features.conversion import FeatureBatch
+from shardwright.schemas.features.packed_tokens import (
+    DOCUMENT,
+    LENGTH,
+    SPAN_WIDTH,
+    START,
+    PackedTokens,
+    packed_features,
+)
 from shardwright.schemas.features.registry import holds_files
 from shardwright.schemas.features.schema import Schema
 from shardwright.schemas.features.tokens import Tokens
-from shardwright.schemas.format.features import Feature, FeatureSpec, packed_features
+from shardwright.schemas.format.features import Feature, FeatureSpec
+from shardwright.schemas.format.manifest import Shard
+from shardwright.schemas.format.permutation import scramble
 from shardwright.schemas.format.statistics import Packing as PackingCounts
 from shardwright.schemas.format.statistics import Statistics
-from shardwright.schemas.kernels import buffers
+from shardwright.schemas.kernels import buffers, ndarrays
+from shardwright.schemas.kernels.hashing import Hashes
 from shardwright.schemas.kernels.ndarrays import Ints
 from shardwright.schemas.text.vocabulary import Vocabulary
 
@@ -53,6 +65,28 @@ class Packing(Encoding):
 
     def encoder(self, partition: int, row_counts: RowCounter, watcher: StoredRowWatcher | None) -> "_PackedEncoder":
         return _PackedEncoder(self.job, row_counts, partition, watcher)
+
+    def self_contained(self, shards: Sequence[Shard]) -> list[Sequence[Shard]]:
+        """A document may have segments in any shard of its split."""
+        return [shards]
+
+    def hash_stored(
+        self, blocks: Iterable[Records], names: Collection[str] | None = None, max_tokens: int | None = None
+    ) -> Hashes:
+        """The hash of each document that starts in the blocks, from its segments in them."""
+        (_, feature), (spans_name, _) = packed_features(IDS, self.plan.options.pack).items()
+        found = [(np.zeros((0, SPAN_WIDTH), np.int64), np.zeros(0, np.uint64))]
+        for records in blocks:
+            decoded = scanning.decode_records(records.data, records.offsets, (IDS, spans_name).__contains__)
+            stored = {column.name: column.flat() for column in decoded}
+            ids = stored[IDS][0][PackedTokens().are_filled(feature, stored.__getitem__)]
+            spans = stored[spans_name][0].reshape(-1, SPAN_WIDTH)
+            found.append((spans, _hash_segments(ids, spans, max_tokens)))
+        spans, segment_hashes = map(np.concatenate, zip(*found, strict=True))
+        documents, places = np.unique(spans[:, DOCUMENT], return_inverse=True)
+        hashes = np.zeros(len(documents), np.uint64)
+        np.add.at(hashes, places, segment_hashes)
+        return hashes[places[spans[:, START] == 0]]
 
     def record(self, draft: ManifestDraft) -> None:
         if not self.plan.base and (vocabulary := tokens.vocabulary_of(self.job)):
@@ -95,7 +129,7 @@ class _PackedEncoder:
             for ids, spans in parts:
                 lengths[places := np.searchsorted(numbers, spans[:, DOCUMENT])] += spans[:, LENGTH]
                 if self._watcher:
-                    hashes[places] += hash_segments(ids, spans, self._watcher.max_tokens)
+                    hashes[places] += _hash_segments(ids, spans, self._watcher.max_tokens)
                 yield from self._add(split, ids, spans)
             if len(kept := np.flatnonzero(lengths)) < len(lengths):
                 self._row_counts.skip({NO_TOKENS: len(lengths) - len(kept)})
@@ -185,6 +219,19 @@ class _WaitingDocuments:
                 [pa.concat_tables(self._values).combine_chunks()],
             )
         return self._values[0].take(np.searchsorted(self._numbers[0], numbers))
+
+
+def _hash_segments(ids: np.ndarray, spans: Ints, max_tokens: int | None = None) -> Hashes:
+    """Hash segments whose tokens lie end to end, so that the sum over a document does not depend on its cuts.
+
+    Args:
+        max_tokens: Only this many tokens at the start of each document count.
+    """
+    lengths = spans[:, LENGTH]
+    counted = lengths if max_tokens is None else np.clip(max_tokens - spans[:, START], 0, lengths)
+    tokens = ids[ndarrays.expand_ranges(ndarrays.offsets_of(lengths)[:-1], counted)]
+    sums = np.cumsum(scramble(ndarrays.expand_ranges(spans[:, START], counted) << 32 | tokens, 1), dtype=np.uint64)
+    return np.diff(np.append(np.uint64(0), sums)[ndarrays.offsets_of(counted)])
 
 
 def _segment_features(schema: Schema) -> dict[str, Feature]:

@@ -10,6 +10,7 @@ from shardwright.pipelines.core.options import Options
 from shardwright.pipelines.core.sources import Source
 from shardwright.pipelines.readers import registry, streams
 from shardwright.schemas.errors import ShardwrightError, option, quote
+from shardwright.schemas.features.registry import class_names
 from shardwright.schemas.features.schema import Schema
 from shardwright.schemas.formatting import listed
 from shardwright.schemas.io import storage
@@ -56,7 +57,7 @@ def with_path_columns(
     if not (used := list(dict.fromkeys(key for values in found.values() for key in values))):
         return sources, []
     as_text = {fold_name(name) for name, kind in options.types if kind in ("string", "str")}
-    as_text |= {column for column, spec in specs.items() if spec.dtype == "string" or spec.classes}
+    as_text |= {column for column, spec in specs.items() if spec.dtype == "string" or class_names(spec)}
     as_text |= {fold_name(key) for key in used if not _are_integers({values.get(key) for values in found.values()})}
 
     def typed(key: str, value: str) -> tuple[str, int | str | None]:

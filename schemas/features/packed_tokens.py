@@ -1,0 +1,97 @@
+"""Packed tokens: rows of one length, each with segments of several documents, which a companion feature lists."""
+
+from collections.abc import Callable, Iterator, Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardwright.schemas.features.base import BatchMemory, DatasetView, FlatValues
+from shardwright.schemas.features.tokens import Tokens
+from shardwright.schemas.format.features import Feature, FeatureSpec, position_name, segment_name
+from shardwright.schemas.formatting import counted
+from shardwright.schemas.kernels.compiled import compiled
+from shardwright.schemas.kernels.ndarrays import Flags, Ints, offsets_of
+from shardwright.schemas.text.vocabulary import Vocabulary
+
+SPAN_WIDTH = 3
+LENGTH, DOCUMENT, START = range(SPAN_WIDTH)
+"""A span is a segment's length, its document's number, and its start in that document."""
+_MAX_SHOWN_SEGMENTS, _MAX_SHOWN_CHARACTERS = 8, 200
+
+
+def packed_features(name: str, length: int) -> dict[str, Feature]:
+    """Return the two features of a packed dataset."""
+    spans = f"{name}_spans"
+    return {
+        name: Feature(dtype="int64", shape=(length,), tokens=True, spans=spans),
+        spans: Feature(dtype="int64", shape=(None, SPAN_WIDTH)),
+    }
+
+
+class PackedTokens(Tokens):
+    """No column has this type. The stage that packs makes it from a feature of tokens."""
+
+    name = "packed tokens"
+    lengths_title = "Documents by length"
+    length_phrase = "packed documents of length"
+    is_padded_in_batches = False
+
+    def describes(self, feature: Feature | FeatureSpec) -> bool:
+        return isinstance(feature, Feature) and feature.spans is not None
+
+    def layout_companions(self, feature: Feature) -> tuple[str, ...]:
+        return (_spans_of(feature),)
+
+    def derived(self, name: str, feature: Feature) -> dict[str, Feature]:
+        return dict.fromkeys((segment_name(name), position_name(name)), Feature(dtype="int64", shape=feature.shape))
+
+    def fill_derived(self, name: str, feature: Feature, memory: BatchMemory) -> None:
+        keys = _spans_of(feature), segment_name(name), position_name(name)
+        starts = np.stack([memory.starts_of(key) for key in keys], 1)
+        _fill_segments(memory.words, starts, memory.steps_of(keys[0]), memory.num_rows, feature.width)
+
+    def are_filled(self, feature: Feature, stored: Callable[[str], FlatValues]) -> Flags:
+        spans, counts = stored(_spans_of(feature))
+        ends = offsets_of(spans[LENGTH::SPAN_WIDTH])[offsets_of(counts // SPAN_WIDTH)]
+        return (np.arange(feature.width) < np.diff(ends)[:, None]).ravel()
+
+    def _is_spelled(self, vocabulary: Vocabulary) -> bool:
+        return True
+
+    def parts(self, dataset: DatasetView, name: str, record: Mapping[str, NDArray]) -> Iterator[tuple[str, str]]:
+        """Where each segment is from, and its text. The padding comes last."""
+        ids, spans, at = record[name], record[_spans_of(dataset.features[name])].tolist(), 0
+        for length, document, start in spans[:_MAX_SHOWN_SEGMENTS]:
+            text = self.text(dataset, name, ids[at : (at := at + length)], np.asarray(True))
+            if len(text) > _MAX_SHOWN_CHARACTERS:  # Its end shows whether it was cut.
+                text = f"{text[: _MAX_SHOWN_CHARACTERS // 2]} [...] {text[-_MAX_SHOWN_CHARACTERS // 2 :]}"
+            yield f"document {document:,}, tokens {start:,} to {start + length - 1:,}", text
+        if more := spans[_MAX_SHOWN_SEGMENTS:]:
+            yield f"and {counted(len(more), 'more segment')}", counted(sum(span[LENGTH] for span in more), "token")
+        if padding := len(ids) - sum(span[LENGTH] for span in spans):
+            yield "padding", counted(padding, "token")
+
+
+def _spans_of(feature: Feature) -> str:
+    assert feature.spans is not None
+    return feature.spans
+
+
+@compiled
+def _fill_segments(words: Ints, starts: Ints, num_spans: Ints, num_rows: int, row_length: int) -> None:
+    """`starts` says, for each batch, where its spans, its segments and its positions are in `words`.
+
+    `num_spans` is each batch's padded number of spans. One that is only padding has the length 0.
+    """
+    for batch in range(len(starts)):
+        for row in range(num_rows):
+            spans = words[starts[batch, 0] + row * num_spans[batch] * SPAN_WIDTH :]
+            segments = words[starts[batch, 1] + row * row_length :][:row_length]
+            positions = words[starts[batch, 2] + row * row_length :][:row_length]
+            for number in range(num_spans[batch]):
+                length = max(min(spans[number * SPAN_WIDTH], len(segments)), 0)
+                for place in range(length):
+                    segments[place], positions[place] = number + 1, place
+                segments, positions = segments[length:], positions[length:]
+            segments[:] = 0
+            positions[:] = 0
