@@ -5,7 +5,7 @@
 FOLDER holds `novels/train` (any books as .txt files) and, for training, `functions/train.jsonl` (rows of
 `tokens` and `num_args`), `novels/dev` for `subwords`, and `shakespeare/train.txt` and `dev.txt` for `gpt`.
 The groups on media need `clothing` and `sign-digits/images`, each a folder a class, and `spoken-digits/recordings`.
-Those on quality need `movielens`, `banking77` and `atis`.
+Those on quality need `movielens`, `banking77` and `atis`, and those on curating `licences`, `chats` and `banking77`.
 A ratio above 1 is in our favour. Linux only; it needs 20 GB of disk.
 """
 
@@ -16,6 +16,7 @@ from pathlib import Path
 
 import buckets
 import categories
+import curating
 import feeding
 import growth
 import language
@@ -37,6 +38,10 @@ GROUPS = {
     "documents": language.documents,
     "subwords": language.subwords,
     "gpt": language.gpt,
+    "near-duplicates": curating.near_duplicates,
+    "gopher": curating.gopher,
+    "contamination": curating.contamination,
+    "curating-memory": curating.memory,
     "photos": media.writing,
     "augmenting": media.reading,
     "files": media.growth,

@@ -11,7 +11,7 @@ from shardwright.pipelines.build.dependencies import CheckDependencies
 from shardwright.pipelines.build.infer import Infer
 from shardwright.pipelines.build.overlap import SampleEarlierRows
 from shardwright.pipelines.build.row_plans import DatasetPlan
-from shardwright.pipelines.build.stage import Encoding, Map, Selection, steps_of
+from shardwright.pipelines.build.stage import Encoding, Map, Selection, files_of, steps_of
 from shardwright.pipelines.build.time_reading import SettleTimes
 from shardwright.pipelines.build.tokens import StoreVocabulary, counting_step
 from shardwright.pipelines.build.write import Write
@@ -90,6 +90,7 @@ def make_plan(request: Request, report: ProgressCallback, folder: Callable[[], s
     if model:
         plan = inheritance.inherit(plan, model, request)
     schema = plan.schema if model else planning.declared_schema(plan, label, request.schema)
+    plan = dataclasses.replace(plan, stage_files=files_of(request, plan, folder))
     return planning.finish_plan(plan, schema, label)
 
 

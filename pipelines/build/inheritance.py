@@ -59,6 +59,11 @@ def options_of(model: Manifest, request: Request, appending: bool) -> Options:
                 f"The dataset was made with {Options.spelled(name, inherited[name])}, and this job has "
                 f"{Options.spelled(name, value)}. Leave out {option(name)}."
             )
+    if appending and "cluster" in (recorded.split_by, given.get("split_by")):
+        raise UsageError(
+            f"New rows could join clusters that are in different splits, so {option('split_by', 'cluster')} takes no "
+            f"appends. Give all the files, with {option('overwrite', True)} in place of {option('append', True)}."
+        )
     if not appending and request.options.split:
         inherited |= _way_of_splitting(recorded, given)
     merged = request.options.replace(**inherited | given)
@@ -67,7 +72,7 @@ def options_of(model: Manifest, request: Request, appending: bool) -> Options:
 
 def _way_of_splitting(recorded: Options, given: dict[str, Any]) -> dict[str, Any]:
     """New data that is split will be trained on beside the dataset, so it is split in the same way, by default."""
-    names = {"dedupe"}
+    names = {"dedupe", "near_dedupe", "similarity"}
     if all(given[name] == getattr(recorded, name) for name in given.keys() & _WAYS_TO_SPLIT):
         names |= {"group", "time", "stratify", "date_order", "seed"}
         names |= {"split_by", "documents"} if recorded.split_by and not recorded.pack else set()
@@ -82,7 +87,9 @@ def note_on_inherited(options: Options, request: Request) -> str | None:
     """Tell the user how an append's files are read, or how the rows of a dataset that is like another are divided."""
     taken = {name: value for name, value in options.non_defaults().items() if name not in _given(request)}
     names, what = (
-        (_READING_OPTIONS, "files are read") if request.append else ([*_WAYS_TO_SPLIT, "dedupe"], "rows are split")
+        (_READING_OPTIONS, "files are read")
+        if request.append
+        else ([*_WAYS_TO_SPLIT, "dedupe", "near_dedupe"], "rows are split")
     )
     spelled = [Options.spelled(name, taken[name]) for name in names if name in taken]
     return f"As when the dataset was made, the {what} with {' '.join(spelled)}." if spelled else None
@@ -105,7 +112,8 @@ def inherit(plan: DatasetPlan, model: Dataset, request: Request) -> DatasetPlan:
         matrix = single_file(model.path(stored.embeddings))
         plan = dataclasses.replace(plan, embeddings=matrix, embeddings_found=stored.embeddings.found)
     boundaries = _boundaries(plan, model)
-    shares_rows = boundaries or (plan.options.dedupe and Options.recorded_in(model.manifest).dedupe)
+    ours, theirs = plan.options, Options.recorded_in(model.manifest)
+    shares_rows = boundaries or (ours.dedupe and theirs.dedupe) or (ours.near_dedupe and theirs.near_dedupe)
     return dataclasses.replace(
         plan,
         like=Dataset(storage.absolute(model.folder), model.manifest) if shares_rows and not plan.base else None,

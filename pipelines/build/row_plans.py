@@ -128,7 +128,7 @@ class RowPlan(InputPlan):
         options = self.options
         if options.time:
             return "time"
-        if options.stratify or options.group:
+        if options.stratify or options.group or options.split_by == "cluster":
             return "label" if options.stratify else "group"
         if options.has_documents and (options.whole_documents or not self.is_text or not options.split_by):
             return "stretch" if options.split_by == "stretch" else "row"
@@ -171,6 +171,8 @@ class DatasetPlan(RowPlan, CommitPlan):
     like: Dataset | None = None
     """The dataset that this one is to be like, if its rows are divided or de-duplicated together with that one's."""
     allow_overlap: bool = False
+    stage_files: list[tuple[str, Source]] = field(default_factory=list)
+    """The files that stages read besides the inputs, each with its role."""
     embeddings: Source | None = None
     embeddings_found: int | None = None
     """The number of tokens with a vector, if `embeddings` is another dataset's matrix and so is already aligned."""
@@ -182,12 +184,16 @@ class DatasetPlan(RowPlan, CommitPlan):
         return facts + ([self.like.manifest.to_json().decode()] if self.like else [])
 
     def shared_paths(self) -> list[tuple[str, str]]:
-        return super().shared_paths() + ([(self.like.folder,) * 2] if self.like and self.options.dedupe else [])
+        return super().shared_paths() + ([(self.like.folder,) * 2] if self.like and self.drops_duplicates else [])
+
+    @property
+    def drops_duplicates(self) -> bool:
+        return self.options.dedupe or self.options.near_dedupe
 
     @property
     def checks_overlap(self) -> bool:
         """Whether an append is refused if it repeats rows. With `dedupe` those rows are dropped instead."""
-        return not (self.allow_overlap or self.options.dedupe)
+        return not (self.allow_overlap or self.drops_duplicates)
 
     @property
     def may_name_files(self) -> bool:
@@ -205,7 +211,7 @@ class DatasetPlan(RowPlan, CommitPlan):
         return Dataset(self.output, self.base) if self.base else self.like
 
     def other_files(self) -> list[tuple[str, Source]]:
-        return super().other_files() + ([("embeddings", self.embeddings)] if self.embeddings else [])
+        return super().other_files() + ([("embeddings", self.embeddings)] if self.embeddings else []) + self.stage_files
 
     def worker_packages(self) -> list[str]:
         return ["tokenizers"] if self.options.tokenizer == "bpe" else super().worker_packages()

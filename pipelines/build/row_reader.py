@@ -61,6 +61,8 @@ class RowReader:
     """Whether the pass needs the stored values of images and audio. Otherwise they stay names, or files as given."""
     reject: Callable[[bytes], object] | None = None
     """Takes each line of the rejects file."""
+    list_drops: Callable[[SourceRows], None] | None = None
+    """Takes each batch that has dropped rows."""
     row_counts: RowCounter = field(default_factory=RowCounter)
     bare_headers: dict[frozenset[str], str] = field(default_factory=dict)
     """The columns of batches that had a header and no row, each with the first such file."""
@@ -72,14 +74,15 @@ class RowReader:
         for stage in stages_of(Map, self.job):
             batches = stage.apply(partition, batches, context)
         batches, last_good_source = self._converted(batches), None
-        droppers = [selection.dropper(partition) for selection in self.selections]
+        selectors = [selection.selector(partition) for selection in self.selections]
         for rows in batches:
             if rows.batch.bad and self.stops and plan.options.on_bad_row == "stop":
                 raise self._error(rows, batches, follows_good_rows=last_good_source == rows.source and not rows.joined)
-            for drop in droppers:
-                if len(rows.batch):
-                    drop(rows)
             self._account_for(rows)
+            for select in selectors:
+                if count := len(rows.batch):
+                    select(rows)
+                    self.row_counts.deselected += count - len(rows.batch)
             if not (len(rows.batch) or rows.batch.bad) and rows.batch.untyped:
                 self.bare_headers.setdefault(
                     frozenset(map(fold_name, rows.batch.columns)), rows.reader.source.display_path
@@ -87,6 +90,10 @@ class RowReader:
             if len(rows.batch):
                 last_good_source = rows.source
                 yield rows
+            for dropped in rows.dropped:
+                self.row_counts.skip({dropped.reason: len(dropped.positions)})
+            if rows.dropped and self.list_drops:
+                self.list_drops(rows)
 
     def _converted(self, batches: Iterator[SourceRows]) -> Iterator[SourceRows]:
         plan, schema = self.job.plan, self.schema
@@ -139,6 +146,7 @@ class RowReader:
     def _account_for(self, rows: SourceRows) -> None:
         batch, row_counts = rows.batch, self.row_counts
         row_counts.read += len(batch) + len(batch.bad) + sum(batch.skipped.values())
+        row_counts.read += sum(len(dropped.positions) for dropped in rows.dropped)
         row_counts.added += rows.added
         row_counts.rejected += len(batch.bad)
         row_counts.skip(batch.skipped)
@@ -202,7 +210,9 @@ def _in_small_batches(rows: SourceRows, row_bytes: int) -> Iterator[SourceRows]:
         part = dataclasses.replace(batch, columns=columns, positions=batch.positions[start : start + size])
         if start:
             part.bad, part.skipped, part.notes = [], {}, []
-        yield dataclasses.replace(rows, batch=part, added=0 if start else rows.added)
+        yield dataclasses.replace(
+            rows, batch=part, added=0 if start else rows.added, dropped=[] if start else rows.dropped
+        )
 
 
 def _convert_media(rows: SourceRows, schema: Schema, plan: RowPlan, note: Note | None) -> None:

@@ -1,7 +1,7 @@
 """Reading the input files of one partition, with their labels attached and their text cut into sentences."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -41,6 +41,20 @@ def num_given_partitions(job: Job[RowPlan]) -> int:
 
 
 @dataclass
+class Dropped:
+    """Some good rows of a batch that a stage left out, all for one reason."""
+
+    reason: str
+    positions: Ints
+    """A row that cannot be traced to its line has a negative one."""
+    counterparts: Ints | None = None
+    """For each, the location of the row that it repeats, as `drop_lists` numbers them."""
+    similarities: np.ndarray | None = None
+    example: Callable[[int], tuple[str, str | None]] | None = None
+    """Gives the text of one of them, and of its counterpart, for the report."""
+
+
+@dataclass
 class SourceRows:
     """A batch of rows, with the file that they came from."""
 
@@ -65,6 +79,10 @@ class SourceRows:
     """The small files that the rows came from, if they were read as one. `source` is then the first of them."""
     ordinals: Ints | None = None
     """If a selection dropped rows, each row's number among all good rows, so that a gap shows where one was."""
+    clusters: Ints | None = None
+    """If the rows are split by cluster, a number that only the rows of one cluster share."""
+    dropped: list[Dropped] = field(default_factory=list)
+    """The row reader counts and lists these once the batch has been used, so an encoder may still add to them."""
 
     @property
     def split(self) -> str:
@@ -82,6 +100,12 @@ class SourceRows:
         self.typed = self.typed.take(rows)
         self.times = None if self.times is None else self.times[rows]
         self.ordinals = None if self.ordinals is None else self.ordinals[rows]
+
+    def drop(self, rows: Ints, reason: str) -> None:
+        """Leave out the rows with these indices."""
+        if len(rows):
+            self.dropped.append(Dropped(reason, self.batch.positions[rows]))
+            self.keep(np.delete(np.arange(len(self.batch)), rows))
 
     def where(self, row: int) -> str:
         return self.locate(int(self.batch.positions[row]))

@@ -26,7 +26,7 @@ from shardwright.schemas.errors import ShardwrightError, option, quote
 from shardwright.schemas.features.registry import type_of
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.format.naming import TRAIN
-from shardwright.schemas.format.permutation import derive_key, permute
+from shardwright.schemas.format.permutation import derive_key, permute, scramble
 from shardwright.schemas.kernels import buffers
 from shardwright.schemas.kernels.ndarrays import Flags, Ints
 
@@ -110,7 +110,9 @@ def _classes(rows: SourceRows) -> Ints:
 
 def _group_bins(rows: SourceRows, plan: RowPlan) -> Ints:
     """A row that lacks the column gets some bin here, and is found to be bad once there is a schema."""
-    group = plan.options.group or ""
+    if not (group := plan.options.group):  # The clusters too are known only in later passes.
+        clusters = np.zeros(len(rows.batch), np.int64) if rows.clusters is None else rows.clusters
+        return (scramble(clusters, derive_key("clusters", plan.options.seed)) % shares.GROUP_BINS).astype(np.int64)
     nested = nesting.flatten(rows.column(group), untyped=False)
     if nested.depth or not (nesting.is_text(nested.leaves) or nesting.is_number(nested.leaves) or nested.missing.all()):
         raise ShardwrightError(f"{rows.where(0)}: {option('group')} {quote(group)} must be one string or number a row.")
@@ -142,7 +144,7 @@ def divide(plan: DatasetPlan, partition_counts: list[SplitCounts]) -> SplitPlan:
     options, total, before = plan.options, SplitCounts(), []
     for counts in partition_counts:
         # Bins are ranked by themselves, so there is no need to know how many of each came before.
-        before.append(SplitCounts(total.rows, 0, total.by_split) if options.group or options.time else total)
+        before.append(SplitCounts(total.rows, 0, total.by_split) if plan.split_by in ("group", "time") else total)
         total = total.followed_by(counts, plan)
     names, earlier_rows = list(shares.ordered_shares(options)), plan.base.rows.read if plan.base else 0
     split_plan = SplitPlan(names, earlier_rows=earlier_rows, before=[*before, SplitCounts(total.rows)])
@@ -239,7 +241,8 @@ def _divide_groups(
         sizes = shares.top_up(wanted, np.add(placed, held or 0).tolist(), sum(counts))
         ends = shares.nearest_ends(counts, sizes)
     elif len(bins) < len(wanted):
-        raise ShardwrightError(f"There are {len(bins)} groups for {len(wanted)} splits. Check {option('group')}.")
+        cause = option("group" if plan.options.group else "similarity")
+        raise ShardwrightError(f"There are {len(bins)} groups for {len(wanted)} splits. Check {cause}.")
     else:
         sizes = shares.split_sizes(wanted, sum(counts), "rows", may_be_empty=False)
         ends = [last + 1 for last in shares.last_bins(counts, sizes)]

@@ -3,6 +3,9 @@
 A stage is one class in a file of `stages/`, with one line in `STAGES`. The row reader and the writer know none by name.
 """
 
+import bisect
+import dataclasses
+import functools
 import importlib
 import itertools
 from abc import ABC, abstractmethod
@@ -10,14 +13,15 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shardwright.pipelines.build.row_plans import DatasetPlan, RowPlan
-from shardwright.pipelines.build.source_rows import SourceRows
+from shardwright.pipelines.build.source_rows import Dropped, SourceRows, row_text
 from shardwright.pipelines.build.splitting import Assignment
 from shardwright.pipelines.columns.statistics import SplitStatistics
 from shardwright.pipelines.core.documents import RowLocations
 from shardwright.pipelines.core.request import Request
-from shardwright.pipelines.core.row_counts import RowCounter
+from shardwright.pipelines.core.sources import Source
 from shardwright.pipelines.dataset.draft import ManifestDraft
 from shardwright.pipelines.dataset.stored_rows import hash_records
 from shardwright.pipelines.engine.job import Artifact, Job
@@ -34,7 +38,11 @@ S = TypeVar("S", bound="Stage")
 
 STAGES = [
     "shardwright.pipelines.build.stages.transform:Transform",
+    "shardwright.pipelines.build.stages.gopher:Gopher",
+    "shardwright.pipelines.build.stages.decontamination:Decontamination",
     "shardwright.pipelines.build.stages.dedupe:Dedupe",
+    "shardwright.pipelines.build.stages.near_dedupe:NearDedupe",
+    "shardwright.pipelines.build.stages.near_dedupe:NearClusters",
     "shardwright.pipelines.build.stages.packing:Packing",
     "shardwright.pipelines.build.stages.row_encoding:RowEncoding",
 ]
@@ -46,6 +54,8 @@ class Stage(ABC):
 
     steps: ClassVar[Steps] = ()
     """The passes that prepare it. A job has them if it `may_apply`, and they must do nothing unless it `applies`."""
+    reasons: ClassVar[tuple[str, ...]] = ()
+    """Why it may drop a row, as the manifest's row counts say it."""
 
     def __init__(self, job: Job[Any]) -> None:
         self.job, self.plan = job, job.plan
@@ -58,6 +68,11 @@ class Stage(ABC):
     def may_apply(cls, request: Request) -> bool:
         """A graph is built before its plan is known, and an append inherits options that its request lacks."""
         return True
+
+    @classmethod
+    def files(cls, request: Request, plan: DatasetPlan, folder: Callable[[], str] | None) -> list[tuple[str, Source]]:
+        """The files that it reads besides the inputs, each with its role. `folder` is for unpacked archives."""
+        return []
 
     @classmethod
     def fingerprint(cls, plan: RowPlan) -> list[object]:
@@ -76,19 +91,25 @@ class Map(Stage):
 
     @abstractmethod
     def apply(self, partition: int, batches: Iterator[SourceRows], context: ReadContext) -> Iterator[SourceRows]:
-        """Every pass calls this, and must get the same rows. A dropped row is counted in its batch's `skipped`."""
+        """Every pass calls this, and must get the same rows. It drops rows with `SourceRows.drop`."""
+
+
+DROP = np.dtype([("row", "<i8"), ("counterpart", "<i8"), ("similarity", "<f4"), ("reason", "<i4")])
+"""A dropped row's number in its partition, the location of a row that it repeats, and an index into `reasons`."""
 
 
 class Selection(Stage):
-    """Looks at all the converted rows in its `steps`, which leave a bit for each row that says whether it stays."""
+    """Looks at all the converted rows in its `steps`, which list the rows that are to be dropped."""
 
-    reason: ClassVar[str]
-    """Why a row is dropped, as the manifest's row counts give it."""
+    has_counterparts: ClassVar[bool] = False
+    has_similarities: ClassVar[bool] = False
+    """Whether those fields of its drops mean anything."""
 
     @classmethod
-    def save_kept(cls, job: Job, partition: int, bits: bytes) -> None:
-        """`bits` are as `numpy.packbits` gives them, and may end after the last row that stays."""
-        storage.write(cls._kept_path(job, partition), bits)
+    def save_drops(cls, job: Job, partition: int, drops: NDArray) -> None:
+        """`drops` are of the type `DROP`, in order. Several calls may each give one range of a partition's rows."""
+        if len(drops):
+            storage.write(storage.join(cls._folder(job, partition), f"{drops['row'][0]}.bin"), drops.tobytes())
 
     @classmethod
     def save_counts(cls, job: Job, counts: Iterable[int]) -> None:
@@ -96,31 +117,60 @@ class Selection(Stage):
         cls._first_rows().save(job, list(itertools.accumulate(counts, initial=0)))
 
     @classmethod
-    def _kept_path(cls, job: Job, partition: int) -> str:
-        return job.path(f"kept/{cls.__name__}/{partition}")
+    def first_rows(cls, job: Job) -> list[int]:
+        """The number of those rows before each partition, and then of all."""
+        return cls._first_rows().load(job)
+
+    @classmethod
+    def saved_drops(cls, job: Job, partition: int) -> Iterator[NDArray]:
+        names = storage.files(folder := cls._folder(job, partition))
+        for first in sorted(int(name.removesuffix(".bin")) for name in names if name.endswith(".bin")):
+            yield np.frombuffer(storage.read(storage.join(folder, f"{first}.bin")), DROP)
+
+    @classmethod
+    def _folder(cls, job: Job, partition: int) -> str:
+        return job.path(f"drops/{cls.__name__}/{partition}")
 
     @classmethod
     def _first_rows(cls) -> Artifact[list[int]]:
         return Artifact(f"first-rows-{cls.__name__}", list[int])
 
-    def dropper(self, partition: int) -> Callable[[SourceRows], None]:
-        """A function that drops rows from each of a partition's batches in turn."""
-        bits, done = None, 0
+    def selector(self, partition: int) -> Callable[[SourceRows], None]:
+        """A function that applies the selection to each of a partition's batches in turn."""
+        saved, pending, done = self.saved_drops(self.job, partition), np.zeros(0, DROP), 0
 
-        def drop(rows: SourceRows) -> None:
-            nonlocal bits, done
-            if bits is None:
-                bits = np.frombuffer(storage.read(self._kept_path(self.job, partition)), np.uint8)
-            (byte, bit), count = divmod(done, 8), len(rows.batch)
-            kept = np.flatnonzero(np.unpackbits(bits[byte : (done + count) // 8 + 1])[bit : bit + count])
-            if rows.ordinals is None:
-                rows.ordinals = self._first_rows().load(self.job)[partition] + done + np.arange(count)
-            if len(kept) < count:
-                rows.keep(kept)
-                rows.batch.skipped = rows.batch.skipped | {self.reason: count - len(kept)}
-            done += count
+        def select(rows: SourceRows) -> None:
+            nonlocal pending, done
+            stop = done + len(rows.batch)
+            while not (len(pending) and pending["row"][-1] >= stop - 1) and (more := next(saved, None)) is not None:
+                pending = np.concatenate([pending, more])
+            # `searchsorted` would copy the field, since its values are not adjacent.
+            drops, pending = np.split(pending, [bisect.bisect_left(pending["row"], stop)])
+            drops = drops.copy()
+            drops["row"] -= done
+            self.select(rows, self.first_rows(self.job)[partition] + np.arange(done, stop), drops)
+            done = stop
 
-        return drop
+        return select
+
+    def select(self, rows: SourceRows, numbers: Ints, drops: NDArray) -> None:
+        """`numbers` count the rows of all partitions, and the drops' `row` is an index into this batch."""
+        rows.ordinals = numbers if rows.ordinals is None else rows.ordinals
+        if not len(drops):
+            return
+        whole = dataclasses.replace(rows, batch=dataclasses.replace(rows.batch))
+        for reason in np.unique(drops["reason"]).tolist():
+            own = drops[drops["reason"] == reason]
+            dropped = Dropped(self.reasons[reason], rows.batch.positions[own["row"]])
+            dropped.counterparts = own["counterpart"] if self.has_counterparts else None
+            dropped.similarities = own["similarity"] if self.has_similarities else None
+            dropped.example = functools.partial(lambda own, number: self.example(whole, own[number]), own)
+            rows.dropped.append(dropped)
+        rows.keep(np.delete(np.arange(len(rows.batch)), drops["row"]))
+
+    def example(self, rows: SourceRows, drop: np.void) -> tuple[str, str | None]:
+        """The text of a dropped row, and that of its counterpart if it differs."""
+        return row_text(rows.batch, rows.batch.positions[drop["row"]]) or "", None
 
 
 class SplitRecords(NamedTuple):
@@ -167,7 +217,7 @@ class Encoding(Stage):
         """Those of the records."""
 
     @abstractmethod
-    def encoder(self, partition: int, row_counts: RowCounter, watcher: StoredRowWatcher | None) -> Encoder: ...
+    def encoder(self, partition: int, watcher: StoredRowWatcher | None) -> Encoder: ...
 
     def self_contained(self, shards: Sequence[Shard]) -> list[Sequence[Shard]]:
         """Divide the shards that one job wrote for a split into groups that each hold only whole rows."""
@@ -204,6 +254,10 @@ def stages_of(kind: Callable[..., S], job: Job[RowPlan]) -> list[S]:
 
 def encoding_of(job: Job[DatasetPlan]) -> Encoding:
     return stages_of(Encoding, job)[0]
+
+
+def files_of(request: Request, plan: DatasetPlan, folder: Callable[[], str] | None) -> list[tuple[str, Source]]:
+    return [file for stage in _registered(Stage) for file in stage.files(request, plan, folder)]  # type: ignore[type-abstract]
 
 
 def fingerprint_of(plan: RowPlan) -> list[object]:

@@ -11,6 +11,7 @@ from shardwright.pipelines.build.boundaries import GROUPS
 from shardwright.pipelines.build.categories import categories_of
 from shardwright.pipelines.build.count import split_plan_of
 from shardwright.pipelines.build.dependencies import NEW_DEPENDENCIES
+from shardwright.pipelines.build.drop_lists import DropList
 from shardwright.pipelines.build.infer import INFERRED, typed_reader
 from shardwright.pipelines.build.row_plans import DatasetPlan
 from shardwright.pipelines.build.row_reader import RowReader
@@ -27,6 +28,7 @@ from shardwright.pipelines.build.time_reading import TIME_READINGS
 from shardwright.pipelines.build.tokens import staged_vocabulary
 from shardwright.pipelines.core.row_counts import RowCounter
 from shardwright.pipelines.dataset.draft import ManifestDraft
+from shardwright.pipelines.dataset.drops import DROP_EXAMPLES, DROPPED_ROWS, REASON_ORDER, DropExample, first_examples
 from shardwright.pipelines.dataset.identify import staging_folder
 from shardwright.pipelines.dataset.output_folder import DEPENDENCIES
 from shardwright.pipelines.engine.step import Exchange, Payloads
@@ -49,10 +51,12 @@ class _TaskResult:
     shards: list[StagedShard] = field(default_factory=list)
     rejects: File | None = None
     matches: overlap.Matches = field(default_factory=overlap.Matches)
+    dropped: File | None = None
+    examples: list[DropExample] = field(default_factory=list)
 
 
-class _Rejects:
-    """A partition's rejects file, which is made only if there is a reject."""
+class _RowList:
+    """A partition's file of rejected or of dropped rows, which is made only if there is one."""
 
     def __init__(self, folder: str, name: str, closing: contextlib.ExitStack) -> None:
         self._folder, self._name, self._closing = folder, name, closing
@@ -100,13 +104,14 @@ class Write(Exchange[DatasetPlan, _TaskResult, list[StagedShard]]):
         job, options = self.job, self.plan.options
         reader, first_keys = typed_reader(job, encodes_media=True), self._first_keys()
         matches = overlap.Matches()
-        row_counts, watcher = reader.row_counts, overlap.watcher(job, matches)
-        encoder = encoding_of(job).encoder(task, row_counts, watcher)
+        encoder = encoding_of(job).encoder(task, overlap.watcher(job, matches))
         scatterers = {split: shuffling.Scatterer(count) for split, count in split_plan_of(job).piles.items()}
         writers: dict[str, ShardWriter] = {}
         with contextlib.ExitStack() as closing:
-            rejects = _Rejects(staging_folder(job), f"rejects-{task}.jsonl", closing)
-            reader.reject = rejects.write
+            rejects = _RowList(staging_folder(job), f"rejects-{task}.jsonl", closing)
+            dropped = _RowList(staging_folder(job), f"{DROPPED_ROWS}-{task}.jsonl", closing)
+            drop_list = DropList(job, dropped.write)
+            reader.reject, reader.list_drops = rejects.write, drop_list.add
             for split, records, numbers, locations in self._encoded(reader, encoder, task):
                 if options.shuffle:
                     sent = scatterers[split].add(records, scramble(numbers, derive_key("shuffle", options.seed)))
@@ -119,7 +124,9 @@ class Write(Exchange[DatasetPlan, _TaskResult, list[StagedShard]]):
             yield from ((first_keys[split] + pile, payload) for pile, payload in scatterer.flush())
         statistics = {split: gathered.stored() for split, gathered in encoder.statistics.items()}
         shards = [shard for writer in writers.values() for shard in writer.staged]
-        return _TaskResult(reader.row_counts, statistics, shards, rejects.described(), matches)
+        return _TaskResult(
+            reader.row_counts, statistics, shards, rejects.described(), matches, dropped.described(), drop_list.examples
+        )
 
     def _encoded(self, reader: RowReader, encoder: Encoder, partition: int) -> Iterator[SplitRecords]:
         splitter = Splitter(self.plan, split_plan_of(self.job), partition)
@@ -143,9 +150,14 @@ class Write(Exchange[DatasetPlan, _TaskResult, list[StagedShard]]):
         features = encoding_of(job).features()
         draft = ManifestDraft(job, features, schema.label, base=plan.base, ordered=plan.is_ordered)
         matches = overlap.Matches()
+        lists: list[File] = []
+        examples: list[DropExample] = []
         for task_result in self.task_results():
             draft.add(task_result.row_counts, task_result.statistics, task_result.shards, task_result.rejects)
             matches.merge(task_result.matches)
+            lists += [task_result.dropped] if task_result.dropped else []
+            examples = [each for some in first_examples(examples + task_result.examples).values() for each in some]
+        self._record_drops(draft, lists, examples)
         overlap.check(job, matches)
         for shards in self.gathered():
             draft.add(RowCounter(), {}, shards)
@@ -161,6 +173,14 @@ class Write(Exchange[DatasetPlan, _TaskResult, list[StagedShard]]):
         if dependencies := NEW_DEPENDENCIES.load(job):
             draft.add_job_json(DEPENDENCIES, dependencies)
         draft.save(self._expected_splits(), recipe)
+
+    def _record_drops(self, draft: ManifestDraft, lists: list[File], examples: list[DropExample]) -> None:
+        if lists:
+            known = [reason for stage in stages_of(Stage, self.job) for reason in stage.reasons]
+            seen = dict.fromkeys(example.entry["reason"] for example in examples)
+            draft.add_job_fact(REASON_ORDER, [reason for reason in dict.fromkeys([*known, *seen]) if reason in seen])
+            draft.add_job_files(DROPPED_ROWS, lists)
+            draft.add_job_json(DROP_EXAMPLES, examples)
 
     def _boundaries(self, draft: ManifestDraft) -> dict[str, Any]:
         """Record where the groups or the times were divided. Returns the part that the manifest itself holds."""

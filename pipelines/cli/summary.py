@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from shardwright.pipelines.dataset import figures
+from shardwright.pipelines.dataset import drops, figures, output_folder
 from shardwright.schemas.errors import quote
 from shardwright.schemas.features.base import DatasetView
 from shardwright.schemas.features.registry import type_of
@@ -13,6 +13,8 @@ from shardwright.schemas.formatting import counted, size_text, table
 
 _MAX_FEATURES = 50
 _MAX_CLASSES = 30
+_MAX_INLINE_REASONS = 56
+"""In characters. More get a table."""
 PERCENTILES = (50, 90, 99)
 
 
@@ -69,16 +71,26 @@ def dataset_summary(dataset: Dataset, max_features: int | None = _MAX_FEATURES) 
         return
     rows = manifest.rows
     read = f"{rows.read - rows.added:,} read + {rows.added:,} added" if rows.added else f"{rows.read:,} read"
-    reasons = ", ".join(f"{reason}: {count:,}" for reason, count in rows.skipped_because.items())
+    skipped = {reason: count for reason, count in drops.funnel(manifest).items() if reason in rows.skipped_because}
+    reasons = ", ".join(f"{reason}: {count:,}" for reason, count in skipped.items())
     yield (
         f"Rows: {read} = {rows.written:,} written + {rows.rejected:,} rejected + {rows.skipped:,} skipped"
-        + (f" ({reasons})" if reasons else "")
+        + (f" ({reasons})" if 0 < len(reasons) <= _MAX_INLINE_REASONS else "")
     )
+    if len(reasons) > _MAX_INLINE_REASONS:
+        yield from table([(reason, f"{count:,}") for reason, count in skipped.items()], right=(1,))
+    if hits := drops.benchmark_hits(manifest):
+        yield "Rows of train that matched each benchmark"
+        yield from table([(name, f"{count:,}") for name, count in hits.items()], right=(1,))
     if conflicts := manifest.label_conflicts:
         yield f"Labels: {conflicts:,} rows are kept that have the inputs of another row, and a different label"
-    if manifest.rejects:
-        more = f" and {counted(len(manifest.rejects) - 1, 'more file')}" if manifest.rejects[1:] else ""
-        yield f"Rejects: {dataset.path(manifest.rejects[0])}{more}"
+    for title, files in (
+        ("Rejects", manifest.rejects),
+        ("Dropped", output_folder.job_files(manifest, drops.DROPPED_ROWS)),
+    ):
+        if files:
+            more = f" and {counted(len(files) - 1, 'more file')}" if files[1:] else ""
+            yield f"{title}: {dataset.path(files[0])}{more}"
 
 
 def _splits(manifest: Manifest) -> Iterator[str]:
@@ -193,6 +205,8 @@ def dataset_json(dataset: Dataset) -> dict[str, Any]:
         "vocabulary_size": manifest.vocabulary.size if manifest.vocabulary else None,
         "rows": manifest.rows.model_dump(mode="json", exclude_none=True),
         "rejects": [file.path for file in manifest.rejects],
+        "dropped": [file.path for file in output_folder.job_files(manifest, drops.DROPPED_ROWS)],
+        "benchmark_hits": drops.benchmark_hits(manifest),
         "adopted": bool(manifest.adopted),
     } | ({"sources": [source.model_dump() for source in manifest.sources]} if manifest.sources else {})
 

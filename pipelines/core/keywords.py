@@ -40,7 +40,7 @@ class ArrowStream(Protocol):
 FilePath = str | os.PathLike[str]
 Input = FilePath | ArrowStream
 Inputs = Input | Mapping[str, Input | Sequence[Input]] | Sequence[Input | Mapping[str, Input]]
-BatchFunction = Callable[[pa.RecordBatch], pa.RecordBatch]
+BatchFunction = Callable[[pa.RecordBatch], pa.RecordBatch] | Callable[[pa.RecordBatch, str], pa.RecordBatch]
 Transforms = BatchFunction | Sequence[BatchFunction]
 
 
@@ -214,7 +214,10 @@ def _check_split(options: Options) -> None:
         raise UsageError(f"{ways[0]} and {ways[1]} are two ways to split. Choose one.")
     if options.date_order and not options.time:
         raise UsageError(f"{option('date_order')} says how to read times. Add {option('time', 'COLUMN')}.")
-    if options.group and any(isinstance(share, int) for _, share in options.split):
-        raise UsageError(
-            f"Whole groups cannot meet exact counts. With {option('group')}, give {option('split')} fractions."
-        )
+    if (options.group or options.split_by == "cluster") and any(isinstance(share, int) for _, share in options.split):
+        raise UsageError(f"Whole groups cannot meet exact counts. With {ways[0]}, give {option('split')} fractions.")
+    near_dedupe, by_cluster = option("near_dedupe", True), option("split_by", "cluster")
+    if options.near_dedupe and options.split_by == "cluster":
+        raise UsageError(f"{near_dedupe} drops near-duplicates, and {by_cluster} keeps them. Choose one.")
+    if options.similarity != Options.similarity and not (options.near_dedupe or options.split_by == "cluster"):
+        raise UsageError(f"{option('similarity')} says which texts are near-duplicates. Add {near_dedupe}.")

@@ -27,13 +27,14 @@ SCHEMAS = DATASETS | Command.INFER_SCHEMA
 VOCABULARIES = DATASETS | Command.BUILD_VOCAB
 ROW_JOBS = DATASETS | FILE_JOBS
 
-HEADINGS = FILES, OWN_CODE, FEATURES, MEDIA, VOCABULARY, DOCUMENTS, SPLITS, READING, RUNNING = (
+HEADINGS = FILES, OWN_CODE, FEATURES, MEDIA, VOCABULARY, DOCUMENTS, CURATING, SPLITS, READING, RUNNING = (
     "Files",
     "Your own code",
     "Features",
     "Images and audio",
     "Vocabulary",
     "Documents",
+    "Dropping rows",
     "Splits and order",
     "Reading (detected unless given)",
     "Running (any Beam pipeline option is accepted too)",
@@ -196,14 +197,23 @@ class LayoutOptions(_Group):
     """How records are divided into splits and shards, and in what order."""
 
     dedupe: bool = declare(
-        False, SPLITS, DATASETS,
+        False, CURATING, DATASETS,
         "Drop the rows whose inputs, label and time equal another row's. A held-out row stays, or else the first.")
+    near_dedupe: bool = declare(
+        False, CURATING, DATASETS,
+        "Drop the rows whose text is nearly that of a row that stays. A held-out row stays, or else the first.")
+    similarity: float = declare(
+        0.8, CURATING, DATASETS, "Two texts are near-duplicates if they share this much of all their word 5-grams.",
+        ge=0.3, le=1)
+    filter: Literal["gopher"] | None = declare(
+        None, CURATING, DATASETS, "Drop the English documents that break Gopher's rules on quality and repetition.")
     split: tuple[tuple[str, SplitShare], ...] = declare(
         (), SPLITS, DATASETS | Command.ADOPT,
         f"Divide the rows of train, as in {option('split', EXAMPLE_SPLIT)} or "
         f"{option('split', {'train': 'rest', 'dev': 5000})}.", metavar="NAME=N,...", form=forms.SHARES)
-    split_by: Literal["row", "stretch", "document"] | None = declare(
-        None, SPLITS, Command.TO_TFRECORD, "What stays together in a split. A stretch is up to 1,000 adjacent rows.",
+    split_by: Literal["row", "stretch", "document", "cluster"] | None = declare(
+        None, SPLITS, Command.TO_TFRECORD, "What stays together in a split. A stretch is up to 1,000 adjacent rows, "
+        "and a cluster is a text with all its near-duplicates.",
         default_text='"stretch" for ordered text, and otherwise "row"')
     stratify: bool = declare(
         False, SPLITS, DATASETS, "Give each split the same shares of the classes.")

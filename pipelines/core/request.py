@@ -61,7 +61,8 @@ class Request:
     transform: "PackedTransform | None" = declare(
         None, OWN_CODE, ROW_JOBS,
         "A function from one pyarrow.RecordBatch to another, or several to apply in order. It may add, change or drop "
-        "rows and columns, and the options that name columns refer to its output.",
+        "rows and columns, and the options that name columns refer to its output. A second parameter named file gets "
+        "the path of the rows' file.",
         metavar="FILE.py:FUNCTION", form=Form("Transforms", is_repeated=True))
     transform_version: str | None = declare(
         None, OWN_CODE, ROW_JOBS,
@@ -76,6 +77,10 @@ class Request:
     embeddings: str | None = declare(
         None, groups.VOCABULARY, DATASETS, "GloVe, word2vec or EKLAVYA vectors, to store with the dataset.",
         metavar="FILE", form=forms.PATH)
+    decontaminate: tuple[str, ...] = declare(
+        (), groups.CURATING, Command.TO_TFRECORD,
+        "A benchmark's file, folder or dataset. Rows of train that share 13 words in a row with it are dropped.",
+        metavar="INPUT", form=forms.PATHS)
     split_file: str | None = declare(
         None, groups.READING, FILE_JOBS, "EKLAVYA's list of train and test examples.", metavar="FILE", form=forms.PATH)
 

@@ -24,6 +24,8 @@ class RowCounter:
     """The location of the first rejected row, and what is wrong with it."""
     added: int = 0
     """The rows that a transform added. They count as read."""
+    deselected: int = 0
+    """The good rows that a selection dropped. They are among the skipped ones."""
     common_remedy: str = ""
     """What to do if every row has the first one's fault."""
     notes: dict[str, tuple[str, int]] = field(default_factory=dict)
@@ -35,6 +37,7 @@ class RowCounter:
     def merge(self, other: "RowCounter") -> None:
         self.read += other.read
         self.added += other.added
+        self.deselected += other.deselected
         self.rejected += other.rejected
         self.skip(other.skipped)
         self.first_fault = self.first_fault or other.first_fault
@@ -56,7 +59,7 @@ class RowCounter:
 
     def check(self, max_bad_share: float, sources: SourceList) -> None:
         """Refuse an input that has no good row, or too many bad ones."""
-        rows = self.read - sum(count for reason, count in self.skipped.items() if reason != DUPLICATE)
+        rows = self.read - sum(self.skipped.values()) + self.deselected
         if self.rejected and self.rejected == rows:
             raise ShardwrightError(f"{self.first_fault}. No row is good. {self.common_remedy}.")
         if self.rejected > max_bad_share * rows:

@@ -168,13 +168,16 @@ class ManifestDraft:
         base, row_counts = self._base, self._row_counts
         self._job.note("reading", row_counts.note_lines())
         row_counts.check(self._options.max_bad_share, self._job.plan.sources)
-        if not self._splits and DUPLICATE in row_counts.skipped:
+        if not self._splits and row_counts.deselected:
+            cause = option("dedupe" if DUPLICATE in row_counts.skipped else "near_dedupe", True)
             raise ShardwrightError(
                 f"Every row is a duplicate of one in the dataset that {option('like')} names. To prepare the same rows "
-                f"again, leave out {option('split')} and {option('dedupe', True)}."
+                f"again, leave out {option('split')} and {cause}."
             )
         if not base and (empty := sorted(expected_splits - self._splits.keys())):
-            cause = " that repeat no other" * (DUPLICATE in row_counts.skipped)
+            cause = (
+                " that repeat no other" if DUPLICATE in row_counts.skipped else " left" * bool(row_counts.deselected)
+            )
             raise ShardwrightError(f"The split {empty[0]} has no rows{cause}. Check its inputs, or leave it out.")
         entry = recorded_options(self._options) | self._job_facts | {RELEASE: __version__}
         entry |= {JOB_FILES: self._job_files} if self._job_files else {}

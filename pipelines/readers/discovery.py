@@ -138,6 +138,11 @@ def discover(
     )
 
 
+def plain_files(request: Request, unpack_folder: Callable[[], str] | None, encoding: str | None) -> list[Source]:
+    """Sources whose rows are only looked at, so they need no split and no label."""
+    return _with_formats(gather(request, finder_for(request, unpack_folder)), Options(encoding=encoding))[0]
+
+
 def _expected_format(options: Options) -> formats.Expected:
     if options.label or options.text or options.columns or options.drop or options.join:
         return "table"

@@ -32,7 +32,7 @@ from shardwright.schemas.text.cells import fold_name
 
 _ALL_SHEETS = "*"
 """No sheet's name may hold this character."""
-_SHEET_POSITIONS = 1 << 32
+_SHEET_POSITIONS = 1 << 28
 """A row's position is its number in its sheet, plus this for each sheet that was read before."""
 _ROWS_AT_ONCE = 200
 _LINE_BREAK = "\uffff"

@@ -38,6 +38,14 @@ def tag(name: str, /, *children: Content, **attributes: object) -> Html:
     return Html(f"<{name}{attribute_text}>" + ("" if name in _VOID_ELEMENTS else f"{_rendered(children)}</{name}>"))
 
 
+def card(title: str | None, *content: Content) -> Html:
+    return tag("div", tag("h3", title) if title is not None else None, content, class_="card")
+
+
+def faint(text: str) -> Html:
+    return tag("p", text, class_="faint")
+
+
 def table(header: Sequence[Content], rows: Iterable[Sequence[Content]], style: str = "figures") -> Html:
     heads = tag("tr", (tag("th", cell) for cell in header))
     return tag("table", heads, (tag("tr", (tag("td", cell) for cell in row)) for row in rows), class_=style)

@@ -11,8 +11,8 @@ import numpy as np
 from shardwright.pipelines.core.results import Progress, ProgressCallback
 from shardwright.pipelines.dataset import browsing, figures
 from shardwright.pipelines.dataset.figures import absent_counts
-from shardwright.pipelines.report import markup, sampling
-from shardwright.pipelines.report.markup import Content, Html, table, tag
+from shardwright.pipelines.report import funnel, markup, sampling
+from shardwright.pipelines.report.markup import Content, Html, card, faint, table, tag
 from shardwright.pipelines.report.sampling import Sample
 from shardwright.schemas.features.base import MISSING, DatasetView
 from shardwright.schemas.features.registry import type_of
@@ -54,22 +54,14 @@ def write_report(
     return warnings
 
 
-def _card(title: str | None, *content: Content) -> Html:
-    return tag("div", tag("h3", title) if title is not None else None, content, class_="card")
-
-
-def _faint(text: str) -> Html:
-    return tag("p", text, class_="faint")
-
-
 def _section(title: str, cards: Iterable[Html], remark: str = "") -> Html | None:
     if not (shown := list(cards)):
         return None
-    return tag("section", tag("h2", title), _faint(remark) if remark else None, tag("div", shown, class_="cards"))
+    return tag("section", tag("h2", title), faint(remark) if remark else None, tag("div", shown, class_="cards"))
 
 
 def _omission_note(shown: int, total: int, what: str) -> Html | None:
-    return _faint(f"{shown:,} of the {total:,} {what} are shown.") if shown < total else None
+    return faint(f"{shown:,} of the {total:,} {what} are shown.") if shown < total else None
 
 
 def _number(value: float) -> str:
@@ -138,14 +130,16 @@ class _Page:
         ]
         body = [
             tag("h1", title),
-            _faint(_OF_A_MIXTURE if is_mixture else self._subtitle()),
+            faint(_OF_A_MIXTURE if is_mixture else self._subtitle()),
             tag("div", self._splits(), self._features(), class_="cards overview"),
             tag("h2", "Warnings"),
-            _faint(sampled) if sampled else None,
+            faint(sampled) if sampled else None,
             tag("ul", (tag("li", warning) for warning in warnings), class_="warnings")
             if warnings
             else tag("p", "None found: no example in two splits, no constant feature, no absent class."),
-            _faint(unchecked) if (unchecked := sampling.not_compared(self._samples)) else None,
+            faint(unchecked) if (unchecked := sampling.not_compared(self._samples)) else None,
+            None if is_mixture else _section("Dropped rows", funnel.cards(self._dataset)),
+            None if is_mixture else funnel.examples(self._dataset),
             _section("Sample records", self._records()),
             _section("Class balance", self._classes()),
             *(_section(f"Lengths of {name}", self._lengths(name)) for name in self._names),
@@ -169,7 +163,7 @@ class _Page:
             (name, f"{split.num_examples:,}", f"{len(split.shards):,}", size_text(split.num_bytes))
             for name, split in self._manifest.splits.items()
         ]
-        return _card(None, table(("split", "examples", "shards", "size"), rows))
+        return card(None, table(("split", "examples", "shards", "size"), rows))
 
     def _features(self) -> Html:
         rows = []
@@ -179,7 +173,7 @@ class _Page:
             role = tag("span", " (the label)", class_="faint") if name == self._manifest.label else None
             rows.append(([name, role], str(feature), values))
         omitted = _omission_note(len(rows), len(self._all_names), "features")
-        return _card(None, table(("feature", "type", "values"), rows, "plain"), omitted)
+        return card(None, table(("feature", "type", "values"), rows, "plain"), omitted)
 
     def _evenly_spaced(self, split: str, count: int) -> list[tuple[str, browsing.Record]]:
         """Evenly spaced records from among those that were sampled, each with its location."""
@@ -201,12 +195,12 @@ class _Page:
                     self._figure(picture, location, names, record)
                     for picture, (location, record) in zip(pictures, records, strict=True)
                 )
-                galleries.append([_faint(split), tag("div", captioned, class_="gallery")])
+                galleries.append([faint(split), tag("div", captioned, class_="gallery")])
             else:
                 shown = records[:: -(-len(records) // _NUM_SAMPLE_RECORDS)]
                 rows += [[location, *(self._cell(name, record) for name in names)] for location, record in shown]
         omitted = _omission_note(len(names), len(self._all_names), "features")
-        yield _card(None, galleries, table(["record", *names], rows, "records") if rows else None, omitted)
+        yield card(None, galleries, table(["record", *names], rows, "records") if rows else None, omitted)
 
     def _figure(self, picture: Html | None, location: str, names: list[str], record: browsing.Record) -> Html:
         label, described = self._manifest.label, (name for name in names if name in self._manifest.non_inputs)
@@ -215,7 +209,7 @@ class _Page:
 
     def _cell(self, name: str, record: browsing.Record) -> Content:
         if parts := list(type_of(self._manifest.features[name]).parts(self._view, name, record)):
-            return [tag("div", _faint(title), text, class_="segment") for title, text in parts]
+            return [tag("div", faint(title), text, class_="segment") for title, text in parts]
         feature, values, text = self._manifest.features[name], record[name], browsing.text_of(self._view, name, record)
         if text == MISSING:
             return text
@@ -234,7 +228,7 @@ class _Page:
             cells = zip(balance[name].values(), shares[name], strict=True)
             rows.append([name, *(markup.bar(share / largest, f"{n:,} ({share:.1%})") for n, share in cells)])
         bars = table([self._manifest.label, *self._manifest.splits], rows, "bars")
-        yield _card(None, bars, _omission_note(len(shown), len(balance), "classes"))
+        yield card(None, bars, _omission_note(len(shown), len(balance), "classes"))
 
     def _lengths(self, name: str) -> Iterator[Html]:
         if not (parts := figures.lengths_by_split(self._manifest, name).values()):
@@ -246,7 +240,7 @@ class _Page:
             remarks += f" {counted(cut, 'record')} had to be cut when the dataset was made."
         if longest > EXACT_LENGTHS and not kind.length_unit:
             remarks += f" Lengths above {EXACT_LENGTHS} are rounded up by at most a sixteenth."
-        yield _card(kind.lengths_title, chart, _faint(remarks))
+        yield card(kind.lengths_title, chart, faint(remarks))
         yield from self._packing(name)
         if not kind.is_padded_in_batches:
             return
@@ -255,13 +249,13 @@ class _Page:
             (f"{cost.length:,}", f"{cost.records_cut:.1%}", f"{cost.steps_lost:.1%}", f"{cost.padding:.1%}")
             for cost in costs
         ]
-        yield _card("Padding cost", table(("maximum length", "records cut", "steps lost", "padding"), rows))
+        yield card("Padding cost", table(("maximum length", "records cut", "steps lost", "padding"), rows))
 
     def _sizes(self, name: str) -> Iterator[Html]:
         images = [part.images for part in figures.by_split(self._manifest, name).values() if part.images]
         for side in ("widths", "heights") if images else ():
             chart, remark = _length_chart([getattr(part, side) for part in images], "{:,} pixels".format)
-            yield _card(side.capitalize(), chart, _faint(remark))
+            yield card(side.capitalize(), chart, faint(remark))
 
     def _packing(self, feature: str) -> Iterator[Html]:
         rows = [
@@ -270,7 +264,7 @@ class _Page:
             if (part := split.statistics_of(feature).packing)
         ]
         if rows:
-            yield _card("Packing", table(("split", "documents", "tokens", "cuts", "padding"), rows))
+            yield card("Packing", table(("split", "documents", "tokens", "cuts", "padding"), rows))
 
     def _histogram(self, name: str) -> np.ndarray | None:
         parts = [sample.histograms[name] for sample in self._samples.values() if name in sample.histograms]
@@ -287,7 +281,7 @@ class _Page:
             }
             if unknown := [f"{rate:.2%} of {split}" for split, rate in rates.items() if rate is not None]:
                 remark += f" Unknown, in all records: {', '.join(unknown)}."
-            yield _card(name, _ranking(ids.noun, _most_common(counts, ids.name_of), int(counts.sum())), _faint(remark))
+            yield card(name, _ranking(ids.noun, _most_common(counts, ids.name_of), int(counts.sum())), faint(remark))
 
     def _values(self) -> Iterator[Html]:
         for name in self._names:
@@ -299,7 +293,7 @@ class _Page:
             is_float = self._manifest.features[name].is_float
             titles = [f"from {_number(edge if is_float else round(edge))}" for edge in edges]
             bounds = map(_number, figures.value_range(self._manifest, name) or ())
-            yield _card(name, markup.histogram(counts.tolist(), titles, *bounds))
+            yield card(name, markup.histogram(counts.tolist(), titles, *bounds))
 
     def _strings(self) -> Iterator[Html]:
         for name in self._names:
@@ -307,7 +301,7 @@ class _Page:
             counts = sum((collections.Counter(part) for part in parts), collections.Counter[str]())
             if None not in parts and counts:
                 ranking = _ranking("value", counts.most_common(_MAX_RANKED), counts.total())
-                yield _card(name, ranking, _omission_note(_MAX_RANKED, len(counts), "values"))
+                yield card(name, ranking, _omission_note(_MAX_RANKED, len(counts), "values"))
 
     def _missing(self) -> Iterator[Html]:
         manifest = self._manifest
@@ -324,10 +318,10 @@ class _Page:
                 rows.append([name, *(markup.bar(share, f"{count:,} ({share:.1%})") for count, share in shares)])
         if rows:
             bars = table(["feature", *manifest.splits], rows[:_MAX_FEATURES], "bars")
-            yield _card(None, bars, _omission_note(_MAX_FEATURES, len(rows), "features with missing values"))
+            yield card(None, bars, _omission_note(_MAX_FEATURES, len(rows), "features with missing values"))
         if absent := sorted(absent_counts(manifest).items(), key=lambda item: -item[1]):
-            yield _card(
+            yield card(
                 "Records without the feature", _ranking("feature", absent[:_MAX_FEATURES], manifest.num_examples)
             )
         if not rows and not absent:
-            yield _card(None, "None.")
+            yield card(None, "None.")

@@ -1,5 +1,7 @@
 """The checksum of every stored file: CRC32C, which is fast in hardware and which object stores report."""
 
+import functools
+from collections.abc import Iterator
 from typing import Any
 
 import google_crc32c
@@ -19,17 +21,35 @@ def checksum_text(crc: int) -> str:
     return f"crc32c:{crc:08x}"
 
 
-def write_checked(folder: str, name: str, data: bytes) -> File:
-    """Write a small file, and return its entry for a manifest."""
-    storage.write(storage.join(folder, name), data)
-    return File(path=name, num_bytes=len(data), checksum=checksum_text(crc32c(data)))
+def write_checked(folder: str, name: str, data: bytes | Iterator[bytes]) -> File:
+    """Write a file, whole or from its parts, and return its entry for a manifest."""
+    num_bytes = crc = 0
+    with storage.create(storage.join(folder, name)) as file:
+        for part in [data] if isinstance(data, bytes) else data:
+            num_bytes, crc = num_bytes + file.write(part), crc32c(part, crc)
+    return File(path=name, num_bytes=num_bytes, checksum=checksum_text(crc))
 
 
 def read_checked(dataset: Dataset, file: File) -> bytes:
     """Read a whole file of a dataset, and check its size and checksum against the manifest."""
     data = storage.read(dataset.path(file))
-    if len(data) != file.num_bytes or checksum_text(crc32c(data)) != file.checksum:
+    _check(dataset, file, len(data), crc32c(data))
+    return data
+
+
+def stream_checked(dataset: Dataset, file: File, chunk_bytes: int) -> Iterator[bytes]:
+    """The same for a large file. It is read twice, so that nothing is yielded before all of it has been checked."""
+
+    def chunks() -> Iterator[bytes]:
+        return (storage.read(dataset.path(file), at, chunk_bytes) for at in range(0, file.num_bytes, chunk_bytes))
+
+    crc = functools.reduce(lambda crc, chunk: crc32c(chunk, crc), chunks(), 0)
+    _check(dataset, file, storage.size(dataset.path(file)), crc)
+    return chunks()
+
+
+def _check(dataset: Dataset, file: File, num_bytes: int | None, crc: int) -> None:
+    if (num_bytes, checksum_text(crc)) != (file.num_bytes, file.checksum):
         raise ShardwrightError(
             f"{dataset.path(file)}: the file does not match its checksum in the manifest. {DAMAGE_REMEDY}"
         )
-    return data

@@ -23,7 +23,7 @@ def hash_runs(values: NDArray, counts: Ints) -> Hashes:
 
 
 @inlined
-def _mix(word: Any) -> Any:
+def mix(word: Any) -> Any:
     """The finalizer of SplitMix64. It is a bijection, and each input bit flips about half of the output bits."""
     word = (word ^ (word >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     word = (word ^ (word >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -33,7 +33,7 @@ def _mix(word: Any) -> Any:
 @inlined
 def _scramble(word: Any, key: Any) -> Any:
     """`permutation.scramble` of one word."""
-    return _mix(word * np.uint64(0x9E3779B97F4A7C15) + np.uint64(key))
+    return mix(word * np.uint64(0x9E3779B97F4A7C15) + np.uint64(key))
 
 
 @compiled
@@ -52,14 +52,24 @@ def hash_spans(data: Bytes, offsets: Ints) -> Hashes:
     hashes = np.empty(len(offsets) - 1, np.uint64)
     for span in range(len(hashes)):
         at, stop = offsets[span], offsets[span + 1]
-        state = _mix(np.uint64(stop - at + 1))
+        state = mix(np.uint64(stop - at + 1))
         while at + 8 <= stop:
-            state = _mix(state ^ load_word(data, at))
+            state = mix(state ^ load_word(data, at))
             at += 8
         for rest in range(at, stop):
-            state = _mix(state ^ np.uint64(data[rest]))
+            state = mix(state ^ np.uint64(data[rest]))
         hashes[span] = state
     return hashes
+
+
+@inlined
+def hash_padded(data: Bytes, start: int, stop: int) -> Any:
+    """Hash some bytes, of which there is at least one. Seven more must follow them."""
+    state = np.uint64(stop - start)
+    while stop - start > 8:
+        state = mix(state ^ load_word(data, start))
+        start += 8
+    return mix(state ^ load_word(data, start) << np.uint64(64 - 8 * (stop - start)))
 
 
 @compiled
@@ -67,14 +77,14 @@ def absorb(states: Hashes, data: Bytes, offsets: Ints) -> None:
     """Mix the bytes between each offset and the next into a 128-bit hash, which is a row of `states`."""
     for span in range(len(states)):
         at, stop = offsets[span], offsets[span + 1]
-        first = _mix(states[span, 0] ^ np.uint64(stop - at + 1))
-        second = _mix(states[span, 1] + first)
+        first = mix(states[span, 0] ^ np.uint64(stop - at + 1))
+        second = mix(states[span, 1] + first)
         while at + 8 <= stop:
-            first = _mix(first ^ load_word(data, at))
-            second = _mix(second + first)
+            first = mix(first ^ load_word(data, at))
+            second = mix(second + first)
             at += 8
         word = np.uint64(0)
         for rest in range(at, stop):
             word = word << np.uint64(8) | np.uint64(data[rest])
-        states[span, 0] = first = _mix(first ^ word)
-        states[span, 1] = _mix(second + first)
+        states[span, 0] = first = mix(first ^ word)
+        states[span, 1] = mix(second + first)

@@ -4,7 +4,7 @@ import numpy as np
 
 from shardwright.pipelines.build.infer import typed_reader
 from shardwright.pipelines.build.source_rows import num_partitions
-from shardwright.pipelines.build.stage import Selection
+from shardwright.pipelines.build.stage import DROP, Selection
 from shardwright.pipelines.engine.step import Step
 
 
@@ -21,16 +21,17 @@ class _CompareWithTheMean(Step):
     def finalize(self):
         partitions = list(self.task_results())
         for partition, values in enumerate(partitions):
-            AboveAverage.save_kept(
-                self.job, partition, np.packbits(values > np.concatenate(partitions).mean()).tobytes()
-            )
+            rows = np.flatnonzero(values <= np.concatenate(partitions).mean())
+            drops = np.zeros(len(rows), DROP)
+            drops["row"] = rows
+            AboveAverage.save_drops(self.job, partition, drops)
         AboveAverage.save_counts(self.job, map(len, partitions))
 
 
 class AboveAverage(Selection):
     """Keeps the rows whose x is above the mean of all rows."""
 
-    steps, reason = (_CompareWithTheMean,), "below average"
+    steps, reasons = (_CompareWithTheMean,), ("below average",)
 
     @classmethod
     def applies(cls, plan):
@@ -38,4 +39,4 @@ class AboveAverage(Selection):
 
     @classmethod
     def fingerprint(cls, plan):
-        return [cls.reason]
+        return list(cls.reasons)

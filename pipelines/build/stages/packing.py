@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from shardwright.pipelines.build import tokens
 from shardwright.pipelines.build.infer import INFERRED
 from shardwright.pipelines.build.row_plans import DatasetPlan, RowPlan
-from shardwright.pipelines.build.source_rows import SourceRows
+from shardwright.pipelines.build.source_rows import Dropped, SourceRows
 from shardwright.pipelines.build.splitting import Assignment
 from shardwright.pipelines.build.stage import (
     Encoding,
@@ -21,7 +21,6 @@ from shardwright.pipelines.build.stage import (
 from shardwright.pipelines.build.stages.row_encoding import NO_TOKENS, as_records
 from shardwright.pipelines.columns.statistics import SplitStatistics
 from shardwright.pipelines.core.names import IDS
-from shardwright.pipelines.core.row_counts import RowCounter
 from shardwright.pipelines.dataset.draft import ManifestDraft
 from shardwright.pipelines.engine.job import Job
 from shardwright.pipelines.records import scanning
@@ -56,6 +55,8 @@ _PARTITION_SHIFT = 40
 
 
 class Packing(Encoding):
+    reasons = (NO_TOKENS,)
+
     @classmethod
     def applies(cls, plan: RowPlan) -> bool:
         return plan.options.pack is not None
@@ -63,8 +64,8 @@ class Packing(Encoding):
     def features(self) -> dict[str, Feature]:
         return packed_features(IDS, self.plan.options.pack) | _segment_features(INFERRED.load(self.job).schema)
 
-    def encoder(self, partition: int, row_counts: RowCounter, watcher: StoredRowWatcher | None) -> "_PackedEncoder":
-        return _PackedEncoder(self.job, row_counts, partition, watcher)
+    def encoder(self, partition: int, watcher: StoredRowWatcher | None) -> "_PackedEncoder":
+        return _PackedEncoder(self.job, partition, watcher)
 
     def self_contained(self, shards: Sequence[Shard]) -> list[Sequence[Shard]]:
         """A document may have segments in any shard of its split."""
@@ -96,12 +97,10 @@ class Packing(Encoding):
 class _PackedEncoder:
     """No row holds documents of two partitions, so each partition's last row of a split may be partly padding."""
 
-    def __init__(
-        self, job: Job[DatasetPlan], row_counts: RowCounter, partition: int, watcher: StoredRowWatcher | None
-    ) -> None:
+    def __init__(self, job: Job[DatasetPlan], partition: int, watcher: StoredRowWatcher | None) -> None:
         plan, encoder = job.plan, tokens.encoder_for(job)
         assert encoder is not None and plan.options.pack is not None
-        self._tokens, self._vocabulary, self._row_counts = encoder, encoder.vocabulary, row_counts
+        self._tokens, self._vocabulary = encoder, encoder.vocabulary
         self._length, self._is_best_fit = plan.options.pack, plan.options.packing == "best-fit"
         self._kept = _segment_features(INFERRED.load(job).schema)
         self._features = packed_features(IDS, self._length) | self._kept
@@ -132,7 +131,7 @@ class _PackedEncoder:
                     hashes[places] += _hash_segments(ids, spans, self._watcher.max_tokens)
                 yield from self._add(split, ids, spans)
             if len(kept := np.flatnonzero(lengths)) < len(lengths):
-                self._row_counts.skip({NO_TOKENS: len(lengths) - len(kept)})
+                rows.dropped.append(Dropped(NO_TOKENS, rows.batch.positions[np.delete(picked, kept)]))
             if len(kept):
                 self.statistics[split].add_lengths(IDS, lengths[kept])
             if self._watcher:

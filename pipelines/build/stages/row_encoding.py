@@ -9,7 +9,7 @@ from shardwright.pipelines.build import tokens
 from shardwright.pipelines.build.categories import categories_of, category_encoders
 from shardwright.pipelines.build.infer import INFERRED
 from shardwright.pipelines.build.row_plans import DatasetPlan, RowPlan
-from shardwright.pipelines.build.source_rows import SourceRows
+from shardwright.pipelines.build.source_rows import Dropped, SourceRows
 from shardwright.pipelines.build.splitting import Assignment
 from shardwright.pipelines.build.stage import (
     Encoding,
@@ -19,7 +19,6 @@ from shardwright.pipelines.build.stage import (
 from shardwright.pipelines.columns.statistics import SplitStatistics
 from shardwright.pipelines.core import limits
 from shardwright.pipelines.core.documents import RowLocation, RowLocations
-from shardwright.pipelines.core.row_counts import RowCounter
 from shardwright.pipelines.dataset.stored_rows import hash_records
 from shardwright.pipelines.engine.job import Job
 from shardwright.pipelines.records.encoding import encode
@@ -32,7 +31,7 @@ from shardwright.schemas.features.registry import type_of
 from shardwright.schemas.format.features import Feature, variable_names
 from shardwright.schemas.kernels.ndarrays import Ints
 
-NO_TOKENS = "document with no tokens"
+NO_TOKENS, _EMPTY_LINE = "document with no tokens", "line with no tokens"
 _MAX_PADDED_VALUES = 4 << 20
 """The values in one padded batch. Padding short rows to a great length would otherwise multiply its size."""
 
@@ -46,6 +45,8 @@ def as_records(columns: Mapping[str, pa.Array], features: Mapping[str, Feature])
 
 
 class RowEncoding(Encoding):
+    reasons = (NO_TOKENS, _EMPTY_LINE)
+
     @classmethod
     def applies(cls, plan: RowPlan) -> bool:
         return True
@@ -53,19 +54,13 @@ class RowEncoding(Encoding):
     def features(self) -> dict[str, Feature]:
         return INFERRED.load(self.job).schema.stored_features(categories_of(self.job))
 
-    def encoder(self, partition: int, row_counts: RowCounter, watcher: StoredRowWatcher | None) -> "_RowEncoder":
-        return _RowEncoder(self.job, self.features(), row_counts, watcher)
+    def encoder(self, partition: int, watcher: StoredRowWatcher | None) -> "_RowEncoder":
+        return _RowEncoder(self.job, self.features(), watcher)
 
 
 class _RowEncoder:
-    def __init__(
-        self,
-        job: Job[DatasetPlan],
-        features: dict[str, Feature],
-        row_counts: RowCounter,
-        watcher: StoredRowWatcher | None,
-    ) -> None:
-        self._plan, self._row_counts, self._watcher = job.plan, row_counts, watcher
+    def __init__(self, job: Job[DatasetPlan], features: dict[str, Feature], watcher: StoredRowWatcher | None) -> None:
+        self._plan, self._watcher = job.plan, watcher
         self._schema, self._features = INFERRED.load(job).schema, features
         self._encoders = Encoders(tokens.encoder_for(job), category_encoders(job))
         self._last: dict[str, RowLocation] = {}
@@ -80,8 +75,8 @@ class _RowEncoder:
                 conversion.encode(typed, self._schema, self._encoders)
                 if self._plan.is_text and typed.lengths and not (lengths := next(iter(typed.lengths.values()))).all():
                     kept = np.flatnonzero(lengths)
-                    reason = NO_TOKENS if self._plan.options.whole_documents else "line with no tokens"
-                    self._row_counts.skip({reason: len(picked) - len(kept)})
+                    reason = NO_TOKENS if self._plan.options.whole_documents else _EMPTY_LINE
+                    rows.dropped.append(Dropped(reason, rows.batch.positions[np.delete(picked, kept)]))
                     typed, picked = typed.take(kept), picked[kept]
                 if len(picked):
                     records = self._records(split, typed, rows, picked)

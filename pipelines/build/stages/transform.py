@@ -6,6 +6,7 @@ new batch. The rows that it returns are traced to their lines by the values that
 
 import collections
 import dataclasses
+import inspect
 import itertools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -17,7 +18,7 @@ import pydantic
 
 from shardwright.pipelines.build.input_types import INPUT_TYPES, FindInputTypes, typed_batch
 from shardwright.pipelines.build.row_plans import RowPlan
-from shardwright.pipelines.build.source_rows import SourceRows, num_given_partitions, read_files
+from shardwright.pipelines.build.source_rows import Dropped, SourceRows, num_given_partitions, read_files
 from shardwright.pipelines.build.stage import (
     Map,
 )
@@ -136,6 +137,7 @@ class _FrameFacts(pydantic.BaseModel):
     has_copies: bool
     bad: list[BadRow]
     skipped: dict[str, int]
+    dropped: list[int]
     notes: list[str]
     row_names: frozenset[str]
     class_names: dict[str, list[str]]
@@ -152,6 +154,7 @@ def _as_frame(rows: SourceRows) -> pa.RecordBatch:
         has_copies=rows.has_copies,
         bad=batch.bad,
         skipped=batch.skipped,
+        dropped=[position for each in rows.dropped for position in each.positions.tolist()],
         notes=batch.notes,
         row_names=batch.row_names,
         class_names=batch.class_names,
@@ -173,7 +176,8 @@ def read_transformed(job: Job[RowPlan], partition: int, context: ReadContext) ->
             columns, positions = flat_columns(frame.remove_column(0), reader), buffers.numbers_of(frame.column(0))
             batch = RowBatch(columns, positions, facts.bad, facts.skipped, split=facts.split, notes=facts.notes)
             batch.row_names, batch.class_names = facts.row_names, facts.class_names
-            yield SourceRows(source, reader, batch, facts.span, facts.added, facts.has_copies)
+            dropped = [Dropped(DROPPED, np.array(facts.dropped))] if facts.dropped else []
+            yield SourceRows(source, reader, batch, facts.span, facts.added, facts.has_copies, dropped=dropped)
 
 
 @job_cache
@@ -221,7 +225,8 @@ class ApplyTransform(Step[RowPlan, _TransformedPartition]):
             where, is_common = rows.locate(bad.position), len(read.bad) > 1 and not len(read)
             raise ShardwrightError(bad.explain_all(where, len(read.bad)) if is_common else bad.explain(where))
         rows.span = (int(read.positions[0]), int(read.positions[-1])) if len(read) else (0, 0)
-        batch, traced = _run_functions(_loaded(self.job), given, rows.locate_range(*rows.span) if len(read) else "")
+        where = rows.locate_range(*rows.span) if len(read) else ""
+        batch, traced = _run_functions(_loaded(self.job), given, where, rows.reader.source.display_path)
         is_traced = traced.parents != UNKNOWN
         if options.documents != "file" and not is_traced.all():
             raise ShardwrightError(
@@ -233,10 +238,10 @@ class ApplyTransform(Step[RowPlan, _TransformedPartition]):
         if rows.has_copies:
             batch, traced = _with_copies_together(batch, traced, rows.locate_range(*rows.span))
         positions = np.where(is_traced, read.positions[traced.parents], np.arange(len(batch)) - len(batch))
-        skipped = read.skipped | ({DROPPED: traced.dropped} if traced.dropped else {})
-        yield dataclasses.replace(
-            rows, batch=RowBatch(bad=read.bad, skipped=skipped, notes=read.notes), added=traced.added
-        )
+        lost = np.delete(read.positions, traced.parents) if is_traced.all() else read.positions[:0]
+        dropped = Dropped(DROPPED, lost if len(lost) == traced.dropped else np.full(traced.dropped, UNKNOWN))
+        counts = RowBatch(bad=read.bad, skipped=read.skipped, notes=read.notes)
+        yield dataclasses.replace(rows, batch=counts, added=traced.added, dropped=[dropped])
         # The names of a column's classes still hold only if the transform left its ids alone.
         class_names = {
             name: names
@@ -251,7 +256,8 @@ class ApplyTransform(Step[RowPlan, _TransformedPartition]):
 
     def _draws_rows(self, rows: SourceRows) -> bool:
         """Whether these rows are divided by a draw, which would part a row from its copies."""
-        return bool(self.plan.options.split) and rows.split == TRAIN and self.plan.split_by not in ("group", "time")
+        options = self.plan.options
+        return bool(options.split) and rows.split == TRAIN and not (options.group or options.time)
 
 
 def _with_copies_together(batch: pa.RecordBatch, traced: Lineage, where: str) -> tuple[pa.RecordBatch, Lineage]:
@@ -265,23 +271,36 @@ def _with_copies_together(batch: pa.RecordBatch, traced: Lineage, where: str) ->
     return batch.take(order), traced._replace(parents=traced.parents[order])
 
 
-def _run_functions(transform: LoadedTransform, batch: pa.RecordBatch, where: str) -> tuple[pa.RecordBatch, Lineage]:
+def _run_functions(
+    transform: LoadedTransform, batch: pa.RecordBatch, where: str, file: str
+) -> tuple[pa.RecordBatch, Lineage]:
     """No function is called with an empty batch."""
     total = Lineage(np.arange(len(batch)), 0, 0)
     for function in transform.functions:
         if not len(batch):
             break
-        returned = _call(transform, function, batch, where)
+        returned = _call(transform, function, batch, where, file)
         traced = _trace_lineage(batch, returned)
         parents = np.where(traced.parents == UNKNOWN, UNKNOWN, total.parents[traced.parents])
         batch, total = returned, Lineage(parents, total.dropped + traced.dropped, total.added + traced.added)
     return batch, total
 
 
-def _call(transform: LoadedTransform, function: Callable, batch: pa.RecordBatch, where: str) -> pa.RecordBatch:
+def _asks_for_file(function: Callable) -> bool:
+    """A parameter that has a default is the function's own."""
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):  # Some built-in functions do not say.
+        return False
+    return any(each.name == "file" and each.default is each.empty for each in parameters[1:])
+
+
+def _call(
+    transform: LoadedTransform, function: Callable, batch: pa.RecordBatch, where: str, file: str
+) -> pa.RecordBatch:
     who = f"{where}: the transform {user_code.function_name(function)}"
     try:
-        returned = function(batch)
+        returned = function(batch, file=file) if _asks_for_file(function) else function(batch)
     except KeyboardInterrupt:
         raise
     except BaseException as error:  # Neither `sys.exit` nor a panic in Polars raises an `Exception`.
@@ -320,7 +339,7 @@ def _check_integers_are_whole(given: pa.RecordBatch, returned: pa.RecordBatch, w
 class Transform(Map):
     """It is the first stage, since its pass reads the files themselves."""
 
-    steps = (FindInputTypes, ApplyTransform)
+    steps, reasons = (FindInputTypes, ApplyTransform), (DROPPED,)
 
     @classmethod
     def applies(cls, plan: RowPlan) -> bool:

@@ -20,7 +20,7 @@ VALUES = {
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_held_out_row_beats_train_and_otherwise_the_first_stays(prep, monkeypatch, seed):
-    monkeypatch.setattr("shardwright.pipelines.build.stages.dedupe.ROWS_PER_KEY", 150)
+    monkeypatch.setattr("shardwright.pipelines.build.hash_groups.GROUP_ENTRIES", 150)
     monkeypatch.setattr("shardwright.pipelines.readers.base.BATCH_BYTES", 700)
     rng, sizes = random.Random(seed), {"train": 500, "dev": 100, "test": 60}
     inputs = {split: [{k: rng.choice(v) for k, v in VALUES.items()} for _ in range(n)] for split, n in sizes.items()}
