@@ -41,8 +41,8 @@ def to_tfrecord(inputs: Inputs, output: FilePath, **keywords: Any) -> DatasetRes
     value that the dataset was made with.
 
     Args:
-        inputs: A file, a folder, an archive, a glob, or a table such as a DataFrame; a list of those; or a dict of
-            them by split.
+        inputs: A file, a folder, an archive, a glob, a dataset, or a table such as a DataFrame; a list of those; or
+            a dict of them by split.
         output: The dataset's folder. It may be local, or on `gs://` or `s3://`.
 
     Raises:

@@ -1,5 +1,6 @@
 """Formats counts, sizes and tables for people to read."""
 
+import json
 import numbers
 import re
 from collections.abc import Iterator, Sequence
@@ -16,6 +17,17 @@ def size_text(num_bytes: float) -> str:
             return f"{num_bytes:,.{unit != 'B':d}f} {unit}"
         num_bytes /= 1024
     return f"{num_bytes:,.1f} TB"
+
+
+_FORMULA = re.compile(r"(?!-?[0-9]+(\.[0-9]+)?$)(\s*[-=+@＝＋－＠]|[\t\r\n])")
+"""Matches the start of a text that a spreadsheet would compute."""
+
+
+def csv_cell(value: Any) -> Any:
+    """A list becomes JSON, and a text that starts like a formula gets an apostrophe before it."""
+    if isinstance(value, list):
+        return json.dumps(value, ensure_ascii=False)
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
 
 def counted(count: int, noun: str) -> str:

@@ -105,7 +105,17 @@ def _with_buckets(indices: Indices, data: Bytes, edges: Ints, first_bucket: int,
 
 def categories_of(job: Job[DatasetPlan]) -> Categories | None:
     """The categories that the job counted or inherited."""
-    return job.plan.categories or (_COUNTED.load(job) if INFERRED.load(job).schema.categorical else None)
+    if job.plan.is_inherited:
+        return job.plan.categories
+    known = job.plan.categories.features if job.plan.categories else {}
+    lists = known | (_COUNTED.load(job).features if _new_names(job) else {})
+    names = INFERRED.load(job).schema.categorical
+    return Categories(features={name: lists[name] for name in names}) if names else None
+
+
+def _new_names(job: Job[DatasetPlan]) -> list[str]:
+    known = job.plan.categories.features if job.plan.categories else {}
+    return [name for name in INFERRED.load(job).schema.categorical if name not in known]
 
 
 @job_cache
@@ -128,7 +138,7 @@ class CountCategories(Exchange[DatasetPlan, int, dict[str, TopCounts]]):
 
     @property
     def _names(self) -> list[str]:
-        return INFERRED.load(self.job).schema.categorical
+        return _new_names(self.job)
 
     def num_tasks(self) -> int:
         return num_partitions(self.job) if self.may_have_tasks(self.plan) and self._names else 0

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 
-from shardwright.pipelines.build import inheritance, planning
+from shardwright.pipelines.build import carrying, inheritance, planning
 from shardwright.pipelines.build.append import IdentifyNewInputs
 from shardwright.pipelines.build.categories import CountCategories
 from shardwright.pipelines.build.count import Count
@@ -20,6 +20,7 @@ from shardwright.pipelines.core.request import Request
 from shardwright.pipelines.core.results import Progress, ProgressCallback
 from shardwright.pipelines.dataset.commit import Publish
 from shardwright.pipelines.engine.step import Steps
+from shardwright.pipelines.readers import datasets
 from shardwright.pipelines.readers.finding import single_file
 from shardwright.pipelines.text import embeddings, vocabulary_files
 from shardwright.schemas.errors import UsageError, option
@@ -56,6 +57,14 @@ def make_plan(request: Request, report: ProgressCallback, folder: Callable[[], s
     options = inheritance.options_of(model.manifest, request, appending=base is not None) if model else request.options
     options = options if model else vocabulary_files.with_default_special_tokens(request)
     known = inheritance.schema_of(model.manifest) if model else None
+    origin = None if model or request.schema else datasets.first_dataset(request)
+    is_exported = model is not None and carrying.are_rows_of(model, request)
+    if origin:
+        options = carrying.options_for(
+            origin, dataclasses.replace(request, options=options) if request.options.vocab else request
+        )
+    elif model and is_exported:
+        options = carrying.for_table(options, model, request)
     if model and (note := inheritance.note_on_inherited(options, request)):
         report(Progress(note))
     plan = dataclasses.replace(
@@ -88,7 +97,11 @@ def make_plan(request: Request, report: ProgressCallback, folder: Callable[[], s
         tokenizers_library()  # If it is missing, say so before the text is counted.
     label = planning.label_column(plan)
     if model:
-        plan = inheritance.inherit(plan, model, request)
+        plan = inheritance.inherit(plan, model, request, is_exported)
+    elif origin:
+        plan = carrying.carry(plan, origin, request)
+        plan = plan if request.options.vocab or not options.vocab else inheritance.with_embeddings(plan, origin)
+        label = label or (plan.carried.label if plan.carried else None)
     schema = plan.schema if model else planning.declared_schema(plan, label, request.schema)
     plan = dataclasses.replace(plan, stage_files=files_of(request, plan, folder))
     return planning.finish_plan(plan, schema, label)

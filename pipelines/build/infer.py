@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow.compute as pc
 
+from shardwright.pipelines.build import carrying
 from shardwright.pipelines.build.input_types import INPUT_TYPES
 from shardwright.pipelines.build.media_columns import MediaSurvey, guess_media
 from shardwright.pipelines.build.row_plans import RowPlan
@@ -267,6 +268,7 @@ class Infer(Step[RowPlan, _Observations]):
             column, declared = fold_name(spec.columns(name)[0]), given.features.get(name, spec)
             sample = findings.profiles[column].ids
             is_open = declared.dtype in types and declared == FeatureSpec(dtype=declared.dtype, column=declared.column)
+            is_open = is_open and not (self.plan.carried and name in self.plan.carried.features)
             is_open = is_open and not spec.shape and spec.dtype not in ("bool", "bytes")
             if not (is_open and sample and sample.hashes) or sample.has_fractions:
                 continue
@@ -288,7 +290,7 @@ class Infer(Step[RowPlan, _Observations]):
         columns = [column for column in columns if fold_name(column) not in containers]
         label = selection.label_among(columns, plan.label)
         if schema is None:
-            if plan.label and label is None:
+            if plan.label and label is None and (plan.options.label or not plan.carried):
                 raise ShardwrightError(
                     f"{option('label')} {quote(plan.label)} is not a column. {suggest(plan.label, columns + unread)}"
                 )
@@ -302,9 +304,8 @@ class Infer(Step[RowPlan, _Observations]):
             schema = selection.without_inputs(
                 selection.draft(columns, unread, label, plan.options), row_names, plan.options
             )
-            return selection.with_options(
-                _with_format_features(schema, plan.format_schema, findings), self._output_options(schema)
-            )
+            drafted = _with_format_features(schema, plan.format_schema, findings)
+            return carrying.with_carried(selection.with_options(drafted, self._output_options(schema)), plan, findings)
         if plan.label_is_optional and not plan.options.pack:
             schema = selection.for_new_data(schema, columns)
         if plan.label_is_optional and schema.label and not (label and findings.profiles[fold_name(label)].rows):

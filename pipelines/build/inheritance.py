@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+from shardwright.pipelines.build import carrying
 from shardwright.pipelines.build.boundaries import Boundaries, boundaries_of
 from shardwright.pipelines.build.row_plans import DatasetPlan
 from shardwright.pipelines.core.names import IDS, TEXT
@@ -99,18 +100,20 @@ def schema_of(model: Manifest) -> Schema:
     return Schema.model_validate(model.options["schema"])
 
 
-def inherit(plan: DatasetPlan, model: Dataset, request: Request) -> DatasetPlan:
-    """Give a plan the dataset's schema, vocabulary, embeddings, categories and transform."""
+def inherit(plan: DatasetPlan, model: Dataset, request: Request, is_exported: bool) -> DatasetPlan:
+    """Give a plan the dataset's schema, vocabulary, embeddings, categories and transform.
+
+    Args:
+        is_exported: Whether the rows come from a dataset, and not from raw files.
+    """
+    schema = carrying.schema_for_rows_of(model) if is_exported else schema_of(model.manifest)
     stored, given = model.manifest.vocabulary, plan.vocabulary
     kept = load_vocabulary(model) if stored else None
     if given and (kept is None or _rules_of(given) != _rules_of(kept)):
         raise UsageError(
             f"{request.vocab_file} is not the vocabulary that the dataset has. Leave out {option('vocab')}."
         )
-    if stored and stored.embeddings and not (plan.base or plan.embeddings):
-        checksums.read_checked(model, stored.embeddings)  # Otherwise its copy would get a checksum that hides damage.
-        matrix = single_file(model.path(stored.embeddings))
-        plan = dataclasses.replace(plan, embeddings=matrix, embeddings_found=stored.embeddings.found)
+    plan = with_embeddings(plan, model)
     boundaries = _boundaries(plan, model)
     ours, theirs = plan.options, Options.recorded_in(model.manifest)
     shares_rows = boundaries or (ours.dedupe and theirs.dedupe) or (ours.near_dedupe and theirs.near_dedupe)
@@ -120,12 +123,22 @@ def inherit(plan: DatasetPlan, model: Dataset, request: Request) -> DatasetPlan:
         boundaries=boundaries,
         vocabulary=kept,
         categories=load_categories(model),
-        schema=_with_text_column(schema_of(model.manifest), plan, request),
-        transform=_checked_transform(plan, model),
+        schema=schema if is_exported else _with_text_column(schema, plan, request),
+        id_columns=carrying.id_columns_of(model) if is_exported else {},
+        transform=None if is_exported else _checked_transform(plan, model),
         is_inherited=True,
         label_is_optional=not plan.base,
         train_classes=None if plan.base else figures.train_classes(model.manifest),
     )
+
+
+def with_embeddings(plan: DatasetPlan, model: Dataset) -> DatasetPlan:
+    stored = model.manifest.vocabulary
+    if not (stored and stored.embeddings) or plan.base or plan.embeddings:
+        return plan
+    checksums.read_checked(model, stored.embeddings)  # Otherwise its copy would get a checksum that hides damage.
+    matrix = single_file(model.path(stored.embeddings))
+    return dataclasses.replace(plan, embeddings=matrix, embeddings_found=stored.embeddings.found)
 
 
 def _boundaries(plan: DatasetPlan, model: Dataset) -> Boundaries | None:

@@ -47,6 +47,10 @@ class RowPlan(InputPlan):
     """Whether the user vouches that the transform gives the same rows whenever it runs."""
     format_schema: Schema | None = None
     """With a transform, the schema that the input's format would have had. Its columns keep their meaning."""
+    carried: Schema | None = None
+    """If the input is a dataset, its features. A column keeps its feature as long as its values fit."""
+    id_columns: dict[str, str] = field(default_factory=dict)
+    """For rows that come from a dataset, the column of ids that lies beside each column of text."""
     has_schema_file: bool = False
     is_inherited: bool = False
     """Whether the schema is an existing dataset's, and so is final."""
@@ -61,7 +65,7 @@ class RowPlan(InputPlan):
     stage_fingerprint: list[object] = field(default_factory=list)
 
     def more_fingerprint_facts(self) -> list[object]:
-        return self.stage_fingerprint
+        return self.stage_fingerprint + ([self.id_columns] if self.id_columns else [])
 
     def shared_paths(self) -> list[tuple[str, str]]:
         return super().shared_paths() + [(folder, folder) for folder in [self.media_folder] if folder]
@@ -96,7 +100,8 @@ class RowPlan(InputPlan):
         Args:
             schema: The complete schema, in the passes that have it.
         """
-        wanted = selection.column_filter(self.options, self.schema)
+        is_chosen, ids = selection.column_filter(self.options, self.schema), self.id_columns.values()
+        wanted = (lambda column: schema is not None if column in ids else is_chosen(column)) if ids else is_chosen
         return ReadContext(
             self.options,
             wanted,

@@ -22,6 +22,7 @@ from shardwright.pipelines.text.sentences import split_sentences
 from shardwright.schemas.columns.row_batch import RowBatch
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.features.conversion import FeatureBatch
+from shardwright.schemas.features.schema import Schema
 from shardwright.schemas.io import storage
 from shardwright.schemas.kernels import buffers
 from shardwright.schemas.kernels.ndarrays import Ints
@@ -93,6 +94,19 @@ class SourceRows:
         """A column as it was read, or nulls if these rows lack it."""
         found = (array for each, array in self.batch.columns.items() if fold_name(each) == fold_name(name))
         return next(found, pa.nulls(len(self.batch)))
+
+    def known_ids(self, plan: RowPlan, schema: Schema, rows: Ints) -> dict[str, pa.Array]:
+        """As in `Encoders`, for the rows with these indices."""
+        texts = {
+            name: schema.features[name].columns(name)[0]
+            for name in schema.tokens
+            if plan.id_columns and plan.vocabulary
+        }
+        return {
+            name: self.column(plan.id_columns[text]).take(rows)
+            for name, text in texts.items()
+            if text in plan.id_columns
+        }
 
     def keep(self, rows: Ints) -> None:
         """Keep only the rows with these indices."""

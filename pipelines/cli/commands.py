@@ -43,7 +43,7 @@ def build_vocab(**keywords: Any) -> Iterable[str]:
 @flags.split_inputs
 @flags.of(Command.TO_TFRECORD)
 def to_tfrecord(**keywords: Any) -> Iterable[str]:
-    """Convert text, tables, arrays, images or audio to shards, indexes and a manifest."""
+    """Convert text, tables, arrays, media or a dataset to shards, indexes and a manifest."""
     from shardwright.pipelines import api
     from shardwright.pipelines.cli import summary
     from shardwright.schemas.format.manifest import Dataset
@@ -121,6 +121,26 @@ def head(manifest: str, count: int, split: str | None, start: int, as_json: bool
     for position, record in browsing.read_records(dataset, split, start, count):
         for line in [browsing.as_json(record)] if as_json else browsing.record_lines(view, split, position, record):
             show(line)
+
+
+@click.command()
+@_manifest
+@click.option("--output", required=True, metavar="FILE", help="The file to write: .parquet, .jsonl or .csv.")
+@click.option("--split", metavar="NAME", help="The split to write (default: train, or else the first).")
+@click.option("--overwrite", is_flag=True, help="Replace the file if it is already there.")
+def export(manifest: str, output: str, split: str | None, overwrite: bool) -> None:
+    """Write a split as one table, with classes by name and tokens as text and ids."""
+    from shardwright.pipelines.cli.progress import showing_progress
+    from shardwright.pipelines.dataset import export
+    from shardwright.schemas.format.manifest import Dataset
+
+    first, *others = (dataset := Dataset.open(manifest)).manifest.splits
+    with showing_progress() as progress:
+        lines = export.export(dataset, split or first, output, overwrite, progress)
+    for line in lines + [f"  The dataset also has {', '.join(others)}, which --split chooses."] * bool(
+        others and not split
+    ):
+        show(line)
 
 
 @click.command(cls=JobCommand)
@@ -256,4 +276,4 @@ def _parsed(text: str, pattern: str, expected: str) -> tuple[str, str]:
     return match[1], match[2]
 
 
-COMMANDS = [build_vocab, to_tfrecord, infer_schema, mix, inspect, diff, head, verify, report, adopt]
+COMMANDS = [build_vocab, to_tfrecord, infer_schema, mix, inspect, diff, head, export, verify, report, adopt]

@@ -75,7 +75,9 @@ class Source:
     """Whether we wrote the file ourselves, from a DataFrame, a PCollection, or a folder of images or audio."""
     listing: Listing | None = None
     named_bytes: int = 0
-    """The size of the image and audio files that it names. For a table it is an estimate."""
+    """The size of the image and audio files that it names, or of a dataset's records. For a table it is an estimate."""
+    stored_split: str | None = None
+    """If the file is a dataset's manifest, the split of that dataset that it stands for."""
 
     def replace(self, **changes: Any) -> "Source":
         return dataclasses.replace(self, **changes)
@@ -207,7 +209,7 @@ class SourceList:
         return cls(
             held=sources,
             count=len(sources),
-            num_bytes=sum(source.num_bytes for source in sources),
+            num_bytes=sum(source.named_bytes if source.stored_split else source.num_bytes for source in sources),
             formats=list(dict.fromkeys(source.format for source in sources)),
             splits=list(dict.fromkeys(source.split for source in sources)),
             has_labels_files=any(source.labels for source in sources),

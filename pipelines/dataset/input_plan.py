@@ -14,7 +14,7 @@ from shardwright.pipelines.readers.base import ReadContext
 from shardwright.schemas.features.schema import Schema
 from shardwright.schemas.format import naming
 from shardwright.schemas.format.manifest import LISTED_INPUTS, Input
-from shardwright.schemas.formatting import counted
+from shardwright.schemas.formatting import counted, listed
 from shardwright.schemas.io import storage
 from shardwright.schemas.text.vocabulary import Vocabulary
 
@@ -72,13 +72,15 @@ class InputPlan(Plan):
             return [f"Reading {counted(sum(each.num_files for each in listings), f'{kinds} file')}", *self.notes]
         formats = [source.format for source in self.sources if not source.is_staged]
         reading = f"Reading {counted(len(formats), 'file')} as {', '.join(sorted(set(formats)))}"
-        return [reading, *self.notes] if formats else []
+        stored = [source.display_path for source in self.sources if source.stored_split]
+        lines = [f"Reading {listed(stored)}"] * bool(stored) + [reading] * bool(formats)
+        return [*lines, *self.notes] if lines else []
 
     def shared_paths(self) -> list[tuple[str, str]]:
-        listed = [
+        folders = [
             (source.display_path, each.archive or each.folder) for source in self.sources if (each := source.listing)
         ]
-        return [*super().shared_paths(), *listed, *((file.display_path, file.stored_path) for _, file in self.files())]
+        return [*super().shared_paths(), *folders, *((file.display_path, file.stored_path) for _, file in self.files())]
 
     def worker_packages(self) -> list[str]:
         return ["tokenizers"] if self.vocabulary and self.vocabulary.tokenizer_json else []

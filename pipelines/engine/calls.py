@@ -182,7 +182,8 @@ def _gather(step: Exchange, key: int, values: Iterable[tuple[int, int, Any]]) ->
 def _payloads(step: Step, values: Iterable[tuple[int, int, Any]]) -> Iterator[bytes]:
     if not step.job.spills:
         return (payload for _, _, payload in _distinct(values))
-    spans = ((_spill_path(step, task), offset, size) for task, offset, size in _distinct(values))
+    # An empty payload only makes its key exist, and has the offset of the next one.
+    spans = ((_spill_path(step, task), offset, size) for task, offset, size in _distinct(v for v in values if v[2]))
     return storage.map_files(lambda span: storage.read(*span), spans, step.folder)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from shardwright.pipelines.core.options import Options, ReadOptions
 from shardwright.pipelines.core.request import InputPattern, Request
 from shardwright.pipelines.core.sources import Source
-from shardwright.pipelines.readers import idx, registry, streams
+from shardwright.pipelines.readers import datasets, idx, registry, streams
 from shardwright.pipelines.readers.finding import Finder, root_of
 from shardwright.pipelines.readers.guessing import formats, paths, splits
 from shardwright.pipelines.readers.labels import LabelPattern
@@ -46,7 +46,9 @@ def finder_for(request: Request, unpack_folder: Callable[[], str] | None) -> Fin
     return Finder(unpack_folder, lambda path: path in excluded or path.startswith(f"{output}/"))
 
 
-def gather(request: Request, finder: Finder, lister: MediaLister | None = None) -> list[Source]:
+def gather(
+    request: Request, finder: Finder, lister: MediaLister | None = None, opens_datasets: bool = False
+) -> list[Source]:
     """The request's data files, each once, with its split and its name in the manifest. `lister` takes any media."""
     output = storage.absolute(request.output)
     sources: dict[str, Source] = {}
@@ -59,6 +61,11 @@ def gather(request: Request, finder: Finder, lister: MediaLister | None = None) 
         pattern, split = given.pattern, given.split or TRAIN
         if storage.absolute(pattern) == output:
             raise UsageError(f"{pattern} is both an input and the {option('output')}. Choose another output.")
+        may_be_dataset = opens_datasets and (pattern.endswith(".json") or not finder.is_file(pattern))
+        if may_be_dataset and (manifest := datasets.manifest_at(pattern)):
+            for source in datasets.sources_of(manifest, given.split, request):
+                sources[f"{source.path}\0{source.stored_split}"] = source
+            continue
         if lister and not finder.is_file(pattern) and lister.take_folder(pattern, given.split):
             continue
         found = finder.expand(pattern)
@@ -114,7 +121,7 @@ def discover(
     if unpack_folder and not options.format:
         lister = MediaLister(unpack_folder, request, options, finder.is_ours, context, model)
     with contextlib.closing(lister) if lister else contextlib.nullcontext():
-        sources = gather(request, finder, lister)
+        sources = gather(request, finder, lister, opens_datasets=True)
     if lister and sources[0].listing:
         return Found(sources, [*finder.notes(), *lister.notes()], set(), [], lister.metadata)
     finder.look_up(list(request.labels))
@@ -140,7 +147,8 @@ def discover(
 
 def plain_files(request: Request, unpack_folder: Callable[[], str] | None, encoding: str | None) -> list[Source]:
     """Sources whose rows are only looked at, so they need no split and no label."""
-    return _with_formats(gather(request, finder_for(request, unpack_folder)), Options(encoding=encoding))[0]
+    sources = gather(request, finder_for(request, unpack_folder), opens_datasets=True)
+    return [_with_formats([source], Options(encoding=encoding))[0][0] for source in sources]
 
 
 def _expected_format(options: Options) -> formats.Expected:

@@ -45,7 +45,9 @@ def plan_partitions(sources: SourceList, context: ReadContext, shard_size: int) 
 
 def is_within(sources: SourceList, max_bytes: int) -> bool:
     """Whether the inputs are no more work than so many bytes of text. Images and audio are slower, byte for byte."""
-    if len(sources) * _BYTES_PER_FILE > max_bytes or any(source.named_bytes for source in sources):
+    if len(sources) * _BYTES_PER_FILE > max_bytes or any(
+        each.named_bytes and not each.stored_split for each in sources
+    ):
         return False
     return sum(_estimated_bytes(source) + _BYTES_PER_FILE for source in sources) <= max_bytes
 

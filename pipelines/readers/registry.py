@@ -34,6 +34,7 @@ FORMATS = tuple(_READERS)
 _OTHER_READERS = {
     "table": "staging.TableReader",
     "collection": "staging.CollectionReader",
+    "dataset": "datasets.DatasetReader",
     "files": "media.listing.ListingReader",
     "files with metadata": "media.listing.MetadataListingReader",
     "webdataset": "webdataset.WebDatasetReader",

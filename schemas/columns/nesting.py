@@ -127,7 +127,26 @@ def map_each(array: pa.Array, function: Callable[[Any], int]) -> pa.Array:
     return map_leaves(array, lambda leaves: pa.array(map(function, leaves.to_pylist()), pa.int64()))
 
 
-def integer_lists(rows: list[list[int]]) -> pa.Array:
+def map_distinct(values: pa.Array, function: Callable[[Any], str | None]) -> pa.Array:
+    """Replace each flat value by a string. The function is called once for each distinct value."""
+    coded = values.dictionary_encode()
+    return pa.array(map(function, coded.dictionary.to_pylist()), pa.large_string()).take(coded.indices)
+
+
+def map_rows(array: pa.Array, function: Callable[[Any], Any], as_bytes: bool = False) -> pa.Array:
+    """Replace each row of numbers that is not null by a string. The function is given a flat NumPy array."""
+    nested = flatten(array, untyped=False)
+    rows = np.split(buffers.numbers_of(nested.leaves), nested.offsets[1:-1])
+    made = (None if is_missing else function(row) for row, is_missing in zip(rows, nested.missing, strict=False))
+    return pa.array(made, pa.large_binary() if as_bytes else pa.large_string())
+
+
+def interleaved(is_first: Flags, first: pa.Array, second: pa.Array) -> pa.Array:
+    """The rows of two arrays of one type, which `is_first` chooses between."""
+    return pa.concat_arrays([first, second]).take(np.argsort(np.argsort(~is_first, kind="stable")))
+
+
+def integer_lists(rows: Sequence[Sequence[int] | Ints]) -> pa.Array:
     return pa.array(rows, pa.large_list(pa.int64()))
 
 
@@ -157,5 +176,5 @@ def _with_last_item(items: Ints, offsets: Ints, item: int) -> NDArray[np.int32]:
 
 def names_at(names: Sequence[str | None], ids: pa.Array) -> pa.Array:
     """The name of each id, or null for one that has none."""
-    numbers = ids.to_numpy()
+    numbers = ids.fill_null(-1).to_numpy()
     return pa.array(names, pa.large_string()).take(pa.array(numbers, mask=(numbers < 0) | (numbers >= len(names))))

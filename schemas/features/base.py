@@ -50,6 +50,8 @@ class Encoders:
 
     tokens: TokenEncoder | None = None
     categories: Mapping[str, CategoryEncoder] = field(default_factory=dict)
+    known_ids: Mapping[str, pa.Array] = field(default_factory=dict)
+    """For rows that come from a dataset, the ids that each feature of tokens had there."""
 
 
 class Summary(Protocol):
@@ -103,6 +105,10 @@ class Preview(NamedTuple):
 
 FlatValues = tuple[NDArray, Ints]
 """A feature's numbers in some records, end to end, and how many of them each record has."""
+
+
+FlatBatch = dict[str, tuple["pa.Array", Ints]]
+"""The same for each feature, of any dtype."""
 
 
 class BatchMemory(NamedTuple):
@@ -259,6 +265,24 @@ class FeatureType:
     def source_values(self, dataset: DatasetView, name: str, values: pa.Array) -> pa.Array:
         """What flat stored values stand for, such as the names of classes. A value that was not kept is null."""
         return values
+
+    # Giving it back as a table.
+
+    def source_names(self, dataset: DatasetView, name: str) -> list[str]:
+        """The names of its `source_columns`. `prep` makes the feature from the first."""
+        return [name]
+
+    def source_columns(self, dataset: DatasetView, name: str, stored: pa.Array) -> list[pa.Array]:
+        """Columns from which `prep` makes the same stored values. Those have nulls where missing, and no padding."""
+        return [stored]
+
+    def row_features(self, name: str, features: dict[str, Feature]) -> dict[str, Feature]:
+        """If it makes records hold parts of several rows, what the dataset's features are for a whole row."""
+        return features
+
+    def whole_rows(self, name: str, features: dict[str, Feature], batches: Iterator[FlatBatch]) -> Iterator[FlatBatch]:
+        """Turn all the records of a split into rows of those features."""
+        return batches
 
     # Showing it to people.
 

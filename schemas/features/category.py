@@ -63,6 +63,10 @@ class Category(FeatureType):
     def source_values(self, dataset: DatasetView, name: str, values: pa.Array) -> pa.Array:
         return columns.nesting.names_at((None, *dataset.categories[name].values), values)
 
+    def source_columns(self, dataset: DatasetView, name: str, stored: pa.Array) -> list[pa.Array]:
+        value_of = dataset.categories[name].value_of
+        return [columns.nesting.map_leaves(stored, lambda ids: columns.nesting.map_distinct(ids, value_of))]
+
     def text(self, dataset: DatasetView, name: str, values: NDArray, is_present: NDArray) -> str:
         return ", ".join(map(dataset.categories[name].name_of, values.reshape(-1).tolist()))
 

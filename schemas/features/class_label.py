@@ -64,6 +64,9 @@ class ClassLabel(FeatureType):
     def source_values(self, dataset: DatasetView, name: str, values: pa.Array) -> pa.Array:
         return columns.nesting.names_at(dataset.features[name].classes or (), values)
 
+    def source_columns(self, dataset: DatasetView, name: str, stored: pa.Array) -> list[pa.Array]:
+        return [columns.nesting.map_leaves(stored, lambda ids: self.source_values(dataset, name, ids))]
+
     def scalar_text(self, feature: Feature, value: Any) -> str:
         return name_among(feature.classes or (), int(value))
 

@@ -94,6 +94,12 @@ class Image(FileType):
         crop = crop.scaled(pixels.shape[0] / image.size[0], pixels.shape[1] / image.size[1])
         media.resizing.resize_into(row, media.images.with_channels(pixels, row.shape[2]), crop, augmentation.is_flipped)
 
+    def source_columns(self, dataset: DatasetView, name: str, stored: pa.Array) -> list[pa.Array]:
+        """Raw pixels become PNG files, which lose nothing."""
+        if not (shape := dataset.features[name].fixed_shape):
+            return [stored]
+        return [columns.nesting.map_rows(stored, lambda row: media.images.as_png(row.reshape(shape)), as_bytes=True)]
+
     def text(self, dataset: DatasetView, name: str, values: NDArray, is_present: NDArray) -> str:
         if dataset.features[name].is_numeric:
             return Tensor().text(dataset, name, values, is_present)

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from shardwright.schemas.features.base import BatchMemory, DatasetView, FlatValues
+from shardwright.schemas import columns
+from shardwright.schemas.features.base import BatchMemory, DatasetView, FlatBatch, FlatValues
 from shardwright.schemas.features.tokens import Tokens
 from shardwright.schemas.format.features import Feature, FeatureSpec, position_name, segment_name
 from shardwright.schemas.formatting import counted
@@ -54,6 +55,22 @@ class PackedTokens(Tokens):
         spans, counts = stored(_spans_of(feature))
         ends = offsets_of(spans[LENGTH::SPAN_WIDTH])[offsets_of(counts // SPAN_WIDTH)]
         return (np.arange(feature.width) < np.diff(ends)[:, None]).ravel()
+
+    def row_features(self, name: str, features: dict[str, Feature]) -> dict[str, Feature]:
+        """The other features have a value for each segment."""
+        spans = _spans_of(features[name])
+        others = {key: each.replace(shape=()) for key, each in features.items() if key not in (name, spans)}
+        return {name: features[name].replace(shape=(None,), spans=None)} | others
+
+    def whole_rows(self, name: str, features: dict[str, Feature], batches: Iterator[FlatBatch]) -> Iterator[FlatBatch]:
+        def segments(batch: FlatBatch) -> tuple[Ints, Ints, FlatBatch]:
+            (ids, _), (spans, counts) = batch.pop(name), batch.pop(_spans_of(features[name]))
+            are_filled = self.are_filled(features[name], lambda _: (spans.to_numpy(), counts))
+            lengths, documents, starts = spans.to_numpy().reshape(-1, SPAN_WIDTH).T
+            others = {key: (values, np.ones_like(lengths)) for key, (values, _) in batch.items()}
+            return documents, starts, {name: (ids.filter(are_filled), lengths)} | others
+
+        return columns.documents.rejoined(map(segments, batches), name)
 
     def _is_spelled(self, vocabulary: Vocabulary) -> bool:
         return True

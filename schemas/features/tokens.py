@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,7 @@ from shardwright.schemas.features.base import (
     FeatureType,
     IdNames,
     Summary,
+    TokenEncoder,
     name_among,
 )
 from shardwright.schemas.format.categories import Categories
@@ -52,10 +54,9 @@ class Tokens(FeatureType):
     def encode(self, name: str, column: pa.Array, spec: FeatureSpec, encoders: Encoders) -> tuple[pa.Array, Ints]:
         """Any end token follows each row that has tokens."""
         assert encoders.tokens is not None
-        (ids, lengths), vocabulary = encoders.tokens.encode(column, spec.longest), encoders.tokens.vocabulary
-        if vocabulary.eos_id is None or not (vocabulary.ending or columns.nesting.is_list(column.type)):
-            return ids, lengths
-        return columns.nesting.with_last_item(ids, vocabulary.eos_id), lengths + (lengths > 0)
+        if name in encoders.known_ids and columns.nesting.is_text(column):
+            return _with_known_ids(column, encoders.known_ids[name], spec, encoders.tokens)
+        return _tokenized(column, spec, encoders.tokens)
 
     def entry(self, name: str, spec: FeatureSpec, categories: Categories | None) -> dict[str, Any]:
         return {"tokens": True}
@@ -82,6 +83,14 @@ class Tokens(FeatureType):
     def padding(self, pad_id: int) -> int:
         return pad_id
 
+    def source_names(self, dataset: DatasetView, name: str) -> list[str]:
+        """The feature `ids` was made from a column `text`, and any other from a column of its own name."""
+        names = ["text", name] if name == "ids" else [name, f"{name}_ids"]
+        return [each if each == name or each not in dataset.features else f"{each}_of_{name}" for each in names]
+
+    def source_columns(self, dataset: DatasetView, name: str, stored: pa.Array) -> list[pa.Array]:
+        return [columns.nesting.map_rows(stored, lambda ids: dataset.vocabulary.text_of(ids.tolist())), stored]
+
     def text(self, dataset: DatasetView, name: str, values: NDArray, is_present: NDArray) -> str:
         vocabulary, ids = dataset.vocabulary, values.reshape(-1).tolist()
         if self._is_spelled(vocabulary) and all(0 <= number < len(vocabulary.tokens) for number in ids):
@@ -103,6 +112,37 @@ class Tokens(FeatureType):
 
     def id_names(self, dataset: DatasetView, name: str) -> IdNames:
         return IdNames("token", len(dataset.vocabulary.tokens), dataset.vocabulary.tokens.__getitem__)
+
+
+def _tokenized(column: pa.Array, spec: FeatureSpec, encoder: TokenEncoder) -> tuple[pa.Array, Ints]:
+    (ids, lengths), vocabulary = encoder.encode(column, spec.longest), encoder.vocabulary
+    if vocabulary.eos_id is None or not (vocabulary.ending or columns.nesting.is_list(column.type)):
+        return ids, lengths
+    return columns.nesting.with_last_item(ids, vocabulary.eos_id), lengths + (lengths > 0)
+
+
+def _with_known_ids(
+    texts: pa.Array, known: pa.Array, spec: FeatureSpec, encoder: TokenEncoder
+) -> tuple[pa.Array, Ints]:
+    """A row keeps its ids if they still spell its text. Tokenizing that again could give others, as after a cut."""
+    vocabulary, nested = encoder.vocabulary, columns.nesting.flatten(known, untyped=False)
+    if nested.depth != 1 or not str(nested.leaves.type).startswith("int"):
+        return _tokenized(texts, spec, encoder)
+    rows = np.split(nested.leaves.fill_null(-1).to_numpy(), nested.offsets[1:-1])
+
+    def spells(ids: Ints, text: str) -> bool:
+        is_valid = len(ids) > 0 and ids.min() >= 0 and ids.max() < len(vocabulary.tokens)
+        return is_valid and vocabulary.text_of(ids.tolist()) == text
+
+    is_kept = np.array(list(map(spells, rows, texts.to_pylist())), np.bool_)
+    ending = np.array([] if vocabulary.eos_id is None else [vocabulary.eos_id], np.int64)
+    ended = [ids if ids[-1] in ending else np.append(ids, ending) for ids in itertools.compress(rows, is_kept)]
+    ids, lengths = columns.nesting.integer_lists(ended), np.zeros(len(rows), np.int64)
+    lengths[is_kept] = list(map(len, ended))
+    if is_kept.all():
+        return ids, lengths
+    others, lengths[~is_kept] = _tokenized(texts.filter(~is_kept), spec, encoder)
+    return columns.nesting.interleaved(is_kept, ids, others.cast(ids.type)), lengths
 
 
 class ReferenceTokenEncoder:

@@ -55,10 +55,44 @@ class CategoryList(Stored):
             return number
         return 1 + len(self.values) + checksums.crc32c(value.encode()) % self.buckets
 
+    def value_of(self, number: int) -> str | None:
+        """A value that has this id. The rare values were not kept, so a bucket gets one that is made up."""
+        if number > len(self.values):
+            return _value_with_crc(number - len(self.values) - 1)
+        return self.values[number - 1] if number > MISSING_ID else None
+
     def name_of(self, number: int) -> str:
         if number > len(self.values):
             return f"(bucket {number - len(self.values) - 1})"
         return self.values[number - 1] if number > MISSING_ID else "(missing)"
+
+
+def _rare_value(digits: int) -> str:
+    return f"(rare {digits:014o})"
+
+
+@functools.cache
+def _crc_basis() -> dict[int, tuple[int, int]]:
+    """By the highest bit that it changes in a CRC: such a change, and the bits of the digits that make it.
+
+    An octal digit's bits are bits of its character, and a CRC is linear in those, so this is Gaussian elimination.
+    """
+    basis: dict[int, tuple[int, int]] = {}
+    for digits in (1 << bit for bit in range(3 * 14)):
+        change = checksums.crc32c(_rare_value(digits).encode()) ^ checksums.crc32c(_rare_value(0).encode())
+        while known := basis.get(change.bit_length()):
+            change, digits = change ^ known[0], digits ^ known[1]
+        if change:
+            basis[change.bit_length()] = change, digits
+    return basis
+
+
+def _value_with_crc(crc: int) -> str:
+    change, digits = crc ^ checksums.crc32c(_rare_value(0).encode()), 0
+    while change:
+        known = _crc_basis()[change.bit_length()]
+        change, digits = change ^ known[0], digits ^ known[1]
+    return _rare_value(digits)
 
 
 class Categories(Stored):

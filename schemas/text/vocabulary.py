@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from shardwright.schemas.errors import ShardwrightError, quote
@@ -93,6 +93,25 @@ class Vocabulary:
             breaks = {token: character for character, token in ESCAPED_BREAKS.items()}
             return "".join(map(breaks.get, tokens, tokens))
         return ("" if self.tokenizer.separator else " ").join(tokens)
+
+    def text_of(self, ids: list[int]) -> str:
+        """The text of a stored row, without the special tokens around it. An unknown word becomes U+FFFD."""
+        ids = ids[:-1] if ids[-1:] == [self.eos_id] and self.ending else ids
+        start = len(self._opening) * (ids[: len(self._opening)] == self._opening)
+        stop = len(ids) - len(self.closing) * (ids[len(ids) - len(self.closing) :] == self.closing)
+        return self._with_marked_unknown.decode(ids[start:stop])
+
+    @functools.cached_property
+    def _opening(self) -> list[int]:
+        special = self.encode("")
+        return special[: len(special) - len(self.closing)]
+
+    @functools.cached_property
+    def _with_marked_unknown(self) -> "Vocabulary":
+        """Our own rules would take the name of the unknown token for a word in brackets."""
+        if self.unk_id is None or self.tokenizer_json:
+            return self
+        return replace(self, tokens=(*self.tokens[: self.unk_id], "\ufffd", *self.tokens[self.unk_id + 1 :]))
 
     def text(self) -> bytes:
         """Return the contents of the vocabulary's file, with one token on each line."""

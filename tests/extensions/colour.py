@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pyarrow as pa
 
-from shardwright.schemas.columns import casting
+from shardwright.schemas.columns import casting, nesting
 from shardwright.schemas.features.base import FeatureType, Preview
 from shardwright.schemas.format.features import FeatureSpec
 from shardwright.schemas.media.images import as_png
@@ -29,6 +29,9 @@ class Colour(FeatureType):
     def encode(self, name, column, spec, encoders):
         rows = [list(bytes.fromhex(cell[1:] or "000000")) for cell in column.to_pylist()]
         return pa.array(rows, pa.large_list(pa.uint8())), None
+
+    def source_columns(self, dataset, name, stored):
+        return [nesting.map_rows(stored, lambda row: "#" + row.tobytes().hex())]
 
     def text(self, dataset, name, values, is_present):
         return "#" + values.tobytes().hex()

@@ -115,3 +115,13 @@ def test_the_toy_type_stores_its_bytes_and_an_installation_without_it_says_so(pr
     monkeypatch.setattr(registry, "TYPES", registry.TYPES[:-1])
     with pytest.raises(ShardwrightError, match=r'knows no feature type "colour". Upgrade'):
         list(read_batches("out", batch_size=2))
+
+
+@each_type
+def test_exporting_and_converting_again_gives_the_same_records(prep, name):
+    written = convert(prep, name, rows_of(name))
+    for kind in "parquet", "jsonl", *["csv"] * (name != "tensor"):
+        prep.run(f"export out --output rows.{kind}")
+        assert prep.convert(f"rows.{kind} --like out", kind).serialized() == written.serialized()
+    again = prep.convert("out", "again")
+    assert again.features == written.features and again.serialized() == written.serialized()

@@ -1,5 +1,7 @@
 """The contract of every stage, which stages from outside the source pass too."""
 
+import collections
+
 import pytest
 
 from shardwright.pipelines.build import stage
@@ -10,33 +12,54 @@ from tests.pipelines.running import contents, write, write_jsonl
 TOYS = ["tests.extensions.lower_case:LowerCase", "tests.extensions.above_average:AboveAverage"]
 FLAGS = {
     "Transform": "--transform cut.py:cut",
+    "Gopher": "--filter gopher",
+    "Decontamination": "--decontaminate benchmark.txt",
     "Dedupe": "--dedupe",
+    "NearDedupe": "--near-dedupe",
+    "NearClusters": "--split-by cluster",
     "Packing": "--text note --tokenizer byte --eos END --pack 64",
     "RowEncoding": "",
     "LowerCase": "",
     "AboveAverage": "",
 }
-ROWS = [{"x": n % 90, "note": f"Row {n % 90}"} for n in range(120)]
+_AGAIN = ("Transform", "Decontamination")
+"""An append must be given their flags too."""
+
+
+def note(number):
+    """Two of every three are long enough for Gopher's rules."""
+    return f"Row {number}" + "".join(f" {word} n{number}x{n}" for n, word in enumerate(["the", "and"] * 15)) * (
+        number % 3 > 0
+    )
+
+
+ROWS = [{"x": n % 90, "note": note(n % 90)} for n in range(120)]
 
 
 def register(monkeypatch, *toys):
-    monkeypatch.setattr(stage, "STAGES", [*stage.STAGES[:2], *toys, *stage.STAGES[2:]])
+    monkeypatch.setattr(stage, "STAGES", [*stage.STAGES[:-2], *toys, *stage.STAGES[-2:]])
 
 
 @pytest.mark.parametrize("entry", [*stage.STAGES, *TOYS])
 def test_every_row_is_accounted_for_and_the_bytes_do_not_depend_on_how_tasks_run(prep, monkeypatch, entry):
     register(monkeypatch, *[entry] * (entry in TOYS))
     write("cut.py", "def cut(batch): return batch.slice(1)")
-    job = f"{write_jsonl('a.jsonl', ROWS)} {FLAGS[entry.partition(':')[2]]} --split train=0.8,dev=0.2 --shard-size 1KB"
+    write("benchmark.txt", note(4))
+    name = entry.partition(":")[2]
+    job = f"{write_jsonl('a.jsonl', ROWS)} {FLAGS[name]} --split train=0.8,dev=0.2 --shard-size 1KB"
     written = prep.convert(job)
     assert written.manifest["rows"]["read"] == len(ROWS) and len(written.shards()) > 1
+    assert (
+        collections.Counter(row["reason"] for row in written.dropped()) == written.manifest["rows"]["skipped_because"]
+    )
     assert "already holds this data" in prep.notes(job)
     monkeypatch.setattr(RUN_STEPS, lambda workflow: run_plainly(workflow, arrange=lambda tasks: tasks[::-1] * 2))
     assert contents(prep.convert(job, "again").folder) == contents("out")
-    grown = prep.convert(
-        f"{write_jsonl('b.jsonl', [{'x': 100 + n, 'note': f'New {n}'} for n in range(9)])} --append "
-        + FLAGS["Transform"] * ("Transform" in entry)
-    )
+    more = f"{write_jsonl('b.jsonl', [{'x': n, 'note': note(n)} for n in range(100, 109)])} --append"
+    if name == "NearClusters":
+        assert "takes no appends" in prep.run(f"to-tfrecord {more} --output out", 2).stderr
+        return
+    grown = prep.convert(f"{more} {FLAGS[name] * (name in _AGAIN)}")
     assert grown.manifest["rows"]["read"] == len(ROWS) + 9
     assert grown.manifest["rows"]["written"] > written.manifest["rows"]["written"]
 

@@ -105,6 +105,11 @@ class Written:
         files = [self.folder / file["path"] for file in self.manifest["rejects"]]
         return [json.loads(line) for file in files for line in file.read_text().splitlines()]
 
+    def dropped(self):
+        jobs = [self.manifest["options"], *self.manifest["options"].get("appends", ())]
+        files = [self.folder / file["path"] for job in jobs for file in job.get("job_files", {}).get("dropped", ())]
+        return [json.loads(line) for file in files for line in file.read_text().splitlines()]
+
     def serialized(self, split="train"):
         import tensorflow as tf
 

@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, BinaryIO, Literal
 
@@ -13,6 +12,7 @@ from shardwright.schemas.errors import UsageError, option
 from shardwright.schemas.features.registry import holds_files, type_of
 from shardwright.schemas.format.features import length_name
 from shardwright.schemas.format.manifest import Manifest
+from shardwright.schemas.formatting import csv_cell
 from shardwright.schemas.io import storage
 from shardwright.schemas.io.stored import Stored
 from shardwright.trainer.data.tensors import Tensors
@@ -20,9 +20,6 @@ from shardwright.trainer.models.target import TargetKind
 
 Prediction = dict[str, Any]
 Batches = Iterable[tuple[Tensors, np.ndarray]]
-
-_FORMULA = re.compile(r"(?!-?[0-9]+(\.[0-9]+)?$)(\s*[-=+@＝＋－＠]|[\t\r\n])")
-"""Matches the start of a text that a spreadsheet would compute."""
 
 
 class OutputFormat(Stored):
@@ -126,7 +123,7 @@ def _write_matrix(file: BinaryIO, outputs: Iterable[np.ndarray], count: int) -> 
 def _csv_lines(rows: Iterable[Prediction]) -> Iterator[str]:
     for number, row in enumerate(rows):
         names, values = zip(*_cells(row), strict=True)
-        csv.writer(line := io.StringIO()).writerows(map(_as_cell, each) for each in [names, values][number > 0 :])
+        csv.writer(line := io.StringIO()).writerows(map(csv_cell, each) for each in [names, values][number > 0 :])
         yield line.getvalue()
 
 
@@ -140,9 +137,3 @@ def _cells(row: Prediction) -> Iterator[tuple[str, Any]]:
         yield from ((f"{last}_{place}", each) for place, each in enumerate(value))
     else:
         yield last, value
-
-
-def _as_cell(value: Any) -> Any:
-    if isinstance(value, list):
-        return json.dumps(value, ensure_ascii=False)
-    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value

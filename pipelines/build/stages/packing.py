@@ -102,7 +102,8 @@ class _PackedEncoder:
         assert encoder is not None and plan.options.pack is not None
         self._tokens, self._vocabulary = encoder, encoder.vocabulary
         self._length, self._is_best_fit = plan.options.pack, plan.options.packing == "best-fit"
-        self._kept = _segment_features(INFERRED.load(job).schema)
+        self._plan, self._schema = plan, INFERRED.load(job).schema
+        self._kept = _segment_features(self._schema)
         self._features = packed_features(IDS, self._length) | self._kept
         self._waiting: dict[str, _WaitingDocuments] = collections.defaultdict(_WaitingDocuments)
         self._first_document = plan.base.rows.read if plan.base else 0
@@ -123,7 +124,10 @@ class _PackedEncoder:
             if rows.batch.rest:
                 parts = self._long_document(itertools.chain([column[0].as_py()], rows.batch.rest), numbers[0])
             else:
-                parts = self._documents(column if len(picked) == len(column) else column.take(picked), numbers)
+                encoders = Encoders(self._tokens, known_ids=rows.known_ids(self._plan, self._schema, picked))
+                parts = self._documents(
+                    column if len(picked) == len(column) else column.take(picked), numbers, encoders
+                )
             lengths, hashes = np.zeros(len(picked), np.int64), np.zeros(len(picked), np.uint64)
             for ids, spans in parts:
                 lengths[places := np.searchsorted(numbers, spans[:, DOCUMENT])] += spans[:, LENGTH]
@@ -141,9 +145,9 @@ class _PackedEncoder:
         for split, packer in self._packers.items():
             yield from self._records(split, packer.finish())
 
-    def _documents(self, texts: pa.Array, numbers: Ints) -> Iterator[tuple[Ints, Ints]]:
+    def _documents(self, texts: pa.Array, numbers: Ints, encoders: Encoders) -> Iterator[tuple[Ints, Ints]]:
         """Yield the tokens and the spans of the documents that have any."""
-        ids, lengths = Tokens().encode(IDS, texts, FeatureSpec(), Encoders(self._tokens))
+        ids, lengths = Tokens().encode(IDS, texts, FeatureSpec(), encoders)
         if not pa.types.is_large_list(texts.type):  # A tokenizer may give special tokens even for an empty text.
             lengths = lengths * (buffers.numbers_of(pc.binary_length(texts)) > 0)
         if len(kept := np.flatnonzero(lengths)) < len(lengths):

@@ -1,5 +1,6 @@
 """The usual last stage, which makes one record of each row."""
 
+import dataclasses
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -72,7 +73,8 @@ class _RowEncoder:
             parts = min(len(all_picked) * padded // _MAX_PADDED_VALUES + 1, len(all_picked))
             for picked in np.array_split(all_picked, parts):
                 typed = rows.typed if len(picked) == len(rows.batch) else rows.typed.take(picked)
-                conversion.encode(typed, self._schema, self._encoders)
+                known_ids = rows.known_ids(self._plan, self._schema, picked)
+                conversion.encode(typed, self._schema, dataclasses.replace(self._encoders, known_ids=known_ids))
                 if self._plan.is_text and typed.lengths and not (lengths := next(iter(typed.lengths.values()))).all():
                     kept = np.flatnonzero(lengths)
                     reason = NO_TOKENS if self._plan.options.whole_documents else _EMPTY_LINE
