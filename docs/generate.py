@@ -49,6 +49,7 @@ _PUBLIC = [
     ("trainer/data/loading.py", "load_dataset"),
     ("reader/torch.py", "TorchBatches"),
     ("reader/records.py", "open_records"),
+    ("reader/arrow.py", "read_arrow"),
     ("trainer/models/blueprint.py", "Blueprint"),
 ]
 _STUB_START = """\

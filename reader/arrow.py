@@ -1,7 +1,11 @@
 """`read_arrow`: a split as an Arrow table, with the values that people would write in place of ids and fill values."""
 
+from __future__ import annotations
+
+import importlib.util
 import itertools
 from collections.abc import Collection, Iterable, Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,14 +20,13 @@ from shardwright.schemas.features.registry import layout_companions, type_of
 from shardwright.schemas.format import mixture
 from shardwright.schemas.format.features import Feature, companions
 from shardwright.schemas.format.manifest import SOURCE, Dataset, Shard
-from shardwright.schemas.kernels.ndarrays import Ints, as_bytes, offsets_of
+from shardwright.schemas.kernels.compiled import imported_later
+from shardwright.schemas.kernels.ndarrays import Bytes, Ints, as_bytes, offsets_of
 
-try:
+if TYPE_CHECKING:
     import pyarrow as pa
-except ImportError:
-    raise ShardwrightError("read_arrow needs Arrow. Install it with `pip install pyarrow`.") from None
-
-from shardwright.schemas.kernels import buffers
+else:
+    pa = imported_later("pyarrow")  # The reader may be installed without it.
 
 BATCH_BYTES = 4 << 20
 """The records in one batch of rows."""
@@ -126,7 +129,7 @@ def _flat(name: str, feature: Feature, column: FlatColumn | None, num_rows: int)
         values, counts[column.rows] = pa.array(column.values.astype(feature.dtype, copy=False)), column.counts
     elif column and column.string_offsets is not None and not feature.is_numeric:
         values, counts[column.rows] = (
-            buffers.strings_from(column.values, column.string_offsets).view(kind),
+            _strings(column.values, column.string_offsets, kind),
             column.counts,
         )
     elif column and column.string_offsets is not None:
@@ -136,6 +139,10 @@ def _flat(name: str, feature: Feature, column: FlatColumn | None, num_rows: int)
     for row in np.flatnonzero(counts % feature.width if feature.is_variable else counts != feature.width)[:1].tolist():
         raise BatchError(row, misfit)
     return values, counts
+
+
+def _strings(data: Bytes, offsets: Ints, kind: pa.DataType) -> pa.Array:
+    return pa.Array.from_buffers(kind, len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)])
 
 
 def _nested(name: str, features: dict[str, Feature], batch: FlatBatch) -> pa.Array:
@@ -187,6 +194,8 @@ def read_arrow(
         ShardwrightError: At the call, if the manifest cannot be read or an argument is not valid. While reading, if a
             shard is missing or damaged.
     """
+    if importlib.util.find_spec("pyarrow") is None:
+        raise ShardwrightError("read_arrow needs Arrow. Install it with `pip install pyarrow`.")
     view = TableView(dataset := open_dataset(manifest))
     dataset.split(split)
     names = _chosen_columns(dataset, view.owners, columns)

@@ -73,10 +73,11 @@ def options_of(model: Manifest, request: Request, appending: bool) -> Options:
 
 def _way_of_splitting(recorded: Options, given: dict[str, Any]) -> dict[str, Any]:
     """New data that is split will be trained on beside the dataset, so it is split in the same way, by default."""
-    names = {"dedupe", "near_dedupe", "similarity"}
+    names = {"dedupe", *["near_dedupe", "similarity"] * (recorded.near_dedupe and given.get("split_by") != "cluster")}
     if all(given[name] == getattr(recorded, name) for name in given.keys() & _WAYS_TO_SPLIT):
         names |= {"group", "time", "stratify", "date_order", "seed"}
         names |= {"split_by", "documents"} if recorded.split_by and not recorded.pack else set()
+        names |= {"split_by", "similarity"} if recorded.split_by == "cluster" else set()
     return {name: getattr(recorded, name) for name in names}
 
 

@@ -28,6 +28,7 @@ from shardwright.pipelines.engine.job import Artifact, Job
 from shardwright.pipelines.engine.step import Steps
 from shardwright.pipelines.readers.base import ReadContext
 from shardwright.pipelines.records.shards import Records
+from shardwright.schemas.columns.row_batch import RowBatch
 from shardwright.schemas.format.features import Feature
 from shardwright.schemas.format.manifest import Shard
 from shardwright.schemas.io import storage
@@ -170,7 +171,8 @@ class Selection(Stage):
 
     def example(self, rows: SourceRows, drop: np.void) -> tuple[str, str | None]:
         """The text of a dropped row, and that of its counterpart if it differs."""
-        return row_text(rows.batch, rows.batch.positions[drop["row"]]) or "", None
+        stored = {name: rows.batch.columns.get(name, column) for name, column in rows.typed.columns.items()}
+        return row_text(RowBatch(stored, np.arange(len(rows.batch))), drop["row"]) or "", None
 
 
 class SplitRecords(NamedTuple):

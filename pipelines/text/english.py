@@ -1,7 +1,7 @@
 """Cutting English into words and punctuation, much as spaCy does.
 
-Gopher's rules count words, and the corpora that are built on them (FineWeb among them) count each mark of punctuation
-as one. So marks are taken off both ends of each run between whitespace, and the rest is cut at hyphens and the like.
+Gopher's rules count words. datatrove, whose results users compare ours with, counts each mark of punctuation as one.
+So marks are taken off both ends of each run between whitespace, and the rest is cut at hyphens and the like.
 """
 
 import functools

@@ -2,9 +2,9 @@
 
 The similarity of two texts is the Jaccard index of their sets of word 5-grams. A sketch has two parts:
 
-- *Bands* find candidates (Broder, 1997). Each is a hash of a few of 128 MinHash values, so like texts share one.
-- *Bins* verify them (Li, Owen and Zhang, 2012). The 5-grams are hashed into 512 bins, and each bin keeps seven bits of
-  its smallest. Empty bins are left out, so a short text has a small sketch, and a nearly exact similarity.
+- *Bands* find candidates. Each is a hash of a few of 128 MinHash values, so like texts share one.
+- *Bins* verify them, by one-permutation hashing. The 5-grams are hashed into 512 bins, and each bin keeps seven bits
+  of its smallest. Empty bins are left out, so a short text has a small sketch, and a nearly exact similarity.
 
 A sketch is a run of 64-bit words: a header, the bands, and the bins, four to a word. Datasets store them.
 """

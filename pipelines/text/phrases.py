@@ -1,7 +1,7 @@
 """Finding a benchmark's phrases in texts, whatever their case, spacing and punctuation.
 
-A phrase is 13 consecutive words of an item, as in Brown et al. (2020), or the whole of a shorter item. It is known by
-its letters alone, so "e-mail" matches "email" and "3,000" matches "3000". A match starts and ends at a word's edge.
+A phrase is 13 consecutive words of an item, or the whole of a shorter item. It is known by its letters alone, so
+"e-mail" matches "email" and "3,000" matches "3000". A match starts and ends at a word's edge.
 """
 
 from typing import Any, NamedTuple

@@ -52,6 +52,16 @@ def write_text(rng):
     for name in "one", "two", "three":
         write(f"books/{name}.txt", "".join(f"{sentence()} {sentence()}\n" for _ in range(50)))
     write_jsonl("reviews.jsonl", [{"review": sentence(), "stars": 1 + n % 5} for n in range(100)])
+    words = [
+        start + end for start in ("sta", "mor", "lin", "ver", "cal") for end in ("ble", "ning", "den", "tic", "ry")
+    ]
+    pages = [" ".join(rng.choice([*words, "the", "and", "of"], 120)) + "." for _ in range(80)]
+    pages += [f"Posted by Ann. {page}" for page in pages[:10]] + ["Page not found."] * 6
+    pages += [
+        f"{' '.join(page.split()[::-1])} Of the rivers, which one flows through Vienna? And why" for page in pages[:4]
+    ]
+    write_jsonl("pages.jsonl", [{"text": page} for page in pages])
+    write_jsonl("quiz.jsonl", [{"question": "Which one flows through Vienna?", "answer": "the Danube"}])
 
 
 def write_media():

@@ -27,3 +27,11 @@ def test_a_bucket_says_what_to_install(monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:9")
     with pytest.raises(ShardwrightError, match="pip install botocore"):
         read_batches("s3://bucket/data", batch_size=1)
+
+
+def test_read_arrow_says_what_it_needs():
+    from shardwright.reader import read_arrow
+    from shardwright.schemas.errors import ShardwrightError
+
+    with pytest.raises(ShardwrightError, match="pip install pyarrow"):
+        read_arrow("anywhere")

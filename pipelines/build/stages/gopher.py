@@ -1,4 +1,4 @@
-"""The rules on quality and repetition of Rae et al. (2021), "Scaling Language Models", appendix A.1.1.
+"""The rules on quality and repetition of Rae et al. (2021), who trained the model Gopher.
 
 A document is counted under the first rule that it breaks.
 """

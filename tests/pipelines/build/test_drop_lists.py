@@ -48,6 +48,12 @@ def test_what_a_transform_drops_is_listed_without_its_text(prep):
     ]
 
 
+def test_an_example_has_no_column_that_was_left_out(prep):
+    prep.convert(f"{write('a.csv', 'name,x,y' + 2 * (chr(10) + 'Secret,1,cat'))} --label last --drop name --dedupe")
+    stored = b"".join(contents("out").values())
+    assert b"cat" in next(Path("out").glob("drop-examples-*")).read_bytes() and b"Secret" not in stored
+
+
 def test_a_transform_that_asks_for_it_is_given_the_file(prep):
     def with_file(batch, file):
         return batch.append_column("origin", pa.array([file] * len(batch)))

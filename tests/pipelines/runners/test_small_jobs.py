@@ -36,6 +36,8 @@ JOBS = {
     "words": f"a.txt --vocab auto --sentences --min-count 2 {SPLIT}",
     "documents": "a.txt --vocab auto --tokenizer bpe --max-size 300 --eos END --pack 48 --packing best-fit",
     "duplicates": "a.csv --columns note,label --label label --dedupe",
+    "curating": "documents.jsonl --filter gopher --decontaminate a.txt --near-dedupe --shard-size 8KB",
+    "clusters": f"documents.jsonl --split-by cluster --shard-size 8KB {SPLIT}",
     "strata": f"a.csv --label label --stratify --shuffle --seed 3 {SPLIT}",
     "groups": f"a.csv --group note {SPLIT}",
     "times": f"a.csv --time x {SPLIT}",
@@ -63,6 +65,10 @@ def same_on_both_paths(beam_prep, monkeypatch):
 
     write("a.csv", delimited(table(60)))
     write("a.txt", prose(60))
+    texts = [" ".join(f"the word{n % 20}x{word} and" for word in range(n, n + 60)) for n in range(40)]
+    write_jsonl(
+        "documents.jsonl", [{"text": text} for text in [*texts, *texts[:5], "short", f"{texts[9]} {prose(60)}"]]
+    )
     return compare
 
 
