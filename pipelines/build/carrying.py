@@ -7,6 +7,7 @@ feature that it had, unless the user chose another or its values no longer fit.
 
 import contextlib
 import dataclasses
+import itertools
 
 import numpy as np
 
@@ -44,15 +45,22 @@ def id_columns_of(dataset: Dataset) -> dict[str, str]:
     return {names[0]: names[1] for names in _columns_of(dataset).values() if names[1:]}
 
 
+def _recorded_schema(dataset: Dataset) -> Schema:
+    """An adopted dataset has none, so its manifest's entries stand for it."""
+    manifest = dataset.manifest
+    if "schema" in manifest.options:
+        return Schema.model_validate(manifest.options["schema"])
+    return Schema(features={name: FeatureSpec.of(manifest.features[name]) for name in manifest.main_features})
+
+
 def schema_for_rows_of(dataset: Dataset) -> Schema:
     """The dataset's features, each made from the column that `read_arrow` gives it."""
-    manifest = dataset.manifest
-    recorded = Schema.model_validate(manifest.options["schema"]) if "schema" in manifest.options else None
-    specs = {}
-    for name, (column, *_) in _columns_of(dataset).items():
-        spec = recorded.features[name] if recorded else FeatureSpec.of(manifest.features[name])
-        specs[name] = spec.replace(column=None if column == name else column, join=None)
-    return Schema(label=manifest.label, features=specs)
+    recorded = _recorded_schema(dataset).features
+    specs = {
+        name: recorded[name].replace(column=None if column == name else column, join=None)
+        for name, (column, *_) in _columns_of(dataset).items()
+    }
+    return Schema(label=dataset.manifest.label, features=specs)
 
 
 def are_rows_of(model: Dataset, request: Request) -> bool:
@@ -65,23 +73,24 @@ def are_rows_of(model: Dataset, request: Request) -> bool:
         return False
     if given := datasets.first_dataset(request):
         return not model.manifest.transform or given.manifest.generation == model.manifest.generation
+    extension = first.pattern.rpartition(".")[2].lower()
+    differs = id_columns_of(model) or schema_for_rows_of(model).features != _recorded_schema(model).features
+    if extension not in ("parquet", "jsonl", "csv") or not (differs or model.manifest.transform):
+        return False
     with contextlib.suppress(ShardwrightError):
-        if (extension := first.pattern.rpartition(".")[2].lower()) in ("parquet", "jsonl", "csv"):
-            reader = registry.reader_for(
-                single_file(first.pattern).replace(format=extension), ReadContext(request.options)
-            )
+        reader = registry.reader_for(single_file(first.pattern).replace(format=extension), ReadContext(request.options))
+        if model.manifest.transform:
             marks = reader.file_schema().metadata if isinstance(reader, ColumnarFileReader) else None
-            if marks and marks.get(datasets.EXPORTED_FROM) == model.manifest.generation.encode():
-                return True
-            wanted = {column for names in _columns_of(model).values() for column in names}
-            batch = next(filter(len, reader.read(FileRange(source=0))), None)
-            return not model.manifest.transform and batch is not None and wanted == set(batch.columns)
+            return (marks or {}).get(datasets.EXPORTED_FROM) == model.manifest.generation.encode()
+        batch = next(filter(len, reader.read(FileRange(source=0))), None)
+        return batch is not None and set(batch.columns) == set(itertools.chain(*_columns_of(model).values()))
     return False
 
 
 def for_table(options: Options, model: Dataset, request: Request) -> Options:
     """Inherited options, without those that say how the raw files were read."""
-    reading = {name: getattr(request.options, name) for name in vars(ReadOptions())}
+    names = vars(ReadOptions()).keys() - {"on_bad_row", "max_bad_share"}
+    reading = {name: getattr(request.options, name) for name in names}
     keep = options.keep or (_kept_in_packed_rows(model) if options.pack else ())
     return options.replace(**reading, keep=keep, split_by=request.options.split_by)
 

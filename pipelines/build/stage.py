@@ -171,7 +171,8 @@ class Selection(Stage):
 
     def example(self, rows: SourceRows, drop: np.void) -> tuple[str, str | None]:
         """The text of a dropped row, and that of its counterpart if it differs."""
-        stored = {name: rows.batch.columns.get(name, column) for name, column in rows.typed.columns.items()}
+        typed = {name: column for name, column in rows.typed.columns.items() if not name.endswith("_present")}
+        stored = {name: rows.batch.columns.get(name, column) for name, column in typed.items()}
         return row_text(RowBatch(stored, np.arange(len(rows.batch))), drop["row"]) or "", None
 
 

@@ -68,6 +68,8 @@ def test_inspect_needs_the_manifest_alone(prep, reviews):
         "vocabulary_size": 4,
         "rows": written.manifest["rows"],
         "rejects": [written.manifest["rejects"][0]["path"]],
+        "dropped": [],
+        "benchmark_hits": {},
         "adopted": False,
     }
 
