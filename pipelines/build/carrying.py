@@ -167,6 +167,7 @@ def with_carried(drafted: Schema, plan: RowPlan, findings: Findings) -> Schema:
             spec = spec.replace(missing=None)
         if column == label or is_among(column, options.text):
             spec = spec.replace(input=None, ids=None)
+        spec = spec.replace(input=False) if chosen.input is False else spec
         name = column if name != column and (name in drafted.features or column == label) else name
         features[name] = spec.replace(column=None if name == column else column)
     return Schema(label=label, features=features)

@@ -26,12 +26,14 @@ def cards(dataset: Dataset) -> Iterator[Html]:
 
 
 def examples(dataset: Dataset) -> Iterator[Html]:
+    """Those that have no counterpart are folded away, since a filter has many reasons."""
     by_reason = drops.stored_examples(dataset)
     for reason in (reason for reason in drops.funnel(dataset.manifest) if reason in by_reason):
         if rows := [_side_by_side(example) for example in by_reason[reason] if example.text is not None]:
             other = "the benchmark's row" if "matched_file" in by_reason[reason][0].entry else "the row that stayed"
             header = ("dropped", other)[: max(map(len, rows))]
-            yield tag("div", card(reason, table(header, rows, "pairs")), class_="wide")
+            shown = tag("summary", f"Examples: {reason}"), table(header, rows, "pairs")
+            yield tag("details", shown, class_="card", **{"open": ""} if header[1:] else {})
 
 
 def _side_by_side(example: DropExample) -> list[Content]:

@@ -132,7 +132,10 @@ def _with_known_ids(
 
     def spells(ids: Ints, text: str) -> bool:
         is_valid = len(ids) > 0 and ids.min() >= 0 and ids.max() < len(vocabulary.tokens)
-        return is_valid and vocabulary.text_of(ids.tolist()) == text
+        loses_its_end = vocabulary.closing and len(ids) > (
+            spec.longest or len(ids)
+        )  # The tokenizer's own cut keeps it.
+        return is_valid and not loses_its_end and vocabulary.text_of(ids.tolist()) == text
 
     is_kept = np.array(list(map(spells, rows, texts.to_pylist())), np.bool_)
     ending = np.array([] if vocabulary.eos_id is None else [vocabulary.eos_id], np.int64)

@@ -46,6 +46,16 @@ def test_fewer_columns(prep, first):
     assert not plain.manifest.keys() & {"label", "vocabulary", "categories"}
 
 
+def test_the_column_of_a_split_by_time_is_no_input(prep, first):
+    assert prep.convert("first --split train=0.5,dev=0.5 --time n").features["n"]["input"] is False
+
+
+def test_a_shorter_cut_keeps_the_token_that_the_tokenizer_ends_with(prep):
+    write("vocab.txt", "[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\na\nb\n")
+    prep.convert(f"{write('a.txt', 'a b a b')} --vocab vocab.txt --tokenizer wordpiece", "first")
+    assert prep.convert("first --max-length 4").tokens() == [["[CLS]", "a", "b", "[SEP]"]]
+
+
 def test_a_transform_sees_names_and_text_and_what_it_leaves_alone_keeps_its_ids(prep, first):
     def change(batch):
         frame = batch.to_pandas()
