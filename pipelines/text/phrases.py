@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from shardwright.pipelines.text.words import words_of
-from shardwright.schemas.kernels import ndarrays
+from shardwright.schemas.kernels import buffers, ndarrays
 from shardwright.schemas.kernels.compiled import compiled, inlined
 from shardwright.schemas.kernels.hashing import Hashes, hash_padded, mix
 from shardwright.schemas.kernels.intrinsics import load_word
@@ -21,7 +22,7 @@ NGRAM_WORDS = 13
 _MIN_WORDS, _PREFIX_BYTES = 4, 16
 """A shorter item, such as "yes" or "New York", is in many texts by chance. It matches only a text that it is all of."""
 _MIN_WORDS_OF_A_PART = 8
-"""A row's longest cell is its item. Another cell counts only if it has this many words, since it may be an answer."""
+"""A cell that is not its row's item counts only if it has this many words, since it may be an answer."""
 _MAX_MATCH_WORDS = 4 * NGRAM_WORDS
 _WHOLE = np.uint64(0x57484F4C45)
 """Tells the hash of such an item from that of a phrase."""
@@ -30,14 +31,20 @@ HASH, _PREFIX, _LENGTH, FILE, ITEM, WIDTH = range(6)
 """The words of a phrase's entry. Its file and its item are the caller's numbers."""
 
 
-def phrases_of(cells: pa.Array, owners: Ints) -> Hashes:
-    """The entries of some cells, with each cell's index as `ITEM`. `owners` has the row that each is in."""
+def phrases_of(cells: pa.Array, owners: Ints, columns: Ints) -> Hashes:
+    """The entries of some cells, with each cell's index as `ITEM`. `owners` and `columns` say where each cell is.
+
+    A row's item is its longest cell, its cell in the column whose cells are the longest, or any question.
+    """
     words = words_of(cells)
     halves = ndarrays.offsets_of(2 - words.is_unspaced)
     sizes = np.diff(halves[words.rows])
     longest = np.zeros(owners.max(initial=0) + 1, np.int64)
     np.maximum.at(longest, owners, sizes)
-    counts = np.flatnonzero((sizes > 0) & ((sizes == longest[owners]) | (sizes >= 2 * _MIN_WORDS_OF_A_PART)))
+    means = np.bincount(columns, sizes, 1) / np.bincount(columns, minlength=1).clip(1)
+    is_question = buffers.numbers_of(pc.match_substring_regex(cells, "[?？]"))
+    is_item = (sizes == longest[owners]) | (columns == means.argmax()) | is_question
+    counts = np.flatnonzero((sizes > 0) & (is_item | (sizes >= 2 * _MIN_WORDS_OF_A_PART)))
     return _entries(words.letters, words.edges, words.rows, halves, counts)
 
 

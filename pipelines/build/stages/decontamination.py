@@ -53,8 +53,8 @@ def _benchmarks(plan: RowPlan) -> dict[int, Source]:
     return {number: source for number, (role, source) in enumerate(files) if role == ROLE}
 
 
-def _cells(source: Source, encoding: str | None) -> Iterator[tuple[pa.Array, Ints]]:
-    """Yield all the strings of each batch of a benchmark, with the positions of their rows."""
+def _cells(source: Source, encoding: str | None) -> Iterator[tuple[pa.Array, Ints, Ints]]:
+    """Yield all the strings of each batch of a benchmark, with their rows' positions and their columns' numbers."""
     reader = registry.reader_for(source, ReadContext(Options(encoding=encoding)))
     for batch in reader.read(FileRange(source=0)):
         for bad in sorted(batch.bad, key=lambda bad: bad.position):
@@ -63,7 +63,8 @@ def _cells(source: Source, encoding: str | None) -> Iterator[tuple[pa.Array, Int
         columns = (nesting.flatten(column, untyped=False) for column in batch.columns.values())
         if texts := [column for column in columns if nesting.is_text(column.leaves)]:
             rows = np.concatenate([column.rows_of(np.arange(len(column.leaves))) for column in texts])
-            yield pa.concat_arrays([column.leaves.fill_null("") for column in texts]), batch.positions[rows]
+            numbers = np.repeat(np.arange(len(texts)), [len(column.leaves) for column in texts])
+            yield pa.concat_arrays([column.leaves.fill_null("") for column in texts]), batch.positions[rows], numbers
 
 
 class IndexBenchmarks(Step[DatasetPlan, int]):
@@ -76,8 +77,8 @@ class IndexBenchmarks(Step[DatasetPlan, int]):
         parts: list[NDArray] = []
         for number, source in _benchmarks(self.plan).items():
             num_before = len(parts)
-            for cells, positions in _cells(source, self.plan.options.encoding):
-                entries = phrases.phrases_of(cells, np.unique(positions, return_inverse=True)[1])
+            for cells, positions, columns in _cells(source, self.plan.options.encoding):
+                entries = phrases.phrases_of(cells, np.unique(positions, return_inverse=True)[1], columns)
                 entries[:, phrases.FILE] = number
                 entries[:, phrases.ITEM] = in_stage_file(number, positions[entries[:, phrases.ITEM]])
                 parts += [entries] if len(entries) else []
@@ -155,7 +156,7 @@ class Decontamination(Selection):
                 shown = "..." * bool(start) + text[0].as_py()[start : start + EXAMPLE_CHARACTERS]
         for number, source in _benchmarks(self.plan).items():
             if in_stage_file(number, np.zeros(1, np.int64)) >> POSITION_BITS == drop["counterpart"] >> POSITION_BITS:
-                for cells, positions in _cells(source, self.plan.options.encoding):
+                for cells, positions, _ in _cells(source, self.plan.options.encoding):
                     if len(own := cells.filter(in_stage_file(number, positions) == drop["counterpart"])):
                         return shown, "\n".join(own.to_pylist())[:EXAMPLE_CHARACTERS]
         return shown, None

@@ -1,5 +1,7 @@
 """A dataset as the input of another."""
 
+import json
+
 import pytest
 
 from shardwright.pipelines import to_tfrecord
@@ -51,8 +53,14 @@ def test_the_column_of_a_split_by_time_is_no_input(prep, first):
 
 
 def test_a_shorter_cut_keeps_the_token_that_the_tokenizer_ends_with(prep):
-    write("vocab.txt", "[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\na\nb\n")
-    prep.convert(f"{write('a.txt', 'a b a b')} --vocab vocab.txt --tokenizer wordpiece", "first")
+    ids = {token: number for number, token in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "a", "b"])}
+    rules = {
+        "version": "1.0",
+        "pre_tokenizer": {"type": "WhitespaceSplit"},
+        "post_processor": {"type": "BertProcessing", "cls": ["[CLS]", 2], "sep": ["[SEP]", 3]},
+        "model": {"type": "WordLevel", "vocab": ids, "unk_token": "[UNK]"},
+    }
+    prep.convert(f"{write('a.txt', 'a b a b')} --vocab {write('tokenizer.json', json.dumps(rules))}", "first")
     assert prep.convert("first --max-length 4").tokens() == [["[CLS]", "a", "b", "[SEP]"]]
 
 

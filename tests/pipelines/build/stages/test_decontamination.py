@@ -47,6 +47,16 @@ def test_items_are_found_whatever_their_case_spacing_and_punctuation(prep):
     ]
 
 
+def test_a_short_item_is_found_beside_a_longer_cell(prep):
+    rows = [{"text": LONG, "class": "a"}, {"text": "Please transfer money abroad", "class": "a_class_with_a_long_name"}]
+    flags = f"--decontaminate {write_jsonl('intents.jsonl', rows)}"
+    flags += f" --decontaminate {write_jsonl('reading.jsonl', [{'passage': LONG, 'ask': 'Who bought those clips?'}])}"
+    written = convert(
+        prep, ["So please transfer money abroad now", "And who bought those clips, then?", "clean"], flags
+    )
+    assert written.column("text") == ["clean"]
+
+
 def test_the_index_finds_what_a_search_of_every_ngram_finds():
     draw = random.Random(0)
     vocabulary = ["".join(draw.choices("abcdefgh", k=5)) for _ in range(50)]
@@ -55,7 +65,9 @@ def test_the_index_finds_what_a_search_of_every_ngram_finds():
         [*draw.choices(vocabulary, k=9), *draw.choice(items)[draw.randrange(3) :][: draw.randint(10, 16)], "end"]
         for _ in range(200)
     ]
-    entries = phrases.phrases_of(pa.array(map(" ".join, items), pa.large_string()), np.arange(len(items)))
+    entries = phrases.phrases_of(
+        pa.array(map(" ".join, items), pa.large_string()), np.arange(len(items)), np.zeros(len(items), int)
+    )
     found = phrases.PhraseIndex(phrases.PhraseIndex.distinct(entries)).find(
         pa.array(map(" ".join, texts), pa.large_string())
     )
