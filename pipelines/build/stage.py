@@ -159,7 +159,8 @@ class Selection(Stage):
         rows.ordinals = numbers if rows.ordinals is None else rows.ordinals
         if not len(drops):
             return
-        whole = dataclasses.replace(rows, batch=dataclasses.replace(rows.batch))
+        # If the copy shared the list of drops, that cycle would hold each batch until garbage is collected.
+        whole = dataclasses.replace(rows, batch=dataclasses.replace(rows.batch), dropped=[])
         for reason in np.unique(drops["reason"]).tolist():
             own = drops[drops["reason"] == reason]
             dropped = Dropped(self.reasons[reason], rows.batch.positions[own["row"]])

@@ -113,7 +113,7 @@ def comparable(text, is_exact):
     return [" ".join(line.split()) for line in text.splitlines()]
 
 
-SLOW = "training.md", "predicting.md", "reading.md", "python.md", "scale.md"
+SLOW = "training.md", "predicting.md", "reading.md", "python.md", "scale.md", "media.md"
 
 
 @pytest.mark.parametrize("page", [*sorted({each.name for each in GUIDE.iterdir()} - set(SLOW)), *slow(*SLOW)])

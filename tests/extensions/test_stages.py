@@ -46,7 +46,7 @@ def test_every_row_is_accounted_for_and_the_bytes_do_not_depend_on_how_tasks_run
     write("cut.py", "def cut(batch): return batch.slice(1)")
     write("benchmark.txt", note(4))
     name = entry.partition(":")[2]
-    job = f"{write_jsonl('a.jsonl', ROWS)} {FLAGS[name]} --split train=0.8,dev=0.2 --shard-size 1KB"
+    job = f"{write_jsonl('a.jsonl', ROWS)} {FLAGS[name]} --split train=0.8,dev=0.2 --shard-size 12KB"
     written = prep.convert(job)
     assert written.manifest["rows"]["read"] == len(ROWS) and len(written.shards()) > 1
     assert (
@@ -65,7 +65,7 @@ def test_every_row_is_accounted_for_and_the_bytes_do_not_depend_on_how_tasks_run
 
 
 def test_the_toy_stages_work_after_the_others_and_name_the_dataset(prep, monkeypatch):
-    job = f"{write_jsonl('a.jsonl', ROWS)} --dedupe --shard-size 1KB"
+    job = f"{write_jsonl('a.jsonl', ROWS)} --dedupe --shard-size 12KB"
     plain = prep.convert(job, "plain")
     register(monkeypatch, *TOYS)
     written = prep.convert(job)

@@ -38,6 +38,7 @@ from shardwright.pipelines.engine.job import Artifact, Job, job_cache
 from shardwright.pipelines.engine.step import Exchange, Payloads, Step
 from shardwright.pipelines.records import shuffling
 from shardwright.pipelines.text import minhash
+from shardwright.pipelines.text.like_pairs import drop_worse, join, roots
 from shardwright.pipelines.text.minhash import HEADER_WORDS, LOCATION, NUMBER
 from shardwright.schemas.errors import option
 from shardwright.schemas.format import checksums
@@ -45,7 +46,6 @@ from shardwright.schemas.format.manifest import File
 from shardwright.schemas.format.permutation import scramble
 from shardwright.schemas.io import storage
 from shardwright.schemas.kernels import ndarrays
-from shardwright.schemas.kernels.compiled import compiled
 from shardwright.schemas.kernels.ndarrays import Ints, frozen
 
 _SKETCHES = "sketches"
@@ -303,10 +303,10 @@ class VerifyCandidates(Exchange[DatasetPlan, int, tuple[int, bool]]):
 
     def _drop_copies(self, blocks: dict[int, bool], is_dropped: Ints) -> None:
         for _, pairs in self._pairs([key for key, has_held_out in blocks.items() if has_held_out]):
-            _drop_worse(*_rows_of(pairs[pairs["in_train"] == 0]), is_dropped)
+            drop_worse(*_rows_of(pairs[pairs["in_train"] == 0]), is_dropped)
         shown: list[int] = []
         for partition, pairs in self._pairs(list(blocks)):
-            pairs = pairs[_drop_worse(*_rows_of(pairs), is_dropped)]
+            pairs = pairs[drop_worse(*_rows_of(pairs), is_dropped)]
             drops = np.zeros(len(pairs), DROP)
             drops["row"] = pairs["row"] - NearDedupe.first_rows(self.job)[partition]
             drops["counterpart"], drops["similarity"] = pairs["other_location"], pairs["similarity"]
@@ -315,50 +315,19 @@ class VerifyCandidates(Exchange[DatasetPlan, int, tuple[int, bool]]):
         _SHOWN.save(self.job, shown)
 
     def _join_clusters(self, blocks: dict[int, bool], steps_back: Ints) -> None:
-        """The drops name the first row of each row's cluster. Only the rows of train are divided."""
+        """The drops name the first row of each row's cluster."""
         for _, pairs in self._pairs(list(blocks)):
-            _join(*_rows_of(pairs), steps_back)
+            join(*_rows_of(pairs), steps_back)
         for partition, (first, stop) in enumerate(itertools.pairwise(NearClusters.first_rows(self.job))):
             for start in range(first, stop, hash_groups.GROUP_ENTRIES):
                 rows = start + np.flatnonzero(steps_back[start : min(start + hash_groups.GROUP_ENTRIES, stop)])
                 members = np.zeros(len(rows), DROP)
-                members["row"], members["counterpart"] = rows - first, _roots(rows, steps_back)
+                members["row"], members["counterpart"] = rows - first, roots(rows, steps_back)
                 NearClusters.save_drops(self.job, partition, members)
 
 
 def _rows_of(pairs: NDArray) -> tuple[Ints, Ints]:
     return frozen(pairs["row"]), frozen(pairs["other"])
-
-
-@compiled
-def _drop_worse(rows: Ints, others: Ints, is_dropped: Ints) -> NDArray[np.bool_]:
-    """Mark each row that is like one that stays. Returns which pair is the first to show that."""
-    is_cause, last = np.zeros(len(rows), np.bool_), -1
-    for pair in range(len(rows)):
-        if rows[pair] != last and (others[pair] < 0 or not is_dropped[others[pair]]):
-            is_cause[pair], is_dropped[rows[pair]], last = True, 1, rows[pair]
-    return is_cause
-
-
-@compiled
-def _root(row: int, steps_back: Ints) -> int:
-    """Each row has its distance from an earlier row of its cluster, or 0. Finding the first shortens the way there."""
-    while steps_back[row]:
-        steps_back[row] += steps_back[row - steps_back[row]]
-        row -= steps_back[row]
-    return row
-
-
-@compiled
-def _join(rows: Ints, others: Ints, steps_back: Ints) -> None:
-    for pair in range(len(rows)):
-        ours, theirs = _root(rows[pair], steps_back), _root(others[pair], steps_back)
-        steps_back[max(ours, theirs)] = abs(ours - theirs)
-
-
-@compiled
-def _roots(rows: Ints, steps_back: Ints) -> Ints:
-    return np.array([_root(row, steps_back) for row in rows], np.int64)
 
 
 class KeepSketches(Step[DatasetPlan, _Kept]):

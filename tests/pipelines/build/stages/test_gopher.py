@@ -9,8 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from shardwright.pipelines.build.stages import gopher
-from shardwright.pipelines.text import english
+from shardwright.pipelines.text import english, gopher_rules
 from tests.pipelines.running import write, write_jsonl
 
 
@@ -91,8 +90,8 @@ def test_the_first_broken_rule_is_that_of_the_plain_definition_also_with_windows
             texts.append("the and " + f" {phrase} ".join(others))
     expected = [next((rule for rule, is_broken in enumerate(checks(text)) if is_broken), -1) for text in texts]
     for end in "\n", "\r\n":
-        assert gopher.broken_rules(pa.array([text.replace("\n", end) for text in texts])).tolist() == expected
-    assert set(expected) == set(range(-1, len(gopher.RULES)))
+        assert gopher_rules.broken_rules(pa.array([text.replace("\n", end) for text in texts])).tolist() == expected
+    assert set(expected) == set(range(-1, len(gopher_rules.RULES)))
 
 
 def test_each_rule_has_its_count_and_an_append_is_filtered_too(prep):

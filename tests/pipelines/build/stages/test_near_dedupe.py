@@ -13,6 +13,7 @@ import pytest
 from shardwright.pipelines import to_tfrecord
 from shardwright.pipelines.text import minhash, words
 from tests.pipelines.running import Written, contents, write, write_jsonl
+from tests.tiers import slow
 
 
 def text_of(seed, length=200):
@@ -74,7 +75,7 @@ def test_the_estimate_of_the_similarity_is_close_and_unbiased(length, error):
     assert abs(errors.mean()) < 0.007 and errors.std() < error
 
 
-@pytest.mark.parametrize("similarity", [0.6, 0.8])
+@pytest.mark.parametrize("similarity", [0.8, *slow(0.6)])
 def test_like_pairs_lose_a_member_and_each_dropped_row_is_like_the_one_that_stayed(prep, monkeypatch, similarity):
     draw = random.Random(1)
     texts = [
