@@ -15,7 +15,7 @@ from shardwright.pipelines.build.row_plans import DatasetPlan, RowPlan
 from shardwright.pipelines.columns import selection
 from shardwright.pipelines.columns.inference import Findings
 from shardwright.pipelines.columns.profile import Profile
-from shardwright.pipelines.core.options import Options, ReadOptions
+from shardwright.pipelines.core.options import WAYS_TO_SPLIT, Options, ReadOptions
 from shardwright.pipelines.core.request import InputPattern, Request
 from shardwright.pipelines.core.sources import FileRange
 from shardwright.pipelines.readers import datasets, registry
@@ -100,9 +100,9 @@ def _kept_in_packed_rows(dataset: Dataset) -> tuple[str, ...]:
     return tuple(sorted(dataset.manifest.non_inputs - companions(features))) if layout_companions(features) else ()
 
 
-def options_for(origin: Dataset, request: Request) -> Options:
-    """The request's options, with the dataset's way of tokenizing and of storing pixels unless it has its own."""
-    given, recorded, texts = request.options, Options.recorded_in(origin.manifest), id_columns_of(origin)
+def options_for(origin: Dataset, given: Options, request: Request) -> Options:
+    """Add the dataset's ways of tokenizing, splitting and storing pixels, unless the request has its own."""
+    recorded, texts = Options.recorded_in(origin.manifest), id_columns_of(origin)
     by_ids = {ids: text for text, ids in texts.items()}
     given = given.replace(
         **{n: tuple(by_ids.get(c, c) for c in getattr(given, n)) for n in ("columns", "drop", "text")}
@@ -118,7 +118,20 @@ def options_for(origin: Dataset, request: Request) -> Options:
         names = [name for name in names if name not in ("pack", "packing")]
     kept = filter(selection.column_filter(given.replace(pack=None), None), _kept_in_packed_rows(origin))
     given = given.replace(keep=given.keep or tuple(kept))
+    if given.split and not any(getattr(given, name) for name in WAYS_TO_SPLIT):
+        names += _way_of_splitting(origin, recorded)
     return given.replace(**{name: getattr(recorded, name) for name in names if name not in chosen})
+
+
+def _way_of_splitting(origin: Dataset, recorded: Options) -> list[str]:
+    """The options that kept like rows from leaking between its splits. They hold for new splits too."""
+    column = recorded.group or recorded.time
+    if column and not any(fold_name(name) == fold_name(column) for name in _columns_of(origin)):
+        raise UsageError(
+            f"{origin.display_path} was split by {quote(column)}, which it does not store. Split the raw files again, "
+            f"or draw its rows at random with {option('split_by', 'row')}."
+        )
+    return ["group", "time", "date_order"] + ["split_by", "similarity"] * (recorded.split_by == "cluster")
 
 
 def carry(plan: DatasetPlan, origin: Dataset, request: Request) -> DatasetPlan:
@@ -134,9 +147,12 @@ def carry(plan: DatasetPlan, origin: Dataset, request: Request) -> DatasetPlan:
         eos_id = vocabulary.ids[request.options.eos] if request.options.eos else vocabulary.eos_id
         vocabulary = dataclasses.replace(vocabulary, eos_id=eos_id, special_tokens=options.special_tokens)
         plan = dataclasses.replace(plan, vocabulary=vocabulary)
-    if pooled := [each.stored_split for each in plan.sources if each.stored_split not in (None, each.split)]:
-        notes += [f"The rows of {' and '.join(map(str, pooled))} are divided anew, with those of train."] * bool(
-            options.split
+    pooled = [str(each.stored_split) for each in plan.sources if each.stored_split not in (None, each.split)]
+    if pooled and options.split:
+        notes.append(f"The rows of {' and '.join(pooled)} are divided anew, with those of train.")
+    for name in (name for name in WAYS_TO_SPLIT if getattr(options, name) != getattr(request.options, name)):
+        notes.append(
+            f"As when the dataset was made, the rows are split with {options.spelled(name, getattr(options, name))}."
         )
     if any(split.num_documents for split in origin.manifest.splits.values()):
         notes.append("The rows keep their order, but the new dataset does not record where their documents start.")

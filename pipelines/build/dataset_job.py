@@ -60,9 +60,7 @@ def make_plan(request: Request, report: ProgressCallback, folder: Callable[[], s
     origin = None if model or request.schema else datasets.first_dataset(request)
     is_exported = model is not None and carrying.are_rows_of(model, request)
     if origin:
-        options = carrying.options_for(
-            origin, dataclasses.replace(request, options=options) if request.options.vocab else request
-        )
+        options = carrying.options_for(origin, options, request)
     elif model and is_exported:
         options = carrying.for_table(options, model, request)
     if model and (note := inheritance.note_on_inherited(options, request)):

@@ -7,7 +7,7 @@ from shardwright.pipelines.build import carrying
 from shardwright.pipelines.build.boundaries import Boundaries, boundaries_of
 from shardwright.pipelines.build.row_plans import DatasetPlan
 from shardwright.pipelines.core.names import IDS, TEXT
-from shardwright.pipelines.core.options import FeatureOptions, Options, ReadOptions, VocabularyOptions
+from shardwright.pipelines.core.options import WAYS_TO_SPLIT, FeatureOptions, Options, ReadOptions, VocabularyOptions
 from shardwright.pipelines.core.request import Request
 from shardwright.pipelines.dataset import figures
 from shardwright.pipelines.dataset.shares import ordered_shares
@@ -30,7 +30,6 @@ _READING_OPTIONS = [name for name in vars(ReadOptions()) if name not in {*_FEATU
 _CHANGEABLE = {*_READING_OPTIONS, "vocab", "vocab_format", "split", "split_by", "stratify", "shard_size", "dedupe"}
 _CHANGEABLE |= {"date_order"}
 """An append inherits every option. It may give another value only to these."""
-_WAYS_TO_SPLIT = ("group", "time", "stratify", "split_by")
 _CHOOSE_THE_TEXT = {"whole_documents", "documents", "text", "columns", "drop"}
 """Packed rows are alike wherever their text came from, so for them these may change too."""
 
@@ -74,7 +73,7 @@ def options_of(model: Manifest, request: Request, appending: bool) -> Options:
 def _way_of_splitting(recorded: Options, given: dict[str, Any]) -> dict[str, Any]:
     """New data that is split will be trained on beside the dataset, so it is split in the same way, by default."""
     names = {"dedupe", *["near_dedupe", "similarity"] * (recorded.near_dedupe and given.get("split_by") != "cluster")}
-    if all(given[name] == getattr(recorded, name) for name in given.keys() & _WAYS_TO_SPLIT):
+    if all(given[name] == getattr(recorded, name) for name in given.keys() & WAYS_TO_SPLIT):
         names |= {"group", "time", "stratify", "date_order", "seed"}
         names |= {"split_by", "documents"} if recorded.split_by and not recorded.pack else set()
         names |= {"split_by", "similarity"} if recorded.split_by == "cluster" else set()
@@ -91,7 +90,7 @@ def note_on_inherited(options: Options, request: Request) -> str | None:
     names, what = (
         (_READING_OPTIONS, "files are read")
         if request.append
-        else ([*_WAYS_TO_SPLIT, "dedupe", "near_dedupe"], "rows are split")
+        else ([*WAYS_TO_SPLIT, "dedupe", "near_dedupe"], "rows are split")
     )
     spelled = [Options.spelled(name, taken[name]) for name in names if name in taken]
     return f"As when the dataset was made, the {what} with {' '.join(spelled)}." if spelled else None

@@ -15,10 +15,8 @@ from shardwright.pipelines.columns.profile import UNSUPPORTED, Occurrence, Profi
 from shardwright.pipelines.core.options import Options
 from shardwright.schemas.columns import classes
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote, suggest
-from shardwright.schemas.features.number import Number
 from shardwright.schemas.features.registry import class_names, holds_files, type_of
 from shardwright.schemas.features.schema import Schema
-from shardwright.schemas.features.string import String
 from shardwright.schemas.format.features import DType, FeatureSpec, Shape
 from shardwright.schemas.format.statistics import MAX_CLASSES
 from shardwright.schemas.text.cells import fold_name, is_among, is_missing_number
@@ -127,7 +125,7 @@ def _with_tokens(schema: Schema, profiles: dict[str, list[Profile]], options: Op
         name
         for name, spec in schema.features.items()
         if name != schema.label
-        and isinstance(type_of(spec), Number | String)
+        and type_of(spec).may_become_tokens
         and not (spec.join or spec.input is False)
         and "text" in profiles[name][0].summaries["."].kinds
     ]

@@ -5,10 +5,8 @@ from collections.abc import Callable, Iterable
 from shardwright.pipelines.core.names import IDS, LABEL, LABEL_POSITIONS
 from shardwright.pipelines.core.options import Options
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote, suggest
-from shardwright.schemas.features.category import Category
 from shardwright.schemas.features.registry import type_of
 from shardwright.schemas.features.schema import Schema, parse_type
-from shardwright.schemas.features.tokens import Tokens
 from shardwright.schemas.format.features import FeatureSpec, position_name, segment_name
 from shardwright.schemas.formatting import listed
 from shardwright.schemas.text.cells import fold_name, is_among, matches, outer_names
@@ -135,7 +133,7 @@ def with_kept(schema: Schema, columns: list[str], options: Options) -> Schema:
     for column in (column for pattern in options.keep for column in choose(columns, pattern, option("keep"))):
         name = by_column.get(fold_name(column), column)
         spec = specs.get(name, FeatureSpec())
-        if not (isinstance(type_of(spec), Tokens | Category) or spec.join or name == schema.label):
+        if not (type_of(spec).loses_values or spec.join or name == schema.label):
             specs[name] = spec.replace(input=False)
         elif column not in copied:
             name = f"{column}_original"

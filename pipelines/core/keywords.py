@@ -21,7 +21,7 @@ from shardwright.pipelines.core.declarations import (
     one_or_many,
     options_of,
 )
-from shardwright.pipelines.core.options import Options
+from shardwright.pipelines.core.options import WAYS_TO_SPLIT, Options
 from shardwright.pipelines.core.request import Execution, InputPattern, InputTable, Request, options_for
 from shardwright.pipelines.core.user_code import PackedTransform
 from shardwright.schemas.errors import UsageError, literal, option, quote, spell_options
@@ -207,7 +207,7 @@ def _check_documents(options: Options) -> None:
 
 
 def _check_split(options: Options) -> None:
-    ways = [option(name) for name in ("stratify", "group", "time", "split_by") if getattr(options, name)]
+    ways = [option(name) for name in WAYS_TO_SPLIT if getattr(options, name)]
     if ways and not options.split:
         raise UsageError(f"{ways[0]} says how to split. Add {option('split')}, as in {option('split', EXAMPLE_SPLIT)}.")
     if len(ways) > 1:

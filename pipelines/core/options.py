@@ -27,6 +27,9 @@ SCHEMAS = DATASETS | Command.INFER_SCHEMA
 VOCABULARIES = DATASETS | Command.BUILD_VOCAB
 ROW_JOBS = DATASETS | FILE_JOBS
 
+WAYS_TO_SPLIT = ("stratify", "group", "time", "split_by")
+"""Only one of these options may be given."""
+
 HEADINGS = FILES, OWN_CODE, FEATURES, MEDIA, VOCABULARY, DOCUMENTS, CURATING, SPLITS, READING, RUNNING = (
     "Files",
     "Your own code",

@@ -141,6 +141,10 @@ class FeatureType:
     """Whether single elements of a row may be missing."""
     stores_ids: ClassVar[bool] = False
     """Whether its stored numbers only stand for the source's values, which `source_values` gives."""
+    loses_values: ClassVar[bool] = False
+    """Whether different values may get the same ids, so that a column which is also kept needs a copy."""
+    may_become_tokens: ClassVar[bool] = False
+    """Whether a vocabulary may choose its column, if the user names no text."""
     is_padded_in_batches: ClassVar[bool] = True
     """Whether a maximum length would trade lost steps against padding, which the report then shows."""
     lengths_title: ClassVar[str] = "Records by length"

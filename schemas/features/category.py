@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 class Category(FeatureType):
     name = "category"
     dtype = "int64"
-    stores_missing = stores_ids = True
+    stores_missing = stores_ids = loses_values = True
     may_have_gaps = False
 
     def describes(self, feature: Feature | FeatureSpec) -> bool:

@@ -18,7 +18,7 @@ _MIN_IMAGE_SIDE, _MAX_PREVIEW_SIDE = 8, 256
 
 class Number(FeatureType):
     name = "number"
-    reads_numbers = True
+    reads_numbers = may_become_tokens = True
 
     def describes(self, feature: Feature | FeatureSpec) -> bool:
         """A column whose type is still to be inferred counts as one too."""

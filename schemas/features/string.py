@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 class String(FeatureType):
     name = "string"
+    may_become_tokens = True
 
     def describes(self, feature: Feature | FeatureSpec) -> bool:
         return feature.dtype in ("string", "bytes")

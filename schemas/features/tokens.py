@@ -37,7 +37,7 @@ class Tokens(FeatureType):
     name = "tokens"
     dtype = "int64"
     may_have_gaps = False
-    stores_ids = True
+    stores_ids = loses_values = True
 
     def describes(self, feature: Feature | FeatureSpec) -> bool:
         return bool(feature.tokens)

@@ -135,6 +135,7 @@ def test_adopted_shards_are_read_whatever_their_serialization(tmp_path):
     assert found == {n: row["x"] for n, row in enumerate(rows)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compression", [None, "gzip"])
 def test_no_flipped_bit_and_no_cut_gives_other_values(tmp_path, compression):
     samples.numbered(tmp_path, 5, block_records=2, compression=compression)

@@ -97,6 +97,7 @@ def test_any_number_of_ranks_gets_the_same_global_batches(dataset, data):
         assert all(np.ptp([len(part["n"]) for part in parts]) <= 1 for parts in by_step)
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(st.data())
 def test_recutting_the_last_batches_keeps_the_order_and_gives_every_rank_a_row(dataset, data):

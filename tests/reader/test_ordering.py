@@ -53,6 +53,7 @@ orders = st.sampled_from([1, 1, 2, 3, 8]).flatmap(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(orders, st.integers(0, 3), st.booleans(), st.data())
 def test_an_epoch_has_each_record_once_and_can_resume_at_any_position(order, epoch, vary, data):

@@ -145,6 +145,7 @@ def test_a_version_1_dataset_of_a_file_that_is_now_left_out_is_not_taken_for_cur
     assert prep.convert("in --overwrite").column("text") == ["one"]
 
 
+@pytest.mark.slow
 def test_no_flipped_bit_of_a_manifest_changes_what_is_read(tmp_path):
     write(tmp_path / "a.csv", "x,y\n0.1,café\n0.00003,b\n")
     written = Prep().convert(f"{tmp_path}/a.csv --label y", tmp_path / "out")

@@ -39,6 +39,7 @@ def test_of_several_writers_at_once_exactly_one_wins(store):
     check_one_of_many_wins(store.root)
 
 
+@pytest.mark.slow
 def test_a_dead_holders_lease_expires_and_it_learns_so_if_it_was_only_paused(store):
     notes, path = [], f"{store.root}/lease"
     paused, heir = Lease(path, f"{store.root} 1", 1), Lease(path, f"{store.root} 2", 60)

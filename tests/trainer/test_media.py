@@ -191,6 +191,7 @@ def test_predictor_takes_every_image_that_prep_does_and_gives_what_predict_gives
         predictor.predict([{"image": None}, {"image": deep_png(pixels().astype(int) * 257)}])
 
 
+@pytest.mark.slow
 def test_predictor_takes_every_clip_that_prep_does(sample, prep):
     trainer(f"run --manifest {sample('clips')} --run-dir run --units 4 --layers 1 --steps 1")
     trainer("export --run-dir run --output export")

@@ -22,6 +22,7 @@ def test_a_split_in_which_every_list_is_missing_gives_empty_lists(tmp_path):
     assert (batch["x_length"].tolist(), batch["x_present"].tolist(), batch["x"].any()) == ([0, 0], [0, 0], False)
 
 
+@pytest.mark.slow
 def test_flags_for_missing_steps_are_padded_like_their_feature_and_a_model_trains_on_them():
     write_jsonl("a.jsonl", [{"steps": [{"v": 1.5}, {}, {"v": 2}][: 1 + n % 3] * 2, "y": n % 2} for n in range(6)])
     Prep().convert("a.jsonl --label y")

@@ -1,8 +1,9 @@
 """What an export records so that `Predictor` can turn raw rows into its inputs, as `prep` would."""
 
 from collections.abc import Collection
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
+from shardwright.schemas.features.registry import holds_files, type_of
 from shardwright.schemas.format.features import Feature, FeatureSpec, Holds, MediaKind
 from shardwright.schemas.format.manifest import Manifest
 from shardwright.schemas.format.naming import TRAIN
@@ -117,12 +118,12 @@ def media_rules(manifest: Manifest, inputs: Collection[str]) -> dict[str, MediaR
     options: dict[str, Any] = manifest.options
     rules = {}
     for name in inputs:
-        if (feature := manifest.features.get(name)) and (media := feature.media):
+        if (feature := manifest.features.get(name)) and holds_files(feature):
             ends = options.get("schema", {}).get("features", {}).get(name, {}).get("pixel_range")
             size = feature.fixed_shape[:2] or options.get("resize")
             rules[name] = MediaRule(
-                kind=media.kind,
-                sample_rate=media.sample_rate,
+                kind=cast(MediaKind, type_of(feature).name),
+                sample_rate=feature.sample_rate,
                 pixel_range=PixelRange(ends[0], ends[1], "pixel_range" in options) if ends else None,
                 stored_size=(size[0], size[1]) if isinstance(size, list | tuple) else None,
                 shorter_side=size if isinstance(size, int) else None,

@@ -51,7 +51,7 @@ from shardwright.schemas.kernels.ndarrays import Ints, frozen
 _SKETCHES = "sketches"
 """The kind of job file that has the sketches of the rows that stay."""
 MAX_LEADERS = 8
-"""A row is compared with this many of the best rows in each of its bands, so a crowded band costs no more."""
+"""A row is compared with only this many of the best rows in each of its bands, however crowded that is."""
 BLOCK_WORDS = 1 << 19
 """4 MiB of sketches are at most 25,000 rows, whose pairs take under 100 MB."""
 _MAX_GAP_WORDS = 1 << 12
@@ -200,9 +200,8 @@ class FindCandidates(Exchange[DatasetPlan, _Sketched, int]):
         if _is_needed(self.plan):
             sketched = list(self.task_results())[: num_partitions(self.job)]
             _stage(self.plan).save_counts(self.job, (each.num_rows for each in sketched))
-            _BLOCKS.save(
-                self.job, list(itertools.accumulate((-(-e.num_words // BLOCK_WORDS) for e in sketched), initial=0))
-            )
+            num_blocks = (-(-each.num_words // BLOCK_WORDS) for each in sketched)
+            _BLOCKS.save(self.job, list(itertools.accumulate(num_blocks, initial=0)))
         _GROUPS.save(self.job, list(self.gathered()))
 
 

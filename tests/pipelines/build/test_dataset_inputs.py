@@ -48,6 +48,16 @@ def test_fewer_columns(prep, first):
     assert not plain.manifest.keys() & {"label", "vocabulary", "categories"}
 
 
+def test_another_split_keeps_groups_apart_as_the_first_did(prep):
+    job = f"{write_jsonl('a.jsonl', ROWS)} --split train=0.8,dev=0.2 --group city"
+    prep.convert(job, "first")
+    assert "split with --group city" in prep.notes("first --split train=0.5,dev=0.5")
+    assert set(Written("out").column("city")).isdisjoint(Written("out").column("city", "dev"))
+    prep.convert(f"{job} --drop city", "without")
+    assert "--split-by row" in prep.refuse("without --split train=0.5,dev=0.5", 2)
+    assert len(prep.convert("without --split train=0.5,dev=0.5 --split-by row", "random").column("n")) == 30
+
+
 def test_the_column_of_a_split_by_time_is_no_input(prep, first):
     assert prep.convert("first --split train=0.5,dev=0.5 --time n").features["n"]["input"] is False
 

@@ -31,6 +31,7 @@ def test_faults_in_a_tenth_of_the_requests_change_no_byte(prep, store):
     assert contents(f"{store.root}/out") == contents("local") and len(store.injected) > 6
 
 
+@pytest.mark.slow
 @only_s3
 def test_an_outage_is_not_bad_data_and_finished_partitions_are_kept(prep, store, monkeypatch):
     monkeypatch.setattr(object_store, "RETRY_SECONDS", 0.05)

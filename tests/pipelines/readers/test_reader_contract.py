@@ -76,6 +76,7 @@ def test_the_size_of_reads_never_changes_the_decompressed_bytes(suffix, size):
     assert b"".join(iter(lambda: stream.read(size), b"")) == b"".join(parts)
 
 
+@pytest.mark.slow
 @every_format
 def test_the_size_of_partitions_and_batches_never_changes_the_records(prep, name, monkeypatch):
     random = np.random.default_rng(len(name))
@@ -107,6 +108,7 @@ def test_batches_stay_small_however_large_the_file(tmp_path, name, monkeypatch):
     assert max(map(len, batches)) <= 40
 
 
+@pytest.mark.slow
 @every_format
 def test_a_corrupted_file_gives_a_dataset_or_an_error_that_names_it(prep, name):
     from click.testing import CliRunner

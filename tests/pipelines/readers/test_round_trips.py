@@ -130,6 +130,7 @@ def read_back(to_tfrecord, table, name, write, settings):
     return True
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("writer", WRITERS, ids=lambda writer: f"{writer[0]} {writer[1].__name__} {writer[2]}")
 def test_a_table_is_read_back_equal_or_refused(to_tfrecord, writer):
     generator = random.Random(str(writer[::2]))

@@ -24,6 +24,7 @@ OPTIONS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bad_share", [0, 0.03])
 @pytest.mark.parametrize("kind", KINDS)
 def test_joined_files_give_what_single_files_give(prep, monkeypatch, kind, bad_share):

@@ -67,6 +67,7 @@ def test_a_pipeline_whose_rows_another_deleted_is_refused(monkeypatch):
     assert Written("out").column("n") == [7]
 
 
+@pytest.mark.slow
 def test_a_pipeline_that_stalled_does_not_pass_off_the_dataset_of_its_successor_as_its_own(prep, monkeypatch):
     interpose(monkeypatch, "begin_build", lambda _: prep.convert(write("a.jsonl", '{"n": 9}')))
     with pytest.raises(ShardwrightError, match="another writer took over"):
@@ -74,6 +75,7 @@ def test_a_pipeline_that_stalled_does_not_pass_off_the_dataset_of_its_successor_
     assert_holds([9])
 
 
+@pytest.mark.slow
 def test_a_killed_pipeline_blocks_the_folder_only_until_its_lease_expires(monkeypatch):
     if not (child := os.fork()):
         try:

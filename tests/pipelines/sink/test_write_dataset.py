@@ -123,6 +123,7 @@ def add_failing_steps(pipeline, output, kills_worker=False):
     _ = pipeline | beam.Create(ROWS) | beam.Map(sabotage) | WriteDataset(output, **OPTIONS)
 
 
+@pytest.mark.slow
 def test_a_bundle_that_fails_once_adds_no_duplicates_in_one_process(reference, monkeypatch):
     monkeypatch.setattr(spooling.Spooler, "finish", spooling.Spooler.finish)  # So that it is restored.
     monkeypatch.setattr(BundleManager, "process_bundle", retrying(BundleManager.process_bundle))

@@ -68,6 +68,7 @@ def test_each_of_1000_changed_bytes_is_caught_in_the_right_file(make_dataset, op
     assert [check_shard(dataset, shard) for shard in shards] == [[]] * len(shards)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", ["", "--compression gzip"])
 def test_a_file_cut_at_any_length_is_caught(make_dataset, options):
     dataset = make_dataset(options)

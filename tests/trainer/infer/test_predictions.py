@@ -61,6 +61,7 @@ def test_every_new_row_gets_the_same_prediction_from_both(folder, predictor):
     assert predictor.predict([]) == []
 
 
+@pytest.mark.slow
 def test_predictor_reads_every_cell_as_prep_did(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     header = "id;share;count;price;rate;shop;country;town;user_id;item_id;y\n"
@@ -82,6 +83,7 @@ def test_predictor_reads_every_cell_as_prep_did(tmp_path, monkeypatch):
     assert_close(predictor.predict([cells[0] | values]), expected[:1])
 
 
+@pytest.mark.slow
 def test_the_end_tokens_name_in_a_text_is_text_for_predictor_too(tmp_path):
     rows = [{"text": text, "y": y} for text, y in [("good end film", "a"), ("bad film", "b")] * 4]
     write(tmp_path / "a.jsonl", "".join(json.dumps(row) + "\n" for row in rows))

@@ -97,6 +97,7 @@ def test_a_model_brings_its_own_loss_and_metric(sample, tmp_path):
     assert figures["metrics"]["near"] == max(line.get("dev_near", 0) for line in metrics(tmp_path / "run"))
 
 
+@pytest.mark.slow
 def test_a_model_with_its_own_loss_needs_no_label(prep):
     write("a.csv", "id,a,b\n" + "".join(f"r{n},{n},{2 * n}\n" for n in range(60)))
     write("mine.py", HEAD + AUTOENCODER)

@@ -8,6 +8,7 @@ import pytest
 
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.trainer.train.setup import plan_run, training_order
+from tests.tiers import slow
 from tests.trainer.commands import evaluate, metrics, refused, trainer
 
 FIXTURES = pathlib.Path(__file__).parents[2] / "fixtures"
@@ -20,7 +21,7 @@ def copy_of(version, tmp_path):
 @pytest.mark.parametrize(
     ("version", "accuracy", "loss", "later_losses"),
     [
-        (1, 3 / 6, 0.612738, [0.497053, 0.77384, 0.660844, 0.469046, 0.664999]),
+        *slow((1, 3 / 6, 0.612738, [0.497053, 0.77384, 0.660844, 0.469046, 0.664999])),
         (2, 4 / 6, 0.564166, [0.448765, 0.563886, 0.424792, 0.292392, 0.463769]),
     ],
 )

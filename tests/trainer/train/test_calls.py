@@ -60,6 +60,7 @@ def test_the_stacked_loop_is_the_default_for_long_epochs_and_trains_like_the_pla
     np.testing.assert_allclose(stacked, plain, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_deterministic_run_reads_ahead_although_tensorflow_takes_its_prefetching_away(sample, tmp_path, monkeypatch):
     monkeypatch.setattr(chunks, "_CHUNK_BYTES", 500)
     command = f"run --manifest {sample('points')} {MODEL} --steps 25 --run-dir {tmp_path}"

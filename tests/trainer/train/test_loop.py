@@ -29,6 +29,7 @@ def test_every_count_and_size_is_known_without_opening_a_shard(data, tmp_path):
     assert min(tables, default=0) == (data != "table") * len(samples.VOCABULARY.tokens)  # The n-grams' is larger.
 
 
+@pytest.mark.slow
 def test_data_sorted_by_label_over_ten_windows_trains_as_well_as_shuffled_data(tmp_path, monkeypatch):
     rng = np.random.default_rng(0)
     labels = np.arange(6000) // 600

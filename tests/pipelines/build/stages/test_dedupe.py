@@ -8,6 +8,7 @@ from PIL import Image
 
 from shardwright.trainer import load_dataset
 from tests.pipelines.running import Written, edit_manifest, write, write_jsonl
+from tests.tiers import slow
 
 VALUES = {
     "text": ["", "a", "a ", "A", None, "long " * 5, "long " * 5 + "!"],
@@ -18,7 +19,7 @@ VALUES = {
 }
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, *slow(1, 2)])
 def test_a_held_out_row_beats_train_and_otherwise_the_first_stays(prep, monkeypatch, seed):
     monkeypatch.setattr("shardwright.pipelines.build.hash_groups.GROUP_ENTRIES", 150)
     monkeypatch.setattr("shardwright.pipelines.readers.base.BATCH_BYTES", 700)
