@@ -94,7 +94,15 @@ def test_a_value_that_does_not_fit_is_a_bad_row_and_the_statistics_add_up_over_a
 
 
 @pytest.mark.parametrize(
-    "name", [*(pytest.param(each.name, marks=pytest.mark.slow) for each in registry.TYPES), "colour"]
+    "name",
+    [
+        *(
+            pytest.param(each.name, marks=pytest.mark.slow)
+            for each in registry.TYPES
+            if each.name not in _MADE_BY_STAGES
+        ),
+        "colour",
+    ],
 )
 def test_predictor_gives_for_raw_rows_what_predict_gives_for_stored_ones(prep, name):
     convert(prep, name, rows := rows_of(name))

@@ -65,9 +65,9 @@ def same_on_both_paths(beam_prep, monkeypatch):
 
     write("a.csv", delimited(table(60)))
     write("a.txt", prose(60))
-    texts = [" ".join(f"the word{n % 20}x{word} and" for word in range(n, n + 60)) for n in range(40)]
+    texts = ["the and " + " ".join(f"word{n % 20}x{word}" for word in range(n, n + 300)) for n in range(40)]
     write_jsonl(
-        "documents.jsonl", [{"text": text} for text in [*texts, *texts[:5], "short", f"{texts[9]} {prose(60)}"]]
+        "documents.jsonl", [{"text": text} for text in [*texts, *texts[:5], "short", f"{texts[9]} {prose(60)[:400]}"]]
     )
     return compare
 
