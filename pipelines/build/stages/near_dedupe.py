@@ -184,9 +184,7 @@ class FindCandidates(Exchange[DatasetPlan, _Sketched, int]):
             hash_groups.reduced(payloads, 2, _leaders) as (leaders, chunks),
             storage.create(self.job.path(f"{self.name}/candidates/{key}")) as file,
         ):
-            is_shared = leaders[1:, 0] == leaders[:-1, 0]
-            leaders = leaders[np.append(is_shared, False) | np.append(False, is_shared)]
-            bands, ranks = np.ascontiguousarray(leaders.T)
+            bands, ranks = np.ascontiguousarray(leaders[_shares_band(leaders)].T)
             for chunk in chunks:
                 chunk = chunk[chunk[:, 1] >= IS_NEW]
                 for part in np.array_split(chunk[np.argsort(chunk[:, 0])], MAX_LEADERS):
@@ -205,11 +203,16 @@ class FindCandidates(Exchange[DatasetPlan, _Sketched, int]):
         _GROUPS.save(self.job, list(self.gathered()))
 
 
+def _shares_band(entries: Words) -> NDArray[np.bool_]:
+    """Which of some entries, sorted by band, have the band of another."""
+    is_same = entries[1:, 0] == entries[:-1, 0]
+    return np.append(is_same, False) | np.append(False, is_same)
+
+
 def _leaders(entries: Words) -> Words:
     """The best few entries of each band, in order."""
     entries = entries[np.argsort(entries[:, 0])]
-    is_same = entries[1:, 0] == entries[:-1, 0]
-    shared = np.flatnonzero(np.append(is_same, False) | np.append(False, is_same))
+    shared = np.flatnonzero(_shares_band(entries))
     entries[shared] = entries[shared[np.lexsort(entries[shared].T[::-1])]]
     is_leader = np.ones(len(entries), np.bool_)
     is_leader[MAX_LEADERS:] = entries[MAX_LEADERS:, 0] != entries[: max(len(entries) - MAX_LEADERS, 0), 0]
