@@ -157,7 +157,9 @@ class BatchLayout:
 
         longest = {name: statistics.lengths.max for name, statistics in split.statistics.items() if statistics.lengths}
         # Flags for single steps are padded to the same length as their feature.
-        longest |= {f.present: longest.get(name, 0) for name, f in manifest.features.items() if f.present}
+        longest |= {
+            flags: longest.get(name, 0) for name, f in stored.items() for flags in (f.present, f.loss_mask) if flags
+        }
         self._padded_lengths = {
             number: np.array(padded_lengths(longest.get(group.names[0], 0)))
             for number, group in enumerate(self.groups)

@@ -28,12 +28,12 @@ from shardwright.pipelines.dataset.identify import IdentifyDataset, staging_fold
 from shardwright.pipelines.engine.job import WORK_FOLDER
 from shardwright.pipelines.engine.step import Step, Steps
 from shardwright.pipelines.readers import discovery
-from shardwright.pipelines.readers.finding import single_file
 from shardwright.pipelines.records import scanning
 from shardwright.pipelines.records.scanning import WholeIndex
 from shardwright.pipelines.records.shards import StagedShard
 from shardwright.pipelines.runners.launch import Workspace
 from shardwright.pipelines.text import vocabulary_files
+from shardwright.pipelines.text.model_files import ModelFiles
 from shardwright.schemas.errors import ShardwrightError, UsageError, option
 from shardwright.schemas.features.registry import holds_files, type_of
 from shardwright.schemas.features.schema import read_schema
@@ -146,7 +146,7 @@ def _make_plan(request: Request) -> AdoptPlan:
         raise UsageError(f"Leave out {option('tokenizer')}, and give {option('vocab')} a tokenizer.json.")
     keywords.check_conflicts(options)
     sources, notes = _sources(request)
-    vocabulary = single_file(request.vocab_file) if request.vocab_file else None
+    vocabulary = ModelFiles.at(request.vocab_file, with_settings=False).vocabulary if request.vocab_file else None
     tokens = vocabulary_files.read_vocabulary(vocabulary, options) if vocabulary else None
     if vocabulary and tokens:
         vocabulary_files.check_fits_tokenizer(tokens, options, vocabulary.display_path)

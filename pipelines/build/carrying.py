@@ -15,6 +15,7 @@ from shardwright.pipelines.build.row_plans import DatasetPlan, RowPlan
 from shardwright.pipelines.columns import selection
 from shardwright.pipelines.columns.inference import Findings
 from shardwright.pipelines.columns.profile import Profile
+from shardwright.pipelines.core.names import FIRST_QUESTION
 from shardwright.pipelines.core.options import WAYS_TO_SPLIT, Options, ReadOptions
 from shardwright.pipelines.core.request import InputPattern, Request
 from shardwright.pipelines.core.sources import FileRange
@@ -41,8 +42,8 @@ def _columns_of(dataset: Dataset) -> dict[str, list[str]]:
     return {name: type_of(view.features[name]).source_names(view, name) for name in dataset.manifest.main_features}
 
 
-def id_columns_of(dataset: Dataset) -> dict[str, str]:
-    return {names[0]: names[1] for names in _columns_of(dataset).values() if names[1:]}
+def id_columns_of(dataset: Dataset) -> dict[str, list[str]]:
+    return {names[0]: names[1:] for names in _columns_of(dataset).values() if names[1:]}
 
 
 def _recorded_schema(dataset: Dataset) -> Schema:
@@ -92,6 +93,8 @@ def for_table(options: Options, model: Dataset, request: Request) -> Options:
     names = vars(ReadOptions()).keys() - {"on_bad_row", "max_bad_share"}
     reading = {name: getattr(request.options, name) for name in names}
     keep = options.keep or (_kept_in_packed_rows(model) if options.pack else ())
+    if Options.recorded_in(model.manifest).chat_features:
+        options = options.replace(text=(), group=None if options.group == FIRST_QUESTION else options.group)
     return options.replace(**reading, keep=keep, split_by=request.options.split_by)
 
 
@@ -103,7 +106,7 @@ def _kept_in_packed_rows(dataset: Dataset) -> tuple[str, ...]:
 def options_for(origin: Dataset, given: Options, request: Request) -> Options:
     """Add the dataset's ways of tokenizing, splitting and storing pixels, unless the request has its own."""
     recorded, texts = Options.recorded_in(origin.manifest), id_columns_of(origin)
-    by_ids = {ids: text for text, ids in texts.items()}
+    by_ids = {column: text for text, columns in texts.items() for column in columns}
     given = given.replace(
         **{n: tuple(by_ids.get(c, c) for c in getattr(given, n)) for n in ("columns", "drop", "text")}
     )

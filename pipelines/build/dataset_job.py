@@ -22,7 +22,8 @@ from shardwright.pipelines.dataset.commit import Publish
 from shardwright.pipelines.engine.step import Steps
 from shardwright.pipelines.readers import datasets
 from shardwright.pipelines.readers.finding import single_file
-from shardwright.pipelines.text import embeddings, vocabulary_files
+from shardwright.pipelines.text import chat_formats, embeddings, vocabulary_files
+from shardwright.pipelines.text.model_files import ModelFiles
 from shardwright.schemas.errors import UsageError, option
 from shardwright.schemas.format import naming
 from shardwright.schemas.format.manifest import Dataset
@@ -57,12 +58,13 @@ def make_plan(request: Request, report: ProgressCallback, folder: Callable[[], s
     options = inheritance.options_of(model.manifest, request, appending=base is not None) if model else request.options
     options = options if model else vocabulary_files.with_default_special_tokens(request)
     known = inheritance.schema_of(model.manifest) if model else None
-    origin = None if model or request.schema else datasets.first_dataset(request)
+    origin = None if model or request.schema or options.chat_features else datasets.first_dataset(request)
     is_exported = model is not None and carrying.are_rows_of(model, request)
     if origin:
         options = carrying.options_for(origin, options, request)
     elif model and is_exported:
         options = carrying.for_table(options, model, request)
+    options = planning.with_chat_defaults(options, request)
     if model and (note := inheritance.note_on_inherited(options, request)):
         report(Progress(note))
     plan = dataclasses.replace(
@@ -83,12 +85,7 @@ def make_plan(request: Request, report: ProgressCallback, folder: Callable[[], s
     for name in (name for name in ("schema", "embeddings") if base and getattr(request, name)):
         report(Progress(f"The dataset keeps the {name} that it has, so {option(name)} is not used."))
     if request.vocab_file:
-        source = single_file(request.vocab_file)
-        described = [] if model else [digests.describe(source, "vocab")]
-        vocabulary = vocabulary_files.read_vocabulary(source, options)
-        if not model:
-            vocabulary_files.check_fits_tokenizer(vocabulary, options, source.display_path)
-        plan = dataclasses.replace(plan, vocabulary=vocabulary, launcher_inputs=[*plan.launcher_inputs, *described])
+        plan = _with_given_vocabulary(plan, request.vocab_file, request.chat_template, is_new=model is None)
     elif options.vocab == "auto" and options.tokenizer == "byte":
         plan = dataclasses.replace(plan, vocabulary=vocabulary_files.byte_vocabulary(options))
     elif options.tokenizer == "bpe":
@@ -96,6 +93,7 @@ def make_plan(request: Request, report: ProgressCallback, folder: Callable[[], s
     label = planning.label_column(plan)
     if model:
         plan = inheritance.inherit(plan, model, request, is_exported)
+        inheritance.check_template(plan, request.chat_template)
     elif origin:
         plan = carrying.carry(plan, origin, request)
         plan = plan if request.options.vocab or not options.vocab else inheritance.with_embeddings(plan, origin)
@@ -103,6 +101,23 @@ def make_plan(request: Request, report: ProgressCallback, folder: Callable[[], s
     schema = plan.schema if model else planning.declared_schema(plan, label, request.schema)
     plan = dataclasses.replace(plan, stage_files=files_of(request, plan, folder))
     return planning.finish_plan(plan, schema, label)
+
+
+def _with_given_vocabulary(plan: DatasetPlan, location: str, template: str | None, is_new: bool) -> DatasetPlan:
+    """Unless the dataset is new, the vocabulary is only compared with the one that it has."""
+    options, notes = plan.options, plan.notes
+    files = ModelFiles.at(location, with_settings=is_new and bool(options.chat_features))
+    vocabulary = vocabulary_files.read_vocabulary(files.vocabulary, options)
+    if not is_new:
+        return dataclasses.replace(plan, vocabulary=vocabulary)
+    vocabulary_files.check_fits_tokenizer(vocabulary, options, files.vocabulary.display_path)
+    if options.chat_features:
+        vocabulary, more = chat_formats.with_chat_format(
+            vocabulary, files, single_file(template) if template else None, options
+        )
+        notes = [*notes, *more]
+    described = [*plan.launcher_inputs, digests.describe(files.vocabulary, "vocab")]
+    return dataclasses.replace(plan, vocabulary=vocabulary, launcher_inputs=described, notes=notes)
 
 
 def _base(request: Request) -> Dataset | None:

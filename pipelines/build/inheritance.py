@@ -6,12 +6,13 @@ from typing import Any
 from shardwright.pipelines.build import carrying
 from shardwright.pipelines.build.boundaries import Boundaries, boundaries_of
 from shardwright.pipelines.build.row_plans import DatasetPlan
-from shardwright.pipelines.core.names import IDS, TEXT
+from shardwright.pipelines.core.names import IDS, TEXT, rendered_column
 from shardwright.pipelines.core.options import WAYS_TO_SPLIT, FeatureOptions, Options, ReadOptions, VocabularyOptions
 from shardwright.pipelines.core.request import Request
 from shardwright.pipelines.dataset import figures
 from shardwright.pipelines.dataset.shares import ordered_shares
 from shardwright.pipelines.readers.finding import single_file
+from shardwright.pipelines.text import chat_formats
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote
 from shardwright.schemas.features.schema import Schema
 from shardwright.schemas.format import checksums
@@ -25,10 +26,11 @@ from shardwright.schemas.text.vocabulary import Vocabulary
 
 _TOKEN_OPTIONS = vars(VocabularyOptions()).keys() - {"vocab", "vocab_format"}
 _FEATURE_OPTIONS = {*vars(FeatureOptions()), *_TOKEN_OPTIONS, "unwrap", "sentences", "whole_documents", "label"}
+_FEATURE_OPTIONS |= {"chat", "prompt"}
 """The options that make the features. They are all that `like` inherits, since new data may be saved another way."""
 _READING_OPTIONS = [name for name in vars(ReadOptions()) if name not in {*_FEATURE_OPTIONS, "documents"}]
 _CHANGEABLE = {*_READING_OPTIONS, "vocab", "vocab_format", "split", "split_by", "stratify", "shard_size", "dedupe"}
-_CHANGEABLE |= {"date_order"}
+_CHANGEABLE |= {"date_order", "chat", "prompt"}
 """An append inherits every option. It may give another value only to these."""
 _CHOOSE_THE_TEXT = {"whole_documents", "documents", "text", "columns", "drop"}
 """Packed rows are alike wherever their text came from, so for them these may change too."""
@@ -53,6 +55,8 @@ def options_of(model: Manifest, request: Request, appending: bool) -> Options:
         changeable = changeable | _CHOOSE_THE_TEXT
         if given.keys() & {"whole_documents", "text"}:
             inherited = {name: value for name, value in inherited.items() if name not in _CHOOSE_THE_TEXT}
+    if recorded.chat_features and given.keys() & {"chat", "prompt"}:
+        changeable, inherited = changeable | {"text"}, inherited | {"chat": (), "prompt": None, "text": ()}
     for name, value in given.items():
         if name not in changeable and value != inherited.get(name, value):
             raise UsageError(
@@ -160,10 +164,31 @@ def _boundaries(plan: DatasetPlan, model: Dataset) -> Boundaries | None:
 def _with_text_column(schema: Schema, plan: DatasetPlan, request: Request) -> Schema:
     """A packed dataset takes its text from any column, or from plain text. Only an append has its kept columns."""
     columns = request.options.text or [TEXT] * (plan.is_text and not plan.transform)
-    if not plan.options.pack:
+    if plan.options.chat_features:
+        return _with_rendered_columns(schema, plan)
+    if not plan.options.pack or schema.features[IDS].loss_mask:
         return schema
     texts = {column: schema.features[IDS].replace(column=column) for column in columns} or {IDS: schema.features[IDS]}
     return Schema(features=texts | {name: spec for name, spec in schema.features.items() if plan.base and name != IDS})
+
+
+def _with_rendered_columns(schema: Schema, plan: DatasetPlan) -> Schema:
+    names = [name for name, spec in schema.features.items() if spec.loss_mask]
+    if set(names) != set(plan.options.chat_features):
+        raise UsageError(
+            f"The dataset has {'the conversations ' + listed(names) if names else 'no conversations'}, and this job "
+            f"would make {listed(plan.options.chat_features)}. Prepare these rows as a dataset of their own."
+        )
+    rendered = {name: schema.features[name].replace(column=rendered_column(name)) for name in names}
+    return schema.replace(
+        features=rendered | {n: spec for n, spec in schema.features.items() if plan.base and n not in names}
+    )
+
+
+def check_template(plan: DatasetPlan, path: str | None) -> None:
+    chat = plan.vocabulary and plan.vocabulary.chat
+    if path and (not chat or chat_formats.template_of(single_file(path)) != chat.template):
+        raise UsageError(f"{path} is not the template that the dataset has. Leave out {option('chat_template')}.")
 
 
 def _rules_of(vocabulary: Vocabulary) -> object:

@@ -29,7 +29,7 @@ from shardwright.schemas import media
 from shardwright.schemas.columns import nesting
 from shardwright.schemas.columns.row_batch import RowBatch
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote
-from shardwright.schemas.features.base import FileSurvey, FileType
+from shardwright.schemas.features.files import FileSurvey, FileType
 from shardwright.schemas.features.registry import holds_files, of_type, type_of
 from shardwright.schemas.features.schema import Schema, parse_type
 from shardwright.schemas.format.features import FeatureSpec, MediaKind

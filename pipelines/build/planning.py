@@ -10,8 +10,8 @@ from shardwright.pipelines.build.stage import fingerprint_of
 from shardwright.pipelines.columns import inference, selection
 from shardwright.pipelines.core import keywords
 from shardwright.pipelines.core.digests import describe
-from shardwright.pipelines.core.names import LABEL
-from shardwright.pipelines.core.options import Options
+from shardwright.pipelines.core.names import FIRST_QUESTION, LABEL
+from shardwright.pipelines.core.options import WAYS_TO_SPLIT, Options
 from shardwright.pipelines.core.request import Request
 from shardwright.pipelines.core.sources import SourceList
 from shardwright.pipelines.readers import discovery, partitioning, registry
@@ -80,6 +80,20 @@ def start_plan(
     return plan
 
 
+def with_chat_defaults(options: Options, request: Request) -> Options:
+    """No conversation is cut by packing, and those that start with the same question do not leak between splits."""
+    if request.chat_template and not options.chat:
+        raise UsageError(f"{option('chat_template')} is for conversations. Name them with {option('chat', 'COLUMN')}.")
+    if not options.chat_features:
+        return options
+    if options.pack and options.packing == "concat" and "packing" in request.explicit:
+        raise UsageError(f"{option('packing', 'concat')} would cut conversations. Leave it out.")
+    is_open = options.split and not any(getattr(options, name) for name in WAYS_TO_SPLIT)
+    if is_open and (options.chat[1:] or not options.has_split_counts):
+        options = options.replace(group=FIRST_QUESTION)
+    return options.replace(packing="best-fit") if options.pack else options
+
+
 def _check_options_fit_format(plan: RowPlan) -> None:
     options, first = plan.options, plan.sources[0]
     for_text = {
@@ -117,6 +131,10 @@ def label_column(plan: RowPlan) -> str | None:
 def declared_schema(plan: RowPlan, label: str | None, schema_file: str | None) -> Schema | None:
     """As much of the schema as the user's file or the input's format fixes, with the options applied to it."""
     options = plan.options
+    if options.chat_features:
+        if schema_file:
+            raise UsageError(f"Conversations have features of their own. Leave out {option('schema')}.")
+        return inference.with_lengths(selection.for_chats(options), options)
     if schema_file:
         schema: Schema | None = _schema_from_file(schema_file, label, options)
         if plan.is_text and schema and schema.label and not (label or plan.transform) and TRAIN in plan.sources.splits:

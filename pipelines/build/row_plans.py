@@ -49,8 +49,8 @@ class RowPlan(InputPlan):
     """With a transform, the schema that the input's format would have had. Its columns keep their meaning."""
     carried: Schema | None = None
     """If the input is a dataset, its features. A column keeps its feature as long as its values fit."""
-    id_columns: dict[str, str] = field(default_factory=dict)
-    """For rows that come from a dataset, the column of ids that lies beside each column of text."""
+    id_columns: dict[str, list[str]] = field(default_factory=dict)
+    """For rows that come from a dataset, the columns of ids and of any loss mask beside each column of text."""
     has_schema_file: bool = False
     is_inherited: bool = False
     """Whether the schema is an existing dataset's, and so is final."""
@@ -100,7 +100,7 @@ class RowPlan(InputPlan):
         Args:
             schema: The complete schema, in the passes that have it.
         """
-        is_chosen, ids = selection.column_filter(self.options, self.schema), self.id_columns.values()
+        is_chosen, ids = selection.column_filter(self.options, self.schema), set().union(*self.id_columns.values())
         wanted = (lambda column: schema is not None if column in ids else is_chosen(column)) if ids else is_chosen
         return ReadContext(
             self.options,

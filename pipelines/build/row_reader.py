@@ -27,8 +27,8 @@ from shardwright.schemas.columns import nesting
 from shardwright.schemas.columns.row_batch import FIX_THE_ROW, BadRow, RowBatch
 from shardwright.schemas.errors import ShardwrightError, option, quote
 from shardwright.schemas.features import conversion
-from shardwright.schemas.features.base import FileType
 from shardwright.schemas.features.conversion import files_column, separate_cells
+from shardwright.schemas.features.files import FileType
 from shardwright.schemas.features.registry import of_type
 from shardwright.schemas.features.schema import Schema
 from shardwright.schemas.format.features import FeatureSpec

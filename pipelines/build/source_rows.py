@@ -95,7 +95,7 @@ class SourceRows:
         found = (array for each, array in self.batch.columns.items() if fold_name(each) == fold_name(name))
         return next(found, pa.nulls(len(self.batch)))
 
-    def known_ids(self, plan: RowPlan, schema: Schema, rows: Ints) -> dict[str, pa.Array]:
+    def known_ids(self, plan: RowPlan, schema: Schema, rows: Ints) -> dict[str, list[pa.Array]]:
         """As in `Encoders`, for the rows with these indices."""
         texts = {
             name: schema.features[name].columns(name)[0]
@@ -103,7 +103,7 @@ class SourceRows:
             if plan.id_columns and plan.vocabulary
         }
         return {
-            name: self.column(plan.id_columns[text]).take(rows)
+            name: [self.column(column).take(rows) for column in plan.id_columns[text]]
             for name, text in texts.items()
             if text in plan.id_columns
         }

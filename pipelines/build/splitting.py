@@ -18,6 +18,7 @@ from shardwright.pipelines.build.row_plans import DatasetPlan, RowPlan
 from shardwright.pipelines.build.source_rows import SourceRows
 from shardwright.pipelines.columns.times import TimeHistogram, time_keys
 from shardwright.pipelines.core.documents import RowLocation, continues
+from shardwright.pipelines.core.names import FIRST_QUESTION
 from shardwright.pipelines.core.options import Options
 from shardwright.pipelines.dataset import shares
 from shardwright.pipelines.dataset.inputs import all_inputs
@@ -241,8 +242,10 @@ def _divide_groups(
         sizes = shares.top_up(wanted, np.add(placed, held or 0).tolist(), sum(counts))
         ends = shares.nearest_ends(counts, sizes)
     elif len(bins) < len(wanted):
-        cause = option("group" if plan.options.group else "similarity")
-        raise ShardwrightError(f"There are {len(bins)} groups for {len(wanted)} splits. Check {cause}.")
+        remedy = f"Check {option('group' if plan.options.group else 'similarity')}"
+        if plan.options.group == FIRST_QUESTION:
+            remedy = f"Rows that start with the same question are one group. Pass {option('split_by', 'row')}"
+        raise ShardwrightError(f"There are {len(bins)} groups for {len(wanted)} splits. {remedy}.")
     else:
         sizes = shares.split_sizes(wanted, sum(counts), "rows", may_be_empty=False)
         ends = [last + 1 for last in shares.last_bins(counts, sizes)]

@@ -39,6 +39,7 @@ S = TypeVar("S", bound="Stage")
 
 STAGES = [
     "shardwright.pipelines.build.stages.transform:Transform",
+    "shardwright.pipelines.build.stages.chats:Chats",
     "shardwright.pipelines.build.stages.gopher:Gopher",
     "shardwright.pipelines.build.stages.decontamination:Decontamination",
     "shardwright.pipelines.build.stages.dedupe:Dedupe",

@@ -30,9 +30,11 @@ from shardwright.pipelines.readers.staging import to_frame
 from shardwright.pipelines.text import bpe, embeddings, vocabulary_files
 from shardwright.pipelines.text.bpe import WordCounter
 from shardwright.pipelines.text.counts import SCHEMA, CountSum, from_payload, most_frequent
+from shardwright.pipelines.text.masking import MaskingEncoder
 from shardwright.pipelines.text.tokenizing import TokenCounter, TokenEncoder
 from shardwright.pipelines.text.vocabulary_files import tokenizer_for
 from shardwright.schemas.errors import ShardwrightError, option
+from shardwright.schemas.features.base import Encoders
 from shardwright.schemas.format.manifest import StoredVocabulary
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.formatting import counted
@@ -78,9 +80,18 @@ def vocabulary_of(job: Job[RowPlan]) -> Vocabulary | None:
     return COUNTED.load(job).vocabulary if job.plan.options.counts_tokens else job.plan.vocabulary
 
 
-def encoder_for(job: Job[RowPlan]) -> TokenEncoder | None:
-    vocabulary = vocabulary_of(job)
-    return _kept(job, lambda: TokenEncoder(vocabulary), "encode") if vocabulary else None
+def encoders_for(job: Job[RowPlan]) -> Encoders:
+    """Those that give token ids."""
+    if (vocabulary := vocabulary_of(job)) is None:
+        return Encoders()
+
+    def make() -> Encoders:
+        has_chats = any(spec.loss_mask for spec in INFERRED.load(job).schema.features.values())
+        return Encoders(
+            TokenEncoder(vocabulary), chats=MaskingEncoder(vocabulary) if has_chats and vocabulary.chat else None
+        )
+
+    return _kept(job, make, "encode")
 
 
 @dataclass

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterable
 
-from shardwright.pipelines.core.names import IDS, LABEL, LABEL_POSITIONS
+from shardwright.pipelines.core.names import IDS, LABEL, LABEL_POSITIONS, SYSTEM_PROMPT, TOOLS, rendered_column
 from shardwright.pipelines.core.options import Options
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote, suggest
 from shardwright.schemas.features.registry import type_of
 from shardwright.schemas.features.schema import Schema, parse_type
-from shardwright.schemas.format.features import FeatureSpec, position_name, segment_name
+from shardwright.schemas.format.features import FeatureSpec, loss_mask_name, position_name, segment_name
 from shardwright.schemas.formatting import listed
 from shardwright.schemas.text.cells import fold_name, is_among, matches, outer_names
 
@@ -24,6 +24,8 @@ def column_filter(options: Options, schema: Schema | None) -> Callable[[str], bo
     """A predicate that tells readers which columns to read. It may accept more columns than are used."""
     if schema:
         used = [column for name, spec in schema.features.items() for column in spec.columns(name)]
+        if options.chat_features:
+            used += [*options.chat, *options.text, options.prompt or "", SYSTEM_PROMPT, TOOLS]
         names = {fold_name(column) for column in (*used, options.group or "", options.time or "")}
         outer = {outer for name in names for outer in outer_names(name)}
         return lambda column: fold_name(column) in names or fold_name(column) in outer or is_among(column, options.keep)
@@ -160,6 +162,12 @@ def for_new_data(schema: Schema, columns: list[str]) -> Schema:
     return schema.replace(features=specs)
 
 
+def for_chats(options: Options) -> Schema:
+    """The features of the `chat` and `prompt` options."""
+    spec = FeatureSpec(dtype="int64", shape=(None,), tokens=True, loss_mask=True, missing="never")
+    return Schema(features={name: spec.replace(column=rendered_column(name)) for name in options.chat_features})
+
+
 def for_packing(schema: Schema, options: Options) -> tuple[Schema, list[str]]:
     """Keep only the feature of tokens, under the name `ids`, and the kept columns. Also returns a note on the rest."""
     texts = schema.tokens
@@ -181,7 +189,7 @@ def for_packing(schema: Schema, options: Options) -> tuple[Schema, list[str]]:
         for n, each in schema.features.items()
         if each.input is False and is_among(each.columns(n)[0], options.keep)
     }
-    for name in kept.keys() & {IDS, f"{IDS}_spans", segment_name(IDS), position_name(IDS)}:
+    for name in kept.keys() & {IDS, f"{IDS}_spans", loss_mask_name(IDS), segment_name(IDS), position_name(IDS)}:
         raise UsageError(f"Packed rows need the name {quote(name)}. Rename that column in a {option('transform')}.")
     others = [quote(name) for name in schema.features if name != texts[0] and name not in kept]
     note = f"Packed rows leave out {listed(others, 8)}. To store a column for each segment, pass {option('keep')}."

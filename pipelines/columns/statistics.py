@@ -58,6 +58,9 @@ class _FeatureStatistics:
             steps = steps if mask is None else mask.reshape(len(steps), -1).sum(axis=1)
             self.lengths.truncated += int((typed.lengths.get(name, steps) > steps).sum())
             self.lengths.add(steps if present is None or self._has_gaps else steps[present])
+        if feature.loss_mask:
+            flags = buffers.numbers_of(buffers.list_parts(typed.columns[feature.loss_mask])[0])
+            self.add_stored(Statistics(learned_tokens=int(np.count_nonzero(flags))))
         self._narrowed += int(np.sum(typed.narrowed.get(name, 0)))
         for summary in self._summaries:
             summary.add(values, is_valid)

@@ -21,6 +21,7 @@ from shardwright.pipelines.core.declarations import (
     one_or_many,
     options_of,
 )
+from shardwright.pipelines.core.names import FIRST_QUESTION
 from shardwright.pipelines.core.options import WAYS_TO_SPLIT, Options
 from shardwright.pipelines.core.request import Execution, InputPattern, InputTable, Request, options_for
 from shardwright.pipelines.core.user_code import PackedTransform
@@ -140,6 +141,7 @@ def _inputs(value: Any, split: str | None) -> Iterator[InputPattern | InputTable
 
 def check_conflicts(options: Options, has_categories: bool = False) -> None:
     """Refuse options that contradict each other. `has_categories` says that a schema has such features."""
+    _check_chats(options)
     _check_split(options)
     _check_vocabulary(options, has_categories or bool(options.categorical))
     _check_documents(options)
@@ -157,6 +159,32 @@ def check_conflicts(options: Options, has_categories: bool = False) -> None:
         raise UsageError(
             f"{option('encoding')} {quote(options.encoding)} is not a text encoding. Try cp1252."
         ) from None
+
+
+def _check_chats(options: Options) -> None:
+    if not options.chat_features:
+        return
+    name = option("chat" if options.chat else "prompt")
+    if len(options.text) != (not options.chat):
+        raise UsageError(
+            f"Name either the conversations, with {option('chat', 'COLUMN')}, or one column that completes the "
+            f"{option('prompt')}, with {option('text', 'COLUMN')}."
+        )
+    if len(set(options.chat)) < len(options.chat):
+        raise UsageError(f"{name} names a column twice. Name each once.")
+    if options.vocab != "given":
+        raise UsageError(
+            f"{name} needs a model's tokenizer. Give {option('vocab')} hf://OWNER/MODEL, a model's folder, or a "
+            "tokenizer.json such as `prep build-vocab --tokenizer bpe` makes."
+        )
+    if options.pack and options.chat[1:]:
+        raise UsageError(f"A pair is compared within one record, so it cannot be packed. Leave out {option('pack')}.")
+    for other in ("label", "label_from_name", "label_pattern", "categorical", "join", "columns", "drop"):
+        if getattr(options, other):
+            raise UsageError(
+                f"{name} stores tokens and their loss mask, so it cannot go with {option(other)}. To store another "
+                f"column, pass {option('keep')}."
+            )
 
 
 def _check_vocabulary(options: Options, has_categories: bool) -> None:
@@ -214,7 +242,12 @@ def _check_split(options: Options) -> None:
         raise UsageError(f"{ways[0]} and {ways[1]} are two ways to split. Choose one.")
     if options.date_order and not options.time:
         raise UsageError(f"{option('date_order')} says how to read times. Add {option('time', 'COLUMN')}.")
-    if (options.group or options.split_by == "cluster") and any(isinstance(share, int) for _, share in options.split):
+    if options.group == FIRST_QUESTION and options.has_split_counts:
+        raise UsageError(
+            f"Rows with one prompt stay in one split, which cannot meet exact counts. Give {option('split')} "
+            f"fractions, or pass {option('split_by', 'row')}."
+        )
+    if (options.group or options.split_by == "cluster") and options.has_split_counts:
         raise UsageError(f"Whole groups cannot meet exact counts. With {ways[0]}, give {option('split')} fractions.")
     near_dedupe, by_cluster = option("near_dedupe", True), option("split_by", "cluster")
     if options.near_dedupe and options.split_by == "cluster":

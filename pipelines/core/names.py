@@ -13,6 +13,10 @@ IDS = "ids"
 """The feature that holds the token ids of plain text."""
 PATH = "path"
 """The column that names the file of an image or a clip."""
+SYSTEM_PROMPT, TOOLS = "system", "tools"
+"""The columns that may stand beside a conversation."""
+FIRST_QUESTION = "first question"
+"""The column that is added to conversations, so that those which start alike can stay in one split."""
 LABEL_POSITIONS = ("first", "last")
 """The values of the `label` option that choose a column by its position."""
 FASTTEXT_PREFIX = "__label__"
@@ -30,3 +34,8 @@ def media_kind(file_name: str) -> MediaKind | None:
     """What a file's extension says that it holds, which is also the name of its column."""
     _, dot, extension = file_name.rpartition(".")
     return EXTENSIONS.get(extension.lower()) if dot else None
+
+
+def rendered_column(feature: str) -> str:
+    """The column in which a chat's marked text waits to be tokenized."""
+    return f"{feature} as rendered"

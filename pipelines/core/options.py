@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from shardwright.pipelines.core import declarations as forms
 from shardwright.pipelines.core import limits
 from shardwright.pipelines.core.declarations import EXAMPLE_SPLIT, Command, Form, declare
+from shardwright.pipelines.core.names import IDS
 from shardwright.schemas.errors import option
 
 if TYPE_CHECKING:
@@ -30,13 +31,14 @@ ROW_JOBS = DATASETS | FILE_JOBS
 WAYS_TO_SPLIT = ("stratify", "group", "time", "split_by")
 """Only one of these options may be given."""
 
-HEADINGS = FILES, OWN_CODE, FEATURES, MEDIA, VOCABULARY, DOCUMENTS, CURATING, SPLITS, READING, RUNNING = (
+HEADINGS = FILES, OWN_CODE, FEATURES, MEDIA, VOCABULARY, DOCUMENTS, CHATS, CURATING, SPLITS, READING, RUNNING = (
     "Files",
     "Your own code",
     "Features",
     "Images and audio",
     "Vocabulary",
     "Documents",
+    "Chats",
     "Dropping rows",
     "Splits and order",
     "Reading (detected unless given)",
@@ -102,6 +104,13 @@ class ReadOptions(_Group):
         "file", DOCUMENTS, Command.TO_TFRECORD, "What ends a document in plain text.")
     whole_documents: bool = declare(
         False, DOCUMENTS, FILE_JOBS, "Make a row of each document of plain text, with all its whitespace.")
+    chat: tuple[str, ...] = declare(
+        (), CHATS, DATASETS,
+        "A column of conversations, which become ids with a loss mask. Name two for preference pairs.",
+        metavar="A[,B]", form=forms.COLUMN_LIST)
+    prompt: str | None = declare(
+        None, CHATS, DATASETS,
+        f"A column that comes before each {option('chat')} or {option('text')}, and is not learned.", metavar="COLUMN")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -161,7 +170,8 @@ class VocabularyOptions(_Group):
 
     vocab: Literal["auto", "given"] | None = declare(
         None, VOCABULARY, DATASETS | Command.ADOPT,
-        "A vocabulary file or a tokenizer.json, or the word auto to build a vocabulary from the train split.",
+        "A vocabulary file, a tokenizer.json, a model's folder or hf://OWNER/MODEL, or the word auto to build a "
+        "vocabulary from the train split.",
         metavar="FILE|auto", form=Form("FilePath", lambda _, value: "auto" if value == "auto" else "given"))
     vocab_format: Literal["tokens", "counts"] | None = declare(
         None, VOCABULARY, DATASETS, "Whether the lines of that file end in a count.", default_text="detected")
@@ -187,7 +197,7 @@ class VocabularyOptions(_Group):
     # A new dataset's default is chosen when it is planned. This is the value of a manifest that records none.
     special_tokens: Literal["text", "parse"] = declare(
         "parse", VOCABULARY, DATASETS, "Whether a special token's name in a text stays text, or becomes that token.",
-        default_text=f'"text" with {option("eos")} or {option("pack")}, and otherwise "parse"')
+        default_text=f'"text" for chats and with {option("eos")} or {option("pack")}, and otherwise "parse"')
 
     @property
     def counts_tokens(self) -> bool:
@@ -260,6 +270,15 @@ class Options(LayoutOptions, VocabularyOptions, FeatureOptions, ReadOptions):
     def has_documents(self) -> bool:
         """Whether each row is a document, whose whitespace matters."""
         return self.whole_documents or self.pack is not None
+
+    @property
+    def has_split_counts(self) -> bool:
+        return any(isinstance(share, int) for _, share in self.split)
+
+    @property
+    def chat_features(self) -> tuple[str, ...]:
+        """The names of the features that have a loss mask."""
+        return self.chat if self.chat[1:] else (IDS,) * bool(self.chat or self.prompt)
 
     @staticmethod
     def spelled(name: str, value: Any) -> str:

@@ -77,6 +77,9 @@ class Request:
     embeddings: str | None = declare(
         None, groups.VOCABULARY, DATASETS, "GloVe, word2vec or EKLAVYA vectors, to store with the dataset.",
         metavar="FILE", form=forms.PATH)
+    chat_template: str | None = declare(
+        None, groups.CHATS, DATASETS, "A Jinja template, to use in place of the model's own.",
+        metavar="FILE", form=forms.PATH)
     decontaminate: tuple[str, ...] = declare(
         (), groups.CURATING, Command.TO_TFRECORD,
         "A benchmark's file, folder or dataset. Rows of train that share 13 words in a row with it are dropped.",

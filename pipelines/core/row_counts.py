@@ -12,6 +12,9 @@ DROPPED, DUPLICATE = "dropped by the transform", "repeat"
 _MAX_NOTES = 20
 
 
+NOTHING_TO_LEARN, TOO_LONG = "nothing to learn", "too long"
+
+
 @dataclass
 class RowCounter:
     """How many rows were read, and how many of them were rejected or skipped."""
@@ -69,6 +72,13 @@ class RowCounter:
             )
         if not rows and DROPPED in self.skipped:
             raise ShardwrightError(f"The transform dropped all {self.skipped[DROPPED]:,} rows. Check its conditions.")
+        if not rows and (
+            reasons := [f"{why}: {self.skipped[why]:,}" for why in (NOTHING_TO_LEARN, TOO_LONG) if why in self.skipped]
+        ):
+            raise ShardwrightError(
+                f"Every conversation was skipped ({', '.join(reasons)}). Each needs a reply of the assistant, and must "
+                f"fit any {option('pack')} or {option('max_length')}."
+            )
         if not rows:
             others = " or in any other input" * (len(sources) > 1)
             raise ShardwrightError(f"{sources[0].display_path}: there are no rows in it{others}. Check the paths.")

@@ -98,7 +98,7 @@ def record_lines(dataset: DatasetView, split: str, position: int, record: Record
     rows = []
     for name in dataset.manifest.main_features:
         parts = type_of(dataset.features[name]).parts(dataset, name, record)
-        texts = list(map(": ".join, parts)) or [text_of(dataset, name, record)]
+        texts = [f"{part.title}: {part.text}" for part in parts] or [text_of(dataset, name, record)]
         rows += [("" if number else name, text) for number, text in enumerate(texts)]
     yield from table(rows)
 

@@ -242,6 +242,7 @@ def stage_vocabulary(job: Job, vocabulary: Vocabulary) -> StoredVocabulary:
         sidecar=checksums.write_checked(folder, naming.sidecar(name), Sidecar.of(vocabulary).to_json()),
         tokenizer=vocabulary.tokenizer,
         tokenizer_json=copy,
+        chat=vocabulary.chat,
     )
 
 

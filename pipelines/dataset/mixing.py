@@ -10,7 +10,7 @@ from fractions import Fraction
 
 from shardwright.pipelines.columns.statistics import SplitStatistics, with_statistics
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote
-from shardwright.schemas.format import naming
+from shardwright.schemas.format import checksums, naming
 from shardwright.schemas.format.features import Feature
 from shardwright.schemas.format.manifest import (
     MAX_MIXED_EXAMPLES,
@@ -139,13 +139,14 @@ def _differences(own: Manifest, other: Manifest) -> Iterator[str]:
 def _vocabulary_facts(manifest: Manifest) -> dict[str, object]:
     if (vocabulary := manifest.vocabulary) is None:
         return {"the size": 0}
-    rules = vocabulary.tokenizer
+    rules, template = vocabulary.tokenizer, vocabulary.chat and vocabulary.chat.template
     return {
         "the size": vocabulary.size,
         "the tokenizer": rules.name + " in lower case" * rules.lowercase,
         "other tokens or another order of them, with the checksum": vocabulary.checksum,
         "a tokenizer.json with the checksum": vocabulary.tokenizer_json and vocabulary.tokenizer_json.checksum,
         "the end token": vocabulary.eos_id,
+        "a chat template with the checksum": template and checksums.checksum_text(checksums.crc32c(template.encode())),
         "the padding token": vocabulary.pad_id,
         "embeddings with the checksum": vocabulary.embeddings and vocabulary.embeddings.checksum,
     }

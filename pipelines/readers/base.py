@@ -5,17 +5,21 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
+import pyarrow as pa
+
 from shardwright.pipelines.core.limits import COLUMNS
-from shardwright.pipelines.core.names import FEATURES, LABEL_POSITIONS
+from shardwright.pipelines.core.names import FEATURES, LABEL_POSITIONS, TOOLS
 from shardwright.pipelines.core.options import ReadOptions
 from shardwright.pipelines.core.sources import FileRange, RangeScan, Source
 from shardwright.schemas.columns.row_batch import RowBatch
 from shardwright.schemas.errors import UsageError, option, quote
 from shardwright.schemas.features.schema import Schema
 from shardwright.schemas.io import storage
+from shardwright.schemas.text.cells import fold_name
 
 BATCH_BYTES = 4 << 20
 """The input in one batch: enough to hide Python's overhead, and little enough to stay in the CPU's cache."""
+JSON_VALUES = pa.json_(pa.large_string())
 _WIDE_BATCH_ROWS, _WIDE_BATCH_CELLS, _WIDE_BATCH_BYTES = 512, 8 << 20, 64 << 20
 
 
@@ -103,6 +107,11 @@ class Reader(ABC):
         if not (wanted := self.context.wanted(column)) and len(self.unread) < COLUMNS:
             self.unread[column] = None
         return wanted
+
+    def keeps_whole(self, column: str) -> bool:
+        """Whether a column's objects must not become columns of their own. It may then have the type `JSON_VALUES`."""
+        names = (*self.options.chat, self.options.prompt or "", TOOLS) if self.options.chat else ()
+        return not self.context.for_transform and fold_name(column) in map(fold_name, filter(None, names))
 
     def extent(self) -> int:
         """Ranges of the file may start at any number below this. It is 1 if the file must be read whole."""

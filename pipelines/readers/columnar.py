@@ -95,6 +95,9 @@ def _flattened(names: list[str], arrays: list[pa.Array], reader: Reader) -> Iter
     for name, array in zip(names, arrays, strict=True):
         if not reader.wants(name):
             continue
+        if reader.keeps_whole(name):
+            yield name, array
+            continue
         array = nesting.map_as_list(array) if pa.types.is_map(array.type) else array
         if pa.types.is_struct(array.type):
             yield from _flattened([f"{name}.{field.name}" for field in array.type], array.flatten(), reader)

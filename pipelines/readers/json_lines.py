@@ -12,6 +12,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,6 +21,7 @@ from shardwright.pipelines.core import limits
 from shardwright.pipelines.core.options import ReadOptions
 from shardwright.pipelines.core.sources import FileRange
 from shardwright.pipelines.readers import json_parsing
+from shardwright.pipelines.readers.base import JSON_VALUES
 from shardwright.pipelines.readers.guessing import formats
 from shardwright.pipelines.readers.guessing.formats import SAVE_AS_RECORDS
 from shardwright.pipelines.readers.line_blocks import LineBlock
@@ -179,8 +181,8 @@ class JsonLinesReader(LineReader):
             if not name.isprintable() and any("\ud800" <= character <= "\udfff" for character in name):
                 raise _UnfitError("a key holds half of a surrogate pair")
             values = [row.get(key) for row in rows]
-            if self.context.for_transform:
-                yield name, _any_array(values, name)
+            if self.context.for_transform or self.keeps_whole(name):
+                yield name, _any_array(values, name) if self.context.for_transform else _json_array(values, name)
                 continue
             for inner, array in self._nested_columns(values, name, depth, is_in_list=False):
                 if inner != name and inner.removeprefix(prefix) in keys:
@@ -252,6 +254,14 @@ def _any_array(values: list[Any], name: str) -> pa.Array:
         value if value is None or type(value) is str else json.dumps(value, ensure_ascii=False) for value in values
     ]
     return _array(texts, name, 0)
+
+
+def _json_array(values: list[Any], name: str) -> pa.Array:
+    try:
+        texts = [None if value is None else msgspec.json.encode(value) for value in values]
+    except UnicodeEncodeError:
+        raise _UnfitError("a string holds half of a surrogate pair", name) from None
+    return pa.ExtensionArray.from_storage(JSON_VALUES, pa.array(texts, pa.large_binary()).view(pa.large_string()))
 
 
 def _located(error: _UnfitError, block: LineBlock, line: int) -> BadRow:

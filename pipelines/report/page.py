@@ -209,7 +209,9 @@ class _Page:
 
     def _cell(self, name: str, record: browsing.Record) -> Content:
         if parts := list(type_of(self._manifest.features[name]).parts(self._view, name, record)):
-            return [tag("div", faint(title), text, class_="segment") for title, text in parts]
+            return [
+                tag("div", faint(p.title), p.text, class_="segment" + " highlighted" * p.is_highlighted) for p in parts
+            ]
         feature, values, text = self._manifest.features[name], record[name], browsing.text_of(self._view, name, record)
         if text == MISSING:
             return text

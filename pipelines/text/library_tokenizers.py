@@ -10,7 +10,7 @@ from shardwright.schemas.text.huggingface import LibraryTokenizer, tokenizers_li
 from shardwright.schemas.text.tokenizer import PIECE, Tokenizer
 from shardwright.schemas.text.vocabulary import END_OF_TEXT, PAD_NAMES, Vocabulary
 
-_END_NAMES = (END_OF_TEXT, "<|end_of_text|>", "</s>", "<eos>")
+END_NAMES = (END_OF_TEXT, "<|end_of_text|>", "</s>", "<eos>")
 """A model with no padding token is usually padded with its end token."""
 _BERT_SPECIAL_TOKENS = ("[CLS]", "[SEP]", "[MASK]")
 
@@ -40,7 +40,7 @@ def from_tokenizer_json(source: Source, text: str, options: VocabularyOptions) -
     tokens = tuple(by_id.get(token_id, f"[unused id {token_id}]") for token_id in range(max(by_id, default=0) + 1))
     special = [token["content"] for token in settings.get("added_tokens") or ()]
     stated = (settings.get("padding") or {}).get("pad_token")
-    names = [stated, *PAD_NAMES, *_END_NAMES, *special]
+    names = [stated, *PAD_NAMES, *END_NAMES, *special]
     pad_id = next((ids[name] for name in names if name in ids), 0)
     unk_id = ids.get(model.get("unk_token"), model.get("unk_id"))
     return Vocabulary(tokens, pad_id, unk_id, Tokenizer(name="huggingface", lowercase=False), tokenizer_json=text)

@@ -5,11 +5,11 @@ import json
 import re
 from collections.abc import Callable, Sequence
 
-from shardwright.pipelines.core.options import Options, ReadOptions
+from shardwright.pipelines.core.options import Options
 from shardwright.pipelines.core.request import Request
 from shardwright.pipelines.core.sources import Source
-from shardwright.pipelines.readers import streams
 from shardwright.pipelines.text import library_tokenizers
+from shardwright.pipelines.text.model_files import text_of
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote, suggest
 from shardwright.schemas.format import checksums, naming
 from shardwright.schemas.format.vocabulary import SIDECAR_VERSION, Sidecar
@@ -18,7 +18,6 @@ from shardwright.schemas.text.tokenizer import BYTE_TOKENS, Tokenizer
 from shardwright.schemas.text.vocabulary import PAD, PAD_NAMES, UNK_NAMES, Vocabulary
 
 _TOKEN_AND_COUNT = re.compile(r"(.+)[ \t]([0-9]+)", re.DOTALL)
-_MAX_BYTES = 1 << 30
 _UNSPACED_CLAUSE = re.compile("[\u3040-\u30ff\u3400-\u9fff]{5}|[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]{16}")
 """More characters than most words have: of Chinese or Japanese, or of Thai, Lao, Burmese or Khmer."""
 _SAMPLE_TOKENS = 10_000
@@ -71,7 +70,7 @@ def with_default_special_tokens(request: Request) -> Options:
     The choice is recorded only where it can change an id, so that all other datasets keep their fingerprints.
     """
     options, end = request.options, request.options.eos
-    if "special_tokens" in request.explicit or not (end or options.pack):
+    if "special_tokens" in request.explicit or not (end or options.pack or options.chat_features):
         return options
     is_end_in_text = end is not None and options.tokenizer != "bpe" and end in tokenizer_for(options).tokenize(end)
     may_differ = options.vocab == "given" or options.tokenizer == "bpe" or is_end_in_text
@@ -91,7 +90,7 @@ def read_vocabulary(source: Source, options: Options) -> Vocabulary:
 
 
 def _read(source: Source, options: Options) -> Vocabulary:
-    text = _decode(source)
+    text = text_of(source, "a vocabulary", "vocab")
     if is_tokenizer_json(source.name):
         return library_tokenizers.from_tokenizer_json(source, text, options)
     # Split only at line terminators. str.splitlines would also split at U+0085 and others, which would shift the ids.
@@ -148,21 +147,6 @@ def advice_on_new(vocabulary: Vocabulary) -> list[str]:
         f"Whole clauses became tokens, such as {quote(clauses[0])}, because this script puts no spaces between words. "
         f"Pass {option('tokenizer', 'char')}, or use a tokenizer.json."
     ]
-
-
-def _decode(source: Source) -> str:
-    data = streams.head(source, ReadOptions(), _MAX_BYTES + 1)
-    if len(data) > _MAX_BYTES:
-        raise ShardwrightError(
-            f"{source.display_path}: the file is too large to be a vocabulary. Check {option('vocab')}."
-        )
-    try:
-        return data.decode(streams.detect_encoding(source, ReadOptions()) or "utf-8").removeprefix("\ufeff")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise ShardwrightError(
-            f"{source.display_path}:{line}: this is not valid UTF-8. Save the file as UTF-8."
-        ) from None
 
 
 def _check_distinct(source: Source, tokens: list[str]) -> list[str]:

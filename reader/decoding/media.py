@@ -10,7 +10,7 @@ from shardwright.reader.decoding.rows import Destination
 from shardwright.reader.layout import BatchLayout, FeatureGroup, MediaRequest
 from shardwright.schemas import media
 from shardwright.schemas.errors import quote
-from shardwright.schemas.features.base import Augmentation, FileType
+from shardwright.schemas.features.files import Augmentation, FileType
 from shardwright.schemas.features.registry import of_type
 from shardwright.schemas.format.manifest import Manifest
 from shardwright.schemas.kernels.ndarrays import Bytes, Ints

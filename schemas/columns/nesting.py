@@ -116,6 +116,11 @@ def map_leaves(array: pa.Array, function: Callable[[pa.Array], pa.Array]) -> pa.
     return with_values(array, map_leaves(array.flatten(), function)) if is_list(array.type) else function(array)
 
 
+def map_numbers(array: pa.Array, function: Callable[[NDArray], NDArray]) -> pa.Array:
+    """The leaves may not be null."""
+    return map_leaves(array, lambda leaves: pa.array(function(buffers.numbers_of(leaves))))
+
+
 def map_as_list(array: pa.Array) -> pa.Array:
     """A map as a list of structs with the fields `key` and `value`."""
     entries = pa.StructArray.from_arrays([array.keys, array.items], ["key", "value"])

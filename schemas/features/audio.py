@@ -12,15 +12,8 @@ from numpy.typing import NDArray
 
 from shardwright.schemas import columns, media
 from shardwright.schemas.errors import UsageError, option, quote
-from shardwright.schemas.features.base import (
-    Augmentation,
-    DatasetView,
-    FileOptions,
-    FileSurvey,
-    FileType,
-    Preview,
-    Summary,
-)
+from shardwright.schemas.features.base import DatasetView, Preview, Summary
+from shardwright.schemas.features.files import Augmentation, FileOptions, FileSurvey, FileType
 from shardwright.schemas.format.categories import Categories
 from shardwright.schemas.format.features import Feature, FeatureSpec, Media, Shape
 from shardwright.schemas.format.statistics import Statistics

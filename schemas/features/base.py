@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import json
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
@@ -20,7 +19,7 @@ from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.format.statistics import Statistics
 from shardwright.schemas.format.vocabulary import load_vocabulary
 from shardwright.schemas.formatting import counted
-from shardwright.schemas.kernels.ndarrays import Bytes, Flags, Ints
+from shardwright.schemas.kernels.ndarrays import Flags, Ints
 from shardwright.schemas.text.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
@@ -50,8 +49,9 @@ class Encoders:
 
     tokens: TokenEncoder | None = None
     categories: Mapping[str, CategoryEncoder] = field(default_factory=dict)
-    known_ids: Mapping[str, pa.Array] = field(default_factory=dict)
-    """For rows that come from a dataset, the ids that each feature of tokens had there."""
+    known_ids: Mapping[str, Sequence[pa.Array]] = field(default_factory=dict)
+    """For rows that come from a dataset, the ids that each feature of tokens had there, and any loss mask."""
+    chats: TokenEncoder | None = None
 
 
 class Summary(Protocol):
@@ -103,6 +103,14 @@ class Preview(NamedTuple):
     data: bytes
 
 
+class Part(NamedTuple):
+    """One line of a value that is shown in several."""
+
+    title: str
+    text: str
+    is_highlighted: bool = False
+
+
 FlatValues = tuple[NDArray, Ints]
 """A feature's numbers in some records, end to end, and how many of them each record has."""
 
@@ -143,6 +151,8 @@ class FeatureType:
     """Whether its stored numbers only stand for the source's values, which `source_values` gives."""
     loses_values: ClassVar[bool] = False
     """Whether different values may get the same ids, so that a column which is also kept needs a copy."""
+    may_be_cut: ClassVar[bool] = True
+    """Otherwise a row that is too long for a record is dropped, and counted."""
     may_become_tokens: ClassVar[bool] = False
     """Whether a vocabulary may choose its column, if the user names no text."""
     is_padded_in_batches: ClassVar[bool] = True
@@ -189,6 +199,10 @@ class FeatureType:
     ) -> tuple[pa.Array, Ints | None]:
         """Turn a column that was cast into the stored values. If this cuts any row, also return the whole lengths."""
         return column, None
+
+    def with_companions(self, name: str, column: pa.Array) -> dict[str, pa.Array]:
+        """The stored columns of an encoded one, if that also holds the values of a companion feature."""
+        return {name: column}
 
     def entry(self, name: str, spec: FeatureSpec, categories: Categories | None) -> dict[str, Any]:
         """The type's own fields of a `Feature`."""
@@ -304,8 +318,8 @@ class FeatureType:
             summary += f" from {finite.min()!s} to {finite.max()!s}, mean {finite.mean(dtype=np.float64):.4g}"
         return f"[{', '.join(words[: _MAX_SHOWN_VALUES // 2])}, ...] ({summary})"
 
-    def parts(self, dataset: DatasetView, name: str, record: Mapping[str, NDArray]) -> Iterator[tuple[str, str]]:
-        """If it yields any titles and texts, they are shown in place of `text`."""
+    def parts(self, dataset: DatasetView, name: str, record: Mapping[str, NDArray]) -> Iterator[Part]:
+        """If it yields any, they are shown in place of `text`."""
         return iter(())
 
     def length_text(self, feature: Feature, length: int) -> str:
@@ -340,122 +354,3 @@ class FeatureType:
     def are_inexact(self, feature: Feature, values: pa.Array) -> Flags | None:
         """Which stored values may stand for different raw ones, so that the report cannot call their rows equal."""
         return None
-
-
-class FileOptions(Protocol):
-    """The options of `prep` that say how files are stored."""
-
-    @property
-    def resize(self) -> int | tuple[int, int] | None: ...
-    @property
-    def image_codec(self) -> str: ...
-    @property
-    def pixel_range(self) -> tuple[float, float] | None: ...
-    @property
-    def sample_rate(self) -> int | None: ...
-
-
-@dataclass
-class FileSurvey:
-    """What some files of a column show that no single one does."""
-
-    rows: int = 0
-    rates: dict[int, int] = field(default_factory=dict)
-    """The number of clips by sample rate."""
-    extent: tuple[float, float] | None = None
-    """The lowest and the highest value of the images that have more than 8 bits."""
-    has_floats: bool = False
-
-    def merge(self, other: FileSurvey) -> None:
-        self.rows += other.rows
-        self.rates = dict(Counter(self.rates) + Counter(other.rates))
-        ends = [*(self.extent or ()), *(other.extent or ())]
-        self.extent = (min(ends), max(ends)) if ends else None
-        self.has_floats |= other.has_floats
-
-    @property
-    def usual_rate(self) -> int | None:
-        return max(self.rates, key=lambda rate: (self.rates[rate], rate), default=None)
-
-
-class DecodedFile(Protocol):
-    changes: list[str]
-    """Sentences for the user's notes, on what is done to the file without being asked for."""
-
-    def encode(self) -> bytes:
-        """The stored value. This cannot fail."""
-
-
-class Augmentation(NamedTuple):
-    """How one example is changed at random. The default is a central crop."""
-
-    crop_draws: Sequence[float] | None = None
-    is_flipped: bool = False
-
-
-class FileType(FeatureType):
-    """A type whose rows hold a file, or name one. Its methods raise `MediaError` for a file that cannot be used.
-
-    A row keeps its name or its bytes until a pass needs the stored value, since decoding is slow.
-    """
-
-    may_have_gaps = False
-
-    def describes(self, feature: Feature | FeatureSpec) -> bool:
-        return getattr(feature.media, "kind", feature.media) == self.name
-
-    def row_shape(self, spec: FeatureSpec, depth: int) -> Shape:
-        return ()
-
-    def cast(self, leaves: pa.Array, spec: FeatureSpec, decimal: str) -> Cast:
-        return columns.casting.to_text(leaves, as_bytes=True)
-
-    def adopted(self, name: str, spec: FeatureSpec, has_vocabulary: bool) -> FeatureSpec:
-        raise UsageError(f"Only image files can be adopted as media. Give {quote(name)} another type, such as bytes.")
-
-    def is_decoded_by_default(self, feature: Feature) -> bool:
-        return feature.media is not None and not (feature.media.as_bytes or feature.is_numeric)
-
-    def extent(self, dataset: DatasetView, name: str) -> str:
-        return "; ".join(self.facts(dataset, name))
-
-    def with_statistics(self, feature: Feature, parts: Sequence[Statistics]) -> Feature:
-        if feature.is_numeric or not feature.media:
-            return feature
-        codecs = {codec for part in parts for codec in part.codecs or ()}
-        channels = 3 if any(part.images and part.images.in_colour for part in parts) else 1
-        codec = codecs.pop() if len(codecs) == 1 else "mixed"
-        return feature.replace(media=feature.media.replace(codec=codec, channels=channels))
-
-    def facts(self, dataset: DatasetView, name: str) -> Iterator[str]:
-        codecs = sum((Counter(part.codecs) for part in dataset.statistics(name)), Counter[str]())
-        yield " and ".join(f"{count:,} " * (len(codecs) > 1) + codec for codec, count in codecs.most_common())
-
-    def description(self, feature: Feature) -> str:
-        """All that must be equal for a model of one dataset to take the files of another."""
-        return f"{self.name} files"
-
-    def needs_survey(self, spec: FeatureSpec, options: FileOptions) -> bool:
-        """Whether `completed` needs to know more about the column's files."""
-        return False
-
-    def measure(self, file: bytes) -> FileSurvey:
-        return FileSurvey()
-
-    def completed(
-        self, name: str, spec: FeatureSpec, options: FileOptions, survey: FileSurvey | None, usual_size: tuple[int, ...]
-    ) -> FeatureSpec:
-        """Settle how a new dataset stores the files. `survey` is None until the pass that infers types has made it."""
-        return spec.replace(dtype="bytes", shape=())
-
-    def open(self, file: bytes, spec: FeatureSpec, options: FileOptions) -> DecodedFile:
-        """Decode a file from anywhere, to store it."""
-        raise NotImplementedError
-
-    def decode(self, feature: Feature, file: bytes, is_foreign: bool) -> NDArray:
-        """Decode a stored file at its own size. It is empty if the value is missing."""
-        raise NotImplementedError
-
-    def decode_into(self, row: Bytes, file: bytes, is_foreign: bool, augmentation: Augmentation) -> None:
-        """Fill a row of a batch, without its padding. `is_foreign` says that another program may have stored it."""
-        raise NotImplementedError

@@ -257,7 +257,8 @@ def encode(typed: FeatureBatch, schema: Schema, encoders: Encoders) -> None:
         column, width = typed.columns[name], math.prod(filter(None, spec.shape or ()))
         lengths = np.diff(buffers.list_parts(column)[1]) // width if lengths is None else lengths
         pad = kind.padding(encoders.tokens.vocabulary.pad_id if encoders.tokens else 0)
-        typed.columns[name], typed.lengths[name] = _fitted(column, spec, width, pad), lengths
+        typed.columns |= kind.with_companions(name, _fitted(column, spec, width, pad))
+        typed.lengths[name] = lengths
         if spec.has_missing_steps:
             typed.columns[f"{name}_present"] = _fitted(typed.columns[f"{name}_present"], spec, width, 0)
         if spec.pad_to:

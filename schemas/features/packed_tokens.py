@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardwright.schemas import columns
-from shardwright.schemas.features.base import BatchMemory, DatasetView, FlatBatch, FlatValues
+from shardwright.schemas.features.base import BatchMemory, DatasetView, FlatBatch, FlatValues, Part
 from shardwright.schemas.features.tokens import Tokens
-from shardwright.schemas.format.features import Feature, FeatureSpec, position_name, segment_name
+from shardwright.schemas.format.features import Feature, FeatureSpec, loss_mask_name, position_name, segment_name
 from shardwright.schemas.formatting import counted
 from shardwright.schemas.kernels.compiled import compiled
 from shardwright.schemas.kernels.ndarrays import Flags, Ints, offsets_of
@@ -20,13 +20,13 @@ LENGTH, DOCUMENT, START = range(SPAN_WIDTH)
 _MAX_SHOWN_SEGMENTS, _MAX_SHOWN_CHARACTERS = 8, 200
 
 
-def packed_features(name: str, length: int) -> dict[str, Feature]:
-    """Return the two features of a packed dataset."""
-    spans = f"{name}_spans"
+def packed_features(name: str, length: int, has_loss_mask: bool = False) -> dict[str, Feature]:
+    """Return the feature of a packed dataset's tokens, and then its companions."""
+    spans, mask = f"{name}_spans", loss_mask_name(name) if has_loss_mask else None
     return {
-        name: Feature(dtype="int64", shape=(length,), tokens=True, spans=spans),
+        name: Feature(dtype="int64", shape=(length,), tokens=True, spans=spans, loss_mask=mask),
         spans: Feature(dtype="int64", shape=(None, SPAN_WIDTH)),
-    }
+    } | ({mask: Feature(dtype="bool", shape=(length,))} if mask else {})
 
 
 class PackedTokens(Tokens):
@@ -75,18 +75,29 @@ class PackedTokens(Tokens):
     def _is_spelled(self, vocabulary: Vocabulary) -> bool:
         return True
 
-    def parts(self, dataset: DatasetView, name: str, record: Mapping[str, NDArray]) -> Iterator[tuple[str, str]]:
+    def parts(self, dataset: DatasetView, name: str, record: Mapping[str, NDArray]) -> Iterator[Part]:
         """Where each segment is from, and its text. The padding comes last."""
-        ids, spans, at = record[name], record[_spans_of(dataset.features[name])].tolist(), 0
-        for length, document, start in spans[:_MAX_SHOWN_SEGMENTS]:
-            text = self.text(dataset, name, ids[at : (at := at + length)], np.asarray(True))
-            if len(text) > _MAX_SHOWN_CHARACTERS:  # Its end shows whether it was cut.
-                text = f"{text[: _MAX_SHOWN_CHARACTERS // 2]} [...] {text[-_MAX_SHOWN_CHARACTERS // 2 :]}"
-            yield f"document {document:,}, tokens {start:,} to {start + length - 1:,}", text
+        spans, at = record[_spans_of(dataset.features[name])].tolist(), 0
+        for span in spans[:_MAX_SHOWN_SEGMENTS]:
+            yield from self._segment_parts(dataset, name, record, slice(at, at := at + span[LENGTH]), span)
         if more := spans[_MAX_SHOWN_SEGMENTS:]:
-            yield f"and {counted(len(more), 'more segment')}", counted(sum(span[LENGTH] for span in more), "token")
-        if padding := len(ids) - sum(span[LENGTH] for span in spans):
-            yield "padding", counted(padding, "token")
+            yield Part(
+                f"and {counted(len(more), 'more segment')}", counted(sum(span[LENGTH] for span in more), "token")
+            )
+        if padding := len(record[name]) - sum(span[LENGTH] for span in spans):
+            yield Part("padding", counted(padding, "token"))
+
+    def _segment_parts(
+        self, dataset: DatasetView, name: str, record: Mapping[str, NDArray], tokens: slice, span: list[int]
+    ) -> Iterator[Part]:
+        (length, document, start), text = span, self.text(dataset, name, record[name][tokens], np.asarray(True))
+        yield Part(f"document {document:,}, tokens {start:,} to {start + length - 1:,}", shortened(text))
+
+
+def shortened(text: str) -> str:
+    """The end of a text shows whether it was cut, so its middle is left out."""
+    half = _MAX_SHOWN_CHARACTERS // 2
+    return f"{text[:half]} [...] {text[-half:]}" if len(text) > _MAX_SHOWN_CHARACTERS else text
 
 
 def _spans_of(feature: Feature) -> str:

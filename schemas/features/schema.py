@@ -18,7 +18,7 @@ from shardwright.schemas.io.stored import Stored
 SCHEMA_VERSION: Final = 3
 """Version 2 adds `input`, `media`, `categorical` and missing steps.
 
-Version 3 adds `holds`, `unit`, `ids`, `pixel_range`, `type` and `decimal`.
+Version 3 adds `holds`, `unit`, `ids`, `pixel_range`, `type`, `loss_mask` and `decimal`.
 """
 _DTYPE_ALIASES = {"int": "int64", "float": "float32", "double": "float64", "str": "string"}
 
@@ -71,7 +71,7 @@ class Schema(Stored):
             )
             has_lengths = spec.is_variable or feature.has_lengths
             lengths = [length_name(name)] * has_lengths + [length_name(f"{present}")] * spec.has_missing_steps
-            for companion in (present, mask, *lengths):
+            for companion in (present, mask, feature.loss_mask, *lengths):
                 if companion in self.features:
                     raise ShardwrightError(
                         f"The feature {quote(name)} needs the name {quote(companion)} for a companion feature, but a "
@@ -81,6 +81,8 @@ class Schema(Stored):
                 features[present] = Feature(dtype="int64", shape=shape if spec.missing == "elements" else ())
             if mask:
                 features[mask] = Feature(dtype="int64", shape=shape[:1])
+            if feature.loss_mask:
+                features[feature.loss_mask] = Feature(dtype="bool", shape=shape)
         return features
 
 

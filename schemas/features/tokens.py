@@ -55,7 +55,7 @@ class Tokens(FeatureType):
         """Any end token follows each row that has tokens."""
         assert encoders.tokens is not None
         if name in encoders.known_ids and columns.nesting.is_text(column):
-            return _with_known_ids(column, encoders.known_ids[name], spec, encoders.tokens)
+            return _with_known_ids(column, encoders.known_ids[name][0], spec, encoders.tokens)
         return _tokenized(column, spec, encoders.tokens)
 
     def entry(self, name: str, spec: FeatureSpec, categories: Categories | None) -> dict[str, Any]:

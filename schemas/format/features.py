@@ -54,6 +54,11 @@ def position_name(name: str) -> str:
     return f"{name}_position"
 
 
+def loss_mask_name(name: str) -> str:
+    """Return the name of the feature that says which of a chat's tokens are to be predicted."""
+    return f"{name}_loss_mask"
+
+
 class Media(Stored):
     """What a feature of images or audio holds. Each value is one file's bytes, or with the codec `raw` its pixels."""
 
@@ -105,6 +110,9 @@ class Feature(Stored):
         description="The rows are packed. Names the feature that has three numbers for each segment of a row: its "
         "length, its document's number, and its start in that document. Version 2.",
     )
+    loss_mask: str | None = pydantic.Field(
+        default=None, description="Names the feature that is true on each token that is to be predicted. Version 3."
+    )
     media: Media | None = pydantic.Field(default=None, description="The values are images or audio. Version 2.")
     type: str | None = pydantic.Field(
         default=None, description="The name of a feature type that has no field of its own here. Version 3."
@@ -139,6 +147,11 @@ class Feature(Stored):
             ):
                 raise ValueError("media must be one byte string, or raw pixels, and only audio has a sample rate")
         return self
+
+    @property
+    def companions(self) -> list[str]:
+        """The features that only mark where this one is missing, padded, divided or learned."""
+        return [name for name in (self.present, self.mask, self.spans, self.loss_mask) if name is not None]
 
     @property
     def sample_rate(self) -> int | None:
@@ -188,8 +201,7 @@ class Feature(Stored):
 
 
 def companions(features: Mapping[str, Feature]) -> set[str]:
-    """Return the companion features, which only mark where another feature is missing, padded or divided."""
-    return {name for f in features.values() for name in (f.present, f.mask, f.spans) if name is not None}
+    return {name for feature in features.values() for name in feature.companions}
 
 
 def variable_names(features: Mapping[str, Feature]) -> list[str]:
@@ -230,6 +242,8 @@ class FeatureSpec(Stored):
     """The values are ids, which a model embeds. This is roughly how many different ones train has."""
     type: str | None = None
     """As in `Feature`."""
+    loss_mask: Literal[True] | None = None
+    """The tokens are those of a chat or a completion."""
 
     @classmethod
     def of(cls, feature: Feature) -> "FeatureSpec":

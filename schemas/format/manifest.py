@@ -18,9 +18,10 @@ from shardwright.schemas.format.statistics import Packing, Statistics
 from shardwright.schemas.io import storage, stored
 from shardwright.schemas.io.stored import Stored
 from shardwright.schemas.text.tokenizer import Tokenizer
+from shardwright.schemas.text.vocabulary import ChatFormat
 
 FORMAT_VERSION: Final = 3
-"""Version 3 adds a feature's `type`. A dataset without one is written as version 2, which installed readers open."""
+"""Version 3 adds a feature's `type` and `loss_mask`. Any other dataset is version 2, which installed readers open."""
 LISTED_INPUTS = 256
 """The manifest lists at most this many inputs, so that it stays small however many files there were."""
 SOURCE = "source"
@@ -150,6 +151,7 @@ class StoredVocabulary(File):
     tokenizer: Tokenizer
     tokenizer_json: File | None = Field(default=None, description="Present for huggingface and wordpiece.")
     embeddings: Embeddings | None = None
+    chat: ChatFormat | None = Field(default=None, description="Version 3.")
 
     def with_paths(self, moved: Callable[[str], str]) -> "StoredVocabulary":
         files = {name: file.replace(path=moved(file.path)) for name, file in self if isinstance(file, File)}
@@ -245,7 +247,7 @@ class Manifest(Stored):
 
     @pydantic.model_validator(mode="after")
     def _check(self) -> "Manifest":
-        named = [self.label, *(name for f in self.features.values() for name in (f.present, f.mask, f.spans))]
+        named = [self.label, *companions(self.features)]
         if unknown := [name for name in named if name is not None and name not in self.features]:
             raise ValueError(f"there is no feature {quote(unknown[0])}")
         if self.vocabulary is None and any(f.tokens for f in self.features.values()):
@@ -277,7 +279,7 @@ class Manifest(Stored):
 
     @property
     def main_features(self) -> list[str]:
-        """The names of all features except the companions, which mark missing values, padding and segments."""
+        """The names of all features except the companions, which only mark places in another."""
         added = companions(self.features)
         return [name for name in self.features if name not in added]
 
@@ -367,7 +369,7 @@ class Dataset:
 
 
 def version_for(features: Mapping[str, Feature]) -> Literal[2, 3]:
-    return 3 if any(feature.type for feature in features.values()) else 2
+    return 3 if any(feature.type or feature.loss_mask for feature in features.values()) else 2
 
 
 def read_manifest(path: str) -> Manifest:

@@ -104,6 +104,9 @@ class Statistics(Stored):
         default=None, description="The number of values that were rounded to fit the feature's float type."
     )
     unknown_tokens: NonNegativeInt | None = None
+    learned_tokens: NonNegativeInt | None = Field(
+        default=None, description="The number of tokens on which the loss mask is true. Version 3."
+    )
     hashed: NonNegativeInt | None = Field(
         default=None, description="The number of category ids that are hash buckets. Version 2."
     )

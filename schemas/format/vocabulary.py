@@ -60,4 +60,5 @@ def load_vocabulary(dataset: Dataset) -> Vocabulary:
         rules.decode() or None,
         stored.eos_id,
         "text" if dataset.manifest.options.get("special_tokens") == "text" else "parse",
+        stored.chat,
     )

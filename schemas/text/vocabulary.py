@@ -1,12 +1,16 @@
 """A vocabulary: tokens by id, its special ids, and the rules that turn text into those tokens."""
 
+import datetime
 import functools
 import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from pydantic import Field
+
 from shardwright.schemas.errors import ShardwrightError, quote
+from shardwright.schemas.io.stored import Stored
 from shardwright.schemas.text.huggingface import LibraryTokenizer
 from shardwright.schemas.text.tokenizer import BYTE_TOKENS, ESCAPED_BREAKS, Tokenizer
 
@@ -19,6 +23,16 @@ UNK_NAMES = (UNK, "<unk>", "<UNK>", "[unk]", "_UNK", "<|unk|>", "<oov>", "<OOV>"
 
 SpecialTokens = Literal["text", "parse"]
 """Whether a special token's name in a text stays text, or becomes that token."""
+
+
+class ChatFormat(Stored):
+    """How a model writes conversations and completions."""
+
+    template: str | None = Field(default=None, description="The Jinja template. Plain completions have none.")
+    special_tokens: dict[str, str] = Field(description="The template's variables, such as `bos_token`.")
+    end_tokens: tuple[str, ...] = Field(description="The tokens that end a reply.")
+    markup: tuple[str, ...] = Field(description="Further tokens that no message may spell, besides the special ones.")
+    date: datetime.date = Field(default=datetime.date(2025, 1, 1), description="What the template takes for today.")
 
 
 @dataclass(frozen=True)
@@ -34,6 +48,7 @@ class Vocabulary:
     eos_id: int | None = None
     """The token that a dataset has after each of its texts, if it has one. `encode` does not add it."""
     special_tokens: SpecialTokens = "parse"
+    chat: ChatFormat | None = None
 
     @functools.cached_property
     def ids(self) -> dict[str, int]:
@@ -97,12 +112,13 @@ class Vocabulary:
     def text_of(self, ids: list[int]) -> str:
         """The text of a stored row, without the special tokens around it. An unknown word becomes U+FFFD."""
         ids = ids[:-1] if ids[-1:] == [self.eos_id] and self.ending else ids
-        start = len(self._opening) * (ids[: len(self._opening)] == self._opening)
+        start = len(self.opening) * (ids[: len(self.opening)] == self.opening)
         stop = len(ids) - len(self.closing) * (ids[len(ids) - len(self.closing) :] == self.closing)
         return self._with_marked_unknown.decode(ids[start:stop])
 
     @functools.cached_property
-    def _opening(self) -> list[int]:
+    def opening(self) -> list[int]:
+        """The special tokens that the tokenizer itself puts before every text."""
         special = self.encode("")
         return special[: len(special) - len(self.closing)]
 

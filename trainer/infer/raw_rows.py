@@ -16,9 +16,10 @@ from shardwright.schemas.columns import nesting, python_values
 from shardwright.schemas.columns.row_batch import RowBatch
 from shardwright.schemas.errors import ShardwrightError, literal, quote
 from shardwright.schemas.features import conversion
-from shardwright.schemas.features.base import Augmentation, Encoders, FileType
+from shardwright.schemas.features.base import Encoders
 from shardwright.schemas.features.category import ReferenceCategoryEncoder
 from shardwright.schemas.features.conversion import FeatureBatch
+from shardwright.schemas.features.files import Augmentation, FileType
 from shardwright.schemas.features.registry import holds_files, type_of
 from shardwright.schemas.features.schema import Schema
 from shardwright.schemas.features.tokens import ReferenceTokenEncoder

@@ -6,7 +6,7 @@ from shardwright.schemas.errors import ShardwrightError, UsageError, option, quo
 from shardwright.schemas.features.registry import holds_files, type_of
 from shardwright.schemas.format.manifest import Dataset, Manifest
 from shardwright.schemas.format.naming import TRAIN
-from shardwright.trainer.models.features import InputFeatures
+from shardwright.trainer.models.features import InputFeatures, row_length
 from shardwright.trainer.models.registry import MODELS, is_custom, spec_of
 from shardwright.trainer.models.target import Target, check_metric, default_metric, label_values
 from shardwright.trainer.run.folder import dev_split
@@ -68,8 +68,8 @@ def resolve_settings(dataset: Dataset, overrides: Overrides) -> Settings:
         max_batch_size = max(examples // _MIN_STEPS_PER_EPOCH, _MIN_DEFAULT_BATCH_SIZE)
         defaults["batch_size"] = min(defaults["batch_size"], max_batch_size)
     if spec.batch_tokens:
-        row_length = manifest.features[InputFeatures.of(manifest).packed[0]].width
-        defaults["batch_size"] = min(defaults["batch_size"], max(spec.batch_tokens // row_length, 1))
+        length = row_length(manifest, InputFeatures.of(manifest).packed[0])
+        defaults["batch_size"] = min(defaults["batch_size"], max(spec.batch_tokens // length, 1))
     defaults["batch_size"] += -defaults["batch_size"] % overrides.get("lanes", 1)
     steps_per_epoch = -(-examples // overrides.get("batch_size", defaults["batch_size"]))
     if (min_epochs := min(-(-spec.min_steps // steps_per_epoch), _MAX_DEFAULT_EPOCHS)) > defaults["epochs"]:

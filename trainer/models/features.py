@@ -29,6 +29,8 @@ _LAYERS: dict[str, InputLayer] = {
     "category": "category embedding",
     "tokens": "token embedding",
     "packed tokens": "token embedding",
+    "chat": "token embedding",
+    "packed chat": "token embedding",
     "image": "pixels",
     "audio": "log mel",
 }
@@ -68,6 +70,12 @@ def fill_value(trained_on: Manifest, name: str) -> np.ndarray | None:
     return np.rint(np.resize(moments.mean if moments else -1, feature.step_shape)).astype(feature.dtype)
 
 
+def row_length(manifest: Manifest, name: str) -> int:
+    """The most tokens in a record of train."""
+    feature, lengths = manifest.features[name], manifest.splits[TRAIN].statistics_of(name).lengths
+    return lengths.max if feature.is_variable and lengths else feature.width
+
+
 def like_columns(manifest: Manifest, names: list[str]) -> list[tuple[str, ...]]:
     """Group the single numbers by their type, and by whether they can be missing. Any other feature is alone."""
     groups: dict[object, list[str]] = {}
@@ -94,7 +102,7 @@ class InputFeatures:
     tokens: tuple[str, ...]
     """The subset of `sequences` that holds token ids."""
     packed: tuple[str, ...]
-    """Rows of several documents' tokens. They are not among the `sequences`, whose models know of no segments."""
+    """Rows of several documents' tokens, and chats. The models of `sequences` know of no segments and no loss mask."""
     unusable: dict[str, str]
     """The remaining features, each with the reason why no model is given it."""
 
@@ -116,7 +124,8 @@ class InputFeatures:
         reasons |= {name: None for name in features if num_ids(manifest, name)}
         if not chosen:
             reasons |= dict.fromkeys(features.keys() & manifest.non_inputs, _NOT_AN_INPUT)
-        usable = {name: f for name, f in features.items() if reasons[name] is None and not f.spans}
+        packed = tuple(name for name, f in features.items() if f.spans or f.loss_mask)
+        usable = {name: f for name, f in features.items() if reasons[name] is None and name not in packed}
 
         def taken_by(layer: InputLayer) -> tuple[str, ...]:
             return tuple(name for name, feature in usable.items() if input_layer(feature) == layer)
@@ -134,7 +143,7 @@ class InputFeatures:
             audio=audio,
             sequences=sequences,
             tokens=tokens,
-            packed=tuple(name for name, f in features.items() if f.spans),
+            packed=packed,
             unusable={name: reason for name, reason in reasons.items() if reason},
         )
 

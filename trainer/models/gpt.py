@@ -1,9 +1,9 @@
-"""A causal Transformer that predicts the next token of packed rows (Radford et al., 2019).
+"""A causal Transformer that predicts the next token of packed rows or chats (Radford et al., 2019).
 
 It has pre-normalized blocks, rotary positions (Su et al., 2021), squared ReLUs, no biases, and one table for its input
 and output. A token attends only within its own segment, and a segment's first token is not predicted. So packing
-changes no document's loss, which is the mean over predicted tokens, in nats. Attention holds the scores of all pairs of
-tokens in a row, so very long rows need much memory.
+changes no document's loss, which is the mean over predicted tokens, in nats. Of a chat, only the tokens in its loss
+mask are predicted. Attention holds the scores of all pairs of tokens in a row, so very long rows need much memory.
 """
 
 import math
@@ -15,8 +15,10 @@ from keras import layers, ops
 from shardwright.schemas.format.features import position_name, segment_name
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.trainer.data.batches import Batch
+from shardwright.trainer.data.tensors import Tensors
 from shardwright.trainer.models.base import ExampleLosses, ModelWithLoss
 from shardwright.trainer.models.features import InputFeatures
+from shardwright.trainer.models.input_adapter import InputAdapter
 from shardwright.trainer.models.layers import apply_dropout
 from shardwright.trainer.run.settings import Settings
 
@@ -59,13 +61,30 @@ class Gpt(ModelWithLoss):
         super().__init__(keras.Model(inputs, self._table(states, reverse=True)), manifest)
 
     def compute_loss(self, batch: Batch, step: tf.Tensor, training: bool) -> ExampleLosses:
-        ids, segments = batch.features[self.feature], batch.features[segment_name(self.feature)]
+        ids, feature = batch.features[self.feature], self.manifest.features[self.feature]
+        inputs = batch.features if feature.spans else self._as_one_segment(ids)
+        segments = inputs[segment_name(self.feature)]
         following = tf.concat([segments[:, 1:], tf.zeros_like(segments[:, :1])], axis=1)
-        is_scored = tf.cast((following == segments) & (segments > 0) & batch.real[:, None], tf.float32)
-        logits = self.forward(batch.features, training)
+        is_scored = (following == segments) & (segments > 0) & batch.real[:, None]
+        if feature.loss_mask:  # It is false on padding too.
+            is_scored &= tf.roll(batch.features[feature.loss_mask], -1, axis=1)
+        is_scored, logits = tf.cast(is_scored, tf.float32), self.forward(inputs, training)
         losses = tf.nn.sparse_softmax_cross_entropy_with_logits(tf.roll(ids, -1, axis=1), logits)
         weight = tf.reduce_sum(is_scored, axis=1)
         return ExampleLosses(tf.reduce_sum(losses * is_scored, axis=1), tf.zeros_like(weight), weight)
+
+    def _as_one_segment(self, ids: tf.Tensor) -> Tensors:
+        """No token attends to a later one, so padding at the end changes nothing."""
+        ones, name = tf.ones_like(ids), self.feature
+        return {name: ids, segment_name(name): ones, position_name(name): tf.cumsum(ones, axis=1, exclusive=True)}
+
+    def loss_input_adapter(self, dataset: Dataset, split: str) -> InputAdapter:
+        mask = self.manifest.features[self.feature].loss_mask
+        return InputAdapter(self.manifest, self.feature_keys, dataset, also_singly=filter(None, [mask]))
+
+    @property
+    def feature_keys(self) -> list[str]:
+        return super().feature_keys if self.manifest.features[self.feature].spans else [self.feature]
 
     @property
     def chance(self) -> dict[str, float]:
@@ -73,10 +92,7 @@ class Gpt(ModelWithLoss):
 
     def next_logits(self, ids: tf.Tensor) -> tf.Tensor:
         """The logits of the token after a vector of ids, which are taken as one segment."""
-        row = ids[None]
-        values = row, tf.ones_like(row), tf.cumsum(tf.ones_like(row), axis=1, exclusive=True)
-        keys = self.feature, segment_name(self.feature), position_name(self.feature)
-        return self._table(self._states(dict(zip(keys, values, strict=True)))[:, -1], reverse=True)[0]
+        return self._table(self._states(self._as_one_segment(ids[None]))[:, -1], reverse=True)[0]
 
     def serving_model(self) -> keras.Model:
         return keras.Model(self.network.input, {"logits": self.network.output})

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from shardwright.schemas.errors import ShardwrightError, quote
-from shardwright.schemas.features.base import FileType
+from shardwright.schemas.features.files import FileType
 from shardwright.schemas.features.registry import derived_names, holds_files, type_of
 from shardwright.schemas.format.features import Feature, length_name, variable_names
 from shardwright.schemas.format.manifest import Dataset, Manifest

@@ -33,7 +33,7 @@ _IMAGE_FILES = Requirement("image files", lambda _, features: features.image_fil
 _AUDIO = Requirement("audio", lambda _, features: features.audio)
 _SEQUENCE = Requirement("a sequence", lambda _, features: features.sequences)
 _TOKENS = Requirement("token ids", lambda _, features: features.tokens)
-_PACKED = Requirement("packed tokens", lambda _, features: features.packed)
+_PACKED = Requirement("packed tokens or chats", lambda _, features: features.packed)
 _IN_ORDER = Requirement("text in its original order", lambda manifest, _: manifest.splits[TRAIN].num_documents)
 
 

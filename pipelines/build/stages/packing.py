@@ -1,6 +1,7 @@
 """Packing: turning documents into records of one length, each of which holds several."""
 
 import collections
+import dataclasses
 import itertools
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
@@ -21,14 +22,17 @@ from shardwright.pipelines.build.stage import (
 from shardwright.pipelines.build.stages.row_encoding import NO_TOKENS, as_records
 from shardwright.pipelines.columns.statistics import SplitStatistics
 from shardwright.pipelines.core.names import IDS
+from shardwright.pipelines.core.row_counts import TOO_LONG
 from shardwright.pipelines.dataset.draft import ManifestDraft
 from shardwright.pipelines.engine.job import Job
 from shardwright.pipelines.records import scanning
 from shardwright.pipelines.records.shards import Records
 from shardwright.pipelines.text.library_tokenizers import keeps_line_breaks
 from shardwright.pipelines.text.packer import PackedRows, Packer
+from shardwright.pipelines.text.tokenizing import TokenEncoder
 from shardwright.schemas.errors import UsageError, option, quote
 from shardwright.schemas.features.base import Encoders
+from shardwright.schemas.features.chat import LEARNED
 from shardwright.schemas.features.conversion import FeatureBatch
 from shardwright.schemas.features.packed_tokens import (
     DOCUMENT,
@@ -38,9 +42,8 @@ from shardwright.schemas.features.packed_tokens import (
     PackedTokens,
     packed_features,
 )
-from shardwright.schemas.features.registry import holds_files
+from shardwright.schemas.features.registry import holds_files, type_of
 from shardwright.schemas.features.schema import Schema
-from shardwright.schemas.features.tokens import Tokens
 from shardwright.schemas.format.features import Feature, FeatureSpec
 from shardwright.schemas.format.manifest import Shard
 from shardwright.schemas.format.permutation import scramble
@@ -48,24 +51,27 @@ from shardwright.schemas.format.statistics import Packing as PackingCounts
 from shardwright.schemas.format.statistics import Statistics
 from shardwright.schemas.kernels import buffers, ndarrays
 from shardwright.schemas.kernels.hashing import Hashes
-from shardwright.schemas.kernels.ndarrays import Ints
+from shardwright.schemas.kernels.ndarrays import Flags, Ints
 from shardwright.schemas.text.vocabulary import Vocabulary
 
 _PARTITION_SHIFT = 40
 
 
 class Packing(Encoding):
-    reasons = (NO_TOKENS,)
+    reasons = (NO_TOKENS, TOO_LONG)
 
     @classmethod
     def applies(cls, plan: RowPlan) -> bool:
         return plan.options.pack is not None
 
     def features(self) -> dict[str, Feature]:
-        return packed_features(IDS, self.plan.options.pack) | _segment_features(INFERRED.load(self.job).schema)
+        schema = INFERRED.load(self.job).schema
+        return packed_features(IDS, self.plan.options.pack, bool(schema.features[IDS].loss_mask)) | _segment_features(
+            schema
+        )
 
     def encoder(self, partition: int, watcher: StoredRowWatcher | None) -> "_PackedEncoder":
-        return _PackedEncoder(self.job, partition, watcher)
+        return _PackedEncoder(self.job, self.features(), partition, watcher)
 
     def self_contained(self, shards: Sequence[Shard]) -> list[Sequence[Shard]]:
         """A document may have segments in any shard of its split."""
@@ -90,21 +96,24 @@ class Packing(Encoding):
         return hashes[places[spans[:, START] == 0]]
 
     def record(self, draft: ManifestDraft) -> None:
-        if not self.plan.base and (vocabulary := tokens.vocabulary_of(self.job)):
+        if not self.plan.base and (vocabulary := tokens.vocabulary_of(self.job)) and not vocabulary.chat:
             self.job.note("packing", list(_advice_on_packing(self.plan, vocabulary)))
 
 
 class _PackedEncoder:
     """No row holds documents of two partitions, so each partition's last row of a split may be partly padding."""
 
-    def __init__(self, job: Job[DatasetPlan], partition: int, watcher: StoredRowWatcher | None) -> None:
-        plan, encoder = job.plan, tokens.encoder_for(job)
-        assert encoder is not None and plan.options.pack is not None
-        self._tokens, self._vocabulary = encoder, encoder.vocabulary
-        self._length, self._is_best_fit = plan.options.pack, plan.options.packing == "best-fit"
+    def __init__(
+        self, job: Job[DatasetPlan], features: dict[str, Feature], partition: int, watcher: StoredRowWatcher | None
+    ) -> None:
+        plan, self._encoders = job.plan, tokens.encoders_for(job)
+        assert isinstance(self._encoders.tokens, TokenEncoder) and plan.options.pack is not None
+        self._tokens, self._vocabulary = self._encoders.tokens, self._encoders.tokens.vocabulary
         self._plan, self._schema = plan, INFERRED.load(job).schema
-        self._kept = _segment_features(self._schema)
-        self._features = packed_features(IDS, self._length) | self._kept
+        self._kind = type_of(self._schema.features[IDS])
+        self._length = plan.options.pack
+        self._is_best_fit = plan.options.packing == "best-fit" or not self._kind.may_be_cut
+        self._kept, self._features = _segment_features(self._schema), features
         self._waiting: dict[str, _WaitingDocuments] = collections.defaultdict(_WaitingDocuments)
         self._first_document = plan.base.rows.read if plan.base else 0
         self._first_number = partition << _PARTITION_SHIFT
@@ -121,22 +130,26 @@ class _PackedEncoder:
                 self._waiting[split].add(
                     numbers, pa.table({name: rows.typed.columns[name] for name in self._kept}).take(picked)
                 )
+            is_too_long = np.zeros(len(picked), np.bool_)
+            parts: Iterable[tuple[Ints, Ints]]
             if rows.batch.rest:
                 parts = self._long_document(itertools.chain([column[0].as_py()], rows.batch.rest), numbers[0])
             else:
-                encoders = Encoders(self._tokens, known_ids=rows.known_ids(self._plan, self._schema, picked))
-                parts = self._documents(
-                    column if len(picked) == len(column) else column.take(picked), numbers, encoders
+                known_ids = rows.known_ids(self._plan, self._schema, picked)
+                texts = column if len(picked) == len(column) else column.take(picked)
+                parts, is_too_long = self._documents(
+                    texts, numbers, dataclasses.replace(self._encoders, known_ids=known_ids)
                 )
             lengths, hashes = np.zeros(len(picked), np.int64), np.zeros(len(picked), np.uint64)
             for ids, spans in parts:
                 lengths[places := np.searchsorted(numbers, spans[:, DOCUMENT])] += spans[:, LENGTH]
                 if self._watcher:
-                    hashes[places] += _hash_segments(ids, spans, self._watcher.max_tokens)
+                    hashes[places] += _hash_segments(ids & ~LEARNED, spans, self._watcher.max_tokens)
                 yield from self._add(split, ids, spans)
-            if len(kept := np.flatnonzero(lengths)) < len(lengths):
-                rows.dropped.append(Dropped(NO_TOKENS, rows.batch.positions[np.delete(picked, kept)]))
-            if len(kept):
+            for reason, are_dropped in (NO_TOKENS, (lengths == 0) & ~is_too_long), (TOO_LONG, is_too_long):
+                if are_dropped.any():
+                    rows.dropped.append(Dropped(reason, rows.batch.positions[picked[are_dropped]]))
+            if len(kept := np.flatnonzero(lengths)):
                 self.statistics[split].add_lengths(IDS, lengths[kept])
             if self._watcher:
                 self._watcher.see(rows, picked[kept], hashes[kept])
@@ -145,16 +158,19 @@ class _PackedEncoder:
         for split, packer in self._packers.items():
             yield from self._records(split, packer.finish())
 
-    def _documents(self, texts: pa.Array, numbers: Ints, encoders: Encoders) -> Iterator[tuple[Ints, Ints]]:
-        """Yield the tokens and the spans of the documents that have any."""
-        ids, lengths = Tokens().encode(IDS, texts, FeatureSpec(), encoders)
+    def _documents(
+        self, texts: pa.Array, numbers: Ints, encoders: Encoders
+    ) -> tuple[Iterable[tuple[Ints, Ints]], Flags]:
+        """The tokens and the spans of the documents that are to be packed, and which are left out as too long."""
+        ids, lengths = self._kind.encode(IDS, texts, FeatureSpec(), encoders)
+        assert lengths is not None
         if not pa.types.is_large_list(texts.type):  # A tokenizer may give special tokens even for an empty text.
             lengths = lengths * (buffers.numbers_of(pc.binary_length(texts)) > 0)
-        if len(kept := np.flatnonzero(lengths)) < len(lengths):
+        is_too_long = (lengths > self._length) & (not self._kind.may_be_cut)
+        if len(kept := np.flatnonzero(lengths * ~is_too_long)) < len(lengths):
             ids, lengths, numbers = ids.take(kept), lengths[kept], numbers[kept]
-        if len(kept):
-            spans = np.stack([lengths, numbers, np.zeros_like(lengths)], axis=1)
-            yield buffers.numbers_of(buffers.list_parts(ids)[0]), spans
+        spans = np.stack([lengths, numbers, np.zeros_like(lengths)], axis=1)
+        return [(buffers.numbers_of(buffers.list_parts(ids)[0]), spans)] * bool(len(kept)), is_too_long
 
     def _long_document(self, parts: Iterable[str], number: int) -> Iterator[tuple[Ints, Ints]]:
         length = 0
@@ -169,7 +185,9 @@ class _PackedEncoder:
             self._packers[split] = Packer(self._length, self._is_best_fit, self._vocabulary.pad_id)
             self.statistics[split] = SplitStatistics(self._features, None)
         if (unk_id := self._vocabulary.unk_id) is not None:
-            self.statistics[split].add_stored([(IDS, Statistics(unknown_tokens=int(np.count_nonzero(ids == unk_id))))])
+            self.statistics[split].add_stored(
+                [(IDS, Statistics(unknown_tokens=int(np.count_nonzero(ids & ~LEARNED == unk_id))))]
+            )
         yield from self._records(split, self._packers[split].add(ids, spans))
         if self._kept:
             self._waiting[split].drop_before(self._packers[split].first_waiting)
@@ -180,22 +198,24 @@ class _PackedEncoder:
             packing = PackingCounts(
                 documents=len(spans) - cuts, tokens=num_tokens, padding=ids.size - num_tokens, cuts=cuts
             )
-            self.statistics[split].add_stored([(IDS, Statistics(packing=packing))])
+            learned = int(np.count_nonzero(ids >= LEARNED)) if self._features[IDS].loss_mask else None
+            self.statistics[split].add_stored([(IDS, Statistics(packing=packing, learned_tokens=learned))])
             values = buffers.lists_from(ids.ravel(), np.arange(len(ids) + 1) * self._length)
-            lists = [values, buffers.lists_from(spans.ravel(), offsets * spans.shape[1])]
+            lists = self._kind.with_companions(IDS, values)
+            lists[f"{IDS}_spans"] = buffers.lists_from(spans.ravel(), offsets * spans.shape[1])
             if self._kept:
-                lists += self._kept_columns(split, spans[:, DOCUMENT], offsets)
+                lists |= self._kept_columns(split, spans[:, DOCUMENT], offsets)
             first = self._rows_so_far.get(split, 0)
             self._rows_so_far[split] = first + len(ids)
-            records = as_records(dict(zip(self._features, lists, strict=True)), self._features)
+            records = as_records(lists, self._features)
             yield SplitRecords(split, records, self._first_number + first + np.arange(len(ids)))
 
-    def _kept_columns(self, split: str, documents: Ints, offsets: Ints) -> list[pa.Array]:
+    def _kept_columns(self, split: str, documents: Ints, offsets: Ints) -> dict[str, pa.Array]:
         found = self._waiting[split].values_of(documents)
         typed = FeatureBatch({name: buffers.lists_from(found[name].combine_chunks(), offsets) for name in self._kept})
         (statistics := SplitStatistics(self._kept, None)).add_batch(typed)
         self.statistics[split].add_stored(statistics.stored().items())
-        return list(typed.columns.values())
+        return typed.columns
 
 
 class _WaitingDocuments:

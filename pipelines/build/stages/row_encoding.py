@@ -20,17 +20,17 @@ from shardwright.pipelines.build.stage import (
 from shardwright.pipelines.columns.statistics import SplitStatistics
 from shardwright.pipelines.core import limits
 from shardwright.pipelines.core.documents import RowLocation, RowLocations
+from shardwright.pipelines.core.row_counts import TOO_LONG
 from shardwright.pipelines.dataset.stored_rows import hash_records
 from shardwright.pipelines.engine.job import Job
 from shardwright.pipelines.records.encoding import encode
 from shardwright.pipelines.records.shards import Records
 from shardwright.schemas.errors import ShardwrightError, option
 from shardwright.schemas.features import conversion
-from shardwright.schemas.features.base import Encoders
 from shardwright.schemas.features.conversion import FeatureBatch
 from shardwright.schemas.features.registry import type_of
 from shardwright.schemas.format.features import Feature, variable_names
-from shardwright.schemas.kernels.ndarrays import Ints
+from shardwright.schemas.kernels.ndarrays import Flags, Ints
 
 NO_TOKENS, _EMPTY_LINE = "document with no tokens", "line with no tokens"
 _MAX_PADDED_VALUES = 4 << 20
@@ -46,7 +46,7 @@ def as_records(columns: Mapping[str, pa.Array], features: Mapping[str, Feature])
 
 
 class RowEncoding(Encoding):
-    reasons = (NO_TOKENS, _EMPTY_LINE)
+    reasons = (NO_TOKENS, _EMPTY_LINE, TOO_LONG)
 
     @classmethod
     def applies(cls, plan: RowPlan) -> bool:
@@ -63,7 +63,7 @@ class _RowEncoder:
     def __init__(self, job: Job[DatasetPlan], features: dict[str, Feature], watcher: StoredRowWatcher | None) -> None:
         self._plan, self._watcher = job.plan, watcher
         self._schema, self._features = INFERRED.load(job).schema, features
-        self._encoders = Encoders(tokens.encoder_for(job), category_encoders(job))
+        self._encoders = dataclasses.replace(tokens.encoders_for(job), categories=category_encoders(job))
         self._last: dict[str, RowLocation] = {}
         self.statistics: dict[str, SplitStatistics] = {}
 
@@ -75,11 +75,10 @@ class _RowEncoder:
                 typed = rows.typed if len(picked) == len(rows.batch) else rows.typed.take(picked)
                 known_ids = rows.known_ids(self._plan, self._schema, picked)
                 conversion.encode(typed, self._schema, dataclasses.replace(self._encoders, known_ids=known_ids))
-                if self._plan.is_text and typed.lengths and not (lengths := next(iter(typed.lengths.values()))).all():
-                    kept = np.flatnonzero(lengths)
-                    reason = NO_TOKENS if self._plan.options.whole_documents else _EMPTY_LINE
-                    rows.dropped.append(Dropped(reason, rows.batch.positions[np.delete(picked, kept)]))
-                    typed, picked = typed.take(kept), picked[kept]
+                reason, is_unfit = self._unfit_rows(typed, len(picked))
+                if is_unfit.any():
+                    rows.dropped.append(Dropped(reason, rows.batch.positions[picked[is_unfit]]))
+                    typed, picked = typed.take(np.flatnonzero(~is_unfit)), picked[~is_unfit]
                 if len(picked):
                     records = self._records(split, typed, rows, picked)
                     if self._watcher:
@@ -90,6 +89,17 @@ class _RowEncoder:
     def finish(self) -> Iterator[SplitRecords]:
         """No row is held back."""
         return iter(())
+
+    def _unfit_rows(self, typed: FeatureBatch, count: int) -> tuple[str, Flags]:
+        """The rows that only their tokens show to be of no use, and why."""
+        if self._plan.is_text and typed.lengths and not self._plan.options.chat_features:
+            reason = NO_TOKENS if self._plan.options.whole_documents else _EMPTY_LINE
+            return reason, next(iter(typed.lengths.values())) == 0
+        is_cut = np.zeros(count, np.bool_)
+        for name, spec in self._schema.features.items():
+            if spec.longest and not type_of(spec).may_be_cut:
+                is_cut |= typed.lengths[name] > spec.longest
+        return TOO_LONG, is_cut
 
     def _records(self, split: str, typed: FeatureBatch, rows: SourceRows, picked: Ints) -> Records:
         if split not in self.statistics:
