@@ -43,7 +43,8 @@ test-slow: install
 # The tests of tokenizers again, with the 0.2x line of that library in front of the pinned 1.x.
 test-tokenizers: install
 	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target .venv/tokenizers-0 -r requirements/tokenizers-0.txt
-	PYTHONPATH=$(CURDIR)/.venv/tokenizers-0 $(BIN)/pytest -n 2 tests/pipelines/text tests/pipelines/build/test_documents.py
+	PYTHONPATH=$(CURDIR)/.venv/tokenizers-0 $(BIN)/pytest -n 2 tests/pipelines/text tests/pipelines/build/test_documents.py \
+		tests/pipelines/build/stages/test_chats.py
 
 # The reader alone, installed as docs/guide/reading.md says, and then with PyTorch, JAX and Grain. `install` gives it `prep`.
 test-reader: install
@@ -91,7 +92,13 @@ lint: install
 	.venv-tokenizing/bin/python -m pip install --quiet -r requirements/tokenizing.txt
 	touch $@
 
-bench: install .venv-peers/.installed .venv-loaders/.installed .venv-tokenizing/.installed .seaweedfs/bin/weed
+.venv-tuning/.installed: requirements/reader.txt requirements/tuning.txt
+	$(PYTHON) -m venv .venv-tuning
+	.venv-tuning/bin/python -m pip install --quiet -r requirements/reader.txt -r requirements/tuning.txt
+	.venv-tuning/bin/python -m pip install --quiet --no-deps --editable .
+	touch $@
+
+bench: install $(foreach each,peers loaders tokenizing tuning,.venv-$(each)/.installed) .seaweedfs/bin/weed
 	$(if $(DATA),,$(error Give the folder of real data, as in: make bench DATA=FOLDER))
 	$(BIN)/python benchmarks/run.py $(DATA) $(ARGS)
 

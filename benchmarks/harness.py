@@ -25,6 +25,7 @@ PREP, TRAINER = (Path(sys.executable).with_name(name) for name in ("prep", "trai
 PEER_PYTHON = HERE.parent / ".venv-peers/bin/python"
 LOADERS_PYTHON = HERE.parent / ".venv-loaders/bin/python"
 TOKENIZING_PYTHON = HERE.parent / ".venv-tokenizing/bin/python"
+TUNING_PYTHON = HERE.parent / ".venv-tuning/bin/python"
 WORKERS = 2
 MB = 1_000_000
 _MEMORY_SECONDS = 0.25

@@ -6,6 +6,7 @@ FOLDER holds `novels/train` (any books as .txt files) and, for training, `functi
 `tokens` and `num_args`), `novels/dev` for `subwords`, and `shakespeare/train.txt` and `dev.txt` for `gpt`.
 The groups on media need `clothing` and `sign-digits/images`, each a folder a class, and `spoken-digits/recordings`.
 Those on quality need `movielens`, `banking77` and `atis`, and those on curating `licences`, `chats` and `banking77`.
+Those on chats need `chats`, and download SmolLM2-135M-Instruct.
 A ratio above 1 is in our favour. Linux only; it needs 20 GB of disk.
 """
 
@@ -16,6 +17,7 @@ from pathlib import Path
 
 import buckets
 import categories
+import chats
 import curating
 import feeding
 import growth
@@ -38,6 +40,9 @@ GROUPS = {
     "documents": language.documents,
     "subwords": language.subwords,
     "gpt": language.gpt,
+    "chat-masks": chats.masks,
+    "chats": chats.speed,
+    "fine-tuning": chats.fine_tuning,
     "near-duplicates": curating.near_duplicates,
     "gopher": curating.gopher,
     "contamination": curating.contamination,

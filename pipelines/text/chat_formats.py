@@ -35,7 +35,7 @@ def with_chat_format(
     ends = [options.eos, tokens.get("eos_token"), *(vocabulary.tokens[number] for number in stops)]
     if options.eos and options.eos not in added:
         raise UsageError(f"{quote(options.eos)} is no special token of {where}. Give {option('eos')} one that is.")
-    end_tokens = tuple(dict.fromkeys(token for token in ends if token in added))
+    end_tokens = tuple(dict.fromkeys(token for token in filter(None, ends) if token in added))
     chat = ChatFormat(special_tokens=tokens, end_tokens=end_tokens, markup=end_tokens)
     if tokens.get("pad_token") in vocabulary.ids:
         vocabulary = dataclasses.replace(vocabulary, pad_id=vocabulary.ids[tokens["pad_token"]])
@@ -64,7 +64,8 @@ def turn_finder(vocabulary: Vocabulary, where: str = "The chat template") -> "Tu
     except TemplateRefusedError as error:
         raise ShardwrightError(
             f"{where} {error}. That is so even for one question and its reply, so no loss mask can be found. Give "
-            f"{option('chat_template')} a template that prints each message, and {{{{ eos_token }}}} after each reply."
+            f"{option('chat_template')} a template that prints each message, and {{{{ eos_token }}}} after each reply. "
+            f"If only the last reply lacks its end token, name that with {option('eos')}."
         ) from None
 
 

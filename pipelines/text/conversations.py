@@ -39,15 +39,17 @@ class Rendered(NamedTuple):
 
 
 class Renderer:
-    """Attributes:
-    columns: Those that a row must be given with. A missing value is None.
+    """One thread may use it at a time.
+
+    Attributes:
+        columns: Those that a row must be given with. A missing value is None.
     """
 
     def __init__(self, vocabulary: Vocabulary, options: Options) -> None:
         assert vocabulary.chat is not None
         self._chat, self._options = vocabulary.chat, options
         own = [*options.chat, SYSTEM_PROMPT, TOOLS] if options.chat else options.text
-        self.columns = list(dict.fromkeys([*own, *filter(None, [options.prompt])]))
+        self.columns = [*own, *filter(None, [options.prompt])]
         self._finder = chat_formats.turn_finder(vocabulary) if options.chat else None
         self._roles = roles_in(self._chat.template or "")
         self._opening = vocabulary.decode(vocabulary.opening)
@@ -64,10 +66,7 @@ class Renderer:
             if not isinstance(value, str | int | float):
                 reason = "the value is missing" if value is None else f"{quote(value)} is not text"
                 raise BadValueError(column, reason, f"{FIX_THE_ROW}, read conversations with {option('chat')}")
-        prompt, reply = (
-            self._as_asked(self._escaped(str(row[column]), column)[0])
-            for column in (self._options.prompt, *self._options.text)
-        )
+        prompt, reply = (self._as_asked(self._escaped(str(row[column]), column)[0]) for column in self.columns[::-1])
         prompt, end = self._opening + prompt.removeprefix(self._opening), self._chat.end_tokens[0]
         text = prompt + reply.removesuffix(end) + end
         return Rendered([masking.marked(text, [(len(prompt), len(text))])] * bool(reply.strip()), prompt)

@@ -31,7 +31,8 @@ def any_of(names: Iterable[str]) -> re.Pattern[str]:
 
 
 def marked(text: str, spans: Sequence[tuple[int, int]]) -> str:
-    parts, at = [], 0
+    parts: list[str] = []
+    at = 0
     for start, stop in spans:
         parts += text[at:start], _START, text[start:stop], _STOP
         at = stop
@@ -69,7 +70,8 @@ class MaskingEncoder:
 
     def encode(self, array: pa.Array, max_length: int | None = None) -> tuple[pa.Array, Ints]:
         """No row is cut."""
-        chunks, given, firsts = [], [], []
+        chunks: list[str] = []
+        given, firsts = [], []
         for text in array.to_pylist():
             firsts.append(len(chunks))
             *learned, last = self._names.sub(_aliased, text).replace(ESCAPE, "").split(_STOP)
@@ -90,11 +92,11 @@ class MaskingEncoder:
         given_widths = np.diff(ndarrays.offsets_of(self._widths[given_ids])[given_offsets])
         starts = np.searchsorted(widths, widths[offsets[turns]] + given_widths, "right") - 1
         starts = np.clip(starts, offsets[turns] + 1, offsets[turns + 1])  # Nothing predicts a row's first token.
-        ids = self._true_ids[ids]
-        ids[ndarrays.expand_ranges(starts, offsets[turns + 1] - starts)] |= LEARNED
+        stored = self._true_ids[ids]
+        stored[ndarrays.expand_ranges(starts, offsets[turns + 1] - starts)] |= LEARNED
         row_offsets = offsets[edges] - (edges - np.arange(len(edges)))
-        ids = np.delete(ids, np.delete(offsets[:-1], firsts))  # These are the contexts.
-        return buffers.lists_from(ids, row_offsets), np.diff(row_offsets)
+        contexts = np.delete(offsets[:-1], firsts)
+        return buffers.lists_from(np.delete(stored, contexts), row_offsets), np.diff(row_offsets)
 
     def _tokenized(self, texts: list[str]) -> tuple[Ints, Ints]:
         values, offsets = buffers.list_parts(self._encoder.encode(pa.array(texts, pa.large_string()))[0])

@@ -11,6 +11,8 @@ from shardwright.schemas.errors import quote
 Message = dict[str, Any]
 
 SYSTEM, USER, ASSISTANT, TOOL = "system", "user", "assistant", "tool"
+REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
+"""Each template reads one of these, so a reply's reasoning is given under all of them."""
 _CALL = "function_call"
 _ROLES = (
     dict.fromkeys([SYSTEM, "developer"], SYSTEM)
@@ -84,6 +86,8 @@ def _message(given: Any, other_roles: Collection[str]) -> Message:
         raise ConversationError('it has no "role" or "from"')
     if (role := named if named in other_roles and named not in _ROLES else _ROLES.get(named.strip().lower())) is None:
         raise ConversationError(f"the role {quote(named)} is not system, user, assistant or tool")
+    if reasoning := next(filter(None, map(message.get, REASONING_KEYS)), None):
+        message = dict.fromkeys(REASONING_KEYS, reasoning) | message
     calls = message.pop("tool_calls", None) or message.pop(_CALL, None)
     if named == _CALL:
         calls, content = _parsed(content, "the call") if isinstance(content, str) else content, ""

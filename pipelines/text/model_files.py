@@ -84,7 +84,8 @@ def _downloaded(address: str, optional: tuple[str, ...]) -> dict[str, Source]:
     tokenizers_library()  # The same extra brings both.
     import huggingface_hub
 
-    (model, revision), files = parts.groups(), {}
+    model, revision = parts.groups()
+    files: dict[str, Source] = {}
     for name in (_TOKENIZER, *optional):
         try:
             path = huggingface_hub.hf_hub_download(model, name, revision=revision)

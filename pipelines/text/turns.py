@@ -10,16 +10,18 @@ import contextlib
 import itertools
 import json
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from shardwright.pipelines.text.masking import PLACEHOLDER, any_of
-from shardwright.pipelines.text.messages import ASSISTANT, SYSTEM, TOOL, USER, Message
+from shardwright.pipelines.text.messages import ASSISTANT, REASONING_KEYS, SYSTEM, TOOL, USER, Message
 from shardwright.schemas.errors import quote
 from shardwright.schemas.text.templates import Template, TemplateRefusedError
 from shardwright.schemas.text.vocabulary import ChatFormat
 
 Span = tuple[int, int]
+
+_NO_END = "does not end each reply with a token, and start the next with a header"
 
 
 def _placeholder(number: int) -> str:
@@ -56,6 +58,10 @@ def _between(text: str, number: int, later: int | None = None) -> str:
     return rest if later is None else rest.partition(_placeholder(later))[0]
 
 
+def _common_length(one: str, other: str) -> int:
+    return sum(itertools.takewhile(bool, map(str.__eq__, one, other)))
+
+
 class _Opening(NamedTuple):
     header: str
     """What stands before every reply."""
@@ -76,13 +82,14 @@ class TurnFinder:
 
     def __init__(self, template: Template, chat: ChatFormat, tokens: Collection[str], suffix: str = "") -> None:
         self._template, self._tokens, self._suffix = template, any_of(tokens), suffix
-        self._takes_arguments_as_text = False
+        self._adapters: list[Callable[[Message], Message]] = []
+        self._adapt_if_needed(_made_up(USER, ASSISTANT), _with_parts)
         self.end_tokens = list(chat.end_tokens)
         self._problems: dict[str, str] = {}
         self._openings = {USER: self._opening_after(_made_up(USER, ASSISTANT, USER))}
         with contextlib.suppress(TemplateRefusedError):
             self._add_end_token(_between(self._render(_made_up(USER, ASSISTANT, USER), prompts=True), 1, 2), 0)
-        self._add_end_token(_between(self._render(_made_up(USER, ASSISTANT)), 1), 0)
+        self._add_end_token(_between(self._whole(_made_up(USER, ASSISTANT)), 1), 0)
         self._check(_made_up(USER, ASSISTANT))
         for kind, learn in (ASSISTANT, self._learn_later_turns), (TOOL, self._learn_tools):
             try:
@@ -91,10 +98,20 @@ class TurnFinder:
                 self._problems[kind] = str(error)
 
     def _render(self, messages: Sequence[Message], tools: Any = None, prompts: bool = False, size: int = 0) -> str:
-        if self._takes_arguments_as_text:
-            messages = list(map(_with_arguments_as_text, messages))
-        text = self._template.render(messages, tools, prompts, size)
-        return text if prompts or text.rstrip().endswith(self._suffix) else text + self._suffix
+        for adapter in self._adapters:
+            messages = list(map(adapter, messages))
+        return self._template.render(messages, tools, prompts, size)
+
+    def _whole(self, messages: Sequence[Message], tools: Any = None, size: int = 0) -> str:
+        text = self._render(messages, tools, size=size)
+        return text if text.rstrip().endswith(self._suffix) else text + self._suffix
+
+    def _adapt_if_needed(self, messages: list[Message], adapter: Callable[[Message], Message]) -> None:
+        """Some templates show a reply only if it is given in another form."""
+        with contextlib.suppress(TemplateRefusedError):
+            if _placeholder(1) in self._render(messages):
+                return
+        self._adapters.append(adapter)
 
     def _add_end_token(self, after_reply: str, place: int) -> None:
         if (found := self._tokens.findall(after_reply)) and set(found).isdisjoint(self.end_tokens):
@@ -109,9 +126,12 @@ class TurnFinder:
             shown = _between(self._render(messages, prompts=True), number, number + 1)
         except TemplateRefusedError:
             shown = _between(self._render(messages[:-1]), number, number + 1)
-        if self._template.render(asked) == self._template.render(asked, prompts=True):
+        if self._render(asked) == self._render(asked, prompts=True):
             prompt = shown.rstrip(" ")  # It has no generation prompt.
-        stop = sum(1 for _ in itertools.takewhile(bool, map(str.__eq__, prompt, shown)))
+        stop = _common_length(prompt, shown)
+        with contextlib.suppress(TemplateRefusedError):  # The prompt may close a block that this reply fills.
+            reasoned = messages[-2] | dict.fromkeys(REASONING_KEYS, "Because")
+            stop = min(stop, _common_length(prompt, _between(self._render([*asked, reasoned]), number)))
         stop = min([stop, *(found.start() for found in self._tokens.finditer(shown) if found.end() > stop)])
         start = max((found.start() for found in self._tokens.finditer(shown, 0, stop)), default=0)
         if not shown[start:stop]:
@@ -123,11 +143,8 @@ class TurnFinder:
 
     def _learn_tools(self) -> None:
         messages = _made_up(USER, ASSISTANT, TOOL, ASSISTANT, USER)
-        try:
-            self._render(messages[:2])
-        except TemplateRefusedError:
-            self._takes_arguments_as_text = True
-        if _placeholder(1) not in (text := self._render(messages[:2])):
+        self._adapt_if_needed(messages[:2], _with_arguments_as_text)
+        if _placeholder(1) not in (text := self._whole(messages[:2])):
             raise TemplateRefusedError("leaves out tool calls")
         self._add_end_token(_between(text, 1), -1)
         self._openings[TOOL] = self._opening_after(messages)
@@ -138,11 +155,11 @@ class TurnFinder:
         learned = "".join(text[start:stop] for start, stop in spans)
         for number, message in enumerate(messages):
             if message["role"] != ASSISTANT and _placeholder(number) in learned:
-                raise TemplateRefusedError("does not end each reply with a token, and start the next with a header")
+                raise TemplateRefusedError(_NO_END)
 
     def markup(self) -> list[str]:
         """The tokens that divide turns, whether or not the tokenizer calls them special."""
-        question, prompt = (self._template.render(_made_up(USER), prompts=prompts) for prompts in (False, True))
+        question, prompt = (self._render(_made_up(USER), prompts=prompts) for prompts in (False, True))
         header = self._tokens.findall(prompt, len(question))[:1]
         return sorted({*self._tokens.findall(question), *header, *self.end_tokens})
 
@@ -158,10 +175,11 @@ class TurnFinder:
                 kind == TOOL and any("tool_calls" in m for m in messages)
             ):
                 raise TemplateRefusedError(problem)
-        text = self._render(messages, tools, size=size)
+        text = self._whole(messages, tools, size)
         sketch = [_sketched(each, n) if each["role"] == ASSISTANT else each for n, each in enumerate(messages)]
-        gaps, prefills = self._gaps(self._render(sketch, tools, size=size), messages)
-        spans, at = [], 0
+        gaps, prefills = self._gaps(self._whole(sketch, tools, size), messages)
+        spans: list[Span] = []
+        at = 0
         for (gap, following), prefill in zip(itertools.pairwise(gaps), prefills, strict=True):
             start, is_last = at + len(gap), len(spans) == len(prefills) - 1
             stops = (found.end() for found in self._ends.finditer(text, start))
@@ -180,7 +198,8 @@ class TurnFinder:
             if message["role"] == ASSISTANT:
                 header, prefill = self._openings.get(before, self._openings[USER])
                 if (place := sketch.find(_placeholder(number), at)) < 0:
-                    raise TemplateRefusedError(f"leaves out message {number + 1}, or joins it to the one before")
+                    is_shown = _placeholder(number) in sketch
+                    raise TemplateRefusedError(_NO_END if is_shown else f"leaves out message {number + 1}")
                 if (start := sketch.rfind(header, max(at - len(header), 0), place)) < 0:
                     raise TemplateRefusedError(f"does not put {quote(header)} before message {number + 1}")
                 if (end := self._ends.search(sketch, place)) is None:
@@ -190,6 +209,10 @@ class TurnFinder:
                 at = end.end()
             before = message["role"]
         return [*gaps, sketch[at:]], prefills
+
+
+def _with_parts(message: Message) -> Message:
+    return message | {"content": [{"type": "text", "text": message["content"]}]}
 
 
 def _with_arguments_as_text(message: Message) -> Message:

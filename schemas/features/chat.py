@@ -21,6 +21,7 @@ from shardwright.schemas.format.categories import Categories
 from shardwright.schemas.format.features import Feature, FeatureSpec, loss_mask_name
 from shardwright.schemas.formatting import counted
 from shardwright.schemas.kernels.ndarrays import Ints
+from shardwright.schemas.text.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -71,7 +72,7 @@ class Chat(Tokens):
         ids, mask = self.with_companions(name, stored).values()
         return [columns.nesting.map_rows(ids, lambda row: dataset.vocabulary.decode(row.tolist())), ids, mask]
 
-    def _is_spelled(self, vocabulary: object) -> bool:
+    def _is_spelled(self, vocabulary: Vocabulary) -> bool:
         return True
 
     def parts(self, dataset: DatasetView, name: str, record: Mapping[str, NDArray]) -> Iterator[Part]:

@@ -210,7 +210,7 @@ class _Environment(sandbox.ImmutableSandboxedEnvironment):
             self._check_product(right, [left])
         return self._built(super().call_binop(context, operator, left, right))
 
-    def concat(self, parts: Iterable[str]) -> str:  # type: ignore[override]
+    def concat(self, parts: Iterable[str]) -> str:
         kept, size = [], 0
         for part in parts:
             kept.append(part)

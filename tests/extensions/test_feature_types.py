@@ -39,7 +39,7 @@ SAMPLES = {
     "colour": Sample("--type x=colour", ["#ff8800", "#0000ff"], "orange", "#ff8800", True),
 }
 _SMALL_MODELS = {"tokens": "--units 2 --embedding-size 2", "image": "--model linear", "audio": "--model audio"}
-_MADE_BY_STAGES = {"packed tokens"}
+_MADE_BY_STAGES = {"packed tokens", "chat", "packed chat"}
 """No column has these types, so the tests of their stages cover them."""
 each_type = pytest.mark.parametrize(
     "name", [*(each.name for each in registry.TYPES if each.name not in _MADE_BY_STAGES), Colour.name]

@@ -6,12 +6,14 @@ import pytest
 
 from shardwright.pipelines.build import stage
 from shardwright.reader import read_batches
+from tests.chats import write_model
 from tests.pipelines.plain_runner import RUN_STEPS, run_plainly
 from tests.pipelines.running import contents, write, write_jsonl
 
 TOYS = ["tests.extensions.lower_case:LowerCase", "tests.extensions.above_average:AboveAverage"]
 FLAGS = {
     "Transform": "--transform cut.py:cut",
+    "Chats": "--prompt x --text note --vocab model",
     "Gopher": "--filter gopher",
     "Decontamination": "--decontaminate benchmark.txt",
     "Dedupe": "--dedupe",
@@ -45,6 +47,7 @@ def test_every_row_is_accounted_for_and_the_bytes_do_not_depend_on_how_tasks_run
     register(monkeypatch, *[entry] * (entry in TOYS))
     write("cut.py", "def cut(batch): return batch.slice(1)")
     write("benchmark.txt", note(4))
+    write_model("qwen")
     name = entry.partition(":")[2]
     job = f"{write_jsonl('a.jsonl', ROWS)} {FLAGS[name]} --split train=0.8,dev=0.2 --shard-size 12KB"
     written = prep.convert(job)

@@ -1,11 +1,16 @@
 """The programs in examples/frameworks, and `open_records` under Grain's own checkpoints and workers."""
 
+import json
 import subprocess
 import sys
 
 import grain
+import pytest
+import torch
+import transformers
 
 from shardwright.reader import open_records
+from tests.chats import turns, write_model
 from tests.frameworks.conftest import ROOT, prep
 from tests.frameworks.processes import ranks
 from tests.guide import blocks, needs_another_framework
@@ -60,3 +65,23 @@ def test_the_guides_pytorch_and_grain_run(tmp_path, monkeypatch):
             exec(code, names)
     assert (names["state"]["epoch"], names["state"]["step"]) == (2, 5)
     assert sorted(price for batch in names["batches"] for price in batch["price"]) == [n + 0.5 for n in range(160)]
+
+
+def test_a_packed_batch_has_the_loss_of_its_conversations_and_fine_tuning_lowers_it(tmp_path):
+    rows = ({"messages": turns(f"Number {n}" + "?" * (n % 7), "Hello", "And?", f"a {n % 3}")} for n in range(60))
+    (tmp_path / "a.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    job = tmp_path / "a.jsonl", "--chat", "messages", "--vocab", write_model("gemma", tmp_path / "tokenizer")
+    for name, flags in ("packed", ["--pack", "160"]), ("alone", []):
+        prep(*job, "--split", "train=rest,dev=8", "--output", tmp_path / name, *flags)
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=400, initializer_range=0.5, **sizes))
+    model.save_pretrained(tmp_path / "model")
+    losses = []
+    for row in open_records(tmp_path / "alone", "dev"):
+        ids, is_learned = torch.tensor(row["ids"]), torch.tensor(row["ids_loss_mask"])
+        each = torch.nn.functional.cross_entropy(model(ids[None]).logits[0, :-1], ids[1:], reduction="none")
+        losses += each[is_learned[1:]].tolist()
+    said = output("fine_tune.py", tmp_path / "model", tmp_path / "packed", tmp_path / "tuned")
+    before, after = (float(line.split()[-1]) for line in said.splitlines())
+    assert after < before == pytest.approx(sum(losses) / len(losses), abs=2e-4)

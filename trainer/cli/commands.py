@@ -213,7 +213,7 @@ def neighbors(query: str, count: int, as_json: bool, **flags: Any) -> None:
 @click.option("--seed", type=click.IntRange(min=0), default=0, metavar="N", help="The seed for sampling. Default: 0.")
 @options.device
 def generate(prompt: str, max_tokens: int, temperature: float, top_k: int | None, seed: int, **flags: Any) -> None:
-    """Continue PROMPT with a run of gpt, up to the end token."""
+    """Continue PROMPT with a run of gpt, up to the end token. A model of chats replies to it."""
     _, trained = _load_model(**flags)
     from shardwright.trainer.infer.generate import Sampling, continue_text
 
