@@ -3,6 +3,8 @@
 It has no tasks if nothing needs counts, or if those from the inference pass still hold.
 """
 
+import dataclasses
+
 from shardwright.pipelines.build import splitting
 from shardwright.pipelines.build.infer import INFERRED, PROFILED_COUNTS, typed_reader
 from shardwright.pipelines.build.row_plans import DatasetPlan, RowPlan
@@ -41,7 +43,7 @@ class Count(Step[DatasetPlan, SplitCounts]):
 
     def work(self, task: int) -> SplitCounts:
         counts = SplitCounts()
-        for rows in typed_reader(self.job).read(task):
+        for rows in dataclasses.replace(typed_reader(self.job), only_counts=True).read(task):
             counts.add_whole(rows, self.plan)
         return counts
 

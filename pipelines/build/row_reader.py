@@ -59,6 +59,7 @@ class RowReader:
     selections: Sequence[Selection] = ()
     encodes_media: bool = False
     """Whether the pass needs the stored values of images and audio. Otherwise they stay names, or files as given."""
+    only_counts: bool = False
     reject: Callable[[bytes], object] | None = None
     """Takes each line of the rejects file."""
     list_drops: Callable[[SourceRows], None] | None = None
@@ -70,7 +71,9 @@ class RowReader:
     def read(self, partition: int) -> Iterator[SourceRows]:
         """Yield the partition's good rows."""
         plan = self.job.plan
-        batches = read_files(self.job, partition, context := plan.read_context(self.schema))
+        only_counts = self.only_counts and plan.options.on_bad_row == "stop"
+        context = dataclasses.replace(plan.read_context(self.schema), only_counts=only_counts)
+        batches = read_files(self.job, partition, context)
         for stage in stages_of(Map, self.job):
             batches = stage.apply(partition, batches, context)
         batches, last_good_source = self._converted(batches), None

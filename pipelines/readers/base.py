@@ -48,6 +48,8 @@ class ReadContext:
     is_label_in_path: bool = False
     in_parts: bool = False
     """Whether the caller takes a long document in parts, from its batch's `rest`."""
+    only_counts: bool = False
+    """Whether the rows are only counted, and a bad one stops the job. Costly values may then be left for later."""
     has_known_length: bool = False
     """Whether the caller knows how many rows the file must have, and so would notice a row taken for a header."""
 

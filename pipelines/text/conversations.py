@@ -41,13 +41,16 @@ class Rendered(NamedTuple):
 class Renderer:
     """One thread may use it at a time.
 
+    Args:
+        only_counts: Whether any text of about the right size will do for a conversation.
+
     Attributes:
         columns: Those that a row must be given with. A missing value is None.
     """
 
-    def __init__(self, vocabulary: Vocabulary, options: Options) -> None:
+    def __init__(self, vocabulary: Vocabulary, options: Options, only_counts: bool = False) -> None:
         assert vocabulary.chat is not None
-        self._chat, self._options = vocabulary.chat, options
+        self._chat, self._options, self._only_counts = vocabulary.chat, options, only_counts
         own = [*options.chat, SYSTEM_PROMPT, TOOLS] if options.chat else options.text
         self.columns = [*own, *filter(None, [options.prompt])]
         self._finder = chat_formats.turn_finder(vocabulary) if options.chat else None
@@ -97,6 +100,8 @@ class Renderer:
 
     def _marked(self, row: Row, column: str, messages: list[Message], num_given: int) -> str:
         assert self._finder is not None
+        if self._only_counts:
+            return "".join(message["content"] for message in messages)
         is_learned = [n >= num_given and _is_learned(m) for n, m in enumerate(messages) if m["role"] == ASSISTANT]
         if row[SYSTEM_PROMPT] and messages[0]["role"] != SYSTEM:
             messages = self._messages(row, SYSTEM_PROMPT, SYSTEM) + messages

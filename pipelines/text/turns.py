@@ -108,10 +108,11 @@ class TurnFinder:
 
     def _adapt_if_needed(self, messages: list[Message], adapter: Callable[[Message], Message]) -> None:
         """Some templates show a reply only if it is given in another form."""
-        with contextlib.suppress(TemplateRefusedError):
-            if _placeholder(1) in self._render(messages):
-                return
-        self._adapters.append(adapter)
+        for adapters in [], [adapter]:
+            with contextlib.suppress(TemplateRefusedError):
+                if _placeholder(1) in self._render(list(map(adapter, messages)) if adapters else messages):
+                    self._adapters += adapters
+                    return
 
     def _add_end_token(self, after_reply: str, place: int) -> None:
         if (found := self._tokens.findall(after_reply)) and set(found).isdisjoint(self.end_tokens):
@@ -170,11 +171,10 @@ class TurnFinder:
 
     def find(self, messages: Sequence[Message], tools: Any = None, size: int = 0) -> tuple[str, list[Span]]:
         """A conversation's text, and where each reply is in it. No message may spell an end token."""
-        for kind, problem in self._problems.items():
-            if any(m["role"] == kind for m in messages[:-1]) or (
-                kind == TOOL and any("tool_calls" in m for m in messages)
-            ):
-                raise TemplateRefusedError(problem)
+        for number, message in enumerate(messages if self._problems else (), 1):
+            kind = TOOL if "tool_calls" in message else message["role"]
+            if kind in self._problems and (kind == TOOL or number < len(messages)):
+                raise TemplateRefusedError(self._problems[kind])
         text = self._whole(messages, tools, size)
         sketch = [_sketched(each, n) if each["role"] == ASSISTANT else each for n, each in enumerate(messages)]
         gaps, prefills = self._gaps(self._whole(sketch, tools, size), messages)

@@ -52,6 +52,11 @@ _MULTIPLYING = frozenset(
 """The filters and methods whose result can be as large as their subject times one of their arguments."""
 _GENERATION_TAG = re.compile(r"(\{%[-+]?\s*)(end)?generation(\s*[-+]?%\})")
 _DICT_ATTRIBUTES = frozenset(dir(dict))
+_SAFE_ATTRIBUTES = {
+    dict: {"get", "items"},
+    str: {"endswith", "lstrip", "rstrip", "split", "startswith", "strip"},
+    jinja2.runtime.LoopContext: {"first", "index", "index0", "last"},
+}
 
 
 class TemplateRefusedError(Exception):
@@ -62,7 +67,8 @@ class Template:
     """One thread may use it at a time."""
 
     def __init__(self, chat: ChatFormat, display_path: str = "The chat template") -> None:
-        self._environment, self._tokens = _Environment(chat.date, display_path), chat.special_tokens
+        self._environment = _Environment(chat.date, display_path)
+        self._variables = self._environment.globals | chat.special_tokens | {"documents": None}
         # A template may mark the assistant's turns for `transformers`. The marks print nothing.
         source = _GENERATION_TAG.sub(
             lambda tag: tag[1] + ("endif" if tag[2] else "if true") + tag[3], chat.template or ""
@@ -70,6 +76,7 @@ class Template:
         try:
             tree = _Metering().visit(self._environment.parse(source))
             self._template = self._environment.from_string(tree.set_environment(self._environment))
+            self._template.globals = {}  # They are among the variables. Jinja would list them for each conversation.
         except jinja2.TemplateSyntaxError as error:
             raise ShardwrightError(
                 f"{display_path}:{error.lineno}: this is not a Jinja template ({quote(error.message)}). Fix it."
@@ -85,10 +92,10 @@ class Template:
             size: Roughly the characters in the conversation, which the limit on the result grows with.
         """
         self._environment.start(_OWN_TEXT + _GROWTH * size)
+        variables = self._variables | {"messages": messages, "tools": tools, "add_generation_prompt": prompts}
         try:
-            return self._template.render(
-                self._tokens, messages=messages, tools=tools, documents=None, add_generation_prompt=prompts
-            )
+            context = self._template.new_context(variables, shared=True)
+            return self._environment.concat(self._template.root_render_func(context))
         except (ShardwrightError, TemplateRefusedError):
             raise
         except Exception as error:  # A template may raise whatever Python's operators do.
@@ -200,8 +207,12 @@ class _Environment(sandbox.ImmutableSandboxedEnvironment):
         return self._built(super().call(context, function, *arguments, **keywords))
 
     def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
-        if operator == "+":
-            return self._built(left + right)
+        if operator == "+":  # Most templates do little else, so this spares a call.
+            value = left + right
+            if type(value) is str and len(value) < self._left:
+                self._left -= len(value)
+                return value
+            return self._built(value)
         if operator == "**" and isinstance(right, int) and right > _MAX_INTEGER_BITS:
             self._stop("builds too large a number")
         if isinstance(left, str | list | tuple):
@@ -219,7 +230,11 @@ class _Environment(sandbox.ImmutableSandboxedEnvironment):
         return "".join(kept)
 
     def getattr(self, obj: Any, attribute: str) -> Any:
-        """Jinja would first raise and catch an AttributeError for each key of a message."""
+        """The sandbox's own checks would take a third of the time, for attributes that are plainly safe."""
+        if attribute in _SAFE_ATTRIBUTES.get(type(obj), ()):
+            return getattr(obj, attribute)
+        if type(obj) is _Namespace and not attribute.startswith("_") and hasattr(obj, attribute):
+            return getattr(obj, attribute)
         if type(obj) is dict and attribute not in _DICT_ATTRIBUTES:
             return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
         return super().getattr(obj, attribute)

@@ -40,7 +40,7 @@ class Chats(Map):
     def apply(self, partition: int, batches: Iterator[SourceRows], context: ReadContext) -> Iterator[SourceRows]:
         from shardwright.pipelines.text.conversations import BadValueError, Renderer  # It loads Jinja.
 
-        renderer = Renderer(self.plan.vocabulary, self.plan.options)
+        renderer = Renderer(self.plan.vocabulary, self.plan.options, context.only_counts)
         for rows in batches:
             if not len(rows.batch):
                 yield rows
