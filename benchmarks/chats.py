@@ -55,7 +55,7 @@ def _corpus(bench: Bench, count: int) -> Path:
             text = draw.choice(texts)
             starts = (draw.randrange(len(text) - 10_000) for _ in range(99))
             messages = [
-                m | {"content": text[at : at + len(m["content"])]}
+                m | {"content": text[at : at + len(m["content"])].strip() or "Yes"}
                 for m, at in zip(draw.choice(real), starts, strict=False)
             ]
             print(json.dumps({"messages": messages}), file=file)

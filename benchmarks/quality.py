@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from harness import TRAINER, Bench, peer, report, run
+import seqeval.metrics
+from harness import TRAINER, Bench, agree, peer, report, run
 
-from shardwright.reader import open_records
+from shardwright.reader import open_records, read_arrow
 from shardwright.schemas.format.manifest import Dataset
 
 _THREE_WAYS = "--split", "train=0.8,dev=0.1,test=0.1"
@@ -26,6 +27,8 @@ def _compare(bench: Bench, name: str, metric: str, baseline: str | None, *argume
         results = run(TRAINER, "evaluate", *folder, "--split", "test", "--json").json()
         scores.append(results[metric])
     theirs = f"trivial {results['baseline'][metric]:.4f}"
+    if "last_value" in results:
+        theirs += f", last value {results['last_value'][metric]:.4f}"
     if baseline:
         theirs += f", {baseline} {peer('classic_models', baseline, _as_json(bench)).json()['score']:.4f}"
     each = ", ".join(f"{score:.4f}" for score in scores)
@@ -83,3 +86,22 @@ def labels(bench: Bench) -> None:
     _compare(bench, "atis", "accuracy", "commonest-tag", *inputs, "--label", "tags", "--vocab", "auto")
     genres = "--label", "genres", "--separator", "genres=|", "--keep", "movieId", "--vocab", "auto"
     _compare(bench, "genres", "f1", None, bench.data / "movielens/movies.csv", *genres, *_THREE_WAYS)
+
+
+def entities(bench: Bench) -> None:
+    """The score is checked against seqeval's for the same predictions."""
+    _compare(bench, "entities", "entity_f1", None, bench.data / "entities", "--vocab", "auto")
+    folder = "--run-dir", bench.scratch / "run", "--split", "test"
+    predicted = [json.loads(line)["classes"] for line in run(TRAINER, "predict", *folder).output.splitlines()]
+    true = read_arrow(bench.scratch / "ours", "test").read_all()["tags"].to_pylist()
+    ours = run(TRAINER, "evaluate", *folder, "--json").json()
+    for name in "precision", "recall", "f1":
+        theirs = getattr(seqeval.metrics, f"{name}_score")(true, predicted)
+        agree(name, round(ours[f"entity_{name}"], 9), round(theirs, 9))
+
+
+def forecasts(bench: Bench) -> None:
+    """The last of five years is the test."""
+    windows = "--window", 48, "--horizon", 6, "--time", "No", "--label", "pm2.5", "--drop", "year,day"
+    path, split = bench.data / "air-quality/beijing.csv", ("--split", "train=0.6,dev=0.2,test=0.2")
+    _compare(bench, "air-quality", "rmse", "ridge-on-windows", path, *windows, *split)

@@ -6,6 +6,7 @@ FOLDER holds `novels/train` (any books as .txt files) and, for training, `functi
 `tokens` and `num_args`), `novels/dev` for `subwords`, and `shakespeare/train.txt` and `dev.txt` for `gpt`.
 The groups on media need `clothing` and `sign-digits/images`, each a folder a class, and `spoken-digits/recordings`.
 Those on quality need `movielens`, `banking77` and `atis`, and those on curating `licences`, `chats` and `banking77`.
+Those on detection need `coco` and `blood-cells`, `entities` its own folder, and `forecasting` needs `air-quality`.
 Those on chats need `chats`, and download SmolLM2-135M-Instruct.
 A ratio above 1 is in our favour. Linux only; it needs 20 GB of disk.
 """
@@ -19,6 +20,7 @@ import buckets
 import categories
 import chats
 import curating
+import detection
 import feeding
 import growth
 import language
@@ -51,10 +53,15 @@ GROUPS = {
     "augmenting": media.reading,
     "files": media.growth,
     "media-models": media.models,
+    "detection-records": detection.records,
+    "detection": detection.writing,
+    "detection-batches": detection.reading,
     "categories": categories.counting,
     "ratings": quality.ratings,
     "classifying": quality.texts,
     "labels": quality.labels,
+    "entities": quality.entities,
+    "forecasting": quality.forecasts,
     "tables": writing.tables,
     "parsing": parsing.rates,
     "encoding": writing.encoding,

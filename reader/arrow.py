@@ -18,7 +18,7 @@ from shardwright.schemas.errors import ShardwrightError, UsageError, quote, sugg
 from shardwright.schemas.features.base import DatasetView, FlatBatch
 from shardwright.schemas.features.registry import layout_companions, type_of
 from shardwright.schemas.format import mixture
-from shardwright.schemas.format.features import Feature, companions
+from shardwright.schemas.format.features import Feature, companions, names_by_key
 from shardwright.schemas.format.manifest import SOURCE, Dataset, Shard
 from shardwright.schemas.kernels.compiled import imported_later
 from shardwright.schemas.kernels.ndarrays import Bytes, Ints, as_bytes, offsets_of
@@ -109,9 +109,8 @@ def _decode(entries: list[BlockEntry], blocks: list[bytes], features: dict[str, 
     offsets = itertools.accumulate(map(len, blocks), initial=0)
     starts = np.concatenate([entry.starts + offset for entry, offset in zip(entries, offsets, strict=False)])
     sizes = np.concatenate([entry.sizes for entry in entries])
-    found = {
-        each.name: each for each in decode_columns(as_bytes(b"".join(blocks)), starts, sizes, features.__contains__)
-    }
+    names = names_by_key(features)
+    found = {names[c.name]: c for c in decode_columns(as_bytes(b"".join(blocks)), starts, sizes, names.__contains__)}
     batch = {name: _flat(name, feature, found.get(name), len(sizes)) for name, feature in features.items()}
     return batch or {SOURCE: (pa.nulls(len(sizes)), np.ones_like(sizes))}  # It only counts the rows.
 

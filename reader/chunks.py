@@ -53,7 +53,7 @@ class ChunkReader:
         self._decoder = RowDecoder(dataset.manifest.features, self.layout)
         self._num_threads = threads
         self._media = None
-        if media and self.layout.media:
+        if media and (self.layout.media or self.layout.moves_targets):
             self._media = MediaDecoder(dataset.manifest, media)
 
     def chunks(self, steps: range, exchange: WindowExchange | None = None) -> Generator[Chunk, None, None]:

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from shardwright.schemas.errors import UsageError, literal, option, quote
+from shardwright.schemas.features.files import Target
 from shardwright.schemas.features.registry import holds_files, layout_companions, type_of
 from shardwright.schemas.format.features import Feature, Shape, length_name, variable_names
 from shardwright.schemas.format.manifest import SOURCE, Dataset, Manifest, Split
@@ -25,6 +26,8 @@ class MediaRequest:
     """The shape of each feature that is to be decoded. It is (None,) for audio."""
     crops: bool = False
     flips: bool = False
+    frames: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """The size in a batch of each image that has boxes or masks. Those need it even if the image is not wanted."""
 
     def decoded(self, name: str) -> Feature:
         """The type that a batch gives a feature."""
@@ -39,16 +42,26 @@ def media_request(dataset: Dataset, columns: Collection[str] | None, image_size:
     if (size or augment) and not any(type_of(feature).has_pixels(feature) for feature in manifest.features.values()):
         given = option("image_size" if size else "augment")
         raise UsageError(f"{dataset.display_path}: no feature is an image. Leave out {given}.")
-    shapes = {}
+    shapes: dict[str, Shape] = {}
+    frames = {}
     for name, feature in manifest.features.items():
         kind = type_of(feature)
+        if feature.followers and kind.has_pixels(feature):
+            masks = [
+                n for n in feature.followers if holds_files(manifest.features[n]) and (columns is None or n in columns)
+            ]
+            if size or augment or masks:
+                frames[name] = size or _common_size(dataset, name)
+                shapes |= dict.fromkeys(masks, frames[name])
+        if isinstance(kind, Target):
+            continue
         is_asked_for = (
             (size or augment) and kind.has_pixels(feature) and (name != manifest.label or holds_files(feature))
         )
         if (columns is None or name in columns) and (is_asked_for or kind.is_decoded_by_default(feature)):
             has_own_shape = feature.is_numeric or not kind.has_pixels(feature)
             shapes[name] = kind.decoded_shape(feature, size if size or has_own_shape else _common_size(dataset, name))
-    return MediaRequest(shapes, augment in (True, "crop"), augment in (True, "flip"))
+    return MediaRequest(shapes, augment in (True, "crop"), augment in (True, "flip"), frames)
 
 
 def _common_size(dataset: Dataset, name: str) -> tuple[int, int]:
@@ -113,6 +126,7 @@ class BatchLayout:
         groups: They also hold the `layout_companions` of those, which are decoded whether or not they are wanted.
         length_columns: The `length_column` of each group that has one, in the order of the groups.
         sequence_names: The names of those groups' features.
+        moves_targets: Whether boxes or masks must follow an image that is resized or augmented.
         keys: The keys of a batch.
         sorts_by_length: Whether a shuffled order depends on the lengths of the records.
         step_bytes: For each group, the decoded size of one step of one row, over all its features.
@@ -122,9 +136,11 @@ class BatchLayout:
     def __init__(
         self, manifest: Manifest, split: Split, names: Collection[str] | None = None, media: MediaRequest | None = None
     ) -> None:
-        """By default all features are wanted, except those that only say how another is laid out."""
+        """By default all features are wanted, but for those that lay out another, or are for other programs."""
         stored, hidden = manifest.features, layout_companions(manifest.features)
-        wanted = stored.keys() - hidden if names is None else set(names)
+        extra = {copy for feature in stored.values() for copy in feature.copies or ()}
+        extra |= {name for name, feature in stored.items() if not type_of(feature).is_given_by_default}
+        wanted = stored.keys() - hidden - extra if names is None else set(names)
         self.features = {name: feature for name, feature in stored.items() if name in wanted}
         made = {name: type_of(feature).derived(name, feature) for name, feature in self.features.items()}
         derived = {key: feature for keys in made.values() for key, feature in keys.items()}
@@ -134,10 +150,17 @@ class BatchLayout:
         self.features |= {name: media.decoded(name) for name in self.media if media}
         self.pad_id = manifest.vocabulary.pad_id if manifest.vocabulary else 0
         decoded = self.features | {name: stored[name] for name in layout_companions(self.deriving)}
+        self.moves_targets = bool(media and media.frames)
+        # A crop decides by the boxes which of their labels are left.
+        decoded |= {
+            n: f
+            for n, f in stored.items()
+            if f.is_variable and wanted.intersection(f.followers or ()) and n not in decoded
+        }
         unstored = {*derived, *self.media} | ({SOURCE} if manifest.sources else set())
         columns = {name: column for column, name in enumerate(variable_names(stored))}
-        # Packed rows with as many segments as each other need no less padding, so they are never sorted.
-        self.sorts_by_length = bool(columns) and not hidden
+        # Packed rows or images would need hardly less padding, and would be less well mixed.
+        self.sorts_by_length = bool(columns) and not (hidden or any(f.followers for f in stored.values()))
         columns = {name: column for name, column in columns.items() if name in decoded and decoded[name].is_variable}
         members: dict[object, list[str]] = {}
         # `RowDecoder` numbers the sequences that it fills, so those of audio come after them.

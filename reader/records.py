@@ -84,7 +84,7 @@ class Records:
         if self._decoder.decode(data, starts[row : row + 1], sizes, buffer.destination) is not None:
             raise reader.record_error(record)
         try:
-            if layout.media:
+            if layout.media or layout.moves_targets:
                 self._media.decode(data, starts[row : row + 1], sizes, layout, buffer.destination, 0, np.zeros((1, 4)))
             chunk = buffer.finish(1, np.zeros((1, 1), np.int64), entry.document_starts[row : row + 1], sources)
             [batch] = batches_of(chunk, layout)

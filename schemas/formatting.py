@@ -31,7 +31,7 @@ def csv_cell(value: Any) -> Any:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
+    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith(("s", "x")) else "s")
 
 
 def listed(names: Sequence[str], at_most: int = 5) -> str:

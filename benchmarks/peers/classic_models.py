@@ -1,6 +1,6 @@
 """Linear baselines from scikit-learn. Each is tuned on dev, and scored on test.
 
-classic_models.py ridge|logistic|tf-idf|commonest-tag ROWS.json
+classic_models.py ridge|ridge-on-windows|logistic|tf-idf|commonest-tag ROWS.json
 """
 
 import collections
@@ -8,9 +8,10 @@ import json
 import sys
 from pathlib import Path
 
+import numpy as np
 from sklearn import linear_model, metrics
 from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 
 def tuned(splits, encoder, inputs_of, models, score):
@@ -29,6 +30,24 @@ def on_ids(splits, models, scorer):
 
 def ridge(splits):
     return on_ids(splits, map(linear_model.Ridge, (0.3, 1, 2, 3, 5, 10, 30)), "neg_root_mean_squared_error")
+
+
+def ridge_on_windows(splits):
+    """Of `air-quality`. The wind and the last row's hour and month are one-hot, and a gap has the value before it."""
+
+    def inputs(rows):
+        column = {name: np.array([row[name] for row in rows]) for name in rows[0]}
+        past, is_known = column["pm2.5_past"], column["pm2.5_past_present"] > 0
+        last_known = np.maximum.accumulate(np.where(is_known, np.arange(past.shape[1]), 0), axis=1)
+        numbers = [column[name] for name in ("DEWP", "TEMP", "PRES", "Iws", "Is", "Ir")]
+        one_hot = np.eye(24)[column["hour"][:, -1]], np.eye(13)[column["month"][:, -1]]
+        winds = np.eye(6)[column["cbwd"]].reshape(len(rows), -1)
+        return np.hstack([np.take_along_axis(past, last_known, 1), is_known, *numbers, *one_hot, winds])
+
+    def score(model, inputs, labels):
+        return -np.sqrt(metrics.mean_squared_error(labels, model.predict(inputs)))
+
+    return tuned(splits, StandardScaler(), inputs, map(linear_model.Ridge, (1, 10, 30, 100, 300, 1000, 3000)), score)
 
 
 def logistic(splits):
@@ -55,7 +74,8 @@ def commonest_tag(splits):
 
 
 def main(name, path):
-    baseline = {"ridge": ridge, "logistic": logistic, "tf-idf": tf_idf, "commonest-tag": commonest_tag}[name]
+    baselines = ridge, ridge_on_windows, logistic, tf_idf, commonest_tag
+    baseline = {each.__name__.replace("_", "-"): each for each in baselines}[name]
     print(json.dumps({"score": baseline(json.loads(Path(path).read_text()))}))
 
 

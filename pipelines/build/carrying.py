@@ -47,9 +47,9 @@ def id_columns_of(dataset: Dataset) -> dict[str, list[str]]:
 
 
 def _recorded_schema(dataset: Dataset) -> Schema:
-    """An adopted dataset has none, so its manifest's entries stand for it."""
+    """The manifest's entries stand for it if the dataset is adopted, or if its records are windows of several rows."""
     manifest = dataset.manifest
-    if "schema" in manifest.options:
+    if "schema" in manifest.options and "window" not in manifest.options:
         return Schema.model_validate(manifest.options["schema"])
     return Schema(features={name: FeatureSpec.of(manifest.features[name]) for name in manifest.main_features})
 
@@ -95,6 +95,8 @@ def for_table(options: Options, model: Dataset, request: Request) -> Options:
     keep = options.keep or (_kept_in_packed_rows(model) if options.pack else ())
     if Options.recorded_in(model.manifest).chat_features:
         options = options.replace(text=(), group=None if options.group == FIRST_QUESTION else options.group)
+    if options.window:
+        options = options.replace(window=None, horizon=None, group=None, time=options.time if options.split else None)
     return options.replace(**reading, keep=keep, split_by=request.options.split_by)
 
 
@@ -128,13 +130,17 @@ def options_for(origin: Dataset, given: Options, request: Request) -> Options:
 
 def _way_of_splitting(origin: Dataset, recorded: Options) -> list[str]:
     """The options that kept like rows from leaking between its splits. They hold for new splits too."""
-    column = recorded.group or recorded.time
+    column = recorded.time or recorded.group
     if column and not any(fold_name(name) == fold_name(column) for name in _columns_of(origin)):
         raise UsageError(
             f"{origin.display_path} was split by {quote(column)}, which it does not store. Split the raw files again, "
             f"or draw its rows at random with {option('split_by', 'row')}."
         )
-    return ["group", "time", "date_order"] + ["split_by", "similarity"] * (recorded.split_by == "cluster")
+    return (
+        ["group"] * (not recorded.time)
+        + ["time", "date_order"]
+        + ["split_by", "similarity"] * (recorded.split_by == "cluster")
+    )
 
 
 def carry(plan: DatasetPlan, origin: Dataset, request: Request) -> DatasetPlan:

@@ -134,7 +134,8 @@ class CountCategories(Exchange[DatasetPlan, int, dict[str, TopCounts]]):
 
     @classmethod
     def may_have_tasks(cls, plan: DatasetPlan) -> bool:
-        return not plan.is_inherited and bool(plan.options.categorical or (plan.schema and plan.schema.categorical))
+        is_asked_for = plan.options.categorical or plan.options.window or (plan.schema and plan.schema.categorical)
+        return not plan.is_inherited and bool(is_asked_for)
 
     @property
     def _names(self) -> list[str]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow.compute as pc
 
-from shardwright.pipelines.build import carrying
+from shardwright.pipelines.build import carrying, image_targets
 from shardwright.pipelines.build.input_types import INPUT_TYPES
 from shardwright.pipelines.build.media_columns import MediaSurvey, guess_media
 from shardwright.pipelines.build.row_plans import RowPlan
@@ -16,6 +16,7 @@ from shardwright.pipelines.build.row_reader import RowReader
 from shardwright.pipelines.build.source_rows import SourceRows, num_partitions
 from shardwright.pipelines.build.splitting import SplitCounts
 from shardwright.pipelines.build.stage import (
+    Map,
     Selection,
     stages_of,
 )
@@ -33,6 +34,7 @@ from shardwright.schemas.columns import classes, nesting
 from shardwright.schemas.columns.nesting import Nested
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote, suggest
 from shardwright.schemas.features.conversion import HOLD_OUT
+from shardwright.schemas.features.files import FileType, Target
 from shardwright.schemas.features.registry import class_names, type_of
 from shardwright.schemas.features.schema import Schema
 from shardwright.schemas.format.features import FeatureSpec
@@ -206,6 +208,9 @@ class Infer(Step[RowPlan, _Observations]):
             assert plan.schema is not None
             schema, notes = selection.for_packing(plan.schema, plan.options) if plan.options.pack else (plan.schema, [])
             result = Inferred(schema, self._options().decimal or ".", notes, may_reject=True)
+        for stage in () if plan.is_inherited else stages_of(Map, self.job):
+            result.schema = stage.with_features(result.schema)
+        result.schema = image_targets.with_targets(result.schema)
         result.schema.stored_features()  # Names that clash are refused here, before any shard is written.
         result = self.revised(result)
         self.job.note("schema", result.notes)
@@ -228,7 +233,7 @@ class Infer(Step[RowPlan, _Observations]):
             seen.row_counts.check(options.max_bad_share, plan.sources)
         columns, findings.may_lack_labels = (
             [column.name for column in findings.profiles.values()],
-            plan.label_is_optional,
+            plan.label_is_optional or options.window is not None,
         )
         for name, pattern in [("time", options.time), *(("separators", each) for each, _ in options.separators)]:
             if pattern and not plan.is_inherited:
@@ -344,13 +349,14 @@ def _spellings(rows: SourceRows, nested: Nested, column: Profile) -> classes.Spe
 
 
 def _with_format_features(schema: Schema, own: Schema | None, findings: Findings) -> Schema:
-    """Where a transform kept a column of text, make it the feature that the format itself would, such as `ids`."""
+    """Where a transform kept a column of text or of boxes, make it the feature that the format itself would."""
     by_column = {spec.columns(name)[0]: (name, spec) for name, spec in (own.features if own else {}).items()}
     features: dict[str, FeatureSpec] = {}
     for column, drafted in schema.features.items():
         name, spec = by_column.get(column, (column, drafted))
         is_text = not drafted.join and "text" in findings.profiles[fold_name(column)].summaries["."].kinds
-        fits = is_text and (type_of(spec).dtype or spec.longest) and (name == column or name not in schema.features)
+        is_special = (is_text and (type_of(spec).dtype or spec.longest)) or isinstance(type_of(spec), Target | FileType)
+        fits = is_special and (name == column or name not in schema.features)
         features |= {name: spec} if fits and (name == column or column != schema.label) else {column: drafted}
     return schema.replace(features=features)
 

@@ -63,6 +63,12 @@ def options_of(model: Manifest, request: Request, appending: bool) -> Options:
                 f"The dataset was made with {Options.spelled(name, inherited[name])}, and this job has "
                 f"{Options.spelled(name, value)}. Leave out {option(name)}."
             )
+    if appending and recorded.window:
+        raise UsageError(
+            f"The windows of new rows would need the rows before them, so {option('window')} takes no appends. Give "
+            f"all the files, with {option('overwrite', True)} in place of {option('append', True)}."
+        )
+    inherited |= {name: getattr(recorded, name) for name in ("time", "group", "date_order") if recorded.window}
     if appending and "cluster" in (recorded.split_by, given.get("split_by")):
         raise UsageError(
             f"New rows could join clusters that are in different splits, so {option('split_by', 'cluster')} takes no "

@@ -62,6 +62,8 @@ def start_plan(
     sources, label_notes = paths.with_labels(sources, options.label_from_name, known.classes if known else ())
     if pattern:
         sources = [source if source.is_staged else pattern.apply(source) for source in sources]
+    if options.split and not (options.has_split_counts or any(getattr(options, name) for name in WAYS_TO_SPLIT)):
+        options = options.replace(group=registry.reader_class(sources[0].format).default_group(sources[0], options))
     plan = kind(
         output=storage.absolute(request.output),
         display_output=request.output,
@@ -170,7 +172,13 @@ def _schema_from_file(path: str, label: str | None, options: Options) -> Schema:
 
 def _schema_of_format(plan: RowPlan, label: str | None) -> Schema | None:
     options = plan.options
-    schema = registry.reader_class(plan.sources[0].format).fixed_schema(options, label, tokenized=bool(options.vocab))
+    reader = registry.reader_class(plan.sources[0].format)
+    if offered := reader.schema_for(plan.sources[0], options, label, tokenized=bool(options.vocab)):
+        is_chosen = selection.column_filter(options, None)
+        return offered.replace(
+            features={n: s for n, s in offered.features.items() if is_chosen(n) or n == offered.label}
+        )
+    schema = reader.fixed_schema(options, label, tokenized=bool(options.vocab))
     if schema and options.pad_to:  # The user's length replaces any that the format suggests.
         return schema.replace(features={name: spec.replace(max_length=None) for name, spec in schema.features.items()})
     return schema

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from shardwright.pipelines.build import media_columns
+from shardwright.pipelines.build import media_columns, media_rows
 from shardwright.pipelines.build.row_plans import RowPlan
 from shardwright.pipelines.build.source_rows import SourceRows, read_files, row_text
 from shardwright.pipelines.build.stage import (
@@ -21,19 +21,12 @@ from shardwright.pipelines.columns.times import READINGS, Reading, read_times
 from shardwright.pipelines.core.row_counts import RowCounter
 from shardwright.pipelines.engine.job import Artifact, Job
 from shardwright.pipelines.readers import base
-from shardwright.pipelines.readers.media.listing import NoSuchFileError, read_named
-from shardwright.schemas import media
-from shardwright.schemas.columns import nesting
-from shardwright.schemas.columns.row_batch import FIX_THE_ROW, BadRow, RowBatch
+from shardwright.schemas.columns.row_batch import BadRow, RowBatch
 from shardwright.schemas.errors import ShardwrightError, option, quote
 from shardwright.schemas.features import conversion
-from shardwright.schemas.features.conversion import files_column, separate_cells
-from shardwright.schemas.features.files import FileType
-from shardwright.schemas.features.registry import of_type
+from shardwright.schemas.features.conversion import separate_cells
 from shardwright.schemas.features.schema import Schema
-from shardwright.schemas.format.features import FeatureSpec
 from shardwright.schemas.format.naming import TRAIN
-from shardwright.schemas.media.codecs import MediaError
 from shardwright.schemas.text.cells import fold_name
 
 TIME_READING = Artifact[Reading]("time-reading", Reading)  # type: ignore[arg-type]
@@ -41,9 +34,6 @@ TIME_READING = Artifact[Reading]("time-reading", Reading)  # type: ignore[arg-ty
 _ALIKE_ROWS = 100
 """If this many rows of a file are bad, and none is good, the fault lies in how it is read and not in one row."""
 _MAX_BATCH_ROWS = 256
-
-Note = Callable[[str, str, int], object]
-"""Takes the arguments of `RowCounter.note`."""
 
 
 @dataclass
@@ -106,7 +96,7 @@ class RowReader:
             return map(self._checked, batches)
 
         def convert_media(rows: SourceRows) -> None:
-            _convert_media(rows, schema, plan, self.row_counts.note if self.encodes_media else None)
+            media_rows.convert(rows, schema, plan, self.row_counts.note if self.encodes_media else None)
 
         return (self._checked(part, convert_media) for rows in batches for part in _in_small_batches(rows, row_bytes))
 
@@ -116,7 +106,7 @@ class RowReader:
         separate_cells(batch, options.separators)
         with_bad_rows = RowBatch(batch.columns, batch.positions)
         if self.schema and len(batch):
-            needs_label = rows.split == TRAIN and not self.job.plan.label_is_optional
+            needs_label = rows.split == TRAIN and not (self.job.plan.label_is_optional or options.window)
             rows.typed = conversion.convert(
                 batch, self.schema, self.decimal, needs_label=needs_label, group=options.group
             )
@@ -132,10 +122,10 @@ class RowReader:
         return rows
 
     def _add_times(self, rows: SourceRows, column: str) -> None:
-        """Only the rows of train are divided, so only they must have a time."""
+        """Only the rows of train are divided, so only they must have a time, unless all are cut into windows."""
         values = rows.column(column)
         rows.times = read_times(values, self.decimal)[READINGS.index(TIME_READING.load(self.job))]
-        if rows.split != TRAIN or not (is_bad := np.isnan(rows.times)).any():
+        if (rows.split != TRAIN and not self.job.plan.options.window) or not (is_bad := np.isnan(rows.times)).any():
             return
         remedy, bad = f"Give {option('time')} a column of times", []
         for row in np.flatnonzero(is_bad).tolist():
@@ -216,71 +206,3 @@ def _in_small_batches(rows: SourceRows, row_bytes: int) -> Iterator[SourceRows]:
         yield dataclasses.replace(
             rows, batch=part, added=0 if start else rows.added, dropped=[] if start else rows.dropped
         )
-
-
-def _convert_media(rows: SourceRows, schema: Schema, plan: RowPlan, note: Note | None) -> None:
-    """Decode every file, and move the rows of those that fail to `bad`.
-
-    Args:
-        note: Is told of each change to a file. If it is None, the files are only checked, and `typed` keeps its values.
-    """
-    bad: dict[int, BadRow] = {}
-    for name, kind in of_type(FileType, schema.features).items():
-        values = _stored_values(rows, name, kind, spec := schema.features[name], plan, note, bad)
-        if note:
-            rows.typed.columns[name] = files_column(values, spec)
-    if bad:
-        good = np.delete(np.arange(len(rows.batch)), list(bad))
-        rows.batch.bad = [*rows.batch.bad, *bad.values()]
-        rows.batch.keep(good)
-        rows.typed = rows.typed.take(good)
-
-
-def _stored_values(
-    rows: SourceRows,
-    name: str,
-    kind: FileType,
-    spec: FeatureSpec,
-    plan: RowPlan,
-    note: Note | None,
-    bad: dict[int, BadRow],
-) -> list[bytes]:
-    batch, values = rows.batch, [b""] * len(rows.batch)
-    column = next((each for each in batch.columns if fold_name(each) == fold_name(spec.columns(name)[0])), None)
-    if column is None:
-        return values
-    nested = nesting.flatten(batch.columns[column], untyped=False)
-    given, names_files = rows.typed.columns[name].to_pylist(), nesting.is_text(nested.leaves)
-    present = np.flatnonzero(~nested.missing).tolist()
-    files: Iterator[bytes | MediaError] = (given[row] for row in present)
-    if names_files:
-        files = read_named([rows.named_file(row, given[row].decode(), plan.media_folder) for row in present])
-    for row, file in zip(present, files, strict=True):
-        try:
-            if isinstance(file, MediaError):
-                raise file
-            decoded = kind.open(file, spec, plan.options)
-        except MediaError as error:
-            bad.setdefault(row, _bad_row(rows, row, column, given[row].decode() if names_files else None, error, plan))
-            continue
-        if note:
-            values[row] = decoded.encode()
-            for change in decoded.changes:
-                note(change, rows.where(row), 1)
-    return values
-
-
-def _bad_row(rows: SourceRows, row: int, column: str, name: str | None, error: MediaError, plan: RowPlan) -> BadRow:
-    position, reason = int(rows.batch.positions[row]), f"{quote(name)}: " * (name is not None) + str(error)
-    if isinstance(error, media.depth.RangeError):
-        remedy = f"Give the values of black and white, as in {option('pixel_range', '0,4095')}"
-        if plan.is_inherited:
-            remedy = "Prepare these files and the dataset's in one job, so that they share a range"
-        return BadRow(position, str(error) if rows.reader.source.listing else reason, None, None, remedy, remedy)
-    if rows.reader.source.listing:
-        return BadRow(position, str(error), None, None, "Replace or remove the file", "Check the files")
-    if isinstance(error, NoSuchFileError):
-        remedy = f"{FIX_THE_ROW}, name the files' folder with {option('media_folder')}"
-    else:
-        remedy = f"{FIX_THE_ROW}, keep the column as it is by giving it another type with {option('types')}"
-    return BadRow(position, reason, column, name, remedy)

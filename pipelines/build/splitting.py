@@ -63,6 +63,7 @@ class SplitCounts:
         self.by_split[rows.split] = self.by_split.get(rows.split, 0) + count
         self.num_bytes += count * (_RECORD_OVERHEAD + 4 * (plan.options.pad_to or 0) + plan.named_row_bytes)
         self.num_bytes += sum(array.nbytes + count * (len(name) + _FEATURE_OVERHEAD) for name, array in columns.items())
+        self.num_bytes += 4 * count * len(columns) * (plan.options.window or 0)
         starts, keys = np.ones(count, np.bool_), np.zeros(0, np.int64)
         if rows.split != TRAIN or not plan.options.split:
             return starts, keys

@@ -29,6 +29,7 @@ from shardwright.pipelines.engine.step import Steps
 from shardwright.pipelines.readers.base import ReadContext
 from shardwright.pipelines.records.shards import Records
 from shardwright.schemas.columns.row_batch import RowBatch
+from shardwright.schemas.features.schema import Schema
 from shardwright.schemas.format.features import Feature
 from shardwright.schemas.format.manifest import Shard
 from shardwright.schemas.io import storage
@@ -40,11 +41,13 @@ S = TypeVar("S", bound="Stage")
 STAGES = [
     "shardwright.pipelines.build.stages.transform:Transform",
     "shardwright.pipelines.build.stages.chats:Chats",
+    "shardwright.pipelines.build.stages.word_pieces:WordPieces",
     "shardwright.pipelines.build.stages.gopher:Gopher",
     "shardwright.pipelines.build.stages.decontamination:Decontamination",
     "shardwright.pipelines.build.stages.dedupe:Dedupe",
     "shardwright.pipelines.build.stages.near_dedupe:NearDedupe",
     "shardwright.pipelines.build.stages.near_dedupe:NearClusters",
+    "shardwright.pipelines.build.stages.windows:Windows",
     "shardwright.pipelines.build.stages.packing:Packing",
     "shardwright.pipelines.build.stages.row_encoding:RowEncoding",
 ]
@@ -90,6 +93,11 @@ class Map(Stage):
 
     It comes before the types are inferred, and so sees raw columns.
     """
+
+    @classmethod
+    def with_features(cls, schema: Schema) -> Schema:
+        """A new dataset's inferred schema, with the features of any columns that it adds or changes."""
+        return schema
 
     @abstractmethod
     def apply(self, partition: int, batches: Iterator[SourceRows], context: ReadContext) -> Iterator[SourceRows]:

@@ -57,7 +57,7 @@ class SettleTimes(Step[DatasetPlan, _Evidence]):
     def work(self, task: int) -> _Evidence:
         evidence = _Evidence()
         for rows in RowReader(self.job, stops=False).read(task):
-            if rows.split == TRAIN:
+            if rows.split == TRAIN or self.plan.options.window:
                 evidence = evidence.followed_by(self._observe(rows))
         return evidence
 

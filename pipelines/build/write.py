@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from shardwright.pipelines.build import overlap
+from shardwright.pipelines.build import image_targets, overlap
 from shardwright.pipelines.build.boundaries import GROUPS
 from shardwright.pipelines.build.categories import categories_of
 from shardwright.pipelines.build.count import split_plan_of
@@ -30,7 +30,7 @@ from shardwright.pipelines.core.row_counts import RowCounter
 from shardwright.pipelines.dataset.draft import ManifestDraft
 from shardwright.pipelines.dataset.drops import DROP_EXAMPLES, DROPPED_ROWS, REASON_ORDER, DropExample, first_examples
 from shardwright.pipelines.dataset.identify import staging_folder
-from shardwright.pipelines.dataset.output_folder import DEPENDENCIES
+from shardwright.pipelines.dataset.output_folder import DEPENDENCIES, LABEL_MAP
 from shardwright.pipelines.engine.step import Exchange, Payloads
 from shardwright.pipelines.records import shuffling
 from shardwright.pipelines.records.shards import ShardWriter, StagedShard
@@ -163,6 +163,8 @@ class Write(Exchange[DatasetPlan, _TaskResult, list[StagedShard]]):
             draft.add(RowCounter(), {}, shards)
         if vocabulary := staged_vocabulary(job):
             draft.add_vocabulary(vocabulary)
+        if not plan.base and (label_map := image_targets.label_map(schema)):
+            draft.add_job_files(LABEL_MAP, [checksums.write_checked(staging_folder(job), "label_map.pbtxt", label_map)])
         if categories and not plan.base:
             draft.add_categories(categories)
         recipe = {

@@ -8,7 +8,7 @@ import click
 from shardwright.pipelines.core.declarations import Command, Option, pairs_in
 from shardwright.pipelines.core.options import FILES
 from shardwright.pipelines.core.request import options_for
-from shardwright.pipelines.readers.registry import FORMATS
+from shardwright.pipelines.readers.registry import FOLDER_FORMATS, FORMATS
 from shardwright.schemas.console import as_flag
 from shardwright.schemas.errors import spell_options
 
@@ -53,7 +53,7 @@ def _flag_for(declared: Option, help: str) -> _Decorator:
         spelled, settings["default"] = f"{spelled}/{as_flag(name, False)}", None
     elif form:
         settings["multiple"] = form.is_repeated
-    elif choices := FORMATS if name == "format" else declared.choices:
+    elif choices := (*FORMATS, *FOLDER_FORMATS) if name == "format" else declared.choices:
         settings["type"] = click.Choice(choices)
         if len("|".join(choices)) > 20:  # They would push the help of all the other flags aside.
             settings["metavar"], help = "NAME", f"{help} One of {', '.join(choices)}."

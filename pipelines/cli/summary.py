@@ -85,6 +85,7 @@ def dataset_summary(dataset: Dataset, max_features: int | None = _MAX_FEATURES) 
     if conflicts := manifest.label_conflicts:
         yield f"Labels: {conflicts:,} rows are kept that have the inputs of another row, and a different label"
     for title, files in (
+        ("Label map", output_folder.job_files(manifest, output_folder.LABEL_MAP)),
         ("Rejects", manifest.rejects),
         ("Dropped", output_folder.job_files(manifest, drops.DROPPED_ROWS)),
     ):

@@ -64,6 +64,9 @@ def infer(schema: Schema, findings: Findings, options: Options, is_inherited: bo
         result.notes.append("Took the comma as the decimal mark.")
     specs = {}
     for name, spec in schema.features.items():
+        is_text = "text" in profiles[name][0].summaries["."].kinds
+        if options.window and is_text and spec == FeatureSpec() and name != schema.label:
+            spec = spec.replace(categorical=True)  # A model takes no list of strings.
         spec = spec if is_inherited else _with_notation(spec, profiles[name], result.decimal)
         specs[name] = _complete(name, spec, profiles[name], findings, options, result)
     has_commas = result.decimal == "," or any(

@@ -2,9 +2,18 @@
 
 from collections.abc import Callable, Iterable
 
-from shardwright.pipelines.core.names import IDS, LABEL, LABEL_POSITIONS, SYSTEM_PROMPT, TOOLS, rendered_column
+from shardwright.pipelines.core.names import (
+    ANNOTATED_SIZE,
+    IDS,
+    LABEL,
+    LABEL_POSITIONS,
+    SYSTEM_PROMPT,
+    TOOLS,
+    rendered_column,
+)
 from shardwright.pipelines.core.options import Options
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote, suggest
+from shardwright.schemas.features.files import Target
 from shardwright.schemas.features.registry import type_of
 from shardwright.schemas.features.schema import Schema, parse_type
 from shardwright.schemas.format.features import FeatureSpec, loss_mask_name, position_name, segment_name
@@ -24,6 +33,7 @@ def column_filter(options: Options, schema: Schema | None) -> Callable[[str], bo
     """A predicate that tells readers which columns to read. It may accept more columns than are used."""
     if schema:
         used = [column for name, spec in schema.features.items() for column in spec.columns(name)]
+        used += [ANNOTATED_SIZE] * any(isinstance(type_of(spec), Target) for spec in schema.features.values())
         if options.chat_features:
             used += [*options.chat, *options.text, options.prompt or "", SYSTEM_PROMPT, TOOLS]
         names = {fold_name(column) for column in (*used, options.group or "", options.time or "")}

@@ -61,6 +61,8 @@ class _FeatureStatistics:
         if feature.loss_mask:
             flags = buffers.numbers_of(buffers.list_parts(typed.columns[feature.loss_mask])[0])
             self.add_stored(Statistics(learned_tokens=int(np.count_nonzero(flags))))
+        if name in typed.left_out:
+            self.add_stored(Statistics(left_out=int(typed.left_out[name].sum())))
         self._narrowed += int(np.sum(typed.narrowed.get(name, 0)))
         for summary in self._summaries:
             summary.add(values, is_valid)

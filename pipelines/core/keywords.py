@@ -234,7 +234,21 @@ def _check_documents(options: Options) -> None:
             raise UsageError(f"{option(name)} {reason}, so it cannot go with {option(other)}. Leave that out.")
 
 
+def _check_windows(options: Options) -> None:
+    if not (options.window and options.time and options.label):
+        raise UsageError(
+            f"A forecast needs {option('window', 'N')}, the column of times as {option('time', 'COLUMN')}, and the "
+            f"column to predict as {option('label', 'COLUMN')}. Add what is missing."
+        )
+    for other in ("stratify", "split_by", "pack", "vocab", "max_length", "pad_to", "near_dedupe"):
+        if getattr(options, other):
+            raise UsageError(f"Windows are numbers that are split by time. Leave out {option(other)}.")
+
+
 def _check_split(options: Options) -> None:
+    if options.window or options.horizon:
+        _check_windows(options)
+        return
     ways = [option(name) for name in WAYS_TO_SPLIT if getattr(options, name)]
     if ways and not options.split:
         raise UsageError(f"{ways[0]} says how to split. Add {option('split')}, as in {option('split', EXAMPLE_SPLIT)}.")

@@ -31,7 +31,20 @@ ROW_JOBS = DATASETS | FILE_JOBS
 WAYS_TO_SPLIT = ("stratify", "group", "time", "split_by")
 """Only one of these options may be given."""
 
-HEADINGS = FILES, OWN_CODE, FEATURES, MEDIA, VOCABULARY, DOCUMENTS, CHATS, CURATING, SPLITS, READING, RUNNING = (
+HEADINGS = (
+    FILES,
+    OWN_CODE,
+    FEATURES,
+    MEDIA,
+    VOCABULARY,
+    DOCUMENTS,
+    CHATS,
+    SERIES,
+    CURATING,
+    SPLITS,
+    READING,
+    RUNNING,
+) = (
     "Files",
     "Your own code",
     "Features",
@@ -39,6 +52,7 @@ HEADINGS = FILES, OWN_CODE, FEATURES, MEDIA, VOCABULARY, DOCUMENTS, CHATS, CURAT
     "Vocabulary",
     "Documents",
     "Chats",
+    "Time series",
     "Dropping rows",
     "Splits and order",
     "Reading (detected unless given)",
@@ -151,6 +165,13 @@ class FeatureOptions(_Group):
     packing: Literal["concat", "best-fit"] = declare(
         "concat", DOCUMENTS, DATASETS, "concat cuts a document wherever a row is full, and best-fit cuts only one that "
         "is longer than a row.")
+    window: int | None = declare(
+        None, SERIES, Command.TO_TFRECORD,
+        f"Make a record of every so many consecutive rows, in the order of {option('time')}. {option('group')} tells "
+        "several series apart.", ge=1)
+    horizon: int | None = declare(
+        None, SERIES, Command.TO_TFRECORD, "The number of values of the label that follow each window.",
+        default_text="1", ge=1)
     resize: int | tuple[int, int] | None = declare(
         None, MEDIA, SCHEMAS, "Shrink images until their shorter side is this long, or crop and resize them to a "
         "height and a width.", metavar="N|HxW", form=forms.IMAGE_SIZE)

@@ -45,6 +45,9 @@ class Listing(NamedTuple):
     """The folder's path from the deepest one that holds all the job's listed files."""
     num_files: int = 0
     has_labels: bool = False
+    classes: tuple[str, ...] = ()
+    columns: tuple[str, ...] = ()
+    """For annotated images, the name of each id of their objects, and the columns that the annotations give."""
 
 
 @dataclasses.dataclass(frozen=True, slots=True, kw_only=True)

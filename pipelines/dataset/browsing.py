@@ -76,7 +76,9 @@ def read_at(dataset: Dataset, split: str, positions: Iterable[int]) -> Iterator[
 
 def _parsed(serialized: bytes, features: dict[str, Feature]) -> Record:
     stored = examples.parse(serialized)
-    return {name: examples.as_array(name, feature, stored.get(name)) for name, feature in features.items()}
+    return {
+        name: examples.as_array(name, feature, stored.get(feature.key or name)) for name, feature in features.items()
+    }
 
 
 def as_json(record: Record) -> str:

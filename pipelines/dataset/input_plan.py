@@ -69,7 +69,11 @@ class InputPlan(Plan):
     def opening_notes(self) -> list[str]:
         if listings := [source.listing for source in self.sources if source.listing]:
             kinds = " and ".join(sorted({listing.kind for listing in listings}))
-            return [f"Reading {counted(sum(each.num_files for each in listings), f'{kinds} file')}", *self.notes]
+            layout = f" as {self.sources[0].format}" * bool(listings[0].columns)
+            return [
+                f"Reading {counted(sum(each.num_files for each in listings), f'{kinds} file')}{layout}",
+                *self.notes,
+            ]
         formats = [source.format for source in self.sources if not source.is_staged]
         reading = f"Reading {counted(len(formats), 'file')} as {', '.join(sorted(set(formats)))}"
         stored = [source.display_path for source in self.sources if source.stored_split]

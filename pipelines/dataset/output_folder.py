@@ -16,6 +16,7 @@ NEW = "new-manifest.json"
 OLD = "old-manifest.json"
 DEPENDENCIES = "dependencies"
 """The kind of job file that has a digest, for each input, of what its rows depend on besides its own bytes."""
+LABEL_MAP = "label_map"
 SHARDS_BEFORE = "shards_before"
 """In an append's entry, the number of shards that each split had before it."""
 

@@ -27,7 +27,7 @@ def read_blocks(dataset: Dataset, shard: Shard, numbers: Iterable[int]) -> Itera
 
 def values_of(records: Records, name: str, feature: Feature) -> pa.Array:
     """The values of one feature in all the records, end to end."""
-    (column,) = scanning.decode_records(records.data, records.offsets, name.__eq__)
+    (column,) = scanning.decode_records(records.data, records.offsets, (feature.key or name).__eq__)
     return column.as_numbers(feature.dtype).values if feature.encoding == "raw" else column.values
 
 

@@ -86,17 +86,23 @@ def _info(manifest: Manifest) -> dict[str, Any]:
     present = manifest.features[manifest.label].present if manifest.label else None
     targets = [name for name in (manifest.label, present) if name]
     left_out = manifest.non_inputs.union(targets)
-    inputs = {name: {"featureKey": name} for name in manifest.features if name not in left_out}
+    inputs = {name: {"featureKey": f.key or name} for name, f in manifest.features.items() if name not in left_out}
     if manifest.label is None or not inputs:
         return info
     input_keys = {"dict": {"dict": inputs}} if len(inputs) > 1 else next(iter(inputs.values()))
-    return info | {"supervisedKeys": {"tuple": {"items": [input_keys, *({"featureKey": name} for name in targets)]}}}
+    return info | {
+        "supervisedKeys": {
+            "tuple": {"items": [input_keys, *({"featureKey": manifest.features[name].key or name} for name in targets)]}
+        }
+    }
 
 
 def _features(manifest: Manifest) -> dict[str, Any]:
     return {
         "pythonClassName": f"{_FEATURES_PACKAGE}.features_dict.FeaturesDict",
-        "featuresDict": {"features": {name: _tensor(feature) for name, feature in manifest.features.items()}},
+        "featuresDict": {
+            "features": {feature.key or name: _tensor(feature) for name, feature in manifest.features.items()}
+        },
     }
 
 

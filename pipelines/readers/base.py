@@ -98,6 +98,16 @@ class Reader(ABC):
         return None
 
     @classmethod
+    def schema_for(cls, first: Source, options: ReadOptions, label: str | None, tokenized: bool) -> Schema | None:
+        """The same, for a format whose columns depend on the first input. `columns` and `drop` choose among them."""
+        return None
+
+    @classmethod
+    def default_group(cls, first: Source, options: ReadOptions) -> str | None:
+        """A column whose rows should stay in one split, unless the user chooses another way to split."""
+        return None
+
+    @classmethod
     def check_split_file(cls, split_file: Source, sources: list[Source]) -> None:
         """Refuse a split file that does not fit the sources."""
         raise UsageError(

@@ -118,7 +118,7 @@ def discover(
     finder, context = finder_for(request, unpack_folder), split_context(request, options, known, earlier)
     model = Model(bool(known.label) if known else None, frozenset(_classes_of(known)), earlier)
     lister = None
-    if unpack_folder and not options.format:
+    if unpack_folder and options.format in (None, *registry.FOLDER_FORMATS):
         lister = MediaLister(unpack_folder, request, options, finder.is_ours, context, model)
     with contextlib.closing(lister) if lister else contextlib.nullcontext():
         sources = gather(request, finder, lister, opens_datasets=True)

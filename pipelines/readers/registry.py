@@ -26,12 +26,17 @@ _READERS = {
     "npy": "npy.NpyReader",
     "npz": "npy.NpzReader",
     "idx": "idx.IdxReader",
+    "conll": "conll.ConllReader",
     "eklavya": "eklavya.EklavyaReader",
 }
 FORMATS = tuple(_READERS)
 """The formats that users' files may have."""
 
+FOLDER_FORMATS = ("coco", "voc", "yolo")
+"""The layouts that a folder of annotated images may have."""
+
 _OTHER_READERS = {
+    **dict.fromkeys(FOLDER_FORMATS, "media.annotations.listing.AnnotatedReader"),
     "table": "staging.TableReader",
     "collection": "staging.CollectionReader",
     "dataset": "datasets.DatasetReader",
@@ -39,7 +44,7 @@ _OTHER_READERS = {
     "files with metadata": "media.listing.MetadataListingReader",
     "webdataset": "webdataset.WebDatasetReader",
 }
-"""These formats are settled when an input is found, and no option names them."""
+"""These formats are settled when an input is found."""
 
 
 @functools.cache

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.pipelines.records.framing import frame, framed_examples
-from shardwright.schemas.format.features import Encoding, Feature
+from shardwright.schemas.format.features import Encoding, Feature, names_by_key
 from shardwright.schemas.format.index import FRAMING, FRAMING_BEFORE
 from shardwright.schemas.kernels import buffers, ndarrays
 from shardwright.schemas.kernels.compiled import compiled, inlined, with_reference
@@ -44,7 +44,8 @@ def _encode_in_python(columns: Mapping[str, pa.Array], features: Mapping[str, Fe
 @with_reference(_encode_in_python)
 def encode(columns: Mapping[str, pa.Array], features: Mapping[str, Feature]) -> EncodedRecords:
     """Encode columns of equal length that have no nulls. Each holds scalars, or large lists of flattened values."""
-    flat = [_flatten(name, columns[name], features[name]) for name in sorted(columns)]
+    keys = sorted(names_by_key({name: features[name] for name in columns}).items())
+    flat = [_flatten(key, columns[name], features[name]) for key, name in keys]
     sizes = np.zeros(len(next(iter(columns.values()))), np.int64)
     bodies = [_add_column_sizes(sizes, len(name), kind, rows, ints) for name, kind, rows, ints, _ in flat]
     offsets = _record_offsets(sizes)

@@ -15,7 +15,9 @@ from shardwright.pipelines.report import funnel, markup, sampling
 from shardwright.pipelines.report.markup import Content, Html, card, faint, table, tag
 from shardwright.pipelines.report.sampling import Sample
 from shardwright.schemas.features.base import MISSING, DatasetView
-from shardwright.schemas.features.registry import type_of
+from shardwright.schemas.features.files import Target
+from shardwright.schemas.features.image import annotated
+from shardwright.schemas.features.registry import of_type, type_of
 from shardwright.schemas.format import mixture
 from shardwright.schemas.format.features import Feature
 from shardwright.schemas.format.manifest import Dataset
@@ -91,10 +93,17 @@ def _ranking(noun: str, counts: list[tuple[str, int]], total: int) -> Html:
     return table((noun, "count"), rows, "bars")
 
 
-def _preview(feature: Feature, values: np.ndarray) -> Html | None:
+def _preview(features: dict[str, Feature], name: str, record: browsing.Record) -> Html | None:
     """A picture or a player, as a data URL."""
+    feature, kind = features[name], type_of(features[name])
+    targets = of_type(Target, {each: features[each] for each in feature.followers or () if kind.has_pixels(feature)})
+
+    def draw(pixels: np.ndarray) -> None:
+        for each in sorted(targets, key=lambda each: features[each].is_numeric):  # Boxes lie on top of masks.
+            targets[each].draw(pixels, each, record)
+
     try:
-        preview = type_of(feature).preview(feature, values)
+        preview = annotated(feature, record[name], draw) if targets else kind.preview(feature, record[name])
     except MediaError:
         return None
     if preview is None:
@@ -185,11 +194,14 @@ class _Page:
     def _records(self) -> Iterator[Html]:
         names, label, features = self._first_features(_MAX_COLUMNS), self._manifest.label, self._manifest.features
         inputs = [name for name in names if name != label and features[name].input is not False]
+        inputs = [
+            name for name in inputs if type_of(features[name]).has_pixels(features[name]) and features[name].followers
+        ] or inputs
         rows: list[list[Content]] = []
         galleries = []
         for split in self._manifest.splits:
             records = self._evenly_spaced(split, _NUM_PICTURES)
-            pictures = [_preview(features[inputs[0]], record[inputs[0]]) for _, record in records if inputs]
+            pictures = [_preview(features, inputs[0], record) for _, record in records if inputs]
             if len(inputs) == 1 and all(picture and picture.startswith("<img") for picture in pictures):
                 captioned = (
                     self._figure(picture, location, names, record)
@@ -205,7 +217,21 @@ class _Page:
     def _figure(self, picture: Html | None, location: str, names: list[str], record: browsing.Record) -> Html:
         label, described = self._manifest.label, (name for name in names if name in self._manifest.non_inputs)
         title = " ".join([location, *(browsing.text_of(self._view, name, record) for name in described)])
-        return tag("figure", picture, browsing.text_of(self._view, label, record) if label else None, title=title)
+        caption = browsing.text_of(self._view, label, record) if label else self._objects(record)
+        return tag("figure", picture, caption, title=title)
+
+    def _objects(self, record: browsing.Record) -> str | None:
+        """How many boxes of each class an image has."""
+        features = self._manifest.features
+        for name in (
+            f"{boxes}_label" for boxes in features if features[boxes].is_variable and features[boxes].followers
+        ):
+            if name in features:
+                counts = collections.Counter(record[name].tolist()).most_common()
+                return ", ".join(
+                    f"{n} {type_of(features[name]).scalar_text(features[name], each)}" for each, n in counts
+                )
+        return None
 
     def _cell(self, name: str, record: browsing.Record) -> Content:
         if parts := list(type_of(self._manifest.features[name]).parts(self._view, name, record)):
@@ -217,7 +243,7 @@ class _Page:
             return text
         if feature.is_float and values.ndim == 1 and len(values) >= _MIN_CURVE_POINTS and not feature.mask:
             return tag("div", markup.curve(values), title=text)
-        return _preview(feature, values) or text
+        return _preview(self._manifest.features, name, record) or text
 
     def _classes(self) -> Iterator[Html]:
         if not (balance := figures.class_balance(self._manifest)):

@@ -19,7 +19,7 @@ from shardwright.reader.examples import ListKind
 from shardwright.schemas.errors import ShardwrightError, option, quote
 from shardwright.schemas.features.base import DatasetView, IdNames
 from shardwright.schemas.features.registry import layout_companions, type_of
-from shardwright.schemas.format.features import Feature
+from shardwright.schemas.format.features import Feature, names_by_key
 from shardwright.schemas.format.index import FRAMING
 from shardwright.schemas.format.manifest import Dataset, Manifest, Split
 from shardwright.schemas.formatting import counted, listed
@@ -88,13 +88,13 @@ def take_sample(dataset: Dataset, name: str, max_records: int | None) -> Sample:
     if max_records is None:
         max_records = min(MAX_RECORDS, MAX_BYTES * split.num_examples // sum(s.record_bytes for s in split.shards))
     sample = Sample(split.num_examples, np.zeros(0, np.uint64), np.zeros(0, np.int64))
-    view = DatasetView(dataset)
+    view, names = DatasetView(dataset), names_by_key(manifest.features)
     bins = {n: type_of(view.features[n]).id_names(view, n) or Bins.of(manifest, n) for n in manifest.main_features}
     hashes, positions = [], []
     for data, offsets, numbers in _batches(dataset, split, max_records):
         try:
-            decoded = scanning.decode_records(data, offsets, manifest.features.__contains__)
-            columns = {column.name: _typed(column, manifest.features[column.name]) for column in decoded}
+            decoded = scanning.decode_records(data, offsets, names.__contains__)
+            columns = {names[each.name]: _typed(each, manifest.features[names[each.name]]) for each in decoded}
         except scanning.BatchError as error:
             raise ShardwrightError(
                 f"{dataset.display_path}: record {numbers[error.row]:,} of {name}: {error}. Prepare the dataset again."

@@ -3,7 +3,7 @@
 The loop looks each entry's name up in a table of targets, which has one row for each feature, sorted by name.
 """
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ from shardwright.reader.decoding.parsing import (
 from shardwright.reader.examples import ListKind
 from shardwright.reader.layout import BatchLayout
 from shardwright.schemas.features.registry import type_of
+from shardwright.schemas.format.features import Feature, names_by_key
 from shardwright.schemas.kernels.compiled import compiled, inlined
 from shardwright.schemas.kernels.intrinsics import prefetch
 from shardwright.schemas.kernels.ndarrays import Bytes, Ints, frozen
@@ -73,7 +74,7 @@ class RowDecoder:
     and everything else with zeros. Other features are skipped, and their lists are not checked.
     """
 
-    def __init__(self, all_names: Iterable[str], layout: BatchLayout) -> None:
+    def __init__(self, features: Mapping[str, Feature], layout: BatchLayout) -> None:
         wanted, num_sequences = {}, 0
         for number, group in enumerate(layout.groups):
             if not group.is_stored:
@@ -85,9 +86,9 @@ class RowDecoder:
                 where = number, member, group.step_bytes, sequence, type_of(feature).padding(layout.pad_id)
                 wanted[name] = ListKind.of(feature.encoding), not feature.is_numeric, *where
         names, targets = bytearray(), []
-        for name in sorted(all_names):
+        for key, name in sorted(names_by_key(features).items()):
             start = len(names)
-            names += name.encode()
+            names += key.encode()
             targets.append((start, len(names), *wanted.get(name, (NO_LIST, 0, 0, 0, 0, BAD, 0))))
         self._names, self._targets = frozen(np.frombuffer(names, np.uint8)), np.array(targets, _TARGET)
         self._sequences = np.sort(self._targets[self._targets["sequence"] != BAD], order="sequence")

@@ -151,6 +151,14 @@ def interleaved(is_first: Flags, first: pa.Array, second: pa.Array) -> pa.Array:
     return pa.concat_arrays([first, second]).take(np.argsort(np.argsort(~is_first, kind="stable")))
 
 
+def lists_of(rows: Sequence[Any], kind: str) -> pa.Array:
+    return pa.array(rows, pa.large_list(pa.type_for_alias(kind)))
+
+
+def bytes_of(values: Sequence[bytes]) -> pa.Array:
+    return pa.array(values, pa.large_binary())
+
+
 def integer_lists(rows: Sequence[Sequence[int] | Ints]) -> pa.Array:
     return pa.array(rows, pa.large_list(pa.int64()))
 

@@ -20,6 +20,7 @@ from shardwright.schemas.format.statistics import Statistics
 from shardwright.schemas.formatting import size_text
 from shardwright.schemas.kernels.ndarrays import Bytes, Flags, Ints
 from shardwright.schemas.media.codecs import MediaError, codec_of, require_codec
+from shardwright.schemas.media.frames import Frame
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -102,6 +103,8 @@ def _lengths_of(files: list[bytes]) -> Ints:
 
 
 class _DecodedAudio:
+    frame: Frame | None = None
+
     def __init__(self, data: bytes, rate: int) -> None:
         self._rate, self._was_flac = rate, codec_of(data) == "flac"
         self._clip = clip = media.audio.decode_any(data)

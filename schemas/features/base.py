@@ -153,6 +153,8 @@ class FeatureType:
     """Whether different values may get the same ids, so that a column which is also kept needs a copy."""
     may_be_cut: ClassVar[bool] = True
     """Otherwise a row that is too long for a record is dropped, and counted."""
+    is_given_by_default: ClassVar[bool] = True
+    """Whether a batch has it without being asked for it by name."""
     may_become_tokens: ClassVar[bool] = False
     """Whether a vocabulary may choose its column, if the user names no text."""
     is_padded_in_batches: ClassVar[bool] = True

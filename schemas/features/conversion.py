@@ -24,6 +24,8 @@ from shardwright.schemas.kernels import buffers, ndarrays
 from shardwright.schemas.kernels.ndarrays import Flags, Ints
 from shardwright.schemas.text.cells import fold_name, is_among, outer_names
 
+NO_TAG = -100
+"""What is stored for a step that has no tag. PyTorch's losses pass over it, and 0 would be learned as a class."""
 HOLD_OUT = f"Every row of train needs one. Give this file to another split, as in {option('inputs', {'test': 'FILE'})}"
 
 
@@ -37,6 +39,8 @@ class FeatureBatch:
     lengths: dict[str, Ints] = field(default_factory=dict)
     """For each sequence feature, the number of steps that each row had before truncation."""
     label: str | None = None
+    left_out: dict[str, Ints] = field(default_factory=dict)
+    """For boxes, the number that each row lost because they were empty."""
 
     def take(self, rows: Ints) -> "FeatureBatch":
         return FeatureBatch(
@@ -44,6 +48,7 @@ class FeatureBatch:
             {name: counts[rows] for name, counts in self.narrowed.items()},
             {name: lengths[rows] for name, lengths in self.lengths.items()},
             self.label,
+            {name: counts[rows] for name, counts in self.left_out.items()},
         )
 
 
@@ -226,6 +231,8 @@ def _store(typed: FeatureBatch, name: str, spec: FeatureSpec, column: _Converted
             np.zeros(len(column.values), np.bool_) if column.missing_elements is None else column.missing_elements
         )
         typed.columns[f"{name}_present"] = buffers.lists_from((~missing_elements).astype(np.int64), offsets)
+        if name == typed.label and spec.classes and spec.is_variable:
+            typed.columns[name] = buffers.lists_from(pc.if_else(missing_elements, NO_TAG, column.values), offsets)
     if column.rounded is not None and column.rounded.any():
         counts = column.rounded if offsets is None else np.diff(ndarrays.offsets_of(column.rounded)[offsets])
         typed.narrowed[name] = counts.astype(np.int64)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
@@ -14,7 +14,9 @@ from shardwright.schemas.errors import UsageError, quote
 from shardwright.schemas.features.base import DatasetView, FeatureType
 from shardwright.schemas.format.features import Feature, FeatureSpec, Shape
 from shardwright.schemas.format.statistics import Statistics
-from shardwright.schemas.kernels.ndarrays import Bytes
+from shardwright.schemas.kernels.ndarrays import Bytes, Flags
+from shardwright.schemas.media.crops import Crop
+from shardwright.schemas.media.frames import Frame
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -61,6 +63,8 @@ class FileSurvey:
 class DecodedFile(Protocol):
     changes: list[str]
     """Sentences for the user's notes, on what is done to the file without being asked for."""
+    frame: Frame | None
+    """For an image."""
 
     def encode(self) -> bytes:
         """The stored value. This cannot fail."""
@@ -71,6 +75,39 @@ class Augmentation(NamedTuple):
 
     crop_draws: Sequence[float] | None = None
     is_flipped: bool = False
+    crop: Crop | None = None
+    """For an image that has targets, and for those, the part to take, as shares of the image."""
+
+
+class Placed(NamedTuple):
+    """One row of a `Target`, as it is stored."""
+
+    value: Any
+    changes: Sequence[str] = ()
+    """As in `DecodedFile`."""
+    is_kept: Flags | None = None
+    """Which of its steps are stored, if not all are. Its followers lose the same ones."""
+
+
+class Target(FeatureType):
+    """A type whose values are places in an image, and so must move with it."""
+
+    may_be_cut = may_have_gaps = False
+
+    def placed(self, value: Any, frame: Frame) -> Placed:
+        """Make one row's value, or its file, fit the stored image. It raises `MediaError` if it cannot."""
+        raise NotImplementedError
+
+    def column_of(self, values: list[Any]) -> pa.Array:
+        """The stored column, from each row's placed value. A row that has none gives None."""
+        raise NotImplementedError
+
+    def moved(self, values: NDArray, crops: NDArray, flips: Flags, size: tuple[int, int]) -> tuple[NDArray, Flags]:
+        """For a sequence of numbers: its steps in a batch, and which of them are left. Each has its own crop."""
+        raise NotImplementedError
+
+    def draw(self, pixels: Bytes, name: str, record: Mapping[str, NDArray]) -> None:
+        """Show it on a thumbnail of its image."""
 
 
 class FileType(FeatureType):
@@ -80,9 +117,11 @@ class FileType(FeatureType):
     """
 
     may_have_gaps = False
+    blank: ClassVar[int] = 0
+    """What a missing file is decoded to."""
 
     def describes(self, feature: Feature | FeatureSpec) -> bool:
-        return getattr(feature.media, "kind", feature.media) == self.name
+        return self.name in (getattr(feature.media, "kind", feature.media), feature.type)
 
     def row_shape(self, spec: FeatureSpec, depth: int) -> Shape:
         return ()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -20,7 +20,8 @@ from shardwright.schemas.format.statistics import Images, Lengths, Statistics
 from shardwright.schemas.formatting import size_text
 from shardwright.schemas.kernels.ndarrays import Bytes, Flags
 from shardwright.schemas.media.codecs import MediaError, codec_of
-from shardwright.schemas.media.crops import Crop, central_crop, crop_of
+from shardwright.schemas.media.crops import Crop, central_crop, crop_of, enclosing_crop
+from shardwright.schemas.media.frames import Frame
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -82,7 +83,8 @@ class Image(FileType):
 
     def decode_into(self, row: Bytes, file: bytes, is_foreign: bool, augmentation: Augmentation) -> None:
         image = _stored(file, is_foreign)
-        crop = crop_of(image.size, row.shape, augmentation.crop_draws)
+        given = augmentation.crop
+        crop = given.scaled(*image.size) if given else crop_of(image.size, row.shape, augmentation.crop_draws)
         pixels = image.pixels(crop.height / len(row))
         crop = crop.scaled(pixels.shape[0] / image.size[0], pixels.shape[1] / image.size[1])
         media.resizing.resize_into(row, media.images.with_channels(pixels, row.shape[2]), crop, augmentation.is_flipped)
@@ -125,12 +127,23 @@ def _range(parts: list[Lengths]) -> str:
 
 def thumbnail(file: bytes) -> Preview:
     image = media.images.AnyImage(file)
-    if (shrink := max(image.size) / _THUMBNAIL_SIDE) <= 1:
+    if max(image.size) <= _THUMBNAIL_SIDE:
         return Preview("image/png", media.images.as_png(image.pixels()))
-    pixels = image.pixels(shrink)
+    return Preview("image/jpeg", media.images.as_jpeg(_fitted(image, _THUMBNAIL_SIDE)))
+
+
+def annotated(feature: Feature, values: NDArray, draw: Callable[[Bytes], None]) -> Preview:
+    """A larger thumbnail, on which an image's targets are drawn."""
+    image = media.images.AnyImage(media.images.as_png(values) if feature.is_numeric else values.item())
+    draw(pixels := media.images.with_channels(_fitted(image, 2 * _THUMBNAIL_SIDE), 3))
+    return Preview("image/jpeg", media.images.as_jpeg(pixels))
+
+
+def _fitted(image: media.images.AnyImage, longer_side: int) -> Bytes:
+    pixels = image.pixels(shrink := max(image.size) / longer_side)
     small = np.empty((*(max(round(side / shrink), 1) for side in image.size), pixels.shape[2]), np.uint8)
     media.resizing.resize_into(small, pixels, Crop(0, 0, *pixels.shape[:2]))
-    return Preview("image/jpeg", media.images.as_jpeg(small))
+    return small
 
 
 class _DecodedImage:
@@ -148,6 +161,9 @@ class _DecodedImage:
             raise MediaError(f"a side has {max(self._size):,} pixels, and a JPEG's can have {_MAX_JPEG_SIDE:,}")
         keeps_proportions = isinstance(options.resize, int) and not spec.shape
         crop = Crop(0, 0, *image.size) if keeps_proportions else central_crop(image.size, self._size)
+        shares = enclosing_crop(image.size, image.size if keeps_proportions else self._size)
+        crop = shares.scaled(*image.size) if spec.followers else crop
+        self.frame: Frame | None = Frame(image.size, image.orientation, shares, self._size) if spec.followers else None
         self._pixels = pixels = image.pixels(crop.height / self._size[0])
         self._crop = crop.scaled(pixels.shape[0] / image.size[0], pixels.shape[1] / image.size[1])
         self._may_keep = image.codec is not None and options.image_codec in ("keep", image.codec)

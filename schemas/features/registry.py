@@ -6,11 +6,13 @@ from typing import TypeVar
 from shardwright.schemas.errors import ShardwrightError, quote
 from shardwright.schemas.features.audio import Audio
 from shardwright.schemas.features.base import FeatureType
+from shardwright.schemas.features.boxes import Boxes
 from shardwright.schemas.features.category import Category
 from shardwright.schemas.features.chat import Chat, PackedChat
 from shardwright.schemas.features.class_label import ClassLabel
 from shardwright.schemas.features.files import FileType
 from shardwright.schemas.features.image import Image
+from shardwright.schemas.features.mask import Mask, ObjectMasks
 from shardwright.schemas.features.number import Number, Tensor
 from shardwright.schemas.features.packed_tokens import PackedTokens
 from shardwright.schemas.features.string import String
@@ -22,6 +24,9 @@ T = TypeVar("T", bound=FeatureType)
 TYPES: list[FeatureType] = [
     Image(),
     Audio(),
+    Boxes(),
+    Mask(),
+    ObjectMasks(),
     PackedChat(),
     PackedTokens(),
     Chat(),

@@ -67,6 +67,9 @@ class Schema(Stored):
                 present=present,
                 mask=mask,
                 input=False if spec.input is False else None,
+                key=spec.key,
+                followers=spec.followers,
+                copies=tuple(dict(spec.copies or ())) or None,
                 **type_of(spec).entry(name, spec, categories),
             )
             has_lengths = spec.is_variable or feature.has_lengths
@@ -81,6 +84,9 @@ class Schema(Stored):
                 features[present] = Feature(dtype="int64", shape=shape if spec.missing == "elements" else ())
             if mask:
                 features[mask] = Feature(dtype="int64", shape=shape[:1])
+            features |= {
+                copy: Feature(dtype=dtype, shape=(None,) * spec.is_variable) for copy, dtype in spec.copies or ()
+            }
             if feature.loss_mask:
                 features[feature.loss_mask] = Feature(dtype="bool", shape=shape)
         return features

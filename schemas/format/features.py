@@ -54,6 +54,11 @@ def position_name(name: str) -> str:
     return f"{name}_position"
 
 
+def past_name(label: str) -> str:
+    """Return the name of the feature that holds a label's own values in a window."""
+    return f"{label}_past"
+
+
 def loss_mask_name(name: str) -> str:
     """Return the name of the feature that says which of a chat's tokens are to be predicted."""
     return f"{name}_loss_mask"
@@ -117,6 +122,17 @@ class Feature(Stored):
     type: str | None = pydantic.Field(
         default=None, description="The name of a feature type that has no field of its own here. Version 3."
     )
+    key: str | None = pydantic.Field(
+        default=None, description="Its key in the records, if that is not its name. Version 3."
+    )
+    followers: tuple[str, ...] | None = pydantic.Field(
+        default=None,
+        description="An image names the boxes and masks that move with it, and boxes name the lists that have a value "
+        "for each box. Version 3.",
+    )
+    copies: tuple[str, ...] | None = pydantic.Field(
+        default=None, description="Names the features that only describe this one to other programs. Version 3."
+    )
     input: Literal[False] | None = pydantic.Field(
         default=None, description="The feature is no input of a model unless it is asked for, as with row names."
     )
@@ -150,8 +166,9 @@ class Feature(Stored):
 
     @property
     def companions(self) -> list[str]:
-        """The features that only mark where this one is missing, padded, divided or learned."""
-        return [name for name in (self.present, self.mask, self.spans, self.loss_mask) if name is not None]
+        """The features that only mark where this one is missing, padded, divided or learned, and its copies."""
+        names = self.present, self.mask, self.spans, self.loss_mask, *(self.copies or ())
+        return [name for name in names if name is not None]
 
     @property
     def sample_rate(self) -> int | None:
@@ -204,6 +221,11 @@ def companions(features: Mapping[str, Feature]) -> set[str]:
     return {name for feature in features.values() for name in feature.companions}
 
 
+def names_by_key(features: Mapping[str, Feature]) -> dict[str, str]:
+    """Map each feature's key in the records to its name."""
+    return {feature.key or name: name for name, feature in features.items()}
+
+
 def variable_names(features: Mapping[str, Feature]) -> list[str]:
     """Return the names of the sequences and of any audio, in the order in which an index stores their lengths."""
     return sorted(name for name, feature in features.items() if feature.has_lengths)
@@ -241,16 +263,20 @@ class FeatureSpec(Stored):
     ids: PositiveInt | None = None
     """The values are ids, which a model embeds. This is roughly how many different ones train has."""
     type: str | None = None
-    """As in `Feature`."""
+    key: str | None = None
+    followers: tuple[str, ...] | None = None
+    """These three are as in `Feature`."""
+    copies: tuple[tuple[str, DType], ...] | None = None
     loss_mask: Literal[True] | None = None
     """The tokens are those of a chat or a completion."""
 
     @classmethod
     def of(cls, feature: Feature) -> "FeatureSpec":
         """As much as a manifest's entry shows of how it was made."""
+        is_list = feature.tokens or feature.categories
         return cls(
             **feature.model_dump(include={"dtype", "tokens", "classes", "type"}),
-            shape=(None, *feature.shape[1:]) if feature.mask or feature.tokens else feature.shape,
+            shape=(None, *feature.shape[1:]) if feature.mask or (is_list and feature.shape) else feature.shape,
             pad_to=feature.shape[0] if feature.mask else None,
             categorical=True if feature.categories else None,
             media=feature.media.kind if feature.media else None,

@@ -21,7 +21,7 @@ from shardwright.schemas.text.tokenizer import Tokenizer
 from shardwright.schemas.text.vocabulary import ChatFormat
 
 FORMAT_VERSION: Final = 3
-"""Version 3 adds a feature's `type` and `loss_mask`. Any other dataset is version 2, which installed readers open."""
+"""Version 3 adds chats, boxes, masks and a feature's `type`. Others stay version 2, which installed readers open."""
 LISTED_INPUTS = 256
 """The manifest lists at most this many inputs, so that it stays small however many files there were."""
 SOURCE = "source"
@@ -247,7 +247,11 @@ class Manifest(Stored):
 
     @pydantic.model_validator(mode="after")
     def _check(self) -> "Manifest":
-        named = [self.label, *companions(self.features)]
+        named = [
+            self.label,
+            *companions(self.features),
+            *(n for f in self.features.values() for n in f.followers or ()),
+        ]
         if unknown := [name for name in named if name is not None and name not in self.features]:
             raise ValueError(f"there is no feature {quote(unknown[0])}")
         if self.vocabulary is None and any(f.tokens for f in self.features.values()):
@@ -369,7 +373,7 @@ class Dataset:
 
 
 def version_for(features: Mapping[str, Feature]) -> Literal[2, 3]:
-    return 3 if any(feature.type or feature.loss_mask for feature in features.values()) else 2
+    return 3 if any(feature.type or feature.loss_mask or feature.key for feature in features.values()) else 2
 
 
 def read_manifest(path: str) -> Manifest:

@@ -107,6 +107,9 @@ class Statistics(Stored):
     learned_tokens: NonNegativeInt | None = Field(
         default=None, description="The number of tokens on which the loss mask is true. Version 3."
     )
+    left_out: NonNegativeInt | None = Field(
+        default=None, description="The number of boxes that were empty, and are not stored. Version 3."
+    )
     hashed: NonNegativeInt | None = Field(
         default=None, description="The number of category ids that are hash buckets. Version 2."
     )

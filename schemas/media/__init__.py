@@ -8,6 +8,6 @@ from typing import TYPE_CHECKING
 from shardwright.schemas.lazy import submodules_of
 
 if TYPE_CHECKING:
-    from shardwright.schemas.media import audio, codecs, crops, depth, images, resizing  # noqa: F401
+    from shardwright.schemas.media import audio, codecs, crops, depth, images, resizing, shapes  # noqa: F401
 else:
     __getattr__ = submodules_of(__name__)

@@ -54,6 +54,17 @@ def random_crop(size: Sequence[int], target: Sequence[int], draws: Sequence[floa
     return Crop(start(size[0], height, draws[1]), start(size[1], width, draws[2]), height * zoom, width * zoom)
 
 
+def enclosing_crop(size: Sequence[int], target: Sequence[int], draws: Sequence[float] | None = None) -> Crop:
+    """The smallest box with the target's proportions that holds all of a picture, as shares of the picture.
+
+    With `draws`, it is up to a quarter smaller, and lies anywhere that leaves no more padding than it must.
+    """
+    scale = max(size[0] / target[0], size[1] / target[1])
+    zoom, *places = (1, 0.5, 0.5) if draws is None else (_MIN_SIDE + (1 - _MIN_SIDE) * draws[0], *draws[1:3])
+    height, width = (round(target[axis] * scale * zoom / size[axis], 9) for axis in (0, 1))
+    return Crop(places[0] * (1 - height), places[1] * (1 - width), height, width)
+
+
 def crop_of(size: Sequence[int], target: Sequence[int], draws: Sequence[float] | None) -> Crop:
     return central_crop(size, target) if draws is None else random_crop(size, target, draws)
 

@@ -22,6 +22,7 @@ from shardwright.schemas.kernels.ndarrays import Bytes
 from shardwright.schemas.media import depth
 from shardwright.schemas.media.codecs import FORMATS, MediaError, codec_of, damaged, require_codec, unreadable
 from shardwright.schemas.media.depth import DeepPixels, PixelRange
+from shardwright.schemas.media.frames import turned
 
 MAX_PIXELS = 120_000_000
 """This admits a camera of 108 megapixels. Decoding such a picture takes up to 1.5 GB."""
@@ -48,16 +49,6 @@ _HARMLESS_WARNINGS = re.compile(
 _GREY_MODES = ("1", "L", "LA", *depth.GREY_MODES)
 _PREVIEW_OR_MASK = 0b101
 """The bits of a TIFF page's type which say that it is no image of its own."""
-_TURNS: dict[int, Callable[[Bytes], Bytes]] = {
-    2: lambda pixels: pixels[:, ::-1],
-    3: lambda pixels: pixels[::-1, ::-1],
-    4: lambda pixels: pixels[::-1],
-    5: lambda pixels: pixels.swapaxes(0, 1),
-    6: lambda pixels: pixels.swapaxes(0, 1)[:, ::-1],
-    7: lambda pixels: pixels.swapaxes(0, 1)[::-1, ::-1],
-    8: lambda pixels: pixels.swapaxes(0, 1)[::-1],
-}
-"""What each value of Exif's orientation tag asks a viewer to do."""
 BACKGROUNDS = {255: "white", 0: "black", 128: "grey"}
 """In order of preference."""
 MIN_CONTRAST = 32
@@ -191,8 +182,8 @@ class AnyImage(StoredImage):
             if file.format == "TIFF":
                 self._load_tiff()
             orientation = 1 if file.format == "TIFF" else _orientation(file)
-        self._turn = _TURNS.get(orientation)
-        self.size = self.size[::-1] if self._turn and orientation > 4 else self.size
+        self.orientation = orientation if orientation in range(1, 9) else 1
+        self.size = self.size[::-1] if self.orientation > 4 else self.size
 
     def _load_tiff(self) -> None:
         """Pillow turns a TIFF image itself, so its size is certain only once it is loaded."""
@@ -206,9 +197,10 @@ class AnyImage(StoredImage):
     def pixels(self, max_shrink: float = 1) -> Bytes:
         with _decoding(self.data):
             pixels = self._any_jpeg_pixels(max_shrink) if self.codec == "jpeg" else _as_array(self._flattened())
-        if self._turn:
-            self.changes.append("was turned as its orientation tag says")
-        return np.ascontiguousarray(self._turn(pixels)) if self._turn else pixels
+        if self.orientation == 1:
+            return pixels
+        self.changes.append("was turned as its orientation tag says")
+        return np.ascontiguousarray(turned(pixels, self.orientation))
 
     def _any_jpeg_pixels(self, max_shrink: float) -> Bytes:
         file = self._file
@@ -296,6 +288,24 @@ def _as_image(pixels: Bytes) -> Image.Image:
 
 def _as_array(image: Image.Image) -> Bytes:
     return np.asarray(image).reshape(image.height, image.width, -1)
+
+
+def mask_pixels(data: bytes) -> Bytes:
+    """The classes in a mask's file, as [height, width]. For a palette those are its indices, and not its colours."""
+    with _decoding(data):
+        file = _open(data)
+        _check_size((file.height, file.width))
+        values = np.asarray(file)
+    if file.format == "JPEG":
+        raise MediaError("the mask is a JPEG file, which blurs its classes (save it as PNG)")
+    if values.ndim == 3:
+        colours = values[:, :, : 1 if file.mode in ("LA", "PA") else 3]
+        if (colours != colours[:, :, :1]).any():
+            raise MediaError("the mask has colours, and not classes (save it with a palette, or as grey values)")
+        values = colours[:, :, 0]
+    if values.dtype not in (np.uint8, np.bool_) and (values != values.clip(0, 255).astype(np.uint8)).any():
+        raise MediaError("the mask has values other than the whole numbers from 0 to 255")
+    return values.astype(np.uint8, copy=False)
 
 
 def with_channels(pixels: Bytes, channels: int) -> Bytes:

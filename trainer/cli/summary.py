@@ -5,12 +5,13 @@ from typing import Any
 
 from shardwright.schemas.errors import printable, quote
 from shardwright.schemas.formatting import listed
-from shardwright.trainer.models.target import sign_of
+from shardwright.trainer.models.target import ENTITY_METRICS, sign_of
 from shardwright.trainer.run.checkpoints import TrainingState
 from shardwright.trainer.run.folder import Run
 
-_SCORES = ("loss", "accuracy", "majority", "f1", "mcc", "auc", "threshold", "rmse", "mae", "pearson")
+_SCORES = ("loss", "accuracy", "majority", "f1", "mcc", "auc", "threshold", *ENTITY_METRICS, "rmse", "mae", "pearson")
 _BASELINE = "ignoring the inputs"
+_COMPARED = {"baseline": _BASELINE, "last_value": "repeating the last value"}
 _MARGIN_DIGITS = 6
 _MAX_CLASSES_IN_MATRIX = 30
 _MAX_CONFUSIONS_LISTED = 20
@@ -77,8 +78,10 @@ def evaluation_lines(results: dict[str, Any]) -> Iterator[str]:
         yield f"scored    {results['scored']:,}"
     scores = {name: results.get(name) for name in _SCORES} | results.get("metrics", {})
     for name, value in ((name, value) for name, value in scores.items() if value is not None):
-        style, baseline = ".6g" if name in ("rmse", "mae") else ".4f", results.get("baseline", {}).get(name)
-        yield f"{name:<9} {value:{style}}" + ("" if baseline is None else f"  ({_BASELINE}: {baseline:{style}})")
+        style = ".6g" if name in ("rmse", "mae") else ".4f"
+        others = ((title, results.get(key, {}).get(name)) for key, title in _COMPARED.items())
+        beside = "; ".join(f"{title}: {other:{style}}" for title, other in others if other is not None)
+        yield f"{name:<9} {value:{style}}" + f"  ({beside})" * bool(beside)
     if results.get("perplexity") is not None:
         yield f"perplexity {results['perplexity']:,.2f}"
     if sources := results.get("sources"):
@@ -91,16 +94,9 @@ def evaluation_lines(results: dict[str, Any]) -> Iterator[str]:
     if "classes" not in results:
         return
     classes, confusion = results["classes"], results.get("confusion")
-    metrics = ("precision", "recall", "f1")
-    rows = [
-        [
-            name,
-            f"{values['examples']:,}",
-            *("-" if values[metric] is None else f"{values[metric]:.3f}" for metric in metrics),
-        ]
-        for name, values in classes.items()
-    ]
-    yield from _table([["class", "examples", *metrics], *rows])
+    if "entities" in results:
+        yield from _scores_by("entity", results["entities"])
+    yield from _scores_by("class", classes)
     if confusion is None:
         return
     if len(classes) <= _MAX_CLASSES_IN_MATRIX:
@@ -117,6 +113,15 @@ def evaluation_lines(results: dict[str, Any]) -> Iterator[str]:
             for n, true, predicted in sorted(mistakes, reverse=True)[:_MAX_CONFUSIONS_LISTED]
         ]
         yield from _table([["true", "most often predicted as", "examples"], *rows])
+
+
+def _scores_by(title: str, scores: dict[str, dict[str, Any]]) -> Iterator[str]:
+    metrics = ("precision", "recall", "f1")
+    rows = [
+        [name, f"{own['examples']:,}", *("-" if own[metric] is None else f"{own[metric]:.3f}" for metric in metrics)]
+        for name, own in scores.items()
+    ]
+    return _table([[title, "examples", *metrics], *rows])
 
 
 def _table(rows: list[list[str]]) -> Iterator[str]:

@@ -15,6 +15,7 @@ from shardwright.schemas.format.manifest import Manifest
 from shardwright.schemas.formatting import csv_cell
 from shardwright.schemas.io import storage
 from shardwright.schemas.io.stored import Stored
+from shardwright.schemas.text.words import WORD_STARTS
 from shardwright.trainer.data.tensors import Tensors
 from shardwright.trainer.models.target import TargetKind
 
@@ -36,7 +37,10 @@ class OutputFormat(Stored):
             return list(map(self._prediction, outputs))
         lengths = features.get(length_name(self.tagged))
         lengths = np.sum(features[f"{self.tagged}_mask"], axis=1) if lengths is None else np.asarray(lengths)
-        return [self._prediction(row[:length]) for row, length in zip(outputs, lengths, strict=True)]
+        steps = [np.arange(length) for length in lengths]
+        if WORD_STARTS in features:  # A word's tag is that of its first piece.
+            steps = list(map(np.flatnonzero, np.asarray(features[WORD_STARTS])))
+        return [self._prediction(row[own]) for row, own in zip(outputs, steps, strict=True)]
 
     def _prediction(self, row: np.ndarray) -> Prediction:
         classes = self.classes or ()
@@ -74,7 +78,7 @@ def kept_features(manifest: Manifest) -> list[str]:
 
 
 def predictions(batches: Batches, manifest: Manifest, output_format: OutputFormat) -> Iterator[Prediction]:
-    names = set(manifest.main_features).intersection(kept_features(manifest))
+    names = set(manifest.main_features).intersection(kept_features(manifest)) - {WORD_STARTS}
     for features, outputs in batches:
         kept = {name: _values(name, features, manifest) for name in manifest.features if name in names}
         for row, prediction in enumerate(output_format.predictions(outputs, features)):

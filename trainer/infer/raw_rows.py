@@ -31,6 +31,7 @@ from shardwright.schemas.media.codecs import MediaError
 from shardwright.schemas.text import cells
 from shardwright.schemas.text.identity import BLANKS, KnownValues
 from shardwright.schemas.text.vocabulary import Vocabulary
+from shardwright.schemas.text.words import WORD_STARTS, WordCutter
 from shardwright.trainer.infer.recipes import MediaRule, Recipe, RowRecipes
 
 Row = Mapping[str, Any]
@@ -90,6 +91,8 @@ class RowConverter:
         for name, recipe in self._recipes.features.items():
             spec = recipe.spec.replace(missing="elements" if _may_have_gaps(recipe) else "rows")
             typed = self._converted(name, spec, [_cells_of(row, spec) for row in rows], first)
+            if recipe.are_words:
+                batch[WORD_STARTS] = self._cut_words(name, spec, typed, first)
             if isinstance(kind := type_of(spec), FileType):
                 batch |= self._decoded(name, kind, spec, typed, first)
             else:
@@ -119,6 +122,15 @@ class RowConverter:
             raise ShardwrightError(f"{worst.describe(f'Row {worst.position}')}. Fix the row.")
         typed = FeatureBatch({key: _joined([part.columns[key] for part in parts]) for key in parts[0].columns})
         return typed.take(np.argsort(np.concatenate(list(alike.values()))))
+
+    def _cut_words(self, name: str, spec: FeatureSpec, typed: FeatureBatch, first: int) -> np.ndarray:
+        """Replace words by their pieces, and return which of those start a word."""
+        if not nesting.is_list(typed.columns[name].type):
+            raise ShardwrightError(f"Row {first}: {quote(name)} is no list. Give the sentence as a list of its words.")
+        assert self._encoders.tokens is not None
+        pieces, starts = WordCutter(self._encoders.tokens.vocabulary).cut(typed.columns[name].to_pylist())
+        typed.columns[name] = nesting.lists_of(pieces, "large_string")
+        return _padded(nesting.lists_of([each[: spec.longest] for each in starts], "bool"), [None], 0)[0]
 
     def _check_decimal_mark(self, batch: RowBatch, spec: FeatureSpec) -> None:
         for column, array in batch.columns.items() if type_of(spec).reads_numbers and not self._recipes.decimal else ():

@@ -10,6 +10,7 @@ from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.io.stored import Stored
 from shardwright.schemas.media.depth import PixelRange
 from shardwright.schemas.text.cells import matches
+from shardwright.schemas.text.words import TOKENS, WORD_STARTS
 from shardwright.trainer.infer.predict import OutputFormat
 from shardwright.trainer.models.features import fill_value, recorded_schema
 
@@ -32,6 +33,9 @@ class Recipe(Stored):
     """The currency or percent sign that its numbers may be written with."""
     values: tuple[str, ...] | None = None
     """The strings that the model knows, if it looks them up."""
+
+    are_words: bool | None = None
+    """Whether its lists hold words, which are cut into subwords."""
 
     @property
     def spec(self) -> FeatureSpec:
@@ -61,7 +65,7 @@ class RowRecipes(Stored):
         options: dict[str, Any] = manifest.options
         return cls(
             features={name: _recipe(manifest, name) for name in names if name in inputs},
-            kept={name: _recipe(manifest, name).columns[0] for name in names if name in kept},
+            kept={name: _recipe(manifest, name).columns[0] for name in names if name in kept and name != WORD_STARTS},
             output=output,
             eos_id=manifest.vocabulary.eos_id if manifest.vocabulary else None,
             decimal=options.get("decimal") or recorded_schema(manifest).get("decimal"),
@@ -88,6 +92,7 @@ def _recipe(manifest: Manifest, name: str) -> Recipe:
         fill=None if fill is None or feature.is_float else tuple(map(int, fill.ravel())),
         holds=spec.get("holds"),
         unit=spec.get("unit"),
+        are_words=(name == TOKENS and WORD_STARTS in manifest.features) or None,
         values=tuple(statistics.value_counts) if statistics.value_counts else None,
     )
 

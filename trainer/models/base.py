@@ -30,7 +30,10 @@ class Scored(NamedTuple):
 
     mask: tf.Tensor
     compared: tuple[tf.Tensor, ...]
-    """The labels and the logits, or for a regression both in the label's units. It is empty without a label."""
+    """The labels and the logits, or for a regression both in the label's units. It is empty without a label.
+
+    Tags have a third tensor, which is true at each row's first one, and a forecast has the last known value.
+    """
     own_metrics: Tensors
 
 

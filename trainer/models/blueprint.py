@@ -147,6 +147,21 @@ class Blueprint:
         is_value = ops.expand_dims(ops.cast(ops.not_equal(self.input(name), MISSING_ID), "float32"), -1)
         return ops.sum(vectors * is_value, axis=1) / ops.maximum(ops.sum(is_value, axis=1), 1.0)
 
+    def window(self) -> tuple[keras.KerasTensor, keras.KerasTensor | None]:
+        """For the built-in models: a window's inputs as [batch, steps, width], and a vector of any other inputs."""
+        steps, others = [], []
+        for name in self._features.fixed:
+            if ids := self.category_sizes.get(name):
+                width = min(ids.size, _CATEGORY_WIDTH)
+                parts = [ops.cast(keras.layers.Embedding(ids.size, width)(self.category_ids(name)), "float32")]
+            else:
+                parts = self._encoded(name)
+            if shape := self._manifest.features[name].shape:
+                steps += [keras.layers.Reshape((shape[0], -1), dtype="float32")(part) for part in parts]
+            else:
+                others += [keras.layers.Flatten(dtype="float32")(part) for part in parts]
+        return concatenate(steps), concatenate(others) if others else None
+
     def category_ids(self, name: str) -> keras.KerasTensor:
         """For the built-in models. `token_dropout` sends ids to hash buckets, so a model learns to meet new values."""
         ids, values, rate = self.category_sizes.get(name), self.input(name), self.settings.token_dropout

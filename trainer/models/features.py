@@ -6,9 +6,10 @@ from typing import Any, Literal
 import numpy as np
 
 from shardwright.schemas.errors import UsageError, option, quote, suggest
+from shardwright.schemas.features.files import Target
 from shardwright.schemas.features.number import is_like_image
 from shardwright.schemas.features.registry import type_of
-from shardwright.schemas.format.features import CategoryIds, Feature
+from shardwright.schemas.format.features import CategoryIds, Feature, past_name
 from shardwright.schemas.format.manifest import Manifest, Split
 from shardwright.schemas.format.naming import TRAIN
 
@@ -70,6 +71,13 @@ def fill_value(trained_on: Manifest, name: str) -> np.ndarray | None:
     return np.rint(np.resize(moments.mean if moments else -1, feature.step_shape)).astype(feature.dtype)
 
 
+def past_of(manifest: Manifest) -> str | None:
+    """If the records are windows of a series, the feature that has the label's earlier values."""
+    names = manifest.label or "", past_name(manifest.label or "")
+    features = [manifest.features[name] for name in names if name in manifest.features]
+    return names[1] if sum(f.is_float and len(f.fixed_shape) == len(f.shape) == 1 for f in features) == 2 else None
+
+
 def row_length(manifest: Manifest, name: str) -> int:
     """The most tokens in a record of train."""
     feature, lengths = manifest.features[name], manifest.splits[TRAIN].statistics_of(name).lengths
@@ -103,6 +111,8 @@ class InputFeatures:
     """The subset of `sequences` that holds token ids."""
     packed: tuple[str, ...]
     """Rows of several documents' tokens, and chats. The models of `sequences` know of no segments and no loss mask."""
+    past: str | None
+    """As `past_of`."""
     unusable: dict[str, str]
     """The remaining features, each with the reason why no model is given it."""
 
@@ -144,11 +154,14 @@ class InputFeatures:
             sequences=sequences,
             tokens=tokens,
             packed=packed,
+            past=past if (past := past_of(manifest)) in usable else None,
             unusable={name: reason for name, reason in reasons.items() if reason},
         )
 
 
 def _unusable_reason(name: str, feature: Feature, train: Split) -> str | None:
+    if isinstance(type_of(feature), Target):
+        return "it holds boxes or masks. Train on those with your own code, as with load_dataset or TorchBatches"
     if feature.dtype == "bytes" and input_layer(feature) == "string lookup":
         return "it holds undecoded bytes"
     if feature.dtype == "string" and feature.shape:

@@ -34,6 +34,7 @@ _AUDIO = Requirement("audio", lambda _, features: features.audio)
 _SEQUENCE = Requirement("a sequence", lambda _, features: features.sequences)
 _TOKENS = Requirement("token ids", lambda _, features: features.tokens)
 _PACKED = Requirement("packed tokens or chats", lambda _, features: features.packed)
+_WINDOWS = Requirement("windows of a series", lambda _, features: features.past)
 _IN_ORDER = Requirement("text in its original order", lambda manifest, _: manifest.splits[TRAIN].num_documents)
 
 
@@ -88,6 +89,13 @@ _RECURRENT = ("units", "layers", "bidirectional", "dropout")
 
 # The order matters: when the user names no model, the first that fits the dataset is chosen.
 MODELS = {
+    "forecast": ModelSpec(
+        "forecast:build",
+        (_LABEL, _WINDOWS),
+        ("regression", "sample_weight", "units", "layers", "dropout"),
+        {"units": 32, "dropout": 0.1, "batch_size": 128, "epochs": 8, "clip_norm": 1, "weight_decay": 0.1}
+        | {"learning_rate": 0.005, "schedule": "cosine"},
+    ),
     "resnet": ModelSpec(
         "resnet:build",
         (_LABEL, _IMAGE),

@@ -15,7 +15,8 @@ from shardwright.trainer.data.batches import Batch
 from shardwright.trainer.data.tensors import JoinedColumns, Tensors
 from shardwright.trainer.models.base import ExampleLosses, ModelWithLoss, OwnFunctions, Scored
 from shardwright.trainer.models.blueprint import named_input
-from shardwright.trainer.models.features import input_layer
+from shardwright.trainer.models.features import input_layer, past_of
+from shardwright.trainer.models.forecast import last_known
 from shardwright.trainer.models.input_adapter import InputAdapter, broadcastable, incompatible
 from shardwright.trainer.models.target import Target, label_values
 from shardwright.trainer.run.settings import Settings
@@ -65,8 +66,17 @@ class SupervisedModel(ModelWithLoss):
             loss, correct, weight = (tf.reduce_sum(values, axis=1) for values in (loss, correct, weight))
         if training and self._settings.sample_weight:
             loss *= batch.features[ROW_WEIGHTS]
+        more = [] if training else self._more_to_score(batch, has_label)
         own_metrics = {} if training else {name: metric(wanted, outputs) for name, metric in self.own.metrics.items()}
-        return ExampleLosses(loss, correct, weight, Scored(has_label, (label, predicted), own_metrics))
+        return ExampleLosses(loss, correct, weight, Scored(has_label, (label, predicted, *more), own_metrics))
+
+    def _more_to_score(self, batch: Batch, has_label: tf.Tensor) -> list[tf.Tensor]:
+        if self.target.kind == "tags":
+            return [tf.cumsum(tf.cast(has_label, tf.int32), axis=1) == 1]
+        if (past := past_of(self.manifest)) not in batch.features:
+            return []
+        flags = batch.features.get(self.manifest.features[past or ""].present or "")
+        return [last_known(batch.features[past or ""], flags, self.target.mean[0])[:, -1:]]
 
     def _labels(self, batch: Batch, outputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Return the labels, with zeros in place of missing ones, and which are real."""

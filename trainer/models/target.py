@@ -1,5 +1,6 @@
 """What a supervised model predicts: the label's classes, or its scale for regression. Only the manifest is read."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
@@ -26,7 +27,8 @@ _METRICS = {
     "regression": ("rmse", "mae", "pearson"),
 }
 _ERRORS = ("loss", "rmse", "mae")
-BUILT_IN = frozenset({"loss", "auc_error", "threshold"}.union(*_METRICS.values()))
+ENTITY_METRICS = ("entity_precision", "entity_recall", "entity_f1")
+BUILT_IN = frozenset({"loss", "auc_error", "threshold"}.union(ENTITY_METRICS, *_METRICS.values()))
 _RARE_SHARE = 0.25
 """With two classes, of which one is rarer than this, accuracy says little, and AUC is the default."""
 
@@ -60,6 +62,12 @@ class Target:
     def size(self) -> int:
         """The number of outputs that the model needs for each example, or for tags each step."""
         return len(self.classes or self.mean)
+
+    @property
+    def has_entities(self) -> bool:
+        """Whether its tags mark spans, as B-PER, I-PER and O do."""
+        is_scheme = all(re.fullmatch("O|[BIESLU]-.+", name) for name in self.classes or ())
+        return self.kind == "tags" and is_scheme and self.classes != ("O",)
 
     def __str__(self) -> str:
         how = {"multi-label": ", several a row", "tags": f", one for each step of {', '.join(self.tagged)}"}
@@ -160,12 +168,15 @@ def default_metric(manifest: Manifest, target: Target) -> str | None:
     if target.kind == "classes" and target.size == 2 and (dev := dev_split(manifest)):
         has_both = len(label_values(manifest, target.name, dev)) == 2
         return "auc" if has_both and min(target.counts) < _RARE_SHARE * sum(target.counts) else None
+    if target.has_entities:
+        return "entity_f1"
     return {"multi-label": "f1", "regression": "rmse"}.get(target.kind)
 
 
 def check_metric(metric: str | None, target: Target | None, has_accuracy: bool, own: Collection[str] = ()) -> None:
     choices = ["loss", *(_METRICS[target.kind] if target else ["accuracy"] * has_accuracy), *own]
     choices += ["auc"] * bool(target and target.kind in ("classes", "tags") and target.size == 2)
+    choices += ENTITY_METRICS if target and target.has_entities else ()
     if metric is not None and metric not in choices:
         what = f"the label {quote(target.name)} ({target})" if target else "a model without a label"
         raise UsageError(f"{option('metric')} {quote(metric)} does not apply to {what}. {suggest(metric, choices)}")

@@ -32,8 +32,8 @@ class Settings(Stored):
     )
     metric: str | None = Field(
         default=None,
-        description="What makes a checkpoint the best: loss, accuracy, f1, mcc, auc, rmse, mae, pearson, or your "
-        "model's own metric. Default: chosen from the label.",
+        description="What makes a checkpoint the best: loss, accuracy, f1, mcc, auc, entity_f1, rmse, mae, pearson, "
+        "or your model's own metric. Default: chosen from the label.",
     )
     class_weight: Literal["none", "balanced"] = Field(
         default="none", description="With balanced, every class has the same total weight in training."

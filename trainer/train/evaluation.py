@@ -14,6 +14,7 @@ from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.format.manifest import SOURCE, Dataset
 from shardwright.trainer.data.batches import Batch, Batches
 from shardwright.trainer.models.base import ExampleLosses, ModelWithLoss
+from shardwright.trainer.models.features import past_of
 from shardwright.trainer.models.target import sign_of
 from shardwright.trainer.run.callbacks import StopRequest
 from shardwright.trainer.train.devices import Devices
@@ -61,13 +62,17 @@ class _Details:
     def __init__(self, model: ModelWithLoss, threshold: float | None) -> None:
         self._model, self._own = model, np.zeros(len(model.own.metrics))
         self._metrics = [metrics_for(model.target, threshold), metrics_for(model.target)] if model.target else []
+        """Those of the model and of a constant, and for a forecast those of the last value."""
+        if model.target and past_of(model.manifest) in model.feature_keys:
+            self._metrics.append(metrics_for(model.target))
 
     def update(self, compared: tuple[np.ndarray, ...], own_metrics: dict[str, np.ndarray]) -> None:
         self._own += [own_metrics[name].sum(dtype=np.float64) for name in self._model.own.metrics]
         if compared:
-            (labels, outputs), (ours, trivial) = compared, self._metrics
-            ours.update(labels, outputs.astype(np.float64))
-            trivial.update(labels, np.broadcast_to(trivial.constant, outputs.shape))
+            labels, outputs, *more = compared
+            guesses = outputs.astype(np.float64), self._metrics[1].constant, *more
+            for metrics, guess in zip(self._metrics, guesses, strict=False):
+                metrics.update(labels, np.broadcast_to(guess, outputs.shape), *more)
 
     def added_to(self, result: EvaluationResult, devices: Devices) -> EvaluationResult:
         """It blocks until all workers call it."""
@@ -77,13 +82,15 @@ class _Details:
         own = dict(zip(self._model.own.metrics, (self._own / result.scored).tolist(), strict=True))
         if not self._metrics:
             return dataclasses.replace(result, metrics=own)
-        ours, trivial = ({name: float(value) for name, value in each.scores().items()} for each in self._metrics)
+        ours, trivial, *repeating = (
+            {name: float(value) for name, value in each.scores().items()} for each in self._metrics
+        )
         left_out = {"auc_error", "threshold", *["loss"] * bool(self._model.own.loss)}
         return dataclasses.replace(
             result,
             metrics={name: value for name, value in ours.items() if name not in ("loss", "accuracy")} | own,
             baseline={name: value for name, value in trivial.items() if name not in left_out},
-            details=self._metrics[0].details(),
+            details=self._metrics[0].details() | dict(zip(["last_value"], repeating, strict=False)),
         )
 
 

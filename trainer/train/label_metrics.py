@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardwright.trainer.models.target import Target
+from shardwright.trainer.models.target import ENTITY_METRICS, Target
 
 Floats = NDArray[np.float64]
 
@@ -23,7 +23,7 @@ class LabelMetrics(abc.ABC):
     """The best outputs that ignore the inputs: the logits of train's class shares, or its mean."""
 
     @abc.abstractmethod
-    def update(self, labels: NDArray, outputs: Floats) -> None: ...
+    def update(self, labels: NDArray, outputs: Floats, *more: NDArray) -> None: ...
 
     @abc.abstractmethod
     def scores(self) -> dict[str, float]:
@@ -38,6 +38,8 @@ def metrics_for(target: Target, threshold: float | None = None) -> LabelMetrics:
     """Without a `threshold`, several labels a row are scored at the one that gives the best F1."""
     if target.kind == "regression":
         return _Regression(target)
+    if target.has_entities:
+        return _Entities(target)
     return _MultiLabel(target, threshold) if target.kind == "multi-label" else _Classes(target)
 
 
@@ -87,7 +89,7 @@ class _Classes(LabelMetrics):
         self.sums = [self._counts, self._loss, *([self._ranking.counts] if self._ranking else [])]
         self.constant = np.log(np.maximum(target.counts, 0.5))
 
-    def update(self, labels: NDArray, outputs: Floats) -> None:
+    def update(self, labels: NDArray, outputs: Floats, *more: NDArray) -> None:
         predicted = outputs.argmax(axis=1)
         for counts, classes in zip(self._counts, (labels, predicted, labels[labels == predicted]), strict=True):
             np.add.at(counts, classes, 1)
@@ -116,6 +118,40 @@ class _Classes(LabelMetrics):
         return {"majority": majority, "classes": _by_class(self._names, self._counts), "confusion": confusion}
 
 
+class _Entities(_Classes):
+    """An entity is right only if its type and both its ends are. As in CoNLL's own scorer, an I- may start one."""
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self._marks = np.array([name[0] for name in self._names]).astype("S1")
+        self._types, self._type_of = np.unique([name[2:] for name in self._names], return_inverse=True)
+        self._entities = np.zeros((3, len(self._types)))
+        self.sums.append(self._entities)
+
+    def _spans(self, tags: NDArray, is_first: NDArray) -> set[tuple[int, int, int]]:
+        """The type, the first step and the last step of each entity."""
+        marks, types = self._marks[tags], self._type_of[tags]
+        is_new = is_first | (types != np.roll(types, 1)) | np.isin(marks, [b"B", b"S", b"U"])
+        is_new |= np.roll(np.isin(marks, [b"E", b"S", b"L", b"U"]), 1)
+        starts, ends = (np.flatnonzero(edges & (marks != b"O")) for edges in (is_new, np.roll(is_new, -1)))
+        return set(zip(types[starts].tolist(), starts.tolist(), ends.tolist(), strict=True))
+
+    def update(self, labels: NDArray, outputs: Floats, *more: NDArray) -> None:
+        super().update(labels, outputs)
+        true, predicted = (self._spans(tags, more[0]) for tags in (labels, outputs.argmax(axis=1)))
+        for counts, spans in zip(self._entities, (true, predicted, true & predicted), strict=True):
+            np.add.at(counts, [span[0] for span in spans], 1)
+
+    def scores(self) -> dict[str, float]:
+        true, predicted, correct = self._entities.sum(axis=1)
+        values = correct / max(predicted, 1), correct / max(true, 1), 2 * correct / max(true + predicted, 1)
+        return super().scores() | dict(zip(ENTITY_METRICS, values, strict=True))
+
+    def details(self) -> dict[str, Any]:
+        by_type = _by_class(tuple(self._types.tolist()), self._entities)
+        return super().details() | {"entities": {name: each for name, each in by_type.items() if name}}
+
+
 class _MultiLabel(LabelMetrics):
     """Every pair of an example and a class is one decision, and all are pooled."""
 
@@ -126,7 +162,7 @@ class _MultiLabel(LabelMetrics):
         shares = (np.array(target.counts) / target.num_rows).clip(0.5 / target.num_rows, 1 - 0.5 / target.num_rows)
         self.constant = np.log(shares / (1 - shares))
 
-    def update(self, labels: NDArray, outputs: Floats) -> None:
+    def update(self, labels: NDArray, outputs: Floats, *more: NDArray) -> None:
         is_true, threshold = labels > 0, self._threshold or DEFAULT_THRESHOLD
         is_predicted = outputs >= np.log(threshold / (1 - threshold))
         self._counts += np.sum([is_true, is_predicted, is_true & is_predicted], axis=1)
@@ -151,7 +187,7 @@ class _Regression(LabelMetrics):
         self.constant, self._std = np.array(target.mean), np.array(target.std)
         self.sums = [np.zeros((8, target.size))]
 
-    def update(self, labels: NDArray, outputs: Floats) -> None:
+    def update(self, labels: NDArray, outputs: Floats, *more: NDArray) -> None:
         x, y = outputs - self.constant, labels - self.constant  # Sums of squares about the mean do not cancel.
         self.sums[0] += np.sum([np.ones_like(x), np.abs(x - y), np.square(x - y), x, y, x * x, y * y, x * y], axis=1)
 

@@ -41,6 +41,7 @@ _RESPELLED = {"t10k": "test", "trainval": "train val", "devtest": "test", "held.
 _MAY_NAME_A_SPLIT = re.compile("train|test|val|dev|h[eo]ld|t10k")
 _SHARD = re.compile(r"(\w+)-[0-9]{5}-of-[0-9]{5}\b.*", re.ASCII)
 _SOURCE_CODE = re.compile(r"\.(pyi?|ipynb|[ch](pp)?|cc|cs|go|rs|java|kt|scala|swift|[jt]sx?|rb|php|sh|lua|jl|[rR])$")
+words_of = re.compile(r"[^\W\d_]+").findall
 _FEW_FILES = 100
 """Among more files than this, one whose longer name has a word such as `test` has it by chance."""
 _FEW_FOLDERS = 3
@@ -106,14 +107,17 @@ def splits_of(paths: Mapping[str, str], context: SplitContext, are_media: bool =
         found = _Paths(paths, start, context, are_media).splits()
     if not found and context.has_train and (shared := _split_of_all(paths, start, context)):
         found = dict.fromkeys(paths, shared)
-    drawn = {name for name, _ in context.options.split if name != TRAIN and not context.earlier}
-    for path in (path for path, named in found.items() if named.split in drawn):
-        raise UsageError(
-            f"{paths[path]} is already in the split {found[path].split}, which {option('split')} would also draw from "
-            f"train. Give {option('split')} other names, or divide all the files anew with "
-            f"{option('inputs', {'train': 'PATH'})}."
-        )
+    for path, named in found.items():
+        check_not_drawn(named.split, paths[path], context)
     return found
+
+
+def check_not_drawn(split: str, display_path: str, context: SplitContext) -> None:
+    if split != TRAIN and split in dict(context.options.split) and not context.earlier:
+        raise UsageError(
+            f"{display_path} is already in the split {split}, which {option('split')} would also draw from train. Give "
+            f"{option('split')} other names, or divide all the files anew with {option('inputs', {'train': 'PATH'})}."
+        )
 
 
 def check_one_split(folders: Collection[str], display_path: str) -> None:
@@ -160,7 +164,6 @@ def _marks(name: str) -> tuple[_Mark, ...]:
     for spelling, words in _RESPELLED.items():
         text = re.sub(spelling, words, text)
     stem = text.partition(".")[0]
-    words_of = re.compile(r"[^\W\d_]+").findall
     others = tuple(word for word in words_of(stem) if word not in _SPLIT_OF_WORD and word not in _FILLERS)
     return tuple(_Mark(_SPLIT_OF_WORD[word], others) for word in words_of(text) if word in _SPLIT_OF_WORD)
 

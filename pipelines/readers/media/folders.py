@@ -1,12 +1,9 @@
 """Writing the listings of a job's image and audio files. A folder is walked, and its files are never all in memory."""
 
 import collections
-import contextlib
 import itertools
 import posixpath
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from typing import IO
 
 from shardwright.pipelines.core.names import media_kind
 from shardwright.pipelines.core.options import Options
@@ -16,8 +13,10 @@ from shardwright.pipelines.readers import finding
 from shardwright.pipelines.readers.guessing import left_out, media, paths
 from shardwright.pipelines.readers.guessing.splits import SplitContext
 from shardwright.pipelines.readers.media import listing, row_facts
+from shardwright.pipelines.readers.media.annotations import coco
+from shardwright.pipelines.readers.media.annotations.listing import AnnotationLister, Clues
 from shardwright.pipelines.readers.media.row_facts import File, FoundFiles, Model, RowFacts
-from shardwright.schemas.errors import UsageError
+from shardwright.schemas.errors import UsageError, option
 from shardwright.schemas.format.features import MediaKind
 from shardwright.schemas.formatting import counted, listed
 from shardwright.schemas.io import storage
@@ -27,15 +26,6 @@ _File = tuple[str, FileInfo, int]
 """A file's path below its folder, its description, and its offset in an archive."""
 
 _MAX_NAMED = 3
-
-
-@dataclass
-class _OpenListing:
-    path: str
-    file: IO[bytes]
-    num_bytes: int = 0
-    num_files: int = 0
-    named_bytes: int = 0
 
 
 class MediaLister:
@@ -60,6 +50,7 @@ class MediaLister:
         self._context, self._model = context, model
         self._inputs: list[FoundFiles] = []
         self._sources: list[Source] = []
+        self._annotated = AnnotationLister(folder, context, is_ours)
         self._single: dict[tuple[str | None, str | None, MediaKind], list[Source]] = collections.defaultdict(list)
         self._left_out: dict[str, tuple[int, list[str]]] = {}
         self._notes: list[str] = []
@@ -76,10 +67,20 @@ class MediaLister:
 
     def take_folder(self, pattern: str, split: str | None) -> bool:
         """List a folder or a glob, if it holds images or audio. Returns whether it does."""
+        if self._options.format:
+            self._annotated.take(pattern, split, self._options.format)
+            return True
+        clues, left_out_before = Clues(), dict(self._left_out)
+
+        def seen(walked: Iterable[tuple[str, FileInfo]]) -> Iterator[_File]:
+            for name, info in (each for each in walked if not self._is_ours(root + each[0])):
+                clues.see(name, info.num_bytes * info.is_regular)
+                yield name, info, 0
+
         try:
             display_path, walked = finding.walk(pattern)
             root = storage.absolute(display_path or ".").removesuffix("/") + "/"
-            files, sample = itertools.tee((name, info, 0) for name, info in walked if not self._is_ours(root + name))
+            files, sample = itertools.tee(seen(walked))
             kind = media.kind_of_folder(name for name, *_ in sample if not row_facts.is_metadata_table(name))
         except storage.StorageError:
             if storage.is_remote(pattern):
@@ -88,10 +89,28 @@ class MediaLister:
         del sample  # It would keep every file that `files` goes on to.
         if kind:
             self._take(Listing(kind, root, display_path), files, split)
-        return kind is not None
+        if not (format_name := clues.format_in(root)):
+            return kind is not None
+        if kind:
+            self._inputs.pop().close()
+            self._left_out = left_out_before
+        self._annotated.take(pattern, split, format_name)
+        return True
 
     def take_files(self, sources: list[Source], split: str | None) -> bool:
-        """Take what one pattern gave, if it is images or audio: a file, or the members of archives."""
+        """Take what one pattern gave, if it is images or audio: a file, the members of archives, or a COCO file."""
+        first, is_named = sources[0], self._options.format == "coco"
+        if (
+            not sources[1:]
+            and not first.member
+            and (is_named or (first.name.endswith(".json") and coco.is_coco(first)))
+        ):
+            self._annotated.take_coco_file(first, split, self._request.media_folder)
+            return True
+        if self._options.format:
+            raise UsageError(
+                f"{option('format', self._options.format)} reads a folder. Give that of {first.display_path}."
+            )
         if kind := media.kind_of_folder(
             source.name for source in sources if not row_facts.is_metadata_table(source.name)
         ):
@@ -103,8 +122,13 @@ class MediaLister:
         """Finish, and write the listings."""
         for (split, archive, kind), files in self._single.items():
             self._take_single(files, kind, archive, split)
+        if (annotated := self._annotated.sources()) and self._inputs:
+            raise UsageError(
+                f"{annotated[0].display_path} has annotations, and {self._inputs[0].listing.display_folder} has none. "
+                "Prepare each by itself."
+            )
         if not self._inputs:
-            return []
+            return _named(annotated, has_labels=False)
         facts = RowFacts(self._inputs, self._request, self._options, self._context, self._model)
         for found, joined in zip(self._inputs, facts.metadata, strict=True):
             for path in found.tables.keys() - joined.tables.keys():
@@ -117,15 +141,7 @@ class MediaLister:
                 f"Joined the rows of {listed([table.display_path for table in self.metadata])} to their files."
             )
         self._notes += facts.notes
-        listings = [source.listing for source in self._sources if source.listing]
-        start = len(posixpath.commonprefix([each.folder for each in listings]).rpartition("/")[0]) + 1
-        return [
-            source.replace(
-                name=each.folder[start:] or f"{storage.name(each.folder)}/",
-                listing=each._replace(prefix=each.folder[start:], has_labels=facts.has_labels),
-            )
-            for source, each in zip(self._sources, listings, strict=True)
-        ]
+        return _named(self._sources, facts.has_labels)
 
     def notes(self) -> list[str]:
         left = [
@@ -133,7 +149,7 @@ class MediaLister:
             + (f" and {counted(count - len(names), 'other')}." if count > len(names) else ".")
             for reason, (count, names) in sorted(self._left_out.items())
         ]
-        return [*left, *self._notes]
+        return [*left, *self._notes, *self._annotated.notes]
 
     def _leave_out(self, reason: str, display_path: str) -> None:
         count, names = self._left_out.get(reason, (0, []))
@@ -183,33 +199,12 @@ class MediaLister:
                 self._leave_out(media.reason_to_leave_out(name), display_path)
 
     def _write(self, found: FoundFiles, entries: Iterable[tuple[str, listing.Entry]]) -> None:
-        described = found.listing
-        by_split: dict[str, _OpenListing] = {}
-        with contextlib.ExitStack() as closing:
+        with listing.ListingWriter(self._folder, f"files-{len(self._sources)}", found.listing) as writer:
             for split, entry in entries:
-                if not self._is_new(described, entry.name, split):
-                    continue
-                if (opened := by_split.get(split)) is None:
-                    path = storage.join(self._folder(), f"files-{len(self._sources) + len(by_split)}")
-                    opened = by_split[split] = _OpenListing(path, closing.enter_context(storage.create(path)))
-                opened.num_bytes += opened.file.write(entry.line())
-                opened.num_files += 1
-                opened.named_bytes += entry.num_bytes
-        self._sources += [
-            Source(
-                path=opened.path,
-                display_path=described.display_folder or ".",
-                name="",
-                num_bytes=opened.num_bytes,
-                format=listing.WITH_METADATA if self.metadata else listing.FORMAT,
-                split=split,
-                is_split_given=found.split is not None or self._context is None,
-                is_staged=True,
-                listing=described._replace(num_files=opened.num_files),
-                named_bytes=opened.named_bytes,
-            )
-            for split, opened in by_split.items()
-        ]
+                if self._is_new(found.listing, entry.name, split):
+                    writer.add(split, entry)
+        format_name = listing.WITH_METADATA if self.metadata else listing.FORMAT
+        self._sources += writer.sources(format_name, found.split is not None or self._context is None)
 
     def _is_new(self, described: Listing, name: str, split: str) -> bool:
         """Files are remembered only if two patterns could name the same one."""
@@ -221,3 +216,16 @@ class MediaLister:
             )
         self._splits_by_file[key] = split
         return earlier is None
+
+
+def _named(sources: list[Source], has_labels: bool) -> list[Source]:
+    """Name the listings by their paths from the deepest folder that holds them all."""
+    listings = [source.listing for source in sources if source.listing]
+    start = len(posixpath.commonprefix([each.folder for each in listings]).rpartition("/")[0]) + 1
+    return [
+        source.replace(
+            name=each.folder[start:] or f"{storage.name(each.folder)}/",
+            listing=each._replace(prefix=each.folder[start:], has_labels=has_labels),
+        )
+        for source, each in zip(sources, listings, strict=True)
+    ]

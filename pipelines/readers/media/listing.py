@@ -4,9 +4,11 @@ The launcher writes it to the work folder, with a line of JSON for each file. A 
 row's position is the offset of its line, plus one.
 """
 
+import contextlib
 import itertools
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import IO, Any
 
 import msgspec
 import numpy as np
@@ -55,6 +57,50 @@ _DECODER = msgspec.json.Decoder(Entry)
 
 def stamp_text(stamp: int) -> str:
     return f"{stamp:020}"
+
+
+@dataclass
+class _OpenListing:
+    path: str
+    file: IO[bytes]
+    num_bytes: int = 0
+    num_files: int = 0
+    named_bytes: int = 0
+
+
+class ListingWriter(contextlib.ExitStack):
+    """Writes a listing of one folder for each split. `folder` gives the place for them."""
+
+    def __init__(self, folder: Callable[[], str], name: str, described: Listing) -> None:
+        super().__init__()
+        self._folder, self._name, self._described = folder, name, described
+        self._by_split: dict[str, _OpenListing] = {}
+
+    def add(self, split: str, entry: Entry) -> None:
+        if (opened := self._by_split.get(split)) is None:
+            path = storage.join(self._folder(), f"{self._name}-{len(self._by_split)}")
+            opened = self._by_split[split] = _OpenListing(path, self.enter_context(storage.create(path)))
+        opened.num_bytes += opened.file.write(entry.line())
+        opened.num_files += 1
+        opened.named_bytes += entry.num_bytes
+
+    def sources(self, format_name: str, is_split_given: bool) -> list[Source]:
+        """They have no names yet."""
+        return [
+            Source(
+                path=opened.path,
+                display_path=self._described.display_folder or ".",
+                name="",
+                num_bytes=opened.num_bytes,
+                format=format_name,
+                split=split,
+                is_split_given=is_split_given,
+                is_staged=True,
+                listing=self._described._replace(num_files=opened.num_files),
+                named_bytes=opened.named_bytes,
+            )
+            for split, opened in self._by_split.items()
+        ]
 
 
 class ListingReader(Reader):
