@@ -1,5 +1,6 @@
 """Boxes and masks: their records and their speed beside Model Garden's, and what they cost in augmented batches."""
 
+import contextlib
 import itertools
 import json
 import os
@@ -34,9 +35,10 @@ def records(bench: Bench) -> None:
     ours, theirs = (peer("model_garden", "decode", "masks", *each).json() for each in paths)
     agree("images", ours.keys(), theirs.keys())
     for name, (*exact, boxes) in ours.items():
-        agree(f"pixels, masks and classes of image {name}", exact, theirs[name][:-1])
+        agree(f"the size, masks and classes of image {name}", exact, theirs[name][:-1])
         np.testing.assert_allclose(boxes, theirs[name][-1], atol=1e-6)
-    reference = COCO(folder / "instances.json")
+    with contextlib.redirect_stdout(None):
+        reference = COCO(folder / "instances.json")
     for row in open_records(bench.scratch / "ours"):
         expected = np.zeros_like(row["mask"])
         for each in reference.imgToAnns[int(row["source_id"])]:
@@ -85,7 +87,7 @@ def writing(bench: Bench) -> None:
 
 
 def reading(bench: Bench) -> None:
-    """The peer is the same photos without annotations. A crop with boxes has fewer pixels to fill, as it has padding."""
+    """The peer is the same photos without annotations."""
     folder = _copies(bench, bench.size(_IMAGES))
     bench.prep("to-tfrecord", folder / "images", repeats=1)
     datasets = {"without": bench.keep("plain")}

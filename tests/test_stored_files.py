@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from shardwright.reader import open_records, read_batches
 from shardwright.trainer import Predictor
 from tests.pipelines.conftest import prep
 from tests.pipelines.running import Written, write
@@ -32,6 +33,14 @@ def test_a_vocabulary_with_its_sidecar(prep, version, ids):
 def test_an_export(version, price, probability):
     [found] = Predictor(FILES / f"export-v{version}").predict([{"price": price, "shop": "a"}])
     assert (found["class"], found["probability"]) == ("yes", pytest.approx(probability, abs=1e-5))
+
+
+def test_datasets_of_version_3():
+    chat = open_records(FILES.with_name("dataset-v3") / "chats")[0]
+    assert chat["ids"][chat["ids_loss_mask"]].tolist() == [308, 262, 276, 355]
+    [batch] = read_batches(FILES.with_name("dataset-v3") / "objects", batch_size=1, image_size=4)
+    assert (batch["boxes"].tolist(), batch["boxes_label"].tolist()) == ([[[0.25, 0, 0.75, 0.5]]], [[3]])
+    assert batch["mask"][0, :, 0].tolist() == [255, 3, 3, 255]
 
 
 def test_a_datasets_hashes_and_groups(prep):

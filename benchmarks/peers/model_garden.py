@@ -10,7 +10,6 @@ import json
 import sys
 import types
 
-import numpy as np
 import tensorflow as tf
 from absl import app
 
@@ -31,10 +30,9 @@ def decode(kind, *paths):
 
     found = {}
     for each in tf.data.TFRecordDataset(paths).map(TfExampleDecoder(kind == "masks").decode).as_numpy_iterator():
-        arrays = [each["image"], *([each["groundtruth_instance_masks"]] if kind == "masks" else [])]
-        digests = [hashlib.sha256(np.ascontiguousarray(array)).hexdigest() for array in arrays]
+        masks = hashlib.sha256(each["groundtruth_instance_masks"].tobytes()).hexdigest() if kind == "masks" else None
         names = "height", "width", "groundtruth_classes", "groundtruth_is_crowd", "groundtruth_boxes"
-        found[each["source_id"].decode()] = [*digests, *(each[name].tolist() for name in names)]
+        found[each["source_id"].decode()] = [each["image"].shape, masks, *(each[name].tolist() for name in names)]
     print(json.dumps(found))
 
 

@@ -102,7 +102,9 @@ def note_on_inherited(options: Options, request: Request) -> str | None:
         if request.append
         else ([*WAYS_TO_SPLIT, "dedupe", "near_dedupe"], "rows are split")
     )
-    spelled = [Options.spelled(name, taken[name]) for name in names if name in taken]
+    spelled = [
+        Options.spelled(name, taken[name]) for name in names if name in taken and (request.append or options.split)
+    ]
     return f"As when the dataset was made, the {what} with {' '.join(spelled)}." if spelled else None
 
 
@@ -155,7 +157,7 @@ def _boundaries(plan: DatasetPlan, model: Dataset) -> Boundaries | None:
     """The dataset's boundaries, if the new rows are divided by the same column into the same splits."""
     ours, theirs = plan.options, Options.recorded_in(model.manifest)
     is_alike = (ours.group, ours.time) == (theirs.group, theirs.time) and (ours.time or ours.seed == theirs.seed)
-    if not (is_alike and (ours.group or ours.time)):
+    if not (is_alike and ours.split and theirs.split and (ours.group or ours.time)):
         return None
     names, earlier = list(ordered_shares(ours)), list(ordered_shares(theirs))
     if names != earlier and (ours.time or set(names) != set(earlier)):

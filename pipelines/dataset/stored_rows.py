@@ -32,7 +32,7 @@ def values_of(records: Records, name: str, feature: Feature) -> pa.Array:
 
 
 def hash_records(records: Records, names: Collection[str] | None = None) -> Hashes:
-    """Hash each record whole, or only its values of some features."""
+    """Hash each record whole, or only its values under some keys."""
     if names is None:
         return hash_spans(ndarrays.frozen(records.data), ndarrays.frozen(records.offsets))
     hashes = np.zeros(len(records), np.uint64)

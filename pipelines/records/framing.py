@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.schemas.format.checksums import crc32c
-from shardwright.schemas.format.features import Feature
+from shardwright.schemas.format.features import Feature, names_by_key
 from shardwright.schemas.format.index import FRAMING, FRAMING_BEFORE
 from shardwright.schemas.kernels import buffers
 from shardwright.schemas.kernels.compiled import compiled, inlined
@@ -93,7 +93,8 @@ def unframe(data: Bytes) -> tuple[Ints, int, int]:
 
 
 def framed_examples(columns: Mapping[str, pa.Array], features: Mapping[str, Feature]) -> list[bytes]:
-    entries = [_entries(name, columns[name], features[name]) for name in sorted(columns)]
+    keys = sorted(names_by_key({name: features[name] for name in columns}).items())
+    entries = [_entries(key, columns[name], features[name]) for key, name in keys]
     return [_framed(_field(FIELD_1, b"".join(row))) for row in zip(*entries, strict=True)]
 
 

@@ -164,9 +164,11 @@ class _DecodedImage:
         shares = enclosing_crop(image.size, image.size if keeps_proportions else self._size)
         crop = shares.scaled(*image.size) if spec.followers else crop
         self.frame: Frame | None = Frame(image.size, image.orientation, shares, self._size) if spec.followers else None
-        self._pixels = pixels = image.pixels(crop.height / self._size[0])
-        self._crop = crop.scaled(pixels.shape[0] / image.size[0], pixels.shape[1] / image.size[1])
         self._may_keep = image.codec is not None and options.image_codec in ("keep", image.codec)
+        # A file that is stored as it is need only be checked, and the smallest scale shows all damage.
+        is_only_checked = self._may_keep and self._size == image.size and image.is_plain_jpeg
+        self._pixels = pixels = image.pixels(8 if is_only_checked else crop.height / self._size[0])
+        self._crop = crop.scaled(pixels.shape[0] / image.size[0], pixels.shape[1] / image.size[1])
         self.changes = [f"the image {change}." for change in image.changes]
 
     def encode(self) -> bytes:

@@ -194,6 +194,12 @@ class AnyImage(StoredImage):
         self._file.load()
         self.size = self._file.height, self._file.width
 
+    @property
+    def is_plain_jpeg(self) -> bool:
+        """Whether it needs no turn and no change of colours. If `pixels` changes it even so, they are not shrunk."""
+        mode = self._file.mode
+        return self.codec == "jpeg" and self.orientation == 1 and mode != "CMYK" and not self._to_srgb(mode)
+
     def pixels(self, max_shrink: float = 1) -> Bytes:
         with _decoding(self.data):
             pixels = self._any_jpeg_pixels(max_shrink) if self.codec == "jpeg" else _as_array(self._flattened())

@@ -107,9 +107,9 @@ def _png(rows: NDArray, width: int, depth: int, colours: int, palette: bytes = b
     lines = np.zeros((len(rows), 1 + rows.shape[1]), np.uint8)
     lines[:, 1:] = rows
     header = _chunk(b"IHDR", struct.pack(">IIBBBBB", width, len(rows), depth, colours, 0, 0, 0))
-    return (
-        b"\x89PNG\r\n\x1a\n" + header + palette + _chunk(b"IDAT", zlib.compress(lines.data, 1)) + _chunk(b"IEND", b"")
-    )
+    compressor = zlib.compressobj(1, memLevel=4, strategy=zlib.Z_RLE)
+    pixels = _chunk(b"IDAT", compressor.compress(lines.data) + compressor.flush())
+    return b"\x89PNG\r\n\x1a\n" + header + palette + pixels + _chunk(b"IEND", b"")
 
 
 def _chunk(kind: bytes, data: bytes) -> bytes:

@@ -12,6 +12,8 @@ import tensorflow as tf
 
 from shardwright.pipelines import cli as prep_cli
 from shardwright.trainer import cli as trainer_cli
+from tests.annotations import scenes, write_voc
+from tests.chats import turns, write_model
 from tests.guide import GUIDE, blocks, needs_another_framework
 from tests.media import encoded, pixels, tone, wav
 from tests.pipelines.running import Prep, write, write_jsonl
@@ -64,6 +66,22 @@ def write_text(rng):
     write_jsonl("quiz.jsonl", [{"question": "Which one flows through Vienna?", "answer": "the Danube"}])
 
 
+def write_labelled(rng):
+    write_model("gemma")
+    write_jsonl("chats.jsonl", [{"messages": turns(f"What is {n} and {n}?", f"It is {2 * n}.")} for n in range(40)])
+    write_jsonl(
+        "pairs.jsonl", [{"question": f"Is {n} odd?", "chosen": "Yes", "rejected": "No"} for n in range(1, 80, 2)]
+    )
+    write("news.conll", "Ada B-PER\nvisits O\nOslo B-LOC\n\n" * 5)
+    write_voc("cells", scenes(12))
+    for split, numbers in ("train", range(9)), ("val", range(9, 12)):
+        write(f"cells/ImageSets/Main/{split}.txt", "\n".join(map(str, numbers)))
+    write("scans.csv", "scan,outline\ncells/JPEGImages/0.png,cells/SegmentationClass/0.png\n")
+    days = pd.date_range("2024-01-01", periods=200)
+    visits = ({"shop": shop, "date": days, "visits": rng.poisson(40 + 30 * (days.weekday > 4))} for shop in "AB")
+    pd.concat(map(pd.DataFrame, visits)).to_csv("visits.csv", index=False)
+
+
 def write_media():
     files = [f"photos/{kind}/{n}.jpg" for kind in ("elm", "oak") for n in range(10)]
     for seed, name in enumerate(files):
@@ -91,6 +109,7 @@ def write_inputs():
     write_text(rng)
     write_media()
     write_records(rng)
+    write_labelled(rng)
 
 
 def run(line):
@@ -113,7 +132,7 @@ def comparable(text, is_exact):
     return [" ".join(line.split()) for line in text.splitlines()]
 
 
-SLOW = "training.md", "predicting.md", "reading.md", "python.md", "scale.md", "media.md"
+SLOW = "training.md", "predicting.md", "reading.md", "python.md", "scale.md", "media.md", "series.md"
 
 
 @pytest.mark.parametrize("page", [*sorted({each.name for each in GUIDE.iterdir()} - set(SLOW)), *slow(*SLOW)])

@@ -10,6 +10,7 @@ import pytest
 from shardwright.reader import open_records, read_batches
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.features import registry
+from shardwright.schemas.features.files import Target
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.trainer import Predictor, load_dataset
 from tests import media
@@ -39,10 +40,10 @@ SAMPLES = {
     "colour": Sample("--type x=colour", ["#ff8800", "#0000ff"], "orange", "#ff8800", True),
 }
 _SMALL_MODELS = {"tokens": "--units 2 --embedding-size 2", "image": "--model linear", "audio": "--model audio"}
-_MADE_BY_STAGES = {"packed tokens", "chat", "packed chat"}
-"""No column has these types, so the tests of their stages cover them."""
+_TESTED_ELSEWHERE = {"packed tokens", "chat", "packed chat", *(t.name for t in registry.TYPES if isinstance(t, Target))}
+"""No column has these types by itself, so the tests of their stages, or of images' targets, cover them."""
 each_type = pytest.mark.parametrize(
-    "name", [*(each.name for each in registry.TYPES if each.name not in _MADE_BY_STAGES), Colour.name]
+    "name", [*(each.name for each in registry.TYPES if each.name not in _TESTED_ELSEWHERE), Colour.name]
 )
 
 
@@ -99,7 +100,7 @@ def test_a_value_that_does_not_fit_is_a_bad_row_and_the_statistics_add_up_over_a
         *(
             pytest.param(each.name, marks=pytest.mark.slow)
             for each in registry.TYPES
-            if each.name not in _MADE_BY_STAGES
+            if each.name not in _TESTED_ELSEWHERE
         ),
         "colour",
     ],

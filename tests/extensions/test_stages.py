@@ -14,11 +14,13 @@ TOYS = ["tests.extensions.lower_case:LowerCase", "tests.extensions.above_average
 FLAGS = {
     "Transform": "--transform cut.py:cut",
     "Chats": "--prompt x --text note --vocab model",
+    "WordPieces": "--vocab model/tokenizer.json",
     "Gopher": "--filter gopher",
     "Decontamination": "--decontaminate benchmark.txt",
     "Dedupe": "--dedupe",
     "NearDedupe": "--near-dedupe",
     "NearClusters": "--split-by cluster",
+    "Windows": "--window 40 --time x --label y --drop note --dedupe",
     "Packing": "--text note --tokenizer byte --eos END --pack 64",
     "RowEncoding": "",
     "LowerCase": "",
@@ -35,11 +37,17 @@ def note(number):
     )
 
 
-ROWS = [{"x": n % 90, "note": note(n % 90)} for n in range(120)]
+ROWS = [{"x": n % 90, "y": n % 90 % 7, "note": note(n % 90)} for n in range(120)]
 
 
 def register(monkeypatch, *toys):
-    monkeypatch.setattr(stage, "STAGES", [*stage.STAGES[:-2], *toys, *stage.STAGES[-2:]])
+    monkeypatch.setattr(stage, "STAGES", [*stage.STAGES[:-3], *toys, *stage.STAGES[-3:]])
+
+
+def saved(name, stem, rows):
+    if name != "WordPieces":
+        return write_jsonl(f"{stem}.jsonl", rows)
+    return write(f"{stem}.conll", "".join(row["note"].replace(" ", " O\n") + " B-x\n\n" for row in rows))
 
 
 @pytest.mark.parametrize("entry", [*stage.STAGES, *TOYS])
@@ -49,7 +57,8 @@ def test_every_row_is_accounted_for_and_the_bytes_do_not_depend_on_how_tasks_run
     write("benchmark.txt", note(4))
     write_model("qwen")
     name = entry.partition(":")[2]
-    job = f"{write_jsonl('a.jsonl', ROWS)} {FLAGS[name]} --split train=0.8,dev=0.2 --shard-size 12KB"
+    size = "6KB" if name == "Windows" else "12KB"
+    job = f"{saved(name, 'a', ROWS)} {FLAGS[name]} --split train=0.8,dev=0.2 --shard-size {size}"
     written = prep.convert(job)
     assert written.manifest["rows"]["read"] == len(ROWS) and len(written.shards()) > 1
     assert (
@@ -58,8 +67,8 @@ def test_every_row_is_accounted_for_and_the_bytes_do_not_depend_on_how_tasks_run
     assert "already holds this data" in prep.notes(job)
     monkeypatch.setattr(RUN_STEPS, lambda workflow: run_plainly(workflow, arrange=lambda tasks: tasks[::-1] * 2))
     assert contents(prep.convert(job, "again").folder) == contents("out")
-    more = f"{write_jsonl('b.jsonl', [{'x': n, 'note': note(n)} for n in range(100, 109)])} --append"
-    if name == "NearClusters":
+    more = f"{saved(name, 'b', [{'x': n, 'y': 0, 'note': note(n)} for n in range(100, 109)])} --append"
+    if name in ("NearClusters", "Windows"):
         assert "takes no appends" in prep.run(f"to-tfrecord {more} --output out", 2).stderr
         return
     grown = prep.convert(f"{more} {FLAGS[name] * (name in _AGAIN)}")

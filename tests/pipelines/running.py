@@ -127,8 +127,9 @@ class Written:
         from tensorflow.core.example.example_pb2 import Example
 
         parsed = [Example.FromString(record).features.feature for record in self.serialized(split)]
-        assert all(set(record) == set(self.features) for record in parsed)
-        return [{name: decode(record[name], spec) for name, spec in self.features.items()} for record in parsed]
+        keys = {name: spec.get("key", name) for name, spec in self.features.items()}
+        assert all(set(record) == set(keys.values()) for record in parsed)
+        return [{name: decode(record[keys[name]], spec) for name, spec in self.features.items()} for record in parsed]
 
     def column(self, name, split="train"):
         return [record[name] for record in self.records(split)]

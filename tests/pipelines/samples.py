@@ -150,6 +150,11 @@ def samples(count=40):
             [{"x": x, "y": y} for x, y in zip(grid.tolist(), flat[:, 0].tolist(), strict=True)],
         ),
         "idx": Sample("a-idx3-ubyte", idx(grid), [{"image": image} for image in grid.tolist()]),
+        "conll": Sample(
+            "a.conll",
+            "".join(f"{n} O\nnaïve☃ B-x\n\n" for n in range(count)).encode(),
+            [{"tokens": [str(n), "naïve☃"], "tags": [1, 0]} for n in range(count)],
+        ),
         "eklavya": Sample(
             "a.pkl",
             pickle.dumps(functions, protocol=2),

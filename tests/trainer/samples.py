@@ -121,6 +121,17 @@ def pairs(folder):
     return prepared(folder, rows_of, "--label same --text first --text second --vocab auto")
 
 
+def series(folder):
+    """A wave that its last value says little about. Some values are missing, and the day is a category."""
+    rows = [
+        {"t": t, "day": "abc"[t % 3], "level": None if t == 50 else 100 + 9 * np.sin(t * 1.3)}
+        for t in range(SIZES["train"] + 55)
+    ]
+    path = write_jsonl(f"{folder.parent}/all.jsonl", rows)
+    Prep().convert(f"{path} --window 6 --horizon 2 --time t --label level --split train=rest,dev=46", folder)
+    return Dataset.open(folder)
+
+
 def table(folder, sizes=SIZES, missing=True):
     """A price that follows from a number, which can be missing, and a category."""
     rng = np.random.default_rng(0)

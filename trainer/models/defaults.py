@@ -41,6 +41,8 @@ def choose_model(dataset: Dataset, overrides: Overrides) -> str:
 
 
 def _advice_when_no_model_fits(manifest: Manifest, features: InputFeatures) -> str:
+    if any(feature.followers for feature in manifest.features.values()):
+        return "No built-in model finds boxes or masks. Feed your own with load_dataset, or with TorchBatches."
     texts = [name for name, f in manifest.features.items() if f.dtype == "string" and name != manifest.label]
     if texts and (manifest.label or not set(features.fixed) - set(texts)):
         return (

@@ -39,6 +39,7 @@ from shardwright.pipelines.engine.job import Artifact, Job, job_cache
 from shardwright.pipelines.engine.step import Exchange, Payloads
 from shardwright.pipelines.records import shuffling
 from shardwright.schemas.format import checksums
+from shardwright.schemas.format.features import names_by_key
 from shardwright.schemas.format.manifest import LABEL_CONFLICTS, File, Shard
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.io import storage
@@ -174,13 +175,13 @@ class FindDuplicates(Exchange[DatasetPlan, int, HashGroup]):
 
     @functools.cached_property
     def _stored_names(self) -> set[str]:
-        """The features that are compared as they are stored: those that both the new and the earlier rows have."""
+        """The keys of the features that are compared as they are stored: those of both the new and the earlier rows."""
         assert self.plan.earlier is not None
         schema, time = INFERRED.load(self.job).schema, fold_name(self.plan.options.time or "")
         names = {*row_hashes.compared_inputs(schema), schema.label}
         names |= {name for name, spec in schema.features.items() if fold_name(spec.columns(name)[0]) == time}
         names |= {f"{name}_present" for name in names}
-        return {name for name in self.plan.earlier.manifest.features if name in names}
+        return {key for key, name in names_by_key(self.plan.earlier.manifest.features).items() if name in names}
 
     def _payloads(self, entries: _Entries, are_stored: bool = False) -> Iterator[tuple[int, bytes]]:
         for key, rows in shuffling.group_by_hash(entries[:, 0], self._num_groups):

@@ -27,6 +27,7 @@ from tests.trainer.writing import feature, write_dataset
 SMALL = "--units 8 --embedding-size 8"
 # Each case has a dataset, options, and a dev loss that a model can only beat by learning from its inputs.
 CASES = {
+    "forecast": ("series", "--units 4", 0.2),
     "resnet": ("pictures", "--filters 4,4 --warmup-steps 0", 0.3),
     "audio": ("clips", "--units 8 --layers 1 --warmup-steps 0", 0.3),
     "linear": ("points", "--model linear --learning-rate 0.1", 0.5),
