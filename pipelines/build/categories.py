@@ -134,7 +134,8 @@ class CountCategories(Exchange[DatasetPlan, int, dict[str, TopCounts]]):
 
     @classmethod
     def may_have_tasks(cls, plan: DatasetPlan) -> bool:
-        is_asked_for = plan.options.categorical or plan.options.window or (plan.schema and plan.schema.categorical)
+        schema = plan.schema or plan.format_schema
+        is_asked_for = plan.options.categorical or plan.options.window or (schema and schema.categorical)
         return not plan.is_inherited and bool(is_asked_for)
 
     @property

@@ -24,7 +24,7 @@ from shardwright.pipelines.columns import inference, notes, profile, selection
 from shardwright.pipelines.columns.inference import Findings, Inferred
 from shardwright.pipelines.columns.profile import Profile
 from shardwright.pipelines.core.limits import COLUMNS
-from shardwright.pipelines.core.names import LABEL, LABEL_POSITIONS, ROW_NAMES, UNNAMED
+from shardwright.pipelines.core.names import ANNOTATED_SIZE, DOCUMENT, LABEL, LABEL_POSITIONS, ROW_NAMES, UNNAMED
 from shardwright.pipelines.core.options import Options
 from shardwright.pipelines.core.row_counts import RowCounter
 from shardwright.pipelines.engine.job import Artifact, Job
@@ -305,6 +305,8 @@ class Infer(Step[RowPlan, _Observations]):
                     f"column, as in {option('label', label)}."
                 )
             row_names = [column.name for column in findings.profiles.values() if column.holds_row_names]
+            if plan.format_schema:  # A format has these two only for splitting, and for placing boxes.
+                columns = [name for name in columns if name not in {DOCUMENT, ANNOTATED_SIZE}.intersection(row_names)]
             row_names += [column for column in columns if fold_name(column) == fold_name(plan.options.time or "")]
             schema = selection.without_inputs(
                 selection.draft(columns, unread, label, plan.options), row_names, plan.options
@@ -355,7 +357,8 @@ def _with_format_features(schema: Schema, own: Schema | None, findings: Findings
     for column, drafted in schema.features.items():
         name, spec = by_column.get(column, (column, drafted))
         is_text = not drafted.join and "text" in findings.profiles[fold_name(column)].summaries["."].kinds
-        is_special = (is_text and (type_of(spec).dtype or spec.longest)) or isinstance(type_of(spec), Target | FileType)
+        is_special = is_text and (type_of(spec).dtype or spec.longest or spec.is_variable)
+        is_special = is_special or isinstance(type_of(spec), Target | FileType)
         fits = is_special and (name == column or name not in schema.features)
         features |= {name: spec} if fits and (name == column or column != schema.label) else {column: drafted}
     return schema.replace(features=features)

@@ -24,6 +24,7 @@ from shardwright.schemas.features.schema import Schema, read_schema
 from shardwright.schemas.format.manifest import Dataset, Transform
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.io import storage
+from shardwright.schemas.text.cells import is_among
 
 P = TypeVar("P", bound=RowPlan)
 
@@ -64,6 +65,11 @@ def start_plan(
         sources = [source if source.is_staged else pattern.apply(source) for source in sources]
     if options.split and not (options.has_split_counts or any(getattr(options, name) for name in WAYS_TO_SPLIT)):
         options = options.replace(group=registry.reader_class(sources[0].format).default_group(sources[0], options))
+    if options.window and options.group and not (model or request.schema or is_among(options.group, options.drop)):
+        # A series' name is embedded, and also stands beside each of its forecasts.
+        is_input = not options.columns or is_among(options.group, options.columns)
+        categorical = (*options.categorical, *[options.group] * is_input)
+        options = options.replace(keep=(*options.keep, options.group), categorical=categorical)
     plan = kind(
         output=storage.absolute(request.output),
         display_output=request.output,

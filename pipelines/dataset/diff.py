@@ -122,7 +122,7 @@ def _schema_changes(before: Manifest, after: Manifest) -> list[Change]:
         return manifest.features[name].model_dump(mode="json", exclude={"dtype", "shape", "encoding"})
 
     def shared(manifest: Manifest) -> dict[str, Any]:
-        vocabulary = manifest.vocabulary.model_dump(exclude=_FILE_FIELDS) if manifest.vocabulary else {}
+        vocabulary = manifest.vocabulary.model_dump(mode="json", exclude=_FILE_FIELDS) if manifest.vocabulary else {}
         facts = {"label": manifest.label, "categories.checksum": manifest.categories and manifest.categories.checksum}
         return facts | {f"vocabulary.{name}": value for name, value in vocabulary.items()}
 

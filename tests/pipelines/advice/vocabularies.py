@@ -100,7 +100,7 @@ CASES = {
         GIVEN | {"b.txt": "word\n" * 20},
         "a.txt --vocab b.txt",
         Follow("--vocab v.txt", 3),
-        limits={"text.vocabulary_files._MAX_BYTES": 50},
+        limits={"text.model_files._MAX_BYTES": 50},
     ),
     "token without a count": Case(
         "has no count, and other lines do",

@@ -169,7 +169,7 @@ def test_the_files_of_an_append_are_read_as_the_first_ones_were(prep):
 
 def test_an_append_inherits_every_option(prep, monkeypatch):
     prep.convert(write("a.txt", "one\n"))
-    marked = Options(**{name: f"the dataset's {name}" for name in vars(Options())})
+    marked = Options(**{name: f"the dataset's {name}" for name in vars(Options())} | {"window": None})
     monkeypatch.setattr(Options, "recorded_in", lambda manifest: marked)
     options = inheritance.options_of(Dataset.open("out").manifest, Request("out"), appending=True)
     assert {name for name, value in vars(options).items() if value != getattr(marked, name)} == {

@@ -205,6 +205,8 @@ def test_columns_of_a_table_may_be_boxes_and_masks_and_come_back_from_an_export(
 def test_a_dataset_of_annotated_images_is_an_input_like_any_other(prep):
     written = prep.convert(write_coco("data", scenes(5)))
     assert prep.convert("out", "again").serialized() == written.serialized()
+    write("code.py", "def same(batch): return batch")
+    assert prep.convert("data --transform code.py:same", "transformed").serialized() == written.serialized()
     assert "class 1:" in prep.run("head out -n 5").stdout
     prep.run("report out --output report.html")
     assert "1 red, 1 green, 1 blue" in Path("report.html").read_text()

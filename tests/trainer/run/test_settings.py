@@ -31,7 +31,11 @@ def test_flags_override_the_config_file_and_a_saved_config_reproduces_its_run(sa
         ("", "--learning-rate nan", '--learning-rate cannot be "nan"'),
         ("", "--hidden 4,x", '--hidden cannot be "x"'),
         ("", "--epochs 1 --steps 1", "Give only one of them"),
-        ("", "--units 4", "mlp has no setting --units. These models have it: audio, gru, quick-thoughts, gpt."),
+        (
+            "",
+            "--units 4",
+            "mlp has no setting --units. These models have it: forecast, audio, gru, quick-thoughts, gpt.",
+        ),
         ("", "--inputs label", '--inputs: "label" is not an input feature'),
         ("", "--name ../up", "is not a valid folder name"),
     ],

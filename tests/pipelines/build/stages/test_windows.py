@@ -29,6 +29,7 @@ def test_the_windows_are_all_that_fit_between_gaps_whatever_the_order_of_the_row
             ends.append(end := int(record["y_past"][-1]))
             assert record["y_past"] + record["y"] == list(range(end - 2, end + 3))
             assert record["x"] == [-(y % 1000) for y in record["y_past"]] and record["t"] == end % 1000
+            assert record["shop_original"] == f"s{end // 1000}"
     assert max(labels["train"]) < min(labels["dev"]) and max(labels["dev"]) < min(labels["test"])
     whole = {end for end in known if known.issuperset(range(end - 2, end + 3))}
     assert len(set(ends)) == len(ends) and set(ends) <= whole
