@@ -5,9 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 import pyarrow as pa
 
-from shardwright.pipelines.core.names import NO_CLASS, PATH, SOURCE_ID
+from shardwright.pipelines.core.names import PATH, SOURCE_ID
 from shardwright.schemas.errors import UsageError, option, quote
 from shardwright.schemas.features.boxes import Boxes
+from shardwright.schemas.features.class_label import NO_CLASS
 from shardwright.schemas.features.files import Target
 from shardwright.schemas.features.image import Image
 from shardwright.schemas.features.mask import Mask, ObjectMasks

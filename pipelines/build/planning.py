@@ -25,6 +25,7 @@ from shardwright.schemas.format.manifest import Dataset, Transform
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.io import storage
 from shardwright.schemas.text.cells import is_among
+from shardwright.schemas.text.words import TAGS
 
 P = TypeVar("P", bound=RowPlan)
 
@@ -199,8 +200,7 @@ def finish_plan(plan: P, schema: Schema | None, label: str | None) -> P:
         raise UsageError(f"{option('stratify')} keeps the classes' shares, so it needs a {option('label')}.")
     if plan.transform and not schema and (own := _schema_of_format(plan, label if label == LABEL else None)):
         is_sequence = any(spec.is_variable for spec in own.features.values())
-        plan = dataclasses.replace(
-            plan, format_schema=inference.with_lengths(own, plan.options) if is_sequence else own
-        )
+        own = inference.with_lengths(own, plan.options) if is_sequence else own
+        plan = dataclasses.replace(plan, format_schema=own, label=label or (own.label if own.label == TAGS else None))
     partitions = partitioning.plan_partitions(plan.sources, plan.read_context(), plan.options.shard_size)
     return dataclasses.replace(plan, partitions=partitions, stage_fingerprint=fingerprint_of(plan))

@@ -19,8 +19,6 @@ FIRST_QUESTION = "first question"
 """The column that is added to conversations, so that those which start alike can stay in one split."""
 SOURCE_ID, ANNOTATED_SIZE = "source_id", "annotated size"
 """The columns with an annotated image's id, and with the height and the width that its annotations state."""
-NO_CLASS = "(none "
-"""The start of the name of an id that no class of objects has, such as 0."""
 DOCUMENT = "document"
 """The column that names a tagged sentence's document."""
 LABEL_POSITIONS = ("first", "last")

@@ -110,7 +110,9 @@ def _preview(features: dict[str, Feature], name: str, record: browsing.Record) -
         return None
     source = f"data:{preview.media_type};base64,{base64.b64encode(preview.data).decode()}"
     is_sound = preview.media_type.startswith("audio/")
-    return tag("audio", controls="", src=source) if is_sound else tag("img", src=source, alt="An image")
+    if is_sound:
+        return tag("audio", controls="", src=source)
+    return tag("img", src=source, alt="An annotated image" if targets else "An image")
 
 
 class _Page:
@@ -259,7 +261,8 @@ class _Page:
         yield card(None, bars, _omission_note(len(shown), len(balance), "classes"))
 
     def _lengths(self, name: str) -> Iterator[Html]:
-        if not (parts := figures.lengths_by_split(self._manifest, name).values()):
+        is_for_each_box = any(f.is_variable and name in (f.followers or ()) for f in self._manifest.features.values())
+        if is_for_each_box or not (parts := figures.lengths_by_split(self._manifest, name).values()):
             return
         kind = type_of(feature := self._manifest.features[name])
         lengths, longest = figures.LengthHistogram(parts), max(part.max for part in parts)

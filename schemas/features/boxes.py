@@ -74,6 +74,9 @@ class Boxes(Target):
     def summaries(self, feature: Feature, is_label: bool, unk_id: int | None) -> list[Summary]:
         return [*super().summaries(feature, is_label, unk_id), columns.summaries.Tally("left_out", None)]
 
+    def extent(self, dataset: DatasetView, name: str) -> str:
+        return "; ".join(self.facts(dataset, name))
+
     def facts(self, dataset: DatasetView, name: str) -> Iterator[str]:
         parts = dataset.statistics(name)
         lengths = [part.lengths for part in parts if part.lengths]

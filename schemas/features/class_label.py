@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 
     from shardwright.schemas.columns.casting import Cast
 
+NO_CLASS = "(none "
+"""The start of the name of an id that no class of objects has, such as 0."""
+
 
 class ClassLabel(FeatureType):
     name = "class label"
@@ -71,4 +74,4 @@ class ClassLabel(FeatureType):
         return name_among(feature.classes or (), int(value))
 
     def extent(self, dataset: DatasetView, name: str) -> str:
-        return counted(len(dataset.features[name].classes or ()), "class")
+        return counted(sum(not each.startswith(NO_CLASS) for each in dataset.features[name].classes or ()), "class")

@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 import msgspec
 
-from shardwright.pipelines.core.names import NO_CLASS, media_kind
+from shardwright.pipelines.core.names import media_kind
 from shardwright.pipelines.core.sources import Source
 from shardwright.pipelines.readers import finding
 from shardwright.pipelines.readers.guessing import splits
 from shardwright.schemas import media
 from shardwright.schemas.errors import ShardwrightError, quote
+from shardwright.schemas.features.class_label import NO_CLASS
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.format.statistics import MAX_CLASSES
 from shardwright.schemas.io import storage
