@@ -76,9 +76,9 @@ lint: install
 	$(BIN)/hadolint docker/*.Dockerfile
 
 # The peers need another TensorFlow than ours, so they get an environment of their own.
-.venv-peers/.installed: requirements/peers.txt requirements/model-garden.txt
+.venv-peers/.installed: requirements/peers.txt requirements/peers-bare.txt
 	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/python -m pip install --quiet --no-deps -r requirements/peers.txt -r requirements/model-garden.txt
+	.venv-peers/bin/python -m pip install --quiet --no-deps -r requirements/peers.txt -r requirements/peers-bare.txt
 	touch $@
 
 .venv-loaders/.installed: requirements/reader.txt requirements/frameworks.txt requirements/loaders.txt

@@ -14,6 +14,7 @@ from shardwright.schemas.format.manifest import Dataset
 
 _THREE_WAYS = "--split", "train=0.8,dev=0.1,test=0.1"
 _WITH_DEV = "--split", "train=0.9,dev=0.1"
+_EVERY_NEW_CLASS, _NEW_ROWS_PER_CLASS = 7, 10
 _SMALL_ROWS_PER_CLASS, _NOVEL_LINES = 12, 2_000
 
 
@@ -79,6 +80,32 @@ def texts(bench: Bench) -> None:
     _compare(
         bench, f"the book of {len(lines):,} lines", "accuracy", "tf-idf", path, "--label", "book", *text, *_THREE_WAYS
     )
+
+
+def continuing(bench: Bench) -> None:
+    """A model of 66 of Banking77's classes goes on with ten questions of each of the other eleven."""
+    from shardwright.trainer import train
+
+    rows = {split: pd.read_csv(bench.data / f"banking77/{split}.csv") for split in ("train", "test")}
+    new = sorted(set(rows["train"]["category"]))[::_EVERY_NEW_CLASS]
+    is_new = {split: each["category"].isin(new) for split, each in rows.items()}
+    few = rows["train"][is_new["train"]].groupby("category").sample(_NEW_ROWS_PER_CLASS, random_state=0)
+    for name, table in {
+        "most": rows["train"][~is_new["train"]],
+        "few": few,
+        "test": rows["test"][is_new["test"]],
+    }.items():
+        table.to_csv(bench.scratch / f"{name}.csv", index=False)
+    flags = "--label", "category", "--vocab", "auto"
+    bench.prep("to-tfrecord", bench.scratch / "most.csv", *flags, *_WITH_DEV, repeats=1)
+    first = train(bench.keep("most"), run_dir=bench.fresh("first"), verbose=False).run_dir
+    bench.prep("to-tfrecord", bench.scratch / "few.csv", f"--input=test={bench.scratch}/test.csv", *flags, repeats=1)
+    for name, init_from in ("continued", first), ("from nothing", None):
+        settings = {"init_from": init_from, "verbose": False}
+        results = (
+            train(bench.scratch / "ours", run_dir=bench.fresh("run"), seed=n, **settings) for n in range(bench.repeats)
+        )
+        report(f"{len(new)} new classes, {name}", ", ".join(f"{r.evaluate('test')['accuracy']:.4f}" for r in results))
 
 
 def labels(bench: Bench) -> None:

@@ -6,7 +6,7 @@ FOLDER holds `novels/train` (any books as .txt files) and, for training, `functi
 `tokens` and `num_args`), `novels/dev` for `subwords`, and `shakespeare/train.txt` and `dev.txt` for `gpt`.
 The groups on media need `clothing` and `sign-digits/images`, each a folder a class, and `spoken-digits/recordings`.
 Those on quality need `movielens`, `banking77` and `atis`, and those on curating `licences`, `chats` and `banking77`.
-Those on detection need `coco` and `blood-cells`, `entities` its own folder, and `forecasting` needs `air-quality`.
+Those on detection need `coco` and `blood-cells`. `adult` and `entities` need those, and `forecasting` `air-quality`.
 Those on chats need `chats`, and download SmolLM2-135M-Instruct.
 A ratio above 1 is in our favour. Linux only; it needs 20 GB of disk.
 """
@@ -31,6 +31,7 @@ import quality
 import reading_lanes
 import scaling
 import starting
+import tabular
 import training
 import training_sizes
 import writing
@@ -60,6 +61,10 @@ GROUPS = {
     "ratings": quality.ratings,
     "classifying": quality.texts,
     "labels": quality.labels,
+    "adult": tabular.adult,
+    "other-tables": tabular.others,
+    "tuning-tables": tabular.tuning,
+    "continuing": quality.continuing,
     "entities": quality.entities,
     "forecasting": quality.forecasts,
     "tables": writing.tables,

@@ -1,6 +1,6 @@
 """Read a Shardwright dataset into TensorFlow, and train on it.
 
-The public names are `load_dataset`, `Predictor`, and `Blueprint`, from which a custom model is built.
+The public names are `load_dataset`, `train`, `Predictor`, and `Blueprint`, from which a custom model is built.
 They are imported on first use, so that `trainer --help` does not have to import TensorFlow.
 """
 
@@ -8,13 +8,15 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from shardwright.trainer.api import TrainResult, train
     from shardwright.trainer.data.loading import load_dataset
     from shardwright.trainer.infer.predictor import Predictor
     from shardwright.trainer.models.blueprint import Blueprint
 
-__all__ = ["Blueprint", "Predictor", "load_dataset"]
+__all__ = ["Blueprint", "Predictor", "TrainResult", "load_dataset", "train"]
 
 _MODULE_OF = {"Blueprint": "models.blueprint", "Predictor": "infer.predictor", "load_dataset": "data.loading"}
+_MODULE_OF |= {"TrainResult": "api", "train": "api"}
 
 
 def __getattr__(name: str) -> Any:

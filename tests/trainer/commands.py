@@ -15,7 +15,7 @@ from shardwright.trainer.run.checkpoints import CheckpointFolder
 
 # Forking from a process that has imported TensorFlow, but not started it, saves seconds for each process.
 _FORKSERVER = multiprocessing.get_context("forkserver")
-_FORKSERVER.set_forkserver_preload(["shardwright.trainer.train.fit", "tests.trainer.commands"])
+_FORKSERVER.set_forkserver_preload(["shardwright.trainer.training.fit", "tests.trainer.commands"])
 
 
 def trainer(command, exit_code=0):

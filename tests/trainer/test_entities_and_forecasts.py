@@ -6,7 +6,7 @@ import seqeval.metrics
 
 from shardwright.trainer import Predictor
 from shardwright.trainer.models.target import Target
-from shardwright.trainer.train.label_metrics import metrics_for
+from shardwright.trainer.training.label_metrics import metrics_for
 from tests.chats import write_model
 from tests.pipelines.running import Written, write
 from tests.trainer.commands import assert_close, evaluate, predictions, trainer

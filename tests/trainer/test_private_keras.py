@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 from keras.src.random import seed_generator
 
-from shardwright.trainer.cli.commands import IGNORED_WARNINGS
+from shardwright.trainer.display.progress import IGNORED_WARNINGS
 from shardwright.trainer.models import custom
 
 

@@ -1,4 +1,4 @@
-"""The `trainer` command. Only this package prints, spells a flag, or sets up logging and signal handlers."""
+"""The `trainer` command. Only this package spells a flag, or sets up logging and the GPUs for the whole process."""
 
 from shardwright.trainer.cli.commands import main
 

@@ -3,7 +3,6 @@
 import json
 import logging
 import os
-import platform
 import sys
 import warnings
 from typing import TYPE_CHECKING, Any
@@ -11,9 +10,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from shardwright.schemas.console import Commands, say, show, show_text
-from shardwright.schemas.errors import ShardwrightError, UsageError
+from shardwright.schemas.errors import ShardwrightError, UsageError, quote
+from shardwright.schemas.formatting import counted, listed
 from shardwright.schemas.kernels import compiled
 from shardwright.trainer.cli import options
+from shardwright.trainer.models.registry import FROM_PYTHON
 
 if TYPE_CHECKING:
     from shardwright.trainer.infer.model import TrainedModel
@@ -22,12 +23,6 @@ if TYPE_CHECKING:
 
 _SIGNAL_EXIT_BASE = 128
 """After a signal, the exit code is this plus the signal's number, as is the convention in shells."""
-IGNORED_WARNINGS = (
-    # A GRU uses the mask that it is given, and then warns that it does not pass the mask on.
-    "Layer .* was passed an input with a mask",
-    # A feature's name may contain a slash but a layer's may not. Keras still matches the inputs by their keys.
-    "When providing `inputs` as a dict",
-)
 
 
 class _Command(click.Command):
@@ -53,31 +48,28 @@ def main() -> None:
 
 
 def _console(*, show_progress: bool = True) -> "Callbacks":
-    from shardwright.trainer.cli.callbacks import ConsoleCallbacks
+    from shardwright.trainer.display.progress import ConsoleCallbacks
 
-    return ConsoleCallbacks(show_progress=show_progress)
-
-
-def _run_folder(name: str | None, run_dir: str | None) -> str | None:
-    from shardwright.trainer.run.folder import folder_for
-
-    if name is not None and run_dir is not None:
-        raise UsageError("--name and --run-dir both say where the run is. Give only one of them.")
-    if run_dir == "":
-        raise UsageError("--run-dir is empty. Give a folder.")
-    return run_dir if name is None else folder_for(name)
+    return ConsoleCallbacks(options.with_flags, show_progress=show_progress)
 
 
-def _load_model(name: str | None, run_dir: str | None, **flags: Any) -> tuple["InferenceSetup", "TrainedModel"]:
-    """Check the flags, and only then import TensorFlow and restore the model."""
+def _resolve(name: str | None, run_dir: str | None, **flags: Any) -> "InferenceSetup":
     from shardwright.trainer.infer.setup import InferenceSetup
+    from shardwright.trainer.run.folder import chosen_folder
 
-    if (folder := _run_folder(name, run_dir)) is None:
+    if (folder := chosen_folder(name, run_dir)) is None:
         raise UsageError("Say which run to use, with --run-dir DIR or --name RUN.")
-    setup = InferenceSetup.resolve(folder, _console(), **flags)
+    return InferenceSetup.resolve(folder, _console(), **flags)
+
+
+def _load_model(**flags: Any) -> tuple["InferenceSetup", "TrainedModel"]:
+    """Check the flags, and only then import TensorFlow and restore the model."""
+    setup = _resolve(**flags)
     load_tensorflow()
     from shardwright.trainer.infer.model import TrainedModel
+    from shardwright.trainer.training.devices import configure_gpus
 
+    configure_gpus(setup.device)
     return setup, TrainedModel.load(setup)
 
 
@@ -100,23 +92,25 @@ def run(manifest: str, name: str | None, run_dir: str | None, config: str | None
     the dataset. The run's config.toml lists the values that were used.
     """
     from shardwright.schemas.format.manifest import Dataset
-    from shardwright.trainer.cli import summary
-    from shardwright.trainer.run.folder import folder_for
+    from shardwright.trainer.display import summary
+    from shardwright.trainer.run.folder import chosen_folder, folder_for
     from shardwright.trainer.run.settings import read_overrides
-    from shardwright.trainer.train.setup import default_run_name, open_run
+    from shardwright.trainer.training.setup import default_run_name, gains_from_one_dnn, open_run
 
     overrides = read_overrides(config, _explicit(flags))
     dataset = Dataset.open(manifest)
-    folder = _run_folder(name, run_dir) or folder_for(default_run_name(dataset, overrides))
+    folder = chosen_folder(name, run_dir) or folder_for(default_run_name(dataset, overrides))
     callbacks = _console()
     with open_run(dataset, folder, overrides, callbacks) as setup:
         if setup.checkpoint and setup.run.is_finished(setup.state):
-            show(summary.run_already_finished(setup.run, setup.state))
+            show(options.with_flags(summary.run_already_finished(setup.run, setup.state)))
             return
-        load_tensorflow(one_dnn=setup.run.settings.model in ("cnn", "gru", "resnet", "audio"))
-        from shardwright.trainer.train.fit import fit
+        load_tensorflow(one_dnn=gains_from_one_dnn(setup.run) and not setup.run.metadata.started_in_python)
+        from shardwright.trainer.training.devices import configure_gpus
+        from shardwright.trainer.training.fit import fit
 
-        state, signal = fit(setup, callbacks)
+        configure_gpus(setup.run.settings.device)
+        state, signal = fit(setup, callbacks, None if (model := overrides.get("model")) == FROM_PYTHON else model)
     if signal:
         say(summary.run_interrupted(setup.run, state))
         sys.exit(_SIGNAL_EXIT_BASE + signal)
@@ -132,7 +126,7 @@ def run(manifest: str, name: str | None, run_dir: str | None, config: str | None
 @click.option("--json", "as_json", is_flag=True, help="Print the results as one JSON object.")
 def evaluate(batch_size: int | None, as_json: bool, **flags: Any) -> None:
     """Compute the loss and metrics over every example of a split."""
-    from shardwright.trainer.cli import summary
+    from shardwright.trainer.display import summary
 
     setup, trained = _load_model(default_splits=("dev", "test", "train"), **flags)
     from shardwright.trainer.run.metrics import finite_or_none
@@ -144,8 +138,16 @@ def evaluate(batch_size: int | None, as_json: bool, **flags: Any) -> None:
         say(warning)
 
 
-@main.command()
+@main.command(context_settings={"ignore_unknown_options": True})
 @options.trained_model
+@click.option(
+    "--input",
+    "inputs",
+    multiple=True,
+    metavar="PATH",
+    help="Raw files in any format that `prep` reads, in place of a dataset. Repeatable. Flags of `prep to-tfrecord`, "
+    "such as --header and --transform, are passed on to it.",
+)
 @options.inference_data("test, else dev, else train")
 @options.batch_size
 @click.option(
@@ -153,20 +155,42 @@ def evaluate(batch_size: int | None, as_json: bool, **flags: Any) -> None:
     metavar="FILE",
     help="The file to write: JSON Lines, or by its name a .csv table or a .npy matrix. Default: stdout.",
 )
-def predict(batch_size: int | None, output: str | None, **flags: Any) -> None:
+@click.argument("prep_flags", nargs=-1, type=click.UNPROCESSED, metavar="")
+def predict(
+    inputs: tuple[str, ...], prep_flags: tuple[str, ...], batch_size: int | None, output: str | None, **flags: Any
+) -> None:
     """Predict each example's class, value or embedding, in stored order, with any kept columns."""
+    if not inputs:
+        for word in prep_flags[:1]:
+            raise UsageError(f"{quote(word)} is no option of this command. To predict for a file, pass --input FILE.")
+        _predict(batch_size, output, None, flags)
+        return
+    if flags["manifest"] or flags["split"]:
+        raise UsageError("--input takes the place of a dataset. Leave out --manifest and --split.")
+    from shardwright.trainer.infer import raw_files
+
+    try:
+        with raw_files.as_dataset(_resolve(**flags).run, inputs, prep_flags) as folder:
+            _predict(batch_size, output, listed(inputs), flags | {"manifest": folder, "split": raw_files.SPLIT})
+    except raw_files.PrepFailedError as error:
+        sys.exit(error.args[0])
+
+
+def _predict(batch_size: int | None, output: str | None, inputs: str | None, flags: dict[str, Any]) -> None:
     setup, trained = _load_model(default_splits=("test", "dev", "train"), **flags)
     from shardwright.trainer.infer.predict import kept_features, predictions, write_predictions
 
     manifest, console = setup.dataset.manifest, _console(show_progress=bool(output))
+    if inputs and (rejected := manifest.rows.rejected):
+        say(f"warning: no prediction for {counted(rejected, 'bad row')}. To see one, leave out --on-bad-row.")
     batches = trained.predict_batches(setup.dataset, setup.split, console, batch_size, kept_features(manifest))
     if output is None:
         for prediction in predictions(batches, manifest, trained.output_format):
             show(json.dumps(prediction))
     else:
-        examples = setup.dataset.split(setup.split).num_examples
+        examples, what = setup.dataset.split(setup.split).num_examples, inputs or f"the split {setup.split}"
         write_predictions(output, batches, manifest, trained.output_format, examples)
-        show(f"{output}: {examples:,} predictions for the split {setup.split}, from step {trained.step:,}")
+        show(f"{output}: {examples:,} predictions for {what}, from step {trained.step:,}")
 
 
 @main.command()
@@ -254,6 +278,7 @@ def feed(
     """
     from shardwright.schemas.format.manifest import Dataset
     from shardwright.trainer.cli.feed import run_feed
+    from shardwright.trainer.run.folder import chosen_folder
 
     if epochs and steps:
         raise UsageError("--epochs and --steps both say how long to read. Give only one of them.")
@@ -262,7 +287,7 @@ def feed(
         _explicit(flags),
         epochs=epochs or 1,
         steps=steps,
-        folder=_run_folder(name, run_dir),
+        folder=chosen_folder(name, run_dir),
         checkpoint_every=checkpoint_every,
         print_batches=print_batches,
     )
@@ -276,8 +301,9 @@ def load_tensorflow(*, one_dnn: bool = False) -> None:
 
     This changes the environment, logging and warning filters of the whole process, so only the commands call it.
     """
-    if one_dnn and platform.machine() == "x86_64" and "tensorflow" not in sys.modules:
-        # TensorFlow turns oneDNN on only for recent CPUs, but convolutions and GRUs gain from it on older ones too.
+    from shardwright.trainer.display.progress import IGNORED_WARNINGS
+
+    if one_dnn and "tensorflow" not in sys.modules:
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     os.environ["KERAS_BACKEND"] = "tensorflow"
     for pattern in IGNORED_WARNINGS:

@@ -19,7 +19,8 @@ from shardwright.schemas.format.features import length_name
 from shardwright.schemas.format.manifest import Dataset, Manifest
 from shardwright.schemas.io import storage
 from shardwright.schemas.io.lease import sole_writer
-from shardwright.trainer.cli.callbacks import ConsoleCallbacks
+from shardwright.trainer.cli.options import with_flags
+from shardwright.trainer.display.progress import ConsoleCallbacks
 from shardwright.trainer.run.folder import FeedState, resume_feed
 from shardwright.trainer.run.settings import Overrides
 
@@ -57,7 +58,7 @@ def run_feed(
 
     `overrides` holds fields of `FeedState`. With a `folder`, the position is saved there and resumed from there.
     """
-    callbacks = ConsoleCallbacks(show_progress=not print_batches)
+    callbacks = ConsoleCallbacks(with_flags, show_progress=not print_batches)
     with sole_writer(folder, callbacks.on_message) if folder else contextlib.nullcontext() as lease:
         dataset, state = resume_feed(folder, dataset, overrides) if folder else (dataset, FeedState(**overrides))
         seed = state.seed if state.shuffle else None

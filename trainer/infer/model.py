@@ -12,24 +12,20 @@ from shardwright.reader.blocks import check_files
 from shardwright.reader.ordering import Order
 from shardwright.schemas.errors import UsageError
 from shardwright.schemas.format.manifest import Dataset
-from shardwright.schemas.io import storage
 from shardwright.trainer.data.batches import Batches, Share
 from shardwright.trainer.data.tensors import Tensors
 from shardwright.trainer.infer.predict import OutputFormat
 from shardwright.trainer.infer.setup import InferenceSetup
-from shardwright.trainer.models import building, custom
+from shardwright.trainer.models import building
 from shardwright.trainer.models.base import ModelWithLoss
-from shardwright.trainer.models.custom_source import check_same_source
 from shardwright.trainer.models.gpt import Gpt
-from shardwright.trainer.models.registry import is_custom
-from shardwright.trainer.models.supervised import SupervisedModel
 from shardwright.trainer.models.target import Target
 from shardwright.trainer.run.callbacks import Callbacks
-from shardwright.trainer.run.folder import ARCHITECTURE_FILE, Run
+from shardwright.trainer.run.folder import Run
 from shardwright.trainer.run.metrics import finite_or_none
-from shardwright.trainer.train.devices import Devices, one_device
-from shardwright.trainer.train.evaluation import EvaluationResult, Evaluator
-from shardwright.trainer.train.label_metrics import DEFAULT_THRESHOLD
+from shardwright.trainer.training.devices import Devices, one_device
+from shardwright.trainer.training.evaluation import EvaluationResult, Evaluator
+from shardwright.trainer.training.label_metrics import DEFAULT_THRESHOLD
 
 
 @dataclass(frozen=True)
@@ -44,17 +40,9 @@ class TrainedModel:
 
     @classmethod
     def load(cls, setup: InferenceSetup) -> "TrainedModel":
-        run, checkpoint, model_name = setup.run, setup.checkpoint, setup.model_name
-        settings, manifest = run.settings.replace(precision="float32"), run.dataset.manifest
-        devices = one_device(setup.device)
+        run, checkpoint, devices = setup.run, setup.checkpoint, one_device(setup.device)
         with devices.strategy.scope():
-            if is_custom(settings.model) and model_name is None and storage.exists(path := run.path(ARCHITECTURE_FILE)):
-                network = custom.deserialize_architecture(storage.read(path), path)
-                model: ModelWithLoss = SupervisedModel(network, manifest, settings)
-            else:
-                if is_custom(settings.model) or model_name not in (None, settings.model):
-                    check_same_source(run, model_name)
-                model = building.build(run.dataset_copy, settings.replace(model=model_name or settings.model))
+            model = building.rebuild(run, run.settings.replace(precision="float32"), setup.model)
             checkpoint.restore({"model": model.network.variables})
         return cls(run, checkpoint.state.step, model, devices, checkpoint.state.threshold or DEFAULT_THRESHOLD)
 
@@ -85,7 +73,7 @@ class TrainedModel:
         size = batch_size or self.run.settings.batch_size
         evaluator = Evaluator(self.model, self.devices, dataset, split, size)
         check_files(dataset, dataset.split(split))
-        if (result := evaluator.evaluate(detailed=True, threshold=self.threshold)) is None:
+        if (result := evaluator.evaluate(detailed=True, threshold=self.threshold, with_intervals=True)) is None:
             assert evaluator.failure
             raise evaluator.failure
         own = {name: value for name, value in result.metrics.items() if name in self.model.own.metrics}
@@ -114,6 +102,10 @@ class TrainedModel:
             fields["sources"] = {name: finite_or_none(self._fields_of(part)) for name, part in result.sources.items()}
         return fields
 
+    def check_predicts(self) -> None:
+        if isinstance(self.model, Gpt):
+            raise UsageError(f"{self.run.folder}: gpt predicts no one value for a row. Use `trainer generate`.")
+
     def predict_batches(
         self,
         dataset: Dataset,
@@ -126,8 +118,7 @@ class TrainedModel:
 
         The batch has the model's inputs, and the features in `also`.
         """
-        if isinstance(self.model, Gpt):
-            raise UsageError(f"{self.run.folder}: gpt predicts no one value for a row. Use `trainer generate`.")
+        self.check_predicts()
         order = Order(dataset.split(split), batch_size or self.run.settings.batch_size)
         adapter = self.model.input_adapter(dataset)
         check_files(dataset, order.split)

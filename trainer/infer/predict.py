@@ -126,12 +126,12 @@ def _write_matrix(file: BinaryIO, outputs: Iterable[np.ndarray], count: int) -> 
 
 def _csv_lines(rows: Iterable[Prediction]) -> Iterator[str]:
     for number, row in enumerate(rows):
-        names, values = zip(*_cells(row), strict=True)
+        names, values = zip(*cells_of(row), strict=True)
         csv.writer(line := io.StringIO()).writerows(map(csv_cell, each) for each in [names, values][number > 0 :])
         yield line.getvalue()
 
 
-def _cells(row: Prediction) -> Iterator[tuple[str, Any]]:
+def cells_of(row: Prediction) -> Iterator[tuple[str, Any]]:
     """The last field is the model's. If it has a number for each class or dimension, each gets a column."""
     *others, (last, value) = row.items()
     yield from others

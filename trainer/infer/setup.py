@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.format.naming import TRAIN
+from shardwright.trainer.models.custom_source import OwnModel
 from shardwright.trainer.run.callbacks import Callbacks
 from shardwright.trainer.run.checkpoints import Checkpoint
 from shardwright.trainer.run.folder import Run, preferred_split
@@ -16,8 +17,8 @@ class InferenceSetup:
     dataset: Dataset
     split: str
     device: str
-    model_name: str | None
-    """A custom model's FILE.py:FUNCTION, as the user gave it. It is needed only if the network contains code."""
+    model: OwnModel | None
+    """A custom model, as the user gave it. It is needed only if the network contains code."""
 
     @classmethod
     def resolve(
@@ -30,7 +31,7 @@ class InferenceSetup:
         split: str | None = None,
         default_splits: tuple[str, ...] = (TRAIN,),
         device: str = "auto",
-        model: str | None = None,
+        model: OwnModel | None = None,
     ) -> "InferenceSetup":
         """Open the run in `folder`. The dataset is the run's own unless `manifest` names another.
 

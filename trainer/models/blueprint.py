@@ -33,6 +33,7 @@ _WIDER_THAN_FLOAT32 = ("float64", "int32", "int64", "uint32", "uint64")
 _CATEGORY_WIDTH = 16
 _ROWS_PER_ID, _MIN_ID_ROWS, _MAX_ID_ROWS = 16, 4_000, 500_000
 """With 16 rows of a table for each id, about 6% of scattered ids share one. Consecutive ids never do."""
+_FAINT_VECTORS = {"class_name": "RandomNormal", "config": {"stddev": 0.2}}
 _PIXEL_MEAN, _PIXEL_STD = 127.5, 64.0
 _PRETRAINED_LAYER_PREFIX = "pretrained_embedding"
 
@@ -79,6 +80,8 @@ class Blueprint:
         self.loss: PerExample | None = None
         self.metrics: dict[str, PerExample] = {}
         self._shared_embedding: keras.layers.Embedding | None = None
+        self.vector_columns: list[tuple[str, object]] = []
+        """For the built-in models: after `vector`, each of its columns as a feature, and a string or a position."""
         self._dropped_ids: dict[str, keras.KerasTensor] = {}
 
     @property
@@ -129,7 +132,12 @@ class Blueprint:
         if not parts:
             return None
         # Stored weights expect the features in the manifest's order.
-        order = np.argsort(np.concatenate(owners), kind="stable")
+        order, widths = np.argsort(np.concatenate(owners), kind="stable"), np.bincount(np.concatenate(owners))
+        self.vector_columns = [
+            (name, each)
+            for name, width in zip(names, widths, strict=True)
+            for each in [*sorted(self._statistics(name).value_counts or ()), *range(width)][:width]
+        ]
         return concatenate(parts) if (np.diff(order) > 0).all() else ops.take(concatenate(parts), order.tolist(), 1)
 
     def image(self, name: str) -> keras.KerasTensor:
@@ -146,6 +154,37 @@ class Blueprint:
             return vectors
         is_value = ops.expand_dims(ops.cast(ops.not_equal(self.input(name), MISSING_ID), "float32"), -1)
         return ops.sum(vectors * is_value, axis=1) / ops.maximum(ops.sum(is_value, axis=1), 1.0)
+
+    def numbers(self) -> keras.KerasTensor | None:
+        """For the built-in models: all quantities as they are stored, in float64 and by name. A missing one is NaN."""
+        features, names = self._manifest.features, list(self._features.numbers)
+        parts, owners = [], []
+        for group in like_columns(self._manifest, names):
+            flags = tuple(filter(None, (features[name].present for name in group)))
+            values, *present = (
+                self._matrix(each) if each[1:] else self.input(each[0]) for each in (group, flags) if each
+            )
+            values = ops.cast(values, "float64")
+            for is_present in present:
+                values = ops.where(is_present[(..., *[None] * (values.ndim - is_present.ndim))] > 0, values, np.nan)
+            parts.append(keras.layers.Flatten(dtype="float64")(values))
+            owners.append(np.resize([names.index(name) for name in group], parts[-1].shape[1]))
+        if not parts:
+            return None
+        return ops.take(ops.concatenate(parts, 1), np.argsort(np.concatenate(owners), kind="stable").tolist(), 1)
+
+    def embedded_columns(self, size: int) -> list[keras.KerasTensor]:
+        """For the built-in models: a vector for each fixed-size feature that `numbers` leaves out, by name."""
+        vectors = []
+        for name in sorted(set(self._features.fixed) - set(self._features.numbers)):
+            if input_layer(self._manifest.features[name]) == "string lookup" and not num_ids(self._manifest, name):
+                # A missing string, and one that train lacks, have the first row.
+                rows, count = self._string_indices(name)
+                vector = keras.layers.Embedding(count, size, embeddings_initializer=_FAINT_VECTORS)(rows)
+            else:
+                vector = self._encoded(name)[0]
+            vectors.append(keras.layers.Flatten(dtype="float32")(vector))
+        return vectors
 
     def window(self) -> tuple[keras.KerasTensor, keras.KerasTensor | None]:
         """For the built-in models: a window's inputs as [batch, steps, width], and a vector of any other inputs."""

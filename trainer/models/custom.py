@@ -1,6 +1,7 @@
 """A custom model. The user's function builds it for training, and later it is rebuilt from the run's model.json."""
 
 import contextlib
+import hashlib
 import json
 import sys
 import traceback
@@ -17,7 +18,9 @@ from shardwright.schemas.format.manifest import Dataset, Manifest
 from shardwright.trainer.data.batches import Batch
 from shardwright.trainer.models.base import ExampleLosses, ModelWithLoss, OwnFunctions, Scored
 from shardwright.trainer.models.blueprint import Blueprint, PerExample
-from shardwright.trainer.models.custom_source import read_source
+from shardwright.trainer.models.custom_source import OwnModel, read_source
+from shardwright.trainer.models.features import InputFeatures
+from shardwright.trainer.models.registry import FROM_PYTHON
 from shardwright.trainer.models.supervised import SupervisedModel
 from shardwright.trainer.models.target import BUILT_IN, check_metric
 from shardwright.trainer.run.settings import Settings
@@ -30,10 +33,30 @@ _TRUSTED_MODULES = {"keras", "keras.initializers", "keras.regularizers", "keras.
 EMBEDDING = "embedding"
 
 
-def build(dataset: Dataset, settings: Settings) -> ModelWithLoss:
-    """Run the function that the settings name as FILE.py:FUNCTION, and check what it returns."""
+def build(dataset: Dataset, settings: Settings, given: OwnModel | None) -> ModelWithLoss:
+    """Build the user's model, and check it. By default it is the FILE.py:FUNCTION that the settings name."""
     blueprint = Blueprint(dataset.manifest, settings)  # It joins no columns: the user is promised an input for each.
-    path, name, source = read_source(settings.model)
+    given = settings.model if given is None else given
+    if given == FROM_PYTHON:
+        raise UsageError(f"{quote(given)} stands for a model from Python. Pass {option('model', 'FILE.py:FUNCTION')}.")
+    if isinstance(given, str):
+        path, network = _from_file(given, blueprint)
+    else:
+        path, network = (
+            "The model",
+            _on_features(given, blueprint) if isinstance(given, keras.Model) else given(blueprint),
+        )
+    _check_network(given if isinstance(given, str) else path, network, blueprint)
+    own = _own_functions(blueprint, path)
+    check_metric(settings.metric, blueprint.target, False, own.metrics)
+    if blueprint.target is None:
+        return UnlabelledModel(network, dataset.manifest, own)
+    return SupervisedModel(network, dataset.manifest, settings, own=own)
+
+
+def _from_file(model_name: str, blueprint: Blueprint) -> tuple[str, Any]:
+    """Returns the file's path, and what its function does."""
+    path, name, source = read_source(model_name)
     module = sys.modules[_MODULE_NAME] = types.ModuleType(_MODULE_NAME)
     module.__file__ = path
     sys.path.insert(0, str(Path(path).absolute().parent))  # Let the file import modules in its folder.
@@ -44,15 +67,52 @@ def build(dataset: Dataset, settings: Settings) -> ModelWithLoss:
                 functions = [key for key, value in vars(module).items() if isinstance(value, types.FunctionType)]
                 remedy = suggest(name, functions) if functions else "Define it."
                 raise UsageError(f"{path}: there is no function {quote(name)}. {remedy}")
-            network = function(blueprint)
+            return path, function(blueprint)
     finally:
         sys.path.pop(0)
-    _check_network(settings.model, network, blueprint)
-    own = _own_functions(blueprint, path)
-    check_metric(settings.metric, blueprint.target, False, own.metrics)
-    if blueprint.target is None:
-        return UnlabelledModel(network, dataset.manifest, own)
-    return SupervisedModel(network, dataset.manifest, settings, own=own)
+
+
+def _on_features(model: keras.Model, blueprint: Blueprint) -> keras.Model:
+    """Call a copy of a model on the features. Its variables then belong to the devices, and it has the run's seeds."""
+    features = InputFeatures.of(blueprint.manifest, blueprint.settings.inputs)
+    given = getattr(model, "input", None)
+    inputs: Any
+    if isinstance(given, dict):
+        inputs = {key: blueprint.input(key) for key in given}
+    elif isinstance(given, list) and len(given) > 1:
+        inputs = [blueprint.input(tensor.name) for tensor in given]
+    elif len(features.usable) == 1 and (features.images or not features.fixed):
+        inputs = blueprint.input(features.usable[0])
+        inputs = inputs if features.tokens else keras.ops.cast(inputs, "float32")
+    elif (inputs := blueprint.vector()) is None:
+        raise UsageError(f"The model has one input. Choose its feature with {option('inputs')}.")
+    try:
+        outputs = (copy := keras.models.clone_model(model))(inputs)
+        if model.weights:
+            copy.set_weights(model.get_weights())
+    except (TypeError, ValueError, NotImplementedError) as error:
+        shapes = keras.tree.map_structure(lambda tensor: str(tensor.shape), inputs)
+        raise UsageError(
+            f"The model cannot be copied and called on inputs of the shape {shapes}. Give it that shape, or pass a "
+            f"function that builds it from a Blueprint. Keras said: {' '.join(str(error).split())[:300]}"
+        ) from error
+    return keras.Model(blueprint.inputs, outputs)
+
+
+def network_digest(network: keras.Model) -> str:
+    """A hash of the operations, their plain settings and the weights' shapes. Keras's names differ at each build."""
+
+    def described(operation: Any) -> list[Any]:
+        if isinstance(operation, keras.Model):
+            return list(map(described, getattr(operation, "operations", operation.layers)))
+        config = {}
+        with contextlib.suppress(NotImplementedError):
+            config = operation.get_config()
+        plain = {key: value for key, value in config.items() if isinstance(value, int | float | str)}
+        return [type(operation).__name__, {key: plain[key] for key in plain.keys() - {"name", "dtype"}}]
+
+    text = json.dumps([described(network), [tuple(each.shape) for each in network.variables]], sort_keys=True)
+    return "sha256:" + hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 @contextlib.contextmanager
@@ -129,8 +189,8 @@ def check_new_network(model_name: str, model: ModelWithLoss) -> None:
 
 def _ends_in(network: keras.Model, activation: str) -> bool:
     last = network.operations[-1]
-    while isinstance(last, keras.Sequential):
-        last = last.layers[-1]
+    while isinstance(last, keras.Model) and last.layers:
+        last = getattr(last, "operations", last.layers)[-1]
     is_function = getattr(last, "activation", None) is keras.activations.get(activation)
     return is_function or type(last).__name__ == activation.title()
 

@@ -1,12 +1,20 @@
 """The file that defines a custom model, and whether it is the one that a run used. Nothing here executes the file."""
 
 import hashlib
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from shardwright.schemas.errors import UsageError, option
 from shardwright.schemas.io import storage
-from shardwright.trainer.models.registry import is_custom
+from shardwright.trainer.models.registry import FROM_PYTHON, is_custom
 from shardwright.trainer.run.folder import Run, mismatch_error
+
+OwnModel = str | Callable[..., Any]
+"""FILE.py:FUNCTION, a function from a `Blueprint` to a Keras model, or a Keras model."""
+
+
+def name_of(model: OwnModel | None) -> str | None:
+    return model if model is None or isinstance(model, str) else FROM_PYTHON
 
 
 class ModelSource(NamedTuple):
@@ -23,7 +31,7 @@ def read_source(model_name: str) -> ModelSource:
 
 def model_digest(model_name: str) -> str | None:
     """Return a hash of a custom model's function name and file, or None for a built-in model."""
-    if not is_custom(model_name):
+    if not is_custom(model_name) or model_name == FROM_PYTHON:
         return None
     source = read_source(model_name)
     return "sha256:" + hashlib.sha256(source.function_name.encode() + b"\n" + source.code).hexdigest()[:16]
@@ -35,10 +43,12 @@ def check_same_source(run: Run, model_name: str | None) -> None:
     A run folder may come from someone else, so a file is never executed only because the run names it.
     """
     saved_name, saved_digest = run.settings.model, run.metadata.model_digest
+    if saved_name == FROM_PYTHON and model_name and is_custom(model_name):
+        return  # The networks are compared once this one is built.
     if model_name is None:
         raise UsageError(
             f"{run.folder}: the run's model is Python code, which runs only if you name it. "
-            f"If you trust it, pass {option('model', saved_name)}."
+            f"If you trust it, pass {option('model', 'FILE.py:FUNCTION' if saved_name == FROM_PYTHON else saved_name)}."
         )
     if (digest := model_digest(model_name)) != saved_digest:
         saved = f"{saved_name} ({saved_digest})" if saved_digest else saved_name

@@ -6,7 +6,8 @@ from shardwright.schemas.errors import ShardwrightError, UsageError, option, quo
 from shardwright.schemas.features.registry import holds_files, type_of
 from shardwright.schemas.format.manifest import Dataset, Manifest
 from shardwright.schemas.format.naming import TRAIN
-from shardwright.trainer.models.features import InputFeatures, row_length
+from shardwright.schemas.format.statistics import MAX_CLASSES
+from shardwright.trainer.models.features import InputFeatures, input_layer, row_length
 from shardwright.trainer.models.registry import MODELS, is_custom, spec_of
 from shardwright.trainer.models.target import Target, check_metric, default_metric, label_values
 from shardwright.trainer.run.folder import dev_split
@@ -18,6 +19,7 @@ _MAX_DEFAULT_EPOCHS = 100
 _MIN_STEPS_PER_EPOCH = 40
 _MIN_DEFAULT_BATCH_SIZE = 16
 _MAX_IMAGE_SIDE = 224
+_FEW_CLASSES = 20
 GENERAL: dict[str, Any] = Settings(epochs=10, sparse_rows=50_000).model_dump()
 """The defaults of a new run, before its model's. A stored run without `sparse_rows` goes on updating whole tables."""
 
@@ -66,6 +68,8 @@ def resolve_settings(dataset: Dataset, overrides: Overrides) -> Settings:
     defaults = {**GENERAL, "model": model_name, **spec.defaults, **(spec.text_defaults if features.tokens else {})}
     if overrides.get("sample_weight") in features.usable:
         defaults["inputs"] = tuple(name for name in features.usable if name != overrides["sample_weight"])
+    if spec.takes_blueprint and not (features.images or features.sequences or features.audio):
+        defaults["regression"] = _is_a_quantity(manifest) and "class_weight" not in overrides
     if not spec.consecutive:
         max_batch_size = max(examples // _MIN_STEPS_PER_EPOCH, _MIN_DEFAULT_BATCH_SIZE)
         defaults["batch_size"] = min(defaults["batch_size"], max_batch_size)
@@ -89,6 +93,20 @@ def resolve_settings(dataset: Dataset, overrides: Overrides) -> Settings:
         return settings
     _check_several_classes(dataset, target := Target.of(manifest, settings))
     return settings.replace(metric=settings.metric or default_metric(manifest, target))
+
+
+def _is_a_quantity(manifest: Manifest) -> bool:
+    """Whether an integer label is like a price or a count. The numbers of classes have no gaps, or are not rare."""
+    feature = manifest.features.get(manifest.label or "")
+    if feature is None or feature.shape or feature.is_float or input_layer(feature) != "standardised":
+        return False
+    statistics = manifest.splits[TRAIN].statistics_of(manifest.label or "")
+    if not statistics.class_counts:
+        return statistics.moments is not None and manifest.splits[TRAIN].num_examples > MAX_CLASSES
+    counts = list(statistics.class_counts.values())
+    values = {int(name) for split in manifest.splits for name in label_values(manifest, manifest.label or "", split)}
+    has_gaps = max(values) - min(values) >= len(values)
+    return has_gaps and len(counts) > _FEW_CLASSES and sum(count <= 2 for count in counts) >= len(counts) / 10
 
 
 def _any_has_pixels(manifest: Manifest, names: tuple[str, ...]) -> bool:

@@ -15,6 +15,7 @@ from shardwright.schemas.format.naming import TRAIN
 
 _MAX_VALUES_WITHOUT_REPEATS = 20
 """A string feature with at most this many distinct values is categorical, even if they seldom repeat."""
+_MAX_TABLE_NUMBERS = 256
 _NOT_AN_INPUT = f"the dataset marks it as no input. To use it, name it in {option('inputs')}"
 _PREPARE_STRINGS = (
     "Prepare text with `prep to-tfrecord --vocab auto`, and categories with `prep to-tfrecord --categorical COLUMN`"
@@ -111,6 +112,10 @@ class InputFeatures:
     """The subset of `sequences` that holds token ids."""
     packed: tuple[str, ...]
     """Rows of several documents' tokens, and chats. The models of `sequences` know of no segments and no loss mask."""
+    numbers: tuple[str, ...]
+    """The subset of `fixed` that holds quantities, singly or in arrays, and no images. It is sorted."""
+    is_table: bool
+    """Whether the inputs are columns, and few enough to learn an embedding for each."""
     past: str | None
     """As `past_of`."""
     unusable: dict[str, str]
@@ -145,10 +150,17 @@ class InputFeatures:
         sequences = tuple(
             name for name, f in usable.items() if (f.is_sequence or name in tokens) and name not in categories
         )
+        fixed = tuple(name for name in usable if name not in (*sequences, *audio))
+        images = tuple(name for name, feature in usable.items() if is_image(feature))
+        numbers = set(taken_by("standardised")).intersection(fixed).difference(images)
+        numbers = {name for name in numbers if not num_ids(manifest, name)}
+        width = sum(usable[name].width for name in numbers)
         return cls(
-            fixed=tuple(name for name in usable if name not in (*sequences, *audio)),
+            fixed=fixed,
+            numbers=tuple(sorted(numbers)),
+            is_table=width <= _MAX_TABLE_NUMBERS and not (images or sequences or audio or packed),
             categories=categories,
-            images=tuple(name for name, feature in usable.items() if is_image(feature)),
+            images=images,
             image_files=taken_by("pixels"),
             audio=audio,
             sequences=sequences,

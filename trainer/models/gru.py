@@ -16,6 +16,8 @@ from shardwright.trainer.run.settings import Settings
 
 _Sequence = tuple[keras.KerasTensor, keras.KerasTensor]
 """Steps, and the mask that is false at their padding."""
+NGRAMS_LAYER = "ngrams"
+"""The start of the name of a table that has a row for each token, and then rows for hashed pairs."""
 _MULTIPLIER = 1_000_003
 _MIN_BUCKETS, _MAX_WEIGHTS = 1 << 10, 1 << 23
 _MAX_WIDTH = 128
@@ -113,6 +115,7 @@ def _weighted_sum(blueprint: Blueprint, name: str, width: int) -> keras.KerasTen
     pairs = ops.mod(previous * _MULTIPLIER + ids, buckets) + size
     mask = ops.cast(blueprint.mask(name), "float32")
     table = keras.layers.Embedding(size + buckets, width, embeddings_initializer="zeros", dtype="float32")
+    table.name = f"{NGRAMS_LAYER}_{table.name}"
     is_used = ops.cast(apply_dropout(ops.concatenate([mask, mask], axis=1), blueprint.settings), "float32")
     total = ops.sum(table(ops.concatenate([ids, pairs], axis=1)) * ops.expand_dims(is_used, -1), axis=1)
     return total * _GAIN * ops.rsqrt(ops.sum(mask, axis=1, keepdims=True))

@@ -34,6 +34,7 @@ _AUDIO = Requirement("audio", lambda _, features: features.audio)
 _SEQUENCE = Requirement("a sequence", lambda _, features: features.sequences)
 _TOKENS = Requirement("token ids", lambda _, features: features.tokens)
 _PACKED = Requirement("packed tokens or chats", lambda _, features: features.packed)
+_COLUMNS = Requirement("a table of no more than 256 numbers", lambda _, features: features.is_table)
 _WINDOWS = Requirement("windows of a series", lambda _, features: features.past)
 _IN_ORDER = Requirement("text in its original order", lambda manifest, _: manifest.splits[TRAIN].num_documents)
 
@@ -137,6 +138,15 @@ MODELS = {
         {"hidden": (64,), "dropout": 0.2, "embedding_size": 16, "embedding_l2": 3, "batch_size": 512, "epochs": 10}
         | {"token_dropout": 0.1, "learning_rate": 0.02, "schedule": "cosine"},
     ),
+    "table": ModelSpec(
+        "table:build",
+        (_LABEL, _FIXED),
+        (*_LABELLED, "hidden", "members", "bins", "dropout"),
+        {"hidden": (192, 192), "dropout": 0.1, "batch_size": 256, "epochs": 12, "clip_norm": 1}
+        | {"learning_rate": 0.004, "schedule": "cosine", "warmup_steps": 50, "weight_decay": 0.05},
+        default_for=_COLUMNS,
+        min_steps=1_500,
+    ),
     "mlp": ModelSpec(
         "mlp:build",
         (_LABEL, _FIXED),
@@ -176,9 +186,13 @@ _MODEL_SPECIFIC = {name for spec in MODELS.values() for name in spec.settings}
 _CUSTOM = ModelSpec("custom:build", (), (*_LABELLED, "augment", "hidden", "filters", *_TEXT, *_RECURRENT, *_EMBEDDING))
 
 
+FROM_PYTHON = "python"
+"""The name of a model that `train` was given as an object."""
+
+
 def is_custom(model_name: str) -> bool:
-    """Whether the name refers to a function in the user's own file, as FILE.py or FILE.py:FUNCTION."""
-    return model_name.endswith(".py") or ".py:" in model_name
+    """Whether the model is the user's own: an object, or a function in a file, as FILE.py or FILE.py:FUNCTION."""
+    return model_name == FROM_PYTHON or model_name.endswith(".py") or ".py:" in model_name
 
 
 def spec_of(model_name: str) -> ModelSpec:

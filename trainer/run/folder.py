@@ -18,8 +18,9 @@ from shardwright.schemas.io.stored import Stored
 from shardwright.trainer.run.checkpoints import CheckpointFolder, TrainingState
 from shardwright.trainer.run.settings import Overrides, Settings, format_value, to_toml
 
-FORMAT_VERSION: Final = 2
-"""Every field that version 2 added defaults to what version 1 did. An older run is rewritten when it resumes."""
+FORMAT_VERSION: Final = 3
+"""Every field that a version added defaults to what the ones before did. An older run is rewritten when it resumes."""
+_FEED_VERSION: Final = 2
 METADATA_FILE = "run.json"
 CONFIG_FILE = "config.toml"
 ARCHITECTURE_FILE = "model.json"
@@ -35,12 +36,15 @@ _DEV_NAMES = ("dev", "validation", "valid", "val")
 class RunMetadata(Stored):
     """The content of run.json."""
 
-    format_version: Literal[1, 2]
+    format_version: Literal[1, 2, 3]
     ordering_version: PositiveInt
     dataset: str = Field(description="The dataset's folder, either absolute or relative to the run's folder.")
     planned_steps: PositiveInt = Field(description="The length first asked for. A cosine schedule decays over it.")
     dataset_name: str | None = Field(default=None, description="The file name of a mixture, for messages.")
-    model_digest: str | None = Field(default=None, description="A hash of a custom model's file and function name.")
+    model_digest: str | None = Field(
+        default=None, description="A hash of a custom model's file and function name, or of a network from Python."
+    )
+    started_in_python: bool = Field(default=False, description="`trainer run` then leaves oneDNN as `train` had it.")
     xla_on_cpu: bool = Field(
         default=False,
         description="Whether `xla` defaults to on for a CPU. It is kept because XLA changes dropout masks.",
@@ -55,6 +59,15 @@ def folder_for(name: str) -> str:
             f"{option('name')} {quote(name)} is not a valid folder name. To give a path, use {option('run_dir')}."
         )
     return os.path.join("runs", name)
+
+
+def chosen_folder(name: str | None, run_dir: str | None) -> str | None:
+    """Return the folder that one of the two options gives, if either does."""
+    if name is not None and run_dir is not None:
+        raise UsageError(f"{option('name')} and {option('run_dir')} both say where the run is. Give only one of them.")
+    if run_dir == "":
+        raise UsageError(f"{option('run_dir')} is empty. Give a folder.")
+    return run_dir if name is None else folder_for(name)
 
 
 def read_metadata(folder: str) -> RunMetadata | None:
@@ -125,6 +138,11 @@ class Run:
         manifest = read_manifest(storage.join(folder, naming.MANIFEST))
         data = metadata.dataset if os.path.isabs(metadata.dataset) else storage.join(folder, metadata.dataset)
         return cls(folder, metadata, Dataset(data, manifest, metadata.dataset_name or naming.MANIFEST))
+
+    @classmethod
+    def named(cls, folder_or_name: str) -> "Run":
+        is_name = "/" not in folder_or_name and read_metadata(folder_or_name) is None
+        return cls.open(folder_for(folder_or_name) if is_name else folder_or_name)
 
     @property
     def settings(self) -> Settings:
@@ -199,7 +217,7 @@ def preferred_split(manifest: Manifest, preferences: tuple[str, ...]) -> str:
 class FeedState(Stored):
     """The arguments that determine the order of the batches, and the number of batches read so far."""
 
-    format_version: Literal[1, 2] = FORMAT_VERSION
+    format_version: Literal[1, 2] = _FEED_VERSION
     ordering_version: PositiveInt = ordering.VERSION
     split: str = "train"
     batch_size: PositiveInt = 100
@@ -220,7 +238,7 @@ def resume_feed(folder: str, dataset: Dataset, overrides: Overrides) -> tuple[Da
         check_unused(folder)
         return dataset, FeedState(**overrides)
     remedy = "Restore it from a copy, or start again under another name."
-    state = stored.load(FeedState, path, what="feed state", newest=FORMAT_VERSION, remedy=remedy)
+    state = stored.load(FeedState, path, what="feed state", newest=_FEED_VERSION, remedy=remedy)
     if state.step == 0:
         return dataset, FeedState(**overrides)
     saved_manifest = read_manifest(storage.join(folder, naming.MANIFEST))
@@ -228,4 +246,4 @@ def resume_feed(folder: str, dataset: Dataset, overrides: Overrides) -> tuple[Da
     for name, value in overrides.items():
         if value != getattr(state, name):
             raise mismatch_error(folder, option(name), format_value(getattr(state, name)), format_value(value))
-    return Dataset(dataset.folder, saved_manifest), state.replace(format_version=FORMAT_VERSION)
+    return Dataset(dataset.folder, saved_manifest), state.replace(format_version=_FEED_VERSION)

@@ -23,10 +23,19 @@ class Settings(Stored):
     """The settings of a run. A model's own defaults, in `models.registry`, take precedence over those here."""
 
     model: str = Field(default="mlp", description="The model to train.")
+    init_from: str | None = Field(
+        default=None,
+        description="Start from the best weights of this run, given by its folder or its name. Its model and sizes "
+        "become the defaults.",
+    )
     inputs: tuple[str, ...] | None = Field(
         default=None, description="The input features to use. Default: all that are marked as inputs."
     )
-    regression: bool = Field(default=False, description="Predict an integer label as a number, not a class.")
+    regression: bool = Field(
+        default=False,
+        description="Predict an integer label as a number, not a class. Default: if it is a table's, and has many rare "
+        "values with gaps between them.",
+    )
     multi_label: bool = Field(
         default=False, description="Take a list of labels as a set, and not as one for each token."
     )
@@ -90,6 +99,8 @@ class Settings(Stored):
     )
 
     hidden: tuple[PositiveInt, ...] = Field(default=(256, 256), description="Widths of the dense layers.")
+    members: PositiveInt = Field(default=8, description="Number of predictions that the network makes and averages.")
+    bins: PositiveInt = Field(default=48, description="Maximum number of quantile bins for each column of numbers.")
     filters: tuple[PositiveInt, ...] = Field(
         default=(32, 64), description="Number of filters in each stage of convolutions."
     )
@@ -170,6 +181,11 @@ CHANGEABLE_ON_RESUME = frozenset(
 )
 """The settings that may be changed when a run is resumed."""
 
+SHAPING_THE_NETWORK = frozenset(
+    {"model", "image_size", "hidden", "members", "bins", "filters", "units", "layers", "bidirectional", "pooling"}
+    | {"ngrams", "embedding_size", "encoder", "shared_encoder", "heads"}
+)
+"""The settings that a run takes from the one that it starts from."""
 
 _DEPENDS_ON = {
     "momentum": ("optimizer", "sgd"),
@@ -197,6 +213,8 @@ def merge(base: Overrides, overrides: Overrides) -> dict[str, Any]:
 
 def read_overrides(config: str | None, explicit: Overrides) -> dict[str, Any]:
     """Validate and combine the settings in the TOML file `config` and in `explicit`, which takes precedence."""
+    for name in (name for name in explicit if name not in Settings.model_fields):
+        raise UsageError(f"There is no setting {quote(name)}. {suggest(name, Settings.model_fields)}")
     return merge(_validated(_read_toml(config), config) if config else {}, _validated(explicit, None))
 
 

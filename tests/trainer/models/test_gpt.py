@@ -13,7 +13,7 @@ from shardwright.trainer.data.batches import Batch
 from shardwright.trainer.models import building, defaults
 from tests.pipelines.running import Prep, write_jsonl
 from tests.trainer.commands import evaluate, finish, last_arrays, metrics, refused, start, trainer
-from tests.trainer.train.test_resuming import last_logged, wait_until
+from tests.trainer.training.test_resuming import last_logged, wait_until
 
 MODEL = "--units 16 --layers 1 --heads 2 --dropout 0.05 --learning-rate 0.03 --warmup-steps 5 --lanes 2"
 TEXTS = {"letters": "abc\tde\n", "digits": "12\x1b3"}

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from shardwright.schemas.format.manifest import Dataset
-from shardwright.trainer.train.setup import plan_run, training_order
+from shardwright.trainer.training.setup import plan_run, training_order
 from tests.tiers import slow
 from tests.trainer.commands import evaluate, metrics, refused, trainer
 

@@ -11,8 +11,8 @@ from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.io import storage
 from shardwright.trainer.run.checkpoints import CheckpointFolder, TrainingState
-from shardwright.trainer.train.loop import RunWriter
-from shardwright.trainer.train.setup import plan_run
+from shardwright.trainer.training.loop import RunWriter
+from shardwright.trainer.training.setup import plan_run
 from tests.trainer.commands import metrics
 
 

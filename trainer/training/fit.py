@@ -1,6 +1,7 @@
 """Builds the model on its devices, restores the checkpoint, and runs the training loop."""
 
 import contextlib
+import dataclasses
 import signal
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -15,22 +16,24 @@ from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.format.permutation import derive_key
 from shardwright.schemas.formatting import counted
 from shardwright.trainer.data.batches import Batches
-from shardwright.trainer.models import building, custom
+from shardwright.trainer.models import building, custom, table
 from shardwright.trainer.models.base import ModelWithLoss
 from shardwright.trainer.models.blueprint import load_pretrained
+from shardwright.trainer.models.custom_source import OwnModel
 from shardwright.trainer.models.features import InputFeatures, input_layer
 from shardwright.trainer.models.gpt import Gpt
-from shardwright.trainer.models.registry import is_custom, spec_of
+from shardwright.trainer.models.registry import FROM_PYTHON, is_custom, spec_of
 from shardwright.trainer.models.supervised import SupervisedModel
 from shardwright.trainer.run.callbacks import Callbacks, StopRequest
 from shardwright.trainer.run.checkpoints import TrainingState
 from shardwright.trainer.run.folder import Run, dev_split
-from shardwright.trainer.train.devices import Devices, all_devices
-from shardwright.trainer.train.evaluation import Evaluator
-from shardwright.trainer.train.kernels import explain_device_errors, make_train_step
-from shardwright.trainer.train.loop import RunWriter, TrainingLoop
-from shardwright.trainer.train.pacing import PacedInput
-from shardwright.trainer.train.setup import Cluster, TrainingSetup, training_order
+from shardwright.trainer.training.devices import Devices, all_devices
+from shardwright.trainer.training.evaluation import Evaluator
+from shardwright.trainer.training.kernels import explain_device_errors, make_train_step
+from shardwright.trainer.training.loop import RunWriter, TrainingLoop
+from shardwright.trainer.training.pacing import PacedInput
+from shardwright.trainer.training.setup import Cluster, TrainingSetup, training_order
+from shardwright.trainer.training.transfer import carry_over
 
 _MAY_DIFFER_BY_WORKER = {
     "model",
@@ -50,8 +53,12 @@ class FitResult(NamedTuple):
     """The signal that stopped the run before it finished, if any. It is SIGTERM if another worker got the signal."""
 
 
-def fit(setup: TrainingSetup, callbacks: Callbacks) -> FitResult:
-    """Train until the run finishes or is asked to stop. Call it inside the `open_run` block that gave `setup`."""
+def fit(setup: TrainingSetup, callbacks: Callbacks, given: OwnModel | None = None) -> FitResult:
+    """Train until the run finishes or is asked to stop. Call it inside the `open_run` block that gave `setup`.
+
+    Args:
+        given: The user's own model, if there is one.
+    """
     run, checkpoint, cluster, state = setup.run, setup.checkpoint, setup.cluster, setup.state
     settings, dataset = run.settings, run.dataset
     if settings.deterministic:
@@ -60,7 +67,10 @@ def fit(setup: TrainingSetup, callbacks: Callbacks) -> FitResult:
         devices = all_devices(settings.device, cluster)
         _check_workers_agree(run, state, devices)
         with devices.strategy.scope():
-            model = building.build(dataset, settings)
+            if checkpoint and settings.model == FROM_PYTHON:
+                model = building.rebuild(run, settings, given)
+            else:
+                model = building.build(dataset, settings, given)
             if not checkpoint:
                 _check_uses_inputs(model, run)
                 if is_custom(settings.model):
@@ -69,8 +79,11 @@ def fit(setup: TrainingSetup, callbacks: Callbacks) -> FitResult:
             if checkpoint:
                 checkpoint.restore(train_step.variables)
                 checkpoint.arrays.clear()  # Free the second copy of the weights.
-            else:
-                load_pretrained(model.network, dataset)
+        carried = [] if checkpoint else _set_initial_weights(model, run, given, callbacks)
+        if settings.model == FROM_PYTHON and not checkpoint:
+            run = dataclasses.replace(
+                run, metadata=run.metadata.replace(model_digest=custom.network_digest(model.network))
+            )
         _offset_dropout_seeds(model, devices)
         adapter = model.loss_input_adapter(dataset, TRAIN)
         media = model.media_request(dataset, settings.augment)
@@ -81,7 +94,7 @@ def fit(setup: TrainingSetup, callbacks: Callbacks) -> FitResult:
             stack.enter_context(explain_device_errors(settings, train_step.xla))
             inputs = PacedInput(devices, batches, adapter, stop_request, settings.accumulate, train_step.takes_stacks)
             evaluator = _dev_evaluator(run, model, devices, stop_request)
-            for message in _startup_messages(run, state, model, devices, train_step.xla):
+            for message in *_startup_messages(run, state, model, devices, train_step.xla), *carried:
                 callbacks.on_message(message)
             inputs.start()  # Reading then overlaps with tracing the step.
             train_step.compile(inputs.iterator)
@@ -103,6 +116,13 @@ def fit(setup: TrainingSetup, callbacks: Callbacks) -> FitResult:
         with contextlib.suppress(tf.errors.OpError):
             devices.all_agree(state.step)
     return FitResult(state, None if run.is_finished(state) else stop_request.signal or signal.SIGTERM)
+
+
+def _set_initial_weights(model: ModelWithLoss, run: Run, given: OwnModel | None, callbacks: Callbacks) -> list[str]:
+    """Returns what to tell the user about them."""
+    load_pretrained(model.network, run.dataset)
+    table.fit_bins(model, run.dataset)
+    return carry_over(model, run, given, callbacks.on_message) if run.settings.init_from else []
 
 
 def _check_uses_inputs(model: ModelWithLoss, run: Run) -> None:
@@ -168,7 +188,10 @@ def _startup_messages(
     more = f" and {len(used) - _MAX_FEATURES_SHOWN} more" if len(used) > _MAX_FEATURES_SHOWN else ""
     yield f"model: {settings.model}, {model.network.count_params():,} weights, from {shown}{more}"
     if model.target:
-        yield f"label: {model.target.name}, {model.target}"
+        hint = f" (for classes, pass {option('regression', False)})" * (
+            not manifest.features[model.target.name].is_float
+        )
+        yield f"label: {model.target.name}, {model.target}{hint * settings.regression}"
     if settings.image_size or settings.augment != "none":
         size = ["{1:,} wide, {0:,} high".format(*settings.image_size)] if settings.image_size else []
         yield f"images: {', '.join(size + _AUGMENTATIONS[settings.augment])}"

@@ -18,7 +18,7 @@ from shardwright.trainer.data.batches import Batches
 from shardwright.trainer.data.bridge import ChunkSource
 from shardwright.trainer.models.input_adapter import InputAdapter
 from shardwright.trainer.run.callbacks import StopRequest
-from shardwright.trainer.train.devices import Devices
+from shardwright.trainer.training.devices import Devices
 
 CALL_SECONDS = 0.2
 """Python handles a signal only between calls. Its own millisecond for each call is half a percent of this."""

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import platform
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from shardwright.schemas.io import storage
 from shardwright.schemas.io.lease import Lease, sole_writer
 from shardwright.trainer.models.custom_source import check_same_source, model_digest, read_source
 from shardwright.trainer.models.defaults import check_settings, choose_model, resolve_settings
-from shardwright.trainer.models.registry import is_custom, spec_of
+from shardwright.trainer.models.registry import FROM_PYTHON, is_custom, spec_of
 from shardwright.trainer.run.callbacks import Callbacks
 from shardwright.trainer.run.checkpoints import Checkpoint, CheckpointFolder, TrainingState
 from shardwright.trainer.run.folder import (
@@ -32,6 +33,7 @@ from shardwright.trainer.run.folder import (
 )
 from shardwright.trainer.run.settings import (
     CHANGEABLE_ON_RESUME,
+    SHAPING_THE_NETWORK,
     Overrides,
     Settings,
     format_value,
@@ -44,11 +46,27 @@ _MIN_STEPS_FOR_XLA = 200
 
 
 def default_run_name(dataset: Dataset, overrides: Overrides) -> str:
-    """Join the names of the dataset and of the model."""
-    model_name = choose_model(dataset, overrides)
-    if is_custom(model_name):
+    """Join the names of the dataset, of the model, and of any run that it starts from."""
+    model_name = choose_model(dataset, _with_inherited(overrides))
+    if is_custom(model_name) and model_name != FROM_PYTHON:
         model_name = storage.name(read_source(model_name).path).removesuffix(".py")
-    return re.sub(r"[^\w.-]+", "_", f"{dataset.title}-{model_name}")
+    earlier = f"-from-{storage.name(overrides['init_from'].rstrip('/'))}" if overrides.get("init_from") else ""
+    return re.sub(r"[^\w.-]+", "_", f"{dataset.title}-{model_name}{earlier}")
+
+
+def _with_inherited(overrides: Overrides) -> Overrides:
+    """Add the settings that give a new run the network of the one that it starts from."""
+    if not overrides.get("init_from"):
+        return overrides
+    earlier = Run.named(overrides["init_from"])
+    if is_custom(name := earlier.settings.model) and "model" not in overrides:
+        check_same_source(earlier, None)
+    if (model := overrides.get("model", name)) != name and not (is_custom(model) and is_custom(name)):
+        raise UsageError(
+            f"{earlier.folder} is a run of {name}, so {model} cannot start from it. Leave out {option('model')}."
+        )
+    inherited = earlier.settings.model_dump(include=set(SHAPING_THE_NETWORK.intersection(spec_of(name).setting_names)))
+    return {name: value for name, value in inherited.items() if value is not None} | dict(overrides)
 
 
 def plan_run(folder: str, dataset: Dataset, overrides: Overrides) -> Run:
@@ -60,7 +78,7 @@ def plan_run(folder: str, dataset: Dataset, overrides: Overrides) -> Run:
         check_unused(folder)
     elif CheckpointFolder(folder).steps():
         return _plan_resume(Run.open(folder), dataset, overrides)
-    settings = resolve_settings(dataset, overrides)
+    settings = resolve_settings(dataset, _with_inherited(overrides))
     steps_per_epoch = dataset.split(TRAIN).num_examples / settings.batch_size
     metadata = RunMetadata(
         format_version=FORMAT_VERSION,
@@ -78,7 +96,9 @@ def plan_run(folder: str, dataset: Dataset, overrides: Overrides) -> Run:
 def _plan_resume(run: Run, dataset: Dataset, overrides: Overrides) -> Run:
     check_same_batches(run.folder, run.metadata.ordering_version, run.dataset.manifest, dataset.manifest)
     saved = run.settings
-    if is_custom(saved.model):
+    if saved.model == FROM_PYTHON and is_custom(overrides.get("model", FROM_PYTHON)):
+        overrides = {**overrides, "model": FROM_PYTHON}
+    elif is_custom(saved.model):
         check_same_source(run, overrides.get("model"))
         saved = saved.replace(model=overrides["model"])  # The file may have moved.
     for name in Settings.model_fields:
@@ -93,6 +113,11 @@ def _plan_resume(run: Run, dataset: Dataset, overrides: Overrides) -> Run:
         format_version=FORMAT_VERSION, settings=settings, dataset=storage.absolute(dataset.folder)
     )
     return Run(run.folder, metadata, Dataset(dataset.folder, run.dataset.manifest, dataset.name))
+
+
+def gains_from_one_dnn(run: Run) -> bool:
+    """TensorFlow turns oneDNN on only for recent CPUs, but convolutions and GRUs gain from it on older ones too."""
+    return platform.machine() == "x86_64" and run.settings.model in ("cnn", "gru", "resnet", "audio")
 
 
 def training_order(run: Run) -> ordering.Order:

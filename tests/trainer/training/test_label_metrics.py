@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from shardwright.trainer.models.target import Target
-from shardwright.trainer.train.label_metrics import metrics_for
+from shardwright.trainer.training.label_metrics import metrics_for
 
 
 def in_parts(target, labels, outputs, threshold=None):

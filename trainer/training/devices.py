@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from shardwright.schemas.errors import ShardwrightError, option
 from shardwright.trainer.data.batches import Share
-from shardwright.trainer.train.setup import Cluster
+from shardwright.trainer.training.setup import Cluster
 
 HOST = "/device:CPU:0"
 
@@ -51,12 +51,12 @@ class Devices:
 
 def one_device(device: str) -> Devices:
     """Return the first GPU, or the CPU, for inference."""
-    return _local_devices(*_configure_visible_devices(device), limit=1)
+    return _local_devices(*_chosen_type(device), limit=1)
 
 
 def all_devices(device: str, cluster: Cluster) -> Devices:
     """Return the GPUs of all workers, or their CPUs, for training. It blocks until all workers have connected."""
-    device_type, gpu_names = _configure_visible_devices(device)
+    device_type, gpu_names = _chosen_type(device)
     if cluster.num_workers == 1:
         return _local_devices(device_type, gpu_names)
     strategy = _multi_worker_strategy()
@@ -66,22 +66,27 @@ def all_devices(device: str, cluster: Cluster) -> Devices:
     return Devices(strategy, share, device_type == "GPU", description)
 
 
-def _configure_visible_devices(device: str) -> tuple[str, list[str]]:
-    """Hide the GPUs or enable their memory growth. Return the type of device to use and the GPUs' model names."""
+def configure_gpus(device: str) -> None:
+    """Hide the GPUs or enable their memory growth. That holds for the whole process, so only the commands do it."""
+    gpus = tf.config.get_visible_devices("GPU")
+    if device == "cpu" and gpus:
+        tf.config.set_visible_devices([], "GPU")
+    for gpu in () if device == "cpu" else gpus:
+        # TensorFlow refuses memory growth for a GPU that was given a memory limit.
+        if not tf.config.get_logical_device_configuration(gpu):
+            tf.config.experimental.set_memory_growth(gpu, True)
+
+
+def _chosen_type(device: str) -> tuple[str, list[str]]:
+    """Return the type of device to use, and the GPUs' model names."""
     gpus = tf.config.get_visible_devices("GPU")
     if device == "gpu" and not gpus:
         raise ShardwrightError(
             f"{option('device', 'gpu')}: TensorFlow sees no GPU. Install shardwright[cuda] and check `nvidia-smi`, "
             "or leave the option out."
         )
-    if device == "cpu" and gpus:
-        tf.config.set_visible_devices([], "GPU")
     if device == "cpu" or not gpus:
         return "CPU", []
-    for gpu in gpus:
-        # TensorFlow refuses memory growth for a GPU that was given a memory limit.
-        if not tf.config.get_logical_device_configuration(gpu):
-            tf.config.experimental.set_memory_growth(gpu, True)
     return "GPU", [tf.config.experimental.get_device_details(gpu).get("device_name", gpu.name) for gpu in gpus]
 
 
@@ -89,8 +94,8 @@ def _local_devices(device_type: str, gpu_names: list[str], limit: int | None = N
     devices = [device.name for device in tf.config.list_logical_devices(device_type)][:limit]
     if len(devices) > 1:
         strategy = _mirrored_strategy(tuple(devices))
-    elif device_type == "GPU":
-        # Unlike the default strategy, this one prefetches batches to the device.
+    elif tf.config.get_visible_devices("GPU"):
+        # Unlike the default strategy, this one prefetches batches to a GPU, or keeps the work off one.
         strategy = _without_end_of_input_check(tf.distribute.OneDeviceStrategy(devices[0]))
     else:
         strategy = tf.distribute.get_strategy()

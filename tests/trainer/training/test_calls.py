@@ -11,9 +11,9 @@ from tensorflow.python.framework.config import disable_op_determinism
 
 from shardwright.reader import chunks, ordering
 from shardwright.schemas.format.manifest import Dataset
-from shardwright.trainer.cli.callbacks import ConsoleCallbacks
+from shardwright.trainer.display.progress import ConsoleCallbacks
 from shardwright.trainer.run.checkpoints import CheckpointFolder
-from shardwright.trainer.train import loop, setup
+from shardwright.trainer.training import loop, setup
 from tests.tiers import slow
 from tests.trainer import samples
 from tests.trainer.commands import last_arrays, metrics, refused, results, trainer

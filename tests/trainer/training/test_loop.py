@@ -10,7 +10,7 @@ from shardwright.reader.ordering import Order
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.trainer.models import building
 from shardwright.trainer.run.checkpoints import CheckpointFolder
-from shardwright.trainer.train.setup import plan_run, training_order
+from shardwright.trainer.training.setup import plan_run, training_order
 from tests.trainer import samples
 from tests.trainer.commands import evaluate, metrics, trainer
 from tests.trainer.writing import feature, write_dataset

@@ -16,12 +16,12 @@ from shardwright.trainer.data.batches import Batches, Share
 from shardwright.trainer.models import building
 from shardwright.trainer.models.defaults import resolve_settings
 from shardwright.trainer.run.checkpoints import CheckpointFolder
-from shardwright.trainer.train import devices
-from shardwright.trainer.train.gradients import BatchGradients
-from shardwright.trainer.train.optimizer import Optimizer
+from shardwright.trainer.training import devices
+from shardwright.trainer.training.gradients import BatchGradients
+from shardwright.trainer.training.optimizer import Optimizer
 from tests.trainer.commands import evaluate, finish, last_arrays, metrics, refused, start, trainer
 from tests.trainer.models.test_custom import PLAIN
-from tests.trainer.train.test_calls import SLOW_LAYER
+from tests.trainer.training.test_calls import SLOW_LAYER
 
 # 203 examples in batches of 25 leave 3, and 45 in dev leave 20. No batch divides evenly between two replicas.
 CASES = {

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from shardwright.schemas.errors import printable, quote
+from shardwright.schemas.errors import option, printable, quote
 from shardwright.schemas.formatting import listed
 from shardwright.trainer.models.target import ENTITY_METRICS, sign_of
 from shardwright.trainer.run.checkpoints import TrainingState
@@ -26,7 +26,7 @@ def run_finished(run: Run, state: TrainingState) -> str:
 
 
 def run_already_finished(run: Run, state: TrainingState) -> str:
-    limit = "--patience" if state.step < run.total_steps else "--epochs or --steps"
+    limit = option("patience") if state.step < run.total_steps else f"{option('epochs')} or {option('steps')}"
     return f"{run.folder}: already {_outcome(run, state)}. To continue, raise {limit}."
 
 
@@ -53,7 +53,7 @@ def warning_about(run: Run, state: TrainingState) -> str | None:
         return None
     remedy = "Check the inputs that it used, or train for longer"
     if metric == "accuracy" and run.dataset.manifest.label:
-        remedy += ". If a class is rare, pass --metric f1 and --class-weight balanced"
+        remedy += f". If a class is rare, pass {option('metric', 'f1')} and {option('class_weight', 'balanced')}"
     return f"warning: the model's dev {metric} is no better than {_BASELINE}. {remedy}."
 
 
@@ -80,7 +80,10 @@ def evaluation_lines(results: dict[str, Any]) -> Iterator[str]:
     for name, value in ((name, value) for name, value in scores.items() if value is not None):
         style = ".6g" if name in ("rmse", "mae") else ".4f"
         others = ((title, results.get(key, {}).get(name)) for key, title in _COMPARED.items())
-        beside = "; ".join(f"{title}: {other:{style}}" for title, other in others if other is not None)
+        notes = [f"{title}: {other:{style}}" for title, other in others if other is not None]
+        if interval := results.get("intervals", {}).get(name):
+            notes.insert(0, f"95% interval {interval[0]:{style}} to {interval[1]:{style}}")
+        beside = "; ".join(notes)
         yield f"{name:<9} {value:{style}}" + f"  ({beside})" * bool(beside)
     if results.get("perplexity") is not None:
         yield f"perplexity {results['perplexity']:,.2f}"

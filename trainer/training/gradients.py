@@ -9,7 +9,7 @@ from shardwright.trainer.data.batches import Batch
 from shardwright.trainer.data.tensors import with_shape
 from shardwright.trainer.models.base import ContrastiveModel, ExampleLosses, ModelWithLoss
 from shardwright.trainer.run.settings import Settings
-from shardwright.trainer.train.optimizer import Gradient, Optimizer, updates_by_row
+from shardwright.trainer.training.optimizer import Gradient, Optimizer, updates_by_row
 
 
 class BatchTotals(NamedTuple):

@@ -14,10 +14,10 @@ from shardwright.trainer.models.base import ModelWithLoss
 from shardwright.trainer.run.checkpoints import Variables
 from shardwright.trainer.run.folder import Run
 from shardwright.trainer.run.settings import Settings
-from shardwright.trainer.train.devices import HOST, Devices
-from shardwright.trainer.train.gradients import BatchGradients, BatchTotals
-from shardwright.trainer.train.optimizer import Optimizer, updates_by_row
-from shardwright.trainer.train.setup import training_order
+from shardwright.trainer.training.devices import HOST, Devices
+from shardwright.trainer.training.gradients import BatchGradients, BatchTotals
+from shardwright.trainer.training.optimizer import Optimizer, updates_by_row
+from shardwright.trainer.training.setup import training_order
 
 _COSINE_FLOOR = 0.01
 """The fraction of the learning rate at which the cosine schedule ends. An extended run stays at this fraction."""

@@ -9,8 +9,8 @@ from shardwright.trainer import load_dataset
 from shardwright.trainer.models import building
 from shardwright.trainer.run.folder import Run
 from shardwright.trainer.run.settings import Settings
-from shardwright.trainer.train.optimizer import Optimizer
-from shardwright.trainer.train.step import learning_rates
+from shardwright.trainer.training.optimizer import Optimizer
+from shardwright.trainer.training.step import learning_rates
 from tests.trainer.commands import metrics, trainer
 
 

@@ -16,10 +16,10 @@ from shardwright.trainer.data.batches import Batches, Share
 from shardwright.trainer.models import building
 from shardwright.trainer.run.callbacks import StopRequest
 from shardwright.trainer.run.settings import Settings
-from shardwright.trainer.train import devices
-from shardwright.trainer.train.kernels import explain_device_errors, make_train_step
-from shardwright.trainer.train.pacing import PacedInput
-from shardwright.trainer.train.setup import plan_run, training_order
+from shardwright.trainer.training import devices
+from shardwright.trainer.training.kernels import explain_device_errors, make_train_step
+from shardwright.trainer.training.pacing import PacedInput
+from shardwright.trainer.training.setup import plan_run, training_order
 from tests.trainer import samples
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:Layer .* was passed an input with a mask")]

@@ -19,9 +19,9 @@ from shardwright.trainer.models.packed_gru import with_packed_grus
 from shardwright.trainer.models.registry import is_custom, spec_of
 from shardwright.trainer.run.folder import Run
 from shardwright.trainer.run.settings import Settings
-from shardwright.trainer.train.devices import Devices
-from shardwright.trainer.train.gradients import BatchTotals
-from shardwright.trainer.train.step import StepResults, TrainStep, is_plain_step
+from shardwright.trainer.training.devices import Devices
+from shardwright.trainer.training.gradients import BatchTotals
+from shardwright.trainer.training.step import StepResults, TrainStep, is_plain_step
 
 _NOT_THE_CAUSE = "Graph execution error|Detected at node|<stack trace|.*root error"
 

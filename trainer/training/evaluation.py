@@ -17,10 +17,11 @@ from shardwright.trainer.models.base import ExampleLosses, ModelWithLoss
 from shardwright.trainer.models.features import past_of
 from shardwright.trainer.models.target import sign_of
 from shardwright.trainer.run.callbacks import StopRequest
-from shardwright.trainer.train.devices import Devices
-from shardwright.trainer.train.gradients import BatchTotals, example_totals, replica_totals
-from shardwright.trainer.train.label_metrics import metrics_for
-from shardwright.trainer.train.pacing import CALL_SECONDS, PacedInput
+from shardwright.trainer.training.devices import Devices
+from shardwright.trainer.training.gradients import BatchTotals, example_totals, replica_totals
+from shardwright.trainer.training.intervals import Jackknife
+from shardwright.trainer.training.label_metrics import metrics_for
+from shardwright.trainer.training.pacing import CALL_SECONDS, PacedInput
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,8 @@ class EvaluationResult:
 class _Details:
     """Accumulates what only a detailed evaluation has."""
 
-    def __init__(self, model: ModelWithLoss, threshold: float | None) -> None:
+    def __init__(self, model: ModelWithLoss, threshold: float | None, jackknife: Jackknife | None) -> None:
+        self._jackknife = jackknife
         self._model, self._own = model, np.zeros(len(model.own.metrics))
         self._metrics = [metrics_for(model.target, threshold), metrics_for(model.target)] if model.target else []
         """Those of the model and of a constant, and for a forecast those of the last value."""
@@ -73,6 +75,8 @@ class _Details:
             guesses = outputs.astype(np.float64), self._metrics[1].constant, *more
             for metrics, guess in zip(self._metrics, guesses, strict=False):
                 metrics.update(labels, np.broadcast_to(guess, outputs.shape), *more)
+            if self._jackknife:
+                self._jackknife.update(labels, guesses[0], *more)
 
     def added_to(self, result: EvaluationResult, devices: Devices) -> EvaluationResult:
         """It blocks until all workers call it."""
@@ -86,11 +90,15 @@ class _Details:
             {name: float(value) for name, value in each.scores().items()} for each in self._metrics
         )
         left_out = {"auc_error", "threshold", *["loss"] * bool(self._model.own.loss)}
+        details = self._metrics[0].details() | dict(zip(["last_value"], repeating, strict=False))
+        if self._jackknife:
+            intervals = self._jackknife.intervals(self._metrics[0])
+            details["intervals"] = {name: each for name, each in intervals.items() if name not in left_out}
         return dataclasses.replace(
             result,
             metrics={name: value for name, value in ours.items() if name not in ("loss", "accuracy")} | own,
             baseline={name: value for name, value in trivial.items() if name not in left_out},
-            details=self._metrics[0].details() | dict(zip(["last_value"], repeating, strict=False)),
+            details=details,
         )
 
 
@@ -111,7 +119,7 @@ class Evaluator:
         adapter = model.loss_input_adapter(dataset, split)
         self._model, self._devices, self._strategy = model, devices, devices.strategy
         self.own_metrics = list(model.own.metrics)
-        self._num_steps = order.steps_per_epoch
+        self._num_steps, self._num_examples = order.steps_per_epoch, order.split.num_examples
         self._sources = [source.name for source in dataset.manifest.sources or ()]
         names = [*adapter.names, *[SOURCE] * bool(self._sources)]
         batches = Batches(dataset, order, range(self._num_steps), names, model.media_request(dataset))
@@ -124,15 +132,21 @@ class Evaluator:
         """The error that ended the last evaluation, if reading failed."""
         return self._inputs.failure
 
-    def evaluate(self, detailed: bool = False, threshold: float | None = None) -> EvaluationResult | None:
+    def evaluate(
+        self, detailed: bool = False, threshold: float | None = None, with_intervals: bool = False
+    ) -> EvaluationResult | None:
         """Evaluate the whole split, or return None after a request to stop or a `failure`.
 
         Args:
             detailed: Compute every metric and the baseline. That brings each batch's outputs to the host.
             threshold: As in `metrics_for`.
+            with_intervals: Add them to the details. They cover only this process's examples.
         """
         inputs, step, total, model = self._inputs, 0, self._num_steps, self._model
-        details = _Details(model, threshold) if detailed and (model.target or model.own.metrics) else None
+        jackknife = None
+        if with_intervals and model.target:
+            jackknife = Jackknife(model.target, threshold, self._num_examples if past_of(model.manifest) else None)
+        details = _Details(model, threshold, jackknife) if detailed and (model.target or model.own.metrics) else None
         sums = tf.zeros([len(self._sources) or 1, len(BatchTotals._fields)], tf.float64)
         inputs.start()
         while step < total:

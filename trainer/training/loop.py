@@ -13,10 +13,10 @@ from shardwright.trainer.run.callbacks import Callbacks
 from shardwright.trainer.run.checkpoints import Arrays, TrainingState, Variables, snapshot
 from shardwright.trainer.run.folder import Run
 from shardwright.trainer.run.metrics import MetricsLine, MetricsLog
-from shardwright.trainer.train.evaluation import Evaluator
-from shardwright.trainer.train.pacing import CALL_SECONDS, PacedInput
-from shardwright.trainer.train.setup import training_order
-from shardwright.trainer.train.step import StepResults, TrainStep
+from shardwright.trainer.training.evaluation import Evaluator
+from shardwright.trainer.training.pacing import CALL_SECONDS, PacedInput
+from shardwright.trainer.training.setup import training_order
+from shardwright.trainer.training.step import StepResults, TrainStep
 
 _MIN_INTERVAL_SECONDS, _MAX_INTERVAL_SECONDS = 60, 300
 _MAX_CHECKPOINT_SHARE = 0.02

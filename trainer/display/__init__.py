@@ -1,0 +1,1 @@
+"""What the commands and `train` show while they work, and when they end."""
