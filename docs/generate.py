@@ -50,6 +50,8 @@ _PUBLIC = [
     ("reader/torch.py", "TorchBatches"),
     ("reader/records.py", "open_records"),
     ("reader/arrow.py", "read_arrow"),
+    ("trainer/api.py", "train"),
+    ("trainer/api.py", "TrainResult"),
     ("trainer/models/blueprint.py", "Blueprint"),
 ]
 _STUB_START = """\

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import inspect
+import logging
 import os
 import random
 import signal
@@ -186,6 +187,7 @@ def _leaving_the_process_as_it_was() -> Iterator[None]:
     python_state, numpy_state, tensorflow = random.getstate(), np.random.get_state(), context.context()
     tensorflow_state = {key: vars(tensorflow).get(key) for key in ("_seed", "_rng")}
     keras_state = {key: global_state.get_global_attribute(key) for key in (GLOBAL_RANDOM_SEED, GLOBAL_SEED_GENERATOR)}
+    handlers = list(logging.root.handlers)  # TensorFlow's first message would add one.
     was_deterministic = tf_config.is_op_determinism_enabled()
     try:
         with warnings.catch_warnings():
@@ -193,6 +195,7 @@ def _leaving_the_process_as_it_was() -> Iterator[None]:
                 warnings.filterwarnings("ignore", pattern)
             yield
     finally:
+        logging.root.handlers[:] = handlers
         random.setstate(python_state)
         np.random.set_state(numpy_state)
         vars(tensorflow).update(tensorflow_state)

@@ -94,6 +94,7 @@ def make_plan(request: Request, report: ProgressCallback, folder: Callable[[], s
     if model:
         plan = inheritance.inherit(plan, model, request, is_exported)
         inheritance.check_template(plan, request.chat_template)
+        label = None if inheritance.leaves_out_label(model.manifest, request) else label
     elif origin:
         plan = carrying.carry(plan, origin, request)
         plan = plan if request.options.vocab or not options.vocab else inheritance.with_embeddings(plan, origin)

@@ -47,6 +47,8 @@ def options_of(model: Manifest, request: Request, appending: bool) -> Options:
     if model.options.get("sentence_rules", sentences.VERSION) != sentences.VERSION:
         raise ShardwrightError("That dataset's sentences were split by newer rules than these. Upgrade Shardwright.")
     recorded, given = Options.recorded_in(model), _given(request)
+    if leaves_out_label(model, request):
+        del given["drop"]
     names = _FEATURE_OPTIONS | ({"documents"} if recorded.whole_documents and "documents" not in given else set())
     names -= {"keep"}  # The schema has the kept columns, and new data may lack them or keep others.
     inherited = {name: value for name, value in vars(recorded).items() if appending or name in names}
@@ -78,6 +80,11 @@ def options_of(model: Manifest, request: Request, appending: bool) -> Options:
         inherited |= _way_of_splitting(recorded, given)
     merged = request.options.replace(**inherited | given)
     return merged.replace(vocab="given" if model.vocabulary else None, max_size=None, min_count=1)
+
+
+def leaves_out_label(model: Manifest, request: Request) -> bool:
+    """Rows that are only to be predicted may have anything in their label's column. A window needs the label's past."""
+    return not request.append and request.options.drop == (model.label,) and "window" not in model.options
 
 
 def _way_of_splitting(recorded: Options, given: dict[str, Any]) -> dict[str, Any]:
@@ -119,6 +126,8 @@ def inherit(plan: DatasetPlan, model: Dataset, request: Request, is_exported: bo
         is_exported: Whether the rows come from a dataset, and not from raw files.
     """
     schema = carrying.schema_for_rows_of(model) if is_exported else schema_of(model.manifest)
+    if leaves_out_label(model.manifest, request):
+        schema = Schema(features={name: spec for name, spec in schema.features.items() if name != schema.label})
     stored, given = model.manifest.vocabulary, plan.vocabulary
     kept = load_vocabulary(model) if stored else None
     if given and (kept is None or _rules_of(given) != _rules_of(kept)):

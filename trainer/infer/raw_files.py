@@ -13,6 +13,7 @@ from collections.abc import Iterator, Sequence
 from shardwright.schemas.errors import ShardwrightError, option
 from shardwright.schemas.format import checksums, naming
 from shardwright.schemas.io import storage
+from shardwright.trainer.models.features import past_of
 from shardwright.trainer.run.folder import Run
 
 SPLIT = "input"
@@ -34,6 +35,8 @@ def as_dataset(run: Run, inputs: Sequence[str], flags: Sequence[str]) -> Iterato
     with tempfile.TemporaryDirectory(prefix="shardwright-") as folder:
         output, like = storage.join(folder, SPLIT), _write_recipe(run, storage.join(folder, storage.name(run.folder)))
         arguments = [*(f"--input={SPLIT}={each}" for each in inputs), *flags, f"--like={like}", f"--output={output}"]
+        if (label := run.dataset.manifest.label) and not past_of(run.dataset.manifest):
+            arguments.append(f"--drop={label}")
         # With -P, no file in the working folder can stand in for a module.
         command = [sys.executable, "-P", "-c", _PREP, "to-tfrecord", *arguments]
         if code := subprocess.run(command, stdout=subprocess.DEVNULL).returncode:

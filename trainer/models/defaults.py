@@ -92,7 +92,7 @@ def resolve_settings(dataset: Dataset, overrides: Overrides) -> Settings:
     if not (spec.takes_blueprint and manifest.label):
         return settings
     _check_several_classes(dataset, target := Target.of(manifest, settings))
-    return settings.replace(metric=settings.metric or default_metric(manifest, target))
+    return settings.replace(metric=settings.metric or default_metric(manifest, target, model_name))
 
 
 def _is_a_quantity(manifest: Manifest) -> bool:

@@ -142,10 +142,10 @@ MODELS = {
         "table:build",
         (_LABEL, _FIXED),
         (*_LABELLED, "hidden", "members", "bins", "dropout"),
-        {"hidden": (192, 192), "dropout": 0.1, "batch_size": 256, "epochs": 12, "clip_norm": 1}
-        | {"learning_rate": 0.004, "schedule": "cosine", "warmup_steps": 50, "weight_decay": 0.05},
+        {"hidden": (128, 128, 128), "dropout": 0.15, "batch_size": 256, "epochs": 12, "clip_norm": 1}
+        | {"learning_rate": 0.005, "schedule": "cosine", "warmup_steps": 50, "weight_decay": 0.1},
         default_for=_COLUMNS,
-        min_steps=1_500,
+        min_steps=3_000,
     ),
     "mlp": ModelSpec(
         "mlp:build",

@@ -5,8 +5,6 @@ embedding starts as a line, and learns a bend at each quantile (Gorishniy et al.
 scales the embeddings in its own way, and has its own output layer and its own loss (TabM; Gorishniy et al., 2025).
 """
 
-import os
-
 import keras
 import numpy as np
 from keras import layers, ops
@@ -20,12 +18,13 @@ from shardwright.trainer.models.base import ModelWithLoss
 from shardwright.trainer.models.blueprint import Blueprint, concatenate
 from shardwright.trainer.models.layers import dense_stack
 
-K = lambda name, default: float(os.environ.get(name, default))
 _BINS_LAYER = "quantile_bins"
 _SAMPLE_BATCHES, _SAMPLE_BATCH_SIZE = 8, 4096
-_ROWS_PER_BIN = 32
-_WIDTH, _MAX_TOTAL_WIDTH = 8, 512
+_ROWS_PER_BIN, _MAX_TOTAL_BINS = 32, 2048
+_WIDTH, _MAX_TOTAL_WIDTH = 12, 512
 """Of one column's embedding. Many columns get narrower ones."""
+_BEND_GAIN = 0.3
+"""The bends have many weights that move together, so they are made to learn more slowly than the line."""
 _SOFT_LIMIT = 4.0
 """No scaled number gets further from 0 than this."""
 
@@ -33,7 +32,7 @@ _SOFT_LIMIT = 4.0
 def build(blueprint: Blueprint) -> keras.Model:
     settings, numbers = blueprint.settings, blueprint.numbers()
     embedded = concatenate(
-        [None if numbers is None else _embed(numbers, settings.bins), *blueprint.embedded_columns(int(K("W", _WIDTH)))]
+        [None if numbers is None else _embed(numbers, settings.bins), *blueprint.embedded_columns(_WIDTH)]
     )
     shape = settings.members, embedded.shape[1]
     scaled = layers.EinsumDense("bd,md->bmd", shape, kernel_initializer=keras.initializers.RandomNormal(stddev=1))
@@ -51,7 +50,8 @@ def build(blueprint: Blueprint) -> keras.Model:
 def _embed(numbers: keras.KerasTensor, num_bins: int) -> keras.KerasTensor:
     """The frozen layer gives each number's scaled value, and then for each bin a value that is -1 and 1 at its ends."""
     count = numbers.shape[1]
-    width = min(int(K("W", _WIDTH)), max(_MAX_TOTAL_WIDTH // count, 2))
+    width = min(_WIDTH, max(_MAX_TOTAL_WIDTH // count, 2))
+    num_bins = min(num_bins, max(_MAX_TOTAL_BINS // count, 2))
     frozen = {"name": _BINS_LAYER, "trainable": False, "dtype": "float64"}
     places = layers.EinsumDense("bf,fk->bfk", (count, 1 + num_bins), bias_axes="fk", **frozen)(numbers)
     is_known = ops.expand_dims(ops.isfinite(numbers), -1)
@@ -62,8 +62,8 @@ def _embed(numbers: keras.KerasTensor, num_bins: int) -> keras.KerasTensor:
     def for_each_column(initializer: str | keras.Initializer) -> keras.Layer:
         return layers.EinsumDense("bfk,fkd->bfd", (count, width), kernel_initializer=initializer)
 
-    line = for_each_column(keras.initializers.RandomNormal(stddev=K("LINE", 0.5)))(plain)
-    bends = for_each_column("zeros")(ops.clip(places[:, :, 1:], -1, 1) * K("GAIN", 0.5))
+    line = for_each_column(keras.initializers.RandomNormal(stddev=0.5))(plain)
+    bends = for_each_column("zeros")(ops.clip(places[:, :, 1:], -1, 1) * _BEND_GAIN)
     return layers.Flatten()(line + bends)
 
 
@@ -84,7 +84,7 @@ def fit_bins(model: ModelWithLoss, dataset: Dataset) -> None:
 def _lines(values: NDArray, num_bins: int) -> NDArray:
     """One column's slopes and intercepts. The bins that it does not need give 0."""
     lines = np.zeros((2, 1 + num_bins))
-    if len(edges := _edges(values, min(num_bins, max(len(values) // int(K("RPB", _ROWS_PER_BIN)), 2)))) > 1:
+    if len(edges := _edges(values, min(num_bins, max(len(values) // _ROWS_PER_BIN, 2)))) > 1:
         low, median, high = np.quantile(values, [0.1, 0.5, 0.9])
         spread = (high - low) / 2.5 or values.std()  # For a normal distribution, that is its standard deviation.
         middles, halves = np.append(median, edges[:-1] / 2 + edges[1:] / 2), np.append(spread, np.diff(edges / 2))

@@ -163,11 +163,14 @@ def sign_of(metric: str) -> int:
     return -1 if metric in _ERRORS else 1
 
 
-def default_metric(manifest: Manifest, target: Target) -> str | None:
+def default_metric(manifest: Manifest, target: Target, model_name: str) -> str | None:
     """None stands for the accuracy, or for the loss of a model that has none."""
     if target.kind == "classes" and target.size == 2 and (dev := dev_split(manifest)):
         has_both = len(label_values(manifest, target.name, dev)) == 2
-        return "auc" if has_both and min(target.counts) < _RARE_SHARE * sum(target.counts) else None
+        if has_both and min(target.counts) < _RARE_SHARE * sum(target.counts):
+            return "auc"
+        # On a table's small dev split, an early checkpoint often has the best accuracy by luck.
+        return "loss" if model_name == "table" else None
     if target.has_entities:
         return "entity_f1"
     return {"multi-label": "f1", "regression": "rmse"}.get(target.kind)

@@ -100,7 +100,7 @@ class Settings(Stored):
 
     hidden: tuple[PositiveInt, ...] = Field(default=(256, 256), description="Widths of the dense layers.")
     members: PositiveInt = Field(default=8, description="Number of predictions that the network makes and averages.")
-    bins: PositiveInt = Field(default=48, description="Maximum number of quantile bins for each column of numbers.")
+    bins: PositiveInt = Field(default=96, description="Maximum number of quantile bins for each column of numbers.")
     filters: tuple[PositiveInt, ...] = Field(
         default=(32, 64), description="Number of filters in each stage of convolutions."
     )

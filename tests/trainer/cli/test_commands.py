@@ -19,8 +19,8 @@ def test_a_run_with_no_options_gets_a_default_name_and_prints_no_tensorflow_logs
         f"{sample('points')}/manifest.json",
     ]
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
-    assert done.stdout.startswith("runs/points-mlp: finished at step 1,001"), done.stderr
-    assert done.stderr.startswith("model: mlp")
+    assert done.stdout.startswith("runs/points-table: finished at step 1,300"), done.stderr
+    assert done.stderr.startswith("model: table")
     assert {line.split()[0] for line in done.stderr.splitlines()} <= {
         "model:",
         "label:",
@@ -30,7 +30,7 @@ def test_a_run_with_no_options_gets_a_default_name_and_prints_no_tensorflow_logs
         "epoch",
         "step",
     }
-    assert evaluate(tmp_path / "runs/points-mlp")["accuracy"] > 0.9
+    assert evaluate(tmp_path / "runs/points-table")["accuracy"] > 0.9
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,8 @@ from tests.trainer.writing import feature, write_dataset
 @pytest.mark.parametrize(
     ("data", "model"),
     [
-        ("points", "mlp"),
-        ("table", "mlp"),
+        ("points", "table"),
+        ("table", "table"),
         ("images", "cnn"),
         ("sentences", "gru"),
         ("frames", "gru"),
@@ -26,7 +26,7 @@ def test_the_default_model_follows_from_the_features(sample, data, model):
 @pytest.mark.parametrize(
     ("data", "model", "message"),
     [
-        ("points", "cnn", "cnn needs an image, which this dataset lacks. These models fit: mlp, linear."),
+        ("points", "cnn", "cnn needs an image, which this dataset lacks. These models fit: table, mlp, linear."),
         ("prose", "gru", "gru needs a label, which this dataset lacks. These models fit: quick-thoughts, skip-gram."),
         ("sentences", "quick-thoughts", "needs text in its original order"),
     ],

@@ -31,6 +31,7 @@ CASES = {
     "resnet": ("pictures", "--filters 4,4 --warmup-steps 0", 0.3),
     "audio": ("clips", "--units 8 --layers 1 --warmup-steps 0", 0.3),
     "linear": ("points", "--model linear --learning-rate 0.1", 0.5),
+    "table": ("table", "--hidden 16 --members 2 --warmup-steps 0", 0.2),
     "mlp": ("table", "--model mlp --hidden 16 --dropout 0.05", 0.2),
     "cnn": ("images", "--model cnn --filters 4,4 --hidden 8 --dropout 0.1", 0.3),
     "gru": ("sentences", f"--model gru {SMALL} --layers 2", 0.5),

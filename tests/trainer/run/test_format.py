@@ -22,6 +22,7 @@ def copy_of(version, tmp_path):
     ("version", "accuracy", "loss", "later_losses"),
     [
         *slow((1, 3 / 6, 0.612738, [0.497053, 0.77384, 0.660844, 0.469046, 0.664999])),
+        *slow((3, 2 / 6, 0.690323, [0.695178, 0.690936, 0.705474, 0.71161, 0.667846])),
         (2, 4 / 6, 0.564166, [0.448765, 0.563886, 0.424792, 0.292392, 0.463769]),
     ],
 )
@@ -32,7 +33,7 @@ def test_a_run_evaluates_and_resumes_as_it_did_when_it_was_written(tmp_path, ver
     assert figures["loss"] == pytest.approx(loss, rel=1e-4)
     trainer(f"run --manifest {run.parent}/dataset --run-dir {run} --steps 12")
     assert [line["loss"] for line in metrics(run)[7:]] == pytest.approx(later_losses, rel=1e-3)
-    assert json.loads((run / "run.json").read_text())["format_version"] == 2
+    assert json.loads((run / "run.json").read_text())["format_version"] == 3
 
 
 @pytest.mark.parametrize(("version", "prices"), [(1, [4, 2, 2.5, 1.5, 3]), (2, [2.5, 2, 2.5, 3, 2, 3])])
@@ -58,8 +59,8 @@ def test_a_run_resumes_with_its_own_version_of_the_ordering(tmp_path, version):
 
 def test_a_newer_format_is_refused_and_left_alone(tmp_path):
     run = copy_of(2, tmp_path) / "run"
-    newer = json.dumps(json.loads((run / "run.json").read_text()) | {"format_version": 3, "more": 1})
+    newer = json.dumps(json.loads((run / "run.json").read_text()) | {"format_version": 4, "more": 1})
     (run / "run.json").write_text(newer)
     for command in "evaluate", f"run --manifest {run.parent}/dataset --steps 12":
-        assert "has format version 3, and this Shardwright knows up to 2" in refused(f"{command} --run-dir {run}")
+        assert "has format version 4, and this Shardwright knows up to 3" in refused(f"{command} --run-dir {run}")
     assert (run / "run.json").read_text() == newer

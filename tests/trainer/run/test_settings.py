@@ -14,7 +14,7 @@ def test_flags_override_the_config_file_and_a_saved_config_reproduces_its_run(sa
     said = trainer(f"{command}/first --config {tmp_path}/given.toml --steps 3 --seed 4 --momentum 0.5").stderr
     assert "warning: --momentum has no effect without --optimizer sgd" in said
     saved = tomllib.loads((tmp_path / "first/config.toml").read_text())
-    assert saved.items() >= {"model": "mlp", "hidden": [5, 4], "steps": 3, "seed": 4, "batch_size": 16}.items()
+    assert saved.items() >= {"model": "table", "hidden": [5, 4], "steps": 3, "seed": 4, "batch_size": 16}.items()
     assert not {"epochs", "units", "momentum"} & saved.keys()
     trainer(f"{command}/twin --config {tmp_path}/first/config.toml")
     assert last_arrays(tmp_path / "twin") == last_arrays(tmp_path / "first")
@@ -34,7 +34,7 @@ def test_flags_override_the_config_file_and_a_saved_config_reproduces_its_run(sa
         (
             "",
             "--units 4",
-            "mlp has no setting --units. These models have it: forecast, audio, gru, quick-thoughts, gpt.",
+            "table has no setting --units. These models have it: forecast, audio, gru, quick-thoughts, gpt.",
         ),
         ("", "--inputs label", '--inputs: "label" is not an input feature'),
         ("", "--name ../up", "is not a valid folder name"),

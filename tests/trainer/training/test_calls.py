@@ -18,7 +18,7 @@ from tests.tiers import slow
 from tests.trainer import samples
 from tests.trainer.commands import last_arrays, metrics, refused, results, trainer
 
-MODEL = "--hidden 8 --dropout 0.3 --batch-size 20 --schedule cosine --warmup-steps 3"
+MODEL = "--model mlp --hidden 8 --dropout 0.3 --batch-size 20 --schedule cosine --warmup-steps 3"
 
 
 @pytest.fixture

@@ -25,7 +25,11 @@ from tests.trainer.training.test_calls import SLOW_LAYER
 
 # 203 examples in batches of 25 leave 3, and 45 in dev leave 20. No batch divides evenly between two replicas.
 CASES = {
-    "mlp": ("table", "--hidden 8 --dropout 0 --optimizer sgd --l2 0.01 --clip-norm 0.5 --learning-rate 0.05"),
+    "mlp": (
+        "table",
+        "--model mlp --hidden 8 --dropout 0 --optimizer sgd --l2 0.01 --clip-norm 0.5 --learning-rate 0.05",
+    ),
+    "table": ("columns", "--hidden 4 --members 2 --dropout 0 --optimizer sgd --learning-rate 0.05 --warmup-steps 0"),
     "linear": ("points", "--model linear --learning-rate 0.05"),
     "quick-thoughts": (
         "prose",
@@ -207,5 +211,6 @@ def test_a_visible_gpu_gets_memory_growth_and_is_named(monkeypatch):
     monkeypatch.setattr(tf.config, "list_logical_devices", lambda kind: cpus)
     monkeypatch.setattr(tf.config.experimental, "set_memory_growth", lambda *setting: grown.append(setting))
     monkeypatch.setattr(tf.config.experimental, "get_device_details", lambda device: {"device_name": "T4"})
+    devices.configure_gpus("auto")
     found = devices.one_device("auto")
     assert (found.description, found.on_gpu, grown) == ("1 GPU (T4)", True, [(gpu, True)])

@@ -26,7 +26,7 @@ def test_every_count_and_size_is_known_without_opening_a_shard(data, tmp_path):
     network = building.build(run.dataset, run.settings).network
     assert data == "prose" or network.outputs[0].shape[1] == {"table": 1, "sentences": 3}[data]
     tables = [layer.input_dim for layer in network.layers if hasattr(layer, "input_dim")]
-    assert min(tables, default=0) == (data != "table") * len(samples.VOCABULARY.tokens)  # The n-grams' is larger.
+    assert min(tables) == (4 if data == "table" else len(samples.VOCABULARY.tokens))  # The n-grams' is larger.
 
 
 @pytest.mark.slow

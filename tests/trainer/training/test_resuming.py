@@ -17,7 +17,7 @@ from shardwright.trainer.run.checkpoints import CheckpointFolder
 from tests.trainer import samples
 from tests.trainer.commands import evaluate, finish, last_arrays, metrics, refused, results, start, trainer
 
-MODEL = "--hidden 16 --dropout 0.3 --batch-size 20 --warmup-steps 5"
+MODEL = "--model mlp --hidden 16 --dropout 0.3 --batch-size 20 --warmup-steps 5"
 
 
 def snapshot(folder):
