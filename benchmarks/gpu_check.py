@@ -24,7 +24,7 @@ from shardwright.trainer.run.checkpoints import CheckpointFolder
 
 _PRECISIONS = ["float32", "float16", "bfloat16"]
 _DATA = {"gru": "labelled", "quick-thoughts": "prose", "skip-gram": "prose", "gpt": "packed", "audio": "clips"}
-_DATA |= {"deep-fm": "ids"}
+_DATA |= {"deep-fm": "ids", "table": "columns", "forecast": "series"}
 _EXAMPLES = 20_000
 
 
@@ -38,6 +38,9 @@ def prepare(scratch: Path, kind: str) -> Path:
     elif kind == "ids":
         users, items = (random.integers(100, size=_EXAMPLES) * 10 + each for each in (labels, labels // 2))
         np.savez(path := scratch / "ids.npz", user=users, item=items, label=labels)
+    elif kind in ("columns", "series"):
+        steps, values = np.arange(_EXAMPLES), labels + random.normal(0, 0.3, _EXAMPLES)
+        np.savez(path := scratch / f"{kind}.npz", step=steps, value=values, label=labels)
     elif kind == "clips":
         path = scratch / "tones"
         for number, label in enumerate(labels[: _EXAMPLES // 10]):
@@ -50,8 +53,9 @@ def prepare(scratch: Path, kind: str) -> Path:
         rows = (json.dumps({"text": text, "label": int(label)}) for text, label in zip(texts, labels, strict=True))
         path = scratch / ("prose.txt" if kind == "prose" else "labelled.jsonl")
         path.write_text("\n".join(texts if kind == "prose" else rows) + "\n")
-    flags = ["--vocab", "auto"] * (kind not in ("images", "clips", "ids"))
-    flags += ["--label", "label"] * (kind in ("images", "labelled", "ids"))
+    flags = ["--vocab", "auto"] * (kind in ("labelled", "prose", "packed"))
+    flags += ["--label", "label"] * (kind in ("images", "labelled", "ids", "columns"))
+    flags += ["--window", "16", "--time", "step", "--label", "value"] * (kind == "series")
     flags += ["--categorical", "user,item"] * (kind == "ids")
     flags += ["--pack", "64"] * (kind == "packed")
     run(PREP, "to-tfrecord", path, *flags, "--output", scratch / kind, "--workers", 1)
@@ -65,7 +69,7 @@ def check_rates(data: Path, folder: Path, steps: int, flags: list[str], setups: 
     if not last < first:
         raise SystemExit(f"The loss did not fall: it went from {first:.3f} to {last:.3f}.")
     figures = f"loss {first:5.2f} to {last:5.2f}  {ours:11,.0f} examples/s"
-    if {"skip-gram", "gpt", "resnet", "audio", "deep-fm"} & set(flags):
+    if {"skip-gram", "gpt", "resnet", "audio", "deep-fm", "table", "forecast"} & set(flags):
         return f"{figures}  no Keras version to compare"
     hidden = {"CUDA_VISIBLE_DEVICES": ""} if "cpu" in flags else None
     theirs = max(keras_rates(folder, steps, *setups, environment=hidden)["rates"].values())
@@ -74,8 +78,9 @@ def check_rates(data: Path, folder: Path, steps: int, flags: list[str], setups: 
 
 def check_resuming(data: Path, scratch: Path, steps: int, flags: list[str]) -> str:
     def command(name: str, length: int) -> list[str]:
-        # The two runs first ask for different lengths, which would give them different cosine schedules.
-        settings = ["--deterministic", "--schedule", "constant", "--checkpoint-every", steps, "--steps", length, *flags]
+        # The two runs first ask for different lengths, which would give them different schedules.
+        settings = ["--deterministic", "--schedule", "constant", "--warmup-steps", 10, *flags]
+        settings += ["--checkpoint-every", steps, "--steps", length]
         return list(map(str, [TRAINER, "run", "--manifest", data, "--run-dir", scratch / name, *settings]))
 
     killed, whole = (CheckpointFolder(str(scratch / name)) for name in ("killed", "whole"))

@@ -25,7 +25,7 @@ KEPT_BACK = {
     "modeldata/mlc_churn": ("churn", "auc"),
     "modeldata/ames": ("Sale_Price", "rmse"),
     "modeldata/Sacramento": ("price", "rmse"),
-    "ISLR/Bikeshare": ("bikers", "rmse"),
+    "AER/CPS1988": ("wage", "rmse"),
     "ggplot2/diamonds": ("price", "rmse"),
 }
 

@@ -3,7 +3,7 @@
     python benchmarks/training_mixing.py FOLDER
 
 FOLDER has Fashion-MNIST's four gzipped IDX files. The pixels are stored as float64, which makes the train
-split 11 windows long. Each run is one epoch of the default `mlp`, and its last weights are scored on the test
+split 11 windows long. Each run is one epoch of `mlp`, and its last weights are scored on the test
 set: a single epoch gives the model the least chance to recover from a bad order.
 """
 

@@ -29,6 +29,7 @@ from shardwright.trainer.infer.export import export_model
 from shardwright.trainer.infer.model import TrainedModel
 from shardwright.trainer.infer.predictor import RowPredictor
 from shardwright.trainer.infer.setup import InferenceSetup
+from shardwright.trainer.models import building
 from shardwright.trainer.models.blueprint import Blueprint
 from shardwright.trainer.models.custom_source import OwnModel, model_digest, name_of
 from shardwright.trainer.models.registry import FROM_PYTHON, is_custom
@@ -87,6 +88,8 @@ def train(
         if not setup.checkpoint:
             run = dataclasses.replace(run, metadata=run.metadata.replace(started_in_python=True))
         if setup.checkpoint and run.is_finished(state):
+            if run.settings.model == FROM_PYTHON and given is not None:
+                building.rebuild(run, run.settings, given)  # Another network must not pass for the finished one.
             callbacks.on_message(summary.run_already_finished(run, state))
         else:
             if gains_from_one_dnn(run) and not (
@@ -187,7 +190,7 @@ def _leaving_the_process_as_it_was() -> Iterator[None]:
     python_state, numpy_state, tensorflow = random.getstate(), np.random.get_state(), context.context()
     tensorflow_state = {key: vars(tensorflow).get(key) for key in ("_seed", "_rng")}
     keras_state = {key: global_state.get_global_attribute(key) for key in (GLOBAL_RANDOM_SEED, GLOBAL_SEED_GENERATOR)}
-    handlers = list(logging.root.handlers)  # TensorFlow's first message would add one.
+    absl_level = logging.getLogger("absl").level  # Keras's export sets it.
     was_deterministic = tf_config.is_op_determinism_enabled()
     try:
         with warnings.catch_warnings():
@@ -195,7 +198,7 @@ def _leaving_the_process_as_it_was() -> Iterator[None]:
                 warnings.filterwarnings("ignore", pattern)
             yield
     finally:
-        logging.root.handlers[:] = handlers
+        logging.getLogger("absl").setLevel(absl_level)
         random.setstate(python_state)
         np.random.set_state(numpy_state)
         vars(tensorflow).update(tensorflow_state)

@@ -31,9 +31,10 @@ def test_files_of_any_format_keep_their_order_and_their_kept_columns(expected, c
     ROWS[:25].assign(y="").to_parquet("b.parquet")
     assert_close(predictions("run", "--input z.parquet --input b.parquet"), expected[25:] + expected[:25])
     write("c.csv", "A title\n" + ROWS.drop(columns="y").to_csv(index=False, sep="|").replace("|3\n", "|three\n"))
-    trainer("predict --run-dir run --input c.csv --output p.csv", 1)
+    trainer("predict --run-dir run --input c.csv --skip-rows 1 --output p.csv", 1)
     assert 'c.csv:6: column "x"' in capfd.readouterr().err
-    said = trainer("predict --run-dir run --input c.csv --output p.csv --on-bad-row skip --max-bad-share 0.1").output
+    skip = "--on-bad-row skip --max-bad-share 0.1"
+    said = trainer(f"predict --run-dir run --input c.csv --output p.csv --skip-rows 1 {skip}").output
     assert "no prediction for 1 bad row" in said and "39 predictions for c.csv" in said
     assert pd.read_csv("p.csv")["id"].tolist() == ROWS["id"].drop(3).tolist()
 

@@ -102,6 +102,8 @@ def test_a_run_with_code_of_its_own_needs_a_model_with_the_same_network(own, sam
         return own(blueprint)
 
     assert "top" in train(sample("points"), run_dir="run", model=with_metric, **SMALL).evaluate()["metrics"]
+    with pytest.raises(ShardwrightError, match="the run started with the network"):
+        train(sample("points"), run_dir="run", model=sequential())
     resume = f"run --manifest {sample('points')} --run-dir run --steps 8"
     assert "--model FILE.py:FUNCTION" in refused(resume, 2)
     write("other.py", OWN.replace("0.2", "0.3"))

@@ -33,9 +33,9 @@ def as_dataset(run: Run, inputs: Sequence[str], flags: Sequence[str]) -> Iterato
             f"`prep to-tfrecord --like` elsewhere, and give its dataset to {option('manifest')}."
         )
     with tempfile.TemporaryDirectory(prefix="shardwright-") as folder:
-        output, like = storage.join(folder, SPLIT), _write_recipe(run, storage.join(folder, storage.name(run.folder)))
+        output, like = storage.join(folder, SPLIT), _write_recipe(run, storage.join(folder, "run"))
         arguments = [*(f"--input={SPLIT}={each}" for each in inputs), *flags, f"--like={like}", f"--output={output}"]
-        if (label := run.dataset.manifest.label) and not past_of(run.dataset.manifest):
+        if (label := run.dataset.manifest.label) and not ("," in label or past_of(run.dataset.manifest)):
             arguments.append(f"--drop={label}")
         # With -P, no file in the working folder can stand in for a module.
         command = [sys.executable, "-P", "-c", _PREP, "to-tfrecord", *arguments]

@@ -18,6 +18,7 @@ _MAX_DEFAULT_EPOCHS = 100
 # By default, its batches also shrink until an epoch has _MIN_STEPS_PER_EPOCH steps, but not below this size.
 _MIN_STEPS_PER_EPOCH = 40
 _MIN_DEFAULT_BATCH_SIZE = 16
+_MIN_STEPS_PER_WARMUP_STEP = 10
 _MAX_IMAGE_SIDE = 224
 _FEW_CLASSES = 20
 GENERAL: dict[str, Any] = Settings(epochs=10, sparse_rows=50_000).model_dump()
@@ -82,6 +83,9 @@ def resolve_settings(dataset: Dataset, overrides: Overrides) -> Settings:
         # Slow the decay, so that the learning rate falls as far in total as it would over the usual epochs.
         defaults["decay_rate"] = round(defaults["decay_rate"] ** (defaults["epochs"] / min_epochs), 3)
         defaults["epochs"] = min_epochs
+    length = merge(defaults, overrides)
+    total_steps = length.get("steps") or (length.get("epochs") or 1) * steps_per_epoch
+    defaults["warmup_steps"] = min(defaults["warmup_steps"], total_steps // _MIN_STEPS_PER_WARMUP_STEP)
     if "embeddings" in spec.settings and manifest.vocabulary and manifest.vocabulary.embeddings:
         defaults["embeddings"] = "frozen"
     defaults["image_size"] = _usual_image_size(manifest, features.images) if spec.takes_blueprint else None
