@@ -41,6 +41,7 @@ from shardwright.trainer.training.fit import fit
 from shardwright.trainer.training.setup import default_run_name, gains_from_one_dnn, open_run
 
 FilePath = str | os.PathLike[str]
+_ONE_DNN = "TF_ENABLE_ONEDNN_OPTS"
 
 
 def train(
@@ -92,12 +93,9 @@ def train(
                 building.rebuild(run, run.settings, given)  # Another network must not pass for the finished one.
             callbacks.on_message(summary.run_already_finished(run, state))
         else:
-            if gains_from_one_dnn(run) and not (
-                run.metadata.started_in_python or "TF_ENABLE_ONEDNN_OPTS" in os.environ
-            ):
+            if gains_from_one_dnn(run) and not (run.metadata.started_in_python or _ONE_DNN in os.environ):
                 callbacks.on_message(
-                    "note: the run started with oneDNN. For the same rounding on a CPU, set TF_ENABLE_ONEDNN_OPTS=1 "
-                    "before you import TensorFlow."
+                    f"note: to round as the run did on a CPU, set {_ONE_DNN}=1 before you import Keras"
                 )
             state, stopped_by = fit(dataclasses.replace(setup, run=run), callbacks, given)
             callbacks.on_message((summary.run_interrupted if stopped_by else summary.run_finished)(run, state))
@@ -190,7 +188,7 @@ def _leaving_the_process_as_it_was() -> Iterator[None]:
     python_state, numpy_state, tensorflow = random.getstate(), np.random.get_state(), context.context()
     tensorflow_state = {key: vars(tensorflow).get(key) for key in ("_seed", "_rng")}
     keras_state = {key: global_state.get_global_attribute(key) for key in (GLOBAL_RANDOM_SEED, GLOBAL_SEED_GENERATOR)}
-    absl_level = logging.getLogger("absl").level  # Keras's export sets it.
+    handlers, absl_level = list(logging.root.handlers), logging.getLogger("absl").level  # Keras's export sets both.
     was_deterministic = tf_config.is_op_determinism_enabled()
     try:
         with warnings.catch_warnings():
@@ -198,6 +196,7 @@ def _leaving_the_process_as_it_was() -> Iterator[None]:
                 warnings.filterwarnings("ignore", pattern)
             yield
     finally:
+        logging.root.handlers[:] = handlers
         logging.getLogger("absl").setLevel(absl_level)
         random.setstate(python_state)
         np.random.set_state(numpy_state)

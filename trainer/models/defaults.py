@@ -83,8 +83,8 @@ def resolve_settings(dataset: Dataset, overrides: Overrides) -> Settings:
         # Slow the decay, so that the learning rate falls as far in total as it would over the usual epochs.
         defaults["decay_rate"] = round(defaults["decay_rate"] ** (defaults["epochs"] / min_epochs), 3)
         defaults["epochs"] = min_epochs
-    length = merge(defaults, overrides)
-    total_steps = length.get("steps") or (length.get("epochs") or 1) * steps_per_epoch
+    chosen = merge(defaults, overrides)
+    total_steps = chosen.get("steps") or (chosen.get("epochs") or 1) * steps_per_epoch
     defaults["warmup_steps"] = min(defaults["warmup_steps"], total_steps // _MIN_STEPS_PER_WARMUP_STEP)
     if "embeddings" in spec.settings and manifest.vocabulary and manifest.vocabulary.embeddings:
         defaults["embeddings"] = "frozen"
