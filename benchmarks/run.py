@@ -28,6 +28,7 @@ import library
 import media
 import parsing
 import quality
+import random_access
 import reading_lanes
 import scaling
 import starting
@@ -74,6 +75,7 @@ GROUPS = {
     "library": library.costs,
     "feeding": feeding.rates,
     "tokens": feeding.tokens,
+    "random-access": random_access.rates,
     "lanes": reading_lanes.costs,
     "clients": buckets.clients,
     "epochs": buckets.epochs,

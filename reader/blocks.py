@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from shardwright.reader.cache import DatasetCache, open_cache
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.format import index
-from shardwright.schemas.format.checksums import checksum_text, crc32c
+from shardwright.schemas.format.checksums import checksum_text, crc32c, masked_crc32c
 from shardwright.schemas.format.manifest import DAMAGE_REMEDY, Dataset, File, Shard, Split
 from shardwright.schemas.format.mixture import open_parts
 from shardwright.schemas.io import storage
@@ -181,6 +181,15 @@ class ShardReader:
         spans = [(block.offset, block.stored_bytes) for block in blocks]
         return self._checked(self.shard, spans, lambda place, stored: self._records(blocks[place], stored))
 
+    def framed_record(self, record: int, offset: int, length: int) -> bytes:
+        """Read one record of an uncompressed shard, and check it against its own checksum."""
+        framed = self._read(self.shard, offset, length)
+        if len(framed) != length or masked_crc32c(framed[index.FRAMING_BEFORE : -4]) != framed[-4:]:
+            raise DamagedShardError(
+                f"{self.path}: record {record:,} (from byte {offset:,}) fails its checksum. {DAMAGE_REMEDY}"
+            )
+        return framed
+
     def _checked(self, file: File, spans: list[tuple[int, int]], check: Callable[[int, bytes], T]) -> list[T]:
         """Give each span's place and bytes to `check`. Spans that the cache lacks are fetched with all between them."""
         found: dict[int, T] = {}
@@ -251,7 +260,7 @@ class ShardReader:
             return b""
 
     def _read(self, file: File, offset: int, length: int) -> bytes:
-        path = self._dataset.path(file)
+        path = self.path if file is self.shard else self.index_path
         try:
             data = storage.read(path, offset, length)
         except storage.MissingFileError:

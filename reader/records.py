@@ -4,29 +4,40 @@ import bisect
 import functools
 import operator
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from shardwright.reader.blocks import BlockEntry, ShardReader, shard_readers
-from shardwright.reader.decoding.chunk import ChunkBuffer, batches_of
+from shardwright.reader.blocks import ShardReader, shard_readers
 from shardwright.reader.decoding.columns import BatchError
-from shardwright.reader.decoding.media import MediaDecoder
-from shardwright.reader.decoding.rows import RowDecoder
+from shardwright.reader.decoding.single import Record, RecordDecoder
 from shardwright.reader.layout import BatchLayout, ImageSize, MediaRequest, media_request
 from shardwright.reader.manifests import open_dataset, shard_counts
 from shardwright.reader.request import Location, chosen_columns
-from shardwright.schemas.features.registry import type_of
 from shardwright.schemas.format import mixture
+from shardwright.schemas.format.index import FRAMING
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.format.mixture import stored_places
-from shardwright.schemas.kernels.ndarrays import Bytes, Ints, as_bytes, offsets_of
+from shardwright.schemas.io import storage
+from shardwright.schemas.kernels.ndarrays import offsets_of
 from shardwright.schemas.media.codecs import MediaError
-
-Record = dict[str, Any]
 
 _CACHED_BLOCKS = 32
 """So that reading in order, even on many threads, reads each block once."""
+_MAX_KNOWN_RECORDS = 1 << 24
+"""The places and lengths of so many are remembered, at about 5 bytes each."""
+_PLACES_OVERHEAD = 128
+"""A block counts as at least so many records, for the sake of its Python objects."""
+
+
+class _Places(NamedTuple):
+    """Of the records of a block that has been verified."""
+
+    offset: int
+    edges: NDArray
+    lengths: list[NDArray]
+    """For each of the layout's `sequence_names`."""
 
 
 class Records:
@@ -39,14 +50,15 @@ class Records:
         self._split = dataset.split(split)
         media = MediaRequest() if image_size is None else media_request(dataset, columns, image_size, False)
         self._layout = BatchLayout(dataset.manifest, self._split, columns, media)
-        # Without an `image_size`, each image has its own size, so it is decoded after the rest of its record.
-        self._whole = [n for n, f in self._layout.features.items() if type_of(f).is_decoded_by_default(f)]
-        self._media = MediaDecoder(dataset.manifest, media)
-        self._decoder = RowDecoder(dataset.manifest.features, self._layout)
+        self._decoder = RecordDecoder(dataset.manifest, self._layout, media)
         stored = mixture.joined(dataset, dataset.manifest.splits) if self._split.parts else dataset
         self._firsts = offsets_of(shard_counts(stored.split(split)).num_examples).tolist()
         self._reader_of = shard_readers(stored, stored.split(split))
-        self._block_of = functools.lru_cache(_CACHED_BLOCKS)(_read_block)
+        self._block_of = functools.lru_cache(_CACHED_BLOCKS)(
+            functools.partial(_read_block, self._layout.sequence_names)
+        )
+        self._known: dict[tuple[int, int], _Places] = {}
+        self._room, self._latest = _MAX_KNOWN_RECORDS, (0, 0)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Records, self._arguments
@@ -64,39 +76,43 @@ class Records:
         return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, index: int) -> Record:
-        position = operator.index(index)
-        if not -len(self) <= position < len(self):
-            raise IndexError(f"There is no record {position:,}: the split has {len(self):,}, numbered from 0.")
-        position, sources = position % len(self), None
+        position, count = operator.index(index), self._split.num_examples
+        if not -count <= position < count:
+            raise IndexError(f"There is no record {position:,}: the split has {count:,}, numbered from 0.")
+        position, sources = position % count, None
         if self._split.parts:
             sources, places = stored_places(self._split, np.array([position]))
             position = int(places[0])
         shard = bisect.bisect(self._firsts, position) - 1
         reader, record = self._reader_of(shard), position - self._firsts[shard]
-        block, row = divmod(record, reader.shard.block_records)
-        entry, starts, data = self._block_of(reader, block)
-
-        layout, sizes = self._layout, entry.sizes[row : row + 1]
-        lengths = {name: int(entry.lengths[name][row]) for name in layout.sequence_names}
-        steps = np.array([[lengths.get(group.names[0], 1) for group in layout.groups]])
-        buffer = ChunkBuffer(layout, steps, 1, int(sizes[0]), lambda size: np.empty(size, np.uint8))
-        buffer.destination.lengths[:, 0] = list(lengths.values())
-        if self._decoder.decode(data, starts[row : row + 1], sizes, buffer.destination) is not None:
-            raise reader.record_error(record)
         try:
-            if layout.media or layout.moves_targets:
-                self._media.decode(data, starts[row : row + 1], sizes, layout, buffer.destination, 0, np.zeros((1, 4)))
-            chunk = buffer.finish(1, np.zeros((1, 1), np.int64), entry.document_starts[row : row + 1], sources)
-            [batch] = batches_of(chunk, layout)
-            values = {name: batch[name][0] for name in layout.features}
-            return values | {name: self._media.whole(name, values[name]) for name in self._whole}
+            values = self._decoder.decode(*self._read(shard, reader, record), sources)
         except (BatchError, MediaError) as error:
             raise reader.record_error(record, str(error)) from None
+        if values is None:
+            raise reader.record_error(record)
+        return values
+
+    def _read(self, shard: int, reader: ShardReader, record: int) -> tuple[bytes, tuple[int, ...]]:
+        """A framed record and its lengths. Once its block has matched the index, its own checksum is enough."""
+        block, row = divmod(record, reader.shard.block_records)
+        places = self._known.get(key := (shard, block))
+        if places and key != self._latest:
+            start = places.edges.item(row)
+            framed = reader.framed_record(record, places.offset + start, places.edges.item(row + 1) - start)
+        else:
+            self._latest, (places, data) = key, self._block_of(reader, block)
+            framed = data[places.edges.item(row) : places.edges.item(row + 1)]
+            may_read_singly = not (reader.shard.compression or storage.is_remote(reader.path))
+            if may_read_singly and self._room > 0 and key not in self._known:
+                self._known[key], self._room = places, self._room - max(len(places.edges), _PLACES_OVERHEAD)
+        return framed, tuple([each.item(row) for each in places.lengths])
 
 
-def _read_block(reader: ShardReader, block: int) -> tuple[BlockEntry, Ints, Bytes]:
+def _read_block(sequence_names: list[str], reader: ShardReader, block: int) -> tuple[_Places, bytes]:
     entry = reader.entry(block)
-    return entry, entry.starts, as_bytes(reader.data(entry))
+    edges = offsets_of(entry.sizes + FRAMING).astype(np.min_scalar_type(entry.num_bytes))
+    return _Places(entry.offset, edges, [entry.lengths[name].copy() for name in sequence_names]), reader.data(entry)
 
 
 def open_records(
@@ -108,8 +124,9 @@ def open_records(
 ) -> Records:
     """Open a split for random access, with `len(records)` and `records[i]`, as Grain and PyTorch expect of a source.
 
-    A record is a dict of NumPy arrays and scalars, with no padding, and a string is `bytes`. Each access reads and
-    verifies the record's whole block, so `read_batches` is much faster wherever its order will do.
+    A record is a dict of NumPy arrays and scalars, with no padding, and a string is `bytes`. The first access to
+    a block reads and verifies all of it, and so does every access to a shard that is compressed or in a bucket.
+    `read_batches` is much faster wherever its order will do.
 
     Args:
         manifest: The path of a manifest.json or of its folder. It may be local, `gs://` or `s3://`.

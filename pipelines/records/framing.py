@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardwright.schemas.format.checksums import crc32c
+from shardwright.schemas.format.checksums import MASK_DELTA, masked_crc32c
 from shardwright.schemas.format.features import Feature, names_by_key
 from shardwright.schemas.format.index import FRAMING, FRAMING_BEFORE
 from shardwright.schemas.kernels import buffers
@@ -19,7 +19,6 @@ from shardwright.schemas.kernels.intrinsics import little_endian_at, load_word
 from shardwright.schemas.kernels.ndarrays import Bytes, Ints
 from shardwright.schemas.kernels.wire import FIELD_1, FIELD_2, FIELD_3
 
-MASK_DELTA = 0xA282EAD8
 _MIN_INTERLEAVED_BYTES = 256
 _LIST_TAGS = {"bytes_list": FIELD_1, "raw": FIELD_1, "float_list": FIELD_2, "int64_list": FIELD_3}
 
@@ -135,9 +134,4 @@ def _varint(value: int) -> bytes:
 
 def _framed(payload: bytes) -> bytes:
     length = struct.pack("<Q", len(payload))
-    return length + _masked_crc_in_python(length) + payload + _masked_crc_in_python(payload)
-
-
-def _masked_crc_in_python(data: bytes) -> bytes:
-    crc = crc32c(data)
-    return struct.pack("<I", ((crc >> 15 | crc << 17) + MASK_DELTA) & 0xFFFFFFFF)
+    return length + masked_crc32c(length) + payload + masked_crc32c(payload)

@@ -121,11 +121,11 @@ def batches_of(chunk: Chunk, layout: BatchLayout) -> Iterator[Arrays]:
                 batch[length_name(group.names[0])] = lengths[group.names[0]][number]
             array = flat[start : start + size * count].reshape(len(group.names), num_rows, *shape)
             batch.update(
-                zip(group.names, array if group.feature.is_numeric else _strings(array, chunk.text), strict=True)
+                zip(group.names, array if group.feature.is_numeric else strings_of(array, chunk.text), strict=True)
             )
         yield batch
 
 
-def _strings(spans: Ints, text: bytes) -> NDArray[np.object_]:
+def strings_of(spans: Ints, text: bytes) -> NDArray[np.object_]:
     strings = (text[start : start + size] for start, size in spans.reshape(-1, 2).tolist())
     return np.fromiter(strings, object, spans.size // 2).reshape(spans.shape[:-1])

@@ -22,6 +22,7 @@ from shardwright.reader.examples import ListKind
 from shardwright.reader.layout import BatchLayout
 from shardwright.schemas.features.registry import type_of
 from shardwright.schemas.format.features import Feature, names_by_key
+from shardwright.schemas.format.index import FRAMING, FRAMING_BEFORE
 from shardwright.schemas.kernels.compiled import compiled, inlined
 from shardwright.schemas.kernels.intrinsics import prefetch
 from shardwright.schemas.kernels.ndarrays import Bytes, Ints, frozen
@@ -102,6 +103,10 @@ class RowDecoder:
         features = self._names, self._targets, self._sequences, self._num_fixed
         done = _decode_rows(frozen(data), starts, sizes, *features, to, first_row)
         return done if done < len(starts) else None
+
+    def decode_one(self, framed: bytes, *arrays: NDArray) -> bool:
+        """Return whether one framed record fits. `arrays` are those of its `Destination`."""
+        return _decode_one(framed, self._names, self._targets, self._sequences, self._num_fixed, *arrays)
 
 
 @inlined
@@ -203,3 +208,25 @@ def _decode_rows(
         if row == num_rows:
             batch, row = batch + np.uint64(1), 0
     return len(starts)
+
+
+@compiled
+def _decode_one(
+    framed: bytes,
+    names: Bytes,
+    targets: NDArray,
+    sequences: NDArray,
+    num_fixed: int,
+    memory: Bytes,
+    group_starts: Ints,
+    steps: Ints,
+    lengths: Ints,
+    text: Bytes,
+    text_size: Ints,
+) -> bool:
+    """Making these arguments in Python would take longer than the decoding."""
+    starts, sizes = np.full(1, FRAMING_BEFORE), np.full(1, len(framed) - FRAMING)
+    to = Destination(1, memory, group_starts, steps, lengths, text, text_size)
+    return (
+        _decode_rows(np.frombuffer(framed, np.uint8), starts, sizes, names, targets, sequences, num_fixed, to, 0) == 1
+    )

@@ -10,10 +10,18 @@ from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.format.manifest import DAMAGE_REMEDY, Dataset, File
 from shardwright.schemas.io import storage
 
+MASK_DELTA = 0xA282EAD8
+
 
 def crc32c(data: Any, crc: int = 0) -> int:
     """Return the CRC32C of `bytes` or of a contiguous NumPy array, continuing from `crc`."""
     return google_crc32c.extend(crc, data)
+
+
+def masked_crc32c(data: bytes) -> bytes:
+    """As a TFRecord file has it after a record's length, and after its payload."""
+    crc = google_crc32c.value(data)
+    return (((crc >> 15 | crc << 17) + MASK_DELTA) & 0xFFFFFFFF).to_bytes(4, "little")
 
 
 def checksum_text(crc: int) -> str:

@@ -121,6 +121,22 @@ def test_records_are_found_by_position_across_shards(tmp_path, reads):
         records[50]
 
 
+def test_a_record_of_a_verified_block_is_read_alone_and_is_still_checked(tmp_path, reads):
+    dataset = samples.numbered(tmp_path, 60, block_records=10)
+    records, order = open_records(tmp_path), np.random.default_rng(0).permutation(60).tolist()
+    [batch] = read_batches(tmp_path, batch_size=60)
+    assert [records[number]["n"] for number in range(59, -1, -10)] == [59, 49, 39, 29, 19, 9]
+    reads.clear()
+    for number in order:
+        assert records[number]["ids"].tolist() == batch["ids"][number, : batch["ids_length"][number]].tolist()
+    assert 0 < shard_bytes(reads) < dataset.split("train").num_bytes
+    shard = tmp_path / dataset.split("train").shards[0].path
+    whole = shard.read_bytes()
+    shard.write_bytes(whole[:-5] + bytes([whole[-5] ^ 1]) + whole[-4:])
+    with pytest.raises(ShardwrightError, match=r"record 59 \(from byte .*\) fails its checksum"):
+        records[59]
+
+
 def test_adopted_shards_are_read_whatever_their_serialization(tmp_path):
     rows = [{"n": [n], "x": [n / 2] * (n % 3 + 1)} for n in range(30)]
     writers = itertools.cycle([foreign.example, foreign.unpacked])
