@@ -20,6 +20,7 @@ from keras.src.utils.rng_utils import GLOBAL_RANDOM_SEED
 from tensorflow.python.eager import context
 from tensorflow.python.framework import config as tf_config
 
+from shardwright.reader.request import Location
 from shardwright.schemas.errors import UsageError, literal, option
 from shardwright.schemas.format.manifest import Dataset
 from shardwright.schemas.io import storage
@@ -31,7 +32,7 @@ from shardwright.trainer.infer.predictor import RowPredictor
 from shardwright.trainer.infer.setup import InferenceSetup
 from shardwright.trainer.models import building
 from shardwright.trainer.models.blueprint import Blueprint
-from shardwright.trainer.models.custom_source import OwnModel, model_digest, name_of
+from shardwright.trainer.models.custom_source import OwnModel, model_digest, name_of, named_in
 from shardwright.trainer.models.registry import FROM_PYTHON, is_custom
 from shardwright.trainer.run.callbacks import Callbacks
 from shardwright.trainer.run.folder import chosen_folder, folder_for, preferred_split, read_metadata
@@ -40,17 +41,16 @@ from shardwright.trainer.run.settings import Settings, read_overrides
 from shardwright.trainer.training.fit import fit
 from shardwright.trainer.training.setup import default_run_name, gains_from_one_dnn, open_run
 
-FilePath = str | os.PathLike[str]
 _ONE_DNN = "TF_ENABLE_ONEDNN_OPTS"
 
 
 def train(
-    manifest: FilePath,
+    manifest: Location,
     *,
-    run_dir: FilePath | None = None,
+    run_dir: Location | None = None,
     model: str | keras.Model | Callable[[Blueprint], keras.Model] | None = None,
     name: str | None = None,
-    config: FilePath | None = None,
+    config: Location | None = None,
     verbose: bool = True,
     **settings: Any,
 ) -> "TrainResult":
@@ -81,8 +81,8 @@ def train(
     }
     overrides, dataset = read_overrides(_plain(config), explicit), Dataset.open(manifest)
     folder = folder or folder_for(default_run_name(dataset, overrides))
-    if given is None and overrides.get("model") != FROM_PYTHON:
-        given = overrides.get("model")
+    if given is None:
+        given = named_in(overrides)
     callbacks, stopped_by = ConsoleCallbacks() if verbose else SilentCallbacks(), None
     with _leaving_the_process_as_it_was(), open_run(dataset, folder, overrides, callbacks) as setup:
         run, state = setup.run, setup.state
@@ -147,7 +147,7 @@ class TrainResult:
     def __repr__(self) -> str:
         return f"TrainResult(run_dir={self.run_dir!r})"
 
-    def evaluate(self, split: str | None = None, *, manifest: FilePath | None = None) -> dict[str, Any]:
+    def evaluate(self, split: str | None = None, *, manifest: Location | None = None) -> dict[str, Any]:
         """Return what `trainer evaluate --json` prints.
 
         Args:
@@ -164,7 +164,7 @@ class TrainResult:
         with _leaving_the_process_as_it_was():
             return self._predictor.predict(rows)
 
-    def export(self, folder: FilePath, *, overwrite: bool = False) -> None:
+    def export(self, folder: Location, *, overwrite: bool = False) -> None:
         """Do as `trainer export` does."""
         with _leaving_the_process_as_it_was():
             export_model(self._load("cpu"), os.fspath(folder), overwrite)

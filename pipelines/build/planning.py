@@ -64,7 +64,7 @@ def start_plan(
     sources, label_notes = paths.with_labels(sources, options.label_from_name, known.classes if known else ())
     if pattern:
         sources = [source if source.is_staged else pattern.apply(source) for source in sources]
-    if options.split and not (options.has_split_counts or any(getattr(options, name) for name in WAYS_TO_SPLIT)):
+    if _leaves_way_of_splitting_open(options) and not options.has_split_counts:
         options = options.replace(group=registry.reader_class(sources[0].format).default_group(sources[0], options))
     if options.window and options.group and not (model or request.schema or is_among(options.group, options.drop)):
         # A series' name is embedded, and also stands beside each of its forecasts.
@@ -89,6 +89,10 @@ def start_plan(
     return plan
 
 
+def _leaves_way_of_splitting_open(options: Options) -> bool:
+    return bool(options.split) and not any(getattr(options, name) for name in WAYS_TO_SPLIT)
+
+
 def with_chat_defaults(options: Options, request: Request) -> Options:
     """No conversation is cut by packing, and those that start with the same question do not leak between splits."""
     if request.chat_template and not options.chat:
@@ -97,8 +101,7 @@ def with_chat_defaults(options: Options, request: Request) -> Options:
         return options
     if options.pack and options.packing == "concat" and "packing" in request.explicit:
         raise UsageError(f"{option('packing', 'concat')} would cut conversations. Leave it out.")
-    is_open = options.split and not any(getattr(options, name) for name in WAYS_TO_SPLIT)
-    if is_open and (options.chat[1:] or not options.has_split_counts):
+    if _leaves_way_of_splitting_open(options) and (options.chat[1:] or not options.has_split_counts):
         options = options.replace(group=FIRST_QUESTION)
     return options.replace(packing="best-fit") if options.pack else options
 

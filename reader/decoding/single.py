@@ -48,8 +48,9 @@ class RecordDecoder:
             BatchError, MediaError: An image or a clip cannot be decoded.
         """
         values = self._as_stored(framed, lengths) if self._is_as_stored else self._as_batch(framed, lengths, sources)
-        for name in self._whole if values else ():
-            values[name] = self._media.whole(name, values[name])  # type: ignore[index]
+        if values is not None:
+            for name in self._whole:
+                values[name] = self._media.whole(name, values[name])
         return values
 
     def _buffer(self, lengths: tuple[int, ...], record_bytes: int) -> ChunkBuffer:

@@ -160,7 +160,7 @@ def bytes_of(values: Sequence[bytes]) -> pa.Array:
 
 
 def integer_lists(rows: Sequence[Sequence[int] | Ints]) -> pa.Array:
-    return pa.array(rows, pa.large_list(pa.int64()))
+    return lists_of(rows, "int64")
 
 
 def with_last_item(lists: pa.Array, item: int) -> pa.Array:

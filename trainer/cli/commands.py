@@ -1,5 +1,6 @@
 """The subcommands of `trainer`. Each imports the slow modules that it needs itself, so that `--help` is quick."""
 
+import dataclasses
 import json
 import logging
 import os
@@ -14,7 +15,6 @@ from shardwright.schemas.errors import ShardwrightError, UsageError, quote
 from shardwright.schemas.formatting import counted, listed
 from shardwright.schemas.kernels import compiled
 from shardwright.trainer.cli import options
-from shardwright.trainer.models.registry import FROM_PYTHON
 
 if TYPE_CHECKING:
     from shardwright.trainer.infer.model import TrainedModel
@@ -65,12 +65,16 @@ def _resolve(name: str | None, run_dir: str | None, **flags: Any) -> "InferenceS
 def _load_model(**flags: Any) -> tuple["InferenceSetup", "TrainedModel"]:
     """Check the flags, and only then import TensorFlow and restore the model."""
     setup = _resolve(**flags)
+    return setup, _restore(setup)
+
+
+def _restore(setup: "InferenceSetup") -> "TrainedModel":
     load_tensorflow()
     from shardwright.trainer.infer.model import TrainedModel
     from shardwright.trainer.training.devices import configure_gpus
 
     configure_gpus(setup.device)
-    return setup, TrainedModel.load(setup)
+    return TrainedModel.load(setup)
 
 
 def _explicit(flags: dict[str, Any]) -> dict[str, Any]:
@@ -93,6 +97,7 @@ def run(manifest: str, name: str | None, run_dir: str | None, config: str | None
     """
     from shardwright.schemas.format.manifest import Dataset
     from shardwright.trainer.display import summary
+    from shardwright.trainer.models.custom_source import named_in
     from shardwright.trainer.run.folder import chosen_folder, folder_for
     from shardwright.trainer.run.settings import read_overrides
     from shardwright.trainer.training.setup import default_run_name, gains_from_one_dnn, open_run
@@ -110,7 +115,7 @@ def run(manifest: str, name: str | None, run_dir: str | None, config: str | None
         from shardwright.trainer.training.fit import fit
 
         configure_gpus(setup.run.settings.device)
-        state, signal = fit(setup, callbacks, None if (model := overrides.get("model")) == FROM_PYTHON else model)
+        state, signal = fit(setup, callbacks, named_in(overrides))
     if signal:
         say(summary.run_interrupted(setup.run, state))
         sys.exit(_SIGNAL_EXIT_BASE + signal)
@@ -163,21 +168,24 @@ def predict(
     if not inputs:
         for word in prep_flags[:1]:
             raise UsageError(f"{quote(word)} is no option of this command. To predict for a file, pass --input FILE.")
-        _predict(batch_size, output, None, flags)
+        _predict(_resolve(default_splits=("test", "dev", "train"), **flags), batch_size, output, None)
         return
     if flags["manifest"] or flags["split"]:
         raise UsageError("--input takes the place of a dataset. Leave out --manifest and --split.")
+    from shardwright.schemas.format.manifest import Dataset
     from shardwright.trainer.infer import raw_files
 
+    setup = _resolve(**flags)
     try:
-        with raw_files.as_dataset(_resolve(**flags).run, inputs, prep_flags) as folder:
-            _predict(batch_size, output, listed(inputs), flags | {"manifest": folder, "split": raw_files.SPLIT})
+        with raw_files.as_dataset(setup.run, inputs, prep_flags) as folder:
+            setup = dataclasses.replace(setup, dataset=Dataset.open(folder), split=raw_files.SPLIT)
+            _predict(setup, batch_size, output, listed(inputs))
     except raw_files.PrepFailedError as error:
         sys.exit(error.args[0])
 
 
-def _predict(batch_size: int | None, output: str | None, inputs: str | None, flags: dict[str, Any]) -> None:
-    setup, trained = _load_model(default_splits=("test", "dev", "train"), **flags)
+def _predict(setup: "InferenceSetup", batch_size: int | None, output: str | None, inputs: str | None) -> None:
+    trained = _restore(setup)
     from shardwright.trainer.infer.predict import kept_features, predictions, write_predictions
 
     manifest, console = setup.dataset.manifest, _console(show_progress=bool(output))

@@ -14,7 +14,7 @@ from shardwright.schemas.errors import ShardwrightError, option
 from shardwright.schemas.format import checksums, naming
 from shardwright.schemas.io import storage
 from shardwright.trainer.models.features import past_of
-from shardwright.trainer.run.folder import Run
+from shardwright.trainer.run.folder import Run, copied_files
 
 SPLIT = "input"
 _PREP = "from shardwright.pipelines.cli import main; main(prog_name='prep')"
@@ -52,8 +52,7 @@ def _write_recipe(run: Run, folder: str) -> str:
     manifest = dataset.manifest
     if vocabulary := manifest.vocabulary:
         manifest = manifest.replace(vocabulary=vocabulary.replace(embeddings=None))
-    files = (vocabulary, vocabulary.sidecar, vocabulary.tokenizer_json) if vocabulary else ()
-    for file in filter(None, (*files, manifest.categories)):
+    for file in copied_files(manifest):
         storage.write(storage.join(folder, file.path), checksums.read_checked(dataset, file))
     storage.write(storage.join(folder, naming.MANIFEST), manifest.to_json())
     return folder

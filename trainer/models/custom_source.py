@@ -8,6 +8,7 @@ from shardwright.schemas.errors import UsageError, option
 from shardwright.schemas.io import storage
 from shardwright.trainer.models.registry import FROM_PYTHON, is_custom
 from shardwright.trainer.run.folder import Run, mismatch_error
+from shardwright.trainer.run.settings import Overrides
 
 OwnModel = str | Callable[..., Any]
 """FILE.py:FUNCTION, a function from a `Blueprint` to a Keras model, or a Keras model."""
@@ -15,6 +16,11 @@ OwnModel = str | Callable[..., Any]
 
 def name_of(model: OwnModel | None) -> str | None:
     return model if model is None or isinstance(model, str) else FROM_PYTHON
+
+
+def named_in(overrides: Overrides) -> str | None:
+    """The model that the user named. A run's config.toml may have `FROM_PYTHON`, which names nothing to build."""
+    return None if overrides.get("model") == FROM_PYTHON else overrides.get("model")
 
 
 class ModelSource(NamedTuple):

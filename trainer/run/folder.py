@@ -10,7 +10,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from shardwright.reader import ordering
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote
 from shardwright.schemas.format import checksums, naming
-from shardwright.schemas.format.manifest import Dataset, Manifest, read_manifest
+from shardwright.schemas.format.manifest import Dataset, File, Manifest, read_manifest
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.io import storage, stored
 from shardwright.schemas.io.local_store import PARTIAL_SUFFIX
@@ -188,9 +188,7 @@ class Run:
         if self.checkpoints.steps():
             return  # The remaining files never change once there is a checkpoint.
         storage.write(self.path(naming.MANIFEST), self.dataset.manifest.to_json())
-        vocabulary = self.dataset.manifest.vocabulary
-        files = (vocabulary, vocabulary.sidecar, vocabulary.tokenizer_json) if vocabulary else ()
-        for file in filter(None, (*files, self.dataset.manifest.categories)):
+        for file in copied_files(self.dataset.manifest):
             if storage.name(file.path) != file.path and not self.dataset.manifest.sources:
                 raise ShardwrightError(
                     f"{self.dataset.path(file)}: the vocabulary is not in the same folder as the manifest. "
@@ -201,6 +199,13 @@ class Run:
             storage.write(self.path(ARCHITECTURE_FILE), architecture)
         else:
             storage.delete(self.path(ARCHITECTURE_FILE))
+
+
+def copied_files(manifest: Manifest) -> list[File]:
+    """Return the dataset's files, besides its manifest, of which a run keeps a copy."""
+    vocabulary = manifest.vocabulary
+    files = (vocabulary, vocabulary.sidecar, vocabulary.tokenizer_json) if vocabulary else ()
+    return list(filter(None, (*files, manifest.categories)))
 
 
 def dev_split(manifest: Manifest) -> str | None:

@@ -188,10 +188,9 @@ def _startup_messages(
     more = f" and {len(used) - _MAX_FEATURES_SHOWN} more" if len(used) > _MAX_FEATURES_SHOWN else ""
     yield f"model: {settings.model}, {model.network.count_params():,} weights, from {shown}{more}"
     if model.target:
-        hint = f" (for classes, pass {option('regression', False)})" * (
-            not manifest.features[model.target.name].is_float
-        )
-        yield f"label: {model.target.name}, {model.target}{hint * settings.regression}"
+        could_be_classes = settings.regression and not manifest.features[model.target.name].is_float
+        hint = f" (for classes, pass {option('regression', False)})" if could_be_classes else ""
+        yield f"label: {model.target.name}, {model.target}{hint}"
     if settings.image_size or settings.augment != "none":
         size = ["{1:,} wide, {0:,} high".format(*settings.image_size)] if settings.image_size else []
         yield f"images: {', '.join(size + _AUGMENTATIONS[settings.augment])}"

@@ -41,9 +41,9 @@ def carry_over(model: ModelWithLoss, run: Run, given: OwnModel | None, warn: Cal
     checkpoint.restore({"model": trained.network.variables})
     old, new = _Network(trained, earlier.dataset_copy, earlier.settings), _Network(model, run.dataset, run.settings)
 
-    labels = [each.target and (each.target.name, each.target.classes) for each in (trained, model)]
-    are_alike = labels[0] == labels[1] or (labels[0] and labels[1] and labels[0][1] and labels[0][1] == labels[1][1])
-    head = [] if are_alike else list(new.head())
+    # A label of classes is known by those, and a number by its name.
+    old_label, new_label = (each.target and (each.target.classes or each.target.name) for each in (trained, model))
+    head = [] if old_label == new_label else list(new.head())
     carried, notes, fresh = 0, dict[str, None](), 0
     for key, layer in new.layers.items():
         if layer in head:
