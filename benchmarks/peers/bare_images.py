@@ -28,13 +28,13 @@ def with_pillow(path, side):
 
 
 def with_opencv(path, side):
-    """Its plain bilinear filter is its fastest, and aliases little when it shrinks by less than half."""
+    """`INTER_AREA` is its filter that does not alias. No photo is large enough to be decoded at half its size."""
     import cv2
 
     cv2.setNumThreads(1)
     image = cv2.imread(path)
     size = smaller(image.shape[1::-1], side)
-    resized = cv2.resize(image, size, interpolation=cv2.INTER_LINEAR)
+    resized = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
     return size, cv2.imencode(".jpg", resized, [cv2.IMWRITE_JPEG_QUALITY, QUALITY])[1].tobytes()
 
 

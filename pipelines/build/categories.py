@@ -3,7 +3,7 @@
 As with tokens, counts are summed in groups by the values' hash, and cut within each hash group.
 """
 
-import collections
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
@@ -11,55 +11,35 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardwright.pipelines.build.count import split_plan_of
-from shardwright.pipelines.build.infer import INFERRED, typed_reader
+from shardwright.pipelines.build.infer import INFERRED
 from shardwright.pipelines.build.row_plans import DatasetPlan
 from shardwright.pipelines.build.source_rows import num_partitions
 from shardwright.pipelines.build.splitting import Splitter
-from shardwright.pipelines.build.tokens import TopCounts
+from shardwright.pipelines.build.typed_pass import TypedPass
 from shardwright.pipelines.engine.job import Artifact, Job, job_cache
-from shardwright.pipelines.engine.step import Exchange, Payloads
+from shardwright.pipelines.engine.step import Payloads
 from shardwright.pipelines.readers.staging import to_frame
 from shardwright.pipelines.records import shuffling
 from shardwright.pipelines.text import pieces
-from shardwright.pipelines.text.counts import SCHEMA, CountSum, from_payload, most_frequent
+from shardwright.pipelines.text.counts import SCHEMA, StringCounter, cut_to, from_payload, most_frequent
 from shardwright.pipelines.text.interning import Indices, PieceTable
 from shardwright.schemas.columns.casting import category_spellings
 from shardwright.schemas.format.categories import Categories, CategoryList
 from shardwright.schemas.format.naming import TRAIN
+from shardwright.schemas.io import storage
 from shardwright.schemas.kernels import buffers
 from shardwright.schemas.kernels.compiled import compiled
 from shardwright.schemas.kernels.crc import INITIAL_CRC, finish_crc
 from shardwright.schemas.kernels.hashing import hash_spans
 from shardwright.schemas.kernels.ndarrays import Bytes, Ints
 
-_BYTES_PER_VALUE = 80
-"""Beside its text, a counted value takes up to four slots of 16 bytes, an offset and a count."""
 DEFAULT_MAX_SIZE = 100_000
 _VALUES_PER_BUCKET, _MAX_DEFAULT_BUCKETS = 10, 10_000
 _GROUP_BYTES, _MAX_GROUPS = 64 << 20, 2048
 _COUNTER_BYTES = 64 << 20
 """A task sends its counts, and starts again, when all its columns' counters take this much."""
-_SUMMED_ROWS = 1_000_000
 
 _COUNTED = Artifact("categories", Categories)
-
-
-class CategoryCounter:
-    def __init__(self) -> None:
-        self._table, self._counts = PieceTable(pieces.whole), np.zeros(0, np.int64)
-
-    @property
-    def num_bytes(self) -> int:
-        return self._table.num_bytes + _BYTES_PER_VALUE * self._table.count
-
-    def add(self, column: pa.Array) -> None:
-        indices, _ = self._table.intern(*buffers.string_buffers(buffers.list_parts(column)[0]))
-        if len(self._counts) < self._table.count:
-            self._counts = np.pad(self._counts, (0, 2 * self._table.count - len(self._counts)))
-        np.add.at(self._counts, indices, 1)
-
-    def result(self) -> pa.Table:
-        return pa.table([self._table.as_array(), self._counts[: self._table.count]], schema=SCHEMA)
 
 
 class CategoryEncoder:
@@ -128,9 +108,9 @@ def category_encoders(job: Job[DatasetPlan]) -> dict[str, CategoryEncoder]:
     }
 
 
-class CountCategories(Exchange[DatasetPlan, int, dict[str, TopCounts]]):
+class CountCategories(TypedPass[DatasetPlan, int, list[int]]):
     name, title, result_type = "categories", "Counting categories", int
-    gather_title, gathered_type = "Summing categories", dict[str, TopCounts]
+    gather_title, gathered_type = "Summing categories", list[int]
 
     @classmethod
     def may_have_tasks(cls, plan: DatasetPlan) -> bool:
@@ -151,43 +131,39 @@ class CountCategories(Exchange[DatasetPlan, int, dict[str, TopCounts]]):
 
     def scatter(self, task: int) -> Payloads[int]:
         splitter, count = Splitter(self.plan, split_plan_of(self.job), task), 0
-        counters = {name: CategoryCounter() for name in self._names}
-        for rows in typed_reader(self.job).read(task):
+        counters = {name: StringCounter() for name in self._names}
+        for rows in self.reader().read(task):
             picked = splitter.assign(rows).splits.get(TRAIN, np.zeros(0, np.int64))
             for name, counter in counters.items():
                 column = rows.typed.columns[name]
-                counter.add(column if len(picked) == len(column) else column.take(picked))
+                counter.add(buffers.list_parts(column if len(picked) == len(column) else column.take(picked))[0])
             count += len(picked)
             if sum(counter.num_bytes for counter in counters.values()) > _COUNTER_BYTES:
                 yield from self._payloads(counters.values())
-                counters = {name: CategoryCounter() for name in counters}
+                counters = {name: StringCounter() for name in counters}
         yield from self._payloads(counters.values())
         return count
 
-    def _payloads(self, counters: Iterable[CategoryCounter]) -> Iterator[tuple[int, bytes]]:
-        """Each is a table of counts, sorted by the number of their feature."""
-        tables = [counter.result() for counter in counters]
-        features = np.repeat(np.arange(len(tables), dtype=np.int32), list(map(len, tables)))
-        table = pa.concat_tables(tables).combine_chunks().append_column("feature", [features])
+    def _payloads(self, counters: Iterable[StringCounter]) -> Iterator[tuple[int, bytes]]:
+        table = _joined([counter.result() for counter in counters])
         hashes = hash_spans(*buffers.string_buffers(table["token"].combine_chunks()))
         for key, rows in shuffling.group_by_hash(hashes, self.num_keys):
             yield key, to_frame(table.take(rows))
 
-    def gather(self, key: int, payloads: Iterable[bytes]) -> dict[str, TopCounts]:
-        names = self._names
-        sums = [CountSum(_SUMMED_ROWS // len(names)) for _ in names]
-        for table in map(from_payload, payloads):
-            edges = np.searchsorted(table["feature"].to_numpy(), np.arange(len(names) + 1))
-            counts = table.select(SCHEMA.names)
-            for number in np.flatnonzero(np.diff(edges)).tolist():
-                # A slice would keep the whole payload in memory.
-                sums[number].add(counts.take(np.arange(edges[number], edges[number + 1])))
-        return {name: self._best_of(total.result()) for name, total in zip(names, sums, strict=True)}
-
-    def _best_of(self, counts: pa.Table) -> TopCounts:
-        counts = counts.filter(pc.not_equal(counts["token"], ""))
-        best = most_frequent(counts.filter(pc.greater_equal(counts["count"], self.plan.options.min_count)), self._limit)
-        return TopCounts(best["token"].to_pylist(), best["count"].to_pylist(), len(counts))
+    def gather(self, key: int, payloads: Iterable[bytes]) -> list[int]:
+        """Save each feature's most frequent values, and return how many distinct ones it has."""
+        sums = [StringCounter() for _ in self._names]
+        for payload in payloads:
+            for total, counts in zip(sums, _by_feature(payload, len(sums)), strict=True):
+                total.add_table(counts)
+        best, distinct = [], []
+        for counts in (total.result() for total in sums):
+            distinct.append(len(counts := counts.filter(pc.not_equal(counts["token"], ""))))
+            best.append(
+                cut_to(counts.filter(pc.greater_equal(counts["count"], self.plan.options.min_count)), self._limit)
+            )
+        storage.write(storage.join(self.folder, f"best/{key}"), to_frame(_joined(best)))
+        return distinct
 
     @property
     def _limit(self) -> int:
@@ -196,15 +172,28 @@ class CountCategories(Exchange[DatasetPlan, int, dict[str, TopCounts]]):
     def finalize(self) -> None:
         if not self.num_tasks():
             return
-        best, distinct = dict.fromkeys(self._names, SCHEMA.empty_table()), collections.Counter[str]()
-        for group in self.gathered():
-            for name, part in group.items():
-                best[name] = pa.concat_tables([best[name], pa.table([part.tokens, part.counts], schema=SCHEMA)])
-                best[name] = most_frequent(best[name], self._limit) if len(best[name]) > 2 * self._limit else best[name]
-                distinct[name] += part.distinct
-        lists = {}
-        for name, counts in best.items():
+        names, folder, lists = self._names, storage.join(self.folder, "best"), {}
+        best, distinct = [SCHEMA.empty_table()] * len(names), sum(self.gathered(), np.zeros(len(names), np.int64))
+        for file in filter(str.isdigit, storage.files(folder)):
+            for number, part in enumerate(_by_feature(storage.read(storage.join(folder, file)), len(names))):
+                # A slice would keep the whole file in memory.
+                both = pa.concat_tables([best[number], part.take(np.arange(len(part)))])
+                best[number] = cut_to(both, self._limit) if len(both) > 2 * self._limit else both
+        for name, counts, count in zip(names, best, distinct.tolist(), strict=True):
             values = tuple(most_frequent(counts, self._limit)["token"].to_pylist())
-            buckets = min((distinct[name] - len(values)) // _VALUES_PER_BUCKET + 1, _MAX_DEFAULT_BUCKETS)
+            buckets = min((count - len(values)) // _VALUES_PER_BUCKET + 1, _MAX_DEFAULT_BUCKETS)
             lists[name] = CategoryList(values=values, buckets=self.plan.options.hash_buckets or buckets)
         _COUNTED.save(self.job, Categories(features=lists))
+
+
+def _joined(tables: list[pa.Table]) -> pa.Table:
+    """One table of all the features' counts, with the number of each row's feature."""
+    features = np.repeat(np.arange(len(tables), dtype=np.int32), list(map(len, tables)))
+    return pa.concat_tables(tables).combine_chunks().append_column("feature", [features])
+
+
+def _by_feature(payload: bytes, count: int) -> list[pa.Table]:
+    """The reverse of `_joined`, for some of its rows in their order."""
+    table = from_payload(payload)
+    edges = np.searchsorted(table["feature"].to_numpy(), np.arange(count + 1)).tolist()
+    return [table.select(SCHEMA.names)[start:stop] for start, stop in itertools.pairwise(edges)]

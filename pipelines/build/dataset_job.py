@@ -8,7 +8,7 @@ from shardwright.pipelines.build.append import IdentifyNewInputs
 from shardwright.pipelines.build.categories import CountCategories
 from shardwright.pipelines.build.count import Count
 from shardwright.pipelines.build.dependencies import CheckDependencies
-from shardwright.pipelines.build.infer import Infer
+from shardwright.pipelines.build.one_pass import InferInOnePass
 from shardwright.pipelines.build.overlap import SampleEarlierRows
 from shardwright.pipelines.build.row_plans import DatasetPlan
 from shardwright.pipelines.build.stage import Encoding, Map, Selection, files_of, steps_of
@@ -36,7 +36,7 @@ def steps_for(request: Request) -> Steps:
     return (
         IdentifyNewInputs,
         *steps_of(Map, request),
-        Infer,
+        InferInOnePass,
         CheckDependencies,
         *((SettleTimes,) if request.options.time or may_inherit else ()),
         *steps_of(Selection, request),

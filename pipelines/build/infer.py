@@ -68,7 +68,7 @@ class _Header:
 
 
 @dataclass
-class _Observations:
+class Observations:
     """What was seen in one partition, or in all of them."""
 
     findings: Findings = field(default_factory=Findings)
@@ -89,12 +89,16 @@ class _Observations:
         if all(dataclasses.replace(known, file=header.file) != header for known in self.headers):
             self.headers.append(header)
 
+    def add_bare_headers(self, reader: RowReader) -> None:
+        for columns, file in reader.bare_headers.items():
+            self.add_header(_Header(sorted(columns), file, in_train=True, has_rows=False))
+
     def add_rows(self, rows: int, train_rows: int, delimiters: list[str]) -> None:
         self.findings.rows += rows
         self.findings.train_rows += train_rows
         self.findings.delimiters = sorted({*self.findings.delimiters, *delimiters})
 
-    def merge(self, partition: "_Observations") -> None:
+    def merge(self, partition: "Observations") -> None:
         for column in partition.findings.profiles.values():
             self.add_profile(column)
         for header in partition.headers:
@@ -105,10 +109,10 @@ class _Observations:
         self.media.merge(partition.media)
 
 
-class Infer(Step[RowPlan, _Observations]):
+class Infer(Step[RowPlan, Observations]):
     """Saves `INFERRED` and `PROFILED_COUNTS`."""
 
-    name, title, result_type = "infer", "Inferring types", _Observations
+    name, title, result_type = "infer", "Inferring types", Observations
 
     @classmethod
     def may_have_tasks(cls, plan: RowPlan) -> bool:
@@ -134,20 +138,19 @@ class Infer(Step[RowPlan, _Observations]):
     def num_tasks(self) -> int:
         return num_partitions(self.job) if self.may_have_tasks(self.plan) else 0
 
-    def work(self, task: int) -> _Observations:
+    def work(self, task: int) -> Observations:
+        return self.profile(task)
+
+    def profile(self, partition: int, max_batches: int | None = None) -> Observations:
         # With declared types an earlier row may be bad too, and only a later pass can tell.
         reader = RowReader(self.job, stops=self.plan.schema is None and not self.plan.options.types)
-        seen = _Observations(row_counts=reader.row_counts)
-        for rows in reader.read(task):
-            self._observe(rows, seen)
-            seen.media.add(rows, self.plan)
-            if not (self.plan.options.stratify or self.plan.options.time):
-                seen.counts.add_whole(rows, self.plan)
-        for columns, file in reader.bare_headers.items():
-            seen.add_header(_Header(sorted(columns), file, in_train=True, has_rows=False))
+        seen = Observations(row_counts=reader.row_counts)
+        for rows in itertools.islice(reader.read(partition), max_batches):
+            self.observe(rows, seen)
+        seen.add_bare_headers(reader)
         return seen
 
-    def _observe(self, rows: SourceRows, seen: _Observations) -> None:
+    def observe(self, rows: SourceRows, seen: Observations) -> None:
         batch, in_train = rows.batch, rows.split == TRAIN
         label = selection.label_among(batch.columns, self.plan.label)
         names: dict[str, str] = {}
@@ -178,6 +181,9 @@ class Infer(Step[RowPlan, _Observations]):
             seen.add_profile(column)
         seen.add_rows(len(batch), len(batch) * in_train, list(batch.delimiter))
         seen.unread |= rows.reader.unread
+        seen.media.add(rows, self.plan)
+        if not (self.plan.options.stratify or self.plan.options.time):
+            seen.counts.add_whole(rows, self.plan)
         if rows.reader.same_columns or self.plan.transform:
             seen.add_header(_Header(list(names), rows.reader.source.display_path, in_train))
 
@@ -197,11 +203,19 @@ class Infer(Step[RowPlan, _Observations]):
         return [*self.plan.options.categorical, *declared]
 
     def finalize(self) -> None:
-        plan, seen, counts = self.plan, _Observations(), []
+        plan, seen, counts = self.plan, Observations(), []
         for partition in self.task_results():
             seen.merge(partition)
             counts.append(partition.counts)
         self.job.note("reading", seen.row_counts.note_lines())
+        result = self.inferred_from(seen)
+        self.job.note("schema", result.notes)
+        INFERRED.save(self.job, result)
+        if plan.needs_counts or stages_of(Selection, self.job):
+            PROFILED_COUNTS.save(self.job, counts)
+
+    def inferred_from(self, seen: Observations) -> Inferred:
+        plan = self.plan
         if self.num_tasks():
             result = self._infer(seen)
         else:
@@ -212,11 +226,7 @@ class Infer(Step[RowPlan, _Observations]):
             result.schema = stage.with_features(result.schema)
         result.schema = image_targets.with_targets(result.schema)
         result.schema.stored_features()  # Names that clash are refused here, before any shard is written.
-        result = self.revised(result)
-        self.job.note("schema", result.notes)
-        INFERRED.save(self.job, result)
-        if plan.needs_counts or stages_of(Selection, self.job):
-            PROFILED_COUNTS.save(self.job, counts)
+        return self.revised(result)
 
     def revised(self, result: Inferred) -> Inferred:
         """Lets a job keep only the part of the schema that it needs."""
@@ -227,7 +237,7 @@ class Infer(Step[RowPlan, _Observations]):
         options = self.plan.options
         return options.replace(decimal=INPUT_TYPES.load(self.job).decimal) if self.plan.transform else options
 
-    def _infer(self, seen: _Observations) -> Inferred:
+    def _infer(self, seen: Observations) -> Inferred:
         plan, options, findings = self.plan, self._options(), seen.findings
         if options.on_bad_row == "skip" or not findings.rows:
             seen.row_counts.check(options.max_bad_share, plan.sources)

@@ -1,7 +1,7 @@
 """Giving a batch's images and clips their stored values, and making their boxes and masks fit those."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +20,7 @@ from shardwright.schemas.features.files import FileType, Target
 from shardwright.schemas.features.registry import of_type
 from shardwright.schemas.features.schema import Schema
 from shardwright.schemas.formatting import counted
+from shardwright.schemas.io.store import map_requests
 from shardwright.schemas.kernels import buffers, ndarrays
 from shardwright.schemas.media.codecs import MediaError
 from shardwright.schemas.media.frames import Frame
@@ -27,9 +28,17 @@ from shardwright.schemas.text.cells import fold_name
 
 Note = Callable[[str, str, int], object]
 """Takes the arguments of `RowCounter.note`."""
+_File = tuple[int, bytes | MediaError, str | None]
+"""A row's index, its file, and any name of that."""
 
 
-def convert(rows: SourceRows, schema: Schema, plan: RowPlan, note: Note | None) -> None:
+class _Stored(NamedTuple):
+    value: bytes
+    frame: Frame | None
+    changes: list[str]
+
+
+def convert(rows: SourceRows, schema: Schema, plan: RowPlan, note: Note | None, threads: int = 1) -> None:
     """Decode every file, and move the rows of those that fail to `bad`.
 
     Args:
@@ -38,7 +47,7 @@ def convert(rows: SourceRows, schema: Schema, plan: RowPlan, note: Note | None) 
     batch, targets = _Batch(rows, schema, plan, note), of_type(Target, schema.features)
     frames: dict[int, Frame] = {}
     for name, kind in of_type(FileType, schema.features).items():
-        frames |= {} if name in targets else batch.store_files(name, kind)
+        frames |= {} if name in targets else batch.store_files(name, kind, threads)
     for name, target in targets.items():
         batch.place(name, target, frames)
     batch.drop_steps()
@@ -58,8 +67,8 @@ class _Batch:
         self.bad: dict[int, BadRow] = {}
         self._kept_steps: dict[str, dict[int, np.ndarray]] = {}
 
-    def _files(self, name: str) -> Iterator[tuple[int, bytes | MediaError, str | None]]:
-        """The index, the file and any name of each row that has a file."""
+    def _files(self, name: str) -> Iterator[_File]:
+        """Of each row that has one."""
         rows, column = self._rows, self._specs[name].columns(name)[0]
         nested, given = nesting.flatten(rows.column(column), untyped=False), rows.typed.columns[name].to_pylist()
         present = np.flatnonzero(~nested.missing).tolist()
@@ -69,22 +78,29 @@ class _Batch:
         places = [rows.named_file(row, each, self._plan.media_folder) for row, each in zip(present, names, strict=True)]
         return zip(present, read_named(places), names, strict=True)
 
-    def store_files(self, name: str, kind: FileType) -> dict[int, Frame]:
+    def store_files(self, name: str, kind: FileType, threads: int) -> dict[int, Frame]:
         """Returns the frames of an image that has targets."""
         spec, values, frames = self._specs[name], [b""] * len(self._rows.batch), {}
-        for row, file, file_name in self._files(name):
+
+        def store(given: _File) -> tuple[int, str | None, _Stored | MediaError]:
+            row, file, file_name = given
             try:
                 if isinstance(file, MediaError):
                     raise file
                 decoded = kind.open(file, spec, self._plan.options)
             except MediaError as error:
-                self._reject(row, name, file_name, error)
+                return row, file_name, error
+            return row, file_name, _Stored(decoded.encode() if self._note else b"", decoded.frame, decoded.changes)
+
+        for row, file_name, stored in map_requests(store, self._files(name), threads):
+            if isinstance(stored, MediaError):
+                self._reject(row, name, file_name, stored)
                 continue
-            if decoded.frame:
-                frames[row] = decoded.frame
+            values[row] = stored.value
+            if stored.frame:
+                frames[row] = stored.frame
             if self._note:
-                values[row] = decoded.encode()
-                for change in decoded.changes:
+                for change in stored.changes:
                     self._note(change, self._rows.where(row), 1)
         if self._note:
             self._rows.typed.columns[name] = files_column(values, spec)

@@ -36,6 +36,10 @@ _ALIKE_ROWS = 100
 _MAX_BATCH_ROWS = 256
 
 
+class WrongGuessError(Exception):
+    """Some rows do not fit a schema that was guessed from others."""
+
+
 @dataclass
 class RowReader:
     """Reads partitions, and keeps count of their rows."""
@@ -54,6 +58,8 @@ class RowReader:
     """Takes each line of the rejects file."""
     list_drops: Callable[[SourceRows], None] | None = None
     """Takes each batch that has dropped rows."""
+    observer: Callable[[SourceRows], None] | None = None
+    """If the schema is only a guess, this takes each batch as it is. A bad row then raises `WrongGuessError`."""
     row_counts: RowCounter = field(default_factory=RowCounter)
     bare_headers: dict[frozenset[str], str] = field(default_factory=dict)
     """The columns of batches that had a header and no row, each with the first such file."""
@@ -62,24 +68,24 @@ class RowReader:
         """Yield the partition's good rows."""
         plan = self.job.plan
         only_counts = self.only_counts and plan.options.on_bad_row == "stop"
-        context = dataclasses.replace(plan.read_context(self.schema), only_counts=only_counts)
+        context = dataclasses.replace(
+            plan.read_context(None if self.observer else self.schema), only_counts=only_counts
+        )
         batches = read_files(self.job, partition, context)
         for stage in stages_of(Map, self.job):
             batches = stage.apply(partition, batches, context)
         batches, last_good_source = self._converted(batches), None
         selectors = [selection.selector(partition) for selection in self.selections]
         for rows in batches:
+            if rows.batch.bad and self.observer:
+                raise WrongGuessError
             if rows.batch.bad and self.stops and plan.options.on_bad_row == "stop":
                 raise self._error(rows, batches, follows_good_rows=last_good_source == rows.source and not rows.joined)
-            self._account_for(rows)
+            self.account_for(rows)
             for select in selectors:
                 if count := len(rows.batch):
                     select(rows)
                     self.row_counts.deselected += count - len(rows.batch)
-            if not (len(rows.batch) or rows.batch.bad) and rows.batch.untyped:
-                self.bare_headers.setdefault(
-                    frozenset(map(fold_name, rows.batch.columns)), rows.reader.source.display_path
-                )
             if len(rows.batch):
                 last_good_source = rows.source
                 yield rows
@@ -96,7 +102,9 @@ class RowReader:
             return map(self._checked, batches)
 
         def convert_media(rows: SourceRows) -> None:
-            media_rows.convert(rows, schema, plan, self.row_counts.note if self.encodes_media else None)
+            media_rows.convert(
+                rows, schema, plan, self.row_counts.note if self.encodes_media else None, self.job.threads
+            )
 
         return (self._checked(part, convert_media) for rows in batches for part in _in_small_batches(rows, row_bytes))
 
@@ -104,6 +112,8 @@ class RowReader:
         """Convert the rows, and put the bad ones in order."""
         batch, options, rows.decimal = rows.batch, self.job.plan.options, self.decimal
         separate_cells(batch, options.separators)
+        if self.observer:
+            self.observer(rows)
         with_bad_rows = RowBatch(batch.columns, batch.positions)
         if self.schema and len(batch):
             needs_label = rows.split == TRAIN and not (self.job.plan.label_is_optional or options.window)
@@ -136,7 +146,7 @@ class RowReader:
         rows.batch.bad = [*rows.batch.bad, *bad]
         rows.keep(np.flatnonzero(~is_bad))
 
-    def _account_for(self, rows: SourceRows) -> None:
+    def account_for(self, rows: SourceRows) -> None:
         batch, row_counts = rows.batch, self.row_counts
         row_counts.read += len(batch) + len(batch.bad) + sum(batch.skipped.values())
         row_counts.read += sum(len(dropped.positions) for dropped in rows.dropped)
@@ -151,6 +161,8 @@ class RowReader:
                 first.describe(_where(rows, first)),
                 self._remedy_for_all(first),
             )
+        if not (len(batch) or batch.bad) and batch.untyped:
+            self.bare_headers.setdefault(frozenset(map(fold_name, batch.columns)), rows.reader.source.display_path)
         if self.reject:
             for bad in batch.bad:
                 _write_reject(rows, bad, self.reject)

@@ -16,20 +16,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardwright.pipelines.build.count import split_plan_of
-from shardwright.pipelines.build.infer import INFERRED, typed_reader
+from shardwright.pipelines.build.infer import INFERRED
 from shardwright.pipelines.build.row_plans import DatasetPlan, RowPlan
 from shardwright.pipelines.build.source_rows import SourceRows, num_partitions
 from shardwright.pipelines.build.splitting import Splitter
+from shardwright.pipelines.build.typed_pass import TypedPass
 from shardwright.pipelines.core.options import Options
 from shardwright.pipelines.core.row_counts import RowCounter
 from shardwright.pipelines.dataset.draft import stage_embeddings, stage_vocabulary
 from shardwright.pipelines.engine import slots
 from shardwright.pipelines.engine.job import Artifact, Job
-from shardwright.pipelines.engine.step import Exchange, Payloads, Step
+from shardwright.pipelines.engine.step import Payloads, Step
 from shardwright.pipelines.readers.staging import to_frame
 from shardwright.pipelines.text import bpe, embeddings, vocabulary_files
 from shardwright.pipelines.text.bpe import WordCounter
-from shardwright.pipelines.text.counts import SCHEMA, CountSum, from_payload, most_frequent
+from shardwright.pipelines.text.counts import SCHEMA, StringCounter, from_payload, most_frequent
 from shardwright.pipelines.text.masking import MaskingEncoder
 from shardwright.pipelines.text.tokenizing import TokenCounter, TokenEncoder
 from shardwright.pipelines.text.vocabulary_files import tokenizer_for
@@ -49,8 +50,6 @@ T = TypeVar("T")
 _GROUP_BYTES = 16 << 20
 """There is one hash group for this many bytes of input."""
 _MAX_GROUPS = 512
-_SUMMED_ROWS = 1_000_000
-"""A hash group's counts are summed whenever this many new ones have arrived."""
 DEFAULT_SIZE = 32_000
 MAX_WORDS, MAX_BYTES = 500_000, 8 << 20
 """Merges are learned from the most frequent words, up to these limits. It takes about 50 bytes for each of theirs."""
@@ -104,7 +103,7 @@ class TopCounts:
     seen: int = 0
 
 
-class CountTokens(Exchange[RowPlan, RowCounter, TopCounts]):
+class CountTokens(TypedPass[RowPlan, RowCounter, TopCounts]):
     """Keeps the most frequent tokens. A subclass can count other things, and make another vocabulary of them."""
 
     name, title, result_type = "tokens", "Counting tokens", RowCounter
@@ -122,7 +121,7 @@ class CountTokens(Exchange[RowPlan, RowCounter, TopCounts]):
         return min(self.plan.sources.num_bytes // _GROUP_BYTES + 2, _MAX_GROUPS)
 
     def scatter(self, task: int) -> Payloads[RowCounter]:
-        job, reader = self.job, typed_reader(self.job)
+        job, reader = self.job, self.reader()
         splitter = Splitter(self.plan, split_plan_of(job), task)
         names = INFERRED.load(job).schema.tokens
 
@@ -148,9 +147,9 @@ class CountTokens(Exchange[RowPlan, RowCounter, TopCounts]):
 
     def gather(self, key: int, payloads: Iterable[bytes]) -> TopCounts:
         slots.current().key = slots.current().value = None  # The counting is over, and its memory is needed here.
-        total = CountSum(_SUMMED_ROWS)
+        total = StringCounter()
         for payload in payloads:
-            total.add(from_payload(payload))
+            total.add_table(from_payload(payload))
         counts = total.result()
         best, seen = self.most_frequent(self.usable(counts)), pc.sum(counts["count"]).as_py()
         return TopCounts(best["token"].to_pylist(), best["count"].to_pylist(), len(counts), seen)

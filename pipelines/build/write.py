@@ -12,7 +12,7 @@ from shardwright.pipelines.build.categories import categories_of
 from shardwright.pipelines.build.count import split_plan_of
 from shardwright.pipelines.build.dependencies import NEW_DEPENDENCIES
 from shardwright.pipelines.build.drop_lists import DropList
-from shardwright.pipelines.build.infer import INFERRED, typed_reader
+from shardwright.pipelines.build.infer import INFERRED
 from shardwright.pipelines.build.row_plans import DatasetPlan
 from shardwright.pipelines.build.row_reader import RowReader
 from shardwright.pipelines.build.source_rows import num_partitions
@@ -26,12 +26,13 @@ from shardwright.pipelines.build.stage import (
 )
 from shardwright.pipelines.build.time_reading import TIME_READINGS
 from shardwright.pipelines.build.tokens import staged_vocabulary
+from shardwright.pipelines.build.typed_pass import TypedPass, schema_key
 from shardwright.pipelines.core.row_counts import RowCounter
 from shardwright.pipelines.dataset.draft import ManifestDraft
 from shardwright.pipelines.dataset.drops import DROP_EXAMPLES, DROPPED_ROWS, REASON_ORDER, DropExample, first_examples
 from shardwright.pipelines.dataset.identify import staging_folder
 from shardwright.pipelines.dataset.output_folder import DEPENDENCIES, LABEL_MAP
-from shardwright.pipelines.engine.step import Exchange, Payloads
+from shardwright.pipelines.engine.step import Payloads
 from shardwright.pipelines.records import shuffling
 from shardwright.pipelines.records.shards import ShardWriter, StagedShard
 from shardwright.schemas.features.registry import holds_files
@@ -73,7 +74,7 @@ class _RowList:
         return file if self._num_bytes else None
 
 
-class Write(Exchange[DatasetPlan, _TaskResult, list[StagedShard]]):
+class Write(TypedPass[DatasetPlan, _TaskResult, list[StagedShard]]):
     name, title, result_type = "write", "Writing records", _TaskResult
     gather_title, gathered_type = "Shuffling into shards", list[StagedShard]
 
@@ -98,18 +99,25 @@ class Write(Exchange[DatasetPlan, _TaskResult, list[StagedShard]]):
             self.plan.options,
             any(map(holds_files, INFERRED.load(self.job).schema.features.values())),
         )
-        return ShardWriter(staging_folder(self.job), prefix, split, options.shard_size, options.compression, has_media)
+        return ShardWriter(
+            staging_folder(self.job),
+            f"{schema_key(self.job)}/{prefix}",
+            split,
+            options.shard_size,
+            options.compression,
+            has_media,
+        )
 
     def scatter(self, task: int) -> Payloads[_TaskResult]:
         job, options = self.job, self.plan.options
-        reader, first_keys = typed_reader(job, encodes_media=True), self._first_keys()
+        reader, first_keys = self.reader(encodes_media=True), self._first_keys()
         matches = overlap.Matches()
         encoder = encoding_of(job).encoder(task, overlap.watcher(job, matches))
         scatterers = {split: shuffling.Scatterer(count) for split, count in split_plan_of(job).piles.items()}
         writers: dict[str, ShardWriter] = {}
         with contextlib.ExitStack() as closing:
-            rejects = _RowList(staging_folder(job), f"rejects-{task}.jsonl", closing)
-            dropped = _RowList(staging_folder(job), f"{DROPPED_ROWS}-{task}.jsonl", closing)
+            rejects = _RowList(staging_folder(job), f"{schema_key(job)}/rejects-{task}.jsonl", closing)
+            dropped = _RowList(staging_folder(job), f"{schema_key(job)}/{DROPPED_ROWS}-{task}.jsonl", closing)
             drop_list = DropList(job, dropped.write)
             reader.reject, reader.list_drops = rejects.write, drop_list.add
             for split, records, numbers, locations in self._encoded(reader, encoder, task):

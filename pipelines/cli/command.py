@@ -121,21 +121,8 @@ def load_arrow(may_use_pandas: bool) -> None:
     # Imports make many objects and no garbage. Looking through them for cycles takes a tenth of a small job.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
-    import pyarrow as pa
-
     if not may_use_pandas:
-        # With its first array Arrow imports pandas if it can, only to recognize pandas's types. It tries once.
-        sys.meta_path.insert(0, finder := _WithoutPandas())
-        try:
-            pa.array([])
-        finally:
-            sys.meta_path.remove(finder)
-
-
-class _WithoutPandas:
-    def find_spec(self, name: str, *_: object) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError(name)
+        driver_process.load_arrow_without_pandas()
 
 
 def load_functions(references: Sequence[str]) -> list[Callable]:

@@ -258,7 +258,7 @@ def observe(
         where: Gives the location of a row in its file.
         decimal: Whether the column's numbers were parsed from text.
     """
-    rows = int((~nested.missing).sum())
+    rows = len(nested.missing) - int(np.count_nonzero(nested.missing))
     profile = Profile(name, rows, rows * in_train, shapes=_shapes(nested, where))
     leaves = nested.leaves
     if nested.depth and rows:
@@ -313,9 +313,9 @@ def _kind_of(leaves: pa.Array, decimal: bool) -> str:
 
 def _summarize_cells(parsed: cells.Cells, occurrence_of: Callable[[np.ndarray], Occurrence]) -> ValueSummary:
     summary = ValueSummary()
-    for kind in np.flatnonzero(np.bincount(parsed.kinds)).tolist():
-        if kind != cells.EMPTY:
-            _merge(summary.kinds, {_KIND_NAMES[kind]: occurrence_of(parsed.kinds == kind)})
+    for kind in range(max(parsed.kinds.min(), cells.ABSENT), parsed.kinds.max() + 1):
+        if (is_of_kind := parsed.kinds == kind).any():
+            _merge(summary.kinds, {_KIND_NAMES[kind]: occurrence_of(is_of_kind)})
     for mark, bit in ((".", cells.HAS_POINT), (",", cells.HAS_COMMA)):
         if (marked := parsed.marks & bit > 0).any():
             summary.marks[mark] = occurrence_of(marked)
@@ -327,15 +327,17 @@ def _summarize_cells(parsed: cells.Cells, occurrence_of: Callable[[np.ndarray], 
 
 def _set_magnitudes(summary: ValueSummary, values: np.ndarray) -> None:
     sizes = np.abs(values)
-    summary.largest = float(sizes.max(initial=0, where=sizes < np.inf))
-    summary.smallest = float(sizes.min(initial=1, where=sizes > 0))
+    if not sizes.max(initial=0) < np.inf:
+        sizes = sizes[sizes < np.inf]
+    summary.largest = float(sizes.max(initial=0))
+    summary.smallest = float((sizes + (sizes == 0)).min(initial=1))
 
 
 def _shapes(nested: Nested, where: Callable[[int], str]) -> Occurrences:
     known = ~nested.missing & ~nested.ragged
-    if nested.depth:
-        known &= nested.sizes[:, 0] > 0
-    rows = np.flatnonzero(known)
+    if not nested.depth:
+        return {"[]": Occurrence(int(np.count_nonzero(known)), where(int(known.argmax())))} if known.any() else {}
+    rows = np.flatnonzero(known & (nested.sizes[:, 0] > 0))
     inner = nested.sizes[rows, 0 if nested.has_fixed_length else 1 :]
     shapes: Occurrences = {}
     while len(rows) and len(shapes) < _MAX_SHAPES:

@@ -6,7 +6,8 @@ the first fault in input order, whichever worker meets one first.
 
 import contextlib
 import itertools
-from collections.abc import Callable, Generator, Iterable, Iterator
+import os
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,14 +41,22 @@ class StepCalls:
             total = step.num_tasks() if step else 0
             if step and total:
                 progress.announce(step, total)
-        yield from ((task, 0) for task in [*range(total), OUTCOME])
+        yield from ((task, total) for task in [*range(total), OUTCOME])
 
     def perform(self, keyed: tuple[int, Any]) -> Iterator[tuple[int, Any]]:
-        """Run one task.
+        """Run one task or, if the workers share a queue, all the tasks that no other worker takes first."""
+        task, totals = keyed
+        if task == OUTCOME or not self.job.queues:
+            yield from self._perform_task(task)
+            return
+        (total,) = totals
+        with open(os.path.join(self.job.queues, self.step_type.name), "ab", buffering=0) as queue:
+            while queue.write(b".") and queue.tell() <= total:  # Appending is atomic, so the size counts the tasks.
+                yield from self._perform_task(queue.tell() - 1)
 
-        Yield any payloads, and last the task's number, its fault and its result, each maybe empty.
-        """
-        task, fault, task_result = keyed[0], "", b""
+    def _perform_task(self, task: int) -> Iterator[tuple[int, Any]]:
+        """Yield any payloads, and last the task's number, its fault and its result, each maybe empty."""
+        fault, task_result = "", b""
         if task != OUTCOME:
             with slots.occupying(self.job.max_tasks), self._open() as (step, failed_tasks):
                 try:
@@ -60,11 +69,11 @@ class StepCalls:
                     step.job.mark_failed(task)
         yield OUTCOME, (task, fault, task_result if len(task_result) <= _MAX_CARRIED_BYTES else b"")
 
-    def perform_early(self, until: Callable[[], bool]) -> None:
-        """Run short tasks while the runner starts. Workers find their results, and meet any fault themselves."""
+    def perform_early(self) -> None:
+        """Run short tasks until the runner begins the step. Workers find the results, or meet the same fault."""
         step = self.step_type(self.job)
         with contextlib.suppress(ShardwrightError):
-            for task in itertools.takewhile(lambda _: not until(), step.short_tasks()):
+            for task in itertools.takewhile(lambda _: not progress.is_announced(step), step.short_tasks()):
                 _work(step, task)
 
     def regroup(self, grouped: tuple[int, Any]) -> Iterator[tuple[int, Any]]:
@@ -138,6 +147,11 @@ def _perform(step: Step, task: int) -> Generator[tuple[int, Any], None, bytes]:
     spans = load(_spill_path(step, task) + ".json", _Spans)
     yield from ((key, (task, offset, size)) for key, offset, size in spans)
     return task_result
+
+
+def perform_ahead(step: Exchange, task: int) -> None:
+    """Run a later step's task now, so that its turn finds the result. If it sends payloads, the job must spill."""
+    _spill(step, task) if step.num_keys else _work(step, task)
 
 
 def _work(step: Step, task: int) -> bytes:

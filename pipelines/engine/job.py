@@ -15,7 +15,7 @@ import contextlib
 import functools
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 import pydantic
@@ -77,6 +77,9 @@ def _load_once(attempt: str, path: str, kind: Any) -> Any:
     return load(path, kind)
 
 
+_parse_once = job_cache(parse)
+
+
 def digest_of_code(code: bytes) -> str:
     return hashlib.sha256(code).hexdigest()
 
@@ -119,6 +122,13 @@ class Job(Generic[P_co]):
     """The most tasks that one process may run at once, however many threads the runner gives it."""
     release: Release | None = None
     """What workers must have installed, if they may run on other machines."""
+    threads: int = 1
+    """For each task to decode images and audio on. It is more if the input has too few partitions for the cores."""
+    queues: str | None = None
+    """A local folder in which workers take each step's tasks in turn. Beam's local runner would deal them all out at
+    the start, and some workers would then end long before the others."""
+    assumed: tuple[str, bytes] | None = None
+    """The name and the JSON of an artifact that is only a guess, and has not been saved."""
 
     def attempt_path(self, name: str) -> str:
         """The path of a file that only this attempt may use."""
@@ -242,8 +252,14 @@ class Artifact(Generic[T]):
     def save(self, job: Job, value: T) -> None:
         save(job.attempt_path(f"{self.name}.json"), value, self.kind, durable=False)
 
+    def assume(self, job: Job[P_co], value: T) -> Job[P_co]:
+        """The job as later steps would see it if this value had been saved."""
+        return replace(job, assumed=(self.name, _adapter(self.kind).dump_json(value)))
+
     def load(self, job: Job) -> T:
         """The file is read once in each process."""
+        if job.assumed and job.assumed[0] == self.name:
+            return _parse_once(job.assumed[1], self.kind)
         return _load_once(job.attempt, job.attempt_path(f"{self.name}.json"), self.kind)
 
 

@@ -40,7 +40,15 @@ def announce(step: Step, num_tasks: int) -> None:
     rounds = [_Round(step.title, storage.join(step.folder, "tasks"), num_tasks)]
     if isinstance(step, Exchange) and step.num_keys:
         rounds.append(_Round(step.gather_title, storage.join(step.folder, "keys"), step.num_keys))
-    save(step.job.attempt_path(f"progress/{step.name}.json"), _Announcement(rounds, time.time()), durable=False)
+    save(_announcement_path(step), _Announcement(rounds, time.time()), durable=False)
+
+
+def is_announced(step: Step) -> bool:
+    return storage.exists(_announcement_path(step))
+
+
+def _announcement_path(step: Step) -> str:
+    return step.job.attempt_path(f"progress/{step.name}.json")
 
 
 def announce_compiling(job: Job) -> None:

@@ -21,7 +21,7 @@ class Step(ABC, Generic[P, R]):
 
     name: ClassVar[str]
     """The folder of its results."""
-    title: ClassVar[str]
+    title: str
     """What the progress bar says."""
     result_type: ClassVar[Any]
     keeps_results: ClassVar[bool] = True

@@ -110,12 +110,12 @@ def _flattened(names: list[str], arrays: list[pa.Array], reader: Reader) -> Iter
             yield name, array
 
 
-def resized(batches: Iterable[pa.RecordBatch], num_bytes: int) -> Iterator[pa.RecordBatch]:
+def resized(batches: Iterable[pa.RecordBatch], num_bytes: int, is_checked: bool = False) -> Iterator[pa.RecordBatch]:
     """Check a file's batches, and join or divide them so that each has about `num_bytes` when it is decoded."""
     held: list[pa.RecordBatch] = []
     held_bytes = 0
     for whole in batches:
-        whole.validate(full=True)
+        whole.validate(full=not is_checked)
         for batch, size in _divided(whole, 2 * num_bytes):
             held, held_bytes = [*held, batch], held_bytes + size
             if held_bytes >= num_bytes // 2:

@@ -17,13 +17,24 @@ from shardwright.pipelines.core.options import ReadOptions
 from shardwright.pipelines.readers import delimited_reference
 from shardwright.schemas.kernels import buffers, ndarrays
 from shardwright.schemas.kernels.compiled import compiled, inlined, with_reference
-from shardwright.schemas.kernels.intrinsics import copy_bytes
+from shardwright.schemas.kernels.intrinsics import (
+    STRIDE,
+    byte_at,
+    bytes_equal,
+    copy_bytes,
+    count_bits,
+    prefetch,
+    trailing_zeros,
+)
 from shardwright.schemas.kernels.ndarrays import Bytes, Flags, Ints
 
 QUOTE = ord('"')
 NO_BYTE = -1
 _ONE = np.uint64(1)
 _LF, _SPACE, _TAB = b"\n \t"
+_SHORT = 16
+"""A cell of up to this size is copied with whatever follows it, in one instruction."""
+_TILE_ROWS = 32
 
 
 class Dialect(NamedTuple):
@@ -100,21 +111,33 @@ def _cells(data: Bytes, offsets: Ints) -> pa.Array:
 @with_reference(delimited_reference.transpose)
 @compiled
 def _transpose(text: Bytes, cells: Ints, starts: Ints, column_indices: Ints) -> tuple[Bytes, Ints]:
-    """Gather all the columns in one pass, since a pass for each column would miss the CPU's cache at every cell."""
-    ends = np.zeros(len(column_indices) + 1, np.int64)
+    """Gather the columns of a few rows at a time, which then stay in the CPU's cache."""
+    count, stops = len(starts), np.zeros(len(column_indices), np.int64)
     for start in starts:
         for column in range(len(column_indices)):
             cell = np.uint64(start + column_indices[column])
-            ends[column + 1] += cells[cell + _ONE] - cells[cell]
-    ends = np.cumsum(ends)
-    data, offsets = np.empty(ends[-1], np.uint8), np.zeros(len(column_indices) * len(starts) + 1, np.int64)
-    for row in range(len(starts)):
+            stops[column] += cells[cell + _ONE] - cells[cell]
+    ends = np.cumsum(stops) - stops
+    stops += ends
+    data, offsets = np.empty(stops[-1] if len(stops) else 0, np.uint8), np.empty(len(stops) * count + 1, np.int64)
+    offsets[0], num_tiles = 0, count // _TILE_ROWS + 1
+    tile_cells, tile_bytes = len(cells) // num_tiles, len(text) // num_tiles
+    for first in range(0, count, _TILE_ROWS):
         for column in range(len(column_indices)):
-            cell = np.uint64(starts[row] + column_indices[column])
-            size = cells[cell + _ONE] - cells[cell]
-            copy_bytes(data, ends[column], text, cells[cell], size)
-            ends[column] += size
-            offsets[np.uint64(column * len(starts) + row + 1)] = ends[column]
+            end, stop, index = ends[column], stops[column], column_indices[column]
+            for row in range(first, min(first + _TILE_ROWS, count)):
+                cell = np.uint64(starts[np.uint64(row)] + index)
+                start, size = cells[cell], cells[cell + _ONE] - cells[cell]
+                prefetch(cells, np.int64(cell) + tile_cells)
+                prefetch(text, start + tile_bytes)
+                prefetch(data, end + 4 * STRIDE)
+                prefetch(offsets, column * count + row + _TILE_ROWS)
+                if (size <= _SHORT) & (end + _SHORT <= stop) & (start + _SHORT <= len(text)):
+                    copy_bytes(data, end, text, start, _SHORT)
+                else:
+                    copy_bytes(data, end, text, start, size)
+                offsets[np.uint64(column * count + row + 1)] = end = end + size
+            ends[column] = end
     return data, offsets
 
 
@@ -150,6 +173,27 @@ def _first_too_wide(text: Bytes, delimiter: int, quote: int, escape: int, max_ce
     return first_line if delimiters >= max_cells else -1
 
 
+@inlined
+def _find_any(text: Bytes, at: int, one: int, other: int) -> int:
+    """The offset of the next of two bytes, or the length of the text."""
+    while at + STRIDE <= len(text):
+        found = bytes_equal(text, at, one) | bytes_equal(text, at, other)
+        if found:
+            return at + trailing_zeros(found)
+        at += STRIDE
+    while at < len(text) and byte_at(text, at) != one and byte_at(text, at) != other:
+        at += 1
+    return at
+
+
+@inlined
+def _opens_cell(text: Bytes, at: int, delimiter: int) -> bool:
+    """Whether the quote at `at`, which is outside quotes, has only padding before it in its cell."""
+    while at and _is_padding(byte_at(text, at - 1), delimiter):
+        at -= 1
+    return at == 0 or byte_at(text, at - 1) == delimiter or byte_at(text, at - 1) == _LF
+
+
 @with_reference(delimited_reference.record_ends)
 @compiled
 def record_ends(text: Bytes, delimiter: int, quote: int, escape: int, in_quotes: bool) -> tuple[int, int]:
@@ -157,72 +201,90 @@ def record_ends(text: Bytes, delimiter: int, quote: int, escape: int, in_quotes:
 
     `text` holds complete lines, and `in_quotes` says whether it starts inside a quoted cell.
     """
-    first = last = quotes = 0
-    for at in range(len(text)):
-        quotes += text[np.uint64(at)] == quote
-    if quotes == 0 and not in_quotes:
-        while text[first] != _LF:
-            first += 1
-        return first + 1, len(text)
-    may_open = True
-    at = 0
+    first = last = at = 0
     while at < len(text):
-        byte = text[at]
-        at += 1
-        if in_quotes:
-            if _is_escape(text, at - 1, quote, escape):
-                at += 1
-            elif byte == quote:
-                in_quotes = may_open = False
-        elif byte == _LF:
-            first, last, may_open = first or at, at, True
-        elif byte == quote and may_open:
-            in_quotes = True
+        other = escape if in_quotes else _LF
+        at = _find_any(text, at, _LF if quote == NO_BYTE else quote, quote if other == NO_BYTE else other)
+        if at == len(text):
+            break
+        if in_quotes and _is_escape(text, at, quote, escape):
+            at += 1
+        elif in_quotes:
+            in_quotes = byte_at(text, at) != quote
+        elif byte_at(text, at) == _LF:
+            first, last = first or at + 1, at + 1
         else:
-            may_open = byte == delimiter or (may_open and _is_padding(byte, delimiter))
+            in_quotes = _opens_cell(text, at, delimiter)
+        at += 1
     return first, last
+
+
+@inlined
+def _cell_ends(text: Bytes, at: int, delimiter: int) -> np.uint64:
+    return bytes_equal(text, at, delimiter) | bytes_equal(text, at, _LF)
+
+
+@inlined
+def _copy_quoted(text: Bytes, at: int, quote: int, escape: int, data: Bytes, size: int) -> tuple[int, int, int]:
+    """Append a quoted cell's contents. Returns the offset after its closing quote, the new size, and its line feeds."""
+    feeds = 0
+    while True:
+        special = bytes_equal(text, at, quote) | bytes_equal(text, at, quote if escape == NO_BYTE else escape)
+        feeds += count_bits(bytes_equal(text, at, _LF) & (special - _ONE) & ~special)
+        copy_bytes(data, size, text, at, STRIDE)
+        at, size = at + trailing_zeros(special), size + trailing_zeros(special)
+        if special:
+            is_escape = _is_escape(text, at, quote, escape)
+            if byte_at(text, at) == quote and not is_escape:
+                return at + 1, size, feeds
+            data[np.uint64(size)] = byte_at(text, at + is_escape)
+            at, size = at + 1 + is_escape, size + 1
 
 
 @with_reference(delimited_reference.split)
 @compiled
-def _split(text: Bytes, delimiter: int, quote: int, escape: int) -> tuple[Bytes, Ints, Ints, Ints, Ints, Flags]:
+def _split(records: Bytes, delimiter: int, quote: int, escape: int) -> tuple[Bytes, Ints, Ints, Ints, Ints, Flags]:
+    text, data = np.empty(len(records) + STRIDE, np.uint8), np.empty(len(records) + STRIDE, np.uint8)
+    copy_bytes(text, 0, records, 0, len(records))
+    text[len(records) :] = _LF
     max_records = max_cells = 0
-    for byte in text:
-        max_records += byte == _LF
-        max_cells += byte == delimiter
-    data, offsets = np.empty(len(text), np.uint8), np.zeros(max_cells + max_records + 1, np.int64)
+    for block in range(0, len(records), STRIDE):
+        max_records += count_bits(bytes_equal(text, block, _LF))
+        max_cells += count_bits(_cell_ends(text, block, delimiter))
+    offsets, misquoted = np.empty(max_cells + 1, np.int64), np.zeros(max_records, np.bool_)
     starts, lines = np.zeros(max_records + 1, np.int64), np.zeros(max_records + 1, np.int64)
-    filled_widths, misquoted = np.zeros(max_records, np.int64), np.zeros(max_records, np.bool_)
-    at = size = np.uint64(0)
-    cell = record = line = 0
-    while at < np.uint64(len(text)):
-        while _is_padding(text[at], delimiter):
-            at += _ONE
-        quoted = text[at] == quote
-        if quoted:
-            at += _ONE
-            while text[at] != quote or text[at + _ONE] == quote:
-                line += text[at] == _LF
-                at += np.uint64(_is_escape(text, np.int64(at), quote, escape))
-                data[size] = text[at]
-                size, at = size + _ONE, at + _ONE
-            at += _ONE
-        kept = size
-        while text[at] != delimiter and text[at] != _LF:
-            data[size] = text[at]
-            size, at = size + _ONE, at + _ONE
-        while size > kept and _is_padding(data[size - _ONE], delimiter):
-            size -= _ONE
-        if quoted and size > kept:
+    filled_widths = np.zeros(max_records, np.int64)
+    offsets[0] = at = size = cell = record = line = block = 0
+    ends = _cell_ends(text, block, delimiter)  # Those of the block that are not yet passed.
+    while at < len(records):
+        is_quoted = False
+        if byte_at(text, at) <= _SPACE or byte_at(text, at) == quote:
+            while _is_padding(byte_at(text, at), delimiter):
+                at += 1
+            is_quoted = byte_at(text, at) == quote
+            if is_quoted:
+                at, size, feeds = _copy_quoted(text, at + 1, quote, escape, data, size)
+                line, block, ends = line + feeds, at, _cell_ends(text, at, delimiter)
+        while not ends:
+            block += STRIDE
+            ends = _cell_ends(text, block, delimiter)
+        stop = end = block + trailing_zeros(ends)
+        ends &= ends - _ONE
+        while stop > at and byte_at(text, stop - 1) <= _SPACE and _is_padding(byte_at(text, stop - 1), delimiter):
+            stop -= 1
+        copy_bytes(data, size, text, at, _SHORT)
+        if stop - at > _SHORT:
+            copy_bytes(data, size, text, at, stop - at)
+        if is_quoted and stop > at:
             misquoted[record] = True
-        cell += 1
-        offsets[cell] = size
-        if offsets[cell] > offsets[cell - 1]:
-            filled_widths[record] = cell - starts[record]
-        if text[at] == _LF:
-            record, line = record + 1, line + 1
+        size, cell, at = size + stop - at, cell + 1, end + 1
+        offsets[np.uint64(cell)] = size
+        if byte_at(text, end) == _LF:
+            filled = cell
+            while filled > starts[record] and offsets[filled - 1] == size:
+                filled -= 1
+            filled_widths[record], record, line = filled - starts[record], record + 1, line + 1
             starts[record], lines[record] = cell, line
-        at += _ONE
     return (
         data[:size],
         offsets[: cell + 1],

@@ -15,9 +15,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardwright.pipelines.core.limits import NESTING
-from shardwright.schemas.columns.cells import EXACT, POWERS
 from shardwright.schemas.kernels import buffers, ndarrays
 from shardwright.schemas.kernels.compiled import compiled, inlined
+from shardwright.schemas.kernels.digits import EXACT, POWERS, read_digits
 from shardwright.schemas.kernels.intrinsics import STRIDE, byte_at, bytes_below, bytes_equal, copy_bytes, trailing_zeros
 from shardwright.schemas.kernels.ndarrays import Bytes, Ints
 
@@ -110,30 +110,21 @@ def read_string(data: Bytes, at: int, stop: int, text: Bytes, end: int) -> tuple
 
 
 @inlined
-def _read_digits(data: Bytes, at: int, stop: int, number: int) -> tuple[int, int]:
-    """Append the digits at `at` to `number`, modulo 2^64. Returns the result and the offset after the digits."""
-    while _ZERO <= _peek(data, at, stop) <= _ZERO + 9:
-        number = np.int64(np.uint64(number) * np.uint64(10) + np.uint64(byte_at(data, at) - _ZERO))  # type: ignore[assignment]
-        at += 1
-    return number, at
-
-
-@inlined
 def _read_number(data: Bytes, start: int, stop: int) -> tuple[int, int, int]:
     is_negative = _peek(data, start, stop) == _MINUS
     first = start + is_negative
-    mantissa, at = _read_digits(data, first, stop, 0)
+    mantissa, at = read_digits(data, first, stop, 0)
     digits, exponent, kind = at - first, 0, INT
     if digits == 0 or (digits > 1 and data[first] == _ZERO):
         return UNSUPPORTED, 0, at
     if _peek(data, at, stop) == _POINT:
         point = at + 1
-        mantissa, at = _read_digits(data, point, stop, mantissa)
+        mantissa, at = read_digits(data, point, stop, mantissa)
         digits, exponent, kind = digits + at - point, point - at, FLOAT if at > point else UNSUPPORTED
     if kind != UNSUPPORTED and _peek(data, at, stop) | 0x20 == _LOWER_E:
         sign = _peek(data, at + 1, stop)
         first = at + 1 + (sign in (_PLUS, _MINUS))
-        power, at = _read_digits(data, first, stop, 0)
+        power, at = read_digits(data, first, stop, 0)
         exponent, kind = exponent + (-power if sign == _MINUS else power), FLOAT if 0 < at - first < 4 else UNSUPPORTED
     fits = digits <= _MAX_DIGITS and mantissa >= 0
     if kind != FLOAT:

@@ -64,6 +64,9 @@ class ParquetReader(ColumnarFileReader):
         num_bytes = base.batch_bytes(len(names), row_bytes)
         rows = min(num_bytes // max(row_bytes, 1) + 1, _MAX_ROWS)
         chunks = [chunk for chunk in chunks if _column_of(chunk.path_in_schema, wanted)]
+        if texts := _coded_texts(file.schema_arrow, chunks):
+            whole = opener(read_dictionary=texts).read_row_group(number, names, use_threads=False)
+            return resized(_decoded(whole, file.schema_arrow, texts, rows), num_bytes, is_checked=True)
         safe_rows = _safe_rows(opener, number, group.num_rows, chunks, min(rows, group.num_rows))
         batches = file.iter_batches(max(safe_rows, 1), [number], names, use_threads=False)
         times = [_column_of(chunk.path_in_schema, wanted) for chunk in chunks if chunk.physical_type == "INT96"]
@@ -89,6 +92,30 @@ class ParquetReader(ColumnarFileReader):
 def _column_of(path: str, columns: set[str]) -> str | None:
     """The column that holds the leaf with a dotted path, if it is among `columns`."""
     return next((name for name in (path, *outer_names(path)) if name in columns), None)
+
+
+def _coded_texts(schema: pa.Schema, chunks: list[Any]) -> list[str]:
+    """The columns of strings, if a row group is small and they all have dictionaries.
+
+    It is then read whole with the strings still coded, which is twice as fast, and leaves fewer of them to check.
+    """
+    strings = [chunk for chunk in chunks if chunk.physical_type.endswith(("BYTE_ARRAY", "INT96"))]
+    plain = {field.name for field in schema if field.type in (pa.string(), pa.large_string())}
+    is_coded = all(
+        chunk.path_in_schema in plain and chunk.has_dictionary_page and "DELTA_BYTE_ARRAY" not in chunk.encodings
+        for chunk in strings
+    )
+    is_small = sum(chunk.total_uncompressed_size + 8 * chunk.num_values for chunk in chunks) <= _MAX_READ_BYTES
+    return [chunk.path_in_schema for chunk in strings] if is_coded and is_small else []
+
+
+def _decoded(whole: pa.Table, schema: pa.Schema, texts: list[str], rows: int) -> Iterator[pa.RecordBatch]:
+    whole.validate(full=True)
+    for coded in whole.combine_chunks().to_batches():
+        row_bytes = sum(_longest_value(coded[name], 0) for name in texts)
+        step = max(min(rows, _MAX_READ_BYTES // max(row_bytes, 1)), 1)
+        plain = pa.schema(map(schema.field, coded.schema.names))
+        yield from (coded.slice(start, step).cast(plain) for start in range(0, len(coded), step))
 
 
 def _safe_rows(opener: _Opener, number: int, num_rows: int, chunks: list[Any], rows: int) -> int:

@@ -136,7 +136,8 @@ class _ShardFileWriter(IndexBuilder):
         super().__init__(has_media)
         self._folder, self._name, self._compression = folder, name, compression
         self.closing = contextlib.ExitStack()
-        self._file = self.closing.enter_context(storage.create(storage.join(folder, f"{name}.tfrecord")))
+        self._path = storage.join(folder, f"{name}.tfrecord")
+        self._file = self.closing.enter_context(storage.create(self._path))
         self._num_bytes = self._crc = self._gzip_crc = 0
         self._deflate = zlib.compressobj(wbits=-zlib.MAX_WBITS) if compression else None
         if self._deflate:
@@ -148,6 +149,7 @@ class _ShardFileWriter(IndexBuilder):
             trailer = struct.pack("<II", self._gzip_crc, self.record_bytes & 0xFFFFFFFF)
             self._write(self._deflate.flush() + trailer)
         self.closing.close()
+        storage.evict(self._path)
         return Shard(
             path=f"{self._name}.tfrecord",
             num_bytes=self._num_bytes,

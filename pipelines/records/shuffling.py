@@ -44,8 +44,8 @@ class Scatterer:
 
 def group_by_hash(keys: Keys, num_piles: int) -> Iterator[tuple[int, Ints]]:
     """Yield each pile that has any of the keys, and their indices. The piles cover equal ranges of keys."""
-    piles = ((keys >> np.uint64(32)) * np.uint64(num_piles) >> np.uint64(32)).astype(np.int32)
-    order = np.argsort(piles, kind="stable")
+    piles = ((keys >> np.uint64(32)) * np.uint64(num_piles) >> np.uint64(32)).astype(np.min_scalar_type(num_piles))
+    order = np.argsort(piles, kind="stable")  # For 16 bits or fewer it is a radix sort.
     edges = np.searchsorted(piles[order], np.arange(num_piles + 1))
     for pile in np.flatnonzero(np.diff(edges)).tolist():
         yield pile, order[edges[pile] : edges[pile + 1]]

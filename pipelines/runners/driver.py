@@ -46,10 +46,10 @@ def open_runner(kind: type[Runner], execution: Execution, note: Callable[[str], 
 
         def run(workflow: Workflow) -> bool:
             with _talking_to(driver):
-                if not has_options:  # Nothing can be refused, so there was no need to wait until Beam is imported.
-                    StepCalls(workflow.job, workflow.steps[0]).perform_early(until=driver.connection.poll)
-                    _answer(driver, note)
                 driver.connection.send(workflow)
+                if not has_options:  # Nothing can be refused, so there was no need to wait until Beam is imported.
+                    StepCalls(workflow.job, workflow.steps[0]).perform_early()
+                    _answer(driver, note)
                 return _answer(driver, note)
 
         yield run

@@ -124,3 +124,20 @@ def discard_spare() -> None:
         while driver := _spare.pop():
             driver.kill()
             driver.close()
+
+
+def load_arrow_without_pandas() -> None:
+    """With its first array Arrow imports pandas if it can, only to recognize pandas's types. It tries once."""
+    import pyarrow as pa
+
+    sys.meta_path.insert(0, finder := _WithoutPandas())
+    try:
+        pa.array([])
+    finally:
+        sys.meta_path.remove(finder)
+
+
+class _WithoutPandas:
+    def find_spec(self, name: str, *_: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name)

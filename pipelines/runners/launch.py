@@ -85,6 +85,7 @@ class Workspace(contextlib.AbstractContextManager):
             code: The user's code, if the steps run any.
         """
         kind, report = registry.runner_for(execution, plan), self._report
+        threads = max((execution.workers or driver_process.available_cores()) // max(plan.num_tasks, 1), 1)
         execution = kind.with_workers(
             dataclasses.replace(execution, runner=registry.runner_name(execution.runner)), plan
         )
@@ -92,6 +93,7 @@ class Workspace(contextlib.AbstractContextManager):
             kind.check(plan)
             self._claim()
             job = Job(type(plan), self._work, uuid.uuid4().hex, kind.spills, kind.is_detached, digest_of_code(code))
+            job = dataclasses.replace(job, threads=threads) if kind.spills else job  # Only those run on this machine.
             if self._lease:
                 job = dataclasses.replace(job, lease=self._lease.for_job() if kind.is_detached else self._lease)
             job.begin(plan, code)

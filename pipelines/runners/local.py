@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 from shardwright.pipelines.core.request import Execution
 from shardwright.pipelines.engine import progress
+from shardwright.pipelines.engine.job import digest_of_code
 from shardwright.pipelines.engine.plan import Plan
 from shardwright.pipelines.engine.step import Workflow
 from shardwright.pipelines.runners.base import Launcher, Runner, quiet_beam
-from shardwright.pipelines.runners.driver_process import available_cores
+from shardwright.pipelines.runners.driver_process import available_cores, load_arrow_without_pandas
 from shardwright.schemas.errors import UsageError
 from shardwright.schemas.kernels import compiled
 
@@ -26,6 +27,7 @@ _UNUSED = (
     "apitools",
     "bson",
     "google.cloud.dataflow",
+    "pandas",
 )
 """Beam loads these, with their cloud clients, if it can. A local job's files go through `storage` instead."""
 
@@ -59,8 +61,11 @@ class LocalRunner(Runner):
             if self.forks(self.execution):
                 from shardwright.pipelines.runners.workers import WorkerPool
 
+                if workflow.job.code_digest == digest_of_code(b""):  # A user's transform may use pandas.
+                    load_arrow_without_pandas()
                 self._pool = WorkerPool(self.execution.workers or 1, on_death=launcher.abort)
                 environment = self._pool.register_workers()
+                workflow = Workflow(dataclasses.replace(workflow.job, queues=self._pool.folder), workflow.steps)
                 arguments.append(f"--direct_num_workers={self.execution.workers}")
             run_graph(workflow, arguments, environment)
         return True

@@ -61,7 +61,7 @@ class WorkerPool:
 
     def __init__(self, count: int, on_death: Callable[[ShardwrightError], object]) -> None:
         temporary = tempfile.gettempdir()
-        self._folder = tempfile.mkdtemp(
+        self.folder = tempfile.mkdtemp(
             prefix="shardwright-", dir=temporary if len(temporary) < _MAX_SOCKET_DIR_LENGTH else "/tmp"
         )
         # Forking is safe only on Linux, and only now, before gRPC has started a thread.
@@ -76,7 +76,7 @@ class WorkerPool:
 
     def register_workers(self) -> Any:
         """Make Beam use these workers. Returns the environment to give to its runner."""
-        folder, idle, numbers, make_server = self._folder, self._idle, itertools.count(1), grpc.server
+        folder, idle, numbers, make_server = self.folder, self._idle, itertools.count(1), grpc.server
         is_over = self._is_over
 
         def private_server(*arguments: Any, **options: Any) -> Any:
@@ -123,4 +123,4 @@ class WorkerPool:
         while living:
             ended = wait(living)
             living = [sentinel for sentinel in living if sentinel not in ended]
-        shutil.rmtree(self._folder, ignore_errors=True)
+        shutil.rmtree(self.folder, ignore_errors=True)

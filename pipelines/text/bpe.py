@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwright.pipelines.text.counts import SCHEMA, CountSum
+from shardwright.pipelines.text.counts import SCHEMA, StringCounter
 from shardwright.pipelines.text.interning import PieceTable
 from shardwright.pipelines.text.pieces import with_whitespace
 from shardwright.pipelines.text.tokenizing import count_pieces, is_too_large
@@ -163,7 +163,7 @@ class WordCounter:
         return is_too_large(self._pieces)
 
     def clear(self) -> None:
-        self._piece_counts, self._sum = np.zeros(0, np.int64), CountSum(min_rows=1 << 20)
+        self._piece_counts, self._sum = np.zeros(0, np.int64), StringCounter()
 
     def add(self, array: pa.Array) -> None:
         if pa.types.is_large_list(array.type):  # The items of lists are words already.
@@ -173,7 +173,7 @@ class WordCounter:
         self._piece_counts = count_pieces(pieces, self._piece_counts, self._pieces.count)
 
     def _add_words(self, words: pa.Array, counts: Ints) -> None:
-        self._sum.add(pa.table([words, counts], schema=SCHEMA))
+        self._sum.add_table(pa.table([words, counts], schema=SCHEMA))
 
     def take(self) -> pa.Table:
         """Return the counts since the last call, as the columns `token` and `count`."""

@@ -3,10 +3,16 @@
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
+from shardwright.pipelines.text import pieces
+from shardwright.pipelines.text.interning import PieceTable
 from shardwright.schemas.kernels import buffers
+from shardwright.schemas.kernels.ndarrays import Ints
 
 SCHEMA = pa.schema({"token": pa.large_string(), "count": pa.int64()})
+_BYTES_PER_STRING = 80
+"""Beside its text, a counted string takes up to four slots of 16 bytes, an offset and a count."""
 _RANKING = [("count", "descending"), ("token", "ascending")]
 
 
@@ -16,27 +22,50 @@ def from_payload(payload: bytes) -> pa.Table:
 
 def most_frequent(counts: pa.Table, limit: int | None) -> pa.Table:
     """The most frequent come first, and ties are broken by the strings' bytes."""
-    if limit is not None and len(counts) > limit:
-        return counts.take(pc.select_k_unstable(counts.combine_chunks(), limit, _RANKING))
-    return counts.sort_by(_RANKING)
+    return (counts if limit is None else cut_to(counts, limit)).sort_by(_RANKING)
 
 
-class CountSum:
-    """Sums tables. They wait until at least `min_rows` new rows have arrived, and as many as have been summed."""
+def cut_to(counts: pa.Table, limit: int) -> pa.Table:
+    """The rows of `most_frequent` in any order. Numbers settle nearly all of them, and sorting strings is slow."""
+    if len(counts) <= limit or not limit:
+        return counts.slice(0, limit)
+    numbers = counts["count"].to_numpy()
+    least = np.partition(numbers, -limit)[-limit]
+    above, tied = counts.filter(numbers > least), counts.filter(numbers == least)
+    places = limit - len(above)
+    heads = _heads(tied["token"].combine_chunks())
+    last = np.partition(heads, places - 1)[places - 1]
+    before, level = tied.filter(heads < last), tied.filter(heads == last).combine_chunks()
+    return pa.concat_tables([above, before, level.take(pc.select_k_unstable(level, places - len(before), _RANKING))])
 
-    def __init__(self, min_rows: int) -> None:
-        self._min_rows, self._tables, self._num_new = min_rows, [SCHEMA.empty_table()], 0
 
-    def add(self, table: pa.Table) -> None:
-        self._tables.append(table)
-        self._num_new += len(table)
-        if self._num_new > max(self._min_rows, len(self._tables[0])):
-            self._tables, self._num_new = [self.result()], 0
+def _heads(strings: pa.Array) -> NDArray[np.uint64]:
+    """The first 8 bytes of each string, padded with zeros, as a number that sorts as they do."""
+    data, offsets = buffers.string_buffers(strings)
+    padded = np.concatenate([data, np.zeros(8, np.uint8)])
+    words = np.ndarray(len(data) + 1, ">u8", padded, strides=(1,))[offsets[:-1]].astype(np.uint64)
+    surplus = (8 * np.maximum(8 - np.diff(offsets), 0)).astype(np.uint64)
+    return words >> surplus << surplus
+
+
+class StringCounter:
+    """Counts strings, or sums their counts, with no Python object for any of them."""
+
+    def __init__(self) -> None:
+        self._table, self._counts = PieceTable(pieces.whole), np.zeros(0, np.int64)
+
+    @property
+    def num_bytes(self) -> int:
+        return self._table.num_bytes + _BYTES_PER_STRING * self._table.count
+
+    def add(self, strings: pa.Array, counts: Ints | int = 1) -> None:
+        indices, _ = self._table.intern(*buffers.string_buffers(strings))
+        if len(self._counts) < self._table.count:
+            self._counts = np.pad(self._counts, (0, 2 * self._table.count - len(self._counts)))
+        np.add.at(self._counts, indices, counts)
+
+    def add_table(self, table: pa.Table) -> None:
+        self.add(table["token"].combine_chunks(), table["count"].to_numpy())
 
     def result(self) -> pa.Table:
-        """Arrow's own grouping of large strings takes several times the time and the memory."""
-        table = pa.concat_tables(self._tables)
-        coded = pc.dictionary_encode(table["token"]).combine_chunks()
-        sums = np.zeros(len(coded.dictionary), np.int64)
-        np.add.at(sums, buffers.numbers_of(coded.indices), table["count"].to_numpy())
-        return pa.table([coded.dictionary, sums], schema=SCHEMA)
+        return pa.table([self._table.as_array(), self._counts[: self._table.count]], schema=SCHEMA)

@@ -2,17 +2,30 @@
 
 import dataclasses
 import json
+from collections.abc import Callable
 
 from shardwright.pipelines.core.options import VocabularyOptions
 from shardwright.pipelines.core.sources import Source
+from shardwright.pipelines.text import pieces
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote
-from shardwright.schemas.text.huggingface import LibraryTokenizer, tokenizers_library
+from shardwright.schemas.kernels.ndarrays import Bytes, Ints
+from shardwright.schemas.text.huggingface import LibraryTokenizer, settings_of, tokenizers_library
 from shardwright.schemas.text.tokenizer import PIECE, Tokenizer
 from shardwright.schemas.text.vocabulary import END_OF_TEXT, PAD_NAMES, Vocabulary
 
 END_NAMES = (END_OF_TEXT, "<|end_of_text|>", "</s>", "<eos>")
 """A model with no padding token is usually padded with its end token."""
 _BERT_SPECIAL_TOKENS = ("[CLS]", "[SEP]", "[MASK]")
+_AT_WHITESPACE = ("BertPreTokenizer", "Whitespace", "WhitespaceSplit")
+_BY_CHARACTER = ("BertNormalizer", "Lowercase", "StripAccents", "NFC", "NFD", "NFKC", "NFKD")
+_LINE_PATTERNS = [
+    {
+        "Regex": rf"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{{L}}\p{{N}}]?\p{{L}}+|{digits}"
+        r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    }
+    for digits in (r"\p{N}{1,3}", r"\p{N}")
+]
+"""Those of Llama 3 and of Qwen. They join line breaks to the punctuation before them, and never to what follows."""
 
 
 def from_tokenizer_json(source: Source, text: str, options: VocabularyOptions) -> Vocabulary:
@@ -24,7 +37,7 @@ def from_tokenizer_json(source: Source, text: str, options: VocabularyOptions) -
         )
     try:
         ids = LibraryTokenizer(text).ids_by_token()
-        settings = json.loads(text)
+        settings = settings_of(text)
     except ShardwrightError:
         raise
     except Exception as error:  # The tokenizers library raises plain Exceptions.
@@ -46,29 +59,59 @@ def from_tokenizer_json(source: Source, text: str, options: VocabularyOptions) -
     return Vocabulary(tokens, pad_id, unk_id, Tokenizer(name="huggingface", lowercase=False), tokenizer_json=text)
 
 
-def works_piece_by_piece(tokenizer_json: str) -> bool:
-    """Whether a text's ids are sure to be those of its pieces, as `pieces.with_whitespace` cuts them.
-
-    GPT-2's pattern never joins whitespace to the text before it. So this holds for the tokenizers that split by that
-    pattern, and that add or change nothing at either end of a text.
-    """
-    settings = json.loads(tokenizer_json)
-    *earlier, splitting = _stages(settings.get("pre_tokenizer"), "pretokenizers") or [{"type": None}]
+def piece_rule(tokenizer_json: str) -> Callable[[Bytes, Ints], pieces.Pieces] | None:
+    """A way to cut any text such that its ids are sure to be those of its pieces, if one is known."""
+    settings = settings_of(tokenizer_json)
+    splitters = _stages(settings.get("pre_tokenizer"), "pretokenizers")
+    normalizers = _stages(settings.get("normalizer"), "normalizers")
     added = settings.get("added_tokens") or ()
-    return (
-        splitting["type"] == "ByteLevel"
-        and splitting.get("use_regex", True)
-        and splitting.get("add_prefix_space") is False
-        and all(stage["type"] == "Digits" for stage in earlier)
-        and not settings.get("normalizer")
-        and all(stage["type"] == "ByteLevel" for stage in _stages(settings.get("post_processor"), "processors"))
-        and all(PIECE.fullmatch(token["content"]) and not (token["lstrip"] or token["rstrip"]) for token in added)
-        and (settings.get("truncation") or {}).get("direction", "Right") == "Right"
-    )
+    if (
+        not splitters
+        or (settings.get("truncation") or {}).get("direction", "Right") != "Right"
+        or not all(map(_only_wraps, _stages(settings.get("post_processor"), "processors")))
+        or not all(PIECE.fullmatch(token["content"]) and not (normalizers and token["normalized"]) for token in added)
+    ):
+        return None
+    first, *later = splitters
+    if first["type"] in _AT_WHITESPACE:
+        is_by_word = all(map(_keeps_words_apart, normalizers)) and all(map(_needs_only_the_word, later))
+        return pieces.with_whitespace if is_by_word else None
+    *earlier, last = splitters
+    if last["type"] != "ByteLevel" or last.get("add_prefix_space") is not False:
+        return None
+    if any(token["rstrip"] for token in added) or any(each["type"] != "NFC" for each in normalizers):
+        return None
+    if last.get("use_regex", True):  # GPT-2's pattern never joins whitespace to the text before it.
+        return pieces.with_whitespace if all(each["type"] == "Digits" for each in earlier) else None
+    is_known = len(earlier) == 1 and first.get("pattern") in _LINE_PATTERNS and first["behavior"] == "Isolated"
+    return pieces.with_line_ends if is_known and not (first["invert"] or any(t["lstrip"] for t in added)) else None
 
 
 def _stages(setting: dict | None, key: str) -> list[dict]:
     return setting.get(key, [setting]) if setting else []
+
+
+def _only_wraps(processor: dict) -> bool:
+    """Whether it leaves a text's ids as they are, but for special tokens before and after them."""
+    if processor["type"] == "TemplateProcessing":
+        return sum("Sequence" in part for part in processor["single"]) == 1
+    return processor["type"] in ("ByteLevel", "BertProcessing", "RobertaProcessing")
+
+
+def _keeps_words_apart(normalizer: dict) -> bool:
+    if normalizer["type"] == "Replace":
+        return (normalizer["pattern"], normalizer["content"]) == ({"Regex": " {2,}"}, " ")
+    if normalizer["type"] == "Precompiled":  # SentencePiece's table of replacements could say anything.
+        splitting = {"normalizer": normalizer, "pre_tokenizer": {"type": "WhitespaceSplit"}}
+        model = {"type": "WordLevel", "vocab": {"?": 0}, "unk_token": "?"}
+        probe = LibraryTokenizer(json.dumps({"version": "1.0", "added_tokens": [], "model": model, **splitting}))
+        return all(len(probe.encode(f"a{blank}a")) == 2 for blank in (*" \t\n\r", "\r\n"))
+    return normalizer["type"] in _BY_CHARACTER
+
+
+def _needs_only_the_word(splitter: dict) -> bool:
+    is_for_first_word = splitter.get("prepend_scheme") == "first"
+    return splitter["type"] in (*_AT_WHITESPACE, "Metaspace", "Punctuation", "Digits") and not is_for_first_word
 
 
 def keeps_line_breaks(vocabulary: Vocabulary) -> bool:

@@ -18,6 +18,7 @@ from shardwright.schemas.errors import ShardwrightError, UsageError, option, quo
 from shardwright.schemas.features.chat import LEARNED
 from shardwright.schemas.kernels import buffers, ndarrays
 from shardwright.schemas.kernels.ndarrays import Ints
+from shardwright.schemas.text.huggingface import settings_of
 from shardwright.schemas.text.vocabulary import Vocabulary
 
 MARKS = _START, _STOP, ESCAPE, PLACEHOLDER, _ALIAS = "\ufdd0\ufdd1\ufdd2\ufdd3\ufdd4"
@@ -41,8 +42,8 @@ def marked(text: str, spans: Sequence[tuple[int, int]]) -> str:
 
 def added_tokens(vocabulary: Vocabulary) -> list[dict[str, Any]]:
     """The entries of a tokenizer.json's added tokens, without those for whitespace and single characters."""
-    entries = json.loads(vocabulary.tokenizer_json or "{}").get("added_tokens") or ()
-    return [each for each in entries if len(each["content"].strip()) > 2]
+    entries = vocabulary.tokenizer_json and settings_of(vocabulary.tokenizer_json).get("added_tokens")
+    return [each for each in entries or () if len(each["content"].strip()) > 2]
 
 
 def special_names(vocabulary: Vocabulary) -> set[str]:
@@ -128,7 +129,7 @@ def _with_aliases(vocabulary: Vocabulary, names: set[str]) -> Vocabulary:
 
 def _widths_of(vocabulary: Vocabulary) -> Ints:
     """A width for each token, such that all the ways to divide a text have the same sum."""
-    model = json.loads(vocabulary.tokenizer_json or "")["model"]
+    model = settings_of(vocabulary.tokenizer_json or "")["model"]
     prefix, suffix = model.get("continuing_subword_prefix") or "", model.get("end_of_word_suffix") or ""
     bare = (token.removeprefix(prefix).removesuffix(suffix) for token in vocabulary.tokens)
     return np.array([1 if _BYTE_TOKEN.fullmatch(token) else max(len(token.encode()), 1) for token in bare], np.int64)

@@ -40,13 +40,20 @@ def between_whitespace(data: Bytes, rows: Ints) -> Pieces:
 def with_whitespace(data: Bytes, rows: Ints) -> Pieces:
     """Pieces that make up the whole text. One starts at each space, tab or line break that follows no whitespace."""
     text = np.concatenate([data[rows[0] : rows[-1]], np.zeros(PADDING, np.uint8)])
-    return Pieces(text, *_cut_at(_starts_of_whitespace(text), rows - rows[0]))
+    return Pieces(text, *_cut_at(_find_cuts(text, False), rows - rows[0]))
+
+
+def with_line_ends(data: Bytes, rows: Ints) -> Pieces:
+    """The same, but a line break stays with the text before it, and a piece starts at any visible ASCII after one."""
+    text = np.concatenate([data[rows[0] : rows[-1]], np.zeros(PADDING, np.uint8)])
+    return Pieces(text, *_cut_at(_find_cuts(text, True), rows - rows[0]))
 
 
 def whole(data: Bytes, rows: Ints) -> Pieces:
     """Each string as one piece, even if it is empty."""
     text = np.concatenate([data[rows[0] : rows[-1]], np.zeros(PADDING, np.uint8)])
-    return Pieces(text, (rows - rows[0]).astype(np.uint32).repeat(2)[1:-1], np.arange(len(rows)))
+    ends = (rows - rows[0]).astype(np.uint64)
+    return Pieces(text, (ends[:-1] | ends[1:] << np.uint64(32)).view(np.uint32), np.arange(len(rows)))
 
 
 @compiled
@@ -104,14 +111,14 @@ def _follows_whitespace(text: Bytes, at: int) -> bool:
 
 
 @compiled
-def _starts_of_whitespace(text: Bytes) -> NDArray[np.uint64]:
-    """A bit for each byte, which is set at each space, tab or line break that follows no whitespace."""
+def _find_cuts(text: Bytes, keeps_line_ends: bool) -> NDArray[np.uint64]:
+    """A bit for each byte, which is set where a piece starts."""
     bits = np.empty((len(text) - PADDING) // STRIDE + 1, np.uint64)
-    blank_before, rare_before = _ONE, np.uint64(0)
+    blank_before, rare_before, break_before = _ONE, np.uint64(0), np.uint64(0)
     for block in range(len(bits)):
         at = block * STRIDE
-        blank = bytes_equal(text, at, _SPACE) | bytes_equal(text, at, _TAB)
-        blank |= bytes_equal(text, at, _LF) | bytes_equal(text, at, _CR)
+        breaks = bytes_equal(text, at, _LF) | bytes_equal(text, at, _CR)
+        blank = bytes_equal(text, at, _SPACE) | bytes_equal(text, at, _TAB) | breaks
         rare = bytes_below(text, at, _SPACE)
         starts = blank & ~(blank << _ONE | blank_before)
         unsure = starts & (rare << _ONE | rare_before)
@@ -119,7 +126,10 @@ def _starts_of_whitespace(text: Bytes) -> NDArray[np.uint64]:
             if _follows_whitespace(text, at + trailing_zeros(unsure)):
                 starts ^= _ONE << np.uint64(trailing_zeros(unsure))
             unsure &= unsure - _ONE
-        bits[block], blank_before, rare_before = starts, blank >> _LAST_BIT, rare >> _LAST_BIT
+        if keeps_line_ends:
+            starts = starts & ~breaks | (breaks << _ONE | break_before) & ~(blank | rare)
+        bits[block], blank_before = starts, blank >> _LAST_BIT
+        rare_before, break_before = rare >> _LAST_BIT, breaks >> _LAST_BIT
     return bits
 
 

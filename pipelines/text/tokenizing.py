@@ -12,13 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardwright.pipelines.text.interning import Indices, PieceTable
-from shardwright.pipelines.text.library_tokenizers import works_piece_by_piece
-from shardwright.pipelines.text.pieces import between_whitespace, with_whitespace
+from shardwright.pipelines.text.library_tokenizers import piece_rule
+from shardwright.pipelines.text.pieces import Pieces, between_whitespace, with_whitespace
 from shardwright.schemas.errors import UsageError, option
 from shardwright.schemas.kernels import buffers, ndarrays
 from shardwright.schemas.kernels.compiled import compiled
 from shardwright.schemas.kernels.intrinsics import prefetch
-from shardwright.schemas.kernels.ndarrays import Ints
+from shardwright.schemas.kernels.ndarrays import Bytes, Ints
 from shardwright.schemas.text.tokenizer import Tokenizer
 from shardwright.schemas.text.vocabulary import Vocabulary
 
@@ -30,6 +30,7 @@ _MAX_COUNTER_TOKENS = 400_000
 _TOKENIZE_BATCH_PIECES = 10_000
 _PREFETCH_DISTANCE = 32
 """A piece's entry is prefetched into the CPU's cache this many pieces before it is needed."""
+_ANY_LENGTH = 1 << 62
 _CONTEXT_CHARACTERS = 200
 """A part of a long text is tokenized after this much of the part before it."""
 
@@ -47,10 +48,13 @@ class _PieceCache:
     """
 
     def __init__(
-        self, encode: Callable[[list[str]], tuple[Ints, Ints]], keeps_whitespace: bool, separator_id: int = -1
+        self,
+        encode: Callable[[list[str]], tuple[Ints, Ints]],
+        find: Callable[[Bytes, Ints], Pieces],
+        separator_id: int = -1,
     ) -> None:
         self._encode, self.separator_id = encode, separator_id
-        self._pieces = PieceTable(with_whitespace if keeps_whitespace else between_whitespace)
+        self._pieces = PieceTable(find)
         self.entries = np.zeros((0, 4), np.int32)
         """For each piece: its number of tokens, its first two ids, and the offset of all its ids in `tokens`."""
         self.tokens, self._num_tokens = np.zeros(0, np.int32), 0
@@ -64,7 +68,8 @@ class _PieceCache:
             ids = to_ids(list(itertools.chain.from_iterable(tokenized)))
             return np.fromiter(map(len, tokenized), np.int64), np.fromiter(ids, np.int64)
 
-        return cls(encode, rules.keeps_whitespace, next(iter(to_ids([rules.separator]))) if rules.separator else -1)
+        find = with_whitespace if rules.keeps_whitespace else between_whitespace
+        return cls(encode, find, next(iter(to_ids([rules.separator]))) if rules.separator else -1)
 
     @property
     def is_full(self) -> bool:
@@ -102,16 +107,34 @@ def _dictionary_encode(lists: pa.Array) -> tuple[list[str], np.ndarray, Ints]:
 
 @compiled
 def _gather(
-    pieces: Indices, rows: Ints, entries: Indices, tokens: Indices, separator_id: int, ids: Indices, offsets: Ints
+    pieces: Indices,
+    rows: Ints,
+    entries: Indices,
+    tokens: Indices,
+    separator_id: int,
+    opening: Indices,
+    closing: Indices,
+    room: int,
+    ids: Indices,
+    offsets: Ints,
+    lengths: Ints,
 ) -> bool:
-    """Fill in the rows' token ids and offsets. Returns False if `ids` is too small."""
-    at, one = np.uint64(0), np.uint64(1)
+    """Fill in the rows' token ids, their offsets and their whole lengths. Returns False if `ids` is too small.
+
+    A row keeps at most `room` ids between its `opening` and its `closing`.
+    """
+    at, one, limit = np.uint64(0), np.uint64(1), len(ids) - len(opening) - len(closing) - 2
     for row in range(len(rows) - 1):
+        if np.int64(at) > limit:
+            return False
+        for token in opening:
+            ids[at], at = token, at + one
+        start = np.int64(at)
         for position in range(rows[row], rows[row + 1]):
             prefetch(entries, 4 * np.int64(pieces[np.uint64(min(position + _PREFETCH_DISTANCE, len(pieces) - 1))]))
             piece = np.uint32(pieces[np.uint64(position)])
             count = entries[piece, 0]
-            if np.int64(at) + count + 2 > len(ids):
+            if np.int64(at) + count > limit:
                 return False
             if separator_id >= 0 and position > rows[row]:
                 ids[at] = separator_id
@@ -122,6 +145,10 @@ def _gather(
                 for extra in range(2, count):
                     ids[at + np.uint64(extra)] = tokens[entries[piece, 3] + extra]
             at += np.uint64(count)
+        lengths[row] = np.int64(at) - start + len(opening) + len(closing)
+        at = np.uint64(min(np.int64(at), start + room))
+        for token in closing:
+            ids[at], at = token, at + one
         offsets[row + 1] = at
     return True
 
@@ -131,17 +158,19 @@ class TokenEncoder:
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
-        self._has_pieces = not vocabulary.tokenizer_json or works_piece_by_piece(vocabulary.tokenizer_json)
+        self._piece_rule = piece_rule(vocabulary.tokenizer_json) if vocabulary.tokenizer_json else None
         self._cache = self._new_cache()
         self._ids_per_piece = 2
         """The ids to allocate for each piece. It adapts to the last batch, so that few batches are gathered twice."""
 
-    def _new_cache(self) -> _PieceCache:
+    def _new_cache(self) -> _PieceCache | None:
         vocabulary = self.vocabulary
         if not vocabulary.tokenizer_json:
             return _PieceCache.of(vocabulary.tokenizer, lambda tokens: vocabulary.ids_of(tokens, in_text=True))
-        library = vocabulary.huggingface
-        return _PieceCache(lambda pieces: library.joined(library.encodings(pieces)), keeps_whitespace=True)
+        library, rule = vocabulary.huggingface, self._piece_rule
+        return (
+            _PieceCache(lambda pieces: library.joined(library.encodings(pieces, wraps=False)), rule) if rule else None
+        )
 
     def encode(self, array: pa.Array, max_length: int | None = None) -> tuple[pa.Array, Ints]:
         """The ids, and how many each row has when it is whole.
@@ -154,10 +183,12 @@ class TokenEncoder:
         elif self.vocabulary.tokenizer.name == "byte":
             data, offsets = buffers.string_buffers(array)
             ids = buffers.lists_from(data[offsets[0] : offsets[-1]].astype(np.int64), offsets - offsets[0])
-        elif not self._has_pieces:
-            return self._by_huggingface(array.to_pylist(), max_length)
         else:
-            ids = self._by_pieces(array)
+            if self._cache and self._cache.is_full:
+                self._cache = self._new_cache()
+            if self._cache:
+                return self._by_pieces(self._cache, array, max_length if self._piece_rule else None)
+            return self._by_huggingface(array.to_pylist(), max_length)
         return ids, np.diff(ids.offsets.to_numpy())
 
     def encode_parts(self, parts: Iterable[str]) -> Iterator[Ints]:
@@ -177,31 +208,39 @@ class TokenEncoder:
         ids = buffers.numbers_of(self.encode(pa.array([text], pa.large_string()))[0].values)
         return ids[: len(ids) - num_closing]
 
-    def _by_pieces(self, array: pa.Array) -> pa.Array:
-        if self._cache.is_full:
-            self._cache = self._new_cache()
-        cache = self._cache
+    def _by_pieces(self, cache: _PieceCache, array: pa.Array, max_length: int | None) -> tuple[pa.Array, Ints]:
         pieces, rows = cache.pieces_of(array)
-        ids, offsets = np.empty(self._ids_per_piece * len(pieces) + 2, np.int32), np.zeros(len(rows), np.int64)
-        while not _gather(pieces, rows, cache.entries, cache.tokens, cache.separator_id, ids, offsets):
+        around = (self.vocabulary.opening, self.vocabulary.closing) if self._piece_rule else ([], [])
+        opening, closing = (np.array(each, np.int32) for each in around)
+        room = max(max_length - len(opening) - len(closing), 0) if max_length else _ANY_LENGTH
+        num_special = (len(opening) + len(closing)) * len(array)
+        size = self._ids_per_piece * len(pieces) + num_special + len(opening) + len(closing) + 2
+        ids, offsets, lengths = np.empty(size, np.int32), np.zeros(len(rows), np.int64), np.empty(len(array), np.int64)
+        tables = cache.entries, cache.tokens, cache.separator_id
+        while not _gather(pieces, rows, *tables, opening, closing, room, ids, offsets, lengths):
             ids = np.empty(4 * len(ids), np.int32)
-        self._ids_per_piece = max(int(offsets[-1]) // max(len(pieces), 1) + 1, 2)
-        return buffers.lists_from(ids[: offsets[-1]], offsets)
+        if max_length and lengths.max(initial=0) > max_length:
+            self._check_room(max_length)
+        self._ids_per_piece = max((int(lengths.sum()) - num_special) // max(len(pieces), 1) + 1, 2)
+        return buffers.lists_from(ids[: offsets[-1]], offsets), lengths
 
     def _by_huggingface(self, texts: list[str], max_length: int | None) -> tuple[pa.Array, Ints]:
         library = self.vocabulary.huggingface
         rows = library.encodings(texts)
         lengths = np.fromiter(map(len, rows), np.int64)
         if max_length and (long := np.flatnonzero(lengths > max_length).tolist()):
-            if (num_special := len(library.encode(""))) >= max_length:
-                raise UsageError(
-                    f"The tokenizer adds {num_special} special tokens to each text, so a length of {max_length} leaves "
-                    f"no room for the text. Raise {option('max_length')} or {option('pad_to')}."
-                )
+            self._check_room(max_length)
             for row, cut in zip(long, library.encodings([texts[row] for row in long], max_length), strict=True):
                 rows[row] = cut
         counts, ids = library.joined(rows)
         return buffers.lists_from(ids, ndarrays.offsets_of(counts)), lengths
+
+    def _check_room(self, max_length: int) -> None:
+        if (num_special := len(self.vocabulary.encode(""))) >= max_length:
+            raise UsageError(
+                f"The tokenizer adds {num_special} special tokens to each text, so a length of {max_length} leaves "
+                f"no room for the text. Raise {option('max_length')} or {option('pad_to')}."
+            )
 
 
 def count_pieces(pieces: Indices, counts: Ints, num_distinct: int) -> Ints:

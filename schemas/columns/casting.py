@@ -127,6 +127,11 @@ def to_classes(leaves: pa.Array, known: tuple[str, ...], holds_numbers: bool) ->
 
 def _from_cells(parsed: cells.Cells, dtype: np.dtype) -> Cast:
     kinds = parsed.kinds
+    lowest, highest = kinds.min(initial=cells.INT), kinds.max(initial=cells.INT)
+    if lowest == cells.INT and highest <= cells.FLOAT and dtype == np.float32:
+        return _as_dtype(parsed.floats, dtype, Cast(pa.nulls(0)))
+    if lowest == highest == cells.INT and dtype.kind != "f":
+        return _as_dtype(parsed.ints, dtype, Cast(pa.nulls(0)))
     result = Cast(pa.nulls(0), kinds <= cells.NAN)
     if dtype.kind == "b":
         result.reject(kinds == cells.TEXT, "is not true or false", FIX_THE_ROW)
@@ -159,7 +164,8 @@ def _as_dtype(source: np.ndarray, dtype: np.dtype, result: Cast) -> Cast:
     if source.dtype == dtype:
         return result
     if dtype.kind == "f":
-        result.reject(np.isinf(values) & ~np.isinf(source), f"is too large for {dtype.name}")
+        if (is_infinite := np.isinf(values)).any():
+            result.reject(is_infinite & ~np.isinf(source), f"is too large for {dtype.name}")
         result.rounded = _inexact(source, values) & ~np.isnan(values)
         return result
     low, high = (0, 1) if dtype.kind == "b" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))

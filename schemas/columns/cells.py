@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 
 from shardwright.schemas.kernels import buffers
 from shardwright.schemas.kernels.compiled import compiled, inlined, with_reference
+from shardwright.schemas.kernels.digits import EXACT, POWERS, last_values, non_digits, value_of_digits
+from shardwright.schemas.kernels.intrinsics import byte_at, count_bits, load_word
 from shardwright.schemas.kernels.ndarrays import Bytes, Ints
 from shardwright.schemas.text.cells import ERROR_WORDS, MISSING_WORDS, NAN_WORDS, UNIT, amount_patterns, plain_number
 
@@ -39,10 +41,9 @@ _FIRST_CELLS = 16
 """So many cells show that most columns of text are no numbers, without a look at the rest."""
 _MAX_AMOUNT_LENGTH = 64
 
-POWERS = 10.0 ** np.arange(23)
-"""These powers and the integers below 2^53 are exact doubles, so one multiplication or division rounds correctly."""
-EXACT = 1 << 53
 _INT64_TENTH = (1 << 63) // 10
+_EXACT_DIGITS = 15
+_ONE, _BYTE = np.uint64(1), np.uint64(8)
 _ZERO, _PLUS, _MINUS, _POINT, _COMMA, _APOSTROPHE, _LOWER_E = b"0+-.,'e"
 HAS_POINT, HAS_COMMA, SURELY_DECIMAL, _INEXACT, IS_ERROR = 1, 2, 4, 8, 16
 
@@ -169,14 +170,81 @@ def _parse_cell(data: bytes, decimal: str) -> tuple[int, int, float, int]:
     return (INT, int(number), value, marks) if -(1 << 63) <= int(number) < 1 << 63 else (HUGE_INT, 0, value, marks)
 
 
+@inlined
+def _is_surely_decimal(whole_digits: int, fraction_digits: int, has_leading_zero: bool) -> bool:
+    return (fraction_digits != 3) | (whole_digits < 1) | (whole_digits > 3) | has_leading_zero
+
+
+@inlined
+def _without_mark(word: np.uint64, through: np.uint64, carry: np.uint64) -> np.uint64:
+    """Close the gap of a decimal mark. `through` covers the bytes up to and including it."""
+    return word & ~through | (word << _BYTE | carry) & through
+
+
+@compiled
+def _parse_plain(data: Bytes, offsets: Ints, decimal: int) -> tuple[Bytes, Ints, NDArray[np.float64], Bytes]:
+    """Parse the short numbers such as -12.5, and give any other cell as TEXT.
+
+    The first loop puts each cell's last 16 bytes in two words. The second has no branch, and so takes several cells
+    in each instruction.
+    """
+    count = len(offsets) - 1
+    words, sizes, signs = np.empty((2, count), np.uint64), np.zeros(count, np.int64), np.ones(count, np.int64)
+    for cell in range(np.uint64(count)):
+        start, stop = offsets[cell], offsets[cell + _ONE]
+        if (stop >= 16) & (start < stop):
+            is_negative = byte_at(data, start) == _MINUS
+            words[0, cell], words[1, cell] = load_word(data, stop - 16), load_word(data, stop - 8)
+            sizes[cell], signs[cell] = stop - start - is_negative, 1 - 2 * is_negative
+    kinds, marks = np.empty(count, np.uint8), np.empty(count, np.uint8)
+    ints, floats = np.empty(count, np.int64), np.empty(count, np.float64)
+    mark = np.uint64(decimal ^ _ZERO)
+    for cell in range(count):
+        size = sizes[cell]
+        high, low = last_values(words[0, cell], size - 8), last_values(words[1, cell], size)
+        in_high, in_low = non_digits(high), non_digits(low)
+        is_other = (high ^ in_high * mark) & (in_high << _BYTE) - in_high
+        is_other |= (low ^ in_low * mark) & (in_low << _BYTE) - in_low
+        num_marks = count_bits(in_high) + count_bits(in_low)
+        through_low = (in_low << _BYTE) - np.uint64(in_low != 0)
+        through_high = (in_high << _BYTE) - np.uint64(num_marks != 0)
+        fraction_digits = (16 - (count_bits(through_high) + count_bits(through_low) >> 3)) & 15
+        whole_digits = size - num_marks - fraction_digits
+        mantissa = np.int64(
+            value_of_digits(_without_mark(high, through_high, np.uint64(0))) * np.uint64(10**8)
+            + value_of_digits(_without_mark(low, through_low, high >> np.uint64(56)))
+        )
+        first = (high if size > 8 else low) >> np.uint64(-8 * size & 63) & np.uint64(0xFF)
+        is_plain = (is_other == 0) & (num_marks < 2) & (whole_digits > 0) & (size - num_marks <= _EXACT_DIGITS)
+        is_plain &= (first != 0) | (whole_digits == 1)
+        kinds[cell] = (FLOAT if num_marks else INT) if is_plain else TEXT
+        flags = SURELY_DECIMAL * _is_surely_decimal(whole_digits, fraction_digits, first == 0)
+        marks[cell] = flags | (HAS_POINT if decimal == _POINT else HAS_COMMA) if num_marks else 0
+        value = np.divide(mantissa, _power_of_ten(fraction_digits))  # The operator would branch, to check for 0.
+        ints[cell], floats[cell] = signs[cell] * mantissa, signs[cell] * value
+    return kinds, ints, floats, marks
+
+
+@inlined
+def _power_of_ten(exponent: int) -> float:
+    """For an exponent below 16. A table would keep the loop from taking several cells at once."""
+    return (
+        (10.0 if exponent & 1 else 1.0)
+        * (1e2 if exponent & 2 else 1.0)
+        * (1e4 if exponent & 4 else 1.0)
+        * (1e8 if exponent & 8 else 1.0)
+    )
+
+
 @with_reference(_parse_in_python)
 @compiled
 def _parse(data: Bytes, offsets: Ints, decimal: int) -> tuple[Bytes, Ints, NDArray[np.float64], Bytes]:
-    count = len(offsets) - 1
-    kinds, marks = np.full(count, TEXT, np.uint8), np.zeros(count, np.uint8)
-    ints, floats = np.zeros(count, np.int64), np.zeros(count, np.float64)
-    for cell in range(count):
-        at, stop = offsets[cell], offsets[cell + 1]
+    kinds, ints, floats, marks = _parse_plain(data, offsets, decimal)
+    for cell in range(np.uint64(len(kinds))):
+        if kinds[cell] != TEXT:
+            continue
+        at, stop = offsets[cell], offsets[cell + _ONE]
+        ints[cell], floats[cell], marks[cell] = 0, 0.0, 0
         if at == stop:
             kinds[cell] = EMPTY
             continue
@@ -208,7 +276,7 @@ def _parse(data: Bytes, offsets: Ints, decimal: int) -> tuple[Bytes, Ints, NDArr
         if digits == 0 or (grouped and is_whole and group_digits != 3):
             continue
         whole_digits = digits if is_whole else whole_digits
-        if not is_whole and (digits - whole_digits != 3 or not 1 <= whole_digits <= 3 or has_leading_zero):
+        if not is_whole and _is_surely_decimal(whole_digits, digits - whole_digits, has_leading_zero):
             mark |= SURELY_DECIMAL
         exponent = 0
         if at + 1 < stop and data[at] | 0x20 == _LOWER_E:

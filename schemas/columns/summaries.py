@@ -21,7 +21,7 @@ from shardwright.schemas.format.statistics import (
     Statistics,
 )
 from shardwright.schemas.kernels import buffers
-from shardwright.schemas.kernels.compiled import compiled, with_reference
+from shardwright.schemas.kernels.compiled import compiled, inlined, with_reference
 from shardwright.schemas.kernels.ndarrays import Flags, frozen
 
 Floats = NDArray[np.float64]
@@ -189,6 +189,23 @@ def _moments_in_numpy(values: NDArray, is_valid: Flags) -> tuple[Floats, Floats,
     return count, mean, squares, low, high, int(selected.sum()) - len(used)
 
 
+@inlined
+def _moments_of_column(values: NDArray, is_valid: Flags) -> tuple[float, float, float, float, float]:
+    """For a single column, whose sums can stay in registers."""
+    count, total, squares, low, high = 0, 0.0, 0.0, np.inf, -np.inf
+    for row in range(len(values)):
+        value = np.float64(values[row, 0])
+        if (is_valid.size == 0 or is_valid[row, 0]) and abs(value) < np.inf:
+            count, total = count + 1, total + value
+            low, high = value if value < low else low, value if value > high else high
+    mean = total / max(count, 1)
+    for row in range(len(values)):
+        value = np.float64(values[row, 0])
+        if (is_valid.size == 0 or is_valid[row, 0]) and abs(value) < np.inf:
+            squares += (value - mean) ** 2
+    return count, mean, squares, low, high
+
+
 @with_reference(_moments_in_numpy)
 @compiled
 def _moments_of(values: NDArray, is_valid: Flags) -> tuple[Floats, Floats, Floats, float, float, int]:
@@ -197,6 +214,9 @@ def _moments_of(values: NDArray, is_valid: Flags) -> tuple[Floats, Floats, Float
     count, mean, squares = np.zeros(width), np.zeros(width), np.zeros(width)
     low, high = np.full(width, np.inf), np.full(width, -np.inf)
     is_unmasked = is_valid.size == 0
+    if width == 1:
+        count[0], mean[0], squares[0], low[0], high[0] = _moments_of_column(values, is_valid)
+        rows = 0
     for row in range(rows):
         for column in range(width):
             value = np.float64(values[row, column])
@@ -205,7 +225,8 @@ def _moments_of(values: NDArray, is_valid: Flags) -> tuple[Floats, Floats, Float
             mean[column] += value if use else 0.0
             low[column] = value if use & (value < low[column]) else low[column]
             high[column] = value if use & (value > high[column]) else high[column]
-    mean /= np.maximum(count, 1)
+    if rows:
+        mean /= np.maximum(count, 1)
     for row in range(rows):
         for column in range(width):
             value = np.float64(values[row, column])

@@ -159,6 +159,8 @@ def _convert_column(name: str, nested: Nested, spec: FeatureSpec, decimal: str, 
 
 
 def _check_shapes(name: str, nested: Nested, shape: tuple[int | None, ...], bad_rows: _BadRows) -> Flags:
+    if not (nested.depth or shape):
+        return nested.ragged
     sizes = nested.sizes
     fits = np.zeros(len(sizes), np.bool_)
     if nested.depth == len(shape):

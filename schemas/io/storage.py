@@ -245,6 +245,13 @@ def delete_all(folder: str, names: Iterable[str]) -> None:
         _store(folder).delete_all([join(folder, relative) for relative in names])
 
 
+def evict(path: str) -> None:
+    """Take a local file that has been flushed out of the page cache, where it would displace a job's inputs."""
+    if not is_remote(path) and hasattr(os, "posix_fadvise"):
+        with _as_storage_error(path, "read"), open(path, "rb", buffering=0) as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def delete_partial(path: str) -> None:
     """Delete the partial files that killed writers left beside a local file. No writer may still be running."""
     for partial in [] if is_remote(path) else local_store.partial_files(path):

@@ -42,6 +42,17 @@ def load_word(_typing: Any, data: Any, _position: Any) -> Any:
     return types.uint64(data, types.int64), generate
 
 
+@intrinsic
+def store_word(_typing: Any, data: Any, _position: Any, _word: Any) -> Any:
+    """Write a uint64 to 8 bytes of a uint8 array, little-endian. Bounds are not checked."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = _address(context, builder, signature.args[0], *arguments[:2])
+        builder.store(arguments[2], builder.bitcast(address, ir.IntType(64).as_pointer()), align=1)
+
+    return types.void(data, types.int64, types.uint64), generate
+
+
 def _vector_comparison(operator: str, doc: str) -> Any:
     def compare(_typing: Any, data: Any, _position: Any, _byte: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -137,5 +148,15 @@ def trailing_zeros(_typing: Any, _word: Any) -> Any:
 
     def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         return builder.cttz(arguments[0], ir.Constant(ir.IntType(1), 0))
+
+    return types.int64(types.uint64), generate
+
+
+@intrinsic
+def leading_zeros(_typing: Any, _word: Any) -> Any:
+    """Count the zero bits above the highest set bit of a uint64."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return builder.ctlz(arguments[0], ir.Constant(ir.IntType(1), 0))
 
     return types.int64(types.uint64), generate

@@ -6,6 +6,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from shardwright.schemas.errors import ShardwrightError
@@ -13,6 +14,7 @@ from shardwright.schemas.kernels.ndarrays import Ints
 
 _SHORT_ENCODING = 32
 """Fewer ids than this are copied faster through a list than through an array."""
+_RAW_FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _NOT_IN_TEXT = "\uffff\U0010ffff"
 """Two of Unicode's noncharacters. No text spells a token whose name starts with them."""
 
@@ -25,6 +27,14 @@ def tokenizers_library() -> Any:
             "WordPiece, BPE and a tokenizer.json need the tokenizers extra. Install shardwright[tokenizers]."
         ) from None
     return tokenizers
+
+
+def settings_of(text: str) -> dict[str, Any]:
+    """The contents of a tokenizer.json, with None for the model's `vocab` and `merges`, which are nearly all of it."""
+    fields = _RAW_FIELDS.decode(text)
+    model = _RAW_FIELDS.decode(fields.pop("model"))
+    small = {key: None if key in ("vocab", "merges") else json.loads(bytes(value)) for key, value in model.items()}
+    return {key: json.loads(bytes(value)) for key, value in fields.items()} | {"model": small}
 
 
 class LibraryTokenizer:
@@ -74,12 +84,18 @@ class LibraryTokenizer:
             return self.encodings([text], max_length)[0].ids
         return self._version_0_encoder(max_length).encode(text).ids  # A batch would start threads in the caller.
 
-    def encodings(self, texts: list[str], max_length: int | None = None) -> list[Any]:
-        """As `encode`, on all cores. Each result has a length, and `joined` gives the ids."""
+    def encodings(self, texts: list[str], max_length: int | None = None, wraps: bool = True) -> list[Any]:
+        """As `encode`, on all cores. Each result has a length, and `joined` gives the ids.
+
+        Args:
+            wraps: Whether the tokenizer adds its special tokens around each text.
+        """
         if not self._is_version_1:
-            return self._version_0_encoder(max_length).encode_batch_fast(texts)
+            return self._version_0_encoder(max_length).encode_batch_fast(texts, add_special_tokens=wraps)
         cut = tokenizers_library().Truncation(max_length, direction=self._direction) if max_length else None
-        return self._encoder.encode_batch(texts, encode_special_tokens=not self._parses, padding=None, truncation=cut)
+        return self._encoder.encode_batch(
+            texts, add_special_tokens=wraps, encode_special_tokens=not self._parses, padding=None, truncation=cut
+        )
 
     def joined(self, encodings: list[Any]) -> tuple[Ints, Ints]:
         """The lengths of some encodings, and all their ids."""
@@ -99,13 +115,16 @@ def _without_special_names(text: str, end_token: str | None) -> str:
     The library's `encode_special_tokens` only passes such text on to the model. A BPE then spells it in parts, but the
     other models find it in their own vocabulary, as T5's finds </s>. So there the tokens get other names.
     """
+    brief = settings_of(text)
+    is_unmarked = any(each["content"] == end_token and not each["special"] for each in brief.get("added_tokens") or ())
+    if "merges" in brief["model"] and not is_unmarked:
+        return text
     settings = json.loads(text)
     model, added = settings["model"], settings.get("added_tokens") or ()
-    unmarked = [token for token in added if token["content"] == end_token and not token["special"]]
-    for token in unmarked:
-        token["special"] = True
+    for token in added:
+        token["special"] |= token["content"] == end_token
     if "merges" in model:
-        return json.dumps(settings) if unmarked else text
+        return json.dumps(settings)
     names = {token["content"]: _NOT_IN_TEXT + token["content"] for token in added if token["special"]}
     names.pop(model.get("unk_token"), None)
     for token in added:

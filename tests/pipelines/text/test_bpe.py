@@ -76,7 +76,7 @@ def test_merges_equal_the_plain_algorithms(counts, max_merges, min_count):
 def test_tokenizing_piece_by_piece_gives_the_librarys_ids_and_they_decode_to_the_text(batch):
     # Merges are learned across whitespace, so that a cut in the wrong place would change the ids.
     vocabulary = bpe.as_vocabulary(merges_of({text.replace(END, "") + ".": 1 for text in batch}, 60), END)
-    assert library_tokenizers.works_piece_by_piece(vocabulary.tokenizer_json)
+    assert library_tokenizers.piece_rule(vocabulary.tokenizer_json)
     ids = tokenizing.TokenEncoder(vocabulary).encode(strings(batch))[0].to_pylist()
     assert ids == their_ids(vocabulary.tokenizer_json, batch)
     assert list(map(vocabulary.decode, ids)) == batch

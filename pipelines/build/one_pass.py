@@ -1,0 +1,87 @@
+"""Inferring a table's types while the next pass already works on it, so that both share one reading of the rows.
+
+That pass takes the schema that a sample gives. Every row is still profiled, and the schema is inferred from all of
+them. If it turns out to be another, the pass finds none of its results, and runs in its usual turn.
+"""
+
+import contextlib
+
+from shardwright.pipelines.build.categories import CountCategories
+from shardwright.pipelines.build.infer import INFERRED, Infer, Observations
+from shardwright.pipelines.build.row_plans import DatasetPlan
+from shardwright.pipelines.build.row_reader import RowReader, WrongGuessError
+from shardwright.pipelines.build.source_rows import SourceRows, num_partitions
+from shardwright.pipelines.build.stage import Stage, stages_of
+from shardwright.pipelines.build.stages.row_encoding import RowEncoding
+from shardwright.pipelines.build.tokens import counting_step
+from shardwright.pipelines.build.typed_pass import TypedPass, schema_key
+from shardwright.pipelines.build.write import Write
+from shardwright.pipelines.dataset.identify import staging_folder
+from shardwright.pipelines.engine.calls import perform_ahead
+from shardwright.pipelines.engine.job import Job, job_cache
+from shardwright.schemas.errors import ShardwrightError
+from shardwright.schemas.io import storage
+
+_WRONG_GUESS = "wrong-guess"
+"""A task leaves this file so that the later ones do not try the guess."""
+
+
+class InferInOnePass(Infer):
+    def __init__(self, job: Job[DatasetPlan]) -> None:
+        super().__init__(job)
+        self._next_pass = _next_pass(job)
+        if self._next_pass:
+            self.title = f"{Infer.title} and {self._next_pass.title.lower()}"
+
+    def work(self, task: int) -> Observations:
+        marker = self.job.attempt_path(_WRONG_GUESS)
+        if self._next_pass and not storage.exists(marker):
+            # If the fault is not the guess's, the usual passes meet it again, and report it in its turn.
+            with contextlib.suppress(WrongGuessError, ShardwrightError):
+                return self._profile_during(self._next_pass(_with_guess(self.job)), task)
+            with contextlib.suppress(storage.StorageError):  # A bucket limits the writes to one name.
+                storage.write(marker, b"", durable=False)
+        return self.profile(task)
+
+    def _profile_during(self, step: TypedPass, task: int) -> Observations:
+        accounts = RowReader(self.job)
+        seen = Observations(row_counts=accounts.row_counts)
+
+        def observe(rows: SourceRows) -> None:
+            accounts.account_for(rows)
+            if len(rows.batch):
+                self.observe(rows, seen)
+
+        step.observer = observe
+        perform_ahead(step, task)
+        seen.add_bare_headers(accounts)
+        return seen
+
+    def finalize(self) -> None:
+        super().finalize()
+        if self._next_pass is Write and self.num_tasks():  # A wrong guess's shards would double the need for space.
+            folder, key = staging_folder(self.job), schema_key(self.job)
+            names = storage.files(folder, recursive=True)
+            storage.delete_all(folder, [name for name in names if "/" in name and not name.startswith(key)])
+
+
+def _next_pass(job: Job[DatasetPlan]) -> type[TypedPass] | None:
+    """The first pass after inference, if it needs nothing else than the schema."""
+    plan = job.plan
+    has_stages = any(type(stage) is not RowEncoding for stage in stages_of(Stage, job))  # type: ignore[type-abstract]
+    has_origin = plan.is_inherited or plan.carried or plan.id_columns
+    has_media = plan.media or plan.sources[0].listing or plan.may_name_files
+    if plan.is_small or plan.needs_counts or plan.options.time or has_stages or has_origin or has_media:
+        return None
+    passes: list[type[TypedPass]] = [counting_step(plan.options), CountCategories, Write]
+    first = next(each for each in passes if each.may_have_tasks(plan))
+    return first if first is Write or job.spills else None  # A runner's own shuffle cannot wait for a later step.
+
+
+@job_cache
+def _with_guess(job: Job[DatasetPlan]) -> Job[DatasetPlan]:
+    """The sample is a batch from each end, so every worker makes the same guess."""
+    step, sample = Infer(job), Observations()
+    for partition in sorted({0, num_partitions(job) - 1}):
+        sample.merge(step.profile(partition, max_batches=1))
+    return INFERRED.assume(job, step.inferred_from(sample))
