@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import os
 import threading
 import zlib
 from collections.abc import Callable, Sequence
@@ -181,9 +182,14 @@ class ShardReader:
         spans = [(block.offset, block.stored_bytes) for block in blocks]
         return self._checked(self.shard, spans, lambda place, stored: self._records(blocks[place], stored))
 
-    def framed_record(self, record: int, offset: int, length: int) -> bytes:
-        """Read one record of an uncompressed shard, and check it against its own checksum."""
-        framed = self._read(self.shard, offset, length)
+    def framed_record(self, record: int, offset: int, length: int, descriptor: int | None = None) -> bytes:
+        """Read one record of an uncompressed shard, which may be open already, and check it against its checksum."""
+        try:
+            framed = b"" if descriptor is None else os.pread(descriptor, length, offset)
+        except OSError:
+            framed = b""
+        if len(framed) != length:  # This read names any fault.
+            framed = self._read(self.shard, offset, length)
         if len(framed) != length or masked_crc32c(framed[index.FRAMING_BEFORE : -4]) != framed[-4:]:
             raise DamagedShardError(
                 f"{self.path}: record {record:,} (from byte {offset:,}) fails its checksum. {DAMAGE_REMEDY}"

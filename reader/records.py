@@ -1,13 +1,16 @@
 """`open_records`: a split as a sequence of records."""
 
 import bisect
+import contextlib
 import functools
 import operator
+import os
+import weakref
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from shardwright.reader.blocks import ShardReader, shard_readers
 from shardwright.reader.decoding.columns import BatchError
@@ -27,6 +30,8 @@ _CACHED_BLOCKS = 32
 """So that reading in order, even on many threads, reads each block once."""
 _MAX_KNOWN_RECORDS = 1 << 24
 """The places and lengths of so many are remembered, at about 5 bytes each."""
+_MAX_OPEN_FILES = 64
+"""The first shards that are read stay open, since opening one takes longer than reading a short record."""
 _PLACES_OVERHEAD = 128
 """A block counts as at least so many records, for the sake of its Python objects."""
 
@@ -35,9 +40,18 @@ class _Places(NamedTuple):
     """Of the records of a block that has been verified."""
 
     offset: int
-    edges: NDArray
-    lengths: list[NDArray]
-    """For each of the layout's `sequence_names`."""
+    edges: memoryview
+    lengths: list[memoryview]
+    """For each of the layout's `sequence_names`. A view gives an element sooner than an array does."""
+
+
+@dataclass
+class _Shard:
+    reader: ShardReader
+    block_records: int
+    verified: dict[int, _Places]
+    """By the block's number."""
+    descriptor: int | None = None
 
 
 class Records:
@@ -57,8 +71,13 @@ class Records:
         self._block_of = functools.lru_cache(_CACHED_BLOCKS)(
             functools.partial(_read_block, self._layout.sequence_names)
         )
-        self._known: dict[tuple[int, int], _Places] = {}
-        self._room, self._latest = _MAX_KNOWN_RECORDS, (0, 0)
+        self._shards: dict[int, _Shard] = {}
+        self._latest: _Places | None = None
+        self._room, self._count, self._is_mixture = (
+            _MAX_KNOWN_RECORDS,
+            self._split.num_examples,
+            bool(self._split.parts),
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Records, self._arguments
@@ -70,49 +89,62 @@ class Records:
         return f"Records({dataset.manifest.generation!r}, {split!r}, length={len(self)}, columns={columns!r}{size})"
 
     def __len__(self) -> int:
-        return self._split.num_examples
+        return self._count
 
     def __iter__(self) -> Iterator[Record]:
         return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, index: int) -> Record:
-        position, count = operator.index(index), self._split.num_examples
-        if not -count <= position < count:
-            raise IndexError(f"There is no record {position:,}: the split has {count:,}, numbered from 0.")
-        position, sources = position % count, None
-        if self._split.parts:
+        position, sources = operator.index(index), None
+        if not -self._count <= position < self._count:
+            raise IndexError(f"There is no record {position:,}: the split has {self._count:,}, numbered from 0.")
+        position %= self._count
+        if self._is_mixture:
             sources, places = stored_places(self._split, np.array([position]))
             position = int(places[0])
-        shard = bisect.bisect(self._firsts, position) - 1
-        reader, record = self._reader_of(shard), position - self._firsts[shard]
+        number = bisect.bisect(self._firsts, position) - 1
+        shard, record = self._shards.get(number) or self._open(number), position - self._firsts[number]
         try:
-            values = self._decoder.decode(*self._read(shard, reader, record), sources)
+            framed, lengths = self._read(shard, record)
+            values = self._decoder.decode(framed, lengths, sources)
         except (BatchError, MediaError) as error:
-            raise reader.record_error(record, str(error)) from None
+            raise shard.reader.record_error(record, str(error)) from None
         if values is None:
-            raise reader.record_error(record)
+            raise shard.reader.record_error(record)
         return values
 
-    def _read(self, shard: int, reader: ShardReader, record: int) -> tuple[bytes, tuple[int, ...]]:
+    def _open(self, number: int) -> _Shard:
+        shard = _Shard(reader := self._reader_of(number), reader.shard.block_records, {})
+        if not (reader.shard.compression or storage.is_remote(reader.path)) and len(self._shards) < _MAX_OPEN_FILES:
+            with contextlib.suppress(OSError):  # Reading a block will say what is wrong.
+                shard.descriptor = os.open(reader.path, os.O_RDONLY)
+                weakref.finalize(shard, os.close, shard.descriptor).atexit = False
+        return self._shards.setdefault(number, shard)
+
+    def _read(self, shard: _Shard, record: int) -> tuple[bytes, tuple[int, ...]]:
         """A framed record and its lengths. Once its block has matched the index, its own checksum is enough."""
-        block, row = divmod(record, reader.shard.block_records)
-        places = self._known.get(key := (shard, block))
-        if places and key != self._latest:
-            start = places.edges.item(row)
-            framed = reader.framed_record(record, places.offset + start, places.edges.item(row + 1) - start)
+        block, row = divmod(record, shard.block_records)
+        places = shard.verified.get(block)
+        if places is None or places is self._latest:
+            places, data = self._block_of(shard.reader, block)
+            framed = data[places.edges[row] : places.edges[row + 1]]
+            may_read_singly = not (shard.reader.shard.compression or storage.is_remote(shard.reader.path))
+            if may_read_singly and self._room > 0 and block not in shard.verified:
+                shard.verified[block], self._room = places, self._room - max(len(places.edges), _PLACES_OVERHEAD)
+            self._latest = shard.verified.get(block)
         else:
-            self._latest, (places, data) = key, self._block_of(reader, block)
-            framed = data[places.edges.item(row) : places.edges.item(row + 1)]
-            may_read_singly = not (reader.shard.compression or storage.is_remote(reader.path))
-            if may_read_singly and self._room > 0 and key not in self._known:
-                self._known[key], self._room = places, self._room - max(len(places.edges), _PLACES_OVERHEAD)
-        return framed, tuple([each.item(row) for each in places.lengths])
+            start = places.edges[row]
+            framed = shard.reader.framed_record(
+                record, places.offset + start, places.edges[row + 1] - start, shard.descriptor
+            )
+        return framed, tuple([each[row] for each in places.lengths])
 
 
 def _read_block(sequence_names: list[str], reader: ShardReader, block: int) -> tuple[_Places, bytes]:
     entry = reader.entry(block)
     edges = offsets_of(entry.sizes + FRAMING).astype(np.min_scalar_type(entry.num_bytes))
-    return _Places(entry.offset, edges, [entry.lengths[name].copy() for name in sequence_names]), reader.data(entry)
+    lengths = [entry.lengths[name].astype(np.uint32).data for name in sequence_names]
+    return _Places(entry.offset, edges.data, lengths), reader.data(entry)
 
 
 def open_records(

@@ -28,7 +28,7 @@ SPECIAL = [
 _ORDINARY = ["<think>", "</think>"]
 _WORDS = [" the", " a", " is", "ing", "er", "\n\n", " Hello", "Hello", "user", "model", "assistant"]
 _BYTES = [*range(33, 127), *range(161, 173), *range(174, 256)]
-_BYTE_NAMES = {n: chr(n) for n in _BYTES} | {n: chr(256 + at) for at, n in enumerate(sorted({*range(256)} - {*_BYTES}))}
+BYTE_NAMES = {n: chr(n) for n in _BYTES} | {n: chr(256 + at) for at, n in enumerate(sorted({*range(256)} - {*_BYTES}))}
 _SPLIT = r"[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 
 
@@ -50,7 +50,7 @@ def tokenizer_json(style):
         ]
         settings = {"pre_tokenizer": spaces, "decoder": {"type": "Sequence", "decoders": steps}}
     else:
-        alphabet, words = list(_BYTE_NAMES.values()), [word.translate(_BYTE_NAMES) for word in _WORDS]
+        alphabet, words = list(BYTE_NAMES.values()), [word.translate(BYTE_NAMES) for word in _WORDS]
         as_bytes = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": style == "qwen"}
         split = {"type": "Split", "pattern": {"Regex": _SPLIT}, "behavior": "Isolated", "invert": False}
         steps = {"type": "Sequence", "pretokenizers": [split, as_bytes]}

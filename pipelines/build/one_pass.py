@@ -23,7 +23,7 @@ from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.io import storage
 
 _WRONG_GUESS = "wrong-guess"
-"""A task leaves this file so that the later ones do not try the guess."""
+"""A task leaves a file in this folder, so that the later ones do not try the guess."""
 
 
 class InferInOnePass(Infer):
@@ -34,13 +34,12 @@ class InferInOnePass(Infer):
             self.title = f"{Infer.title} and {self._next_pass.title.lower()}"
 
     def work(self, task: int) -> Observations:
-        marker = self.job.attempt_path(_WRONG_GUESS)
-        if self._next_pass and not storage.exists(marker):
+        marks = self.job.attempt_path(_WRONG_GUESS)
+        if self._next_pass and not storage.files(marks):
             # If the fault is not the guess's, the usual passes meet it again, and report it in its turn.
             with contextlib.suppress(WrongGuessError, ShardwrightError):
                 return self._profile_during(self._next_pass(_with_guess(self.job)), task)
-            with contextlib.suppress(storage.StorageError):  # A bucket limits the writes to one name.
-                storage.write(marker, b"", durable=False)
+            storage.write(storage.join(marks, str(task)), b"", durable=False)
         return self.profile(task)
 
     def _profile_during(self, step: TypedPass, task: int) -> Observations:
@@ -68,7 +67,7 @@ class InferInOnePass(Infer):
 def _next_pass(job: Job[DatasetPlan]) -> type[TypedPass] | None:
     """The first pass after inference, if it needs nothing else than the schema."""
     plan = job.plan
-    has_stages = any(type(stage) is not RowEncoding for stage in stages_of(Stage, job))  # type: ignore[type-abstract]
+    has_stages = any(type(stage) is not RowEncoding for stage in stages_of(Stage, job))
     has_origin = plan.is_inherited or plan.carried or plan.id_columns
     has_media = plan.media or plan.sources[0].listing or plan.may_name_files
     if plan.is_small or plan.needs_counts or plan.options.time or has_stages or has_origin or has_media:

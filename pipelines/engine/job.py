@@ -258,9 +258,10 @@ class Artifact(Generic[T]):
 
     def load(self, job: Job) -> T:
         """The file is read once in each process."""
+        kind: Any = self.kind
         if job.assumed and job.assumed[0] == self.name:
-            return _parse_once(job.assumed[1], self.kind)
-        return _load_once(job.attempt, job.attempt_path(f"{self.name}.json"), self.kind)
+            return _parse_once(job.assumed[1], kind)
+        return _load_once(job.attempt, job.attempt_path(f"{self.name}.json"), kind)
 
 
 _KEY = Artifact("key", str)

@@ -18,10 +18,12 @@ from shardwright.pipelines.readers import delimited_reference
 from shardwright.schemas.kernels import buffers, ndarrays
 from shardwright.schemas.kernels.compiled import compiled, inlined, with_reference
 from shardwright.schemas.kernels.intrinsics import (
+    SHORT,
     STRIDE,
     byte_at,
     bytes_equal,
     copy_bytes,
+    copy_span,
     count_bits,
     prefetch,
     trailing_zeros,
@@ -32,8 +34,6 @@ QUOTE = ord('"')
 NO_BYTE = -1
 _ONE = np.uint64(1)
 _LF, _SPACE, _TAB = b"\n \t"
-_SHORT = 16
-"""A cell of up to this size is copied with whatever follows it, in one instruction."""
 _TILE_ROWS = 32
 
 
@@ -132,10 +132,7 @@ def _transpose(text: Bytes, cells: Ints, starts: Ints, column_indices: Ints) -> 
                 prefetch(text, start + tile_bytes)
                 prefetch(data, end + 4 * STRIDE)
                 prefetch(offsets, column * count + row + _TILE_ROWS)
-                if (size <= _SHORT) & (end + _SHORT <= stop) & (start + _SHORT <= len(text)):
-                    copy_bytes(data, end, text, start, _SHORT)
-                else:
-                    copy_bytes(data, end, text, start, size)
+                copy_span(data, end, stop, text, start, size)
                 offsets[np.uint64(column * count + row + 1)] = end = end + size
             ends[column] = end
     return data, offsets
@@ -272,8 +269,8 @@ def _split(records: Bytes, delimiter: int, quote: int, escape: int) -> tuple[Byt
         ends &= ends - _ONE
         while stop > at and byte_at(text, stop - 1) <= _SPACE and _is_padding(byte_at(text, stop - 1), delimiter):
             stop -= 1
-        copy_bytes(data, size, text, at, _SHORT)
-        if stop - at > _SHORT:
+        copy_bytes(data, size, text, at, SHORT)
+        if stop - at > SHORT:
             copy_bytes(data, size, text, at, stop - at)
         if is_quoted and stop > at:
             misquoted[record] = True

@@ -18,7 +18,16 @@ from shardwright.pipelines.core.limits import NESTING
 from shardwright.schemas.kernels import buffers, ndarrays
 from shardwright.schemas.kernels.compiled import compiled, inlined
 from shardwright.schemas.kernels.digits import EXACT, POWERS, read_digits
-from shardwright.schemas.kernels.intrinsics import STRIDE, byte_at, bytes_below, bytes_equal, copy_bytes, trailing_zeros
+from shardwright.schemas.kernels.intrinsics import (
+    STRIDE,
+    byte_at,
+    bytes_below,
+    bytes_equal,
+    copy_bytes,
+    load_word,
+    prefetch,
+    trailing_zeros,
+)
 from shardwright.schemas.kernels.ndarrays import Bytes, Ints
 
 UNSUPPORTED, NULL, BOOL, INT, FLOAT, LONG_FLOAT, STRING, LIST = 0, 1, 2, 4, 8, 16, 32, 64
@@ -35,13 +44,14 @@ _MAX_DIGITS = 19
 """An unsigned 64-bit integer holds any 19 digits."""
 _OPEN_OBJECT, _CLOSE_OBJECT, _OPEN_LIST, _CLOSE_LIST, _COLON, _COMMA = b"{}[]:,"
 _MAX_FIELDS = 8192
-_KEY, _INNER, _NEXT_KEY, _LAST_ROW = range(4)
+_KEY, _INNER, _NEXT_KEY, _LAST_ROW, _SPELLED_AT, _SPELLED_SIZE = range(6)
 """The columns of the table of fields.
 
 _KEY: The index of the field's key in the parsed strings, or -1 for a field of list elements.
 _INNER: The field that holds the elements of this field's lists.
 _NEXT_KEY: The field whose key most recently followed this one's.
 _LAST_ROW: The last row that had this key.
+_SPELLED_AT, _SPELLED_SIZE: Where the input last had this key, with its quotes, its colon and any spaces between.
 """
 
 
@@ -229,6 +239,14 @@ def _is_same_text(text: Bytes, text_offsets: Ints, one: int, other: int) -> bool
 
 
 @inlined
+def _are_equal(data: Bytes, one: int, other: int, size: int) -> bool:
+    """Whether two ranges hold the same bytes. Seven more must follow each."""
+    while size > 8 and load_word(data, one) == load_word(data, other):
+        one, other, size = one + 8, other + 8, size - 8
+    return size <= 8 and (load_word(data, one) ^ load_word(data, other)) << np.uint64(64 - 8 * size) == 0
+
+
+@inlined
 def _find_field(key: int, predicted: int, fields: Ints, num_fields: int, text: Bytes, text_offsets: Ints) -> int:
     """The field whose key equals the parsed string at index `key`, or else the first unused field."""
     if predicted > 0 and _is_same_text(text, text_offsets, fields[predicted, _KEY], key):
@@ -246,12 +264,12 @@ def _parse_lines(data: Bytes, lines: Ints) -> tuple[Any, ...]:
     Returns whether all the lines are supported, the table of fields, the bytes and offsets of the parsed strings,
     and the field, kind, value and row of each node.
     """
-    size = lines[-1] - lines[0]
-    max_nodes = size // 2 + NESTING + 2  # A value takes at least one byte, plus a comma or a bracket.
+    num_bytes = lines[-1] - lines[0]
+    max_nodes = num_bytes // 2 + NESTING + 2  # A value takes at least one byte, plus a comma or a bracket.
     node_fields, kinds = np.empty(max_nodes, np.int32), np.empty(max_nodes, np.uint8)
     values, rows = np.empty(max_nodes, np.int64), np.empty(max_nodes, np.int32)
-    text, text_offsets = np.empty(size + 8, np.uint8), np.empty(max_nodes, np.int64)
-    fields, open_lists = np.full((_MAX_FIELDS + NESTING, 4), -1, np.int64), np.empty(NESTING, np.int64)
+    text, text_offsets = np.empty(num_bytes + 8, np.uint8), np.empty(max_nodes, np.int64)
+    fields, open_lists = np.full((_MAX_FIELDS + NESTING, 6), -1, np.int64), np.empty(NESTING, np.int64)
     # Field 0 stands for the start of a line.
     text_offsets[0], count, num_texts, num_fields, is_supported = 0, 0, 0, 1, True
     for row in range(len(lines) - 1):
@@ -262,16 +280,22 @@ def _parse_lines(data: Bytes, lines: Ints) -> tuple[Any, ...]:
             byte, at = next_nonspace(data, at, stop)
         while is_supported and byte != _CLOSE_OBJECT:
             is_supported = False
-            byte, at = next_nonspace(data, at, stop)
-            if byte != _QUOTE or num_fields >= _MAX_FIELDS:
-                break
-            at, text_offsets[num_texts + 1] = read_string(data, at, stop, text, text_offsets[num_texts])
-            byte, at = next_nonspace(data, at, stop)
-            if byte != _COLON:
-                break
-            field = _find_field(num_texts, fields[key_field, _NEXT_KEY], fields, num_fields, text, text_offsets)
-            if field == num_fields:
-                fields[field, _KEY], num_fields, num_texts = num_texts, num_fields + 1, num_texts + 1
+            field = fields[np.uint64(key_field), _NEXT_KEY]
+            size = fields[field, _SPELLED_SIZE]
+            if field > 0 and at + size + 8 <= stop and _are_equal(data, at, fields[field, _SPELLED_AT], size):
+                at += size
+            else:
+                byte, after = next_nonspace(data, at, stop)
+                if byte != _QUOTE or num_fields >= _MAX_FIELDS:
+                    break
+                after, text_offsets[num_texts + 1] = read_string(data, after, stop, text, text_offsets[num_texts])
+                byte, after = next_nonspace(data, after, stop)
+                if byte != _COLON:
+                    break
+                field = _find_field(num_texts, field, fields, num_fields, text, text_offsets)
+                if field == num_fields:
+                    fields[field, _KEY], num_fields, num_texts = num_texts, num_fields + 1, num_texts + 1
+                fields[field, _SPELLED_AT], fields[field, _SPELLED_SIZE], at = at, after - at, after
             if fields[field, _LAST_ROW] == row:
                 break
             fields[key_field, _NEXT_KEY], fields[field, _LAST_ROW], key_field, depth = field, row, field, 0
@@ -320,6 +344,8 @@ def _group_by_field(num_fields: int, fields: NDArray, kinds: Bytes, values: Ints
     nodes = np.empty(count, np.uint8), np.empty(count, np.int64), np.empty(count, np.int32)
     for node in range(np.uint64(count)):
         target = np.uint64(ends[np.uint32(fields[node])])
+        prefetch(nodes[1], np.int64(target) + 16)
+        prefetch(nodes[2], np.int64(target) + 32)
         nodes[0][target], nodes[1][target], nodes[2][target] = kinds[node], values[node], rows[node]
         ends[np.uint32(fields[node])] += 1
     return (field_offsets, *nodes)

@@ -14,9 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardwright.pipelines.text.counts import SCHEMA, StringCounter
-from shardwright.pipelines.text.interning import PieceTable
+from shardwright.pipelines.text.interning import PieceTable, count_pieces
 from shardwright.pipelines.text.pieces import with_whitespace
-from shardwright.pipelines.text.tokenizing import count_pieces, is_too_large
+from shardwright.pipelines.text.tokenizing import is_too_large
 from shardwright.schemas.kernels import buffers
 from shardwright.schemas.kernels.compiled import compiled, inlined
 from shardwright.schemas.kernels.intrinsics import byte_at

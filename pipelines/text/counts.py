@@ -6,9 +6,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardwright.pipelines.text import pieces
-from shardwright.pipelines.text.interning import PieceTable
+from shardwright.pipelines.text.interning import PieceTable, count_pieces, with_room
 from shardwright.schemas.kernels import buffers
-from shardwright.schemas.kernels.ndarrays import Ints
 
 SCHEMA = pa.schema({"token": pa.large_string(), "count": pa.int64()})
 _BYTES_PER_STRING = 80
@@ -58,14 +57,14 @@ class StringCounter:
     def num_bytes(self) -> int:
         return self._table.num_bytes + _BYTES_PER_STRING * self._table.count
 
-    def add(self, strings: pa.Array, counts: Ints | int = 1) -> None:
+    def add(self, strings: pa.Array) -> None:
         indices, _ = self._table.intern(*buffers.string_buffers(strings))
-        if len(self._counts) < self._table.count:
-            self._counts = np.pad(self._counts, (0, 2 * self._table.count - len(self._counts)))
-        np.add.at(self._counts, indices, counts)
+        self._counts = count_pieces(indices, self._counts, self._table.count)
 
     def add_table(self, table: pa.Table) -> None:
-        self.add(table["token"].combine_chunks(), table["count"].to_numpy())
+        indices, _ = self._table.intern(*buffers.string_buffers(table["token"].combine_chunks()))
+        self._counts = with_room(self._counts, self._table.count)
+        np.add.at(self._counts, indices, table["count"].to_numpy())
 
     def result(self) -> pa.Table:
         return pa.table([self._table.as_array(), self._counts[: self._table.count]], schema=SCHEMA)

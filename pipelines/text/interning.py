@@ -185,3 +185,19 @@ def _rehash(slots: _Slots, starts: Ints, text: Bytes, count: int) -> None:
         while slots[slot, 1]:
             slot = (slot + _ONE) & np.uint64(len(slots) - 1)
         slots[slot, 0], slots[slot, 1] = first, second | np.uint64(index + 1) << _HALF_WORD_BITS
+
+
+def count_pieces(pieces: Indices, counts: Ints, num_distinct: int) -> Ints:
+    """Add 1 to the count of each piece. Return the counts, which may have moved to a longer array."""
+    _count_pieces(pieces, counts := with_room(counts, num_distinct))
+    return counts
+
+
+@compiled
+def _count_pieces(pieces: Indices, counts: Ints) -> None:
+    for piece in pieces:
+        counts[np.uint32(piece)] += 1
+
+
+def with_room(counts: Ints, size: int) -> Ints:
+    return counts if len(counts) >= size else np.pad(counts, (0, 2 * size - len(counts)))

@@ -84,7 +84,7 @@ def piece_rule(tokenizer_json: str) -> Callable[[Bytes, Ints], pieces.Pieces] | 
     if last.get("use_regex", True):  # GPT-2's pattern never joins whitespace to the text before it.
         return pieces.with_whitespace if all(each["type"] == "Digits" for each in earlier) else None
     is_known = len(earlier) == 1 and first.get("pattern") in _LINE_PATTERNS and first["behavior"] == "Isolated"
-    return pieces.with_line_ends if is_known and not (first["invert"] or any(t["lstrip"] for t in added)) else None
+    return pieces.with_line_ends if is_known and not (first.get("invert") or any(t["lstrip"] for t in added)) else None
 
 
 def _stages(setting: dict | None, key: str) -> list[dict]:

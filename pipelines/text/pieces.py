@@ -52,8 +52,15 @@ def with_line_ends(data: Bytes, rows: Ints) -> Pieces:
 def whole(data: Bytes, rows: Ints) -> Pieces:
     """Each string as one piece, even if it is empty."""
     text = np.concatenate([data[rows[0] : rows[-1]], np.zeros(PADDING, np.uint8)])
-    ends = (rows - rows[0]).astype(np.uint64)
-    return Pieces(text, (ends[:-1] | ends[1:] << np.uint64(32)).view(np.uint32), np.arange(len(rows)))
+    return Pieces(text, *_whole_rows(rows))
+
+
+@compiled
+def _whole_rows(rows: Ints) -> tuple[NDArray[np.uint32], Ints]:
+    edges, first = np.empty(2 * len(rows) - 2, np.uint32), rows[0]
+    for row in range(len(rows) - 1):
+        edges[2 * row], edges[2 * row + 1] = rows[row] - first, rows[row + 1] - first
+    return edges, np.arange(len(rows))
 
 
 @compiled

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwright.pipelines.text.interning import Indices, PieceTable
+from shardwright.pipelines.text.interning import Indices, PieceTable, count_pieces, with_room
 from shardwright.pipelines.text.library_tokenizers import piece_rule
 from shardwright.pipelines.text.pieces import Pieces, between_whitespace, with_whitespace
 from shardwright.schemas.errors import UsageError, option
@@ -243,28 +243,12 @@ class TokenEncoder:
             )
 
 
-def count_pieces(pieces: Indices, counts: Ints, num_distinct: int) -> Ints:
-    """Add 1 to the count of each piece. Return the counts, which may have moved to a longer array."""
-    _count_pieces(pieces, counts := _padded(counts, num_distinct))
-    return counts
-
-
-@compiled
-def _count_pieces(pieces: Indices, counts: Ints) -> None:
-    for piece in pieces:
-        counts[np.uint32(piece)] += 1
-
-
 @compiled
 def _add_token_counts(piece_counts: Ints, entries: Indices, tokens: Indices, counts: Ints) -> None:
     """Add each piece's count to the count of each of its tokens."""
     for piece in np.flatnonzero(piece_counts):
         for token in tokens[entries[piece, 3] : entries[piece, 3] + entries[piece, 0]]:
             counts[token] += piece_counts[piece]
-
-
-def _padded(counts: Ints, size: int) -> Ints:
-    return counts if len(counts) >= size else np.pad(counts, (0, 2 * size - len(counts)))
 
 
 class TokenCounter:
@@ -298,7 +282,7 @@ class TokenCounter:
             self._add([self._cache.separator_id], len(pieces) - int(np.count_nonzero(np.diff(rows))))
 
     def _add(self, distinct: list[int], counts: Ints | int) -> None:
-        self._counts = _padded(self._counts, len(self._ids))
+        self._counts = with_room(self._counts, len(self._ids))
         self._counts[distinct] += counts
 
     def clear(self) -> None:
@@ -306,7 +290,7 @@ class TokenCounter:
 
     def take(self) -> pa.Table:
         """Return the counts since the last call, as the columns `token` and `count`. Cached pieces stay cached."""
-        counts = _padded(self._counts, len(self._ids))
+        counts = with_room(self._counts, len(self._ids))
         _add_token_counts(self._piece_counts, self._cache.entries, self._cache.tokens, counts)
         self.clear()
         seen = np.flatnonzero(counts)

@@ -104,9 +104,11 @@ class RowDecoder:
         done = _decode_rows(frozen(data), starts, sizes, *features, to, first_row)
         return done if done < len(starts) else None
 
-    def decode_one(self, framed: bytes, *arrays: NDArray) -> bool:
-        """Return whether one framed record fits. `arrays` are those of its `Destination`."""
-        return _decode_one(framed, self._names, self._targets, self._sequences, self._num_fixed, *arrays)
+    def plan_for_one(self, to: Destination) -> Bytes:
+        """All that `decode_one` needs, for a destination of one row. Each argument costs a call as much as decoding."""
+        tables = self._targets.view(np.int64), self._sequences.view(np.int64), to.group_starts, to.steps, to.lengths
+        sizes = np.array([self._num_fixed, len(to.memory), *(table.size for table in tables)])
+        return np.concatenate([each.ravel().view(np.uint8) for each in (sizes, *tables, self._names)])
 
 
 @inlined
@@ -211,22 +213,17 @@ def _decode_rows(
 
 
 @compiled
-def _decode_one(
-    framed: bytes,
-    names: Bytes,
-    targets: NDArray,
-    sequences: NDArray,
-    num_fixed: int,
-    memory: Bytes,
-    group_starts: Ints,
-    steps: Ints,
-    lengths: Ints,
-    text: Bytes,
-    text_size: Ints,
-) -> bool:
-    """Making these arguments in Python would take longer than the decoding."""
-    starts, sizes = np.full(1, FRAMING_BEFORE), np.full(1, len(framed) - FRAMING)
-    to = Destination(1, memory, group_starts, steps, lengths, text, text_size)
-    return (
-        _decode_rows(np.frombuffer(framed, np.uint8), starts, sizes, names, targets, sequences, num_fixed, to, 0) == 1
-    )
+def decode_one(framed: bytes, plan: Bytes, memory: Bytes) -> bool:
+    """Return whether one framed record fits. `memory` is that of the plan's destination, and then room for the text."""
+    words = plan[: len(plan) // 8 * 8].view(np.int64)
+    num_fixed, num_bytes, edges = words[0], words[1], np.empty(6, np.int64)
+    edges[0] = 7
+    for table in range(5):
+        edges[table + 1] = edges[table] + words[table + 2]
+    targets, sequences = words[edges[0] : edges[1]].view(_TARGET), words[edges[1] : edges[2]].view(_TARGET)
+    group_starts, steps = words[edges[2] : edges[3]].reshape(1, -1), words[edges[3] : edges[4]].reshape(1, -1)
+    lengths = words[edges[4] : edges[5]].reshape(edges[5] - edges[4], 1)
+    numbers = np.array([FRAMING_BEFORE, len(framed) - FRAMING, 0])
+    to = Destination(1, memory[:num_bytes], group_starts, steps, lengths, memory[num_bytes:], numbers[2:])
+    data, names = np.frombuffer(framed, np.uint8), plan[8 * edges[5] :]
+    return _decode_rows(data, numbers[:1], numbers[1:2], names, targets, sequences, num_fixed, to, 0) == 1

@@ -7,26 +7,26 @@ import numpy as np
 
 from shardwright.reader.decoding.chunk import ChunkBuffer, batches_of, strings_of
 from shardwright.reader.decoding.media import MediaDecoder
-from shardwright.reader.decoding.rows import RowDecoder
-from shardwright.reader.layout import BatchLayout, FeatureGroup, MediaRequest
+from shardwright.reader.decoding.rows import RowDecoder, decode_one
+from shardwright.reader.layout import BatchLayout, MediaRequest
 from shardwright.schemas.features.registry import type_of
+from shardwright.schemas.format.features import DType
 from shardwright.schemas.format.index import FRAMING, FRAMING_BEFORE
 from shardwright.schemas.format.manifest import Manifest
-from shardwright.schemas.kernels.ndarrays import Ints
+from shardwright.schemas.kernels.ndarrays import Bytes, Ints
 
 Record = dict[str, Any]
 
 _CACHED_PLACEMENTS = 4096
+_BYTE = np.dtype(np.uint8)
 _START = np.array([FRAMING_BEFORE])
-_NO_TEXT, _NO_TEXT_SIZE = np.zeros(0, np.uint8), np.zeros(1, np.int64)
 
 
 class _Placement(NamedTuple):
     num_bytes: int
-    tables: tuple[Ints, Ints, Ints]
-    """The `group_starts`, `steps` and `lengths` of a `Destination`."""
-    arrays: list[tuple[FeatureGroup, tuple[int, ...], np.dtype, int]]
-    """For each wanted group, the shape, the dtype and the offset of its array."""
+    plan: Bytes
+    arrays: list[tuple[tuple[str, ...], DType, tuple[int, ...], np.dtype, int]]
+    """For each wanted group: its features and their dtype, and the shape, the dtype and the offset of its array."""
 
 
 class RecordDecoder:
@@ -39,6 +39,7 @@ class RecordDecoder:
         self._whole = [name for name, each in layout.features.items() if type_of(each).is_decoded_by_default(each)]
         self._is_as_stored = all(group.is_stored for group in layout.groups) and not layout.moves_targets
         self._keys = dict.fromkeys(layout.features)
+        self._has_strings, self._decode_one = layout.has_strings, decode_one.target
         self._placement = functools.lru_cache(_CACHED_PLACEMENTS)(self._place)
 
     def decode(self, framed: bytes, lengths: tuple[int, ...], sources: Ints | None) -> Record | None:
@@ -77,24 +78,22 @@ class RecordDecoder:
         ):
             if group.names[0] in self._keys:
                 shape = len(group.names), *[steps] * group.feature.is_variable, *group.step_shape
-                arrays.append((group, shape, group.decoded_dtype, start))
-        return _Placement(len(to.memory), (to.group_starts, to.steps, to.lengths), arrays)
+                arrays.append((group.names, group.feature.dtype, shape, group.decoded_dtype, start))
+        return _Placement(len(to.memory), self._rows.plan_for_one(to), arrays)
 
     def _as_stored(self, framed: bytes, lengths: tuple[int, ...]) -> Record | None:
         """What `_as_batch` gives if nothing is to be derived or resized, in a fraction of its time."""
-        num_bytes, tables, arrays = self._placement(lengths)
-        memory, text, text_size = np.empty(num_bytes, np.uint8), _NO_TEXT, _NO_TEXT_SIZE
-        if self._layout.has_strings:
-            text, text_size = np.empty(len(framed), np.uint8), np.zeros(1, np.int64)
-        if not self._rows.decode_one(framed, memory, *tables, text, text_size):
+        num_bytes, plan, arrays = self._placement(lengths)
+        memory = np.empty(num_bytes + len(framed) * self._has_strings, _BYTE)
+        if not self._decode_one(framed, plan, memory):
             return None
         values: Record = self._keys.copy()
-        for group, shape, dtype, start in arrays:
+        for names, kind, shape, dtype, start in arrays:
             array = np.ndarray(shape, dtype, memory, start)
-            if not group.feature.is_numeric:
-                array = strings_of(array, text[: text_size[0]].tobytes())
-            elif group.feature.dtype == "bool":
+            if kind in ("string", "bytes"):
+                array = strings_of(array, memory[num_bytes:].tobytes())
+            elif kind == "bool":
                 array = array != 0
-            for place, name in enumerate(group.names):
+            for place, name in enumerate(names):
                 values[name] = array[place]
         return values

@@ -10,6 +10,8 @@ cgutils, ir, types = map(imported_later, ("numba.core.cgutils", "llvmlite.ir", "
 
 STRIDE = 64
 """The number of bytes that `bytes_equal` and `bytes_below` compare at once. They do not check bounds."""
+SHORT = 16
+"""The bytes that any CPU copies in one instruction."""
 
 
 @inlined
@@ -140,6 +142,15 @@ def copy_bytes(_typing: Any, target: Any, _to: Any, source: Any, _start: Any, _c
         cgutils.raw_memcpy(builder, to, start, arguments[4], 1)
 
     return types.void(target, types.int64, source, types.int64, types.int64), generate
+
+
+@inlined
+def copy_span(target: Any, to: int, limit: int, source: Any, start: int, count: int) -> None:
+    """As `copy_bytes`, but a short copy is one instruction, and may also overwrite what follows it up to `limit`."""
+    if (count <= SHORT) & (to + SHORT <= limit) & (start + SHORT <= len(source)):
+        copy_bytes(target, to, source, start, SHORT)
+    else:
+        copy_bytes(target, to, source, start, count)
 
 
 @intrinsic

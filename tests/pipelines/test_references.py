@@ -1,5 +1,7 @@
 """Small inputs take reference implementations. Each gives exactly what its compiled loop gives, on any input."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -7,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from shardwright.pipelines.readers import arrow_batches, delimited, line_blocks
+from shardwright.pipelines.readers import arrow_batches, delimited, line_blocks, parquet
 from shardwright.pipelines.records import shuffling
 from shardwright.schemas.columns import cells, nesting, summaries
-from shardwright.schemas.kernels import compiled, ndarrays
+from shardwright.schemas.kernels import compiled, digits, ndarrays
 from shardwright.schemas.kernels.ndarrays import as_bytes, frozen
 
 
@@ -30,9 +32,9 @@ def joined(pieces, max_size):
     return st.lists(st.sampled_from(pieces), max_size=max_size).map("".join)
 
 
-@settings(max_examples=1000)
+@settings(max_examples=2000)
 @given(
-    joined([*'""",,; \t\\\n', "a", "é", '""'], 24),
+    joined([*'""",,; \t\\\n', "a", "é", '""', "b" * 15, "c" * 61], 24),
     st.sampled_from(b", \t"),
     st.sampled_from([(34, -1), (34, 92), (-1, -1), (-1, 92)]),
     st.booleans(),
@@ -57,7 +59,10 @@ def test_lines(text, random):
 def random_cells(count):
     """Most are numbers, or nearly."""
     random = np.random.default_rng(0)
-    signs, groups = ["", "", "-", "+", "−", "+−"], ["", "0", "1", "19", "000", "123", "9223372036854775807", "9" * 200]
+    signs, groups = (
+        ["", "", "-", "+", "−", "+−"],
+        ["", "0", "1", "19", "000", "123", "4567", "7654321", "98765432", "9223372036854775807", "9" * 200],
+    )
     marks, ends = ["", "", ".", ",", "'", "\u00a0", "\u202f", " "], ["", "", "", "e5", "E-3", "e+308", "e", "e+", "x"]
     parts = [random.choice(each, count) for each in (signs, groups, marks, groups, marks, groups, ends)]
     return [None, "nan", "TRUE", "9223372036854775808", "-9223372036854775808", *map("".join, zip(*parts, strict=True))]
@@ -91,6 +96,20 @@ def test_moments(data, dtype, rows, width, is_masked):
 def test_copied_records(spans):
     starts, sizes = np.array(spans, np.int64).reshape(-1, 2).T.copy()
     agreed(shuffling._copy_records, as_bytes(bytes(range(256))), starts, ndarrays.offsets_of(sizes))
+
+
+@given(st.lists(st.integers(0, 20), min_size=1, max_size=12), st.lists(st.integers(0, 100)))
+def test_taken_strings(sizes, choices):
+    edges, indices = frozen(ndarrays.offsets_of(np.array(sizes))), frozen(np.array(choices, np.int32) % len(sizes))
+    agreed(parquet._take_strings, as_bytes(bytes(range(edges[-1]))), edges, indices)
+
+
+@given(st.binary(max_size=3), st.text("0123456789", max_size=19), st.binary(max_size=10), st.integers(0, 30))
+def test_digits(before, number, after, length):
+    data = before + number.encode() + after
+    expected = re.match(b"[0-9]*", data[len(before) :][:length])[0]
+    value, end = digits.read_digits(as_bytes(data), len(before), min(len(before) + length, len(data)), 0)
+    assert (value % 2**64, end) == (int(expected or 0) % 2**64, len(before) + len(expected))
 
 
 @given(arrays.arrays(st.sampled_from(["float32", "float64", "int64"]), 20))

@@ -7,6 +7,7 @@ import sys
 import warnings
 
 import numpy as np
+import psutil
 import pytest
 
 from shardwright.reader import open_records, read_batches
@@ -121,7 +122,9 @@ def test_records_are_found_by_position_across_shards(tmp_path, reads):
         records[50]
 
 
-def test_a_record_of_a_verified_block_is_read_alone_and_is_still_checked(tmp_path, reads):
+@pytest.mark.parametrize("open_files", [0, 1])
+def test_a_record_of_a_verified_block_is_read_alone_and_is_still_checked(tmp_path, reads, monkeypatch, open_files):
+    monkeypatch.setattr("shardwright.reader.records._MAX_OPEN_FILES", open_files)
     dataset = samples.numbered(tmp_path, 60, block_records=10)
     records, order = open_records(tmp_path), np.random.default_rng(0).permutation(60).tolist()
     [batch] = read_batches(tmp_path, batch_size=60)
@@ -129,12 +132,23 @@ def test_a_record_of_a_verified_block_is_read_alone_and_is_still_checked(tmp_pat
     reads.clear()
     for number in order:
         assert records[number]["ids"].tolist() == batch["ids"][number, : batch["ids_length"][number]].tolist()
-    assert 0 < shard_bytes(reads) < dataset.split("train").num_bytes
+    assert shard_bytes(reads) < dataset.split("train").num_bytes and bool(reads) != bool(open_files)
     shard = tmp_path / dataset.split("train").shards[0].path
     whole = shard.read_bytes()
     shard.write_bytes(whole[:-5] + bytes([whole[-5] ^ 1]) + whole[-4:])
     with pytest.raises(ShardwrightError, match=r"record 59 \(from byte .*\) fails its checksum"):
         records[59]
+    shard.write_bytes(whole[:-5])
+    with pytest.raises(ShardwrightError, match=f"{len(whole) - 5:,} bytes"):
+        records[59]
+
+
+def test_records_close_their_files_once_they_are_dropped(tmp_path):
+    samples.numbered(tmp_path, 20, block_records=10)
+    records, before = open_records(tmp_path), psutil.Process().num_fds()
+    assert records[3]["n"] == 3 and psutil.Process().num_fds() == before + 1
+    del records
+    assert psutil.Process().num_fds() == before
 
 
 def test_adopted_shards_are_read_whatever_their_serialization(tmp_path):

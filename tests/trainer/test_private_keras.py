@@ -12,6 +12,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 from keras.src.random import seed_generator
+from tensorflow.python.data.ops.map_op import _MapDataset
 
 from shardwright.trainer.display.progress import IGNORED_WARNINGS
 from shardwright.trainer.models import custom
@@ -114,3 +115,11 @@ def test_a_variable_gives_its_handle_to_raw_ops():
     variable = keras.Variable([1.0])
     tf.raw_ops.AssignVariableOp(resource=variable.value.handle, value=[2.0])
     assert variable.numpy().tolist() == [2]
+
+
+def test_a_map_can_run_its_ops_on_the_thread_that_asks_for_an_element():
+    """data/loading.py cuts its batches that way."""
+    mapped = _MapDataset(
+        tf.data.Dataset.range(3), lambda n: n + 1, use_inter_op_parallelism=False, force_synchronous=True
+    )
+    assert list(mapped.as_numpy_iterator()) == [1, 2, 3]

@@ -84,7 +84,7 @@ class Batches:
             return finish(_batch_of(fields, shared, reader.layout, joined or {}))
 
         parts = source.dataset().flat_map(without_autograph(split)).take(count)
-        return source.finish(parts.map(without_autograph(batch_of)), count)
+        return source.finish(parts, without_autograph(batch_of), count)
 
     def stacks(
         self, rows: RowChoice, finish: Callable[[Batch], Batch], joined: JoinedColumns, source_type: type[ChunkSource]

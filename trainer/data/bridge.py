@@ -9,7 +9,7 @@ import contextlib
 import functools
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -101,9 +101,10 @@ class ChunkSource:
             .prefetch(1)
         )
 
-    def finish(self, batches: tf.data.Dataset, count: int) -> tf.data.Dataset:
-        """Add the last stages to the `count` batches that were made of this source's chunks."""
-        return without_tuning(batches.apply(tf.data.experimental.assert_cardinality(count)).prefetch(tf.data.AUTOTUNE))
+    def finish(self, parts: tf.data.Dataset, batch_of: Callable[..., Any], count: int) -> tf.data.Dataset:
+        """Make batches of the `count` parts of this source's chunks."""
+        batches = parts.map(batch_of).apply(tf.data.experimental.assert_cardinality(count))
+        return without_tuning(batches.prefetch(tf.data.AUTOTUNE))
 
     def _chunk_at(self, step: np.int64) -> tuple[Any, ...]:
         return self._read_chunk(step, self._steps.stop)

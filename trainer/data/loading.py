@@ -5,11 +5,12 @@ does not ask for a batch beyond the last.
 """
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.data.ops.map_op import _MapDataset
 
 from shardwright.reader.chunks import ChunkReader
 from shardwright.reader.layout import Augmentation, ImageSize
@@ -118,7 +119,9 @@ class PassSource(ChunkSource):
         self._initial_step = _BEFORE_PASS
         self._current_start = self._next_start = steps.start
 
-    def finish(self, batches: tf.data.Dataset, count: int) -> tf.data.Dataset:
+    def finish(self, parts: tf.data.Dataset, batch_of: Callable[..., Any], count: int) -> tf.data.Dataset:
+        # `map` would hand each op to another thread, which takes longer than any of them.
+        batches = _MapDataset(parts, batch_of, use_inter_op_parallelism=False, force_synchronous=True)
         batches = batches.prefetch(tf.data.AUTOTUNE)
         if count > 1:
             # Every choice is 0, the only dataset. This calls `_end_pass` without running a function for each batch.

@@ -48,7 +48,6 @@ def test_each_column_is_counted_in_train_alone_however_the_work_is_divided(prep,
     whole = prep.convert(command, "whole")
     monkeypatch.setattr(counting, "_COUNTER_BYTES", 0)
     monkeypatch.setattr(counting, "_GROUP_BYTES", 1000)
-    monkeypatch.setattr(counting, "_SUMMED_ROWS", 4)
     dataset = prep.convert(f"{command} --shard-size 4KB")
     assert listed(dataset) == listed(whole) and len(dataset.shards()) > 3
     for name, categories in listed(dataset).items():

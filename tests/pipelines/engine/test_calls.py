@@ -1,6 +1,7 @@
 """What every step shares: announcing its tasks, and checking the worker that runs them."""
 
 import collections
+import dataclasses
 import json
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,7 +13,7 @@ from shardwright.pipelines.engine.calls import StepCalls
 from shardwright.pipelines.runners import remote
 from tests.foreign import refusal
 from tests.pipelines.plain_runner import RUN_STEPS, group, run_plainly
-from tests.pipelines.running import write
+from tests.pipelines.running import contents, write
 
 WORDS = "".join(f"word{number} and more\n" for number in range(200))
 
@@ -70,3 +71,18 @@ def test_a_worker_with_other_code_than_the_launcher_writes_nothing(prep, monkeyp
     monkeypatch.setattr(RUN_STEPS, build_and_run_elsewhere)
     assert "has another version of Shardwright" in refusal(prep, f"to-tfrecord {write('a.txt', WORDS)} --output out")
     assert not Path("out/manifest.json").exists()
+
+
+def test_workers_that_share_a_queue_do_each_task_once_whichever_they_were_dealt(prep, monkeypatch, tmp_path_factory):
+    def run_with_queues(workflow):
+        job = dataclasses.replace(workflow.job, queues=str(tmp_path_factory.mktemp("queues")))
+        run_at_once(dataclasses.replace(workflow, job=job))
+
+    prep.convert(arguments := f"{write('a.txt', WORDS)} --vocab auto --shard-size 2KB", "expected")
+    done, perform = collections.Counter(), StepCalls._perform_task
+    monkeypatch.setattr(RUN_STEPS, run_with_queues)
+    monkeypatch.setattr(
+        StepCalls, "_perform_task", lambda calls, n: done.update([(calls.step_type, n)]) or perform(calls, n)
+    )
+    prep.convert(arguments)
+    assert contents("out") == contents("expected") and set(done.values()) == {1}

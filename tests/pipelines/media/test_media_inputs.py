@@ -4,15 +4,18 @@ import json
 import os
 import shutil
 import tarfile
+import threading
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet
 import pytest
 
 from shardwright.pipelines.build.write import Write
 from shardwright.reader import open_records, read_batches
+from shardwright.schemas.features.image import Image
 from tests.media import decoded, encoded, pixels, tar, tone, wav, write_pictures
 from tests.pipelines.running import contents, upload, write, write_jsonl
 from tests.pipelines.samples import parquet
@@ -367,3 +370,13 @@ def test_a_link_in_a_webdataset_does_not_leave_its_row_without_a_field(prep):
     with tarfile.open(write("a.tar", tar(captioned("a.png", "a.txt", "b.txt"))), "a") as archive:
         archive.addfile(link)
     assert "a.tar: b.png is a link" in prep.refuse("a.tar")
+
+
+def test_the_images_of_one_row_group_are_decoded_on_all_the_cores(prep, monkeypatch):
+    files, threads, decode = [*FILES, FILES[0][:-20], *FILES], set(), Image.open
+    pa.parquet.write_table(pa.table({"image": files}), "one.parquet")
+    arguments = "one.parquet --resize 4 --on-bad-row skip --max-bad-share 0.5"
+    prep.convert(f"{arguments} --workers 1", "alone")
+    monkeypatch.setattr(Image, "open", lambda *given: threads.add(threading.current_thread()) or decode(*given))
+    assert len(prep.convert(f"{arguments} --workers 3").rejects()) == 1
+    assert contents("out") == contents("alone") and threads - {threading.current_thread()}

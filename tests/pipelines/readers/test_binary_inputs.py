@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet
 import pytest
 import tensorflow as tf
 
@@ -220,3 +221,22 @@ def test_npy_version_3_is_read(prep):
     array = np.array([(1, 0.5)], [("数", "i8"), ("é", "f4")])
     write("a.npy", saved(lambda file: np.lib.format.write_array(file, array, version=(3, 0))))
     assert prep.convert("a.npy").records() == [{"数": 1, "é": 0.5}]
+
+
+@pytest.mark.parametrize("kind", [pa.string(), pa.large_string()])
+@pytest.mark.parametrize(
+    "settings", [{}, {"dictionary_pagesize_limit": 50, "write_batch_size": 7}, {"use_dictionary": False}]
+)
+def test_strings_are_the_same_however_parquet_coded_them(prep, each_implementation, kind, settings):
+    texts = [f"{'é' * (n % 13)}{n % 40}x"[: n % 17] for n in range(200)]
+    gaps = [None if n % 9 == 0 else text for n, text in enumerate(texts)]
+    table = pa.table({"a": pa.array(texts, kind), "n": range(200), "b": pa.array(gaps, kind)})
+    pyarrow.parquet.write_table(table, "t.parquet", row_group_size=150, **settings)
+    written = prep.convert("t.parquet")
+    assert written.column("a") == texts and written.column("b") == [text or "" for text in gaps]
+    assert written.column("b_present") == [int(text is not None) for text in gaps]
+
+
+def test_a_parquet_dictionary_that_is_not_utf8_is_refused(prep):
+    pyarrow.parquet.write_table(pa.table({"a": pa.array([b"ok", b"\xff"]).view(pa.string())}), "t.parquet")
+    assert "t.parquet: cannot read this as Parquet" in prep.refuse("t.parquet")

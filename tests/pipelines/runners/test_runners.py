@@ -236,7 +236,7 @@ def test_a_dask_cluster_gives_the_same_bytes_even_if_a_worker_is_killed(beam_pre
         assert "a.txt:2: " in beam_prep.refuse(f"{write('a.txt', b'ok' + bytes([10, 255]))} {options}")
 
         def kill_in_mid_job():
-            wait_for(lambda: list(Path("rough").glob(".*/*/write/tasks/*.json")))
+            wait_for(lambda: list(Path("rough").glob(".*/*/*/write/tasks/*.json")))
             first.kill()
 
         killer = threading.Thread(target=kill_in_mid_job)

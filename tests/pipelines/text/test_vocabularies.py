@@ -51,7 +51,6 @@ def test_the_sidecar_carries_the_tokenizer_settings_to_the_conversion(prep, opti
 def test_counts_are_exact_when_counters_overflow_and_partitions_are_many(prep, monkeypatch):
     monkeypatch.setattr("shardwright.pipelines.text.tokenizing._MAX_COUNTER_TOKENS", 50)
     monkeypatch.setattr(counting, "_GROUP_BYTES", 3000)
-    monkeypatch.setattr(counting, "_SUMMED_ROWS", 20)
     monkeypatch.setattr("shardwright.pipelines.readers.partitioning._MIN_BYTES", 4000)
     monkeypatch.setattr("shardwright.pipelines.readers.base.BATCH_BYTES", 900)
     words = [f"w{n}" for n in np.random.default_rng(0).zipf(1.3, 5000)]
