@@ -29,16 +29,18 @@ _WRONG_GUESS = "wrong-guess"
 class InferInOnePass(Infer):
     def __init__(self, job: Job[DatasetPlan]) -> None:
         super().__init__(job)
-        self._next_pass = _next_pass(job)
-        if self._next_pass:
-            self.title = f"{Infer.title} and {self._next_pass.title.lower()}"
+        self._may_guess = _may_guess(job)
+        if self._may_guess:
+            self.title = "Inferring types and converting"
 
     def work(self, task: int) -> Observations:
         marks = self.job.attempt_path(_WRONG_GUESS)
-        if self._next_pass and not storage.files(marks):
+        if self._may_guess and not storage.files(marks):
             # If the fault is not the guess's, the usual passes meet it again, and report it in its turn.
             with contextlib.suppress(WrongGuessError, ShardwrightError):
-                return self._profile_during(self._next_pass(_with_guess(self.job)), task)
+                step = _next_pass(_with_guess(self.job))
+                # A runner's own shuffle cannot keep payloads for a later step.
+                return self._profile_during(step, task) if self.job.spills or not step.num_keys else self.profile(task)
             storage.write(storage.join(marks, str(task)), b"", durable=False)
         return self.profile(task)
 
@@ -58,23 +60,24 @@ class InferInOnePass(Infer):
 
     def finalize(self) -> None:
         super().finalize()
-        if self._next_pass is Write and self.num_tasks():  # A wrong guess's shards would double the need for space.
+        if self._may_guess and self.num_tasks():  # A wrong guess's shards would double the need for space.
             folder, key = staging_folder(self.job), schema_key(self.job)
             names = storage.files(folder, recursive=True)
             storage.delete_all(folder, [name for name in names if "/" in name and not name.startswith(key)])
 
 
-def _next_pass(job: Job[DatasetPlan]) -> type[TypedPass] | None:
-    """The first pass after inference, if it needs nothing else than the schema."""
+def _may_guess(job: Job[DatasetPlan]) -> bool:
+    """Whether the first pass after inference needs nothing but the schema, and the job is worth the sample."""
     plan = job.plan
     has_stages = any(type(stage) is not RowEncoding for stage in stages_of(Stage, job))
     has_origin = plan.is_inherited or plan.carried or plan.id_columns
     has_media = plan.media or plan.sources[0].listing or plan.may_name_files
-    if plan.is_small or plan.needs_counts or plan.options.time or has_stages or has_origin or has_media:
-        return None
-    passes: list[type[TypedPass]] = [counting_step(plan.options), CountCategories, Write]
-    first = next(each for each in passes if each.may_have_tasks(plan))
-    return first if first is Write or job.spills else None  # A runner's own shuffle cannot wait for a later step.
+    return not (plan.is_small or plan.needs_counts or plan.options.time or has_stages or has_origin or has_media)
+
+
+def _next_pass(job: Job[DatasetPlan]) -> TypedPass:
+    passes: list[TypedPass] = [counting_step(job.plan.options)(job), CountCategories(job), Write(job)]
+    return next(each for each in passes if each.num_tasks())
 
 
 @job_cache

@@ -42,10 +42,13 @@ def _adapter(kind: Any) -> pydantic.TypeAdapter:
     return pydantic.TypeAdapter(kind)
 
 
+def _dump(value: Any, kind: Any) -> bytes:
+    return _adapter(kind).dump_json(value)
+
+
 def save(path: str, value: Any, kind: Any = None, *, durable: bool = True) -> bytes:
     """Returns what it wrote. What only one attempt uses need not be `durable`."""
-    kind = kind or type(value)
-    storage.write(path, data := _adapter(kind).dump_json(value), durable=durable)
+    storage.write(path, data := _dump(value, kind or type(value)), durable=durable)
     return data
 
 
@@ -77,7 +80,9 @@ def _load_once(attempt: str, path: str, kind: Any) -> Any:
     return load(path, kind)
 
 
-_parse_once = job_cache(parse)
+@job_cache
+def _parse_once(data: bytes, kind: Any) -> Any:
+    return parse(data, kind)
 
 
 def digest_of_code(code: bytes) -> str:
@@ -254,14 +259,13 @@ class Artifact(Generic[T]):
 
     def assume(self, job: Job[P_co], value: T) -> Job[P_co]:
         """The job as later steps would see it if this value had been saved."""
-        return replace(job, assumed=(self.name, _adapter(self.kind).dump_json(value)))
+        return replace(job, assumed=(self.name, _dump(value, self.kind)))
 
     def load(self, job: Job) -> T:
         """The file is read once in each process."""
-        kind: Any = self.kind
         if job.assumed and job.assumed[0] == self.name:
-            return _parse_once(job.assumed[1], kind)
-        return _load_once(job.attempt, job.attempt_path(f"{self.name}.json"), kind)
+            return _parse_once(job.assumed[1], self.kind)
+        return _load_once(job.attempt, job.attempt_path(f"{self.name}.json"), self.kind)
 
 
 _KEY = Artifact("key", str)

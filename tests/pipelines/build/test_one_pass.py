@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 from shardwright.pipelines.build import row_reader
+from shardwright.pipelines.build.count import Count
 from shardwright.pipelines.build.row_plans import RowPlan
-from shardwright.pipelines.build.write import Write
 from shardwright.pipelines.runners import registry
 from shardwright.schemas.io.storage import StorageError
 from tests.pipelines.running import contents, write
@@ -58,7 +58,9 @@ def convert_both_ways(prep, as_large, arguments):
 
 
 @pytest.mark.parametrize("name", ["t.csv", "t.jsonl", "t.parquet"])
-@pytest.mark.parametrize(("options", "passes"), [("", 1), ("--categorical text", 2), ("--vocab auto --text text", 2)])
+@pytest.mark.parametrize(
+    ("options", "passes"), [("", 1), ("--categorical y", 1), ("--categorical text", 2), ("--vocab auto --text text", 2)]
+)
 def test_a_right_guess_saves_a_pass(prep, as_large, name, options, passes):
     assert set(convert_both_ways(prep, as_large, f"{table(name)} {options}")) == {passes}
 
@@ -89,7 +91,7 @@ def test_only_a_right_guess_leaves_shards_for_a_rerun(prep, as_large, monkeypatc
     prep.convert(arguments := table(**odd), "expected")
     reads = as_large()
     with monkeypatch.context() as patch:
-        patch.setattr(Write, "num_tasks", interrupt)
+        patch.setattr(Count, "finalize", interrupt)
         prep.run(f"to-tfrecord {arguments} --output out", 1)
     assert bool(list(Path("out").rglob("*.tfrecord"))) == is_kept
     reads.clear()
