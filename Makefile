@@ -92,13 +92,18 @@ lint: install
 	.venv-tokenizing/bin/python -m pip install --quiet -r requirements/tokenizing.txt
 	touch $@
 
+.venv-fastest/.installed: requirements/fastest.txt
+	$(PYTHON) -m venv .venv-fastest
+	.venv-fastest/bin/python -m pip install --quiet -r requirements/fastest.txt
+	touch $@
+
 .venv-tuning/.installed: requirements/reader.txt requirements/tuning.txt
 	$(PYTHON) -m venv .venv-tuning
 	.venv-tuning/bin/python -m pip install --quiet -r requirements/reader.txt -r requirements/tuning.txt
 	.venv-tuning/bin/python -m pip install --quiet --no-deps --editable .
 	touch $@
 
-bench: install $(foreach each,peers loaders tokenizing tuning,.venv-$(each)/.installed) .seaweedfs/bin/weed
+bench: install $(foreach each,peers fastest loaders tokenizing tuning,.venv-$(each)/.installed) .seaweedfs/bin/weed
 	$(if $(DATA),,$(error Give the folder of real data, as in: make bench DATA=FOLDER))
 	$(BIN)/python benchmarks/run.py $(DATA) $(ARGS)
 

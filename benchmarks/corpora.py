@@ -110,6 +110,32 @@ def table_file(rows: int, path: Path) -> Path:
     return path
 
 
+def repeated_table(size: int, path: Path) -> Path:
+    """The same 200,000 rows of `columns`, over and over."""
+    block = table_file(200_000, path).read_bytes()
+    if path.suffix != ".parquet":
+        rows = block.partition(b"\n")[2] if path.suffix == ".csv" else block
+        return _write_copies(path, size, lambda number: rows if number else block)
+    table = pyarrow.parquet.read_table(path)
+    with pyarrow.parquet.ParquetWriter(path, table.schema) as writer:
+        for _ in range(max(round(size / len(block)), 1)):
+            writer.write_table(table, row_group_size=20_000)
+    return path
+
+
+def categories(rows: int, path: Path) -> Path:
+    """30 columns of strings. The first has a value for every two rows, and the others follow Zipf's law."""
+    random, sizes = np.random.default_rng(0), np.geomspace(3, 1_000_000, 29)
+    schema = pa.schema({f"c{n}": pa.string() for n in range(30)} | {"label": pa.int64()})
+    with pyarrow.parquet.ParquetWriter(path, schema) as writer:
+        for start in range(0, rows, 100_000):
+            numbers = np.arange(start, min(start + 100_000, rows))
+            ids = [numbers % (rows // 2), *((size ** random.random(len(numbers))).astype(np.int64) for size in sizes)]
+            values = [pa.array(each * 7_919 % 90_000_049 + 10_000_000).cast(pa.string()) for each in ids]
+            writer.write_table(pa.table([*values, numbers % 2], schema=schema))
+    return path
+
+
 def floats(size: int, path: Path) -> Path:
     """A .npy file of float32 rows."""
     block = np.random.default_rng(0).normal(size=(500, FLOATS)).astype("<f4")

@@ -30,10 +30,13 @@ def rates(bench: Bench) -> None:
         if name == "ids":
             plain = peer("tf_data", "plain", *arguments, 0, *shard_paths(folder)).json()
             report(f"{name}, plain tf.data", f"{plain['rate']:,.0f}/s")
+        measured = {}
         for reader in "read_batches", "load_dataset":
             ours = run(sys.executable, HERE / "our_readers.py", reader, folder, BATCH_SIZE, bench.repeats).json()
             agree("an epoch's sums", ours["sums"], tuned["sums"])
             _report_ours(f"{name}, {reader}", ours["rate"], tuned["rate"], limit)
+            measured[reader] = ours["rate"]
+        report(f"{name}, load_dataset against read_batches", "", measured["load_dataset"] / measured["read_batches"])
 
 
 def tokens(bench: Bench) -> None:

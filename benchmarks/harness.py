@@ -23,13 +23,15 @@ from shardwright.schemas.format.manifest import Dataset
 HERE = Path(__file__).parent
 PREP, TRAINER = (Path(sys.executable).with_name(name) for name in ("prep", "trainer"))
 PEER_PYTHON = HERE.parent / ".venv-peers/bin/python"
+FASTEST_PYTHON = HERE.parent / ".venv-fastest/bin/python"
 LOADERS_PYTHON = HERE.parent / ".venv-loaders/bin/python"
 TOKENIZING_PYTHON = HERE.parent / ".venv-tokenizing/bin/python"
 TUNING_PYTHON = HERE.parent / ".venv-tuning/bin/python"
 WORKERS = 2
 MB = 1_000_000
 _MEMORY_SECONDS = 0.25
-_KEEP_FREED_MEMORY = "hugetlb=1", "mmap_max=0", "trim_threshold=4000000000", "arena_max=1"
+_ALLOCATOR = "hugetlb=1", "mmap_max=0", "trim_threshold=4000000000", "arena_max=1"
+KEEP_FREED_MEMORY = {"GLIBC_TUNABLES": ":".join(f"glibc.malloc.{setting}" for setting in _ALLOCATOR)}
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,6 @@ class Bench:
     data: Path
     """Holds `novels/` and `functions/`."""
     images: Path | None
-    tokenizer: Path | None
     scale: float
     repeats: int
     device: str
@@ -119,8 +120,7 @@ def tuned_peer(script: str, *arguments: object) -> dict:
 
     Mapping each large batch anew can take a third of the peer's time. Tuned, the allocator is as fast as TCMalloc.
     """
-    tuned = {"GLIBC_TUNABLES": ":".join(f"glibc.malloc.{setting}" for setting in _KEEP_FREED_MEMORY)}
-    results = [peer(script, *arguments, environment=each).json() for each in (None, tuned)]
+    results = [peer(script, *arguments, environment=each).json() for each in (None, KEEP_FREED_MEMORY)]
     return max(results, key=lambda result: result["rate"])
 
 

@@ -35,7 +35,6 @@ def writing(bench: Bench) -> None:
             agree("widths", train.statistics["image"].images.widths.total, bare.json()["widths"])
             seconds[library].append(bare.seconds)
     medians = {name: statistics.median(values) for name, values in seconds.items()}
-    medians["usual Beam"] = peer("image_beam", folder, bench.fresh("theirs") / "part", _STORED_SIDE, WORKERS).seconds
     ours = medians.pop("ours")
     for name, theirs in medians.items():
         work = f"{train.num_examples:,} photos, resized, against {name}"

@@ -7,8 +7,8 @@ FOLDER holds `novels/train` (any books as .txt files) and, for training, `functi
 The groups on media need `clothing` and `sign-digits/images`, each a folder a class, and `spoken-digits/recordings`.
 Those on quality need `movielens`, `banking77` and `atis`, and those on curating `licences`, `chats` and `banking77`.
 Those on detection need `coco` and `blood-cells`. `adult` and `entities` need those, and `forecasting` `air-quality`.
-Those on chats need `chats`, and download SmolLM2-135M-Instruct.
-A ratio above 1 is in our favour. Linux only; it needs 20 GB of disk.
+Those on chats need `chats`, and download SmolLM2-135M-Instruct. `documents` and `memory` download tokenizers.
+A ratio above 1 is in our favour. Linux only; it needs 20 GB of disk, and 55 GB for `memory`.
 """
 
 import argparse
@@ -17,10 +17,10 @@ import tempfile
 from pathlib import Path
 
 import buckets
-import categories
 import chats
 import curating
 import detection
+import fastest
 import feeding
 import growth
 import language
@@ -41,7 +41,7 @@ from harness import WORKERS, Bench
 GROUPS = {
     "text": writing.text,
     "growing": writing.growing_text,
-    "documents": language.documents,
+    "documents": fastest.documents,
     "subwords": language.subwords,
     "gpt": language.gpt,
     "chat-masks": chats.masks,
@@ -58,7 +58,7 @@ GROUPS = {
     "detection-records": detection.records,
     "detection": detection.writing,
     "detection-batches": detection.reading,
-    "categories": categories.counting,
+    "categories": fastest.categories,
     "ratings": quality.ratings,
     "classifying": quality.texts,
     "labels": quality.labels,
@@ -68,10 +68,11 @@ GROUPS = {
     "continuing": quality.continuing,
     "entities": quality.entities,
     "forecasting": quality.forecasts,
-    "tables": writing.tables,
+    "tables": fastest.tables,
     "parsing": parsing.rates,
     "encoding": writing.encoding,
-    "copying": writing.copying,
+    "copying": fastest.copying,
+    "memory": fastest.memory,
     "library": library.costs,
     "feeding": feeding.rates,
     "tokens": feeding.tokens,
@@ -97,7 +98,6 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("groups", nargs="*", help=f"{', '.join(GROUPS)} (all)")
     parser.add_argument("--images", type=Path, help="an IDX file of images with its labels beside it, for `images`")
-    parser.add_argument("--tokenizer", type=Path, help="GPT-2's tokenizer.json, for `documents`")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the size of every input")
     parser.add_argument("--repeats", type=int, default=3, help="of whatever takes seconds; longer work runs once")
     parser.add_argument("--device", default="cpu", choices=["cpu", "gpu"], help="for the groups that train")
@@ -108,11 +108,7 @@ def main() -> None:
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:WORKERS])
     for name in given.groups or GROUPS:
         with tempfile.TemporaryDirectory(prefix="shardwright-bench-") as scratch:
-            GROUPS[name](
-                Bench(
-                    Path(scratch), given.data, given.images, given.tokenizer, given.scale, given.repeats, given.device
-                )
-            )
+            GROUPS[name](Bench(Path(scratch), given.data, given.images, given.scale, given.repeats, given.device))
 
 
 if __name__ == "__main__":

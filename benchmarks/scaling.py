@@ -27,13 +27,6 @@ def _watch(bench: Bench, work: str, *arguments: object) -> None:
 
 
 def large(bench: Bench) -> None:
-    path = corpora.table_file(bench.size(1_000_000), bench.scratch / "table.csv")
-    rows = path.read_bytes().partition(b"\n")[2]
-    for more_copies in (0, 9):
-        with path.open("ab") as file:
-            file.writelines([rows] * more_copies)
-        _watch(bench, f"to-tfrecord, {path.stat().st_size / MB:,.0f} MB of CSV", "to-tfrecord", path)
-    path.unlink()
     prose = corpora.prose(bench.data / "novels/train")
     for size in (bench.size(500 * MB), bench.size(5000 * MB)):
         path = corpora.repeated(prose, size, bench.scratch / "text.txt")

@@ -1,4 +1,4 @@
-"""`prep` against the usual Beam pipeline, tf.Transform, tfx-bsl and `cp`."""
+"""`prep` against the usual Beam pipeline, tf.Transform and tfx-bsl."""
 
 import json
 import os
@@ -9,7 +9,7 @@ from pathlib import Path
 import corpora
 import numpy as np
 import pyarrow as pa
-from harness import MB, WORKERS, Bench, agree, column_sums, peer, report, run, shard_paths
+from harness import MB, WORKERS, Bench, agree, peer, report, run, shard_paths
 
 from shardwright.pipelines.core.options import Options
 from shardwright.pipelines.readers.base import BATCH_BYTES
@@ -102,18 +102,6 @@ def growing_text(bench: Bench) -> None:
     _against_peers(bench, corpora.growing, "growing", {"usual_beam": 100 * MB})
 
 
-def tables(bench: Bench) -> None:
-    rows = bench.size(1_000_000)
-    for extension in ("csv", "parquet", "jsonl"):
-        path, output = corpora.table_file(rows, bench.scratch / f"table.{extension}"), bench.fresh("theirs")
-        ours = bench.prep("to-tfrecord", path, "--label", "label")
-        theirs = peer("arrow_beam", path, output / "rows", WORKERS).seconds
-        agree("column sums", column_sums(shard_paths(bench.scratch / "ours")), column_sums(list(output.glob("*"))))
-        figures = f"ours {ours:.1f} s, theirs {theirs:.1f} s"
-        report(f"{extension}, {rows:,} rows, {path.stat().st_size / MB:,.0f} MB, arrow_beam", figures, theirs / ours)
-        path.unlink()
-
-
 def shapes(bench: Bench) -> dict[str, pa.Table]:
     """The three shapes of record, about 150 MB of each once encoded."""
     random, count = np.random.default_rng(0), bench.size(2_500_000)
@@ -163,23 +151,3 @@ def _write_shards(batches: list[pa.RecordBatch], features: dict[str, Feature], f
             lengths = np.array(lengths, np.int64).reshape(-1, len(batch))
             writer.write(Records(encoded.data, encoded.offsets, lengths, np.zeros(len(batch), np.bool_)))
     return time.perf_counter() - began
-
-
-def copying(bench: Bench) -> None:
-    path = corpora.floats(bench.size(4000 * MB), bench.scratch / "floats.npy")
-
-    def synced(*command: object) -> float:
-        began = time.perf_counter()
-        run(*command)
-        os.sync()
-        return time.perf_counter() - began
-
-    ours, theirs = [], []
-    for _ in range(bench.repeats):
-        theirs.append(synced("cp", "--reflink=never", path, bench.fresh("ours")))
-        ours.append(synced(*bench.prep_command("to-tfrecord", path)))
-    source, shards = np.load(path, mmap_mode="r"), shard_paths(bench.scratch / "ours")
-    agree("the last row", Path(shards[-1]).read_bytes()[-4 - source[-1].nbytes : -4], source[-1].tobytes())
-    agree("rows", _fingerprint(shards)[0], len(source))
-    mine, other = statistics.median(ours), statistics.median(theirs)
-    report(f"npy, {path.stat().st_size / MB:,.0f} MB, cp", f"ours {mine:.1f} s, theirs {other:.1f} s", other / mine)

@@ -35,16 +35,16 @@ def with_duckdb(work, source, target, max_size=None):
     connection = duckdb.connect(config={"threads": len(os.sched_getaffinity(0))})
     table, sizes = connection.sql(f"FROM '{source}'"), {}
     if work == "categories":
-        columns = []
-        for name, kind in zip(table.columns, table.types, strict=True):
-            if kind == "VARCHAR":
-                best = f"SELECT {name} FROM '{source}' GROUP BY ALL ORDER BY count(*) DESC, {name} LIMIT {max_size}"
-                connection.execute(f"CREATE TYPE of_{name} AS ENUM ({best})")
-                [(sizes[name],)] = connection.sql(f"SELECT len(enum_range(NULL::of_{name}))").fetchall()
-            columns.append(
-                f"coalesce(enum_code(try_cast({name} AS of_{name}))::INT + 1, 0) AS {name}" if name in sizes else name
-            )
-        table = table.select(", ".join(columns))
+        names = [name for name, kind in zip(table.columns, table.types, strict=True) if kind == "VARCHAR"]
+        for name in names:
+            best = f"SELECT {name} AS value FROM '{source}' GROUP BY ALL ORDER BY count(*) DESC, value LIMIT {max_size}"
+            connection.execute(f"CREATE TABLE of_{name} AS SELECT value, row_number() OVER ()::INT AS id FROM ({best})")
+            [(sizes[name],)] = connection.sql(f"SELECT count(*) FROM of_{name}").fetchall()
+        # A cast to an ENUM takes minutes here. The joins may change the order of the rows.
+        connection.execute("SET preserve_insertion_order = false")
+        ids = ", ".join(f"coalesce(of_{name}.id, 0) AS {name}" for name in names)
+        joins = " ".join(f"LEFT JOIN of_{name} ON rows.{name} = of_{name}.value" for name in names)
+        table = connection.sql(f"SELECT rows.* REPLACE ({ids}) FROM '{source}' AS rows {joins}")
     table.write_parquet(target, compression="uncompressed")
     return sizes
 
