@@ -45,6 +45,7 @@ class SplitCounts:
 
     rows: int = 0
     num_bytes: int = 0
+    """For a shuffle, roughly the size of the records."""
     """An estimate of the records' size."""
     by_split: dict[str, int] = field(default_factory=dict)
     """The rows by the split that they were given to. The rows of train are the ones that the `split` option divides."""
@@ -61,9 +62,12 @@ class SplitCounts:
         count, columns = len(rows.batch), rows.batch.columns
         self.rows += count
         self.by_split[rows.split] = self.by_split.get(rows.split, 0) + count
-        self.num_bytes += count * (_RECORD_OVERHEAD + 4 * (plan.options.pad_to or 0) + plan.named_row_bytes)
-        self.num_bytes += sum(array.nbytes + count * (len(name) + _FEATURE_OVERHEAD) for name, array in columns.items())
-        self.num_bytes += 4 * count * len(columns) * (plan.options.window or 0)
+        if plan.options.shuffle:
+            self.num_bytes += count * (_RECORD_OVERHEAD + 4 * (plan.options.pad_to or 0) + plan.named_row_bytes)
+            self.num_bytes += sum(
+                each.nbytes + count * (len(name) + _FEATURE_OVERHEAD) for name, each in columns.items()
+            )
+            self.num_bytes += 4 * count * len(columns) * (plan.options.window or 0)
         starts, keys = np.ones(count, np.bool_), np.zeros(0, np.int64)
         if rows.split != TRAIN or not plan.options.split:
             return starts, keys

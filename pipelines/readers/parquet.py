@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from shardwright.pipelines.core.sources import FileRange
 from shardwright.pipelines.readers import base
@@ -16,10 +15,7 @@ from shardwright.pipelines.readers.columnar import ColumnarFileReader, resized
 from shardwright.schemas.columns import nesting
 from shardwright.schemas.columns.row_batch import RowBatch
 from shardwright.schemas.errors import ShardwrightError
-from shardwright.schemas.kernels import buffers, ndarrays
-from shardwright.schemas.kernels.compiled import compiled, with_reference
-from shardwright.schemas.kernels.intrinsics import copy_span
-from shardwright.schemas.kernels.ndarrays import Bytes, Ints
+from shardwright.schemas.kernels import buffers
 from shardwright.schemas.text.cells import outer_names
 
 _PAGE_BUFFER = 1 << 20
@@ -103,7 +99,7 @@ def _column_of(path: str, columns: set[str]) -> str | None:
 def _coded_texts(schema: pa.Schema, chunks: list[Any]) -> list[str]:
     """The columns of strings, if a row group is small and they all have dictionaries.
 
-    It is then read whole with the strings still coded, which is twice as fast, and leaves fewer of them to check.
+    It is then read whole with the strings still coded, which is faster, and leaves fewer of them to check.
     """
     strings = [chunk for chunk in chunks if chunk.physical_type.endswith(("BYTE_ARRAY", "INT96"))]
     plain = {field.name for field in schema if field.type in (pa.string(), pa.large_string())}
@@ -116,40 +112,25 @@ def _coded_texts(schema: pa.Schema, chunks: list[Any]) -> list[str]:
 
 
 def _decoded(whole: pa.Table, schema: pa.Schema, texts: list[str], rows: int) -> Iterator[pa.RecordBatch]:
-    whole.validate(full=True)
+    whole.drop_columns(texts).validate(full=True)
     for coded in whole.combine_chunks().to_batches():
+        for name in texts:
+            _check_coded(coded[name])
         row_bytes = sum(_longest_value(coded[name], 0) for name in texts)
         step = max(min(rows, _MAX_READ_BYTES // max(row_bytes, 1)), 1)
-        for part in (coded.slice(start, step) for start in range(0, len(coded), step)):
-            columns = dict(zip(part.schema.names, part.columns, strict=True))
-            yield pa.record_batch(columns | {name: _strings_of(part[name], schema.field(name).type) for name in texts})
+        plain = pa.schema(map(schema.field, coded.schema.names))
+        yield from (coded.slice(start, step).cast(plain) for start in range(0, len(coded), step))
 
 
-def _strings_of(coded: pa.DictionaryArray, kind: pa.DataType) -> pa.Array:
-    if coded.null_count:
-        return coded.cast(kind)
-    taken = _take_strings(*buffers.string_buffers(coded.dictionary), buffers.numbers_of(coded.indices))
-    return buffers.strings_from(*taken).cast(kind)
-
-
-def _take_in_numpy(data: Bytes, edges: Ints, indices: NDArray) -> tuple[Bytes, Ints]:
-    sizes = np.diff(edges)[indices]
-    return data[ndarrays.expand_ranges(edges[indices], sizes)], ndarrays.offsets_of(sizes)
-
-
-@with_reference(_take_in_numpy)
-@compiled
-def _take_strings(data: Bytes, edges: Ints, indices: NDArray) -> tuple[Bytes, Ints]:
-    """For short strings this is three times as fast as Arrow's `take`."""
-    offsets, starts = np.zeros(len(indices) + 1, np.int64), np.empty(len(indices), np.int64)
-    end = 0
-    for row, index in enumerate(indices):
-        starts[row] = edges[np.uint32(index)]
-        offsets[row + 1] = end = end + edges[np.uint32(index + 1)] - starts[row]
-    taken = np.empty(end, np.uint8)
-    for row, start in enumerate(starts):
-        copy_span(taken, offsets[row], end, data, start, offsets[row + 1] - offsets[row])
-    return taken, offsets
+def _check_coded(coded: pa.DictionaryArray) -> None:
+    """As `validate`, which is slow for short strings. ASCII needs no check."""
+    is_ascii = buffers.string_buffers(coded.dictionary)[0].max(initial=0) < 0x80
+    if (
+        coded.null_count
+        or not is_ascii
+        or buffers.numbers_of(coded.indices).view(np.uint32).max() >= len(coded.dictionary)
+    ):
+        coded.validate(full=True)
 
 
 def _safe_rows(opener: _Opener, number: int, num_rows: int, chunks: list[Any], rows: int) -> int:

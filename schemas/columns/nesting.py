@@ -41,7 +41,7 @@ class Nested:
 def flatten(array: pa.Array, untyped: bool) -> Nested:
     count, array = len(array), _unwrapped(array)
     missing, has_fixed_length = buffers.nulls_of(array), pa.types.is_fixed_size_list(array.type)
-    offsets, ragged, sizes = np.arange(count + 1), np.zeros(count, np.bool_), []
+    offsets, ragged, sizes = ndarrays.unit_offsets(count), np.zeros(count, np.bool_), []
     while is_list(array.type):
         lengths = buffers.numbers_of(pc.list_value_length(array).fill_null(-1))
         nonempty = np.flatnonzero(offsets[1:] > offsets[:-1])

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardwright.schemas.kernels.ndarrays import Bytes, Flags, Ints, as_bytes, frozen
+from shardwright.schemas.kernels.ndarrays import Bytes, Flags, Ints, as_bytes, frozen, unit_offsets
 
 
 def string_buffers(array: pa.Array) -> tuple[Bytes, Ints]:
@@ -26,7 +26,7 @@ def strings_from(data: Bytes, offsets: Ints, valid: pa.Buffer | None = None) -> 
 def list_parts(array: pa.Array) -> tuple[pa.Array, Ints]:
     """Return an array's flattened values, and each row's offset in them. A scalar row counts as one value."""
     if not pa.types.is_large_list(array.type):
-        return array, frozen(np.arange(len(array) + 1))
+        return array, unit_offsets(len(array))
     offsets = array.offsets.to_numpy()
     return array.values.slice(offsets[0], offsets[-1] - offsets[0]), frozen(offsets - offsets[0])
 

@@ -1,5 +1,7 @@
 """The flat NumPy arrays that compiled loops take."""
 
+import functools
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,6 +15,12 @@ def frozen(array: NDArray) -> NDArray:
     view = np.ascontiguousarray(array).view()
     view.flags.writeable = False
     return view
+
+
+@functools.lru_cache(maxsize=2)
+def unit_offsets(count: int) -> Ints:
+    """The offsets of rows that each have one value. Every column of a batch asks for the same."""
+    return frozen(np.arange(count + 1))
 
 
 def as_bytes(buffer: object) -> Bytes:

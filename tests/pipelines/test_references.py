@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from shardwright.pipelines.readers import arrow_batches, delimited, line_blocks, parquet
+from shardwright.pipelines.readers import arrow_batches, delimited, line_blocks
 from shardwright.pipelines.records import shuffling
 from shardwright.schemas.columns import cells, nesting, summaries
 from shardwright.schemas.kernels import compiled, digits, ndarrays
@@ -96,12 +96,6 @@ def test_moments(data, dtype, rows, width, is_masked):
 def test_copied_records(spans):
     starts, sizes = np.array(spans, np.int64).reshape(-1, 2).T.copy()
     agreed(shuffling._copy_records, as_bytes(bytes(range(256))), starts, ndarrays.offsets_of(sizes))
-
-
-@given(st.lists(st.integers(0, 20), min_size=1, max_size=12), st.lists(st.integers(0, 100)))
-def test_taken_strings(sizes, choices):
-    edges, indices = frozen(ndarrays.offsets_of(np.array(sizes))), frozen(np.array(choices, np.int32) % len(sizes))
-    agreed(parquet._take_strings, as_bytes(bytes(range(edges[-1]))), edges, indices)
 
 
 @given(st.binary(max_size=3), st.text("0123456789", max_size=19), st.binary(max_size=10), st.integers(0, 30))
