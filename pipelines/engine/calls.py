@@ -7,7 +7,7 @@ the first fault in input order, whichever worker meets one first.
 import contextlib
 import itertools
 import os
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -69,11 +69,13 @@ class StepCalls:
                     step.job.mark_failed(task)
         yield OUTCOME, (task, fault, task_result if len(task_result) <= _MAX_CARRIED_BYTES else b"")
 
-    def perform_early(self) -> None:
+    def perform_early(self, is_starting: Callable[[], bool]) -> None:
         """Run short tasks until the runner begins the step. Workers find the results, or meet the same fault."""
         step = self.step_type(self.job)
         with contextlib.suppress(ShardwrightError):
-            for task in itertools.takewhile(lambda _: not progress.is_announced(step), step.short_tasks()):
+            for task in itertools.takewhile(
+                lambda _: is_starting() and not progress.is_announced(step), step.short_tasks()
+            ):
                 _work(step, task)
 
     def regroup(self, grouped: tuple[int, Any]) -> Iterator[tuple[int, Any]]:

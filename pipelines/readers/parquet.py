@@ -125,11 +125,8 @@ def _decoded(whole: pa.Table, schema: pa.Schema, texts: list[str], rows: int) ->
 def _check_coded(coded: pa.DictionaryArray) -> None:
     """As `validate`, which is slow for short strings. ASCII needs no check."""
     is_ascii = buffers.string_buffers(coded.dictionary)[0].max(initial=0) < 0x80
-    if (
-        coded.null_count
-        or not is_ascii
-        or buffers.numbers_of(coded.indices).view(np.uint32).max() >= len(coded.dictionary)
-    ):
+    highest = np.inf if coded.null_count else buffers.numbers_of(coded.indices).view(np.uint32).max(initial=0)
+    if not is_ascii or highest >= len(coded.dictionary):
         coded.validate(full=True)
 
 

@@ -48,7 +48,7 @@ def open_runner(kind: type[Runner], execution: Execution, note: Callable[[str], 
             with _talking_to(driver):
                 driver.connection.send(workflow)
                 if not has_options:  # Nothing can be refused, so there was no need to wait until Beam is imported.
-                    StepCalls(workflow.job, workflow.steps[0]).perform_early()
+                    StepCalls(workflow.job, workflow.steps[0]).perform_early(driver.is_running)
                     _answer(driver, note)
                 return _answer(driver, note)
 

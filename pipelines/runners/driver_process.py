@@ -50,6 +50,9 @@ class DriverProcess:
                 env=_ONE_THREAD_EACH | _KEEP_FREED_MEMORY | os.environ,
             )
 
+    def is_running(self) -> bool:
+        return self._process.poll() is None
+
     def wait(self) -> int:
         return self._process.wait()
 
