@@ -49,6 +49,8 @@ class _Places(NamedTuple):
 class _Shard:
     reader: ShardReader
     block_records: int
+    reads_singly: bool
+    """Whether one record can be read, at little cost, without its block."""
     verified: dict[int, _Places]
     """By the block's number."""
     descriptor: int | None = None
@@ -73,11 +75,8 @@ class Records:
         )
         self._shards: dict[int, _Shard] = {}
         self._latest: _Places | None = None
-        self._room, self._count, self._is_mixture = (
-            _MAX_KNOWN_RECORDS,
-            self._split.num_examples,
-            bool(self._split.parts),
-        )
+        self._room = _MAX_KNOWN_RECORDS
+        self._count, self._is_mixture = self._split.num_examples, bool(self._split.parts)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Records, self._arguments
@@ -114,8 +113,10 @@ class Records:
         return values
 
     def _open(self, number: int) -> _Shard:
-        shard = _Shard(reader := self._reader_of(number), reader.shard.block_records, {})
-        if not (reader.shard.compression or storage.is_remote(reader.path)) and len(self._shards) < _MAX_OPEN_FILES:
+        reader = self._reader_of(number)
+        reads_singly = not (reader.shard.compression or storage.is_remote(reader.path))
+        shard = _Shard(reader, reader.shard.block_records, reads_singly, {})
+        if reads_singly and len(self._shards) < _MAX_OPEN_FILES:
             with contextlib.suppress(OSError):  # Reading a block will say what is wrong.
                 shard.descriptor = os.open(reader.path, os.O_RDONLY)
                 weakref.finalize(shard, os.close, shard.descriptor).atexit = False
@@ -128,8 +129,7 @@ class Records:
         if places is None or places is self._latest:
             places, data = self._block_of(shard.reader, block)
             framed = data[places.edges[row] : places.edges[row + 1]]
-            may_read_singly = not (shard.reader.shard.compression or storage.is_remote(shard.reader.path))
-            if may_read_singly and self._room > 0 and block not in shard.verified:
+            if shard.reads_singly and self._room > 0 and block not in shard.verified:
                 shard.verified[block], self._room = places, self._room - max(len(places.edges), _PLACES_OVERHEAD)
             self._latest = shard.verified.get(block)
         else:

@@ -173,16 +173,15 @@ class CountCategories(TypedPass[DatasetPlan, int, list[int]]):
         if not self.num_tasks():
             return
         names, folder, lists = self._names, storage.join(self.folder, "best"), {}
-        best, distinct = (
-            [SCHEMA.empty_table()] * len(names),
-            map(sum, zip([0] * len(names), *self.gathered(), strict=True)),
-        )
+        best, distinct = [SCHEMA.empty_table()] * len(names), np.zeros(len(names), np.int64)
+        for of_group in self.gathered():
+            distinct += of_group
         for file in filter(str.isdigit, storage.files(folder)):
             for number, part in enumerate(_by_feature(storage.read(storage.join(folder, file)), len(names))):
                 # A slice would keep the whole file in memory.
                 both = pa.concat_tables([best[number], part.take(np.arange(len(part)))])
                 best[number] = cut_to(both, self._limit) if len(both) > 2 * self._limit else both
-        for name, counts, count in zip(names, best, distinct, strict=True):
+        for name, counts, count in zip(names, best, distinct.tolist(), strict=True):
             values = tuple(most_frequent(counts, self._limit)["token"].to_pylist())
             buckets = min((count - len(values)) // _VALUES_PER_BUCKET + 1, _MAX_DEFAULT_BUCKETS)
             lists[name] = CategoryList(values=values, buckets=self.plan.options.hash_buckets or buckets)

@@ -46,7 +46,6 @@ class SplitCounts:
     rows: int = 0
     num_bytes: int = 0
     """For a shuffle, roughly the size of the records."""
-    """An estimate of the records' size."""
     by_split: dict[str, int] = field(default_factory=dict)
     """The rows by the split that they were given to. The rows of train are the ones that the `split` option divides."""
     draws: int = 0

@@ -22,7 +22,7 @@ def schema_key(job: Job[RowPlan]) -> str:
     """A digest of all that was inferred and that shapes the records. Whether a column is an id does not."""
     inferred = INFERRED.load(job)
     specs = {name: spec.replace(ids=None, input=None) for name, spec in inferred.schema.features.items()}
-    text = inferred.schema.model_copy(update={"features": specs}).model_dump_json() + inferred.decimal
+    text = inferred.schema.replace(features=specs).model_dump_json() + inferred.decimal
     return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 

@@ -212,7 +212,8 @@ class Profile:
         if not nesting.is_text(leaves):
             self.has_numbers, self.has_text = nesting.is_number(leaves), not nesting.is_number(leaves)
         elif cells.are_digits(leaves):
-            self.has_numbers = bool(np.ptp(buffers.string_buffers(leaves.drop_null())[1][[0, -1]]))
+            _, offsets = buffers.string_buffers(leaves.drop_null())
+            self.has_numbers = bool(offsets[-1] > offsets[0])
         elif parsed := cells.as_numbers(leaves):
             self.has_numbers = bool((parsed.kinds > cells.NAN).any())
         else:

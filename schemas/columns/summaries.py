@@ -214,9 +214,10 @@ def _moments_of(values: NDArray, is_valid: Flags) -> tuple[Floats, Floats, Float
     count, mean, squares = np.zeros(width), np.zeros(width), np.zeros(width)
     low, high = np.full(width, np.inf), np.full(width, -np.inf)
     is_unmasked = is_valid.size == 0
+    num_selected = values.size if is_unmasked else is_valid.sum()
     if width == 1:
         count[0], mean[0], squares[0], low[0], high[0] = _moments_of_column(values, is_valid)
-        rows = 0
+        return count, mean, squares, low[0], high[0], num_selected - int(count[0])
     for row in range(rows):
         for column in range(width):
             value = np.float64(values[row, column])
@@ -225,18 +226,10 @@ def _moments_of(values: NDArray, is_valid: Flags) -> tuple[Floats, Floats, Float
             mean[column] += value if use else 0.0
             low[column] = value if use & (value < low[column]) else low[column]
             high[column] = value if use & (value > high[column]) else high[column]
-    if rows:
-        mean /= np.maximum(count, 1)
+    mean /= np.maximum(count, 1)
     for row in range(rows):
         for column in range(width):
             value = np.float64(values[row, column])
             use = (is_unmasked or is_valid[row, column]) and abs(value) < np.inf
             squares[column] += (value - mean[column]) ** 2 if use else 0.0
-    return (
-        count,
-        mean,
-        squares,
-        low.min(),
-        high.max(),
-        (values.size if is_unmasked else is_valid.sum()) - int(count.sum()),
-    )
+    return count, mean, squares, low.min(), high.max(), num_selected - int(count.sum())
