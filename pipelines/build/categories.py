@@ -36,7 +36,7 @@ from shardwright.schemas.kernels.ndarrays import Bytes, Ints
 DEFAULT_MAX_SIZE = 100_000
 _VALUES_PER_BUCKET, _MAX_DEFAULT_BUCKETS = 10, 10_000
 _GROUP_BYTES, _MAX_GROUPS = 64 << 20, 2048
-_COUNTER_BYTES = 128 << 20
+_COUNTER_BYTES = 64 << 20
 """A task sends its counts, and starts again, when all its columns' counters take this much."""
 
 _COUNTED = Artifact("categories", Categories)
@@ -55,6 +55,8 @@ class CategoryEncoder:
             self._by_identity = respell, _table_of(list(ids)), known_ids
 
     def encode(self, column: pa.Array) -> pa.Array:
+        if pa.types.is_dictionary(column.type):
+            return pc.take(self.encode(column.dictionary), column.indices, boundscheck=False)
         values, offsets = buffers.list_parts(column)
         data, edges = buffers.string_buffers(values)
         indices, _ = self._table.intern(data, edges, adds=False)

@@ -160,7 +160,8 @@ class Infer(Step[RowPlan, Observations]):
                     f"{rows.where(0)}: from here on, both {quote(other)} and {quote(name)} appear, which are one "
                     "column's name. Spell them alike, or rename one."
                 )
-            nested = nesting.flatten(array, name in batch.untyped and (name == label or not self._is_category(name)))
+            is_category = name != label and self._is_category(name)
+            nested = nesting.flatten(array, name in batch.untyped and not is_category, keeps_codes=is_category)
             may_be_category = self._may_be_category(name)
             may_be_id = in_train and not (self.plan.is_inherited or may_be_category or name == label)
             column = profile.observe(

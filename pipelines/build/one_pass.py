@@ -11,10 +11,8 @@ from shardwright.pipelines.build.infer import INFERRED, Infer, Observations
 from shardwright.pipelines.build.row_plans import DatasetPlan
 from shardwright.pipelines.build.row_reader import RowReader, WrongGuessError
 from shardwright.pipelines.build.source_rows import SourceRows, num_partitions
-from shardwright.pipelines.build.stage import Stage, stages_of
-from shardwright.pipelines.build.stages.row_encoding import RowEncoding
 from shardwright.pipelines.build.tokens import counting_step
-from shardwright.pipelines.build.typed_pass import TypedPass, schema_key
+from shardwright.pipelines.build.typed_pass import TypedPass, has_stages, schema_key
 from shardwright.pipelines.build.write import Write
 from shardwright.pipelines.dataset.identify import staging_folder
 from shardwright.pipelines.engine.calls import perform_ahead
@@ -69,10 +67,9 @@ class InferInOnePass(Infer):
 def _may_guess(job: Job[DatasetPlan]) -> bool:
     """Whether the first pass after inference needs nothing but the schema, and the job is worth the sample."""
     plan = job.plan
-    has_stages = any(type(stage) is not RowEncoding for stage in stages_of(Stage, job))
     has_origin = plan.is_inherited or plan.carried or plan.id_columns
     has_media = plan.media or plan.sources[0].listing or plan.may_name_files
-    return not (plan.is_small or plan.needs_counts or plan.options.time or has_stages or has_origin or has_media)
+    return not (plan.is_small or plan.needs_counts or plan.options.time or has_stages(job) or has_origin or has_media)
 
 
 def _next_pass(job: Job[DatasetPlan]) -> TypedPass:

@@ -109,6 +109,7 @@ class RowPlan(InputPlan):
             self.split_file,
             is_label_in_path=self._is_label_in_path,
             in_parts=self.reads_in_parts,
+            coded=() if self.options.shuffle else self.options.categorical,  # Piles are planned by the columns' sizes.
         )
 
     @property

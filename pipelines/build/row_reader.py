@@ -21,6 +21,7 @@ from shardwright.pipelines.columns.times import READINGS, Reading, read_times
 from shardwright.pipelines.core.row_counts import RowCounter
 from shardwright.pipelines.engine.job import Artifact, Job
 from shardwright.pipelines.readers import base
+from shardwright.schemas.columns import cells
 from shardwright.schemas.columns.row_batch import BadRow, RowBatch
 from shardwright.schemas.errors import ShardwrightError, option, quote
 from shardwright.schemas.features import conversion
@@ -54,6 +55,8 @@ class RowReader:
     encodes_media: bool = False
     """Whether the pass needs the stored values of images and audio. Otherwise they stay names, or files as given."""
     only_counts: bool = False
+    keeps_codes: bool = False
+    """As in `conversion.convert`."""
     reject: Callable[[bytes], object] | None = None
     """Takes each line of the rejects file."""
     list_drops: Callable[[SourceRows], None] | None = None
@@ -112,17 +115,17 @@ class RowReader:
         """Convert the rows, and put the bad ones in order."""
         batch, options, rows.decimal = rows.batch, self.job.plan.options, self.decimal
         separate_cells(batch, options.separators)
-        if self.observer:
-            self.observer(rows)
         with_bad_rows = RowBatch(batch.columns, batch.positions)
-        if self.schema and len(batch):
-            needs_label = rows.split == TRAIN and not (self.job.plan.label_is_optional or options.window)
-            rows.typed = conversion.convert(
-                batch, self.schema, self.decimal, needs_label=needs_label, group=options.group
-            )
-            convert_media(rows)
-            if options.time:
-                self._add_times(rows, options.time)
+        needs_label = rows.split == TRAIN and not (self.job.plan.label_is_optional or options.window)
+        with cells.parsing_once() if self.observer else contextlib.nullcontext():
+            if self.observer:
+                self.observer(rows)
+            if self.schema and len(batch):
+                settings = self.schema, self.decimal, needs_label, options.group, self.keeps_codes
+                rows.typed = conversion.convert(batch, *settings)
+                convert_media(rows)
+                if options.time:
+                    self._add_times(rows, options.time)
         batch.bad = [
             bad
             if rows.can_locate(bad.position)

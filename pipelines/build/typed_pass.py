@@ -9,6 +9,7 @@ from shardwright.pipelines.build.infer import INFERRED, typed_reader
 from shardwright.pipelines.build.row_plans import RowPlan
 from shardwright.pipelines.build.row_reader import RowReader
 from shardwright.pipelines.build.source_rows import SourceRows
+from shardwright.pipelines.build.stage import Stage, stages_of
 from shardwright.pipelines.engine.job import Job, job_cache
 from shardwright.pipelines.engine.step import Exchange
 
@@ -26,6 +27,11 @@ def schema_key(job: Job[RowPlan]) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
+def has_stages(job: Job[RowPlan]) -> bool:
+    """Whether anything but the usual encoding, which always applies, looks at the rows."""
+    return len(stages_of(Stage, job)) > 1
+
+
 class TypedPass(Exchange[P, R, G]):
     """Its results are kept under the schema's key, so those of a wrong guess are never found."""
 
@@ -37,4 +43,5 @@ class TypedPass(Exchange[P, R, G]):
         return self.job.path(f"{schema_key(self.job)}/{self.name}")
 
     def reader(self, encodes_media: bool = False) -> RowReader:
-        return dataclasses.replace(typed_reader(self.job, encodes_media), observer=self.observer)
+        reader = typed_reader(self.job, encodes_media)
+        return dataclasses.replace(reader, observer=self.observer, keeps_codes=not has_stages(self.job))

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwright.schemas.columns import cells, nesting
+from shardwright.schemas.columns import cells, coded, nesting
 from shardwright.schemas.columns.classes import Spellings
 from shardwright.schemas.columns.nesting import Nested
 from shardwright.schemas.format.permutation import scramble
@@ -30,6 +30,7 @@ _KIND_NAMES = {
     cells.CODE: "code", cells.HUGE_INT: "huge int", cells.HUGE_FLOAT: "huge float", cells.TEXT: "text",
 }  # fmt: skip
 _MAX_SHAPES = 32
+_ONE = np.uint64(1)
 _SHOWN_CHARACTERS = 80
 UNSUPPORTED = "unsupported "
 
@@ -209,6 +210,7 @@ class Profile:
     def observe_categories(self, leaves: pa.Array) -> None:
         if leaves.null_count == len(leaves):
             return
+        leaves = coded.counted_entries(leaves)[0] if coded.is_coded(leaves) else leaves
         if not nesting.is_text(leaves):
             self.has_numbers, self.has_text = nesting.is_number(leaves), not nesting.is_number(leaves)
         elif cells.are_digits(leaves):
@@ -295,14 +297,14 @@ def observe(
             _set_magnitudes(summary, buffers.numbers_of(leaves.drop_null()).astype(np.float64, copy=False))
         profile.summaries = {".": summary, ",": summary}
     if sample_ids and not nested.depth:
-        profile.ids = IdSample.of(leaves, parsed)
+        profile.ids = IdSample.of(coded.decoded(leaves), parsed)
     if list_values and (nesting.is_text(leaves) or nesting.is_number(leaves)):
         profile.values = nesting.as_text(pc.unique(leaves.drop_null())).to_pylist()
     return profile
 
 
 def _kind_of(leaves: pa.Array, decimal: bool) -> str:
-    if nesting.is_text(leaves):
+    if nesting.is_text(leaves) or coded.is_coded(leaves):
         return "text"
     if nesting.is_bytes(leaves):
         return "bytes"
@@ -331,7 +333,9 @@ def _set_magnitudes(summary: ValueSummary, values: np.ndarray) -> None:
     if not sizes.max(initial=0) < np.inf:
         sizes = sizes[sizes < np.inf]
     summary.largest = float(sizes.max(initial=0))
-    summary.smallest = float((sizes + (sizes == 0)).min(initial=1))
+    # As integers the magnitudes have the same order, and 0 less 1 is the highest of all.
+    lowest = (sizes.view(np.uint64) - _ONE).min(initial=np.float64(1).view(np.uint64) - _ONE) + _ONE
+    summary.smallest = float(lowest.view(np.float64))
 
 
 def _shapes(nested: Nested, where: Callable[[int], str]) -> Occurrences:

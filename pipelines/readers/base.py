@@ -48,6 +48,8 @@ class ReadContext:
     is_label_in_path: bool = False
     in_parts: bool = False
     """Whether the caller takes a long document in parts, from its batch's `rest`."""
+    coded: tuple[str, ...] = ()
+    """Patterns of the columns that are best given as dictionary arrays."""
     only_counts: bool = False
     """Whether the rows are only counted, and a bad one stops the job. Costly values may then be left for later."""
     has_known_length: bool = False

@@ -16,10 +16,10 @@ from shardwright.schemas.columns import nesting
 from shardwright.schemas.columns.row_batch import RowBatch
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.kernels import buffers
-from shardwright.schemas.text.cells import outer_names
+from shardwright.schemas.text.cells import is_among, outer_names
 
 _PAGE_BUFFER = 1 << 20
-_MAX_ROWS = 1 << 16
+_MAX_ROWS, _MAX_CODED_ROWS = 1 << 16, 1 << 17
 _MAX_READ_BYTES = 64 << 20
 """The most that one read may decode to, if every value in it is the longest of its dictionary."""
 _DELTA_ROWS = 256
@@ -68,7 +68,13 @@ class ParquetReader(ColumnarFileReader):
         chunks = [chunk for chunk in chunks if _column_of(chunk.path_in_schema, wanted)]
         if texts := _coded_texts(file.schema_arrow, chunks):
             whole = opener(read_dictionary=texts).read_row_group(number, names, use_threads=False)
-            return resized(_decoded(whole, file.schema_arrow, texts, rows), num_bytes, is_checked=True)
+            _check(whole, texts)
+            plain = list(map(file.schema_arrow.field, texts))
+            others = [field for field in plain if not is_among(field.name, self.context.coded)]
+            if others != plain and group.num_rows >= rows:
+                # The fewer batches share a dictionary, the less often its entries are looked up.
+                return _decoded(whole, texts, others, _MAX_CODED_ROWS)
+            return resized(_decoded(whole, texts, plain, rows), num_bytes, is_checked=True)
         safe_rows = _safe_rows(opener, number, group.num_rows, chunks, min(rows, group.num_rows))
         batches = file.iter_batches(max(safe_rows, 1), [number], names, use_threads=False)
         times = [_column_of(chunk.path_in_schema, wanted) for chunk in chunks if chunk.physical_type == "INT96"]
@@ -111,23 +117,24 @@ def _coded_texts(schema: pa.Schema, chunks: list[Any]) -> list[str]:
     return [chunk.path_in_schema for chunk in strings] if is_coded and is_small else []
 
 
-def _decoded(whole: pa.Table, schema: pa.Schema, texts: list[str], rows: int) -> Iterator[pa.RecordBatch]:
-    whole.drop_columns(texts).validate(full=True)
+def _decoded(whole: pa.Table, texts: list[str], plain: list[pa.Field], rows: int) -> Iterator[pa.RecordBatch]:
+    """Give some of the coded `texts` their `plain` types. A batch is small enough for all of them to be decoded."""
+    by_name = {field.name: field for field in plain}
     for coded in whole.combine_chunks().to_batches():
-        for name in texts:
-            _check_coded(coded[name])
         row_bytes = sum(_longest_value(coded[name], 0) for name in texts)
         step = max(min(rows, _MAX_READ_BYTES // max(row_bytes, 1)), 1)
-        plain = pa.schema(map(schema.field, coded.schema.names))
-        yield from (coded.slice(start, step).cast(plain) for start in range(0, len(coded), step))
+        schema = pa.schema(by_name.get(field.name, field) for field in coded.schema)
+        yield from (coded.slice(start, step).cast(schema) for start in range(0, len(coded), step))
 
 
-def _check_coded(coded: pa.DictionaryArray) -> None:
+def _check(whole: pa.Table, texts: list[str]) -> None:
     """As `validate`, which is slow for short strings. ASCII needs no check."""
-    is_ascii = buffers.string_buffers(coded.dictionary)[0].max(initial=0) < 0x80
-    highest = np.inf if coded.null_count else buffers.numbers_of(coded.indices).view(np.uint32).max(initial=0)
-    if not is_ascii or highest >= len(coded.dictionary):
-        coded.validate(full=True)
+    whole.drop_columns(texts).validate(full=True)
+    for coded in (chunk for name in texts for chunk in whole[name].chunks):
+        is_ascii = buffers.string_buffers(coded.dictionary)[0].max(initial=0) < 0x80
+        highest = np.inf if coded.null_count else buffers.numbers_of(coded.indices).view(np.uint32).max(initial=0)
+        if not is_ascii or highest >= len(coded.dictionary):
+            coded.validate(full=True)
 
 
 def _safe_rows(opener: _Opener, number: int, num_rows: int, chunks: list[Any], rows: int) -> int:

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from shardwright.pipelines.text import pieces
 from shardwright.pipelines.text.interning import PieceTable, count_pieces, with_room
+from shardwright.schemas.columns import coded
 from shardwright.schemas.kernels import buffers
 
 SCHEMA = pa.schema({"token": pa.large_string(), "count": pa.int64()})
@@ -58,8 +59,11 @@ class StringCounter:
         return self._table.num_bytes + _BYTES_PER_STRING * self._table.count
 
     def add(self, strings: pa.Array) -> None:
-        indices, _ = self._table.intern(*buffers.string_buffers(strings))
-        self._counts = count_pieces(indices, self._counts, self._table.count)
+        if pa.types.is_dictionary(strings.type):
+            self.add_table(pa.table(list(coded.counted_entries(strings)), schema=SCHEMA))
+        else:
+            indices, _ = self._table.intern(*buffers.string_buffers(strings))
+            self._counts = count_pieces(indices, self._counts, self._table.count)
 
     def add_table(self, table: pa.Table) -> None:
         indices, _ = self._table.intern(*buffers.string_buffers(table["token"].combine_chunks()))

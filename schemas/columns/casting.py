@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwright.schemas.columns import cells, classes, identity, nesting
+from shardwright.schemas.columns import cells, classes, coded, identity, nesting
 from shardwright.schemas.columns.row_batch import FIX_THE_ROW
 from shardwright.schemas.errors import option
 from shardwright.schemas.format import categories
@@ -73,6 +73,8 @@ def to_text(leaves: pa.Array, as_bytes: bool = False) -> Cast:
 
 def to_categories(leaves: pa.Array, holds: Holds | None, decimal: str) -> Cast:
     """Spell the values as `categories.category_of` does. A missing one is empty."""
+    if pa.types.is_dictionary(leaves.type):  # No string is rejected.
+        return Cast(coded.map_entries(leaves, lambda entries: to_categories(entries, holds, decimal).values))
     if holds not in ("numbers", "text"):
         return _to_codes(leaves)
     if nesting.is_number(leaves):

@@ -1,9 +1,12 @@
 """Parsing cells of text as numbers, booleans, missing values or plain text."""
 
+import contextlib
 import functools
 import itertools
 import math
 import re
+from collections.abc import Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 import numpy as np
@@ -64,12 +67,32 @@ class Cells:
     """
 
 
+_remembered: ContextVar[dict[tuple[int, str], tuple[pa.Array, Cells]]] = ContextVar("remembered")
+
+
+@contextlib.contextmanager
+def parsing_once() -> Iterator[None]:
+    """For a block that parses the same arrays twice. The results take 18 bytes a cell until it ends."""
+    token = _remembered.set({})
+    try:
+        yield
+    finally:
+        _remembered.reset(token)
+
+
 def parse(cells: pa.Array, decimal: str) -> Cells:
     """Parse strings with `decimal` as the decimal mark. The other mark may separate thousands."""
+    known, key = _remembered.get({}), (id(cells), decimal)
+    if key not in known:
+        known[key] = cells, _parse_with_words(cells, decimal)  # Holding the array keeps its id from being used again.
+    return known[key][1]
+
+
+def _parse_with_words(cells: pa.Array, decimal: str) -> Cells:
     kinds, ints, floats, marks = _parse(*buffers.string_buffers(cells), ord(decimal))
     if cells.null_count:
         kinds[buffers.nulls_of(cells)] = EMPTY
-    if len(rows := np.flatnonzero(marks & _INEXACT)):
+    if len(rows := np.flatnonzero(marks & _INEXACT > 0)):
         floats[rows] = _parse_long(cells.take(rows), decimal)
         kinds[rows[np.isinf(floats[rows])]] = HUGE_FLOAT
     if len(rows := np.flatnonzero(kinds == TEXT)):

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from shardwright.schemas.columns import coded
 from shardwright.schemas.kernels import buffers, ndarrays
 from shardwright.schemas.kernels.compiled import compiled, with_reference
 from shardwright.schemas.kernels.ndarrays import Flags, Ints
@@ -38,8 +39,9 @@ class Nested:
         return np.searchsorted(self.offsets, leaves, "right") - 1
 
 
-def flatten(array: pa.Array, untyped: bool) -> Nested:
-    count, array = len(array), _unwrapped(array)
+def flatten(array: pa.Array, untyped: bool, keeps_codes: bool = False) -> Nested:
+    """If it `keeps_codes`, a column of single strings that `is_coded` is left so."""
+    count, array = len(array), array if keeps_codes and coded.is_coded(array) else _unwrapped(array)
     missing, has_fixed_length = buffers.nulls_of(array), pa.types.is_fixed_size_list(array.type)
     offsets, ragged, sizes = ndarrays.unit_offsets(count), np.zeros(count, np.bool_), []
     while is_list(array.type):
@@ -74,9 +76,7 @@ def as_text(array: pa.Array) -> pa.Array:
 
 
 def _unwrapped(array: pa.Array) -> pa.Array:
-    if isinstance(array, pa.ExtensionArray):
-        array = array.storage
-    return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
+    return coded.decoded(array.storage if isinstance(array, pa.ExtensionArray) else array)
 
 
 def _simplify_type(leaves: pa.Array) -> pa.Array:

@@ -70,15 +70,21 @@ class _BadRows:
             self.add(int(rows[leaf]), column, reason, "If they are one class, spell them alike")
 
 
-def convert(batch: RowBatch, schema: Schema, decimal: str, *, needs_label: bool, group: str | None) -> FeatureBatch:
-    """Convert a batch's rows to features. Rows that do not fit the schema are moved to `batch.bad`."""
+def convert(
+    batch: RowBatch, schema: Schema, decimal: str, needs_label: bool, group: str | None, keeps_codes: bool = False
+) -> FeatureBatch:
+    """Convert a batch's rows to features. Rows that do not fit the schema are moved to `batch.bad`.
+
+    Args:
+        keeps_codes: Whether the caller takes a category as a dictionary array, if its column is one.
+    """
     names = {fold_name(name): name for name in batch.columns}
     bad_rows, typed = _BadRows(batch), FeatureBatch(label=schema.label)
 
-    def nested(column: str, has_classes: bool = False) -> Nested:
+    def nested(column: str, has_classes: bool = False, is_category: bool = False) -> Nested:
         if (name := names.get(fold_name(column))) is None:
             return nesting.flatten(_stand_in(batch, names, fold_name(column)), untyped=False)
-        found = nesting.flatten(batch.columns[name], name in batch.untyped)
+        found = nesting.flatten(batch.columns[name], name in batch.untyped, keeps_codes and is_category)
         return _with_class_names(found, batch.class_names[name]) if has_classes and name in batch.class_names else found
 
     for name, spec in schema.features.items():
@@ -89,8 +95,9 @@ def convert(batch: RowBatch, schema: Schema, decimal: str, *, needs_label: bool,
             "the label is missing" if name == schema.label else "the value is missing, which the schema forbids"
         )
         column_spec = spec.replace(shape=(), missing="rows") if spec.join else spec
+        is_category = bool(spec.categorical) and not spec.shape
         parts = [
-            _convert_column(column, nested(column, bool(spec.classes)), column_spec, decimal, bad_rows)
+            _convert_column(column, nested(column, bool(spec.classes), is_category), column_spec, decimal, bad_rows)
             for column in spec.columns(name)
         ]
         for column, part in zip(spec.columns(name), parts, strict=True):

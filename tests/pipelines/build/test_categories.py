@@ -7,10 +7,12 @@ import google_crc32c
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from shardwright.pipelines.build import categories as counting
 from shardwright.pipelines.build.categories import CategoryEncoder
+from shardwright.pipelines.readers import base
 from shardwright.schemas.columns import casting
 from shardwright.schemas.columns.row_batch import RowBatch
 from shardwright.schemas.features.conversion import separate_cells
@@ -78,6 +80,47 @@ def test_the_fast_paths_equal_the_reference_implementations(holds):
     assert encoder.encode(spelled).to_pylist() == [categories.id_of(value, holds, ",") for value in values]
     separate_cells(batch := RowBatch({"x": column.slice(5)}), (("X", "|"),))
     assert batch.columns["x"].to_pylist() == [separate(value, "|") for value in values[5:]]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "",
+        "--split train=0.7,dev=0.3 --max-size 3",
+        "--dedupe",
+        "--keep site --shuffle",
+        "--group site --split train=0.5,dev=0.5",
+    ],
+)
+def test_values_that_come_coded_give_the_records_of_plain_ones(prep, monkeypatch, options):
+    """A dictionary may spell one value in two ways, and may have entries that no row uses."""
+    monkeypatch.setattr(base, "BATCH_BYTES", 1000)
+    random = np.random.default_rng(0)
+    entries = {"user": ["1", "1.0", "2", "NA", "", "3", "unused"], "site": ["é", "e\u0301", "a", "NA", "", " a", "7"]}
+    indices = {
+        name: pa.array(random.integers(6, size=600), pa.int8(), mask=random.random(600) < 0.1) for name in entries
+    }
+    labels = [None if n % 97 == 0 else "ab"[n % 2] for n in range(600)]
+    table = pa.table(
+        {name: pa.DictionaryArray.from_arrays(indices[name], entries[name]) for name in entries} | {"y": labels}
+    )
+    plain = table.cast(pa.schema(dict.fromkeys(table.column_names, pa.string())))
+    pq.write_table(plain, "plain.parquet", use_dictionary=False)
+    pq.write_table(plain, "coded.parquet", row_group_size=200)
+    with pa.ipc.new_file("coded.arrow", table.schema) as writer:
+        writer.write_table(table)
+
+    def made_from(name):
+        command = f"{name} --categorical user,site --label y --on-bad-row skip --max-bad-share 0.2 {options}"
+        dataset = prep.convert(command, f"from-{name}")
+        records = {
+            split: [dataset.column(each, split) for each in table.column_names] for split in dataset.manifest["splits"]
+        }
+        return listed(dataset), dataset.manifest["features"], records
+
+    expected = made_from("plain.parquet")
+    assert {*expected[0]["user"]["values"]} == {"1", "2", "3"}
+    assert made_from("coded.parquet") == made_from("coded.arrow") == expected
 
 
 def test_a_value_has_one_id_however_its_file_spells_it(prep, to_tfrecord):
