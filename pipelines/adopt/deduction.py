@@ -14,7 +14,7 @@ from shardwright.pipelines.adopt.observing import (
 from shardwright.pipelines.columns.profile import IdSample
 from shardwright.pipelines.core import limits
 from shardwright.pipelines.core.sources import Source
-from shardwright.pipelines.records.scanning import two_kinds
+from shardwright.reader.decoding.columns import two_kinds
 from shardwright.reader.examples import ListKind
 from shardwright.schemas.errors import ShardwrightError, option, quote, suggest
 from shardwright.schemas.features.registry import holds_files, type_of

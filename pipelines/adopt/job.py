@@ -11,7 +11,6 @@ import zlib
 import numpy as np
 
 from shardwright.pipelines.adopt.declarations import AdoptPlan, Declarations
-from shardwright.pipelines.adopt.deduction import InferredFeatures
 from shardwright.pipelines.adopt.observing import ObservedFeature
 from shardwright.pipelines.adopt.scan import SCAN_SUMMARY, SCANNED, ScanShards, listed_path, scan_path
 from shardwright.pipelines.core import keywords
@@ -29,8 +28,7 @@ from shardwright.pipelines.engine.job import WORK_FOLDER
 from shardwright.pipelines.engine.step import Step, Steps
 from shardwright.pipelines.readers import discovery
 from shardwright.pipelines.records import scanning
-from shardwright.pipelines.records.scanning import WholeIndex
-from shardwright.pipelines.records.shards import StagedShard
+from shardwright.pipelines.records.shards import StagedShard, WholeIndex
 from shardwright.pipelines.runners.launch import Workspace
 from shardwright.pipelines.text import vocabulary_files
 from shardwright.pipelines.text.model_files import ModelFiles
@@ -75,22 +73,20 @@ class IndexShards(Step[AdoptPlan, File | None]):
 
     def finalize(self) -> None:
         job, plan, summary = self.job, self.plan, SCAN_SUMMARY.load(self.job)
-        inferred = summary.inferred
-        draft = ManifestDraft(job, inferred.features, plan.label, adopted=True)
+        features, absent = summary.inferred.features, summary.inferred.absent
+        draft = ManifestDraft(job, features, plan.label, adopted=True)
         task_results = zip(summary.splits, SCANNED.load_all(job, self.num_tasks()), self.task_results(), strict=True)
         for source, (split, scanned, index) in zip(plan.sources, task_results, strict=True):
             if shard := scanned.shard:
                 # The result may be that of a killed job, which found the same file in another place.
                 path = listed_path(source, plan.output)
                 staged = StagedShard(split=split, shard=shard.replace(path=path, index=index))
-                statistics = {
-                    name: _statistics(inferred.features[name], seen) for name, seen in scanned.observed.items()
-                }
+                statistics = {name: _statistics(features[name], seen) for name, seen in scanned.observed.items()}
                 draft.add(RowCounter(read=shard.num_examples), {split: statistics}, [staged])
-                draft.add(RowCounter(), {split: _statistics_of_absent(inferred, shard, scanned.observed)}, [])
+                draft.add(RowCounter(), {split: _statistics_of_absent(absent, shard, scanned.observed)}, [])
         if plan.vocabulary:
             draft.add_vocabulary(stage_vocabulary(job, plan.vocabulary))
-        draft.save(set(plan.sources.splits), {ABSENT: inferred.absent} if inferred.absent else {})
+        draft.save(set(plan.sources.splits), {ABSENT: absent} if absent else {})
 
 
 def _statistics(feature: Feature, seen: ObservedFeature) -> Statistics:
@@ -100,12 +96,10 @@ def _statistics(feature: Feature, seen: ObservedFeature) -> Statistics:
 
 
 def _statistics_of_absent(
-    inferred: InferredFeatures, shard: Shard, observed: dict[str, ObservedFeature]
+    absent: dict[str, int], shard: Shard, observed: dict[str, ObservedFeature]
 ) -> dict[str, Statistics]:
     """Statistics that count each record which lacks a feature as an empty sequence."""
-    lacking = {
-        name: shard.num_examples - (observed[name].records if name in observed else 0) for name in inferred.absent
-    }
+    lacking = {name: shard.num_examples - (observed[name].records if name in observed else 0) for name in absent}
     return {
         name: Statistics(lengths=Lengths(min=0, max=0, total=0, truncated=0, histogram=((0, count),)))
         for name, count in lacking.items()

@@ -11,7 +11,8 @@ import pyarrow as pa
 
 from shardwright.pipelines.columns.profile import IdSample, is_named_as_id
 from shardwright.pipelines.columns.statistics import SplitStatistics
-from shardwright.pipelines.records.scanning import BatchError, Column, Position, ScannedRecords, two_kinds
+from shardwright.pipelines.records.scanning import Column, Position, ScannedRecords
+from shardwright.reader.decoding.columns import BatchError, two_kinds
 from shardwright.reader.examples import ListKind
 from shardwright.schemas.errors import quote
 from shardwright.schemas.features.conversion import FeatureBatch
@@ -74,9 +75,8 @@ class Observer:
     ):
         self._name, self._spec, self._is_label, self._vocabulary = first.name, spec, is_label, vocabulary
         self._dtype = spec.dtype or DTYPES[first.kind]
-        self._seen = ObservedFeature(
-            first.kind, batch.position(first.rows[0]), FILE_START if batch.first.record else None
-        )
+        first_absent = FILE_START if batch.first.record else None
+        self._seen = ObservedFeature(first.kind, batch.position(first.rows[0]), first_absent)
         self._sequence: SplitStatistics | None = None
         self._fixed: SplitStatistics | None = None
         self._images: SplitStatistics | None = None

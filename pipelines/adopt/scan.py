@@ -106,15 +106,11 @@ def _read(source: Source, scan: scanning.RecordScanner, file_observer: _FileObse
             try:
                 file_observer.add(batch)
             except scanning.BatchError as error:
-                is_not_example = str(error) in (examples.NO_EXAMPLE, examples.SEQUENCE_EXAMPLE)
-                remedy = (
-                    "Leave the file out"
-                    if is_not_example
-                    else f"Check the feature's type, or pass {option('drop')} for it in place of any {option('types')}"
-                )
-                raise ShardwrightError(
-                    f"{source.display_path}: {batch.position(error.row)}: {error}. {remedy}."
-                ) from None
+                remedy = f"Check the feature's type, or pass {option('drop')} for it in place of any {option('types')}"
+                if str(error) in (examples.NO_EXAMPLE, examples.SEQUENCE_EXAMPLE):
+                    remedy = "Leave the file out"
+                where = f"{source.display_path}: {batch.position(error.row)}"
+                raise ShardwrightError(f"{where}: {error}. {remedy}.") from None
             check_feature_count(source.display_path, len(file_observer.observers) + len(file_observer.left_out))
     except scanning.BadRecordError as error:
         remedy = "Restore it from a copy" if error.position.record else "Check that it is a TFRecord file"

@@ -26,9 +26,8 @@ def on_type(name: str, dtype: str, summary: ValueSummary, labels: list[str] | No
     if dtype == "string" and non_number and summary.is_mostly_numbers:
         return [
             f"{non_number.where}: column {quote(name)} is mostly numbers, but {quote(non_number.text)} is not one, so "
-            "all of "
-            f"it is kept as text. To get numbers, fix the row, or set a numeric type with {option('types')} and pass "
-            f"{option('on_bad_row', 'skip')}."
+            f"all of it is kept as text. To get numbers, fix the row, or set a numeric type with {option('types')} and "
+            f"pass {option('on_bad_row', 'skip')}."
         ]
     if dtype == "string" and not non_number and summary.has_mixed_units:
         seen = list(summary.units.values())[-1]
@@ -42,12 +41,8 @@ def on_type(name: str, dtype: str, summary: ValueSummary, labels: list[str] | No
             f"{non_number.where}: column {quote(name)} is kept as text, because {quote(non_number.text)} is not a "
             "plain number."
         ]
-    if (
-        dtype.startswith("float")
-        and labels
-        and len(labels) <= MAX_LIKELY_CLASSES
-        and all(map(_WHOLE_NUMBER.fullmatch, labels))
-    ):
+    looks_like_classes = labels and len(labels) <= MAX_LIKELY_CLASSES and all(map(_WHOLE_NUMBER.fullmatch, labels))
+    if dtype.startswith("float") and looks_like_classes:
         return [
             f"The label {quote(name)} holds floats, which means regression. For classification, pass "
             f"{option('types', {name: 'int64'})}."

@@ -48,14 +48,14 @@ def column_filter(options: Options, schema: Schema | None) -> Callable[[str], bo
             matches(column, pattern) or fold_name(pattern).startswith(f"{fold_name(column)}.") for pattern in patterns
         )
 
-    return lambda column: (
-        matches_any(column, needed)
-        or (
-            not (options.pack and options.text)
-            and (not options.columns or matches_any(column, (*options.columns, *options.categorical)))
-            and not is_among(column, options.drop)
-        )
-    )
+    def is_read(column: str) -> bool:
+        if matches_any(column, needed):
+            return True
+        if (options.pack and options.text) or is_among(column, options.drop):
+            return False
+        return not options.columns or matches_any(column, (*options.columns, *options.categorical))
+
+    return is_read
 
 
 def label_among(columns: Iterable[str], label: str | None) -> str | None:
@@ -103,13 +103,10 @@ def draft(columns: list[str], unread: list[str], label: str | None, options: Opt
 
 def without_inputs(schema: Schema, row_names: list[str], options: Options) -> Schema:
     """Mark the columns of row names and of times as no inputs, unless an option asks for them by name."""
-    asked_for = {
-        fold_name(name) for name in (*options.columns, *options.text, *options.categorical, schema.label or "")
-    }
+    asked_for = set(map(fold_name, (*options.columns, *options.text, *options.categorical, schema.label or "")))
     marked = [name for name in row_names if name in schema.features and fold_name(name) not in asked_for]
-    return schema.replace(
-        features=schema.features | {name: schema.features[name].replace(input=False) for name in marked}
-    )
+    changed = {name: schema.features[name].replace(input=False) for name in marked}
+    return schema.replace(features=schema.features | changed)
 
 
 def with_options(schema: Schema, options: Options) -> Schema:
@@ -166,9 +163,9 @@ def for_new_data(schema: Schema, columns: list[str]) -> Schema:
             continue
         if spec.input is False and spec.dtype in ("int64", "float64") and type_of(spec).reads_numbers:
             spec = spec.replace(dtype=None)
-        specs[name] = (
-            spec.replace(missing=None) if spec.missing == "never" and not type_of(spec).stores_missing else spec
-        )
+        if spec.missing == "never" and not type_of(spec).stores_missing:
+            spec = spec.replace(missing=None)
+        specs[name] = spec
     return schema.replace(features=specs)
 
 

@@ -13,11 +13,7 @@ from shardwright.schemas.features.conversion import FeatureBatch
 from shardwright.schemas.features.registry import type_of
 from shardwright.schemas.format.features import Feature, companions
 from shardwright.schemas.format.manifest import Split
-from shardwright.schemas.format.statistics import (
-    LabelLists,
-    Packing,
-    Statistics,
-)
+from shardwright.schemas.format.statistics import LabelLists, Packing, Statistics
 from shardwright.schemas.kernels import buffers
 
 

@@ -7,15 +7,13 @@ from typing import Literal
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from shardwright.pipelines.core import limits
 from shardwright.pipelines.records import framing
 from shardwright.pipelines.records.shards import Records
-from shardwright.reader.decoding.columns import BatchError, decode_columns, two_kinds
+from shardwright.reader.decoding.columns import BatchError, decode_columns
 from shardwright.reader.examples import ListKind
 from shardwright.schemas.errors import quote
-from shardwright.schemas.format import index
 from shardwright.schemas.format.checksums import crc32c
 from shardwright.schemas.format.index import FRAMING, FRAMING_BEFORE
 from shardwright.schemas.io import storage
@@ -28,7 +26,6 @@ _BATCH_BYTES = 4 << 20
 _INFLATE_BYTES = 64 << 10
 """The compressed bytes to decompress at a time. After an error, they are decompressed again one byte at a time."""
 _WINDOW_BITS = {"gzip": zlib.MAX_WBITS | 16, "zlib": zlib.MAX_WBITS}
-__all__ = ["BatchError", "Column", "decode_records", "two_kinds"]
 
 
 @dataclass(frozen=True)
@@ -181,36 +178,6 @@ def _in_batches(parts: Iterator[bytes]) -> Iterator[bytes]:
         yield bytes(buffered)
         raise
     yield bytes(buffered)
-
-
-@dataclass(frozen=True)
-class WholeIndex:
-    layout: index.IndexHeader
-    entries: NDArray[np.void]
-
-    @classmethod
-    def parse(cls, data: bytes) -> "WholeIndex":
-        """Parse an index. Raise `DamagedIndexError` if its header or any entry is damaged."""
-        layout = index.IndexHeader.parse(data)
-        blocks = -(-layout.num_records // layout.block_records)
-        for block in range(blocks):
-            layout.parse_entry(block, data[layout.entry_offset(block) : layout.entry_offset(block + 1)])
-        return cls(layout, np.frombuffer(data, layout.entry, blocks, index.HEADER_BYTES))
-
-    @property
-    def sizes(self) -> NDArray[np.int64]:
-        return self.entries["sizes"].reshape(-1)[: self.layout.num_records].astype(np.int64)
-
-    def with_lengths(self, lengths: NDArray[np.integer]) -> bytes:
-        """Serialize this index with `lengths` added, which has one row for each variable-length feature."""
-        return index.build(
-            block_records=self.layout.block_records,
-            blocks=self.entries[["offset", "stored_bytes", "crc"]].tolist(),
-            sizes=self.sizes,
-            lengths=lengths,
-            document_starts=np.zeros(self.layout.num_records, np.bool_),
-            shard_crc=self.layout.shard_crc,
-        )
 
 
 @dataclass(frozen=True)

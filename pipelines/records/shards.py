@@ -8,11 +8,12 @@ from types import TracebackType
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shardwright.pipelines.core.documents import RowLocation, RowLocations
 from shardwright.schemas.format import checksums, index
 from shardwright.schemas.format.checksums import crc32c
-from shardwright.schemas.format.manifest import File, Shard
+from shardwright.schemas.format.manifest import Shard
 from shardwright.schemas.io import storage
 from shardwright.schemas.io.stored import Stored
 from shardwright.schemas.kernels.ndarrays import Bytes, Flags, Ints
@@ -129,6 +130,36 @@ class IndexBuilder:
         self._block_offset, self._block_count, self._block_crc = self._stored_bytes, 0, 0
 
 
+@dataclass(frozen=True)
+class WholeIndex:
+    layout: index.IndexHeader
+    entries: NDArray[np.void]
+
+    @classmethod
+    def parse(cls, data: bytes) -> "WholeIndex":
+        """Parse an index. Raise `DamagedIndexError` if its header or any entry is damaged."""
+        layout = index.IndexHeader.parse(data)
+        blocks = -(-layout.num_records // layout.block_records)
+        for block in range(blocks):
+            layout.parse_entry(block, data[layout.entry_offset(block) : layout.entry_offset(block + 1)])
+        return cls(layout, np.frombuffer(data, layout.entry, blocks, index.HEADER_BYTES))
+
+    @property
+    def sizes(self) -> NDArray[np.int64]:
+        return self.entries["sizes"].reshape(-1)[: self.layout.num_records].astype(np.int64)
+
+    def with_lengths(self, lengths: NDArray[np.integer]) -> bytes:
+        """Serialize this index with `lengths` added, which has one row for each variable-length feature."""
+        return index.build(
+            block_records=self.layout.block_records,
+            blocks=self.entries[["offset", "stored_bytes", "crc"]].tolist(),
+            sizes=self.sizes,
+            lengths=lengths,
+            document_starts=np.zeros(self.layout.num_records, np.bool_),
+            shard_crc=self.layout.shard_crc,
+        )
+
+
 class _ShardFileWriter(IndexBuilder):
     """Writes one shard and its index."""
 
@@ -155,14 +186,11 @@ class _ShardFileWriter(IndexBuilder):
             num_bytes=self._num_bytes,
             checksum=checksums.checksum_text(self._crc),
             num_examples=self.num_records,
-            index=self._write_index(),
+            index=checksums.write_checked(self._folder, f"{self._name}.index", self.index(self._crc)),
             block_records=self.block_records,
             record_bytes=self.record_bytes,
             compression=self._compression,
         )
-
-    def _write_index(self) -> File:
-        return checksums.write_checked(self._folder, f"{self._name}.index", self.index(self._crc))
 
     def _store(self, framed: Bytes) -> int:
         if self._deflate is None:

@@ -10,7 +10,6 @@ import numpy as np
 
 from shardwright.pipelines.core.results import Progress, ProgressCallback
 from shardwright.pipelines.dataset import browsing, figures
-from shardwright.pipelines.dataset.figures import absent_counts
 from shardwright.pipelines.report import funnel, markup, sampling
 from shardwright.pipelines.report.markup import Content, Html, card, faint, table, tag
 from shardwright.pipelines.report.sampling import Sample
@@ -109,8 +108,7 @@ def _preview(features: dict[str, Feature], name: str, record: browsing.Record) -
     if preview is None:
         return None
     source = f"data:{preview.media_type};base64,{base64.b64encode(preview.data).decode()}"
-    is_sound = preview.media_type.startswith("audio/")
-    if is_sound:
+    if preview.media_type.startswith("audio/"):
         return tag("audio", controls="", src=source)
     return tag("img", src=source, alt="An annotated image" if targets else "An image")
 
@@ -118,20 +116,17 @@ def _preview(features: dict[str, Feature], name: str, record: browsing.Record) -
 class _Page:
     def __init__(self, dataset: Dataset, samples: dict[str, Sample]) -> None:
         self._dataset, self._manifest, self._samples = dataset, dataset.manifest, samples
-        self._view = DatasetView(dataset)
+        self._view, self._features = DatasetView(dataset), dataset.manifest.features
         self._all_names = self._manifest.main_features
         self._names = self._first_features(_MAX_FEATURES)
-        self._num_sampled = sum(len(sample.hashes) for sample in samples.values())
 
     def _first_features(self, count: int) -> list[str]:
         """The names of the first `count` features, and of the label."""
         return [name for at, name in enumerate(self._all_names) if at < count or name == self._manifest.label]
 
     def render(self, title: str, warnings: list[str], is_mixture: bool) -> str:
-        total = self._manifest.num_examples
-        sampled = (
-            f"From a sample of {self._num_sampled:,} of the {total:,} records." if self._num_sampled < total else ""
-        )
+        total, num_sampled = self._manifest.num_examples, sum(len(sample.hashes) for sample in self._samples.values())
+        sampled = f"From a sample of {num_sampled:,} of the {total:,} records." if num_sampled < total else ""
         head = [
             tag("meta", charset="utf-8"),
             tag("meta", http_equiv="Content-Security-Policy", content=_CONTENT_SECURITY_POLICY),
@@ -142,7 +137,7 @@ class _Page:
         body = [
             tag("h1", title),
             faint(_OF_A_MIXTURE if is_mixture else self._subtitle()),
-            tag("div", self._splits(), self._features(), class_="cards overview"),
+            tag("div", self._splits(), self._feature_table(), class_="cards overview"),
             tag("h2", "Warnings"),
             faint(sampled) if sampled else None,
             tag("ul", (tag("li", warning) for warning in warnings), class_="warnings")
@@ -176,10 +171,10 @@ class _Page:
         ]
         return card(None, table(("split", "examples", "shards", "size"), rows))
 
-    def _features(self) -> Html:
+    def _feature_table(self) -> Html:
         rows = []
         for name in self._names:
-            feature, bounds = self._manifest.features[name], figures.value_range(self._manifest, name)
+            feature, bounds = self._features[name], figures.value_range(self._manifest, name)
             values = type_of(feature).extent(self._view, name) or " to ".join(map(_number, bounds or ()))
             role = tag("span", " (the label)", class_="faint") if name == self._manifest.label else None
             rows.append(([name, role], str(feature), values))
@@ -194,11 +189,10 @@ class _Page:
         return [(f"{split}[{position}]", record) for position, record in records]
 
     def _records(self) -> Iterator[Html]:
-        names, label, features = self._first_features(_MAX_COLUMNS), self._manifest.label, self._manifest.features
+        names, label, features = self._first_features(_MAX_COLUMNS), self._manifest.label, self._features
         inputs = [name for name in names if name != label and features[name].input is not False]
-        inputs = [
-            name for name in inputs if type_of(features[name]).has_pixels(features[name]) and features[name].followers
-        ] or inputs
+        with_targets = [n for n in inputs if type_of(features[n]).has_pixels(features[n]) and features[n].followers]
+        inputs = with_targets or inputs
         rows: list[list[Content]] = []
         galleries = []
         for split in self._manifest.splits:
@@ -224,28 +218,23 @@ class _Page:
 
     def _objects(self, record: browsing.Record) -> str | None:
         """How many boxes of each class an image has."""
-        features = self._manifest.features
-        for name in (
-            f"{boxes}_label" for boxes in features if features[boxes].is_variable and features[boxes].followers
-        ):
-            if name in features:
-                counts = collections.Counter(record[name].tolist()).most_common()
-                return ", ".join(
-                    f"{n} {type_of(features[name]).scalar_text(features[name], each)}" for each, n in counts
-                )
+        for name, boxes in self._features.items():
+            if boxes.is_variable and boxes.followers and (labels := self._features.get(f"{name}_label")):
+                counts = collections.Counter(record[f"{name}_label"].tolist()).most_common()
+                return ", ".join(f"{n} {type_of(labels).scalar_text(labels, each)}" for each, n in counts)
         return None
 
     def _cell(self, name: str, record: browsing.Record) -> Content:
-        if parts := list(type_of(self._manifest.features[name]).parts(self._view, name, record)):
+        if parts := list(type_of(self._features[name]).parts(self._view, name, record)):
             return [
                 tag("div", faint(p.title), p.text, class_="segment" + " highlighted" * p.is_highlighted) for p in parts
             ]
-        feature, values, text = self._manifest.features[name], record[name], browsing.text_of(self._view, name, record)
+        feature, values, text = self._features[name], record[name], browsing.text_of(self._view, name, record)
         if text == MISSING:
             return text
         if feature.is_float and values.ndim == 1 and len(values) >= _MIN_CURVE_POINTS and not feature.mask:
             return tag("div", markup.curve(values), title=text)
-        return _preview(self._manifest.features, name, record) or text
+        return _preview(self._features, name, record) or text
 
     def _classes(self) -> Iterator[Html]:
         if not (balance := figures.class_balance(self._manifest)):
@@ -261,10 +250,10 @@ class _Page:
         yield card(None, bars, _omission_note(len(shown), len(balance), "classes"))
 
     def _lengths(self, name: str) -> Iterator[Html]:
-        is_for_each_box = any(f.is_variable and name in (f.followers or ()) for f in self._manifest.features.values())
+        is_for_each_box = any(f.is_variable and name in (f.followers or ()) for f in self._features.values())
         if is_for_each_box or not (parts := figures.lengths_by_split(self._manifest, name).values()):
             return
-        kind = type_of(feature := self._manifest.features[name])
+        kind = type_of(feature := self._features[name])
         lengths, longest = figures.LengthHistogram(parts), max(part.max for part in parts)
         chart, remarks = _length_chart(parts, functools.partial(kind.length_text, feature))
         if cut := sum(part.truncated for part in parts):
@@ -303,13 +292,12 @@ class _Page:
 
     def _most_common_ids(self) -> Iterator[Html]:
         for name in self._names:
-            ids, counts = type_of(self._manifest.features[name]).id_names(self._view, name), self._histogram(name)
+            ids, counts = type_of(self._features[name]).id_names(self._view, name), self._histogram(name)
             if ids is None or counts is None:
                 continue
             remark = f"{counted(int(np.count_nonzero(counts)), f'distinct {ids.noun}')} seen."
-            rates = {
-                split: figures.unknown_rate(part) for split, part in figures.by_split(self._manifest, name).items()
-            }
+            parts = figures.by_split(self._manifest, name)
+            rates = {split: figures.unknown_rate(part) for split, part in parts.items()}
             if unknown := [f"{rate:.2%} of {split}" for split, rate in rates.items() if rate is not None]:
                 remark += f" Unknown, in all records: {', '.join(unknown)}."
             yield card(name, _ranking(ids.noun, _most_common(counts, ids.name_of), int(counts.sum())), faint(remark))
@@ -321,7 +309,7 @@ class _Page:
             if bins is None or counts is None or is_class:
                 continue
             edges = [bins.low * (1 - at / bins.count) + bins.high * (at / bins.count) for at in range(bins.count)]
-            is_float = self._manifest.features[name].is_float
+            is_float = self._features[name].is_float
             titles = [f"from {_number(edge if is_float else round(edge))}" for edge in edges]
             bounds = map(_number, figures.value_range(self._manifest, name) or ())
             yield card(name, markup.histogram(counts.tolist(), titles, *bounds))
@@ -350,9 +338,7 @@ class _Page:
         if rows:
             bars = table(["feature", *manifest.splits], rows[:_MAX_FEATURES], "bars")
             yield card(None, bars, _omission_note(_MAX_FEATURES, len(rows), "features with missing values"))
-        if absent := sorted(absent_counts(manifest).items(), key=lambda item: -item[1]):
-            yield card(
-                "Records without the feature", _ranking("feature", absent[:_MAX_FEATURES], manifest.num_examples)
-            )
+        if absent := collections.Counter(figures.absent_counts(manifest)).most_common(_MAX_FEATURES):
+            yield card("Records without the feature", _ranking("feature", absent, manifest.num_examples))
         if not rows and not absent:
             yield card(None, "None.")

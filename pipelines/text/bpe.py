@@ -16,7 +16,6 @@ import pyarrow.compute as pc
 from shardwright.pipelines.text.counts import SCHEMA, StringCounter
 from shardwright.pipelines.text.interning import PieceTable, count_pieces
 from shardwright.pipelines.text.pieces import with_whitespace
-from shardwright.pipelines.text.tokenizing import is_too_large
 from shardwright.schemas.kernels import buffers
 from shardwright.schemas.kernels.compiled import compiled, inlined
 from shardwright.schemas.kernels.intrinsics import byte_at
@@ -160,7 +159,7 @@ class WordCounter:
 
     @property
     def is_full(self) -> bool:
-        return is_too_large(self._pieces)
+        return self._pieces.is_full
 
     def clear(self) -> None:
         self._piece_counts, self._sum = np.zeros(0, np.int64), StringCounter()

@@ -1,7 +1,6 @@
 """Working out how a model writes conversations, from its files and the options, before any worker starts."""
 
 import dataclasses
-import json
 from typing import TYPE_CHECKING, Any
 
 from shardwright.pipelines.core.options import Options
@@ -10,6 +9,7 @@ from shardwright.pipelines.text import masking
 from shardwright.pipelines.text.library_tokenizers import END_NAMES
 from shardwright.pipelines.text.model_files import ModelFiles, text_of
 from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote
+from shardwright.schemas.text.huggingface import settings_of
 from shardwright.schemas.text.vocabulary import ChatFormat, Vocabulary
 
 if TYPE_CHECKING:
@@ -28,7 +28,8 @@ def with_chat_format(
     added = {each["content"] for each in masking.added_tokens(vocabulary)}
     _check_added_tokens(settings, vocabulary, where)
     tokens = {name: _content(settings[name]) for name in _NAMED_TOKENS if settings.get(name)}
-    guessed = {"bos_token": vocabulary.decode(vocabulary.opening), "eos_token": options.eos or _usual_end(added)}
+    usual_end = next((name for name in END_NAMES if name in added), None)
+    guessed = {"bos_token": vocabulary.decode(vocabulary.opening), "eos_token": options.eos or usual_end}
     tokens = {name: token for name, token in guessed.items() if token} | tokens
     stops = settings.get("eos_token_id")
     stops = [n for n in (stops if isinstance(stops, list) else [stops]) if n in range(len(vocabulary.tokens))]
@@ -93,13 +94,9 @@ def _content(token: Any) -> str:
     return str(token.get("content") if isinstance(token, dict) else token)
 
 
-def _usual_end(added: set[str]) -> str | None:
-    return next((name for name in END_NAMES if name in added), None)
-
-
 def _check_added_tokens(settings: dict[str, Any], vocabulary: Vocabulary, where: str) -> None:
     """`transformers` would add these itself, and so give other ids."""
-    known = {each["content"] for each in json.loads(vocabulary.tokenizer_json or "").get("added_tokens") or ()}
+    known = {each["content"] for each in settings_of(vocabulary.tokenizer_json or "").get("added_tokens") or ()}
     for token in map(_content, (settings.get("added_tokens_decoder") or {}).values()):
         if token not in known:
             raise ShardwrightError(

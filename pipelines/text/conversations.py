@@ -88,9 +88,8 @@ class Renderer:
         question = next((message["content"] for message in wholes[0] if message["role"] == USER), "")
         if not (all(replies) and any(m["content"].strip() or "tool_calls" in m for each in replies for m in each)):
             return Rendered([], question)
-        return Rendered(
-            [self._marked(row, c, each, num_given) for c, each in zip(columns, wholes, strict=True)], question
-        )
+        texts = [self._marked(row, column, each, num_given) for column, each in zip(columns, wholes, strict=True)]
+        return Rendered(texts, question)
 
     def _messages(self, row: Row, column: str, role: str | None) -> list[Message]:
         try:
@@ -113,9 +112,8 @@ class Renderer:
         except TemplateRefusedError as error:
             remedy = f"{FIX_THE_ROW}, choose another {option('chat_template')}"
             raise BadValueError(column, f"the chat template {error}", remedy) from None
-        return self._as_asked(
-            masking.marked(text, [span for span, wanted in zip(spans, is_learned, strict=True) if wanted])
-        )
+        learned = [span for span, wanted in zip(spans, is_learned, strict=True) if wanted]
+        return self._as_asked(masking.marked(text, learned))
 
     def _escaped(self, value: Any, column: str | None) -> tuple[Any, int]:
         """Break up the names of special tokens in all of a value's strings. Also returns its size."""

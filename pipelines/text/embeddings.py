@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 from shardwright.pipelines.core.names import TEXT
 from shardwright.pipelines.core.options import ReadOptions
 from shardwright.pipelines.core.sources import FileRange, Source
-from shardwright.pipelines.readers import eklavya as eklavya
-from shardwright.pipelines.readers import streams
+from shardwright.pipelines.readers import eklavya, streams
 from shardwright.pipelines.readers.base import ReadContext
 from shardwright.pipelines.readers.text import TextReader
 from shardwright.schemas.errors import ShardwrightError, option, quote
@@ -135,11 +134,8 @@ def _from_binary(source: Source, wanted: Container[str], start: int, count: int,
             # Some writers end each vector with a line feed, and some do not.
             token = data[at:space].removeprefix(b"\n").decode(errors="surrogateescape")
             if token in wanted:
-                yield (
-                    token,
-                    f"{source.display_path}: vector {number:,}",
-                    np.frombuffer(data, "<f4", dimension, space + 1),
-                )
+                vector = np.frombuffer(data, "<f4", dimension, space + 1)
+                yield token, f"{source.display_path}: vector {number:,}", vector
             at = space + 1 + 4 * dimension
         if (data[at:] + stream.read(_CHUNK_BYTES)).strip():
             raise ShardwrightError(f"{source.display_path}: more data follows its {count:,} vectors. Check its header.")

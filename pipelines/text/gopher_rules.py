@@ -61,10 +61,8 @@ def _judge(data: Bytes, offsets: Ints, table: Traits, special_hashes: Hashes, sp
         while at < offsets[row + 1]:
             code, at = character_at(data, at)
             length -= code == _LF and length > 0 and all_text[length - 1] == _CR
-            all_text[np.uint64(length)], all_traits[np.uint64(length)] = (
-                code,
-                table[code] if code < len(table) else LETTER,
-            )
+            all_text[np.uint64(length)] = code
+            all_traits[np.uint64(length)] = table[code] if code < len(table) else LETTER
             length += 1
         text, traits = all_text[:length], all_traits[:length]
         count = split(text, traits, special_hashes, special_lengths, starts, stops)

@@ -34,6 +34,9 @@ _SIZES = np.arange(256, dtype=np.uint64)
 _KEY_MASKS = np.stack([_PREFIX_MASKS[np.minimum(_SIZES, 8)], _PREFIX_MASKS[np.clip(_SIZES, 8, _KEY_BYTES) - 8]], axis=1)
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _INITIAL_SLOTS = 1 << 12
+_MAX_PIECES = 1_000_000
+_MAX_PIECE_BYTES = 32 << 20
+"""Past either of these limits a cache of pieces is discarded, which keeps its memory to about 150 MB."""
 _PREFETCH_COUNT = 256
 """This many pieces are hashed, and their slots prefetched, before the first of them is looked up."""
 
@@ -51,6 +54,10 @@ class PieceTable:
     @property
     def num_bytes(self) -> int:
         return int(self._starts[self.count])
+
+    @property
+    def is_full(self) -> bool:
+        return self.count > _MAX_PIECES or self.num_bytes > _MAX_PIECE_BYTES
 
     def intern(self, data: Bytes, rows: Ints, adds: bool = True) -> tuple[Indices, Ints]:
         """Return the index of every piece in some strings, and the offset of each string's first piece among them.

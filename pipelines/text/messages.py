@@ -119,13 +119,10 @@ def _call(given: Any) -> dict[str, Any]:
     if not isinstance(function, dict) or not isinstance(function.get("name"), str):
         raise ConversationError(f"the tool call {quote(given)} names no function")
     arguments = function.get("arguments") or {}
-    if not isinstance(
-        arguments := _parsed(arguments, "the arguments") if isinstance(arguments, str) else arguments, dict
-    ):
+    arguments = _parsed(arguments, "the arguments") if isinstance(arguments, str) else arguments
+    if not isinstance(arguments, dict):
         raise ConversationError(f"the arguments of {quote(function['name'])} are not an object")
     call = {"type": "function"} if function is given else given | {"type": "function"}
-    return (
-        call
-        | ({"id": given["id"]} if given.get("id") else {})
-        | {"function": {"name": function["name"], "arguments": arguments}}
-    )
+    if given.get("id"):
+        call["id"] = given["id"]
+    return call | {"function": {"name": function["name"], "arguments": arguments}}

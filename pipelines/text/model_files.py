@@ -59,9 +59,8 @@ class ModelFiles:
             )
         path = path if storage.exists(path) else location
         beside = {name: storage.join(storage.parent(path), name) for name in names if storage.name(path) == _TOKENIZER}
-        return cls(
-            single_file(path), {name: single_file(each) for name, each in beside.items() if storage.exists(each)}
-        )
+        others = {name: single_file(each) for name, each in beside.items() if storage.exists(each)}
+        return cls(single_file(path), others)
 
     def settings(self) -> dict[str, Any]:
         """The keys of all its settings, with the template under `chat_template`."""

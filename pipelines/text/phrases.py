@@ -104,10 +104,8 @@ def _entries(letters: Bytes, edges: Ints, rows: Ints, halves: Ints, cells: Ints)
             start, end = edges[first], edges[last]
             is_whole = first == rows[cell] and halves[last] - halves[first] >= 2 * _MIN_WORDS
             if end - start >= _PREFIX_BYTES and (is_whole or halves[last] - halves[first] >= 2 * NGRAM_WORDS):
-                entries[count, HASH], entries[count, _PREFIX] = (
-                    hash_padded(letters, start, end),
-                    _prefix_at(letters, start),
-                )
+                entries[count, HASH] = hash_padded(letters, start, end)
+                entries[count, _PREFIX] = _prefix_at(letters, start)
                 entries[count, _LENGTH], entries[count, ITEM], count = end - start, cell, count + 1
             first += 1
         if count == before:

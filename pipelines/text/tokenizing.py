@@ -22,9 +22,6 @@ from shardwright.schemas.kernels.ndarrays import Bytes, Ints
 from shardwright.schemas.text.tokenizer import Tokenizer
 from shardwright.schemas.text.vocabulary import Vocabulary
 
-_MAX_PIECES = 1_000_000
-_MAX_PIECE_BYTES = 32 << 20
-"""Past either of these limits the cache of pieces is discarded, which keeps its memory to about 150 MB."""
 _MAX_COUNTER_TOKENS = 400_000
 """The limit on the distinct tokens in a `TokenCounter`, where each takes about 200 bytes."""
 _TOKENIZE_BATCH_PIECES = 10_000
@@ -33,10 +30,6 @@ _PREFETCH_DISTANCE = 32
 _ANY_LENGTH = 1 << 62
 _CONTEXT_CHARACTERS = 200
 """A part of a long text is tokenized after this much of the part before it."""
-
-
-def is_too_large(pieces: PieceTable) -> bool:
-    return pieces.count > _MAX_PIECES or pieces.num_bytes > _MAX_PIECE_BYTES
 
 
 class _PieceCache:
@@ -54,7 +47,7 @@ class _PieceCache:
         separator_id: int = -1,
     ) -> None:
         self._encode, self.separator_id = encode, separator_id
-        self._pieces = PieceTable(find)
+        self.table = PieceTable(find)
         self.entries = np.zeros((0, 4), np.int32)
         """For each piece: its number of tokens, its first two ids, and the offset of all its ids in `tokens`."""
         self.tokens, self._num_tokens = np.zeros(0, np.int32), 0
@@ -71,16 +64,12 @@ class _PieceCache:
         find = with_whitespace if rules.keeps_whitespace else between_whitespace
         return cls(encode, find, next(iter(to_ids([rules.separator]))) if rules.separator else -1)
 
-    @property
-    def is_full(self) -> bool:
-        return is_too_large(self._pieces)
-
     def pieces_of(self, strings: pa.Array) -> tuple[Indices, Ints]:
         """The indices of all the rows' pieces, and each row's offset among them. New pieces are tokenized."""
-        num_cached = self._pieces.count
-        pieces, offsets = self._pieces.intern(*buffers.string_buffers(strings))
-        for first in range(num_cached, self._pieces.count, _TOKENIZE_BATCH_PIECES):
-            self._add_entries(first, *self._encode(self._pieces.strings(first, first + _TOKENIZE_BATCH_PIECES)))
+        num_cached = self.table.count
+        pieces, offsets = self.table.intern(*buffers.string_buffers(strings))
+        for first in range(num_cached, self.table.count, _TOKENIZE_BATCH_PIECES):
+            self._add_entries(first, *self._encode(self.table.strings(first, first + _TOKENIZE_BATCH_PIECES)))
         return pieces, offsets
 
     def _add_entries(self, num_cached: int, counts: Ints, ids: Ints) -> None:
@@ -168,9 +157,9 @@ class TokenEncoder:
         if not vocabulary.tokenizer_json:
             return _PieceCache.of(vocabulary.tokenizer, lambda tokens: vocabulary.ids_of(tokens, in_text=True))
         library, rule = vocabulary.huggingface, self._piece_rule
-        return (
-            _PieceCache(lambda pieces: library.joined(library.encodings(pieces, wraps=False)), rule) if rule else None
-        )
+        if rule is None:
+            return None
+        return _PieceCache(lambda pieces: library.joined(library.encodings(pieces, wraps=False)), rule)
 
     def encode(self, array: pa.Array, max_length: int | None = None) -> tuple[pa.Array, Ints]:
         """The ids, and how many each row has when it is whole.
@@ -184,7 +173,7 @@ class TokenEncoder:
             data, offsets = buffers.string_buffers(array)
             ids = buffers.lists_from(data[offsets[0] : offsets[-1]].astype(np.int64), offsets - offsets[0])
         else:
-            if self._cache and self._cache.is_full:
+            if self._cache and self._cache.table.is_full:
                 self._cache = self._new_cache()
             if self._cache:
                 return self._by_pieces(self._cache, array, max_length if self._piece_rule else None)
@@ -265,7 +254,7 @@ class TokenCounter:
     @property
     def is_full(self) -> bool:
         """Whether the caller should take the counts and start a new counter, to bound the memory."""
-        return self._cache.is_full or len(self._ids) > _MAX_COUNTER_TOKENS
+        return self._cache.table.is_full or len(self._ids) > _MAX_COUNTER_TOKENS
 
     def _to_ids(self, tokens: list[str]) -> list[int]:
         ids = self._ids

@@ -43,11 +43,8 @@ def _sketched(reply: Message, number: int) -> Message:
     if not (calls := reply.get("tool_calls")):
         return {"role": ASSISTANT, "content": _placeholder(number)}
     arguments = {"arguments": {"x": _placeholder(number)}}
-    return {
-        "role": ASSISTANT,
-        "content": "",
-        "tool_calls": [c | {"function": c["function"] | arguments} for c in calls],
-    }
+    calls = [call | {"function": call["function"] | arguments} for call in calls]
+    return {"role": ASSISTANT, "content": "", "tool_calls": calls}
 
 
 def _between(text: str, number: int, later: int | None = None) -> str:

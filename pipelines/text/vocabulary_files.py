@@ -59,9 +59,8 @@ def tokenizer_for(options: Options) -> Tokenizer:
 def byte_vocabulary(options: Options) -> Vocabulary:
     """A byte's id is its value."""
     tokens = (*BYTE_TOKENS, PAD, *filter(None, [options.eos]))
-    return Vocabulary(
-        tokens, len(BYTE_TOKENS), None, tokenizer_for(options), eos_id=len(tokens) - 1 if options.eos else None
-    )
+    eos_id = len(tokens) - 1 if options.eos else None
+    return Vocabulary(tokens, len(BYTE_TOKENS), None, tokenizer_for(options), eos_id=eos_id)
 
 
 def with_default_special_tokens(request: Request) -> Options:

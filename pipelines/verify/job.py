@@ -13,8 +13,8 @@ from shardwright.pipelines.engine.job import load, save
 from shardwright.pipelines.engine.plan import SMALL_JOB_BYTES, Plan
 from shardwright.pipelines.engine.step import Step, Steps
 from shardwright.pipelines.records import scanning
-from shardwright.pipelines.records.scanning import BadRecordError, Position, WholeIndex
-from shardwright.pipelines.records.shards import IndexBuilder
+from shardwright.pipelines.records.scanning import BadRecordError, Position
+from shardwright.pipelines.records.shards import IndexBuilder, WholeIndex
 from shardwright.pipelines.runners import registry
 from shardwright.pipelines.runners.launch import Workspace
 from shardwright.pipelines.runners.local import LocalRunner
@@ -91,9 +91,8 @@ def run(dataset: Dataset, work_dir: str | None, execution: Execution, report: Pr
             f"{execution.runner} needs a folder for its results. Pass {option('work_dir')}, with a path or a bucket "
             "that both the workers and this machine can write to."
         )
-    scratch = storage.join(
-        storage.absolute(work_dir or tempfile.gettempdir()), f"shardwright-verify-{uuid.uuid4().hex}"
-    )
+    parent = storage.absolute(work_dir or tempfile.gettempdir())
+    scratch = storage.join(parent, f"shardwright-verify-{uuid.uuid4().hex}")
     plan = VerifyPlan(
         output=storage.join(scratch, "damage.json"),
         display_output=dataset.display_path,
@@ -185,14 +184,10 @@ def _whole_file_problem(dataset: Dataset, shard: Shard, scanned: WholeIndex | No
 
 def _first_difference(shard: Shard, stored: WholeIndex, scanned: WholeIndex) -> Position | None:
     blocks = min(len(stored.entries), len(scanned.entries))
-    stored_entries, scanned_entries = stored.entries[:blocks], scanned.entries[:blocks]
-    differs = (stored_entries["crc"] != scanned_entries["crc"]) | (
-        stored_entries["sizes"] != scanned_entries["sizes"]
-    ).any(axis=1)
+    fields = ["crc", "sizes"]
     if shard.sequential or not shard.compression:  # Otherwise the stored index counts compressed bytes.
-        differs |= (stored_entries["offset"] != scanned_entries["offset"]) | (
-            stored_entries["stored_bytes"] != scanned_entries["stored_bytes"]
-        )
+        fields += ["offset", "stored_bytes"]
+    differs = stored.entries[fields][:blocks] != scanned.entries[fields][:blocks]
     if not differs.any() and len(stored.entries) == len(scanned.entries):
         return None
     block = int(np.argmax(differs)) if differs.any() else blocks

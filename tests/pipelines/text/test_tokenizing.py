@@ -7,7 +7,7 @@ import pyarrow as pa
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardwright.pipelines.text import tokenizing
+from shardwright.pipelines.text import interning, tokenizing
 from shardwright.schemas.text.tokenizer import WHITESPACE, Tokenizer
 from shardwright.schemas.text.vocabulary import Vocabulary
 
@@ -53,7 +53,7 @@ def test_ids_and_counts_equal_the_plain_tokenizers(tokenizer, batches):
 
 
 def test_ids_stay_correct_when_the_cache_grows_and_is_discarded(monkeypatch):
-    monkeypatch.setattr(tokenizing, "_MAX_PIECES", 15_000)
+    monkeypatch.setattr(interning, "_MAX_PIECES", 15_000)
     random = np.random.default_rng(0)
     words = [f"{'long-prefix' * (n % 3)}{n}é"[: 3 + n % 30] for n in range(30_000)]
     vocabulary = Vocabulary(("[PAD]", "[UNK]", *dict.fromkeys(words[::2])), tokenizer=Tokenizer(name="whitespace"))

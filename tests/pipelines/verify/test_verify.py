@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from shardwright.pipelines.records.scanning import WholeIndex
+from shardwright.pipelines.records.shards import WholeIndex
 from shardwright.pipelines.verify.job import check_shard
 from shardwright.schemas.format import checksums, index
 from shardwright.schemas.format.manifest import Dataset
