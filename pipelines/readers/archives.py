@@ -55,14 +55,14 @@ class Unpacker:
                 raise UsageError(f"{archive.display_path}: this command cannot read inside an archive. Unpack it.")
             copy = f"archive-{len(self._members)}"
             members = self._members[archive.path] = {}
-            for name, source in self._list(archive, self._folder, copy):
-                if name in members:
+            for source in self._list(archive, self._folder, copy):
+                if source.name in members:
                     self.left_out.append((_REPLACED, source.display_path))
-                members[name] = source
+                members[source.name] = source
             archive.check_unchanged()
         return self._members[archive.path]
 
-    def _list(self, archive: Source, folder: Callable[[], str], copy: str) -> Iterator[tuple[str, Source]]:
+    def _list(self, archive: Source, folder: Callable[[], str], copy: str) -> Iterator[Source]:
         is_zip, stored = archive.path.lower().endswith(".zip"), archive
         links: dict[str, str] = {}
         try:
@@ -91,11 +91,8 @@ class Unpacker:
                 name = _NAME.sub("", name)
             path, display_path = f"{archive.path}/{name}", f"{archive.display_path}/{name}"
             member = Member(stored.stored_path, start + offset)
-            yield (
-                name,
-                Source(
-                    path=path, display_path=display_path, name=name, num_bytes=size, stamp=stored.stamp, member=member
-                ),
+            yield Source(
+                path=path, display_path=display_path, name=name, num_bytes=size, stamp=stored.stamp, member=member
             )
 
     def _linked(self, archive: Source, places: list[_Place], links: dict[str, str]) -> Iterator[_Place]:

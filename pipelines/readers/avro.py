@@ -1,6 +1,5 @@
 """Avro's container files. Their records become Arrow columns of the types that the file's schema declares."""
 
-import contextlib
 import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -33,9 +32,9 @@ _TIME_TYPES = {
     ("int", "time-millis"): pa.time32("ms"),
     ("long", "time-micros"): pa.time64("us"),
     **{
-        ("long", f"{prefix}timestamp-{name}"): pa.timestamp(partition, zone)
+        ("long", f"{prefix}timestamp-{name}"): pa.timestamp(unit, zone)
         for prefix, zone in (("", "UTC"), ("local-", None))
-        for name, partition in (("millis", "ms"), ("micros", "us"), ("nanos", "ns"))
+        for name, unit in (("millis", "ms"), ("micros", "us"), ("nanos", "ns"))
     },
 }
 _DECIMAL128_DIGITS, _DECIMAL256_DIGITS = 38, 76
@@ -52,7 +51,8 @@ class AvroReader(ColumnarReader):
         import fastavro  # Slow to load, and only this reader needs it.
 
         with streams.open_stream(self.source, self.options) as stream:
-            with self._reporting_damage():
+            # fastavro lets through whatever its codecs and Python's own types raise.
+            with base.reporting_damage(self.source, "Avro", Exception):
                 records = fastavro.reader(stream)  # type: ignore[arg-type]
             schema: Any = records.writer_schema
             is_record = isinstance(schema, dict) and schema["type"] == "record"
@@ -60,7 +60,7 @@ class AvroReader(ColumnarReader):
             rows: Iterator[Any] = records if is_record else ({_VALUE: value} for value in records)
             position, num_rows = 1, _MIN_BATCH_ROWS
             while True:
-                with self._reporting_damage():
+                with base.reporting_damage(self.source, "Avro", Exception):
                     some = list(itertools.islice(rows, num_rows))
                 if not some:
                     return
@@ -93,18 +93,6 @@ class AvroReader(ColumnarReader):
             f"{self.source.display_path}: column {quote(name)} holds {contents}, which no feature can store. "
             f"Leave it out with {option('drop', name)}."
         )
-
-    @contextlib.contextmanager
-    def _reporting_damage(self) -> Iterator[None]:
-        try:
-            yield
-        except ShardwrightError:
-            raise
-        except Exception as error:  # fastavro lets through whatever its codecs and Python's own types raise.
-            cause = " ".join(str(error).split()).rstrip(".") or "it ends too soon"
-            raise ShardwrightError(
-                f"{self.source.display_path}: cannot read this as Avro: {cause}. Copy or write the file again."
-            ) from None
 
 
 class _Column(NamedTuple):
@@ -156,9 +144,8 @@ def _column(schema: Any, named: dict[str, dict], outer: tuple[str, ...]) -> _Col
     if logical == "decimal" and kind in ("bytes", "fixed"):
         if (digits := schema["precision"]) > _DECIMAL256_DIGITS:
             raise _NoArrowTypeError(f"decimals of {digits} digits")
-        return _Column(
-            (pa.decimal128 if digits <= _DECIMAL128_DIGITS else pa.decimal256)(digits, schema.get("scale", 0))
-        )
+        decimal = pa.decimal128 if digits <= _DECIMAL128_DIGITS else pa.decimal256
+        return _Column(decimal(digits, schema.get("scale", 0)))
     return _Column(_TIME_TYPES.get((kind, logical), _PLAIN_TYPES[kind]))
 
 

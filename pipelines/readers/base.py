@@ -1,5 +1,6 @@
 """The interface of every reader: it says how a file can be divided, and yields Arrow batches for a range of it."""
 
+import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ from shardwright.pipelines.core.names import FEATURES, LABEL_POSITIONS, TOOLS
 from shardwright.pipelines.core.options import ReadOptions
 from shardwright.pipelines.core.sources import FileRange, RangeScan, Source
 from shardwright.schemas.columns.row_batch import RowBatch
-from shardwright.schemas.errors import UsageError, option, quote
+from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote
 from shardwright.schemas.features.schema import Schema
 from shardwright.schemas.io import storage
 from shardwright.schemas.text.cells import fold_name
@@ -166,13 +167,26 @@ class Reader(ABC):
         """A row's location as messages give it, or that of the rows from it to `last`."""
         if not cls.has_positions:
             return display_path
-        if last > position:
-            return (
-                f"{display_path}:{position}-{last}"
-                if cls.counts == "line"
-                else f"{display_path}: rows {position}-{last}"
-            )
-        return f"{display_path}:{position}" if cls.counts == "line" else f"{display_path}: row {position}"
+        rows = f"{position}-{last}" if last > position else position
+        if cls.counts == "line":
+            return f"{display_path}:{rows}"
+        return f"{display_path}: {'rows' if last > position else 'row'} {rows}"
+
+
+@contextlib.contextmanager
+def reporting_damage(
+    source: Source, format_name: str, *errors: type[Exception], remedy: str = "Copy or write the file again"
+) -> Iterator[None]:
+    """Turn the `errors` that a format's library raises in the block into ours."""
+    try:
+        yield
+    except ShardwrightError:
+        raise
+    except errors as error:
+        cause = " ".join(str(error).split()).rstrip(".") or "it ends too soon"
+        raise ShardwrightError(
+            f"{source.display_path}: cannot read this as {format_name}: {cause}. {remedy}."
+        ) from None
 
 
 def label_index(context: ReadContext, width: int, may_have_header: bool = False) -> int | None:

@@ -17,7 +17,7 @@ from shardwright.pipelines.core.limits import NESTING
 from shardwright.pipelines.core.names import PANDAS_INDEX
 from shardwright.pipelines.readers import streams
 from shardwright.pipelines.readers.arrays import arrays_of
-from shardwright.pipelines.readers.base import Reader
+from shardwright.pipelines.readers.base import Reader, reporting_damage
 from shardwright.schemas.columns import nesting
 from shardwright.schemas.columns.row_batch import RowBatch
 from shardwright.schemas.errors import ShardwrightError, quote
@@ -61,27 +61,25 @@ class ColumnarFileReader(ColumnarReader):
                 f"Unpack the file; {format_name} compresses itself."
             )
         streams.refuse_unreadable(self.source.read(0, streams.NUM_BYTES), display_path)
-        with self.source.open() as file:
-            try:
-                yield file
-            except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-                cause = " ".join(str(error).split()).rstrip(".")
-                raise ShardwrightError(
-                    f"{display_path}: cannot read this as {format_name}: {cause}. Copy or write the file again."
-                ) from None
+        errors = pa.ArrowException, OSError, UnicodeDecodeError
+        with self.source.open() as file, reporting_damage(self.source, format_name, *errors):
+            yield file
 
     def choose_columns(self, schema: pa.Schema) -> list[str]:
-        """The names of the columns to read. Call this before `row_batch`."""
+        """The names of the columns to read. Call this before `row_batches`."""
         names = [name for name in schema.names if not name.startswith(PANDAS_INDEX)]
         check_distinct(names, self.source.display_path)
         self._has_index, self._class_names = len(names) < len(schema.names), class_names(schema)
         return list(filter(self.wants, names)) or names[:1]
 
-    def row_batch(self, batch: pa.RecordBatch, position: int) -> RowBatch:
-        columns = self.columns_of(batch)
-        class_names = {name: names for name, names in self._class_names.items() if name in columns}
-        columns |= {name: nesting.map_leaves(columns[name], unlabelled_as_null) for name in class_names}
-        return RowBatch(columns, np.arange(position, position + len(batch)), class_names=class_names)
+    def row_batches(self, batches: Iterable[pa.RecordBatch], position: int) -> Iterator[RowBatch]:
+        """`position` is that of the first row."""
+        for batch in batches:
+            columns = self.columns_of(batch)
+            class_names = {name: names for name, names in self._class_names.items() if name in columns}
+            columns |= {name: nesting.map_leaves(columns[name], _unlabelled_as_null) for name in class_names}
+            yield RowBatch(columns, np.arange(position, position + len(batch)), class_names=class_names)
+            position += len(batch)
 
 
 def flat_columns(batch: pa.RecordBatch, reader: Reader) -> dict[str, pa.Array]:
@@ -182,5 +180,5 @@ def _class_labels(name: str, feature: Any, max_depth: int) -> Iterator[tuple[str
         yield from _class_labels(inner_name, inner_feature, max_depth - 1)
 
 
-def unlabelled_as_null(ids: pa.Array) -> pa.Array:
+def _unlabelled_as_null(ids: pa.Array) -> pa.Array:
     return pc.if_else(pc.equal(ids, _UNLABELLED), None, ids) if pa.types.is_signed_integer(ids.type) else ids

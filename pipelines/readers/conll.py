@@ -70,7 +70,7 @@ def _head(source: Source, options: ReadOptions) -> str:
 
 class ConllReader(LineReader):
     extensions: ClassVar[tuple[str, ...]] = (".conll", ".conllu", ".iob", ".iob2", ".bio")
-    mixes_with_others = False
+    mixes_with_others = has_independent_lines = False
 
     @classmethod
     def recognizes(cls, source: Source, start: bytes) -> bool:
@@ -92,22 +92,14 @@ class ConllReader(LineReader):
         """The sentences of one document name the same entities."""
         return DOCUMENT if len(_MARKER.findall(_head(first, options))) >= _MIN_DOCUMENTS else None
 
-    @classmethod
-    def join_key(cls, data: bytes, options: ReadOptions) -> object:
-        return None
-
-    def extent(self) -> int:
-        return 1
-
     def batches(self, file_range: FileRange) -> Iterator[RowBatch]:
         layout = _Layout.of(_head(self.source, self.options))
         sentences = _Sentences(layout)
         for block in self.blocks(file_range):
             lines = self.text_batch(block, "")
-            numbered = zip(lines.positions.tolist(), lines.columns[""].to_pylist(), strict=True)
-            for number, line in sorted(
-                [*numbered, *((bad.position, bad) for bad in lines.bad)], key=lambda pair: pair[0]
-            ):
+            numbered = dict(zip(lines.positions.tolist(), lines.columns[""].to_pylist(), strict=True))
+            numbered |= {bad.position: bad for bad in lines.bad}
+            for number, line in sorted(numbered.items()):
                 sentences.add(number, line)
             yield self._batch(sentences, layout)
         sentences.end()

@@ -35,9 +35,6 @@ class CsvReader(LineReader):
 
     @functools.cached_property
     def layout(self) -> CsvLayout:
-        return self.guessed_layout()
-
-    def guessed_layout(self) -> CsvLayout:
         blocks: list[LineBlock] = []
         for block in self.blocks(FileRange(source=0), _HEAD_BYTES):
             blocks.append(block)
@@ -45,11 +42,9 @@ class CsvReader(LineReader):
             if sum(map(len, blocks)) >= (_MIN_HEAD_LINES if is_long else _HEAD_LINES):
                 break
         head, first_line = b"".join(block.data.data for block in blocks), (self.options.skip_rows or 0) + 1
+        display_path, expected = self.source.display_path, expected_names(self.context)
         try:
-            expected = expected_names(self.context)
-            return guess_layout(
-                head, first_line, self.source.display_path, self.options, self.default_delimiter, expected
-            )
+            return guess_layout(head, first_line, display_path, self.options, self.default_delimiter, expected)
         except delimited.TooWideError as error:
             raise self.too_many_values(first_line + error.args[0]) from None
 
@@ -176,7 +171,7 @@ class CsvReader(LineReader):
 
         def reject(row: int, bad: BadRow) -> None:
             if remaining[row]:
-                batch.bad.append(bad._replace(position=int(lines[row]), text=block.display_path(table.lines[row])))
+                batch.bad.append(bad._replace(position=int(lines[row]), text=block.excerpt(table.lines[row])))
             remaining[row] = False
 
         is_header = self._headers_among(lines, block)

@@ -94,7 +94,7 @@ def gather(
 
 def named(sources: list[Source]) -> list[Source]:
     """Name the user's files by their paths from the deepest folder that holds them all."""
-    start = len(paths.common_folder([source for source in sources if not source.is_staged]))
+    start = len(paths.common_folder(source.path for source in sources if not source.is_staged))
     return [
         source if source.is_staged or source.name == source.path[start:] else source.replace(name=source.path[start:])
         for source in sources
@@ -140,9 +140,8 @@ def discover(
     sources, split_notes = with_splits(sources, context)
     if not (options.format or request.like):  # New data for a known schema may well be one row.
         format_notes += formats.check_are_rows(sources, options)
-    return Found(
-        sources, [*finder.notes(), *format_notes, *split_notes], finder.path_column_names, finder.left_out.superseded()
-    )
+    notes = [*finder.notes(), *format_notes, *split_notes]
+    return Found(sources, notes, finder.path_column_names, finder.left_out.superseded())
 
 
 def plain_files(request: Request, unpack_folder: Callable[[], str] | None, encoding: str | None) -> list[Source]:

@@ -24,10 +24,8 @@ class ArrowReader(ColumnarFileReader):
 
     def read(self, file_range: FileRange) -> Iterator[RowBatch]:
         with self._open() as (schema, batches):
-            names, position = self.choose_columns(schema), 1
-            for batch in resized((batch.select(names) for batch in batches), base.BATCH_BYTES):
-                yield self.row_batch(batch, position)
-                position += len(batch)
+            names = self.choose_columns(schema)
+            yield from self.row_batches(resized((batch.select(names) for batch in batches), base.BATCH_BYTES), 1)
 
     @contextlib.contextmanager
     def _open(self) -> Iterator[tuple[pa.Schema, Iterator[pa.RecordBatch]]]:

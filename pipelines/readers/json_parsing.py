@@ -69,8 +69,8 @@ def next_nonspace(data: Bytes, at: int, stop: int) -> tuple[int, int]:
 
 
 @inlined
-def _code_partition(data: Bytes, at: int, stop: int) -> int:
-    """The code partition of an escape such as \\u00e9 at `at`, or a negative number if there is no such escape."""
+def _code_unit(data: Bytes, at: int, stop: int) -> int:
+    """The code unit of an escape such as \\u00e9 at `at`, or a negative number if there is no such escape."""
     code = 0 if _peek(data, at, stop) == _BACKSLASH and _peek(data, at + 1, stop) == _LOWER_U else -1
     for digit in range(at + 2, at + 6):
         code = code << 4 | _HEX_DIGITS[_peek(data, digit, stop)]
@@ -111,9 +111,9 @@ def read_string(data: Bytes, at: int, stop: int, text: Bytes, end: int) -> tuple
         elif _ESCAPES[_peek(data, at + 1, stop)]:
             text[end], at, end = _ESCAPES[data[at + 1]], at + 2, end + 1
         else:
-            code, at = _code_partition(data, at, stop), at + 6
-            if 0xD800 <= code < 0xDC00 <= _code_partition(data, at, stop) < 0xE000:
-                code, at = 0x10000 + (code - 0xD800 << 10) + _code_partition(data, at, stop) - 0xDC00, at + 6
+            code, at = _code_unit(data, at, stop), at + 6
+            if 0xD800 <= code < 0xDC00 <= _code_unit(data, at, stop) < 0xE000:
+                code, at = 0x10000 + (code - 0xD800 << 10) + _code_unit(data, at, stop) - 0xDC00, at + 6
             if code < 0 or 0xD800 <= code < 0xE000:
                 return stop + 1, end
             end = _write_utf8(text, end, code)

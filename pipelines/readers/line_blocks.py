@@ -17,7 +17,7 @@ from shardwright.schemas.kernels.ndarrays import Bytes, Flags, Ints
 from shardwright.schemas.text.tokenizer import WHITESPACE
 
 _LF, _CR = 10, 13
-_SHOWN_BYTES = 200
+_EXCERPT_BYTES = 200
 
 
 @dataclass(frozen=True)
@@ -42,10 +42,10 @@ class LineBlock:
     def long_lines(self, num_bytes: int) -> list[int]:
         return np.flatnonzero(np.diff(self.offsets) > num_bytes).tolist() if len(self.data) > num_bytes else []
 
-    def display_path(self, row: int) -> str:
+    def excerpt(self, row: int) -> str:
         """The start of a line, for the rejects file."""
         line = self.data[self.offsets[row] : self.offsets[row + 1] - 1]
-        return line[:_SHOWN_BYTES].tobytes().decode(errors="backslashreplace")
+        return line[:_EXCERPT_BYTES].tobytes().decode(errors="backslashreplace")
 
     def undecodable(self, encoding: str | None) -> dict[int, BadRow]:
         """The lines that are not valid text, by their index in the block."""
@@ -54,7 +54,7 @@ class LineBlock:
         except pa.ArrowInvalid:
             problems = ((row, streams.decoding_problem(self.line(row), encoding)) for row in range(len(self)))
             return {
-                row: BadRow(self.first_line + row, problem[0], text=self.display_path(row), remedy=problem[1])
+                row: BadRow(self.first_line + row, problem[0], text=self.excerpt(row), remedy=problem[1])
                 for row, problem in problems
                 if problem
             }

@@ -34,6 +34,8 @@ class LineReader(Reader):
     counts: ClassVar[Literal["line", "row"]] = "line"
     decimal_numbers = True
     has_named_columns: ClassVar[bool] = False
+    has_independent_lines: ClassVar[bool] = True
+    """Whether a file may be divided between lines, or joined to other files."""
     _joined: bytes | None = None
     """The bytes of several small files, to be read in place of the source, which is the first of them."""
 
@@ -45,13 +47,13 @@ class LineReader(Reader):
     def extent(self) -> int:
         # In other encodings and in compressed files, the next line cannot be found from an arbitrary offset. A labels
         # file is matched by counting rows from the start.
-        whole = self.encoding or self.source.labels or streams.compression_of(self.source, self.options)
-        return 1 if whole else self.source.num_bytes
+        whole = not self.has_independent_lines or self.encoding or self.source.labels
+        return 1 if whole or streams.compression_of(self.source, self.options) else self.source.num_bytes
 
     def may_hold_media(self) -> bool:
-        return self.has_named_columns and bool(
-            MEDIA_NAME.search(streams.head(self.source, self.options, _SEARCH_BYTES))
-        )
+        if not self.has_named_columns:
+            return False
+        return MEDIA_NAME.search(streams.head(self.source, self.options, _SEARCH_BYTES)) is not None
 
     def first_cut(self) -> int:
         # In the file, each skipped line may end in a CRLF, and the first may start with a byte order mark.

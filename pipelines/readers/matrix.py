@@ -36,8 +36,7 @@ class MatrixReader(LineReader):
                 for row in np.flatnonzero(widths != width).tolist():
                     line = int(batch.positions[row])
                     reason = f"line {first_line} has {width:,} values, and this row has {widths[row]:,}"
-                    text = block.display_path(line - block.first_line)
-                    batch.bad.append(BadRow(line, reason, text=text))
+                    batch.bad.append(BadRow(line, reason, text=block.excerpt(line - block.first_line)))
                 fitting = np.flatnonzero(widths == width)
                 batch.positions = batch.positions[fitting]
                 fill_from_cells(batch, rows.take(fitting).flatten(), width, self.context)

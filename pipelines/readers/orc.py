@@ -39,10 +39,8 @@ class OrcReader(ColumnarFileReader):
 
     def read(self, file_range: FileRange) -> Iterator[RowBatch]:
         with self._open() as file:
-            names, position = self.choose_columns(file.schema), file_range.first_line
-            for batch in resized(_stripes(file, file_range, names), base.BATCH_BYTES):
-                yield self.row_batch(batch, position)
-                position += len(batch)
+            stripes = _stripes(file, file_range, self.choose_columns(file.schema))
+            yield from self.row_batches(resized(stripes, base.BATCH_BYTES), file_range.first_line)
 
     @contextlib.contextmanager
     def _open(self) -> Iterator[Any]:

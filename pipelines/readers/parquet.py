@@ -54,10 +54,9 @@ class ParquetReader(ColumnarFileReader):
             file = opener(coerce_int96_timestamp_unit="us")
             names = self.choose_columns(file.schema_arrow)
             position = 1 + sum(file.metadata.row_group(number).num_rows for number in range(file_range.start))
-            for number in range(file.num_row_groups)[file_range.start : file_range.stop]:
-                for batch in self._batches(opener, file, number, names):
-                    yield self.row_batch(batch, position)
-                    position += len(batch)
+            groups = range(file.num_row_groups)[file_range.start : file_range.stop]
+            batches = (batch for number in groups for batch in self._batches(opener, file, number, names))
+            yield from self.row_batches(batches, position)
 
     def _batches(self, opener: _Opener, file: Any, number: int, names: list[str]) -> Iterator[pa.RecordBatch]:
         group, wanted = file.metadata.row_group(number), set(names)

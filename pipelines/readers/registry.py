@@ -17,7 +17,7 @@ _READERS = {
     "tsv": "csv.TsvReader",
     "matrix": "matrix.MatrixReader",
     "jsonl": "json_lines.JsonLinesReader",
-    "json": "json_lines.JsonArrayReader",
+    "json": "json_array.JsonArrayReader",
     "parquet": "parquet.ParquetReader",
     "arrow": "ipc.ArrowReader",
     "orc": "orc.OrcReader",

@@ -65,7 +65,9 @@ def joined_or_alone(sources: SourceList, run: FileRange, context: ReadContext) -
 def _key_and_bytes(source: Source, context: ReadContext) -> tuple[object, bytes]:
     """Files with equal keys can be joined, and one whose key is None cannot."""
     reader, options = registry.reader_class(source.format), context.options
-    if not 0 < source.num_bytes <= MAX_BYTES or source.labels or not issubclass(reader, LineReader):
+    if not (issubclass(reader, LineReader) and reader.has_independent_lines):
+        return None, b""
+    if not 0 < source.num_bytes <= MAX_BYTES or source.labels:
         return None, b""
     data = source.read(0, source.num_bytes)
     if b"\0" in data or streams.compression_in(data, options):

@@ -14,7 +14,7 @@ from shardwright.pipelines.core.options import ReadOptions
 from shardwright.pipelines.core.sources import FileRange
 from shardwright.pipelines.readers import base, streams
 from shardwright.pipelines.readers.lines import LineReader
-from shardwright.schemas.columns.row_batch import FIX_THE_ROW, BadRow, RowBatch
+from shardwright.schemas.columns.row_batch import BadRow, RowBatch
 from shardwright.schemas.errors import ShardwrightError, UsageError, option
 from shardwright.schemas.features.schema import Schema
 from shardwright.schemas.format.features import FeatureSpec
@@ -56,13 +56,16 @@ class TextReader(LineReader):
         return None if _has_paragraphs(options) else ()
 
     def read_joined(self, files: list[bytes], first_lines: Ints) -> list[RowBatch] | None:
-        if _has_whole_files(self.options):
-            return read_small_documents(files, self.encoding, first_lines[:-1])
-        return super().read_joined(files, first_lines)
+        if not _has_whole_files(self.options):
+            return super().read_joined(files, first_lines)
+        try:
+            return [_batch_of([data.decode(self.encoding or "utf-8") for data in files], first_lines[:-1])]
+        except UnicodeDecodeError:
+            return None
 
     def batches(self, file_range: FileRange) -> Iterator[RowBatch]:
         if _has_whole_files(self.options):
-            return iter([read_document(self)])
+            return iter([_read_document(self)])
         lines = (self.text_batch(block, TEXT) for block in self.blocks(file_range))
         batches = self._paragraphs(lines) if _has_paragraphs(self.options) else lines
         if self.options.label != _LEADING:
@@ -122,9 +125,8 @@ def _with_leading_labels(batch: RowBatch, are_marked: bool) -> RowBatch:
     common = f"Give each line one label, a space and its text, or leave out {option('label')}"
     for reason, is_bad in problems.items():
         for row in np.flatnonzero(is_bad & is_good).tolist():
-            batch.bad.append(
-                BadRow(int(batch.positions[row]), reason, None, lines[row].as_py()[:200], FIX_THE_ROW, common)
-            )
+            position, text = int(batch.positions[row]), lines[row].as_py()[:200]
+            batch.bad.append(BadRow(position, reason, text=text, common_remedy=common))
         is_good &= ~is_bad
     if not is_good.all():
         batch.keep(np.flatnonzero(is_good))
@@ -143,7 +145,7 @@ class _UndecodableError(ShardwrightError):
         self.bad = bad
 
 
-def read_document(reader: LineReader) -> RowBatch:
+def _read_document(reader: LineReader) -> RowBatch:
     parts = _parts(_decoded(reader))
     try:
         start = list(itertools.islice(parts, 2)) if reader.context.in_parts else [_whole(reader)]
@@ -153,14 +155,6 @@ def read_document(reader: LineReader) -> RowBatch:
         return _batch_of(start, np.ones(1, np.int64))
     column = pa.array(start[:1], pa.large_string())
     return RowBatch({TEXT: column}, np.ones(1, np.int64), rest=itertools.chain(start[1:], parts))
-
-
-def read_small_documents(files: list[bytes], encoding: str | None, positions: Ints) -> list[RowBatch] | None:
-    """One batch for several files, or None if one of them is not valid text."""
-    try:
-        return [_batch_of([data.decode(encoding or "utf-8") for data in files], positions)]
-    except UnicodeDecodeError:
-        return None
 
 
 def _batch_of(texts: list[str], positions: Ints) -> RowBatch:

@@ -174,10 +174,8 @@ class WebDatasetReader(Reader):
                     f"{self.where(self.source.display_path, min(rows), max(rows))}: no one type holds the values of "
                     f"{quote(name)}. Leave it out with {option('drop')}."
                 ) from None
-        positions = np.array(list(rows), np.int64)
-        return RowBatch(
-            columns, positions, bad, untyped=frozenset([CLASS]) & columns.keys(), row_names=frozenset([_KEY])
-        )
+        positions, untyped = np.array(list(rows), np.int64), frozenset([CLASS]) & columns.keys()
+        return RowBatch(columns, positions, bad, untyped=untyped, row_names=frozenset([_KEY]))
 
 
 def _add_field(row: dict[str, Any], field: str, data: bytes | None) -> None:

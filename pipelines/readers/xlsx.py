@@ -21,7 +21,7 @@ import pyarrow.compute as pc
 from shardwright.pipelines.core.options import ReadOptions
 from shardwright.pipelines.core.sources import FileRange, Source
 from shardwright.pipelines.readers import streams
-from shardwright.pipelines.readers.base import ReadContext, Reader
+from shardwright.pipelines.readers.base import ReadContext, Reader, reporting_damage
 from shardwright.pipelines.readers.csv import CsvReader
 from shardwright.pipelines.readers.guessing.layout import CsvLayout
 from shardwright.schemas.columns.row_batch import RowBatch
@@ -139,7 +139,7 @@ class _SheetReader(CsvReader):
 
     @functools.cached_property
     def layout(self) -> CsvLayout:
-        layout = self.guessed_layout()
+        layout = super().layout
         names = layout.names and tuple(name.replace(_LINE_BREAK, "\n").strip() for name in layout.names)
         return dataclasses.replace(layout, names=names, has_blank_rows=False)
 
@@ -256,18 +256,11 @@ class _Workbook:
 
     @contextlib.contextmanager
     def _calling_openpyxl(self) -> Iterator[None]:
-        try:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", module="openpyxl")  # They are about what it could not save again.
-                yield
-        except ShardwrightError:
-            raise
-        except Exception as error:  # openpyxl lets through whatever zipfile, the XML parser and its own checks raise.
-            cause = " ".join(str(error).split()).rstrip(".") or "it ends too soon"
-            raise ShardwrightError(
-                f"{self._source.display_path}: cannot read this as a workbook: {cause}. Copy it again, or save it as "
-                ".xlsx."
-            ) from None
+        """openpyxl lets through whatever zipfile, the XML parser and its own checks raise."""
+        remedy = "Copy it again, or save it as .xlsx"
+        with reporting_damage(self._source, "a workbook", Exception, remedy=remedy), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="openpyxl")  # They are about what it could not save again.
+            yield
 
 
 def _sums_its_column(cell: Any) -> bool:

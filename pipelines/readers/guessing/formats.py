@@ -63,9 +63,8 @@ def format_of(source: Source, options: ReadOptions, expected: Expected) -> Forma
     lines = [line for line in lines if line[0] > (options.skip_rows or 0)]
     if len(start) == _SAMPLE_BYTES and len(lines) > 1:
         lines.pop()  # It may be cut.
-    name = (
-        _guess(lines[:_SAMPLE_LINES], source, options, expected) if lines else "csv" if expected == "table" else "text"
-    )
+    default = "csv" if expected == "table" else "text"
+    name = _guess(lines[:_SAMPLE_LINES], source, options, expected) if lines else default
     return Format(name, is_guessed=name != "text" or options.label == "first")
 
 
@@ -79,7 +78,7 @@ def _guess(lines: list[_Line], source: Source, options: ReadOptions, expected: E
             f"{option('format', name)} if it is a bad row, or {option('format', 'text')} if the file is plain text."
         )
 
-    if _is_object(lines[0][1]):
+    if _only_object(lines[0][1]) is not None:
         return checked("jsonl", lines, lambda line: line.lstrip("\ufeff \t").startswith("{"))
     if options.label == "first" and lines[0][1].lstrip().startswith(FASTTEXT_PREFIX):
         return "fasttext"
@@ -97,14 +96,11 @@ def _guess(lines: list[_Line], source: Source, options: ReadOptions, expected: E
         return checked("matrix", rows, lambda line: _is_matrix_row(line.split(), 1, _MISSING))
     if options.delimiter or options.header is not None:
         return "csv"
+    texts = [line for _, line in lines]
     if expected == "table":
-        return (
-            "text" if options.label == "first" and _are_labelled_lines([line for _, line in lines], source) else "csv"
-        )
+        return "text" if options.label == "first" and _are_labelled_lines(texts, source) else "csv"
     # Dask gives this extension to tables and to plain text alike.
-    if streams.extension_of(source) == ".part" and any(
-        _divides([line for _, line in lines], mark) for mark in DELIMITERS
-    ):
+    if streams.extension_of(source) == ".part" and any(_divides(texts, mark) for mark in DELIMITERS):
         return "csv"
     if all(_is_matrix_row(_cells(line), 3) for _, line in lines[:2]):
         return checked("csv", lines, lambda line: _is_matrix_row(_cells(line), 1, _MISSING))
@@ -144,13 +140,6 @@ def _are_labelled_lines(lines: list[str], source: Source) -> bool:
     return all(len(line.split(maxsplit=1)) == 2 for line in lines)
 
 
-def _is_object(line: str) -> bool:
-    try:
-        return line.lstrip().startswith("{") and isinstance(json.loads(line), dict)
-    except (ValueError, RecursionError):
-        return False
-
-
 def document_error(display_path: str, may_be_a_row: bool) -> ShardwrightError:
     other_reading = f" If the file is one row, pass {option('format', 'jsonl')}." * may_be_a_row
     return ShardwrightError(
@@ -161,17 +150,16 @@ def document_error(display_path: str, may_be_a_row: bool) -> ShardwrightError:
 
 def is_from_pandas(text: bytes) -> bool:
     """Whether a file's text is one line in one of pandas' layouts. That holds whatever the file is named."""
-    document = _only_object(text) if b"\n" not in text.strip() and len(text) <= MAX_PARSED_BYTES else {}
-    keys, values = document.keys(), list(document.values())
+    if b"\n" in text.strip() or len(text) > MAX_PARSED_BYTES or not (document := _only_object(text)):
+        return False
+    keys = document.keys()
     if keys - {"index"} in ({"columns", "data"}, {"name", "data"}, {"schema", "data"}):
         return isinstance(document["data"], list) and keys != {"name", "data"}
-    return _is_index(document) or (
-        bool(values) and all(isinstance(value, dict) and _is_index(value) for value in values)
-    )
+    return _is_index(document) or all(map(_is_index, document.values()))
 
 
-def _is_index(mapping: dict[str, Any]) -> bool:
-    return bool(mapping) and all(key.isdigit() for key in mapping)
+def _is_index(value: Any) -> bool:
+    return isinstance(value, dict) and bool(value) and all(key.isdigit() for key in value)
 
 
 def check_are_rows(sources: list[Source], options: ReadOptions) -> list[str]:
@@ -190,23 +178,20 @@ def check_are_rows(sources: list[Source], options: ReadOptions) -> list[str]:
         text = start.decode(streams.detect_encoding(largest, options) or "utf-8", errors="replace").strip()
         if not text or "\n" in text or "\r" in text:
             continue
-        values = list(_only_object(text.removeprefix("\ufeff")).values())
+        values = list((_only_object(text.removeprefix("\ufeff")) or {}).values())
         nested = [value for value in values if isinstance(value, list | dict) and len(value) > 1]
         has_objects = any(isinstance(value, list) and isinstance(value[0], dict) for value in nested)
-        if len(start) > MAX_PARSED_BYTES or has_objects or (len(files) == 1 and (nested or _are_objects(values))):
+        only_objects = values and all(isinstance(value, dict) for value in values)
+        if len(start) > MAX_PARSED_BYTES or has_objects or (len(files) == 1 and (nested or only_objects)):
             raise document_error(largest.display_path, may_be_a_row=True)
         notes.append(f"{largest.display_path}: took the file's only line as one row.")
     return notes[:1]
 
 
-def _are_objects(values: list[Any]) -> bool:
-    return bool(values) and all(isinstance(value, dict) for value in values)
-
-
-def _only_object(text: bytes | str) -> dict[str, Any]:
-    """The object that a text spells, or an empty one. The reader reports whatever else it may be."""
+def _only_object(text: bytes | str) -> dict[str, Any] | None:
+    """The object that a text spells, if it does. The reader reports whatever else it may be."""
     try:
         document = json.loads(text)
     except (ValueError, RecursionError):
-        return {}
-    return document if isinstance(document, dict) else {}
+        return None
+    return document if isinstance(document, dict) else None

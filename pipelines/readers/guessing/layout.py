@@ -51,11 +51,10 @@ def guess_layout(
     stated = options.delimiter
     if directive := _SEP_DIRECTIVE.match(head):
         head, first_line, stated = head[directive.end() :], first_line + 1, stated or directive[1].decode()
-    reading = (
-        Reading(head, first_line, stated, options)
-        if stated
-        else _choose(head, first_line, display_path, options, usual)
-    )
+    if stated:
+        reading = Reading(head, first_line, stated, options)
+    else:
+        reading = _choose(head, first_line, display_path, options, usual)
     if not reading.rows:
         return CsvLayout(reading.delimiter, first_line=first_line)
     _check_title(reading, display_path, options, is_delimiter_stated=bool(stated))
@@ -87,9 +86,8 @@ def guess_layout(
 
 def _choose(head: bytes, first_line: int, display_path: str, options: ReadOptions, usual: str) -> Reading:
     plain = Reading(head, first_line, usual, options)
-    others = [
-        Reading(head, first_line, mark, options) for mark in DELIMITERS if mark != usual and mark.encode() in head
-    ]
+    marks = [mark for mark in DELIMITERS if mark != usual and mark.encode() in head]
+    others = [Reading(head, first_line, mark, options) for mark in marks]
     # Read with a rarer mark, a table of one column becomes a long title above the few lines that hold that mark.
     others = [reading for reading in others if reading.is_divided and not _is_punctuation(reading, plain)]
     fitting = [reading for reading in [plain, *others] if reading.is_divided and not reading.misfits]

@@ -5,6 +5,7 @@ import functools
 import posixpath
 import re
 import urllib.parse
+from collections.abc import Iterable
 
 from shardwright.pipelines.core.options import Options
 from shardwright.pipelines.core.sources import Source
@@ -22,15 +23,14 @@ _INTEGER = re.compile(r"-?[0-9]{1,18}")
 _TEXT_EXTENSIONS = ("", ".txt", ".text", ".md", ".dat", ".data")
 
 
-def common_folder(sources: list[Source]) -> str:
-    """The deepest folder that holds all the sources, with a final slash."""
-    return posixpath.commonprefix([source.path for source in sources]).rpartition("/")[0] + "/"
+def common_folder(paths: Iterable[str]) -> str:
+    """The deepest folder that holds all the paths, with a final slash."""
+    return posixpath.commonprefix(list(paths)).rpartition("/")[0] + "/"
 
 
 def path_column_names(relative_path: str) -> list[str]:
-    return (
-        [urllib.parse.unquote(key) for key, _ in _HIVE_PARTITION.findall(relative_path)] if "=" in relative_path else []
-    )
+    partitions = _HIVE_PARTITION.findall(relative_path) if "=" in relative_path else []
+    return [urllib.parse.unquote(key) for key, _ in partitions]
 
 
 def with_path_columns(
@@ -44,9 +44,9 @@ def with_path_columns(
     """
     partitioned = [source for source in sources if "=" in source.path and not source.is_staged]
     for split in {source.split for source in partitioned}:
-        of_split = [source for source in partitioned if source.split == split]
+        of_split = [source.path for source in partitioned if source.split == split]
         start = len(common_folder(of_split))
-        keys = keys.union(*(path_column_names(source.path[start:]) for source in of_split))
+        keys = keys.union(*(path_column_names(path[start:]) for path in of_split))
     specs = {fold_name(spec.columns(name)[0]): spec for name, spec in (schema.features if schema else {}).items()}
     found: dict[str, dict[str, str]] = {}
     for source in partitioned:

@@ -7,13 +7,13 @@ to be there by chance, as in a class `test_tube` or a program's `test_parser.py`
 import collections
 import contextlib
 import functools
-import posixpath
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from shardwright.pipelines.core.options import Options
+from shardwright.pipelines.readers.guessing.paths import common_folder
 from shardwright.schemas.errors import ShardwrightError, UsageError, option
 from shardwright.schemas.format import naming
 from shardwright.schemas.format.manifest import Input
@@ -46,10 +46,6 @@ _FEW_FILES = 100
 """Among more files than this, one whose longer name has a word such as `test` has it by chance."""
 _FEW_FOLDERS = 3
 """More folders than this with names of their own, beside one named `train`, are not splits."""
-_NAME_THEM = (
-    f"Give each input its split, as in {option('inputs', {'test': 'PATH'})}, or give them all to train with "
-    f"{option('inputs', {'train': 'PATH'})}."
-)
 
 
 class NamedSplit(NamedTuple):
@@ -100,7 +96,7 @@ def splits_of(paths: Mapping[str, str], context: SplitContext, are_media: bool =
     """
     if not paths:
         return {}
-    start = len(posixpath.commonprefix(list(paths)).rpartition("/")[0]) + 1
+    start = len(common_folder(paths))
     found: dict[str, NamedSplit] = {}
     has_other_splits = any(entry.split not in (TRAIN, None) for entry in context.earlier)
     if has_other_splits or may_name_a_split("\n".join(path[start:] for path in paths)):
@@ -325,6 +321,7 @@ def _split_of_all(paths: Mapping[str, str], start: int, context: SplitContext) -
 
 def _doubt_error(display_path: str, split: str) -> ShardwrightError:
     return ShardwrightError(
-        f"{display_path}: its path may name the split {split}, but not every input is plainly named as one. "
-        f"{_NAME_THEM}"
+        f"{display_path}: its path may name the split {split}, but not every input is plainly named as one. Give each "
+        f"input its split, as in {option('inputs', {'test': 'PATH'})}, or give them all to train with "
+        f"{option('inputs', {'train': 'PATH'})}."
     )

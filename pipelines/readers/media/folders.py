@@ -2,13 +2,12 @@
 
 import collections
 import itertools
-import posixpath
 from collections.abc import Callable, Iterable, Iterator
 
 from shardwright.pipelines.core.names import media_kind
 from shardwright.pipelines.core.options import Options
 from shardwright.pipelines.core.request import InputPattern, Request
-from shardwright.pipelines.core.sources import Listing, Member, Source
+from shardwright.pipelines.core.sources import Listing, Source
 from shardwright.pipelines.readers import finding
 from shardwright.pipelines.readers.guessing import left_out, media, paths
 from shardwright.pipelines.readers.guessing.splits import SplitContext
@@ -100,20 +99,16 @@ class MediaLister:
     def take_files(self, sources: list[Source], split: str | None) -> bool:
         """Take what one pattern gave, if it is images or audio: a file, the members of archives, or a COCO file."""
         first, is_named = sources[0], self._options.format == "coco"
-        if (
-            not sources[1:]
-            and not first.member
-            and (is_named or (first.name.endswith(".json") and coco.is_coco(first)))
-        ):
+        is_one_file = len(sources) == 1 and not first.member
+        if is_one_file and (is_named or (first.name.endswith(".json") and coco.is_coco(first))):
             self._annotated.take_coco_file(first, split, self._request.media_folder)
             return True
         if self._options.format:
             raise UsageError(
                 f"{option('format', self._options.format)} reads a folder. Give that of {first.display_path}."
             )
-        if kind := media.kind_of_folder(
-            source.name for source in sources if not row_facts.is_metadata_table(source.name)
-        ):
+        names = (source.name for source in sources if not row_facts.is_metadata_table(source.name))
+        if kind := media.kind_of_folder(names):
             for source in sources:
                 self._single[split, source.member.path if source.member else None, kind].append(source)
         return kind is not None
@@ -137,9 +132,8 @@ class MediaLister:
         for number, found in enumerate(self._inputs):
             self._write(found, facts.entries(number))
         if self.metadata:
-            self._notes.append(
-                f"Joined the rows of {listed([table.display_path for table in self.metadata])} to their files."
-            )
+            tables = listed([table.display_path for table in self.metadata])
+            self._notes.append(f"Joined the rows of {tables} to their files.")
         self._notes += facts.notes
         return _named(self._sources, facts.has_labels)
 
@@ -157,14 +151,13 @@ class MediaLister:
 
     def _take_single(self, files: list[Source], kind: MediaKind, archive: str | None, split: str | None) -> None:
         wanted = [file for file in files if media_kind(file.name) == kind or row_facts.is_metadata_table(file.name)]
-        root = paths.common_folder(wanted or files)
+        root = paths.common_folder(file.path for file in wanted or files)
         inside = [file for file in files if file.path.startswith(root)]
         for file in (file for file in files if not file.path.startswith(root)):
             self._leave_out(media.OTHER_FILES, file.display_path)
         names = [file.path[len(root) :] for file in inside]
-        display_path = (
-            inside[0].display_path.removesuffix(names[0]) if inside[0].display_path.endswith(names[0]) else root
-        )
+        first = inside[0].display_path
+        display_path = first.removesuffix(names[0]) if first.endswith(names[0]) else root
         found = (
             (name, FileInfo(file.num_bytes, file.stamp or 0), file.member.offset if file.member else 0)
             for name, file in zip(names, inside, strict=True)
@@ -186,15 +179,7 @@ class MediaLister:
                 yield name, info.num_bytes, info.stamp, offset
             elif row_facts.is_metadata_table(name):
                 finding.check_file(display_path, path, info.is_regular)
-                member = Member(described.archive, offset) if described.archive else None
-                found.tables[name] = Source(
-                    path=path,
-                    display_path=display_path,
-                    name=name,
-                    num_bytes=info.num_bytes,
-                    stamp=info.stamp or None,
-                    member=member,
-                )
+                found.tables[name] = listing.listed_file(described, name, info.num_bytes, info.stamp, offset)
             else:
                 self._leave_out(media.reason_to_leave_out(name), display_path)
 
@@ -221,7 +206,7 @@ class MediaLister:
 def _named(sources: list[Source], has_labels: bool) -> list[Source]:
     """Name the listings by their paths from the deepest folder that holds them all."""
     listings = [source.listing for source in sources if source.listing]
-    start = len(posixpath.commonprefix([each.folder for each in listings]).rpartition("/")[0]) + 1
+    start = len(paths.common_folder(each.folder for each in listings))
     return [
         source.replace(
             name=each.folder[start:] or f"{storage.name(each.folder)}/",

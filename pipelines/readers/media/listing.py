@@ -59,6 +59,18 @@ def stamp_text(stamp: int) -> str:
     return f"{stamp:020}"
 
 
+def listed_file(listing: Listing, name: str, num_bytes: int, stamp: int, offset: int = 0) -> Source:
+    """A file below a listing's folder. The arguments are as in `Entry`."""
+    return Source(
+        path=listing.folder + name,
+        display_path=listing.display_folder + name,
+        name=listing.prefix + name,
+        num_bytes=num_bytes,
+        stamp=stamp or None,
+        member=Member(listing.archive, offset) if listing.archive else None,
+    )
+
+
 @dataclass
 class _OpenListing:
     path: str
@@ -128,15 +140,7 @@ class ListingReader(Reader):
                 at += len(line)
 
     def file_of(self, entry: Entry) -> Source:
-        listing = self._listing
-        return Source(
-            path=listing.folder + entry.name,
-            display_path=listing.display_folder + entry.name,
-            name=listing.prefix + entry.name,
-            num_bytes=entry.num_bytes,
-            stamp=int(entry.stamp) or None,
-            member=Member(listing.archive, entry.offset) if listing.archive else None,
-        )
+        return listed_file(self._listing, entry.name, entry.num_bytes, int(entry.stamp), entry.offset)
 
     def read(self, file_range: FileRange) -> Iterator[RowBatch]:
         entries, num_rows = self.entries(file_range), _BATCH_ROWS
@@ -166,10 +170,9 @@ class ListingReader(Reader):
         return self.file_of(entry), 0
 
     def named_file(self, position: int, name: str, folder: str | None) -> Source | str:
-        entry = self._batch_entries.get(position)
-        return (
-            self.file_of(entry) if entry and entry.name == name else storage.join(folder or self._listing.folder, name)
-        )
+        if (entry := self._batch_entries.get(position)) and entry.name == name:
+            return self.file_of(entry)
+        return storage.join(folder or self._listing.folder, name)
 
     @classmethod
     def where(cls, display_path: str, position: int, last: int = 0) -> str:
@@ -191,12 +194,10 @@ class MetadataListingReader(ListingReader):
         good = {row: entry.row or {} for row, entry in entries.items() if not entry.lacking_table}
         batch = RowBatch(whole.columns, whole.positions, delimiter=next(iter(entries.values())).delimiter)
         batch.keep(np.array(list(good), np.int64))
-        remedy = (
-            "Add its row, remove the file, give the table itself as the input",
-            "Write each path from the table's own folder",
-        )
+        remedy = "Add its row, remove the file, give the table itself as the input"
+        common = "Write each path from the table's own folder"
         batch.bad = [
-            BadRow(int(whole.positions[row]), f"{entry.lacking_table} has no row for it", None, None, *remedy)
+            BadRow(int(whole.positions[row]), f"{entry.lacking_table} has no row for it", None, None, remedy, common)
             for row, entry in entries.items()
             if entry.lacking_table
         ]

@@ -187,12 +187,7 @@ class RowFacts:
         self._inputs, self._options, self._model = inputs, options, model
         self._pattern = LabelPattern(options.label_pattern) if options.label_pattern else None
         self._is_label_given = bool(options.label_from_name or (self._pattern and self._pattern.has_label))
-        unsplit = {
-            path: display_path
-            for found in inputs
-            if found.split is None
-            for path, display_path in _paths(found).items()
-        }
+        unsplit = dict(pair for found in inputs if found.split is None for pair in _paths(found).items())
         self._named = splits.splits_of(unsplit, context, are_media=True) if context else {}
         self.notes = splits.notes_on(self._named)
         self._folders = [self._folders_of(number, found) for number, found in enumerate(inputs)]

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardwright.pipelines.readers import base, json_lines
+from shardwright.pipelines.readers import base, json_array
 from shardwright.schemas.kernels import ndarrays
 from tests.pipelines.running import write, write_jsonl
 from tests.pipelines.samples import parquet
@@ -21,13 +21,13 @@ VALUES = st.recursive(
 @settings(max_examples=100)
 @given(st.lists(VALUES, max_size=4), st.sampled_from([None, 1, "\t"]), st.integers(1, 9))
 def test_an_array_becomes_a_line_for_each_element_wherever_it_is_cut(elements, indent, size):
-    text, state = json.dumps(elements, indent=indent).encode(), json_lines.start_state()
+    text, state = json.dumps(elements, indent=indent).encode(), json_array.start_state()
     parts = [
-        json_lines.elements_as_lines(ndarrays.as_bytes(text[at : at + size]), state) for at in range(0, len(text), size)
+        json_array.elements_as_lines(ndarrays.as_bytes(text[at : at + size]), state) for at in range(0, len(text), size)
     ]
     lines = b"".join(part.tobytes() for part, _ in parts).rstrip(b" ").splitlines()
     assert list(map(json.loads, lines)) == elements
-    assert state[json_lines.HAS_ENDED] and not any(has_more for _, has_more in parts)
+    assert state[json_array.HAS_ENDED] and not any(has_more for _, has_more in parts)
 
 
 @pytest.mark.parametrize(

@@ -55,9 +55,8 @@ class _Category(msgspec.Struct):
 def is_coco(source: Source) -> bool:
     """JSON Lines may have the same keys, but its first object ends before its second line."""
     head = source.read(0, _HEAD_BYTES)
-    return bool(_START.match(head) and _FIELDS.search(head) and _LISTS.search(head)) and not re.search(
-        rb"\}\r?\n\{", head
-    )
+    is_lines = re.search(rb"\}\r?\n\{", head)
+    return bool(_START.match(head) and _FIELDS.search(head) and _LISTS.search(head) and not is_lines)
 
 
 def read(folder: Folder, files: list[Source] | None = None) -> Iterator[AnnotatedImage]:

@@ -8,9 +8,10 @@ from typing import NamedTuple
 import msgspec
 
 from shardwright.pipelines.core.names import media_kind
-from shardwright.pipelines.core.sources import Source
+from shardwright.pipelines.core.sources import Listing, Source
 from shardwright.pipelines.readers import finding
 from shardwright.pipelines.readers.guessing import splits
+from shardwright.pipelines.readers.media.listing import listed_file
 from shardwright.schemas import media
 from shardwright.schemas.errors import ShardwrightError, quote
 from shardwright.schemas.features.class_label import NO_CLASS
@@ -99,6 +100,7 @@ class Folder:
         self.given_split, self._context, self.classes = given_split, context, classes
         self.display_path, walked = finding.walk(pattern)
         self.root = storage.absolute(self.display_path or ".").removesuffix("/") + "/"
+        self.listing = Listing("image", self.root, self.display_path)
         self.notes: list[str] = []
         self.database = sqlite3.connect("")
         self.database.execute("CREATE TABLE files (path PRIMARY KEY, stem, kind, size, stamp, is_used) WITHOUT ROWID")
@@ -111,9 +113,8 @@ class Folder:
 
     def paths(self, kind: str) -> Iterator[str]:
         """Those of all images, or of the files with one extension."""
-        return (
-            path for (path,) in self.database.execute("SELECT path FROM files WHERE kind = ? ORDER BY path", [kind])
-        )
+        query = "SELECT path FROM files WHERE kind = ? ORDER BY path"
+        return (path for (path,) in self.database.execute(query, [kind]))
 
     def named(self, stem: str, kind: str) -> list[str]:
         query = "SELECT path FROM files WHERE stem = ? AND kind = ? ORDER BY path"
@@ -121,10 +122,7 @@ class Folder:
 
     def source(self, path: str) -> Source | None:
         for size, stamp in self.database.execute("SELECT size, stamp FROM files WHERE path = ?", [path]):
-            display_path = self.display_path + path
-            return Source(
-                path=self.root + path, display_path=display_path, name=path, num_bytes=size, stamp=int(stamp) or None
-            )
+            return listed_file(self.listing, path, size, int(stamp))
         return None
 
     def read(self, path: str) -> bytes:
@@ -159,9 +157,8 @@ class Folder:
 
     def unused_images(self) -> tuple[int, str]:
         """How many no layout has asked for, and the first."""
-        return self.database.execute(
-            "SELECT count(*), min(path) FROM files WHERE kind = ? AND NOT is_used", [IMAGE]
-        ).fetchone()
+        query = "SELECT count(*), min(path) FROM files WHERE kind = ? AND NOT is_used"
+        return self.database.execute(query, [IMAGE]).fetchone()
 
     def splits_by_path(self, paths: Iterable[str]) -> dict[str, str]:
         """The split of each file, or of each folder that ends in a slash."""

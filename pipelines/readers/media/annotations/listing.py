@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from shardwright.pipelines.core.names import ANNOTATED_SIZE, PATH, SOURCE_ID, media_kind
 from shardwright.pipelines.core.options import ReadOptions
-from shardwright.pipelines.core.sources import Listing, Source
+from shardwright.pipelines.core.sources import Source
 from shardwright.pipelines.readers.finding import single_file
 from shardwright.pipelines.readers.guessing.splits import SplitContext
 from shardwright.pipelines.readers.media.annotations import coco, voc, yolo
@@ -36,6 +36,7 @@ _READERS: dict[str, Callable[[Folder], Iterator[AnnotatedImage]]] = {
 }
 _BOXES, _LABELS, _OBJECT_MASKS, _MASK = "boxes", "boxes_label", "boxes_mask", "mask"
 _MAX_CLUES = 8
+_VOC_START = re.compile(rb"<annotation[ >].*<(size|object)>", re.DOTALL)
 _YOLO_LINE = re.compile(rb"(\xef\xbb\xbf)?\s*[0-9]+([ \t]+-?[01]?\.?[0-9]+(e-[0-9]+)?){4,}")
 _SPEC = FeatureSpec(shape=(None,), missing="never")
 _SPECS = {
@@ -59,11 +60,10 @@ class Clues:
     def see(self, path: str, num_bytes: int) -> None:
         if media_kind(path) == IMAGE:
             self._has_images, self._has_masks = True, self._has_masks or f"{voc.MASKS}/" in path
-        elif (
-            num_bytes
-            and len(paths := self._paths.get(posixpath.splitext(path)[1].lower(), [""] * _MAX_CLUES)) < _MAX_CLUES
-        ):
-            paths.append(path)
+        elif num_bytes:
+            paths = self._paths.get(posixpath.splitext(path)[1].lower())
+            if paths is not None and len(paths) < _MAX_CLUES:
+                paths.append(path)
 
     def format_in(self, root: str) -> str | None:
         def files(extension: str) -> list[Source]:
@@ -72,13 +72,10 @@ class Clues:
 
         if any(map(coco.is_coco, files(".json"))):
             return "coco"
-        if self._has_masks or any(
-            re.search(rb"<annotation[ >].*<(size|object)>", each.read(0, 4096), re.S) for each in files(".xml")
-        ):
+        if self._has_masks or any(_VOC_START.search(each.read(0, 4096)) for each in files(".xml")):
             return "voc"
-        return (
-            "yolo" if self._has_images and any(_YOLO_LINE.match(each.read(0, 4096)) for each in files(".txt")) else None
-        )
+        is_yolo = self._has_images and any(_YOLO_LINE.match(each.read(0, 4096)) for each in files(".txt"))
+        return "yolo" if is_yolo else None
 
 
 class AnnotationLister:
@@ -100,25 +97,20 @@ class AnnotationLister:
         with contextlib.closing(folder.database):
             self._write(folder, _READERS[format_name](folder), format_name)
             count, first = folder.unused_images()
-        self.notes += [f"Left out {counted(count, 'image')} with no annotations or no split, such as {first}."] * bool(
-            count
-        )
+        if count:
+            self.notes.append(f"Left out {counted(count, 'image')} with no annotations or no split, such as {first}.")
 
     def take_coco_file(self, file: Source, split: str | None, media_folder: str | None) -> None:
         """Its images are in its own folder, or beside that if it is named `annotations`."""
         own = storage.parent(file.display_path) or "."
-        root = media_folder or (
-            storage.parent(storage.absolute(own))
-            if storage.name(file.path.rpartition("/")[0]) == "annotations"
-            else own
-        )
+        is_beside = storage.name(file.path.rpartition("/")[0]) == "annotations"
+        root = media_folder or (storage.parent(storage.absolute(own)) if is_beside else own)
         folder = Folder(root, split, self._context, self._classes, self._is_ours)
         with contextlib.closing(folder.database):
             self._write(folder, coco.read(folder, [file]), "coco")
 
     def _write(self, folder: Folder, images: Iterable[AnnotatedImage], format_name: str) -> None:
-        described = Listing("image", folder.root, folder.display_path)
-        with ListingWriter(self._folder, f"annotated-{len(self._sources)}", described) as writer:
+        with ListingWriter(self._folder, f"annotated-{len(self._sources)}", folder.listing) as writer:
             for path, split, found in images:
                 file = folder.source(path)
                 folder.use(path)
@@ -178,10 +170,8 @@ class AnnotatedReader(ListingReader):
         if not (good := [row for row, each in enumerate(found) if not each.problem]):
             return RowBatch(bad=bad)
         batch = super()._batch([entries[row] for row in good], positions[good])
-        wanted = (
-            name for name in (*self._listing.columns, ANNOTATED_SIZE) if name not in (IMAGE, PATH) and self.wants(name)
-        )
-        batch.columns |= {name: self._column(name, [found[row] for row in good]) for name in wanted}
+        names = [name for name in (*self._listing.columns, ANNOTATED_SIZE) if name not in (IMAGE, PATH)]
+        batch.columns |= {name: self._column(name, [found[row] for row in good]) for name in names if self.wants(name)}
         batch.bad, batch.row_names = bad, batch.row_names | {SOURCE_ID, ANNOTATED_SIZE}
         return batch
 
@@ -196,9 +186,8 @@ class AnnotatedReader(ListingReader):
             return pa.array([each.source_id for each in found], pa.large_string())
         if name == _OBJECT_MASKS:
             shapes = [(each, each.shapes or ["null"] * len(each.boxes)) for each in found]
-            return nesting.lists_of(
-                [[_drawing(each, [(1, one)]) for one in own] for each, own in shapes], "large_binary"
-            )
+            drawings = [[_drawing(each, [(1, one)]) for one in own] for each, own in shapes]
+            return nesting.lists_of(drawings, "large_binary")
         if name == _MASK:
             return pa.array(map(self._mask, found), pa.large_binary())
         flag = name.removeprefix(f"{_BOXES}_")
