@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import itertools
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,8 +13,8 @@ from shardwright.reader.blocks import BlockEntry, ShardReader
 from shardwright.reader.decoding.columns import BatchError, FlatColumn, decode_columns
 from shardwright.reader.examples import ListKind
 from shardwright.reader.manifests import open_dataset
-from shardwright.reader.request import Location
-from shardwright.schemas.errors import ShardwrightError, UsageError, quote, suggest
+from shardwright.reader.request import Location, check_columns
+from shardwright.schemas.errors import ShardwrightError, quote
 from shardwright.schemas.features.base import DatasetView, FlatBatch
 from shardwright.schemas.features.registry import layout_companions, type_of
 from shardwright.schemas.format import mixture
@@ -62,9 +62,8 @@ class TableView:
         wanted |= {name: feature for name, feature in stored.items() if layout_companions({name: feature})}
         wanted |= {name: stored[name] for name in companions(wanted)}
         for dataset, shards, source in self._parts(split):
-            batches = _decoded(
-                dataset, shards, blocks, {n: f for n, f in wanted.items() if source is None or n != SOURCE}
-            )
+            in_records = {name: feature for name, feature in wanted.items() if source is None or name != SOURCE}
+            batches = _decoded(dataset, shards, blocks, in_records)
             for name, feature in wanted.items():
                 batches = type_of(feature).whole_rows(name, stored, batches)
             for batch in batches:
@@ -117,9 +116,7 @@ def _decode(entries: list[BlockEntry], blocks: list[bytes], features: dict[str, 
 
 def _flat(name: str, feature: Feature, column: FlatColumn | None, num_rows: int) -> tuple[pa.Array, Ints]:
     """An adopted record may lack a sequence, which is then empty."""
-    kind = {"string": pa.large_string(), "bytes": pa.large_binary()}.get(feature.dtype) or pa.type_for_alias(
-        feature.dtype
-    )
+    kind = pa.type_for_alias({"string": "large_string", "bytes": "large_binary"}.get(feature.dtype, feature.dtype))
     values, counts = pa.array([], kind), np.zeros(num_rows, np.int64)
     misfit = f"{quote(name)} is not the {feature} that the manifest describes"
     if column and column.kind != ListKind.of(feature.encoding):
@@ -127,10 +124,7 @@ def _flat(name: str, feature: Feature, column: FlatColumn | None, num_rows: int)
     if column and column.string_offsets is None:
         values, counts[column.rows] = pa.array(column.values.astype(feature.dtype, copy=False)), column.counts
     elif column and column.string_offsets is not None and not feature.is_numeric:
-        values, counts[column.rows] = (
-            _strings(column.values, column.string_offsets, kind),
-            column.counts,
-        )
+        values, counts[column.rows] = _strings(column.values, column.string_offsets, kind), column.counts
     elif column and column.string_offsets is not None:
         element = np.dtype(feature.dtype).newbyteorder("<")
         counts[column.rows] = np.diff(column.string_offsets[offsets_of(column.counts)]) // element.itemsize
@@ -165,15 +159,6 @@ def _nested(name: str, features: dict[str, Feature], batch: FlatBatch) -> pa.Arr
     return pa.LargeListArray.from_arrays(offsets_of(counts), values, mask=mask)
 
 
-def _chosen_columns(dataset: Dataset, known: Collection[str], columns: Iterable[str] | None) -> list[str]:
-    names = list(dict.fromkeys(known if columns is None else [columns] if isinstance(columns, str) else columns))
-    if not names:
-        raise UsageError("columns is empty. Name at least one column, or leave it out to read them all.")
-    for name in (name for name in names if name not in known):
-        raise UsageError(f"{dataset.display_path}: there is no column {quote(name)}. {suggest(str(name), known)}")
-    return names
-
-
 def read_arrow(
     manifest: Location, split: str = "train", *, columns: Iterable[str] | None = None
 ) -> pa.RecordBatchReader:
@@ -197,5 +182,6 @@ def read_arrow(
         raise ShardwrightError("read_arrow needs Arrow. Install it with `pip install pyarrow`.")
     view = TableView(dataset := open_dataset(manifest))
     dataset.split(split)
-    names = _chosen_columns(dataset, view.owners, columns)
+    names = list(dict.fromkeys(view.owners if columns is None else [columns] if isinstance(columns, str) else columns))
+    check_columns(dataset, names, view.owners, "column")
     return pa.RecordBatchReader.from_batches(view.schema(names), view.read(split, names))

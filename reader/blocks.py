@@ -157,9 +157,8 @@ class ShardReader:
 
     def counts_samples(self) -> NDArray[np.bool_]:
         """For each of `variable_names`, whether its length is that of a decoded file, and not of the stored list."""
-        return np.array(
-            [not self._dataset.manifest.features[name].is_variable for name in self.variable_names], np.bool_
-        )
+        features = self._dataset.manifest.features
+        return np.array([not features[name].is_variable for name in self.variable_names], np.bool_)
 
     def entry(self, block: int) -> BlockEntry:
         fields = np.frombuffer(self.entries_bytes([block])[0], self.header().entry)[0].item()
@@ -286,7 +285,8 @@ class ShardReader:
             while inflater.position < end:
                 if not inflater.pending and inflater.consumed < self.shard.num_bytes:
                     size = min(_INFLATE_BYTES, self.shard.num_bytes - inflater.consumed)
-                    inflater.feed(self._read(self.shard, inflater.consumed, size))
+                    inflater.pending = self._read(self.shard, inflater.consumed, size)
+                    inflater.consumed += len(inflater.pending)
                 skipping = inflater.position < offset
                 had_input = bool(inflater.pending)
                 part = inflater.take((offset if skipping else end) - inflater.position)
@@ -309,12 +309,8 @@ class _Inflater:
         self.consumed = 0
         self.position = 0
 
-    def feed(self, data: bytes) -> None:
-        self.pending = data
-        self.consumed += len(data)
-
     def take(self, max_bytes: int) -> bytes:
-        """Decompress up to `max_bytes` from the input that has been fed."""
+        """Decompress up to `max_bytes` from the `pending` input."""
         part = self._stream.decompress(self.pending, min(max_bytes, _INFLATE_BYTES))
         self.position += len(part)
         self.pending = self._stream.unconsumed_tail

@@ -70,9 +70,8 @@ class ChunkReader:
         order, rows = self.order, self._rows.__getitem__
         if order.split.phases:
             return MixtureLoader(self._parts, order, self.layout, rows, threads)
-        if not order.split.parts:
-            return WindowLoader(self._dataset, order, self.layout, rows, threads, exchange)
-        return WindowLoader(self._held_out, self._stored_order, self.layout, rows, threads, exchange)
+        dataset = self._held_out if order.split.parts else self._dataset
+        return WindowLoader(dataset, self._stored_order, self.layout, rows, threads, exchange)
 
     @functools.cached_property
     def _stored_order(self) -> Order:

@@ -42,23 +42,21 @@ def media_request(dataset: Dataset, columns: Collection[str] | None, image_size:
     if (size or augment) and not any(type_of(feature).has_pixels(feature) for feature in manifest.features.values()):
         given = option("image_size" if size else "augment")
         raise UsageError(f"{dataset.display_path}: no feature is an image. Leave out {given}.")
+    wanted = manifest.features if columns is None else columns
     shapes: dict[str, Shape] = {}
     frames = {}
     for name, feature in manifest.features.items():
         kind = type_of(feature)
         if feature.followers and kind.has_pixels(feature):
-            masks = [
-                n for n in feature.followers if holds_files(manifest.features[n]) and (columns is None or n in columns)
-            ]
+            masks = [n for n in feature.followers if holds_files(manifest.features[n]) and n in wanted]
             if size or augment or masks:
                 frames[name] = size or _common_size(dataset, name)
                 shapes |= dict.fromkeys(masks, frames[name])
         if isinstance(kind, Target):
             continue
-        is_asked_for = (
-            (size or augment) and kind.has_pixels(feature) and (name != manifest.label or holds_files(feature))
-        )
-        if (columns is None or name in columns) and (is_asked_for or kind.is_decoded_by_default(feature)):
+        may_change = kind.has_pixels(feature) and (name != manifest.label or holds_files(feature))
+        is_asked_for = (size or augment) and may_change
+        if name in wanted and (is_asked_for or kind.is_decoded_by_default(feature)):
             has_own_shape = feature.is_numeric or not kind.has_pixels(feature)
             shapes[name] = kind.decoded_shape(feature, size if size or has_own_shape else _common_size(dataset, name))
     return MediaRequest(shapes, augment in (True, "crop"), augment in (True, "flip"), frames)
@@ -152,11 +150,9 @@ class BatchLayout:
         decoded = self.features | {name: stored[name] for name in layout_companions(self.deriving)}
         self.moves_targets = bool(media and media.frames)
         # A crop decides by the boxes which of their labels are left.
-        decoded |= {
-            n: f
-            for n, f in stored.items()
-            if f.is_variable and wanted.intersection(f.followers or ()) and n not in decoded
-        }
+        for name, feature in stored.items():
+            if feature.is_variable and wanted.intersection(feature.followers or ()):
+                decoded.setdefault(name, feature)
         unstored = {*derived, *self.media} | ({SOURCE} if manifest.sources else set())
         columns = {name: column for column, name in enumerate(variable_names(stored))}
         # Packed rows or images would need hardly less padding, and would be less well mixed.

@@ -21,7 +21,6 @@ from shardwright.reader.request import Location, chosen_columns
 from shardwright.schemas.format import mixture
 from shardwright.schemas.format.index import FRAMING
 from shardwright.schemas.format.manifest import Dataset
-from shardwright.schemas.format.mixture import stored_places
 from shardwright.schemas.io import storage
 from shardwright.schemas.kernels.ndarrays import offsets_of
 from shardwright.schemas.media.codecs import MediaError
@@ -70,9 +69,8 @@ class Records:
         stored = mixture.joined(dataset, dataset.manifest.splits) if self._split.parts else dataset
         self._firsts = offsets_of(shard_counts(stored.split(split)).num_examples).tolist()
         self._reader_of = shard_readers(stored, stored.split(split))
-        self._block_of = functools.lru_cache(_CACHED_BLOCKS)(
-            functools.partial(_read_block, self._layout.sequence_names)
-        )
+        read_block = functools.partial(_read_block, self._layout.sequence_names)
+        self._block_of = functools.lru_cache(_CACHED_BLOCKS)(read_block)
         self._shards: dict[int, _Shard] = {}
         self._latest: _Places | None = None
         self._room = _MAX_KNOWN_RECORDS
@@ -99,7 +97,7 @@ class Records:
             raise IndexError(f"There is no record {position:,}: the split has {self._count:,}, numbered from 0.")
         position %= self._count
         if self._is_mixture:
-            sources, places = stored_places(self._split, np.array([position]))
+            sources, places = mixture.stored_places(self._split, np.array([position]))
             position = int(places[0])
         number = bisect.bisect(self._firsts, position) - 1
         shard, record = self._shards.get(number) or self._open(number), position - self._firsts[number]

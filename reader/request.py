@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,14 +39,15 @@ def chosen_columns(dataset: Dataset, columns: Iterable[str] | None) -> list[str]
     names, features = [columns] if isinstance(columns, str) else list(columns), dataset.manifest.features
     derived = derived_names(features)
     names = [derived.get(name, name) for name in names]
-    if not names:
-        raise UsageError("columns is empty. Name at least one feature, or leave it out to read them all.")
-    for name in names:
-        if name not in features:
-            raise UsageError(
-                f"{dataset.display_path}: there is no feature {quote(name)}. {suggest(str(name), features)}"
-            )
+    check_columns(dataset, names, features, "feature")
     return names
+
+
+def check_columns(dataset: Dataset, names: list[str], known: Collection[str], noun: str) -> None:
+    if not names:
+        raise UsageError(f"columns is empty. Name at least one {noun}, or leave it out to read them all.")
+    for name in (name for name in names if name not in known):
+        raise UsageError(f"{dataset.display_path}: there is no {noun} {quote(name)}. {suggest(str(name), known)}")
 
 
 @dataclass(frozen=True)
@@ -126,6 +127,5 @@ def open_request(
     if rows.rank == 0 and (note := order.sharing_note(rows.world_size, "ranks")):
         warnings.warn(spell_options(f"{os.fspath(manifest)}: {note}"), stacklevel=3)
     names = chosen_columns(dataset, columns)
-    return ReadRequest(
-        dataset, order, steps[start_step:], names, rows, media_request(dataset, names, image_size, augment)
-    )
+    media = media_request(dataset, names, image_size, augment)
+    return ReadRequest(dataset, order, steps[start_step:], names, rows, media)

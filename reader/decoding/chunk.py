@@ -120,9 +120,8 @@ def batches_of(chunk: Chunk, layout: BatchLayout) -> Iterator[Arrays]:
                 shape = count, *shape
                 batch[length_name(group.names[0])] = lengths[group.names[0]][number]
             array = flat[start : start + size * count].reshape(len(group.names), num_rows, *shape)
-            batch.update(
-                zip(group.names, array if group.feature.is_numeric else strings_of(array, chunk.text), strict=True)
-            )
+            array = array if group.feature.is_numeric else strings_of(array, chunk.text)
+            batch.update(zip(group.names, array, strict=True))
         yield batch
 
 

@@ -73,9 +73,8 @@ class RecordDecoder:
 
     def _place(self, lengths: tuple[int, ...]) -> _Placement:
         to, arrays = self._buffer(lengths, 0).destination, []
-        for group, start, steps in zip(
-            self._layout.groups, to.group_starts[0].tolist(), to.steps[0].tolist(), strict=True
-        ):
+        groups = zip(self._layout.groups, to.group_starts[0].tolist(), to.steps[0].tolist(), strict=True)
+        for group, start, steps in groups:
             if group.names[0] in self._keys:
                 shape = len(group.names), *[steps] * group.feature.is_variable, *group.step_shape
                 arrays.append((group.names, group.feature.dtype, shape, group.decoded_dtype, start))

@@ -89,7 +89,7 @@ class BlockSet:
         invalid = unpack_entries(data, layouts, remaining, self.table, self.records)
         too_large = np.flatnonzero(self.table.sizes > self._each_block(lambda reader: reader.shard.record_bytes))
         for block in np.union1d(invalid, too_large):
-            raise self._readers[block].index_error(f"the entry of block {self._number(block)} has impossible sizes")
+            raise self._readers[block].index_error(f"the entry of block {self._numbers[block]} has impossible sizes")
         continues = (self._numbers == 0) & self._each_block(lambda reader: bool(reader.shard.continues_document))
         self.records.document_starts[self.first_records[:-1][continues]] = False
 
@@ -136,11 +136,8 @@ class BlockSet:
     def locate(self, record: int) -> tuple[ShardReader, int]:
         """Return the shard of one of `records`, and the record's number in that shard."""
         block = int(np.searchsorted(self.first_records, record, side="right")) - 1
-        reader = self._readers[block]
-        return reader, self._number(block) * reader.shard.block_records + record - int(self.first_records[block])
-
-    def _number(self, block: int) -> int:
-        return int(self._numbers[block])
+        reader, number = self._readers[block], int(self._numbers[block])
+        return reader, number * reader.shard.block_records + record - int(self.first_records[block])
 
     def _each_block(self, of_shard: Callable[[ShardReader], object]) -> np.ndarray:
         return np.array([of_shard(reader) for reader in self._shards])[self._shard_of]
@@ -162,7 +159,7 @@ class BlockSet:
         return self._readers[run[0]].entries_bytes(self._numbers[run].tolist())
 
     def _data_of(self, run: list[int]) -> list[bytes]:
-        locations = [BlockLocation(self._number(at), *(int(column[at]) for column in self.table)) for at in run]
+        locations = [BlockLocation(*(int(column[at]) for column in (self._numbers, *self.table))) for at in run]
         return self._readers[run[0]].blocks_data(locations)
 
 

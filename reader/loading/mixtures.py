@@ -196,16 +196,10 @@ class MixtureLoader:
         for window, indices, targets in taken:
             _copy_records(data, starts[targets], window.data, window.records.starts[indices], sizes[targets])
         order = np.arange(count)
-        return MixedWindow(
-            start,
-            start + count,
-            order,
-            longest_by_step(self._layout, lengths, order, start, self._order),
-            RecordTable(starts[:-1], sizes, lengths, np.zeros(count, np.bool_)),
-            sources,
-            data,
-            [(window.blocks, indices, targets) for window, indices, targets in taken],
-        )
+        max_lengths = longest_by_step(self._layout, lengths, order, start, self._order)
+        records = RecordTable(starts[:-1], sizes, lengths, np.zeros(count, np.bool_))
+        origins = [(window.blocks, indices, targets) for window, indices, targets in taken]
+        return MixedWindow(start, start + count, order, max_lengths, records, sources, data, origins)
 
 
 def _lanes_of_rows(batch_size: int, lanes: int) -> tuple[Ints, Ints]:

@@ -242,7 +242,9 @@ class WindowLoader:
             blocks.read_entries(np.arange(len(readers)))
         indices = window.record_order(lengths.sum(axis=0) if sorts else None)
         indices = indices[: order.examples_per_epoch - window.start]
-        needed = _blocks_of(self.wanted_positions(epoch_start + window.start, len(indices)), indices, blocks)
+        start = epoch_start + window.start
+        stop = start + len(indices)
+        needed = _blocks_of(self.wanted_positions(start, len(indices)), indices, blocks)
         if not needs_all:
             blocks.read_entries(needed)
 
@@ -250,24 +252,13 @@ class WindowLoader:
         sizes[needed] = blocks.table.sizes[needed]
         block_starts = offsets_of(sizes)
         blocks.records.starts[:] += np.repeat(block_starts[:-1], np.diff(blocks.first_records))
-        start, stop = window.start, window.start + len(indices)
         max_lengths = longest_by_step(self._layout, lengths, indices, start, order)
         data = self._memory.allocate(int(block_starts[-1]))
         sources = None
         if parts := order.split.parts:
             of_shard = np.repeat([part.source for part in parts], [part.num_shards for part in parts])
             sources = np.repeat(of_shard[shards], np.diff(blocks.first_records))
-        loaded = LoadedWindow(
-            epoch_start + start,
-            epoch_start + stop,
-            indices,
-            max_lengths,
-            window.blocks,
-            blocks,
-            data,
-            block_starts,
-            sources,
-        )
+        loaded = LoadedWindow(start, stop, indices, max_lengths, window.blocks, blocks, data, block_starts, sources)
         missing = np.setdiff1d(needed, _common_blocks(previous, loaded)[1]) if previous else needed
         worker, num_workers = (self._exchange.worker, self._exchange.num_workers) if self._exchange else (0, 1)
         edges = np.searchsorted(block_starts, len(data) * np.arange(num_workers + 1) // num_workers)

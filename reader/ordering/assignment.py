@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
@@ -39,21 +38,6 @@ class Window:
         return cls(start, blocks, lambda _: indices)
 
 
-class Pieces(Protocol):
-    """Stretches of adjacent records that go to a window whole: blocks, or runs of consecutive batches."""
-
-    count: int
-
-    def first_record(self, pieces: Ints, /) -> Ints:
-        """Return the number of each piece's first record. Pieces past the end are empty."""
-
-    def sizes(self, pieces: Ints, /) -> Ints:
-        """Return the number of records in each piece."""
-
-    def size_changes(self) -> Ints:
-        """Return every piece whose size may differ from that of the piece before it, including piece `count`."""
-
-
 class SplitBlocks:
     """The blocks of a split, numbered consecutively across its shards."""
 
@@ -75,6 +59,7 @@ class SplitBlocks:
         return np.minimum(self._first_record[shards] + within * self._block_records[shards], self._first_record[-1])
 
     def size_changes(self) -> Ints:
+        """Return every block whose size may differ from that of the block before it, including block `count`."""
         return np.concatenate([self._first_block[1:] - 1, self._first_block[1:]])
 
     def sizes(self, blocks: Ints) -> Ints:
@@ -114,6 +99,10 @@ class BatchRuns:
 
     def size_changes(self) -> Ints:
         return np.array([max(self.count - 1, 0), self.count])
+
+
+Pieces = SplitBlocks | BatchRuns
+"""Ranges of adjacent records that go to a window whole. Both have `count`, `first_record`, `sizes`, `size_changes`."""
 
 
 class WindowAssignment:

@@ -1,7 +1,7 @@
-"""The windows of an order with several lanes.
+"""The windows of an order, with one lane or with several.
 
-An epoch's records are laid end to end and cut into one stretch for each lane, and every batch takes the same number
-of records from each lane. A window is the same range of steps in all lanes, so no batch spans two windows.
+With several, an epoch's records are laid end to end and cut into one range for each lane, and every batch takes equally
+many records from each lane. A window is the same range of steps in all lanes, so no batch spans two windows.
 """
 
 import functools
@@ -170,9 +170,8 @@ def consecutive_windows(
     runs = BatchRuns(blocks, batch_size, num_batches)
     assignment = WindowAssignment(runs, num_windows, key)
     for number in range(assignment.window_at(position), assignment.num_windows):
-        batches = (
-            assignment.pieces_of(number)[:, None] * runs.batches_per_run + np.arange(runs.batches_per_run)
-        ).ravel()
+        firsts = assignment.pieces_of(number) * runs.batches_per_run
+        batches = (firsts[:, None] + np.arange(runs.batches_per_run)).ravel()
         batches = batches[batches < num_batches]
         batches = np.append(batches[shuffled(len(batches), derive_key(key, number))], num_batches)
         counts = np.full(len(batches), batch_size)

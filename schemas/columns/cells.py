@@ -109,10 +109,8 @@ def _parse_with_words(cells: pa.Array, decimal: str) -> Cells:
 def as_numbers(cells: pa.Array) -> Cells | None:
     """Parse strings with the first decimal mark that leaves no text among them, if there is one."""
     for decimal in ".,":
-        if (
-            TEXT not in parse(cells[:_FIRST_CELLS], decimal).kinds
-            and TEXT not in (found := parse(cells, decimal)).kinds
-        ):
+        starts_with_numbers = TEXT not in parse(cells[:_FIRST_CELLS], decimal).kinds
+        if starts_with_numbers and TEXT not in (found := parse(cells, decimal)).kinds:
             return found
     return None
 
@@ -146,10 +144,8 @@ def without_unit(cells: pa.Array, unit: str) -> pa.Array:
 def _parse_long(cells: pa.Array, decimal: str) -> NDArray[np.float64]:
     """Parse the numbers that the compiled loop cannot round exactly."""
     if decimal == ".":
-        try:
+        with contextlib.suppress(pa.ArrowInvalid):
             return buffers.numbers_of(cells.cast(pa.float64()))
-        except pa.ArrowInvalid:
-            pass
     plain = pc.replace_substring_regex(pc.replace_substring(cells, "−", "-"), f"[^-+0-9eE{decimal}]", "")
     return np.array([float(cell.replace(",", ".")) for cell in plain.to_pylist()])
 

@@ -29,8 +29,6 @@ def map_entries(array: pa.Array, function: Callable[[pa.Array], pa.Array]) -> pa
 
 def counted_entries(array: pa.Array) -> tuple[pa.Array, Ints]:
     """The entries that some row has, which may repeat each other, and how many rows have each."""
-    counts = np.bincount(
-        buffers.numbers_of(array.indices.drop_null().cast(pa.int32())), minlength=len(array.dictionary)
-    )
     entries = array.dictionary.cast(pa.large_string())
+    counts = np.bincount(buffers.numbers_of(array.indices.drop_null().cast(pa.int32())), minlength=len(entries))
     return (entries, counts) if counts.all() else (entries.filter(counts > 0), counts[counts > 0])

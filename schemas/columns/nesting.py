@@ -108,10 +108,6 @@ def with_values(lists: pa.Array, values: pa.Array) -> pa.Array:
     return pa.LargeListArray.from_arrays(ndarrays.offsets_of(list_lengths(lists)), values, mask=lists.is_null())
 
 
-def leaves_of(array: pa.Array) -> pa.Array:
-    return leaves_of(array.flatten()) if is_list(array.type) else array
-
-
 def map_leaves(array: pa.Array, function: Callable[[pa.Array], pa.Array]) -> pa.Array:
     return with_values(array, map_leaves(array.flatten(), function)) if is_list(array.type) else function(array)
 

@@ -74,11 +74,8 @@ def to_array(values: Sequence[Any], display_path: str, name: str) -> pa.Array:
         if kinds != ["lists"]:
             return pa.array(values)
         present = [value for value in values if value is not None]
-        if (
-            types == {np.ndarray}
-            and len({(each.dtype, each.ndim) for each in present}) == 1
-            and present[0].dtype.kind in "biuf"
-        ):
+        are_like_arrays = types == {np.ndarray} and len({(each.dtype, each.ndim) for each in present}) == 1
+        if are_like_arrays and present[0].dtype.kind in "biuf":
             items = _rows_of_arrays(present)
         else:
             items = to_array(list(itertools.chain.from_iterable(present)), display_path, name)

@@ -12,24 +12,14 @@ from numpy.typing import NDArray
 
 from shardwright.schemas.format import statistics
 from shardwright.schemas.format.features import Feature
-from shardwright.schemas.format.statistics import (
-    EXACT_LENGTHS,
-    MAX_CLASSES,
-    MAX_MOMENTS,
-    MAX_VALUE_COUNTS,
-    Lengths,
-    Statistics,
-)
+from shardwright.schemas.format.statistics import EXACT_LENGTHS, Lengths, Statistics
 from shardwright.schemas.kernels import buffers
 from shardwright.schemas.kernels.compiled import compiled, inlined, with_reference
 from shardwright.schemas.kernels.ndarrays import Flags, frozen
 
 Floats = NDArray[np.float64]
 
-
 _NO_MASK = frozen(np.zeros((0, 0), np.bool_))
-
-
 _MAX_COUNTED_VALUE_LENGTH = 200
 """A feature with a longer string is free text rather than a category, so its values are not counted."""
 
@@ -95,7 +85,7 @@ class ValueCounts:
 
     def __init__(self, feature: Feature, is_label: bool) -> None:
         self._feature, self._field = feature, "class_counts" if is_label else "value_counts"
-        self._limit = MAX_CLASSES if is_label else MAX_VALUE_COUNTS
+        self._limit = statistics.MAX_CLASSES if is_label else statistics.MAX_VALUE_COUNTS
         self.counts: collections.Counter[str] | None = collections.Counter()
 
     def add(self, values: pa.Array, is_valid: Flags | None) -> None:
@@ -131,7 +121,7 @@ class Moments:
 
     def __init__(self, feature: Feature) -> None:
         step = feature.step_shape
-        width = next(width for width in (math.prod(step), *step[-1:], 1) if width <= MAX_MOMENTS)
+        width = next(width for width in (math.prod(step), *step[-1:], 1) if width <= statistics.MAX_MOMENTS)
         self.count, self.mean, self.squares = np.zeros(width), np.zeros(width), np.zeros(width)
         self.low, self.high, self.non_finite = np.inf, -np.inf, 0
 

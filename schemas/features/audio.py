@@ -25,7 +25,6 @@ from shardwright.schemas.media.frames import Frame
 if TYPE_CHECKING:
     import pyarrow as pa
 
-
 _PREVIEW_SECONDS = 10
 
 

@@ -25,8 +25,6 @@ from shardwright.schemas.text.vocabulary import Vocabulary
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from shardwright.schemas.columns.casting import Cast
-
 MISSING = "(missing)"
 _MAX_SHOWN_VALUES = 12
 _MAX_SHOWN_BYTES = 16
@@ -192,7 +190,7 @@ class FeatureType:
         """The shape that each row must have, in a column whose lists are nested to `depth`."""
         return spec.shape or ()
 
-    def cast(self, leaves: pa.Array, spec: FeatureSpec, decimal: str) -> Cast:
+    def cast(self, leaves: pa.Array, spec: FeatureSpec, decimal: str) -> columns.casting.Cast:
         """Check a column's flat values, and give them the form in which rows are compared and counted."""
         return columns.casting.to_numbers(leaves, np.dtype(spec.dtype), spec.unit, decimal)
 

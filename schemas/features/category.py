@@ -8,13 +8,7 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import NDArray
 
 from shardwright.schemas import columns
-from shardwright.schemas.features.base import (
-    DatasetView,
-    Encoders,
-    FeatureType,
-    IdNames,
-    Summary,
-)
+from shardwright.schemas.features.base import DatasetView, Encoders, FeatureType, IdNames, Summary
 from shardwright.schemas.format.categories import MISSING_ID, Categories, CategoryList
 from shardwright.schemas.format.features import CategoryIds, Feature, FeatureSpec, Holds, Shape
 from shardwright.schemas.formatting import counted
@@ -22,8 +16,6 @@ from shardwright.schemas.kernels.ndarrays import Flags
 
 if TYPE_CHECKING:
     import pyarrow as pa
-
-    from shardwright.schemas.columns.casting import Cast
 
 
 class Category(FeatureType):
@@ -44,7 +36,7 @@ class Category(FeatureType):
     def as_label(self, spec: FeatureSpec) -> FeatureSpec:
         return spec.replace(categorical=None, dtype="string", holds="numbers" if spec.holds == "numbers" else None)
 
-    def cast(self, leaves: pa.Array, spec: FeatureSpec, decimal: str) -> Cast:
+    def cast(self, leaves: pa.Array, spec: FeatureSpec, decimal: str) -> columns.casting.Cast:
         return columns.casting.to_categories(leaves, spec.holds, decimal)
 
     def encode(self, name: str, column: pa.Array, spec: FeatureSpec, encoders: Encoders) -> tuple[pa.Array, None]:

@@ -21,7 +21,6 @@ from shardwright.schemas.format.categories import Categories
 from shardwright.schemas.format.features import Feature, FeatureSpec, loss_mask_name
 from shardwright.schemas.formatting import counted
 from shardwright.schemas.kernels.ndarrays import Ints
-from shardwright.schemas.text.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -33,6 +32,7 @@ _MAX_SHOWN_PARTS = 8
 class Chat(Tokens):
     name = "chat"
     may_be_cut = False
+    is_shown_decoded = True
     lengths_title = "Conversations by length"
 
     def describes(self, feature: Feature | FeatureSpec) -> bool:
@@ -71,9 +71,6 @@ class Chat(Tokens):
     def source_columns(self, dataset: DatasetView, name: str, stored: pa.Array) -> list[pa.Array]:
         ids, mask = self.with_companions(name, stored).values()
         return [columns.nesting.map_rows(ids, lambda row: dataset.vocabulary.decode(row.tolist())), ids, mask]
-
-    def _is_spelled(self, vocabulary: Vocabulary) -> bool:
-        return True
 
     def parts(self, dataset: DatasetView, name: str, record: Mapping[str, NDArray]) -> Iterator[Part]:
         padding = dataset.features[name].mask
@@ -120,9 +117,8 @@ def _with_known_ids(name: str, texts: pa.Array, encoders: Encoders) -> tuple[pa.
     """Rows that come from a dataset have no messages any more, so they keep their ids and their masks."""
     assert encoders.tokens is not None
     vocabulary, rows = encoders.tokens.vocabulary, []
-    for text, ids, mask in zip(
-        texts.to_pylist(), *(each.to_pylist() for each in encoders.known_ids[name]), strict=True
-    ):
+    all_ids, masks = encoders.known_ids[name]
+    for text, ids, mask in zip(texts.to_pylist(), all_ids.to_pylist(), masks.to_pylist(), strict=True):
         fits = isinstance(ids, list) and isinstance(mask, list) and len(ids) == len(mask)
         if not (fits and all(n in range(len(vocabulary.tokens)) for n in ids) and vocabulary.decode(ids) == text):
             raise ShardwrightError(

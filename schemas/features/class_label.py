@@ -7,20 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from shardwright.schemas import columns
 from shardwright.schemas.errors import UsageError, quote
-from shardwright.schemas.features.base import (
-    DatasetView,
-    FeatureType,
-    Summary,
-    name_among,
-)
+from shardwright.schemas.features.base import DatasetView, FeatureType, Summary, name_among
 from shardwright.schemas.format.categories import Categories
 from shardwright.schemas.format.features import Feature, FeatureSpec
 from shardwright.schemas.formatting import counted
 
 if TYPE_CHECKING:
     import pyarrow as pa
-
-    from shardwright.schemas.columns.casting import Cast
 
 NO_CLASS = "(none "
 """The start of the name of an id that no class of objects has, such as 0."""
@@ -34,7 +27,7 @@ class ClassLabel(FeatureType):
     def describes(self, feature: Feature | FeatureSpec) -> bool:
         return feature.classes is not None
 
-    def cast(self, leaves: pa.Array, spec: FeatureSpec, decimal: str) -> Cast:
+    def cast(self, leaves: pa.Array, spec: FeatureSpec, decimal: str) -> columns.casting.Cast:
         return columns.casting.to_classes(leaves, spec.classes or (), holds_numbers=spec.holds == "numbers")
 
     def entry(self, name: str, spec: FeatureSpec, categories: Categories | None) -> dict[str, Any]:

@@ -88,12 +88,9 @@ def convert(
         return _with_class_names(found, batch.class_names[name]) if has_classes and name in batch.class_names else found
 
     for name, spec in schema.features.items():
-        required = (spec.missing == "never" and not type_of(spec).stores_missing) or (
-            needs_label and name == schema.label
-        )
-        missing_reason = (
-            "the label is missing" if name == schema.label else "the value is missing, which the schema forbids"
-        )
+        is_label = name == schema.label
+        required = (spec.missing == "never" and not type_of(spec).stores_missing) or (needs_label and is_label)
+        missing_reason = "the label is missing" if is_label else "the value is missing, which the schema forbids"
         column_spec = spec.replace(shape=(), missing="rows") if spec.join else spec
         is_category = bool(spec.categorical) and not spec.shape
         parts = [
@@ -102,7 +99,7 @@ def convert(
         ]
         for column, part in zip(spec.columns(name), parts, strict=True):
             for row in np.flatnonzero(part.missing).tolist() if required else ():
-                bad_rows.add(row, column, missing_reason, common=HOLD_OUT if name == schema.label else "")
+                bad_rows.add(row, column, missing_reason, common=HOLD_OUT if is_label else "")
         _store(typed, name, spec, _join_columns(parts) if spec.join else parts[0])
     for row in np.flatnonzero(nested(group).missing).tolist() if group else ():
         bad_rows.add(row, group or "", "the group is missing", common=f"Choose another {option('group')}")
@@ -191,9 +188,8 @@ def _fill_rows(
     """Replace each `empty` row by fill values: a whole tensor for a fixed shape, and no steps for a sequence."""
     fill = 0 if None in shape else math.prod(filter(None, shape))
     counts = np.where(empty, fill, np.diff(nested.offsets))
-    offsets = ndarrays.offsets_of(counts)
     is_fill = np.repeat(empty, counts)
-    sources = np.arange(offsets[-1]) + np.repeat(nested.offsets[:-1] - offsets[:-1], counts)
+    sources = ndarrays.expand_ranges(nested.offsets[:-1], counts)
     sources[is_fill] = len(column.values)
 
     def rearranged(flags: Flags | None, last: bool) -> Flags:
@@ -201,7 +197,7 @@ def _fill_rows(
 
     return _ConvertedColumn(
         _take_or_fill(column.values, sources),
-        offsets if shape else None,
+        ndarrays.offsets_of(counts) if shape else None,
         column.missing,
         rearranged(column.missing_elements, True),
         None if column.rounded is None else rearranged(column.rounded, False),
@@ -236,9 +232,8 @@ def _store(typed: FeatureBatch, name: str, spec: FeatureSpec, column: _Converted
         typed.columns[f"{name}_present"] = pa.array((~column.missing).astype(np.int64))
     elif spec.missing == "elements":
         assert offsets is not None
-        missing_elements = (
-            np.zeros(len(column.values), np.bool_) if column.missing_elements is None else column.missing_elements
-        )
+        if (missing_elements := column.missing_elements) is None:
+            missing_elements = np.zeros(len(column.values), np.bool_)
         typed.columns[f"{name}_present"] = buffers.lists_from((~missing_elements).astype(np.int64), offsets)
         if name == typed.label and spec.classes and spec.is_variable:
             typed.columns[name] = buffers.lists_from(pc.if_else(missing_elements, NO_TAG, column.values), offsets)
@@ -252,9 +247,8 @@ def separate_cells(batch: RowBatch, separators: Sequence[tuple[str, str]]) -> No
     for pattern, separator in separators:
         for name in (name for name in batch.columns if is_among(name, [pattern])):
             column = nesting.flatten(batch.columns[name], untyped=False)
-            if column.depth or not (
-                nesting.is_text(column.leaves) or nesting.is_number(column.leaves) or column.missing.all()
-            ):
+            has_cells = nesting.is_text(column.leaves) or nesting.is_number(column.leaves) or column.missing.all()
+            if column.depth or not has_cells:
                 continue
             parts = pc.split_pattern(nesting.as_text(column.leaves).fill_null(""), separator)
             items = pc.ascii_trim(parts.values, " ")

@@ -21,8 +21,6 @@ from shardwright.schemas.media.frames import Frame
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from shardwright.schemas.columns.casting import Cast
-
 
 class FileOptions(Protocol):
     """The options of `prep` that say how files are stored."""
@@ -126,7 +124,7 @@ class FileType(FeatureType):
     def row_shape(self, spec: FeatureSpec, depth: int) -> Shape:
         return ()
 
-    def cast(self, leaves: pa.Array, spec: FeatureSpec, decimal: str) -> Cast:
+    def cast(self, leaves: pa.Array, spec: FeatureSpec, decimal: str) -> columns.casting.Cast:
         return columns.casting.to_text(leaves, as_bytes=True)
 
     def adopted(self, name: str, spec: FeatureSpec, has_vocabulary: bool) -> FeatureSpec:

@@ -26,7 +26,6 @@ from shardwright.schemas.media.frames import Frame
 if TYPE_CHECKING:
     import pyarrow as pa
 
-
 _MAX_JPEG_SIDE = 65_500
 _THUMBNAIL_SIDE = 168
 
@@ -62,9 +61,8 @@ class Image(FileType):
 
     def entry(self, name: str, spec: FeatureSpec, categories: Categories | None) -> dict[str, Any]:
         """For files, the codec and the channels stand in for what they will turn out to have."""
-        return {
-            "media": Media(kind="image", codec="raw" if spec.shape else "mixed", channels=3, as_bytes=spec.as_bytes)
-        }
+        described = Media(kind="image", codec="raw" if spec.shape else "mixed", channels=3, as_bytes=spec.as_bytes)
+        return {"media": described}
 
     def summaries(self, feature: Feature, is_label: bool, unk_id: int | None) -> list[Summary]:
         return [_ImageSummary(feature)]
@@ -150,9 +148,9 @@ class _DecodedImage:
     """An image that is upright, opaque, in sRGB, and of the size and the codec that were asked for."""
 
     def __init__(self, data: bytes, spec: FeatureSpec, options: FileOptions) -> None:
-        self._image = image = media.images.AnyImage(
-            data, lambda deep: media.depth.checked_range(deep, _range_of(spec, options))
-        )
+        is_chosen = options.pixel_range is not None
+        given = media.depth.PixelRange(*spec.pixel_range, is_chosen) if spec.pixel_range else None
+        self._image = image = media.images.AnyImage(data, lambda deep: media.depth.checked_range(deep, given))
         self._size = _target_size(image.size, spec, options)
         self._codec = options.image_codec
         if self._codec == "keep":
@@ -181,14 +179,6 @@ class _DecodedImage:
         if self._codec == "raw":
             return media.images.with_channels(pixels, 3).tobytes()
         return media.images.as_jpeg(pixels) if self._codec == "jpeg" else media.images.as_png(pixels)
-
-
-def _range_of(spec: FeatureSpec, options: FileOptions) -> media.depth.PixelRange | None:
-    return (
-        media.depth.PixelRange(*spec.pixel_range, is_chosen=options.pixel_range is not None)
-        if spec.pixel_range
-        else None
-    )
 
 
 def _target_size(size: media.images.Size, spec: FeatureSpec, options: FileOptions) -> media.images.Size:

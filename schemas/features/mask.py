@@ -26,8 +26,6 @@ from shardwright.schemas.media.crops import Crop
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from shardwright.schemas.columns.casting import Cast
-
 _WHOLE = Crop(0, 0, 1, 1)
 
 
@@ -97,7 +95,7 @@ class ObjectMasks(Target):
     is_given_by_default = False
     is_padded_in_batches = False
 
-    def cast(self, leaves: pa.Array, spec: FeatureSpec, decimal: str) -> Cast:
+    def cast(self, leaves: pa.Array, spec: FeatureSpec, decimal: str) -> columns.casting.Cast:
         return columns.casting.to_text(leaves, as_bytes=True)
 
     def placed(self, value: Any, frame: frames.Frame) -> Placed:

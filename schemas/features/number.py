@@ -6,11 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardwright.schemas import columns, media
-from shardwright.schemas.features.base import (
-    FeatureType,
-    Preview,
-    Summary,
-)
+from shardwright.schemas.features.base import FeatureType, Preview, Summary
 from shardwright.schemas.format.features import Feature, FeatureSpec
 
 _MIN_IMAGE_SIDE, _MAX_PREVIEW_SIDE = 8, 256

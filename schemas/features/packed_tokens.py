@@ -12,7 +12,6 @@ from shardwright.schemas.format.features import Feature, FeatureSpec, loss_mask_
 from shardwright.schemas.formatting import counted
 from shardwright.schemas.kernels.compiled import compiled
 from shardwright.schemas.kernels.ndarrays import Flags, Ints, offsets_of
-from shardwright.schemas.text.vocabulary import Vocabulary
 
 SPAN_WIDTH = 3
 LENGTH, DOCUMENT, START = range(SPAN_WIDTH)
@@ -36,6 +35,7 @@ class PackedTokens(Tokens):
     lengths_title = "Documents by length"
     length_phrase = "packed documents of length"
     is_padded_in_batches = False
+    is_shown_decoded = True
 
     def describes(self, feature: Feature | FeatureSpec) -> bool:
         return isinstance(feature, Feature) and feature.spans is not None
@@ -72,18 +72,14 @@ class PackedTokens(Tokens):
 
         return columns.documents.rejoined(map(segments, batches), name)
 
-    def _is_spelled(self, vocabulary: Vocabulary) -> bool:
-        return True
-
     def parts(self, dataset: DatasetView, name: str, record: Mapping[str, NDArray]) -> Iterator[Part]:
         """Where each segment is from, and its text. The padding comes last."""
         spans, at = record[_spans_of(dataset.features[name])].tolist(), 0
         for span in spans[:_MAX_SHOWN_SEGMENTS]:
             yield from self._segment_parts(dataset, name, record, slice(at, at := at + span[LENGTH]), span)
         if more := spans[_MAX_SHOWN_SEGMENTS:]:
-            yield Part(
-                f"and {counted(len(more), 'more segment')}", counted(sum(span[LENGTH] for span in more), "token")
-            )
+            num_tokens = sum(span[LENGTH] for span in more)
+            yield Part(f"and {counted(len(more), 'more segment')}", counted(num_tokens, "token"))
         if padding := len(record[name]) - sum(span[LENGTH] for span in spans):
             yield Part("padding", counted(padding, "token"))
 

@@ -84,9 +84,8 @@ class Schema(Stored):
                 features[present] = Feature(dtype="int64", shape=shape if spec.missing == "elements" else ())
             if mask:
                 features[mask] = Feature(dtype="int64", shape=shape[:1])
-            features |= {
-                copy: Feature(dtype=dtype, shape=(None,) * spec.is_variable) for copy, dtype in spec.copies or ()
-            }
+            for copy, dtype in spec.copies or ():
+                features[copy] = Feature(dtype=dtype, shape=(None,) * spec.is_variable)
             if feature.loss_mask:
                 features[feature.loss_mask] = Feature(dtype="bool", shape=shape)
         return features
@@ -95,10 +94,9 @@ class Schema(Stored):
 def read_schema(path: str) -> Schema:
     remedy = "Fix it, or start again from `prep infer-schema`."
     schema = stored.load(Schema, path, what="schema", newest=SCHEMA_VERSION, remedy=remedy)
-    for spec in (
-        spec for spec in schema.features.values() if spec.type not in (None, *(each.name for each in registry.TYPES))
-    ):
-        raise ShardwrightError(f"{path}: there is no feature type {quote(spec.type)}. {remedy}")
+    for spec in schema.features.values():
+        if spec.type not in (None, *(each.name for each in registry.TYPES)):
+            raise ShardwrightError(f"{path}: there is no feature type {quote(spec.type)}. {remedy}")
     return schema
 
 

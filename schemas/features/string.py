@@ -7,19 +7,13 @@ from typing import TYPE_CHECKING
 from numpy.typing import NDArray
 
 from shardwright.schemas import columns
-from shardwright.schemas.features.base import (
-    FeatureType,
-    Preview,
-    Summary,
-)
+from shardwright.schemas.features.base import FeatureType, Preview, Summary
 from shardwright.schemas.features.image import thumbnail
 from shardwright.schemas.format.features import Feature, FeatureSpec
 from shardwright.schemas.media.codecs import kind_of
 
 if TYPE_CHECKING:
     import pyarrow as pa
-
-    from shardwright.schemas.columns.casting import Cast
 
 
 class String(FeatureType):
@@ -29,7 +23,7 @@ class String(FeatureType):
     def describes(self, feature: Feature | FeatureSpec) -> bool:
         return feature.dtype in ("string", "bytes")
 
-    def cast(self, leaves: pa.Array, spec: FeatureSpec, decimal: str) -> Cast:
+    def cast(self, leaves: pa.Array, spec: FeatureSpec, decimal: str) -> columns.casting.Cast:
         return columns.casting.to_text(leaves, as_bytes=spec.dtype == "bytes")
 
     def summaries(self, feature: Feature, is_label: bool, unk_id: int | None) -> list[Summary]:

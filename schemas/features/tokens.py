@@ -30,14 +30,14 @@ from shardwright.schemas.text.vocabulary import Vocabulary
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from shardwright.schemas.columns.casting import Cast
-
 
 class Tokens(FeatureType):
     name = "tokens"
     dtype = "int64"
     may_have_gaps = False
     stores_ids = loses_values = True
+    is_shown_decoded = False
+    """Whether people are shown the decoded text, and not the tokens, even if the tokenizer drops whitespace."""
 
     def describes(self, feature: Feature | FeatureSpec) -> bool:
         return bool(feature.tokens)
@@ -48,7 +48,7 @@ class Tokens(FeatureType):
     def row_shape(self, spec: FeatureSpec, depth: int) -> Shape:
         return (None,) if depth else ()
 
-    def cast(self, leaves: pa.Array, spec: FeatureSpec, decimal: str) -> Cast:
+    def cast(self, leaves: pa.Array, spec: FeatureSpec, decimal: str) -> columns.casting.Cast:
         return columns.casting.to_text(leaves)
 
     def encode(self, name: str, column: pa.Array, spec: FeatureSpec, encoders: Encoders) -> tuple[pa.Array, Ints]:
@@ -93,13 +93,10 @@ class Tokens(FeatureType):
 
     def text(self, dataset: DatasetView, name: str, values: NDArray, is_present: NDArray) -> str:
         vocabulary, ids = dataset.vocabulary, values.reshape(-1).tolist()
-        if self._is_spelled(vocabulary) and all(0 <= number < len(vocabulary.tokens) for number in ids):
+        is_decoded = self.is_shown_decoded or vocabulary.tokenizer.keeps_whitespace
+        if is_decoded and all(0 <= number < len(vocabulary.tokens) for number in ids):
             return vocabulary.decode(ids)
         return ("" if vocabulary.tokenizer.name == "char" else " ").join(name_among(vocabulary.tokens, n) for n in ids)
-
-    def _is_spelled(self, vocabulary: Vocabulary) -> bool:
-        """Whether people are shown the decoded text, or else the tokens."""
-        return vocabulary.tokenizer.keeps_whitespace
 
     def facts(self, dataset: DatasetView, name: str) -> Iterator[str]:
         yield from super().facts(dataset, name)
@@ -132,9 +129,8 @@ def _with_known_ids(
 
     def spells(ids: Ints, text: str) -> bool:
         is_valid = len(ids) > 0 and ids.min() >= 0 and ids.max() < len(vocabulary.tokens)
-        loses_its_end = vocabulary.closing and len(ids) > (
-            spec.longest or len(ids)
-        )  # The tokenizer's own cut keeps it.
+        # The tokenizer's own cut keeps the closing tokens.
+        loses_its_end = vocabulary.closing and len(ids) > (spec.longest or len(ids))
         return is_valid and not loses_its_end and vocabulary.text_of(ids.tolist()) == text
 
     is_kept = np.array(list(map(spells, rows, texts.to_pylist())), np.bool_)

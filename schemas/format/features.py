@@ -156,11 +156,8 @@ class Feature(Stored):
             raise ValueError("a packed feature must be a fixed number of tokens")
         if media := self.media:
             expected = ("uint8", 3) if media.codec == "raw" else ("bytes", 0)
-            if (
-                (self.dtype, len(self.shape)) != expected
-                or self.is_variable
-                or (media.kind == "audio") != bool(media.sample_rate)
-            ):
+            is_one_value = (self.dtype, len(self.shape)) == expected and not self.is_variable
+            if not is_one_value or (media.kind == "audio") != bool(media.sample_rate):
                 raise ValueError("media must be one byte string, or raw pixels, and only audio has a sample rate")
         return self
 
@@ -303,9 +300,8 @@ class FeatureSpec(Stored):
             raise ValueError(f"these joined columns make a vector of shape [{len(self.join)}]")
         if self.shape is not None and not self.is_variable and (self.max_length or self.pad_to):
             raise ValueError("max_length and pad_to need a shape that starts with null")
-        if self.missing == "elements" and (
-            self.tokens or self.shape == () or (self.is_variable and self.shape != (None,))
-        ):
+        has_wide_steps = self.is_variable and self.shape != (None,)
+        if self.missing == "elements" and (self.tokens or self.shape == () or has_wide_steps):
             raise ValueError("only a fixed shape, or a sequence of single values, can have missing elements")
         if self.media and (self.tokens or self.join or self.classes or self.longest or self.missing == "elements"):
             raise ValueError("an image or a clip is one value, and has no tokens, classes or length")

@@ -6,7 +6,7 @@ All entries have the same size, so a reader can fetch just one block's entry, ho
 import functools
 import math
 import struct
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any
 
 import numpy as np
@@ -47,7 +47,7 @@ def block_records_for(mean_record_bytes: float, has_media: bool = False) -> int:
 
 @dataclass(frozen=True)
 class IndexHeader:
-    """The fields of an index's header, which determine the layout of its entries."""
+    """The fields of an index's header, in their stored order. They determine the layout of its entries."""
 
     size_width: int
     length_width: int
@@ -78,16 +78,7 @@ class IndexHeader:
         return HEADER_BYTES + block * self.entry_bytes
 
     def to_bytes(self) -> bytes:
-        fields = _HEADER.pack(
-            MAGIC,
-            VERSION,
-            self.size_width,
-            self.length_width,
-            self.block_records,
-            self.num_records,
-            self.num_variable,
-            self.shard_crc,
-        )
+        fields = _HEADER.pack(MAGIC, VERSION, *astuple(self))
         return fields + crc32c(fields).to_bytes(4, "little")
 
     @classmethod

@@ -247,11 +247,8 @@ class Manifest(Stored):
 
     @pydantic.model_validator(mode="after")
     def _check(self) -> "Manifest":
-        named = [
-            self.label,
-            *companions(self.features),
-            *(n for f in self.features.values() for n in f.followers or ()),
-        ]
+        followers = (name for feature in self.features.values() for name in feature.followers or ())
+        named = [self.label, *companions(self.features), *followers]
         if unknown := [name for name in named if name is not None and name not in self.features]:
             raise ValueError(f"there is no feature {quote(unknown[0])}")
         if self.vocabulary is None and any(f.tokens for f in self.features.values()):

@@ -107,7 +107,7 @@ class CloudStorage(ObjectStore):
                     self._delete(key)
         except exceptions.GoogleAPICallError:
             # The client raises one of a batch's errors, which may hide others. Even a missing object is one.
-            list(map_requests(lambda key: self.delete_all([f"gs://{self._bucket.name}/{key}"]), keys))
+            list(map_requests(lambda key: self._delete_keys([key]), keys))
 
     def _upload_parts(self, key: str, file: IO[bytes], num_bytes: int) -> None:
         # Only the client can ask how much of a resumable upload has arrived, so here it does the retrying.

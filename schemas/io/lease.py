@@ -299,9 +299,7 @@ def _locked(folder: str) -> Iterator[None]:
         os.makedirs(folder, exist_ok=True)
         descriptor = os.open(folder, os.O_RDONLY)
     except OSError as error:
-        raise storage.StorageError(
-            f"{folder}: cannot create this folder: {error.strerror}. Choose another path."
-        ) from error
+        raise StorageError(f"{folder}: cannot create this folder: {error.strerror}. Choose another path.") from error
     try:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

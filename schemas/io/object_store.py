@@ -152,24 +152,22 @@ class ObjectStore(ABC):
             return self._delete_keys([_key(path)])
 
     def files(self, folder: str, recursive: bool) -> dict[str, FileInfo]:
-        # Other tools mark a folder with an empty object whose name ends in a slash.
-        listed, start = self._objects(_prefix(folder), recursive), len(_prefix(folder))
-        return {key[start:]: info for key, info in listed.items() if not key.endswith("/")}
+        return dict(self._files(folder, "", recursive))
 
     def walk(self, folder: str, enters: Callable[[str], bool], prefix: str) -> Iterator[tuple[str, FileInfo]]:
-        start = len(_prefix(folder))
-        for page in self._pages(_prefix(folder) + prefix, recursive=True):
-            yield from ((key[start:], info) for key, info in page.items() if not key.endswith("/"))
+        return self._files(folder, prefix, recursive=True)
 
-    def _objects(self, prefix: str, recursive: bool) -> dict[str, FileInfo]:
-        return {key: info for page in self._pages(prefix, recursive) for key, info in page.items()}
+    def _files(self, folder: str, prefix: str, recursive: bool) -> Iterator[tuple[str, FileInfo]]:
+        # Other tools mark a folder with an empty object whose name ends in a slash.
+        listed, start = self._objects(_prefix(folder) + prefix, recursive), len(_prefix(folder))
+        return ((key[start:], info) for key, info in listed if not key.endswith("/"))
 
-    def _pages(self, prefix: str, recursive: bool) -> Iterator[dict[str, FileInfo]]:
+    def _objects(self, prefix: str, recursive: bool) -> Iterator[tuple[str, FileInfo]]:
         page, token = self._retrying(self._list, prefix, recursive, None)
-        yield page
+        yield from page.items()
         while token:
             page, token = self._retrying(self._list, prefix, recursive, token)
-            yield page
+            yield from page.items()
 
     def move_all(self, moves: Sequence[Move]) -> None:
         def copy(move: Move) -> str | None:
@@ -188,7 +186,7 @@ class ObjectStore(ABC):
         self._delete_keys(list(map(_key, paths)))
 
     def delete_folder(self, folder: str) -> None:
-        self._delete_keys(list(self._objects(_prefix(folder), recursive=True)))
+        self._delete_keys([key for key, _ in self._objects(_prefix(folder), recursive=True)])
 
     def _delete_keys(self, keys: Sequence[str]) -> None:
         if len(keys) == 1:

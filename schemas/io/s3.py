@@ -156,7 +156,7 @@ class _S3(ObjectStore):
     def _delete_batch(self, keys: Sequence[str]) -> None:
         batch = {"Objects": [{"Key": key} for key in keys], "Quiet": True}
         for failed in self._client.delete_objects(Bucket=self._bucket, Delete=batch).get("Errors", ()):
-            self.delete_all([f"s3://{self._bucket}/{failed['Key']}"])  # Alone, its failure has a status.
+            self._delete_keys([failed["Key"]])  # Alone, its failure has a status.
 
     def _upload_parts(self, key: str, file: IO[bytes], num_bytes: int) -> None:
         def upload(data: bytes, **part: object) -> str:

@@ -105,7 +105,7 @@ def decode_any(data: bytes) -> Clip:
     name = format_of(data)
     if name == "MP3" and len(data) > 4 and (longest := with_longest_length(data)):
         return _decode_stream(longest)
-    if name == "Ogg" and has_several_streams(data):
+    if name == "Ogg" and data.find(_OGG_FIRST_PAGE, 1) > 0:  # libsndfile would read only the first.
         raise MediaError("the Ogg file has several streams, and a row holds one clip")
     with _open(data, io.BytesIO if codec else _Memory) as file:
         if not codec and is_cut(data, name, file.frames, file.extra_info):
@@ -179,9 +179,8 @@ def to_mono(clip: Clip, sample_rate: int) -> tuple[NDArray[np.float32], str | No
     with np.errstate(over="ignore", invalid="ignore"):
         mean, powers = samples.mean(axis=1), np.array([channel.var() for channel in samples.T])
         if mean.var() < CANCELLED_POWER * powers.mean() / count:
-            return samples[
-                :, powers.argmax()
-            ], f"the clip's {count} channels cancel each other, so the loudest was kept"
+            loudest = samples[:, powers.argmax()]
+            return loudest, f"the clip's {count} channels cancel each other, so the loudest was kept"
     return mean, f"the clip's {count} channels were averaged into one"
 
 
@@ -195,10 +194,8 @@ def encode(samples: NDArray[np.float32], clip: Clip, rate: int, was_flac: bool) 
     if needs_floats:
         return _as_float_wav(samples, rate)
     fits_flac = rate <= (_MAX_ODD_FLAC_RATE if rate % 10 else _MAX_FLAC_RATE)
-    codec, subtype = (
-        "FLAC" if fits_flac and was_flac else "WAV",
-        "PCM_24" if clip.subtype in _WIDE_SUBTYPES else "PCM_16",
-    )
+    codec = "FLAC" if fits_flac and was_flac else "WAV"
+    subtype = "PCM_24" if clip.subtype in _WIDE_SUBTYPES else "PCM_16"
     # Resampling can overshoot a little.
     soundfile.write(file := io.BytesIO(), samples.clip(-1, 1), rate, subtype, format=codec)
     return file.getvalue()
@@ -291,8 +288,3 @@ def is_cut(data: bytes, name: str | None, length: int, log: str) -> bool:
         return int(stated[1]) > length
     sizes = _LOGGED_SIZE.findall(log)
     return "truncated file" in log or any(int(found) + 1 < int(stated) < _UNKNOWN_SIZE for stated, found in sizes)
-
-
-def has_several_streams(ogg: bytes) -> bool:
-    """libsndfile reads only the first."""
-    return ogg.find(_OGG_FIRST_PAGE, 1) > 0

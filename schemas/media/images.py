@@ -327,8 +327,7 @@ def as_jpeg(pixels: Bytes) -> bytes:
 
 
 def as_png(pixels: Bytes) -> bytes:
-    file = io.BytesIO()
-    Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels).save(file, "PNG")
+    _as_image(pixels).save(file := io.BytesIO(), "PNG")
     return file.getvalue()
 
 

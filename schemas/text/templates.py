@@ -28,27 +28,25 @@ _OWN_TEXT, _GROWTH = 1 << 18, 16
 """The result may have this many characters, and so many more for each character of the conversation."""
 _MAX_INTEGER_BITS = 4096
 _STEPS_BETWEEN_CLOCKS = 256
-_MULTIPLYING = frozenset(
-    [
-        "batch",
-        "center",
-        "expandtabs",
-        "format",
-        "format_map",
-        "indent",
-        "join",
-        "ljust",
-        "replace",
-        "rjust",
-        "round",
-        "slice",
-        "to_bytes",
-        "tojson",
-        "translate",
-        "wordwrap",
-        "zfill",
-    ]
-)
+_MULTIPLYING = {
+    "batch",
+    "center",
+    "expandtabs",
+    "format",
+    "format_map",
+    "indent",
+    "join",
+    "ljust",
+    "replace",
+    "rjust",
+    "round",
+    "slice",
+    "to_bytes",
+    "tojson",
+    "translate",
+    "wordwrap",
+    "zfill",
+}
 """The filters and methods whose result can be as large as their subject times one of their arguments."""
 _GENERATION_TAG = re.compile(r"(\{%[-+]?\s*)(end)?generation(\s*[-+]?%\})")
 _DICT_ATTRIBUTES = frozenset(dir(dict))
@@ -176,9 +174,8 @@ class _Environment(sandbox.ImmutableSandboxedEnvironment):
     def _check_product(self, subject: Any, arguments: Iterable[Any], is_format: bool = False) -> None:
         factors = [each if isinstance(each, int) else self._size(each) for each in arguments]
         if is_format:  # Its widths may be in the subject, or in an argument.
-            factors += map(
-                int, re.findall(r"(?<=[%:{<>^=.+ 0-])[0-9]{1,12}", f"{subject} {arguments}".replace("'", " "))
-            )
+            widths = re.findall(r"(?<=[%:{<>^=.+ 0-])[0-9]{1,12}", f"{subject} {arguments}".replace("'", " "))
+            factors += map(int, widths)
         if (self._size(subject) + 1) * max(map(abs, factors), default=1) > max(_MAX_BUILT, self._max_characters):
             self._stop("builds too much text")
 

@@ -96,11 +96,10 @@ class Tokenizer(Stored):
             return [[BYTE_TOKENS[byte] for byte in piece.encode()] for piece in pieces]
         if self.name == "exact-char":
             return [list(map(ESCAPED_BREAKS.get, piece, piece)) for piece in pieces]
+        normalized = map(self._normalize, pieces)
         if self.name == "word":
-            return [
-                (_ASCII_WORD if piece.isascii() else _word()).findall(piece) for piece in map(self._normalize, pieces)
-            ]
-        return [list(piece) if self.name == "char" else [piece] for piece in map(self._normalize, pieces)]
+            return [(_ASCII_WORD if piece.isascii() else _word()).findall(piece) for piece in normalized]
+        return [list(piece) if self.name == "char" else [piece] for piece in normalized]
 
     def _normalize(self, piece: str) -> str:
         if piece.isascii():

@@ -12,9 +12,8 @@ TOKENS, TAGS, WORD_STARTS = "tokens", "tags", "word_starts"
 class WordCutter:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
-        self._opening, self._closing = (
-            [vocabulary.tokens[n] for n in ids] for ids in (vocabulary.opening, vocabulary.closing)
-        )
+        self._opening = [vocabulary.tokens[number] for number in vocabulary.opening]
+        self._closing = [vocabulary.tokens[number] for number in vocabulary.closing]
         splitting = json.dumps(json.loads(vocabulary.tokenizer_json or "")["pre_tokenizer"])
         # Such a tokenizer tells a word from the middle of one by the space before it.
         self._prefix = " " * ('"ByteLevel"' in splitting and '"add_prefix_space": true' not in splitting)
