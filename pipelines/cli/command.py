@@ -40,7 +40,7 @@ class JobCommand(click.Command):
             name, has_value, _ = left[0].partition("=")
             target, count = ours, 1 + (takes_value.get(name, False) and not has_value)
             if name.startswith("--") and name not in takes_value:
-                from shardwright.pipelines.runners.base import words_taken
+                from shardwright.pipelines.runners.beam_options import words_taken
 
                 target, count = beams, words_taken(left, list(takes_value))
             target += left[:count]
@@ -62,10 +62,8 @@ class JobCommand(click.Command):
             from shardwright.pipelines.cli.progress import showing_progress
 
             with showing_progress() as progress:
-                ctx.params = keywords_of(self, ctx.params) | {
-                    "beam_options": ctx.meta[_BEAM_ARGUMENTS],
-                    "progress": progress,
-                }
+                ctx.params = keywords_of(self, ctx.params)
+                ctx.params.update(beam_options=ctx.meta[_BEAM_ARGUMENTS], progress=progress)
                 lines = super().invoke(ctx)
         for line in lines:
             show(line)

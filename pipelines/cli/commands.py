@@ -30,11 +30,8 @@ def build_vocab(**keywords: Any) -> Iterable[str]:
     from shardwright.pipelines.cli import summary
 
     result = api.build_vocab(**keywords)
-    return (
-        summary.vocabulary_summary(result.path, result.size, keywords.get("tokenizer") == "bpe")
-        if result.is_finished
-        else []
-    )
+    is_bpe = keywords.get("tokenizer") == "bpe"
+    return summary.vocabulary_summary(result.path, result.size, is_bpe) if result.is_finished else []
 
 
 @click.command("to-tfrecord", cls=JobCommand)
@@ -137,9 +134,9 @@ def export(manifest: str, output: str, split: str | None, overwrite: bool) -> No
     first, *others = (dataset := Dataset.open(manifest)).manifest.splits
     with showing_progress() as progress:
         lines = export.export(dataset, split or first, output, overwrite, progress)
-    for line in lines + [f"  The dataset also has {', '.join(others)}, which --split chooses."] * bool(
-        others and not split
-    ):
+    if others and not split:
+        lines.append(f"  The dataset also has {', '.join(others)}, which --split chooses.")
+    for line in lines:
         show(line)
 
 

@@ -1,10 +1,10 @@
 """The digest of an input: the SHA-256 of its chunks' SHA-256s, so that many workers can hash one file."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from shardwright.pipelines.core.names import LABEL
-from shardwright.pipelines.core.sources import CHUNK_BYTES, Source, map_sources
+from shardwright.pipelines.core.sources import CHUNK_BYTES, Source
 from shardwright.schemas.format.manifest import Input
 from shardwright.schemas.io import storage
 
@@ -26,12 +26,6 @@ def chunk_digest(source: Source, index: int) -> str:
     if remaining:
         raise source.changed_error()
     return digest.hexdigest()
-
-
-def chunk_digests(chunks: list[tuple[Source, int]]) -> Iterator[str]:
-    """The digests of some chunks, in order. An object store is asked for several at once."""
-    sources = [source for source, _ in chunks]
-    return map_sources(chunk_digest, sources, [index for _, index in chunks])
 
 
 def combine(chunks: Iterable[str]) -> str:

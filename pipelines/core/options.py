@@ -31,33 +31,19 @@ ROW_JOBS = DATASETS | FILE_JOBS
 WAYS_TO_SPLIT = ("stratify", "group", "time", "split_by")
 """Only one of these options may be given."""
 
-HEADINGS = (
-    FILES,
-    OWN_CODE,
-    FEATURES,
-    MEDIA,
-    VOCABULARY,
-    DOCUMENTS,
-    CHATS,
-    SERIES,
-    CURATING,
-    SPLITS,
-    READING,
-    RUNNING,
-) = (
-    "Files",
-    "Your own code",
-    "Features",
-    "Images and audio",
-    "Vocabulary",
-    "Documents",
-    "Chats",
-    "Time series",
-    "Dropping rows",
-    "Splits and order",
-    "Reading (detected unless given)",
-    "Running (any Beam pipeline option is accepted too)",
-)
+FILES = "Files"
+OWN_CODE = "Your own code"
+FEATURES = "Features"
+MEDIA = "Images and audio"
+VOCABULARY = "Vocabulary"
+DOCUMENTS = "Documents"
+CHATS = "Chats"
+SERIES = "Time series"
+CURATING = "Dropping rows"
+SPLITS = "Splits and order"
+READING = "Reading (detected unless given)"
+RUNNING = "Running (any Beam pipeline option is accepted too)"
+HEADINGS = (FILES, OWN_CODE, FEATURES, MEDIA, VOCABULARY, DOCUMENTS, CHATS, SERIES, CURATING, SPLITS, READING, RUNNING)
 
 
 @dataclass(frozen=True, kw_only=True)

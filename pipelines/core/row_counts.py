@@ -8,11 +8,9 @@ from shardwright.schemas.errors import ShardwrightError, option
 from shardwright.schemas.formatting import counted
 
 DROPPED, DUPLICATE = "dropped by the transform", "repeat"
-"""Two reasons for skipping rows."""
-_MAX_NOTES = 20
-
-
 NOTHING_TO_LEARN, TOO_LONG = "nothing to learn", "too long"
+"""Four reasons for skipping rows."""
+_MAX_NOTES = 20
 
 
 @dataclass
@@ -70,15 +68,14 @@ class RowCounter:
                 f"{self.rejected:,} of {rows:,} rows are bad, and {option('max_bad_share')} allows "
                 f"{max_bad_share:g}. Fix them, or raise it. The first: {self.first_fault}."
             )
-        if not rows and DROPPED in self.skipped:
+        if rows:
+            return
+        if DROPPED in self.skipped:
             raise ShardwrightError(f"The transform dropped all {self.skipped[DROPPED]:,} rows. Check its conditions.")
-        if not rows and (
-            reasons := [f"{why}: {self.skipped[why]:,}" for why in (NOTHING_TO_LEARN, TOO_LONG) if why in self.skipped]
-        ):
+        if reasons := [f"{why}: {self.skipped[why]:,}" for why in (NOTHING_TO_LEARN, TOO_LONG) if why in self.skipped]:
             raise ShardwrightError(
                 f"Every conversation was skipped ({', '.join(reasons)}). Each needs a reply of the assistant, and must "
                 f"fit any {option('pack')} or {option('max_length')}."
             )
-        if not rows:
-            others = " or in any other input" * (len(sources) > 1)
-            raise ShardwrightError(f"{sources[0].display_path}: there are no rows in it{others}. Check the paths.")
+        others = " or in any other input" * (len(sources) > 1)
+        raise ShardwrightError(f"{sources[0].display_path}: there are no rows in it{others}. Check the paths.")

@@ -47,15 +47,13 @@ def prepare(job: Job[CommitPlan], manifest: Manifest, moves: list[Move]) -> None
 def _contents(manifest: Manifest) -> list[object]:
     """All that a reader gets from a dataset, without the names of its files."""
     vocabulary = manifest.vocabulary
-    files = [
-        manifest.categories,
-        *([vocabulary, vocabulary.tokenizer_json, vocabulary.embeddings] if vocabulary else ()),
-    ]
+    vocabulary_files = [vocabulary, vocabulary.tokenizer_json, vocabulary.embeddings] if vocabulary else []
+    checksums = [file and file.checksum for file in (manifest.categories, *vocabulary_files)]
     shards = {
         name: [(shard.checksum, shard.index.checksum, shard.continues_document) for shard in split.shards]
         for name, split in manifest.splits.items()
     }
-    return [manifest.features, manifest.label, shards, [file and file.checksum for file in files]]
+    return [manifest.features, manifest.label, shards, checksums]
 
 
 def _would_change_files(old: Manifest, new: Manifest, moves: list[Move]) -> bool:

@@ -48,9 +48,8 @@ def export(dataset: Dataset, split: str, output: str, overwrite: bool, report: P
     folder = f"{output.rpartition('.')[0]}-files"
     with storage.create(output) as file:
         if kind == "parquet":
-            _write_parquet(
-                file, view.schema(columns).with_metadata({EXPORTED_FROM: dataset.manifest.generation}), batches()
-            )
+            schema = view.schema(columns).with_metadata({EXPORTED_FROM: dataset.manifest.generation})
+            _write_parquet(file, schema, batches())
         else:
             write = _csv_writer(file, columns, dataset) if kind == "csv" else _json_writer(file, columns)
             for batch in batches():

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from shardwright.pipelines.core.digests import chunk_digests, combine, describe, num_chunks
+from shardwright.pipelines.core.digests import chunk_digest, combine, describe, num_chunks
 from shardwright.pipelines.core.sources import Partition, RangeScan, Source, is_large, map_sources
 from shardwright.pipelines.dataset import output_folder, tfds
 from shardwright.pipelines.dataset.input_plan import CommitPlan, InputPlan
@@ -151,7 +151,7 @@ class Identify(Step[P, _TaskResult]):
             RangeScan() if part.stop is None else registry.reader_for(sources[part.source], context).scan(part)
             for part in self.plan.partitions[task]
         ]
-        found = chunk_digests(chunks)
+        found = map_sources(chunk_digest, [file for file, _ in chunks], [number for _, number in chunks])
         by_chunk = [(file.path, number, digest) for (file, number), digest in zip(chunks, found, strict=True)]
         return _TaskResult(by_chunk, {}, scans, self._digest_listings(task) if sources[0].listing else {})
 

@@ -70,10 +70,8 @@ class InputPlan(Plan):
         if listings := [source.listing for source in self.sources if source.listing]:
             kinds = " and ".join(sorted({listing.kind for listing in listings}))
             layout = f" as {self.sources[0].format}" * bool(listings[0].columns)
-            return [
-                f"Reading {counted(sum(each.num_files for each in listings), f'{kinds} file')}{layout}",
-                *self.notes,
-            ]
+            files = counted(sum(each.num_files for each in listings), f"{kinds} file")
+            return [f"Reading {files}{layout}", *self.notes]
         formats = [source.format for source in self.sources if not source.is_staged]
         reading = f"Reading {counted(len(formats), 'file')} as {', '.join(sorted(set(formats)))}"
         stored = [source.display_path for source in self.sources if source.stored_split]

@@ -90,20 +90,13 @@ def _info(manifest: Manifest) -> dict[str, Any]:
     if manifest.label is None or not inputs:
         return info
     input_keys = {"dict": {"dict": inputs}} if len(inputs) > 1 else next(iter(inputs.values()))
-    return info | {
-        "supervisedKeys": {
-            "tuple": {"items": [input_keys, *({"featureKey": manifest.features[name].key or name} for name in targets)]}
-        }
-    }
+    target_keys = [{"featureKey": manifest.features[name].key or name} for name in targets]
+    return info | {"supervisedKeys": {"tuple": {"items": [input_keys, *target_keys]}}}
 
 
 def _features(manifest: Manifest) -> dict[str, Any]:
-    return {
-        "pythonClassName": f"{_FEATURES_PACKAGE}.features_dict.FeaturesDict",
-        "featuresDict": {
-            "features": {feature.key or name: _tensor(feature) for name, feature in manifest.features.items()}
-        },
-    }
+    tensors = {feature.key or name: _tensor(feature) for name, feature in manifest.features.items()}
+    return {"pythonClassName": f"{_FEATURES_PACKAGE}.features_dict.FeaturesDict", "featuresDict": {"features": tensors}}
 
 
 def _tensor(feature: Feature) -> dict[str, Any]:

@@ -5,7 +5,6 @@ the first fault in input order, whichever worker meets one first.
 """
 
 import contextlib
-import itertools
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from typing import Any
 
 from shardwright.pipelines.engine import failures, progress, slots
 from shardwright.pipelines.engine.job import Job, load, save
+from shardwright.pipelines.engine.plan import check_release
 from shardwright.pipelines.engine.step import Exchange, Step
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.io import storage
@@ -73,9 +73,9 @@ class StepCalls:
         """Run short tasks until the runner begins the step. Workers find the results, or meet the same fault."""
         step = self.step_type(self.job)
         with contextlib.suppress(ShardwrightError):
-            for task in itertools.takewhile(
-                lambda _: is_starting() and not progress.is_announced(step), step.short_tasks()
-            ):
+            for task in step.short_tasks():
+                if not is_starting() or progress.is_announced(step):
+                    break
                 _work(step, task)
 
     def regroup(self, grouped: tuple[int, Any]) -> Iterator[tuple[int, Any]]:
@@ -117,7 +117,7 @@ class StepCalls:
         """
         with self.reporting_errors():
             if self.job.release:
-                self.job.release.check_installed()
+                check_release(self.job.release)
             if (job := self.current_job()) is None or (state := job.state()).has_ended:
                 yield None, ()
             elif not state.has_work:

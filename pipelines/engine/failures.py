@@ -25,10 +25,8 @@ def is_interruption(error: ShardwrightError) -> bool:
 def encode_error(error: ShardwrightError) -> str:
     """The error's text for a runner's log, after a marker from which `find_error` restores it."""
     kind = next(name for name, kind in _KINDS.items() if isinstance(error, kind))
-    return (
-        f"[shardwright:{kind}:{base64.b64encode(json.dumps([error.template, error.details]).encode()).decode()}] "
-        + (str(error).encode(errors="backslashreplace").decode())
-    )
+    encoded = base64.b64encode(json.dumps([error.template, error.details]).encode()).decode()
+    return f"[shardwright:{kind}:{encoded}] " + str(error).encode(errors="backslashreplace").decode()
 
 
 @contextlib.contextmanager

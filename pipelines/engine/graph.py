@@ -19,11 +19,8 @@ def build(pipeline: beam.Pipeline, workflow: Workflow, dask_partitions: int = 1)
     Args:
         dask_partitions: How many elements start the graph. Dask keeps as many partitions as it starts with.
     """
-    signal = (
-        pipeline
-        | "Start" >> beam.Create(range(dask_partitions), reshuffle=False)
-        | "Start once" >> beam.FlatMap(_start)
-    )
+    elements = pipeline | "Start" >> beam.Create(range(dask_partitions), reshuffle=False)
+    signal = elements | "Start once" >> beam.FlatMap(_start)
     signal = chain(signal, [StepCalls(workflow.job, step) for step in workflow.steps], workflow.job.plan)
     if workflow.job.is_detached:
         _ = signal | "Wait for the end" >> beam.GroupByKey() | "Leave" >> beam.Map(workflow.job.leave)

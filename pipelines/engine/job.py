@@ -20,7 +20,7 @@ from typing import Any, Generic, TypeVar
 
 import pydantic
 
-from shardwright.pipelines.engine.plan import Plan, Release
+from shardwright.pipelines.engine.plan import Plan
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.io import storage
 from shardwright.schemas.io.lease import Lease
@@ -125,8 +125,8 @@ class Job(Generic[P_co]):
     """The lease on the output. There is none if a launcher holds a lock on it instead."""
     max_tasks: int | None = None
     """The most tasks that one process may run at once, however many threads the runner gives it."""
-    release: Release | None = None
-    """What workers must have installed, if they may run on other machines."""
+    release: str | None = None
+    """The `installed_release` that workers must have, if they may run on other machines."""
     threads: int = 1
     """For each task to decode images and audio on. It is more if the input has too few partitions for the cores."""
     queues: str | None = None
@@ -230,12 +230,13 @@ class Job(Generic[P_co]):
         A waiting launcher deletes the rest of the work folder after it has read the notes.
         """
         state = self.state()
-        if state.has_ended:
-            self.check_lease()
-        if state.has_ended and state.has_work:
+        if not state.has_ended:
+            return
+        self.check_lease()
+        if state.has_work:
             self.sweep()
             storage.delete(self._mark_path("begun"))
-        if state.has_ended and self.is_detached:
+        if self.is_detached:
             last = self._mark_path("ended")
             names = storage.files(self.work, recursive=True)
             storage.delete_all(self.work, (name for name in names if storage.join(self.work, name) != last))

@@ -71,23 +71,14 @@ def worker_files(*suffixes: str) -> Iterator[tuple[str, bytes]]:
 
 
 @functools.cache
-def _digest_of_source() -> str:
+def installed_release() -> str:
+    """A digest of Shardwright's source code here. Other code might read the same files into other rows."""
     return hashlib.sha256(b"\0".join(data for _, data in worker_files(".py"))).hexdigest()
 
 
-@dataclass(frozen=True)
-class Release:
-    """Shardwright's source code on the launcher. Other code might read the same files into other rows."""
-
-    digest: str
-
-    @classmethod
-    def installed(cls) -> Self:
-        return cls(_digest_of_source())
-
-    def check_installed(self) -> None:
-        if self != self.installed():
-            raise StorageError(
-                f"The worker on {socket.gethostname()} has another version of Shardwright than the machine that "
-                "started the job. Install the same one on both, restart the workers, and run the job again."
-            )
+def check_release(of_launcher: str) -> None:
+    if of_launcher != installed_release():
+        raise StorageError(
+            f"The worker on {socket.gethostname()} has another version of Shardwright than the machine that "
+            "started the job. Install the same one on both, restart the workers, and run the job again."
+        )

@@ -65,8 +65,8 @@ class _Follower:
         self._done: dict[_Round, int] = {}
 
     def poll(self) -> None:
-        self._read_notes()
-        self._read_announcements()
+        self._read_new("notes", self._notes, list[str])
+        self._read_new("progress", self._announcements, _Announcement)
         steps = self._in_order()
         self._report_complete(steps[:-1])
         for each in steps[-1].rounds if steps else ():
@@ -78,12 +78,8 @@ class _Follower:
     def report_end(self) -> None:
         """Every round of a job that has ended is complete, though its results are gone."""
         with contextlib.suppress(storage.StorageError):
-            self._read_announcements()
+            self._read_new("progress", self._announcements, _Announcement)
         self._report_complete(self._in_order())
-
-    def _read_announcements(self) -> None:
-        for name in self._new_files("progress", self._announcements):
-            self._announcements[name] = load(self._job.attempt_path(f"progress/{name}"), _Announcement)
 
     def _in_order(self) -> list[_Announcement]:
         return sorted(self._announcements.values(), key=lambda step: step.began)
@@ -99,18 +95,15 @@ class _Follower:
 
     def report_notes(self) -> None:
         with contextlib.suppress(storage.StorageError):
-            self._read_notes()
+            self._read_new("notes", self._notes, list[str])
         for _, notes in sorted(self._notes.items()):
             for note in notes:
                 self._report(Progress(note))
 
-    def _read_notes(self) -> None:
-        for name in self._new_files("notes", self._notes):
-            self._notes[name] = load(self._job.attempt_path(f"notes/{name}"), list[str])
-
-    def _new_files(self, folder: str, known: dict) -> list[str]:
-        names = storage.files(self._job.attempt_path(folder))
-        return [name for name in names if name.endswith(".json") and name not in known]
+    def _read_new(self, folder: str, known: dict, kind: type) -> None:
+        for name in storage.files(self._job.attempt_path(folder)):
+            if name.endswith(".json") and name not in known:
+                known[name] = load(self._job.attempt_path(f"{folder}/{name}"), kind)
 
 
 def notes_of(job: Job) -> list[str]:

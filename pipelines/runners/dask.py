@@ -4,7 +4,9 @@ from typing import Any
 
 from shardwright.pipelines.core.request import Execution
 from shardwright.pipelines.engine.step import Workflow
-from shardwright.pipelines.runners.base import Launcher, Runner, pipeline_options, quiet_beam
+from shardwright.pipelines.runners.base import Launcher, Runner
+from shardwright.pipelines.runners.beam_logs import quiet_beam
+from shardwright.pipelines.runners.beam_options import pipeline_options
 from shardwright.pipelines.runners.remote import build_pipeline, remote_failures, submitting
 from shardwright.schemas.errors import UsageError
 

@@ -10,7 +10,9 @@ from shardwright.pipelines.core.request import Execution
 from shardwright.pipelines.engine.plan import Plan
 from shardwright.pipelines.engine.step import Workflow
 from shardwright.pipelines.runners import remote
-from shardwright.pipelines.runners.base import Launcher, Runner, passing_on_warnings, pipeline_options
+from shardwright.pipelines.runners.base import Launcher, Runner
+from shardwright.pipelines.runners.beam_logs import passing_on_warnings
+from shardwright.pipelines.runners.beam_options import pipeline_options
 from shardwright.schemas.errors import UsageError
 from shardwright.schemas.io import storage
 from shardwright.schemas.io.storage import StorageError

@@ -10,15 +10,14 @@ import os
 import threading
 import traceback
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
 from shardwright.pipelines.core.request import Execution
 from shardwright.pipelines.engine.calls import StepCalls
 from shardwright.pipelines.engine.step import Workflow
-from shardwright.pipelines.runners import base, driver_process
-from shardwright.pipelines.runners.base import Runner
+from shardwright.pipelines.runners import beam_options, driver_process
+from shardwright.pipelines.runners.base import Launcher, Runner
 from shardwright.pipelines.runners.driver_process import DriverProcess
 from shardwright.pipelines.runners.in_process import InProcessRunner
 from shardwright.pipelines.runners.local import LocalRunner
@@ -35,7 +34,7 @@ def open_runner(kind: type[Runner], execution: Execution, note: Callable[[str], 
     if kind is InProcessRunner or (driver_process.is_own_process() and not kind.forks(execution)):
         driver_process.discard_spare()
         runner = kind(execution)
-        yield lambda workflow: runner.run(workflow, _SameProcess(note))
+        yield lambda workflow: runner.run(workflow, Launcher(note))
         return
     with contextlib.closing(driver_process.start(is_local=kind is LocalRunner)) as driver:
         has_options = kind is not LocalRunner or bool(execution.beam_options)
@@ -68,7 +67,7 @@ def _talking_to(driver: DriverProcess) -> Iterator[None]:
     try:
         yield
     except (EOFError, ConnectionError):
-        if (code := driver.wait()) < 0:
+        if (code := driver.process.wait()) < 0:
             raise StorageError(f"The job's driver was killed by signal {-code}. Run the job again to go on.") from None
         raise RuntimeError(f"The job's driver failed:\n{driver.log()}") from None
     except BaseException:
@@ -77,28 +76,13 @@ def _talking_to(driver: DriverProcess) -> Iterator[None]:
         raise
 
 
-@dataclass(frozen=True)
-class _SameProcess:
-    """The launcher, for a runner that runs in the launcher's process."""
-
-    report: Callable[[str], object]
-
-    def note(self, message: str) -> None:
-        self.report(message)
-
-    def abort(self, error: ShardwrightError) -> NoReturn:
-        raise error
-
-
-class _ParentProcess:
+class _ParentProcess(Launcher):
     """The launcher, for a runner in the driver process."""
 
     def __init__(self, connection: Connection) -> None:
+        super().__init__(connection.send)
         self._connection, self._ending = connection, threading.Lock()
         self.runner: Runner | None = None
-
-    def note(self, message: str) -> None:
-        self._connection.send(message)
 
     def abort(self, error: ShardwrightError) -> NoReturn:
         self.exit(error)
@@ -124,7 +108,7 @@ def serve(descriptor: int) -> NoReturn:
     launcher = _ParentProcess(connection)
     try:
         kind, execution = connection.recv()
-        base.check_beam_options(execution.beam_options)
+        beam_options.check_beam_options(execution.beam_options)
         runner = launcher.runner = kind(execution)
         connection.send(None)
         workflow = connection.recv()

@@ -42,7 +42,7 @@ class DriverProcess:
         self.connection, theirs = Pipe()
         program = _PROGRAM.format(_LOCAL_START * is_local, __package__)
         with theirs:
-            self._process = subprocess.Popen(
+            self.process = subprocess.Popen(
                 [sys.executable, "-P", "-u", "-c", program, json.dumps(sys.path, default=str), str(theirs.fileno())],
                 stdin=subprocess.DEVNULL,
                 stderr=None if os.environ.get("SHARDWRIGHT_DEBUG") else self._log,
@@ -51,22 +51,15 @@ class DriverProcess:
             )
 
     def is_running(self) -> bool:
-        return self._process.poll() is None
-
-    def wait(self) -> int:
-        return self._process.wait()
+        return self.process.poll() is None
 
     def log(self) -> str:
         self._log.seek(0)
         return self._log.read().decode(errors="replace")
 
-    def kill(self) -> None:
-        """Only for a driver that has no workers yet."""
-        self._process.kill()
-
     def close(self) -> None:
         self.connection.close()
-        self._process.wait()
+        self.process.wait()
         self._log.close()
 
 
@@ -125,7 +118,7 @@ def discard_spare() -> None:
     """End a driver that was started early and is not needed."""
     with contextlib.suppress(IndexError):
         while driver := _spare.pop():
-            driver.kill()
+            driver.process.kill()  # It has no workers yet.
             driver.close()
 
 

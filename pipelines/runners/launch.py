@@ -86,9 +86,8 @@ class Workspace(contextlib.AbstractContextManager):
         """
         kind, report = registry.runner_for(execution, plan), self._report
         threads = max((execution.workers or driver_process.available_cores()) // max(plan.num_tasks, 1), 1)
-        execution = kind.with_workers(
-            dataclasses.replace(execution, runner=registry.runner_name(execution.runner)), plan
-        )
+        execution = dataclasses.replace(execution, runner=registry.runner_name(execution.runner))
+        execution = kind.with_workers(execution, plan)
         with driver.open_runner(kind, execution, lambda note: report(Progress(note))) as run_workflow:
             kind.check(plan)
             self._claim()

@@ -12,7 +12,8 @@ from shardwright.pipelines.engine import progress
 from shardwright.pipelines.engine.job import digest_of_code
 from shardwright.pipelines.engine.plan import Plan
 from shardwright.pipelines.engine.step import Workflow
-from shardwright.pipelines.runners.base import Launcher, Runner, quiet_beam
+from shardwright.pipelines.runners.base import Launcher, Runner
+from shardwright.pipelines.runners.beam_logs import quiet_beam
 from shardwright.pipelines.runners.driver_process import available_cores, load_arrow_without_pandas
 from shardwright.schemas.errors import UsageError
 from shardwright.schemas.kernels import compiled

@@ -13,7 +13,9 @@ from shardwright.pipelines.engine import failures
 from shardwright.pipelines.engine.job import Job
 from shardwright.pipelines.engine.step import Workflow
 from shardwright.pipelines.runners import remote
-from shardwright.pipelines.runners.base import Launcher, Runner, pipeline_options, quiet_beam
+from shardwright.pipelines.runners.base import Launcher, Runner
+from shardwright.pipelines.runners.beam_logs import quiet_beam
+from shardwright.pipelines.runners.beam_options import pipeline_options
 from shardwright.schemas.errors import ShardwrightError, UsageError
 
 _MASTERS = {"FlinkRunner": "flink_master", "SparkRunner": "spark_master_url"}

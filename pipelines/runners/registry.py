@@ -19,9 +19,8 @@ _RUNNERS: dict[str, type[Runner]] = {
     "PortableRunner": PortableRunner,
     "PrismRunner": PortableRunner,
 }
-_NAMES = {name.lower().removesuffix("runner"): name for name in _RUNNERS} | dict.fromkeys(
-    ["fnapi", "local"], "DirectRunner"
-)
+_NAMES = {name.lower().removesuffix("runner"): name for name in _RUNNERS}
+_NAMES |= {"fnapi": "DirectRunner", "local": "DirectRunner"}
 
 
 def runner_name(given: str | None) -> str:

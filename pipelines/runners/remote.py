@@ -16,9 +16,9 @@ from typing import Any
 
 from shardwright.pipelines.engine.failures import find_error
 from shardwright.pipelines.engine.job import Job
-from shardwright.pipelines.engine.plan import Release, worker_files
+from shardwright.pipelines.engine.plan import installed_release, worker_files
 from shardwright.pipelines.engine.step import Workflow
-from shardwright.pipelines.runners.base import quiet_beam
+from shardwright.pipelines.runners.beam_logs import quiet_beam
 from shardwright.schemas.errors import ShardwrightError, UsageError
 from shardwright.schemas.io import storage
 from shardwright.schemas.io.storage import StorageError
@@ -40,7 +40,7 @@ def build_pipeline(runner: Any, options: Any, workflow: Workflow, partitions: in
         pipeline = beam.Pipeline(runner, options)
     except ValueError as error:  # Beam has checked the options.
         raise UsageError(" ".join(str(error).split())) from None
-    job = dataclasses.replace(workflow.job, release=Release.installed())
+    job = dataclasses.replace(workflow.job, release=installed_release())
     graph.build(pipeline, Workflow(job, workflow.steps), partitions)
     return pipeline
 

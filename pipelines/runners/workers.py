@@ -26,7 +26,7 @@ from apache_beam.runners.worker import statesampler
 from apache_beam.runners.worker.sdk_worker import SdkHarness
 from apache_beam.transforms.environments import SubprocessSDKEnvironment
 
-from shardwright.pipelines.runners.base import quiet_beam
+from shardwright.pipelines.runners.beam_logs import quiet_beam
 from shardwright.schemas.errors import ShardwrightError, option
 from shardwright.schemas.io.storage import StorageError
 from shardwright.schemas.kernels import compiled
@@ -119,8 +119,6 @@ class WorkerPool:
     def kill(self) -> None:
         for process in self._processes:
             process.kill()
-        living = [process.sentinel for process in self._processes]
-        while living:
-            ended = wait(living)
-            living = [sentinel for sentinel in living if sentinel not in ended]
+        for process in self._processes:
+            wait([process.sentinel])
         shutil.rmtree(self.folder, ignore_errors=True)

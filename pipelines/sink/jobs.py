@@ -22,7 +22,7 @@ from shardwright.pipelines.dataset import output_folder
 from shardwright.pipelines.engine import progress
 from shardwright.pipelines.engine.calls import OUTCOME, StepCalls
 from shardwright.pipelines.engine.job import INPUT_ROWS, LEASE_SUFFIX, WORK_FOLDER, Job, digest_of_code, load, save
-from shardwright.pipelines.engine.plan import Plan, Release
+from shardwright.pipelines.engine.plan import Plan, installed_release
 from shardwright.pipelines.sink import sorting, spooling
 from shardwright.pipelines.sink.sorting import SORTED, SortPlan, SortRows
 from shardwright.pipelines.sink.spooling import SpooledFile, Spooler
@@ -52,7 +52,7 @@ class SinkJobs:
         work, graph = storage.join(request.output, WORK_FOLDER), uuid.uuid4().hex
         spills = not storage.is_remote(work)  # With a local folder, the runner is likely to group in memory.
         lease = lease_for_workers(work + LEASE_SUFFIX, graph)
-        shared: dict[str, Any] = {"lease": lease, "max_tasks": max_tasks, "release": Release.installed()}
+        shared: dict[str, Any] = {"lease": lease, "max_tasks": max_tasks, "release": installed_release()}
         sort = Job(SortPlan, storage.join(work, INPUT_ROWS), graph, spills, **shared)
         build = Job(DatasetPlan, work, graph, spills, code_digest=digest_of_code(request.code), **shared)
         return cls(request, splits, lease, sort, build)

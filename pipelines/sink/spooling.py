@@ -82,18 +82,17 @@ class Spooler:
         if not hasattr(element, "__arrow_c_stream__"):
             raise ShardwrightError(
                 f"{self._display_path}: an element has the type {type(element).__name__}. WriteDataset takes dicts, "
-                "Beam "
-                "rows, named tuples or Arrow batches. For lines of text, put beam.Map(lambda line: {'text': line}) "
-                "before it."
+                "Beam rows, named tuples or Arrow batches. For lines of text, put "
+                "beam.Map(lambda line: {'text': line}) before it."
             )
-        task_results: list[SpooledFile] = []
+        files: list[SpooledFile] = []
         for batch in arrow_batches.even_batches(arrow_batches.batches_of(element, self._display_path)):
-            task_results += self._hold(batch, {name: index for index, name in enumerate(batch.schema.names)})
-        return task_results
+            files += self._hold(batch, {name: index for index, name in enumerate(batch.schema.names)})
+        return files
 
     def finish(self) -> list[SpooledFile]:
-        task_results = list(self._convert_rows()) if self._rows else []
-        return [*task_results, self._write()] if self._batches else task_results
+        files = list(self._convert_rows()) if self._rows else []
+        return [*files, self._write()] if self._batches else files
 
     def _convert_rows(self) -> Iterator[SpooledFile]:
         rows, self._rows = self._rows, []
@@ -120,11 +119,9 @@ class Spooler:
             raise rows_deleted(self._folder) from None
         content_bytes = sum(int(arrow_batches.row_sizes(batch).sum()) for batch in batches)
         hash_sum = sum(int(each.sum()) for each in hashes)
-        task_result = SpooledFile(
-            self._split, name, staged.num_bytes, staged.num_rows, content_bytes, hash_sum, schema, self._ranks
-        )
-        self._batches, self._ranks, self._num_bytes = [], {}, 0
-        return task_result
+        ranks, self._ranks = self._ranks, {}
+        self._batches, self._num_bytes = [], 0
+        return SpooledFile(self._split, name, staged.num_bytes, staged.num_rows, content_bytes, hash_sum, schema, ranks)
 
 
 def earliest_ranks(first: dict[str, int], second: dict[str, int]) -> dict[str, int]:

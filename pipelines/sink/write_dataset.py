@@ -51,7 +51,7 @@ class WriteDataset(beam.PTransform):
         if is_dataflow:
             dataflow.check_paths(jobs.shared_paths())
             _stage_wheel(pipeline, plan.worker_packages())
-        task_results = [
+        files = [
             collection
             | f"Window {split}" >> beam.WindowInto(GlobalWindows())
             | f"Spool {split}" >> beam.ParDo(_Spool(jobs, split))
@@ -59,7 +59,7 @@ class WriteDataset(beam.PTransform):
         ]
         # With this element the later stages run, and say what is wrong, even if there are no rows.
         start = pipeline | "Start" >> beam.Create([(0, None)], reshuffle=False).with_output_types(tuple[int, Any])
-        signal = (*task_results, start) | "Merge results" >> beam.Flatten() | "Wait for rows" >> beam.GroupByKey()
+        signal = (*files, start) | "Merge results" >> beam.Flatten() | "Wait for rows" >> beam.GroupByKey()
         signal = graph.chain(signal | "Plan the sort" >> beam.Map(jobs.begin_sort), jobs.sort_steps, None)
         signal = graph.chain(signal | "Plan the dataset" >> beam.Map(jobs.begin_build), jobs.build_steps, None)
         result = signal | "Finish" >> beam.Map(jobs.finish) | "Wait for the result" >> beam.GroupByKey()
@@ -91,8 +91,8 @@ class _Spool(beam.DoFn):
         self._spooler = self._jobs.spooler(self._split)
 
     def process(self, element: Any) -> Iterable[tuple[int, Any]]:
-        return [(0, task_result) for task_result in self._spooler.add(element)]
+        return [(0, file) for file in self._spooler.add(element)]
 
     def finish_bundle(self) -> Iterator[Any]:
-        for task_result in self._spooler.finish():
-            yield GlobalWindows.windowed_value((0, task_result))
+        for file in self._spooler.finish():
+            yield GlobalWindows.windowed_value((0, file))

@@ -64,7 +64,7 @@ def test_a_worker_with_other_code_than_the_launcher_writes_nothing(prep, monkeyp
     def build_and_run_elsewhere(workflow):
         monkeypatch.setattr("shardwright.pipelines.engine.graph.build", lambda _, shipped, __: built.append(shipped))
         remote.build_pipeline("FnApiRunner", None, workflow)
-        monkeypatch.setattr(plan, "_digest_of_source", lambda: "another")
+        monkeypatch.setattr(plan, "installed_release", lambda: "another")
         run_plainly(*built)
 
     built = []
