@@ -124,11 +124,11 @@ def options_for(origin: Dataset, given: Options, request: Request) -> Options:
     kept = filter(selection.column_filter(given.replace(pack=None), None), _kept_in_packed_rows(origin))
     given = given.replace(keep=given.keep or tuple(kept))
     if given.split and not any(getattr(given, name) for name in WAYS_TO_SPLIT):
-        names += _way_of_splitting(origin, recorded)
+        names += _options_against_leaks(origin, recorded)
     return given.replace(**{name: getattr(recorded, name) for name in names if name not in chosen})
 
 
-def _way_of_splitting(origin: Dataset, recorded: Options) -> list[str]:
+def _options_against_leaks(origin: Dataset, recorded: Options) -> list[str]:
     """The options that kept like rows from leaking between its splits. They hold for new splits too."""
     column = recorded.time or recorded.group
     if column and not any(fold_name(name) == fold_name(column) for name in _columns_of(origin)):
@@ -136,11 +136,8 @@ def _way_of_splitting(origin: Dataset, recorded: Options) -> list[str]:
             f"{origin.display_path} was split by {quote(column)}, which it does not store. Split the raw files again, "
             f"or draw its rows at random with {option('split_by', 'row')}."
         )
-    return (
-        ["group"] * (not recorded.time)
-        + ["time", "date_order"]
-        + ["split_by", "similarity"] * (recorded.split_by == "cluster")
-    )
+    names = ["time", "date_order"] if recorded.time else ["group", "time", "date_order"]
+    return [*names, "split_by", "similarity"] if recorded.split_by == "cluster" else names
 
 
 def carry(plan: DatasetPlan, origin: Dataset, request: Request) -> DatasetPlan:

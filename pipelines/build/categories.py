@@ -110,8 +110,8 @@ def category_encoders(job: Job[DatasetPlan]) -> dict[str, CategoryEncoder]:
     }
 
 
-class CountCategories(TypedPass[DatasetPlan, int, list[int]]):
-    name, title, result_type = "categories", "Counting categories", int
+class CountCategories(TypedPass[DatasetPlan, None, list[int]]):
+    name, title, result_type = "categories", "Counting categories", None
     gather_title, gathered_type = "Summing categories", list[int]
 
     @classmethod
@@ -120,31 +120,25 @@ class CountCategories(TypedPass[DatasetPlan, int, list[int]]):
         is_asked_for = plan.options.categorical or plan.options.window or (schema and schema.categorical)
         return not plan.is_inherited and bool(is_asked_for)
 
-    @property
-    def _names(self) -> list[str]:
-        return _new_names(self.job)
-
     def num_tasks(self) -> int:
-        return num_partitions(self.job) if self.may_have_tasks(self.plan) and self._names else 0
+        return num_partitions(self.job) if self.may_have_tasks(self.plan) and _new_names(self.job) else 0
 
     @property
     def num_keys(self) -> int:
         return min(self.plan.sources.num_bytes // _GROUP_BYTES + 2, _MAX_GROUPS)
 
-    def scatter(self, task: int) -> Payloads[int]:
-        splitter, count = Splitter(self.plan, split_plan_of(self.job), task), 0
-        counters = {name: StringCounter() for name in self._names}
+    def scatter(self, task: int) -> Payloads[None]:
+        splitter = Splitter(self.plan, split_plan_of(self.job), task)
+        counters = {name: StringCounter() for name in _new_names(self.job)}
         for rows in self.reader().read(task):
             picked = splitter.assign(rows).splits.get(TRAIN, np.zeros(0, np.int64))
             for name, counter in counters.items():
                 column = rows.typed.columns[name]
                 counter.add(buffers.list_parts(column if len(picked) == len(column) else column.take(picked))[0])
-            count += len(picked)
             if sum(counter.num_bytes for counter in counters.values()) > _COUNTER_BYTES:
                 yield from self._payloads(counters.values())
                 counters = {name: StringCounter() for name in counters}
         yield from self._payloads(counters.values())
-        return count
 
     def _payloads(self, counters: Iterable[StringCounter]) -> Iterator[tuple[int, bytes]]:
         table = _joined([counter.result() for counter in counters])
@@ -154,16 +148,15 @@ class CountCategories(TypedPass[DatasetPlan, int, list[int]]):
 
     def gather(self, key: int, payloads: Iterable[bytes]) -> list[int]:
         """Save each feature's most frequent values, and return how many distinct ones it has."""
-        sums = [StringCounter() for _ in self._names]
+        sums = [StringCounter() for _ in _new_names(self.job)]
         for payload in payloads:
             for total, counts in zip(sums, _by_feature(payload, len(sums)), strict=True):
                 total.add_table(counts)
         best, distinct = [], []
         for counts in (total.result() for total in sums):
             distinct.append(len(counts := counts.filter(pc.not_equal(counts["token"], ""))))
-            best.append(
-                cut_to(counts.filter(pc.greater_equal(counts["count"], self.plan.options.min_count)), self._limit)
-            )
+            frequent = counts.filter(pc.greater_equal(counts["count"], self.plan.options.min_count))
+            best.append(cut_to(frequent, self._limit))
         storage.write(storage.join(self.folder, f"best/{key}"), to_frame(_joined(best)))
         return distinct
 
@@ -174,7 +167,7 @@ class CountCategories(TypedPass[DatasetPlan, int, list[int]]):
     def finalize(self) -> None:
         if not self.num_tasks():
             return
-        names, folder, lists = self._names, storage.join(self.folder, "best"), {}
+        names, folder, lists = _new_names(self.job), storage.join(self.folder, "best"), {}
         best, distinct = [SCHEMA.empty_table()] * len(names), np.zeros(len(names), np.int64)
         for of_group in self.gathered():
             distinct += of_group

@@ -134,8 +134,7 @@ class CheckDependencies(Step[DatasetPlan, _Sums]):
 
 
 def _summed(partitions: list[_Sums]) -> _Sums:
-    totals: _Sums = collections.defaultdict(int)
+    totals = collections.Counter[int]()
     for partition in partitions:
-        for source, total in partition.items():
-            totals[source] += total
+        totals.update(partition)
     return {source: total % _MODULUS for source, total in sorted(totals.items())}

@@ -78,18 +78,11 @@ def _folder_of(source: Source, digest: ListingDigest) -> _Folder:
     assert source.listing is not None
     entries = ListingReader(source, ReadContext()).entries(FileRange(source=0))
     contents = itertools.chain.from_iterable(some.split() for some in digest.contents)
-    files = [
-        _File(
-            position - 1,
-            position - 1 + len(entry.line()),
-            entry.name,
-            entry.num_bytes,
-            int(entry.stamp),
-            term_of(entry, own),
-            as_first_file(own),
-        )
-        for (position, entry), own in zip(entries, contents, strict=True)
-    ]
+    files = []
+    for (position, entry), own in zip(entries, contents, strict=True):
+        span = position - 1, position - 1 + len(entry.line())
+        term, first_file = term_of(entry, own), as_first_file(own)
+        files.append(_File(*span, entry.name, entry.num_bytes, int(entry.stamp), term, first_file))
     return _Folder(source, source.listing.folder, source.listing.display_folder, files)
 
 

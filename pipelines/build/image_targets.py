@@ -40,11 +40,8 @@ def with_targets(schema: Schema) -> Schema:
     for name in of_type(Boxes, specs):
         # The fields of a list of objects are one for each box too.
         prefixes = (f"{name}_", *[name[: name.rfind(".") + 1]] * ("." in name))
-        lists = [
-            n
-            for n, spec in specs.items()
-            if n.startswith(prefixes) and spec.shape and not isinstance(type_of(spec), Boxes)
-        ]
+        fields = {n: spec for n, spec in specs.items() if n.startswith(prefixes)}
+        lists = [n for n, spec in fields.items() if spec.shape and not isinstance(type_of(spec), Boxes)]
         specs |= {n: specs[n].replace(shape=(None, *(specs[n].shape or ())[1:])) for n in lists}
         specs[name] = specs[name].replace(followers=tuple(lists) or None)
     specs[images[0]] = specs[images[0]].replace(followers=tuple(targets))
@@ -79,10 +76,8 @@ def copies_of(columns: Mapping[str, pa.Array], schema: Schema, sizes: list[tuple
             made |= {key: buffers.lists_from(each, offsets // 4) for key, each in zip(_CORNERS, corners, strict=True)}
         elif spec.copies:
             heights, widths = map(pa.array, np.array(sizes, np.int64).reshape(-1, 2).T.copy())
-            codecs = pa.array(
-                [codec_of(file.as_buffer()[:32].to_pybytes()) for file in columns[name]], pa.large_string()
-            )
-            values = heights, widths, codecs, pa.array([""] * len(sizes), pa.large_string())
+            codecs = [codec_of(file.as_buffer()[:32].to_pybytes()) for file in columns[name]]
+            values = heights, widths, *(pa.array(texts, pa.large_string()) for texts in (codecs, [""] * len(sizes)))
             made |= zip(dict(spec.copies), values, strict=False)
     return made
 

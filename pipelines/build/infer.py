@@ -8,38 +8,32 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow.compute as pc
 
-from shardwright.pipelines.build import carrying, image_targets
+from shardwright.pipelines.build import image_targets
+from shardwright.pipelines.build.drafting import Header, check_headers, draft_schema
 from shardwright.pipelines.build.input_types import INPUT_TYPES
 from shardwright.pipelines.build.media_columns import MediaSurvey, guess_media
 from shardwright.pipelines.build.row_plans import RowPlan
 from shardwright.pipelines.build.row_reader import RowReader
-from shardwright.pipelines.build.source_rows import SourceRows, num_partitions
+from shardwright.pipelines.build.source_rows import RowPass, SourceRows
 from shardwright.pipelines.build.splitting import SplitCounts
-from shardwright.pipelines.build.stage import (
-    Map,
-    Selection,
-    stages_of,
-)
+from shardwright.pipelines.build.stage import Map, Selection, stages_of
 from shardwright.pipelines.columns import inference, notes, profile, selection
 from shardwright.pipelines.columns.inference import Findings, Inferred
 from shardwright.pipelines.columns.profile import Profile
 from shardwright.pipelines.core.limits import COLUMNS
-from shardwright.pipelines.core.names import ANNOTATED_SIZE, DOCUMENT, LABEL, LABEL_POSITIONS, ROW_NAMES, UNNAMED
+from shardwright.pipelines.core.names import ROW_NAMES
 from shardwright.pipelines.core.options import Options
 from shardwright.pipelines.core.row_counts import RowCounter
 from shardwright.pipelines.engine.job import Artifact, Job
-from shardwright.pipelines.engine.step import Step
 from shardwright.pipelines.readers import registry
 from shardwright.schemas.columns import classes, nesting
 from shardwright.schemas.columns.nesting import Nested
-from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote, suggest
-from shardwright.schemas.features.conversion import HOLD_OUT
-from shardwright.schemas.features.files import FileType, Target
-from shardwright.schemas.features.registry import class_names, type_of
+from shardwright.schemas.errors import ShardwrightError, option, quote
+from shardwright.schemas.features.registry import class_names
 from shardwright.schemas.features.schema import Schema
 from shardwright.schemas.format.features import FeatureSpec
 from shardwright.schemas.format.naming import TRAIN
-from shardwright.schemas.text.cells import any_matches, fold_name, is_among, is_missing_number
+from shardwright.schemas.text.cells import fold_name, is_among, is_missing_number
 
 _MAX_NUMBERS_AS_CLASSES = 1_000
 """The spellings of more numbers than this in one batch are not compared, since they are surely quantities."""
@@ -57,22 +51,11 @@ def typed_reader(job: Job[RowPlan], encodes_media: bool = False, before: type[Se
 
 
 @dataclass
-class _Header:
-    """A list of columns that some files have."""
-
-    columns: list[str]
-    file: str
-    """The first file that has them."""
-    in_train: bool
-    has_rows: bool = True
-
-
-@dataclass
 class Observations:
     """What was seen in one partition, or in all of them."""
 
     findings: Findings = field(default_factory=Findings)
-    headers: list[_Header] = field(default_factory=list)
+    headers: list[Header] = field(default_factory=list)
     unread: dict[str, None] = field(default_factory=dict)
     counts: SplitCounts = field(default_factory=SplitCounts)
     row_counts: RowCounter = field(default_factory=RowCounter)
@@ -85,13 +68,13 @@ class Observations:
                 f"The input has more than {COLUMNS:,} columns. Choose some with {option('columns')}."
             )
 
-    def add_header(self, header: _Header) -> None:
+    def add_header(self, header: Header) -> None:
         if all(dataclasses.replace(known, file=header.file) != header for known in self.headers):
             self.headers.append(header)
 
     def add_bare_headers(self, reader: RowReader) -> None:
         for columns, file in reader.bare_headers.items():
-            self.add_header(_Header(sorted(columns), file, in_train=True, has_rows=False))
+            self.add_header(Header(sorted(columns), file, in_train=True, has_rows=False))
 
     def add_rows(self, rows: int, train_rows: int, delimiters: list[str]) -> None:
         self.findings.rows += rows
@@ -109,7 +92,7 @@ class Observations:
         self.media.merge(partition.media)
 
 
-class Infer(Step[RowPlan, Observations]):
+class Infer(RowPass[RowPlan, Observations]):
     """Saves `INFERRED` and `PROFILED_COUNTS`."""
 
     name, title, result_type = "infer", "Inferring types", Observations
@@ -125,18 +108,8 @@ class Infer(Step[RowPlan, Observations]):
         may_have_gaps = plan.label_is_optional and not (plan.is_text or plan.options.pack)
         has_cells = any(registry.reader_class(name).needs_decimal_mark for name in plan.sources.formats)
         lacks_holds = not plan.is_inherited and any(not schema.features[name].holds for name in schema.categorical)
-        reasons = (
-            lacks_holds,
-            lacks_classes,
-            may_lack_label,
-            may_have_gaps,
-            plan.options.keep,
-            has_cells and not plan.options.decimal,
-        )
-        return any(reasons)
-
-    def num_tasks(self) -> int:
-        return num_partitions(self.job) if self.may_have_tasks(self.plan) else 0
+        lacks_decimal = has_cells and not plan.options.decimal
+        return any((lacks_holds, lacks_classes, may_lack_label, may_have_gaps, plan.options.keep, lacks_decimal))
 
     def work(self, task: int) -> Observations:
         return self.profile(task)
@@ -186,7 +159,7 @@ class Infer(Step[RowPlan, Observations]):
         if not (self.plan.options.stratify or self.plan.options.time):
             seen.counts.add_whole(rows, self.plan)
         if rows.reader.same_columns or self.plan.transform:
-            seen.add_header(_Header(list(names), rows.reader.source.display_path, in_train))
+            seen.add_header(Header(list(names), rows.reader.source.display_path, in_train))
 
     def _is_category(self, column: str) -> bool:
         """Its cells need not be parsed as numbers."""
@@ -227,10 +200,6 @@ class Infer(Step[RowPlan, Observations]):
             result.schema = stage.with_features(result.schema)
         result.schema = image_targets.with_targets(result.schema)
         result.schema.stored_features()  # Names that clash are refused here, before any shard is written.
-        return self.revised(result)
-
-    def revised(self, result: Inferred) -> Inferred:
-        """Lets a job keep only the part of the schema that it needs."""
         return result
 
     def _options(self) -> Options:
@@ -242,18 +211,16 @@ class Infer(Step[RowPlan, Observations]):
         plan, options, findings = self.plan, self._options(), seen.findings
         if options.on_bad_row == "skip" or not findings.rows:
             seen.row_counts.check(options.max_bad_share, plan.sources)
-        columns, findings.may_lack_labels = (
-            [column.name for column in findings.profiles.values()],
-            plan.label_is_optional or options.window is not None,
-        )
+        columns = [column.name for column in findings.profiles.values()]
+        findings.may_lack_labels = plan.label_is_optional or options.window is not None
         for name, pattern in [("time", options.time), *(("separators", each) for each, _ in options.separators)]:
             if pattern and not plan.is_inherited:
                 selection.choose(columns + list(seen.unread), pattern, option(name))
-        schema = self._draft(findings, list(seen.unread))
+        schema = draft_schema(self.job, findings, list(seen.unread))
         if plan.label_is_optional or not plan.is_inherited:
             schema = selection.with_kept(schema, columns, options)
         schema, media_notes = guess_media(schema, plan, seen.media)
-        _check_headers(schema, seen.headers, is_transformed=plan.transform is not None)
+        check_headers(schema, seen.headers, is_transformed=plan.transform is not None)
         result = inference.infer(schema, findings, options, plan.is_inherited)
         result.notes = media_notes + result.notes + self._notes_on_label(result, findings)
         if not plan.is_inherited:
@@ -297,50 +264,6 @@ class Infer(Step[RowPlan, Observations]):
         schema = result.schema.replace(features=specs)
         return dataclasses.replace(result, schema=schema, notes=result.notes + notes.on_ids(unique, repeated))
 
-    def _draft(self, findings: Findings, unread: list[str]) -> Schema:
-        """The features to infer."""
-        plan, schema = self.plan, self.plan.schema
-        # Spreadsheets save the empty columns around a table.
-        columns = [p.name for p in findings.profiles.values() if p.rows or not UNNAMED.fullmatch(p.name)]
-        containers = profile.merge_containers(findings.profiles, unread)
-        columns = [column for column in columns if fold_name(column) not in containers]
-        label = selection.label_among(columns, plan.label)
-        if schema is None:
-            if plan.label and label is None and (plan.options.label or not plan.carried):
-                raise ShardwrightError(
-                    f"{option('label')} {quote(plan.label)} is not a column. {suggest(plan.label, columns + unread)}"
-                )
-            if plan.transform and plan.label in LABEL_POSITIONS and label not in (plan.label, LABEL):
-                raise UsageError(
-                    f"A transform may add or move columns, so {option('label', plan.label)} is ambiguous. Name the "
-                    f"column, as in {option('label', label)}."
-                )
-            row_names = [column.name for column in findings.profiles.values() if column.holds_row_names]
-            if plan.format_schema:  # A format has these two only for splitting, and for placing boxes.
-                columns = [name for name in columns if name not in {DOCUMENT, ANNOTATED_SIZE}.intersection(row_names)]
-            row_names += [column for column in columns if fold_name(column) == fold_name(plan.options.time or "")]
-            schema = selection.without_inputs(
-                selection.draft(columns, unread, label, plan.options), row_names, plan.options
-            )
-            drafted = _with_format_features(schema, plan.format_schema, findings)
-            return carrying.with_carried(selection.with_options(drafted, self._output_options(schema)), plan, findings)
-        if plan.label_is_optional and not plan.options.pack:
-            schema = selection.for_new_data(schema, columns)
-        if plan.label_is_optional and schema.label and not (label and findings.profiles[fold_name(label)].rows):
-            return Schema(features={name: spec for name, spec in schema.features.items() if name != schema.label})
-        return schema
-
-    def _output_options(self, schema: Schema) -> Options:
-        """A type may be meant only for a column that the transform is given, and that it then drops."""
-        options = self.plan.options
-        given = INPUT_TYPES.load(self.job).columns if self.plan.transform else []
-        types = tuple(
-            (pattern, text)
-            for pattern, text in options.types
-            if any_matches(schema.features, pattern) or not any_matches(given, pattern)
-        )
-        return options.replace(types=types)
-
 
 def _spellings(rows: SourceRows, nested: Nested, column: Profile) -> classes.Spellings | None:
     """Which of a batch's labels are in which file."""
@@ -359,50 +282,3 @@ def _spellings(rows: SourceRows, nested: Nested, column: Profile) -> classes.Spe
             own = pc.unique(texts[start:stop].drop_null()).to_pylist()
             found.earlier_clashes += classes.clashes_in(own, rows.joined.sources[files[start]].display_path)
     return found
-
-
-def _with_format_features(schema: Schema, own: Schema | None, findings: Findings) -> Schema:
-    """Where a transform kept a column of text or of boxes, make it the feature that the format itself would."""
-    by_column = {spec.columns(name)[0]: (name, spec) for name, spec in (own.features if own else {}).items()}
-    features: dict[str, FeatureSpec] = {}
-    for column, drafted in schema.features.items():
-        name, spec = by_column.get(column, (column, drafted))
-        is_text = not drafted.join and "text" in findings.profiles[fold_name(column)].summaries["."].kinds
-        is_special = is_text and (type_of(spec).dtype or spec.longest or spec.is_variable)
-        is_special = is_special or isinstance(type_of(spec), Target | FileType)
-        fits = is_special and (name == column or name not in schema.features)
-        features |= {name: spec} if fits and (name == column or column != schema.label) else {column: drafted}
-    return schema.replace(features=features)
-
-
-def _check_headers(schema: Schema, headers: list[_Header], is_transformed: bool) -> None:
-    """Refuse a file that lacks a column which another file has. Only train must have the label."""
-    columns = [(header, set(header.columns)) for header in headers]
-    for name, spec in schema.features.items():
-        for column in spec.columns(name):
-            folded, is_label = fold_name(column), name == schema.label
-            having = [header for header, names in columns if folded in names and header.has_rows]
-            lacking = [header for header, names in columns if folded not in names and (header.in_train or not is_label)]
-            # A file of one line, which shares no name with the others, has had a row taken for its header.
-            lacking = [
-                each for each in lacking if each.has_rows or (having and not {*each.columns} & {*having[0].columns})
-            ]
-            if having and lacking and is_transformed:
-                raise ShardwrightError(
-                    f"{lacking[0].file}: the transform returned no column {quote(column)} for some of these rows, and "
-                    f"returned one for rows of {having[0].file}. Return the same columns for every batch."
-                )
-            if having and lacking and not set(having[0].columns) & set(lacking[0].columns):
-                raise ShardwrightError(
-                    f"{lacking[0].file} and {having[0].file} have no column in common. Leave one out, or pass "
-                    f"{option('header', False)} if the first row of each is data."
-                )
-            if having and lacking and is_label:
-                raise ShardwrightError(
-                    f"{lacking[0].file}: there is no column {quote(column)}, which is the label. {HOLD_OUT}."
-                )
-            if having and lacking:
-                raise ShardwrightError(
-                    f"{lacking[0].file}: there is no column {quote(column)}, and {having[0].file} has one. "
-                    f"Add it, or leave it out with {option('drop')}."
-                )

@@ -77,7 +77,7 @@ def options_of(model: Manifest, request: Request, appending: bool) -> Options:
             f"appends. Give all the files, with {option('overwrite', True)} in place of {option('append', True)}."
         )
     if not appending and request.options.split:
-        inherited |= _way_of_splitting(recorded, given)
+        inherited |= _inherited_splitting(recorded, given)
     merged = request.options.replace(**inherited | given)
     return merged.replace(vocab="given" if model.vocabulary else None, max_size=None, min_count=1)
 
@@ -87,7 +87,7 @@ def leaves_out_label(model: Manifest, request: Request) -> bool:
     return not request.append and request.options.drop == (model.label,) and "window" not in model.options
 
 
-def _way_of_splitting(recorded: Options, given: dict[str, Any]) -> dict[str, Any]:
+def _inherited_splitting(recorded: Options, given: dict[str, Any]) -> dict[str, Any]:
     """New data that is split will be trained on beside the dataset, so it is split in the same way, by default."""
     names = {"dedupe", *["near_dedupe", "similarity"] * (recorded.near_dedupe and given.get("split_by") != "cluster")}
     if all(given[name] == getattr(recorded, name) for name in given.keys() & WAYS_TO_SPLIT):
@@ -104,14 +104,11 @@ def _given(request: Request) -> dict[str, Any]:
 def note_on_inherited(options: Options, request: Request) -> str | None:
     """Tell the user how an append's files are read, or how the rows of a dataset that is like another are divided."""
     taken = {name: value for name, value in options.non_defaults().items() if name not in _given(request)}
-    names, what = (
-        (_READING_OPTIONS, "files are read")
-        if request.append
-        else ([*WAYS_TO_SPLIT, "dedupe", "near_dedupe"], "rows are split")
-    )
-    spelled = [
-        Options.spelled(name, taken[name]) for name in names if name in taken and (request.append or options.split)
-    ]
+    if request.append:
+        names, what = _READING_OPTIONS, "files are read"
+    else:
+        names, what = [*WAYS_TO_SPLIT, "dedupe", "near_dedupe"] if options.split else [], "rows are split"
+    spelled = [Options.spelled(name, taken[name]) for name in names if name in taken]
     return f"As when the dataset was made, the {what} with {' '.join(spelled)}." if spelled else None
 
 

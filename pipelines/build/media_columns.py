@@ -210,7 +210,6 @@ def _most_common(kinds: list[MediaKind | None]) -> MediaKind | None:
 
 def _first_size(kind: MediaKind, files: list[bytes]) -> tuple[int, ...]:
     """The first image's height and width. It is empty if no file tells."""
-
     for file in files if kind == "image" else ():
         with contextlib.suppress(MediaError):
             return media.images.AnyImage(file).size
@@ -283,7 +282,6 @@ def row_bytes(schema: Schema, plan: RowPlan) -> int:
     for name, spec in schema.features.items():
         if holds_files(spec):
             found = plan.media.get(spec.columns(name)[0])
-            total += max(
-                found.file_bytes if found else _ASSUMED_FILE_BYTES, math.prod(filter(None, spec.shape or ())), 1
-            )
+            file_bytes = found.file_bytes if found else _ASSUMED_FILE_BYTES
+            total += max(file_bytes, math.prod(filter(None, spec.shape or ())), 1)
     return total

@@ -12,9 +12,8 @@ from shardwright.pipelines.build.row_plans import DatasetPlan
 from shardwright.pipelines.build.row_reader import RowReader, WrongGuessError
 from shardwright.pipelines.build.source_rows import SourceRows, num_partitions
 from shardwright.pipelines.build.tokens import counting_step
-from shardwright.pipelines.build.typed_pass import TypedPass, has_stages, schema_key
-from shardwright.pipelines.build.write import Write
-from shardwright.pipelines.dataset.identify import staging_folder
+from shardwright.pipelines.build.typed_pass import TypedPass, has_stages
+from shardwright.pipelines.build.write import Write, delete_files_of_other_schemas
 from shardwright.pipelines.engine.calls import perform_ahead
 from shardwright.pipelines.engine.job import Job, job_cache
 from shardwright.schemas.errors import ShardwrightError
@@ -58,10 +57,8 @@ class InferInOnePass(Infer):
 
     def finalize(self) -> None:
         super().finalize()
-        if self._may_guess and self.num_tasks():  # A wrong guess's shards would double the need for space.
-            folder, key = staging_folder(self.job), schema_key(self.job)
-            names = storage.files(folder, recursive=True)
-            storage.delete_all(folder, [name for name in names if "/" in name and not name.startswith(key)])
+        if self._may_guess and self.num_tasks():
+            delete_files_of_other_schemas(self.job)
 
 
 def _may_guess(job: Job[DatasetPlan]) -> bool:

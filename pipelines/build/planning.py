@@ -46,12 +46,8 @@ def start_plan(
     if pattern and pattern.has_label and (request.labels or options.label_from_name):
         other = option("labels" if request.labels else "label_from_name")
         raise UsageError(f"{option('label_pattern')} and {other} are two sources of labels. Choose one.")
-    if (
-        pattern
-        and GROUP in pattern.columns
-        and options.split
-        and not (options.stratify or options.split_by or options.time)
-    ):
+    may_group = options.split and not (options.stratify or options.split_by or options.time)
+    if pattern and GROUP in pattern.columns and may_group:
         options = options.replace(group=options.group or GROUP)
         keywords.check_conflicts(options, has_categories)
     elsewhere = "labels" if request.labels else "label_from_name" if request.options.label_from_name else None

@@ -12,11 +12,7 @@ import numpy as np
 from shardwright.pipelines.build import media_columns, media_rows
 from shardwright.pipelines.build.row_plans import RowPlan
 from shardwright.pipelines.build.source_rows import SourceRows, read_files, row_text
-from shardwright.pipelines.build.stage import (
-    Map,
-    Selection,
-    stages_of,
-)
+from shardwright.pipelines.build.stage import Map, Selection, stages_of
 from shardwright.pipelines.columns.times import READINGS, Reading, read_times
 from shardwright.pipelines.core.row_counts import RowCounter
 from shardwright.pipelines.engine.job import Artifact, Job
@@ -71,9 +67,8 @@ class RowReader:
         """Yield the partition's good rows."""
         plan = self.job.plan
         only_counts = self.only_counts and plan.options.on_bad_row == "stop"
-        context = dataclasses.replace(
-            plan.read_context(None if self.observer else self.schema), only_counts=only_counts
-        )
+        schema = None if self.observer else self.schema
+        context = dataclasses.replace(plan.read_context(schema), only_counts=only_counts)
         batches = read_files(self.job, partition, context)
         for stage in stages_of(Map, self.job):
             batches = stage.apply(partition, batches, context)
@@ -103,11 +98,10 @@ class RowReader:
         needs_files = self.encodes_media or plan.options.on_bad_row == "skip"
         if not (schema and needs_files and (row_bytes := media_columns.row_bytes(schema, plan))):
             return map(self._checked, batches)
+        note = self.row_counts.note if self.encodes_media else None
 
         def convert_media(rows: SourceRows) -> None:
-            media_rows.convert(
-                rows, schema, plan, self.row_counts.note if self.encodes_media else None, self.job.threads
-            )
+            media_rows.convert(rows, schema, plan, note, self.job.threads)
 
         return (self._checked(part, convert_media) for rows in batches for part in _in_small_batches(rows, row_bytes))
 
@@ -160,10 +154,8 @@ class RowReader:
             row_counts.note(note, rows.reader.source.display_path, len(rows.joined.sources) if rows.joined else 1)
         if batch.bad and not row_counts.first_fault:
             first = batch.bad[0]
-            row_counts.first_fault, row_counts.common_remedy = (
-                first.describe(_where(rows, first)),
-                self._remedy_for_all(first),
-            )
+            row_counts.first_fault = first.describe(_where(rows, first))
+            row_counts.common_remedy = self._remedy_for_all(first)
         if not (len(batch) or batch.bad) and batch.untyped:
             self.bare_headers.setdefault(frozenset(map(fold_name, batch.columns)), rows.reader.source.display_path)
         if self.reject:
@@ -218,6 +210,6 @@ def _in_small_batches(rows: SourceRows, row_bytes: int) -> Iterator[SourceRows]:
         part = dataclasses.replace(batch, columns=columns, positions=batch.positions[start : start + size])
         if start:
             part.bad, part.skipped, part.notes = [], {}, []
-        yield dataclasses.replace(
-            rows, batch=part, added=0 if start else rows.added, dropped=[] if start else rows.dropped
-        )
+            yield dataclasses.replace(rows, batch=part, added=0, dropped=[])
+        else:
+            yield dataclasses.replace(rows, batch=part)

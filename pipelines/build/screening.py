@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 
 from shardwright.pipelines.build.infer import typed_reader
 from shardwright.pipelines.build.row_plans import DatasetPlan
-from shardwright.pipelines.build.source_rows import SourceRows, num_partitions
+from shardwright.pipelines.build.source_rows import RowPass, SourceRows
 from shardwright.pipelines.build.stage import Selection
-from shardwright.pipelines.engine.step import Step
 from shardwright.schemas.errors import ShardwrightError
 
 _DROPS_AT_ONCE = 1 << 16
@@ -25,7 +24,7 @@ class Screened:
     """Whatever the judge counted."""
 
 
-class ScreenRows(Step[DatasetPlan, Screened]):
+class ScreenRows(RowPass[DatasetPlan, Screened]):
     result_type = Screened
 
     @classmethod
@@ -43,9 +42,6 @@ class ScreenRows(Step[DatasetPlan, Screened]):
     @classmethod
     def may_have_tasks(cls, plan: DatasetPlan) -> bool:
         return cls.stage().applies(plan)
-
-    def num_tasks(self) -> int:
-        return num_partitions(self.job) if self.may_have_tasks(self.plan) else 0
 
     def work(self, task: int) -> Screened:
         counts, num_rows, num_saved, num_dropped, found = collections.Counter[str](), 0, 0, 0, []

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +15,7 @@ from shardwright.pipelines.core.names import TEXT
 from shardwright.pipelines.core.sources import FileRange, Source, map_sources
 from shardwright.pipelines.dataset.identify import IDENTITY
 from shardwright.pipelines.engine.job import Job
+from shardwright.pipelines.engine.step import Step
 from shardwright.pipelines.readers import registry
 from shardwright.pipelines.readers.base import ReadContext, Reader
 from shardwright.pipelines.readers.labels import labelled_batches
@@ -28,17 +30,26 @@ from shardwright.schemas.kernels import buffers
 from shardwright.schemas.kernels.ndarrays import Ints
 from shardwright.schemas.text.cells import fold_name
 
+P = TypeVar("P", bound=RowPlan)
+R = TypeVar("R")
+
 _MAX_ROW_TEXT_LENGTH = 200
 
 
 def num_partitions(job: Job[RowPlan]) -> int:
-    """Every pass over the rows has a task for each partition."""
     return len(IDENTITY.load(job).partitions)
 
 
 def num_given_partitions(job: Job[RowPlan]) -> int:
     """The same with the partitions of an append's inputs that the dataset has already, which follow the others."""
     return num_partitions(job) + len(IDENTITY.load(job).known_partitions)
+
+
+class RowPass(Step[P, R]):
+    """A pass over the rows, which has a task for each partition."""
+
+    def num_tasks(self) -> int:
+        return num_partitions(self.job) if self.may_have_tasks(self.plan) else 0
 
 
 @dataclass
@@ -97,11 +108,9 @@ class SourceRows:
 
     def known_ids(self, plan: RowPlan, schema: Schema, rows: Ints) -> dict[str, list[pa.Array]]:
         """As in `Encoders`, for the rows with these indices."""
-        texts = {
-            name: schema.features[name].columns(name)[0]
-            for name in schema.tokens
-            if plan.id_columns and plan.vocabulary
-        }
+        if not (plan.id_columns and plan.vocabulary):
+            return {}
+        texts = {name: schema.features[name].columns(name)[0] for name in schema.tokens}
         return {
             name: [self.column(column).take(rows) for column in plan.id_columns[text]]
             for name, text in texts.items()
@@ -174,11 +183,7 @@ def row_text(batch: RowBatch, position: int) -> str | None:
 
 def read_files(job: Job[RowPlan], partition: int, context: ReadContext) -> Iterator[SourceRows]:
     identity = IDENTITY.load(job)
-    for file_range in (
-        identity.partitions[partition]
-        if partition < num_partitions(job)
-        else identity.known_partitions[partition - num_partitions(job)]
-    ):
+    for file_range in (identity.partitions + identity.known_partitions)[partition]:
         for part in joined_or_alone(job.plan.sources, file_range, context):
             for rows in _rows_of(part, job.plan, context):
                 if context.options.sentences and len(rows.batch):

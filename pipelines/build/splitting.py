@@ -63,9 +63,8 @@ class SplitCounts:
         self.by_split[rows.split] = self.by_split.get(rows.split, 0) + count
         if plan.options.shuffle:
             self.num_bytes += count * (_RECORD_OVERHEAD + 4 * (plan.options.pad_to or 0) + plan.named_row_bytes)
-            self.num_bytes += sum(
-                each.nbytes + count * (len(name) + _FEATURE_OVERHEAD) for name, each in columns.items()
-            )
+            for name, column in columns.items():
+                self.num_bytes += column.nbytes + count * (len(name) + _FEATURE_OVERHEAD)
             self.num_bytes += 4 * count * len(columns) * (plan.options.window or 0)
         starts, keys = np.ones(count, np.bool_), np.zeros(0, np.int64)
         if rows.split != TRAIN or not plan.options.split:
@@ -92,9 +91,7 @@ class SplitCounts:
 
     def followed_by(self, other: "SplitCounts", plan: RowPlan) -> "SplitCounts":
         is_document = plan.split_by == "document"
-        is_joined = (
-            is_document and other.first is not None and continues(plan.options.documents, self.last, other.first)
-        )
+        is_joined = bool(is_document and other.first and continues(plan.options.documents, self.last, other.first))
         return SplitCounts(
             self.rows + other.rows,
             self.num_bytes + other.num_bytes,

@@ -6,8 +6,8 @@ A stage is one class in a file of `stages/`, with one line in `STAGES`. The row 
 import bisect
 import dataclasses
 import functools
-import importlib
 import itertools
+import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar, cast
@@ -46,7 +46,7 @@ STAGES = [
     "shardwright.pipelines.build.stages.decontamination:Decontamination",
     "shardwright.pipelines.build.stages.dedupe:Dedupe",
     "shardwright.pipelines.build.stages.near_dedupe:NearDedupe",
-    "shardwright.pipelines.build.stages.near_dedupe:NearClusters",
+    "shardwright.pipelines.build.stages.near_clusters:NearClusters",
     "shardwright.pipelines.build.stages.windows:Windows",
     "shardwright.pipelines.build.stages.packing:Packing",
     "shardwright.pipelines.build.stages.row_encoding:RowEncoding",
@@ -197,14 +197,11 @@ class SplitRecords(NamedTuple):
     """For ordered text, where each record was in the input."""
 
 
-SeeStoredRows = Callable[[SourceRows, Ints, Hashes], None]
-"""Takes a batch, the indices of some of its rows, and a hash of each as it is stored."""
-
-
 class StoredRowWatcher(NamedTuple):
     """Asks an encoder for hashes that can be compared with those of `Encoding.hash_stored`."""
 
-    see: SeeStoredRows
+    see: Callable[[SourceRows, Ints, Hashes], None]
+    """Takes a batch, the indices of some of its rows, and a hash of each as it is stored."""
     names: Collection[str] | None = None
     """The features that count, if not all do."""
     max_tokens: int | None = None
@@ -244,10 +241,7 @@ class Encoding(Stage):
 
 
 def _registered(kind: type[S]) -> list[type[S]]:
-    names = (each.partition(":") for each in STAGES)
-    return [
-        found for module, _, name in names if issubclass(found := getattr(importlib.import_module(module), name), kind)
-    ]
+    return [stage for stage in map(pkgutil.resolve_name, STAGES) if issubclass(stage, kind)]
 
 
 def steps_of(kind: type[Any], request: Request) -> Steps:

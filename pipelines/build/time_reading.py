@@ -11,10 +11,9 @@ import numpy as np
 from shardwright.pipelines.build.infer import INFERRED
 from shardwright.pipelines.build.row_plans import DatasetPlan
 from shardwright.pipelines.build.row_reader import TIME_READING, RowReader
-from shardwright.pipelines.build.source_rows import SourceRows, num_partitions
+from shardwright.pipelines.build.source_rows import RowPass, SourceRows
 from shardwright.pipelines.columns.times import ORDERS, READINGS, Reading, read_times
 from shardwright.pipelines.engine.job import Artifact
-from shardwright.pipelines.engine.step import Step
 from shardwright.schemas.errors import ShardwrightError, option, quote
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.kernels import buffers
@@ -42,7 +41,7 @@ class _Evidence:
         )
 
 
-class SettleTimes(Step[DatasetPlan, _Evidence]):
+class SettleTimes(RowPass[DatasetPlan, _Evidence]):
     """Saves `TIME_READING` and `TIME_READINGS`."""
 
     name, title, result_type = "times", "Reading times", _Evidence
@@ -50,9 +49,6 @@ class SettleTimes(Step[DatasetPlan, _Evidence]):
     @classmethod
     def may_have_tasks(cls, plan: DatasetPlan) -> bool:
         return plan.options.time is not None
-
-    def num_tasks(self) -> int:
-        return num_partitions(self.job) if self.may_have_tasks(self.plan) else 0
 
     def work(self, task: int) -> _Evidence:
         evidence = _Evidence()
@@ -68,11 +64,8 @@ class SettleTimes(Step[DatasetPlan, _Evidence]):
         is_date = np.logical_or.reduce([fits[order] for order in ORDERS])
 
         def first(flags: Flags) -> str | None:
-            return (
-                f"{rows.where(row)} has {quote(buffers.shown_value(column, row))}"
-                if flags[row := int(flags.argmax())]
-                else None
-            )
+            row = int(flags.argmax())
+            return f"{rows.where(row)} has {quote(buffers.shown_value(column, row))}" if flags[row] else None
 
         misfits = {reading: first((is_date | fits["number"]) & ~fits[reading]) for reading in READINGS}
         pairs = itertools.combinations(ORDERS, 2)

@@ -8,7 +8,7 @@ import dataclasses
 import io
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 import numpy as np
@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 from shardwright.pipelines.build.count import split_plan_of
 from shardwright.pipelines.build.infer import INFERRED
 from shardwright.pipelines.build.row_plans import DatasetPlan, RowPlan
-from shardwright.pipelines.build.source_rows import SourceRows, num_partitions
+from shardwright.pipelines.build.source_rows import SourceRows
 from shardwright.pipelines.build.splitting import Splitter
 from shardwright.pipelines.build.typed_pass import TypedPass
 from shardwright.pipelines.core.options import Options
@@ -86,9 +86,8 @@ def encoders_for(job: Job[RowPlan]) -> Encoders:
 
     def make() -> Encoders:
         has_chats = any(spec.loss_mask for spec in INFERRED.load(job).schema.features.values())
-        return Encoders(
-            TokenEncoder(vocabulary), chats=MaskingEncoder(vocabulary) if has_chats and vocabulary.chat else None
-        )
+        chats = MaskingEncoder(vocabulary) if has_chats and vocabulary.chat else None
+        return Encoders(TokenEncoder(vocabulary), chats=chats)
 
     return _kept(job, make, "encode")
 
@@ -112,9 +111,6 @@ class CountTokens(TypedPass[RowPlan, RowCounter, TopCounts]):
     @classmethod
     def may_have_tasks(cls, plan: RowPlan) -> bool:
         return plan.options.counts_tokens
-
-    def num_tasks(self) -> int:
-        return num_partitions(self.job) if self.may_have_tasks(self.plan) else 0
 
     @property
     def num_keys(self) -> int:
@@ -205,7 +201,7 @@ class CountTokens(TypedPass[RowPlan, RowCounter, TopCounts]):
             best = self.most_frequent(best) if self.is_limited else best
             distinct, seen = distinct + part.distinct, seen + part.seen
         vocabulary, notes = self.vocabulary_from(self.most_frequent(best), distinct, seen)
-        vocabulary = replace(vocabulary, special_tokens=plan.options.special_tokens)
+        vocabulary = dataclasses.replace(vocabulary, special_tokens=plan.options.special_tokens)
         self.job.note("tokens", notes)
         COUNTED.save(self.job, CountedTokens(vocabulary, row_counts))
 
@@ -260,12 +256,8 @@ class LearnSubwords(CountTokens):
         return dataclasses.replace(vocabulary, eos_id=vocabulary.pad_id if options.eos else None), notes
 
 
-def _has_new_vocabulary(plan: DatasetPlan) -> bool:
-    return plan.options.vocab is not None and not plan.base
-
-
 def staged_vocabulary(job: Job[DatasetPlan]) -> StoredVocabulary | None:
-    return _STAGED.load(job) if _has_new_vocabulary(job.plan) else None
+    return _STAGED.load(job) if StoreVocabulary.may_have_tasks(job.plan) else None
 
 
 class StoreVocabulary(Step[DatasetPlan, StoredVocabulary]):
@@ -273,7 +265,7 @@ class StoreVocabulary(Step[DatasetPlan, StoredVocabulary]):
 
     @classmethod
     def may_have_tasks(cls, plan: DatasetPlan) -> bool:
-        return _has_new_vocabulary(plan)
+        return plan.options.vocab is not None and not plan.base
 
     def num_tasks(self) -> int:
         return int(self.may_have_tasks(self.plan))

@@ -8,7 +8,7 @@ from typing import TypeVar
 from shardwright.pipelines.build.infer import INFERRED, typed_reader
 from shardwright.pipelines.build.row_plans import RowPlan
 from shardwright.pipelines.build.row_reader import RowReader
-from shardwright.pipelines.build.source_rows import SourceRows
+from shardwright.pipelines.build.source_rows import RowPass, SourceRows
 from shardwright.pipelines.build.stage import Stage, stages_of
 from shardwright.pipelines.engine.job import Job, job_cache
 from shardwright.pipelines.engine.step import Exchange
@@ -32,7 +32,7 @@ def has_stages(job: Job[RowPlan]) -> bool:
     return len(stages_of(Stage, job)) > 1
 
 
-class TypedPass(Exchange[P, R, G]):
+class TypedPass(RowPass[P, R], Exchange[P, R, G]):
     """Its results are kept under the schema's key, so those of a wrong guess are never found."""
 
     observer: Callable[[SourceRows], None] | None = None

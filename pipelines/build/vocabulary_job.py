@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 
 from shardwright.pipelines.build import planning
-from shardwright.pipelines.build.infer import Infer
+from shardwright.pipelines.build.infer import Infer, Observations
 from shardwright.pipelines.build.row_plans import VocabularyPlan
 from shardwright.pipelines.build.stage import Map, steps_of
 from shardwright.pipelines.build.tokens import COUNTED, counting_step
@@ -32,7 +32,8 @@ def make_plan(request: Request, folder: Callable[[], str]) -> VocabularyPlan:
 class InferText(Infer):
     """Keeps only the features of tokens, since no other column can make a row bad here."""
 
-    def revised(self, result: Inferred) -> Inferred:
+    def inferred_from(self, seen: Observations) -> Inferred:
+        result = super().inferred_from(seen)
         tokens = {name: result.schema.features[name] for name in result.schema.tokens}
         return dataclasses.replace(result, schema=Schema(features=tokens), notes=[])
 
@@ -48,10 +49,4 @@ class WriteVocabulary(FinalStep[VocabularyPlan]):
 
 
 def steps_for(request: Request) -> Steps:
-    return (
-        Identify,
-        *steps_of(Map, request),
-        InferText,
-        counting_step(request.options),
-        WriteVocabulary,
-    )
+    return (Identify, *steps_of(Map, request), InferText, counting_step(request.options), WriteVocabulary)

@@ -15,15 +15,8 @@ from shardwright.pipelines.build.drop_lists import DropList
 from shardwright.pipelines.build.infer import INFERRED
 from shardwright.pipelines.build.row_plans import DatasetPlan
 from shardwright.pipelines.build.row_reader import RowReader
-from shardwright.pipelines.build.source_rows import num_partitions
 from shardwright.pipelines.build.splitting import Splitter
-from shardwright.pipelines.build.stage import (
-    Encoder,
-    SplitRecords,
-    Stage,
-    encoding_of,
-    stages_of,
-)
+from shardwright.pipelines.build.stage import Encoder, SplitRecords, Stage, encoding_of, stages_of
 from shardwright.pipelines.build.time_reading import TIME_READINGS
 from shardwright.pipelines.build.tokens import staged_vocabulary
 from shardwright.pipelines.build.typed_pass import TypedPass, schema_key
@@ -32,6 +25,7 @@ from shardwright.pipelines.dataset.draft import ManifestDraft
 from shardwright.pipelines.dataset.drops import DROP_EXAMPLES, DROPPED_ROWS, REASON_ORDER, DropExample, first_examples
 from shardwright.pipelines.dataset.identify import staging_folder
 from shardwright.pipelines.dataset.output_folder import DEPENDENCIES, LABEL_MAP
+from shardwright.pipelines.engine.job import Job
 from shardwright.pipelines.engine.step import Payloads
 from shardwright.pipelines.records import shuffling
 from shardwright.pipelines.records.shards import ShardWriter, StagedShard
@@ -43,6 +37,19 @@ from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.format.permutation import derive_key, scramble
 from shardwright.schemas.format.statistics import Statistics
 from shardwright.schemas.io import storage
+
+_BY_SCHEMA = "by-schema"
+"""The part of the staging folder that this pass's tasks write to. It has a folder for each schema's key."""
+
+
+def _staged_name(job: Job, name: str) -> str:
+    return f"{_BY_SCHEMA}/{schema_key(job)}/{name}"
+
+
+def delete_files_of_other_schemas(job: Job) -> None:
+    """The shards that were written on a wrong guess would double the need for space."""
+    folder, key = storage.join(staging_folder(job), _BY_SCHEMA), schema_key(job)
+    storage.delete_all(folder, [name for name in storage.files(folder, recursive=True) if not name.startswith(key)])
 
 
 @dataclass
@@ -59,8 +66,8 @@ class _TaskResult:
 class _RowList:
     """A partition's file of rejected or of dropped rows, which is made only if there is one."""
 
-    def __init__(self, folder: str, name: str, closing: contextlib.ExitStack) -> None:
-        self._folder, self._name, self._closing = folder, name, closing
+    def __init__(self, job: Job[DatasetPlan], name: str, closing: contextlib.ExitStack) -> None:
+        self._folder, self._name, self._closing = staging_folder(job), _staged_name(job, name), closing
         self._num_bytes = self._crc = 0
 
     def write(self, line: bytes) -> None:
@@ -78,9 +85,6 @@ class Write(TypedPass[DatasetPlan, _TaskResult, list[StagedShard]]):
     name, title, result_type = "write", "Writing records", _TaskResult
     gather_title, gathered_type = "Shuffling into shards", list[StagedShard]
 
-    def num_tasks(self) -> int:
-        return num_partitions(self.job)
-
     @classmethod
     def may_send(cls, plan: DatasetPlan) -> bool:
         return plan.options.shuffle
@@ -94,19 +98,10 @@ class Write(TypedPass[DatasetPlan, _TaskResult, list[StagedShard]]):
         piles = split_plan_of(self.job).piles
         return dict(zip(piles, itertools.accumulate(piles.values(), initial=0), strict=False))
 
-    def _writer(self, prefix: str, split: str) -> ShardWriter:
-        options, has_media = (
-            self.plan.options,
-            any(map(holds_files, INFERRED.load(self.job).schema.features.values())),
-        )
-        return ShardWriter(
-            staging_folder(self.job),
-            f"{schema_key(self.job)}/{prefix}",
-            split,
-            options.shard_size,
-            options.compression,
-            has_media,
-        )
+    def _writer(self, name: str, split: str) -> ShardWriter:
+        options, folder, prefix = self.plan.options, staging_folder(self.job), _staged_name(self.job, name)
+        has_media = any(map(holds_files, INFERRED.load(self.job).schema.features.values()))
+        return ShardWriter(folder, prefix, split, options.shard_size, options.compression, has_media)
 
     def scatter(self, task: int) -> Payloads[_TaskResult]:
         job, options = self.job, self.plan.options
@@ -116,8 +111,8 @@ class Write(TypedPass[DatasetPlan, _TaskResult, list[StagedShard]]):
         scatterers = {split: shuffling.Scatterer(count) for split, count in split_plan_of(job).piles.items()}
         writers: dict[str, ShardWriter] = {}
         with contextlib.ExitStack() as closing:
-            rejects = _RowList(staging_folder(job), f"{schema_key(job)}/rejects-{task}.jsonl", closing)
-            dropped = _RowList(staging_folder(job), f"{schema_key(job)}/{DROPPED_ROWS}-{task}.jsonl", closing)
+            rejects = _RowList(job, f"rejects-{task}.jsonl", closing)
+            dropped = _RowList(job, f"{DROPPED_ROWS}-{task}.jsonl", closing)
             drop_list = DropList(job, dropped.write)
             reader.reject, reader.list_drops = rejects.write, drop_list.add
             for split, records, numbers, locations in self._encoded(reader, encoder, task):
@@ -175,9 +170,8 @@ class Write(TypedPass[DatasetPlan, _TaskResult, list[StagedShard]]):
             draft.add_job_files(LABEL_MAP, [checksums.write_checked(staging_folder(job), "label_map.pbtxt", label_map)])
         if categories and not plan.base:
             draft.add_categories(categories)
-        recipe = {
-            "schema": schema.replace(format_version=SCHEMA_VERSION).model_dump(mode="json", exclude_none=True)
-        } | self._boundaries(draft)
+        stored_schema = schema.replace(format_version=SCHEMA_VERSION).model_dump(mode="json", exclude_none=True)
+        recipe = {"schema": stored_schema} | self._boundaries(draft)
         for stage in stages_of(Stage, job):
             stage.record(draft)
         if dependencies := NEW_DEPENDENCIES.load(job):

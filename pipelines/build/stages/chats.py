@@ -87,8 +87,6 @@ def _as_text(value: Any) -> str | None:
 def _bad_row(rows: SourceRows, row: int, column: str, reason: str, remedy: str) -> BadRow:
     common = "" if "," in remedy else f"Check the columns that {option('chat')} and {option('prompt')} name"
     if fold_name(column) not in map(fold_name, rows.batch.columns):
-        reason, common = (
-            "there is no such column",
-            suggest(column, [*rows.reader.unread, *rows.batch.columns]).rstrip("."),
-        )
+        reason = "there is no such column"
+        common = suggest(column, [*rows.reader.unread, *rows.batch.columns]).rstrip(".")
     return BadRow(int(rows.batch.positions[row]), reason, column, None, remedy, common)

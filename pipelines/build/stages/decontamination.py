@@ -29,6 +29,7 @@ from shardwright.pipelines.engine.job import Artifact, Job, job_cache
 from shardwright.pipelines.engine.step import Step
 from shardwright.pipelines.readers import discovery, registry
 from shardwright.pipelines.readers.base import ReadContext
+from shardwright.pipelines.readers.staging import from_frame, to_frame
 from shardwright.pipelines.text import phrases
 from shardwright.pipelines.text.phrases import Matches, PhraseIndex
 from shardwright.schemas.columns import nesting
@@ -41,7 +42,7 @@ from shardwright.schemas.kernels.ndarrays import Ints
 
 ROLE = "decontaminate"
 _ASKED_BY = option("decontaminate")
-_INDEX = "benchmark-phrases"
+_INDEX, _CELLS = "benchmark-phrases", "benchmark-cells"
 _LEAD_WORDS = 10
 """An example starts this many words before its match."""
 _HITS = Artifact("benchmark-hits", dict[str, int])
@@ -75,26 +76,35 @@ class IndexBenchmarks(Step[DatasetPlan, int]):
 
     def work(self, task: int) -> int:
         parts: list[NDArray] = []
+        texts: list[pa.RecordBatch] = []
         for number, source in _benchmarks(self.plan).items():
             num_before = len(parts)
             for cells, positions, columns in _cells(source, self.plan.options.encoding):
                 entries = phrases.phrases_of(cells, np.unique(positions, return_inverse=True)[1], columns)
-                entries[:, phrases.FILE] = number
-                entries[:, phrases.ITEM] = in_stage_file(number, positions[entries[:, phrases.ITEM]])
+                locations = in_stage_file(number, positions)
+                entries[:, phrases.FILE], entries[:, phrases.ITEM] = number, locations[entries[:, phrases.ITEM]]
+                texts.append(pa.record_batch({"location": locations, "text": cells}))
                 parts += [entries] if len(entries) else []
             if len(parts) == num_before:
                 raise ShardwrightError(f"{source.display_path}: there is no text in it. Leave it out of {_ASKED_BY}.")
         entries = PhraseIndex.distinct(np.concatenate(parts))
         storage.write(self.job.path(_INDEX), entries.astype("<u8").tobytes())
+        storage.write(self.job.path(_CELLS), to_frame(pa.concat_batches(texts)))
         return len(entries)
 
     def finalize(self) -> None:
-        """The next step reads the file."""
+        """Later steps read the files."""
 
 
 @job_cache
 def _index(job: Job) -> PhraseIndex:
     return PhraseIndex(np.frombuffer(storage.read(job.path(_INDEX)), "<u8").reshape(-1, phrases.WIDTH))
+
+
+@job_cache
+def _saved_cells(job: Job) -> pa.RecordBatch:
+    """Each string of the benchmarks with its row's location, for the report's examples."""
+    return from_frame(storage.read(job.path(_CELLS)))
 
 
 class FindContamination(ScreenRows):
@@ -145,7 +155,7 @@ class Decontamination(Selection):
             _check_are_the_same(sources, Dataset(plan.output, plan.base))
         return [(ROLE, source) for source in sources]
 
-    def example(self, rows: SourceRows, drop: np.void) -> tuple[str, str | None]:
+    def example(self, rows: SourceRows, drop: np.void) -> tuple[str, str]:
         """The row from just before its match, and the benchmark's row."""
         texts = RowTexts(self.job, _ASKED_BY, every=True)
         shown = texts.excerpt(rows, drop["row"])
@@ -154,12 +164,9 @@ class Decontamination(Selection):
                 words = itertools.islice(re.finditer(r"[^\W_]+", text[0].as_py()), max(word - _LEAD_WORDS, 0), None)
                 start = next((each.start() for each in words), 0) if word > _LEAD_WORDS else 0
                 shown = "..." * bool(start) + text[0].as_py()[start : start + EXAMPLE_CHARACTERS]
-        for number, source in _benchmarks(self.plan).items():
-            if in_stage_file(number, np.zeros(1, np.int64)) >> POSITION_BITS == drop["counterpart"] >> POSITION_BITS:
-                for cells, positions, _ in _cells(source, self.plan.options.encoding):
-                    if len(own := cells.filter(in_stage_file(number, positions) == drop["counterpart"])):
-                        return shown, "\n".join(own.to_pylist())[:EXAMPLE_CHARACTERS]
-        return shown, None
+        cells = _saved_cells(self.job)
+        matched = cells["text"].filter(cells["location"].to_numpy() == drop["counterpart"])
+        return shown, "\n".join(matched.to_pylist())[:EXAMPLE_CHARACTERS]
 
     def record(self, draft: ManifestDraft) -> None:
         draft.add_job_fact(BENCHMARK_HITS, _HITS.load(self.job))

@@ -24,12 +24,7 @@ from shardwright.pipelines.build.row_plans import DatasetPlan, RowPlan
 from shardwright.pipelines.build.row_reader import TIME_READING
 from shardwright.pipelines.build.source_rows import SourceRows, num_partitions
 from shardwright.pipelines.build.splitting import Assignment
-from shardwright.pipelines.build.stage import (
-    DROP,
-    Selection,
-    StoredRowWatcher,
-    encoding_of,
-)
+from shardwright.pipelines.build.stage import DROP, Selection, StoredRowWatcher, encoding_of
 from shardwright.pipelines.core.request import Request
 from shardwright.pipelines.core.row_counts import DUPLICATE
 from shardwright.pipelines.dataset import output_folder, stored_rows

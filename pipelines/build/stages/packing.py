@@ -14,11 +14,7 @@ from shardwright.pipelines.build.infer import INFERRED
 from shardwright.pipelines.build.row_plans import DatasetPlan, RowPlan
 from shardwright.pipelines.build.source_rows import Dropped, SourceRows
 from shardwright.pipelines.build.splitting import Assignment
-from shardwright.pipelines.build.stage import (
-    Encoding,
-    SplitRecords,
-    StoredRowWatcher,
-)
+from shardwright.pipelines.build.stage import Encoding, SplitRecords, StoredRowWatcher
 from shardwright.pipelines.build.stages.row_encoding import NO_TOKENS, as_records
 from shardwright.pipelines.columns.statistics import SplitStatistics
 from shardwright.pipelines.core.names import IDS
@@ -66,9 +62,8 @@ class Packing(Encoding):
 
     def features(self) -> dict[str, Feature]:
         schema = INFERRED.load(self.job).schema
-        return packed_features(IDS, self.plan.options.pack, bool(schema.features[IDS].loss_mask)) | _segment_features(
-            schema
-        )
+        packed = packed_features(IDS, self.plan.options.pack, bool(schema.features[IDS].loss_mask))
+        return packed | _segment_features(schema)
 
     def encoder(self, partition: int, watcher: StoredRowWatcher | None) -> "_PackedEncoder":
         return _PackedEncoder(self.job, self.features(), partition, watcher)
@@ -127,19 +122,17 @@ class _PackedEncoder:
         for split, picked in assigned.splits.items():
             numbers = self._first_document + assigned.first + picked
             if self._kept:
-                self._waiting[split].add(
-                    numbers, pa.table({name: rows.typed.columns[name] for name in self._kept}).take(picked)
-                )
+                kept_columns = pa.table({name: rows.typed.columns[name] for name in self._kept})
+                self._waiting[split].add(numbers, kept_columns.take(picked))
             is_too_long = np.zeros(len(picked), np.bool_)
             parts: Iterable[tuple[Ints, Ints]]
             if rows.batch.rest:
                 parts = self._long_document(itertools.chain([column[0].as_py()], rows.batch.rest), numbers[0])
             else:
                 known_ids = rows.known_ids(self._plan, self._schema, picked)
+                encoders = dataclasses.replace(self._encoders, known_ids=known_ids)
                 texts = column if len(picked) == len(column) else column.take(picked)
-                parts, is_too_long = self._documents(
-                    texts, numbers, dataclasses.replace(self._encoders, known_ids=known_ids)
-                )
+                parts, is_too_long = self._documents(texts, numbers, encoders)
             lengths, hashes = np.zeros(len(picked), np.int64), np.zeros(len(picked), np.uint64)
             for ids, spans in parts:
                 lengths[places := np.searchsorted(numbers, spans[:, DOCUMENT])] += spans[:, LENGTH]
@@ -185,9 +178,8 @@ class _PackedEncoder:
             self._packers[split] = Packer(self._length, self._is_best_fit, self._vocabulary.pad_id)
             self.statistics[split] = SplitStatistics(self._features, None)
         if (unk_id := self._vocabulary.unk_id) is not None:
-            self.statistics[split].add_stored(
-                [(IDS, Statistics(unknown_tokens=int(np.count_nonzero(ids & ~LEARNED == unk_id))))]
-            )
+            unknown = int(np.count_nonzero(ids & ~LEARNED == unk_id))
+            self.statistics[split].add_stored([(IDS, Statistics(unknown_tokens=unknown))])
         yield from self._records(split, self._packers[split].add(ids, spans))
         if self._kept:
             self._waiting[split].drop_before(self._packers[split].first_waiting)
@@ -237,10 +229,8 @@ class _WaitingDocuments:
 
     def values_of(self, numbers: Ints) -> pa.Table:
         if self._numbers[1:]:
-            self._numbers, self._values = (
-                [np.concatenate(self._numbers)],
-                [pa.concat_tables(self._values).combine_chunks()],
-            )
+            self._numbers = [np.concatenate(self._numbers)]
+            self._values = [pa.concat_tables(self._values).combine_chunks()]
         return self._values[0].take(np.searchsorted(self._numbers[0], numbers))
 
 

@@ -12,11 +12,7 @@ from shardwright.pipelines.build.infer import INFERRED
 from shardwright.pipelines.build.row_plans import DatasetPlan, RowPlan
 from shardwright.pipelines.build.source_rows import Dropped, SourceRows
 from shardwright.pipelines.build.splitting import Assignment
-from shardwright.pipelines.build.stage import (
-    Encoding,
-    SplitRecords,
-    StoredRowWatcher,
-)
+from shardwright.pipelines.build.stage import Encoding, SplitRecords, StoredRowWatcher
 from shardwright.pipelines.columns.statistics import SplitStatistics
 from shardwright.pipelines.core import limits
 from shardwright.pipelines.core.documents import RowLocation, RowLocations

@@ -19,9 +19,7 @@ import pydantic
 from shardwright.pipelines.build.input_types import INPUT_TYPES, FindInputTypes, typed_batch
 from shardwright.pipelines.build.row_plans import RowPlan
 from shardwright.pipelines.build.source_rows import Dropped, SourceRows, num_given_partitions, read_files
-from shardwright.pipelines.build.stage import (
-    Map,
-)
+from shardwright.pipelines.build.stage import Map
 from shardwright.pipelines.core import user_code
 from shardwright.pipelines.core.request import Request
 from shardwright.pipelines.core.row_counts import DROPPED
@@ -207,9 +205,8 @@ class ApplyTransform(Step[RowPlan, _TransformedPartition]):
                     yield frame
 
         staged = staging.write_frames(storage.join(self.folder, name := f"rows/{task}"), transformed())
-        return _TransformedPartition(
-            staged._replace(path=name), {source: n % (1 << 64) for source, n in digests.items()}
-        )
+        sums = {source: total % (1 << 64) for source, total in digests.items()}
+        return _TransformedPartition(staged._replace(path=name), sums)
 
     def finalize(self) -> None:
         """Later passes read the files that the results name."""

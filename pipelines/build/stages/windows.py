@@ -15,7 +15,7 @@ from shardwright.pipelines.build.count import split_plan_of
 from shardwright.pipelines.build.infer import INFERRED, typed_reader
 from shardwright.pipelines.build.row_plans import DatasetPlan, RowPlan
 from shardwright.pipelines.build.row_reader import TIME_READING
-from shardwright.pipelines.build.source_rows import Dropped, SourceRows, num_partitions
+from shardwright.pipelines.build.source_rows import Dropped, RowPass, SourceRows, num_partitions
 from shardwright.pipelines.build.splitting import Assignment, Splitter
 from shardwright.pipelines.build.stage import Encoding, SplitRecords, StoredRowWatcher
 from shardwright.pipelines.build.stages.row_encoding import as_records
@@ -60,7 +60,7 @@ def _sorted_rows(job: Job, group: int) -> pa.RecordBatch | None:
     return from_frame(storage.read(path)) if storage.exists(path := job.path(f"series/rows-{group}")) else None
 
 
-class SortSeries(Exchange[DatasetPlan, None, list[tuple[float, int]]]):
+class SortSeries(RowPass[DatasetPlan, None], Exchange[DatasetPlan, None, list[tuple[float, int]]]):
     """Also finds the most common step from one row of a series to the next."""
 
     name, title, result_type = "series", "Reading series", None
@@ -69,9 +69,6 @@ class SortSeries(Exchange[DatasetPlan, None, list[tuple[float, int]]]):
     @classmethod
     def may_have_tasks(cls, plan: DatasetPlan) -> bool:
         return plan.options.window is not None
-
-    def num_tasks(self) -> int:
-        return num_partitions(self.job) if self.may_have_tasks(self.plan) else 0
 
     @property
     def num_keys(self) -> int:
@@ -91,18 +88,14 @@ class SortSeries(Exchange[DatasetPlan, None, list[tuple[float, int]]]):
                 names = canonical(nesting.flatten(rows.column(group), untyped=False).leaves, rows.decimal)
                 series = hash_spans(*buffers.string_buffers(names))
             added = series, rows.times, pa.array(splits, pa.string()), np.full(count, task), done + np.arange(count)
-            table, keys = (
-                pa.record_batch(rows.typed.columns | dict(zip(_ADDED, added, strict=True))),
-                series % self.num_keys,
-            )
+            table = pa.record_batch(rows.typed.columns | dict(zip(_ADDED, added, strict=True)))
+            keys = series % self.num_keys
             yield from ((key, to_frame(table.filter(keys == key))) for key in np.unique(keys).tolist())
             done += count
-        return None
 
     def gather(self, key: int, payloads: Iterable[bytes]) -> list[tuple[float, int]]:
-        rows = pa.concat_batches(map(from_frame, payloads)).sort_by(
-            [(n, "ascending") for n in (_SERIES, _TIME, _PARTITION, _ROW)]
-        )
+        order = [(name, "ascending") for name in (_SERIES, _TIME, _PARTITION, _ROW)]
+        rows = pa.concat_batches(map(from_frame, payloads)).sort_by(order)
         storage.write(self.job.path(f"series/rows-{key}"), to_frame(rows))
         times, is_same = rows[_TIME].to_numpy(), np.diff(rows[_SERIES].to_numpy()) == 0
         for at in np.flatnonzero(is_same & (np.diff(times) == 0))[:1].tolist():
@@ -139,10 +132,8 @@ def _reasons(job: Job[DatasetPlan], rows: pa.RecordBatch) -> Ints:
 
     def any_within(flags: Flags, first: int, last: int) -> Flags:
         """Whether a flag is set from `first` to `last` rows after each row. Past either end, all are."""
-        totals, at = (
-            ndarrays.offsets_of(np.concatenate([np.ones(window, bool), flags, np.ones(horizon, bool)])),
-            np.arange(count) + window,
-        )
+        totals = ndarrays.offsets_of(np.concatenate([np.ones(window, bool), flags, np.ones(horizon, bool)]))
+        at = np.arange(count) + window
         return totals[at + last + 1] > totals[at + first]
 
     splits = rows[_SPLIT].to_numpy(zero_copy_only=False)
@@ -231,11 +222,8 @@ class Windows(Encoding):
             if is_label:
                 flags = f"{past_name(name)}_present" if feature.present else None
                 features[past_name(name)] = Feature(dtype="float32", shape=(options.window,), present=flags)
-                feature = Feature(
-                    dtype="float32",
-                    shape=(options.horizon or 1,),
-                    present=f"{name}_present" if self.plan.label_is_optional else None,
-                )
+                label_flags = f"{name}_present" if self.plan.label_is_optional else None
+                feature = Feature(dtype="float32", shape=(options.horizon or 1,), present=label_flags)
             elif feature.input is not False and fold_name(spec.columns(name)[0]) != fold_name(options.group or ""):
                 feature = feature.replace(shape=(options.window, *feature.shape))
             features[name] = feature
@@ -262,35 +250,26 @@ class _WindowEncoder:
     def _drops_by(self, group: int) -> Ints:
         path = self._job.path(f"series/drops-{group}")
         start, stop = np.frombuffer(storage.read(path, 8 * self._partition, 16), "<i8").tolist()
-        data = (
-            storage.read(path, 8 * (num_partitions(self._job) + 1) + 16 * start, 16 * (stop - start))
-            if stop > start
-            else b""
-        )
+        offset = 8 * (num_partitions(self._job) + 1) + 16 * start
+        data = storage.read(path, offset, 16 * (stop - start)) if stop > start else b""
         return np.frombuffer(data, "<i8").reshape(-1, 2)
 
     def encode(self, rows: SourceRows, assigned: Assignment) -> Iterator[SplitRecords]:
         drops = self._drops[slice(*np.searchsorted(self._drops[:, 0], [self._done, self._done + len(rows.batch)]))]
         for reason in np.unique(drops[:, 1]).tolist():
-            rows.dropped.append(
-                Dropped(_REASONS[reason], rows.batch.positions[drops[drops[:, 1] == reason, 0] - self._done])
-            )
+            own = drops[drops[:, 1] == reason, 0] - self._done
+            rows.dropped.append(Dropped(_REASONS[reason], rows.batch.positions[own]))
         self._done += len(rows.batch)
         return iter(())
 
     def finish(self) -> Iterator[SplitRecords]:
         if self._partition >= _num_groups(self._job) or (rows := _sorted_rows(self._job, self._partition)) is None:
             return
-        runs, last_rows = (
-            np.cumsum(_follows_gap(self._job, rows).astype(np.int64)),
-            np.flatnonzero(_reasons(self._job, rows) < 0),
-        )
+        runs = np.cumsum(_follows_gap(self._job, rows).astype(np.int64))
+        last_rows = np.flatnonzero(_reasons(self._job, rows) < 0)
         is_labelled, following = _is_present(rows, self._label), np.minimum(last_rows + 1, len(rows) - 1)
-        splits = (
-            rows[_SPLIT]
-            .take(np.where(runs[following] == runs[last_rows], following, last_rows))
-            .to_numpy(zero_copy_only=False)
-        )
+        deciding_rows = np.where(runs[following] == runs[last_rows], following, last_rows)
+        splits = rows[_SPLIT].take(deciding_rows).to_numpy(zero_copy_only=False)
         at_once = BATCH_BYTES // (8 * sum(feature.width for feature in self._features.values())) + 1
         for split in sorted(set(splits)):
             self.statistics[split], own = SplitStatistics(self._features, self._label), last_rows[splits == split]
@@ -303,11 +282,8 @@ class _WindowEncoder:
         label, past = self._label, past_name(self._label)
         steps = ends[:, None] + np.arange(1 - self._features[past].width, 1)
         future = ends[:, None] + 1 + np.arange(self._features[label].width)
-        is_known = (
-            (future < len(rows))
-            & (runs.take(future, mode="clip") == runs[ends, None])
-            & is_labelled.take(future, mode="clip")
-        )
+        is_in_run = (future < len(rows)) & (runs.take(future, mode="clip") == runs[ends, None])
+        is_known = is_in_run & is_labelled.take(future, mode="clip")
         values = rows[label].to_numpy(zero_copy_only=False)
         made = {
             past: values[steps].astype(np.float32),

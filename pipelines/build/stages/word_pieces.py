@@ -24,19 +24,17 @@ class WordPieces(Map):
     @classmethod
     def with_features(cls, schema: Schema) -> Schema:
         specs = schema.features | {WORD_STARTS: schema.features[TOKENS].replace(dtype="bool", tokens=None, input=False)}
-        return schema.replace(
-            features=specs | {name: specs[name].replace(missing="elements") for name in specs.keys() & {TAGS}}
-        )
+        if TAGS in specs:
+            specs[TAGS] = specs[TAGS].replace(missing="elements")
+        return schema.replace(features=specs)
 
     def apply(self, partition: int, batches: Iterator[SourceRows], context: ReadContext) -> Iterator[SourceRows]:
         cutter = WordCutter(self.plan.vocabulary)
         for rows in batches:
             if TOKENS in (columns := rows.batch.columns):
                 pieces, starts = cutter.cut(columns[TOKENS].to_pylist())
-                columns[TOKENS], columns[WORD_STARTS] = (
-                    nesting.lists_of(pieces, "large_string"),
-                    nesting.lists_of(starts, "bool"),
-                )
+                columns[TOKENS] = nesting.lists_of(pieces, "large_string")
+                columns[WORD_STARTS] = nesting.lists_of(starts, "bool")
             if TOKENS in columns and TAGS in columns:
                 pairs = zip(map(iter, columns[TAGS].to_pylist()), starts, strict=True)
                 spread = [[next(tags, None) if is_first else None for is_first in own] for tags, own in pairs]

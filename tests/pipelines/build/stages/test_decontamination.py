@@ -5,7 +5,9 @@ import random
 import numpy as np
 import pyarrow as pa
 
+from shardwright.pipelines.dataset.drops import stored_examples
 from shardwright.pipelines.text import phrases
+from shardwright.schemas.format.manifest import Dataset
 from tests.pipelines.running import write, write_jsonl
 
 LONG = "Natalia's e-mail says she sold 3,000 clips to her friends in April, and then half as many clips in May."
@@ -107,3 +109,11 @@ def test_a_benchmark_that_cannot_be_used_whole_is_an_error(prep):
     assert "there is no text in it" in prep.refuse(f"a.txt --decontaminate {write_jsonl('quiz.jsonl', [{'n': 1}])}")
     assert "no file matches" in prep.refuse("a.txt --decontaminate absent.jsonl")
     assert "Every row matches a.txt" in prep.refuse("a.txt --decontaminate a.txt")
+
+
+def test_an_example_shows_the_row_of_the_benchmark_that_was_matched(prep):
+    other = "Name the largest lake in southern Africa"
+    more = "--decontaminate " + write("more.csv", f"n,question,answer\n1,{other},Malawi\n")
+    convert(prep, [f"Tell me: {SHORT}", other, "clean"], more)
+    [examples] = stored_examples(Dataset.open("out")).values()
+    assert [each.other_text for each in examples] == [f"q2\n{SHORT}\nthe Danube\nthe Rhine\nA", f"1\n{other}\nMalawi"]

@@ -93,7 +93,7 @@ def test_like_pairs_lose_a_member_and_each_dropped_row_is_like_the_one_that_stay
     pairs = [pair for pair in itertools.combinations(range(150), 2) if jaccard(*(texts[n] for n in pair)) >= similarity]
     assert len(pairs) > 20 and np.mean([not dropped.keys().isdisjoint(pair) for pair in pairs]) >= 0.97
     monkeypatch.setattr("shardwright.pipelines.build.hash_groups.GROUP_ENTRIES", 200)
-    monkeypatch.setattr("shardwright.pipelines.build.stages.near_dedupe.BLOCK_WORDS", 500)
+    monkeypatch.setattr("shardwright.pipelines.build.near_pairs.BLOCK_WORDS", 500)
     assert contents(prep.convert(job, "in-small-groups").folder) == contents("out")
 
 
