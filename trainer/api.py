@@ -36,7 +36,6 @@ from shardwright.trainer.models.custom_source import OwnModel, model_digest, nam
 from shardwright.trainer.models.registry import FROM_PYTHON, is_custom
 from shardwright.trainer.run.callbacks import Callbacks
 from shardwright.trainer.run.folder import chosen_folder, folder_for, preferred_split, read_metadata
-from shardwright.trainer.run.metrics import finite_or_none
 from shardwright.trainer.run.settings import Settings, read_overrides
 from shardwright.trainer.training.fit import fit
 from shardwright.trainer.training.setup import default_run_name, gains_from_one_dnn, open_run
@@ -76,9 +75,8 @@ def train(
         raise UsageError(f"{option('model')} is {literal(model)}. Give a name, a Keras model, or a function.")
     folder = chosen_folder(name, _plain(run_dir))
     given = _as_stored(model, folder)
-    explicit = {
-        key: _plain(value) for key, value in (settings | {"model": name_of(given)}).items() if value is not None
-    }
+    settings["model"] = name_of(given)
+    explicit = {key: _plain(value) for key, value in settings.items() if value is not None}
     overrides, dataset = read_overrides(_plain(config), explicit), Dataset.open(manifest)
     folder = folder or folder_for(default_run_name(dataset, overrides))
     if given is None:
@@ -124,12 +122,9 @@ def _as_stored(model: OwnModel | None, folder: str | None) -> OwnModel | None:
     """A run that was started with FILE.py:FUNCTION also goes on with that function, imported."""
     if folder and inspect.isfunction(model) and (metadata := read_metadata(folder)):
         path = model.__code__.co_filename
-        if (
-            path.endswith(".py")
-            and storage.exists(path)
-            and model_digest(f"{path}:{model.__name__}") == metadata.model_digest
-        ):
-            return f"{path}:{model.__name__}"
+        source = f"{path}:{model.__name__}"
+        if path.endswith(".py") and storage.exists(path) and model_digest(source) == metadata.model_digest:
+            return source
     return model
 
 
@@ -157,7 +152,7 @@ class TrainResult:
         with _leaving_the_process_as_it_was():
             dataset = self._trained.run.dataset if manifest is None else Dataset.open(manifest)
             split = split or preferred_split(dataset.manifest, ("dev", "test", "train"))
-            return finite_or_none(self._trained.evaluate(dataset, split))
+            return self._trained.evaluate(dataset, split)
 
     def predict(self, rows: Iterable[Mapping[str, Any]]) -> Any:
         """Do as `Predictor.predict` does, for a pandas DataFrame or for dicts."""

@@ -37,14 +37,13 @@ class _Command(click.Command):
             raise
 
 
-class _Commands(Commands):
-    command_class = _Command
-
-
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="shardwright")
 def main() -> None:
     """Train a model on a dataset that `prep` wrote, and then use the model."""
+
+
+main.command_class = _Command
 
 
 def _console(*, show_progress: bool = True) -> "Callbacks":
@@ -62,13 +61,8 @@ def _resolve(name: str | None, run_dir: str | None, **flags: Any) -> "InferenceS
     return InferenceSetup.resolve(folder, _console(), **flags)
 
 
-def _load_model(**flags: Any) -> tuple["InferenceSetup", "TrainedModel"]:
-    """Check the flags, and only then import TensorFlow and restore the model."""
-    setup = _resolve(**flags)
-    return setup, _restore(setup)
-
-
 def _restore(setup: "InferenceSetup") -> "TrainedModel":
+    """Import TensorFlow and restore the model. `_resolve` has checked the flags by now."""
     load_tensorflow()
     from shardwright.trainer.infer.model import TrainedModel
     from shardwright.trainer.training.devices import configure_gpus
@@ -133,10 +127,8 @@ def evaluate(batch_size: int | None, as_json: bool, **flags: Any) -> None:
     """Compute the loss and metrics over every example of a split."""
     from shardwright.trainer.display import summary
 
-    setup, trained = _load_model(default_splits=("dev", "test", "train"), **flags)
-    from shardwright.trainer.run.metrics import finite_or_none
-
-    results = finite_or_none(trained.evaluate(setup.dataset, setup.split, batch_size))
+    setup = _resolve(default_splits=("dev", "test", "train"), **flags)
+    results = _restore(setup).evaluate(setup.dataset, setup.split, batch_size)
     for line in [json.dumps(results)] if as_json else summary.evaluation_lines(results):
         show(line)
     if warning := summary.evaluation_warning(results):
@@ -208,7 +200,7 @@ def _predict(setup: "InferenceSetup", batch_size: int | None, output: str | None
 def export(output: str, overwrite: bool, **flags: Any) -> None:
     """Write a SavedModel and a .keras file that load without Shardwright."""
     # On a GPU, Keras would write cuDNN's kernels into the SavedModel, which could then run only on a GPU.
-    _, trained = _load_model(device="cpu", **flags)
+    trained = _restore(_resolve(device="cpu", **flags))
     from shardwright.trainer.infer.export import export_model
 
     names = export_model(trained, output, overwrite)
@@ -223,7 +215,8 @@ def export(output: str, overwrite: bool, **flags: Any) -> None:
 @click.option("--json", "as_json", is_flag=True, help="Print each neighbour as a line of JSON.")
 def neighbors(query: str, count: int, as_json: bool, **flags: Any) -> None:
     """Show the sentences (for skip-gram, the tokens) nearest to QUERY."""
-    setup, trained = _load_model(**flags)
+    setup = _resolve(**flags)
+    trained = _restore(setup)
     from shardwright.trainer.infer.neighbors import nearest
 
     for neighbor in nearest(trained, query, setup.dataset, setup.split, count, _console()):
@@ -246,7 +239,7 @@ def neighbors(query: str, count: int, as_json: bool, **flags: Any) -> None:
 @options.device
 def generate(prompt: str, max_tokens: int, temperature: float, top_k: int | None, seed: int, **flags: Any) -> None:
     """Continue PROMPT with a run of gpt, up to the end token. A model of chats replies to it."""
-    _, trained = _load_model(**flags)
+    trained = _restore(_resolve(**flags))
     from shardwright.trainer.infer.generate import Sampling, continue_text
 
     show_text(continue_text(trained, prompt, Sampling(max_tokens, temperature, top_k, seed)))
@@ -290,18 +283,9 @@ def feed(
 
     if epochs and steps:
         raise UsageError("--epochs and --steps both say how long to read. Give only one of them.")
-    result = run_feed(
-        Dataset.open(manifest),
-        _explicit(flags),
-        epochs=epochs or 1,
-        steps=steps,
-        folder=chosen_folder(name, run_dir),
-        checkpoint_every=checkpoint_every,
-        print_batches=print_batches,
-    )
-    (say if print_batches else show)(str(result))
-    if result.signal:
-        sys.exit(_SIGNAL_EXIT_BASE + result.signal)
+    dataset, folder = Dataset.open(manifest), chosen_folder(name, run_dir)
+    if signal := run_feed(dataset, _explicit(flags), folder, epochs or 1, steps, checkpoint_every, print_batches):
+        sys.exit(_SIGNAL_EXIT_BASE + signal)
 
 
 def load_tensorflow(*, one_dnn: bool = False) -> None:

@@ -5,14 +5,13 @@ import contextlib
 import json
 import math
 import time
-from dataclasses import dataclass
 from typing import Any
 
 from shardwright.reader import ordering
 from shardwright.reader.batches import NumpyBatches
 from shardwright.reader.blocks import check_files
 from shardwright.reader.chunks import ChunkReader
-from shardwright.schemas.console import show
+from shardwright.schemas.console import say, show
 from shardwright.schemas.features.registry import derived_names
 from shardwright.schemas.format import naming
 from shardwright.schemas.format.features import length_name
@@ -27,51 +26,29 @@ from shardwright.trainer.run.settings import Overrides
 _SAVE_INTERVAL_SECONDS = 1
 
 
-@dataclass(frozen=True)
-class FeedResult:
-    steps: range
-    examples: int
-    seconds: float
-    signal: int | None
-    """The signal that stopped the feed before its last step, if any."""
-
-    def __str__(self) -> str:
-        if not self.steps:
-            return f"already at step {self.steps.start:,}. To continue, raise --epochs or --steps."
-        return (
-            f"steps {self.steps.start + 1:,} to {self.steps.stop:,}: {self.examples:,} examples in "
-            f"{self.seconds:.2f} s, {self.examples / self.seconds:,.0f} examples/s"
-        )
-
-
 def run_feed(
     dataset: Dataset,
     overrides: Overrides,
-    *,
-    epochs: int = 1,
-    steps: int | None = None,
-    folder: str | None = None,
-    checkpoint_every: int | None = None,
-    print_batches: bool = False,
-) -> FeedResult:
+    folder: str | None,
+    epochs: int,
+    steps: int | None,
+    checkpoint_every: int | None,
+    print_batches: bool,
+) -> int | None:
     """Read batches until `steps` steps, or else `epochs` epochs, are done, counting those of earlier calls.
 
     `overrides` holds fields of `FeedState`. With a `folder`, the position is saved there and resumed from there.
+    Returns the signal that stopped the feed before its last step, if any.
     """
     callbacks = ConsoleCallbacks(with_flags, show_progress=not print_batches)
     with sole_writer(folder, callbacks.on_message) if folder else contextlib.nullcontext() as lease:
         dataset, state = resume_feed(folder, dataset, overrides) if folder else (dataset, FeedState(**overrides))
-        seed = state.seed if state.shuffle else None
+        split, seed = dataset.split(state.split), state.seed if state.shuffle else None
         order = ordering.Order(
-            dataset.split(state.split),
-            state.batch_size,
-            seed,
-            state.consecutive,
-            lanes=state.lanes,
-            version=state.ordering_version,
+            split, state.batch_size, seed, state.consecutive, lanes=state.lanes, version=state.ordering_version
         )
         remaining = range(state.step, steps or epochs * order.steps_per_epoch)
-        check_files(dataset, order.split)
+        check_files(dataset, split)
         step, examples = state.step, 0
         if folder and step == 0:
             state.save(folder)
@@ -101,8 +78,13 @@ def run_feed(
                         saved_at = time.monotonic()
             finally:
                 save()
-    signal = stop_request.signal if step < remaining.stop else None
-    return FeedResult(range(state.step, step), examples, time.monotonic() - started, signal)
+    seconds, report = time.monotonic() - started, say if print_batches else show
+    if step == state.step:
+        report(f"already at step {step:,}. To continue, raise --epochs or --steps.")
+    else:
+        speed = f"{examples:,} examples in {seconds:.2f} s, {examples / seconds:,.0f} examples/s"
+        report(f"steps {state.step + 1:,} to {step:,}: {speed}")
+    return stop_request.signal if step < remaining.stop else None
 
 
 def _unpadded(batch: dict[str, Any], manifest: Manifest) -> dict[str, list[Any]]:

@@ -103,9 +103,9 @@ def load_dataset(
         features = dict(batch.features)
         if consecutive:
             features[DOCUMENT_START] = batch.document_starts | (request.order.split.num_documents is None)
-        return (
-            ({name: value for name, value in features.items() if name != label}, features[label]) if label else features
-        )
+        if not label:
+            return features
+        return {name: value for name, value in features.items() if name != label}, features[label]
 
     batches = Batches(request.dataset, request.order, request.steps, names, request.media)
     return batches.dataset(request.rows, finish, source_type=PassSource)

@@ -104,9 +104,8 @@ def as_one_batch(fields: BatchFields, shared: ChunkValues, layout: BatchLayout) 
     spans, values = [], []
     for group, flat, span in zip(layout.groups, shared.values, fields.spans, strict=True):
         without_gaps = tf.reshape(flat, [count, -1])[:, : span.size[0, 0]]
-        values.append(
-            tf.reshape(tf.transpose(tf.reshape(without_gaps, [count, len(group.names), -1]), [1, 0, 2]), [-1])
-        )
+        by_feature = tf.transpose(tf.reshape(without_gaps, [count, len(group.names), -1]), [1, 0, 2])
+        values.append(tf.reshape(by_feature, [-1]))
         spans.append(Span([0], [-1], tf.stack(_dimensions(group, count * num_rows, 1))))
     flags = (tf.reshape(array, [-1]) for array in (fields.real, fields.rows, fields.document_starts))
     return BatchFields(tuple(spans), (), *flags), shared._replace(values=tuple(values))

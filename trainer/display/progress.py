@@ -7,7 +7,6 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from types import TracebackType
 from typing import Any
 
 import rich.console
@@ -48,16 +47,29 @@ class ConsoleCallbacks(Callbacks):
     @contextlib.contextmanager
     def track_progress(self, steps_done: int, total_steps: int) -> Iterator[None]:
         self._display = StepDisplay(steps_done, total_steps) if self._show_progress else None
+        bar = self._display.bar if self._display else None
         try:
-            with self._display or contextlib.nullcontext():
+            with bar or contextlib.nullcontext():
                 yield
         finally:
             self._display = None
 
     @contextlib.contextmanager
     def watch_for_stop(self) -> Iterator[StopRequest]:
-        with stop_on_signal() as request:
+        """Record a signal in the yielded request instead of exiting. After that, Ctrl-C ends the work at once."""
+        request = StopRequest()
+
+        def handle(number: int, frame: Any) -> None:
+            request.signal = number
+            signal.signal(signal.SIGINT, signal.default_int_handler if _is_notebook() else signal.SIG_DFL)
+
+        may_handle = threading.current_thread() is threading.main_thread()
+        previous_handlers = {number: signal.signal(number, handle) for number in _SIGNALS if may_handle}
+        try:
             yield request
+        finally:
+            for number, handler in previous_handlers.items():
+                signal.signal(number, handler)
 
 
 class SilentCallbacks(ConsoleCallbacks):
@@ -73,18 +85,18 @@ def _is_notebook() -> bool:
 
 
 class StepDisplay:
-    """Shows the step, the loss, the throughput and the time left. Use it as a context manager."""
+    """Shows the step, the loss, the throughput and the time left. On a terminal, enter its `bar` to draw it."""
 
     def __init__(self, done: int, total: int) -> None:
         self._done, self._total = done, total
         self._last_step_time: float | None = None
         self._next_line_time = time.monotonic() + _FIRST_LINE_SECONDS
         self._sums = dict.fromkeys(("steps", "seconds", "examples", "loss"), 0.0)
-        self._bar = self._cell = None
+        self.bar = self._cell = None
         if _is_notebook():
             self._cell = sys.modules["IPython"].display.display({"text/plain": "starting"}, raw=True, display_id=True)
         elif sys.stderr.isatty():
-            self._bar = rich.progress.Progress(
+            self.bar = rich.progress.Progress(
                 rich.progress.BarColumn(bar_width=16),
                 rich.progress.TextColumn("{task.description}", markup=False),
                 console=rich.console.Console(stderr=True),
@@ -92,21 +104,12 @@ class StepDisplay:
                 redirect_stdout=False,
                 refresh_per_second=4,
             )
-            self._task = self._bar.add_task("starting", total=total, completed=done)
-
-    def __enter__(self) -> "StepDisplay":
-        if self._bar:
-            self._bar.start()
-        return self
-
-    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
-        if self._bar:
-            self._bar.stop()
+            self._task = self.bar.add_task("starting", total=total, completed=done)
 
     def print(self, message: str) -> None:
         """Print a line without disturbing the bar."""
-        if self._bar:
-            self._bar.console.print(printable(message), markup=False, highlight=False, emoji=False, soft_wrap=True)
+        if self.bar:
+            self.bar.console.print(printable(message), markup=False, highlight=False, emoji=False, soft_wrap=True)
         else:
             (show if self._cell else say)(message)
 
@@ -117,8 +120,8 @@ class StepDisplay:
             return
         for name, value in zip(self._sums, (steps, now - previous, examples, steps * (loss or 0)), strict=True):
             self._sums[name] = self._sums[name] * _SMOOTHING + value
-        if self._bar:
-            self._bar.update(self._task, completed=done, description=self._status(done, loss is not None))
+        if self.bar:
+            self.bar.update(self._task, completed=done, description=self._status(done, loss is not None))
         elif self._cell:
             self._cell.update({"text/plain": self._status(done, loss is not None)}, raw=True)
         elif now >= self._next_line_time:
@@ -132,21 +135,3 @@ class StepDisplay:
         if with_loss:
             parts.insert(1, f"loss {loss / steps:.4f}")
         return "  ".join(parts)
-
-
-@contextlib.contextmanager
-def stop_on_signal() -> Iterator[StopRequest]:
-    """Record a signal in the yielded request instead of exiting. After that, Ctrl-C ends the work at once."""
-    request = StopRequest()
-
-    def handle(number: int, frame: Any) -> None:
-        request.signal = number
-        signal.signal(signal.SIGINT, signal.default_int_handler if _is_notebook() else signal.SIG_DFL)
-
-    may_handle = threading.current_thread() is threading.main_thread()
-    previous_handlers = {number: signal.signal(number, handle) for number in _SIGNALS if may_handle}
-    try:
-        yield request
-    finally:
-        for number, handler in previous_handlers.items():
-            signal.signal(number, handler)

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from shardwright.schemas.errors import option, printable, quote
-from shardwright.schemas.formatting import listed
+from shardwright.schemas.errors import option, quote
+from shardwright.schemas.formatting import listed, table
 from shardwright.trainer.models.target import ENTITY_METRICS, sign_of
 from shardwright.trainer.run.checkpoints import TrainingState
 from shardwright.trainer.run.folder import Run
@@ -34,9 +34,8 @@ def _outcome(run: Run, state: TrainingState) -> str:
     outcome = f"{'stopped early' if state.step < run.total_steps else 'finished'} at step {state.step:,}"
     if state.best_score:
         metric = _metric(run, state.best_score)
-        outcome += (
-            f"; the best dev {metric} was {sign_of(metric) * state.best_score[0]:.4f}, at step {state.best_step:,}"
-        )
+        best = sign_of(metric) * state.best_score[0]
+        outcome += f"; the best dev {metric} was {best:.4f}, at step {state.best_step:,}"
         outcome += "" if state.baseline is None else f"; {_BASELINE} gives {state.baseline:.4f}"
     return outcome
 
@@ -111,10 +110,8 @@ def evaluation_lines(results: dict[str, Any]) -> Iterator[str]:
         mistakes = [
             (n, true, predicted) for true, row in confusion.items() for predicted, n in row.items() if predicted != true
         ]
-        rows = [
-            [true, predicted, f"{n:,}"]
-            for n, true, predicted in sorted(mistakes, reverse=True)[:_MAX_CONFUSIONS_LISTED]
-        ]
+        most_frequent = sorted(mistakes, reverse=True)[:_MAX_CONFUSIONS_LISTED]
+        rows = [[true, predicted, f"{n:,}"] for n, true, predicted in most_frequent]
         yield from _table([["true", "most often predicted as", "examples"], *rows])
 
 
@@ -128,8 +125,5 @@ def _scores_by(title: str, scores: dict[str, dict[str, Any]]) -> Iterator[str]:
 
 
 def _table(rows: list[list[str]]) -> Iterator[str]:
-    rows = [[printable(cell) for cell in row] for row in rows]
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     yield ""
-    for name, *cells in rows:
-        yield "  ".join([name.ljust(first), *map(str.rjust, cells, widths)])
+    yield from (line.removeprefix("  ") for line in table(rows, right=range(1, len(rows[0]))))

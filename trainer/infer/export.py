@@ -67,9 +67,6 @@ def _write_files(trained: TrainedModel, folder: Path) -> None:
             archive.add_endpoint("serve_decoded", lambda inputs: serving(inputs, training=False), [signature])
         archive.write_out(str(folder / SAVED_MODEL), verbose=False)
 
-    def describe(tensor: keras.KerasTensor) -> dict[str, object]:
-        return {"dtype": tensor.dtype, "shape": tensor.shape}
-
     def describe_inputs(specs: dict[str, tf.TensorSpec]) -> dict[str, object]:
         return {
             key: {"dtype": spec.dtype.name, "shape": spec.shape.as_list(), "signature_name": spec.name}
@@ -81,13 +78,13 @@ def _write_files(trained: TrainedModel, folder: Path) -> None:
         "model": storage.name(trained.run.settings.model),
         "step": trained.step,
         "inputs": describe_inputs(with_files),
-        "outputs": {key: describe(tensor) for key, tensor in serving.output.items()},
+        "outputs": {key: {"dtype": tensor.dtype, "shape": tensor.shape} for key, tensor in serving.output.items()},
     }
     if with_files != signature:
         description["decoded_inputs"] = describe_inputs(signature)
         description["media"] = {key: rule.model_dump(mode="json", exclude_none=True) for key, rule in media.items()}
-    if trained.target and trained.target.classes:
-        description["classes"] = trained.target.classes
+    if (target := trained.model.target) and target.classes:
+        description["classes"] = target.classes
     manifest = trained.model.manifest
     if not isinstance(trained.model, Gpt):
         recipes = RowRecipes.of(manifest, signature, kept_features(manifest), trained.output_format)

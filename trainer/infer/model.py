@@ -19,7 +19,6 @@ from shardwright.trainer.infer.setup import InferenceSetup
 from shardwright.trainer.models import building
 from shardwright.trainer.models.base import ModelWithLoss
 from shardwright.trainer.models.gpt import Gpt
-from shardwright.trainer.models.target import Target
 from shardwright.trainer.run.callbacks import Callbacks
 from shardwright.trainer.run.folder import Run
 from shardwright.trainer.run.metrics import finite_or_none
@@ -47,12 +46,8 @@ class TrainedModel:
         return cls(run, checkpoint.state.step, model, devices, checkpoint.state.threshold or DEFAULT_THRESHOLD)
 
     @property
-    def target(self) -> Target | None:
-        return self.model.target
-
-    @property
     def output_format(self) -> OutputFormat:
-        target = self.target
+        target = self.model.target
         if target is None:
             return OutputFormat(kind="embedding")
         threshold = self.threshold if target.kind == "multi-label" else None
@@ -84,11 +79,12 @@ class TrainedModel:
         }
         if untrained := self._classes_not_in_train(result.details.get("classes", {})):
             results["classes_not_in_train"] = untrained
-        return results | result.details
+        return finite_or_none(results | result.details)
 
     def _classes_not_in_train(self, classes: dict[str, dict[str, Any]]) -> dict[str, int]:
         """Return the number of scored examples of each class that the model has an output for, but never saw."""
-        in_train = dict(zip(self.target.classes or (), self.target.counts, strict=True)) if self.target else {}
+        target = self.model.target
+        in_train = dict(zip(target.classes or (), target.counts, strict=True)) if target else {}
         if not any(in_train.values()):  # The manifest has no counts.
             return {}
         return {name: each["examples"] for name, each in classes.items() if each["examples"] and not in_train[name]}
@@ -122,9 +118,8 @@ class TrainedModel:
         order = Order(dataset.split(split), batch_size or self.run.settings.batch_size)
         adapter = self.model.input_adapter(dataset)
         check_files(dataset, order.split)
-        batches = Batches(
-            dataset, order, range(order.steps_per_epoch), [*adapter.names, *also], self.model.media_request(dataset)
-        )
+        names, media = [*adapter.names, *also], self.model.media_request(dataset)
+        batches = Batches(dataset, order, range(order.steps_per_epoch), names, media)
         with batches.plain_errors(), callbacks.track_progress(0, order.steps_per_epoch):
             for step, batch in enumerate(batches.dataset(Share(), adapter), 1):
                 output = self.serve(batch.features).numpy()

@@ -1,5 +1,6 @@
 """Finds the sentences, or the tokens, whose embeddings are nearest to that of a query."""
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -47,9 +48,7 @@ def nearest(
     if isinstance(model, SkipGram):
         cosines = _cosines(model.vectors(), query_vector)
         others = (n for n in np.argsort(-cosines).tolist() if n not in (*ids, vocabulary.pad_id, vocabulary.unk_id))
-        return [
-            Neighbor(float(cosines[n]), n, vocabulary.tokens[n]) for n, _ in zip(others, range(count), strict=False)
-        ]
+        return [Neighbor(float(cosines[n]), n, vocabulary.tokens[n]) for n in itertools.islice(others, count)]
 
     best: list[Neighbor] = []
     batch_start = 0

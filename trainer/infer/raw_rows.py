@@ -133,10 +133,11 @@ class RowConverter:
         return _padded(nesting.lists_of([each[: spec.longest] for each in starts], "bool"), [None], 0)[0]
 
     def _check_decimal_mark(self, batch: RowBatch, spec: FeatureSpec) -> None:
-        for column, array in batch.columns.items() if type_of(spec).reads_numbers and not self._recipes.decimal else ():
-            for position, cell in zip(
-                batch.positions, array.to_pylist() if array.type == pa.string() else (), strict=False
-            ):
+        if self._recipes.decimal or not type_of(spec).reads_numbers:
+            return
+        for column, array in batch.columns.items():
+            texts = array.to_pylist() if array.type == pa.string() else ()
+            for position, cell in zip(batch.positions, texts, strict=False):
                 if "," in cell and all(cells.plain_number(cell, mark) for mark in ".,"):
                     raise ShardwrightError(
                         f"Row {position}: column {quote(column)}: {quote(cell)} depends on the decimal mark, which the "

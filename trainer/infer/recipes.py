@@ -124,7 +124,7 @@ def media_rules(manifest: Manifest, inputs: Collection[str]) -> dict[str, MediaR
     rules = {}
     for name in inputs:
         if (feature := manifest.features.get(name)) and holds_files(feature):
-            ends = options.get("schema", {}).get("features", {}).get(name, {}).get("pixel_range")
+            ends = recorded_schema(manifest).get("features", {}).get(name, {}).get("pixel_range")
             size = feature.fixed_shape[:2] or options.get("resize")
             rules[name] = MediaRule(
                 kind=cast(MediaKind, type_of(feature).name),

@@ -64,7 +64,8 @@ class Blueprint:
         self._joined = joined
         self.inputs: dict[str, keras.KerasTensor] = {}
         self.settings = settings
-        self._manifest = manifest
+        self.manifest = manifest
+        """For the built-in models."""
         self._features = InputFeatures.of(manifest, settings.inputs)
         self.images = self._features.images
         self.sequences = self._features.sequences
@@ -78,15 +79,10 @@ class Blueprint:
         """For the built-in models: after `vector`, each of its columns as a feature, and a string or a position."""
         self._dropped_ids: dict[str, keras.KerasTensor] = {}
 
-    @property
-    def manifest(self) -> Manifest:
-        """For the built-in models."""
-        return self._manifest
-
     @functools.cached_property
     def target(self) -> Target | None:
         """For the built-in models."""
-        return Target.of(self._manifest, self.settings) if self._manifest.label else None
+        return Target.of(self.manifest, self.settings) if self.manifest.label else None
 
     @property
     def tagged(self) -> tuple[str, ...]:
@@ -119,7 +115,7 @@ class Blueprint:
         names = [name for name in self._features.fixed if name not in left_out]
         places = {name: place for place, name in enumerate(names)}
         parts, owners = [], []
-        for group in like_columns(self._manifest, names):
+        for group in like_columns(self.manifest, names):
             for part in self._encoded_columns(group) if len(group) > 1 else self._encoded(group[0]):
                 parts.append(keras.layers.Flatten(dtype="float32")(part))
                 owners.append(np.resize([places[name] for name in group], parts[-1].shape[1]))
@@ -151,9 +147,9 @@ class Blueprint:
 
     def numbers(self) -> keras.KerasTensor | None:
         """For the built-in models: all quantities as they are stored, in float64 and by name. A missing one is NaN."""
-        features, names = self._manifest.features, list(self._features.numbers)
+        features, names = self.manifest.features, list(self._features.numbers)
         parts, owners = [], []
-        for group in like_columns(self._manifest, names):
+        for group in like_columns(self.manifest, names):
             flags = tuple(filter(None, (features[name].present for name in group)))
             values, *present = (
                 self._matrix(each) if each[1:] else self.input(each[0]) for each in (group, flags) if each
@@ -171,7 +167,7 @@ class Blueprint:
         """For the built-in models: a vector for each fixed-size feature that `numbers` leaves out, by name."""
         vectors = []
         for name in sorted(set(self._features.fixed) - set(self._features.numbers)):
-            if input_layer(self._manifest.features[name]) == "string lookup" and not num_ids(self._manifest, name):
+            if input_layer(self.manifest.features[name]) == "string lookup" and not num_ids(self.manifest, name):
                 # A missing string, and one that train lacks, have the first row.
                 rows, count = self._string_indices(name)
                 vector = keras.layers.Embedding(count, size, embeddings_initializer=_FAINT_VECTORS)(rows)
@@ -189,7 +185,7 @@ class Blueprint:
                 parts = [ops.cast(keras.layers.Embedding(ids.size, width)(self.category_ids(name)), "float32")]
             else:
                 parts = self._encoded(name)
-            if shape := self._manifest.features[name].shape:
+            if shape := self.manifest.features[name].shape:
                 steps += [keras.layers.Reshape((shape[0], -1), dtype="float32")(part) for part in parts]
             else:
                 others += [keras.layers.Flatten(dtype="float32")(part) for part in parts]
@@ -206,7 +202,7 @@ class Blueprint:
 
     def log_mel(self, name: str) -> tuple[keras.KerasTensor, keras.KerasTensor]:
         """Return audio as [batch, frames, 40 bands], a frame every 10 ms, and a mask that is false at its padding."""
-        if name not in self.audio or not (rate := self._manifest.features[name].sample_rate):
+        if name not in self.audio or not (rate := self.manifest.features[name].sample_rate):
             raise UsageError(f"{quote(name)} is not a feature of audio. {suggest(name, self.audio)}")
         return log_mel(self.input(name), self.input(length_name(name)), rate)
 
@@ -216,7 +212,7 @@ class Blueprint:
         Numbers are standardised. Tokens are embedded, by a new layer unless the calls ask for a `shared` one. An empty
         sequence is treated as one unmasked step of padding, because cuDNN rejects sequences of length 0.
         """
-        is_embedded = input_layer(self._manifest.features[name]) == "token embedding"
+        is_embedded = input_layer(self.manifest.features[name]) == "token embedding"
         if is_embedded and shared:
             self._shared_embedding = self._shared_embedding or self._embedding()
             steps = self._shared_embedding(self.input(name))
@@ -229,7 +225,7 @@ class Blueprint:
 
     def mask(self, name: str, like: keras.KerasTensor | None = None) -> keras.KerasTensor:
         """For the built-in models: the mask of `sequence` alone. `like` has its shape, unless the feature does."""
-        feature = self._manifest.features[name]
+        feature = self.manifest.features[name]
         ones = ops.ones_like(self.input(name) if like is None else like, dtype="int32")
         if feature.is_variable:
             lengths = ops.expand_dims(self.input(length_name(name)), -1)
@@ -241,13 +237,13 @@ class Blueprint:
     def _input_types(self) -> dict[str, tuple[tuple[int | None, ...], str]]:
         size = self.settings.image_size  # It is None if `inputs` leaves out all image files, and then so does this.
         features = {}
-        for name, feature in self._manifest.features.items():
+        for name, feature in self.manifest.features.items():
             kind, is_file = type_of(feature), holds_files(feature)
             if not (is_file or kind.has_pixels(feature)):
                 features[name] = feature
             elif size or input_layer(feature) != "pixels":
                 features[name] = MediaRequest({name: kind.decoded_shape(feature, size)}).decoded(name)
-        types = {n: (f.shape, tensor_type(f)) for n, f in features.items() if n != self._manifest.label}
+        types = {n: (f.shape, tensor_type(f)) for n, f in features.items() if n != self.manifest.label}
         return types | {length_name(n): ((), "int64") for n, f in features.items() if f.is_variable}
 
     def _matrix(self, names: tuple[str, ...]) -> keras.KerasTensor:
@@ -255,7 +251,7 @@ class Blueprint:
         if self._joined is None:
             return ops.stack([self.input(name) for name in names], axis=1)
         key = f"columns_{len(self._joined)}"
-        while key in self._manifest.features:
+        while key in self.manifest.features:
             key += "_"
         self._joined[key] = names
         self.inputs[key] = keras.Input([len(names)], dtype=self._input_types[names[0]][1], name=key)
@@ -263,7 +259,7 @@ class Blueprint:
 
     def _encoded_columns(self, names: tuple[str, ...]) -> list[keras.KerasTensor]:
         """Do what `_encoded` does for each of some like columns, in as many operations as it needs for one."""
-        features, moments = self._manifest.features, [self._statistics(name).moments for name in names]
+        features, moments = self.manifest.features, [self._statistics(name).moments for name in names]
         mean = np.array([each.mean[0] if each else 0.0 for each in moments])
         variance = np.square([each.std[0] if each else 1.0 for each in moments])
         values = _normalized(self._matrix(names), features[names[0]], (-1,), mean, variance)
@@ -273,16 +269,17 @@ class Blueprint:
         return [ops.multiply(values, present), present]
 
     def _statistics(self, name: str) -> Statistics:
-        return self._manifest.splits[TRAIN].statistics_of(name)
+        return self.manifest.splits[TRAIN].statistics_of(name)
 
     def _encoded(self, name: str) -> list[keras.KerasTensor]:
         """Return a feature's values as floats, followed by its presence flags if it has any."""
-        feature = self._manifest.features[name]
+        feature = self.manifest.features[name]
         layer = input_layer(feature)
-        if count := num_ids(self._manifest, name):
+        if count := num_ids(self.manifest, name):
             values = self._zero_where_missing(name, self._embedded_ids(name, count))
         elif layer == "string lookup":
-            values = self._one_hot_strings(name)
+            # Dropping the column of unseen values keeps untrained weights from acting on them.
+            values = self._zero_where_missing(name, ops.one_hot(*self._string_indices(name))[:, 1:])
         elif layer == "category embedding":
             values = self.category(name, _CATEGORY_WIDTH)
         elif layer == "one-hot":
@@ -295,7 +292,7 @@ class Blueprint:
 
     def _embedded_ids(self, name: str, count: int) -> keras.KerasTensor:
         """Embed ids that are stored as they were read. They have no list, so each is hashed to a row of the table."""
-        feature, values = self._manifest.features[name], self.input(name)
+        feature, values = self.manifest.features[name], self.input(name)
         size = _prime_from(min(max(_ROWS_PER_ID * count, _MIN_ID_ROWS), _MAX_ID_ROWS))
         if feature.dtype == "string" and self._statistics(name).value_counts:
             rows, size = self._string_indices(name)
@@ -312,16 +309,11 @@ class Blueprint:
         unknown = "?" * (max(map(len, known)) + 1) if "[UNK]" in known else "[UNK]"
         return keras.layers.StringLookup(vocabulary=known, oov_token=unknown)(self.input(name)), len(known) + 1
 
-    def _one_hot_strings(self, name: str) -> keras.KerasTensor:
-        # Dropping the column of unseen values keeps untrained weights from acting on them.
-        return self._zero_where_missing(name, ops.one_hot(*self._string_indices(name))[:, 1:])
-
     def _standardised(self, name: str) -> keras.KerasTensor:
-        feature, moments = self._manifest.features[name], self._statistics(name).moments
+        feature, moments = self.manifest.features[name], self._statistics(name).moments
         mean, variance, axes = None, None, None
-        if (
-            input_layer(feature) == "pixels"
-        ):  # Files have no moments, since finding them would mean decoding what needs no change.
+        if input_layer(feature) == "pixels":
+            # Files have no moments, since finding them would mean decoding what needs no change.
             mean, variance = np.array(_PIXEL_MEAN), np.array(_PIXEL_STD**2)
         elif moments is not None:
             mean, variance = np.array(moments.mean), np.square(moments.std)
@@ -334,7 +326,7 @@ class Blueprint:
         return self._zero_where_missing(name, _normalized(self.input(name), feature, axes, mean, variance))
 
     def _zero_where_missing(self, name: str, values: keras.KerasTensor) -> keras.KerasTensor:
-        flag_name = self._manifest.features[name].present
+        flag_name = self.manifest.features[name].present
         if flag_name is None:
             return values
         present = ops.cast(self.input(flag_name), "float32")
@@ -343,7 +335,7 @@ class Blueprint:
         return ops.multiply(values, present)
 
     def _embedding(self) -> keras.layers.Embedding:
-        vocabulary, settings = self._manifest.vocabulary, self.settings
+        vocabulary, settings = self.manifest.vocabulary, self.settings
         assert vocabulary is not None
         if vocabulary.embeddings is None or settings.embeddings == "fresh":
             return keras.layers.Embedding(vocabulary.size, settings.embedding_size)

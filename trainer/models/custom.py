@@ -41,11 +41,10 @@ def build(dataset: Dataset, settings: Settings, given: OwnModel | None) -> Model
         raise UsageError(f"{quote(given)} stands for a model from Python. Pass {option('model', 'FILE.py:FUNCTION')}.")
     if isinstance(given, str):
         path, network = _from_file(given, blueprint)
+    elif isinstance(given, keras.Model):
+        path, network = "The model", _on_features(given, blueprint)
     else:
-        path, network = (
-            "The model",
-            _on_features(given, blueprint) if isinstance(given, keras.Model) else given(blueprint),
-        )
+        path, network = "The model", given(blueprint)
     _check_network(given if isinstance(given, str) else path, network, blueprint)
     own = _own_functions(blueprint, path)
     check_metric(settings.metric, blueprint.target, False, own.metrics)

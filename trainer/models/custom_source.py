@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from shardwright.schemas.errors import UsageError, option
 from shardwright.schemas.io import storage
@@ -23,24 +23,18 @@ def named_in(overrides: Overrides) -> str | None:
     return None if overrides.get("model") == FROM_PYTHON else overrides.get("model")
 
 
-class ModelSource(NamedTuple):
-    path: str
-    function_name: str
-    code: bytes
-
-
-def read_source(model_name: str) -> ModelSource:
-    """Read the file that FILE.py:FUNCTION names. If no function is named, it is `build`."""
+def read_source(model_name: str) -> tuple[str, str, bytes]:
+    """Return the path, the function's name and the code for FILE.py:FUNCTION. The default function is `build`."""
     path, _, function_name = (f"{model_name}:build" if model_name.endswith(".py") else model_name).rpartition(":")
-    return ModelSource(path, function_name, storage.read(path))
+    return path, function_name, storage.read(path)
 
 
 def model_digest(model_name: str) -> str | None:
     """Return a hash of a custom model's function name and file, or None for a built-in model."""
     if not is_custom(model_name) or model_name == FROM_PYTHON:
         return None
-    source = read_source(model_name)
-    return "sha256:" + hashlib.sha256(source.function_name.encode() + b"\n" + source.code).hexdigest()[:16]
+    _, function_name, code = read_source(model_name)
+    return "sha256:" + hashlib.sha256(function_name.encode() + b"\n" + code).hexdigest()[:16]
 
 
 def check_same_source(run: Run, model_name: str | None) -> None:

@@ -145,11 +145,8 @@ def _check_weights(dataset: Dataset, settings: Settings, target: Target | None) 
     if name is None:
         return
     train = manifest.splits[TRAIN]
-    numbers = [
-        each
-        for each in manifest.main_features
-        if train.statistics_of(each).moments and not manifest.features[each].shape
-    ]
+    scalars = [each for each in manifest.main_features if not manifest.features[each].shape]
+    numbers = [each for each in scalars if train.statistics_of(each).moments]
     if name not in numbers or not (moments := train.statistics_of(name).moments):
         remedy = suggest(name, numbers) if numbers else "Prepare the dataset with such a column."
         raise UsageError(f"{option('sample_weight')} {quote(name)} is not a feature of one number a row. {remedy}")
@@ -182,12 +179,8 @@ def check_settings(dataset: Dataset, settings: Settings, overrides: Overrides) -
             f"{where}: {option('embeddings', settings.embeddings)} needs pretrained vectors, but the dataset has "
             "none. Prepare it with `prep to-tfrecord --embeddings FILE`."
         )
-    images = (
-        InputFeatures.of(manifest, settings.inputs).images
-        if settings.image_size or settings.augment != "none"
-        else None
-    )
-    if images is not None and not _any_has_pixels(manifest, images):
+    changes_images = settings.image_size or settings.augment != "none"
+    if changes_images and not _any_has_pixels(manifest, InputFeatures.of(manifest, settings.inputs).images):
         given = option("image_size" if settings.image_size else "augment")
         raise UsageError(f"{where}: {given} needs image files, or images of uint8, and no input is one. Leave it out.")
     if settings.patience and dev_split(manifest) is None:

@@ -43,9 +43,8 @@ def build(blueprint: Blueprint) -> keras.Model:
 
 def _steps(blueprint: Blueprint, name: str, shared: bool = False) -> _Sequence:
     steps, mask = blueprint.sequence(name, shared=shared)
-    if (rate := blueprint.settings.token_dropout) and input_layer(
-        blueprint.manifest.features[name]
-    ) == "token embedding":
+    rate = blueprint.settings.token_dropout
+    if rate and input_layer(blueprint.manifest.features[name]) == "token embedding":
         # A dropped token looks like an unknown one, whose vector may never have been trained.
         steps = keras.layers.Dropout(rate, noise_shape=(None, None, 1))(steps)
     return steps, mask

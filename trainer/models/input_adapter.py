@@ -83,9 +83,8 @@ class InputAdapter:
         expected, actual = trained_on.features[name], dataset.manifest.features.get(name)
         if actual is None:
             raise incompatible(dataset, f"there is no feature {quote(name)}, which the model takes")
-        if holds_files(expected) or holds_files(
-            actual
-        ):  # The reader gives images whatever size and channels the model takes.
+        if holds_files(expected) or holds_files(actual):
+            # The reader gives images whatever size and channels the model takes.
             if _media_text(actual) != _media_text(expected):
                 problem = f"{quote(name)} is {_media_text(actual)}, but the model takes {_media_text(expected)}"
                 raise incompatible(dataset, problem)
@@ -97,12 +96,10 @@ class InputAdapter:
         if actual.replace(**may_differ) != expected.replace(**may_differ) or (
             input_layer(expected) == "category embedding" and len(checksums) > 1
         ):
-            raise incompatible(
-                dataset, f"the values of {quote(name)} are numbered or padded differently than in training"
-            )
-        rules = {
-            (each.checksum, each.tokenizer) for each in (trained_on.vocabulary, dataset.manifest.vocabulary) if each
-        }
+            problem = f"the values of {quote(name)} are numbered or padded differently than in training"
+            raise incompatible(dataset, problem)
+        vocabularies = trained_on.vocabulary, dataset.manifest.vocabulary
+        rules = {(each.checksum, each.tokenizer) for each in vocabularies if each}
         if input_layer(expected) == "token embedding" and len(rules) > 1:
             raise incompatible(dataset, "its vocabulary or tokenizer differs from the model's")
 

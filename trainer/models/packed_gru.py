@@ -112,22 +112,14 @@ def _recurrence(inputs: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor, batch_siz
             d_update = tf.raw_ops.SigmoidGrad(y=update, dy=d_state * (previous - candidate))
             d_reset = tf.raw_ops.SigmoidGrad(y=reset, dy=d_candidate * h_candidate)
             d_recurrent = tf.concat([d_update, d_reset, d_candidate * reset], axis=1)
-            return (
-                time - 1,
-                d_carried + d_recurrent @ transposed,
-                d_candidates.write(time, d_candidate),
-                d_recurrents.write(time, d_recurrent),
-            )
+            d_previous = d_carried + d_recurrent @ transposed
+            return time - 1, d_previous, d_candidates.write(time, d_candidate), d_recurrents.write(time, d_recurrent)
 
         last = steps - 1, tf.zeros([0, units]), new_array(units), new_array(3 * units)
         done = tf.while_loop(lambda time, *_: time >= 0, backward_step, last, (*shapes, *[tf.TensorShape(None)] * 2))
         d_candidate, d_recurrent = done[2].concat(), done[3].concat()
         d_inputs = tf.concat([d_recurrent[:, : 2 * units], d_candidate], axis=1)
-        return (
-            d_inputs,
-            tf.matmul(saved[1].concat(), d_recurrent, transpose_a=True),
-            tf.reduce_sum(d_recurrent, axis=0),
-            None,
-        )
+        d_kernel = tf.matmul(saved[1].concat(), d_recurrent, transpose_a=True)
+        return d_inputs, d_kernel, tf.reduce_sum(d_recurrent, axis=0), None
 
     return saved[0].concat(), gradient

@@ -153,13 +153,11 @@ class LabelledInputAdapter(InputAdapter):
         feature = dataset.manifest.features.get(target.name)
         if feature is None or dataset.manifest.label != target.name:
             problem = f"there is no label {quote(target.name)} to score against"
-            raise incompatible(
-                dataset, problem, "Prepare it with `prep to-tfrecord --label COLUMN`, or use `trainer predict`"
-            )
+            remedy = "Prepare it with `prep to-tfrecord --label COLUMN`, or use `trainer predict`"
+            raise incompatible(dataset, problem, remedy)
         if not _suits(feature, target):
-            raise incompatible(
-                dataset, f"the label is {feature}, but was {trained_on.features[target.name]} in training"
-            )
+            problem = f"the label is {feature}, but was {trained_on.features[target.name]} in training"
+            raise incompatible(dataset, problem)
         lists = dataset.split(split).statistics_of(target.name).label_lists
         for name in (name for name in target.tagged if lists and lists.unaligned.get(name)):
             problem = f"in some rows of {quote(split)}, {quote(target.name)} is not as long as {quote(name)}"

@@ -37,13 +37,8 @@ def build(blueprint: Blueprint) -> keras.Model:
     shape = settings.members, embedded.shape[1]
     scaled = layers.EinsumDense("bd,md->bmd", shape, kernel_initializer=keras.initializers.RandomNormal(stddev=1))
     hidden = dense_stack(scaled(embedded), settings)
-    heads = layers.EinsumDense(
-        "bmh,mho->bmo",
-        (settings.members, blueprint.outputs),
-        bias_axes="mo",
-        kernel_initializer="zeros",
-        dtype="float32",
-    )
+    head_shape = settings.members, blueprint.outputs
+    heads = layers.EinsumDense("bmh,mho->bmo", head_shape, bias_axes="mo", kernel_initializer="zeros", dtype="float32")
     return keras.Model(blueprint.inputs, ops.unstack(heads(hidden), axis=1))
 
 

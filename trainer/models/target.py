@@ -79,9 +79,8 @@ class Target:
         assert name is not None
         feature, train = manifest.features[name], manifest.splits[TRAIN]
         statistics, is_regression = train.statistics_of(name), feature.is_float or settings.regression
-        if (feature.is_variable if is_regression else len(feature.shape) > 1) or input_layer(
-            feature
-        ) == "token embedding":
+        has_bad_shape = feature.is_variable if is_regression else len(feature.shape) > 1
+        if has_bad_shape or input_layer(feature) == "token embedding":
             raise ShardwrightError(
                 f"The label {quote(name)} is {feature}, but a model can only predict a class, a list of classes or a "
                 "fixed number of floats. Choose another label with `prep to-tfrecord --label COLUMN`, or read the "

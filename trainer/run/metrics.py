@@ -5,14 +5,13 @@ import io
 import json
 import math
 import os
-import struct
 import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import tensorflow as tf
 
-from shardwright.schemas.format.checksums import crc32c
+from shardwright.schemas.format.checksums import masked_crc32c
 from shardwright.schemas.io import storage
 from shardwright.trainer.run.folder import METRICS_FILE, TENSORBOARD_FOLDER, Run
 
@@ -132,9 +131,4 @@ def _scalar_event(line: MetricsLine, split: str) -> bytes:
 def _as_tfrecord(event: tf.compat.v1.Event) -> bytes:
     """Frame an event as a TFRecord: its length and its bytes, each followed by a masked CRC32C."""
     payload = event.SerializeToString()
-    parts = struct.pack("<Q", len(payload)), payload
-    return b"".join(part + struct.pack("<I", _masked_crc(crc32c(part))) for part in parts)
-
-
-def _masked_crc(crc: int) -> int:
-    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+    return b"".join(part + masked_crc32c(part) for part in (len(payload).to_bytes(8, "little"), payload))

@@ -72,8 +72,7 @@ class Settings(Stored):
     learning_rate: PositiveFloat = Field(default=0.001, description="Learning rate before any decay.")
     momentum: Fraction = Field(default=0.9, description="Momentum of the sgd optimizer.")
     schedule: Literal["constant", "exponential", "cosine"] = Field(
-        default="constant",
-        description="Learning rate schedule. cosine falls to 1% over the run's first length.",
+        default="constant", description="Learning rate schedule. cosine falls to 1% over the run's first length."
     )
     decay_rate: Annotated[float, Field(gt=0, le=1)] = Field(
         default=0.95, description="The exponential schedule multiplies the learning rate by this after each epoch."
@@ -246,7 +245,6 @@ def _validated(overrides: Overrides, path: str | None) -> dict[str, Any]:
 
 def to_toml(settings: Settings, names: Iterable[str]) -> bytes:
     """Return a TOML configuration that reproduces the settings in `names`, leaving out those with no effect."""
-    fields = settings.model_dump(
-        mode="json", include=set(names) - inactive_settings(settings).keys(), exclude_none=True
-    )
+    active = set(names) - inactive_settings(settings).keys()
+    fields = settings.model_dump(mode="json", include=active, exclude_none=True)
     return "".join(f"{name} = {format_value(value)}\n" for name, value in fields.items()).encode()

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from shardwright.schemas.errors import ShardwrightError, option
+from shardwright.schemas.formatting import counted
 from shardwright.trainer.data.batches import Share
 from shardwright.trainer.training.setup import Cluster
 
@@ -51,19 +52,19 @@ class Devices:
 
 def one_device(device: str) -> Devices:
     """Return the first GPU, or the CPU, for inference."""
-    return _local_devices(*_chosen_type(device), limit=1)
+    return _local_devices(_gpu_names(device), limit=1)
 
 
 def all_devices(device: str, cluster: Cluster) -> Devices:
     """Return the GPUs of all workers, or their CPUs, for training. It blocks until all workers have connected."""
-    device_type, gpu_names = _chosen_type(device)
+    gpu_names = _gpu_names(device)
     if cluster.num_workers == 1:
-        return _local_devices(device_type, gpu_names)
+        return _local_devices(gpu_names)
     strategy = _multi_worker_strategy()
     count = len(strategy.extended.worker_devices)
     share = Share(cluster.rank * count, count, strategy.num_replicas_in_sync)
-    description = f"worker {cluster.rank} of {cluster.num_workers}, {_describe(device_type, gpu_names, count)}"
-    return Devices(strategy, share, device_type == "GPU", description)
+    description = f"worker {cluster.rank} of {cluster.num_workers}, {_describe(gpu_names, count)}"
+    return Devices(strategy, share, bool(gpu_names), description)
 
 
 def configure_gpus(device: str) -> None:
@@ -77,21 +78,19 @@ def configure_gpus(device: str) -> None:
             tf.config.experimental.set_memory_growth(gpu, True)
 
 
-def _chosen_type(device: str) -> tuple[str, list[str]]:
-    """Return the type of device to use, and the GPUs' model names."""
-    gpus = tf.config.get_visible_devices("GPU")
+def _gpu_names(device: str) -> list[str]:
+    """Return the model names of the GPUs to use. With none, the CPU is used."""
+    gpus = [] if device == "cpu" else tf.config.get_visible_devices("GPU")
     if device == "gpu" and not gpus:
         raise ShardwrightError(
             f"{option('device', 'gpu')}: TensorFlow sees no GPU. Install shardwright[cuda] and check `nvidia-smi`, "
             "or leave the option out."
         )
-    if device == "cpu" or not gpus:
-        return "CPU", []
-    return "GPU", [tf.config.experimental.get_device_details(gpu).get("device_name", gpu.name) for gpu in gpus]
+    return [tf.config.experimental.get_device_details(gpu).get("device_name", gpu.name) for gpu in gpus]
 
 
-def _local_devices(device_type: str, gpu_names: list[str], limit: int | None = None) -> Devices:
-    devices = [device.name for device in tf.config.list_logical_devices(device_type)][:limit]
+def _local_devices(gpu_names: list[str], limit: int | None = None) -> Devices:
+    devices = [device.name for device in tf.config.list_logical_devices("GPU" if gpu_names else "CPU")][:limit]
     if len(devices) > 1:
         strategy = _mirrored_strategy(tuple(devices))
     elif tf.config.get_visible_devices("GPU"):
@@ -100,8 +99,7 @@ def _local_devices(device_type: str, gpu_names: list[str], limit: int | None = N
     else:
         strategy = tf.distribute.get_strategy()
     count = len(devices)
-    description = _describe(device_type, gpu_names[:limit], count)
-    return Devices(strategy, Share(0, count, count), device_type == "GPU", description)
+    return Devices(strategy, Share(0, count, count), bool(gpu_names), _describe(gpu_names[:limit], count))
 
 
 @functools.cache
@@ -122,7 +120,7 @@ def _without_end_of_input_check(strategy: tf.distribute.Strategy) -> tf.distribu
     return strategy
 
 
-def _describe(device_type: str, gpu_names: list[str], count: int) -> str:
-    if device_type == "CPU":
+def _describe(gpu_names: list[str], count: int) -> str:
+    if not gpu_names:
         return "CPU" if count == 1 else f"{count} CPU devices"
-    return f"{count} GPU{'s' * (count > 1)} ({', '.join(dict.fromkeys(gpu_names))})"
+    return f"{counted(count, 'GPU')} ({', '.join(dict.fromkeys(gpu_names))})"

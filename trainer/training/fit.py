@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import signal
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import tensorflow as tf
 
@@ -14,7 +13,7 @@ from shardwright.schemas.format.features import Feature, companions
 from shardwright.schemas.format.manifest import SOURCE
 from shardwright.schemas.format.naming import TRAIN
 from shardwright.schemas.format.permutation import derive_key
-from shardwright.schemas.formatting import counted
+from shardwright.schemas.formatting import counted, listed
 from shardwright.trainer.data.batches import Batches
 from shardwright.trainer.models import building, custom, table
 from shardwright.trainer.models.base import ModelWithLoss
@@ -35,29 +34,17 @@ from shardwright.trainer.training.pacing import PacedInput
 from shardwright.trainer.training.setup import Cluster, TrainingSetup, training_order
 from shardwright.trainer.training.transfer import carry_over
 
-_MAY_DIFFER_BY_WORKER = {
-    "model",
-    "device",
-    "checkpoint_every",
-    "checkpoint_minutes",
-    "keep_checkpoints",
-    "steps_per_call",
-}
+_CHECKPOINT_SETTINGS = {"checkpoint_every", "checkpoint_minutes", "keep_checkpoints"}
+_MAY_DIFFER_BY_WORKER = {"model", "device", "steps_per_call", *_CHECKPOINT_SETTINGS}
 _MAX_FEATURES_SHOWN = 6
 _AUGMENTATIONS = {"none": [], "crop": ["random crops"], "flip": ["random flips"], "both": ["random crops and flips"]}
 
 
-class FitResult(NamedTuple):
-    state: TrainingState
-    signal: int | None
-    """The signal that stopped the run before it finished, if any. It is SIGTERM if another worker got the signal."""
-
-
-def fit(setup: TrainingSetup, callbacks: Callbacks, given: OwnModel | None = None) -> FitResult:
+def fit(setup: TrainingSetup, callbacks: Callbacks, given: OwnModel | None) -> tuple[TrainingState, int | None]:
     """Train until the run finishes or is asked to stop. Call it inside the `open_run` block that gave `setup`.
 
-    Args:
-        given: The user's own model, if there is one.
+    `given` is the user's own model, if there is one. Returns the last state, and the signal that stopped the run
+    before it finished, if any. That is SIGTERM if another worker got the signal.
     """
     run, checkpoint, cluster, state = setup.run, setup.checkpoint, setup.cluster, setup.state
     settings, dataset = run.settings, run.dataset
@@ -81,9 +68,8 @@ def fit(setup: TrainingSetup, callbacks: Callbacks, given: OwnModel | None = Non
                 checkpoint.arrays.clear()  # Free the second copy of the weights.
         carried = [] if checkpoint else _set_initial_weights(model, run, given, callbacks)
         if settings.model == FROM_PYTHON and not checkpoint:
-            run = dataclasses.replace(
-                run, metadata=run.metadata.replace(model_digest=custom.network_digest(model.network))
-            )
+            metadata = run.metadata.replace(model_digest=custom.network_digest(model.network))
+            run = dataclasses.replace(run, metadata=metadata)
         _offset_dropout_seeds(model, devices)
         adapter = model.loss_input_adapter(dataset, TRAIN)
         media = model.media_request(dataset, settings.augment)
@@ -115,7 +101,7 @@ def fit(setup: TrainingSetup, callbacks: Callbacks, given: OwnModel | None = Non
         # first, which is harmless because everything has been saved by then.
         with contextlib.suppress(tf.errors.OpError):
             devices.all_agree(state.step)
-    return FitResult(state, None if run.is_finished(state) else stop_request.signal or signal.SIGTERM)
+    return state, None if run.is_finished(state) else stop_request.signal or signal.SIGTERM
 
 
 def _set_initial_weights(model: ModelWithLoss, run: Run, given: OwnModel | None, callbacks: Callbacks) -> list[str]:
@@ -184,9 +170,8 @@ def _startup_messages(
     settings, manifest, order = run.settings, run.dataset.manifest, training_order(run)
     auxiliary = companions(manifest.features)
     used = dict.fromkeys(name for name in model.input_adapter(run.dataset).names if name not in auxiliary)
-    shown = ", ".join(_describe(name, manifest.features[name]) for name in list(used)[:_MAX_FEATURES_SHOWN])
-    more = f" and {len(used) - _MAX_FEATURES_SHOWN} more" if len(used) > _MAX_FEATURES_SHOWN else ""
-    yield f"model: {settings.model}, {model.network.count_params():,} weights, from {shown}{more}"
+    shown = listed([_describe(name, manifest.features[name]) for name in used], _MAX_FEATURES_SHOWN)
+    yield f"model: {settings.model}, {model.network.count_params():,} weights, from {shown}"
     if model.target:
         could_be_classes = settings.regression and not manifest.features[model.target.name].is_float
         hint = f" (for classes, pass {option('regression', False)})" if could_be_classes else ""

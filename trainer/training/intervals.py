@@ -19,7 +19,7 @@ _RANGES = {"loss": (0, math.inf), "rmse": (0, math.inf), "mae": (0, math.inf), "
 
 
 class Jackknife:
-    """With `in_order`, the number of examples, each group is a stretch of them, as suits windows that overlap."""
+    """With `in_order`, the number of examples, each group is a contiguous range, as suits windows that overlap."""
 
     def __init__(self, target: Target, threshold: float | None, in_order: int | None) -> None:
         self._target, self._threshold, self._in_order = target, threshold, in_order

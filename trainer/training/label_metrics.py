@@ -171,12 +171,11 @@ class _MultiLabel(LabelMetrics):
 
     def scores(self) -> dict[str, float]:
         true, predicted, correct = self._counts.sum(axis=1)
-        f1 = (
-            {"f1": 2 * correct / (true + predicted or np.nan), "threshold": self._threshold}
-            if self._threshold
-            else None
-        )
-        return {"loss": self._loss[0] / self._loss[1]} | (f1 or self._ranking.best_f1()) | self._ranking.auc()
+        if self._threshold:
+            f1 = {"f1": 2 * correct / (true + predicted or np.nan), "threshold": self._threshold}
+        else:
+            f1 = self._ranking.best_f1()
+        return {"loss": self._loss[0] / self._loss[1]} | f1 | self._ranking.auc()
 
     def details(self) -> dict[str, Any]:
         return {"classes": _by_class(self._names, self._counts)}

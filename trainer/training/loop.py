@@ -134,11 +134,11 @@ class TrainingLoop:
     def train(self) -> TrainingState:
         """Train until the run finishes, is asked to stop or cannot read its data. The last step is checkpointed."""
         if self.state.unevaluated:
-            self._conclude(self.state.unevaluated)
+            self._finish_step(self.state.unevaluated)
         while not (self.run.is_finished(self.state) or self.state.unevaluated):
             if not (count := self.inputs.next_call(self.state.step, self._wanted_steps())):
                 break
-            self._conclude(self._make_steps(count))
+            self._finish_step(self._make_steps(count))
         self._log_last_line()
         self._checkpoint()
         if failure := self.inputs.failure or (self.evaluator and self.evaluator.failure):
@@ -153,9 +153,8 @@ class TrainingLoop:
         if self.train_step.needs_single_steps:
             return 1
         settings, step = self.run.settings, self.state.step
-        limit = self.inputs.steps_in(
-            min(CALL_SECONDS, self.writer.checkpoint_interval) if self.writer else CALL_SECONDS
-        )
+        seconds = min(CALL_SECONDS, self.writer.checkpoint_interval) if self.writer else CALL_SECONDS
+        limit = self.inputs.steps_in(seconds)
         if asked := settings.steps_per_call:
             limit = asked if self.train_step.can_end_early else min(asked, limit)
         intervals = settings.checkpoint_every, self._eval_every if self.evaluator else 0
@@ -184,7 +183,7 @@ class TrainingLoop:
             self.state = self.state.replace(unevaluated=line)
         return line
 
-    def _conclude(self, line: MetricsLine) -> None:
+    def _finish_step(self, line: MetricsLine) -> None:
         """Evaluate, log and checkpoint the current step, as far as each is due."""
         settings, step, is_evaluated = self.run.settings, self.state.step, self.state.unevaluated is not None
         self._unlogged = line | self._evaluate(line) if is_evaluated else line
@@ -206,9 +205,8 @@ class TrainingLoop:
             baseline=baseline if math.isfinite(baseline) else state.baseline, threshold=dev.metrics.get("threshold")
         )
         best = " (best)" if self.state.best_step == self.state.step else ""
-        shown = dev.main_metrics(metric) | {
-            name: dev.metrics.get(name, math.nan) for name in self.evaluator.own_metrics
-        }
+        own = {name: dev.metrics.get(name, math.nan) for name in self.evaluator.own_metrics}
+        shown = dev.main_metrics(metric) | own
         self.callbacks.on_message(f"epoch {line['epoch']}, step {self.state.step:,}: dev {_listed(shown)}{best}")
         metrics = {f"dev_{name}": value for name, value in shown.items()}
         for source, result in dev.sources.items():

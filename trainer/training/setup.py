@@ -49,7 +49,8 @@ def default_run_name(dataset: Dataset, overrides: Overrides) -> str:
     """Join the names of the dataset, of the model, and of any run that it starts from."""
     model_name = choose_model(dataset, _with_inherited(overrides))
     if is_custom(model_name) and model_name != FROM_PYTHON:
-        model_name = storage.name(read_source(model_name).path).removesuffix(".py")
+        path, _, _ = read_source(model_name)
+        model_name = storage.name(path).removesuffix(".py")
     earlier = f"-from-{storage.name(overrides['init_from'].rstrip('/'))}" if overrides.get("init_from") else ""
     return re.sub(r"[^\w.-]+", "_", f"{dataset.title}-{model_name}{earlier}")
 
@@ -122,16 +123,9 @@ def gains_from_one_dnn(run: Run) -> bool:
 
 def training_order(run: Run) -> ordering.Order:
     """Return the order in which the run reads its train split."""
-    settings = run.settings
+    settings, split, version = run.settings, run.dataset.split(TRAIN), run.metadata.ordering_version
     consecutive = spec_of(settings.model).consecutive
-    return ordering.Order(
-        run.dataset.split(TRAIN),
-        settings.batch_size,
-        settings.seed,
-        consecutive,
-        lanes=settings.lanes,
-        version=run.metadata.ordering_version,
-    )
+    return ordering.Order(split, settings.batch_size, settings.seed, consecutive, lanes=settings.lanes, version=version)
 
 
 @dataclass(frozen=True)

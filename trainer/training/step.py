@@ -72,7 +72,7 @@ class TrainStep:
         strategy = self._devices.strategy
         # XLA compiles neither an all-reduce nor an update by row, so then it gets only the gradients of each part.
         is_whole = is_plain_step(self._model, self._run.settings, self._devices)
-        update = self._update_function(_xla_if(self.xla and is_whole), _xla_if(self.xla and not is_whole))
+        update = _xla_if(self.xla and is_whole)(self._update_function(xla_for_parts=self.xla and not is_whole))
         with tf.device(HOST):
             self._is_late = tf.Variable(False)
 
@@ -103,9 +103,8 @@ class TrainStep:
     def _schedule(self, steps_done: tf.Tensor, count: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Return the numbers, from 0, and the learning rates of the next `count` steps."""
         run, steps = self._run, tf.range(steps_done, steps_done + tf.cast(count, tf.int64))
-        return steps, learning_rates(
-            run.settings, steps, training_order(run).steps_per_epoch, run.metadata.planned_steps
-        )
+        steps_per_epoch = training_order(run).steps_per_epoch
+        return steps, learning_rates(run.settings, steps, steps_per_epoch, run.metadata.planned_steps)
 
     @staticmethod
     def _outputs(totals: tf.Tensor, rates: tf.Tensor) -> tuple[tf.Tensor, ...]:
@@ -131,17 +130,68 @@ class TrainStep:
             timer.join()
             self._is_late.assign(False)
 
-    def _update_function(self, compile_whole: Callable, compile_part: Callable) -> Callable[..., tf.Tensor]:
+    def _update_function(self, xla_for_parts: bool) -> Callable[..., tf.Tensor]:
         """Return one replica's step, which gives the global batch's totals."""
         optimizer, replicas = self._optimizer, self._devices.share.replicas
-        batch_gradients = BatchGradients(self._model, optimizer, self._run.settings, replicas, compile_part)
+        batch_gradients = BatchGradients(self._model, optimizer, self._run.settings, replicas, _xla_if(xla_for_parts))
 
         def update(batch: Batch, step: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
             gradients, factor, totals = batch_gradients(batch, step)
             optimizer.apply(gradients, rate, factor)
             return totals
 
-        return compile_whole(update)
+        return update
+
+
+class StackedTrainStep(TrainStep):
+    """Takes stacks from `Batches.stacks`. A call ends where its stack does.
+
+    For small models on a CPU, XLA compiles the loop itself, over a stack of batches of one shape. Such a model's step
+    takes a few hundred microseconds. Getting each batch from tf.data, and starting an XLA program for it, would take
+    twice as long again.
+    """
+
+    takes_stacks = True
+
+    def compile(self, iterator: Iterator[Batch]) -> None:
+        update = self._update_function(xla_for_parts=False)
+        self._iterator = iterator
+        self._position = self._stack_size = self._capacity = 0
+
+        @tf.function(jit_compile=True, autograph=False)
+        def loop(stack: Batch, position: tf.Tensor, count: tf.Tensor, steps: tf.Tensor, rates: tf.Tensor) -> tf.Tensor:
+            def step(index: tf.Tensor, totals: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+                batch = tf.nest.map_structure(lambda values: tf.gather(values, position + index), stack)
+                new = update(batch, tf.gather(steps, index), tf.gather(rates, index))
+                return index + 1, tf.tensor_scatter_nd_update(totals, [[index]], [new])
+
+            unfilled = tf.zeros([tf.size(steps), len(BatchTotals._fields)])
+            return tf.while_loop(lambda index, _: index < count, step, (0, unfilled))[1]
+
+        def train(stack: Batch, numbers: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            position, count, capacity = tf.unstack(tf.cast(numbers[1:], tf.int32))
+            steps, rates = self._schedule(numbers[0], capacity)
+            padded = tf.nest.map_structure(lambda values: _padded(values, capacity), stack)
+            return self._outputs(loop(padded, position, count, steps, tf.cast(rates, tf.float32))[:count], rates)
+
+        signature = [iterator.element_spec, tf.TensorSpec([4], tf.int64)]  # type: ignore[attr-defined]
+        self.graph_function = tf.function(train, signature, autograph=False).get_concrete_function()
+
+    def __call__(self, steps_done: int, count: int, max_seconds: float) -> StepResults:
+        if self._position == self._stack_size:
+            self._stack, self._position = next(self._iterator), 0
+            self._stack_size = len(self._stack.rows)
+            # XLA compiles once for each shape, so stacks are padded to a size that seldom changes.
+            self._capacity = max(self._capacity, 1 << self._stack_size.bit_length())
+        count = min(count, self._stack_size - self._position)
+        numbers = tf.constant([steps_done, self._position, count, self._capacity], tf.int64)
+        self._position += count
+        return self._results(self.graph_function(self._stack, numbers))
+
+
+def _padded(values: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
+    padding = tf.zeros(tf.concat([[size - tf.shape(values)[0]], tf.shape(values)[1:]], axis=0), values.dtype)
+    return tf.concat([values, padding], axis=0)
 
 
 def is_plain_step(model: ModelWithLoss, settings: Settings, devices: Devices) -> bool:
