@@ -16,10 +16,10 @@ _PHOTOS, _STORED_SIDE, _SIDE, _BATCH_SIZE = 20_000, 256, 224, 128
 _AUGMENTED = {"batch_size": _BATCH_SIZE, "shuffle_seed": 0, "image_size": _SIDE, "augment": True}
 
 
-def _photos(bench: Bench) -> Path:
+def _photos(bench: Bench, count: int = _PHOTOS) -> Path:
     """Copies of `clothing`, in its folders."""
     folder, originals = bench.fresh("photos"), itertools.cycle(sorted(bench.data.glob("clothing/*/*")))
-    for number, path in zip(range(bench.size(_PHOTOS)), originals, strict=False):
+    for number, path in zip(range(bench.size(count)), originals, strict=False):
         (folder / path.parent.name).mkdir(parents=True, exist_ok=True)
         (folder / path.parent.name / f"{number}.jpg").write_bytes(path.read_bytes())
     return folder
@@ -39,6 +39,14 @@ def writing(bench: Bench) -> None:
     for name, theirs in medians.items():
         work = f"{train.num_examples:,} photos, resized, against {name}"
         report(work, f"ours {ours:.1f} s, theirs {theirs:.1f} s", theirs / ours)
+
+
+def memory(bench: Bench) -> None:
+    for count in _PHOTOS, 10 * _PHOTOS:
+        folder = _photos(bench, count)
+        size = sum(path.stat().st_size for path in folder.glob("*/*"))
+        finished = run(*bench.prep_command("to-tfrecord", folder, "--resize", _STORED_SIDE), watch_memory=True)
+        report(f"photos, {size / MB:,.0f} MB", f"{finished.peak_bytes / MB:,.0f} MB, {finished.seconds:.0f} s")
 
 
 def _our_rate(folder: Path, as_tensors: bool, repeats: int) -> float:

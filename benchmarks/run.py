@@ -52,6 +52,7 @@ GROUPS = {
     "contamination": curating.contamination,
     "curating-memory": curating.memory,
     "photos": media.writing,
+    "photo-memory": media.memory,
     "augmenting": media.reading,
     "files": media.growth,
     "media-models": media.models,

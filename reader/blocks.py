@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from shardwright.reader.cache import DatasetCache, open_cache
 from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.format import index
-from shardwright.schemas.format.checksums import checksum_text, crc32c, masked_crc32c
+from shardwright.schemas.format.checksums import checksum_of, checksum_text, crc32c, masked_crc32c
 from shardwright.schemas.format.manifest import DAMAGE_REMEDY, Dataset, File, Shard, Split
 from shardwright.schemas.format.mixture import open_parts
 from shardwright.schemas.io import storage
@@ -215,7 +215,7 @@ class ShardReader:
     def _whole_index(self) -> bytes:
         """A damaged index is returned as well, since the checks of its header and entries say more."""
         file = self.shard.index
-        if checksum_text(crc32c(data := self._cache.read(file, 0, file.num_bytes))) != file.checksum:
+        if checksum_of(data := self._cache.read(file, 0, file.num_bytes)) != file.checksum:
             self._cache.write(file, 0, data := self._read(file, 0, file.num_bytes))
         return data
 

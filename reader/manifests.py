@@ -18,7 +18,7 @@ import numpy as np
 import pydantic
 
 from shardwright.schemas.errors import ShardwrightError
-from shardwright.schemas.format.checksums import checksum_text, crc32c
+from shardwright.schemas.format.checksums import checksum_of
 from shardwright.schemas.format.manifest import DAMAGE_REMEDY, Dataset, File, Manifest, Shard, Split, read_manifest
 from shardwright.schemas.io import storage, stored
 from shardwright.schemas.kernels.ndarrays import Ints
@@ -118,4 +118,4 @@ def _checksum_of(fields: dict[str, Any]) -> str:
     splits = {name: spelled(split, "shards") for name, split in fields["splits"].items()}
     covered = spelled(fields, "splits") | {"splits": splits}
     del covered["checksum"]
-    return checksum_text(crc32c(msgspec.json.encode(covered)))
+    return checksum_of(msgspec.json.encode(covered))

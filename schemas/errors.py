@@ -52,6 +52,11 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
+def one_line(value: object) -> str:
+    """Text, such as a library's message, with one space in place of each run of whitespace."""
+    return " ".join(str(value).split())
+
+
 def quote(value: object) -> str:
     """A user's value as a message shows it: quoted, on one line, and cut if long."""
     text = str(value)

@@ -13,7 +13,7 @@ import numpy as np
 from shardwright.pipelines.adopt.declarations import AdoptPlan, Declarations
 from shardwright.pipelines.adopt.observing import ObservedFeature
 from shardwright.pipelines.adopt.scan import SCAN_SUMMARY, SCANNED, ScanShards, listed_path, scan_path
-from shardwright.pipelines.core import keywords
+from shardwright.pipelines.core.conflicts import check_conflicts
 from shardwright.pipelines.core.digests import describe
 from shardwright.pipelines.core.request import Execution, Request
 from shardwright.pipelines.core.results import ProgressCallback
@@ -138,7 +138,7 @@ def _make_plan(request: Request) -> AdoptPlan:
         raise UsageError(f"Token ids need the vocabulary that made them. Add {option('vocab', 'FILE')}.")
     if options.tokenizer in ("byte", "bpe"):
         raise UsageError(f"Leave out {option('tokenizer')}, and give {option('vocab')} a tokenizer.json.")
-    keywords.check_conflicts(options)
+    check_conflicts(options)
     sources, notes = _sources(request)
     vocabulary = ModelFiles.at(request.vocab_file, with_settings=False).vocabulary if request.vocab_file else None
     tokens = vocabulary_files.read_vocabulary(vocabulary, options) if vocabulary else None

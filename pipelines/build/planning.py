@@ -8,7 +8,7 @@ from shardwright.pipelines.build.media_columns import with_media
 from shardwright.pipelines.build.row_plans import RowPlan
 from shardwright.pipelines.build.stage import fingerprint_of
 from shardwright.pipelines.columns import inference, selection
-from shardwright.pipelines.core import keywords
+from shardwright.pipelines.core.conflicts import check_conflicts
 from shardwright.pipelines.core.digests import describe
 from shardwright.pipelines.core.names import FIRST_QUESTION, LABEL
 from shardwright.pipelines.core.options import WAYS_TO_SPLIT, Options
@@ -41,7 +41,7 @@ def start_plan(
     """
     known = model or (read_schema(request.schema) if request.schema else None)
     has_categories = bool(known and known.categorical)
-    keywords.check_conflicts(options, has_categories)
+    check_conflicts(options, has_categories)
     pattern = LabelPattern(options.label_pattern) if options.label_pattern else None
     if pattern and pattern.has_label and (request.labels or options.label_from_name):
         other = option("labels" if request.labels else "label_from_name")
@@ -49,7 +49,7 @@ def start_plan(
     may_group = options.split and not (options.stratify or options.split_by or options.time)
     if pattern and GROUP in pattern.columns and may_group:
         options = options.replace(group=options.group or GROUP)
-        keywords.check_conflicts(options, has_categories)
+        check_conflicts(options, has_categories)
     elsewhere = "labels" if request.labels else "label_from_name" if request.options.label_from_name else None
     elsewhere = elsewhere or ("label_pattern" if pattern and pattern.has_label else None)
     if elsewhere and request.options.label not in (None, LABEL):

@@ -146,7 +146,7 @@ def _vocabulary_facts(manifest: Manifest) -> dict[str, object]:
         "other tokens or another order of them, with the checksum": vocabulary.checksum,
         "a tokenizer.json with the checksum": vocabulary.tokenizer_json and vocabulary.tokenizer_json.checksum,
         "the end token": vocabulary.eos_id,
-        "a chat template with the checksum": template and checksums.checksum_text(checksums.crc32c(template.encode())),
+        "a chat template with the checksum": template and checksums.checksum_of(template.encode()),
         "the padding token": vocabulary.pad_id,
         "embeddings with the checksum": vocabulary.embeddings and vocabulary.embeddings.checksum,
     }

@@ -26,7 +26,7 @@ def live_manifest(folder: str) -> tuple[str | None, Manifest | None]:
     path = storage.join(folder, naming.MANIFEST)
     if not storage.exists(path):
         return None, None
-    return checksums.checksum_text(checksums.crc32c(storage.read(path))), _readable(path)
+    return checksums.checksum_of(storage.read(path)), _readable(path)
 
 
 def _readable(path: str) -> Manifest | None:

@@ -18,7 +18,7 @@ from typing import IO
 from shardwright.pipelines.core.options import ReadOptions
 from shardwright.pipelines.core.sources import Member, Source
 from shardwright.pipelines.readers import streams
-from shardwright.schemas.errors import ShardwrightError, UsageError
+from shardwright.schemas.errors import ShardwrightError, UsageError, one_line
 from shardwright.schemas.io import storage
 
 _NAME = re.compile(r"\.(zip|tar|tgz|tbz2?|txz|tzst|tar\.(gz|gzip|bz2|xz|zst|zstd))$", re.IGNORECASE)
@@ -80,7 +80,7 @@ class Unpacker:
             if not is_zip:
                 places = list(_tar_places(stored, links))
         except (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError) as error:
-            cause = " ".join(str(error).split()) or "it ends too soon"
+            cause = one_line(error) or "it ends too soon"
             raise ShardwrightError(
                 f"{archive.display_path}: the archive is damaged or cut short ({cause}). Copy or download it again."
             ) from None

@@ -13,7 +13,7 @@ from shardwright.pipelines.core.names import FEATURES, LABEL_POSITIONS, TOOLS
 from shardwright.pipelines.core.options import ReadOptions
 from shardwright.pipelines.core.sources import FileRange, RangeScan, Source
 from shardwright.schemas.columns.row_batch import RowBatch
-from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote
+from shardwright.schemas.errors import ShardwrightError, UsageError, one_line, option, quote
 from shardwright.schemas.features.schema import Schema
 from shardwright.schemas.io import storage
 from shardwright.schemas.text.cells import fold_name
@@ -183,7 +183,7 @@ def reporting_damage(
     except ShardwrightError:
         raise
     except errors as error:
-        cause = " ".join(str(error).split()).rstrip(".") or "it ends too soon"
+        cause = one_line(error).rstrip(".") or "it ends too soon"
         raise ShardwrightError(
             f"{source.display_path}: cannot read this as {format_name}: {cause}. {remedy}."
         ) from None

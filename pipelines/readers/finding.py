@@ -184,8 +184,7 @@ def _is_named(name: str, parts: list[str]) -> bool:
 
 def _files_under(folder: str) -> _Files:
     display_path, absolute = folder.removesuffix("/"), storage.absolute(folder).removesuffix("/")
-    listed = storage.listing(folder, recursive=True)
-    return {name: _source(f"{display_path}/{name}", f"{absolute}/{name}", info) for name, info in listed.items()}
+    return {name: _source(f"{display_path}/{name}", f"{absolute}/{name}", info) for name, info in storage.walk(folder)}
 
 
 def _matching(files: _Files, wanted: list[str]) -> _Files:

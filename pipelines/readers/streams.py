@@ -19,7 +19,7 @@ from typing import IO, Any
 
 from shardwright.pipelines.core.options import ReadOptions
 from shardwright.pipelines.core.sources import Source
-from shardwright.schemas.errors import ShardwrightError, option
+from shardwright.schemas.errors import ShardwrightError, one_line, option
 from shardwright.schemas.media.codecs import format_of
 
 _COMPRESSION_EXTENSIONS = (".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd")
@@ -109,7 +109,7 @@ class Stream:
         try:
             data = self._file.read(size)
         except (DamagedDataError, OSError) as error:  # A source raises our own errors, and a member of a zip does not.
-            cause = " ".join(str(error).split())
+            cause = one_line(error)
             raise ShardwrightError(
                 f"{self.display_path}: the {self._compression or 'stored'} data is damaged or cut short, past byte "
                 f"{self.position:,} of its contents ({cause}). Copy or download the file again."
@@ -264,3 +264,14 @@ def decoding_problem(line: bytes, encoding: str | None, characters_before: int =
             f"Try {option('encoding', 'cp1252')} or {option('encoding', 'latin-1')}",
         )
     return None
+
+
+def decoded(data: bytes, encoding: str, display_path: str) -> str:
+    """The text of a small file, without any byte order mark."""
+    try:
+        return data.decode(encoding).removeprefix("\ufeff")
+    except UnicodeDecodeError as error:
+        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
+        raise ShardwrightError(
+            f"{display_path}:{line}: this is not valid {encoding.upper()}. Save the file as UTF-8."
+        ) from None

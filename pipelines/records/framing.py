@@ -15,12 +15,12 @@ from shardwright.schemas.format.index import FRAMING, FRAMING_BEFORE
 from shardwright.schemas.kernels import buffers
 from shardwright.schemas.kernels.compiled import compiled, inlined
 from shardwright.schemas.kernels.crc import INITIAL_CRC, crc_step, finish_crc
-from shardwright.schemas.kernels.intrinsics import little_endian_at, load_word, prefetch
+from shardwright.schemas.kernels.intrinsics import CACHE_LINE, little_endian_at, load_word, prefetch
 from shardwright.schemas.kernels.ndarrays import Bytes, Ints
 from shardwright.schemas.kernels.wire import FIELD_1, FIELD_2, FIELD_3
 
 _MIN_INTERLEAVED_BYTES = 256
-_AHEAD_BYTES, _CACHE_LINE = 8 << 10, 64
+_AHEAD_BYTES = 8 << 10
 _LIST_TAGS = {"bytes_list": FIELD_1, "raw": FIELD_1, "float_list": FIELD_2, "int64_list": FIELD_3}
 
 
@@ -55,7 +55,7 @@ def frame(data: Bytes, offsets: Ints) -> None:
         done = shortest // 8 * 8 if shortest >= _MIN_INTERLEAVED_BYTES else 0
         crcs = INITIAL_CRC, INITIAL_CRC, INITIAL_CRC
         # The CPU does not foresee such reading, unless the records are long.
-        for at in range(first, stop if stop - first < _AHEAD_BYTES else first, _CACHE_LINE):
+        for at in range(first, stop if stop - first < _AHEAD_BYTES else first, CACHE_LINE):
             prefetch(data, at + _AHEAD_BYTES)
         for at in range(FRAMING_BEFORE, FRAMING_BEFORE + done, 8):
             crcs = (

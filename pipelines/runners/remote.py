@@ -19,7 +19,7 @@ from shardwright.pipelines.engine.job import Job
 from shardwright.pipelines.engine.plan import installed_release, worker_files
 from shardwright.pipelines.engine.step import Workflow
 from shardwright.pipelines.runners.beam_logs import quiet_beam
-from shardwright.schemas.errors import ShardwrightError, UsageError
+from shardwright.schemas.errors import ShardwrightError, UsageError, one_line
 from shardwright.schemas.io import storage
 from shardwright.schemas.io.storage import StorageError
 
@@ -39,7 +39,7 @@ def build_pipeline(runner: Any, options: Any, workflow: Workflow, partitions: in
     try:
         pipeline = beam.Pipeline(runner, options)
     except ValueError as error:  # Beam has checked the options.
-        raise UsageError(" ".join(str(error).split())) from None
+        raise UsageError(one_line(error)) from None
     job = dataclasses.replace(workflow.job, release=installed_release())
     graph.build(pipeline, Workflow(job, workflow.steps), partitions)
     return pipeline
@@ -81,7 +81,7 @@ def _explaining(summary: str) -> Iterator[None]:
 
 
 def _cause(error: Exception) -> str:
-    text = " ".join(str(error).split())[-_MAX_CAUSE_LENGTH:].rstrip(".")
+    text = one_line(error)[-_MAX_CAUSE_LENGTH:].rstrip(".")
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
 
 

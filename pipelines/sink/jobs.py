@@ -30,7 +30,7 @@ from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.io import storage
 from shardwright.schemas.io.lease import Lease, LeaseError, acquire_for_workers, lease_for_workers
 
-_FILES = ("output", "vocab_file", "embeddings", "schema", "like", "media_folder")
+_FILES = ("output", "vocab_file", "chat_template", "embeddings", "schema", "like", "media_folder")
 _CURRENT = "current.json"
 
 

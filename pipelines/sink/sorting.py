@@ -18,6 +18,7 @@ from shardwright.pipelines.readers.staging import StagedFile
 from shardwright.pipelines.records import shuffling
 from shardwright.pipelines.sink import spooling
 from shardwright.pipelines.sink.spooling import SpooledFile
+from shardwright.schemas.columns.nesting import is_list
 from shardwright.schemas.errors import ShardwrightError, printable, quote
 from shardwright.schemas.io import storage
 from shardwright.schemas.kernels import buffers
@@ -111,7 +112,7 @@ def _with_sorted_fields(kind: pa.DataType) -> pa.DataType:
     """A unified struct lists its fields in the order in which they arrived."""
     if pa.types.is_struct(kind):
         return pa.struct([(name, _with_sorted_fields(kind.field(name).type)) for name in sorted(kind.names)])
-    if arrow_batches.is_list(kind):
+    if is_list(kind):
         return pa.list_(_with_sorted_fields(kind.value_type), getattr(kind, "list_size", -1))
     return kind
 

@@ -29,13 +29,7 @@ def text_of(source: Source, what: str, option_name: str) -> str:
         raise ShardwrightError(
             f"{source.display_path}: the file is too large to be {what}. Check {option(option_name)}."
         )
-    try:
-        return data.decode(streams.detect_encoding(source, ReadOptions()) or "utf-8").removeprefix("\ufeff")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise ShardwrightError(
-            f"{source.display_path}:{line}: this is not valid UTF-8. Save the file as UTF-8."
-        ) from None
+    return streams.decoded(data, streams.detect_encoding(source, ReadOptions()) or "utf-8", source.display_path)
 
 
 @dataclass(frozen=True)

@@ -196,7 +196,7 @@ def _with_sidecar(source: Source, tokens: list[str], options: Options) -> Vocabu
     remedy = f"Build the vocabulary again, or delete the sidecar and specify the {option('tokenizer')}."
     sidecar = stored.load(Sidecar, path, what="vocabulary's sidecar", newest=SIDECAR_VERSION, remedy=remedy)
     vocabulary = Vocabulary(tuple(tokens), sidecar.pad_id, sidecar.unk_id, sidecar.tokenizer, sidecar.counts)
-    if checksums.checksum_text(checksums.crc32c(vocabulary.text())) != sidecar.checksum:
+    if checksums.checksum_of(vocabulary.text()) != sidecar.checksum:
         raise ShardwrightError(f"{source.display_path}: it changed since {storage.name(path)} was written. {remedy}")
     rules = sidecar.tokenizer
     if rules.is_library:

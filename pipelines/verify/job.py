@@ -134,7 +134,7 @@ def _read_index(dataset: Dataset, shard: Shard) -> WholeIndex:
     data = storage.read(dataset.path(shard.index))
     stored = WholeIndex.parse(data)
     check_layout(stored.layout, shard, len(variable_names(dataset.manifest.features)))
-    if checksums.checksum_text(checksums.crc32c(data)) != shard.index.checksum:
+    if checksums.checksum_of(data) != shard.index.checksum:
         raise DamagedIndexError("the file fails its checksum")
     return stored
 

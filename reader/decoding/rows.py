@@ -24,13 +24,12 @@ from shardwright.schemas.features.registry import type_of
 from shardwright.schemas.format.features import Feature, names_by_key
 from shardwright.schemas.format.index import FRAMING, FRAMING_BEFORE
 from shardwright.schemas.kernels.compiled import compiled, inlined
-from shardwright.schemas.kernels.intrinsics import prefetch
+from shardwright.schemas.kernels.intrinsics import CACHE_LINE, prefetch
 from shardwright.schemas.kernels.ndarrays import Bytes, Ints, frozen
 from shardwright.schemas.kernels.wire import BAD, FIELD_1, field_at
 
 _PREFETCH_DISTANCE = 4
 """Shuffled records are scattered over their window, so the record this far ahead is prefetched into the cache."""
-_CACHE_LINE = 64
 _MAX_PREFETCH_BYTES = 1024
 
 _TARGET = np.dtype(
@@ -163,7 +162,7 @@ def _decode_rows(
         if end > len(data):
             return record
         ahead = np.uint64(min(record + _PREFETCH_DISTANCE, len(starts) - 1))
-        for line in range(0, min(sizes[ahead] + _CACHE_LINE, _MAX_PREFETCH_BYTES), _CACHE_LINE):
+        for line in range(0, min(sizes[ahead] + CACHE_LINE, _MAX_PREFETCH_BYTES), CACHE_LINE):
             prefetch(data, starts[ahead] + line)
         for sequence in range(len(sequences)):
             sequence_sizes[sequence] = _size_if_absent(sequences[sequence])

@@ -29,6 +29,10 @@ def checksum_text(crc: int) -> str:
     return f"crc32c:{crc:08x}"
 
 
+def checksum_of(data: Any) -> str:
+    return checksum_text(crc32c(data))
+
+
 def write_checked(folder: str, name: str, data: bytes | Iterator[bytes]) -> File:
     """Write a file, whole or from its parts, and return its entry for a manifest."""
     num_bytes = crc = 0

@@ -34,7 +34,7 @@ class Sidecar(Stored):
         return cls(
             format_version=2 if vocabulary.unk_id is None or vocabulary.tokenizer.name in _NEWER_TOKENIZERS else 1,
             tokenizer=vocabulary.tokenizer,
-            checksum=checksums.checksum_text(checksums.crc32c(vocabulary.text())),
+            checksum=checksums.checksum_of(vocabulary.text()),
             pad_id=vocabulary.pad_id,
             unk_id=vocabulary.unk_id,
             tokens_seen=None if vocabulary.counts is None else sum(vocabulary.counts),

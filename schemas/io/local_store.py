@@ -98,7 +98,7 @@ class LocalStore:
         except (FileNotFoundError, NotADirectoryError):
             return found
         for entry in entries:
-            if not entry.is_dir():
+            if not entry.is_dir(follow_symlinks=False):
                 with contextlib.suppress(FileNotFoundError):  # deleted since it was listed
                     follows = not entry.is_symlink() or os.path.exists(entry.path)
                     found[entry.name] = _local_info(entry.stat(follow_symlinks=follows))

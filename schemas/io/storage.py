@@ -15,7 +15,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, BinaryIO, TypeVar, cast
 
-from shardwright.schemas.errors import ShardwrightError, UsageError, quote
+from shardwright.schemas.errors import ShardwrightError, UsageError, one_line, quote
 from shardwright.schemas.io import local_store
 from shardwright.schemas.io.store import FileInfo, Move, RequestError, Store, map_requests
 
@@ -79,7 +79,7 @@ def _object_store(scheme: str, bucket: str, process: int) -> Store:
 def _storage_error(error: OSError, path: object, action: str) -> StorageError:
     if isinstance(error, FileNotFoundError):
         return MissingFileError(f"{path}: no such file. Check the path.")
-    cause = os.strerror(error.errno) if error.errno else " ".join(str(error).split()).rstrip(".")
+    cause = os.strerror(error.errno) if error.errno else one_line(error).rstrip(".")
     remedy = "Fix that, and run again."
     if isinstance(error, RequestError):
         remedy = "Run again once the store answers." if error.is_transient else _REMEDIES.get(error.status or 0, remedy)
@@ -195,14 +195,12 @@ def copy(source: str, target: str) -> None:
 
 
 def files(folder: str, *, recursive: bool = False) -> dict[str, int]:
-    """Return the sizes of a folder's files, keyed and sorted by relative path. A missing folder has no files."""
-    return {name: found.num_bytes for name, found in sorted(listing(folder, recursive=recursive).items())}
+    """Return the sizes of a folder's files, keyed and sorted by relative path. A missing folder has no files.
 
-
-def listing(folder: str, *, recursive: bool = False) -> dict[str, FileInfo]:
-    """Describe a folder's files by relative path, in no particular order."""
+    Unlike in `walk`, a link to a folder counts as a file, so deleting what is listed deletes nothing outside.
+    """
     with _as_storage_error(folder, "list"):
-        return _store(folder).files(folder, recursive)
+        return {name: found.num_bytes for name, found in sorted(_store(folder).files(folder, recursive).items())}
 
 
 def walk(

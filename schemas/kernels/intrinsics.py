@@ -10,6 +10,7 @@ cgutils, ir, types = map(imported_later, ("numba.core.cgutils", "llvmlite.ir", "
 
 STRIDE = 64
 """The number of bytes that `bytes_equal` and `bytes_below` compare at once. They do not check bounds."""
+CACHE_LINE = 64
 SHORT = 16
 """The bytes that any CPU copies in one instruction."""
 

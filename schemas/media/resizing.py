@@ -11,14 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardwright.schemas.kernels.compiled import compiled, inlined
-from shardwright.schemas.kernels.intrinsics import LANES, copy_bytes, prefetch, weighted_means
+from shardwright.schemas.kernels.intrinsics import CACHE_LINE, LANES, copy_bytes, prefetch, weighted_means
 from shardwright.schemas.kernels.ndarrays import Bytes, Flags, Ints, frozen
 from shardwright.schemas.media.crops import Crop
 
 _ONE = 256
 _RGB = 3
 _MIN_TAPS = 3
-_ROWS_AHEAD, _CACHE_LINE = 6, 64
+_ROWS_AHEAD = 6
 """A window and a batch are both larger than the CPU's cache, so their rows are asked for before they are needed."""
 
 
@@ -151,7 +151,7 @@ def _resize(
     joined = np.empty(size + LANES, np.uint8)
     for y in range(len(target)):
         later = min(y + _ROWS_AHEAD, len(target) - 1)
-        for at in range(0, max(high - low, size), _CACHE_LINE):
+        for at in range(0, max(high - low, size), CACHE_LINE):
             prefetch(rows, first_rows[later] * stride + low + at)
             prefetch(target, later * size + at)
         row_taps = min(row_weights.shape[1], len(rows) - first_rows[y])

@@ -26,7 +26,7 @@ def check_contract(root):
     spans = {(0, None): b"0123456789", (2, 3): b"234", (0, 1): b"0", (8, 5): b"89", (7, None): b"789", (20, 1): b""}
     assert {span: storage.read(path, *span) for span in spans} == spans and storage.read(f"{root}/empty", 0, 5) == b""
     assert (storage.files(root), storage.size(f"{root}/folder")) == ({"empty": 0}, None)
-    assert storage.listing(f"{root}/folder") == {storage.name(path): storage.info(path)}
+    assert dict(storage.walk(f"{root}/folder")) == {storage.name(path): storage.info(path)}
     for _ in range(2):
         storage.move_all([(path, f"{root}/other/deep/b", 10)])
     assert storage.files(root, recursive=True) == {"empty": 0, "other/deep/b": 10}
@@ -95,3 +95,12 @@ def test_small_reads_in_order_take_few_requests():
     while file.read(4096):
         pass
     assert sum(lengths) == 32 << 20 and len(lengths) == 10
+
+
+def test_deleting_a_folder_spares_what_a_link_in_it_leads_to(tmp_path):
+    for name in "work/part", "data/precious":
+        storage.write(f"{tmp_path}/{name}", b"x")
+    (tmp_path / "work/link").symlink_to(tmp_path / "data")
+    assert [name for name, _ in storage.walk(f"{tmp_path}/work")] == ["link/precious", "part"]
+    storage.delete_folder(f"{tmp_path}/work")
+    assert storage.files(str(tmp_path), recursive=True) == {"data/precious": 1}

@@ -102,13 +102,13 @@ def _values(name: str, features: Tensors, manifest: Manifest) -> list[Any]:
 
 def write_predictions(path: str, batches: Batches, manifest: Manifest, output_format: OutputFormat, count: int) -> None:
     """Write a matrix for .npy, a table for .csv, and otherwise JSON Lines. The file appears whole or not at all."""
-    if path.endswith(".npy") and output_format.tagged:
+    if path.lower().endswith(".npy") and output_format.tagged:
         raise UsageError(
             f"Rows differ in their number of tags, so they make no matrix. Pass {option('output', 'tags.jsonl')}."
         )
     rows = predictions(batches, manifest, output_format)
     with storage.create(path) as file:
-        if path.endswith(".npy"):
+        if path.lower().endswith(".npy"):
             _write_matrix(file, (outputs for _, outputs in batches), count)
         elif path.lower().endswith(".csv"):
             file.writelines(line.encode() for line in _csv_lines(rows))

@@ -13,7 +13,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from shardwright.schemas.errors import ShardwrightError, UsageError, option, quote, suggest
+from shardwright.schemas.errors import ShardwrightError, UsageError, one_line, option, quote, suggest
 from shardwright.schemas.format.manifest import Dataset, Manifest
 from shardwright.trainer.data.batches import Batch
 from shardwright.trainer.models.base import ExampleLosses, ModelWithLoss, OwnFunctions, Scored
@@ -123,7 +123,7 @@ def _explain_errors(path: str) -> Iterator[None]:
     except Exception as error:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
         where = f"{path}:{lines[-1]}" if lines else path
-        cause = " ".join(str(error).split())
+        cause = one_line(error)
         raise ShardwrightError(f"{where}: {type(error).__name__}: {cause}. Fix the model.") from error
 
 
@@ -211,7 +211,7 @@ def deserialize_architecture(architecture: bytes, path: str) -> keras.Model:
             raise ValueError(f"{quote(name)} is not an allowed built-in class of Keras")
         return keras.saving.deserialize_keras_object(config, safe_mode=True)
     except (TypeError, ValueError, KeyError) as error:
-        cause = " ".join(str(error).split())[:200]
+        cause = one_line(error)[:200]
         raise ShardwrightError(
             f"{path}: the model cannot be rebuilt: {cause}. Name its source with {option('model', 'FILE.py:FUNCTION')}."
         ) from None

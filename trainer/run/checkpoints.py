@@ -11,7 +11,7 @@ import numpy as np
 import pydantic
 from numpy.typing import NDArray
 
-from shardwright.schemas.errors import ShardwrightError, option
+from shardwright.schemas.errors import ShardwrightError, one_line, option
 from shardwright.schemas.io import storage
 from shardwright.schemas.io.local_store import PARTIAL_SUFFIX
 from shardwright.schemas.io.stored import Stored
@@ -121,7 +121,7 @@ class CheckpointFolder:
             if state.step != step:
                 raise ValueError(f"it holds step {state.step}")
         except Exception as error:  # zipfile raises many different exception types for a corrupt file.
-            cause = " ".join(str(error).split())[:100]
+            cause = one_line(error)[:100]
             raise DamagedCheckpointError(f"{path}: the checkpoint is damaged ({cause}).") from None
         return Checkpoint(path, state, arrays)
 

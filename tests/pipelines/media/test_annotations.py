@@ -171,6 +171,14 @@ def test_a_bad_file_of_annotations_is_a_bad_row(prep, write_folder, file, conten
     assert sorted(by_number(prep.convert(f"data {SKIP}"))) == [0, 2]
 
 
+@pytest.mark.parametrize(
+    ("content", "name"), [(b"\xef\xbb\xbf0\n\xff", "UTF-8"), ("0\n0".encode("utf-16")[:-1], "UTF-16")]
+)
+def test_a_file_of_annotations_that_is_not_text_is_named_with_its_line(prep, content, name):
+    write(f"{write_yolo('data', [ONE] * 3)}/labels/train/1.txt", content)
+    assert f"1.txt:2: this is not valid {name}." in prep.refuse("data")
+
+
 def test_changed_annotations_are_noticed_and_an_append_keeps_the_ids(prep):
     prep.convert(write_voc("data", [Scene(40, 60, {"blue": (0, 0, 9, 9), "red": (9, 9, 20, 20)})]))
     grown = prep.convert(f"{write_voc('more', [ONE])} --append")

@@ -172,6 +172,11 @@ def test_a_pipeline_that_another_writer_replaced_fails(store, monkeypatch):
         write_plainly([ROWS[5:9]], store.root, append=True)
 
 
+def test_workers_are_given_the_whole_path_of_a_chat_template():
+    request = WriteDataset("out", chat="messages", vocab="tokenizer.json", chat_template="t.jinja")._request
+    assert (os.path.abspath("t.jinja"),) * 2 in SinkJobs.of(request, ["train"]).shared_paths()
+
+
 @pytest.mark.slow
 def test_dataflow_gets_one_wheel_and_no_local_path(dataflow):
     pipeline = beam.Pipeline("DataflowRunner", PipelineOptions(dataflow.beam_options))

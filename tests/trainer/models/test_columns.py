@@ -53,8 +53,8 @@ def test_evaluating_predicting_and_the_export_agree_also_when_other_values_are_m
         batch["a"] = np.where(batch.get("a_present", 1), batch["a"], np.nan)
         inputs = {key: batch.get(key, np.ones_like(batch["y"])) for key in exported.input}
         expected = exported(inputs)["probabilities"].numpy()
-        trainer(f"predict --run-dir {run} --manifest {data} --output {tmp_path}/found.npy")
-        np.testing.assert_allclose(np.load(tmp_path / "found.npy"), expected, atol=1e-5)
+        trainer(f"predict --run-dir {run} --manifest {data} --output {tmp_path}/FOUND.NPY")
+        np.testing.assert_allclose(np.load(tmp_path / "FOUND.NPY"), expected, atol=1e-5)
         loss = -np.log(expected[np.arange(len(expected)), batch["y"]]).mean()
         assert evaluate(run, f"--manifest {data}")["loss"] == pytest.approx(loss, rel=1e-4)
         assert loss < 0.6

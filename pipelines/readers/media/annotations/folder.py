@@ -9,7 +9,7 @@ import msgspec
 
 from shardwright.pipelines.core.names import media_kind
 from shardwright.pipelines.core.sources import Listing, Source
-from shardwright.pipelines.readers import finding
+from shardwright.pipelines.readers import finding, streams
 from shardwright.pipelines.readers.guessing import splits
 from shardwright.pipelines.readers.media.listing import listed_file
 from shardwright.schemas import media
@@ -132,14 +132,8 @@ class Folder:
 
     def text(self, path: str) -> str:
         data = self.read(path)
-        encoding = "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
-        try:
-            return data.decode(encoding)
-        except UnicodeDecodeError as error:
-            line = data.count(b"\n", 0, error.start) + 1
-            raise ShardwrightError(
-                f"{self.display_path}{path}:{line}: this is not valid UTF-8. Save it as that."
-            ) from None
+        encoding = "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8"
+        return streams.decoded(data, encoding, self.display_path + path)
 
     def size_of(self, image: str) -> tuple[int, int]:
         """Its height and width before any turn, for annotations that do not state them."""
