@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardwright.pipelines.core.sources import FileRange
-from shardwright.pipelines.readers import base
+from shardwright.pipelines.readers import base, parquet_footer
 from shardwright.pipelines.readers.columnar import ColumnarFileReader, resized
 from shardwright.schemas.columns import nesting
 from shardwright.schemas.columns.row_batch import RowBatch
@@ -18,7 +18,10 @@ from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.kernels import buffers
 from shardwright.schemas.text.cells import is_among, outer_names
 
+_MAGIC = b"PAR1"
 _PAGE_BUFFER = 1 << 20
+_MAX_PARSED_BYTES = 2 << 20
+"""Arrow takes 20 MB and 20 ms for so much of a footer."""
 _MAX_ROWS, _MAX_CODED_ROWS = 1 << 16, 1 << 17
 _MAX_READ_BYTES = 64 << 20
 """The most that one read may decode to, if every value in it is the longest of its dictionary."""
@@ -36,27 +39,30 @@ class ParquetReader(ColumnarFileReader):
     magic = (b"PAR1\x15", b"PARE")
 
     def extent(self) -> int:
-        with self._open() as opener:
-            return max(opener().num_row_groups, 1)
+        with self._open() as (_, _, group_rows):
+            return max(len(group_rows), 1)
 
     def file_schema(self) -> pa.Schema:
-        with self._open() as opener:
+        with self._open() as (opener, _, _):
             return opener().schema_arrow
 
     def batch_bytes(self) -> int:
-        with self._open() as opener:
+        with self._open() as (opener, _, _):
             metadata = opener().metadata
         return base.batch_bytes(metadata.num_columns, self.source.num_bytes // max(metadata.num_rows, 1))
 
     def read(self, file_range: FileRange) -> Iterator[RowBatch]:
-        with self._open() as opener:
-            # In nanoseconds, which is Arrow's default, an INT96 time after 2262 or before 1677 would wrap around.
-            file = opener(coerce_int96_timestamp_unit="us")
-            names = self.choose_columns(file.schema_arrow)
-            position = 1 + sum(file.metadata.row_group(number).num_rows for number in range(file_range.start))
-            groups = range(file.num_row_groups)[file_range.start : file_range.stop]
-            batches = (batch for number in groups for batch in self._batches(opener, file, number, names))
-            yield from self.row_batches(batches, position)
+        start, is_done = file_range.start, False
+        while not is_done:
+            with self._open(start, file_range.stop) as (opener, groups, group_rows):
+                # In nanoseconds, which is Arrow's default, an INT96 time after 2262 or before 1677 would wrap around.
+                file = opener(coerce_int96_timestamp_unit="us")
+                names = self.choose_columns(file.schema_arrow)
+                position = 1 + sum(group_rows[:start])
+                for number in groups:
+                    yield from self.row_batches(self._batches(opener, file, number, names), position)
+                    position, start = position + group_rows[start], start + 1
+            is_done = not group_rows[start : file_range.stop]
 
     def _batches(self, opener: _Opener, file: Any, number: int, names: list[str]) -> Iterator[pa.RecordBatch]:
         group, wanted = file.metadata.row_group(number), set(names)
@@ -83,17 +89,31 @@ class ParquetReader(ColumnarFileReader):
         return resized(batches, num_bytes)
 
     @contextlib.contextmanager
-    def _open(self) -> Iterator[_Opener]:
+    def _open(self, start: int = 0, stop: int | None = 0) -> Iterator[tuple[_Opener, range, list[int]]]:
+        """Also gives the opener's numbers for some row groups from `start` on, and the rows of each in the file."""
         from pyarrow import parquet  # Slow to load, and only this reader needs it.
 
         with self.open_uncompressed("Parquet") as file:
-            tail = self.source.read(max(self.source.num_bytes - 8, 0), 8)
-            metadata = None if tail.endswith(b"PARE") else parquet.read_metadata(file)
+            tail = self.source.read(end := max(self.source.num_bytes - 8, 0), 8)
+            size, part = int.from_bytes(tail[:4], "little"), None
+            if tail.endswith(_MAGIC) and _MAX_PARSED_BYTES < size < end:
+                part = parquet_footer.with_row_groups(
+                    self.source.read(end - size, size), slice(start, stop), _MAX_PARSED_BYTES
+                )
+            if part:
+                size = len(part[0])
+            footer = pa.BufferReader(part[0] + size.to_bytes(4, "little") + _MAGIC) if part else file
+            metadata = None if tail.endswith(b"PARE") else parquet.read_metadata(footer)
             # Asking Arrow about an encrypted column would abort the process.
-            if metadata is None or int.from_bytes(tail[:4], "little") - metadata.serialized_size == _SIGNATURE_BYTES:
+            if metadata is None or size - metadata.serialized_size == _SIGNATURE_BYTES:
                 raise ShardwrightError(f"{self.source.display_path}: the file is encrypted. Write a copy that is not.")
             settings = {"buffer_size": _PAGE_BUFFER, "pre_buffer": False, "page_checksum_verification": True}
-            yield functools.partial(parquet.ParquetFile, file, metadata=metadata, **settings)
+            opener = functools.partial(parquet.ParquetFile, file, metadata=metadata, **settings)
+            groups = range(metadata.num_row_groups)
+            if part:
+                yield opener, groups, part[1]
+            else:  # Arrow has read a small footer whole, and would have reported a damaged one.
+                yield opener, groups[start:stop], [metadata.row_group(number).num_rows for number in groups]
 
 
 def _column_of(path: str, columns: set[str]) -> str | None:
