@@ -110,13 +110,11 @@ class RowReader:
         batch, options, rows.decimal = rows.batch, self.job.plan.options, self.decimal
         separate_cells(batch, options.separators)
         with_bad_rows = RowBatch(batch.columns, batch.positions)
-        needs_label = rows.split == TRAIN and not (self.job.plan.label_is_optional or options.window)
         with cells.parsing_once() if self.observer else contextlib.nullcontext():
             if self.observer:
                 self.observer(rows)
             if self.schema and len(batch):
-                settings = self.schema, self.decimal, needs_label, options.group, self.keeps_codes
-                rows.typed = conversion.convert(batch, *settings)
+                self._add_features(rows, self.schema)
                 convert_media(rows)
                 if options.time:
                     self._add_times(rows, options.time)
@@ -127,6 +125,13 @@ class RowReader:
             for bad in sorted(batch.bad, key=lambda bad: bad.position)
         ]
         return rows
+
+    def _add_features(self, rows: SourceRows, schema: Schema) -> None:
+        options = self.job.plan.options
+        needs_label = rows.split == TRAIN and not (self.job.plan.label_is_optional or options.window)
+        rows.typed = conversion.convert(
+            rows.batch, schema, self.decimal, needs_label=needs_label, group=options.group, keeps_codes=self.keeps_codes
+        )
 
     def _add_times(self, rows: SourceRows, column: str) -> None:
         """Only the rows of train are divided, so only they must have a time, unless all are cut into windows."""

@@ -9,7 +9,7 @@ from shardwright.pipelines.build.infer import INFERRED, typed_reader
 from shardwright.pipelines.build.row_plans import RowPlan
 from shardwright.pipelines.build.row_reader import RowReader
 from shardwright.pipelines.build.source_rows import RowPass, SourceRows
-from shardwright.pipelines.build.stage import Stage, stages_of
+from shardwright.pipelines.build.stage import Encoding, Map, Selection, stages_of
 from shardwright.pipelines.engine.job import Job, job_cache
 from shardwright.pipelines.engine.step import Exchange
 
@@ -28,8 +28,8 @@ def schema_key(job: Job[RowPlan]) -> str:
 
 
 def has_stages(job: Job[RowPlan]) -> bool:
-    """Whether anything but the usual encoding, which always applies, looks at the rows."""
-    return len(stages_of(Stage, job)) > 1
+    """Whether anything but the usual encoding looks at the rows. That one applies beside any other."""
+    return bool(stages_of(Map, job) or stages_of(Selection, job) or stages_of(Encoding, job)[1:])
 
 
 class TypedPass(RowPass[P, R], Exchange[P, R, G]):

@@ -30,7 +30,6 @@ _KIND_NAMES = {
     cells.CODE: "code", cells.HUGE_INT: "huge int", cells.HUGE_FLOAT: "huge float", cells.TEXT: "text",
 }  # fmt: skip
 _MAX_SHAPES = 32
-_ONE = np.uint64(1)
 _SHOWN_CHARACTERS = 80
 UNSUPPORTED = "unsupported "
 
@@ -297,7 +296,7 @@ def observe(
             _set_magnitudes(summary, buffers.numbers_of(leaves.drop_null()).astype(np.float64, copy=False))
         profile.summaries = {".": summary, ",": summary}
     if sample_ids and not nested.depth:
-        profile.ids = IdSample.of(coded.decoded(leaves), parsed)
+        profile.ids = IdSample.of(leaves, parsed)
     if list_values and (nesting.is_text(leaves) or nesting.is_number(leaves)):
         profile.values = nesting.as_text(pc.unique(leaves.drop_null())).to_pylist()
     return profile
@@ -333,9 +332,7 @@ def _set_magnitudes(summary: ValueSummary, values: np.ndarray) -> None:
     if not sizes.max(initial=0) < np.inf:
         sizes = sizes[sizes < np.inf]
     summary.largest = float(sizes.max(initial=0))
-    # As integers the magnitudes have the same order, and 0 less 1 is the highest of all.
-    lowest = (sizes.view(np.uint64) - _ONE).min(initial=np.float64(1).view(np.uint64) - _ONE) + _ONE
-    summary.smallest = float(lowest.view(np.float64))
+    summary.smallest = float((sizes + (sizes == 0)).min(initial=1))
 
 
 def _shapes(nested: Nested, where: Callable[[int], str]) -> Occurrences:

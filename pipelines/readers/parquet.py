@@ -2,16 +2,18 @@
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardwright.pipelines.core.sources import FileRange
-from shardwright.pipelines.readers import base, parquet_footer
+from shardwright.pipelines.readers import base
 from shardwright.pipelines.readers.columnar import ColumnarFileReader, resized
+from shardwright.pipelines.readers.parquet_footer import with_row_groups
 from shardwright.schemas.columns import nesting
 from shardwright.schemas.columns.row_batch import RowBatch
 from shardwright.schemas.errors import ShardwrightError
@@ -34,35 +36,43 @@ _Opener = Callable[..., Any]
 """Makes a `ParquetFile` of the open file, with any further settings."""
 
 
+class _Footer(NamedTuple):
+    metadata: Any
+    groups: range
+    """The numbers in `metadata` of the row groups that were asked for, or of the first of them."""
+    group_rows: list[int]
+    """The rows in each row group of the whole file."""
+
+
 class ParquetReader(ColumnarFileReader):
     extensions = (".parquet", ".pq", ".parq")
     magic = (b"PAR1\x15", b"PARE")
 
     def extent(self) -> int:
-        with self._open() as (_, _, group_rows):
-            return max(len(group_rows), 1)
+        with self._open() as (_, footer):
+            return max(len(footer.group_rows), 1)
 
     def file_schema(self) -> pa.Schema:
-        with self._open() as (opener, _, _):
+        with self._open() as (opener, _):
             return opener().schema_arrow
 
     def batch_bytes(self) -> int:
-        with self._open() as (opener, _, _):
-            metadata = opener().metadata
+        with self._open() as (_, footer):
+            metadata = footer.metadata
         return base.batch_bytes(metadata.num_columns, self.source.num_bytes // max(metadata.num_rows, 1))
 
     def read(self, file_range: FileRange) -> Iterator[RowBatch]:
-        start, is_done = file_range.start, False
-        while not is_done:
-            with self._open(start, file_range.stop) as (opener, groups, group_rows):
+        start = file_range.start
+        while True:
+            with self._open(start, file_range.stop) as (opener, footer):
                 # In nanoseconds, which is Arrow's default, an INT96 time after 2262 or before 1677 would wrap around.
                 file = opener(coerce_int96_timestamp_unit="us")
                 names = self.choose_columns(file.schema_arrow)
-                position = 1 + sum(group_rows[:start])
-                for number in groups:
-                    yield from self.row_batches(self._batches(opener, file, number, names), position)
-                    position, start = position + group_rows[start], start + 1
-            is_done = not group_rows[start : file_range.stop]
+                groups = map(functools.partial(self._batches, opener, file, names=names), footer.groups)
+                yield from self.row_batches(itertools.chain.from_iterable(groups), 1 + sum(footer.group_rows[:start]))
+            start += len(footer.groups)
+            if not footer.group_rows[start : file_range.stop]:
+                return
 
     def _batches(self, opener: _Opener, file: Any, number: int, names: list[str]) -> Iterator[pa.RecordBatch]:
         group, wanted = file.metadata.row_group(number), set(names)
@@ -89,31 +99,41 @@ class ParquetReader(ColumnarFileReader):
         return resized(batches, num_bytes)
 
     @contextlib.contextmanager
-    def _open(self, start: int = 0, stop: int | None = 0) -> Iterator[tuple[_Opener, range, list[int]]]:
-        """Also gives the opener's numbers for some row groups from `start` on, and the rows of each in the file."""
+    def _open(self, start: int = 0, stop: int | None = 0) -> Iterator[tuple[_Opener, _Footer]]:
+        """The opener can read the footer's `groups`, which begin with the file's row group `start`."""
         from pyarrow import parquet  # Slow to load, and only this reader needs it.
 
         with self.open_uncompressed("Parquet") as file:
-            tail = self.source.read(end := max(self.source.num_bytes - 8, 0), 8)
-            size, part = int.from_bytes(tail[:4], "little"), None
-            if tail.endswith(_MAGIC) and _MAX_PARSED_BYTES < size < end:
-                part = parquet_footer.with_row_groups(
-                    self.source.read(end - size, size), slice(start, stop), _MAX_PARSED_BYTES
-                )
-            if part:
-                size = len(part[0])
-            footer = pa.BufferReader(part[0] + size.to_bytes(4, "little") + _MAGIC) if part else file
-            metadata = None if tail.endswith(b"PARE") else parquet.read_metadata(footer)
-            # Asking Arrow about an encrypted column would abort the process.
-            if metadata is None or size - metadata.serialized_size == _SIGNATURE_BYTES:
-                raise ShardwrightError(f"{self.source.display_path}: the file is encrypted. Write a copy that is not.")
+            footer = self._footer(file, slice(start, stop))
             settings = {"buffer_size": _PAGE_BUFFER, "pre_buffer": False, "page_checksum_verification": True}
-            opener = functools.partial(parquet.ParquetFile, file, metadata=metadata, **settings)
-            groups = range(metadata.num_row_groups)
-            if part:
-                yield opener, groups, part[1]
-            else:  # Arrow has read a small footer whole, and would have reported a damaged one.
-                yield opener, groups[start:stop], [metadata.row_group(number).num_rows for number in groups]
+            yield functools.partial(parquet.ParquetFile, file, metadata=footer.metadata, **settings), footer
+
+    def _footer(self, file: IO[bytes], chosen: slice) -> _Footer:
+        """Arrow reads a small footer whole, and also a damaged one, so that it can say what is wrong."""
+        tail = self.source.read(end := max(self.source.num_bytes - 8, 0), 8)
+        size = int.from_bytes(tail[:4], "little")
+        if tail.endswith(b"PARE"):
+            raise self._encrypted_error()
+        is_large = tail.endswith(_MAGIC) and _MAX_PARSED_BYTES < size < end
+        if is_large and (cut := with_row_groups(self.source.read(end - size, size), chosen, _MAX_PARSED_BYTES)):
+            part, group_rows = cut
+            metadata = self._metadata(pa.BufferReader(part + len(part).to_bytes(4, "little") + _MAGIC), len(part))
+            return _Footer(metadata, range(metadata.num_row_groups), group_rows)
+        metadata = self._metadata(file, size)
+        groups = range(metadata.num_row_groups)
+        return _Footer(metadata, groups[chosen], [metadata.row_group(number).num_rows for number in groups])
+
+    def _metadata(self, file: IO[bytes], footer_bytes: int) -> Any:
+        from pyarrow import parquet
+
+        metadata = parquet.read_metadata(file)
+        # Asking Arrow about an encrypted column would abort the process.
+        if footer_bytes - metadata.serialized_size == _SIGNATURE_BYTES:
+            raise self._encrypted_error()
+        return metadata
+
+    def _encrypted_error(self) -> ShardwrightError:
+        return ShardwrightError(f"{self.source.display_path}: the file is encrypted. Write a copy that is not.")
 
 
 def _column_of(path: str, columns: set[str]) -> str | None:

@@ -6,6 +6,7 @@ from shardwright.pipelines.dataset import drops
 from shardwright.pipelines.dataset.drops import DropExample
 from shardwright.pipelines.report import markup
 from shardwright.pipelines.report.markup import Content, Html, card, faint, table, tag
+from shardwright.schemas.errors import one_line
 from shardwright.schemas.format.manifest import Dataset
 
 _SHOWN_CHARACTERS, _LEAD_CHARACTERS = 400, 120
@@ -53,5 +54,5 @@ def _place(entry: dict, prefix: str) -> str:
 
 
 def _excerpt(text: str, start: int) -> str:
-    shown = " ".join(text[start : start + _SHOWN_CHARACTERS].split())
+    shown = one_line(text[start : start + _SHOWN_CHARACTERS])
     return "..." * bool(start) + shown + "..." * (len(text) > start + _SHOWN_CHARACTERS)

@@ -15,7 +15,8 @@ from typing import Any, Self
 
 from shardwright.pipelines.build import dataset_job
 from shardwright.pipelines.build.row_plans import DatasetPlan
-from shardwright.pipelines.core.request import Request
+from shardwright.pipelines.core.declarations import PATH, Command
+from shardwright.pipelines.core.request import Request, options_for
 from shardwright.pipelines.core.results import DatasetResult, dataset_result
 from shardwright.pipelines.core.sources import Source
 from shardwright.pipelines.dataset import output_folder
@@ -30,7 +31,8 @@ from shardwright.schemas.errors import ShardwrightError
 from shardwright.schemas.io import storage
 from shardwright.schemas.io.lease import Lease, LeaseError, acquire_for_workers, lease_for_workers
 
-_FILES = ("output", "vocab_file", "chat_template", "embeddings", "schema", "like", "media_folder")
+_PATH_OPTIONS = [each.name for each in options_for(Command.WRITE_DATASET) if each.form is PATH]
+_FILES = ("output", "vocab_file", *_PATH_OPTIONS)
 _CURRENT = "current.json"
 
 

@@ -15,10 +15,6 @@ def is_coded(array: pa.Array) -> bool:
     return is_text and len(array.dictionary) <= len(array) and not array.dictionary.null_count
 
 
-def decoded(array: pa.Array) -> pa.Array:
-    return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
-
-
 def map_entries(array: pa.Array, function: Callable[[pa.Array], pa.Array]) -> pa.Array:
     """Apply a function of large strings to the dictionary, and to a null if there is any. The result is still coded."""
     entries, indices = array.dictionary.cast(pa.large_string()), array.indices.cast(pa.int32())

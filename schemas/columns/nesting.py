@@ -76,7 +76,9 @@ def as_text(array: pa.Array) -> pa.Array:
 
 
 def _unwrapped(array: pa.Array) -> pa.Array:
-    return coded.decoded(array.storage if isinstance(array, pa.ExtensionArray) else array)
+    if isinstance(array, pa.ExtensionArray):
+        array = array.storage
+    return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
 
 
 def _simplify_type(leaves: pa.Array) -> pa.Array:

@@ -71,7 +71,7 @@ class _BadRows:
 
 
 def convert(
-    batch: RowBatch, schema: Schema, decimal: str, needs_label: bool, group: str | None, keeps_codes: bool = False
+    batch: RowBatch, schema: Schema, decimal: str, *, needs_label: bool, group: str | None, keeps_codes: bool = False
 ) -> FeatureBatch:
     """Convert a batch's rows to features. Rows that do not fit the schema are moved to `batch.bad`.
 
